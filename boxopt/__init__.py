@@ -1,0 +1,58 @@
+"""A few readable rules for rare events, with a proof of how good they are.
+
+The names in ``__all__`` are the public interface, together with ``boxopt.formulations``,
+``boxopt.solvers`` and ``boxopt.testing``. Every other module is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from boxopt.boxes import Boxes
+    from boxopt.conditions import Interval, LevelSet
+    from boxopt.errors import BoxoptError, InputError
+    from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier
+    from boxopt.exact import solve
+    from boxopt.problem import Problem
+    from boxopt.result import Result, Status
+
+# Loaded on first use, so that `--help` and `predict` start quickly.
+_HOMES = {
+    "Boxes": "boxes",
+    "BoxoptError": "errors",
+    "ExactBoxesClassifier": "estimators",
+    "FastBoxesClassifier": "estimators",
+    "InputError": "errors",
+    "Interval": "conditions",
+    "LevelSet": "conditions",
+    "Problem": "problem",
+    "Result": "result",
+    "Status": "result",
+    "solve": "exact",
+}
+
+__all__ = [
+    "Boxes",
+    "BoxoptError",
+    "ExactBoxesClassifier",
+    "FastBoxesClassifier",
+    "InputError",
+    "Interval",
+    "LevelSet",
+    "Problem",
+    "Result",
+    "Status",
+    "solve",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'boxopt' has no attribute {name!r}")
+    return getattr(import_module(f"boxopt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

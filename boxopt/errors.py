@@ -1,0 +1,31 @@
+"""Errors whose message is one line that a user can act on."""
+
+import math
+from numbers import Integral, Real
+
+
+class BoxoptError(Exception):
+    """Something boxopt cannot do; the message gives the cause and the remedy."""
+
+
+class InputError(BoxoptError, ValueError):
+    """The data, a file or an option is not usable."""
+
+
+def checked_number(name: str, value: object, *, most: float = math.inf, positive: bool = False) -> float:
+    """Return a finite number from 0 (exclusive if `positive`) to `most`, or say what is wrong with it."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and 0 <= number <= most and (number > 0 or not positive):
+            return number
+    wanted = "above 0" if positive else "of 0 or more"
+    if math.isfinite(most):
+        wanted = f"from 0 to {most:g}"
+    raise InputError(f"{name} must be a finite number {wanted}, not {value!r}")
+
+
+def checked_count(name: str, value: object, *, least: int = 0) -> int:
+    """Return a whole number of at least `least`, or say what is wrong with it."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+        return int(value)
+    raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}")

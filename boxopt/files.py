@@ -1,0 +1,58 @@
+"""Writing files so that a failure never damages what was there."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from boxopt.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse a destination that cannot be written, before any long work is done for it."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"cannot write {target}: it is a folder")
+    if _is_device(target):
+        return
+    folder = target.resolve().parent
+    if not folder.is_dir():
+        raise InputError(f"cannot write {target}: the folder {folder} does not exist")
+    if not os.access(folder, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+        raise InputError(f"cannot write {target}: permission denied")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds."""
+    check_writable(path)
+    if _is_device(Path(path)):
+        yield Path(path)
+        return
+    target = Path(path).resolve()
+    scratch = target.with_name(f".boxopt-{uuid.uuid4().hex[:12]}{target.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _is_device(path: Path) -> bool:
+    """Pipes and the like are written in place: renaming over one would destroy it."""
+    return path.exists() and not path.is_file()

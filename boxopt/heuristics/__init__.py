@@ -1,0 +1,1 @@
+"""Quick methods that find good boxes and prove nothing."""

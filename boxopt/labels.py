@@ -1,0 +1,80 @@
+"""The user's two labels, and which of them the boxes look for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from boxopt.errors import InputError
+from boxopt.features import Flags, Floats, Level, Name, plain
+
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`target` names the label column. With more than two labels, `negative` is "not <positive>"."""
+
+    negative: Level = 0
+    positive: Level = 1
+    target: Name | None = None
+
+    def of(self, is_positive: Flags) -> NDArray[Any]:
+        same_type = type(self.negative) is type(self.positive) and not isinstance(self.positive, str)
+        pair = np.array([self.negative, self.positive], dtype=None if same_type else object)
+        return pair[is_positive.astype(np.intp)]
+
+
+def learn_labels(y: Any, weights: Floats, positive: Level | None = None) -> tuple[Labels, Flags]:
+    """Split the rows into positives and negatives.
+
+    Unless `positive` says otherwise, it is 1 among 0/1 or −1/1 (True among booleans), else the rarer label.
+    """
+    codes, values = _distinct_labels(y, len(weights))
+    totals = np.bincount(codes, weights=weights, minlength=len(values))
+    if len(values) < 2:
+        raise InputError(f"there is only one class ({values[0]!r}); rules need both positives and negatives")
+    if positive is not None:
+        if plain(positive) not in values:
+            raise InputError(f"no row has the label {positive!r}; the labels are {list_labels(values)}")
+        chosen = values.index(plain(positive))
+    elif len(values) > 2:
+        raise InputError(
+            f"there are {len(values)} labels ({list_labels(values)}); choose one as positive, against the rest"
+        )
+    else:
+        chosen = values.index(1) if set(values) in ({0, 1}, {-1, 1}) else rarer(values, totals)
+    if totals[chosen] == 0 or np.count_nonzero(totals) < 2:
+        raise InputError("only one class has any weight; rules need both positives and negatives")
+    negative = values[1 - chosen] if len(values) == 2 else f"not {values[chosen]}"
+    name = getattr(y, "name", None)
+    target = None if name is None else name if type(name) is int else str(name)
+    return Labels(negative, values[chosen], target), codes == chosen
+
+
+def rarer(values: list[Level], totals: Floats) -> int:
+    """The position of the label with the least weight. A tie goes to the one that sorts last."""
+    tied = np.flatnonzero(totals == totals.min())
+    return int(max(tied, key=lambda position: str(values[position])))
+
+
+def list_labels(values: list[Level]) -> str:
+    listed = ", ".join(sorted(repr(value) for value in values[:_MOST_LISTED]))
+    return listed if len(values) <= _MOST_LISTED else f"{listed}, ..."
+
+
+def _distinct_labels(y: Any, n_rows: int) -> tuple[NDArray[np.intp], list[Level]]:
+    if not isinstance(y, pd.Series):
+        y = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+        y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+    if y.shape != (n_rows,):
+        raise InputError(f"y must hold one label for each of the {n_rows} rows, but has shape {y.shape}")
+    codes, values = pd.factorize(y)
+    missing = np.flatnonzero(codes < 0)
+    if len(missing):
+        raise InputError(f"{len(missing)} of the rows have no label; the first is row {missing[0] + 1}")
+    return codes, [plain(value) for value in values]

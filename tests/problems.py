@@ -1,0 +1,49 @@
+"""Seeded small problems with ties, duplicates, weights, costs, categories and missing values."""
+
+import numpy as np
+import pandas as pd
+
+from boxopt import Problem
+
+
+def random_table(seed, *, n_rows=14, n_features=2, messy=True, most_positives=6):
+    """A table, 0/1 labels with both classes, and row weights or None."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({f"x{j}": rng.integers(0, rng.integers(2, 8), n_rows) * 1.0 for j in range(n_features)})
+    if messy and rng.random() < 0.4:
+        X[f"x{n_features - 1}"] = pd.Categorical(rng.choice(list("abcd"), n_rows))
+    if messy and rng.random() < 0.4:
+        X = X.mask(rng.random(X.shape) < 0.12)
+    y = np.zeros(n_rows, dtype=int)
+    y[rng.choice(n_rows, rng.integers(2, most_positives + 1), replace=False)] = 1
+    weights = [None, rng.integers(1, 4, n_rows), rng.uniform(0.2, 3, n_rows)][rng.integers(3)]
+    return X, y, weights
+
+
+def random_prices(seed):
+    rng = np.random.default_rng([seed, 1])
+    return {
+        "negative_weight": ["balanced", 1.0, 0.3, 2.5][rng.integers(4)],
+        "box_cost": [0, 0, 0.4, 1.1][rng.integers(4)],
+        "condition_cost": [0, 0, 0.15, 0.6][rng.integers(4)],
+    }
+
+
+def random_requirements(seed):
+    """Each requirement, about one time in three. Feature x0 is always numeric."""
+    rng = np.random.default_rng([seed, 2])
+    choices = {
+        "min_recall": float(rng.choice([0.5, 0.75, 1.0])),
+        "min_precision": float(rng.choice([0.5, 0.7, 1.0])),
+        "max_false_alarms": int(rng.integers(0, 4)),
+        "max_conditions": int(rng.integers(0, 5)),
+        str(rng.choice(["only_above", "only_below"])): ["x0"],
+    }
+    return {name: value for name, value in choices.items() if rng.random() < 0.33}
+
+
+def random_problem(seed, *, n_rows=14, n_features=2, messy=True, most_positives=6, **settings):
+    X, y, weights = random_table(
+        seed, n_rows=n_rows, n_features=n_features, messy=messy, most_positives=most_positives
+    )
+    return Problem(X, y, sample_weight=weights, **(random_prices(seed) | settings))
