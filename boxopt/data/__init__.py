@@ -1,0 +1,1 @@
+"""Reading tables, and the data that ships with boxopt."""
