@@ -1,0 +1,5 @@
+"""Tools for testing a formulation or a solver of your own."""
+
+from boxopt.oracle import brute_force
+
+__all__ = ["brute_force"]
