@@ -1,0 +1,75 @@
+"""The command line: one module a command, each of which parses, calls and prints.
+
+A command imports what is heavy inside its function, so that `--help` stays quick. It reports bad input by
+raising `BoxoptError`.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from boxopt import __version__
+from boxopt.cli.groups import with_option_groups
+from boxopt.cli.streams import one_line, prepare_streams, print_err, print_out
+from boxopt.errors import BoxoptError
+
+COMMANDS: list[Callable[..., None]] = []
+
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    prepare_streams()
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        return _make_app()(arguments, prog_name="boxopt", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "boxopt"
+        return _refuse(f"{error.format_message()} (see {command} --help)")
+    except BoxoptError as error:
+        return _refuse(str(error))
+    except MemoryError:
+        return _refuse("out of memory; use fewer rows, columns or boxes")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _refuse(reason: str) -> int:
+    print_err(f"Error: {one_line(reason)}")
+    return _BAD_INPUT
+
+
+def _make_app() -> typer.Typer:
+    # Plain help loads no Rich, and reads no markup in brackets.
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_program)
+    for command in COMMANDS:
+        app.command()(with_option_groups(command))
+    return app
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print_out(f"boxopt {__version__}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Learn a few readable rules for a rare event, and prove how good they are.
+
+    To see it work on a bundled example, run: boxopt solve
+    """

@@ -1,0 +1,201 @@
+"""The arguments and option groups that commands share. Keep this module light: `--help` loads it.
+
+A command takes a whole group as one parameter, such as ``file: FileOptions``; see `boxopt.cli.groups`.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from boxopt.cli.parsing import choice, number
+
+if TYPE_CHECKING:
+    from boxopt.data.style import FileStyle
+
+_LARGEST_SEED = 2**31 - 1
+
+
+def option(names: str, metavar: str | None, text: str, parser: Any = None) -> Any:
+    return Option(names, metavar=metavar, help=text, parser=parser)
+
+
+Data = Annotated[
+    str | None,
+    Argument(metavar="DATA", help="The table; - is standard input. Without it, a bundled example."),
+]
+Weight = Annotated[str | None, option("--weight", "COL", "A column of row weights: 2 counts a row twice.")]
+# Typer takes no union of types, so an option that is a number or a word is `Any`, and its parser decides.
+BoxCount = Annotated[
+    Any,
+    option(
+        "--boxes",
+        "K|auto",
+        "The most boxes (rules) allowed. auto lets Fast Boxes choose by cross-validation.",
+        number(whole=True, above_zero=True, word="auto"),
+    ),
+]
+Seed = Annotated[
+    int, option("--seed", "N", "Seeds every random choice.", number(whole=True, most=_LARGEST_SEED))
+]
+TimeLimit = Annotated[
+    float | None,
+    option("--time-limit", "S", "Seconds allowed, once the table is read.", number(above_zero=True)),
+]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """How the file was saved, for when detecting it fails."""
+
+    separator: Annotated[
+        str | None, option("--separator", "CHAR", "One character, tab or space. Detected if not given.")
+    ] = None
+    encoding: Annotated[
+        str | None, option("--encoding", "NAME", "The text encoding, such as cp1252. Detected if not given.")
+    ] = None
+    decimal: Annotated[
+        str | None, option("--decimal", "point|comma", "The decimal mark. Detected if not given.")
+    ] = None
+    header: Annotated[
+        bool | None,
+        option("--header/--no-header", None, "Whether a row names the columns. Detected if not given."),
+    ] = None
+    date_order: Annotated[
+        str | None,
+        option(
+            "--date-order",
+            "dmy|mdy",
+            "Whether 03/04/2025 has its day or its month first.",
+            choice("dmy", "mdy"),
+        ),
+    ] = None
+    sheet: Annotated[str | None, option("--sheet", "NAME", "The sheet of a workbook to read.")] = None
+    category: Annotated[
+        list[str] | None,
+        option("--category", "COL", "Read this column as text, even if it holds numbers. Repeatable."),
+    ] = None
+
+    def style(self) -> "FileStyle":
+        from boxopt.data.style import FileStyle
+
+        given = {name: value for name, value in vars(self).items() if name != "category"}
+        return FileStyle(**given, categories=tuple(self.category or ()))
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """What the columns of a training table are for."""
+
+    target: Annotated[str | None, option("--target", "COL", "The column of labels.  [default: the last]")] = (
+        None
+    )
+    positive: Annotated[
+        str | None, option("--positive", "LABEL", "The label that rules look for.  [default: the rarer]")
+    ] = None
+    drop: Annotated[list[str] | None, option("--drop", "COL", "Leave this column out. Repeatable.")] = None
+    weight: Weight = None
+
+
+@dataclass(frozen=True)
+class CostOptions:
+    """The prices in the loss, under the names that `Problem` takes."""
+
+    negative_weight: Annotated[
+        Any,
+        option(
+            "--negative-weight",
+            "C|balanced",
+            "The cost of a false alarm, where a miss costs 1. balanced is positives / negatives.",
+            number(above_zero=True, word="balanced"),
+        ),
+    ] = "balanced"
+    box_cost: Annotated[float, option("--box-cost", "X", "The cost of each box.", number())] = 0
+    condition_cost: Annotated[
+        Any,
+        option(
+            "--condition-cost",
+            "X|auto",
+            "The cost of each condition. auto gives short rules: it is sqrt(positives) / 4.",
+            number(word="auto"),
+        ),
+    ] = 0
+
+
+@dataclass(frozen=True)
+class RequirementOptions:
+    """What the whole model must satisfy, under the names that `Problem` takes."""
+
+    min_recall: Annotated[
+        float | None,
+        option("--min-recall", "R", "Catch at least this share of the positives.", number(most=1)),
+    ] = None
+    min_precision: Annotated[
+        float | None,
+        option(
+            "--min-precision", "P", "At least this share of the flagged rows is positive.", number(most=1)
+        ),
+    ] = None
+    max_false_alarms: Annotated[
+        float | None, option("--max-false-alarms", "N", "Flag at most this many negatives.", number())
+    ] = None
+    max_conditions: Annotated[
+        int | None,
+        option("--max-conditions", "N", "Use at most this many conditions in all.", number(whole=True)),
+    ] = None
+    only_above: Annotated[
+        list[str] | None, option("--only-above", "COL", "Use this column only as COL >= t. Repeatable.")
+    ] = None
+    only_below: Annotated[
+        list[str] | None, option("--only-below", "COL", "Use this column only as COL <= t. Repeatable.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """How to search, under the names that `boxopt.solve` takes."""
+
+    boxes: BoxCount = "auto"
+    solver: Annotated[
+        str,
+        option(
+            "--solver",
+            "NAME",
+            "auto, highs, cbc, glpk, gurobi, native, or any Pyomo name. "
+            "auto is native where that applies, else highs.",
+        ),
+    ] = "auto"
+    formulation: Annotated[
+        str, option("--formulation", "NAME", "The MILP: ladder, paper, or your own as FILE.py:Name.")
+    ] = "ladder"
+    warm_start: Annotated[
+        str,
+        option(
+            "--warm-start",
+            "NAME",
+            "The solver's first model: polished (Fast Boxes, then polishing), fast or none.",
+            choice("polished", "fast", "none"),
+        ),
+    ] = "polished"
+    time_limit: TimeLimit = 60
+    gap: Annotated[
+        float, option("--gap", "G", "Stop once the gap is this small; 0.05 is 5%.", number(most=1))
+    ] = 0
+    threads: Annotated[
+        int | None,
+        option(
+            "--threads",
+            "N",
+            "The most threads to use.  [default: all cores]",
+            number(whole=True, above_zero=True),
+        ),
+    ] = None
+    seed: Seed = 0
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    """Where the answer goes."""
+
+    out: Annotated[str | None, option("--out", "MODEL.json", "Save the model to this file.")] = None
+    json: Annotated[bool, option("--json", None, "Print one JSON object in place of the report.")] = False
