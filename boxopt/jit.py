@@ -1,14 +1,22 @@
-"""Compiling the hot loops with Numba, cached wherever a cache can be written."""
+"""Compiling the hot loops with Numba, cached wherever a cache can be written, and running them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core import event
+from numpy.typing import NDArray
+
+from boxopt.deadline import Deadline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No C-callable wrappers, and no checks for division by zero: both only lengthen compiling.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_TICK_SECONDS = 0.05
 
 
 def kernel(function: Function) -> Function:
@@ -26,3 +34,47 @@ def subroutine(function: Function) -> Function:
     Without reference counting, passing a named tuple of arrays costs next to nothing.
     """
     return cast(Function, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
+
+
+@contextmanager
+def announcing(on_compile: Callable[[], None]) -> Iterator[None]:
+    """Call `on_compile` once if a kernel used in this block is not in the cache."""
+
+    class Announcer(event.Listener):
+        has_announced = False
+
+        def on_start(self, _: event.Event) -> None:
+            if not self.has_announced:
+                self.has_announced = True
+                on_compile()
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield
+
+
+def run_until(
+    deadline: Deadline,
+    stop: NDArray[np.int64],
+    jobs: Sequence[Callable[[], object]],
+    on_tick: Callable[[], None] = lambda: None,
+) -> None:
+    """Run kernels, each on its own thread, and set ``stop[0]`` at the deadline.
+
+    A kernel can neither read the clock nor hear Ctrl-C, so this thread does both for it.
+    """
+    stop[0] = deadline.expired
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        running = [pool.submit(job) for job in jobs]
+        try:
+            while (
+                wait(running, timeout=min(_TICK_SECONDS, deadline.remaining)).not_done
+                and not deadline.expired
+            ):
+                on_tick()
+        finally:
+            stop[0] = 1
+    for job in running:
+        job.result()

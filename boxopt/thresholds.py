@@ -1,0 +1,45 @@
+"""Choosing a short number for a face, given the gap in which it may lie."""
+
+import math
+import sys
+
+from boxopt.features import Kind
+
+_DAY = 86_400_000_000
+_CLOCK_UNITS = (3_600_000_000, 60_000_000, 1_000_000, 1_000, 1)
+
+
+def short_threshold(kind: Kind, excluded: float, kept: float, near: float | None = None) -> float:
+    """A short t with ``excluded < t ≤ kept``, within a quarter of that gap of `near` (by default the middle)."""
+    low, high = _finite_gap(excluded, kept)
+    reach = high / 4 - low / 4
+    centre = low / 2 + high / 2 if near is None else min(max(near, low), high)
+    least, most = max(low, centre - reach), min(high, centre + reach)
+    centre = least / 2 + most / 2
+    if kind == "date":
+        # A whole day reads best, wherever in the gap it falls.
+        candidates = [math.floor(centre / _DAY + half) * _DAY for half in (0.5, 1, 0)]
+        candidates += [t for unit in _CLOCK_UNITS if least <= (t := round(centre / unit) * unit) <= most]
+    else:
+        magnitude = math.floor(math.log10(max(abs(least), abs(most), sys.float_info.min)))
+        digits = range(max(-magnitude - 1, -sys.float_info.max_10_exp + 2), -magnitude + 17)
+        candidates = [t for places in digits if least <= (t := _rounded(centre, places)) <= most]
+    return float(next((t for t in candidates if excluded < t <= kept), high))
+
+
+def _finite_gap(excluded: float, kept: float) -> tuple[float, float]:
+    """Stand in for an infinite end with a value at the other end's scale."""
+    if math.isinf(excluded) and math.isinf(kept):
+        return -1.0, 1.0
+    if math.isinf(excluded):
+        return max(kept - (abs(kept) or 1), -sys.float_info.max), kept
+    if math.isinf(kept):
+        return excluded, min(excluded + (abs(excluded) or 1), sys.float_info.max)
+    return excluded, kept
+
+
+def _rounded(number: float, places: int) -> float:
+    try:
+        return round(number, places)
+    except OverflowError:
+        return number
