@@ -1,0 +1,7 @@
+"""Exact Boxes as Pyomo models to read, extend and solve."""
+
+from boxopt.formulations.contract import Formulation
+from boxopt.formulations.ladder import Ladder
+from boxopt.formulations.paper import Paper
+
+__all__ = ["Formulation", "Ladder", "Paper"]

@@ -1,0 +1,160 @@
+"""The default formulation: each face climbs a ladder whose rungs are the positives' values."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from boxopt.boxes import Boxes
+from boxopt.formulations import frame
+from boxopt.formulations.frame import Model
+from boxopt.grid import MISSING, Grid
+from boxopt.problem import Problem
+
+
+class Ladder:
+    """Exact Boxes with no big M and no tolerance.
+
+    A box loses nothing by shrinking to the positives that it holds, so faces sit only on positives' values,
+    the rungs. `covered` never overstates a positive and never understates a negative. So an added constraint
+    or objective is sound if it never gains from missing a positive, flagging a negative, or having more
+    boxes or conditions. For any other, use `Paper`.
+    """
+
+    def build(self, problem: Problem, n_boxes: int) -> Model:
+        rungs = _Rungs(Grid.of(problem))
+        m = frame.build_frame("ladder", problem, n_boxes, rungs.grid.example_of_row, rungs.levels)
+        m.ladders = rungs
+        _add_faces(m, rungs)
+        _add_coverage(m, rungs)
+        return m
+
+    def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
+        """Faces are drawn in to the rungs, and boxes and levels that hold no positive are left out.
+
+        `covered` is still that of the boxes as given: the share of each example's weight that they flag.
+        """
+        frame.check_fits(model, boxes)
+        grid = model.ladders.grid
+        cells = grid.from_boxes(boxes, len(model.boxes))
+        weighed = grid.example_of_row >= 0
+        flagged = problem.weights * problem.contains(boxes).any(axis=0)
+        covered = np.bincount(grid.example_of_row[weighed], weights=flagged[weighed]) / grid.weights
+        frame.encode_frame(model, problem, grid.to_boxes(cells), covered)
+        features, rungs = np.array(list(model.rungs), dtype=int).reshape(-1, 2).T
+        frame.assign(model.lower_reaches, cells.lower[:, features] >= rungs)
+        frame.assign(model.upper_reaches, cells.upper[:, features] <= rungs)
+        frame.assign(model.inside, grid.contains(cells)[:, : grid.n_positives])
+        # A face on an infinite value is open in `to_boxes`, but here it has climbed the ladder.
+        for k, j in model.has_lower:
+            model.has_lower[k, j].value = int(cells.lower[k, j] >= 0)
+            model.has_upper[k, j].value = int(cells.upper[k, j] < grid.n_cells[j])
+
+    def decode(self, model: Model, problem: Problem) -> Boxes:
+        grid = model.ladders.grid
+
+        def faces(k: int, j: int) -> tuple[float, float]:
+            rungs = model.ladders.on[j]
+            lower = max((t for t in rungs if frame.is_on(model.lower_reaches[k, j, t])), default=rungs[0])
+            upper = min((t for t in rungs if frame.is_on(model.upper_reaches[k, j, t])), default=rungs[-1])
+            return grid.least[j][lower], grid.greatest[j][upper]
+
+        return frame.decode_frame(model, problem, faces)
+
+    def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
+        """About how many nonzeros the model has at most. Equal rows merge, so it may have far fewer."""
+        n_positives = int(problem.y.sum())
+        n_negatives = problem.n_rows - n_positives
+        d = problem.n_features
+        return n_boxes * (n_positives * (8 * d + 2) + n_negatives * (2 * d + 2) + 13 * d)
+
+
+class _Rungs:
+    """The grid's cells that hold a positive, and each example's nearest such cells."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+        self.on: dict[int, list[int]] = {}
+        self.levels: dict[int, list[int]] = {}
+        for j, codes in enumerate(grid.codes[:, : grid.n_positives]):
+            cells = np.unique(codes[codes != MISSING])
+            if grid.is_category[j]:
+                self.levels[j] = grid.least[j][cells].astype(int).tolist()
+            else:
+                self.on[j] = cells.tolist()
+
+    def above(self, j: int, cell: int) -> int | None:
+        rungs = self.on[j]
+        position = bisect_right(rungs, cell)
+        return rungs[position] if position < len(rungs) else None
+
+    def below(self, j: int, cell: int) -> int | None:
+        position = bisect_left(self.on[j], cell)
+        return self.on[j][position - 1] if position else None
+
+
+def _add_faces(m: Model, rungs: _Rungs) -> None:
+    """lower_reaches[k, j, t] = 1 if the lower face is on rung t or above; upper_reaches, on t or below.
+
+    ::
+
+        lower_reaches[t + 1] ≤ lower_reaches[t]        lower_reaches[first] = has_lower
+        upper_reaches[t − 1] ≤ upper_reaches[t]        upper_reaches[last]  = has_upper
+    """
+    m.rungs = pyo.Set(initialize=[(j, t) for j in rungs.on for t in rungs.on[j]], dimen=2)
+    m.lower_reaches = pyo.Var(m.boxes, m.rungs, within=pyo.Binary)
+    m.upper_reaches = pyo.Var(m.boxes, m.rungs, within=pyo.Binary)
+
+    @m.Constraint(m.boxes, m.rungs)
+    def lower_face_climbs(m: Model, k: int, j: int, t: int) -> Any:
+        before = rungs.below(j, t)
+        if before is None:
+            return m.lower_reaches[k, j, t] == m.has_lower[k, j]
+        return m.lower_reaches[k, j, t] <= m.lower_reaches[k, j, before]
+
+    @m.Constraint(m.boxes, m.rungs)
+    def upper_face_descends(m: Model, k: int, j: int, t: int) -> Any:
+        before = rungs.above(j, t)
+        if before is None:
+            return m.upper_reaches[k, j, t] == m.has_upper[k, j]
+        return m.upper_reaches[k, j, t] <= m.upper_reaches[k, j, before]
+
+    @m.Constraint(m.boxes, [j for j in rungs.on if not rungs.on[j]])
+    def no_face_without_rungs(m: Model, k: int, j: int) -> Any:
+        return m.has_condition[k, j] == 0
+
+
+def _add_coverage(m: Model, rungs: _Rungs) -> None:
+    """With keeps_out[k, j, i] = lower_reaches[next rung above i] + upper_reaches[next rung below i]::
+
+    positive i:  inside[k, i] + keeps_out[k, j, i] ≤ used[k]      covered[i] ≤ Σ_k inside[k, i]
+    negative i:  covered[i] + Σ_j keeps_out[k, j, i] ≥ used[k]
+    """
+    grid = rungs.grid
+    cell_of = grid.codes.T.tolist()
+    m.inside = pyo.Var(m.boxes, m.positives, within=pyo.Binary)
+
+    @cache
+    def keeps_out(k: int, j: int, cell: int) -> Any:
+        if cell == MISSING or grid.is_category[j]:
+            return frame.fails_unless_named(m, k, j, np.nan if cell == MISSING else grid.least[j][cell])
+        above, below = rungs.above(j, cell), rungs.below(j, cell)
+        by_lower = 0 if above is None else m.lower_reaches[k, j, above]
+        by_upper = 0 if below is None else m.upper_reaches[k, j, below]
+        return by_lower + by_upper
+
+    @m.Constraint(m.boxes, m.positives, m.features)
+    def inside_passes_feature(m: Model, k: int, i: int, j: int) -> Any:
+        return m.inside[k, i] + keeps_out(k, j, cell_of[i][j]) <= m.used[k]
+
+    @m.Constraint(m.positives)
+    def positive_needs_box(m: Model, i: int) -> Any:
+        return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)
+
+    @m.Constraint(m.boxes, m.negatives)
+    def negative_covered_unless_kept_out(m: Model, k: int, i: int) -> Any:
+        return m.covered[i] + sum(keeps_out(k, j, cell) for j, cell in enumerate(cell_of[i])) >= m.used[k]

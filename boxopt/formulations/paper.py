@@ -1,0 +1,222 @@
+"""The big-M model of Goh and Rudin, "Box Drawings for Learning with Imbalanced Data" (KDD 2014), in ranks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from boxopt.boxes import Boxes
+from boxopt.errors import checked_number
+from boxopt.features import Floats
+from boxopt.formulations import frame
+from boxopt.formulations.frame import Model
+from boxopt.problem import Problem
+
+
+class Paper:
+    """The published model, with ranks for coordinates so that no scale of data can upset its big Ms.
+
+    It merges only identical rows. `covered` is exact in both directions, so any constraint on it is sound.
+
+    Parameters
+    ----------
+    margin : float
+        On features scaled to [−1, 1], a positive counts as covered only this far inside a box, and a negative
+        as excluded only further than this outside every box. The model's `loss` then counts rows near a face
+        as errors, and so can exceed the problem's loss.
+    """
+
+    margin = 0.0
+
+    def __init__(self, margin: float | None = None) -> None:
+        self.margin = checked_number("the margin", self.margin if margin is None else margin)
+
+    def build(self, problem: Problem, n_boxes: int) -> Model:
+        ranks = _Ranks(problem, self.margin)
+        m = frame.build_frame("paper", problem, n_boxes, ranks.example_of_row, ranks.levels)
+        m.ranks = ranks
+        _add_faces(m, ranks)
+        _add_face_tests(m, ranks)
+        _add_coverage(m, ranks)
+        return m
+
+    def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
+        """A box whose two faces on some feature have no value between them is left out."""
+        frame.check_fits(model, boxes)
+        ranks = model.ranks
+        lower, upper = ranks.of_faces(boxes)
+        has_room = (lower <= upper).all(axis=1)
+        boxes = boxes.with_boxes(box for box, fits in zip(boxes, has_room, strict=True) if fits)
+        spare = len(model.boxes) - boxes.n_boxes
+        lower, upper = ranks.of_faces(boxes.with_boxes([*boxes, *[()] * spare]))
+        passes_lower = lower[:, None, :] <= ranks.at_lower
+        passes_upper = upper[:, None, :] >= ranks.at_upper
+
+        inside = (passes_lower & passes_upper | ~ranks.is_ranked).all(axis=2)
+        inside[boxes.n_boxes :] = False
+        for k, box in enumerate(boxes):
+            for condition in box:
+                j = condition.feature
+                inside[k] &= ranks.is_ranked[:, j] | condition.holds(problem.features[j], ranks.X[:, j])
+
+        frame.encode_frame(model, problem, boxes, inside.any(axis=0))
+        frame.assign(model.lower, lower[:, list(ranks.values)])
+        frame.assign(model.upper, upper[:, list(ranks.values)])
+        frame.assign(model.passes_lower, passes_lower[:, ranks.is_ranked])
+        frame.assign(model.passes_upper, passes_upper[:, ranks.is_ranked])
+        frame.assign(model.inside, inside)
+
+    def decode(self, model: Model, problem: Problem) -> Boxes:
+        def faces(k: int, j: int) -> tuple[float, float]:
+            values = model.ranks.values[j]
+            return values[round(model.lower[k, j].value)], values[round(model.upper[k, j].value)]
+
+        return frame.decode_frame(model, problem, faces)
+
+    def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
+        """About how many nonzeros the model has at most. Identical rows merge, so it may have fewer."""
+        d = problem.n_features
+        return n_boxes * (problem.n_rows * (12 * d + 8) + 15 * d)
+
+
+class _Ranks:
+    """The distinct rows, positives first, and the rank at which each meets a lower and an upper face."""
+
+    def __init__(self, problem: Problem, margin: float) -> None:
+        rows = np.flatnonzero(problem.weights > 0)
+        keys = [
+            ~problem.y[rows],
+            *(np.unique(column, return_inverse=True)[1] for column in problem.X[rows].T),
+        ]
+        _, kept, examples = np.unique(np.column_stack(keys), axis=0, return_index=True, return_inverse=True)
+        self.example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
+        self.example_of_row[rows] = examples.ravel()
+        self.X = problem.X[rows[kept]]
+        is_category = np.array([feature.kind == "category" for feature in problem.features])
+        self.is_ranked = ~np.isnan(self.X) & ~is_category
+        self.levels = {
+            j: range(len(problem.features[j].levels)) for j in np.flatnonzero(is_category).tolist()
+        }
+
+        # Moving each row by the margin, towards being wrong, puts the margin in the ranks.
+        self.values: dict[int, Floats] = {}
+        self.at_lower, self.at_upper = np.zeros((2, *self.X.shape), dtype=int)
+        for j in np.flatnonzero(~is_category).tolist():
+            column, known = self.X[:, j], self.is_ranked[:, j]
+            width = margin * _half_range(column)
+            if problem.features[j].kind == "date":
+                width = np.ceil(width)
+            shift = np.where(problem.y[rows[kept]], width, -width)
+            moved = np.stack([column - shift, column + shift])[:, known]
+            self.values[j] = np.unique(moved) if known.any() else np.zeros(1)
+            self.at_lower[known, j], self.at_upper[known, j] = np.searchsorted(self.values[j], moved)
+
+    def top(self, j: int) -> int:
+        return len(self.values[j]) - 1
+
+    def of_faces(self, boxes: Boxes) -> tuple[Any, Any]:
+        """The least and greatest rank that each box admits, each of shape (n_boxes, n_features)."""
+        lows, highs = boxes.bounds()
+        lower, upper = np.zeros((2, *lows.shape), dtype=int)
+        for j, values in self.values.items():
+            lower[:, j] = np.searchsorted(values, lows[:, j], side="left")
+            upper[:, j] = np.searchsorted(values, highs[:, j], side="right") - 1
+        return lower, upper
+
+
+def _half_range(column: Floats) -> float:
+    finite = column[np.isfinite(column)]
+    return float(finite.max() / 2 - finite.min() / 2) if len(finite) else 0.0
+
+
+def _add_faces(m: Model, ranks: _Ranks) -> None:
+    """The faces are continuous ranks from 0 to the feature's top rank R. An open face stays at its end.
+
+    ::
+
+        lower ≤ upper        lower ≤ R·has_lower        R − upper ≤ R·has_upper
+    """
+    m.lower = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: (0, ranks.top(j)))
+    m.upper = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: (0, ranks.top(j)))
+
+    @m.Constraint(m.boxes, m.numeric_features)
+    def faces_in_order(m: Model, k: int, j: int) -> Any:
+        return m.lower[k, j] <= m.upper[k, j]
+
+    @m.Constraint(m.boxes, m.numeric_features)
+    def lower_open_unless_counted(m: Model, k: int, j: int) -> Any:
+        return m.lower[k, j] <= ranks.top(j) * m.has_lower[k, j]
+
+    @m.Constraint(m.boxes, m.numeric_features)
+    def upper_open_unless_counted(m: Model, k: int, j: int) -> Any:
+        return ranks.top(j) - m.upper[k, j] <= ranks.top(j) * m.has_upper[k, j]
+
+
+def _add_face_tests(m: Model, ranks: _Ranks) -> None:
+    """passes_lower = [lower ≤ r] and passes_upper = [upper ≥ r] for an example of rank r. With M = R + 1::
+
+    lower ≤ r + M·(1 − passes_lower)        lower ≥ r + 1 − M·passes_lower
+    upper ≥ r − M·(1 − passes_upper)        upper ≤ r − 1 + M·passes_upper
+    """
+    m.ranked = pyo.Set(initialize=list(map(tuple, np.argwhere(ranks.is_ranked).tolist())), dimen=2)
+    m.passes_lower = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
+    m.passes_upper = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
+    at_lower, at_upper = ranks.at_lower.tolist(), ranks.at_upper.tolist()
+    big_m = {j: ranks.top(j) + 1 for j in m.numeric_features}
+
+    @m.Constraint(m.boxes, m.ranked)
+    def lower_passed(m: Model, k: int, i: int, j: int) -> Any:
+        return m.lower[k, j] + big_m[j] * m.passes_lower[k, i, j] <= at_lower[i][j] + big_m[j]
+
+    @m.Constraint(m.boxes, m.ranked)
+    def lower_failed(m: Model, k: int, i: int, j: int) -> Any:
+        return m.lower[k, j] + big_m[j] * m.passes_lower[k, i, j] >= at_lower[i][j] + 1
+
+    @m.Constraint(m.boxes, m.ranked)
+    def upper_passed(m: Model, k: int, i: int, j: int) -> Any:
+        return m.upper[k, j] - big_m[j] * m.passes_upper[k, i, j] >= at_upper[i][j] - big_m[j]
+
+    @m.Constraint(m.boxes, m.ranked)
+    def upper_failed(m: Model, k: int, i: int, j: int) -> Any:
+        return m.upper[k, j] - big_m[j] * m.passes_upper[k, i, j] <= at_upper[i][j] - 1
+
+
+def _add_coverage(m: Model, ranks: _Ranks) -> None:
+    """An example is inside a box if it passes all n tests, of which S pass. Being used is one of the tests.
+
+    ::
+
+        S − n + 1 ≤ inside[k, i]                n·inside[k, i] ≤ S
+        Σ_k inside[k, i] ≤ K·covered[i]         covered[i] ≤ Σ_k inside[k, i]
+    """
+    m.inside = pyo.Var(m.boxes, m.examples, within=pyo.Binary)
+    m.covered.domain = pyo.Binary
+
+    def tests(k: int, i: int) -> list[Any]:
+        found = [m.used[k]]
+        for j, is_ranked in enumerate(ranks.is_ranked[i].tolist()):
+            if is_ranked:
+                found += [m.passes_lower[k, i, j], m.passes_upper[k, i, j]]
+            else:
+                found.append(1 - frame.fails_unless_named(m, k, j, ranks.X[i, j]))
+        return found
+
+    @m.Constraint(m.boxes, m.examples)
+    def inside_if_all_pass(m: Model, k: int, i: int) -> Any:
+        passed = tests(k, i)
+        return sum(passed) - len(passed) + 1 <= m.inside[k, i]
+
+    @m.Constraint(m.boxes, m.examples)
+    def inside_only_if_all_pass(m: Model, k: int, i: int) -> Any:
+        passed = tests(k, i)
+        return len(passed) * m.inside[k, i] <= sum(passed)
+
+    @m.Constraint(m.examples)
+    def covered_if_inside(m: Model, i: int) -> Any:
+        return sum(m.inside[k, i] for k in m.boxes) <= len(m.boxes) * m.covered[i]
+
+    @m.Constraint(m.examples)
+    def covered_only_if_inside(m: Model, i: int) -> Any:
+        return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)
