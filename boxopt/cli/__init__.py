@@ -11,11 +11,12 @@ from typing import Annotated
 import typer
 
 from boxopt import __version__
+from boxopt.cli import fast, solve
 from boxopt.cli.groups import with_option_groups
 from boxopt.cli.streams import one_line, prepare_streams, print_err, print_out
 from boxopt.errors import BoxoptError
 
-COMMANDS: list[Callable[..., None]] = []
+COMMANDS: list[Callable[..., None]] = [solve.solve, fast.fast]
 
 _BAD_INPUT = 2
 _INTERRUPTED = 130
@@ -33,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _refuse(f"{error.format_message()} (see {command} --help)")
     except BoxoptError as error:
         return _refuse(str(error))
+    except OSError as error:
+        return _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
         return _refuse("out of memory; use fewer rows, columns or boxes")
     except KeyboardInterrupt:

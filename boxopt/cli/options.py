@@ -20,10 +20,8 @@ def option(names: str, metavar: str | None, text: str, parser: Any = None) -> An
     return Option(names, metavar=metavar, help=text, parser=parser)
 
 
-Data = Annotated[
-    str | None,
-    Argument(metavar="DATA", help="The table; - is standard input. Without it, a bundled example."),
-]
+# Each command describes DATA in its own help.
+Data = Annotated[str | None, Argument(metavar="DATA", hidden=True)]
 Weight = Annotated[str | None, option("--weight", "COL", "A column of row weights: 2 counts a row twice.")]
 # Typer takes no union of types, so an option that is a number or a word is `Any`, and its parser decides.
 BoxCount = Annotated[

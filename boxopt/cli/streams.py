@@ -20,6 +20,10 @@ def prepare_streams() -> None:
             stream.reconfigure(errors="boxopt-spell")
 
 
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
 def print_out(text: str) -> None:
     try:
         _write(sys.stdout, text + "\n")
@@ -29,10 +33,10 @@ def print_out(text: str) -> None:
         raise BoxoptError(f"cannot write to standard output: {error.strerror}") from error
 
 
-def print_err(text: str, end: str = "\n") -> None:
+def print_err(text: str) -> None:
     """Progress, notes and errors. That nobody can read them is no reason to stop working."""
     with suppress(OSError):
-        _write(sys.stderr, text + end)
+        _write(sys.stderr, text + "\n")
 
 
 def print_note(text: str) -> None:

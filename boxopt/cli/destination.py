@@ -1,0 +1,27 @@
+"""Refusing a bad `--out` before any long work is done for it."""
+
+import os
+import sys
+from pathlib import Path
+
+from boxopt.errors import InputError
+from boxopt.files import check_writable
+
+
+def check_destination(out: str | None, *inputs: str | None) -> None:
+    """`inputs` are the files that the command reads; "-" is standard input."""
+    if out is None:
+        return
+    if out in ("", "-"):
+        raise InputError(f"--out needs the name of a file, not {out!r}")
+    check_writable(out)
+    if Path(out).is_file() and any(_is_same_file(out, source) for source in inputs if source is not None):
+        raise InputError(f"--out {out} would overwrite this command's own input; choose another file")
+
+
+def _is_same_file(out: str, source: str) -> bool:
+    try:
+        read = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).stat()
+    except (OSError, ValueError, AttributeError):
+        return False  # Reading will say what is wrong with it.
+    return os.path.samestat(read, Path(out).stat())

@@ -1,0 +1,83 @@
+from typing import TYPE_CHECKING
+
+from boxopt.cli.destination import check_destination
+from boxopt.cli.options import (
+    BoxCount,
+    ColumnOptions,
+    CostOptions,
+    Data,
+    FileOptions,
+    OutputOptions,
+    Seed,
+    TimeLimit,
+)
+from boxopt.deadline import Deadline
+
+if TYPE_CHECKING:
+    from boxopt.heuristics.fast_boxes import FastFit
+    from boxopt.problem import Problem
+    from boxopt.result import Result
+
+
+def fast(
+    data: Data = None,
+    *,
+    columns: ColumnOptions,
+    boxes: BoxCount = "auto",
+    time_limit: TimeLimit = 60,
+    seed: Seed = 0,
+    output: OutputOptions,
+    costs: CostOptions,
+    file: FileOptions,
+) -> None:
+    """Find rules quickly, with no proof (Fast Boxes).
+
+    DATA is a table with one row for each example, or - for standard input. Without it, a bundled example
+    is used. Requirements such as --min-recall need boxopt solve.
+    """
+    check_destination(output.out, data)
+
+    from boxopt.cli.learning import announce, deliver, read_job
+    from boxopt.cli.progress import monitoring
+    from boxopt.heuristics.fast_boxes import fit_fast_boxes
+
+    job = read_job(data, file, columns, costs)
+    announce(job, output)
+    deadline = Deadline.after(time_limit)
+    with monitoring("Fast Boxes") as monitor, deadline.catching_ctrl_c():
+        fit = fit_fast_boxes(job.problem, boxes, seed=seed, deadline=deadline)
+        result = _as_result(job.problem, fit, deadline)
+        for note in result.notes:
+            monitor.note(note)
+    deliver(job, result, output)
+
+
+def _as_result(problem: "Problem", fit: "FastFit", deadline: Deadline) -> "Result":
+    from boxopt.render.wording import FAST_BOXES
+    from boxopt.result import Result, SolverReport, Stage, Status
+
+    seconds = deadline.elapsed
+    stopped_by = "interrupt" if deadline.interrupted else "time_limit" if deadline.expired else "finished"
+    notes = (
+        ("Fast Boxes was cut short; given longer, it may choose other boxes.",) if deadline.expired else ()
+    )
+    score = problem.score(fit.boxes)
+    return Result(
+        status=Status.FEASIBLE,
+        boxes=fit.boxes,
+        objective=score.objective,
+        loss=score.loss,
+        bound=None,
+        loss_bound=None,
+        tolerance=problem.tolerance,
+        max_boxes=fit.n_boxes,
+        score=score,
+        box_counts=tuple(problem.box_counts(fit.boxes)),
+        solver=FAST_BOXES,
+        formulation=None,
+        solver_report=SolverReport(stopped_by=stopped_by),
+        seconds=seconds,
+        solver_seconds=seconds,
+        fast_boxes=Stage(fit.boxes, score.objective, score.loss, seconds),
+        notes=notes,
+    )

@@ -1,0 +1,95 @@
+"""The first and last steps of every command that learns a model: read the problem, deliver the result."""
+
+import json
+from dataclasses import dataclass, replace
+
+import typer
+
+from boxopt.cli.advice import advice
+from boxopt.cli.options import ColumnOptions, CostOptions, FileOptions, OutputOptions, RequirementOptions
+from boxopt.cli.streams import one_line, print_err, print_note, print_out
+from boxopt.cli.terminal import Page
+from boxopt.data.training import load_training
+from boxopt.problem import Problem
+from boxopt.render import tables, wording
+from boxopt.result import Result, Status
+
+_NO_MODEL = 1
+_VERDICT_STYLES = {Status.OPTIMAL: "green", Status.FEASIBLE: "yellow"}
+
+
+@dataclass(frozen=True)
+class Job:
+    """A problem, where it came from, and what reading it had to say."""
+
+    problem: Problem
+    source: str
+    notes: tuple[str, ...]
+
+
+def read_job(
+    data: str | None,
+    file: FileOptions,
+    columns: ColumnOptions,
+    costs: CostOptions,
+    requirements: RequirementOptions | None = None,
+) -> Job:
+    table = load_training(
+        data,
+        target=columns.target,
+        positive=columns.positive,
+        drop=columns.drop or (),
+        weight=columns.weight,
+        style=file.style(),
+    )
+    asked = {
+        name: value for name, value in vars(requirements or RequirementOptions()).items() if value is not None
+    }
+    problem = Problem(
+        table.X, table.y, **vars(costs), sample_weight=table.weights, positive=table.positive, **asked
+    )
+    return Job(problem, table.source, tuple(table.notes))
+
+
+def announce(job: Job, output: OutputOptions) -> None:
+    """Say what is about to be solved, while a wrong target still costs no waiting."""
+    page = Page(for_stderr=output.json)
+    page.add_facts(wording.problem_facts(job.problem, job.source))
+    (print_err if output.json else print_out)(str(page))
+    for note in job.notes:
+        print_note(note)
+
+
+def deliver(job: Job, result: Result, output: OutputOptions) -> None:
+    """Save, then print: should either fail, the other still has the model."""
+    result = replace(result, notes=job.notes + result.notes)
+    try:
+        if output.out is not None and result.boxes is not None:
+            result.boxes.save(output.out)
+    finally:
+        print_out(
+            json.dumps(result.to_dict(), allow_nan=False) if output.json else str(report(result, job.problem))
+        )
+    if output.out is not None:
+        outcome = "Nothing was written to" if result.boxes is None else "Saved the model to"
+        print_err(f"{outcome} {one_line(output.out)}")
+    if result.boxes is None:
+        raise typer.Exit(_NO_MODEL)
+
+
+def report(result: Result, problem: Problem) -> Page:
+    page = Page()
+    if result.boxes is not None:
+        page.add_gap()
+        page.add_rules(result.boxes)
+    training = tables.training_table(result, is_weighted=wording.is_weighted(problem))
+    for table in filter(None, [training, tables.methods_table(result)]):
+        page.add_gap()
+        page.add_table(table)
+    page.add_gap()
+    page.add_paragraph(wording.proof_sentence(result, problem), _VERDICT_STYLES.get(result.status, "red"))
+    if result.boxes is not None and result.boxes.n_boxes == 0:
+        page.add_paragraph(wording.empty_model_reason(result, problem))
+    if next_step := advice(result, problem):
+        page.add_paragraph(next_step)
+    return page

@@ -1,0 +1,104 @@
+"""Showing a search as it runs, on standard error."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from boxopt.cli.streams import is_terminal, one_line, print_err, print_note
+from boxopt.render.wording import progress_figures
+from boxopt.result import Progress
+
+_SECONDS_BETWEEN_LINES = 5
+_LONGEST_SILENCE = 30
+
+
+class Monitor:
+    """Sparse plain lines, fit for a log: one for each stage, and one now and then within a stage."""
+
+    def __init__(self, stage: str) -> None:
+        self._began = time.monotonic()
+        self._latest = Progress(0, stage, None, None)
+        self._printed: Progress | None = None
+        self._printed_at = self._began
+        self._lock = threading.Lock()
+
+    def update(self, progress: Progress) -> None:
+        is_new_stage = self._printed is None or progress.stage != self._printed.stage
+        self._began, self._latest = time.monotonic() - progress.seconds, progress
+        if is_new_stage:
+            self._print_line()
+
+    def note(self, text: str) -> None:
+        print_note(text)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def tick() -> None:
+            while not done.wait(_SECONDS_BETWEEN_LINES):
+                if (
+                    self._latest is not self._printed
+                    or time.monotonic() - self._printed_at > _LONGEST_SILENCE
+                ):
+                    self._print_line()
+
+        ticker = threading.Thread(target=tick, daemon=True)
+        ticker.start()
+        try:
+            yield
+        finally:
+            done.set()
+            ticker.join()
+        if self._latest is not self._printed and progress_figures(self._latest):
+            self._print_line()
+
+    def _print_line(self) -> None:
+        with self._lock:
+            self._printed, self._printed_at = self._latest, time.monotonic()
+            print_err("  ".join(self._parts()))
+
+    def _parts(self) -> list[str]:
+        latest = self._latest
+        return [f"{time.monotonic() - self._began:5.1f} s", one_line(latest.stage), *progress_figures(latest)]
+
+
+class LiveMonitor(Monitor):
+    """One line that rewrites itself, and is gone at the end."""
+
+    def __init__(self, stage: str, console: Console) -> None:
+        super().__init__(stage)
+        self._console = console
+
+    def note(self, text: str) -> None:
+        self._console.print(Text(f"Note: {one_line(text)}"))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with Live(console=self._console, get_renderable=self._line, transient=True, refresh_per_second=5):
+            # Were the process killed, a hidden cursor would stay hidden.
+            self._console.show_cursor()
+            yield
+
+    def _print_line(self) -> None:
+        """The live line already shows it."""
+
+    def _line(self) -> Text:
+        clock, stage, *figures = self._parts()
+        return Text("  ").join([Text(clock, "dim"), Text(stage, "bold"), *map(Text, figures)])
+
+
+@contextmanager
+def monitoring(first_stage: str) -> Iterator[Monitor]:
+    """Whatever a solver or a user's formulation prints meanwhile goes to standard error too."""
+    console = Console(stderr=True, highlight=False)
+    is_live = is_terminal(sys.stderr) and console.is_interactive
+    monitor = LiveMonitor(first_stage, console) if is_live else Monitor(first_stage)
+    with monitor.running(), redirect_stdout(sys.stderr):
+        yield monitor

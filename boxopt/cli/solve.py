@@ -1,0 +1,38 @@
+from boxopt.cli.destination import check_destination
+from boxopt.cli.options import (
+    ColumnOptions,
+    CostOptions,
+    Data,
+    FileOptions,
+    OutputOptions,
+    RequirementOptions,
+    SearchOptions,
+)
+
+
+def solve(
+    data: Data = None,
+    *,
+    columns: ColumnOptions,
+    search: SearchOptions,
+    output: OutputOptions,
+    costs: CostOptions,
+    requirements: RequirementOptions,
+    file: FileOptions,
+) -> None:
+    """Find the best rules, and prove it (Exact Boxes).
+
+    DATA is a table with one row for each example, or - for standard input. Without it, a bundled example
+    is solved. Ctrl-C stops the search and keeps the best model so far.
+    """
+    check_destination(output.out, data)
+
+    from boxopt import exact
+    from boxopt.cli.learning import announce, deliver, read_job
+    from boxopt.cli.progress import monitoring
+
+    job = read_job(data, file, columns, costs, requirements)
+    announce(job, output)
+    with monitoring("starting") as monitor:
+        result = exact.solve(job.problem, **vars(search), on_progress=monitor.update, on_note=monitor.note)
+    deliver(job, result, output)

@@ -1,0 +1,82 @@
+"""Laying out rules, tables and sentences. Nothing is ever cut short, and no text is read as markup."""
+
+import sys
+import textwrap
+from collections.abc import Mapping
+
+import rich.table
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from boxopt.boxes import Boxes
+from boxopt.cli.streams import is_terminal
+from boxopt.render.tables import Table
+from boxopt.render.wording import rules_heading
+
+_INDENT = "  "
+_UNLIMITED = 10**6
+_WIDEST_PARAGRAPH = 100
+
+
+class Page:
+    """Text for standard output, or error: styled and fitted on a terminal, plain and unwrapped otherwise."""
+
+    def __init__(self, *, for_stderr: bool = False) -> None:
+        self._console = Console(stderr=for_stderr, width=_UNLIMITED, highlight=False)
+        is_fitted = is_terminal(sys.stderr if for_stderr else sys.stdout)
+        self._width = Console(stderr=for_stderr).width if is_fitted else _UNLIMITED
+        self._parts: list[RenderableType] = []
+
+    def __str__(self) -> str:
+        with self._console.capture() as captured:
+            for part in self._parts:
+                self._console.print(part)
+        return captured.get().removesuffix("\n")
+
+    def add_gap(self) -> None:
+        self._parts.append(Text())
+
+    def add_facts(self, facts: Mapping[str, str]) -> None:
+        margin = max(map(len, facts)) + 2
+        for heading, fact in facts.items():
+            lines = f"\n{' ' * margin}".join(self._wrapped(fact, margin))
+            self._parts.append(Text.assemble((heading.ljust(margin), "bold"), lines))
+
+    def add_paragraph(self, text: str, style: str = "", indent: str = "") -> None:
+        self._parts += [Text(indent + line, style) for line in self._wrapped(text, len(indent))]
+
+    def add_rules(self, boxes: Boxes) -> None:
+        self.add_paragraph(rules_heading(boxes), "bold")
+        for number, box in enumerate(boxes, start=1):
+            conditions = [part.describe(boxes.features[part.feature]) for part in box] or ["always"]
+            self._parts.append(self._rule(f"{_INDENT}Box {number}: ", conditions))
+
+    def add_table(self, table: Table) -> None:
+        self.add_paragraph(table.title, "bold")
+        grids = [_grid(table), _grid(table.transposed())]
+        widths = [max(self._width, self._console.measure(grid).maximum) for grid in grids]
+        self._parts.append(grids[widths.index(min(widths))])
+        for footnote in table.footnotes:
+            self.add_paragraph(footnote, "dim", _INDENT)
+
+    def _rule(self, label: str, conditions: list[str]) -> Text:
+        """On one line if it fits. If not, one whole condition a line, so that no break changes its sense."""
+        fits = cell_len(label + " and ".join(conditions)) <= self._width
+        joint = " and " if fits else "\n" + "and ".rjust(len(label))
+        return Text(label) + Text(joint).join(Text(condition, "cyan") for condition in conditions)
+
+    def _wrapped(self, text: str, margin: int) -> list[str]:
+        if self._width == _UNLIMITED:
+            return [text]
+        width = max(1, min(self._width, _WIDEST_PARAGRAPH) - margin)
+        return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+
+
+def _grid(table: Table) -> rich.table.Table:
+    grid = rich.table.Table(box=None, padding=(0, 0, 0, len(_INDENT)), header_style="")
+    for position, heading in enumerate(table.header):
+        grid.add_column(Text(heading), justify="right" if position else "left", no_wrap=True)
+    for row in table.rows:
+        grid.add_row(*map(Text, row))
+    return grid

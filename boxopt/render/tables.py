@@ -1,0 +1,94 @@
+"""The tables of a report, as text cells."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from boxopt.boxes import Boxes
+from boxopt.render import numbers
+from boxopt.render.wording import solver_name
+from boxopt.result import Result, Stage, relative_gap
+from boxopt.score import Counts
+
+Row = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first cell of each row names it; the others are figures."""
+
+    title: str
+    header: Row
+    rows: tuple[Row, ...]
+    footnotes: tuple[str, ...] = ()
+
+    def transposed(self) -> "Table":
+        header, *rows = zip(self.header, *self.rows, strict=True)
+        return Table(self.title, header, tuple(rows), self.footnotes)
+
+
+def counts_table(title: str, box_counts: Iterable[Counts], whole: Counts) -> Table:
+    named = [(f"Box {number}", counts) for number, counts in enumerate(box_counts, start=1)]
+    overlap = any(
+        sum(getattr(counts, name) for _, counts in named) > getattr(whole, name) * (1 + 1e-9)
+        for name in ("true_positives", "false_positives")
+    )
+    rows = tuple(
+        (
+            name,
+            numbers.count(counts.true_positives),
+            numbers.count(counts.false_negatives),
+            numbers.count(counts.false_positives),
+            numbers.percent(counts.precision),
+            numbers.percent(counts.recall),
+        )
+        for name, counts in [*named, ("Whole model", whole)]
+    )
+    header = ("", "Positives caught", "Missed", "False alarms", "Precision", "Recall")
+    footnotes = ("A row in several boxes counts for each, and once for the whole model.",) if overlap else ()
+    return Table(title, header, rows, footnotes)
+
+
+def training_table(result: Result, *, is_weighted: bool) -> Table | None:
+    if result.score is None:
+        return None
+    title = "Training figures" + (", weighted" if is_weighted else "") + " (expect lower on new data)"
+    return counts_table(title, result.box_counts, result.score)
+
+
+def methods_table(result: Result) -> Table:
+    """Each heuristic that ran, then the solver, all priced by one objective and held against one bound."""
+    stages = {"Fast Boxes": result.fast_boxes, "Polished start": result.polished}
+    ran = {name: stage for name, stage in stages.items() if stage is not None}
+    decimals = loss_decimals(result)
+
+    def row(name: str, fit: Stage | Result, bound: float | None, gap: float | None, seconds: float) -> Row:
+        amounts = (numbers.amount(value, decimals) for value in (fit.loss, fit.objective, bound))
+        return (name, *_size(fit.boxes), *amounts, numbers.percent(gap), numbers.seconds(seconds))
+
+    rows = [
+        row(name, stage, None, relative_gap(stage.loss, result.loss_bound), stage.seconds)
+        if stage.meets_requirements
+        else row(f"{name}*", stage, None, None, stage.seconds)
+        for name, stage in ran.items()
+    ]
+    if solver_name(result.solver) not in ran:
+        rows.append(row(solver_name(result.solver), result, result.bound, result.gap, result.solver_seconds))
+    footnotes = []
+    if not all(stage.meets_requirements for stage in ran.values()):
+        footnotes.append("* Does not meet the requirements.")
+    if result.bound is not None:
+        footnotes.append("Bound: no objective can be higher. Gap: (bound − objective) / loss.")
+    header = ("", "Boxes", "Conditions", "Loss", "Objective", "Bound", "Gap", "Time")
+    return Table(f"Methods ({numbers.seconds(result.seconds)} in all)", header, tuple(rows), tuple(footnotes))
+
+
+def loss_decimals(result: Result) -> int:
+    losses = [fit.loss for fit in (result.fast_boxes, result.polished, result) if fit is not None]
+    is_bound_apart = result.status != "optimal"
+    return numbers.decimals_for([*losses, result.loss_bound if is_bound_apart else None])
+
+
+def _size(boxes: Boxes | None) -> Row:
+    if boxes is None:
+        return (numbers.UNKNOWN, numbers.UNKNOWN)
+    return (str(boxes.n_boxes), str(boxes.n_conditions))
