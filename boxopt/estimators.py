@@ -1,0 +1,192 @@
+"""Fast Boxes and Exact Boxes as scikit-learn classifiers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from boxopt.boxes import Boxes
+from boxopt.classifier import BoxesClassifier
+from boxopt.errors import BoxoptError
+from boxopt.features import Level, Name
+from boxopt.heuristics.fast_boxes import fit_fast_boxes
+from boxopt.problem import Problem
+from boxopt.result import Result, Status
+
+if TYPE_CHECKING:
+    from boxopt.formulations import Formulation
+
+
+class FastBoxesClassifier(BoxesClassifier):
+    """Fast Boxes: cluster the positives, then place each box's faces in closed form. It proves nothing.
+
+    Parameters
+    ----------
+    n_boxes : int or "auto"
+        The number of clusters, and so the most boxes. "auto" cross-validates 1 to 5.
+    negative_weight : float or "balanced"
+        The cost of a false alarm, where a miss costs 1. "balanced" is P / N.
+    beta : float or "auto"
+        The push on each face to move outward, in units of row weight.
+    expand : bool or "auto"
+        Whether each face clears its whole cluster and then moves out to the next negative.
+    box_cost : float
+    condition_cost : float or "auto"
+        A box that saves less than it and its conditions cost is dropped.
+    only_above, only_below : feature names, optional
+        Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
+    positive : label, optional
+        The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    boxes_ : Boxes
+    n_clusters_, beta_, expand_ : int, float, bool
+        The values used for `n_boxes`, `beta` and `expand`.
+    classes_ : array of shape (2,)
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features_in_,)
+        Only after fitting on a DataFrame whose column names are all text.
+    """
+
+    def __init__(
+        self,
+        n_boxes: int | Literal["auto"] = "auto",
+        *,
+        negative_weight: float | Literal["balanced"] = "balanced",
+        beta: float | Literal["auto"] = "auto",
+        expand: bool | Literal["auto"] = "auto",
+        box_cost: float = 0,
+        condition_cost: float | Literal["auto"] = 0,
+        only_above: Name | Iterable[Name] | None = None,
+        only_below: Name | Iterable[Name] | None = None,
+        positive: Level | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_boxes = n_boxes
+        self.negative_weight = negative_weight
+        self.beta = beta
+        self.expand = expand
+        self.box_cost = box_cost
+        self.condition_cost = condition_cost
+        self.only_above = only_above
+        self.only_below = only_below
+        self.positive = positive
+        self.random_state = random_state
+
+    def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
+        fit = fit_fast_boxes(problem, self.n_boxes, beta=self.beta, expand=self.expand, seed=seed)
+        self.n_clusters_, self.beta_, self.expand_ = fit.n_boxes, fit.beta, fit.expand
+        return fit.boxes
+
+
+class ExactBoxesClassifier(BoxesClassifier):
+    """Exact Boxes: the boxes with the least training loss, and a proof or a gap in `result_`.
+
+    Parameters
+    ----------
+    n_boxes : int or "auto"
+        The most boxes. With "auto", Fast Boxes chooses.
+    negative_weight, box_cost, condition_cost, positive
+        As in `Problem`.
+    min_recall, min_precision, max_false_alarms, max_conditions, only_above, only_below : optional
+        Requirements, as in `Problem`. `fit` raises `BoxoptError` if it finds no model that meets them.
+    formulation, solver, time_limit, gap, threads, options
+        As in `solve`. At the time limit the best model so far is kept.
+    start : "polished", "fast" or "none"
+        The `warm_start` of `solve`. In scikit-learn that name means continuing from an earlier fit.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    boxes_ : Boxes
+    result_ : Result
+        The status, bound, gap and notes.
+    classes_ : array of shape (2,)
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features_in_,)
+        Only after fitting on a DataFrame whose column names are all text.
+    """
+
+    def __init__(
+        self,
+        n_boxes: int | Literal["auto"] = "auto",
+        *,
+        negative_weight: float | Literal["balanced"] = "balanced",
+        box_cost: float = 0,
+        condition_cost: float | Literal["auto"] = 0,
+        min_recall: float | None = None,
+        min_precision: float | None = None,
+        max_false_alarms: float | None = None,
+        max_conditions: int | None = None,
+        only_above: Name | Iterable[Name] | None = None,
+        only_below: Name | Iterable[Name] | None = None,
+        positive: Level | None = None,
+        formulation: str | Formulation = "ladder",
+        solver: str = "auto",
+        start: Literal["polished", "fast", "none"] = "polished",
+        time_limit: float | None = 60,
+        gap: float = 0,
+        threads: int | None = None,
+        options: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_boxes = n_boxes
+        self.negative_weight = negative_weight
+        self.box_cost = box_cost
+        self.condition_cost = condition_cost
+        self.min_recall = min_recall
+        self.min_precision = min_precision
+        self.max_false_alarms = max_false_alarms
+        self.max_conditions = max_conditions
+        self.only_above = only_above
+        self.only_below = only_below
+        self.positive = positive
+        self.formulation = formulation
+        self.solver = solver
+        self.start = start
+        self.time_limit = time_limit
+        self.gap = gap
+        self.threads = threads
+        self.options = options
+        self.random_state = random_state
+
+    def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
+        # Imported here so that FastBoxesClassifier loads neither Pyomo nor Numba.
+        from boxopt.exact import solve
+
+        result = solve(
+            problem,
+            self.n_boxes,
+            self.formulation,
+            self.solver,
+            self.time_limit,
+            warm_start=self.start,
+            gap=self.gap,
+            threads=self.threads,
+            seed=seed,
+            options=self.options,
+        )
+        boxes = _model_of(result)
+        self.result_ = result
+        return boxes
+
+
+def _model_of(result: Result) -> Boxes:
+    if result.boxes is not None:
+        return result.boxes
+    if result.status is Status.INFEASIBLE:
+        raise BoxoptError(
+            f"no model with n_boxes={result.max_boxes} meets the requirements; relax one, or allow more boxes"
+        )
+    raise BoxoptError(
+        " ".join(
+            [
+                "no model was found, though one may exist; raise time_limit or relax a requirement.",
+                *result.notes,
+            ]
+        )
+    )
