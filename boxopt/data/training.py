@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from boxopt.data.cells import any_number
+from boxopt.data.columns import LevelCollector, LevelMatcher, ValueReader
+from boxopt.data.identifiers import is_counter, is_numeric_id, is_unique_text
+from boxopt.data.opening import open_table
 from boxopt.data.style import FileStyle
+from boxopt.data.survey import Content, survey
+from boxopt.data.table import Batch, Table, counted, listed, shown
+from boxopt.data.weights import read_weights
 from boxopt.errors import InputError
-from boxopt.features import Floats, Level, find_name, plain
-from boxopt.labels import list_labels, rarer
+from boxopt.features import Floats, Level
+from boxopt.files import PathLike
+from boxopt.labels import rarer
+
+MOST_ROWS = 50_000_000
+MOST_CELLS = 1_000_000_000
+MOST_LEVELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,7 +39,7 @@ class TrainingData:
 
 
 def load_training(
-    source: str | None,
+    source: PathLike | None,
     *,
     target: str | None = None,
     positive: Level | None = None,
@@ -34,35 +47,221 @@ def load_training(
     weight: str | None = None,
     style: FileStyle = FileStyle(),  # noqa: B008
 ) -> TrainingData:
+    """Read a file, "-" for standard input, or None for the bundled example."""
     if source is None:
-        from sklearn.datasets import load_wine
+        return _load(_example(), target, positive, drop, weight, style)
+    with open_table(source, style) as table:
+        return _load(table, target, positive, drop, weight, style)
 
-        table = load_wine(as_frame=True).frame
-        table["target"] = (table["target"] == 1).astype(int)
-        source = "scikit-learn's wine data, class 1 against the rest"
-    else:
-        try:
-            table = pd.read_csv(sys.stdin if source == "-" else source, float_precision="round_trip")
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {source}: {error}") from error
 
-    def column(name: str) -> str:
-        position = find_name(name, list(table.columns))
-        if position is None:
-            raise InputError(f"{source} has no column {name!r}")
-        return table.columns[position]
+def _example() -> Table:
+    from sklearn.datasets import load_wine
 
-    y = table.pop(table.columns[-1] if target is None else column(target))
-    weights = None if weight is None else table.pop(column(weight)).to_numpy(dtype=float)
-    codes, found = pd.factorize(y, use_na_sentinel=False)
-    labels = [plain(label) for label in found]
-    if not labels:
-        raise InputError(f"{source} has no rows")
-    if positive is None and len(labels) > 2:
-        raise InputError(
-            f"there are {len(labels)} labels ({list_labels(labels)}); choose one with --positive"
+    wine = load_wine()
+    batch = Batch(range(1, len(wine.data) + 1), [*wine.data.T, (wine.target == 1).astype(int)])
+    source = "scikit-learn's wine data, class 1 against the rest"
+    return Table(source, [*wine.feature_names, "target"], lambda: iter([batch]), line_word="row")
+
+
+def _load(
+    table: Table,
+    target: str | None,
+    positive: Level | None,
+    drop: Sequence[str],
+    weight: str | None,
+    style: FileStyle,
+) -> TrainingData:
+    weight_at = None if weight is None else table.position(weight, "--weight")
+    dropped = {table.position(name, "--drop") for name in drop}
+    target_at = _target_position(table, target, dropped, weight_at)
+    features = [at for at in range(len(table.names)) if at not in {*dropped, target_at, weight_at}]
+    columns = _Columns(table, style, features, target_at, weight_at)
+
+    labels = columns.levels(target_at)
+    labelled = labels.codes >= 0
+    if not labelled.any():
+        raise InputError(f"column {table.names[target_at]!r} holds no labels; choose another with --target")
+    rows = slice(None) if labelled.all() else labelled
+    if not labelled.all():
+        table.note(
+            f"Left out {counted(int(np.sum(~labelled)), 'row')} with no label in {table.names[target_at]!r}, "
+            f"first on {table.line_word} {columns.lines[np.argmin(labelled)]}."
         )
-    if positive is None:
-        positive = labels[rarer(labels, np.bincount(codes, weights).astype(float))]
-    positive = next((label for label in labels if str(label) == str(positive)), positive)
-    return TrainingData(table.drop(columns=[column(name) for name in drop]), y, positive, weights, source, ())
+    weights = None if weight_at is None else columns.values(weight_at)[rows]
+    y = _typed_labels(labels[rows], table.names[target_at])
+    chosen = _choose_positive(y, weights, positive, is_default=target is None)
+    return TrainingData(
+        _features(table, columns, features, rows), y, chosen, weights, table.source, tuple(table.notes)
+    )
+
+
+def _target_position(table: Table, target: str | None, dropped: set[int], weight_at: int | None) -> int:
+    if len(table.names) == 1:
+        raise InputError(
+            f"{table.source} has only one column ({shown(table.names[0])}), but rules need features and a label; "
+            "if it has more, pass --separator"
+        )
+    target = table.declared_target if target is None else target
+    if target is not None:
+        position = table.position(target, "--target")
+        if position in dropped or position == weight_at:
+            raise InputError(f"{target!r} is the target, so it cannot also be given to --drop or --weight")
+        return position
+    left = set(range(len(table.names))) - dropped - {weight_at}
+    if not left:
+        raise InputError("--drop leaves no columns")
+    return max(left)
+
+
+class _Columns:
+    """One pass over the table, which keeps the wanted columns in compact form."""
+
+    def __init__(
+        self, table: Table, style: FileStyle, features: list[int], target_at: int, weight_at: int | None
+    ) -> None:
+        self._table, self._target_at = table, target_at
+        self._check_size(table.estimated_rows, len(features))
+        self.asked_text = {table.position(name, "--category") for name in style.categories}
+        text = self.asked_text | table.declared_text
+        self.contents = survey(table, [at for at in features if at not in text])
+        self.contents |= {at: Content("category") for at in [*features, target_at] if at not in self.contents}
+        self._texts = {
+            at: LevelCollector() for at, content in self.contents.items() if content.kind == "category"
+        }
+        self._parts: dict[int, list[Any]] = {at: [] for at in self.contents if at not in self._texts}
+        self.unique_text: set[int] = set()
+        reader = ValueReader(table, style, self._remedy)
+        lines, weights, n_rows = [], [], 0
+        for batch in table.batches():
+            n_rows += len(batch.lines)
+            self._check_size(n_rows, len(features))
+            lines.append(np.array(batch.lines))
+            self._add(batch, reader)
+            if weight_at is not None:
+                weights.append(read_weights(table, reader, batch, weight_at))
+        if not n_rows:
+            raise InputError(f"{table.source} has a header but no rows")
+        self.lines = np.concatenate(lines)
+        if weight_at is not None:
+            self._parts[weight_at] = weights
+
+    def values(self, position: int) -> NDArray[Any]:
+        return np.concatenate(self._parts.pop(position))
+
+    def levels(self, position: int) -> pd.Categorical:
+        column, merged = self._texts.pop(position).finish()
+        if merged:
+            pairs = ", ".join(f"{shown(spelling)} as {shown(level)}" for spelling, level in merged[:4])
+            rest = f" and {len(merged) - 4:,} more" if len(merged) > 4 else ""
+            self._table.note(f"Merged spellings in {self._table.names[position]!r}: read {pairs}{rest}.")
+        return column
+
+    def _add(self, batch: Batch, reader: ValueReader) -> None:
+        for position, parts in self._parts.items():
+            kind, unit, _ = self.contents[position]
+            parts.append(
+                reader.dates(batch, position) if kind == "date" else reader.numbers(batch, position, unit)
+            )
+        for position, collector in list(self._texts.items()):
+            collector.add(batch.columns[position])
+            if collector.n_spellings <= MOST_LEVELS:
+                continue
+            name = self._table.names[position]
+            if position == self._target_at:
+                raise InputError(
+                    f"column {name!r} has over {MOST_LEVELS:,} labels; choose another with --target"
+                )
+            if position in self.asked_text or not is_unique_text(collector.n_spellings, collector.n_known):
+                raise InputError(
+                    f"column {name!r} has more levels than the limit of {MOST_LEVELS:,}; "
+                    f"group them, or leave it out with --drop {name!r}"
+                )
+            self.unique_text.add(position)
+            del self._texts[position]
+
+    def _remedy(self, position: int) -> str:
+        if position not in self.contents:
+            return "correct it"
+        return f"correct it, or read the column as text with --category {self._table.names[position]!r}"
+
+    def _check_size(self, n_rows: int, n_features: int) -> None:
+        if n_rows > MOST_ROWS or n_rows * n_features > MOST_CELLS:
+            raise InputError(
+                f"{self._table.source} is beyond the limit for training of {MOST_ROWS:,} rows and "
+                f"{MOST_CELLS:,} cells; train on a sample (predict has no such limit)"
+            )
+
+
+def _features(table: Table, columns: _Columns, positions: list[int], rows: Any) -> pd.DataFrame:
+    kept: dict[str, Any] = {}
+    identifiers, empty, gaps = [], [], []
+    for position in positions:
+        name, content = table.names[position], columns.contents[position]
+        if position in columns.unique_text:
+            identifiers.append(name)
+            continue
+        column: Any = columns.levels(position) if content.kind == "category" else columns.values(position)
+        if content.kind == "category":
+            column = column[rows].remove_unused_categories()
+            is_id = position not in columns.asked_text and is_unique_text(
+                len(column.categories), int(column.notna().sum())
+            )
+        else:
+            is_id = content.kind == "number" and is_numeric_id(name, column)
+            column = column[rows]
+        n_missing = int(pd.isna(column).sum())
+        if is_id or n_missing == len(column):
+            (identifiers if is_id else empty).append(name)
+            continue
+        kept[name] = column
+        if n_missing:
+            gaps.append(name)
+        if content.doubt:
+            table.note(f"Column {name!r} {content.doubt}, so it was read as text.")
+        if content.kind == "number" and is_counter(column):
+            table.note(
+                f"Column {name!r} counts the rows. If it is only an ID, leave it out with --drop {name!r}."
+            )
+    if identifiers:
+        table.note(f"Left out as IDs, which differ from row to row: {listed(identifiers)}.")
+    if empty:
+        table.note(f"Left out as empty: {listed(empty)}.")
+    if gaps:
+        table.note(
+            f"Some values are missing in {listed(gaps)}; a missing value fails any condition on its column."
+        )
+    if not kept:
+        why = f": {listed(identifiers + empty)} hold only IDs or nothing" if identifiers or empty else ""
+        raise InputError(f"{table.source} has no column left to make rules from{why}")
+    return pd.DataFrame(kept, copy=False)
+
+
+def _typed_labels(labels: pd.Categorical, name: str) -> pd.Series:
+    """Labels that are all numbers become numbers, so that 1 and 1.0 are one label."""
+    numbers = [any_number(text) for text in labels.categories]
+    values = np.array([number.value for number in numbers if number and not number.unit])
+    if len(values) < len(numbers) or not (np.abs(values) < 2**53).all():
+        return pd.Series(np.asarray(labels, dtype=object), name=name, dtype=object)
+    is_whole = (values == np.round(values)).all()
+    return pd.Series((values.astype(np.int64) if is_whole else values)[labels.codes], name=name)
+
+
+def _choose_positive(y: pd.Series, weights: Floats | None, positive: Level | None, is_default: bool) -> Level:
+    codes, distinct = pd.factorize(y, sort=True)
+    labels = distinct.tolist()
+    column = f"the last column, {y.name!r}," if is_default else f"column {y.name!r}"
+    other_target = ", or another column with --target" if is_default else ""
+    if len(labels) == 1:
+        raise InputError(
+            f"{column} has only one class ({shown(labels[0])}); rules need both positives and negatives"
+        )
+    if positive is not None:
+        position = LevelMatcher(labels).find(positive)
+        if position is None:
+            raise InputError(f"{column} has no label {positive!r} for --positive; it has {listed(labels)}")
+        return labels[position]
+    if len(labels) > 2:
+        raise InputError(
+            f"{column} has {len(labels):,} labels ({listed(labels)}); choose one with --positive{other_target}"
+        )
+    return labels[rarer(labels, np.bincount(codes, weights).astype(np.float64))]

@@ -1,0 +1,226 @@
+"""Turning batches of cells into numbers, dates and levels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from boxopt.data.cells import (
+    MISSING_TEXT,
+    any_number,
+    clean,
+    is_currency,
+    is_date,
+    is_missing_value,
+    parse_date,
+    parse_number,
+    spelling_key,
+)
+from boxopt.data.style import FileStyle
+from boxopt.data.survey import date_orders, decimal_marks
+from boxopt.data.table import Batch, Cells, Table, shown
+from boxopt.errors import InputError
+from boxopt.features import Floats, Level
+
+
+class _BadCell(Exception):
+    """What is wrong with a cell, to follow its place and its text in a message."""
+
+
+class ValueReader:
+    """Reads the numeric and date columns of one table. `remedy` ends the message about a bad cell."""
+
+    def __init__(self, table: Table, style: FileStyle, remedy: Callable[[int], str]) -> None:
+        self._table, self._style, self._remedy = table, style, remedy
+        self._marks, self._orders = decimal_marks(table), date_orders(table)
+        self._mark_of: dict[int, str | None] = {}
+        self._currency_of: dict[int, str] = {}
+
+    def numbers(self, batch: Batch, position: int, unit: str = "") -> Floats:
+        cells = batch.columns[position]
+        if cells.dtype != object:
+            return cells.astype(np.float64)
+        texts = cells.tolist()
+        try:
+            joined, is_text = "\n".join(texts), True
+        except TypeError:
+            joined, is_text = "\n".join(cell for cell in texts if isinstance(cell, str)), False
+        mark = self._mark(position, cells, joined)
+        # float() also takes 1_000, which in a table is a code.
+        if mark and unit != "%" and "_" not in joined and (mark == "." or (is_text and "." not in joined)):
+            values = _plain_numbers(texts if mark == "." else joined.replace(",", ".").split("\n"))
+            if values is not None and len(values) == len(texts):
+                return values
+        if unit == "%":
+            self._table.note(
+                f"Percentages in {self._table.names[position]!r} were read as shares: 12% is 0.12."
+            )
+        elif unit:
+            self._table.note(
+                f"Column {self._table.names[position]!r} was read as numbers, without its {unit!r}."
+            )
+        return self._each(batch, position, lambda cell: self._number(cell, position, mark, unit))
+
+    def dates(self, batch: Batch, position: int) -> NDArray[np.datetime64]:
+        order = self._style.date_order
+
+        def read(cell: object) -> int | None:
+            nonlocal order
+            text = clean(cell)
+            if is_missing_value(text):
+                return None
+            starts_with_year = text[:4].isdecimal()
+            if order is None and not starts_with_year and parse_date(text, "dmy") != parse_date(text, "mdy"):
+                order = self._orders.settle(position, batch.columns[position])
+                if order is None:
+                    raise _BadCell("could have the day or the month first; pass --date-order dmy or mdy")
+            moment = parse_date(text, order or "dmy")
+            if moment is not None:
+                return int(moment)
+            if is_date(text):
+                raise _BadCell(f"is not a date in the order {order}; correct it, or check --date-order")
+            if any_number(text):
+                raise _BadCell(
+                    "is a number where a date belongs; format the column as dates and save it again"
+                )
+            raise _BadCell(f"is not a date; {self._remedy(position)}")
+
+        return self._each(batch, position, read, "datetime64[us]")
+
+    def _mark(self, position: int, cells: Cells, joined: str) -> str | None:
+        """The column's decimal mark, or None if the file leaves it open."""
+        if self._style.decimal or ("." not in joined and "," not in joined):
+            return self._style.decimal or "."
+        if self._mark_of.get(position) is None:
+            self._mark_of[position] = self._marks.settle(position, cells)
+        # Only where semicolons part the cells is 1.234 as likely to be a thousand as it is to be one.
+        if self._mark_of[position] is None and "," not in joined and self._table.separator != ";":
+            return "."
+        return self._mark_of[position]
+
+    def _number(self, cell: object, position: int, mark: str | None, unit: str) -> float:
+        if isinstance(cell, float | int):
+            return cell
+        text = clean(cell)
+        if is_missing_value(text):
+            return math.nan
+        number = parse_number(text, mark or ".")
+        if mark is None and number != parse_number(text, ","):
+            raise _BadCell(
+                "could have a decimal mark or a thousands separator; pass --decimal point or comma"
+            )
+        if number is None and any_number(text):
+            word = "point" if mark == "." else "comma"
+            raise _BadCell(f"is not a number with a decimal {word}; correct it, or check --decimal")
+        if number is None:
+            raise _BadCell(f"is not a number; {self._remedy(position)}")
+        if is_currency(number.unit) and not unit:
+            unit = self._currency_of.setdefault(position, number.unit)
+        if number.unit != unit and (number.unit or (unit == "%" and number.value)):
+            wanted = f"a number in {unit!r}, as the others are" if unit else "a number"
+            raise _BadCell(f"is not {wanted}; {self._remedy(position)}")
+        return number.value
+
+    def _each(
+        self, batch: Batch, position: int, read: Callable[[object], object], dtype: str = "float64"
+    ) -> Cells:
+        """Read each distinct cell once."""
+        codes, distinct = distinct_cells(batch.columns[position])
+        values = []
+        for code, cell in enumerate(distinct):
+            try:
+                values.append(read(cell))
+            except _BadCell as fault:
+                place = self._table.place(position, batch.lines[int(np.argmax(codes == code))])
+                raise InputError(f"{place}: {shown(clean(cell))} {fault}") from None
+        return np.array(values, dtype=dtype)[codes]
+
+
+class LevelCollector:
+    """Gathers a text column for training."""
+
+    def __init__(self) -> None:
+        self._code_of: dict[str, int] = {}
+        self._codes: list[NDArray[np.int32]] = []
+        self.n_known = 0
+
+    @property
+    def n_spellings(self) -> int:
+        return len(self._code_of)
+
+    def add(self, cells: Cells) -> None:
+        codes, distinct = distinct_cells(cells)
+        known = self._code_of
+        own = [
+            -1 if text in MISSING_TEXT else known.setdefault(text, len(known))
+            for text in map(clean, distinct)
+        ]
+        self._codes.append(np.array(own, dtype=np.int32)[codes])
+        self.n_known += int(np.count_nonzero(self._codes[-1] >= 0))
+
+    def finish(self) -> tuple[pd.Categorical, list[tuple[str, str]]]:
+        """The column, with each level in its commonest spelling, and the (spelling, level) pairs that were merged."""
+        codes = np.concatenate(self._codes)
+        counts = np.bincount(codes[codes >= 0], minlength=self.n_spellings)
+        usual: dict[str, str] = {}
+        for text in sorted(self._code_of, key=lambda text: (-counts[self._code_of[text]], text)):
+            usual.setdefault(spelling_key(text), text)
+        level_of = {text: usual[spelling_key(text)] for text in self._code_of}
+        position_of = {level: position for position, level in enumerate(sorted(usual.values()))}
+        recoded = np.array([*(position_of[level] for level in level_of.values()), -1])[codes]
+        merged = [(text, level) for text, level in level_of.items() if text != level]
+        return pd.Categorical.from_codes(recoded, pd.Index(list(position_of), dtype=object)), merged
+
+
+class LevelMatcher:
+    """Finds text among known levels: as spelled, else in another spelling, else as the same number."""
+
+    def __init__(self, levels: Sequence[Level]) -> None:
+        self._exact = {str(level): position for position, level in enumerate(levels)}
+        self._loose: dict[object, int | None] = {}
+        for position, level in enumerate(levels):
+            for key in self._keys(clean(level)):
+                self._loose[key] = position if self._loose.get(key, position) == position else None
+
+    def find(self, cell: object) -> int | None:
+        text = clean(cell)
+        for spelling in (str(cell), text):
+            if spelling in self._exact:
+                return self._exact[spelling]
+        if text in MISSING_TEXT:
+            return None
+        return next((self._loose[key] for key in self._keys(text) if key in self._loose), None)
+
+    @staticmethod
+    def _keys(text: str) -> list[object]:
+        key, number = spelling_key(text), any_number(text)
+        if number is not None and not number.unit:
+            return [key, number.value]
+        return [key, float(key == "true")] if key in ("true", "false") else [key]
+
+
+def distinct_cells(cells: Cells) -> tuple[NDArray[np.intp], list[object]]:
+    """The distinct cells in order of appearance, and which of them each cell is."""
+    if cells.dtype != object:
+        codes, values = pd.factorize(cells, use_na_sentinel=False)
+        return codes, values.tolist()
+    # pandas' own hashing of text stops at a NUL character.
+    items = cells.tolist()
+    code_of = {cell: code for code, cell in enumerate(dict.fromkeys(items))}
+    return np.fromiter(map(code_of.__getitem__, items), dtype=np.intp, count=len(items)), list(code_of)
+
+
+def _plain_numbers(texts: list[str]) -> Floats | None:
+    """The quick way, for cells that float() takes as they are or that are plainly missing."""
+    try:
+        return np.fromiter(map(float, texts), dtype=np.float64, count=len(texts))
+    except ValueError:
+        pass
+    try:
+        return np.array([math.nan if text in MISSING_TEXT else float(text) for text in texts])
+    except ValueError:
+        return None

@@ -1,0 +1,112 @@
+"""CSV, TSV and their kin."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+
+from boxopt.data.cells import any_number, clean
+from boxopt.data.layout import Row, find_table
+from boxopt.data.style import WHITESPACE, FileStyle
+from boxopt.data.table import Table
+from boxopt.errors import InputError
+from boxopt.features import Name, loose_name
+
+ReadLines = Callable[[], Iterator[str]]
+
+# In order of preference: a comma or a space is more often part of a cell than a tab is.
+_SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.I)
+_BADLY_SPLIT = re.compile(r'[\t;|,"]|^\d+ +-?\d+$')
+_SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 200_000
+
+
+def read_delimited(source: str, read_lines: ReadLines, style: FileStyle, expected: Sequence[Name]) -> Table:
+    head = _head(read_lines())
+    declared = _SEPARATOR_LINE.fullmatch(head[0]) if head else None
+    if head and re.match(r'\s*(\{\s*("|$)|\[\s*([{\[]|$)|<(\?xml|!doctype|html|table))', head[0], re.I):
+        raise InputError(f"{source} holds JSON, XML or HTML rather than a table; save it as CSV")
+    separator = style.separator or (declared[1] if declared else _guess_separator(head, expected))
+    table = find_table(source, lambda: _rows(source, read_lines(), separator, bool(declared)), style.header)
+    table.separator = separator
+    return table
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in islice(filter(str.strip, lines), _SAMPLE_LINES):
+        head.append(line)
+        size += len(line)
+        if size > _SAMPLE_CHARACTERS and len(head) > 4:
+            break
+    return head
+
+
+def _guess_separator(head: list[str], expected: Sequence[Name]) -> str:
+    """The separator that gives rows of one length and tidy cells. A file of one column gets a tab."""
+    if head and loose_name(head[0].strip().strip('"')) in map(loose_name, expected):
+        return "\t"
+    merits = [_merit(head, separator) - 0.001 * rank for rank, separator in enumerate(_SEPARATORS)]
+    return _SEPARATORS[merits.index(max(merits))]
+
+
+def _merit(head: list[str], separator: str) -> float:
+    rows: list[list[str]] = []
+    try:
+        rows.extend(csv.reader(_prepared(head, separator), delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        rows = rows or [[]]
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    if widths.total() < len(rows) / 3 or not widths:
+        return 0
+    width, count = widths.most_common(1)[0]
+    cells = [clean(cell) for row in rows if len(row) == width for cell in row[:30]]
+    untidy = sum(bool(_BADLY_SPLIT.search(cell)) and any_number(cell) is None for cell in cells)
+    share_split = widths.total() / len(rows)
+    return (
+        (count / len(rows) + share_split) / 2
+        + 0.5 * (1 - untidy / len(cells))
+        - 0.05 * (separator == WHITESPACE)
+    )
+
+
+def _prepared(lines: Iterable[str], separator: str) -> Iterable[str]:
+    if separator == WHITESPACE:
+        return (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return lines
+
+
+def _rows(source: str, lines: Iterator[str], separator: str, has_separator_line: bool) -> Iterator[Row]:
+    reader = csv.reader(_prepared(lines, separator), delimiter=separator, skipinitialspace=True)
+    line, width = 1, 0
+    try:
+        for cells in reader:
+            if has_separator_line and any(cells):
+                has_separator_line = False
+            elif reader.line_num == line:
+                width = len(cells) or width
+                yield line, cells
+            elif _swallows_rows(cells, separator, reader.line_num - line + 1, width):
+                raise InputError(f'{source}, line {line}: a quote (") opens here and is not closed')
+            else:
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f'{source}, line {line}: a quote (") is not closed, '
+            f"or a cell is longer than the limit of {csv.field_size_limit():,} characters"
+        ) from error
+
+
+def _swallows_rows(cells: list[str], separator: str, n_lines: int, width: int) -> bool:
+    """Whether a record of several lines is really several rows, run together by a stray quote."""
+    inner = sum(cell.count(separator) for cell in cells)
+    if width < 2 or separator == WHITESPACE or inner < width - 1:
+        return False
+    ends_open = cells[-1].endswith(("\n", "\r"))
+    is_whole_rows = inner + len(cells) - 1 == n_lines * (width - 1)
+    return len(cells) < width or (is_whole_rows and (width > 3 or n_lines > 3 or ends_open))

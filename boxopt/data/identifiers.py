@@ -1,0 +1,43 @@
+"""Telling columns that only identify a row from columns that describe it."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from boxopt.features import Floats
+
+_LEAST_ROWS = 10
+_UNIQUE_SHARE = 0.9
+_ID_WORDS = {"id", "uid", "udi", "uuid", "rowid", "key"}
+_COUNTER_WORDS = {"", "index", "idx", "i", "n", "row", "rownum", "line", "no", "nr", "num", "number", "seq"}
+_COUNTER_WORDS |= {"serial", "record", "case", "sample", "obs", "counter", "column", "unnamed", "rownames"}
+
+
+def is_unique_text(n_levels: int, n_known: int) -> bool:
+    return n_known >= _LEAST_ROWS and n_levels >= _UNIQUE_SHARE * n_known
+
+
+def is_counter(values: Floats) -> bool:
+    """Whether the column goes up or down by one from row to row, but for a few gaps."""
+    if len(values) < _LEAST_ROWS or not _is_whole(values):
+        return False
+    steps = np.diff(values) * np.sign(values[-1] - values[0])
+    return bool(steps.min() >= 1 and np.mean(steps == 1) >= _UNIQUE_SHARE)
+
+
+def is_numeric_id(name: str, values: Floats) -> bool:
+    """Values alone cannot tell a row number from an hour or a cycle, so the name has to agree."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+", name)
+    last = words[-1].lower() if words else ""
+    if last not in _ID_WORDS | _COUNTER_WORDS or len(values) < _LEAST_ROWS or not _is_whole(values):
+        return False
+    n_distinct = len(np.unique(values))
+    if last in _ID_WORDS:
+        return is_unique_text(n_distinct, len(values))
+    return is_counter(values) or (n_distinct == len(values) and np.ptp(values) < 1.5 * len(values))
+
+
+def _is_whole(values: Floats) -> bool:
+    return bool(np.isfinite(values).all() and (values == np.round(values)).all())

@@ -1,0 +1,154 @@
+"""The one way in: from a path to a `Table`, whatever the format. The content decides, not the file's name."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from boxopt.data.arff import is_arff, read_arff
+from boxopt.data.delimited import read_delimited
+from boxopt.data.encodings import OpenBytes, detect_encoding, undecodable
+from boxopt.data.parquet import read_parquet
+from boxopt.data.style import FileStyle
+from boxopt.data.table import Table, listed
+from boxopt.errors import InputError
+from boxopt.features import Name
+from boxopt.files import PathLike
+
+_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+_ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_MOST_LINE_CHARACTERS = 1 << 24
+_HEAD_BYTES = 1 << 20
+
+
+@contextmanager
+def open_table(source: PathLike, style: FileStyle, expected: Sequence[Name] = ()) -> Iterator[Table]:
+    """`source` is a path, or "-" for standard input. `expected` names columns that the file should have."""
+    name = "standard input" if source == "-" else str(source)
+    with ExitStack() as cleanup:
+        try:
+            table = _read(name, _rereadable(source, cleanup), style, expected, cleanup)
+        except _READ_ERRORS as error:
+            raise _unreadable(name, error) from error
+        yield table
+
+
+def _rereadable(source: PathLike, cleanup: ExitStack) -> Path:
+    """A pipe is copied to disk: its last line can settle how its first is read."""
+    if source == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError("nothing is piped to standard input; give a file, or pipe a table in")
+        return _copied(sys.stdin.buffer, cleanup)
+    path = Path(source)
+    if path.is_dir():
+        raise InputError(f"{source} is a folder; give a file in it")
+    if path.is_char_device():
+        raise InputError(f"{source} is a device, not a file")
+    if path.is_file():
+        return path
+    with path.open("rb") as pipe:
+        return _copied(pipe, cleanup)
+
+
+def _copied(stream: IO[bytes], cleanup: ExitStack) -> Path:
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="boxopt-", ignore_cleanup_errors=True))
+    path = Path(folder, "table")
+    with path.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+    return path
+
+
+def _read(name: str, path: Path, style: FileStyle, expected: Sequence[Name], cleanup: ExitStack) -> Table:
+    open_bytes = _unpacked(name, path, cleanup)
+    with open_bytes() as stream:
+        head = stream.read(_HEAD_BYTES)
+    if head.startswith((_ZIP, _OLD_EXCEL)):
+        from boxopt.data.excel import read_workbook
+
+        with open_bytes() as stream:
+            return read_workbook(name, stream, style)
+    if style.sheet is not None:
+        raise InputError(f"--sheet is for workbooks, and {name} is not one")
+    if head.startswith(_PARQUET):
+        return read_parquet(name, open_bytes)
+
+    notes: list[str] = []
+    encoding = style.encoding or detect_encoding(name, open_bytes, notes)
+
+    def read_lines() -> Iterator[str]:
+        return _lines(name, open_bytes, encoding)
+
+    table = (
+        read_arff(name, read_lines)
+        if is_arff(read_lines())
+        else read_delimited(name, read_lines, style, expected)
+    )
+    table.notes[:0] = notes
+    # Halved, since later lines may be longer: an estimate must never refuse a file within the limits.
+    table.estimated_rows = head.count(b"\n") * path.stat().st_size // (2 * max(len(head), 1))
+    return table
+
+
+def _unpacked(name: str, path: Path, cleanup: ExitStack) -> OpenBytes:
+    with path.open("rb") as stream:
+        magic = stream.read(8)
+    for mark, module in _COMPRESSIONS.items():
+        if magic.startswith(mark):
+            return lambda: module.open(path, "rb")
+    if magic.startswith(_ZIP):
+        archive = cleanup.enter_context(zipfile.ZipFile(path))
+        if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+            member = _only_member(name, archive)
+            return lambda: archive.open(member)
+    return lambda: path.open("rb")
+
+
+def _only_member(name: str, archive: zipfile.ZipFile) -> str:
+    members = [entry for entry in archive.infolist() if not entry.is_dir()]
+    members = [entry for entry in members if not Path(entry.filename).name.startswith(".")]
+    if len(members) != 1:
+        found = listed([entry.filename for entry in members]) or "no file"
+        raise InputError(f"{name} holds {found}; unpack it and give one file")
+    try:
+        archive.open(members[0]).close()
+    except RuntimeError as error:
+        raise InputError(f"{name} is encrypted, or packed in an unknown way; unpack it first") from error
+    return members[0].filename
+
+
+def _lines(name: str, open_bytes: OpenBytes, encoding: str) -> Iterator[str]:
+    try:
+        with io.TextIOWrapper(open_bytes(), encoding=encoding, newline="") as text:
+            line = text.readline(_MOST_LINE_CHARACTERS).lstrip("\ufeff")
+            while line:
+                if len(line) >= _MOST_LINE_CHARACTERS:
+                    raise InputError(
+                        f"{name} has a line beyond the limit of {_MOST_LINE_CHARACTERS:,} characters"
+                    )
+                yield line
+                line = text.readline(_MOST_LINE_CHARACTERS)
+    except UnicodeDecodeError as error:
+        raise undecodable(name, open_bytes, encoding) from error
+    except UnicodeError as error:
+        raise InputError(f"{name} is not {encoding} text; pass another --encoding") from error
+    except _READ_ERRORS as error:
+        raise _unreadable(name, error) from error
+
+
+def _unreadable(name: str, error: Exception) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"cannot read {name}: no such file")
+    cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+    return InputError(f"cannot read {name}: {cause}")
