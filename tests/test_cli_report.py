@@ -128,6 +128,12 @@ def test_a_start_that_breaks_a_requirement_has_no_gap():
     assert "no model with at most 2 boxes that meets the requirements has a lower" in text
 
 
+def test_a_solver_that_never_ran_gets_no_credit(problem):
+    text = str(report(make_result(problem, solver_seconds=0.0), problem))
+    assert cells(text, "Final model")[-1] == "-"
+    assert "HiGHS was not needed." in text
+
+
 def test_no_solution_rules_nothing_out():
     problem = Problem(TABLE, LABELS, min_recall=1)
     nothing = dict.fromkeys(["boxes", "objective", "loss", "bound", "loss_bound", "score"])

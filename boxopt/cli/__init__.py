@@ -18,6 +18,7 @@ from boxopt.errors import BoxoptError
 
 COMMANDS: list[Callable[..., None]] = [solve.solve, fast.fast]
 
+_WIDEST_HELP = 110
 _BAD_INPUT = 2
 _INTERRUPTED = 130
 
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     prepare_streams()
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        return _make_app()(arguments, prog_name="boxopt", standalone_mode=False) or 0
+        return _run(arguments) or 0
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "boxopt"
@@ -47,18 +48,22 @@ def _refuse(reason: str) -> int:
     return _BAD_INPUT
 
 
-def _make_app() -> typer.Typer:
+def _run(arguments: list[str]) -> int | None:
     # Plain help loads no Rich, and reads no markup in brackets.
-    app = typer.Typer(
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
-    app.callback()(_program)
-    for command in COMMANDS:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    # A named command runs as a program of its own: going through the group doubles the time of its --help.
+    named = [command for command in COMMANDS if command.__name__ == arguments[0]]
+    for command in named or COMMANDS:
         app.command()(with_option_groups(command))
-    return app
+    if not named:
+        app.callback()(_program)
+    return app(
+        arguments[1:] if named else arguments,
+        prog_name=f"boxopt {arguments[0]}" if named else "boxopt",
+        standalone_mode=False,
+        help_option_names=["-h", "--help"],
+        max_content_width=_WIDEST_HELP,
+    )
 
 
 def _print_version(is_asked: bool) -> None:

@@ -10,7 +10,8 @@ def advice(result: Result, problem: Problem) -> str | None:
     if not steps:
         return None
     listed = steps[0] if len(steps) == 1 else f"{', '.join(steps[:-1])} or {steps[-1]}"
-    return f"Try {listed}."
+    is_proved_empty = result.status == Status.OPTIMAL
+    return f"No box saves more than it costs. Try {listed}." if is_proved_empty else f"Try {listed}."
 
 
 def _steps(result: Result, problem: Problem) -> list[str]:

@@ -88,8 +88,6 @@ def report(result: Result, problem: Problem) -> Page:
         page.add_table(table)
     page.add_gap()
     page.add_paragraph(wording.proof_sentence(result, problem), _VERDICT_STYLES.get(result.status, "red"))
-    if result.boxes is not None and result.boxes.n_boxes == 0:
-        page.add_paragraph(wording.empty_model_reason(result, problem))
     if next_step := advice(result, problem):
         page.add_paragraph(next_step)
     return page

@@ -156,16 +156,11 @@ class SearchOptions:
     boxes: BoxCount = "auto"
     solver: Annotated[
         str,
-        option(
-            "--solver",
-            "NAME",
-            "auto, highs, cbc, glpk, gurobi, native, or any Pyomo name. "
-            "auto is native where that applies, else highs.",
-        ),
+        option("--solver", "NAME", "The solver, such as highs. auto chooses one, and says which."),
     ] = "auto"
-    formulation: Annotated[
-        str, option("--formulation", "NAME", "The MILP: ladder, paper, or your own as FILE.py:Name.")
-    ] = "ladder"
+    formulation: Annotated[str, option("--formulation", "NAME", "The MILP, such as ladder or paper.")] = (
+        "ladder"
+    )
     warm_start: Annotated[
         str,
         option(
@@ -189,6 +184,15 @@ class SearchOptions:
         ),
     ] = None
     seed: Seed = 0
+
+    def check(self) -> None:
+        """Refuse a solver or a formulation that cannot be used, before a large table is read for it."""
+        from boxopt.formulations.lookup import find_formulation
+        from boxopt.solvers.lookup import find_solver
+
+        find_formulation(self.formulation)
+        if self.solver != "auto":
+            find_solver(self.solver)
 
 
 @dataclass(frozen=True)

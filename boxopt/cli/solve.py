@@ -26,6 +26,7 @@ def solve(
     is solved. Ctrl-C stops the search and keeps the best model so far.
     """
     check_destination(output.out, data)
+    search.check()
 
     from boxopt import exact
     from boxopt.cli.learning import announce, deliver, read_job

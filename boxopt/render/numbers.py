@@ -30,7 +30,9 @@ def percent(share: float | None) -> str:
     return {"0.0%": "<0.1%", "100.0%": ">99.9%" if share < 1 else text}.get(text, text)
 
 
-def seconds(value: float) -> str:
+def seconds(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
     if value < 0.01:
         return "<0.01 s"
     return f"{value:,.{2 if value < 1 else 1 if value < 100 else 0}f} s"

@@ -61,7 +61,9 @@ def methods_table(result: Result) -> Table:
     ran = {name: stage for name, stage in stages.items() if stage is not None}
     decimals = loss_decimals(result)
 
-    def row(name: str, fit: Stage | Result, bound: float | None, gap: float | None, seconds: float) -> Row:
+    def row(
+        name: str, fit: Stage | Result, bound: float | None, gap: float | None, seconds: float | None
+    ) -> Row:
         amounts = (numbers.amount(value, decimals) for value in (fit.loss, fit.objective, bound))
         return (name, *_size(fit.boxes), *amounts, numbers.percent(gap), numbers.seconds(seconds))
 
@@ -71,9 +73,13 @@ def methods_table(result: Result) -> Table:
         else row(f"{name}*", stage, None, None, stage.seconds)
         for name, stage in ran.items()
     ]
-    if solver_name(result.solver) not in ran:
-        rows.append(row(solver_name(result.solver), result, result.bound, result.gap, result.solver_seconds))
-    footnotes = []
+    solver, footnotes = solver_name(result.solver), []
+    if solver not in ran:
+        has_run = result.solver_seconds > 0
+        name = solver if has_run else "Final model"
+        rows.append(row(name, result, result.bound, result.gap, result.solver_seconds if has_run else None))
+        if not has_run:
+            footnotes.append(f"{solver} was not {'needed' if result.status == 'optimal' else 'run'}.")
     if not all(stage.meets_requirements for stage in ran.values()):
         footnotes.append("* Does not meet the requirements.")
     if result.bound is not None:

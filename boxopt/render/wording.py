@@ -71,7 +71,7 @@ def loss_formula(problem: Problem) -> str:
 def rules_heading(boxes: Boxes) -> str:
     labels = boxes.labels
     if boxes.n_boxes == 0:
-        return f"No rule: {_target(labels)} is predicted to be {printable(labels.negative)} in every row"
+        return f"The model is empty: predict {_target(labels)} = {printable(labels.negative)} for every row"
     which = "this rule holds" if boxes.n_boxes == 1 else "any of these rules holds"
     return f"Predict {_target(labels)} = {printable(labels.positive)} when {which}"
 
@@ -111,17 +111,6 @@ def proof_sentence(result: Result, problem: Problem) -> str:
         f"{rivals} has a loss below {numbers.amount_at_least(result.loss_bound, decimals)} "
         f"(gap {numbers.percent(result.gap)})."
     )
-
-
-def empty_model_reason(result: Result, problem: Problem) -> str:
-    box = "box that meets the requirements" if has_requirements(problem) else "box"
-    costs = ["false alarms"]
-    if problem.box_cost:
-        costs.append("box cost")
-    if problem.condition_cost:
-        costs.append("condition costs")
-    finding = f"no {box} catches" if result.status == Status.OPTIMAL else f"no {box} was found to catch"
-    return f"The model is empty: {finding} enough positives to pay for its {' and '.join(costs)}."
 
 
 def _target(labels: Labels) -> str:
