@@ -1,0 +1,165 @@
+"""HiGHS, through highspy's public interface."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from boxopt.errors import InputError
+from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
+from boxopt.solvers.program import LinearProgram
+
+_ENDINGS: dict[str, Ending] = {
+    "kOptimal": "finished",
+    "kInfeasible": "infeasible",
+    "kTimeLimit": "stopped",
+    "kInterrupt": "stopped",
+    "kIterationLimit": "solver_limit",
+    "kMemoryLimit": "solver_limit",
+    "kObjectiveTarget": "solver_limit",
+    "kSolutionLimit": "solver_limit",
+}
+_OPTIONS_IN_UNITS_OF_LOSS = ("mip_abs_gap", "objective_target")
+
+
+class Highs:
+    """The default solver. Its log is off; the option ``log_to_console=true`` sends it to standard error."""
+
+    name = "highs"
+    capabilities = Capabilities(start=True, gap=True, threads=True, seed=True)
+
+    def availability(self) -> Availability:
+        if importlib.util.find_spec("highspy") is None:
+            return Availability(installed=False, remedy="run `pip install highspy`")
+        try:
+            version = importlib.metadata.version("highspy")
+        except importlib.metadata.PackageNotFoundError:
+            version = None
+        return Availability(installed=True, licensed=True, version=version)
+
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        if "objective_bound" in options:
+            raise InputError("the HiGHS option 'objective_bound' would make proofs untrue; leave it out")
+        _set_options(_quiet_highs(), {**options, "log_to_console": False, "log_file": ""})
+
+    def run(self, task: Task, monitor: Monitor) -> Ending:
+        import highspy
+
+        highs = _quiet_highs()
+        _configure(highs, task)
+        _pass_program(highs, task.program)
+        if task.start is not None:
+            # A full vector needs no completing, so it survives the shortest time limit.
+            solution = highspy.HighsSolution()
+            solution.col_value = task.start.tolist()
+            highs.setSolution(solution)
+        _subscribe(highs, task, monitor)
+        highs.run()
+
+        status, info = highs.getModelStatus(), highs.getInfo()
+        ending = _ENDINGS.get(status.name)
+        if status.name == "kUnboundedOrInfeasible" and np.isfinite(task.program.least_value):
+            ending = "infeasible"
+        if info.primal_solution_status == highspy.kSolutionStatusFeasible:
+            monitor.found(np.array(highs.getSolution().col_value))
+        if ending is None:
+            raise RuntimeError(f"its status was {highs.modelStatusToString(status)!r}")
+        if task.program.is_integer.any() and info.mip_node_count >= 0:
+            monitor.searched(info.mip_node_count)
+            monitor.proved(info.mip_dual_bound)
+        elif ending == "finished":
+            monitor.proved(info.objective_function_value)
+        return ending
+
+
+def _quiet_highs() -> Any:
+    import highspy
+
+    highs = highspy.Highs()
+    highs.setOptionValue("log_to_console", False)
+    return highs
+
+
+def _configure(highs: Any, task: Task) -> None:
+    ours = {
+        "time_limit": task.seconds,
+        "mip_rel_gap": task.gap,
+        "mip_abs_gap": 0.0,
+        "threads": task.threads,
+        "random_seed": task.seed % 2**31,
+    }
+    _set_options(highs, {**ours, **task.options})
+    for name in _OPTIONS_IN_UNITS_OF_LOSS:
+        highs.setOptionValue(name, highs.getOptionValue(name)[1] * task.objective_scale)
+
+
+def _set_options(highs: Any, options: Mapping[str, Any]) -> None:
+    """HiGHS only logs a wrong name or value, so each answer is checked."""
+    import highspy
+
+    for name, value in options.items():
+        if highs.getOptionType(name)[0] != highspy.HighsStatus.kOk:
+            raise InputError(f"HiGHS has no option {name!r}{_nearest_option(highs, name)}")
+        # As text, so that a value from the command line and one from Python are read alike.
+        if highs.setOptionValue(name, str(value)) != highspy.HighsStatus.kOk:
+            raise InputError(f"the HiGHS option {name!r} cannot be {value!r}")
+
+
+def _nearest_option(highs: Any, name: str) -> str:
+    import difflib
+
+    nearest = difflib.get_close_matches(name, dir(highs.getOptions()), n=1)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def _pass_program(highs: Any, program: LinearProgram) -> None:
+    import highspy
+
+    status = highs.passModel(
+        program.n_variables,
+        program.n_constraints,
+        program.n_nonzeros,
+        int(highspy.MatrixFormat.kColwise),
+        int(highspy.ObjSense.kMinimize),
+        program.offset,
+        program.cost,
+        program.lower,
+        program.upper,
+        program.row_lower,
+        program.row_upper,
+        program.column_starts,
+        program.rows,
+        program.coefficients,
+        program.is_integer.astype(np.int32),
+    )
+    if status == highspy.HighsStatus.kError:
+        raise RuntimeError("it refused the model, which may have a huge or undefined coefficient")
+
+
+def _subscribe(highs: Any, task: Task, monitor: Monitor) -> None:
+    awaited_start = task.start
+
+    def on_incumbent(event: Any) -> None:
+        nonlocal awaited_start
+        point = np.array(event.data_out.mip_solution)
+        if awaited_start is not None:
+            # HiGHS announces a start that it took as its first incumbent, before it has any bound.
+            if np.allclose(point, awaited_start) and event.data_out.mip_dual_bound == -np.inf:
+                monitor.used_start("accepted")
+            elif task.program.value(point) > task.program.value(awaited_start) + 1e-6:
+                monitor.used_start("rejected")
+            awaited_start = None
+        monitor.found(point)
+
+    def on_pause(event: Any) -> None:
+        monitor.proved(event.data_out.mip_dual_bound)
+        monitor.searched(event.data_out.mip_node_count)
+        if monitor.should_stop:
+            event.interrupt()
+
+    highs.cbMipImprovingSolution.subscribe(on_incumbent)
+    highs.cbMipInterrupt.subscribe(on_pause)

@@ -1,0 +1,227 @@
+"""A solver in a process of its own, because a solver's time limit is not a deadline."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import json
+import math
+import os
+import pickle
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Self, cast
+
+from boxopt.deadline import Deadline
+from boxopt.errors import BoxoptError, InputError
+from boxopt.solvers.contract import Ending, Solver, Task
+from boxopt.solvers.program import Vector
+
+# How long a solver has to stop by itself. What it found has arrived already, so little is lost after that.
+GRACE_SECONDS = 0.3
+_POLL_SECONDS = 0.05
+
+# The child takes the parent's search path, and this very copy of boxopt whatever else is installed.
+_BOOTSTRAP = """
+import json, sys
+home, path, folder, parent = json.loads(sys.argv[1])
+sys.path[:] = [home, *path]
+import boxopt
+del sys.path[0]
+from boxopt.solvers.child import main
+main(folder, parent)
+"""
+
+
+@dataclass
+class Run:
+    """What the solver has told so far. None is unknown. `failure` says how it died, if it did."""
+
+    point: Vector | None = None
+    bound: float | None = None
+    nodes: int | None = None
+    start: str | None = None
+    ending: Ending | None = None
+    failure: str | None = None
+    seconds: float = 0.0
+
+
+class SolverProcess:
+    """One run of one solver. The process starts on entry, so that it loads while the caller works."""
+
+    def __init__(self, solver: Solver, options: Mapping[str, Any]) -> None:
+        self._name = solver.name
+        self._run = Run()
+        self._is_ready = False
+        self._began: float | None = None
+        self._inbox: queue.SimpleQueue[tuple[str, Any, float]] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[tuple[str, Any] | None] = queue.SimpleQueue()
+        self._outbox.put(("solver", (_pickled(solver), dict(options))))
+        self._folder = ""
+        self._is_closed = False
+
+    def __enter__(self) -> Self:
+        with suppress(OSError):  # With nowhere to write, a solver that needs no file still works.
+            self._folder = tempfile.mkdtemp(prefix="boxopt-")
+        settings = [str(Path(__file__).parents[2]), _search_path(), self._folder, os.getpid()]
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(settings)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "TMPDIR": self._folder},
+                # Ctrl-C then reaches only the parent, and one signal ends all that the solver started.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+        except OSError as error:
+            self._remove_folder()
+            raise BoxoptError(f"cannot start a process for the solver {self._name}: {error}") from error
+        self._threads = [threading.Thread(target=job, daemon=True) for job in (self._read, self._write)]
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def await_option_check(self, deadline: Deadline) -> None:
+        """Raises `InputError` if the solver refuses an option."""
+        while not (self._is_ready or self._is_over or deadline.expired):
+            self._receive(_POLL_SECONDS)
+
+    def run(self, task: Task, deadline: Deadline, on_news: Callable[[Run], None]) -> Run:
+        """Run to the end or just past the deadline, calling `on_news` a few times a second and at the end."""
+        self._outbox.put(("task", (task, deadline.ends)))
+        kill_at = math.inf
+        while not self._is_over and time.monotonic() < kill_at:
+            if deadline.expired and kill_at == math.inf:
+                self._outbox.put(("stop", None))
+                kill_at = time.monotonic() + GRACE_SECONDS
+            self._receive(_POLL_SECONDS)
+            on_news(self._run)
+        if not self._is_over:
+            self._close()
+            self._receive(0)
+            self._run.failure = None
+            on_news(self._run)
+        self._close()
+        return self._run
+
+    @property
+    def _is_over(self) -> bool:
+        return self._run.ending is not None or self._run.failure is not None
+
+    def _receive(self, seconds: float) -> None:
+        """Take the messages of the next `seconds`, and any that wait."""
+        until = time.monotonic() + seconds
+        with suppress(queue.Empty):
+            while not self._is_over:
+                kind, content, arrived = self._inbox.get(timeout=max(0.0, until - time.monotonic()))
+                self._take(kind, content, arrived)
+                if seconds and arrived > until:
+                    return
+        # A program that the solver started may hold the pipe open after the solver's own death.
+        if not self._is_over and self._inbox.empty() and self._process.poll() is not None:
+            self._threads[0].join(_POLL_SECONDS)
+            if self._inbox.empty():
+                self._take("gone", None, time.monotonic())
+
+    def _take(self, kind: str, content: Any, arrived: float) -> None:
+        if self._began is not None:
+            self._run.seconds = arrived - self._began
+        match kind:
+            case "point" | "bound" | "nodes" | "start":
+                setattr(self._run, kind, content)
+            case "ready":
+                self._is_ready = True
+            case "began":
+                self._began = arrived
+            case "ended" if content in Ending.__args__:  # type: ignore[attr-defined]
+                self._run.ending = content
+            case "ended":
+                self._run.failure = f"its run returned {content!r}, which is no Ending"
+            case "refused":
+                is_bad_input, message = content
+                raise (InputError if is_bad_input else BoxoptError)(message)
+            case "failed":
+                self._run.failure = " ".join(content.split())
+            case "gone":
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(GRACE_SECONDS)
+                self._run.failure = _cause_of_death(self._process.returncode)
+
+    def _read(self) -> None:
+        with (
+            suppress(EOFError, OSError, pickle.UnpicklingError),
+            cast(IO[bytes], self._process.stdout) as pipe,
+        ):
+            while True:
+                kind, content = pickle.load(pipe)
+                self._inbox.put((kind, content, time.monotonic()))
+        self._inbox.put(("gone", None, time.monotonic()))
+
+    def _write(self) -> None:
+        """In a thread, since a solver that hangs would block a write to its pipe."""
+        with suppress(OSError), cast(IO[bytes], self._process.stdin) as pipe:
+            while (message := self._outbox.get()) is not None:
+                pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+                pipe.flush()
+
+    def _close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        if os.name == "posix":
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.wait()
+        self._outbox.put(None)
+        for thread in self._threads:
+            thread.join(GRACE_SECONDS)
+        self._remove_folder()
+
+    def _remove_folder(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _search_path() -> list[str]:
+    """`sys.path` with the user's own folders last, where their files cannot stand in for a library."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    own = {os.path.realpath("."), os.path.realpath(Path(script).parent if script else ".")}
+    folders = [os.path.realpath(entry) for entry in sys.path if isinstance(entry, str)]
+    return sorted(folders, key=own.__contains__)
+
+
+def _pickled(solver: Solver) -> bytes:
+    """An adapter from a script, a notebook or a lone file goes by value: the child could not import it."""
+    module_name = type(solver).__module__
+    if module_name.startswith("boxopt."):
+        return pickle.dumps(solver)
+    import cloudpickle
+
+    module = sys.modules.get(module_name)
+    if module and not importlib.machinery.PathFinder.find_spec(module_name.partition(".")[0]):
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(solver)
+    except (pickle.PicklingError, TypeError) as error:
+        raise InputError(f"the solver {solver.name} cannot be sent to its own process: {error}") from error
+
+
+def _cause_of_death(code: int | None) -> str:
+    if code is None or code >= 0:
+        return f"its process ended with exit code {code}"
+    hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
+    return f"its process was ended by signal {-code}{hint}"
