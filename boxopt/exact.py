@@ -1,0 +1,149 @@
+"""Exact Boxes: check what was asked for, and hand it to the engine that will prove it."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.pipeline import Pipeline, Settings
+from boxopt.problem import Problem
+from boxopt.requirements import Requirements
+from boxopt.result import Progress, Result
+from boxopt.solvers.contract import Solver
+from boxopt.solvers.lookup import find_solver
+from boxopt.tracking import Tracker
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from boxopt.engine import Engine
+    from boxopt.formulations import Formulation
+
+WARM_STARTS = ("polished", "fast", "none")
+
+
+def solve(
+    problem: Problem,
+    boxes: int | Literal["auto"] = "auto",
+    formulation: str | Formulation = "ladder",
+    solver: str | Solver = "auto",
+    time_limit: float | None = 60,
+    *,
+    warm_start: str = "polished",
+    gap: float = 0,
+    threads: int | None = None,
+    seed: int = 0,
+    options: Mapping[str, Any] | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_note: Callable[[str], None] | None = None,
+) -> Result:
+    """Find the model with the least loss, and prove how good it is.
+
+    Ctrl-C ends the search and returns the best model so far; a second Ctrl-C raises `KeyboardInterrupt`.
+
+    Parameters
+    ----------
+    problem : Problem
+    boxes : int or "auto"
+        The most boxes that the model may have. With "auto", Fast Boxes chooses by cross-validation.
+    formulation : "ladder", "paper" or a Formulation
+        Under a custom objective, `loss` is its value if it is minimised and `objective` if it is maximised.
+        The two always sum to ``problem.perfect_objective``.
+    solver : "auto", "highs" or a Solver
+    time_limit : float or None
+        Seconds for the whole solve: the heuristics, building the model and the solver. None is no limit.
+    warm_start : "polished", "fast" or "none"
+        The solver starts from Fast Boxes after polishing, from Fast Boxes, or from nothing. With "none",
+        Fast Boxes is still run for comparison, but its boxes are not used.
+    gap : float
+        Stop once no model can save more than this share of the loss.
+    threads : int, optional
+        All cores by default.
+    seed : int
+    options : dict, optional
+        The solver's own options, by its own names. One that it does not know is an error.
+    on_progress, on_note : callable, optional
+        Called in the calling thread with each new point of `Result.trajectory`, and each of `Result.notes`.
+
+    Raises
+    ------
+    InputError
+        An argument is not usable.
+    BoxoptError
+        The solver cannot run here, the model is too large to build, or a formulation failed.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(f"solve takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    if not (isinstance(warm_start, str) and warm_start in WARM_STARTS):
+        raise InputError(f"the warm start must be polished, fast or none, not {warm_start!r}")
+    for name, callback in (("on_progress", on_progress), ("on_note", on_note)):
+        if callback is not None and not callable(callback):
+            raise InputError(f"{name} must be a function, not {callback!r}")
+    if time_limit is not None and not (isinstance(time_limit, float) and time_limit == math.inf):
+        time_limit = checked_number("the time limit", time_limit, positive=True)
+    settings = Settings(
+        n_boxes=None
+        if _is_auto(boxes)
+        else checked_count('the number of boxes, if not "auto",', boxes, least=1),
+        warm_start=warm_start,
+        gap=checked_number("the gap", gap, most=1),
+        threads=_all_cores() if threads is None else checked_count("the number of threads", threads, least=1),
+        seed=checked_count("the seed", seed),
+    )
+    tracker = Tracker(on_progress, on_note)
+    asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
+    open_engine = _choose_engine(problem, formulation, solver, _checked_options(options), asked, tracker)
+
+    start_may_fail = problem.requirements != Requirements() or not isinstance(formulation, str)
+    if warm_start == "polished" or (warm_start == "fast" and start_may_fail):
+        _prepare_polishing(tracker)
+    with tracker.start_clock(time_limit).catching_ctrl_c(), open_engine() as engine:
+        return Pipeline(problem, engine, settings, tracker).run()
+
+
+def _choose_engine(
+    problem: Problem,
+    formulation: str | Formulation,
+    solver: str | Solver,
+    options: dict[str, Any],
+    asked: Mapping[str, bool],
+    tracker: Tracker,
+) -> Callable[[], AbstractContextManager[Engine]]:
+    """Check the choice and load its libraries, before the clock starts."""
+    from boxopt.formulations.lookup import find_formulation
+    from boxopt.milp.search import milp_engine
+
+    chosen = find_formulation(formulation)
+    adapter = find_solver("highs" if _is_auto(solver) else solver)
+    if _is_auto(solver):
+        tracker.note(f"Solver auto chose {adapter.name}.")
+    for setting, is_asked in asked.items():
+        if is_asked and not getattr(adapter.capabilities, setting):
+            tracker.note(f"The solver {adapter.name} cannot honour the {setting} setting.")
+    return partial(milp_engine, problem, chosen, adapter, options, tracker)
+
+
+def _prepare_polishing(tracker: Tracker) -> None:
+    from boxopt.heuristics.polish import prepare
+
+    prepare(lambda: tracker.note("Compiling the search (first run only); the time limit starts after that."))
+
+
+def _checked_options(options: object) -> dict[str, Any]:
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
+        raise InputError(f"options must map the solver's option names to values, not {options!r}")
+    return dict(options)
+
+
+def _is_auto(choice: object) -> bool:
+    return isinstance(choice, str) and choice == "auto"
+
+
+def _all_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,117 @@
+"""A formulation built for one problem: boxes to points of its program, and back."""
+
+from __future__ import annotations
+
+import math
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.common.errors import InfeasibleConstraintException
+from pyomo.common.gc_manager import PauseGC
+
+from boxopt.boxes import Boxes
+from boxopt.deadline import OutOfTimeError
+from boxopt.engine import Judge, Price
+from boxopt.errors import BoxoptError, InputError
+from boxopt.formulations import Formulation
+from boxopt.milp.compiling import compile_model, limits_of
+from boxopt.problem import Problem
+from boxopt.requirements import ROUNDING
+from boxopt.solvers.program import Vector
+
+# Loose enough for any solver's own tolerances. The boxes that a point gives are then checked strictly.
+_SOLVER_TOLERANCE = 1e-4
+
+
+class PlainlyInfeasibleError(Exception):
+    """A constraint with no variable in it is false."""
+
+
+class BuiltModel(Judge):
+    """As a judge, it prices boxes by the model's own objective, and holds them to all of its constraints."""
+
+    def __init__(self, formulation: Formulation, problem: Problem, n_boxes: int) -> None:
+        super().__init__(problem)
+        self._formulation, self._n_boxes = formulation, n_boxes
+        self._name = type(formulation).__name__
+        with self._explaining("build"), PauseGC():
+            self._model = formulation.build(problem, n_boxes)
+        if not isinstance(self._model, pyo.Block):
+            raise InputError(f"{self._name}.build must return a Pyomo ConcreteModel, not {self._model!r}")
+        try:
+            compiled = compile_model(self._model, problem)
+        except InfeasibleConstraintException as error:
+            raise PlainlyInfeasibleError(str(error)) from error
+        except ValueError as error:
+            raise InputError(f"{self._name} cannot be solved: {' '.join(str(error).split())}") from error
+        self.program, self.scale, self.tolerance = compiled.program, compiled.scale, compiled.tolerance
+        least = self.program.least_value / self.scale
+        self.least_loss = None if math.isinf(least) else 0.0 if abs(least) < self.tolerance / 10 else least
+
+        # A variable that is fixed, or in no constraint, is not in the program, but its limits still hold.
+        self._columns = compiled.columns
+        in_program = set(map(id, self._columns))
+        self._others = [v for v in self._model.component_data_objects(pyo.Var) if id(v) not in in_program]
+        self._other_limits = limits_of(self._others)
+        defaults = np.clip([variable.value or 0.0 for variable in self._others], *self._other_limits)
+        self._other_defaults = defaults.tolist()
+        self._initial_values = [variable.value for variable in self._columns]
+
+    def price(self, boxes: Boxes) -> Price:
+        plain = super().price(boxes)
+        point, is_feasible = self.encode(boxes)
+        loss = self.program.value(point) / self.scale
+        # Where the two agree, the problem's figure has less rounding in it.
+        if abs(loss - plain.loss) < self.tolerance / 10:
+            loss = plain.loss
+        return Price(loss, plain.is_allowed and is_feasible)
+
+    def encode(self, boxes: Boxes) -> tuple[Vector, bool]:
+        """The point for these boxes, and whether the model allows it."""
+        self._assign(self._initial_values)
+        with self._explaining("encode"):
+            self._formulation.encode(self._model, self.problem, boxes)
+        point = np.array([variable.value for variable in self._columns], dtype=np.float64)
+        if np.isnan(point).any():
+            unset = self._columns[int(np.isnan(point).argmax())].name
+            raise InputError(f"{self._name}.encode gives {unset} no value; it must set every variable")
+        others = np.array([variable.value for variable in self._others], dtype=np.float64)
+        lower, upper = self._other_limits
+        breaks_limits = ((others < lower - ROUNDING) | (others > upper + ROUNDING)).any()
+        return point, not breaks_limits and self.program.is_feasible(point, ROUNDING)
+
+    def decode(self, point: Vector) -> Boxes | None:
+        """The boxes at a solver's point; None if the point is fractional or infeasible."""
+        if not self.program.is_feasible(point, _SOLVER_TOLERANCE):
+            return None
+        self._assign(np.where(self.program.is_integer, np.round(point), point).tolist())
+        with self._explaining("decode"):
+            boxes = self._formulation.decode(self._model, self.problem)
+        if not isinstance(boxes, Boxes):
+            raise InputError(f"{self._name}.decode must return Boxes, not {type(boxes).__name__}")
+        if boxes.n_boxes > self._n_boxes:
+            raise InputError(f"{self._name}.decode gave {boxes.n_boxes} boxes; the most is {self._n_boxes}")
+        return boxes
+
+    def _assign(self, column_values: list[float]) -> None:
+        for variables, values in ((self._columns, column_values), (self._others, self._other_defaults)):
+            for variable, value in zip(variables, values, strict=True):
+                variable.set_value(value, skip_validation=True)
+
+    @contextmanager
+    def _explaining(self, method: str) -> Iterator[None]:
+        """Turn an error in a formulation into one line that says where in the user's code it arose."""
+        try:
+            yield
+        except (BoxoptError, OutOfTimeError):
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [frame for frame in frames if "site-packages" not in Path(frame.filename).parts] or frames
+            place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}"
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            raise BoxoptError(f"{self._name}.{method} failed ({place}): {cause}") from error

@@ -1,0 +1,36 @@
+"""Refusing a model that would not fit in memory, before any time is spent on it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from boxopt.errors import BoxoptError
+from boxopt.formulations import Formulation, Ladder, Paper
+from boxopt.problem import Problem
+
+# Pyomo and a solver together need several gigabytes for this many, and no proof comes at this size.
+MOST_NONZEROS = 10_000_000
+_SAMPLED_CELLS = 1_000_000
+
+
+def check_size(formulation: Formulation, name: str, problem: Problem, n_boxes: int) -> None:
+    """A formulation with no `estimate_nonzeros` is held only by the deadline."""
+    estimate = getattr(formulation, "estimate_nonzeros", None)
+    nonzeros = estimate(problem, n_boxes) if estimate else 0
+    if nonzeros > MOST_NONZEROS and isinstance(formulation, Ladder | Paper):
+        nonzeros *= _share_of_distinct_rows(problem)
+    if nonzeros > MOST_NONZEROS:
+        fewer = "boxes, rows or columns" if n_boxes > 1 else "rows or columns"
+        other = ", the ladder formulation" if isinstance(formulation, Paper) else ""
+        raise BoxoptError(
+            f"the {name} model with {n_boxes} box{'es' * (n_boxes > 1)} is too large to build: about "
+            f"{nonzeros / 1e6:,.1f} million nonzeros, and the limit is {MOST_NONZEROS / 1e6:g} million; "
+            f"use fewer {fewer}{other}, or Fast Boxes alone"
+        )
+
+
+def _share_of_distinct_rows(problem: Problem) -> float:
+    """Equal rows merge. A sample has fewer of them than the table, so this errs on the high side."""
+    size = min(problem.n_rows, max(100, _SAMPLED_CELLS // problem.n_features), 100_000)
+    rows = np.random.default_rng(0).choice(problem.n_rows, size, replace=False)
+    return len({row.tobytes() for row in problem.X[rows[problem.weights[rows] > 0]]}) / size
