@@ -6,7 +6,7 @@ A formulation adds to this frame where the faces are, and how they decide `cover
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyomo.environ as pyo
@@ -19,7 +19,7 @@ from boxopt.features import Floats
 from boxopt.formulations.requirements import add_requirements
 from boxopt.problem import Problem
 
-Model = pyo.ConcreteModel
+Model: TypeAlias = pyo.ConcreteModel
 
 
 def build_frame(
