@@ -14,8 +14,9 @@ from boxopt.deadline import Deadline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# No C-callable wrappers, and no checks for division by zero: both only lengthen compiling.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Kernels allocate nothing, so they need no reference counting (_nrt), which would make passing a named tuple
+# of arrays dear. C-callable wrappers and checks for division by zero only lengthen compiling.
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _TICK_SECONDS = 0.05
 
 
@@ -29,11 +30,13 @@ def kernel(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """Compile a function that only kernels call, and that allocates nothing.
+    """Compile a function that only kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
-    Without reference counting, passing a named tuple of arrays costs next to nothing.
-    """
-    return cast(Function, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
+
+def inlined(function: Function) -> Function:
+    """Paste a subroutine into its one caller. Numba optimises a callee again at every level of calls."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from boxopt import Problem
+from boxopt import Interval, LevelSet, Problem
 
 
 def random_table(seed, *, n_rows=14, n_features=2, messy=True, most_positives=6):
@@ -47,3 +47,19 @@ def random_problem(seed, *, n_rows=14, n_features=2, messy=True, most_positives=
         seed, n_rows=n_rows, n_features=n_features, messy=messy, most_positives=most_positives
     )
     return Problem(X, y, sample_weight=weights, **(random_prices(seed) | settings))
+
+
+def random_boxes(problem, seed, n_boxes=3):
+    """Boxes with faces on and between the values of `random_table`."""
+    rng = np.random.default_rng([seed, 3])
+
+    def condition(position, feature):
+        if feature.kind == "category":
+            return LevelSet(position, tuple(rng.choice(feature.levels, 2)))
+        lower, upper = np.sort(rng.integers(-2, 14, 2)) / 2
+        return Interval(position, *np.where(rng.random(2) < 0.4, [-np.inf, np.inf], [lower, upper]))
+
+    return problem.make_boxes(
+        [condition(*entry) for entry in enumerate(problem.features) if rng.random() < 0.6]
+        for _ in range(n_boxes)
+    )

@@ -18,11 +18,12 @@ from boxopt.heuristics.moves import (
     improve_box,
     mark_covered,
 )
-from boxopt.jit import kernel, subroutine
+from boxopt.jit import inlined, kernel, subroutine
 
 # Positions in `Walk.figures`.
 BEST_SHORTFALL, BEST_LOSS, TILT, ROUNDS, LAST_GAIN_ROUND = range(5)
-_COOLING_ROUNDS = 400
+_COOLING_ROUNDS = 1000
+_COOLING = 0.02
 _TILT_STEP = 1.15
 _MOST_TILT = 1e6
 
@@ -117,14 +118,14 @@ def _descend(
             box = (box + 1) % len(state.used)
 
 
-@subroutine
+@inlined
 def _perturb(
     examples: Examples, prices: Prices, state: State, scratch: Scratch, walk: Walk, box: int
 ) -> None:
     """Kick a box, and let it settle a little under a random negative weight."""
     frozen = kick(examples, state, scratch, box, walk.random)
     tilted = _tilted(prices, walk.figures[TILT] * math.exp(2 * uniform(walk.random) - 1))
-    for _ in range(below(walk.random, 8)):
+    for _ in range(int(8 * uniform(walk.random) ** 2)):
         if (
             walk.stop[0]
             or not state.used[box]
@@ -161,10 +162,10 @@ def anneal(
             figures[TILT] = min(max(tilt, 1 / _MOST_TILT), _MOST_TILT)
         box = below(walk.random, n_boxes)
         _perturb(examples, prices, state, scratch, walk, box)
-        _descend(examples, prices, goals, state, scratch, walk, box)
+        _descend(examples, prices, goals, state, scratch, walk, below(walk.random, n_boxes))
         new_loss, new_alarms, new_push = _record(examples, prices, goals, state, scratch, walk)
         rise = new_loss - loss + (figures[TILT] - 1) * prices.negative * (new_alarms - alarms)
-        heat = walk.temperature * (1 - figures[ROUNDS] % _COOLING_ROUNDS / _COOLING_ROUNDS)
+        heat = walk.temperature * _COOLING ** (figures[ROUNDS] % _COOLING_ROUNDS / _COOLING_ROUNDS)
         if rise <= -heat * math.log(1 - uniform(walk.random)):
             loss, alarms, push = new_loss, new_alarms, new_push
             _copy(state.memory, walk.accepted)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from boxopt.grid import MISSING, OPEN_LOWER
 from boxopt.heuristics.moves import Examples, Scratch, State, mark_covered, set_interval, set_levels
-from boxopt.jit import subroutine
+from boxopt.jit import inlined, subroutine
 
 Random = NDArray[np.uint64]
 NO_FEATURE = -1
@@ -65,7 +65,7 @@ def _admit(
         set_interval(examples, state, box, feature, lower, upper)
 
 
-@subroutine
+@inlined
 def _restart(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> None:
     """Start afresh from some of the faces of the hull of one or two missed positives."""
     state.used[box] = 0
@@ -82,13 +82,14 @@ def _restart(examples: Examples, state: State, scratch: Scratch, box: int, rando
     state.used[box] = 1
 
 
-@subroutine
+@inlined
 def _stretch(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
-    """Grow the box until it holds a missed positive. Returns one of the features that moved."""
+    """Grow the box until it holds another positive. Returns one of the features that moved."""
     row, moved, n_moved = _missed_positive(examples, state, scratch, random), NO_FEATURE, 0
-    for _ in range(below(random, 4)):
-        other = _missed_positive(examples, state, scratch, random)
-        row = other if state.failures[box, other] < state.failures[box, row] else row
+    if uniform(random) < 0.5:
+        for _ in range(8):
+            other = below(random, examples.n_positives)
+            row = other if state.failures[box, other] else row
     for feature in range(len(examples.n_cells)):
         code = np.int64(examples.codes[feature, row])
         lower, upper = np.int64(state.lower[box, feature]), np.int64(state.upper[box, feature])
@@ -107,7 +108,7 @@ def _stretch(examples: Examples, state: State, scratch: Scratch, box: int, rando
     return moved
 
 
-@subroutine
+@inlined
 def _open(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
     """Remove one of the box's conditions."""
     chosen, seen = NO_FEATURE, 0
@@ -126,7 +127,7 @@ def _open(examples: Examples, state: State, scratch: Scratch, box: int, random: 
     return chosen
 
 
-@subroutine
+@inlined
 def _cut(examples: Examples, state: State, scratch: Scratch, box: int, heir: int, random: Random) -> int:
     """Cut the box at one of its positives. Another box, if `heir` is one, takes over the whole."""
     feature = below(random, len(examples.n_cells))
@@ -151,7 +152,7 @@ def _cut(examples: Examples, state: State, scratch: Scratch, box: int, heir: int
     return feature
 
 
-@subroutine
+@inlined
 def kick(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
     """Perturb a box. Returns a feature to hold still at first, lest the next move simply undo the change."""
     choice = uniform(random)

@@ -20,8 +20,8 @@ from boxopt.requirements import ROUNDING
 
 # A charge too small to matter to the loss, which makes the shorter of two equal models win.
 _TIE_BREAK = 1e-9
-_PATIENCE_PER_POSITIVE_AND_BOX = 40
-_MOST_PATIENCE = 12_000
+_PATIENCE_PER_POSITIVE = 100
+_MOST_PATIENCE = 40_000
 # Bounds the search by work, not by time, so that a seed gives the same model on any machine.
 _MOST_CELL_VISITS = 2e9
 
@@ -41,7 +41,7 @@ def polish(
     """
     problem = grid.problem
     polisher = Polisher(grid, start, n_boxes, seed)
-    patience = effort * min(_PATIENCE_PER_POSITIVE_AND_BOX * grid.n_positives * n_boxes, _MOST_PATIENCE)
+    patience = effort * min(_PATIENCE_PER_POSITIVE * grid.n_positives * n_boxes**2, _MOST_PATIENCE)
     most_rounds = effort * _MOST_CELL_VISITS / (grid.n_examples * n_boxes + int(grid.n_cells.sum()))
     run_until(
         deadline or Deadline.after(None), polisher.stop, [lambda: polisher.search(patience, most_rounds)]
@@ -155,7 +155,7 @@ def _goals(problem: Problem) -> Goals:
 
 def _temperature(grid: Grid) -> float:
     """Local optima differ by about the noise in a count of positives."""
-    return 0.15 * grid.problem.total_positive / math.sqrt(grid.n_positives)
+    return 0.5 * grid.problem.total_positive / math.sqrt(grid.n_positives)
 
 
 def _views(memory: Codes, grid: Grid, n_boxes: int) -> State:
