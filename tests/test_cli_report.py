@@ -91,10 +91,10 @@ def test_a_piped_rule_is_one_line_of_plain_text(problem, monkeypatch):
     assert "\x1b" not in text
 
 
-@pytest.mark.parametrize("width", [5, 40, 80, 200])
-def test_a_terminal_breaks_rules_only_between_conditions_and_cuts_nothing(problem, monkeypatch, width):
+@pytest.mark.parametrize(("width", "kind"), [(5, "xterm"), (40, "xterm"), (80, "dumb"), (200, "xterm")])
+def test_a_terminal_breaks_rules_only_between_conditions(problem, monkeypatch, width, kind):
     monkeypatch.setenv("COLUMNS", str(width))
-    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("TERM", kind)
     monkeypatch.setattr(sys, "stdout", Terminal())
     result = make_result(problem)
     text = re.sub(r"\x1b\[[\d;]*m", "", str(report(result, problem)))

@@ -4,25 +4,32 @@ from boxopt.problem import Problem
 from boxopt.render.wording import FAST_BOXES, has_requirements
 from boxopt.result import Result, Status
 
+_MOST_READABLE_CONDITIONS = 8
 
-def advice(result: Result, problem: Problem) -> str | None:
-    steps = _steps(result, problem)
-    if not steps:
-        return None
+
+def advice(result: Result, problem: Problem) -> list[str]:
+    if result.status == Status.OPTIMAL and result.boxes and result.boxes.n_boxes == 0:
+        return [f"No box saves more than it costs. {_try(_towards_a_box(problem))}"]
+    steps = _towards_a_proof(result, problem)
+    sentences = [_try(steps)] if steps else []
+    is_long = result.boxes and result.boxes.n_conditions > _MOST_READABLE_CONDITIONS
+    if is_long and not problem.condition_cost and result.solver != FAST_BOXES:
+        sentences.append("For shorter rules, add --condition-cost auto.")
+    return sentences
+
+
+def _try(steps: list[str]) -> str:
     listed = steps[0] if len(steps) == 1 else f"{', '.join(steps[:-1])} or {steps[-1]}"
-    is_proved_empty = result.status == Status.OPTIMAL
-    return f"No box saves more than it costs. Try {listed}." if is_proved_empty else f"Try {listed}."
+    return f"Try {listed}."
 
 
-def _steps(result: Result, problem: Problem) -> list[str]:
+def _towards_a_proof(result: Result, problem: Problem) -> list[str]:
     if result.status == Status.INFEASIBLE:
         return ["looser requirements", "more --boxes"]
     if result.solver == FAST_BOXES:
         return ["boxopt solve, which starts from this model and searches for the best"]
-    if result.status == Status.OPTIMAL:
-        return _towards_a_box(problem) if result.boxes and result.boxes.n_boxes == 0 else []
     stopped_by = result.solver_report.stopped_by
-    if stopped_by == "interrupt":
+    if result.status == Status.OPTIMAL or stopped_by == "interrupt":
         return []
     if stopped_by == "gap":
         return ["a smaller --gap"]

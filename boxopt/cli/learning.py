@@ -88,6 +88,6 @@ def report(result: Result, problem: Problem) -> Page:
         page.add_table(table)
     page.add_gap()
     page.add_paragraph(wording.proof_sentence(result, problem), _VERDICT_STYLES.get(result.status, "red"))
-    if next_step := advice(result, problem):
-        page.add_paragraph(next_step)
+    for sentence in advice(result, problem):
+        page.add_paragraph(sentence)
     return page

@@ -1,12 +1,13 @@
 """Laying out rules, tables and sentences. Nothing is ever cut short, and no text is read as markup."""
 
+import io
 import sys
 import textwrap
 from collections.abc import Mapping
 
 import rich.table
 from rich.cells import cell_len
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.text import Text
 
 from boxopt.boxes import Boxes
@@ -23,40 +24,45 @@ class Page:
     """Text for standard output, or error: styled and fitted on a terminal, plain and unwrapped otherwise."""
 
     def __init__(self, *, for_stderr: bool = False) -> None:
-        self._console = Console(stderr=for_stderr, width=_UNLIMITED, highlight=False)
+        screen = Console(stderr=for_stderr)
         is_fitted = is_terminal(sys.stderr if for_stderr else sys.stdout)
-        self._width = Console(stderr=for_stderr).width if is_fitted else _UNLIMITED
-        self._parts: list[RenderableType] = []
+        self._width = screen.width if is_fitted else _UNLIMITED
+        self._text = io.StringIO()
+        # Rich would crop what does not fit, so it is given all the room it could want.
+        self._console = Console(
+            file=self._text,
+            width=_UNLIMITED,
+            height=_UNLIMITED,
+            color_system="standard" if screen.color_system and not screen.legacy_windows else None,
+        )
 
     def __str__(self) -> str:
-        with self._console.capture() as captured:
-            for part in self._parts:
-                self._console.print(part)
-        return captured.get().removesuffix("\n")
+        return self._text.getvalue().removesuffix("\n")
 
     def add_gap(self) -> None:
-        self._parts.append(Text())
+        self._console.print(Text())
 
     def add_facts(self, facts: Mapping[str, str]) -> None:
         margin = max(map(len, facts)) + 2
         for heading, fact in facts.items():
             lines = f"\n{' ' * margin}".join(self._wrapped(fact, margin))
-            self._parts.append(Text.assemble((heading.ljust(margin), "bold"), lines))
+            self._console.print(Text.assemble((heading.ljust(margin), "bold"), lines))
 
     def add_paragraph(self, text: str, style: str = "", indent: str = "") -> None:
-        self._parts += [Text(indent + line, style) for line in self._wrapped(text, len(indent))]
+        for line in self._wrapped(text, len(indent)):
+            self._console.print(Text(indent + line, style))
 
     def add_rules(self, boxes: Boxes) -> None:
         self.add_paragraph(rules_heading(boxes), "bold")
         for number, box in enumerate(boxes, start=1):
             conditions = [part.describe(boxes.features[part.feature]) for part in box] or ["always"]
-            self._parts.append(self._rule(f"{_INDENT}Box {number}: ", conditions))
+            self._console.print(self._rule(f"{_INDENT}Box {number}: ", conditions))
 
     def add_table(self, table: Table) -> None:
         self.add_paragraph(table.title, "bold")
         grids = [_grid(table), _grid(table.transposed())]
         widths = [max(self._width, self._console.measure(grid).maximum) for grid in grids]
-        self._parts.append(grids[widths.index(min(widths))])
+        self._console.print(grids[widths.index(min(widths))])
         for footnote in table.footnotes:
             self.add_paragraph(footnote, "dim", _INDENT)
 

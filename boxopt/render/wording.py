@@ -104,7 +104,7 @@ def proof_sentence(result: Result, problem: Problem) -> str:
     if result.loss is None:
         return f"No model was found: {stop}. There may still be a {rivals}."
     if not result.loss_bound:
-        return f"Not proved optimal: {stop}. Nothing yet rules out a {rivals} having a far lower loss."
+        return f"Not proved optimal: {stop}. No useful bound is known, so a {rivals} may do far better."
     decimals = numbers.decimals_for([result.loss, result.loss_bound])
     return (
         f"Not proved optimal: {stop}. This model's loss is {numbers.amount(result.loss, decimals)}, and no "
