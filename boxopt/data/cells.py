@@ -124,7 +124,7 @@ def any_number(text: str) -> Number | None:
 
 
 def parse_date(text: str, order: str) -> float | None:
-    """Microseconds since 1970, in UTC if the text has a zone. `order` matters only for the like of 1/2/2024."""
+    """Microseconds since 1970, in UTC if the text has a zone. `order` settles the like of 1/2/2024."""
     try:
         moment = _moment(text, order)
         if moment is not None and moment.tzinfo is not None:

@@ -91,6 +91,17 @@ class ValueReader:
 
         return self._each(batch, position, read, "datetime64[us]")
 
+    def weights(self, batch: Batch, position: int) -> Floats:
+        weights = self.numbers(batch, position)
+        unusable = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+        if len(unusable):
+            row = int(unusable[0])
+            raise InputError(
+                f"{self._table.place(position, batch.lines[row])}: a row weight must be a finite number "
+                f"of 0 or more, not {shown(clean(batch.columns[position][row]))}"
+            )
+        return weights
+
     def _mark(self, position: int, cells: Cells, joined: str) -> str | None:
         """The column's decimal mark, or None if the file leaves it open."""
         if self._style.decimal or ("." not in joined and "," not in joined):
@@ -163,7 +174,7 @@ class LevelCollector:
         self.n_known += int(np.count_nonzero(self._codes[-1] >= 0))
 
     def finish(self) -> tuple[pd.Categorical, list[tuple[str, str]]]:
-        """The column, with each level in its commonest spelling, and the (spelling, level) pairs that were merged."""
+        """The column, with each level in its commonest spelling, and the merged (spelling, level) pairs."""
         codes = np.concatenate(self._codes)
         counts = np.bincount(codes[codes >= 0], minlength=self.n_spellings)
         usual: dict[str, str] = {}

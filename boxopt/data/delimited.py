@@ -31,7 +31,9 @@ def read_delimited(source: str, read_lines: ReadLines, style: FileStyle, expecte
     if head and re.match(r'\s*(\{\s*("|$)|\[\s*([{\[]|$)|<(\?xml|!doctype|html|table))', head[0], re.I):
         raise InputError(f"{source} holds JSON, XML or HTML rather than a table; save it as CSV")
     separator = style.separator or (declared[1] if declared else _guess_separator(head, expected))
-    table = find_table(source, lambda: _rows(source, read_lines(), separator, bool(declared)), style.header)
+    table = find_table(
+        source, lambda: _rows(source, read_lines(), separator, bool(declared)), style.header, expected
+    )
     table.separator = separator
     return table
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
@@ -12,13 +12,13 @@ from boxopt.data.layout import Row, find_table
 from boxopt.data.style import FileStyle
 from boxopt.data.table import Table, listed
 from boxopt.errors import InputError
-from boxopt.features import find_name
+from boxopt.features import Name, find_name
 
 # A sheet this much smaller than the largest holds notes, not the data.
 _SIDE_SHEET_SHARE = 0.2
 
 
-def read_workbook(source: str, stream: IO[bytes], style: FileStyle) -> Table:
+def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Sequence[Name]) -> Table:
     try:
         workbook = CalamineWorkbook.from_filelike(stream)
         sheets = [workbook.get_sheet_by_name(name) for name in _candidates(source, workbook, style.sheet)]
@@ -39,7 +39,7 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle) -> Table:
     def read_rows() -> Iterator[Row]:
         return enumerate(rows, start=first_line)
 
-    table = find_table(source, read_rows, style.header, "row")
+    table = find_table(source, read_rows, style.header, expected, "row")
     if len(sheets) > 1:
         others = [other.name for other in sheets if other is not sheet]
         table.notes.insert(0, f"Read sheet {sheet.name!r}; --sheet chooses another ({listed(others)}).")
@@ -62,7 +62,7 @@ def _candidates(source: str, workbook: CalamineWorkbook, wanted: str | None) -> 
 
 
 def _cell(value: Any) -> str | float:
-    """Numbers stay numbers, since no decimal mark applies to them. The rest becomes the text of a CSV export."""
+    """Numbers stay numbers, since no decimal mark applies to them. The rest becomes text, as in a CSV."""
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, dt.timedelta):

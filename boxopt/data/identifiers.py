@@ -36,7 +36,7 @@ def is_numeric_id(name: str, values: Floats) -> bool:
     n_distinct = len(np.unique(values))
     if last in _ID_WORDS:
         return is_unique_text(n_distinct, len(values))
-    return is_counter(values) or (n_distinct == len(values) and np.ptp(values) < 1.5 * len(values))
+    return is_counter(values) or (n_distinct == len(values) and float(np.ptp(values)) < 1.5 * len(values))
 
 
 def _is_whole(values: Floats) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from statistics import median_high
@@ -15,6 +15,7 @@ import numpy as np
 from boxopt.data.cells import any_number, clean, is_date, is_missing_value
 from boxopt.data.table import Batch, Table, batch_rows, check_width, counted, shown, unique_names
 from boxopt.errors import InputError
+from boxopt.features import Name, loose_name
 
 # A row's line in the file, and its cells.
 Row = tuple[int, list[Any]]
@@ -26,9 +27,11 @@ _MOST_FOOTER_ROWS = 30
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?|sum|summe|gesamt|average|mean|合计|合計|итого", re.I)
 
 
-def find_table(source: str, read_rows: ReadRows, header: bool | None, line_word: str = "line") -> Table:
+def find_table(
+    source: str, read_rows: ReadRows, header: bool | None, expected: Sequence[Name], line_word: str = "line"
+) -> Table:
     sample = _Sample(source, read_rows())
-    names_at, body_at = sample.locate(header)
+    names_at, body_at = sample.locate(header, expected)
     top = body_at if names_at is None else names_at
     body = sample.rows[body_at:]
     names = [] if names_at is None else sample.names(names_at, body)
@@ -96,10 +99,12 @@ class _Sample:
     def is_wide(self, row: list[str]) -> bool:
         return 2 * _fill(row) > self.usual_fill
 
-    def locate(self, header: bool | None) -> tuple[int | None, int]:
+    def locate(self, header: bool | None, expected: Sequence[Name]) -> tuple[int | None, int]:
         """The positions of the header row, if there is one, and of the first row of data."""
         wide = [at for at, row in enumerate(self.rows) if self.is_wide(row)]
-        names_at = None if header is False else self._find_names(wide)
+        names_at = None if header is False else self._find_expected(expected)
+        if names_at is None and header is not False:
+            names_at = self._find_names(wide)
         if names_at is None and header:
             names_at = wide[0]
         if names_at is None:
@@ -119,6 +124,11 @@ class _Sample:
         if is_short and len({row[0] for row in body}) == len(body) > 2:
             return ["", *names]
         return names
+
+    def _find_expected(self, expected: Sequence[Name]) -> int | None:
+        wanted = {loose_name(name) for name in expected if not _is_value(str(name))}
+        holding = (at for at, row in enumerate(self.rows) if wanted <= set(map(loose_name, row)))
+        return next((at for at in holding if self.is_wide(self.rows[at])), None) if wanted else None
 
     def _find_names(self, wide: list[int]) -> int | None:
         if not self.valued:

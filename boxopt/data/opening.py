@@ -78,7 +78,7 @@ def _read(name: str, path: Path, style: FileStyle, expected: Sequence[Name], cle
         from boxopt.data.excel import read_workbook
 
         with open_bytes() as stream:
-            return read_workbook(name, stream, style)
+            return read_workbook(name, stream, style, expected)
     if style.sheet is not None:
         raise InputError(f"--sheet is for workbooks, and {name} is not one")
     if head.startswith(_PARQUET):

@@ -53,7 +53,7 @@ class Convention:
         self, table: Table, ways: tuple[str, str], parse: Callable[[str, str], object], signs: str
     ) -> None:
         self._ways, self._parse, self._signs = ways, parse, signs
-        self._table = table
+        self._has_looked = False
         self._batches = table.batches()
         self._settled: dict[int, str] = {}
 
@@ -62,8 +62,9 @@ class Convention:
         way = self._settled.get(position) or self._shown_by(cells)
         while way is None:
             ways = set(self._settled.values())
-            if len(ways) == 1:
+            if len(ways) == 1 and self._has_looked:
                 return ways.pop()
+            self._has_looked = True
             batch = next(self._batches, None)
             if batch is None:
                 return None

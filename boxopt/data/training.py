@@ -17,7 +17,6 @@ from boxopt.data.opening import open_table
 from boxopt.data.style import FileStyle
 from boxopt.data.survey import Content, survey
 from boxopt.data.table import Batch, Table, counted, listed, shown
-from boxopt.data.weights import read_weights
 from boxopt.errors import InputError
 from boxopt.features import Floats, Level
 from boxopt.files import PathLike
@@ -98,8 +97,8 @@ def _load(
 def _target_position(table: Table, target: str | None, dropped: set[int], weight_at: int | None) -> int:
     if len(table.names) == 1:
         raise InputError(
-            f"{table.source} has only one column ({shown(table.names[0])}), but rules need features and a label; "
-            "if it has more, pass --separator"
+            f"{table.source} has only one column ({shown(table.names[0])}), but rules need features "
+            "and a label; if it has more, pass --separator"
         )
     target = table.declared_target if target is None else target
     if target is not None:
@@ -138,7 +137,7 @@ class _Columns:
             lines.append(np.array(batch.lines))
             self._add(batch, reader)
             if weight_at is not None:
-                weights.append(read_weights(table, reader, batch, weight_at))
+                weights.append(reader.weights(batch, weight_at))
         if not n_rows:
             raise InputError(f"{table.source} has a header but no rows")
         self.lines = np.concatenate(lines)
@@ -194,7 +193,9 @@ class _Columns:
 
 def _features(table: Table, columns: _Columns, positions: list[int], rows: Any) -> pd.DataFrame:
     kept: dict[str, Any] = {}
-    identifiers, empty, gaps = [], [], []
+    identifiers: list[str] = []
+    empty: list[str] = []
+    gaps: list[str] = []
     for position in positions:
         name, content = table.names[position], columns.contents[position]
         if position in columns.unique_text:
@@ -262,6 +263,7 @@ def _choose_positive(y: pd.Series, weights: Floats | None, positive: Level | Non
         return labels[position]
     if len(labels) > 2:
         raise InputError(
-            f"{column} has {len(labels):,} labels ({listed(labels)}); choose one with --positive{other_target}"
+            f"{column} has {len(labels):,} labels ({listed(labels)}); "
+            f"choose one with --positive{other_target}"
         )
     return labels[rarer(labels, np.bincount(codes, weights).astype(np.float64))]

@@ -1,0 +1,105 @@
+"""The work of `predict`: streaming rows out with their predictions, and scoring them on the way."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import astuple
+from itertools import chain
+
+import numpy as np
+
+from boxopt.boxes import Boxes
+from boxopt.cli.streams import print_err, print_note
+from boxopt.data.matching import ModelReader
+from boxopt.data.table import Table, unique_names
+from boxopt.data.writing import csv_header, csv_rows
+from boxopt.errors import BoxoptError
+from boxopt.features import loose_name
+from boxopt.files import replacing
+from boxopt.render import numbers
+from boxopt.score import Counts
+
+
+def write_predictions(boxes: Boxes, reader: ModelReader, out: str | None, *, is_weighted: bool) -> None:
+    tally = _Tally()
+    header = csv_header(_output_names(boxes, reader.table))
+    rows = _predicted_rows(boxes, reader, tally)
+    # The header waits for the first rows, so that a file refused at once prints nothing.
+    pieces = (text.encode("utf-8", "replace") for text in chain([header + next(rows, "")], rows))
+    if out is not None:
+        with replacing(out) as scratch, scratch.open("wb") as file:
+            file.writelines(pieces)
+    elif not all(map(_print_bytes, pieces)):
+        return
+    for note in reader.notes():
+        print_note(note)
+    print_err(tally.summary(is_weighted))
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.n_rows = self.n_flagged = self.n_labelled = 0
+        self.counts = np.zeros(4)
+
+    def summary(self, is_weighted: bool) -> str:
+        lines = [f"Predicted positive: {self.n_flagged:,} of {numbers.counted(self.n_rows, 'row')}."]
+        if self.n_labelled:
+            counts = Counts(*self.counts.tolist())
+            lines += [
+                f"Scored on {numbers.counted(self.n_labelled, 'labelled row')}{', weighted' * is_weighted}:",
+                f"  positives caught {numbers.count(counts.true_positives)}, "
+                f"missed {numbers.count(counts.false_negatives)}, "
+                f"false alarms {numbers.count(counts.false_positives)}",
+                f"  recall {numbers.percent(counts.recall)}, precision {numbers.percent(counts.precision)}, "
+                f"balanced accuracy {numbers.percent(counts.balanced_accuracy)}",
+            ]
+        return "\n".join(lines)
+
+
+def _predicted_rows(boxes: Boxes, reader: ModelReader, tally: _Tally) -> Iterator[str]:
+    labels = np.array([str(boxes.labels.negative), str(boxes.labels.positive)], dtype=object)
+    for batch in reader.table.batches():
+        rows = reader.read(batch)
+        # With no condition there is no column to read: there is no box, or the first holds everything.
+        box = boxes.apply(rows.X) if boxes.used_features else np.full(len(rows.X), min(boxes.n_boxes, 1))
+        flagged = box > 0
+        tally.n_rows += len(box)
+        tally.n_flagged += int(flagged.sum())
+        if rows.is_positive is not None:
+            tally.n_labelled += int(rows.is_labelled.sum())
+            tally.counts += astuple(Counts.tally(flagged, rows.is_positive, rows.weights * rows.is_labelled))
+        yield csv_rows([*batch.columns, labels[flagged.astype(np.intp)], box])
+
+
+def _output_names(boxes: Boxes, table: Table) -> list[str]:
+    """An input column gives way to ours, unless the model reads it: the output must predict the same."""
+    modelled = {loose_name(feature.name) for feature in boxes.features} | {loose_name(boxes.labels.target)}
+    names, added = list(table.names), []
+    for ours in ("prediction", "box"):
+        clashes = [at for at, name in enumerate(names) if loose_name(name) == ours]
+        if clashes and ours in modelled:
+            added.append(f"boxopt_{ours}")
+            table.note(f"The model has its own column {ours!r}, so the new one is named {added[-1]!r}.")
+            continue
+        added.append(ours)
+        for at in clashes:
+            names[at] = f"input_{names[at]}"
+            table.note(f"The input's column {table.names[at]!r} is written as {names[at]!r}.")
+    return unique_names(names + added, table.notes)
+
+
+def _print_bytes(data: bytes) -> bool:
+    """False once the reader has seen enough, as with `| head`. Bytes keep the CSV UTF-8 in any locale."""
+    if sys.stdout is None:
+        raise BoxoptError("standard output is closed; name a file with --out")
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        # Python flushes once more as it exits, and would report the same failure as a crash.
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return False
+        raise BoxoptError(f"cannot write to standard output: {error.strerror}") from error
+    return True

@@ -1,0 +1,101 @@
+"""Warnings about columns that give the label away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from boxopt.conditions import threshold_text
+from boxopt.data.table import listed, shown
+from boxopt.features import Feature, Flags, Floats
+from boxopt.problem import Problem
+
+_LEAST_PRECISION = 0.98
+# A column that alone catches this share of the positives is the label under another name.
+_WHOLE_SHARE = 0.98
+# A flag is set in hardly any negative, so a small share of the positives is already telling.
+_FLAG_SHARE = 0.05
+_LEVEL_SHARE = 0.25
+_FLAG_QUIET_SHARE = 0.995
+# The most that a sign may owe to chance, before allowing for the number of columns.
+_CHANCE = 1e-6
+_LEAST_ROWS = 5
+
+
+class _Sign(NamedTuple):
+    """Rows that a column marks out, and the share of positives they must hold to be suspect."""
+
+    wording: str
+    rows: Flags
+    least_share: float
+
+
+def find_leaks(problem: Problem) -> list[str]:
+    """One warning for each column that seems to record the outcome rather than predict it."""
+    warnings = []
+    for position, feature in enumerate(problem.features):
+        column = np.ascontiguousarray(problem.X[:, position])
+        signs = _level_signs if feature.kind == "category" else _threshold_signs
+        found = [*_flag_signs(feature, column, problem), *signs(feature, column, problem)]
+        warning = next(filter(None, (_warning(feature, sign, problem) for sign in found)), None)
+        if warning:
+            warnings.append(warning)
+    return warnings
+
+
+def _warning(feature: Feature, sign: _Sign, problem: Problem) -> str | None:
+    caught = problem.weights[sign.rows & problem.y]
+    n_caught, marked = np.count_nonzero(caught), problem.weights[sign.rows].sum()
+    base_rate = problem.total_positive / (problem.total_positive + problem.total_negative)
+    if n_caught < _LEAST_ROWS or base_rate**n_caught * problem.n_features > _CHANCE:
+        return None
+    precision, share = caught.sum() / marked, caught.sum() / problem.total_positive
+    if precision < max(_LEAST_PRECISION, 1 - (1 - base_rate) / 10) or share < sign.least_share:
+        return None
+    return (
+        f"Column {feature.name!r} may give the label away: where it is {sign.wording}, "
+        f"{int(100 * precision)}% of the rows are positive ({int(100 * share)}% of all positives). "
+        f"If it is not known before the outcome, leave it out with --drop {feature.name!r}."
+    )
+
+
+def _flag_signs(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Sign]:
+    """Being missing, or being anything but the one value that the negatives have."""
+    is_missing = np.isnan(column)
+    yield _Sign("missing", is_missing, _LEVEL_SHARE)
+    negatives = column[~problem.y]
+    # A value that nearly all of them share is their median.
+    usual = np.partition(negatives, len(negatives) // 2)[len(negatives) // 2]
+    differs = ~is_missing if np.isnan(usual) else (column != usual) & ~is_missing
+    if np.mean(np.isnan(negatives) if np.isnan(usual) else negatives == usual) >= _FLAG_QUIET_SHARE:
+        yield _Sign(f"not {_value_text(feature, float(usual))}", differs, _FLAG_SHARE)
+
+
+def _level_signs(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Sign]:
+    codes = np.nan_to_num(column, nan=len(feature.levels)).astype(np.intp)
+    positive, total = (
+        np.bincount(codes, weights) for weights in (problem.weights * problem.y, problem.weights)
+    )
+    is_telling = (positive >= _LEAST_PRECISION * total) & (np.bincount(codes) >= _LEAST_ROWS) & (total > 0)
+    telling = np.flatnonzero(is_telling[: len(feature.levels)])
+    if len(telling):
+        levels = listed([feature.levels[code] for code in telling], " or ", most=4)
+        yield _Sign(levels, np.isin(codes, telling), _LEVEL_SHARE)
+
+
+def _threshold_signs(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Sign]:
+    """One side of a threshold that holds nearly every positive."""
+    positives = np.sort(column[problem.y & ~np.isnan(column)])
+    if len(positives):
+        for spare in sorted({0, int((1 - _WHOLE_SHARE) * len(positives))}):
+            low, high = float(positives[spare]), float(positives[-1 - spare])
+            yield _Sign(f"at least {_value_text(feature, low)}", column >= low, _WHOLE_SHARE)
+            yield _Sign(f"at most {_value_text(feature, high)}", column <= high, _WHOLE_SHARE)
+
+
+def _value_text(feature: Feature, value: float) -> str:
+    if np.isnan(value):
+        return "missing"
+    return shown(feature.levels[int(value)]) if feature.kind == "category" else threshold_text(feature, value)

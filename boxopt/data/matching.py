@@ -1,0 +1,199 @@
+"""Reading new rows for a saved model, whose features say what each column must hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from boxopt.boxes import Boxes
+from boxopt.data.cells import MISSING_TEXT, clean
+from boxopt.data.columns import LevelMatcher, ValueReader, distinct_cells
+from boxopt.data.opening import open_table
+from boxopt.data.style import FileStyle
+from boxopt.data.survey import survey
+from boxopt.data.table import Batch, Cells, Table, counted, listed
+from boxopt.errors import InputError
+from boxopt.features import Flags, Floats, Name, find_name
+from boxopt.files import PathLike
+
+_MISSING, _UNSEEN = -1, -2
+_MOST_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class ModelData:
+    """`is_positive` is None without a label column, and counts only where `is_labelled`."""
+
+    X: pd.DataFrame
+    is_positive: Flags | None
+    is_labelled: Flags
+    weights: Floats
+    notes: tuple[str, ...] = ()
+
+
+def read_for_model(
+    source: PathLike, boxes: Boxes, style: FileStyle, *, weight: str | None = None, extra: Iterable[int] = ()
+) -> ModelData:
+    """The whole file, with the features that the rules use and those at positions `extra` that it has."""
+    with open_for_model(source, boxes, style, weight=weight, extra=extra) as reader:
+        parts = [reader.read(batch) for batch in reader.table.batches()]
+        if not parts:
+            raise InputError(f"{reader.table.source} has a header but no rows")
+        flags = [part.is_positive for part in parts if part.is_positive is not None]
+        return ModelData(
+            pd.concat([part.X for part in parts], ignore_index=True),
+            np.concatenate(flags) if flags else None,
+            np.concatenate([part.is_labelled for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            tuple(reader.notes()),
+        )
+
+
+@contextmanager
+def open_for_model(
+    source: PathLike, boxes: Boxes, style: FileStyle, *, weight: str | None = None, extra: Iterable[int] = ()
+) -> Iterator[ModelReader]:
+    with open_table(source, style, [boxes.features[index].name for index in boxes.used_features]) as table:
+        yield ModelReader(table, boxes, style, weight, extra)
+
+
+class ModelReader:
+    """Turns one batch after another into the model's terms, and keeps nothing that grows with the file."""
+
+    def __init__(
+        self, table: Table, boxes: Boxes, style: FileStyle, weight: str | None, extra: Iterable[int]
+    ) -> None:
+        self.table, self._boxes = table, boxes
+        self._positions, self.target_at = _match_columns(table, boxes, extra)
+        self._weight_at = None if weight is None else table.position(weight, "--weight")
+        if weight is not None and self.target_at is None:
+            raise InputError(f"--weight is for scoring, but {table.source} lacks the model's label column")
+        self._values = ValueReader(table, style, lambda _: "correct it, or leave the cell empty")
+        features = {at: boxes.features[index] for index, at in self._positions.items()}
+        self._contents = survey(table, [at for at, feature in features.items() if feature.kind == "number"])
+        self._levels = {
+            at: _KnownLevels(LevelMatcher(feature.levels))
+            for at, feature in features.items()
+            if feature.kind == "category"
+        }
+        self._labels = _KnownLevels(LevelMatcher([boxes.labels.negative, boxes.labels.positive]))
+        self._is_one_against_rest = boxes.labels.negative == f"not {boxes.labels.positive}"
+
+    def read(self, batch: Batch) -> ModelData:
+        n_rows = len(batch.lines)
+        columns: dict[Name, Any] = {}
+        for index, at in self._positions.items():
+            feature = self._boxes.features[index]
+            if feature.kind == "number":
+                columns[feature.name] = self._values.numbers(batch, at, self._contents[at].unit)
+            elif feature.kind == "date":
+                columns[feature.name] = self._values.dates(batch, at)
+            else:
+                codes = np.maximum(self._levels[at].codes(batch.columns[at]), _MISSING)
+                columns[feature.name] = pd.Categorical.from_codes(
+                    codes, pd.Index(feature.levels, dtype=object)
+                )
+        X = pd.DataFrame(columns, index=pd.RangeIndex(n_rows), copy=False)
+        weights = np.ones(n_rows) if self._weight_at is None else self._values.weights(batch, self._weight_at)
+        if self.target_at is None:
+            return ModelData(X, None, np.zeros(n_rows, dtype=bool), weights)
+        codes = self._labels.codes(batch.columns[self.target_at])
+        return ModelData(
+            X, codes == 1, codes != _MISSING if self._is_one_against_rest else codes >= 0, weights
+        )
+
+    def notes(self) -> list[str]:
+        """What the user should know of the batches read so far."""
+        notes = list(self.table.notes)
+        notes += [
+            f"Column {self.table.names[at]!r} has levels that the model never saw in "
+            f"{counted(known.n_unseen, 'row')}, such as {listed(known.examples)}; "
+            "they fail any condition on it."
+            for at, known in self._levels.items()
+            if known.n_unseen
+        ]
+        if self._labels.n_unseen and not self._is_one_against_rest:
+            notes.append(
+                f"Not scored: {counted(self._labels.n_unseen, 'row')} with a label that the model does not "
+                f"have, such as {listed(self._labels.examples)}."
+            )
+        if self._labels.n_missing:
+            notes.append(f"Not scored: {counted(self._labels.n_missing, 'row')} with no label.")
+        return notes
+
+
+class _KnownLevels:
+    def __init__(self, matcher: LevelMatcher) -> None:
+        self._matcher = matcher
+        self.n_unseen = self.n_missing = 0
+        self.examples: list[str] = []
+
+    def codes(self, cells: Cells) -> NDArray[np.intp]:
+        rows, distinct = distinct_cells(cells)
+        codes = np.array([self._code(cell) for cell in distinct], dtype=np.intp)[rows]
+        self.n_unseen += int(np.count_nonzero(codes == _UNSEEN))
+        self.n_missing += int(np.count_nonzero(codes == _MISSING))
+        return codes
+
+    def _code(self, cell: object) -> int:
+        position = self._matcher.find(cell)
+        if position is not None:
+            return position
+        text = clean(cell)
+        if text in MISSING_TEXT:
+            return _MISSING
+        if len(self.examples) < _MOST_EXAMPLES and text not in self.examples:
+            self.examples.append(text)
+        return _UNSEEN
+
+
+def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[dict[int, int], int | None]:
+    """The column of each wanted feature, and that of the label if there is one."""
+    names, target = [feature.name for feature in boxes.features], boxes.labels.target
+    wanted = sorted({*boxes.used_features, *extra})
+    if _goes_by_position(table, boxes):
+        if names != table.names:
+            table.note("Columns were matched to the model's features by position, for want of names.")
+        return {index: index for index in wanted}, len(names) if len(table.names) > len(names) else None
+    found = {index: find_name(names[index], table.names) for index in wanted}
+    absent = [names[index] for index in boxes.used_features if found[index] is None]
+    if len(absent) > 1:
+        raise InputError(
+            f"{table.source} has no columns {listed(absent)}, which the rules use; "
+            f"it has {listed(table.names)}"
+        )
+    if absent:
+        table.position(absent[0], "the rules")
+    positions = {index: at for index, at in found.items() if at is not None}
+    return positions, None if target is None else find_name(target, table.names)
+
+
+def _goes_by_position(table: Table, boxes: Boxes) -> bool:
+    """Only if the file or the model lacks real names, and the columns are the features, then any label."""
+    names = [str(feature.name) for feature in boxes.features]
+    n_spare = len(table.names) - len(names)
+    is_from_array = names in ([f"{prefix}{index}" for index in range(len(names))] for prefix in ("x", ""))
+    is_from_headerless = all(re.fullmatch(r"column\d+", name) for name in names)
+    if table.has_header:
+        shares_a_name = any(find_name(name, table.names) is not None for name in names)
+        return (is_from_array or is_from_headerless) and not shares_a_name and n_spare == 0
+    if is_from_headerless and n_spare:
+        return False
+    if n_spare == 1:
+        return _ends_with_labels(table, boxes)
+    return n_spare == 0
+
+
+def _ends_with_labels(table: Table, boxes: Boxes) -> bool:
+    matcher = LevelMatcher([boxes.labels.negative, boxes.labels.positive])
+    batch = next(table.batches(), None)
+    return batch is not None and all(
+        matcher.find(cell) is not None for cell in set(batch.columns[-1].tolist())
+    )
