@@ -98,7 +98,7 @@ def solve(
     asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
     open_engine = _choose_engine(problem, formulation, solver, _checked_options(options), asked, tracker)
 
-    start_may_fail = problem.requirements != Requirements() or not isinstance(formulation, str)
+    start_may_fail = problem.requirements != Requirements() or formulation not in ("ladder", "paper")
     if warm_start == "polished" or (warm_start == "fast" and start_may_fail):
         _prepare_polishing(tracker)
     with tracker.start_clock(time_limit).catching_ctrl_c(), open_engine() as engine:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +27,8 @@ from boxopt.tracking import Tracker
 
 # A solver takes a value this near a whole number as whole, which can move the loss by as much of itself.
 _INTEGRALITY = 1e-5
+# Freeing a Pyomo model cannot be interrupted, and takes about this share of the time that built it.
+_FREEING_SHARE = 0.15
 
 
 @contextmanager
@@ -63,17 +67,19 @@ class _Milp:
         self._problem, self._formulation, self._is_custom = problem, formulation, is_custom
         self._solver, self._options, self._process, self._tracker = solver, options, process, tracker
         self._built: Judge | None = None
+        self._freeing_seconds = 0.0
 
     def build(self, n_boxes: int, deadline: Deadline) -> Judge:
         if self._built is None:
             self._tracker.enter("building the model")
+            began = time.monotonic()
+            build = partial(BuiltModel, self._formulation, self._problem, n_boxes)
             try:
-                self._built = run_pyomo(
-                    partial(BuiltModel, self._formulation, self._problem, n_boxes), deadline
-                )
+                self._built = run_pyomo(build, deadline.share(1 - _FREEING_SHARE))
             except PlainlyInfeasibleError as error:
                 self._tracker.note(f"The {error}.")
                 self._built = _NothingAllowed(self._problem)
+            self._freeing_seconds = _FREEING_SHARE * (time.monotonic() - began)
         return self._built
 
     def search(
@@ -91,6 +97,7 @@ class _Milp:
         model = self.build(n_boxes, deadline)
         if not isinstance(model, BuiltModel):
             return Outcome(None, None, True, SolverReport(stopped_by="proof"), 0.0)
+        deadline = replace(deadline, ends=deadline.ends - self._freeing_seconds)
         point = None if start is None else self._start_point(model, start, deadline)
         task = Task(model.program, point, deadline.remaining, gap, threads, seed, self._options, model.scale)
         answers = _Answers(model, model if self._is_custom else Judge(problem), report)
