@@ -64,7 +64,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
             A weight of 2 is the same as the row twice.
         """
         X = self._checked_table(X)
-        y, labels = self._checked_labels(y)
+        y, values, labels = self._checked_labels(y)
         parameters = self.get_params(deep=False)
         settings = {name: parameters[name] for name in _PROBLEM_SETTINGS if parameters.get(name) is not None}
         problem = Problem(X, y, sample_weight=sample_weight, **settings)
@@ -75,12 +75,13 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
             labels = problem.labels.of(np.array([False, True]))
         self.classes_ = labels
         self._log_odds = _log_odds(problem, self.boxes_)
-        if plain(labels[0]) == problem.labels.positive:
+        if not self._is_one_against_rest and labels[0] == values[problem.y.argmax()]:
             self._log_odds *= -1
         self.n_features_in_ = problem.n_features
-        vars(self).pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def apply(self, X: Any) -> NDArray[np.intp]:
@@ -95,7 +96,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         return self.boxes_.apply(X)
 
     def decision_function(self, X: Any) -> Floats:
-        """The log-odds of `predict_proba`, of shape (n_rows,): above 0 just where ``classes_[1]`` is predicted."""
+        """The log-odds of ``classes_[1]``, of shape (n_rows,): above 0 just where that is predicted."""
         box = self.apply(X)
         return self._log_odds[box]
 
@@ -143,8 +144,8 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
                 )
         return table
 
-    def _checked_labels(self, y: Any) -> tuple[Any, NDArray[Any]]:
-        """`y` with one dimension, and its distinct labels in order."""
+    def _checked_labels(self, y: Any) -> tuple[Any, NDArray[Any], NDArray[Any]]:
+        """`y` with one dimension, the same as an array, and its distinct labels in order."""
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
@@ -164,9 +165,9 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
                 "the rest, or use OneVsRestClassifier"
             )
         try:
-            return y, np.sort(labels)
+            return y, values, np.sort(labels)
         except TypeError:
-            return y, labels[np.argsort(labels.astype(str))]
+            return y, values, labels[np.argsort(labels.astype(str))]
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):

@@ -29,7 +29,7 @@ class FastBoxesClassifier(BoxesClassifier):
     negative_weight : float or "balanced"
         The cost of a false alarm, where a miss costs 1. "balanced" is P / N.
     beta : float or "auto"
-        The push on each face to move outward, in units of row weight.
+        The push on each face to move outward, in units of row weight. Below 0 it holds faces in.
     expand : bool or "auto"
         Whether each face clears its whole cluster and then moves out to the next negative.
     box_cost : float

@@ -76,7 +76,7 @@ def main() -> int:
     options = parser.parse_args()
 
     table = Table(
-        "Positives",
+        "Share",
         "Fast Boxes (s)",
         "CART (s)",
         *(f"{name} (≤ {most})" for name, most in TARGETS.items()),

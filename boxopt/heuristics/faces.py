@@ -18,7 +18,7 @@ _OUTWARD = np.array([[-1.0], [1.0]])
 # An expanded face stops this share of its way short of the next negative.
 _SHORTFALL = 0.01
 # A value this close to the middle of a box, in scaled units, is on it however the division rounded.
-_ON_THE_MIDDLE = 1e-9
+_ON_THE_MIDDLE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ def face_shift(own: Floats, other: Floats, negative_weight: float, beta: Floats 
     against = negative_weight * other
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         root = np.hypot(beta, 2 * np.sqrt(own) * np.sqrt(against))
-        return np.where(against > 0, np.log((beta + root) / (2 * against)), np.inf)
+        # The two forms are equal; each avoids cancellation for its sign of β.
+        growth = np.where(beta < 0, 2 * own / (root - beta), (beta + root) / (2 * against))
+        return np.where(against > 0, np.log(growth), np.inf)
 
 
 def measure_pulls(rows: Rows, cluster: Positions, deadline: Deadline) -> Pulls:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
 import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.deadline import Deadline, OutOfTimeError
-from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.errors import InputError, checked_count
 from boxopt.finishing import finish
 from boxopt.heuristics.clusters import fit_clusters
 from boxopt.heuristics.drafts import draft_box
@@ -51,7 +53,9 @@ def fit_fast_boxes(
         if _is_auto(n_boxes)
         else [checked_count('the number of boxes, if not "auto",', n_boxes, least=1)]
     )
-    fixed_beta = None if _is_auto(beta) else checked_number('beta, if not "auto",', beta)
+    if not (_is_auto(beta) or (isinstance(beta, Real) and math.isfinite(beta))):
+        raise InputError(f'beta must be a finite number or "auto", not {beta!r}')
+    fixed_beta = None if _is_auto(beta) else float(beta)
     if not (_is_auto(expand) or isinstance(expand, bool | np.bool_)):
         raise InputError(f'expand must be True, False or "auto", not {expand!r}')
     fixed_expand = None if _is_auto(expand) else bool(expand)

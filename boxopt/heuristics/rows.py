@@ -109,9 +109,10 @@ class Rows:
     def _keys(self, rng: np.random.Generator) -> Floats:
         """A random projection: equal for equal rows, and unchanged by any feature's scale or offset."""
         direction = rng.normal(size=(len(self.scale.features) + len(self.categories), 1))
+        categories = np.array(self.categories, dtype=np.intp)
         keys = np.zeros(len(self.y))
         for block, numbers in self.blocks(self.present):
-            values = np.vstack([self.scale.scaled(numbers), self.X[np.ix_(block, self.categories)].T])
+            values = np.vstack([self.scale.scaled(numbers), self.X[np.ix_(block, categories)].T])
             values[np.isnan(values)] = -np.pi
             # A matrix product may round a row differently according to its place in the block.
             keys[block] = sum(values * direction)

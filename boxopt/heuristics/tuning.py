@@ -14,12 +14,14 @@ from boxopt.folds import deal
 from boxopt.heuristics.clusters import fit_clusters
 from boxopt.heuristics.drafts import draft_box
 from boxopt.heuristics.faces import measure_pulls, place_faces
-from boxopt.heuristics.rows import Rows
+from boxopt.heuristics.rows import Positions, Rows
 from boxopt.problem import Problem
 
 _N_FOLDS = 5
-# β competes with c·B, and B grows with the rows' weight, so the grid is in multiples of c·(P + N).
-_BETA_GRID = np.concatenate([[0], 2.0 ** np.arange(-8, 1.1, 0.5)])
+# A face moves outward if A + β > c·B. So a β above 0 is sized by c·(P + N), which bounds c·B, and a β
+# below 0 by P, which bounds A. Without the latter, nothing could hold a face in when c is small.
+_PUSHES = 2.0 ** np.arange(-8, 1.1, 0.5)
+_RESTRAINTS = -(2.0 ** np.arange(0, -4.1, -0.5))
 
 
 class Settings(NamedTuple):
@@ -41,7 +43,7 @@ def tune(
 
     None leaves β or expansion to be chosen. Out of time, it chooses among the sizes that it has finished.
     """
-    grid = _BETA_GRID * problem.negative_weight * sample.weights.sum() if beta is None else np.array([beta])
+    grid = _beta_grid(problem) if beta is None else np.array([beta])
     choices = [True, False] if expand is None else [expand]
     betas, expands = np.tile(grid, len(choices)), np.repeat(choices, len(grid))
 
@@ -55,12 +57,23 @@ def tune(
     if not losses:
         return Settings(sizes[0], float(betas[0]), bool(expands[0]))
 
-    winners = [_middle_of_the_best(by_fold.sum(axis=0), problem.tolerance) for by_fold in losses]
+    winners = [_least(by_fold.sum(axis=0), problem.tolerance) for by_fold in losses]
     chosen = smallest_within_one_error(
-        np.array([by_fold[:, winner] for by_fold, winner in zip(losses, winners, strict=True)]),
+        np.array([by_fold[:, tied[0]] for by_fold, tied in zip(losses, winners, strict=True)]),
         problem.tolerance,
     )
-    return Settings(sizes[chosen], float(betas[winners[chosen]]), bool(expands[winners[chosen]]))
+    size, tied = sizes[chosen], winners[chosen]
+    if len(tied) > 1:
+        with suppress(OutOfTimeError):
+            training = _losses(problem, sample, sample, size, betas[tied], expands[tied], seed, deadline)
+            tied = tied[_least(training, problem.tolerance)]
+    best = _middle_of_the_longest_run(tied)
+    return Settings(size, float(betas[best]), bool(expands[best]))
+
+
+def _beta_grid(problem: Problem) -> Floats:
+    most_opposed = problem.negative_weight * (problem.total_positive + problem.total_negative)
+    return np.concatenate([_RESTRAINTS * problem.total_positive, [0], _PUSHES * most_opposed])
 
 
 def smallest_within_one_error(losses: Floats, tolerance: float) -> int:
@@ -71,24 +84,26 @@ def smallest_within_one_error(losses: Floats, tolerance: float) -> int:
     return int(np.argmax(means <= means.min() + error + tolerance))
 
 
-def _middle_of_the_best(losses: Floats, tolerance: float) -> int:
+def _least(losses: Floats, tolerance: float) -> Positions:
+    return np.flatnonzero(losses <= losses.min() + tolerance)
+
+
+def _middle_of_the_longest_run(tied: Positions) -> int:
     """Neighbouring settings often tie, and those at the edge of a run are nearest to failing."""
-    tied = np.flatnonzero(losses <= losses.min() + tolerance)
     longest_run = max(np.split(tied, np.flatnonzero(np.diff(tied) > 1) + 1), key=len)
     return int(longest_run[(len(longest_run) - 1) // 2])
 
 
 def _splits(sample: Rows, seed: int) -> list[tuple[Rows, Rows]]:
-    """Training and test rows for each fold. If nothing can be held out, the training loss has to decide."""
+    """Training and test rows for each fold. With too few to hold out, the training loss has to decide."""
     recurring = sample.recurring()
     cases = np.where(recurring, _N_FOLDS, 1)
-    n_folds = min(_N_FOLDS, cases[sample.y].sum(), cases[~sample.y].sum())
-    if n_folds < 2:
+    if min(cases[sample.y].sum(), cases[~sample.y].sum()) < _N_FOLDS:
         return [(sample, sample)]
     dealt = np.full(len(sample.y), -1)
-    dealt[~recurring] = deal(sample.y[~recurring], n_folds, seed)
+    dealt[~recurring] = deal(sample.y[~recurring], _N_FOLDS, seed)
     # Holding out every copy of a common row would test on a pattern that the real fit is sure to see.
-    held_out = [sample.weights * np.where(recurring, 1 / n_folds, dealt == fold) for fold in range(n_folds)]
+    held_out = [sample.weights * np.where(recurring, 1 / _N_FOLDS, dealt == fold) for fold in range(_N_FOLDS)]
     return [(sample.reweighted(sample.weights - test), sample.reweighted(test)) for test in held_out]
 
 

@@ -1,0 +1,149 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.datasets import load_iris
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from boxopt import BoxoptError, ExactBoxesClassifier, FastBoxesClassifier, InputError, Problem, Status
+from boxopt.testing import brute_force
+from tests.problems import random_prices, random_table
+
+
+@pytest.fixture(params=[FastBoxesClassifier, ExactBoxesClassifier])
+def classifier(request):
+    return request.param(n_boxes=1)
+
+
+def machines(n_rows=120):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "Torque [Nm]": rng.integers(20, 80, n_rows) * 1.0,
+            "Type": rng.choice(["L", "M"], n_rows),
+            "Wear": pd.array(rng.choice([1, 2, None], n_rows), dtype="Int64"),
+            "Built": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 3, n_rows), unit="D"),
+        }
+    )
+    return table, ((table["Torque [Nm]"] >= 60) & (table["Type"] == "L")).to_numpy()
+
+
+@parametrize_with_checks([FastBoxesClassifier(), ExactBoxesClassifier(n_boxes=1, time_limit=2)])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_mixed_columns_are_matched_by_name(classifier):
+    table, y = machines()
+    classifier.fit(table, y)
+    assert list(classifier.feature_names_in_) == list(table.columns)
+    shuffled = table.iloc[:, ::-1].assign(added=1)
+    np.testing.assert_array_equal(classifier.predict(shuffled), y)
+    np.testing.assert_array_equal(classifier.predict(table.to_numpy()), y)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(classifier)).apply(table), y)
+    assert not classifier.predict(table.assign(Type="unseen")).any()
+    with pytest.raises(InputError, match="no column 'Type'"):
+        classifier.predict(table.drop(columns="Type"))
+    assert not hasattr(classifier.fit(table.to_numpy(), y), "feature_names_in_")
+
+
+def test_a_list_may_mix_text_numbers_and_gaps():
+    X = [["a", 1.0], ["a", np.nan], ["b", 2.0], ["b", 1.0]] * 5
+    y = [1, 1, 0, 0] * 5
+    assert FastBoxesClassifier().fit(X, y).predict(X).tolist() == y
+
+
+@pytest.mark.parametrize(
+    ("common", "rare"),
+    [
+        ("ok", "failed"),
+        ("fine", "worn"),
+        (False, True),
+        (-1, 1),
+        (2, 1),
+        (0.5, 1.5),
+        ("none", 3),
+        (np.datetime64("2021-01-01"), np.datetime64("2020-01-01")),
+    ],
+)
+@pytest.mark.parametrize("container", [list, pd.Series, pd.Categorical])
+def test_any_labels_and_scores_that_point_to_the_second_class(common, rare, container):
+    table, is_rare = machines()
+    y = container([rare if flag else common for flag in is_rare])
+    classifier = FastBoxesClassifier(1).fit(table, y)
+    predicted = classifier.predict(table)
+    assert list(predicted) == list(y)
+    assert classifier.score(table, y) == 1
+    np.testing.assert_array_equal(classifier.apply(table), is_rare)
+    assert roc_auc_score(predicted == classifier.classes_[1], classifier.decision_function(table)) == 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_scores_agree_with_the_boxes_even_on_noise(seed):
+    X, y, weights = random_table(seed, n_rows=30)
+    classifier = FastBoxesClassifier(2, positive=seed % 2, **random_prices(seed)).fit(X, y, weights)
+    predicted = classifier.boxes_.predict(X)
+    np.testing.assert_array_equal(classifier.predict(X), predicted)
+    np.testing.assert_array_equal(classifier.decision_function(X) > 0, predicted)
+    np.testing.assert_array_equal(classifier.predict_proba(X).argmax(axis=1), predicted)
+
+
+def test_the_probability_is_the_smoothed_weighted_precision():
+    X, y = [[1]] * 5 + [[0]] * 11, [1, 1, 1, 1, 0] + [1] + [0] * 10
+    classifier = FastBoxesClassifier(1, negative_weight=0.5).fit(X, y)
+    assert classifier.predict_proba([[1], [0]])[:, 1] == pytest.approx([4.5 / 5.5, 1.5 / 7])
+
+
+def test_many_labels_need_a_positive_or_one_against_rest(classifier):
+    X, y = load_iris(return_X_y=True)
+    names = np.array(["setosa", "versicolor", "virginica"])[y]
+    with pytest.raises(InputError, match="'setosa', 'versicolor', 'virginica'"):
+        classifier.fit(X, names)
+    assert OneVsRestClassifier(classifier).fit(X, names).score(X, names) > 0.9
+    classifier.set_params(positive="setosa").fit(X, names)
+    assert list(classifier.classes_) == ["not setosa", "setosa"]
+    assert classifier.score(X, names) == 1
+
+
+def test_a_parallel_search_over_a_pipeline(classifier):
+    X, y = load_iris(return_X_y=True)
+    grid = {f"{type(classifier).__name__.lower()}__box_cost": [1000, 0]}
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), classifier), grid, scoring="roc_auc", cv=2, n_jobs=2
+    )
+    assert search.fit(X, y == 0).cv_results_["mean_test_score"] == pytest.approx([0.5, 1], abs=0.1)
+
+
+def test_the_callers_arrays_are_unchanged(classifier):
+    X = np.array([[np.inf, 1], [np.nan, 2], [3, 3], [4, -np.inf], [5, 5]])
+    given = (X, np.array([1, 0, 0, 0, 1]), np.array([1.0, 2, 0, 1, 1]))
+    copies = [array.copy() for array in given]
+    clone(classifier).fit(*given).predict_proba(X)
+    for array, copy in zip(given, copies, strict=True):
+        np.testing.assert_array_equal(array, copy)
+        assert array.flags.writeable
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_exact_boxes_is_optimal_for_its_settings(seed):
+    X, y, weights = random_table(seed)
+    settings = random_prices(seed) | {"max_conditions": 3, "only_above": "x0"}
+    classifier = ExactBoxesClassifier(2, start="fast", **settings).fit(X, y, weights)
+    problem = Problem(X, y, sample_weight=weights, **settings)
+    assert classifier.result_.status is Status.OPTIMAL
+    assert classifier.result_.polished is None
+    assert problem.score(classifier.boxes_).loss == pytest.approx(problem.score(brute_force(problem, 2)).loss)
+
+
+def test_requirements_that_cannot_be_met_are_an_error():
+    classifier = ExactBoxesClassifier(1, min_recall=1, max_false_alarms=0)
+    with pytest.raises(BoxoptError, match="no model with n_boxes=1 meets the requirements"):
+        classifier.fit([[1], [2], [3]], [1, 0, 1])
+    assert not hasattr(classifier, "boxes_")
