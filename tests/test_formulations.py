@@ -161,6 +161,12 @@ def test_dates_are_numeric(formulation):
     assert formulation.decode(model, problem).rules() == ["2024-02-01 ≤ day ≤ 2024-03-01"]
 
 
+@pytest.mark.parametrize("seed", range(25))
+def test_neighbour_cuts_keep_the_optimum(seed):
+    problem = random_problem(seed, n_rows=60, n_features=3, **(random_requirements(seed) if seed % 2 else {}))
+    assert_equals_brute_force(Ladder(), problem, 1)
+
+
 def cloud(**prices):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(80, 3)).round(1)
@@ -170,8 +176,8 @@ def cloud(**prices):
 @pytest.mark.parametrize(
     ("formulation", "n_boxes", "condition_cost", "bound"),
     [
-        (Ladder(), 1, 0, 6.370460),
-        (Ladder(), 1, 0.5, 7.565254),
+        (Ladder(), 1, 0, 7.271186),
+        (Ladder(), 1, 0.5, 9.669492),
         (Ladder(), 2, 0, 0),
         (Ladder(), 2, 0.5, 1.213983),
         (Paper(), 1, 0, 0),

@@ -15,6 +15,10 @@ from boxopt.formulations.frame import Model
 from boxopt.grid import MISSING, Grid
 from boxopt.problem import Problem
 
+_MOST_NEIGHBOURS = 20
+# Finding neighbours takes positives × negatives × features steps; a model beyond this is past proving anyway.
+_MOST_NEIGHBOUR_STEPS = 50_000_000
+
 
 class Ladder:
     """Exact Boxes with no big M and no tolerance.
@@ -31,6 +35,8 @@ class Ladder:
         m.ladders = rungs
         _add_faces(m, rungs)
         _add_coverage(m, rungs)
+        if n_boxes == 1:
+            _add_neighbour_cuts(m, rungs)
         return m
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
@@ -70,7 +76,10 @@ class Ladder:
         n_positives = int(problem.y.sum())
         n_negatives = problem.n_rows - n_positives
         d = problem.n_features
-        return n_boxes * (n_positives * (8 * d + 2) + n_negatives * (2 * d + 2) + 13 * d)
+        n_cuts = min(n_negatives, _MOST_NEIGHBOURS * n_positives) if n_boxes == 1 else 0
+        return n_cuts * (2 * d + 2) + n_boxes * (
+            n_positives * (8 * d + 2) + n_negatives * (2 * d + 2) + 13 * d
+        )
 
 
 class _Rungs:
@@ -158,3 +167,55 @@ def _add_coverage(m: Model, rungs: _Rungs) -> None:
     @m.Constraint(m.boxes, m.negatives)
     def negative_covered_unless_kept_out(m: Model, k: int, i: int) -> Any:
         return m.covered[i] + sum(keeps_out(k, j, cell) for j, cell in enumerate(cell_of[i])) >= m.used[k]
+
+
+def _add_neighbour_cuts(m: Model, rungs: _Rungs) -> None:
+    """A box that holds positive p covers a nearby negative i, unless one of its faces lies between them.
+
+    ::
+
+        covered[i] + Σ_j between[k, j, p, i] ≥ inside[k, p]
+
+    Whole solutions obey this already. It stops the relaxation from keeping out every negative with a small
+    share of each face.
+    """
+    grid = rungs.grid
+    m.neighbours = pyo.Set(initialize=_neighbours(grid), dimen=2)
+
+    def between(k: int, j: int, held: int, other: int) -> Any:
+        if held == other:
+            return 0
+        if grid.is_category[j] or MISSING in (held, other):
+            return m.has_condition[k, j]
+        reaches, beyond = (m.lower_reaches, rungs.above) if other < held else (m.upper_reaches, rungs.below)
+        past_both = beyond(j, held)
+        return reaches[k, j, beyond(j, other)] - (0 if past_both is None else reaches[k, j, past_both])
+
+    @m.Constraint(m.boxes, m.neighbours)
+    def neighbour_covered_unless_parted(m: Model, k: int, p: int, i: int) -> Any:
+        cells = enumerate(grid.codes[:, [p, i]].tolist())
+        return m.covered[i] + sum(between(k, j, held, other) for j, (held, other) in cells) >= m.inside[k, p]
+
+
+def _neighbours(grid: Grid) -> list[tuple[int, int]]:
+    """Each positive with its nearest negatives in the positives' hull; no more pairs than such negatives.
+
+    The distance is the number of positives between the two, summed over the features.
+    """
+    first = grid.n_positives
+    ordered = np.sort(grid.codes[:, :first])
+    in_range = (grid.codes >= ordered[:, :1]) & (grid.codes <= ordered[:, -1:])
+    negatives = first + np.flatnonzero(in_range[:, first:].all(axis=0))
+    count = min(_MOST_NEIGHBOURS, len(negatives) // first)
+    if not count or first * len(negatives) * grid.n_features > _MOST_NEIGHBOUR_STEPS:
+        return []
+    places = np.column_stack(
+        [
+            np.searchsorted(positives, cells, "left") + np.searchsorted(positives, cells, "right")
+            for positives, cells in zip(ordered, grid.codes, strict=True)
+        ]
+    )
+    nearest = (
+        np.abs(places[negatives] - place).sum(axis=1).argsort(kind="stable") for place in places[:first]
+    )
+    return [(p, i) for p, order in enumerate(nearest) for i in negatives[order[:count]].tolist()]
