@@ -138,6 +138,10 @@ def is_date(text: str) -> bool:
     return parse_date(text, "dmy") is not None or parse_date(text, "mdy") is not None
 
 
+def is_value(cell: str) -> bool:
+    return any_number(cell) is not None or is_date(cell)
+
+
 def _moment(text: str, order: str) -> dt.datetime | None:
     if _ISO_START.match(text):
         try:

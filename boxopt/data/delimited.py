@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
+from boxopt.data.body import Row
 from boxopt.data.cells import any_number, clean
-from boxopt.data.layout import Row, find_table
+from boxopt.data.layout import find_table
 from boxopt.data.style import WHITESPACE, FileStyle
 from boxopt.data.table import Table
 from boxopt.errors import InputError

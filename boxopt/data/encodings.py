@@ -19,10 +19,11 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _BLOCK = 1 << 20
-_LEGACY = ["cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "big5"]
-_LEGACY += ["koi8_r", "mac_roman", "cp850"]
-# In Western text, letters beyond ASCII come in short runs, and signs do not stand inside words.
-_NOT_WESTERN = re.compile(r"[^\x00-\x7f]{4}|[A-Za-z][¡-¬®-³¶¸-¿ƒ„†‡ˆ‰‹›˜][a-z]|[a-z][ŽŠŸŒ][a-z]|\ufffd")
+_LEGACY = ["cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "big5"]
+_LEGACY += ["koi8_r", "cp850"]
+_LATIN = ["cp1252", "cp1250", "mac_roman"]
+# In Latin text, letters beyond ASCII come in short runs, and signs do not stand inside words.
+_NOT_LATIN = re.compile(r"[^\x00-\x7f]{4}|[A-Za-z][¡-¬®-±³¶¸-¿ƒ„†‡ˆ‰‹›˜][a-z]|[a-z][ŽŠŸŒ][a-z]|\ufffd")
 
 
 def detect_encoding(source: str, open_bytes: OpenBytes, notes: list[str]) -> str:
@@ -83,10 +84,11 @@ def _lines_beyond_utf8(open_bytes: OpenBytes) -> bytes | None:
 
 
 def _guess_legacy(sample: bytes) -> str:
-    """Statistical detectors misjudge a few accents in a table, so plain Western text is recognised first."""
-    if not _NOT_WESTERN.search(sample.decode("cp1252", "replace")):
-        return "cp1252"
+    """Statistical detectors misjudge a few accents in a table, so text in Latin letters is tried first."""
+    for encoding in _LATIN:
+        if not _NOT_LATIN.search(sample.decode(encoding, "replace")):
+            return encoding
     from charset_normalizer import from_bytes
 
-    best = from_bytes(sample, cp_isolation=["cp1252", *_LEGACY]).best()
+    best = from_bytes(sample, cp_isolation=_LATIN + _LEGACY).best()
     return "latin-1" if best is None else best.encoding

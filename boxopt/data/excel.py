@@ -8,7 +8,8 @@ from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
 
-from boxopt.data.layout import Row, find_table
+from boxopt.data.body import Row
+from boxopt.data.layout import find_table
 from boxopt.data.style import FileStyle
 from boxopt.data.table import Table, listed
 from boxopt.errors import InputError

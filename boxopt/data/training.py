@@ -232,7 +232,9 @@ def _features(table: Table, columns: _Columns, positions: list[int], rows: Any) 
             f"Some values are missing in {listed(gaps)}; a missing value fails any condition on its column."
         )
     if not kept:
-        why = f": {listed(identifiers + empty)} hold only IDs or nothing" if identifiers or empty else ""
+        why = (
+            f", having left out {listed(identifiers + empty)} as IDs or empty" if identifiers or empty else ""
+        )
         raise InputError(f"{table.source} has no column left to make rules from{why}")
     return pd.DataFrame(kept, copy=False)
 

@@ -1,0 +1,140 @@
+"""The rows of a table below its header, in batches, without blank rows or a footer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from boxopt.data.cells import clean, is_missing_value, is_value
+from boxopt.data.table import Batch, Table, batch_rows, counted, shown
+from boxopt.errors import InputError
+
+# A row's line in the file, and its cells.
+Row = tuple[int, list[Any]]
+
+_MOST_FOOTER_ROWS = 30
+_TOTAL = re.compile(r"((grand|sub) ?)?totals?|summe|gesamt|合计|合計|итого", re.I)
+# These may be levels, so they mark a footer only in a row that has gaps.
+_STATISTIC = re.compile(r"sum|average|mean|median|count|min|max", re.I)
+
+
+@dataclass
+class Body:
+    """The table holds the cells from `left` up to `right` of each row from `first_line` on."""
+
+    table: Table
+    first_line: int
+    left: int
+    right: int
+    header: list[str]
+    starts_with_values: bool
+    first_short_line: int = 0
+
+    def batches(self, rows: Iterator[Row]) -> Iterator[Batch]:
+        body = self._rows(rows)
+        size = batch_rows(self.right)
+        # The last rows are held back until it is known whether they end the file.
+        held = list(islice(body, _MOST_FOOTER_ROWS))
+        while True:
+            held += islice(body, size)
+            if len(held) < size + _MOST_FOOTER_ROWS:
+                break
+            yield self._batch(held[:size])
+            held = held[size:]
+        self._drop_footer(held)
+        if held:
+            yield self._batch(held)
+        if self.first_short_line:
+            self.table.note(
+                f"Some rows have fewer cells than the table has columns, first on {self.table.line_word} "
+                f"{self.first_short_line}; the cells they lack were read as missing."
+            )
+
+    def _rows(self, rows: Iterator[Row]) -> Iterator[Row]:
+        left, header = self.left, self.header
+        first_name = header[left] if len(header) > left and self.right - left > 1 else None
+        for row in rows:
+            line, cells = row
+            if line < self.first_line:
+                continue
+            first = cells[left] if len(cells) > left else ""
+            if isinstance(first, str):
+                first = first.strip().lstrip("\ufeff")
+                # In a table of one column, an empty cell is a missing value rather than a blank row.
+                if not first and not any(map(clean, cells)) and (self.right - left > 1 or not cells):
+                    continue
+                if first == first_name and [clean(cell) for cell in cells] == header:
+                    self.table.note("Skipped rows that repeat the header.")
+                    continue
+                if len(cells) == 1 < self.right and first.startswith("#"):
+                    self.table.note("Skipped comment lines that start with #.")
+                    continue
+            yield row
+
+    def _batch(self, rows: list[Row]) -> Batch:
+        lines, cells = zip(*rows, strict=True)
+        if self.left or set(map(len, cells)) != {self.right}:
+            cells = tuple(self._fitted(*row) for row in rows)
+        width = self.right - self.left
+        grid = np.fromiter(chain.from_iterable(cells), dtype=object, count=len(rows) * width)
+        return Batch(lines, list(grid.reshape(len(rows), width).T))
+
+    def _fitted(self, line: int, cells: list[Any]) -> list[Any]:
+        outside = [cell for cell in cells[: self.left] + cells[self.right :] if cell != "" and clean(cell)]
+        if outside:
+            raise InputError(
+                f"{self.table.source}, {self.table.line_word} {line} has more cells than the table's "
+                f"{counted(self.right - self.left, 'column')} ({shown(outside[0])} is left over); "
+                "name every column, and put quotes round cells that hold the separator"
+            )
+        if len(cells) < self.right:
+            self.first_short_line = self.first_short_line or line
+        return (cells + [""] * (self.right - len(cells)))[self.left : self.right]
+
+    def _drop_footer(self, rows: list[Row]) -> None:
+        end = len(rows)
+        while end > max(1, len(rows) - _MOST_FOOTER_ROWS) and self._is_footer(rows, end - 1):
+            end -= 1
+        if end < len(rows):
+            line, cells = rows[end]
+            start = first_filled([clean(cell) for cell in cells])
+            self.table.note(
+                f"Skipped {counted(len(rows) - end, self.table.line_word)} below the table, "
+                f"from {shown(start)} on {self.table.line_word} {line}."
+            )
+            del rows[end:]
+
+    def _is_footer(self, rows: list[Row], at: int) -> bool:
+        row = [clean(cell) for cell in rows[at][1]]
+        first = first_filled(row)
+        if self.right - self.left == 1 or is_missing_value(first) or is_value(first):
+            return False
+        position = row.index(first)
+        if any(position < len(cells) and cells[position] == first for _, cells in rows[:at]):
+            return False
+        word, has_gaps = first.rstrip(": "), count_filled(row) < self.right - self.left
+        if _TOTAL.fullmatch(word) or (_STATISTIC.fullmatch(word) and has_gaps):
+            return True
+        if position > self.left or count_filled(row) > max(1, min(2, (self.right - self.left - 1) // 2)):
+            return False
+        follows_gap = rows[at][0] > rows[at - 1][0] + 1
+        is_remark = ":" in first or len(first.split()) > 2
+        return (
+            len(row) < self.right
+            or follows_gap
+            or is_remark
+            or (self.starts_with_values and count_filled(row) == 1)
+        )
+
+
+def count_filled(row: list[str]) -> int:
+    return len(row) - row.count("")
+
+
+def first_filled(row: list[str]) -> str:
+    return next((cell for cell in row if cell), "")
