@@ -56,6 +56,7 @@ class Judge:
         self.problem = problem
         self.tolerance = problem.tolerance
         self.least_loss: float | None = 0.0
+        self.has_own_objective = False
 
     def price(self, boxes: Boxes) -> Price:
         score = self.problem.score(boxes)
@@ -73,3 +74,5 @@ class Engine:
     """Raises `BoxoptError`, quickly, if the method cannot take this many boxes."""
     make_judge: Callable[[int, Deadline], Judge] | None = None
     """Set if the method has constraints or an objective of its own. May raise `OutOfTimeError`."""
+    prepare: Callable[[int, Deadline], None] = lambda n_boxes, deadline: None
+    """Work that must not wait for the start, once the number of boxes is known. May raise either error."""

@@ -6,9 +6,11 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.files import PathLike, check_writable
 from boxopt.pipeline import Pipeline, Settings
 from boxopt.problem import Problem
 from boxopt.requirements import Requirements
@@ -38,6 +40,7 @@ def solve(
     threads: int | None = None,
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
+    write_model: PathLike | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_note: Callable[[str], None] | None = None,
 ) -> Result:
@@ -50,10 +53,10 @@ def solve(
     problem : Problem
     boxes : int or "auto"
         The most boxes that the model may have. With "auto", Fast Boxes chooses by cross-validation.
-    formulation : "ladder", "paper" or a Formulation
+    formulation : "ladder", "paper", "FILE.py:Name" or a Formulation
         Under a custom objective, `loss` is its value if it is minimised and `objective` if it is maximised.
         The two always sum to ``problem.perfect_objective``.
-    solver : "auto", "highs" or a Solver
+    solver : "auto", "highs", "cbc", "glpk", "gurobi", another Pyomo name, "FILE.py:Name" or a Solver
     time_limit : float or None
         Seconds for the whole solve: the heuristics, building the model and the solver. None is no limit.
     warm_start : "polished", "fast" or "none"
@@ -66,6 +69,8 @@ def solve(
     seed : int
     options : dict, optional
         The solver's own options, by its own names. One that it does not know is an error.
+    write_model : path, optional
+        An ``.lp`` or ``.mps`` file for the MILP, which is written before it is solved.
     on_progress, on_note : callable, optional
         Called in the calling thread with each new point of `Result.trajectory`, and each of `Result.notes`.
 
@@ -96,7 +101,8 @@ def solve(
     )
     tracker = Tracker(on_progress, on_note)
     asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
-    open_engine = _choose_engine(problem, formulation, solver, _checked_options(options), asked, tracker)
+    options, model_file = _checked_options(options), checked_model_file(write_model)
+    open_engine = _choose_engine(problem, formulation, solver, options, model_file, asked, tracker)
 
     start_may_fail = problem.requirements != Requirements() or formulation not in ("ladder", "paper")
     if warm_start == "polished" or (warm_start == "fast" and start_may_fail):
@@ -110,6 +116,7 @@ def _choose_engine(
     formulation: str | Formulation,
     solver: str | Solver,
     options: dict[str, Any],
+    model_file: Path | None,
     asked: Mapping[str, bool],
     tracker: Tracker,
 ) -> Callable[[], AbstractContextManager[Engine]]:
@@ -124,7 +131,7 @@ def _choose_engine(
     for setting, is_asked in asked.items():
         if is_asked and not getattr(adapter.capabilities, setting):
             tracker.note(f"The solver {adapter.name} cannot honour the {setting} setting.")
-    return partial(milp_engine, problem, chosen, adapter, options, tracker)
+    return partial(milp_engine, problem, chosen, adapter, options, tracker, model_file)
 
 
 def _prepare_polishing(tracker: Tracker) -> None:
@@ -139,6 +146,15 @@ def _checked_options(options: object) -> dict[str, Any]:
     if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
         raise InputError(f"options must map the solver's option names to values, not {options!r}")
     return dict(options)
+
+
+def checked_model_file(path: object) -> Path | None:
+    if path is None:
+        return None
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".lp", ".mps"):
+        raise InputError(f"the file to write the model to must end in .lp or .mps, not {str(path)!r}")
+    check_writable(path)
+    return Path(path)
 
 
 def _is_auto(choice: object) -> bool:

@@ -66,6 +66,8 @@ class Pipeline:
     def search(self) -> Outcome:
         settings = self.settings
         fits = self.chosen_size_fits()
+        if fits:
+            self.engine.prepare(self.n_boxes, self.deadline)
         if self.engine.make_judge:
             # First, since without the built model the heuristics' work could not be used.
             self.judge = self.engine.make_judge(self.n_boxes, self.deadline)
@@ -219,6 +221,10 @@ class Pipeline:
     ) -> Result:
         problem, perfect = self.problem, self.problem.perfect_objective
         self.tracker.settle(best.loss if best else None, bound)
+        score = problem.score(best.boxes) if best else None
+        is_own = self.judge is not None and self.judge.has_own_objective
+        if is_own := is_own or bool(best and score and abs(best.loss - score.loss) > tolerance):
+            self.tracker.note("The objective is the formulation's own: every loss and bound is priced by it.")
         return Result(
             status=status,
             boxes=best.boxes if best else None,
@@ -228,7 +234,7 @@ class Pipeline:
             loss_bound=bound,
             tolerance=tolerance,
             max_boxes=self.n_boxes,
-            score=problem.score(best.boxes) if best else None,
+            score=score,
             box_counts=tuple(problem.box_counts(best.boxes)) if best else (),
             solver=self.engine.solver,
             formulation=self.engine.formulation,
@@ -239,4 +245,5 @@ class Pipeline:
             polished=self.stages.get("polished"),
             trajectory=tuple(self.tracker.trajectory),
             notes=tuple(self.tracker.notes),
+            custom_objective=is_own,
         )

@@ -60,8 +60,9 @@ class Stage:
 class SolverReport:
     """The solver's own account of its run. None is unknown.
 
-    `start` is "none", "accepted" (the solver took it), "cutoff" (only its loss was used), "rejected" or
-    "unused". `stopped_by` is "proof", "gap", "time_limit", "interrupt", "solver_limit" or "failure".
+    `start` is "none", "accepted" (the solver took it), "cutoff" (only its loss was used), "rejected",
+    "sent" (the solver did not say) or "unused". `stopped_by` is "proof", "gap", "time_limit", "interrupt",
+    "solver_limit" or "failure"; or "finished", for a heuristic alone that ran to its end.
     """
 
     version: str | None = None
@@ -79,7 +80,8 @@ class Result:
 
     `objective` and `loss` are rescored from `boxes`. `bound` is a proved upper bound on the objective and
     `loss_bound` the same as a lower bound on the loss; None means that none is known. `seconds` covers the
-    whole solve, and `solver_seconds` the solver alone, without the start or model building.
+    whole solve, and `solver_seconds` the solver alone, without the start or model building. With
+    `custom_objective`, the figures are the formulation's own, and `score` has the problem's plain loss.
     """
 
     status: Status
@@ -101,6 +103,7 @@ class Result:
     polished: Stage | None = None
     trajectory: tuple[Progress, ...] = ()
     notes: tuple[str, ...] = ()
+    custom_objective: bool = False
 
     @property
     def gap(self) -> float | None:
@@ -126,6 +129,7 @@ class Result:
             "box_counts": [counts_to_dict(counts) for counts in self.box_counts],
             "solver": self.solver,
             "formulation": self.formulation,
+            "custom_objective": self.custom_objective,
             "solver_report": asdict(self.solver_report),
             "seconds": self.seconds,
             "solver_seconds": self.solver_seconds,

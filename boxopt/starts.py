@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from boxopt.boxes import Boxes
@@ -21,7 +23,8 @@ _FAST_SHARE = 0.25
 _POLISH_SHARE = 0.4
 _REPAIR_SHARE = 0.25
 # Lower weights on the negatives buy recall, and higher ones precision.
-_WEIGHT_FACTORS = (1 / 2, 2, 1 / 5, 5, 1 / 30, 30, 1 / 1000, 1000)
+_WEIGHT_FACTORS = (2, 5, 30, 1000)
+_BISECTIONS = 3
 _REPAIR_EFFORT = 0.25
 
 
@@ -73,28 +76,50 @@ def run_polishing(grid: Grid, start: Boxes, n_boxes: int, seed: int, deadline: D
 def find_allowed_start(
     grid: Grid, judge: Judge, n_boxes: int, seed: int, deadline: Deadline
 ) -> Candidate | None:
-    """The first model from the heuristics, under other weights, that the judge allows."""
-    for boxes in _other_starts(grid, n_boxes, seed, deadline.share(_REPAIR_SHARE)):
-        if candidate := allowed(judge, boxes):
-            return candidate
-    return None
-
-
-def _other_starts(grid: Grid, n_boxes: int, seed: int, deadline: Deadline) -> Iterator[Boxes]:
+    """The best model that the judge allows, from Fast Boxes and then polishing under other weights."""
     from boxopt.heuristics.polish import polish
 
     problem = grid.problem
-    others = [problem.with_negative_weight(problem.negative_weight * factor) for factor in _WEIGHT_FACTORS]
-    fast_deadline = deadline.share(0.4)
-    for other in others:
-        if fast_deadline.expired:
-            break
-        yield fit_fast_boxes(other, n_boxes, seed=seed, deadline=fast_deadline.share(0.5)).boxes
-    for other in (problem, *others):
-        if deadline.expired:
-            break
+
+    def fast(other: Problem, patience: Deadline) -> Boxes:
+        return fit_fast_boxes(other, n_boxes, seed=seed, deadline=patience).boxes
+
+    def polished(other: Problem, patience: Deadline) -> Boxes:
         reweighed = replace(grid, problem=other)
-        polished = polish(
-            reweighed, None, n_boxes, seed=seed, deadline=deadline.share(0.5), effort=_REPAIR_EFFORT
+        return finish(
+            other, polish(reweighed, None, n_boxes, seed=seed, deadline=patience, effort=_REPAIR_EFFORT)
         )
-        yield finish(other, polished)
+
+    deadline = deadline.share(_REPAIR_SHARE)
+    return best_of(
+        _nearest_allowed(fast, judge, deadline.share(0.3)),
+        _nearest_allowed(polished, judge, deadline),
+        # One box with no condition meets any floor on recall.
+        allowed(judge, problem.make_boxes([[]])),
+    )
+
+
+def _nearest_allowed(
+    fit: Callable[[Problem, Deadline], Boxes], judge: Judge, deadline: Deadline
+) -> Candidate | None:
+    """Move the negative weight away from its own until a model is allowed, then back while it stays so."""
+    problem = judge.problem
+
+    def attempt(factor: float) -> Candidate | None:
+        if deadline.expired:
+            return None
+        other = problem.with_negative_weight(problem.negative_weight * factor)
+        return allowed(judge, fit(other, deadline.share(0.2)))
+
+    if best := attempt(1):
+        return best
+    for nearer, further in pairwise((1, *_WEIGHT_FACTORS)):
+        for refused, factor in ((1 / nearer, 1 / further), (nearer, further)):
+            if best := attempt(factor):
+                for _ in range(_BISECTIONS):
+                    middle = math.sqrt(refused * factor)
+                    found = attempt(middle)
+                    refused, factor = (refused, middle) if found else (middle, factor)
+                    best = best_of(best, found)
+                return best
+    return None

@@ -156,11 +156,15 @@ class SearchOptions:
     boxes: BoxCount = "auto"
     solver: Annotated[
         str,
-        option("--solver", "NAME", "The solver, such as highs. auto chooses one, and says which."),
+        option(
+            "--solver",
+            "NAME",
+            "highs, cbc, glpk, gurobi, any that Pyomo knows, or FILE.py:Name. auto says which it chose.",
+        ),
     ] = "auto"
-    formulation: Annotated[str, option("--formulation", "NAME", "The MILP, such as ladder or paper.")] = (
-        "ladder"
-    )
+    formulation: Annotated[
+        str, option("--formulation", "ladder|paper|FILE.py:Name", "The MILP: built in, or your own class.")
+    ] = "ladder"
     warm_start: Annotated[
         str,
         option(
@@ -193,6 +197,34 @@ class SearchOptions:
         find_formulation(self.formulation)
         if self.solver != "auto":
             find_solver(self.solver)
+
+
+@dataclass(frozen=True)
+class SolverOptions:
+    """What only a MILP solver takes."""
+
+    pairs: Annotated[
+        list[str] | None,
+        option("--option", "KEY=VALUE", "One of the solver's own options. Repeatable; overrides --profile."),
+    ] = None
+    profile: Annotated[
+        str | None, option("--profile", "FILE.toml", "Solver options, in a table for each solver.")
+    ] = None
+    write_model: Annotated[
+        str | None, option("--write-model", "FILE.lp|.mps", "Write the MILP to this file, then solve it.")
+    ] = None
+
+    def arguments(self, solver: str) -> dict[str, Any]:
+        """Checked, and under the names that `boxopt.solve` takes."""
+        from boxopt.exact import checked_model_file
+        from boxopt.solvers.lookup import find_solver
+        from boxopt.solvers.options import parse_options, read_profile
+
+        options = parse_options(self.pairs or ())
+        if self.profile is not None:
+            name = "highs" if solver == "auto" else find_solver(solver).name
+            options = read_profile(self.profile, name) | options
+        return {"options": options, "write_model": checked_model_file(self.write_model)}
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from boxopt.cli.options import (
     OutputOptions,
     RequirementOptions,
     SearchOptions,
+    SolverOptions,
 )
 
 
@@ -15,6 +16,7 @@ def solve(
     *,
     columns: ColumnOptions,
     search: SearchOptions,
+    milp: SolverOptions,
     output: OutputOptions,
     costs: CostOptions,
     requirements: RequirementOptions,
@@ -27,6 +29,7 @@ def solve(
     """
     check_destination(output.out, data)
     search.check()
+    arguments = vars(search) | milp.arguments(search.solver)
 
     from boxopt import exact
     from boxopt.cli.learning import announce, deliver, read_job
@@ -35,5 +38,5 @@ def solve(
     job = read_job(data, file, columns, costs, requirements)
     announce(job, output)
     with monitoring("starting") as monitor:
-        result = exact.solve(job.problem, **vars(search), on_progress=monitor.update, on_note=monitor.note)
+        result = exact.solve(job.problem, **arguments, on_progress=monitor.update, on_note=monitor.note)
     deliver(job, result, output)

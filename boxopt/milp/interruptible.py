@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import logging
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
 from boxopt.deadline import Deadline
@@ -68,6 +68,23 @@ def run_pyomo(work: Callable[[], Answer], deadline: Deadline) -> Answer:
     if job.error is not None:
         raise job.error
     return job.answer
+
+
+@contextmanager
+def pyomo_turn(deadline: Deadline) -> Iterator[None]:
+    """A turn for a short step on a model of one's own.
+
+    Once the time is up the step goes ahead regardless: another solve's long build must not cost an answer.
+    """
+    is_held = False
+    if not isinstance(threading.current_thread(), _Job):
+        while not (is_held := _PYOMO.acquire(timeout=_POLL_SECONDS)) and not deadline.expired:
+            pass
+    try:
+        yield
+    finally:
+        if is_held:
+            _PYOMO.release()
 
 
 def _is_from_live_code(_: logging.LogRecord) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,17 +15,16 @@ from pyomo.common.errors import InfeasibleConstraintException
 from pyomo.common.gc_manager import PauseGC
 
 from boxopt.boxes import Boxes
-from boxopt.deadline import OutOfTimeError
+from boxopt.deadline import Deadline, OutOfTimeError
 from boxopt.engine import Judge, Price
 from boxopt.errors import BoxoptError, InputError
-from boxopt.formulations import Formulation
+from boxopt.formulations import Formulation, Ladder, Paper
 from boxopt.milp.compiling import compile_model, limits_of
+from boxopt.milp.completing import complete
+from boxopt.milp.interruptible import pyomo_turn
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
-from boxopt.solvers.program import Vector
-
-# Loose enough for any solver's own tolerances. The boxes that a point gives are then checked strictly.
-_SOLVER_TOLERANCE = 1e-4
+from boxopt.solvers.program import SOLVER_TOLERANCE, Vector
 
 
 class PlainlyInfeasibleError(Exception):
@@ -34,8 +34,9 @@ class PlainlyInfeasibleError(Exception):
 class BuiltModel(Judge):
     """As a judge, it prices boxes by the model's own objective, and holds them to all of its constraints."""
 
-    def __init__(self, formulation: Formulation, problem: Problem, n_boxes: int) -> None:
+    def __init__(self, formulation: Formulation, problem: Problem, n_boxes: int, deadline: Deadline) -> None:
         super().__init__(problem)
+        self._deadline = deadline
         self._formulation, self._n_boxes = formulation, n_boxes
         self._name = type(formulation).__name__
         with self._explaining("build"), PauseGC():
@@ -59,7 +60,12 @@ class BuiltModel(Judge):
         self._other_limits = limits_of(self._others)
         defaults = np.clip([variable.value or 0.0 for variable in self._others], *self._other_limits)
         self._other_defaults = defaults.tolist()
-        self._initial_values = [variable.value for variable in self._columns]
+        # Each is a new object, so that `is` tells whether `encode` has replaced it.
+        self._initial_values = [None if v.value is None else float(v.value) + 0.0 for v in self._columns]
+
+        (self._objective,) = self._model.component_data_objects(pyo.Objective, active=True)
+        self._extends_built_in = isinstance(formulation, Ladder | Paper)
+        self.has_own_objective = self._extends_built_in and self._objective.expr is not self._model.loss
 
     def price(self, boxes: Boxes) -> Price:
         plain = super().price(boxes)
@@ -72,24 +78,28 @@ class BuiltModel(Judge):
 
     def encode(self, boxes: Boxes) -> tuple[Vector, bool]:
         """The point for these boxes, and whether the model allows it."""
-        self._assign(self._initial_values)
-        with self._explaining("encode"):
-            self._formulation.encode(self._model, self.problem, boxes)
-        point = np.array([variable.value for variable in self._columns], dtype=np.float64)
+        with pyomo_turn(self._deadline):
+            self._assign(self._initial_values)
+            with self._explaining("encode"):
+                self._formulation.encode(self._model, self.problem, boxes)
+            values = [variable.value for variable in self._columns]
+            others = np.array([variable.value for variable in self._others], dtype=np.float64)
+        point = np.array(values, dtype=np.float64)
+        if self._extends_built_in:
+            # What the built-in `encode` did not touch is the user's own, whatever it was initialised to.
+            point[list(map(operator.is_, values, self._initial_values))] = np.nan
         if np.isnan(point).any():
-            unset = self._columns[int(np.isnan(point).argmax())].name
-            raise InputError(f"{self._name}.encode gives {unset} no value; it must set every variable")
-        others = np.array([variable.value for variable in self._others], dtype=np.float64)
+            point = self._completed(point, boxes)
         lower, upper = self._other_limits
         breaks_limits = ((others < lower - ROUNDING) | (others > upper + ROUNDING)).any()
         return point, not breaks_limits and self.program.is_feasible(point, ROUNDING)
 
     def decode(self, point: Vector) -> Boxes | None:
         """The boxes at a solver's point; None if the point is fractional or infeasible."""
-        if not self.program.is_feasible(point, _SOLVER_TOLERANCE):
+        if not self.program.is_feasible(point, SOLVER_TOLERANCE):
             return None
-        self._assign(np.where(self.program.is_integer, np.round(point), point).tolist())
-        with self._explaining("decode"):
+        with pyomo_turn(self._deadline), self._explaining("decode"):
+            self._assign(np.where(self.program.is_integer, np.round(point), point).tolist())
             boxes = self._formulation.decode(self._model, self.problem)
         if not isinstance(boxes, Boxes):
             raise InputError(f"{self._name}.decode must return Boxes, not {type(boxes).__name__}")
@@ -97,7 +107,30 @@ class BuiltModel(Judge):
             raise InputError(f"{self._name}.decode gave {boxes.n_boxes} boxes; the most is {self._n_boxes}")
         return boxes
 
-    def _assign(self, column_values: list[float]) -> None:
+    def write(self, path: Path, suffix: str) -> None:
+        """The model as it was built, in the format of the suffix, with the names that it has in Pyomo."""
+        kind = suffix.lower().removeprefix(".")
+        settings = {"symbolic_solver_labels": True}
+        if kind == "mps":
+            # Minimising is the default, and not every reader knows the section that would say so.
+            settings["skip_objective_sense"] = self._objective.sense == pyo.minimize
+        with pyomo_turn(self._deadline):
+            self._model.write(str(path), format=kind, io_options=settings)
+
+    def _completed(self, partial: Vector, boxes: Boxes) -> Vector:
+        """The rest of the point, unless that is free to describe other boxes, whose price it would have."""
+        point = complete(self.program, partial)
+        if not self._extends_built_in and (decoded := self.decode(point)) is not None:
+            given, got = (self.problem.contains(each).any(axis=0) for each in (boxes, decoded))
+            # Drawing faces in to the positives may drop negatives.
+            if (got & ~given).any() or (given & ~got & self.problem.y & (self.problem.weights > 0)).any():
+                unset = self._columns[int(np.isnan(partial).argmax())].name
+                raise InputError(
+                    f"{self._name}.encode gives {unset} no value; it must set all that decides the boxes"
+                )
+        return point
+
+    def _assign(self, column_values: Sequence[float | None]) -> None:
         for variables, values in ((self._columns, column_values), (self._others, self._other_defaults)):
             for variable, value in zip(variables, values, strict=True):
                 variable.set_value(value, skip_validation=True)

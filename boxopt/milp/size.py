@@ -6,7 +6,9 @@ import numpy as np
 
 from boxopt.errors import BoxoptError
 from boxopt.formulations import Formulation, Ladder, Paper
+from boxopt.grid import Grid
 from boxopt.problem import Problem
+from boxopt.solvers.contract import Availability
 
 # Pyomo and a solver together need several gigabytes for this many, and no proof comes at this size.
 MOST_NONZEROS = 10_000_000
@@ -27,6 +29,22 @@ def check_size(formulation: Formulation, name: str, problem: Problem, n_boxes: i
             f"{nonzeros / 1e6:,.1f} million nonzeros, and the limit is {MOST_NONZEROS / 1e6:g} million; "
             f"use fewer {fewer}{other}, or Fast Boxes alone"
         )
+
+
+def check_licence(solver: str, availability: Availability, size: int, description: str) -> None:
+    limit = availability.size_limit
+    if limit is not None and size > limit:
+        raise BoxoptError(
+            f"the licence of {solver} allows {limit:,} variables and {limit:,} constraints, and this model "
+            f"has {description}: {availability.remedy or 'choose another solver'}"
+        )
+
+
+def check_licence_early(solver: str, availability: Availability, problem: Problem) -> None:
+    """A built-in model has a variable for each example, which can be counted without building it."""
+    if availability.size_limit is not None and problem.n_rows > availability.size_limit:
+        n_examples = Grid.of(problem).n_examples
+        check_licence(solver, availability, n_examples, f"over {n_examples:,} variables")
 
 
 def _share_of_distinct_rows(problem: Problem) -> float:

@@ -12,7 +12,8 @@ Ending = Literal["finished", "infeasible", "stopped", "solver_limit"]
 """Why a run ended: the gap asked for was reached; no point is feasible; the time ran out or
 `Monitor.should_stop` was set; or a limit of the solver's own, such as a count of nodes, was met."""
 
-StartFate = Literal["accepted", "cutoff", "rejected"]
+StartFate = Literal["accepted", "cutoff", "rejected", "sent"]
+"""The solver took the start; only its value was used; the solver refused it; or the solver did not say."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,18 @@ class Capabilities:
 
 @dataclass(frozen=True)
 class Availability:
-    """Whether a solver can run here, and if not, the `remedy`. None is unknown."""
+    """Whether a solver can run here, and if not, the `remedy`. None is unknown.
+
+    `size_limit` is the most variables, and the most constraints, that the licence allows; `remedy` then says
+    how to lift it. `caveat` is a sentence that becomes a note of every solve.
+    """
 
     installed: bool
     licensed: bool | None = None
     version: str | None = None
     remedy: str | None = None
+    size_limit: int | None = None
+    caveat: str | None = None
 
     @property
     def usable(self) -> bool:
@@ -85,6 +92,7 @@ class Solver(Protocol):
     The instance is pickled, and `check_options` and `run` are called in a process of their own, so import
     the solver's library inside them. Files made with `tempfile` there are removed afterwards, and programs
     started there are ended. Let a long native call release the GIL, so that `should_stop` can change.
+    A solver that gives its point only as it ends may set `grace_seconds`, its time to do so after a stop.
     """
 
     name: str

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from boxopt.errors import InputError
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
+from boxopt.solvers.options import bad_value, check_keeps_proofs, unknown_option
 from boxopt.solvers.program import LinearProgram
 
 _ENDINGS: dict[str, Ending] = {
@@ -22,6 +22,13 @@ _ENDINGS: dict[str, Ending] = {
     "kMemoryLimit": "solver_limit",
     "kObjectiveTarget": "solver_limit",
     "kSolutionLimit": "solver_limit",
+}
+_UNSAFE: dict[str, float | None] = {
+    **dict.fromkeys(["objective_bound", "infinite_bound", "infinite_cost", "solve_relaxation"]),
+    **dict.fromkeys(["user_objective_scale", "user_cost_scale", "user_bound_scale"]),
+    **dict.fromkeys(["dual_feasibility_tolerance", "kkt_tolerance", "optimality_tolerance"], 1e-7),
+    "mip_feasibility_tolerance": 1e-6,
+    "small_matrix_value": 1e-9,
 }
 _OPTIONS_IN_UNITS_OF_LOSS = ("mip_abs_gap", "objective_target")
 
@@ -42,8 +49,8 @@ class Highs:
         return Availability(installed=True, licensed=True, version=version)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        if "objective_bound" in options:
-            raise InputError("the HiGHS option 'objective_bound' would make proofs untrue; leave it out")
+        for name, value in options.items():
+            check_keeps_proofs("HiGHS", name, value, _UNSAFE)
         _set_options(_quiet_highs(), {**options, "log_to_console": False, "log_file": ""})
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
@@ -103,17 +110,10 @@ def _set_options(highs: Any, options: Mapping[str, Any]) -> None:
 
     for name, value in options.items():
         if highs.getOptionType(name)[0] != highspy.HighsStatus.kOk:
-            raise InputError(f"HiGHS has no option {name!r}{_nearest_option(highs, name)}")
+            raise unknown_option("HiGHS", name, dir(highs.getOptions()))
         # As text, so that a value from the command line and one from Python are read alike.
         if highs.setOptionValue(name, str(value)) != highspy.HighsStatus.kOk:
-            raise InputError(f"the HiGHS option {name!r} cannot be {value!r}")
-
-
-def _nearest_option(highs: Any, name: str) -> str:
-    import difflib
-
-    nearest = difflib.get_close_matches(name, dir(highs.getOptions()), n=1)
-    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+            raise bad_value("HiGHS", name, value)
 
 
 def _pass_program(highs: Any, program: LinearProgram) -> None:

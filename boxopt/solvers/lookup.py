@@ -5,28 +5,53 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from boxopt.errors import BoxoptError, InputError
+from boxopt.plugins import is_plugin, load_plugin
+from boxopt.solvers.cbc import Cbc
 from boxopt.solvers.contract import Solver
+from boxopt.solvers.glpk import Glpk
+from boxopt.solvers.gurobi import Gurobi
 from boxopt.solvers.highs import Highs
 
-ADAPTERS: dict[str, Callable[[], Solver]] = {"highs": Highs}
+ADAPTERS: dict[str, Callable[[], Solver]] = {"highs": Highs, "cbc": Cbc, "glpk": Glpk, "gurobi": Gurobi}
+_MEMBERS = ("name", "capabilities", "availability", "check_options", "run")
 
 
 def find_solver(solver: object) -> Solver:
-    """The adapter for a name, a class or an instance. Raises `BoxoptError` if it cannot run here."""
+    """The adapter for a name, a file, a class or an instance. Raises `BoxoptError` if it cannot run here."""
     if isinstance(solver, str):
-        if solver.lower() not in ADAPTERS:
-            raise InputError(f"there is no solver {solver!r}; choose from auto, {', '.join(ADAPTERS)}")
-        solver = ADAPTERS[solver.lower()]()
+        solver = _by_name(solver.strip())
     elif isinstance(solver, type) and hasattr(solver, "run"):
         solver = solver()
     if not isinstance(solver, Solver):
+        lacking = ", ".join(name for name in _MEMBERS if not hasattr(solver, name))
         raise InputError(
-            "the solver must be a name, or an object with name, capabilities, availability, check_options "
-            f"and run (see boxopt.solvers.Solver), not {solver!r}"
+            "the solver must be a name or an adapter (see boxopt.solvers.Solver), "
+            f"but this {type(solver).__name__} has no {lacking}"
         )
-    availability = solver.availability()
-    if not availability.usable:
+    try:
+        availability = solver.availability()
+        is_usable = availability.usable
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise BoxoptError(f"cannot tell whether the solver {solver.name} can run: {cause}") from error
+    if not is_usable:
         cause = "has no valid licence" if availability.installed else "is not installed"
         remedy = availability.remedy or "choose another solver"
         raise BoxoptError(f"the solver {solver.name} {cause}: {remedy}")
     return solver
+
+
+def _by_name(name: str) -> object:
+    if name.lower() in ADAPTERS:
+        return ADAPTERS[name.lower()]()
+    if is_plugin(name):
+        return load_plugin(name, "solver")
+    from boxopt.solvers.pyomo_solver import PyomoSolver, is_pyomo_solver
+
+    for spelling in (name, name.lower()):
+        if is_pyomo_solver(spelling):
+            return PyomoSolver(spelling)
+    raise InputError(
+        f"there is no solver {name!r}; choose auto, {', '.join(ADAPTERS)}, another that Pyomo knows, "
+        "or FILE.py:Name"
+    )

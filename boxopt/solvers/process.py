@@ -60,6 +60,7 @@ class SolverProcess:
 
     def __init__(self, solver: Solver, options: Mapping[str, Any]) -> None:
         self._name = solver.name
+        self._grace_seconds = getattr(solver, "grace_seconds", GRACE_SECONDS)
         self._run = Run()
         self._is_ready = False
         self._began: float | None = None
@@ -106,7 +107,8 @@ class SolverProcess:
         while not self._is_over and time.monotonic() < kill_at:
             if deadline.expired and kill_at == math.inf:
                 self._outbox.put(("stop", None))
-                kill_at = time.monotonic() + GRACE_SECONDS
+                # One that has not begun has nothing to give.
+                kill_at = time.monotonic() + (GRACE_SECONDS if self._began is None else self._grace_seconds)
             self._receive(_POLL_SECONDS)
             on_news(self._run)
         if not self._is_over:

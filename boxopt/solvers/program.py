@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
+
+# Loose enough for any solver's own tolerances. The boxes that a point gives are then checked strictly.
+SOLVER_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,13 @@ class LinearProgram:
         priced = self.cost != 0
         cheapest = np.where(self.cost > 0, self.lower, self.upper)
         return float(self.cost[priced] @ cheapest[priced] + self.offset)
+
+    def matrix(self) -> Any:
+        """A, as a SciPy `csc_array`."""
+        from scipy.sparse import csc_array
+
+        shape = (self.n_constraints, self.n_variables)
+        return csc_array((self.coefficients, self.rows, self.column_starts), shape=shape)
 
     def value(self, point: Vector) -> float:
         return float(self.cost @ point + self.offset)

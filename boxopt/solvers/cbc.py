@@ -1,0 +1,205 @@
+"""CBC, through its `cbc` program."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import signal
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxopt.errors import InputError
+from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
+from boxopt.solvers.external import NUMBER, RunningProgram, answer_of, find_program, rounded_down, write_mps
+from boxopt.solvers.options import as_number, bad_value, check_keeps_proofs, unknown_option
+from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, Vector
+
+_REMEDY = "run `apt install coinor-cbc`, `brew install cbc` or `conda install -c conda-forge coin-or-cbc`"
+# CBC drops a node that cannot beat the incumbent by this much.
+_INCREMENT = 1e-6
+_UNSAFE: dict[str, float | None] = {
+    **dict.fromkeys(["cutoff", "direction", "fixOnDj", "tightenFactor", "maxIterations"]),
+    **dict.fromkeys(["objectiveScale", "reallyObjectiveScale", "rhsScale", "dextra3", "dextra4"]),
+    "increment": _INCREMENT,
+    "dualTolerance": 1e-7,
+    "zeroTolerance": 1e-12,
+}
+_RESERVED = ("logLevel", "messages", "keepNames", "printingOptions", "outputFormat", "timeMode")
+_COMPLAINT = re.compile(r"No match|illegal|Possible options|valid range|Short match|Multiple matches")
+# CBC gives its point only as it exits, so it is asked to stop this much early.
+_EXIT_SHARE, _MOST_EXIT_SECONDS = 0.05, 1.0
+
+
+class Cbc:
+    name = "cbc"
+    capabilities = Capabilities(start=True, gap=True, threads=True, seed=True)
+    grace_seconds = 1.2
+
+    def availability(self) -> Availability:
+        return find_program(["cbc", "-quit"], r"Version: *(\S+)", _REMEDY)
+
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        """CBC only logs a wrong name or value, so each is tried alone."""
+        for name, value in _by_full_name(options).items():
+            check_keeps_proofs("CBC", name, value, _UNSAFE)
+            if name in _RESERVED:
+                raise InputError(f"boxopt needs the CBC option {name!r} to read its answers; leave it out")
+            is_plain = re.fullmatch(r"[\w.+-]+", _text(value))
+            if not is_plain or _COMPLAINT.search(answer_of(["cbc", f"-{name}", _text(value), "-quit"])):
+                raise bad_value("CBC", name, value)
+
+    def run(self, task: Task, monitor: Monitor) -> Ending:
+        stop_at = time.monotonic() + task.seconds - min(_EXIT_SHARE * task.seconds, _MOST_EXIT_SECONDS)
+        options = _by_full_name(task.options)
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            write_mps(task.program, folder / "model.mps")
+            if task.start is not None:
+                _write_start(task.program, task.start, folder / "start.txt")
+            ending = _solve(task, options, folder, stop_at, monitor)
+            if ending == "infeasible" and options.get("preprocess", "off") != "off":
+                ending = _solve(task, {**options, "preprocess": "off"}, folder, stop_at, monitor)
+        return ending
+
+
+def _by_full_name(options: Mapping[str, Any]) -> dict[str, Any]:
+    """CBC lists a parameter as ``ratio(Gap)``, and takes any spelling from ``ratio`` to ``ratioGap``."""
+    if not options:
+        return {}
+    listing = answer_of(["cbc", "-verbose", "8", "-?", "-quit"]).partition("Commands are:")[2]
+    lines = [line for line in listing.partition("Actions")[0].splitlines() if line.startswith(" ")]
+    shortest = {re.sub(r"[()]", "", word): word.partition("(")[0] for word in " ".join(lines).split()}
+    named = {}
+    for given, value in options.items():
+        typed = given.lower()
+        fitting = [n for n in shortest if n.lower().startswith(typed) and len(typed) >= len(shortest[n])]
+        if not fitting:
+            raise unknown_option("CBC", given, shortest)
+        named[min(fitting, key=len)] = value
+    return named
+
+
+def _text(value: object) -> str:
+    text = str(value)
+    return {"true": "on", "false": "off"}.get(text.lower(), text)
+
+
+def _write_start(program: LinearProgram, start: Vector, path: Path) -> None:
+    """Zeros too: CBC fails on a start that leaves an integer out."""
+    path.write_text("".join(f"{j} x{j} {round(start[j])}\n" for j in np.flatnonzero(program.is_integer)))
+
+
+def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str]:
+    settings = {
+        # Preprocessing has called feasible models infeasible, and delays the point after a stop.
+        "preprocess": "off",
+        "timeMode": "elapsed",
+        "seconds": min(max(seconds, 0.01), 1e8),
+        "ratioGap": task.gap,
+        "allowableGap": 0,
+        "increment": _INCREMENT,
+        "threads": min(task.threads, 99) if task.threads > 1 else 0,
+        # A seed of 0 would mean the time of day.
+        **dict.fromkeys(["randomSeed", "randomCbcSeed"], task.seed % (2**31 - 1) + 1),
+        **options,
+    }
+    settings["allowableGap"] = (
+        as_number("CBC", "allowableGap", settings["allowableGap"]) * task.objective_scale
+    )
+    words = [word for name, value in settings.items() for word in (f"-{name}", _text(value))]
+    start = [] if task.start is None else ["-mipstart", "start.txt"]
+    # The text has the status, but only the binary file has every digit.
+    answers = ["-saveSolution", "point.bin", "-solution", "status.txt"]
+    return ["cbc", "-import", "model.mps", *words, *start, "-solve", *answers, "-quit"]
+
+
+def _solve(task: Task, options: Mapping[str, Any], folder: Path, stop_at: float, monitor: Monitor) -> Ending:
+    log, is_stopping = _Log(task, monitor), False
+    status_file = folder / "status.txt"
+    status_file.unlink(missing_ok=True)
+    with RunningProgram(_command(task, options, stop_at - time.monotonic()), folder) as cbc:
+        for line in cbc.lines():
+            log.read(line)
+            if monitor.should_stop and not line and not log.has_new_point:
+                return "stopped"
+            if not is_stopping and (monitor.should_stop or time.monotonic() >= stop_at):
+                is_stopping = True
+                if os.name == "posix":
+                    cbc.process.send_signal(signal.SIGINT)
+        if not status_file.exists() or not (status := status_file.read_text().partition(" - ")[0]):
+            if is_stopping:
+                return "stopped"
+            raise cbc.failure()
+
+    # Without an incumbent the file holds a fractional point.
+    point = _read_point(folder / "point.bin", task.program.n_variables)
+    is_feasible = task.program.is_feasible(point, SOLVER_TOLERANCE)
+    if is_feasible:
+        monitor.found(point)
+    # CBC can take a linear program that a limit cut short for an infeasible one, and so "finish".
+    if is_stopping:
+        return "stopped"
+    if status.startswith("Stopped") or log.seconds >= float(options.get("seconds", math.inf)):
+        return "solver_limit" if time.monotonic() < stop_at - 0.5 else "stopped"
+    if status.startswith("Optimal") and is_feasible:
+        monitor.proved(min(task.program.value(point) - log.gap, log.value_above) - _INCREMENT)
+        return "finished"
+    if "infeasible" in status.lower():
+        return "infeasible"
+    raise RuntimeError(f"its status was {status!r}" + ("" if is_feasible else ", with no feasible point"))
+
+
+def _read_point(path: Path, n_variables: int) -> Vector:
+    """The counts of rows and columns, the objective, two numbers for each row, then the columns' values."""
+    n_rows = int(np.fromfile(path, np.int32, 1)[0])
+    return np.fromfile(path, np.float64, n_variables, offset=16 + 16 * n_rows)
+
+
+class _Log:
+    """Passes on what CBC's log tells."""
+
+    def __init__(self, task: Task, monitor: Monitor) -> None:
+        self._task, self._monitor = task, monitor
+        self._start_value = math.inf if task.start is None else task.program.value(task.start)
+        self.value_above = self._start_value
+        """No less than the least value known. A bound holds only below that."""
+        self.has_new_point = False
+        self.gap = self.seconds = 0.0
+
+    def read(self, line: str) -> None:
+        monitor = self._monitor
+        if found := re.search(rf"(?:Integer solution|Solution found) of {NUMBER}", line):
+            above = -rounded_down(str(-float(found[1])), 6)
+            self.has_new_point |= above < self._start_value
+            self.value_above = min(self.value_above, above)
+        elif found := re.match(rf"Continuous objective value is {NUMBER}", line):
+            monitor.proved(rounded_down(found[1], 6))
+        elif found := re.search(rf"After (\d+) nodes.* {NUMBER} best solution, best possible {NUMBER}", line):
+            self._progress(int(found[1]), found[2], found[3])
+        elif found := re.search(rf"best objective {NUMBER} \(best possible {NUMBER}\).* (\d+) nodes", line):
+            # A root that was cut short has no bound, though one is printed.
+            if int(found[3]):
+                self._progress(int(found[3]), found[1], found[2])
+        elif found := re.search(rf"Exiting as integer gap of {NUMBER}", line):
+            self.gap = max(self.gap, float(found[1]) * (1 + 1e-7))
+        elif found := re.match(r"Enumerated nodes: +(\d+)", line):
+            monitor.searched(int(found[1]))
+        elif found := re.search(rf"Wallclock seconds\): +{NUMBER}", line):
+            self.seconds = float(found[1])
+        elif "MIPStart provided solution" in line and self._task.start is not None:
+            monitor.used_start("accepted")
+            monitor.found(self._task.start)
+        elif "mipstart values could not be used" in line:
+            monitor.used_start("rejected")
+
+    def _progress(self, nodes: int, incumbent: str, bound: str) -> None:
+        self._monitor.searched(nodes)
+        # Where the two are equal, CBC may only be repeating the incumbent for want of a bound.
+        if float(bound) < min(float(incumbent), self.value_above):
+            self._monitor.proved(rounded_down(bound, 8))

@@ -1,0 +1,176 @@
+"""Gurobi, through gurobipy's matrix interface."""
+
+from __future__ import annotations
+
+import importlib.util
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from boxopt.errors import BoxoptError
+from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
+from boxopt.solvers.options import as_number, bad_value, check_keeps_proofs, unknown_option
+from boxopt.solvers.program import LinearProgram
+
+_FREE_LICENCE_SIZE = 2000
+_LICENCE_REMEDY = "point GRB_LICENSE_FILE at a full licence, or use the solver highs"
+_UNSAFE: dict[str, float | None] = {"Cutoff": None, "OptimalityTol": 1e-6}
+_OPTIONS_IN_UNITS_OF_LOSS = ("MIPGapAbs", "BestObjStop", "BestBdStop")
+_ENDINGS: dict[str, Ending] = {
+    "OPTIMAL": "finished",
+    "INFEASIBLE": "infeasible",
+    "TIME_LIMIT": "stopped",
+    "INTERRUPTED": "stopped",
+    **dict.fromkeys(["NODE_LIMIT", "ITERATION_LIMIT", "SOLUTION_LIMIT"], "solver_limit"),
+    **dict.fromkeys(["USER_OBJ_LIMIT", "WORK_LIMIT", "MEM_LIMIT"], "solver_limit"),
+}
+
+
+class Gurobi:
+    """Its log is off; the option ``LogToConsole=1`` sends it to standard error."""
+
+    name = "gurobi"
+    capabilities = Capabilities(start=True, gap=True, threads=True, seed=True)
+
+    def availability(self) -> Availability:
+        if importlib.util.find_spec("gurobipy") is None:
+            return Availability(installed=False, remedy="run `pip install 'boxopt[gurobi]'`")
+        import gurobipy
+
+        version = ".".join(map(str, gurobipy.gurobi.version()))
+        try:
+            # Only a solve shows whether the licence limits the size.
+            with _quiet_model() as model:
+                model.addVars(_FREE_LICENCE_SIZE + 1)
+                model.optimize()
+        except gurobipy.GurobiError as error:
+            if error.errno == gurobipy.GRB.Error.SIZE_LIMIT_EXCEEDED:
+                return Availability(True, True, version, _LICENCE_REMEDY, size_limit=_FREE_LICENCE_SIZE)
+            return Availability(True, False, version, f"{' '.join(str(error).split())}; {_LICENCE_REMEDY}")
+        return Availability(installed=True, licensed=True, version=version)
+
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        if options:
+            with _quiet_model() as model:
+                _read_options(model, options)
+
+    def run(self, task: Task, monitor: Monitor) -> Ending:
+        import gurobipy
+
+        try:
+            with _quiet_model() as model:
+                return _solve(model, task, monitor)
+        except gurobipy.GurobiError as error:
+            if error.errno in (gurobipy.GRB.Error.SIZE_LIMIT_EXCEEDED, gurobipy.GRB.Error.NO_LICENSE):
+                raise BoxoptError(f"Gurobi's licence does not cover this model: {_LICENCE_REMEDY}") from error
+            raise
+
+
+@contextmanager
+def _quiet_model() -> Iterator[Any]:
+    import gurobipy
+
+    with gurobipy.Env(params={"OutputFlag": 0}) as environment, gurobipy.Model(env=environment) as model:
+        yield model
+
+
+def _read_options(model: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """By Gurobi's own spelling and types. It would only warn of a wrong name, and clip a wrong value."""
+    import gurobipy
+
+    known = {name.lower(): name for name in dir(gurobipy.GRB.Param) if not name.startswith("_")}
+    read = {}
+    for given, value in options.items():
+        name = known.get(given.lower().replace("_", ""))
+        if name is None:
+            raise unknown_option("Gurobi", given, known.values())
+        check_keeps_proofs("Gurobi", name, value, _UNSAFE)
+        _, kind, _, least, most, _ = model.getParamInfo(name)
+        if kind is not str:
+            number = as_number("Gurobi", name, {"true": 1, "false": 0}.get(str(value).lower(), value))
+            if not least <= number <= most or (kind is int and number % 1):
+                raise bad_value("Gurobi", name, value)
+        read[name] = str(value) if kind is str else kind(number)
+    return read
+
+
+def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
+    from gurobipy import GRB
+
+    ends = time.monotonic() + task.seconds
+    x = _pass_program(model, task.program)
+    if task.start is not None:
+        x.Start = task.start
+    options = _read_options(model, task.options)
+    settings = {
+        "TimeLimit": max(0.0, ends - time.monotonic()),
+        "MIPGap": task.gap,
+        "MIPGapAbs": 0.0,
+        "Threads": min(task.threads, 1024),
+        "Seed": task.seed % GRB.MAXINT,
+        "LogToConsole": 0,
+        # The log is the only evidence of what became of the start.
+        "OutputFlag": 1,
+        **options,
+        **{
+            name: options[name] * task.objective_scale
+            for name in _OPTIONS_IN_UNITS_OF_LOSS
+            if name in options
+        },
+    }
+    for name, value in settings.items():
+        model.setParam(name, value)
+    model.optimize(_callback(x, monitor))
+
+    ending = next((ending for name, ending in _ENDINGS.items() if model.Status == getattr(GRB, name)), None)
+    if model.Status == GRB.INF_OR_UNBD and np.isfinite(task.program.least_value):
+        ending = "infeasible"
+    if model.SolCount:
+        monitor.found(x.X)
+    if ending is None:
+        raise RuntimeError(f"its status was {model.Status}")
+    if model.IsMIP and ending != "infeasible":
+        monitor.searched(int(model.NodeCount))
+        monitor.proved(model.ObjBound)
+    elif ending == "finished":
+        monitor.proved(model.ObjVal)
+    return ending
+
+
+def _pass_program(model: Any, program: LinearProgram) -> Any:
+    kinds = np.where(program.is_integer, "I", "C")
+    x = model.addMVar(program.n_variables, program.lower, program.upper, program.cost, kinds)
+    model.ObjCon = program.offset
+    matrix, lower, upper = program.matrix().tocsr(), program.row_lower, program.row_upper
+    for sense, limit in (("=", lower), (">", lower), ("<", upper)):
+        rows = np.flatnonzero(np.isfinite(limit) & ((lower == upper) == (sense == "=")))
+        if len(rows):
+            model.addMConstr(matrix[rows], x, sense, limit[rows])
+    return x
+
+
+def _callback(x: Any, monitor: Monitor) -> Callable[[Any, int], None]:
+    from gurobipy import GRB
+
+    codes = GRB.Callback
+
+    def on_event(model: Any, where: int) -> None:
+        if where == codes.MIPSOL:
+            monitor.found(model.cbGetSolution(x))
+        elif where == codes.MIP:
+            monitor.searched(int(model.cbGet(codes.MIP_NODCNT)))
+            if abs(bound := model.cbGet(codes.MIP_OBJBND)) < GRB.INFINITY:
+                monitor.proved(bound)
+        elif where == codes.MESSAGE:
+            line = model.cbGet(codes.MSG_STRING)
+            if line.startswith(("Loaded user MIP start", "User MIP start produced solution")):
+                monitor.used_start("accepted")
+            elif line.startswith("User MIP start did not produce"):
+                monitor.used_start("rejected")
+        if monitor.should_stop:
+            model.terminate()
+
+    return on_event

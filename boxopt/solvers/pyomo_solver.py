@@ -1,0 +1,159 @@
+"""Any other solver that Pyomo knows by name. Only what Pyomo itself offers for it can be promised."""
+
+from __future__ import annotations
+
+import logging
+import math
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.common.log import LoggingIntercept
+from pyomo.core.expr import LinearExpression, MonomialTermExpression
+
+from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
+from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram
+
+# The point comes only with the solver's return, so it is asked to stop this much early.
+_RETURN_SHARE, _MOST_RETURN_SECONDS = 0.15, 3.0
+# These older interfaces take `timelimit=` and ignore it.
+_OWN_TIME_OPTIONS = {"gurobi_direct": "TimeLimit", "gurobi_persistent": "TimeLimit"}
+_ENDINGS: dict[str, Ending] = {
+    **dict.fromkeys(["optimal", "globallyOptimal"], "finished"),
+    **dict.fromkeys(["maxTimeLimit", "userInterrupt"], "stopped"),
+    **dict.fromkeys(["feasible", "locallyOptimal", "maxIterations", "maxEvaluations"], "solver_limit"),
+    "infeasible": "infeasible",
+}
+
+
+def is_pyomo_solver(name: str) -> bool:
+    """Pyomo runs a program that it does not know through the AMPL interface."""
+    return name in pyo.SolverFactory or shutil.which(name) is not None
+
+
+class PyomoSolver:
+    grace_seconds = 1.0
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        remedy = "install it where Pyomo can find it, or see `boxopt solvers` for the others"
+        self._availability = Availability(installed=False, remedy=remedy)
+        self.capabilities = Capabilities()
+        # Interfaces fail, and log, in many ways when their solver is absent.
+        with LoggingIntercept(module="pyomo", level=logging.CRITICAL), suppress(Exception):
+            interface = pyo.SolverFactory(name)
+            if interface.available(exception_flag=False):
+                self._describe(interface)
+
+    def _describe(self, interface: Any) -> None:
+        config = getattr(interface, "config", ())
+        self._gap_setting = next((key for key in ("rel_gap", "mip_gap") if key in config), None)
+        takes_start, version = False, None
+        with suppress(Exception):
+            takes_start = bool(interface.warm_start_capable())
+        with suppress(Exception):
+            version = ".".join(map(str, interface.version()))
+        self.capabilities = Capabilities(takes_start, self._gap_setting is not None, "threads" in config)
+        caveat = (
+            f"The solver {self.name} runs through Pyomo's own interface: its options are not checked, it "
+            "reports only when it returns, and its bound is as Pyomo gives it."
+        )
+        self._availability = Availability(installed=True, version=version, caveat=caveat)
+
+    def availability(self) -> Availability:
+        return self._availability
+
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        """Pyomo has no list of a solver's options."""
+
+    def run(self, task: Task, monitor: Monitor) -> Ending:
+        stop_at = time.monotonic() + task.seconds - min(_RETURN_SHARE * task.seconds, _MOST_RETURN_SECONDS)
+        model = _as_pyomo(task.program)
+        interface = pyo.SolverFactory(self.name)
+        arguments: dict[str, Any] = {"load_solutions": False}
+        if task.start is not None:
+            for variable, value in zip(model.x.values(), task.start.tolist(), strict=True):
+                variable.set_value(value, skip_validation=True)
+            arguments["warmstart"] = True
+            monitor.used_start("sent")
+        if self._gap_setting:
+            interface.config[self._gap_setting] = task.gap
+        if self.capabilities.threads:
+            interface.config["threads"] = task.threads
+        if hasattr(interface, "set_instance"):
+            interface.set_instance(model)
+        if math.isfinite(task.seconds):
+            seconds = max(0.1, stop_at - time.monotonic())
+            # Several interfaces take only whole seconds.
+            arguments["timelimit"] = int(seconds) or seconds
+            if self.name in _OWN_TIME_OPTIONS:
+                interface.options[_OWN_TIME_OPTIONS[self.name]] = seconds
+        for name, value in task.options.items():
+            interface.options[name] = _typed(value)
+        return _pass_on(interface.solve(model, **arguments), model, task, monitor)
+
+
+def _typed(value: Any) -> Any:
+    """Text from the command line, as the number or truth value that a library would want."""
+    if not isinstance(value, str):
+        return value
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(value)
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+def _as_pyomo(program: LinearProgram) -> pyo.ConcreteModel:
+    def ends(lower: float, upper: float) -> list[float | None]:
+        return [float(end) if math.isfinite(end) else None for end in (lower, upper)]
+
+    def linear(columns: Any, coefficients: Any) -> Any:
+        terms = zip(coefficients.tolist(), columns.tolist(), strict=True)
+        return LinearExpression([MonomialTermExpression((factor, model.x[j])) for factor, j in terms])
+
+    model = pyo.ConcreteModel()
+    model.x = pyo.Var(
+        range(program.n_variables),
+        within=lambda _, j: pyo.Integers if program.is_integer[j] else pyo.Reals,
+        bounds=lambda _, j: tuple(ends(program.lower[j], program.upper[j])),
+    )
+    # Some interfaces leave a constant out of the bound.
+    model.one = pyo.Var(bounds=(1, 1), initialize=1)
+    priced = np.flatnonzero(program.cost)
+    model.cost = pyo.Objective(expr=linear(priced, program.cost[priced]) + program.offset * model.one)
+    model.rows = pyo.ConstraintList()
+    matrix = program.matrix().tocsr()
+    for i in range(program.n_constraints):
+        span = slice(matrix.indptr[i], matrix.indptr[i + 1])
+        body = linear(matrix.indices[span], matrix.data[span])
+        lower, upper = ends(program.row_lower[i], program.row_upper[i])
+        model.rows.add(body == lower if lower == upper else (lower, body, upper))
+    return model
+
+
+def _pass_on(results: Any, model: pyo.ConcreteModel, task: Task, monitor: Monitor) -> Ending:
+    """The word "optimal" proves nothing, as it is also said at a solver's default gap. A bound does."""
+    program, condition = task.program, str(results.solver.termination_condition)
+    if condition == "infeasibleOrUnbounded" and np.isfinite(program.least_value):
+        condition = "infeasible"
+    if condition == "infeasible":
+        return "infeasible"
+    is_feasible = False
+    if len(results.solution):
+        results.solver.status = pyo.SolverStatus.ok  # Any other makes Pyomo warn, or refuse to load.
+        model.solutions.load_from(results)
+        values = np.array([variable.value or 0.0 for variable in model.x.values()], dtype=np.float64)
+        point = np.clip(values, program.lower, program.upper)
+        if is_feasible := program.is_feasible(point, SOLVER_TOLERANCE):
+            monitor.found(point)
+    if condition not in _ENDINGS:
+        raise RuntimeError(f"its status was {condition!r}")
+    if _ENDINGS[condition] == "finished" and not is_feasible:
+        raise RuntimeError("its point is fractional or infeasible; it may not be a solver for integers")
+    with suppress(TypeError, ValueError):
+        monitor.proved(float(results.problem.lower_bound))
+    return _ENDINGS[condition]
