@@ -1,0 +1,1 @@
+"""The checker behind `boxopt.testing.check_formulation`."""
