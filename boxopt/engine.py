@@ -76,3 +76,5 @@ class Engine:
     """Set if the method has constraints or an objective of its own. May raise `OutOfTimeError`."""
     prepare: Callable[[int, Deadline], None] = lambda n_boxes, deadline: None
     """Work that must not wait for the start, once the number of boxes is known. May raise either error."""
+    polishing_share: float = 0.4
+    """The most that polishing may take of the time left."""

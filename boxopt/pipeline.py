@@ -122,7 +122,8 @@ class Pipeline:
             self.deadline.check()
             self.tracker.enter("polishing")
             fast = self.drafts["fast"].boxes
-            self.add_draft("polished", starts.run_polishing(grid, fast, self.n_boxes, seed, self.deadline))
+            patience = self.deadline.share(self.engine.polishing_share)
+            self.add_draft("polished", starts.run_polishing(grid, fast, self.n_boxes, seed, patience))
         if warm_start == "none" or self.start is not None:
             return
         self.deadline.check()

@@ -20,7 +20,6 @@ from boxopt.result import Stage
 
 # Each step's share of the time that is left when it begins.
 _FAST_SHARE = 0.25
-_POLISH_SHARE = 0.4
 _REPAIR_SHARE = 0.25
 # Lower weights on the negatives buy recall, and higher ones precision.
 _WEIGHT_FACTORS = (2, 5, 30, 1000)
@@ -69,7 +68,7 @@ def run_polishing(grid: Grid, start: Boxes, n_boxes: int, seed: int, deadline: D
     from boxopt.heuristics.polish import polish
 
     began = time.monotonic()
-    polished = polish(grid, start, n_boxes, seed=seed, deadline=deadline.share(_POLISH_SHARE))
+    polished = polish(grid, start, n_boxes, seed=seed, deadline=deadline)
     return Draft(finish(grid.problem, polished), time.monotonic() - began)
 
 

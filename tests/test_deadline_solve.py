@@ -9,6 +9,7 @@ import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import joblib
 import numpy as np
@@ -21,6 +22,7 @@ import boxopt
 from boxopt import BoxoptError, Status
 from boxopt.formulations import Ladder
 from boxopt.solvers import Availability, Capabilities, Highs
+from tests.solvers import need
 from tests.test_solve import noisy_problem
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -181,6 +183,57 @@ def test_ctrl_c_keeps_the_best_model(stage):
     assert (result.status, result.solver_report.stopped_by) == (Status.FEASIBLE, "interrupt")
     assert result.boxes.n_boxes == 1
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+@posix_only
+@pytest.mark.parametrize("how", ["time_limit", "interrupt", "failure"])
+@pytest.mark.parametrize(("solver", "program"), [("cbc", "cbc"), ("glpk", "glpsol")])
+def test_an_external_program_leaves_a_model_and_nothing_else(solver, program, how, no_leftovers):
+    seen, over = [], threading.Event()
+
+    def watch():
+        while not seen and not over.wait(0.02):
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    if child.name() == program and "model.mps" in child.cmdline():
+                        seen.append(child)
+        if seen and how != "time_limit":
+            seen[0].kill() if how == "failure" else os.kill(os.getpid(), signal.SIGINT)
+
+    watcher = threading.Thread(target=watch)
+    solver, limit = need(solver), 3 if how == "time_limit" else 60
+    watcher.start()
+    try:
+        result = boxopt.solve(noisy_problem(300, 4), 2, "ladder", solver, limit, warm_start="fast", threads=1)
+    finally:
+        over.set()
+        watcher.join()
+    assert (result.status, result.solver_report.stopped_by) == (Status.FEASIBLE, how)
+    assert result.loss <= result.fast_boxes.loss
+    wait_until(lambda: is_gone(seen[0].pid))
+    assert not list(no_leftovers.iterdir())
+
+
+def test_a_notebook_can_solve_with_an_adapter_from_a_cell(tmp_path):
+    nbclient = pytest.importorskip("nbclient")
+    from nbformat.v4 import new_code_cell, new_notebook
+
+    code = """
+        import boxopt
+        from boxopt.solvers import Highs
+
+        class Mine(Highs):
+            name = "mine"
+
+        problem = boxopt.Problem([[0], [1], [2], [3], [4]], [0, 1, 0, 1, 0])
+        for solver in ("highs", Mine()):
+            result = boxopt.solve(problem, 1, solver=solver, warm_start="none")
+            print(result.solver, result.status)
+    """
+    notebook = new_notebook(cells=[new_code_cell(textwrap.dedent(code))])
+    nbclient.NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
+    printed = "".join(output.text for output in notebook.cells[0].outputs if output.get("name") == "stdout")
+    assert printed == "highs optimal\nmine optimal\n"
 
 
 def test_an_error_in_a_callback_ends_the_solver():

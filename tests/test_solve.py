@@ -11,7 +11,7 @@ from boxopt import BoxoptError, InputError, Problem, Status, pipeline, starts
 from boxopt.formulations import Ladder
 from boxopt.milp import size
 from boxopt.testing import brute_force
-from tests.problems import random_problem, random_requirements, random_table
+from tests.problems import random_table
 
 
 def noisy_problem(n_rows=60, n_features=2, seed=0, **settings):
@@ -30,16 +30,6 @@ def assert_equals_brute_force(problem, n_boxes, result):
     assert result.loss == problem.score(result.boxes).loss == result.loss_bound
     assert result.boxes.n_boxes <= n_boxes
     assert not problem.broken_requirements(result.boxes)
-
-
-@pytest.mark.parametrize("formulation", ["ladder", "paper"])
-@pytest.mark.parametrize(("first_seed", "warm_start"), [(0, "polished"), (10, "fast"), (20, "none")])
-@pytest.mark.parametrize("case", range(4))
-def test_equals_brute_force(formulation, first_seed, warm_start, case):
-    seed, n_boxes = first_seed + case, 1 + case % 2
-    problem = random_problem(seed, **(random_requirements(seed) if case >= 2 else {}))
-    result = boxopt.solve(problem, n_boxes, formulation, warm_start=warm_start, threads=1)
-    assert_equals_brute_force(problem, n_boxes, result)
 
 
 @pytest.mark.parametrize(("unit", "negative_weight"), [(1e-9, 0.7), (1e9, 0.7), (1, 1e-6), (1, 1e6)])

@@ -8,17 +8,14 @@ import pytest
 from boxopt import InputError
 from boxopt.deadline import Deadline
 from boxopt.solvers import LinearProgram, Solver, Task
-from boxopt.solvers.lookup import ADAPTERS
+from boxopt.solvers.options import read_profile
 from boxopt.solvers.process import SolverProcess
+from tests.solvers import BUILT_IN, EXAMPLES, FOLDER, need
 
 
-@pytest.fixture(params=ADAPTERS)
+@pytest.fixture(params=[*BUILT_IN, *EXAMPLES])
 def solver(request):
-    adapter = ADAPTERS[request.param]()
-    availability = adapter.availability()
-    if not availability.usable:
-        pytest.skip(f"{adapter.name}: {availability.remedy}")
-    return adapter
+    return need(request.param)
 
 
 def binary_program(cost, matrix, row_lower, row_upper, offset=0.0):
@@ -79,14 +76,66 @@ def test_proves_infeasibility(solver):
     assert (answer.ending, answer.point) == ("infeasible", None)
 
 
+def test_keeps_every_digit_and_every_kind_of_limit(solver):
+    """x0 is free, x1 a negative integer, x2 has only an upper limit, and the second row is a range."""
+    third = 1 / 3
+    program = replace(
+        binary_program([1, 1, -1], [[1, 0, 0], [0, 3, 0]], [-1000 * third, -20], [np.inf, 5], offset=-third),
+        lower=np.array([-np.inf, -50, -np.inf]),
+        upper=np.array([np.inf, np.inf, -third]),
+        is_integer=np.array([False, True, False]),
+    )
+    answer = run(solver, Task(program))
+    assert answer.point == pytest.approx([-1000 * third, -6, -third], rel=1e-12)
+    assert -1e-4 < answer.bound - program.value(answer.point) < 1e-10
+
+
 def test_the_start_reaches_the_solver_and_survives_an_interrupt(solver):
-    if not solver.capabilities.start:
-        pytest.skip(f"{solver.name} takes no start")
     program, point = planted_equalities()
-    answer = run(solver, Task(program, point), on_news=lambda run, clock: run.nodes and clock.interrupt())
-    assert (answer.start, answer.failure) == ("accepted", None)
+
+    def interrupt_once_under_way(run, clock):
+        if run.start and run.bound is not None and run.bound > 7:
+            clock.interrupt()
+
+    answer = run(solver, Task(program, point), seconds=4, on_news=interrupt_once_under_way)
+    assert (answer.start, answer.failure) == ("cutoff" if solver.name == "glpk" else "accepted", None)
     assert answer.point == pytest.approx(point)
     assert 7 < answer.bound < program.value(point)
+
+
+def test_an_optimal_start_is_proved_and_a_poor_one_is_beaten(solver):
+    for start in ([0.0, 1, 1, 0], [0.0, 0, 0, 1]):
+        answer = run(solver, Task(KNAPSACK, np.array(start)))
+        assert (answer.ending, answer.point) == ("finished", pytest.approx([0, 1, 1, 0]))
+        assert 93 - 2e-5 < answer.bound < 93 + 1e-9
+
+
+def hard_knapsack(n=150, n_rows=20):
+    rng = np.random.default_rng(1)
+    sizes = rng.integers(1, 1000, (n_rows, n))
+    gains = sizes.mean(axis=0) + rng.uniform(0, 500, n)
+    return binary_program(-gains, sizes, [-np.inf] * n_rows, sizes.sum(axis=1) / 2, offset=gains.sum())
+
+
+@pytest.mark.parametrize("how", ["deadline", "interrupt"])
+def test_an_incumbent_survives_a_stop(solver, how):
+    program = hard_knapsack()
+
+    def interrupt(run, clock):
+        if how == "interrupt" and clock.elapsed > 1.5 and run.bound is not None:
+            clock.interrupt()
+
+    answer = run(solver, Task(program), seconds=2.5 if how == "deadline" else 60, on_news=interrupt)
+    assert answer.failure is None
+    assert program.is_feasible(answer.point, 1e-5)
+    assert 0 < answer.bound < program.value(answer.point)
+
+
+def test_a_stop_at_the_gap_gives_a_bound_short_of_the_point(solver):
+    program = hard_knapsack()
+    answer = run(solver, Task(program, gap=0.2))
+    assert answer.ending == "finished"
+    assert 1e-4 < 1 - answer.bound / program.value(answer.point) <= 0.2
 
 
 def test_a_stop_with_nothing_found_gives_no_point(solver):
@@ -100,9 +149,41 @@ def test_an_unknown_option_is_an_error(solver):
         run(solver, Task(KNAPSACK, options={"no_such_option": 1}))
 
 
-def test_a_raw_option_reaches_highs():
-    answer = run(ADAPTERS["highs"](), Task(planted_equalities()[0], options={"mip_max_nodes": "3"}))
-    assert (answer.ending, answer.nodes) == ("solver_limit", 3)
+# For each solver: a limit of its own, and an option that would spoil proofs.
+OPTIONS = {
+    "highs": ("mip_max_nodes", {"mip_feasibility_tolerance": 0.1}),
+    "cbc": ("maxN", {"CUTOFF": 5}),
+    "glpk": ("tmlim", {"nomip": True}),
+    "gurobi": ("node_limit", {"cutoff": 5}),
+    "scip": ("limits/nodes", {"numerics/epsilon": 0.001}),
+}
+
+
+def test_a_raw_option_reaches_the_solver(solver):
+    answer = run(solver, Task(planted_equalities()[0], options={OPTIONS[solver.name][0]: "1"}))
+    assert (answer.ending, answer.point) == ("solver_limit", None)
+
+
+def test_a_wrong_value_and_an_option_that_spoils_proofs_are_refused(solver):
+    limit, unsafe = OPTIONS[solver.name]
+    for value in ("many", -7):
+        with pytest.raises(InputError, match="cannot be"):
+            solver.check_options({limit: value})
+    with pytest.raises(InputError, match="untrue"):
+        solver.check_options(unsafe)
+
+
+@pytest.mark.parametrize("name", ["export", "max", "logLevel"])
+def test_cbc_takes_no_command_as_an_option(name):
+    with pytest.raises(InputError, match=name):
+        need("cbc").check_options({name: "0"})
+
+
+@pytest.mark.parametrize("profile", sorted(FOLDER.glob("*.toml")), ids=lambda path: path.stem)
+def test_every_profile_works(solver, profile):
+    options = read_profile(profile, solver.name)
+    assert options
+    assert run(solver, Task(KNAPSACK, options=options)).bound == pytest.approx(93)
 
 
 @pytest.mark.parametrize("point", [[1, 1, 0, 0], [0.5, 0, 0, 0], [-1, 0, 0, 0], [np.nan, 0, 0, 0], [0, 0]])

@@ -33,6 +33,8 @@ _INTEGRALITY = 1e-5
 _PRUNING = 3e-7
 # Freeing a Pyomo model cannot be interrupted, and takes about this share of the time that built it.
 _FREEING_SHARE = 0.15
+# Building the model and the solver's root need most of a short time limit.
+_POLISHING_SHARE = 0.1
 
 
 @contextmanager
@@ -60,9 +62,8 @@ def milp_engine(
         milp = _Milp(problem, formulation, is_custom, solver, availability, options, process, tracker)
         size_check = partial(check_size, formulation, name, problem)
         make_judge = milp.build if is_custom else None
-        yield Engine(
-            solver.name, milp.search, name, size_check, make_judge, partial(milp.prepare, model_file)
-        )
+        prepare = partial(milp.prepare, model_file)
+        yield Engine(solver.name, milp.search, name, size_check, make_judge, prepare, _POLISHING_SHARE)
 
 
 class _NothingAllowed(Judge):

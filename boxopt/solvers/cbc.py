@@ -120,7 +120,7 @@ def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str
 
 
 def _solve(task: Task, options: Mapping[str, Any], folder: Path, stop_at: float, monitor: Monitor) -> Ending:
-    log, is_stopping = _Log(task, monitor), False
+    log, is_stopping = _Log(task, monitor, stop_at), False
     status_file = folder / "status.txt"
     status_file.unlink(missing_ok=True)
     with RunningProgram(_command(task, options, stop_at - time.monotonic()), folder) as cbc:
@@ -164,8 +164,8 @@ def _read_point(path: Path, n_variables: int) -> Vector:
 class _Log:
     """Passes on what CBC's log tells."""
 
-    def __init__(self, task: Task, monitor: Monitor) -> None:
-        self._task, self._monitor = task, monitor
+    def __init__(self, task: Task, monitor: Monitor, stop_at: float) -> None:
+        self._task, self._monitor, self._stop_at = task, monitor, stop_at
         self._start_value = math.inf if task.start is None else task.program.value(task.start)
         self.value_above = self._start_value
         """No less than the least value known. A bound holds only below that."""
@@ -179,7 +179,9 @@ class _Log:
             self.has_new_point |= above < self._start_value
             self.value_above = min(self.value_above, above)
         elif found := re.match(rf"Continuous objective value is {NUMBER}", line):
-            monitor.proved(rounded_down(found[1], 6))
+            # The value of a relaxation that was cut short is no bound.
+            if time.monotonic() < self._stop_at and not monitor.should_stop:
+                monitor.proved(rounded_down(found[1], 6))
         elif found := re.search(rf"After (\d+) nodes.* {NUMBER} best solution, best possible {NUMBER}", line):
             self._progress(int(found[1]), found[2], found[3])
         elif found := re.search(rf"best objective {NUMBER} \(best possible {NUMBER}\).* (\d+) nodes", line):

@@ -29,6 +29,7 @@ _UNSAFE: dict[str, float | None] = dict.fromkeys(["max", "nomip", "interior", "m
 # GLPK drops a node that cannot beat the incumbent by this share of it.
 _PRUNING = 1e-7
 _LEAST_GAIN = 2e-6
+_WRITING_SECONDS = 10
 _MOST_SECONDS = 2_000_000
 _PROGRESS = re.compile(rf"^\+ *\d+: .* >= +(?:{NUMBER}|-inf|tree is empty).*\((\d+); (\d+)\)")
 _INFEASIBLE = re.compile(r"(PROBLEM|LP) HAS NO (PRIMAL |INTEGER )?FEASIBLE SOLUTION")
@@ -42,7 +43,7 @@ class Glpk:
 
     def availability(self) -> Availability:
         found = find_program(["glpsol", "--version"], r"Solver,? v?(\d\S*)", _REMEDY)
-        return replace(found, caveat="GLPK takes no start; the start's loss is given to it as a cutoff.")
+        return replace(found, caveat="GLPK takes no start; where there is one, its loss serves as a cutoff.")
 
     def check_options(self, options: Mapping[str, Any]) -> None:
         _arguments(options)
@@ -62,9 +63,9 @@ class Glpk:
             seconds = max(1, int(min(ends - time.monotonic() + 0.1, _MOST_SECONDS)))
             settings = {"pcost": True, "tmlim": seconds, "mipgap": task.gap, **task.options}
             # With --save each incumbent is written at once, so none is lost when glpsol is killed.
-            files = ["--freemps", "model.mps", "--save", "point.txt", "--write", "point.txt"]
+            files = ["--freemps", "model.mps", "--save", "point*.txt", "--write", "last.txt"]
             with RunningProgram(["glpsol", *files, *_arguments(settings)], folder) as glpsol:
-                ending = _follow(glpsol, folder / "point.txt", task, cutoff, monitor)
+                ending = _follow(glpsol, folder, task, cutoff, monitor)
         if ending == "infeasible" and task.start is not None:
             monitor.proved(cutoff)
             return "finished"
@@ -92,17 +93,19 @@ def _arguments(options: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def _follow(glpsol: RunningProgram, file: Path, task: Task, cutoff: float, monitor: Monitor) -> Ending:
+def _follow(glpsol: RunningProgram, folder: Path, task: Task, cutoff: float, monitor: Monitor) -> Ending:
     """The log alone tells the ending: the solution file has one status for a time limit and a gap."""
     ending: Ending | None = None
     is_optimal = False
-    value = math.inf
+    value, file = math.inf, None
     for line in glpsol.lines():
         if found := _PROGRESS.match(line):
             monitor.searched(int(found[2]) + int(found[3]))
             if found[1]:
                 monitor.proved(min(cutoff, _below_pruning(rounded_down(found[1], 10))))
-        elif line.endswith("lines were written"):
+        elif found := re.match(r"Writing .*solution to '(.+)'", line):
+            file = folder / found[1]
+        elif file and line.endswith("lines were written"):
             value = min(value, _pass_point(file, task, monitor))
         elif _INFEASIBLE.search(line):
             ending = "infeasible"
@@ -128,10 +131,15 @@ def _below_pruning(value: float) -> float:
 
 
 def _pass_point(file: Path, task: Task, monitor: Monitor) -> float:
-    """The value of the point in the file; infinite if it has none, or is being written again just now."""
-    lines = [line.split() for line in file.read_text().splitlines()]
-    if not lines or lines[-1] != ["e", "o", "f"]:
-        return math.inf
+    """The value of the point in the file; infinite if it has none. The file is removed."""
+    # GLPK announces a file before it closes it.
+    patience = time.monotonic() + _WRITING_SECONDS
+    while not (text := file.read_text()).endswith("e o f\n"):
+        if time.monotonic() > patience:
+            raise RuntimeError("it left a solution half written; the disk may be full")
+        time.sleep(0.002)
+    file.unlink()
+    lines = [line.split() for line in text.splitlines()]
     head = next(line for line in lines if line[0] == "s")
     if head[4] not in ("o", "f"):
         return math.inf

@@ -108,7 +108,7 @@ def _typed(value: Any) -> Any:
 
 
 def _as_pyomo(program: LinearProgram) -> pyo.ConcreteModel:
-    def ends(lower: float, upper: float) -> list[float | None]:
+    def ends(lower: Any, upper: Any) -> list[float | None]:
         return [float(end) if math.isfinite(end) else None for end in (lower, upper)]
 
     def linear(columns: Any, coefficients: Any) -> Any:
