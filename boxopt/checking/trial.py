@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 import pyomo.environ as pyo
-import scipy.optimize
-import scipy.sparse
 
 from boxopt.boxes import Boxes
 from boxopt.checking.cases import Case, candidate_models, describe
@@ -19,6 +17,8 @@ from boxopt.errors import BoxoptError
 from boxopt.formulations import Formulation
 from boxopt.milp.model import BuiltModel, PlainlyInfeasibleError
 from boxopt.oracle import brute_force
+from boxopt.solvers.contract import Task
+from boxopt.solvers.highs import Highs
 from boxopt.solvers.program import LinearProgram, Vector
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ _ROUND_TRIPS = 12
 _MOST_ENCODED = 30
 _RELATIVE_ERROR = 1e-5
 _SOLVER_SECONDS = 60
-_OPTIMAL, _INFEASIBLE = 0, 2
 _STATELESS = "store what encode and decode need on the model"
 
 
@@ -60,7 +59,7 @@ class Trial:
 
     def build(self, case: Case) -> BuiltModel | None:
         try:
-            return BuiltModel(self.formulation, case.problem, case.n_boxes, Deadline.after(math.inf))
+            return BuiltModel(self.formulation, case.problem, case.n_boxes, Deadline.after(None))
         except PlainlyInfeasibleError:
             return None
 
@@ -112,7 +111,9 @@ class Trial:
         trip = f"encode then decode turns {boxes!r} into {decoded!r}"
         problem = self.problem
         was_right, is_right = (problem.contains(each).any(axis=0) == problem.y for each in (boxes, decoded))
-        if len(lost := np.flatnonzero(was_right & ~is_right & (problem.weights > 0))):
+        lost = np.flatnonzero(was_right & ~is_right & (problem.weights > 0))
+        # A row within a margin counts as an error already, so it may change sides.
+        if len(lost) and not getattr(self.formulation, "margin", 0):
             self.fail(f"fails a round trip: {trip}, which is wrong on row {lost[0]}")
         value, loss = built.program.value(point) / built.scale, self.true_loss(decoded)
         if self.exceeds(loss, value):
@@ -194,20 +195,30 @@ class Trial:
         return AssertionError(f"{type(self.formulation).__name__} {fault}.\n\n{describe(self.case)}")
 
 
+class _LastPoint:
+    """A solver's monitor that keeps only the point."""
+
+    should_stop = False
+    point: Vector | None = None
+
+    def found(self, point: Vector) -> None:
+        self.point = point
+
+    def proved(self, bound: float) -> None: ...
+
+    def searched(self, nodes: int) -> None: ...
+
+    def used_start(self, fate: str) -> None: ...
+
+
 def _optimal_point(program: LinearProgram) -> Vector | None:
-    """SciPy's HiGHS runs in this process, which suits many tiny models, and starts from no heuristic."""
-    matrix = scipy.sparse.csc_array(
-        (program.coefficients, program.rows, program.column_starts),
-        shape=(program.n_constraints, program.n_variables),
-    )
-    answer = scipy.optimize.milp(
-        program.cost,
-        integrality=program.is_integer,
-        bounds=(program.lower, program.upper),
-        constraints=scipy.optimize.LinearConstraint(matrix, program.row_lower, program.row_upper),
-        # Without presolve, an unbounded model is told apart from an infeasible one.
-        options={"mip_rel_gap": 0, "time_limit": _SOLVER_SECONDS, "presolve": False},
-    )
-    if answer.status not in (_OPTIMAL, _INFEASIBLE):
-        raise BoxoptError(f"the solver found no optimum: {answer.message}")
-    return answer.x if answer.status == _OPTIMAL else None
+    """HiGHS runs in this process, which suits many tiny models, and starts from no heuristic."""
+    monitor = _LastPoint()
+    try:
+        # With 0 threads it takes whatever number an earlier run in this process has fixed.
+        ending = Highs().run(Task(program, seconds=_SOLVER_SECONDS, threads=0), monitor)
+    except RuntimeError as error:
+        raise BoxoptError(f"HiGHS found no optimum, as {error}") from error
+    if ending not in ("finished", "infeasible"):
+        raise BoxoptError(f"HiGHS found no optimum of this small problem in {_SOLVER_SECONDS} s")
+    return monitor.point if ending == "finished" else None
