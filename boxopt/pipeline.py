@@ -98,7 +98,7 @@ class Pipeline:
         except BoxoptError as error:
             if self.is_custom or self.settings.warm_start == "none":
                 raise
-            self.tracker.note(f"The solver was not run, as {error}.")
+            self.tracker.note(f"No MILP was built or solved, as {error}.")
             return False
         return True
 

@@ -73,7 +73,7 @@ def test_a_loss_of_zero_is_its_own_proof():
 
 
 def test_a_stop_at_the_gap_is_not_optimal():
-    result = boxopt.solve(noisy_problem(150, 3), 1, gap=0.95)
+    result = boxopt.solve(noisy_problem(70, 3, seed=4), 1, gap=0.95, warm_start="fast")
     assert (result.status, result.solver_report.stopped_by) == (Status.FEASIBLE, "gap")
     assert 0 < result.gap <= 0.95
 

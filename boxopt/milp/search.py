@@ -153,6 +153,8 @@ class _Milp:
         name = self._solver.name
         if run.failure:
             self._tracker.note(f"The solver {name} failed: {run.failure}. What it had found is kept.")
+        if run.ending == "finished" and run.bound is None:
+            self._tracker.note(f"The solver {name} finished but gave no bound, so nothing is proved.")
         if answers.last_is_refused:
             self._tracker.note(f"The last answer from {name} did not pass the checks, and was not used.")
         is_closed = answers.is_closed(run)

@@ -62,6 +62,7 @@ class Cbc:
             write_mps(task.program, folder / "model.mps")
             if task.start is not None:
                 _write_start(task.program, task.start, folder / "start.txt")
+                monitor.used_start("sent")
             ending = _solve(task, options, folder, stop_at, monitor)
             if ending == "infeasible" and options.get("preprocess", "off") != "off":
                 ending = _solve(task, {**options, "preprocess": "off"}, folder, stop_at, monitor)

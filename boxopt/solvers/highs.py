@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -64,6 +65,7 @@ class Highs:
             solution = highspy.HighsSolution()
             solution.col_value = task.start.tolist()
             highs.setSolution(solution)
+            monitor.used_start("sent")
         _subscribe(highs, task, monitor)
         highs.run()
 
@@ -161,5 +163,12 @@ def _subscribe(highs: Any, task: Task, monitor: Monitor) -> None:
         if monitor.should_stop:
             event.interrupt()
 
+    def on_log(event: Any) -> None:
+        # Presolve may map a start to another point, which is then not announced as an incumbent.
+        if verdict := re.search(r"feasibility of MIP solution.*: (in)?feasible", event.message):
+            monitor.used_start("rejected" if verdict[1] else "accepted")
+
+    if task.start is not None:
+        highs.cbLogging.subscribe(on_log)
     highs.cbMipImprovingSolution.subscribe(on_incumbent)
     highs.cbMipInterrupt.subscribe(on_pause)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import math
 import shutil
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 import numpy as np
@@ -43,13 +44,14 @@ class PyomoSolver:
         remedy = "install it where Pyomo can find it, or see `boxopt solvers` for the others"
         self._availability = Availability(installed=False, remedy=remedy)
         self.capabilities = Capabilities()
-        # Interfaces fail, and log, in many ways when their solver is absent.
-        with LoggingIntercept(module="pyomo", level=logging.CRITICAL), suppress(Exception):
-            interface = pyo.SolverFactory(name)
-            if interface.available(exception_flag=False):
-                self._describe(interface)
+        # Interfaces fail, and log, in many ways when their solver is absent. Some print as they come and go.
+        silence = LoggingIntercept(module="pyomo", level=logging.CRITICAL)
+        with silence, redirect_stdout(io.StringIO()), suppress(Exception):
+            self._describe(pyo.SolverFactory(name))
 
     def _describe(self, interface: Any) -> None:
+        if not interface.available(exception_flag=False):
+            return
         config = getattr(interface, "config", ())
         self._gap_setting = next((key for key in ("rel_gap", "mip_gap") if key in config), None)
         takes_start, version = False, None
