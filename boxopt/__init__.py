@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier
     from boxopt.exact import solve
     from boxopt.problem import Problem
+    from boxopt.render.exporting import export
     from boxopt.result import Result, Status
 
 # Loaded on first use, so that `--help` and `predict` start quickly.
@@ -30,6 +31,7 @@ _HOMES = {
     "Problem": "problem",
     "Result": "result",
     "Status": "result",
+    "export": "render.exporting",
     "solve": "exact",
 }
 
@@ -44,6 +46,7 @@ __all__ = [
     "Problem",
     "Result",
     "Status",
+    "export",
     "solve",
 ]
 

@@ -11,12 +11,18 @@ from typing import Annotated
 import typer
 
 from boxopt import __version__
-from boxopt.cli import fast, predict, solve, solvers
+from boxopt.cli import export, fast, predict, solve, solvers
 from boxopt.cli.groups import with_option_groups
 from boxopt.cli.streams import one_line, prepare_streams, print_err, print_out
 from boxopt.errors import BoxoptError
 
-COMMANDS: list[Callable[..., None]] = [solve.solve, fast.fast, predict.predict, solvers.solvers]
+COMMANDS: list[Callable[..., None]] = [
+    solve.solve,
+    fast.fast,
+    predict.predict,
+    export.export,
+    solvers.solvers,
+]
 
 _WIDEST_HELP = 110
 _BAD_INPUT = 2

@@ -29,7 +29,7 @@ def write_predictions(boxes: Boxes, reader: ModelReader, out: str | None, *, is_
     if out is not None:
         with replacing(out) as scratch, scratch.open("wb") as file:
             file.writelines(pieces)
-    elif not all(map(_print_bytes, pieces)):
+    elif not all(map(print_bytes, pieces)):
         return
     for note in reader.notes():
         print_note(note)
@@ -88,7 +88,7 @@ def _output_names(boxes: Boxes, table: Table) -> list[str]:
     return unique_names(names + added, table.notes)
 
 
-def _print_bytes(data: bytes) -> bool:
+def print_bytes(data: bytes) -> bool:
     """False once the reader has seen enough, as with `| head`. Bytes keep the CSV UTF-8 in any locale."""
     if sys.stdout is None:
         raise BoxoptError("standard output is closed; name a file with --out")

@@ -17,7 +17,7 @@ MISSING_TEXT = frozenset(
     | {"<NA>", "<null>", "(null)", *_SPREADSHEET_ERRORS}
 )
 # These can be real levels of a text column, but never a number or a date.
-_MISSING_VALUE = frozenset(
+MISSING_VALUE = frozenset(
     {marker.casefold() for marker in MISSING_TEXT}
     | {"none", "nil", "nat", "-nan", "missing", "unknown", "n.a.", "-", "--", "---", "–", "—", "."}
 )
@@ -89,7 +89,7 @@ def clean(cell: object) -> str:
 
 
 def is_missing_value(text: str) -> bool:
-    return text.casefold() in _MISSING_VALUE
+    return text.casefold() in MISSING_VALUE
 
 
 def spelling_key(text: str) -> str:

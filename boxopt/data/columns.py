@@ -192,10 +192,10 @@ class LevelMatcher:
 
     def __init__(self, levels: Sequence[Level]) -> None:
         self._exact = {str(level): position for position, level in enumerate(levels)}
-        self._loose: dict[object, int | None] = {}
+        self.loose: dict[object, int | None] = {}
         for position, level in enumerate(levels):
             for key in self._keys(clean(level)):
-                self._loose[key] = position if self._loose.get(key, position) == position else None
+                self.loose[key] = position if self.loose.get(key, position) == position else None
 
     def find(self, cell: object) -> int | None:
         text = clean(cell)
@@ -204,7 +204,7 @@ class LevelMatcher:
                 return self._exact[spelling]
         if text in MISSING_TEXT:
             return None
-        return next((self._loose[key] for key in self._keys(text) if key in self._loose), None)
+        return next((self.loose[key] for key in self._keys(text) if key in self.loose), None)
 
     @staticmethod
     def _keys(text: str) -> list[object]:

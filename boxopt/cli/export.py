@@ -1,0 +1,53 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from boxopt.cli.destination import check_destination
+from boxopt.cli.options import option
+from boxopt.cli.streams import is_terminal, print_out
+from boxopt.errors import InputError
+from boxopt.files import write_text
+
+_FORMAT_OF_SUFFIX = {".sql": "sql", ".py": "python"}
+
+
+def export(
+    model: Annotated[str, Argument(metavar="MODEL", hidden=True)],
+    *,
+    format: Annotated[
+        str | None,
+        option("--format", "text|sql|python", "By default text, or what an --out in .sql or .py implies."),
+    ] = None,
+    out: Annotated[str | None, option("--out", "FILE", "Write here, not to standard output.")] = None,
+) -> None:
+    """Write a saved model as text, SQL or Python.
+
+    MODEL is a file saved with --out. The SQL is one expression for a WHERE clause, in SQLite or DuckDB. The
+    Python is a module with predict(row) and box(row) that needs only the standard library.
+    """
+    out = None if out == "-" else out
+    check_destination(out, model)
+    format = (
+        _FORMAT_OF_SUFFIX.get(Path(out or "").suffix.lower(), "text") if format is None else format.lower()
+    )
+
+    from boxopt.boxes import Boxes
+    from boxopt.cli.predictions import print_bytes
+    from boxopt.render import exporting
+
+    text = exporting.export(Boxes.load(model), format)
+    if out is not None:
+        write_text(out, text)
+    elif format == "text":
+        print_out(text.removesuffix("\n"))
+    elif is_terminal(sys.stdout) and any(_steers_a_terminal(char) for char in text):
+        raise InputError("a name or level holds control codes, which SQL cannot escape; use --out FILE")
+    else:
+        # Code must stay exact, so nothing is respelled for a narrow encoding.
+        print_bytes(text.encode("utf-8"))
+
+
+def _steers_a_terminal(char: str) -> bool:
+    return (char < " " and char not in "\n\t") or "\x7f" <= char <= "\x9f"

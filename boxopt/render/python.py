@@ -1,0 +1,175 @@
+"""A model as a Python module that needs only the standard library."""
+
+import math
+import pprint
+import textwrap
+from collections.abc import Iterable
+
+from boxopt.boxes import Boxes
+from boxopt.conditions import Condition, LevelSet, threshold_text
+from boxopt.data.cells import MISSING_TEXT, MISSING_VALUE
+from boxopt.data.columns import LevelMatcher
+from boxopt.features import Feature, Level
+
+_MODULE = '''\
+"""Rules exported by boxopt: predict(row) gives the label, and box(row) the rule that fired.
+
+A row maps column names to values or to their text. A missing value fails every condition on its column.
+"""
+
+{imports}
+
+POSITIVE = {positive}
+NEGATIVE = {negative}
+
+
+def predict(row):
+    """POSITIVE if any box holds the row, else NEGATIVE."""
+    return POSITIVE if box(row) else NEGATIVE
+
+
+def box(row):
+    """The number, from 1, of the first box that holds the row; 0 if none does."""
+{body}
+'''
+
+_CELLS = r"""
+def _cell(row, name):
+    keys = list(row.keys())
+    for spelling in (str, _loose):
+        found = [key for key in keys if spelling(key) == spelling(name)]
+        if len(found) > 1:
+            raise ValueError(f"more than one column is named {name!r}")
+        if found:
+            return row[found[0]]
+    raise KeyError(f"the row has no column {name!r}, which the rules use")
+
+
+def _loose(name):
+    return " ".join(_text(name).split()).casefold()
+
+
+def _text(cell):
+    text = str(cell).strip(" \t\r\n\0\ufeff\u200b").strip()
+    if len(text) > 1 and text[0] == text[-1] == "'":
+        text = text[1:-1].strip()
+    return unicodedata.normalize("NFC", text)
+"""
+
+_READERS = {
+    "number": """
+def _number(row, name):
+    cell = _cell(row, name)
+    text = _text(cell)
+    if text.casefold() in _NO_VALUE:
+        return None
+    try:
+        # float() takes 1_000, which in a table is a code.
+        return float(text.replace("_", "?") if isinstance(cell, str) else cell)
+    except (TypeError, ValueError):
+        raise ValueError(f"column {name!r}: {cell!r} is not a plain number") from None
+""",
+    "date": """
+def _date(row, name):
+    cell = _cell(row, name)
+    text = _text(cell)
+    if text.casefold() in _NO_VALUE:
+        return None
+    try:
+        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        raise ValueError(f"column {name!r}: {cell!r} is not an ISO 8601 date") from None
+    return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
+""",
+    "category": '''
+def _category(row, name):
+    """The level as it was spelled in training; None if it is missing or was never seen."""
+    cell = _cell(row, name)
+    levels, other_spellings = _LEVELS[name]
+    if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>")):
+        return None
+    text = _text(cell)
+    for spelling in (str(cell), text):
+        if spelling in levels:
+            return spelling
+    if text in _NO_LEVEL:
+        return None
+    key = _loose(unicodedata.normalize("NFKC", text))
+    key = key.removesuffix(".") or key
+    if key in other_spellings:
+        return other_spellings[key]
+    try:
+        return other_spellings.get(float({"true": "1", "false": "0"}.get(key, key).replace("_", "?")))
+    except ValueError:
+        return None
+''',
+}
+
+
+def to_python(boxes: Boxes) -> str:
+    used = {index: boxes.features[index] for index in boxes.used_features}
+    kinds = {feature.kind for feature in used.values()}
+    imports = ["import unicodedata"] * bool(kinds)
+    imports += ["from datetime import datetime, timezone"] * ("date" in kinds)
+    module = _MODULE.format(
+        imports="\n".join([*imports, "from math import inf"]),
+        positive=repr(boxes.labels.positive),
+        negative=repr(boxes.labels.negative),
+        body=textwrap.indent("\n".join(_body(boxes, used)), "    "),
+    )
+    parts = [module, *(code for kind, code in _READERS.items() if kind in kinds)]
+    if kinds:
+        parts += [_CELLS, _tables(list(used.values()))]
+    return "\n\n\n".join(part.strip() for part in parts)
+
+
+def _body(boxes: Boxes, used: dict[int, Feature]) -> list[str]:
+    variables = {index: f"x{number}" for number, index in enumerate(used, start=1)}
+    lines = [
+        f"{variables[index]} = _{feature.kind}(row, {feature.name!r})" for index, feature in used.items()
+    ]
+    for number, (box, rule) in enumerate(zip(boxes, boxes.rules(), strict=True), start=1):
+        tests = [_condition(variables[part.feature], used[part.feature], part) for part in box]
+        lines += [f"# Box {number}: {rule}", f"if {' and '.join(tests) or True}:", f"    return {number}"]
+    return [*lines, "return 0"]
+
+
+def _condition(variable: str, feature: Feature, condition: Condition) -> str:
+    if isinstance(condition, LevelSet):
+        named = [str(level) for level in feature.levels if level in condition.levels]
+        return f"{variable} in {named!r}"
+    if not condition.has_lower and not condition.has_upper:
+        # Such text as "+nan" reads as NaN, which is missing too.
+        return f"{variable} is not None" + f" and {variable} <= inf" * (feature.kind == "number")
+    ends = [_threshold(feature, end) for end in (condition.lower, condition.upper)]
+    return f"{variable} is not None and " + " <= ".join(filter(None, [ends[0], variable, ends[1]]))
+
+
+def _threshold(feature: Feature, threshold: float) -> str | None:
+    if math.isinf(threshold):
+        return None
+    if feature.kind == "date":
+        return f"datetime.fromisoformat({threshold_text(feature, threshold)!r})"
+    return repr(threshold)
+
+
+def _tables(features: list[Feature]) -> str:
+    levels = {feature.name: _spellings(feature.levels) for feature in features if feature.kind == "category"}
+    tables = []
+    if len(levels) < len(features):
+        tables.append(f"_NO_VALUE = {_set(MISSING_VALUE)}")
+    if levels:
+        entries = textwrap.indent(pprint.pformat(levels, width=96, compact=True, sort_dicts=False), "    ")
+        tables += [f"_NO_LEVEL = {_set(MISSING_TEXT)}", f"_LEVELS = (\n{entries}\n)"]
+    return "\n".join(tables)
+
+
+def _spellings(levels: tuple[Level, ...]) -> tuple[list[str], dict[object, str | None]]:
+    loose = LevelMatcher(levels).loose
+    return list(map(str, levels)), {key: None if at is None else str(levels[at]) for key, at in loose.items()}
+
+
+def _set(markers: Iterable[str]) -> str:
+    """Sorted, so that one model always gives the same file."""
+    listed = textwrap.fill(", ".join(map(repr, sorted(markers))), 96, break_on_hyphens=False)
+    return "{\n" + textwrap.indent(listed, "    ") + ",\n}"
