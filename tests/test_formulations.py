@@ -178,8 +178,10 @@ def cloud(**prices):
     [
         (Ladder(), 1, 0, 7.271186),
         (Ladder(), 1, 0.5, 9.669492),
-        (Ladder(), 2, 0, 0),
-        (Ladder(), 2, 0.5, 1.213983),
+        (Ladder(floor_effort=0), 2, 0, 0),
+        (Ladder(floor_effort=0), 2, 0.5, 1.488918),
+        (Ladder(), 2, 0, 4.491525),
+        (Ladder(), 2, 0.5, 5.013974),
         (Paper(), 1, 0, 0),
         (Paper(), 2, 0.5, 0),
     ],

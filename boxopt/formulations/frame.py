@@ -102,12 +102,11 @@ def _add_loss(m: Model, problem: Problem) -> None:
     """loss = P − TP + c·FP + box_cost·Σ used + condition_cost·conditions"""
     m.true_positives = pyo.Expression(expr=sum(m.weight[i] * m.covered[i] for i in m.positives))
     m.false_positives = pyo.Expression(expr=sum(m.weight[i] * m.covered[i] for i in m.negatives))
+    m.errors = pyo.Expression(
+        expr=problem.total_positive - m.true_positives + problem.negative_weight * m.false_positives
+    )
     m.loss = pyo.Expression(
-        expr=problem.total_positive
-        - m.true_positives
-        + problem.negative_weight * m.false_positives
-        + problem.box_cost * sum(m.used.values())
-        + problem.condition_cost * m.conditions
+        expr=m.errors + problem.box_cost * sum(m.used.values()) + problem.condition_cost * m.conditions
     )
     m.objective = pyo.Objective(expr=m.loss, sense=pyo.minimize)
 

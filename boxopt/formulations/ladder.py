@@ -10,9 +10,13 @@ import numpy as np
 import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
+from boxopt.errors import checked_number
 from boxopt.formulations import frame
+from boxopt.formulations.floor import add_error_floor, encode_error_floor
 from boxopt.formulations.frame import Model
-from boxopt.grid import MISSING, Grid
+from boxopt.formulations.hulls import Hulls
+from boxopt.formulations.symmetry import MOST_ANCHORS, add_box_order, box_order
+from boxopt.grid import MISSING, Grid, GridBoxes
 from boxopt.problem import Problem
 
 _MOST_NEIGHBOURS = 20
@@ -26,8 +30,20 @@ class Ladder:
     A box loses nothing by shrinking to the positives that it holds, so faces sit only on positives' values,
     the rungs. `covered` never overstates a positive and never understates a negative. So an added constraint
     or objective is sound if it never gains from missing a positive, flagging a negative, or having more
-    boxes or conditions. For any other, use `Paper`.
+    boxes or conditions, and if it treats all boxes alike. For any other, use `Paper`.
+
+    Parameters
+    ----------
+    floor_effort : float
+        With several boxes, `build` searches for a floor under the errors, for up to a few seconds at the
+        default of 1. The work is in proportion to this. At 0 every bound is the solver's own.
     """
+
+    floor_effort = 1.0
+
+    def __init__(self, floor_effort: float | None = None) -> None:
+        effort = self.floor_effort if floor_effort is None else floor_effort
+        self.floor_effort = checked_number("the floor's effort", effort)
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         rungs = _Rungs(Grid.of(problem))
@@ -37,24 +53,34 @@ class Ladder:
         _add_coverage(m, rungs)
         if n_boxes == 1:
             _add_neighbour_cuts(m, rungs)
+        else:
+            hulls = Hulls(rungs.grid)
+            add_box_order(m, hulls)
+            add_error_floor(m, hulls, self.floor_effort)
         return m
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
         """Faces are drawn in to the rungs, and boxes and levels that hold no positive are left out.
 
+        The boxes are put in the model's order, and each positive is assigned to the first that holds it.
         `covered` is still that of the boxes as given: the share of each example's weight that they flag.
         """
         frame.check_fits(model, boxes)
         grid = model.ladders.grid
         cells = grid.from_boxes(boxes, len(model.boxes))
+        if len(model.boxes) > 1:
+            order = box_order(model, grid.contains(cells))
+            cells = GridBoxes(*(part[order] for part in cells))
         weighed = grid.example_of_row >= 0
         flagged = problem.weights * problem.contains(boxes).any(axis=0)
         covered = np.bincount(grid.example_of_row[weighed], weights=flagged[weighed]) / grid.weights
         frame.encode_frame(model, problem, grid.to_boxes(cells), covered)
+        encode_error_floor(model)
         features, rungs = np.array(list(model.rungs), dtype=int).reshape(-1, 2).T
         frame.assign(model.lower_reaches, cells.lower[:, features] >= rungs)
         frame.assign(model.upper_reaches, cells.upper[:, features] <= rungs)
-        frame.assign(model.inside, grid.contains(cells)[:, : grid.n_positives])
+        holds = grid.contains(cells)[:, : grid.n_positives]
+        frame.assign(model.inside, holds & (holds.cumsum(axis=0) == 1))
         # A face on an infinite value is open in `to_boxes`, but here it has climbed the ladder.
         for k, j in model.has_lower:
             model.has_lower[k, j].value = int(cells.lower[k, j] >= 0)
@@ -76,10 +102,11 @@ class Ladder:
         n_positives = int(problem.y.sum())
         n_negatives = problem.n_rows - n_positives
         d = problem.n_features
-        n_cuts = min(n_negatives, _MOST_NEIGHBOURS * n_positives) if n_boxes == 1 else 0
-        return n_cuts * (2 * d + 2) + n_boxes * (
-            n_positives * (8 * d + 2) + n_negatives * (2 * d + 2) + 13 * d
-        )
+        per_box = n_positives * (8 * d + 2) + n_negatives * (2 * d + 2) + 13 * d
+        if n_boxes == 1:
+            return per_box + min(n_negatives, _MOST_NEIGHBOURS * n_positives) * (2 * d + 2)
+        ordering = n_positives + MOST_ANCHORS * (MOST_ANCHORS + 1) // 2
+        return n_boxes * (per_box + ordering) + problem.n_rows + 1
 
 
 class _Rungs:

@@ -1,0 +1,55 @@
+"""Breaking the symmetry between the ladder's boxes, by a few positives that are dear to put in one box."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyomo.environ as pyo
+
+from boxopt.features import Flags
+from boxopt.formulations.frame import Model
+from boxopt.formulations.hulls import Hulls
+
+MOST_ANCHORS = 8
+_MOST_CANDIDATE_BITS = 100_000_000
+
+
+def add_box_order(m: Model, hulls: Hulls) -> None:
+    """Each positive is assigned to one box at most, and the boxes are in the order of their first anchors.
+
+    ::
+
+        Σ_k inside[k, i] ≤ 1        inside[k, a] ≤ Σ inside[k − 1, b]  over the anchors b before a
+    """
+    m.anchors = pyo.Set(initialize=_anchors(hulls))
+
+    @m.Constraint(m.positives)
+    def one_box_for_each_positive(m: Model, i: int) -> Any:
+        return sum(m.inside[k, i] for k in m.boxes) <= 1
+
+    @m.Constraint(list(m.boxes)[1:], m.anchors)
+    def boxes_in_order(m: Model, k: int, a: int) -> Any:
+        earlier = list(m.anchors)[: m.anchors.ord(a) - 1]
+        return m.inside[k, a] <= sum(m.inside[k - 1, b] for b in earlier)
+
+
+def box_order(m: Model, holds: Flags) -> list[int]:
+    """An order of the boxes that obeys the rule if each positive goes to the first box that holds it."""
+    order: list[int] = []
+    for anchor in m.anchors:
+        if holds[:, anchor].any() and not holds[order, anchor].any():
+            order.append(int(holds[:, anchor].argmax()))
+    return order + [k for k in m.boxes if k not in order]
+
+
+def _anchors(hulls: Hulls) -> list[int]:
+    """The most outlying positive, and then each time the one farthest from those before it."""
+    others = hulls.outlying_last(hulls.sample(_MOST_CANDIDATE_BITS // hulls.step_cost))
+    distances: dict[int, list[float]] = {positive: [] for positive in others}
+    anchors = [list(others)[-1]]
+    while len(anchors) < min(MOST_ANCHORS, len(distances)):
+        newest = others.pop(anchors[-1])
+        for positive, hull in others.items():
+            distances[positive].append(hulls.distance(newest, hull))
+        anchors.append(max(others, key=lambda positive: (min(distances[positive]), sum(distances[positive]))))
+    return anchors
