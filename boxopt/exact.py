@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from boxopt.engine import Engine, Outcome
 from boxopt.errors import InputError, checked_count, checked_number
 from boxopt.files import PathLike, check_writable
+from boxopt.native import NATIVE, is_native, native_obstacle
 from boxopt.pipeline import Pipeline, Settings
 from boxopt.problem import Problem
 from boxopt.requirements import Requirements
@@ -20,12 +23,10 @@ from boxopt.solvers.lookup import find_solver
 from boxopt.tracking import Tracker
 
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
-
-    from boxopt.engine import Engine
     from boxopt.formulations import Formulation
 
 WARM_STARTS = ("polished", "fast", "none")
+_COMPILING = "Compiling the search (first run only); the time limit starts after that."
 
 
 def solve(
@@ -56,7 +57,8 @@ def solve(
     formulation : "ladder", "paper", "FILE.py:Name" or a Formulation
         Under a custom objective, `loss` is its value if it is minimised and `objective` if it is maximised.
         The two always sum to ``problem.perfect_objective``.
-    solver : "auto", "highs", "cbc", "glpk", "gurobi", another Pyomo name, "FILE.py:Name" or a Solver
+    solver : "auto", "native", "highs", "cbc", "glpk", "gurobi", another Pyomo name, "FILE.py:Name" or a Solver
+        "auto" is "native", unless `formulation`, `options` or `write_model` call for a MILP; then "highs".
     time_limit : float or None
         Seconds for the whole solve: the heuristics, building the model and the solver. None is no limit.
     warm_start : "polished", "fast" or "none"
@@ -105,8 +107,12 @@ def solve(
     open_engine = _choose_engine(problem, formulation, solver, options, model_file, asked, tracker)
 
     start_may_fail = problem.requirements != Requirements() or formulation not in ("ladder", "paper")
-    if warm_start == "polished" or (warm_start == "fast" and start_may_fail):
-        _prepare_polishing(tracker)
+    # The native solver polishes any start when a proof is out of reach.
+    may_polish_fast = start_may_fail or is_native(solver) or _is_auto(solver)
+    if warm_start == "polished" or (warm_start == "fast" and may_polish_fast):
+        from boxopt.heuristics import polish
+
+        polish.prepare(partial(tracker.note, _COMPILING))
     with tracker.start_clock(time_limit).catching_ctrl_c(), open_engine() as engine:
         return Pipeline(problem, engine, settings, tracker).run()
 
@@ -121,23 +127,37 @@ def _choose_engine(
     tracker: Tracker,
 ) -> Callable[[], AbstractContextManager[Engine]]:
     """Check the choice and load its libraries, before the clock starts."""
+    obstacle = native_obstacle(formulation, options, model_file)
+    if is_native(solver) and obstacle:
+        raise InputError(f"the native solver cannot {obstacle}; the solver highs can")
+    if is_native(solver) or (_is_auto(solver) and not obstacle):
+        if _is_auto(solver):
+            tracker.note("Solver auto chose native.")
+        return _native_engine(tracker)
+
     from boxopt.formulations.lookup import find_formulation
     from boxopt.milp.search import milp_engine
 
     chosen = find_formulation(formulation)
     adapter = find_solver("highs" if _is_auto(solver) else solver)
     if _is_auto(solver):
-        tracker.note(f"Solver auto chose {adapter.name}.")
+        tracker.note(f"Solver auto chose {adapter.name}, as native cannot {obstacle}.")
     for setting, is_asked in asked.items():
         if is_asked and not getattr(adapter.capabilities, setting):
             tracker.note(f"The solver {adapter.name} cannot honour the {setting} setting.")
     return partial(milp_engine, problem, chosen, adapter, options, tracker, model_file)
 
 
-def _prepare_polishing(tracker: Tracker) -> None:
-    from boxopt.heuristics.polish import prepare
+def _native_engine(tracker: Tracker) -> Callable[[], AbstractContextManager[Engine]]:
+    from boxopt.native import search
 
-    prepare(lambda: tracker.note("Compiling the search (first run only); the time limit starts after that."))
+    search.prepare(partial(tracker.note, _COMPILING))
+
+    def enter_and_search(*arguments: Any) -> Outcome:
+        tracker.enter("solving")
+        return search.search(*arguments)
+
+    return partial(nullcontext, Engine(NATIVE, enter_and_search))
 
 
 def _checked_options(options: object) -> dict[str, Any]:

@@ -110,7 +110,7 @@ class Grid:
         """Whether each box holds each example, with shape (n_boxes, n_examples)."""
         inside = np.repeat(cells.used[:, None], self.n_examples, axis=1)
         for box in np.flatnonzero(cells.used):
-            for feature in np.flatnonzero(self._is_closed(cells, box)):
+            for feature in np.flatnonzero(self.is_closed(cells, box)):
                 codes = self.codes[feature]
                 if self.is_category[feature]:
                     inside[box] &= (codes != MISSING) & cells.allowed[box, self.cells_of(feature)][codes]
@@ -141,7 +141,8 @@ class Grid:
         boxes = (self._box(cells, box) for box in np.flatnonzero(cells.used))
         return self.problem.make_boxes(box for box in boxes if box is not None)
 
-    def _is_closed(self, cells: GridBoxes, box: int) -> Flags:
+    def is_closed(self, cells: GridBoxes, box: int) -> Flags:
+        """Which features a box has a condition on."""
         return (cells.lower[box] != OPEN_LOWER) | (~self.is_category & (cells.upper[box] < self.n_cells))
 
     def _close(self, cells: GridBoxes, box: int, condition: Condition, codes: Codes) -> None:
@@ -159,7 +160,7 @@ class Grid:
 
     def _box(self, cells: GridBoxes, box: int) -> Box | None:
         conditions: list[Condition] = []
-        for feature in np.flatnonzero(self._is_closed(cells, box)):
+        for feature in np.flatnonzero(self.is_closed(cells, box)):
             least, greatest = self.least[feature], self.greatest[feature]
             if self.is_category[feature]:
                 positions = least[cells.allowed[box, self.cells_of(feature)] & (least >= 0)]

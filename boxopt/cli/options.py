@@ -159,7 +159,8 @@ class SearchOptions:
         option(
             "--solver",
             "NAME",
-            "highs, cbc, glpk, gurobi, any that Pyomo knows, or FILE.py:Name. auto says which it chose.",
+            "native, highs, cbc, glpk, gurobi, any that Pyomo knows, or FILE.py:Name. "
+            "auto takes native where it applies, and highs otherwise.",
         ),
     ] = "auto"
     formulation: Annotated[
@@ -191,11 +192,14 @@ class SearchOptions:
 
     def check(self) -> None:
         """Refuse a solver or a formulation that cannot be used, before a large table is read for it."""
-        from boxopt.formulations.lookup import find_formulation
+        from boxopt.native import is_native
         from boxopt.solvers.lookup import find_solver
 
-        find_formulation(self.formulation)
-        if self.solver != "auto":
+        if self.formulation != "ladder":
+            from boxopt.formulations.lookup import find_formulation
+
+            find_formulation(self.formulation)
+        if self.solver != "auto" and not is_native(self.solver):
             find_solver(self.solver)
 
 
@@ -217,12 +221,13 @@ class SolverOptions:
     def arguments(self, solver: str) -> dict[str, Any]:
         """Checked, and under the names that `boxopt.solve` takes."""
         from boxopt.exact import checked_model_file
+        from boxopt.native import is_native
         from boxopt.solvers.lookup import find_solver
         from boxopt.solvers.options import parse_options, read_profile
 
         options = parse_options(self.pairs or ())
         if self.profile is not None:
-            name = "highs" if solver == "auto" else find_solver(solver).name
+            name = "highs" if solver == "auto" or is_native(solver) else find_solver(solver).name
             options = read_profile(self.profile, name) | options
         return {"options": options, "write_model": checked_model_file(self.write_model)}
 

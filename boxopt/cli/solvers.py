@@ -10,10 +10,15 @@ _OTHERS = "Any other solver that Pyomo knows works by name, and your own adapter
 
 def solvers(json: Annotated[bool, option("--json", None, "Print one JSON object.")] = False) -> None:
     """List the solvers that work here, and how to get the others."""
+    from boxopt import __version__
+    from boxopt.native import NATIVE
+    from boxopt.solvers.contract import Availability, Capabilities
     from boxopt.solvers.lookup import ADAPTERS
 
     adapters = [make() for make in ADAPTERS.values()]
-    rows = [_row(adapter.name, adapter.availability(), adapter.capabilities) for adapter in adapters]
+    built_in = Availability(installed=True, version=__version__, caveat="It takes no custom formulation.")
+    rows = [_row(NATIVE, built_in, Capabilities(start=True, gap=True, threads=True, seed=True))]
+    rows += [_row(adapter.name, adapter.availability(), adapter.capabilities) for adapter in adapters]
     print_out(json_module.dumps({"solvers": rows}) if json else _listing(rows))
 
 

@@ -19,6 +19,7 @@ from boxopt.heuristics.moves import (
     mark_covered,
 )
 from boxopt.jit import inlined, kernel, subroutine
+from boxopt.references import refer_to
 
 # Positions in `Walk.figures`.
 BEST_SHORTFALL, BEST_LOSS, TILT, ROUNDS, LAST_GAIN_ROUND = range(5)
@@ -118,7 +119,7 @@ def _descend(
             box = (box + 1) % len(state.used)
 
 
-@inlined
+@subroutine
 def _perturb(
     examples: Examples, prices: Prices, state: State, scratch: Scratch, walk: Walk, box: int
 ) -> None:
@@ -134,8 +135,8 @@ def _perturb(
             break
 
 
-@kernel
-def anneal(
+@inlined
+def _anneal(
     examples: Examples,
     prices: Prices,
     goals: Goals,
@@ -145,7 +146,6 @@ def anneal(
     patience: int,
     most_rounds: int,
 ) -> None:
-    """Search on from `state` until `patience` rounds gain nothing, `most_rounds` are done, or it is stopped."""
     figures, n_boxes = walk.figures, len(state.used)
     _record(examples, prices, goals, state, scratch, walk)
     _descend(examples, prices, goals, state, scratch, walk, below(walk.random, n_boxes))
@@ -171,3 +171,27 @@ def anneal(
             _copy(state.memory, walk.accepted)
         else:
             _copy(walk.accepted, state.memory)
+
+
+@kernel
+def anneal(
+    examples: Examples,
+    prices: Prices,
+    goals: Goals,
+    state: State,
+    scratch: Scratch,
+    walk: Walk,
+    patience: int,
+    most_rounds: int,
+) -> None:
+    """Search on from `state` until `patience` rounds gain nothing, `most_rounds` are done, or it is stopped."""
+    _anneal(
+        refer_to(examples),
+        prices,
+        goals,
+        refer_to(state),
+        refer_to(scratch),
+        refer_to(walk),
+        patience,
+        most_rounds,
+    )

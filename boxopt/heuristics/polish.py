@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes
 from boxopt.deadline import Deadline
@@ -21,7 +22,7 @@ from boxopt.requirements import ROUNDING
 # A charge too small to matter to the loss, which makes the shorter of two equal models win.
 _TIE_BREAK = 1e-9
 _PATIENCE_PER_POSITIVE = 100
-_MOST_PATIENCE = 40_000
+_MOST_PATIENCE = 4000
 # Bounds the search by work, not by time, so that a seed gives the same model on any machine.
 _MOST_CELL_VISITS = 2e9
 
@@ -41,17 +42,19 @@ def polish(
     """
     problem = grid.problem
     polisher = Polisher(grid, start, n_boxes, seed)
-    patience = effort * min(_PATIENCE_PER_POSITIVE * grid.n_positives * n_boxes**2, _MOST_PATIENCE)
+    patience = effort * min(n_boxes, 3) ** 2 * min(_PATIENCE_PER_POSITIVE * grid.n_positives, _MOST_PATIENCE)
     most_rounds = effort * _MOST_CELL_VISITS / (grid.n_examples * n_boxes + int(grid.n_cells.sum()))
     run_until(
         deadline or Deadline.after(None), polisher.stop, [lambda: polisher.search(patience, most_rounds)]
     )
-
-    def rank(boxes: Boxes) -> tuple[bool, float]:
-        return bool(problem.broken_requirements(boxes)), problem.score(boxes).loss
-
     polished = grid.to_boxes(polisher.best())
-    return polished if start is None else min(polished, start, key=rank)
+    return polished if start is None else min(polished, start, key=partial(rank, problem))
+
+
+def rank(problem: Problem, boxes: Boxes) -> tuple[bool, float]:
+    """Less is better: first whether a requirement is broken, and then the loss."""
+    score = problem.score(boxes)
+    return bool(problem.requirements.broken_by(boxes, score)), score.loss
 
 
 def prepare(on_compile: Callable[[], None]) -> None:
@@ -68,7 +71,9 @@ def _search_once() -> None:
 class Polisher:
     """A search that can be resumed. Setting ``stop[0]`` from another thread ends `search`."""
 
-    def __init__(self, grid: Grid, start: Boxes | None, n_boxes: int, seed: int) -> None:
+    def __init__(
+        self, grid: Grid, start: Boxes | None, n_boxes: int, seed: int, stop: NDArray[np.int64] | None = None
+    ) -> None:
         self._grid, self._n_boxes = grid, n_boxes
         self._examples, self._prices, self._goals = (
             _examples(grid),
@@ -84,7 +89,7 @@ class Polisher:
             gains=np.empty(first_gain[-1]),
             levels=np.zeros(grid.first_cell[-1], dtype=np.int32),
         )
-        self.stop = np.zeros(1, dtype=np.int64)
+        self.stop = np.zeros(1, dtype=np.int64) if stop is None else stop
         memory = self._state.memory
         self._walk = Walk(
             accepted=np.empty_like(memory),
@@ -106,6 +111,10 @@ class Polisher:
             math.ceil(patience),
             math.ceil(most_rounds),
         )
+
+    @property
+    def rounds_without_gain(self) -> float:
+        return float(self._walk.figures[annealing.ROUNDS] - self._walk.figures[annealing.LAST_GAIN_ROUND])
 
     def best(self) -> GridBoxes:
         used, lower, upper, allowed, *_ = _views(self._walk.best.copy(), self._grid, self._n_boxes)

@@ -52,6 +52,6 @@ def _by_name(name: str) -> object:
         if is_pyomo_solver(spelling):
             return PyomoSolver(spelling)
     raise InputError(
-        f"there is no solver {name!r}; choose auto, {', '.join(ADAPTERS)}, another that Pyomo knows, "
+        f"there is no solver {name!r}; choose auto, native, {', '.join(ADAPTERS)}, another that Pyomo knows, "
         "or FILE.py:Name"
     )

@@ -1,0 +1,154 @@
+"""The native solver as an engine: it shares the time between the proof, the bound and the model."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from functools import cache
+
+from boxopt import __version__
+from boxopt.boxes import Boxes
+from boxopt.deadline import Deadline
+from boxopt.engine import Outcome, Report
+from boxopt.grid import Grid
+from boxopt.jit import announcing
+from boxopt.native.crew import Crew, Pass
+from boxopt.native.incumbent import Incumbent
+from boxopt.native.rungs import GROWTH, Rung, Rungs
+from boxopt.native.sampling import choose_examples
+from boxopt.native.tables import make_rules, make_tables
+from boxopt.problem import Problem
+from boxopt.result import SolverReport
+
+_FIRST_PROOF_NODES = 300
+# While a proof seems within reach, it gets this many nodes for each one spent on the bound.
+_PROOF_NODES_PER_BOUND_NODE = 12
+# Predictions run high, since growth slows as the cutoff nears the optimum.
+_OPTIMISM = 4
+_LEAST_GROWTH = 1.2
+_LEAST_POLISHING_SECONDS = 0.1
+
+
+def search(
+    problem: Problem,
+    grid: Grid,
+    n_boxes: int,
+    start: Boxes | None,
+    deadline: Deadline,
+    gap: float,
+    threads: int,
+    seed: int,
+    report: Report,
+) -> Outcome:
+    """Branch and bound, as `boxopt.engine.Search`. Without a start, no heuristic is used at all."""
+    began = time.monotonic()
+    run = _Run(grid, min(n_boxes, grid.n_positives), start, deadline, gap, threads, seed, report)
+    run.prove_and_bound()
+    if not run.is_settled and start is not None:
+        run.incumbent.improve(deadline)
+    is_infeasible = run.proof.is_complete and run.crew.least_loss == math.inf
+    account = SolverReport(
+        version=__version__,
+        stopped_by="proof" if is_infeasible else run.stopped_by(),
+        start="none" if start is None else "accepted",
+        nodes=run.crew.n_nodes,
+    )
+    loss_bound = None if is_infeasible else run.loss_bound
+    return Outcome(run.incumbent.boxes, loss_bound, is_infeasible, account, time.monotonic() - began)
+
+
+def prepare(on_compile: Callable[[], None]) -> None:
+    """Load the kernels, compiling them if they are not cached, so that no time limit pays for that."""
+    with announcing(on_compile):
+        _search_once()
+
+
+@cache
+def _search_once() -> None:
+    problem = Problem([[0.0], [1.0]], [0, 1])
+    search(problem, Grid.of(problem), 1, None, Deadline.after(None), 0.0, 1, 0, lambda *_: None)
+
+
+class _Run:
+    def __init__(
+        self,
+        grid: Grid,
+        n_boxes: int,
+        start: Boxes | None,
+        deadline: Deadline,
+        gap: float,
+        threads: int,
+        seed: int,
+        report: Report,
+    ) -> None:
+        self.problem, self.deadline, self.report, self.may_polish = (
+            grid.problem,
+            deadline,
+            report,
+            start is not None,
+        )
+        self.incumbent = Incumbent(grid, n_boxes, threads, seed, report)
+        if start is not None:
+            self.incumbent.offer(start)
+        positives, negatives = choose_examples(grid, n_boxes, start, seed)
+        self.is_whole = len(positives) + len(negatives) == grid.n_examples
+        self.sides, tables = make_tables(grid, positives, negatives, deadline)
+        self.crew = Crew(tables, make_rules(self.problem, gap), n_boxes, threads)
+        self.crew.know_of(self.incumbent.loss)
+        dearest_box = self.problem.box_cost + self.problem.condition_cost * len(tables.top)
+        above_any_loss = 1.01 * (self.problem.perfect_objective + n_boxes * dearest_box)
+        self.proof = self.crew.new_pass(min(above_any_loss, self.crew.cutoff_to_beat(self.incumbent.loss)))
+        self.loss_bound = 0.0
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the best model is proved to be within the gap."""
+        return self.loss_bound >= self.crew.cutoff_to_beat(self.incumbent.loss) - self.problem.tolerance / 2
+
+    def stopped_by(self) -> str:
+        if self.is_settled:
+            return "proof" if self.incumbent.loss - self.loss_bound <= self.problem.tolerance else "gap"
+        if self.deadline.interrupted:
+            return "interrupt"
+        return "time_limit" if self.deadline.expired else "solver_limit"
+
+    def prove_and_bound(self) -> None:
+        """Alternate between passes with rising cutoffs and the one pass that would prove the best model."""
+        rungs, growth = Rungs(), GROWTH
+        self.advance(self.proof, _FIRST_PROOF_NODES)
+        while self.loss_bound < self.proof.cutoff and not self.deadline.expired:
+            rung = rungs.next(self.proof.cutoff, growth)
+            if rung.cutoff >= self.proof.cutoff:
+                return self.advance(self.proof, math.inf)
+            began, bounding = time.monotonic(), self.crew.new_pass(rung.cutoff)
+            self.advance(bounding, rung.n_nodes)
+            seconds = time.monotonic() - began
+            rungs.record(Rung(rung.cutoff, bounding.n_nodes), bounding.is_complete)
+            if not bounding.is_complete or self.loss_bound >= self.proof.cutoff:
+                continue
+            seconds_to_prove = rungs.predict_nodes(self.proof.cutoff) * seconds / bounding.n_nodes
+            if seconds_to_prove <= _OPTIMISM * self.deadline.remaining:
+                self.advance(self.proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
+            elif self.may_polish and seconds >= _LEAST_POLISHING_SECONDS:
+                self.incumbent.improve(self.deadline.share(1, most=seconds / 2))
+            growth = min(GROWTH, 0.75 * self.deadline.remaining / max(seconds, 1e-6))
+            if growth < _LEAST_GROWTH:
+                # No further bound can be reached in time.
+                return None if self.may_polish else self.advance(self.proof, math.inf)
+
+    def advance(self, searching: Pass, most_nodes: float) -> None:
+        self.crew.know_of(self.incumbent.loss)
+        self.crew.advance(searching, self.deadline, most_nodes, self.report_loss)
+        for reaches in self.crew.take_finds():
+            self.incumbent.offer(self.sides.grid.to_boxes(self.sides.to_cells(reaches)))
+        self.proof.cutoff = min(self.proof.cutoff, self.crew.cutoff_to_beat(self.crew.least_loss))
+        if searching.is_complete:
+            self.loss_bound = max(self.loss_bound, searching.cutoff)
+            if self.crew.least_loss < math.inf or searching is not self.proof:
+                self.report(None, self.loss_bound)
+
+    def report_loss(self) -> None:
+        # On a sample, the search's losses are not the problem's.
+        if self.is_whole and self.crew.least_loss < self.incumbent.loss:
+            self.report(self.crew.least_loss, None)
