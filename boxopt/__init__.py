@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from boxopt.exact import solve
     from boxopt.problem import Problem
     from boxopt.render.exporting import export
+    from boxopt.render.plots import plot
     from boxopt.result import Result, Status
 
 # Loaded on first use, so that `--help` and `predict` start quickly.
@@ -32,6 +33,7 @@ _HOMES = {
     "Result": "result",
     "Status": "result",
     "export": "render.exporting",
+    "plot": "render.plots",
     "solve": "exact",
 }
 
@@ -47,6 +49,7 @@ __all__ = [
     "Result",
     "Status",
     "export",
+    "plot",
     "solve",
 ]
 

@@ -111,6 +111,11 @@ class Boxes:
     def __repr__(self) -> str:
         return f"Boxes({self.rules()!r})"
 
+    def _repr_html_(self) -> str:
+        from boxopt.render.markup import boxes_html
+
+        return boxes_html(self)
+
     def _checked(self, box: Iterable[Condition]) -> Box:
         conditions = tuple(sorted(box, key=lambda condition: condition.feature))
         if len({condition.feature for condition in conditions}) < len(conditions):

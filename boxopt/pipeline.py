@@ -14,6 +14,7 @@ from boxopt.errors import BoxoptError
 from boxopt.finishing import finish
 from boxopt.grid import Grid
 from boxopt.problem import Problem
+from boxopt.requirements import Requirements
 from boxopt.result import Result, SolverReport, Stage, Status
 from boxopt.starts import Candidate, Draft, allowed, best_of
 from boxopt.tracking import Tracker
@@ -247,4 +248,6 @@ class Pipeline:
             trajectory=tuple(self.tracker.trajectory),
             notes=tuple(self.tracker.notes),
             custom_objective=is_own,
+            has_requirements=problem.requirements != Requirements(),
+            is_weighted=bool((problem.weights != 1).any()),
         )

@@ -74,7 +74,7 @@ class SolverReport:
     nonzeros: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     """The model found, and how good it is proved to be.
 
@@ -82,6 +82,7 @@ class Result:
     `loss_bound` the same as a lower bound on the loss; None means that none is known. `seconds` covers the
     whole solve, and `solver_seconds` the solver alone, without the start or model building. With
     `custom_objective`, the figures are the formulation's own, and `score` has the problem's plain loss.
+    `has_requirements` and `is_weighted` say whether the problem had requirements, and row weights.
     """
 
     status: Status
@@ -104,6 +105,8 @@ class Result:
     trajectory: tuple[Progress, ...] = ()
     notes: tuple[str, ...] = ()
     custom_objective: bool = False
+    has_requirements: bool = False
+    is_weighted: bool = False
 
     @property
     def gap(self) -> float | None:
@@ -139,6 +142,21 @@ class Result:
             "notes": list(self.notes),
             "model": boxes and boxes.to_dict(),
         }
+
+    def __repr__(self) -> str:
+        figures = {"objective": self.objective, "loss": self.loss, "gap": self.gap}
+        shown = [f"{name}={value if value is None else f'{value:.6g}'}" for name, value in figures.items()]
+        return f"Result(status={self.status.value!r}, {', '.join(shown)}, boxes={self.boxes!r})"
+
+    def __str__(self) -> str:
+        from boxopt.render.summary import result_text
+
+        return result_text(self)
+
+    def _repr_html_(self) -> str:
+        from boxopt.render.markup import result_html
+
+        return result_html(self)
 
 
 def relative_gap(loss: float | None, loss_bound: float | None) -> float | None:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from boxopt import __version__
-from boxopt.cli import export, fast, predict, solve, solvers
+from boxopt.cli import export, fast, plot, predict, solve, solvers
 from boxopt.cli.groups import with_option_groups
 from boxopt.cli.streams import one_line, prepare_streams, print_err, print_out
 from boxopt.errors import BoxoptError
@@ -21,6 +21,7 @@ COMMANDS: list[Callable[..., None]] = [
     fast.fast,
     predict.predict,
     export.export,
+    plot.plot,
     solvers.solvers,
 ]
 

@@ -87,14 +87,14 @@ def progress_figures(progress: Progress) -> list[str]:
     ]
 
 
-def proof_sentence(result: Result, problem: Problem) -> str:
+def proof_sentence(result: Result, problem: Problem | None = None) -> str:
     """Whether the result is proved and among which models, or else what is known."""
     rivals = f"model with at most {numbers.counted(result.max_boxes, 'box', 'boxes')}"
     if result.formulation not in (None, "ladder", "paper"):
         rivals += f" in the formulation {printable(result.formulation)}"
     if result.status == Status.INFEASIBLE:
         return f"Proved infeasible: no {rivals} meets the requirements."
-    if has_requirements(problem):
+    if result.has_requirements if problem is None else has_requirements(problem):
         rivals += " that meets the requirements"
     if result.status == Status.OPTIMAL:
         return f"Proved optimal: no {rivals} has a lower training loss (tolerance {result.tolerance:.3g})."

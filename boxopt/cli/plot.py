@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from boxopt.cli.destination import check_destination
+from boxopt.cli.options import FileOptions, Weight, option
+from boxopt.cli.streams import one_line, print_err, print_note
+from boxopt.errors import InputError
+
+_FORMATS = ("png", "svg", "pdf")
+
+
+def plot(
+    model: Annotated[str, Argument(metavar="MODEL", hidden=True)],
+    data: Annotated[str, Argument(metavar="DATA", hidden=True)],
+    *,
+    out: Annotated[str, option("--out", "FILE", "The picture to write: a .png, .svg or .pdf file.")],
+    weight: Weight = None,
+    file: FileOptions,
+) -> None:
+    """Draw a saved model's boxes over a table.
+
+    MODEL is a file saved with --out. DATA is a table, or - for standard input. If DATA has the labels, the
+    positives caught, the misses and the false alarms are marked and counted.
+    """
+    check_destination(out, model, data)
+    file_format = picture_format(out)
+
+    from dataclasses import replace
+
+    from boxopt.boxes import Boxes
+    from boxopt.data.matching import read_for_model
+    from boxopt.render.plots import scene_figure
+    from boxopt.render.scene import Scene, features_to_show
+    from boxopt.render.sheet import save_picture
+
+    boxes = Boxes.load(model)
+    rows = read_for_model(data, boxes, file.style(), weight=weight, extra=features_to_show(boxes))
+    for note in rows.notes:
+        print_note(note)
+    scene = Scene.of_table(boxes, rows.X)
+    if rows.is_positive is None:
+        print_note("The table lacks the model's label column, so misses and false alarms are not marked.")
+    else:
+        scene = replace(
+            scene, is_positive=rows.is_positive, is_labelled=rows.is_labelled, weights=rows.weights
+        )
+    save_picture(scene_figure(scene), out, file_format)
+    print_err(f"Saved the picture to {one_line(out)}")
+
+
+def picture_format(path: str) -> str:
+    file_format = Path(path).suffix.lower().removeprefix(".")
+    if file_format not in _FORMATS:
+        raise InputError(f"cannot tell what kind of picture {path} should be; end it in .png, .svg or .pdf")
+    return file_format

@@ -1,0 +1,141 @@
+"""The report: one HTML file with no script, which asks for nothing from elsewhere."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from boxopt import __version__
+from boxopt.boxes import Boxes
+from boxopt.conditions import printable
+from boxopt.problem import Problem
+from boxopt.render import markup, plots, tables, wording
+from boxopt.render.charts import MARKS
+from boxopt.render.exporting import export
+from boxopt.render.markup import element, table_html
+from boxopt.render.scene import Scene
+from boxopt.render.sheet import picture_bytes
+from boxopt.result import Result
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_GLYPHS = {"o": "●", "X": "✖\ufe0e", "^": "▲"}
+_STYLE = """
+:root{color-scheme:only light}
+body{margin:0;background:#fff;color:#1f2933;font-family:system-ui,sans-serif;-webkit-text-size-adjust:100%}
+main{max-width:68rem;margin:0 auto;padding:1.5rem 1rem}
+h1{font-size:1.6rem;line-height:1.25;margin:0 0 .8rem}
+h2{font-size:1.15rem;line-height:1.3;margin:2rem 0 .5rem;padding-top:.8rem;border-top:1px solid #d9dee3}
+h3{font-size:1rem;margin:1.2rem 0 .2rem}
+dl{display:grid;grid-template-columns:auto 1fr;gap:.15rem 1rem;margin:0}
+dt{color:#5b6673;white-space:nowrap}
+dd{margin:0}
+pre{margin:0;padding:.8rem;background:#f3f5f7;border-radius:.3rem;white-space:pre-wrap}
+.notes{padding-left:1.2rem}
+.legend{display:flex;flex-wrap:wrap;gap:.1rem 1.4rem;list-style:none;margin:.5rem 0;padding:0}
+.panels{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(19rem,100%),1fr));gap:1rem .5rem}
+.panels img{width:100%;max-width:30rem;align-self:start}
+.panels img:only-child{grid-column:1/-1}
+footer{margin-top:2rem}
+@media(max-width:30rem){
+.boxopt table{font-size:.8rem}.boxopt th,.boxopt td{padding-left:.6em}h1{font-size:1.3rem}}
+@media print{
+main{padding:0;font-size:10pt;print-color-adjust:exact}
+h2,h3,.legend{break-after:avoid}img,table,li,pre{break-inside:avoid}
+.boxopt .boxopt-scroll{overflow:visible}}
+"""
+
+
+def report_page(
+    problem: Problem, result: Result, *, source: str, notes: Sequence[str], held_out: Any = None
+) -> str:
+    """`held_out` is a `HeldOut`, or None if no estimate was made. The result's own notes are included."""
+    labels = problem.labels
+    target = "the label" if labels.target is None else labels.target
+    title = f"Rules for {target} = {labels.positive}"
+    facts = wording.problem_facts(problem, source)
+    parts = [
+        element("h1", title),
+        f"<dl>{''.join(element('dt', name) + element('dd', fact) for name, fact in facts.items())}</dl>",
+    ]
+    if result.boxes is not None:
+        parts += [element("h2", wording.rules_heading(result.boxes)), markup.rules_html(result.boxes)]
+    if warnings := dict.fromkeys([*notes, *result.notes]):
+        items = "".join(element("li", note) for note in warnings)
+        parts += [element("h2", "Warnings and notes"), f'<ul class="notes">{items}</ul>']
+    if held_out is not None:
+        parts += _held_out(held_out)
+    if training := tables.training_table(result, is_weighted=wording.is_weighted(problem)):
+        parts += [element("h2", training.title), table_html(training)]
+    if result.boxes is not None:
+        parts += _pictures(Scene.of_problem(problem, result.boxes))
+    methods = tables.methods_table(result)
+    parts += [
+        element("h2", "Proof"),
+        markup.verdict_html(result),
+        element("h3", methods.title),
+        table_html(methods),
+    ]
+    if result.boxes is not None:
+        parts += _sql(result.boxes)
+    parts.append(element("footer", f"Made by boxopt {__version__}", "boxopt-small"))
+    return _document(title, "\n".join(parts))
+
+
+def _held_out(held_out: Any) -> list[str]:
+    from boxopt.render.holdout import held_out_sentence, held_out_table
+
+    table = held_out_table(held_out)
+    return [element("h2", table.title), table_html(table), element("p", held_out_sentence(held_out))]
+
+
+def _pictures(scene: Scene) -> list[str]:
+    """A picture for each panel, so that they stack on a narrow screen."""
+    legend = "".join(
+        f'<li><span aria-hidden="true" style="color:{MARKS[outcome].colour}">'
+        f"{_GLYPHS[MARKS[outcome].marker] if MARKS[outcome].area > 10 else '•'}</span> {escape(text)}</li>"
+        for outcome, text in plots.legend_entries(scene).items()
+    )
+    return [
+        element("h2", "The boxes over the training rows"),
+        f'<ul class="legend">{legend}</ul>',
+        f'<div class="panels">{"".join(_image(scene, panel) for panel in plots.plan_panels(scene))}</div>',
+        *(element("p", note, "boxopt-small") for note in plots.scene_notes(scene)),
+    ]
+
+
+def _image(scene: Scene, panel: plots.Panel) -> str:
+    rules = scene.boxes.rules()
+    described = [f"Box {at + 1}, {rules[at]}: {plots.box_summary(scene, at)}." for at in panel.boxes]
+    alt = " ".join(["A plot of the training rows.", *(described or ["There is no box."])])
+    data = b64encode(picture_bytes(plots.panel_figure(scene, panel), "png")).decode()
+    return f'<img alt="{escape(alt)}" src="data:image/png;base64,{data}">'
+
+
+def _sql(boxes: Boxes) -> list[str]:
+    return [
+        element("h2", "SQL"),
+        element("p", "This expression, in a WHERE clause, selects the rows that the rules flag."),
+        f"<pre><code>{escape(export(boxes, 'sql').strip())}</code></pre>",
+    ]
+
+
+def _document(title: str, body: str) -> str:
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<link rel="icon" href="data:,">
+<title>{escape(printable(title))}</title>
+<style>{markup.STYLE}{_STYLE}</style>
+</head>
+<body>
+<main class="boxopt">
+{body}
+</main>
+</body>
+</html>
+"""
