@@ -1,4 +1,4 @@
-"""Fast Boxes and Exact Boxes as scikit-learn classifiers."""
+"""Fast Boxes, Exact Boxes and sparse rules as scikit-learn classifiers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from boxopt import defaults
 from boxopt.boxes import Boxes
 from boxopt.classifier import BoxesClassifier
 from boxopt.errors import BoxoptError
@@ -173,6 +174,66 @@ class ExactBoxesClassifier(BoxesClassifier):
         boxes = _model_of(result)
         self.result_ = result
         return boxes
+
+
+class SparseBoxesClassifier(ExactBoxesClassifier):
+    """A few short rules, as `boxopt fit` finds them: Exact Boxes with a price on each condition.
+
+    The parameters and attributes are those of `ExactBoxesClassifier`. Three defaults differ.
+
+    Parameters
+    ----------
+    n_boxes : int or "auto", default 5
+        The most boxes. The costs decide how many of them are used.
+    condition_cost : float or "auto", default "auto"
+        "auto" is 0.25·√P, so a condition has to save more than chance would.
+    time_limit : float or None, default 10
+    """
+
+    def __init__(
+        self,
+        n_boxes: int | Literal["auto"] = defaults.MOST_BOXES,
+        *,
+        negative_weight: float | Literal["balanced"] = "balanced",
+        box_cost: float = 0,
+        condition_cost: float | Literal["auto"] = defaults.CONDITION_COST,
+        min_recall: float | None = None,
+        min_precision: float | None = None,
+        max_false_alarms: float | None = None,
+        max_conditions: int | None = None,
+        only_above: Name | Iterable[Name] | None = None,
+        only_below: Name | Iterable[Name] | None = None,
+        positive: Level | None = None,
+        formulation: str | Formulation = "ladder",
+        solver: str = "auto",
+        start: Literal["polished", "fast", "none"] = "polished",
+        time_limit: float | None = defaults.TIME_LIMIT,
+        gap: float = 0,
+        threads: int | None = None,
+        options: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        super().__init__(
+            n_boxes=n_boxes,
+            negative_weight=negative_weight,
+            box_cost=box_cost,
+            condition_cost=condition_cost,
+            min_recall=min_recall,
+            min_precision=min_precision,
+            max_false_alarms=max_false_alarms,
+            max_conditions=max_conditions,
+            only_above=only_above,
+            only_below=only_below,
+            positive=positive,
+            formulation=formulation,
+            solver=solver,
+            start=start,
+            time_limit=time_limit,
+            gap=gap,
+            threads=threads,
+            options=options,
+            random_state=random_state,
+        )
 
 
 def _model_of(result: Result) -> Boxes:
