@@ -62,7 +62,7 @@ class Boxes:
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The label of each row. A DataFrame's columns are matched by name, an array's by position."""
-        return self.labels.of(self.contains(X).any(axis=0))
+        return self.labels.of(self.apply(X) > 0)
 
     def apply(self, X: Any) -> NDArray[np.intp]:
         """The number, from 1, of the first box that holds each row; 0 where none does."""

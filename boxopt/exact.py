@@ -57,7 +57,7 @@ def solve(
     formulation : "ladder", "paper", "FILE.py:Name" or a Formulation
         Under a custom objective, `loss` is its value if it is minimised and `objective` if it is maximised.
         The two always sum to ``problem.perfect_objective``.
-    solver : "auto", "native", "highs", "cbc", "glpk", "gurobi", another Pyomo name, "FILE.py:Name" or a Solver
+    solver : "auto", "native", "highs", "cbc", "glpk", "gurobi", a Pyomo name, "FILE.py:Name" or a Solver
         "auto" is "native", unless `formulation`, `options` or `write_model` call for a MILP; then "highs".
     time_limit : float or None
         Seconds for the whole solve: the heuristics, building the model and the solver. None is no limit.
@@ -153,11 +153,11 @@ def _native_engine(tracker: Tracker) -> Callable[[], AbstractContextManager[Engi
 
     search.prepare(partial(tracker.note, _COMPILING))
 
-    def enter_and_search(*arguments: Any) -> Outcome:
+    def enter_and_search(*arguments: Any, **keywords: Any) -> Outcome:
         tracker.enter("solving")
-        return search.search(*arguments)
+        return search.search(*arguments, **keywords)
 
-    return partial(nullcontext, Engine(NATIVE, enter_and_search))
+    return lambda: nullcontext(Engine(NATIVE, enter_and_search))
 
 
 def _checked_options(options: object) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def encode_columns(
     absent = [repr(features[index].name) for index, position in positions.items() if position is None]
     if absent:
         raise InputError(f"the table has no column {', '.join(absent)}, which the rules use")
-    cells = table.iloc if isinstance(table, pd.DataFrame) else table
+    cells: Any = table.iloc if isinstance(table, pd.DataFrame) else table
     return len(table), {
         index: encode_column(features[index], pd.Series(cells[:, position], copy=False))
         for index, position in positions.items()
@@ -125,8 +125,8 @@ def encode_column(feature: Feature, column: pd.Series) -> Floats:
     unread = np.flatnonzero(np.isnan(values) & column.notna().to_numpy())
     if len(unread):
         raise InputError(
-            f"column {feature.name!r}, row {unread[0] + 1}: {column.iloc[unread[0]]!r} is not a {feature.kind}; "
-            "correct it, or make it a missing value"
+            f"column {feature.name!r}, row {unread[0] + 1}: {column.iloc[unread[0]]!r} is not a "
+            f"{feature.kind}; correct it, or make it a missing value"
         )
     return values
 

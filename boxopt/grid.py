@@ -75,7 +75,7 @@ class Grid:
         return cls(
             problem=problem,
             codes=np.take(codes, kept, axis=1),
-            weights=np.bincount(example_of_kept_row, weights=problem.weights[rows]),
+            weights=np.bincount(example_of_kept_row, weights=problem.weights[rows]).astype(np.float64),
             n_positives=int(is_positive[kept].sum()),
             example_of_row=example_of_row,
             n_cells=n_cells,
@@ -109,8 +109,8 @@ class Grid:
     def contains(self, cells: GridBoxes) -> Flags:
         """Whether each box holds each example, with shape (n_boxes, n_examples)."""
         inside = np.repeat(cells.used[:, None], self.n_examples, axis=1)
-        for box in np.flatnonzero(cells.used):
-            for feature in np.flatnonzero(self.is_closed(cells, box)):
+        for box in np.flatnonzero(cells.used).tolist():
+            for feature in self.closed_features(cells, box):
                 codes = self.codes[feature]
                 if self.is_category[feature]:
                     inside[box] &= (codes != MISSING) & cells.allowed[box, self.cells_of(feature)][codes]
@@ -138,12 +138,13 @@ class Grid:
 
     def to_boxes(self, cells: GridBoxes) -> Boxes:
         """The model with each face on the outermost value that it admits. Empty boxes are left out."""
-        boxes = (self._box(cells, box) for box in np.flatnonzero(cells.used))
+        boxes = (self._box(cells, box) for box in np.flatnonzero(cells.used).tolist())
         return self.problem.make_boxes(box for box in boxes if box is not None)
 
-    def is_closed(self, cells: GridBoxes, box: int) -> Flags:
-        """Which features a box has a condition on."""
-        return (cells.lower[box] != OPEN_LOWER) | (~self.is_category & (cells.upper[box] < self.n_cells))
+    def closed_features(self, cells: GridBoxes, box: int) -> list[int]:
+        """The features that a box has a condition on."""
+        has_upper = ~self.is_category & (cells.upper[box] < self.n_cells)
+        return np.flatnonzero((cells.lower[box] != OPEN_LOWER) | has_upper).tolist()
 
     def _close(self, cells: GridBoxes, box: int, condition: Condition, codes: Codes) -> None:
         feature = condition.feature
@@ -160,7 +161,7 @@ class Grid:
 
     def _box(self, cells: GridBoxes, box: int) -> Box | None:
         conditions: list[Condition] = []
-        for feature in np.flatnonzero(self.is_closed(cells, box)):
+        for feature in self.closed_features(cells, box):
             least, greatest = self.least[feature], self.greatest[feature]
             if self.is_category[feature]:
                 positions = least[cells.allowed[box, self.cells_of(feature)] & (least >= 0)]

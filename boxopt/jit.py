@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba import extending
 from numba.core import event
 from numpy.typing import NDArray
 
@@ -17,26 +18,32 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing, so they need no reference counting (_nrt), which would make passing a named tuple
 # of arrays dear. C-callable wrappers and checks for division by zero only lengthen compiling.
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_njit: Callable[..., Any] = numba.njit
 _TICK_SECONDS = 0.05
+
+# Numba compiles a function anew for each width of integer, and for each literal, that it is given.
+as_int: Callable[[Any], int] = cast(Any, np.int64)
+# An intrinsic is called without the first argument that it is defined with, which type checkers cannot know.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL."""
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, _njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:
         # Neither the package's folder nor the user's cache folder is writable.
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, _njit(**_OPTIONS)(function))
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, _njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """Paste a subroutine into its one caller. Numba optimises a callee again at every level of calls."""
-    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+    return cast(Function, _njit(inline="always", **_OPTIONS)(function))
 
 
 @contextmanager

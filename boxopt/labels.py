@@ -35,7 +35,7 @@ def learn_labels(y: Any, weights: Floats, positive: Level | None = None) -> tupl
     Unless `positive` says otherwise, it is 1 among 0/1 or −1/1 (True among booleans), else the rarer label.
     """
     codes, values = _distinct_labels(y, len(weights))
-    totals = np.bincount(codes, weights=weights, minlength=len(values))
+    totals = np.bincount(codes, weights=weights, minlength=len(values)).astype(np.float64)
     if len(values) < 2:
         raise InputError(f"there is only one class ({values[0]!r}); rules need both positives and negatives")
     if positive is not None:
@@ -44,7 +44,7 @@ def learn_labels(y: Any, weights: Floats, positive: Level | None = None) -> tupl
         chosen = values.index(plain(positive))
     elif len(values) > 2:
         raise InputError(
-            f"there are {len(values)} labels ({list_labels(values)}); choose one as positive, against the rest"
+            f"there are {len(values)} labels ({list_labels(values)}); choose one of them as positive"
         )
     else:
         chosen = values.index(1) if set(values) in ({0, 1}, {-1, 1}) else rarer(values, totals)

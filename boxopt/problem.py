@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable
-from dataclasses import astuple
+from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
@@ -34,7 +34,7 @@ class Problem:
     Parameters
     ----------
     X : DataFrame or array of shape (n_rows, n_features)
-        Numbers, dates, text and missing values. A float64 array is used in place: do not change it afterwards.
+        Numbers, dates, text and missing values. A float64 array is not copied, so leave it unchanged.
     y : array of shape (n_rows,)
     negative_weight : float or "balanced"
         c. "balanced" is P / N.
@@ -44,7 +44,7 @@ class Problem:
     sample_weight : array of shape (n_rows,), optional
         A weight of 2 is the same as the row twice.
     positive : label, optional
-        The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer one.
+        What boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer label.
     min_recall, min_precision, max_false_alarms, max_conditions : optional
         Requirements on the whole model, measured on these rows.
     only_above, only_below : feature names
@@ -114,14 +114,20 @@ class Problem:
 
     def score(self, boxes: Boxes) -> Score:
         """Count and price these boxes on these rows. Every figure that boxopt reports comes from here."""
-        counts = Counts.tally(self.contains(boxes).any(axis=0), self.y, self.weights)
+        counts = Counts.tally(np.logical_or.reduce(self.contains(boxes)), self.y, self.weights)
         loss = (
             counts.false_negatives
             + self.negative_weight * counts.false_positives
             + self.box_cost * boxes.n_boxes
             + self.condition_cost * boxes.n_conditions
         )
-        return Score(*astuple(counts), boxes.n_boxes, boxes.n_conditions, loss, self.perfect_objective - loss)
+        return Score(
+            **asdict(counts),
+            n_boxes=boxes.n_boxes,
+            n_conditions=boxes.n_conditions,
+            loss=loss,
+            objective=self.perfect_objective - loss,
+        )
 
     def box_counts(self, boxes: Boxes) -> list[Counts]:
         """Each box's counts as if it stood alone. A row in two boxes counts for both."""

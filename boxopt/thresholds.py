@@ -10,7 +10,7 @@ _CLOCK_UNITS = (3_600_000_000, 60_000_000, 1_000_000, 1_000, 1)
 
 
 def short_threshold(kind: Kind, excluded: float, kept: float, near: float | None = None) -> float:
-    """A short t with ``excluded < t ≤ kept``, within a quarter of that gap of `near` (by default the middle)."""
+    """A short t with ``excluded < t ≤ kept``, within a quarter of that gap of `near`, or of the middle."""
     low, high = _finite_gap(excluded, kept)
     reach = high / 4 - low / 4
     centre = low / 2 + high / 2 if near is None else min(max(near, low), high)
@@ -18,7 +18,7 @@ def short_threshold(kind: Kind, excluded: float, kept: float, near: float | None
     centre = least / 2 + most / 2
     if kind == "date":
         # A whole day reads best, wherever in the gap it falls.
-        candidates = [math.floor(centre / _DAY + half) * _DAY for half in (0.5, 1, 0)]
+        candidates: list[float] = [math.floor(centre / _DAY + half) * _DAY for half in (0.5, 1, 0)]
         candidates += [t for unit in _CLOCK_UNITS if least <= (t := round(centre / unit) * unit) <= most]
     else:
         magnitude = math.floor(math.log10(max(abs(least), abs(most), sys.float_info.min)))

@@ -18,7 +18,7 @@ from boxopt.heuristics.moves import (
     improve_box,
     mark_covered,
 )
-from boxopt.jit import inlined, kernel, subroutine
+from boxopt.jit import as_int, inlined, kernel, subroutine
 from boxopt.references import refer_to
 
 # Positions in `Walk.figures`.
@@ -110,7 +110,7 @@ def _descend(
     tilted = _tilted(prices, walk.figures[TILT])
     n_settled = 0
     while n_settled < len(state.used) and not walk.stop[0]:
-        if state.used[box] and improve_box(examples, tilted, state, scratch, box, np.int64(NO_FEATURE)):
+        if state.used[box] and improve_box(examples, tilted, state, scratch, box, as_int(NO_FEATURE)):
             n_settled = 0
             if goals.any_applies:
                 _record(examples, prices, goals, state, scratch, walk)
@@ -184,7 +184,7 @@ def anneal(
     patience: int,
     most_rounds: int,
 ) -> None:
-    """Search on from `state` until `patience` rounds gain nothing, `most_rounds` are done, or it is stopped."""
+    """Search on from `state` until `patience` rounds gain nothing, `most_rounds` are done, or a stop."""
     _anneal(
         refer_to(examples),
         prices,

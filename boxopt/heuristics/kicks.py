@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from boxopt.grid import MISSING, OPEN_LOWER
 from boxopt.heuristics.moves import Examples, Scratch, State, mark_covered, set_interval, set_levels
-from boxopt.jit import inlined, subroutine
+from boxopt.jit import as_int, inlined, subroutine
 
 Random = NDArray[np.uint64]
 NO_FEATURE = -1
@@ -75,7 +75,7 @@ def _restart(examples: Examples, state: State, scratch: Scratch, box: int, rando
     closed_share = min(1.0, (1 + 12 * uniform(random) ** 2) / n_features)
     for feature in range(n_features):
         one, other = examples.codes[feature, first], examples.codes[feature, second]
-        lower, upper = np.int64(min(one, other)), np.int64(max(one, other))
+        lower, upper = as_int(min(one, other)), as_int(max(one, other))
         if lower == MISSING or uniform(random) > closed_share:
             lower, upper = OPEN_LOWER, examples.n_cells[feature]
         _admit(examples, state, scratch, box, feature, lower, upper)
@@ -91,10 +91,10 @@ def _stretch(examples: Examples, state: State, scratch: Scratch, box: int, rando
             other = below(random, examples.n_positives)
             row = other if state.failures[box, other] else row
     for feature in range(len(examples.n_cells)):
-        code = np.int64(examples.codes[feature, row])
-        lower, upper = np.int64(state.lower[box, feature]), np.int64(state.upper[box, feature])
+        code = as_int(examples.codes[feature, row])
+        lower, upper = as_int(state.lower[box, feature]), as_int(state.upper[box, feature])
         if code == MISSING:
-            _admit(examples, state, scratch, box, feature, code, np.int64(examples.n_cells[feature]))
+            _admit(examples, state, scratch, box, feature, code, as_int(examples.n_cells[feature]))
         elif examples.is_category[feature]:
             for cell in range(examples.first_cell[feature], examples.first_cell[feature + 1]):
                 scratch.levels[cell] = state.allowed[box, cell] | (
@@ -117,7 +117,7 @@ def _open(examples: Examples, state: State, scratch: Scratch, box: int, random: 
             seen += 1
             chosen = feature if below(random, seen) == 0 else chosen
     if chosen != NO_FEATURE:
-        lower, upper = np.int64(OPEN_LOWER), np.int64(examples.n_cells[chosen])
+        lower, upper = as_int(OPEN_LOWER), as_int(examples.n_cells[chosen])
         if state.conditions[box, chosen] == 2 and not examples.is_category[chosen]:
             if uniform(random) < 0.5:
                 lower = state.lower[box, chosen]
@@ -131,10 +131,10 @@ def _open(examples: Examples, state: State, scratch: Scratch, box: int, random: 
 def _cut(examples: Examples, state: State, scratch: Scratch, box: int, heir: int, random: Random) -> int:
     """Cut the box at one of its positives. Another box, if `heir` is one, takes over the whole."""
     feature = below(random, len(examples.n_cells))
-    code = np.int64(examples.codes[feature, _held_positive(examples, state, scratch, box, random)])
+    code = as_int(examples.codes[feature, _held_positive(examples, state, scratch, box, random)])
     if code == MISSING:
         return NO_FEATURE
-    lower, upper = np.int64(state.lower[box, feature]), np.int64(state.upper[box, feature])
+    lower, upper = as_int(state.lower[box, feature]), as_int(state.upper[box, feature])
     keeps_upper_part = uniform(random) < 0.5
     if heir != box:
         for field in (state.lower, state.upper, state.allowed, state.conditions, state.failures):

@@ -115,7 +115,7 @@ def mark_covered(state: State, skipped_box: int, marks: Codes, mark: int) -> Non
 def _collect_gains(
     examples: Examples, state: State, scratch: Scratch, box: int, negative_price: float
 ) -> float:
-    """Sum, for each feature and cell, what admitting it would gain. Returns what the box gains as it stands."""
+    """Sum, for each feature and cell, what admitting it would gain. Returns the box's gain as it stands."""
     n_features, near, gains = len(examples.n_cells), scratch.near, scratch.gains
     for row in range(len(near)):
         near[row] = state.failures[box, row]
@@ -176,7 +176,7 @@ def _best_interval(
 
 @subroutine
 def _best_levels(gains: Floats, prices: Prices, room: int, levels: Codes) -> tuple[float, int, int]:
-    """Flag the levels that pay for themselves. The second result is `OPEN_LOWER` if no condition is better."""
+    """Flag the levels that pay for themselves. The second result is `OPEN_LOWER` if open is better."""
     total, chosen, count = gains[0], 0.0, 0
     for cell in range(len(levels)):
         total += gains[cell + 1]

@@ -95,7 +95,7 @@ class Polisher:
             accepted=np.empty_like(memory),
             best=np.zeros(len(memory) - self._state.failures.size, dtype=np.int32),
             figures=np.array([np.inf, np.inf, 1.0, 0.0, 0.0]),
-            random=np.random.SeedSequence(seed).generate_state(1, np.uint64),
+            random=np.random.SeedSequence(seed).generate_state(1, np.uint64).astype(np.uint64),
             stop=self.stop,
             temperature=_temperature(grid),
         )

@@ -11,8 +11,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 from numpy.typing import NDArray
+
+from boxopt.jit import intrinsic
 
 Bits = NDArray[np.uint64]
 BLOCK_WORDS = 8
@@ -46,7 +48,8 @@ def empty_sets(*shape: int) -> Bits:
     return memory[skipped : skipped + size].reshape(shape)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, place: Any, vector: Any) -> Any:
+    array, offset = place
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
@@ -61,7 +64,7 @@ def load(_: Any, words: Any, offset: Any) -> Any:
     """The block that begins `offset` words into a contiguous array."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, words, *arguments, _WORDS), align=8)
+        return builder.load(_address(context, builder, words, arguments, _WORDS), align=8)
 
     return _BLOCK(words, types.int64), generate
 
@@ -69,7 +72,7 @@ def load(_: Any, words: Any, offset: Any) -> Any:
 @intrinsic
 def store(_: Any, words: Any, offset: Any, block: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, words, *arguments[:2], _WORDS), align=8)
+        builder.store(arguments[2], _address(context, builder, words, arguments[:2], _WORDS), align=8)
         return context.get_dummy_value()
 
     return types.void(words, types.int64, _BLOCK), generate
@@ -113,7 +116,7 @@ def weigh(_: Any, block: Any, word_weights: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         counts = builder.trunc(_call(builder, "llvm.ctpop.v8i64", _WORDS, arguments[0]), _COUNTS)
-        weights = builder.load(_address(context, builder, word_weights, *arguments[1:], _FLOATS), align=8)
+        weights = builder.load(_address(context, builder, word_weights, arguments[1:], _FLOATS), align=8)
         products = builder.fmul(builder.sitofp(counts, _FLOATS), weights)
         zero = ir.DoubleType()(-0.0)
         return _call(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxopt.jit import subroutine
+from boxopt.jit import as_int, subroutine
 from boxopt.native.layout import Node, Tables, Work
 from boxopt.native.narrowing import find_behind, take
 from boxopt.native.sets import has, weigh_word
@@ -42,10 +42,10 @@ def take_the_needed(
         if tables.weights[positive] - work.paid[positive] >= slack or tables.weights[positive] > most_missed:
             n_takers, taker = 0, 0
             for box in range(n_boxes):
-                if has(work.candidates[box], np.int64(positive)):
+                if has(work.candidates[box], as_int(positive)):
                     n_takers, taker = n_takers + 1, box
             if n_takers == 1 and taker < n_seeded:
-                take(tables, node, np.int64(taker), np.int64(positive))
+                take(tables, node, as_int(taker), as_int(positive))
                 has_taken = True
     return has_taken
 
@@ -67,7 +67,7 @@ def measure_distances(tables: Tables, node: Node, work: Work, box: int) -> None:
 @subroutine
 def choose_seed(tables: Tables, node: Node, work: Work) -> Branch:
     """While a box is empty: the positive farthest from all the others, which are offered it first."""
-    n_seeded = np.int64(node.n_seeded[0])
+    n_seeded = as_int(node.n_seeded[0])
     best = Branch(0.0, NONE, NONE, NONE)
     for positive in work.members[n_seeded, : work.n_members[n_seeded]]:
         nearest, farthest, taker = len(tables.top) + 1 + tables.remoteness[positive], 0.0, n_seeded
@@ -78,7 +78,7 @@ def choose_seed(tables: Tables, node: Node, work: Work) -> Branch:
                 if distance > farthest:
                     farthest, taker = distance, box
         if nearest > best.score:
-            best = Branch(nearest, taker, np.int64(positive), NONE)
+            best = Branch(nearest, taker, as_int(positive), NONE)
     return best
 
 
@@ -101,13 +101,13 @@ def choose_positive(tables: Tables, node: Node, work: Work, box: int, best: Bran
     behind = work.scratch[0]
     for positive in members:
         if scores[positive] > _SHORTLIST * best_alone:
-            find_behind(tables, node.inner[box], np.int64(positive), work.candidates[box], behind)
+            find_behind(tables, node.inner[box], as_int(positive), work.candidates[box], behind)
             gain = -gains[positive]
             for word in range(tables.positive_words):
                 gain += weigh_word(behind[word], gains, word)
             score = scores[positive] + distances[positive] * gain
             if score > best.score:
-                best = Branch(score, box, np.int64(positive), NONE)
+                best = Branch(score, box, as_int(positive), NONE)
     return best
 
 
@@ -123,5 +123,5 @@ def choose_group(tables: Tables, node: Node, price: float, best: Branch) -> Bran
                     kept_out += 1 - tables.shares[side, node.inner[box, side]]
                 score = _GATE_PREFERENCE * price * kept_out
                 if score > best.score or best.box == NONE:
-                    best = Branch(score, np.int64(box), NONE, group)
+                    best = Branch(score, as_int(box), NONE, group)
     return best

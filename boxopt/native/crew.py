@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -131,11 +132,11 @@ class Crew:
 
     def _search_below(self, node: Node, worker: _Worker, shift: _Shift) -> None:
         search, height = shift.search, 1
-        for rows, values in zip(worker.stack, node, strict=True):
+        for rows, values in zip(_fields(worker.stack), node, strict=True):
             rows[0] = values
         while height:
             if height == len(worker.stack.inner):
-                worker.stack = Node(*(np.concatenate([rows, rows]) for rows in worker.stack))
+                worker.stack = Node(*(np.concatenate([rows, rows]) for rows in _fields(worker.stack)))
             quota = math.ceil(min((shift.last_node - search.n_nodes) / shift.n_busy, _MOST_NODES_A_CALL))
             height, n_nodes = explore(
                 self._tables, self._rules, worker.stack, height, worker.work, worker.findings, quota
@@ -150,7 +151,7 @@ class Crew:
                 if self._signals[IDLE] and height > 1:
                     # The oldest node is nearest the root, and so likely the most work.
                     search.open_nodes.append(_node_copy(worker.stack, 0))
-                    for rows in worker.stack:
+                    for rows in _fields(worker.stack):
                         rows[: height - 1] = rows[1:height]
                     height -= 1
                     self._signals[IDLE] = 0
@@ -207,4 +208,8 @@ def _private(dtype: type, *shape: int) -> np.ndarray:
 
 
 def _node_copy(stack: Node, level: int) -> Node:
-    return Node(*(rows[level].copy() for rows in stack))
+    return Node(*(rows[level].copy() for rows in _fields(stack)))
+
+
+def _fields(node: Node) -> tuple[Any, ...]:
+    return node

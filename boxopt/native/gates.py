@@ -8,7 +8,7 @@ That is a facility location problem, and a greedy solution of its dual is the bo
 import numpy as np
 
 from boxopt.grid import Codes
-from boxopt.jit import subroutine
+from boxopt.jit import as_int, subroutine
 from boxopt.native.blocks import (
     BLOCK_WORDS,
     WORD_BITS,
@@ -61,7 +61,7 @@ def open_group(tables: Tables, node: Node, box: int, group: int) -> None:
 
 @subroutine
 def find_undecided(tables: Tables, node: Node, work: Work, box: int, price: float) -> int:
-    """List a box's undecided groups with who passes each, and leave in scratch 0 who passes all the others."""
+    """List a box's undecided groups and who passes each. Scratch 0 gets the exposed, who pass the rest."""
     inner, offsets, n_undecided, exposed = node.inner[box], work.offsets, 0, work.scratch[0]
     for word in range(len(exposed)):
         exposed[word] = node.barred[box, word] if word < tables.positive_words else work.unspent[word]
@@ -89,7 +89,7 @@ def open_the_useless(
     """Open each group that cannot keep out more than it costs."""
     has_opened = False
     for position in range(n_undecided):
-        group, kept_out = np.int64(work.undecided[position]), 0.0
+        group, kept_out = as_int(work.undecided[position]), 0.0
         worth = (
             0.0
             if rules.limits_alarms

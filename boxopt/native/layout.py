@@ -51,7 +51,7 @@ class Rules(NamedTuple):
 class Node(NamedTuple):
     """All models whose box k reaches between `inner[k]` and `outer[k]` and holds no positive in `barred[k]`.
 
-    The boxes from `n_seeded[0]` on hold nothing yet, and are all alike. As a stack, each field has one more axis.
+    The boxes from `n_seeded[0]` on hold nothing yet, and are all alike. A stack has one more axis.
     """
 
     n_seeded: Codes  # (1,)

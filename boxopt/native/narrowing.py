@@ -3,7 +3,7 @@
 import numpy as np
 
 from boxopt.grid import Codes
-from boxopt.jit import subroutine
+from boxopt.jit import as_int, subroutine
 from boxopt.native.blocks import (
     BLOCK_WORDS,
     Bits,
@@ -43,7 +43,7 @@ def find_behind(tables: Tables, inner: Codes, positive: int, among: Bits, behind
 
 @subroutine
 def cover(tables: Tables, node: Node, work: Work) -> float:
-    """Find what the inner boxes hold. Returns the cost of their false alarms, or infinity if the node is void."""
+    """Find what the inner boxes hold. Returns their false alarms' cost, or infinity if the node is void."""
     covered, held = work.covered, work.scratch[0]
     for word in range(0, len(covered), BLOCK_WORDS):
         store(covered, word, nothing())
@@ -75,7 +75,7 @@ def find_candidates(tables: Tables, node: Node, work: Work, box: int) -> None:
         candidates[word] &= ~(work.covered[word] | barred[word])
     if box < node.n_seeded[0]:
         for position in range(list_members(refused, n_words, listed)):
-            find_behind(tables, node.inner[box], np.int64(listed[position]), candidates, behind)
+            find_behind(tables, node.inner[box], as_int(listed[position]), candidates, behind)
             for word in range(0, n_words, BLOCK_WORDS):
                 store(candidates, word, without(load(candidates, word), load(behind, word)))
     work.n_members[box] = list_members(candidates, n_words, listed)
@@ -115,7 +115,7 @@ def draw_in(tables: Tables, rules: Rules, node: Node, work: Work, box: int) -> N
 
 @subroutine
 def weigh_uncovered(tables: Tables, work: Work, n_boxes: int) -> tuple[float, float]:
-    """List the candidates of the first `n_boxes` boxes. Returns the other uncovered positives' weight, and theirs."""
+    """List the candidates of the first `n_boxes` boxes. Returns the weight lost, and the weight at stake."""
     undecided, lost, at_stake = work.scratch[0], 0.0, 0.0
     for word in range(tables.positive_words):
         undecided[word] = 0

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from boxopt.jit import subroutine
+from boxopt.jit import as_int, subroutine
 from boxopt.native.blocks import BLOCK_WORDS, bit, both, count_bits, is_empty, load, nothing, store, weigh
 from boxopt.native.layout import N_BUCKETS, Node, Tables, Work
 from boxopt.native.sets import lowest_bits, weigh_drag
@@ -95,7 +95,7 @@ def pack(tables: Tables, node: Node, work: Work, enough: float) -> float:
     """What the queued positives must add to the loss. Stops early once that is `enough`."""
     total, spent = 0.0, work.scratch[0]
     for bucket in range(N_BUCKETS):
-        positive = np.int64(work.queue[bucket])
+        positive = as_int(work.queue[bucket])
         while positive != _END and total < enough:
             part = tables.weights[positive]
             for box in range(node.n_seeded[0]):
@@ -109,8 +109,8 @@ def pack(tables: Tables, node: Node, work: Work, enough: float) -> float:
                     store(spent, word, nothing())
                 for box in range(node.n_seeded[0]):
                     if work.drag_costs[box, positive] < np.inf:
-                        _spend(tables, work, np.int64(box), positive, part * _ROUNDING)
-            positive = np.int64(work.queue[N_BUCKETS + positive])
+                        _spend(tables, work, as_int(box), positive, part * _ROUNDING)
+            positive = as_int(work.queue[N_BUCKETS + positive])
     return total
 
 

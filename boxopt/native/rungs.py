@@ -29,7 +29,7 @@ class Rungs:
     n_overruns: int = 0
 
     def next(self, goal: float, growth: float) -> Rung:
-        """A cutoff whose pass should take `growth` times the last one's nodes, and the most nodes to allow it."""
+        """A cutoff whose pass should take `growth` times the last one's nodes, and the most to allow it."""
         last = self.finished[-1] if self.finished else Rung(0.0, 0)
         step = min(_MOST_STEP_SHARE * goal, max(2 * last.cutoff, _FIRST_SHARE * goal))
         if self._slope > 0:

@@ -57,9 +57,9 @@ def _distances(grid: Grid, model: Boxes) -> np.ndarray:
     """How far each example lies outside the nearest box, in shares of each feature's cells."""
     cells = grid.from_boxes(model, model.n_boxes)
     nearest = np.full(grid.n_examples, np.inf)
-    for box in np.flatnonzero(cells.used):
+    for box in np.flatnonzero(cells.used).tolist():
         distance = np.zeros(grid.n_examples)
-        for feature in np.flatnonzero(grid.is_closed(cells, box)):
+        for feature in grid.closed_features(cells, box):
             codes = grid.codes[feature]
             if grid.is_category[feature]:
                 distance += ~cells.allowed[box, grid.cells_of(feature)][codes]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxopt.jit import inlined, kernel, subroutine
+from boxopt.jit import as_int, inlined, kernel, subroutine
 from boxopt.native import branching, gates, narrowing, packing
 from boxopt.native.blocks import bit
 from boxopt.native.branching import NONE, Branch
@@ -41,7 +41,7 @@ def _offer(rules: Rules, node: Node, findings: Findings, loss: float) -> None:
 def _bound_conditions(tables: Tables, rules: Rules, node: Node, work: Work, price: float) -> float:
     """What undecided groups must add to the loss, or −1 if that decided some of them."""
     total = 0.0
-    for box in range(np.int64(node.n_seeded[0])):
+    for box in range(as_int(node.n_seeded[0])):
         n_undecided = gates.find_undecided(tables, node, work, box, price)
         if gates.open_the_useless(tables, rules, node, work, box, n_undecided):
             return -1.0
@@ -56,7 +56,7 @@ def _bound_conditions(tables: Tables, rules: Rules, node: Node, work: Work, pric
 def _examine(tables: Tables, rules: Rules, node: Node, work: Work, findings: Findings) -> Branch:
     """Bound a node and narrow it. The result's `box` is a verdict, or else the box to branch on."""
     pruned, narrowed = Branch(0.0, _PRUNED, NONE, NONE), Branch(0.0, _NARROWED, NONE, NONE)
-    n_seeded = np.int64(node.n_seeded[0])
+    n_seeded = as_int(node.n_seeded[0])
     n_certain, n_standing = gates.count_conditions(tables, node) if rules.counts_conditions else (0, 0)
     spare_conditions = rules.max_conditions - n_certain
     alarms = narrowing.cover(tables, node, work)
