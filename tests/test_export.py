@@ -19,6 +19,7 @@ from boxopt import Boxes, InputError, Interval, LevelSet
 from boxopt.cli import main
 from boxopt.features import Feature, from_datetime
 from boxopt.labels import Labels
+from tests.manual import run_page
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -251,3 +252,14 @@ def test_code_is_utf_8_in_any_locale_and_nothing_heavy_is_loaded(tmp_path, monke
     )
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)
     assert run.stdout.decode() == boxopt.export(boxes, "sql")
+
+
+def test_sql_for_unnamed_columns_says_how_they_are_counted(tmp_path, capsys):
+    Boxes((Feature("column1"),), [[Interval(0, 1)]]).save(tmp_path / "m.json")
+    assert main(["export", str(tmp_path / "m.json"), "--format", "sql"]) == 0
+    assert "counts from column0" in capsys.readouterr().err
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_page("deploying.md")["rules"]["POSITIVE"] == "fault"

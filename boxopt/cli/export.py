@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +7,7 @@ from typer import Argument
 
 from boxopt.cli.destination import check_destination
 from boxopt.cli.options import option
-from boxopt.cli.streams import is_terminal, print_out
+from boxopt.cli.streams import is_terminal, print_note, print_out
 from boxopt.errors import InputError
 from boxopt.files import write_text
 
@@ -37,7 +38,15 @@ def export(
     from boxopt.cli.predictions import print_bytes
     from boxopt.render import exporting
 
-    text = exporting.export(Boxes.load(model), format)
+    boxes = Boxes.load(model)
+    text = exporting.export(boxes, format)
+    if format == "sql" and any(
+        re.fullmatch(r"column\d+", str(boxes.features[index].name)) for index in boxes.used_features
+    ):
+        print_note(
+            "The rules count unnamed columns from column1, but DuckDB's read_csv counts from column0. "
+            "Give the table's columns the names that the rules use."
+        )
     if out is not None:
         write_text(out, text)
     elif format == "text":

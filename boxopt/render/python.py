@@ -16,9 +16,7 @@ _MODULE = '''\
 
 A row maps column names to values or to their text. A missing value fails every condition on its column.
 """
-
 {imports}
-
 POSITIVE = {positive}
 NEGATIVE = {negative}
 
@@ -111,8 +109,9 @@ def to_python(boxes: Boxes) -> str:
     kinds = {feature.kind for feature in used.values()}
     imports = ["import unicodedata"] * bool(kinds)
     imports += ["from datetime import datetime, timezone"] * ("date" in kinds)
+    imports += ["from math import inf"] * bool(kinds)
     module = _MODULE.format(
-        imports="\n".join([*imports, "from math import inf"]),
+        imports="".join(f"\n{line}" for line in imports) + "\n" * bool(imports),
         positive=repr(boxes.labels.positive),
         negative=repr(boxes.labels.negative),
         body=textwrap.indent("\n".join(_body(boxes, used)), "    "),

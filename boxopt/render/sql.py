@@ -143,6 +143,8 @@ def _spellings(feature: Feature, condition: LevelSet) -> dict[str, dict[str, Non
     for position, level in enumerate(feature.levels):
         if level not in named:
             continue
+        if matcher.find(str(level)) != position:
+            raise InputError(f"SQL cannot tell {level!r} from its text in {feature.name!r}; merge the two")
         tidying, tidy = next(
             (tidying, tidy)
             for tidying, tidy in _TIDYINGS.items()
