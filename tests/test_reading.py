@@ -181,6 +181,8 @@ def test_legacy_encodings_beyond_western_europe(load, encoding, levels):
         ("0,1,2\n.5,.7,0\n.1,.2,1\n", ["0", "1", "2"], 2),
         ("0,1,label\n.5,.7,0\n.1,.2,1\n", ["0", "1", "label"], 2),
         ("2021,2022,label\n5,7,no\n1,2,yes\n9,2,no\n", ["2021", "2022", "label"], 3),
+        ("400,450,label\n" + "5,7,no\n1,2,yes\n" * 5, ["400", "450", "label"], 10),
+        ("4,5,no\n" + "5,7,no\n1,2,yes\n" * 5, ["column1", "column2", "column3"], 11),
         ("0,1,no\n2,3,yes\n3,4,yes\n", ["column1", "column2", "column3"], 3),
         ("kind,x,y\na,1,0\nb,2,1\nmean,4,1\n", ["kind", "x", "y"], 3),
         ("0,1,0\n1,1,1\n1,0,0\n", ["column1", "column2", "column3"], 3),
@@ -303,3 +305,32 @@ def test_keel_names_its_own_target(load):
     assert (data.y.name, data.positive, data.X["x"].count()) == ("Class", "b", 2)
     with pytest.raises(InputError, match="line 8 has 3 values"):
         load(head + "a, 1\nb, 2, 3\n")
+
+
+def test_an_all_text_table_keeps_a_half_blank_header(load):
+    data = load("colour,,,label\n" + "red,s,u,no\nblue,m,v,yes\nred,m,u,no\n" * 3)
+    assert ([*data.X, data.y.name], len(data.y)) == (["colour", "column2", "column3", "label"], 9)
+
+
+@pytest.mark.parametrize("cell", ["XFD1", "XFD3", "AZ2000", "A50000", "XFD1048576"])
+def test_a_stray_cell_far_from_the_table(tmp_path, cell):
+    workbook = pytest.importorskip("openpyxl").Workbook()
+    for row in [["x", "y"], [5, "no"], [7, "yes"], [2, "no"], [3, "no"]]:
+        workbook.active.append(row)
+    workbook.active[cell] = "oops"
+    workbook.save(tmp_path / "t.xlsx")
+    if cell == "XFD1048576":
+        with pytest.raises(InputError, match="stray cell"):
+            load_training(tmp_path / "t.xlsx")
+        return
+    data = load_training(tmp_path / "t.xlsx")
+    assert (data.X.to_dict("list"), data.y.name) == ({"x": [5, 7, 2, 3]}, "y")
+    assert "'oops'" in data.notes[0]
+
+
+@pytest.mark.parametrize("name", ["table.xls", "table.ods"])
+def test_older_and_open_workbooks(request, name):
+    data = load_training(request.path.parent / "samples" / name)
+    assert data.X["Größe"].tolist() == [1.5, -2, 7]
+    assert data.X["Day"].astype(str).tolist() == ["2024-01-02", "2024-03-04", "2024-05-06"]
+    assert data.y.tolist() == ["no", "yes", "no"]

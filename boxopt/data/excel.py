@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
@@ -11,12 +13,15 @@ from python_calamine import CalamineError, CalamineWorkbook, PasswordError, Shee
 from boxopt.data.body import Row
 from boxopt.data.layout import find_table
 from boxopt.data.style import FileStyle
-from boxopt.data.table import Table, listed
+from boxopt.data.table import Table, counted, listed, shown
 from boxopt.errors import InputError
 from boxopt.features import Name, find_name
 
 # A sheet this much smaller than the largest holds notes, not the data.
 _SIDE_SHEET_SHARE = 0.2
+# A few cells beyond this many empty columns are no part of the table.
+_STRAY_GAP = 10
+_MOST_STRAYS = 10
 
 
 def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Sequence[Name]) -> Table:
@@ -26,6 +31,11 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
     except PasswordError as error:
         raise InputError(f"{source} is protected by a password; save a copy without one") from error
     except CalamineError as error:
+        if "cell limit" in str(error).lower():
+            raise InputError(
+                f"a sheet of {source} spans too many cells; delete any stray cell far from the table "
+                "(Ctrl+End finds it), or save the table as CSV"
+            ) from error
         raise InputError(f"{source} is damaged or is not a workbook: {error}") from error
     sheets = [sheet for sheet in sheets if sheet.height]
     if not sheets:
@@ -35,16 +45,32 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
     largest = max(sheet.height * sheet.width for sheet in sheets)
     sheet = next(sheet for sheet in sheets if sheet.height * sheet.width >= _SIDE_SHEET_SHARE * largest)
     first_line = (sheet.start or (0, 0))[0] + 1
-    rows = [[_cell(value) for value in row] for row in sheet.to_python(skip_empty_area=True)]
+    rows, strays = _without_strays(sheet.to_python(skip_empty_area=True))
 
     def read_rows() -> Iterator[Row]:
         return enumerate(rows, start=first_line)
 
     table = find_table(source, read_rows, style.header, expected, "row")
+    if strays:
+        table.note(f"Skipped {counted(len(strays), 'cell')} far right of the table, from {shown(strays[0])}.")
     if len(sheets) > 1:
         others = [other.name for other in sheets if other is not sheet]
         table.notes.insert(0, f"Read sheet {sheet.name!r}; --sheet chooses another ({listed(others)}).")
     return table
+
+
+def _without_strays(sheet: list[list[Any]]) -> tuple[list[list[Any]], list[Any]]:
+    """The rows up to the table's right edge, and the few cells that lie far beyond it."""
+    width = len(sheet[0])
+    filled = [row for row in sheet if row.count("") < width]
+    if width > _STRAY_GAP:
+        fills = Counter(at for row in filled for at, cell in enumerate(row) if cell != "")
+        few = min(_MOST_STRAYS, len(filled) // 2)
+        gaps = (last + 1 for last, after in pairwise(sorted(fills)) if after - last > _STRAY_GAP)
+        width = next((edge for edge in gaps if sum(fills[at] for at in fills if at >= edge) <= few), width)
+    strays = [cell for row in filled for cell in row[width:] if cell != ""]
+    blank = [""] * width
+    return [blank if row[:width] == blank else list(map(_cell, row[:width])) for row in sheet], strays
 
 
 def _candidates(source: str, workbook: CalamineWorkbook, wanted: str | None) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxopt.features import Floats
 
@@ -13,6 +14,10 @@ _UNIQUE_SHARE = 0.9
 _ID_WORDS = {"id", "uid", "udi", "uuid", "rowid", "key"}
 _COUNTER_WORDS = {"", "index", "idx", "i", "n", "row", "rownum", "line", "no", "nr", "num", "number", "seq"}
 _COUNTER_WORDS |= {"serial", "record", "case", "sample", "obs", "counter", "column", "unnamed", "rownames"}
+_COUNTER_WORDS |= {"#", "№"}
+_DATE_WORDS = {"date", "day", "datetime", "timestamp", "time", "when", "datum", "fecha", "dob", "at", "on"}
+# A spreadsheet's numbers for the days from about 1954 to 2064.
+_FIRST_DAY, _LAST_DAY = 20_000, 60_000
 
 
 def is_unique_text(n_levels: int, n_known: int) -> bool:
@@ -29,14 +34,29 @@ def is_counter(values: Floats) -> bool:
 
 def is_numeric_id(name: str, values: Floats) -> bool:
     """Values alone cannot tell a row number from an hour or a cycle, so the name has to agree."""
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+", name)
-    last = words[-1].lower() if words else ""
+    last = (_words(name) or [name])[-1]
     if last not in _ID_WORDS | _COUNTER_WORDS or len(values) < _LEAST_ROWS or not _is_whole(values):
         return False
     n_distinct = len(np.unique(values))
     if last in _ID_WORDS:
         return is_unique_text(n_distinct, len(values))
     return is_counter(values) or (n_distinct == len(values) and float(np.ptp(values)) < 1.5 * len(values))
+
+
+def is_grouped(labels: NDArray[np.intp]) -> bool:
+    """Whether the rows of each label, coded from 0, stand together."""
+    return bool(np.count_nonzero(np.diff(labels)) == labels.max())
+
+
+def is_day_count(name: str, values: Floats) -> bool:
+    """Whether these look like dates that lost their format in a spreadsheet."""
+    if not _DATE_WORDS & set(_words(name)):
+        return False
+    return bool(np.nanmin(values) >= _FIRST_DAY and np.nanmax(values) <= _LAST_DAY)
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+", name)]
 
 
 def _is_whole(values: Floats) -> bool:

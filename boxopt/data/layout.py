@@ -8,7 +8,7 @@ from itertools import pairwise
 from statistics import median_high
 
 from boxopt.data.body import Body, Row, count_filled, first_filled
-from boxopt.data.cells import clean, is_missing_value, is_value
+from boxopt.data.cells import clean, is_missing_value, is_value, spelling_key
 from boxopt.data.table import Table, check_width, counted, shown, unique_names
 from boxopt.errors import InputError
 from boxopt.features import Name, loose_name
@@ -128,7 +128,9 @@ class _Sample:
     def _find_names(self, wide: list[int]) -> int | None:
         if not self.valued:
             first = next((at for at in wide if _variety(self.rows[at]) >= self.usual_fill - 1), wide[0])
-            return None if len(wide) > 3 and self._repeats_levels(self.rows[first]) else first
+            if len(wide) <= 3 or not self._repeats_levels(self.rows[first]):
+                return first
+            return next((at for at in reversed(range(first)) if self._is_sparse_header(at)), None)
         above: list[int] = []
         for at in wide:
             values, words = self._tally(self.rows[at])
@@ -162,6 +164,12 @@ class _Sample:
         texts = self._texts(row)
         return bool(texts) and 2 * sum(cell in below for cell, below in texts) >= len(texts)
 
+    def _is_sparse_header(self, at: int) -> bool:
+        """Whether a row with gaps is a header: unlike a title, it has several cells and touches the data."""
+        row = self.rows[at]
+        touches = self.lines[at + 1] == self.lines[at] + 1 and self.is_wide(self.rows[at + 1])
+        return touches and _variety(row) > 1 and len(row) >= self.usual_fill and not self._repeats_levels(row)
+
     def _is_units(self, row: list[str]) -> bool:
         if all(set(cell) <= set("-=:+") for cell in row) and any("---" in cell for cell in row):
             return True
@@ -170,15 +178,25 @@ class _Sample:
         return not values and words > 0 and not is_like_data and (words > 1 or not self._texts(row))
 
     def _is_numbered_header(self, row: list[str]) -> bool:
-        """Names such as 0, 1, 2 or 2021, 2022, 2023."""
+        """Names such as 0, 1, 2 or 2021, 2022, 2023, or 400, 450, label."""
         cells = [cell for at, cell in enumerate(row) if at in self.valued and cell]
         if not all(cell.isdecimal() and len(cell) < 6 for cell in cells) or self._repeats_levels(row):
             return False
+        if self._names_the_labels(row) and all(int(after) > int(before) for before, after in pairwise(cells)):
+            return True
         if len(cells) < 2 or any(int(after) != int(before) + 1 for before, after in pairwise(cells)):
             return False
         # A short run such as 0, 1 is as likely to be data, unless the data are not whole numbers.
         has_fractions = any(not cell.isdecimal() for at in self.valued for cell in self.seen[at])
         return len(cells) > 3 or int(cells[0]) >= _FIRST_YEAR or (cells[0] == "0" and has_fractions)
+
+    def _names_the_labels(self, row: list[str]) -> bool:
+        """Whether the row ends in a word that stands above a column of just two other words."""
+        last = len(row) - 1
+        below = [other[last] for other in self.rows if other is not row and len(other) > last]
+        levels = {spelling_key(cell) for cell in below if not is_missing_value(cell)}
+        is_word = last not in self.valued and not is_missing_value(row[last])
+        return is_word and len(below) >= 10 and len(levels) == 2 and spelling_key(row[last]) not in levels
 
     def _header_follows_gap(self, at: int) -> bool:
         """Whether this row belongs to a few lines of details, parted from the real table by a blank line."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from boxopt.data.cells import any_number
 from boxopt.data.columns import LevelCollector, LevelMatcher, ValueReader
-from boxopt.data.identifiers import is_counter, is_numeric_id, is_unique_text
+from boxopt.data.identifiers import is_counter, is_day_count, is_grouped, is_numeric_id, is_unique_text
 from boxopt.data.opening import open_table
 from boxopt.data.style import FileStyle
 from boxopt.data.survey import Content, survey
@@ -59,7 +59,7 @@ def _example() -> Table:
     wine = load_wine()
     batch = Batch(range(1, len(wine.data) + 1), [*wine.data.T, (wine.target == 1).astype(int)])
     source = "scikit-learn's wine data, class 1 against the rest"
-    return Table(source, [*wine.feature_names, "target"], lambda: iter([batch]), line_word="row")
+    return Table(source, [*wine.feature_names, "cultivar"], lambda: iter([batch]), line_word="row")
 
 
 def _load(
@@ -90,7 +90,7 @@ def _load(
     y = _typed_labels(labels[rows], table.names[target_at])
     chosen = _choose_positive(y, weights, positive, is_default=target is None)
     return TrainingData(
-        _features(table, columns, features, rows), y, chosen, weights, table.source, tuple(table.notes)
+        _features(table, columns, features, rows, y), y, chosen, weights, table.source, tuple(table.notes)
     )
 
 
@@ -191,7 +191,7 @@ class _Columns:
             )
 
 
-def _features(table: Table, columns: _Columns, positions: list[int], rows: Any) -> pd.DataFrame:
+def _features(table: Table, columns: _Columns, positions: list[int], rows: Any, y: pd.Series) -> pd.DataFrame:
     kept: dict[str, Any] = {}
     identifiers: list[str] = []
     empty: list[str] = []
@@ -219,10 +219,8 @@ def _features(table: Table, columns: _Columns, positions: list[int], rows: Any) 
             gaps.append(name)
         if content.doubt:
             table.note(f"Column {name!r} {content.doubt}, so it was read as text.")
-        if content.kind == "number" and is_counter(column):
-            table.note(
-                f"Column {name!r} counts the rows. If it is only an ID, leave it out with --drop {name!r}."
-            )
+        if content.kind == "number" and (doubt := _doubt(name, column, y)):
+            table.note(doubt)
     if identifiers:
         table.note(f"Left out as IDs, which differ from row to row: {listed(identifiers)}.")
     if empty:
@@ -237,6 +235,23 @@ def _features(table: Table, columns: _Columns, positions: list[int], rows: Any) 
         )
         raise InputError(f"{table.source} has no column left to make rules from{why}")
     return pd.DataFrame(kept, copy=False)
+
+
+def _doubt(name: str, values: Floats, y: pd.Series) -> str | None:
+    """Why a numeric column that is kept may not be what it seems."""
+    if is_day_count(name, values):
+        return (
+            f"Column {name!r} was read as numbers, but looks like a spreadsheet's dates. "
+            "For rules with dates, format it as dates and save the file again."
+        )
+    if not is_counter(values):
+        return None
+    if is_grouped(pd.factorize(y)[0]):
+        return (
+            f"WARNING: column {name!r} counts the rows, and the file is sorted by label, so a rule on it "
+            f"looks perfect and may mean nothing. Unless it is a real measurement, pass --drop {name!r}."
+        )
+    return f"Column {name!r} counts the rows. If it is only an ID, leave it out with --drop {name!r}."
 
 
 def _typed_labels(labels: pd.Categorical, name: str) -> pd.Series:
@@ -257,6 +272,7 @@ def _choose_positive(y: pd.Series, weights: Floats | None, positive: Level | Non
     if len(labels) == 1:
         raise InputError(
             f"{column} has only one class ({shown(labels[0])}); rules need both positives and negatives"
+            + "; name the labels' column with --target" * is_default
         )
     if positive is not None:
         position = LevelMatcher(labels).find(positive)
