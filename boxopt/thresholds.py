@@ -18,8 +18,9 @@ def short_threshold(kind: Kind, excluded: float, kept: float, near: float | None
     centre = least / 2 + most / 2
     if kind == "date":
         # A whole day reads best, wherever in the gap it falls.
-        candidates: list[float] = [math.floor(centre / _DAY + half) * _DAY for half in (0.5, 1, 0)]
-        candidates += [t for unit in _CLOCK_UNITS if least <= (t := round(centre / unit) * unit) <= most]
+        candidates = [float(math.floor(centre / _DAY + half) * _DAY) for half in (0.5, 1, 0)]
+        rounded = (float(round(centre / unit) * unit) for unit in _CLOCK_UNITS)
+        candidates += [t for t in rounded if least <= t <= most]
     else:
         magnitude = math.floor(math.log10(max(abs(least), abs(most), sys.float_info.min)))
         digits = range(max(-magnitude - 1, -sys.float_info.max_10_exp + 2), -magnitude + 17)

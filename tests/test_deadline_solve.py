@@ -145,7 +145,7 @@ def endless_build(*_):
 
 def test_a_slow_built_in_build_gives_the_start(monkeypatch, caplog):
     monkeypatch.setattr(Ladder, "build", endless_build)
-    result = boxopt.solve(noisy_problem(), 1, time_limit=1)
+    result = boxopt.solve(noisy_problem(), 1, solver="highs", time_limit=1)
     assert (result.status, result.loss, result.loss_bound) == (Status.FEASIBLE, result.polished.loss, 0)
     assert (result.solver_report.stopped_by, result.solver_report.start) == ("time_limit", "unused")
     wait_until(lambda: "boxopt-build" not in [thread.name for thread in threading.enumerate()])
@@ -158,7 +158,7 @@ def test_a_blocked_custom_build_gives_no_unchecked_model_and_holds_up_no_other()
     try:
         result = boxopt.solve(noisy_problem(), 1, blocked, time_limit=0.5)
         assert (result.status, result.boxes, result.bound) == (Status.NO_SOLUTION, None, None)
-        assert boxopt.solve(noisy_problem(20), 1).status == Status.OPTIMAL
+        assert boxopt.solve(noisy_problem(20), 1, solver="highs").status == Status.OPTIMAL
     finally:
         release.set()
 
@@ -244,7 +244,9 @@ def test_an_error_in_a_callback_ends_the_solver():
 
 def test_threads_and_joblib_workers_agree():
     def solved(seed):
-        result = boxopt.solve(noisy_problem(30, seed=seed), 1, warm_start="none", threads=seed + 1)
+        result = boxopt.solve(
+            noisy_problem(30, seed=seed), 1, solver="highs", warm_start="none", threads=seed + 1
+        )
         return result.status, result.loss
 
     with ThreadPoolExecutor(3) as pool:
@@ -272,7 +274,7 @@ def test_a_bare_script_among_namesakes_works_and_its_death_ends_the_solver(tmp_p
 
         problem = boxopt.Problem([[0], [1], [2], [3], [4]], [0, 1, 0, 1, 0])
         open("numpy.py", "w").write("raise SystemExit('the wrong module')")
-        print(boxopt.solve(problem, 1, warm_start="none").status, flush=True)
+        print(boxopt.solve(problem, 1, solver="highs", warm_start="none").status, flush=True)
         boxopt.solve(problem, 1, solver=Hanging(), warm_start="none")
     """
     (folder / "script.py").write_text(textwrap.dedent(script))

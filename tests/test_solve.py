@@ -37,18 +37,20 @@ def test_proofs_hold_at_any_scale_of_weights(unit, negative_weight):
     X, y, _ = random_table(3, n_rows=24, messy=False)
     weights = unit * np.random.default_rng(0).uniform(0.5, 2, len(y))
     problem = Problem(X, y, negative_weight, sample_weight=weights, min_recall=0.6)
-    result = boxopt.solve(problem, 2, warm_start="none")
+    result = boxopt.solve(problem, 2, solver="highs", warm_start="none")
     assert_equals_brute_force(problem, 2, result)
     assert result.tolerance <= max(problem.tolerance, 1e-9 * result.loss)
 
 
 def test_result_and_callbacks_tell_one_story():
     points, notes = [], []
-    result = boxopt.solve(noisy_problem(), on_progress=points.append, on_note=notes.append)
+    result = boxopt.solve(
+        noisy_problem(), options={"presolve": "on"}, on_progress=points.append, on_note=notes.append
+    )
     assert result.status == Status.OPTIMAL
     assert (result.solver, result.formulation) == ("highs", "ladder")
     assert (tuple(points), tuple(notes)) == (result.trajectory, result.notes)
-    assert "Solver auto chose highs." in notes
+    assert "Solver auto chose highs, as native cannot take raw solver options." in notes
     losses = [point.loss for point in points if point.loss is not None]
     assert losses == sorted(losses, reverse=True)
     assert (points[-1].loss, points[-1].loss_bound) == (result.loss, result.loss_bound)
@@ -73,7 +75,7 @@ def test_a_loss_of_zero_is_its_own_proof():
 
 
 def test_a_stop_at_the_gap_is_not_optimal():
-    result = boxopt.solve(noisy_problem(70, 3, seed=4), 1, gap=0.95, warm_start="fast")
+    result = boxopt.solve(noisy_problem(70, 3, seed=4), 1, solver="highs", gap=0.95, warm_start="fast")
     assert (result.status, result.solver_report.stopped_by) == (Status.FEASIBLE, "gap")
     assert 0 < result.gap <= 0.95
 
@@ -110,7 +112,7 @@ def test_a_chosen_number_of_boxes_too_large_to_build_gives_the_start(monkeypatch
     monkeypatch.setattr(size, "MOST_NONZEROS", Ladder().estimate_nonzeros(problem, 1))
     run = starts.run_fast_boxes
     monkeypatch.setattr(pipeline.starts, "run_fast_boxes", lambda problem, _, *rest: run(problem, 2, *rest))
-    result = boxopt.solve(problem)
+    result = boxopt.solve(problem, solver="highs")
     assert (result.status, result.loss) == (Status.FEASIBLE, result.polished.loss)
     assert any("too large" in note for note in result.notes)
 
