@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from boxopt.boxes import Boxes
     from boxopt.conditions import Interval, LevelSet
     from boxopt.errors import BoxoptError, InputError
-    from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier
+    from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier, SparseBoxesClassifier
     from boxopt.exact import solve
     from boxopt.problem import Problem
     from boxopt.render.exporting import export
@@ -31,6 +31,7 @@ _HOMES = {
     "LevelSet": "conditions",
     "Problem": "problem",
     "Result": "result",
+    "SparseBoxesClassifier": "estimators",
     "Status": "result",
     "export": "render.exporting",
     "plot": "render.plots",
@@ -47,6 +48,7 @@ __all__ = [
     "LevelSet",
     "Problem",
     "Result",
+    "SparseBoxesClassifier",
     "Status",
     "export",
     "plot",
