@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from boxopt.render.exporting import export
     from boxopt.render.plots import plot
     from boxopt.result import Result, Status
+    from boxopt.tradeoff import sweep
 
 # Loaded on first use, so that `--help` and `predict` start quickly.
 _HOMES = {
@@ -36,6 +37,7 @@ _HOMES = {
     "export": "render.exporting",
     "plot": "render.plots",
     "solve": "exact",
+    "sweep": "tradeoff",
 }
 
 __all__ = [
@@ -53,6 +55,7 @@ __all__ = [
     "export",
     "plot",
     "solve",
+    "sweep",
 ]
 
 

@@ -6,4 +6,3 @@ MOST_BOXES: Final = 5
 CONDITION_COST: Final = "auto"
 TIME_LIMIT: Final = 10
 FOLDS: Final = 5
-TRADEOFF_WEIGHTS: Final = 13

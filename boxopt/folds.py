@@ -1,37 +1,59 @@
-"""Seeded stratified folds."""
+"""Seeded stratified folds and samples. A fold is a weight for each row: 0 for the rows outside it."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import copy
+import math
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.errors import checked_count
-from boxopt.features import Flags
+from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
-
-class Fold(NamedTuple):
-    """Row positions, fit for `Problem.subset`."""
-
-    train: NDArray[np.intp]
-    test: NDArray[np.intp]
+_FEW_VALUES = 20
+# NumPy's limit for drawing without replacement.
+_MOST_COPIES = 10**9
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def stratified_folds(problem: Problem, n_folds: int = 5, *, seed: int = 0) -> list[Fold]:
-    """Folds in which both parts hold both classes. Rows of weight 0 are left out.
+def stratified_folds(problem: Problem, n_folds: int = 5, *, seed: int = 0) -> list[Floats]:
+    """Each fold's weights, which hold both classes and sum to the problem's weights.
 
-    A class with fewer than `n_folds` rows gives that many folds, and a class of one row gives none.
+    Equal rows share a fold, so that no model is tested on a copy of a row that it learnt from. The exception
+    is a table so coarse that repeats are bound to occur, in new data too. Neither the order of the rows nor
+    writing two of them as one of weight 2 changes the folds.
+
+    A class with fewer than `n_folds` distinct rows gives that many folds, and a class of one gives none.
     """
     n_folds = checked_count("the number of folds", n_folds, least=2)
     rows = np.flatnonzero(problem.weights > 0)
-    is_positive = problem.y[rows]
-    n_folds = min(n_folds, int(is_positive.sum()), int((~is_positive).sum()))
+    _, first, kind = np.unique(_fingerprints(problem)[rows], return_index=True, return_inverse=True)
+    weights, is_positive = np.bincount(kind, problem.weights[rows]), problem.y[rows[first]]
+    is_coarse = _is_coarse(problem, rows[first], weights)
+    units = weights if is_coarse else np.ones(len(weights))
+    n_folds = min(n_folds, int(units[is_positive].sum()), int(units[~is_positive].sum()))
     if n_folds < 2:
         return []
-    dealt = deal(is_positive, n_folds, seed)
-    return [Fold(rows[dealt != fold], rows[dealt == fold]) for fold in range(n_folds)]
+    rng = np.random.default_rng(seed)
+    folds = [np.zeros(problem.n_rows) for _ in range(n_folds)]
+    if is_coarse:
+        for members in (is_positive, ~is_positive):
+            left = weights[members].astype(np.int64)
+            for done, fold in enumerate(folds):
+                drawn = rng.multivariate_hypergeometric(left, int(left.sum()) // (n_folds - done))
+                fold[rows[first[members]]] = drawn
+                left -= drawn
+        return folds
+    # Dealing the heaviest first keeps the folds' weights close.
+    order = np.lexsort((rng.permutation(len(weights)), -weights, ~is_positive))
+    dealt = np.empty(len(weights), dtype=np.intp)
+    dealt[order] = np.arange(len(weights)) % n_folds
+    for number, fold in enumerate(folds):
+        fold[rows] = problem.weights[rows] * (dealt[kind] == number)
+    return folds
 
 
 def deal(is_positive: Flags, n_folds: int, seed: int) -> NDArray[np.intp]:
@@ -41,3 +63,48 @@ def deal(is_positive: Flags, n_folds: int, seed: int) -> NDArray[np.intp]:
     dealt = np.empty(len(is_positive), dtype=np.intp)
     dealt[by_class] = np.arange(len(is_positive)) % n_folds
     return dealt
+
+
+def thinned(is_positive: Flags, weights: Floats, most_rows: int, seed: int) -> Floats:
+    """Weights on about `most_rows` rows, with the same class totals. A rare class stays whole."""
+    classes = sorted(
+        (np.flatnonzero((weights > 0) & (is_positive == side)) for side in (True, False)), key=len
+    )
+    n_rarer = min(len(classes[0]), most_rows // 3)
+    if sum(map(len, classes)) <= most_rows:
+        return weights
+    rng, sample = np.random.default_rng(seed), np.zeros(len(weights))
+    for rows, room in zip(classes, (n_rarer, most_rows - n_rarer), strict=True):
+        chance = np.minimum(1, room * weights[rows] / weights[rows].sum()) if len(rows) > room else 1
+        drawn = (rng.random(len(rows)) < chance) * weights[rows] / chance
+        sample[rows] = drawn * (weights[rows].sum() / drawn.sum())
+    return sample
+
+
+def weighted_part(problem: Problem, weights: Floats) -> Problem:
+    """The problem on the rows that have a weight here, with "balanced" and "auto" from those alone."""
+    reweighed = copy.copy(problem)
+    reweighed.weights = weights
+    return reweighed.subset(np.flatnonzero(weights > 0))
+
+
+def _fingerprints(problem: Problem) -> NDArray[np.uint64]:
+    prints = problem.y.astype(np.uint64)
+    for column in problem.X.T:
+        # Equal values can differ in their bits: −0 and 0, and the many NaNs.
+        canonical = np.where(np.isnan(column), np.nan, column + 0.0)
+        prints = prints * _MIXER + pd.util.hash_array(canonical)
+    return prints
+
+
+def _is_coarse(problem: Problem, distinct_rows: NDArray[np.intp], weights: Floats) -> bool:
+    """Whether the weights are counts of rows, and outnumber the combinations of a few values a column."""
+    total = weights.sum()
+    if total >= _MOST_COPIES or np.any(weights != weights.round()):
+        return False
+    sizes = []
+    for column in problem.X.T:
+        sizes.append(len(np.unique(column[distinct_rows])))
+        if sizes[-1] > _FEW_VALUES or math.prod(sizes) >= total:
+            return False
+    return True

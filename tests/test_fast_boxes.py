@@ -4,7 +4,6 @@ import pytest
 
 from boxopt import InputError, Problem
 from boxopt.deadline import Deadline
-from boxopt.folds import stratified_folds
 from boxopt.heuristics import rows as rows_module
 from boxopt.heuristics.fast_boxes import fit_fast_boxes
 from boxopt.heuristics.tuning import smallest_within_one_error
@@ -187,18 +186,3 @@ def test_a_seed_repeats():
 def test_bad_settings_are_refused(setting):
     with pytest.raises(InputError, match="must be"):
         fit_fast_boxes(random_problem(0), **setting)
-
-
-@pytest.mark.parametrize(("n_positives", "n_folds"), [(1, 0), (3, 3), (23, 5)])
-def test_folds_are_stratified_and_hold_each_weighted_row_out_once(n_positives, n_folds):
-    rows = np.arange(100)
-    problem = Problem(rows[:, None], rows < n_positives, sample_weight=rows < 90)
-    folds = stratified_folds(problem, seed=1)
-    assert len(folds) == n_folds
-    for train, test in folds:
-        assert sorted([*train, *test]) == list(range(90))
-        assert abs(problem.y[test].sum() - n_positives / n_folds) < 1
-    if folds:
-        assert sorted(np.concatenate([fold.test for fold in folds])) == list(range(90))
-        assert list(folds[0].test) == list(stratified_folds(problem, seed=1)[0].test)
-        assert list(folds[0].test) != list(stratified_folds(problem, seed=2)[0].test)

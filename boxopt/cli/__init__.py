@@ -11,12 +11,14 @@ from typing import Annotated
 import typer
 
 from boxopt import __version__
-from boxopt.cli import export, fast, plot, predict, solve, solvers
+from boxopt.cli import export, fast, fit, plot, predict, solve, solvers, tradeoff
 from boxopt.cli.groups import with_option_groups
 from boxopt.cli.streams import one_line, prepare_streams, print_err, print_out
 from boxopt.errors import BoxoptError
 
 COMMANDS: list[Callable[..., None]] = [
+    fit.fit,
+    tradeoff.tradeoff,
     solve.solve,
     fast.fast,
     predict.predict,

@@ -25,7 +25,7 @@ def _try(steps: list[str]) -> str:
 
 def _towards_a_proof(result: Result, problem: Problem) -> list[str]:
     if result.status == Status.INFEASIBLE:
-        return ["looser requirements", "more --boxes"]
+        return ["looser requirements" if has_requirements(problem) else "looser constraints", "more --boxes"]
     if result.solver == FAST_BOXES:
         return ["boxopt solve, which starts from this model and searches for the best"]
     stopped_by = result.solver_report.stopped_by

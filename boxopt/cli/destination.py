@@ -8,15 +8,21 @@ from boxopt.errors import InputError
 from boxopt.files import check_writable
 
 
-def check_destination(out: str | None, *inputs: str | None) -> None:
+def check_destination(out: str | None, *inputs: str | None, flag: str = "--out") -> None:
     """`inputs` are the files that the command reads; "-" is standard input."""
     if out is None:
         return
     if out in ("", "-"):
-        raise InputError(f"--out needs the name of a file, not {out!r}")
+        raise InputError(f"{flag} needs the name of a file, not {out!r}")
     check_writable(out)
     if Path(out).is_file() and any(_is_same_file(out, source) for source in inputs if source is not None):
-        raise InputError(f"--out {out} would overwrite this command's own input; choose another file")
+        raise InputError(f"{flag} {out} would overwrite this command's own input; choose another file")
+
+
+def check_report(report: str | None, out: str | None, data: str | None) -> None:
+    check_destination(report, data, flag="--report")
+    if report is not None and out is not None and Path(report).resolve() == Path(out).resolve():
+        raise InputError(f"--report and --out both name {report}; choose two files")
 
 
 def _is_same_file(out: str, source: str) -> bool:

@@ -42,7 +42,7 @@ def fast(
     from boxopt.heuristics.fast_boxes import fit_fast_boxes
 
     job = read_job(data, file, columns, costs)
-    announce(job, output)
+    announce(job, output.json)
     deadline = Deadline.after(time_limit)
     with monitoring("Fast Boxes") as monitor, deadline.catching_ctrl_c():
         fit = fit_fast_boxes(job.problem, boxes, seed=seed, deadline=deadline)

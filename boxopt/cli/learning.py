@@ -1,7 +1,9 @@
 """The first and last steps of every command that learns a model: read the problem, deliver the result."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import typer
 
@@ -10,6 +12,8 @@ from boxopt.cli.options import ColumnOptions, CostOptions, FileOptions, OutputOp
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.cli.terminal import Page
 from boxopt.data.training import load_training
+from boxopt.files import write_text
+from boxopt.holdout import HeldOut
 from boxopt.problem import Problem
 from boxopt.render import tables, wording
 from boxopt.result import Result, Status
@@ -51,28 +55,61 @@ def read_job(
     return Job(problem, table.source, tuple(table.notes))
 
 
-def announce(job: Job, output: OutputOptions) -> None:
-    """Say what is about to be solved, while a wrong target still costs no waiting."""
-    page = Page(for_stderr=output.json)
-    page.add_facts(wording.problem_facts(job.problem, job.source))
-    (print_err if output.json else print_out)(str(page))
-    for note in job.notes:
+def announce(
+    job: Job,
+    as_json: bool,
+    *,
+    formulation: str | None = None,
+    for_analyst: bool = False,
+    with_loss: bool = True,
+) -> None:
+    """Say what is about to be solved, while a wrong target still costs no waiting.
+
+    For an analyst, what reading had to say is part of the report, such as the columns left out as IDs.
+    """
+    page = Page(for_stderr=as_json)
+    facts = wording.problem_facts(job.problem, job.source)
+    if not with_loss:
+        del facts["Loss"]
+    elif wording.is_custom(formulation):
+        facts["Loss"] += ", unless the formulation has its own objective"
+    page.add_facts(facts)
+    for note in job.notes if for_analyst else ():
+        page.add_facts({"Note".ljust(max(map(len, facts))): one_line(note)})
+    (print_err if as_json else print_out)(str(page))
+    for note in () if for_analyst else job.notes:
         print_note(note)
 
 
-def deliver(job: Job, result: Result, output: OutputOptions) -> None:
-    """Save, then print: should either fail, the other still has the model."""
+def deliver(
+    job: Job,
+    result: Result,
+    output: OutputOptions,
+    *,
+    report_file: str | None = None,
+    held_out: HeldOut | None = None,
+    page: Page | None = None,
+    more_json: Mapping[str, Any] | None = None,
+) -> None:
+    """Save, then print: should either fail, the other still has the model. `page` replaces the report."""
     result = replace(result, notes=job.notes + result.notes)
     try:
         if output.out is not None and result.boxes is not None:
             result.boxes.save(output.out)
     finally:
-        print_out(
-            json.dumps(result.to_dict(), allow_nan=False) if output.json else str(report(result, job.problem))
-        )
+        if output.json:
+            print_out(json.dumps({**result.to_dict(), **(more_json or {})}, allow_nan=False))
+        else:
+            print_out(str(page or report(result, job.problem)))
     if output.out is not None:
         outcome = "Nothing was written to" if result.boxes is None else "Saved the model to"
         print_err(f"{outcome} {one_line(output.out)}")
+    if report_file is not None:
+        from boxopt.render.page import report_page
+
+        html = report_page(job.problem, result, source=job.source, notes=job.notes, held_out=held_out)
+        write_text(report_file, html)
+        print_err(f"Saved the report to {one_line(report_file)}")
     if result.boxes is None:
         raise typer.Exit(_NO_MODEL)
 

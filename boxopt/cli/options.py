@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from boxopt import defaults
 from boxopt.cli.parsing import choice, number
 
 if TYPE_CHECKING:
@@ -22,6 +23,20 @@ def option(names: str, metavar: str | None, text: str, parser: Any = None) -> An
 
 # Each command describes DATA in its own help.
 Data = Annotated[str | None, Argument(metavar="DATA", hidden=True)]
+RequiredData = Annotated[str, Argument(metavar="DATA", hidden=True)]
+Json = Annotated[bool, option("--json", None, "Print one JSON object in place of the report.")]
+Report = Annotated[
+    str | None, option("--report", "FILE.html", "Write one page with the rules, figures and plots.")
+]
+Threads = Annotated[
+    int | None,
+    option(
+        "--threads",
+        "N",
+        "The most threads to use.  [default: all cores]",
+        number(whole=True, above_zero=True),
+    ),
+]
 Weight = Annotated[str | None, option("--weight", "COL", "A column of row weights: 2 counts a row twice.")]
 # Typer takes no union of types, so an option that is a number or a word is `Any`, and its parser decides.
 BoxCount = Annotated[
@@ -120,6 +135,9 @@ class CostOptions:
     ] = 0
 
 
+ANALYSTS_COSTS = CostOptions(condition_cost=defaults.CONDITION_COST)
+
+
 @dataclass(frozen=True)
 class RequirementOptions:
     """What the whole model must satisfy, under the names that `Problem` takes."""
@@ -179,15 +197,7 @@ class SearchOptions:
     gap: Annotated[
         float, option("--gap", "G", "Stop once the gap is this small; 0.05 is 5%.", number(most=1))
     ] = 0
-    threads: Annotated[
-        int | None,
-        option(
-            "--threads",
-            "N",
-            "The most threads to use.  [default: all cores]",
-            number(whole=True, above_zero=True),
-        ),
-    ] = None
+    threads: Threads = None
     seed: Seed = 0
 
     def check(self) -> None:
@@ -237,4 +247,4 @@ class OutputOptions:
     """Where the answer goes."""
 
     out: Annotated[str | None, option("--out", "MODEL.json", "Save the model to this file.")] = None
-    json: Annotated[bool, option("--json", None, "Print one JSON object in place of the report.")] = False
+    json: Json = False

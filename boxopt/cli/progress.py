@@ -16,25 +16,41 @@ from boxopt.result import Progress
 
 _SECONDS_BETWEEN_LINES = 5
 _LONGEST_SILENCE = 30
+_ROUTINE_NOTE = "Solver auto chose native."
 
 
 class Monitor:
     """Sparse plain lines, fit for a log: one for each stage, and one now and then within a stage."""
 
-    def __init__(self, stage: str) -> None:
+    def __init__(self, stage: str, for_analyst: bool = False) -> None:
+        self._for_analyst = for_analyst
         self._began = time.monotonic()
         self._latest = Progress(0, stage, None, None)
         self._printed: Progress | None = None
         self._printed_at = self._began
         self._lock = threading.Lock()
 
+    def begin(self) -> None:
+        """Show the first stage, for work that reports no progress of its own."""
+        self.update(self._latest)
+
     def update(self, progress: Progress) -> None:
+        if self._for_analyst:
+            # An analyst sees the first stage alone, and no figures.
+            self._began = time.monotonic() - progress.seconds
+            if self._printed is None:
+                self._print_line()
+            return
         is_new_stage = self._printed is None or progress.stage != self._printed.stage
         self._began, self._latest = time.monotonic() - progress.seconds, progress
         if is_new_stage:
             self._print_line()
 
     def note(self, text: str) -> None:
+        if not (self._for_analyst and text == _ROUTINE_NOTE):
+            self._print_note(text)
+
+    def _print_note(self, text: str) -> None:
         print_note(text)
 
     @contextmanager
@@ -72,11 +88,11 @@ class Monitor:
 class LiveMonitor(Monitor):
     """One line that rewrites itself, and is gone at the end."""
 
-    def __init__(self, stage: str, console: Console) -> None:
-        super().__init__(stage)
+    def __init__(self, stage: str, console: Console, for_analyst: bool = False) -> None:
+        super().__init__(stage, for_analyst)
         self._console = console
 
-    def note(self, text: str) -> None:
+    def _print_note(self, text: str) -> None:
         self._console.print(Text(f"Note: {one_line(text)}"))
 
     @contextmanager
@@ -95,10 +111,10 @@ class LiveMonitor(Monitor):
 
 
 @contextmanager
-def monitoring(first_stage: str) -> Iterator[Monitor]:
+def monitoring(first_stage: str, *, for_analyst: bool = False) -> Iterator[Monitor]:
     """Whatever a solver or a user's formulation prints meanwhile goes to standard error too."""
     console = Console(stderr=True, highlight=False)
     is_live = is_terminal(sys.stderr) and console.is_interactive
-    monitor = LiveMonitor(first_stage, console) if is_live else Monitor(first_stage)
+    monitor = LiveMonitor(first_stage, console, for_analyst) if is_live else Monitor(first_stage, for_analyst)
     with monitor.running(), redirect_stdout(sys.stderr):
         yield monitor

@@ -1,10 +1,11 @@
-from boxopt.cli.destination import check_destination
+from boxopt.cli.destination import check_destination, check_report
 from boxopt.cli.options import (
     ColumnOptions,
     CostOptions,
     Data,
     FileOptions,
     OutputOptions,
+    Report,
     RequirementOptions,
     SearchOptions,
     SolverOptions,
@@ -18,6 +19,7 @@ def solve(
     search: SearchOptions,
     milp: SolverOptions,
     output: OutputOptions,
+    report: Report = None,
     costs: CostOptions,
     requirements: RequirementOptions,
     file: FileOptions,
@@ -28,6 +30,7 @@ def solve(
     is solved. Ctrl-C stops the search and keeps the best model so far.
     """
     check_destination(output.out, data)
+    check_report(report, output.out, data)
     search.check()
     arguments = vars(search) | milp.arguments(search.solver)
 
@@ -36,7 +39,7 @@ def solve(
     from boxopt.cli.progress import monitoring
 
     job = read_job(data, file, columns, costs, requirements)
-    announce(job, output)
+    announce(job, output.json, formulation=search.formulation)
     with monitoring("starting") as monitor:
         result = exact.solve(job.problem, **arguments, on_progress=monitor.update, on_note=monitor.note)
-    deliver(job, result, output)
+    deliver(job, result, output, report_file=report)

@@ -52,8 +52,8 @@ class Page:
         for line in self._wrapped(text, len(indent)):
             self._console.print(Text(indent + line, style))
 
-    def add_rules(self, boxes: Boxes) -> None:
-        self.add_paragraph(rules_heading(boxes), "bold")
+    def add_rules(self, boxes: Boxes, prefix: str = "") -> None:
+        self.add_paragraph(prefix + rules_heading(boxes), "bold")
         for number, box in enumerate(boxes, start=1):
             conditions = [part.describe(boxes.features[part.feature]) for part in box] or ["always"]
             self._console.print(self._rule(f"{_INDENT}Box {number}: ", conditions))

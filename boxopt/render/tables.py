@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from boxopt.boxes import Boxes
 from boxopt.render import numbers
-from boxopt.render.wording import solver_name
+from boxopt.render.wording import restrictions, solver_name
 from boxopt.result import Result, Stage, relative_gap
 from boxopt.score import Counts
 
@@ -81,7 +81,9 @@ def methods_table(result: Result) -> Table:
         if not has_run:
             footnotes.append(f"{solver} was not {'needed' if result.status == 'optimal' else 'run'}.")
     if not all(stage.meets_requirements for stage in ran.values()):
-        footnotes.append("* Does not meet the requirements.")
+        footnotes.append(f"* Does not meet {restrictions(result)}.")
+    if result.custom_objective:
+        footnotes.append("Losses and objectives are the formulation's own.")
     if result.bound is not None:
         footnotes.append("Bound: no objective can be higher. Gap: (bound − objective) / loss.")
     header = ("", "Boxes", "Conditions", "Loss", "Objective", "Bound", "Gap", "Time")

@@ -87,28 +87,45 @@ def progress_figures(progress: Progress) -> list[str]:
     ]
 
 
+def is_custom(formulation: str | None) -> bool:
+    return formulation not in (None, "ladder", "paper")
+
+
+def restrictions(result: Result, problem: Problem | None = None) -> str:
+    """What a model that is not allowed has failed to meet."""
+    if not is_custom(result.formulation):
+        return "the requirements"
+    is_asked = result.has_requirements if problem is None else has_requirements(problem)
+    return f"{'the requirements and ' if is_asked else ''}the formulation's constraints"
+
+
+def rivals(result: Result, problem: Problem | None = None) -> str:
+    """The kind of model that a bound or a proof is about."""
+    kind = f"model with at most {numbers.counted(result.max_boxes, 'box', 'boxes')}"
+    if is_custom(result.formulation):
+        kind += f" in the formulation {printable(result.formulation)}"
+    is_asked = result.has_requirements if problem is None else has_requirements(problem)
+    return f"{kind} that meets the requirements" if is_asked and result.status != Status.INFEASIBLE else kind
+
+
 def proof_sentence(result: Result, problem: Problem | None = None) -> str:
     """Whether the result is proved and among which models, or else what is known."""
-    rivals = f"model with at most {numbers.counted(result.max_boxes, 'box', 'boxes')}"
-    if result.formulation not in (None, "ladder", "paper"):
-        rivals += f" in the formulation {printable(result.formulation)}"
+    rival = rivals(result, problem)
     if result.status == Status.INFEASIBLE:
-        return f"Proved infeasible: no {rivals} meets the requirements."
-    if result.has_requirements if problem is None else has_requirements(problem):
-        rivals += " that meets the requirements"
+        return f"Proved infeasible: no {rival} meets {restrictions(result, problem)}."
     if result.status == Status.OPTIMAL:
-        return f"Proved optimal: no {rivals} has a lower training loss (tolerance {result.tolerance:.3g})."
+        return f"Proved optimal: no {rival} has a lower training loss (tolerance {result.tolerance:.3g})."
     if result.solver == FAST_BOXES:
         return "Not proved optimal: Fast Boxes is a heuristic, and gives no bound."
     stop = _STOPS.get(result.solver_report.stopped_by, "the solver ended without a proof")
     if result.loss is None:
-        return f"No model was found: {stop}. There may still be a {rivals}."
+        return f"No model was found: {stop}. There may still be a {rival}."
     if not result.loss_bound:
-        return f"Not proved optimal: {stop}. No useful bound is known, so a {rivals} may do far better."
+        return f"Not proved optimal: {stop}. No useful bound is known, so a {rival} may do far better."
     decimals = numbers.decimals_for([result.loss, result.loss_bound])
     return (
         f"Not proved optimal: {stop}. This model's loss is {numbers.amount(result.loss, decimals)}, and no "
-        f"{rivals} has a loss below {numbers.amount_at_least(result.loss_bound, decimals)} "
+        f"{rival} has a loss below {numbers.amount_at_least(result.loss_bound, decimals)} "
         f"(gap {numbers.percent(result.gap)})."
     )
 

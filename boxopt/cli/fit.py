@@ -1,0 +1,127 @@
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from boxopt import defaults
+from boxopt.cli.destination import check_destination, check_report
+from boxopt.cli.options import (
+    ANALYSTS_COSTS,
+    ColumnOptions,
+    CostOptions,
+    FileOptions,
+    OutputOptions,
+    Report,
+    RequiredData,
+    RequirementOptions,
+    SearchOptions,
+    SolverOptions,
+    option,
+)
+from boxopt.cli.parsing import number
+from boxopt.errors import InputError
+
+if TYPE_CHECKING:
+    from boxopt.holdout import HeldOut
+    from boxopt.problem import Problem
+    from boxopt.result import Result
+
+_SEARCH = SearchOptions(boxes=defaults.MOST_BOXES, time_limit=defaults.TIME_LIMIT)
+_MOST_FOLDS = 100
+Folds = Annotated[
+    int,
+    option(
+        "--folds",
+        "N",
+        "Cross-validate with N folds, which together take at most about the time limit again. 0 skips it.",
+        number(whole=True, most=_MOST_FOLDS),
+    ),
+]
+
+
+def fit(
+    data: RequiredData,
+    *,
+    columns: ColumnOptions,
+    output: OutputOptions,
+    report: Report = None,
+    folds: Folds = defaults.FOLDS,
+    costs: CostOptions = ANALYSTS_COSTS,
+    requirements: RequirementOptions,
+    search: SearchOptions = _SEARCH,
+    milp: SolverOptions,
+    file: FileOptions,
+) -> None:
+    """Find a few short rules, and estimate how they do on new data.
+
+    DATA is a table with one row for each example, or - for standard input. Ctrl-C stops the search or the
+    estimate, and keeps the best model so far.
+    """
+    if folds == 1:
+        raise InputError("--folds needs 2 or more, or 0 to skip the estimate")
+    check_destination(output.out, data)
+    check_report(report, output.out, data)
+    search.check()
+    solver_settings = milp.arguments(search.solver)
+
+    from boxopt import exact
+    from boxopt.cli.findings import fit_page, held_out_json, leak_warnings
+    from boxopt.cli.learning import announce, deliver, read_job
+    from boxopt.cli.progress import monitoring
+
+    job = read_job(data, file, columns, costs, requirements)
+    announce(job, output.json, formulation=search.formulation, for_analyst=True)
+    warnings = leak_warnings(job.problem)
+    with monitoring("searching for rules", for_analyst=True) as monitor:
+        result = exact.solve(
+            job.problem, **vars(search), **solver_settings, on_progress=monitor.update, on_note=monitor.note
+        )
+    held_out = None
+    if folds and result.boxes is not None:
+        if output.out is not None:
+            _save_early(result, output.out)
+        with monitoring(f"cross-validating ({folds} folds)", for_analyst=True) as monitor:
+            monitor.begin()
+            held_out = _estimate(job.problem, result, folds, search, solver_settings["options"])
+    deliver(
+        replace(job, notes=(*warnings, *job.notes)),
+        result,
+        output,
+        report_file=report,
+        held_out=held_out,
+        page=fit_page(job.problem, result, held_out, warnings),
+        more_json={"held_out": held_out_json(held_out), "warnings": warnings},
+    )
+
+
+def _save_early(result: "Result", out: str) -> None:
+    """Whatever happens during the folds, the model is kept. A failure is reported on delivery."""
+    from contextlib import suppress
+    from pathlib import Path
+
+    # A pipe must get the model only once.
+    if result.boxes is not None and (Path(out).is_file() or not Path(out).exists()):
+        with suppress(InputError):
+            result.boxes.save(out)
+
+
+def _estimate(
+    problem: "Problem", result: "Result", n_folds: int, search: SearchOptions, options: dict[str, Any]
+) -> "HeldOut":
+    from boxopt.holdout import HeldOut, cross_validate
+    from boxopt.render.wording import is_custom
+
+    if result.solver_report.stopped_by == "interrupt":
+        return HeldOut(n_asked=n_folds, missing="the search was interrupted")
+    shared = {name: getattr(search, name) for name in ("boxes", "time_limit", "threads", "seed")}
+    own = {name: value for name, value in vars(search).items() if name not in shared} | {"options": options}
+    try:
+        return cross_validate(
+            problem,
+            result,
+            n_folds,
+            **shared,
+            solver_arguments=own if is_custom(result.formulation) else None,
+        )
+    except KeyboardInterrupt:
+        return HeldOut(n_asked=n_folds, missing="it was interrupted")
+    except MemoryError:
+        return HeldOut(n_asked=n_folds, missing="it ran out of memory")

@@ -1,0 +1,74 @@
+"""Many searches in little time: the steps of `solve` without the proof, side by side on threads."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Literal, TypeVar
+
+from boxopt.deadline import Deadline
+from boxopt.engine import Engine, Outcome
+from boxopt.errors import checked_count
+from boxopt.pipeline import Pipeline, Settings
+from boxopt.problem import Problem
+from boxopt.result import Result, SolverReport
+from boxopt.tracking import Tracker
+
+Answer = TypeVar("Answer")
+
+_POLISHING_SHARE = 0.85
+_TICK_SECONDS = 0.1
+# A search that is given this many cells for each second spends most of its time polishing.
+_CELLS_PER_SECOND = 300_000
+_LEAST_SAMPLE = 20_000
+
+
+def quick_search(problem: Problem, boxes: int | Literal["auto"], seed: int, deadline: Deadline) -> Result:
+    """Fast Boxes, polishing and, if need be, the search for a model that meets the requirements."""
+    tracker = Tracker(None, None)
+    tracker.deadline = deadline
+    n_boxes = (
+        None if boxes == "auto" else checked_count('the number of boxes, if not "auto",', boxes, least=1)
+    )
+    engine = Engine("polishing", _no_proof, polishing_share=_POLISHING_SHARE)
+    return Pipeline(problem, engine, Settings(n_boxes, "polished", 0, 1, seed), tracker).run()
+
+
+def affordable_rows(problem: Problem, n_searches: int, threads: int | None, deadline: Deadline) -> int:
+    """The most rows for each search, if all are to get as far as polishing."""
+    seconds = (deadline.ends - deadline.began) / math.ceil(n_searches / _n_workers(threads))
+    return int(min(problem.n_rows, max(_LEAST_SAMPLE, seconds * _CELLS_PER_SECOND / problem.n_features)))
+
+
+def share_time(
+    search: Callable[[int, Deadline], Answer], n_searches: int, threads: int | None, deadline: Deadline
+) -> list[Answer]:
+    """Call `search` with each number below `n_searches` and a fair share of the time that is left."""
+    n_workers = _n_workers(threads)
+
+    def run(number: int) -> Answer:
+        return search(number, deadline.share(1 / math.ceil((n_searches - number) / n_workers)))
+
+    with ThreadPoolExecutor(n_workers) as pool:
+        running = [pool.submit(run, number) for number in range(n_searches)]
+        try:
+            # On Windows, an endless wait would not hear Ctrl-C.
+            while wait(running, timeout=_TICK_SECONDS).not_done:
+                pass
+        except BaseException:
+            deadline.interrupt()
+            pool.shutdown(cancel_futures=True)
+            raise
+    return [each.result() for each in running]
+
+
+def _n_workers(threads: int | None) -> int:
+    if threads is not None:
+        return checked_count("the number of threads", threads, least=1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _no_proof(*_: object, **__: object) -> Outcome:
+    return Outcome(None, None, False, SolverReport(stopped_by="finished"), 0.0)

@@ -1,0 +1,159 @@
+"""Recall against precision: the distinct models along a sweep of negative weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from boxopt import defaults, quick
+from boxopt.boxes import Boxes
+from boxopt.deadline import Deadline
+from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.folds import thinned, weighted_part
+from boxopt.heuristics import polish
+from boxopt.problem import Problem
+from boxopt.requirements import Requirements
+from boxopt.result import counts_to_dict
+from boxopt.score import Score
+
+_FACTORS_BELOW = (1 / 8, 1 / 4, 1 / 2)
+_STEPS_ABOVE = 9
+_LEAST_TOP_FACTOR = 16
+# However rare the positives, the sweep goes on until a false alarm costs several misses.
+_LEAST_TOP_WEIGHT = 4
+
+
+@dataclass(frozen=True)
+class TradeoffPoint:
+    """A model, and its training figures under `negative_weight`, at which no other model found is better."""
+
+    number: int
+    negative_weight: float
+    boxes: Boxes
+    score: Score
+
+    @property
+    def recall(self) -> float | None:
+        return self.score.recall
+
+    @property
+    def precision(self) -> float | None:
+        return self.score.precision
+
+    @property
+    def n_boxes(self) -> int:
+        return self.score.n_boxes
+
+    @property
+    def n_conditions(self) -> int:
+        return self.score.n_conditions
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "number": self.number,
+            "negative_weight": self.negative_weight,
+            "n_boxes": self.n_boxes,
+            "n_conditions": self.n_conditions,
+            "rules": self.boxes.rules(),
+            "training": counts_to_dict(self.score),
+            "model": self.boxes.to_dict(),
+        }
+
+
+def sweep(
+    problem: Problem,
+    boxes: int | Literal["auto"] = defaults.MOST_BOXES,
+    *,
+    negative_weights: Iterable[float] | None = None,
+    time_limit: float | None = defaults.TIME_LIMIT,
+    threads: int | None = None,
+    seed: int = 0,
+    on_note: Callable[[str], None] | None = None,
+) -> list[TradeoffPoint]:
+    """Search at each negative weight, by Fast Boxes and polishing. Nothing is proved.
+
+    Ctrl-C ends the sweep and returns the models so far.
+
+    Parameters
+    ----------
+    problem : Problem
+        Its costs and requirements hold at every weight. For short rules, give it ``condition_cost="auto"``.
+    boxes : int or "auto"
+        The most boxes in a model.
+    negative_weights : numbers, optional
+        By default 13, from an eighth of the problem's own to 16 times it, or to 4 if that is more.
+    time_limit : float or None
+        Seconds for the whole sweep.
+    threads : int, optional
+        All cores by default.
+    seed : int
+    on_note : callable, optional
+        Called with a sentence when the search is compiled, sampled or cut short.
+
+    Returns
+    -------
+    list of TradeoffPoint
+        The distinct models, numbered from 1 by rising weight. Empty if none meets the requirements.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(f"sweep takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    weights = _checked_weights(negative_weights, problem.negative_weight)
+    if time_limit is not None:
+        time_limit = checked_number("the time limit", time_limit, positive=True)
+    seed, note = checked_count("the seed", seed), on_note or (lambda _: None)
+    polish.prepare(lambda: note("Compiling the search (first run only); the time limit starts after that."))
+    deadline = Deadline.after(time_limit)
+    with deadline.catching_ctrl_c():
+        searched, most_rows = problem, quick.affordable_rows(problem, len(weights), threads, deadline)
+        # A model that only just meets a requirement on a sample would often break it on the whole table.
+        if problem.n_rows > most_rows and problem.requirements == Requirements():
+            searched = weighted_part(problem, thinned(problem.y, problem.weights, most_rows, seed))
+            note(f"The search used a sample of {searched.n_rows:,} rows; the figures count every row.")
+        polished = []
+
+        def search(number: int, patience: Deadline) -> Boxes | None:
+            if deadline.expired and number > 0:
+                return None
+            result = quick.quick_search(searched.with_negative_weight(weights[number]), boxes, seed, patience)
+            polished.append(result.polished is not None)
+            return result.boxes
+
+        models = quick.share_time(search, len(weights), threads, deadline)
+    if deadline.interrupted:
+        note("Interrupted; these are the models found so far.")
+    elif n_cut := len(weights) - sum(polished):
+        note(f"The time ran out early at {n_cut} of the {len(weights)} weights; more may give better models.")
+    return _best_at_each(problem, weights, [model for model in models if model is not None])
+
+
+def _checked_weights(given: Iterable[float] | None, own: float) -> list[float]:
+    """Those nearest the problem's own weight come first."""
+    if given is None:
+        top = max(_LEAST_TOP_FACTOR * own, _LEAST_TOP_WEIGHT)
+        others = [*(own * factor for factor in _FACTORS_BELOW), *np.geomspace(own, top, _STEPS_ABOVE + 1)[1:]]
+        given = [own, *(float(f"{weight:.2g}") for weight in others)]
+    if not isinstance(given, Iterable):
+        raise InputError(f"negative_weights must be a list of numbers, not {given!r}")
+    weights = {checked_number("each negative weight", weight, positive=True) for weight in given}
+    if not weights:
+        raise InputError("negative_weights needs at least one weight")
+    return sorted(weights, key=lambda weight: (max(weight / own, own / weight), weight))
+
+
+def _best_at_each(problem: Problem, weights: list[float], models: list[Boxes]) -> list[TradeoffPoint]:
+    """A model found at one weight may be the best at another, so every model is priced at each."""
+    scores = [problem.score(model) for model in models]
+    chosen: dict[int, float] = {}
+    for weight in weights if models else ():
+        change = weight - problem.negative_weight
+        ranks = [
+            (round((s.loss + change * s.false_positives) / problem.tolerance), s.n_conditions) for s in scores
+        ]
+        chosen.setdefault(ranks.index(min(ranks)), weight)
+    return [
+        TradeoffPoint(number, weight, models[at], problem.with_negative_weight(weight).score(models[at]))
+        for number, (at, weight) in enumerate(sorted(chosen.items(), key=lambda pair: pair[1]), start=1)
+    ]
