@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
-from boxopt.conditions import Condition
+from boxopt.conditions import Condition, threshold_text
 from boxopt.features import Flags, Floats
 from boxopt.render import sheet as style
 from boxopt.render.scales import Scale, Stretch, Tick
@@ -24,6 +26,11 @@ Rows = NDArray[np.intp]
 _BOX_FILL = "#dcebf7"
 _WIDEST_LEVEL = 1.3
 _LANE_LABELS = 0.68
+# Thinning needs a remark, which is not worth making for a few rows.
+_THINNING_SLACK = 1.5
+_LEAST_PILE = 20
+_CROWD = 1000
+_SHUFFLED_LAYERS = 5
 
 
 @dataclass(frozen=True)
@@ -37,11 +44,15 @@ class Mark:
     layer: int
     most_drawn: int
 
+    @property
+    def is_dot(self) -> bool:
+        return self.area < 10
+
 
 MARKS = {
-    Outcome.CAUGHT: Mark("Positives caught", "o", style.BLUE, 20, 4, 1500),
+    Outcome.CAUGHT: Mark("Positives caught", "o", style.BLUE, 20, 3, 1500),
     Outcome.MISSED: Mark("Missed", "X", style.CRIMSON, 36, 5, 1500),
-    Outcome.FALSE_ALARM: Mark("False alarms", "^", style.AMBER, 24, 3, 3000),
+    Outcome.FALSE_ALARM: Mark("False alarms", "^", style.AMBER, 24, 3, 5000),
     Outcome.TRUE_NEGATIVE: Mark("True negatives", "o", style.GREY, 5, 2, 10_000),
     Outcome.FLAGGED: Mark("Flagged", "D", "#5e3c99", 12, 3, 3000),
     Outcome.NOT_FLAGGED: Mark("Not flagged", "s", "#93a29a", 4, 2, 10_000),
@@ -75,7 +86,7 @@ class Painter:
             bottom = self._plane(chart, scales, drawn, left, top, width, height)
         else:
             bottom = self._strip(chart, scales[0], drawn, left, top, width, height)
-        for remark in filter(None, (chart.remark, thinning)):
+        for remark in filter(None, (chart.remark, thinning, self._pile(chart, scales))):
             bottom = self._sheet.write(remark, left, bottom, width, size=SMALL, colour=MUTED, most_lines=4)
         return bottom
 
@@ -90,7 +101,10 @@ class Painter:
         height: float,
     ) -> float:
         across, up = scales
-        top = self._sheet.write(f"↑ {up.title}", left, top, width, most_lines=2) + 0.04
+        bottom = top + height
+        title = up.title if up.feature.kind == "category" else f"↑ {up.title}"
+        top = self._sheet.write(title, left, top, width, most_lines=2) + 0.04
+        height = bottom - top
         ticks = self._fitting(up, height, is_upright=True)
         indent = 0.1 + max([0.3, *(text_width(tick.label, SMALL, bold=True) for tick in ticks)])
         axes = self._sheet.add_axes(left + indent, top, width - indent, height)
@@ -137,13 +151,21 @@ class Painter:
         for divider in scale.dividers():
             axes.axvline(divider, color=RULE, linewidth=0.5, zorder=1)
         ticks = self._fitting(scale, width, is_upright=False)
-        widest = max((text_width(tick.label, SMALL, bold=tick.is_in_rule) for tick in ticks), default=0)
-        is_turned = not scale.is_continuous and widest > width / len(ticks) - 0.04
+        depth = line_height(SMALL)
+        if not scale.is_continuous:
+            room = width / len(ticks) - 0.04
+            broken = [_broken(tick, room) for tick in ticks]
+            if all(broken):
+                ticks = [
+                    replace(tick, label="\n".join(lines)) for tick, lines in zip(ticks, broken, strict=True)
+                ]
+                depth *= max(map(len, broken))
+            else:
+                axes.tick_params(axis="x", labelrotation=90)
+                depth = 0.03 + max(text_width(tick.label, SMALL, bold=tick.is_in_rule) for tick in ticks)
         _set_ticks(axes.xaxis, ticks)
-        if is_turned:
-            axes.tick_params(axis="x", labelrotation=90)
-        top += 0.09 + (widest if is_turned else line_height(SMALL) * 0.85)
-        title = self._sheet.drawable(f"{scale.title} →")
+        top += 0.05 + depth
+        title = self._sheet.drawable(scale.title if scale.feature.kind == "category" else f"{scale.title} →")
         indent = max(0, width - text_width(title, NORMAL) - 0.02)
         return self._sheet.write(title, left + indent, top, width, most_lines=2)
 
@@ -178,40 +200,52 @@ class Painter:
 
     def _scatter(self, axes: Axes, chart: Chart, rows: Rows, x: Floats, y: Floats, room: float) -> None:
         outcomes = self._scene.outcomes[rows]
-        inside = self._scene.inside[:, rows]
-        is_elsewhere = inside.any(axis=0) & ~inside[list(chart.boxes)].any(axis=0)
+        is_elsewhere = self._flagged_elsewhere(chart)[rows]
         self.has_hollow_marks |= bool(is_elsewhere.any())
-        n_large = np.count_nonzero(~np.isin(outcomes, (Outcome.TRUE_NEGATIVE, Outcome.NOT_FLAGGED)))
-        shrink = float(np.clip(np.sqrt(25 * room / max(1, n_large)), 0.35, 1.2))
-        for (outcome, mark), is_hollow in product(MARKS.items(), (True, False)):
-            chosen = (outcomes == outcome) & (is_elsewhere == is_hollow)
-            if not chosen.any():
-                continue
-            is_dot = outcome in (Outcome.TRUE_NEGATIVE, Outcome.NOT_FLAGGED)
-            is_crowd = np.count_nonzero(chosen) > 1000
-            axes.scatter(
-                x[chosen],
-                y[chosen],
-                s=mark.area * ((0.7 if is_crowd else 1.8) if is_dot else shrink * (0.6 if is_hollow else 1)),
-                marker=mark.marker,
-                facecolors="none" if is_hollow else mark.colour,
-                edgecolors=mark.colour if is_hollow else "white",
-                linewidths=0.5 if is_hollow else 0 if is_dot else 0.3 * shrink,
-                alpha=0.6 if is_hollow or (is_dot and is_crowd) else 1,
-                zorder=2 + mark.layer / 100 if is_hollow else mark.layer,
-                rasterized=bool(is_crowd),
-                label=mark.name + (", by another box" if is_hollow else ""),
-            )
+        n_large = np.count_nonzero(
+            np.isin(outcomes, [each for each, mark in MARKS.items() if not mark.is_dot])
+        )
+        shrink = float(np.clip(np.sqrt(25 * room / max(1, int(n_large))), 0.35, 1.2))
+        # Catches and false alarms take turns on top: either one always there would skew the look of a box.
+        takes_turns = np.isin(outcomes, (Outcome.CAUGHT, Outcome.FALSE_ALARM)) & ~is_elsewhere
+        turns = np.where(takes_turns, self._random.integers(_SHUFFLED_LAYERS, size=len(rows)), 0)
+        for turn, outcome, is_hollow in product(range(_SHUFFLED_LAYERS), reversed(MARKS), (True, False)):
+            chosen = (outcomes == outcome) & (is_elsewhere == is_hollow) & (turns == turn)
+            if chosen.any():
+                look = _look(MARKS[outcome], shrink, is_hollow, is_crowd=int(chosen.sum()) > _CROWD)
+                axes.scatter(x[chosen], y[chosen], **look)
+
+    def _flagged_elsewhere(self, chart: Chart) -> Flags:
+        inside = self._scene.inside
+        return np.asarray(inside.any(axis=0) & ~inside[list(chart.boxes)].any(axis=0))
 
     def _sample(self, chart: Chart) -> tuple[Rows, str]:
+        is_elsewhere = self._flagged_elsewhere(chart)
         parts, thinned = [], []
-        for outcome, mark in MARKS.items():
-            rows = np.flatnonzero(chart.rows & (self._scene.outcomes == outcome))
-            if len(rows) > mark.most_drawn:
-                thinned.append(f"{mark.most_drawn:,} of {len(rows):,} {mark.name.lower()}")
+        for (outcome, mark), is_hollow in product(MARKS.items(), (False, True)):
+            rows = np.flatnonzero(
+                chart.rows & (self._scene.outcomes == outcome) & (is_elsewhere == is_hollow)
+            )
+            if len(rows) > mark.most_drawn * _THINNING_SLACK:
+                name = mark.name.lower() + (" of other boxes" if is_hollow else "")
+                thinned.append(f"{mark.most_drawn:,} of {len(rows):,} {name}")
                 rows = self._random.choice(rows, mark.most_drawn, replace=False)
             parts.append(rows)
-        return np.concatenate(parts), f"Thinned at random to {', '.join(thinned)}." if thinned else ""
+        return np.concatenate(parts), f"Thinned at random to {'; '.join(thinned)}." if thinned else ""
+
+    def _pile(self, chart: Chart, scales: list[Scale]) -> str:
+        """Many rows on one spot look like one row, so they are pointed out."""
+        if not all(scale.is_continuous for scale in scales):
+            return ""
+        values = pd.DataFrame({at: self._scene.columns[at][chart.rows] for at in chart.features})
+        counts = values[np.isfinite(values).all(axis=1)].value_counts()
+        if counts.empty or counts.iloc[0] < max(_LEAST_PILE, len(values) / 5):
+            return ""
+        where = " and ".join(
+            f"{scale.feature.name} is {threshold_text(scale.feature, float(value))}"
+            for scale, value in zip(scales, counts.index[0], strict=True)
+        )
+        return f"{counts.iloc[0]:,} rows are piled where {where}."
 
     def _lanes(self, rows: Rows) -> Floats:
         """Random shares, with the positives above the negatives."""
@@ -227,6 +261,26 @@ class Painter:
         return Scale(
             self._scene.boxes.features[feature], self._scene.columns[feature][chart.rows], conditions
         )
+
+
+def _look(mark: Mark, shrink: float, is_hollow: bool, *, is_crowd: bool) -> dict[str, Any]:
+    look = {"marker": mark.marker, "rasterized": is_crowd, "label": mark.name, "zorder": mark.layer}
+    if is_hollow:
+        # Other boxes' false alarms lie under the true negatives, which they would otherwise hide.
+        layer = 1.5 if mark is MARKS[Outcome.FALSE_ALARM] else 2.5
+        edge = {"facecolors": "none", "edgecolors": mark.colour, "linewidths": 0.5, "alpha": 0.6}
+        return look | edge | {"s": mark.area * shrink * 0.6, "zorder": layer}
+    if mark.is_dot:
+        area, alpha = (mark.area * 0.7, 0.55) if is_crowd else (mark.area * 1.8, 1)
+        return look | {"s": area, "alpha": alpha, "facecolors": mark.colour, "linewidths": 0}
+    edge = {"edgecolors": "white", "linewidths": 0.3 * shrink}
+    return look | edge | {"s": mark.area * shrink, "facecolors": mark.colour}
+
+
+def _broken(tick: Tick, room: float) -> list[str]:
+    """The label on up to three lines, broken between words; nothing if it cannot fit so."""
+    lines = style.wrapped(tick.label, room, SMALL, bold=tick.is_in_rule, most_lines=3)
+    return lines if " ".join(lines) == tick.label else []
 
 
 def _set_ticks(axis: Axis, ticks: Sequence[Tick]) -> None:

@@ -39,11 +39,12 @@ pre{margin:0;padding:.8rem;background:#f3f5f7;border-radius:.3rem;white-space:pr
 .panels img:only-child{grid-column:1/-1}
 footer{margin-top:2rem}
 @media(max-width:30rem){
-.boxopt table{font-size:.8rem}.boxopt th,.boxopt td{padding-left:.6em}h1{font-size:1.3rem}}
+main{font-size:.875rem}h1{font-size:1.2rem}h2{font-size:1rem}
+.boxopt table{font-size:.75rem}.boxopt th,.boxopt td{padding-left:.6em;font-weight:400}}
 @media print{
 main{padding:0;font-size:10pt;print-color-adjust:exact}
 h2,h3,.legend{break-after:avoid}img,table,li,pre{break-inside:avoid}
-.boxopt .boxopt-scroll{overflow:visible}}
+.panels{grid-template-columns:1fr 1fr}.boxopt .boxopt-scroll{overflow:visible}}
 """
 
 
@@ -75,7 +76,7 @@ def report_page(
         element("h2", "Proof"),
         markup.verdict_html(result),
         element("h3", methods.title),
-        table_html(methods),
+        table_html(methods.transposed()),
     ]
     if result.boxes is not None:
         parts += _sql(result.boxes)
@@ -92,16 +93,17 @@ def _held_out(held_out: Any) -> list[str]:
 
 def _pictures(scene: Scene) -> list[str]:
     """A picture for each panel, so that they stack on a narrow screen."""
+    panels = plots.plan_panels(scene)
     legend = "".join(
         f'<li><span aria-hidden="true" style="color:{MARKS[outcome].colour}">'
-        f"{_GLYPHS[MARKS[outcome].marker] if MARKS[outcome].area > 10 else '•'}</span> {escape(text)}</li>"
+        f"{'•' if MARKS[outcome].is_dot else _GLYPHS[MARKS[outcome].marker]}</span> {escape(text)}</li>"
         for outcome, text in plots.legend_entries(scene).items()
     )
     return [
         element("h2", "The boxes over the training rows"),
         f'<ul class="legend">{legend}</ul>',
-        f'<div class="panels">{"".join(_image(scene, panel) for panel in plots.plan_panels(scene))}</div>',
-        *(element("p", note, "boxopt-small") for note in plots.scene_notes(scene)),
+        f'<div class="panels">{"".join(_image(scene, panel) for panel in panels)}</div>',
+        *(element("p", note, "boxopt-small") for note in plots.scene_notes(scene, panels)),
     ]
 
 

@@ -30,7 +30,7 @@ _MOST_PANELS = 12
 _MOST_STRIPS = 8
 _MOST_RULE_LINES = 14
 _PANEL_WIDTH, _LONE_PANEL_WIDTH, _GAP = 3.7, 6.6, 0.35
-_STRIP_HEIGHT, _LONE_STRIP_HEIGHT = 0.55, 1.7
+_STRIP_HEIGHT, _LONE_STRIP_HEIGHT = 0.55, 2.0
 _HOLLOW_NOTE = "Hollow marks are rows that another box flags."
 
 
@@ -82,7 +82,7 @@ def scene_figure(scene: Scene) -> Figure:
         }
         top = max(_write_rules(scene, sheet, panel, left, top + 0.16, width) for left, panel in row.items())
         top = max(_draw_charts(sheet, painter, panel, left, top + 0.08, width) for left, panel in row.items())
-    notes = [*scene_notes(scene), *_drawing_notes(painter)]
+    notes = [*scene_notes(scene, panels), *_drawing_notes(painter)]
     if notes:
         top = sheet.write(" ".join(notes), MARGIN, top + 0.08, text_room, size=SMALL, colour=MUTED)
     return sheet.finish(top)
@@ -105,7 +105,9 @@ def plan_panels(scene: Scene) -> list[Panel]:
     boxes = tuple(range(scene.boxes.n_boxes))
     if not scene.columns:
         return [Panel(boxes, ())]
-    remark = "" if scene.boxes.used_features else "No rule names a feature, so the first are shown."
+    remark = (
+        "" if scene.boxes.used_features else "No rule names a feature, so the first in the table are shown."
+    )
     return [
         Panel(boxes, (Chart(_across_and_up(scene, list(scene.columns)), boxes, scene.weights > 0, remark),))
     ]
@@ -124,10 +126,13 @@ def legend_entries(scene: Scene) -> dict[Outcome, str]:
     return entries
 
 
-def scene_notes(scene: Scene) -> list[str]:
+def scene_notes(scene: Scene, panels: Sequence[Panel]) -> list[str]:
     notes = ["Counts are sums of row weights; a mark is one row."] if scene.is_weighted else []
     if len(scene.columns) > 2 and scene.boxes.n_boxes > _MOST_PANELS:
         notes.append(f"Only the first {_MOST_PANELS} of the {scene.boxes.n_boxes} boxes are drawn.")
+    charts = [chart.rows for panel in panels for chart in panel.charts]
+    if charts and (hidden := scene.totals(~np.any(charts, axis=0))[Outcome.MISSED]):
+        notes.append(f"Too far from every box to be in a chart: {numbers.counted(hidden, 'miss', 'misses')}.")
     return notes
 
 
@@ -161,7 +166,7 @@ def _box_panel(scene: Scene, position: int) -> Panel:
     if rest:
         others = rest[0].describe(features[rest[0].feature])
         which = f"where {others}" if len(rest) == 1 else f"that meet the other {len(rest)} conditions"
-        remark = f"Only the {numbers.counted(np.count_nonzero(rows), 'row')} {which}."
+        remark = f"Only the {numbers.counted(int(rows.sum()), 'row')} {which}."
     charts = [Chart(_across_and_up(scene, [each.feature for each in main]), (position,), rows, remark)]
     charts += [Chart((each.feature,), (position,), passing_all_but([each])) for each in rest[:_MOST_STRIPS]]
     remark = "A strip has only the rows that meet the box's other conditions." if rest else ""
@@ -236,6 +241,7 @@ def _draw_charts(
         if position:
             top = painter.draw(chart, left, top + 0.1, width, _STRIP_HEIGHT)
         else:
-            height = min(4.0, 0.7 * width) if len(chart.features) == 2 else _LONE_STRIP_HEIGHT
+            is_low = len(chart.features) == 1 and width > _PANEL_WIDTH
+            height = _LONE_STRIP_HEIGHT if is_low else min(4.2, 0.78 * width)
             top = painter.draw(chart, left, top, width, height)
     return sheet.write(panel.remark, left, top, width, size=SMALL, colour=MUTED) if panel.remark else top

@@ -52,7 +52,7 @@ class Slot:
 
 
 class Scale:
-    """A row of slots for levels or a few repeated values, or else a line with slots for −∞, +∞ and missing."""
+    """Slots for levels or for a few repeated values, or else a line; and slots for −∞, +∞ and missing."""
 
     def __init__(self, feature: Feature, column: Floats, conditions: Sequence[Condition]) -> None:
         self.feature, self._conditions = feature, conditions
@@ -190,6 +190,7 @@ class _Line:
         self.remark = ""
         bulk = np.quantile(values, [0.05, 0.95])
         if self._low == self._high or np.ptp(self.share(bulk)) >= _CROWDED:
+            self._reach_round_ends()
             return
         if self._low > 0 and not self._is_date:
             self._bend, self._unbend, self.remark = np.log, np.exp, " (log scale)"
@@ -199,8 +200,8 @@ class _Line:
         unit = max(
             float(np.median(np.abs(values[values != centre] - centre))), (self._high - self._low) / 1e300
         )
-        self._bend = lambda value: np.arcsinh((value - centre) / unit)
-        self._unbend = lambda bent: np.sinh(bent) * unit + centre
+        self._bend = lambda value: np.arcsinh(np.arcsinh((value - centre) / unit / 2))
+        self._unbend = lambda bent: np.sinh(np.sinh(bent)) * 2 * unit + centre
         self.remark = " (far values compressed)"
 
     def share(self, values: Floats) -> Floats:
@@ -219,10 +220,20 @@ class _Line:
         elif self._is_date:
             values = self._round_dates()
         else:
-            values = list(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(self._low, self._high))
+            values = self._even_steps()
         slack = (self._high - self._low) * 1e-9
         shown = [float(value) for value in values if self._low - slack <= value <= self._high + slack]
         return list(zip(shown, self._labels(shown), strict=True))
+
+    def _reach_round_ends(self) -> None:
+        """Values from 0.2 to 99.8 deserve ticks at 0 and 100."""
+        if not self._is_date and self._low < self._high:
+            slack = (self._high - self._low) * _PADDING
+            near = [each for each in self._even_steps() if self._low - slack <= each <= self._high + slack]
+            self._low, self._high = min([self._low, *near]), max([self._high, *near])
+
+    def _even_steps(self) -> list[float]:
+        return list(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(self._low, self._high))
 
     def _roundest(self, low: float, high: float) -> float:
         middle = (low + high) / 2
@@ -239,7 +250,7 @@ class _Line:
         start, end = (to_datetime(value).replace(tzinfo=dt.UTC) for value in (self._low, self._high))
         if end - start < dt.timedelta(seconds=5) or start.year < 1000 or end.year > 9000:
             return [self._low, self._high]
-        found = dates.AutoDateLocator(dt.UTC, minticks=3, maxticks=8).tick_values(start, end)  # type: ignore[arg-type]
+        found = dates.AutoDateLocator(dt.UTC, minticks=3, maxticks=8).tick_values(start, end)
         return [from_datetime(dates.num2date(each, dt.UTC).replace(tzinfo=None)) for each in found]
 
     def _labels(self, values: list[float]) -> list[str]:

@@ -53,10 +53,12 @@ class Sheet:
 
     def __init__(self, width: float) -> None:
         self.width = width
-        self.figure = Picture(figsize=(width, 1), facecolor="white", layout="none")
+        self.figure = Picture(figsize=(width, 1), facecolor="white")
+        self.figure.set_layout_engine("none")
         self.lacks_glyphs = False
         self._frames: list[tuple[Axes, float, float, float, float]] = []
-        self.from_top = self.figure.dpi_scale_trans + ScaledTranslation(0, 1, self.figure.transFigure)
+        top_edge = ScaledTranslation(0, 1, self.figure.transFigure)  # type: ignore[arg-type]
+        self.from_top = self.figure.dpi_scale_trans + top_edge
 
     def write(
         self,

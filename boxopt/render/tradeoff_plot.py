@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from boxopt.render import numbers
-from boxopt.render.sheet import BLUE, LARGE, MARGIN, MUTED, NORMAL, RULE, SMALL, Sheet, lettering, text_width
+from boxopt.render.sheet import BLUE, LARGE, MARGIN, MUTED, NORMAL, SMALL, Sheet, lettering, text_width
 
 _WIDTH, _HEIGHT, _INDENT = 6.2, 4.2, 0.45
 _LOW, _HIGH = -0.04, 1.07
@@ -78,7 +78,7 @@ def _draw_points(axes: Axes, points: Sequence[Point]) -> None:
         place = next((each for each in places if not any(_overlap(each, area) for area in taken)), places[0])
         taken.append(place)
         is_far = not _overlap((*place[:2], place[2] + 0.05, place[3] + 0.05), dot)
-        leader = {"arrowstyle": "-", "color": RULE, "linewidth": 0.8, "shrinkA": 0, "shrinkB": dot[2] * 72}
+        leader = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.6, "shrinkA": 0, "shrinkB": dot[2] * 72}
         axes.annotate(
             label,
             spot,
@@ -86,6 +86,7 @@ def _draw_points(axes: Axes, points: Sequence[Point]) -> None:
             textcoords="offset points",
             ha="center",
             va="center",
+            bbox={"boxstyle": "square,pad=0.1", "facecolor": "none", "linewidth": 0},
             arrowprops=leader if is_far else None,
             **lettering(label, SMALL),
         )
