@@ -11,8 +11,10 @@ import pytest
 
 import boxopt
 from boxopt import Interval, LevelSet, Problem, Result, Status
+from boxopt.holdout import HeldOut
 from boxopt.render.page import report_page
 from boxopt.result import SolverReport
+from boxopt.score import Counts
 
 NAME = '<script>alert("$x$")</script>'
 LEVEL = '"><img src=x onerror=y> &amp;'
@@ -105,6 +107,17 @@ def test_pages_for_the_empty_model_and_for_none(problem):
     assert "The model is empty" in empty.text and "Missed: 6" in empty.text
     none = Parsed(report_page(problem, without_model(result_for(problem)), source="rows", notes=[]))
     assert "Proved infeasible" in none.text and not none.all("img", "pre")
+
+
+def test_held_out_figures_stand_apart_from_the_training_figures(problem):
+    def section(held_out):
+        html = report_page(problem, result_for(problem), source="rows", notes=[], held_out=held_out)
+        return Parsed(html).text.split("Expected on new data")[1].split("Training figures")[0]
+
+    estimate = section(HeldOut((Counts(1, 1, 2, 6), Counts(1, 2, 2, 5)), n_folds=2, n_asked=2))
+    assert "Recall|33.3%|" in estimate and "Precision|40.0%|" in estimate and "66.7%" not in estimate
+    missing = section(HeldOut(missing="it was interrupted"))
+    assert "it was interrupted" in missing and "Recall" not in missing
 
 
 def test_weighted_counts_are_called_so():

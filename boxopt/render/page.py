@@ -5,15 +5,16 @@ from __future__ import annotations
 from base64 import b64encode
 from collections.abc import Sequence
 from html import escape
-from typing import Any
 
 from boxopt import __version__
 from boxopt.boxes import Boxes
 from boxopt.conditions import printable
+from boxopt.holdout import HeldOut
 from boxopt.problem import Problem
 from boxopt.render import markup, plots, tables, wording
 from boxopt.render.charts import MARKS
 from boxopt.render.exporting import export
+from boxopt.render.holdout import held_out_sentence, held_out_table
 from boxopt.render.markup import element, table_html
 from boxopt.render.scene import Scene
 from boxopt.render.sheet import picture_bytes
@@ -49,9 +50,9 @@ h2,h3,.legend{break-after:avoid}img,table,li,pre{break-inside:avoid}
 
 
 def report_page(
-    problem: Problem, result: Result, *, source: str, notes: Sequence[str], held_out: Any = None
+    problem: Problem, result: Result, *, source: str, notes: Sequence[str], held_out: HeldOut | None = None
 ) -> str:
-    """`held_out` is a `HeldOut`, or None if no estimate was made. The result's own notes are included."""
+    """`held_out` is None if no estimate was made. The result's own notes are included."""
     labels = problem.labels
     target = "the label" if labels.target is None else labels.target
     title = f"Rules for {target} = {labels.positive}"
@@ -84,11 +85,10 @@ def report_page(
     return _document(title, "\n".join(parts))
 
 
-def _held_out(held_out: Any) -> list[str]:
-    from boxopt.render.holdout import held_out_sentence, held_out_table
-
+def _held_out(held_out: HeldOut) -> list[str]:
     table = held_out_table(held_out)
-    return [element("h2", table.title), table_html(table), element("p", held_out_sentence(held_out))]
+    figures = "" if held_out.missing else table_html(table)
+    return [element("h2", table.title), figures, element("p", held_out_sentence(held_out))]
 
 
 def _pictures(scene: Scene) -> list[str]:

@@ -77,7 +77,7 @@ def _draw_points(axes: Axes, points: Sequence[Point]) -> None:
         places = list(_places_around(dot, text_width(label, SMALL) / 2 + 0.04))
         place = next((each for each in places if not any(_overlap(each, area) for area in taken)), places[0])
         taken.append(place)
-        is_far = not _overlap((*place[:2], place[2] + 0.05, place[3] + 0.05), dot)
+        is_beside = abs(place[1] - dot[1]) < 0.01 and abs(place[0] - dot[0]) < place[2] + dot[2] + 0.05
         leader = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.6, "shrinkA": 0, "shrinkB": dot[2] * 72}
         axes.annotate(
             label,
@@ -87,7 +87,7 @@ def _draw_points(axes: Axes, points: Sequence[Point]) -> None:
             ha="center",
             va="center",
             bbox={"boxstyle": "square,pad=0.1", "facecolor": "none", "linewidth": 0},
-            arrowprops=leader if is_far else None,
+            arrowprops=None if is_beside else leader,
             **lettering(label, SMALL),
         )
 
