@@ -35,7 +35,7 @@ dd{margin:0}
 pre{margin:0;padding:.8rem;background:#f3f5f7;border-radius:.3rem;white-space:pre-wrap}
 .notes{padding-left:1.2rem}
 .legend{display:flex;flex-wrap:wrap;gap:.1rem 1.4rem;list-style:none;margin:.5rem 0;padding:0}
-.panels{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(19rem,100%),1fr));gap:1rem .5rem}
+.panels{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(19rem,100%),1fr));gap:1rem .5rem}
 .panels img{width:100%;max-width:30rem;align-self:start}
 .panels img:only-child{grid-column:1/-1}
 footer{margin-top:2rem}
