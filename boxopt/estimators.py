@@ -19,6 +19,9 @@ from boxopt.result import Result, Status
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
 
+# On a table this small, choosing the number of boxes takes a fraction of a second.
+_FEW_CELLS = 1000
+
 
 class FastBoxesClassifier(BoxesClassifier):
     """Fast Boxes: cluster the positives, then place each box's faces in closed form. It proves nothing.
@@ -159,9 +162,13 @@ class ExactBoxesClassifier(BoxesClassifier):
         # Imported here so that FastBoxesClassifier loads neither Pyomo nor Numba.
         from boxopt.exact import solve
 
+        n_boxes = self.n_boxes
+        if isinstance(n_boxes, str) and n_boxes == "auto" and problem.X.size <= _FEW_CELLS:
+            # Under a short time limit, the choice would hang on how many sizes there was time to try.
+            n_boxes = fit_fast_boxes(problem, seed=seed).n_boxes
         result = solve(
             problem,
-            self.n_boxes,
+            n_boxes,
             self.formulation,
             self.solver,
             self.time_limit,

@@ -73,7 +73,7 @@ def thinned(is_positive: Flags, weights: Floats, most_rows: int, seed: int) -> F
     n_rarer = min(len(classes[0]), most_rows // 3)
     if sum(map(len, classes)) <= most_rows:
         return weights
-    rng, sample = np.random.default_rng(seed), np.zeros(len(weights))
+    rng, sample = np.random.default_rng([seed, 1]), np.zeros(len(weights))
     for rows, room in zip(classes, (n_rarer, most_rows - n_rarer), strict=True):
         chance = np.minimum(1, room * weights[rows] / weights[rows].sum()) if len(rows) > room else 1
         drawn = (rng.random(len(rows)) < chance) * weights[rows] / chance

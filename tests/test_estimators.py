@@ -12,7 +12,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from boxopt import BoxoptError, ExactBoxesClassifier, FastBoxesClassifier, InputError, Problem, Status
+from boxopt import (
+    BoxoptError,
+    ExactBoxesClassifier,
+    FastBoxesClassifier,
+    InputError,
+    Problem,
+    SparseBoxesClassifier,
+    Status,
+)
 from boxopt.testing import brute_force
 from tests.problems import random_prices, random_table
 
@@ -35,9 +43,23 @@ def machines(n_rows=120):
     return table, ((table["Torque [Nm]"] >= 60) & (table["Type"] == "L")).to_numpy()
 
 
-@parametrize_with_checks([FastBoxesClassifier(), ExactBoxesClassifier(n_boxes=1, time_limit=2)])
+# Two boxes are proved at once; the defaults would spend their time limits on the tables of noise.
+@parametrize_with_checks([FastBoxesClassifier(), ExactBoxesClassifier(2), SparseBoxesClassifier(2)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_sparse_boxes_lets_the_costs_decide_how_many_boxes():
+    X = np.random.default_rng(0).random((200, 2))
+    y = (X[:, 0] > 0.9) | (X[:, 1] < 0.1)
+    y[np.flatnonzero(~y)[0]] = True
+    classifier = SparseBoxesClassifier().fit(X, y)
+    assert (classifier.result_.max_boxes, classifier.boxes_.n_boxes, classifier.boxes_.n_conditions) == (
+        5,
+        2,
+        2,
+    )
+    assert classifier.get_params().keys() == ExactBoxesClassifier().get_params().keys()
 
 
 def test_mixed_columns_are_matched_by_name(classifier):
