@@ -1,8 +1,10 @@
 """Compiling the hot loops with Numba, cached wherever a cache can be written, and running them."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -29,6 +31,10 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrin
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL."""
+    # Numba notices a change only in the kernel's own file, so name the cache after its callees' files too.
+    own_file = Path(function.__code__.co_filename)
+    sources = sorted([*own_file.parent.glob("*.py"), Path(__file__).with_name("references.py")])
+    function.__qualname__ += f"_{zlib.crc32(b''.join(source.read_bytes() for source in sources)):08x}"
     try:
         return cast(Function, _njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:

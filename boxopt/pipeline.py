@@ -122,9 +122,9 @@ class Pipeline:
         if warm_start == "polished":
             self.deadline.check()
             self.tracker.enter("polishing")
-            fast = self.drafts["fast"].boxes
+            rough = self.reconsider_boxes(grid, self.drafts["fast"].boxes)
             patience = self.deadline.share(self.engine.polishing_share)
-            self.add_draft("polished", starts.run_polishing(grid, fast, self.n_boxes, seed, patience))
+            self.add_draft("polished", starts.run_polishing(grid, rough, self.n_boxes, seed, patience))
         if warm_start == "none" or self.start is not None:
             return
         self.deadline.check()
@@ -133,6 +133,21 @@ class Pipeline:
         rules = "the formulation's constraints" if self.is_custom else "the requirements"
         remedy = "a further search found one that does" if self.start else "the solver starts without one"
         self.tracker.note(f"The {warm_start} start does not meet {rules}; {remedy}.")
+
+    def reconsider_boxes(self, grid: Grid, fast: Boxes) -> Boxes:
+        """The model to polish. Where Fast Boxes found nothing, its number of boxes means nothing either.
+
+        A MILP keeps that number all the same: it may be built already, and each box makes it far harder.
+        """
+        is_free = self.settings.n_boxes is None and self.engine.formulation is None
+        if not is_free or not starts.is_uninformative(self.problem, fast):
+            return fast
+        paying = starts.boxes_that_pay(grid, self.settings.seed, self.deadline)
+        if paying.n_boxes <= self.n_boxes:
+            return fast
+        self.n_boxes = paying.n_boxes
+        self.tracker.note(f"Fast Boxes found no useful model, so polishing chose {self.n_boxes} boxes.")
+        return paying
 
     def cannot_be_beaten(self, judge: Judge) -> bool:
         return self.start is not None and judge.least_loss is not None and self.start.loss <= judge.least_loss

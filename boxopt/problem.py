@@ -174,6 +174,11 @@ class Problem:
         other._set_prices(negative_weight, *self._prices_as_given[1:])
         return other
 
+    def with_condition_cost(self, condition_cost: float | Literal["auto"]) -> Problem:
+        other = copy.copy(self)
+        other._set_prices(*self._prices_as_given[:2], condition_cost)
+        return other
+
     def __repr__(self) -> str:
         return (
             f"Problem({self.n_rows} rows, {self.n_features} features, {self.total_positive:g} positives, "

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from boxopt.boxes import Boxes
 from boxopt.deadline import Deadline
+from boxopt.defaults import MOST_BOXES
 from boxopt.engine import Judge
 from boxopt.finishing import finish
 from boxopt.grid import Grid
@@ -20,11 +21,13 @@ from boxopt.result import Stage
 
 # Each step's share of the time that is left when it begins.
 _FAST_SHARE = 0.25
+_COUNTING_SHARE = 0.2
 _REPAIR_SHARE = 0.25
 # Lower weights on the negatives buy recall, and higher ones precision.
 _WEIGHT_FACTORS = (2, 5, 30, 1000)
 _BISECTIONS = 3
 _REPAIR_EFFORT = 0.25
+_UNINFORMATIVE = 0.95
 
 
 class Candidate(NamedTuple):
@@ -62,6 +65,23 @@ def run_fast_boxes(problem: Problem, n_boxes: int | None, seed: int, deadline: D
     began = time.monotonic()
     fit = fit_fast_boxes(problem, n_boxes or "auto", seed=seed, deadline=deadline.share(_FAST_SHARE))
     return Draft(fit.boxes, time.monotonic() - began), fit.n_boxes
+
+
+def is_uninformative(problem: Problem, boxes: Boxes) -> bool:
+    """Whether the boxes err about as much as flagging no row, or every row, does."""
+    score = problem.score(boxes)
+    errors = score.false_negatives + problem.negative_weight * score.false_positives
+    trivial = min(problem.total_positive, problem.negative_weight * problem.total_negative)
+    return errors > _UNINFORMATIVE * trivial
+
+
+def boxes_that_pay(grid: Grid, seed: int, deadline: Deadline) -> Boxes:
+    """The boxes that polishing finds worth their conditions, each priced at "auto" or more."""
+    from boxopt.heuristics.polish import polish
+
+    priced = max(grid.problem, grid.problem.with_condition_cost("auto"), key=lambda each: each.condition_cost)
+    patience = deadline.share(_COUNTING_SHARE)
+    return polish(replace(grid, problem=priced), None, MOST_BOXES, seed=seed, deadline=patience, effort=0.1)
 
 
 def run_polishing(grid: Grid, start: Boxes, n_boxes: int, seed: int, deadline: Deadline) -> Draft:

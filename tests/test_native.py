@@ -190,3 +190,14 @@ def test_features_that_offer_little_or_nothing(column):
     problem = Problem(np.array(column)[:, None], [1, 0, 1, 0], negative_weight=0.5)
     result = boxopt.solve(problem, 2, solver="native", warm_start="none")
     assert (result.status, result.loss) == ("optimal", problem.score(brute_force(problem, 2)).loss)
+
+
+def test_polishing_counts_the_boxes_where_fast_boxes_finds_nothing():
+    """Each box uses features of its own among many, and stray positives stretch every cluster."""
+    rng = np.random.default_rng(0)
+    X = rng.random((6000, 20))
+    y = (np.abs(X[:, :4] - 0.5) < 0.06).reshape(-1, 2, 2).all(axis=2).any(axis=1) | (rng.random(6000) < 0.004)
+    result = boxopt.solve(Problem(X, y, condition_cost="auto"), time_limit=5)
+    assert result.max_boxes == result.boxes.n_boxes == 2
+    assert result.boxes.used_features == (0, 1, 2, 3)
+    assert any("polishing chose 2 boxes" in note for note in result.notes)

@@ -89,9 +89,10 @@ def test_each_requirement_binds_and_the_cases_are_what_they_claim():
     ],
     ids=str,
 )
-def test_from_python(asked, formulation, warm_start):
+@pytest.mark.parametrize("solver", ["auto", "highs"])
+def test_from_python(asked, formulation, warm_start, solver):
     problem = Problem(X, y, **PRICES, **asked)
-    result = boxopt.solve(problem, 2, formulation, warm_start=warm_start, threads=1)
+    result = boxopt.solve(problem, 2, formulation, solver, warm_start=warm_start, threads=1)
     if result.boxes is not None:
         result.boxes.save("model.json")
     check_saved(asked, result.status, result.loss)

@@ -52,16 +52,14 @@ def take_the_needed(
 
 @subroutine
 def measure_distances(tables: Tables, node: Node, work: Work, box: int) -> None:
-    inner_shares, distances = work.inner_shares, work.distances[box]
-    for side in range(len(inner_shares)):
-        inner_shares[side] = tables.shares[side, node.inner[box, side]]
-    for positive in work.members[-1, : work.n_members[-1]]:
-        distance = np.float32(np.inf)
-        if work.drag_costs[box, positive] < np.inf:
-            distance, shares = np.float32(_LEAST_DISTANCE), tables.depth_shares[positive]
-            for side in range(len(inner_shares)):
-                distance += max(np.float32(0), shares[side] - inner_shares[side])
-        distances[positive] = distance
+    """Every positive is measured, as one long loop a side is quicker than a short one for each candidate."""
+    distances = work.distances[box]
+    for positive in range(len(distances)):
+        distances[positive] = _LEAST_DISTANCE if work.drag_costs[box, positive] < np.inf else np.inf
+    for side in range(len(tables.top)):
+        reached, shares = tables.shares[side, node.inner[box, side]], tables.depth_shares[side]
+        for positive in range(len(distances)):
+            distances[positive] += shares[positive] - reached if shares[positive] > reached else np.float32(0)
 
 
 @subroutine

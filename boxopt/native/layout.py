@@ -23,7 +23,7 @@ class Tables(NamedTuple):
     first_side: Codes  # (n_groups + 1,)
     depths: Codes  # (n_positives, n_sides)
     shares: Shares  # (n_sides, greatest top + 1): the share of the negatives admitted at each reach
-    depth_shares: Shares  # (n_positives, n_sides): the same at each positive's depth
+    depth_shares: Shares  # (n_sides, n_positives): the same at each positive's depth
     remoteness: Floats  # (n_positives,): from 0 to 1, how far each lies from the other positives
     everyone: Bits  # (n_words,)
     weights: Floats  # (n_words · 64,): what missing each positive, or flagging each negative, costs
@@ -76,11 +76,10 @@ class Work(NamedTuple):
     n_blocks: Codes  # (n_boxes,)
     drags: Bits  # (n_boxes, n_positives, n_words): the negatives that taking a positive adds, by `blocks`
     drag_costs: Floats  # (n_boxes, n_positives): infinite for a positive that is no candidate
-    distances: Floats  # (n_boxes, n_positives)
+    distances: Shares  # (n_boxes, n_positives)
     paid: Floats  # (n_positives,): each positive's part in the bound
     gains: Floats  # (n_positives,): by how much refusing each would raise the bound
     scores: Floats  # (n_positives,)
-    inner_shares: Shares  # (n_sides,)
     queue: Codes  # (n_buckets + n_positives,): linked lists, heads first
     offsets: Integers  # (n_sides,)
     passing: Bits  # (n_groups, n_words): who passes each undecided group at the inner reach

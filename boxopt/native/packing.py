@@ -22,6 +22,7 @@ _ROUNDING = 1 - 1e-12
 def find_drags(tables: Tables, node: Node, work: Work, box: int) -> None:
     """For each of a box's candidates, the negatives that taking it would add."""
     inner, outer, offsets = node.inner[box], node.outer[box], work.offsets
+    admitted, first_word, word_weights = tables.admitted, tables.first_word, tables.word_weights
     candidates, blocks, costs = work.candidates[box], work.blocks[box], work.drag_costs[box]
     for member in range(work.n_members[-1]):
         costs[work.members[-1, member]] = np.inf
@@ -29,17 +30,17 @@ def find_drags(tables: Tables, node: Node, work: Work, box: int) -> None:
         positive = work.members[box, member]
         depths, drag, n_offsets = tables.depths[positive], work.drags[box, positive], np.uint64(0)
         for side in range(len(inner)):
-            reach = max(inner[side], depths[side])
-            offsets[n_offsets] = tables.first_word[side] + reach * len(candidates)
+            reach = depths[side] if depths[side] > inner[side] else inner[side]
+            offsets[n_offsets] = first_word[side] + reach * len(candidates)
             n_offsets += np.uint64(reach < outer[side])
         cost = 0.0
         for position in range(work.n_blocks[box]):
             word = blocks[position]
             block = load(candidates, word)
             for offset in offsets[:n_offsets]:
-                block = both(block, load(tables.admitted, offset + word))
+                block = both(block, load(admitted, offset + word))
             store(drag, position * BLOCK_WORDS, block)
-            cost += weigh(block, tables.word_weights, word)
+            cost += weigh(block, word_weights, word)
         costs[positive] = cost
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from boxopt.features import Floats
 from boxopt.grid import Codes
-from boxopt.jit import subroutine
+from boxopt.jit import as_int, subroutine
 from boxopt.native.blocks import (
     BLOCK_WORDS,
     WORD_BITS,
@@ -69,8 +69,7 @@ def weigh_drag(drag: Bits, blocks: Integers, n_blocks: int, among: Bits, word_we
 @subroutine
 def lowest_bits(word: np.uint64, wanted: float) -> np.uint64:
     """The fewest of a word's lowest set bits that number at least `wanted`, or all of them."""
-    width = 0
+    width, needed = 0, as_int(np.ceil(wanted if wanted < WORD_BITS else WORD_BITS))
     for step in (32, 16, 8, 4, 2, 1):
-        if count_bits(word & (bit(width + step) - np.uint64(1))) < wanted:
-            width += step
+        width += step * (count_bits(word & (bit(width + step) - np.uint64(1))) < needed)
     return word & (bit(width) | (bit(width) - np.uint64(1)))

@@ -82,7 +82,7 @@ def make_tables(
     np.add.at(everyone, words, masks)
 
     positive_depths = np.ascontiguousarray(depths[:, :n_positives].T)
-    depth_shares = np.ascontiguousarray(shares[np.arange(n_sides), positive_depths])
+    depth_shares = shares[np.arange(n_sides), positive_depths]
     greatest = by_word.max(axis=1)
     word_weights = np.where(by_word > 0, by_word, greatest[:, None]).min(axis=1)
     negative_words = slice(len(positive_slots) // WORD_BITS, None)
@@ -94,7 +94,7 @@ def make_tables(
         first_side=np.array([*gates, n_sides], dtype=np.int32),
         depths=positive_depths,
         shares=shares,
-        depth_shares=depth_shares,
+        depth_shares=np.ascontiguousarray(depth_shares.T),
         remoteness=_remoteness(admitted[:, negative_words], first_row[:-1], positive_depths, depth_shares),
         everyone=everyone,
         weights=weights,
