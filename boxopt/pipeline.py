@@ -143,10 +143,14 @@ class Pipeline:
         if not is_free or not starts.is_uninformative(self.problem, fast):
             return fast
         paying = starts.boxes_that_pay(grid, self.settings.seed, self.deadline)
-        if paying.n_boxes <= self.n_boxes:
+        # Fast Boxes' model is still a candidate, so it must fit.
+        n_boxes = max(paying.n_boxes, fast.n_boxes, 1)
+        if n_boxes == self.n_boxes:
             return fast
-        self.n_boxes = paying.n_boxes
-        self.tracker.note(f"Fast Boxes found no useful model, so polishing chose {self.n_boxes} boxes.")
+        self.n_boxes = n_boxes
+        self.tracker.note(
+            f"Fast Boxes found no useful model, so polishing chose the number of boxes: {n_boxes}."
+        )
         return paying
 
     def cannot_be_beaten(self, judge: Judge) -> bool:

@@ -200,4 +200,4 @@ def test_polishing_counts_the_boxes_where_fast_boxes_finds_nothing():
     result = boxopt.solve(Problem(X, y, condition_cost="auto"), time_limit=5)
     assert result.max_boxes == result.boxes.n_boxes == 2
     assert result.boxes.used_features == (0, 1, 2, 3)
-    assert any("polishing chose 2 boxes" in note for note in result.notes)
+    assert any("polishing chose the number of boxes: 2" in note for note in result.notes)
