@@ -14,6 +14,8 @@ from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
 _FEW_VALUES = 20
+# A negative with this many times the usual number of copies is an everyday state, such as an idle machine.
+_COMMONPLACE = 10
 # NumPy's limit for drawing without replacement.
 _MOST_COPIES = 10**9
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -22,37 +24,37 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def stratified_folds(problem: Problem, n_folds: int = 5, *, seed: int = 0) -> list[Floats]:
     """Each fold's weights, which hold both classes and sum to the problem's weights.
 
-    Equal rows share a fold, so that no model is tested on a copy of a row that it learnt from. The exception
-    is a table so coarse that repeats are bound to occur, in new data too. Neither the order of the rows nor
-    writing two of them as one of weight 2 changes the folds.
+    Equal rows share a fold, so that no model is tested on a copy of a row that it learnt from. The exceptions
+    are rows that will recur in new data: a commonplace negative, and every row of a coarse table. Neither
+    the order of the rows nor writing two of them as one of weight 2 changes the folds.
 
     A class with fewer than `n_folds` distinct rows gives that many folds, and a class of one gives none.
     """
     n_folds = checked_count("the number of folds", n_folds, least=2)
     rows = np.flatnonzero(problem.weights > 0)
     _, first, kind = np.unique(_fingerprints(problem)[rows], return_index=True, return_inverse=True)
-    weights, is_positive = np.bincount(kind, problem.weights[rows]), problem.y[rows[first]]
-    is_coarse = _is_coarse(problem, rows[first], weights)
-    units = weights if is_coarse else np.ones(len(weights))
+    weights = np.bincount(kind, problem.weights[rows]).astype(np.float64)
+    is_positive = problem.y[rows[first]]
+    recurs = _recurring(problem, rows[first], weights, n_folds)
+    units = np.where(recurs, weights, 1)
     n_folds = min(n_folds, int(units[is_positive].sum()), int(units[~is_positive].sum()))
     if n_folds < 2:
         return []
     rng = np.random.default_rng(seed)
-    folds = [np.zeros(problem.n_rows) for _ in range(n_folds)]
-    if is_coarse:
-        for members in (is_positive, ~is_positive):
-            left = weights[members].astype(np.int64)
-            for done, fold in enumerate(folds):
-                drawn = rng.multivariate_hypergeometric(left, int(left.sum()) // (n_folds - done))
-                fold[rows[first[members]]] = drawn
-                left -= drawn
-        return folds
     # Dealing the heaviest first keeps the folds' weights close.
     order = np.lexsort((rng.permutation(len(weights)), -weights, ~is_positive))
-    dealt = np.empty(len(weights), dtype=np.intp)
-    dealt[order] = np.arange(len(weights)) % n_folds
+    order = order[~recurs[order]]
+    dealt = np.full(len(weights), -1)
+    dealt[order] = np.arange(len(order)) % n_folds
+    folds = [np.zeros(problem.n_rows) for _ in range(n_folds)]
     for number, fold in enumerate(folds):
         fold[rows] = problem.weights[rows] * (dealt[kind] == number)
+    for members in (recurs & is_positive, recurs & ~is_positive):
+        left = weights[members].astype(np.int64)
+        for done, fold in enumerate(folds if members.any() else ()):
+            drawn = rng.multivariate_hypergeometric(left, int(left.sum()) // (n_folds - done))
+            fold[rows[first[members]]] = drawn
+            left -= drawn
     return folds
 
 
@@ -97,14 +99,21 @@ def _fingerprints(problem: Problem) -> NDArray[np.uint64]:
     return prints
 
 
-def _is_coarse(problem: Problem, distinct_rows: NDArray[np.intp], weights: Floats) -> bool:
-    """Whether the weights are counts of rows, and outnumber the combinations of a few values a column."""
-    total = weights.sum()
-    if total >= _MOST_COPIES or np.any(weights != weights.round()):
-        return False
+def _recurring(problem: Problem, distinct_rows: NDArray[np.intp], weights: Floats, n_folds: int) -> Flags:
+    """The rows that new data is sure to repeat. Holding out all their copies would make them look new."""
+    is_count = (weights == weights.round()) & (weights.sum() < _MOST_COPIES)
+    if is_count.all() and _is_coarse(problem, distinct_rows, weights.sum()):
+        return is_count
+    is_negative = ~problem.y[distinct_rows]
+    least = max(n_folds, _COMMONPLACE * float(np.median(weights[is_negative])))
+    return is_count & is_negative & (weights >= least)
+
+
+def _is_coarse(problem: Problem, distinct_rows: NDArray[np.intp], n_rows: float) -> bool:
+    """Whether each column has few values, and the rows outnumber their combinations."""
     sizes = []
     for column in problem.X.T:
         sizes.append(len(np.unique(column[distinct_rows])))
-        if sizes[-1] > _FEW_VALUES or math.prod(sizes) >= total:
+        if sizes[-1] > _FEW_VALUES or math.prod(sizes) >= n_rows:
             return False
     return True

@@ -119,7 +119,10 @@ def cross_validate(
             trials = _solve_each(part, len(folds), arguments, deadline)
     if deadline.interrupted:
         return HeldOut(n_asked=n_folds, seconds=deadline.elapsed, missing="it was interrupted")
-    flags = [None if trial.boxes is None else problem.contains(trial.boxes).any(axis=0) for trial in trials]
+    flags = [
+        None if trial.boxes is None else np.logical_or.reduce(problem.contains(trial.boxes))
+        for trial in trials
+    ]
     counts = tuple(
         Counts.tally(flagged, problem.y, fold)
         for flagged, fold in zip(flags, folds, strict=True)

@@ -43,8 +43,10 @@ def machines(n_rows=120):
     return table, ((table["Torque [Nm]"] >= 60) & (table["Type"] == "L")).to_numpy()
 
 
-# Two boxes are proved at once; the defaults would spend their time limits on the tables of noise.
-@parametrize_with_checks([FastBoxesClassifier(), ExactBoxesClassifier(2), SparseBoxesClassifier(2)])
+# Two boxes are soon proved; the defaults would spend their time limits on the tables of noise.
+@parametrize_with_checks(
+    [FastBoxesClassifier(), ExactBoxesClassifier(2), SparseBoxesClassifier(2, time_limit=2)]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -78,6 +78,14 @@ def test_a_table_of_counts_is_not_tested_on_unseen_patterns():
     assert estimate(problem, 5).total == Counts(70, 20, 10, 900)
 
 
+def test_a_commonplace_negative_is_in_every_fold_and_a_heavy_positive_in_one():
+    weights = np.ones(60)
+    weights[[0, -1]] = 500
+    folds = np.array(stratified_folds(Problem(*noise(), sample_weight=weights)))
+    assert folds[:, -1].tolist() == [100] * 5
+    assert sorted(folds[:, 0]) == [0, 0, 0, 0, 500]
+
+
 def test_a_sample_keeps_the_rare_class_and_both_totals():
     y, weights = np.arange(5000) < 50, np.random.default_rng(0).random(5000)
     sample = thinned(y, weights, 600, seed=0)

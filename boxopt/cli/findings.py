@@ -1,5 +1,6 @@
 """The report of `fit`, for a reader who knows the data and nothing of solvers."""
 
+import math
 import os
 import shlex
 import subprocess
@@ -17,6 +18,7 @@ from boxopt.render.holdout import held_out_sentence, held_out_table
 from boxopt.result import Result, Status
 
 _LOW_PRECISION = 0.5
+_WIDEST_TELLING_GAP = 0.5
 
 
 def leak_warnings(problem: Problem) -> list[str]:
@@ -43,7 +45,7 @@ def add_warnings(page: Page, warnings: Sequence[str]) -> None:
 
 
 def held_out_json(held_out: HeldOut | None) -> dict[str, Any] | None:
-    return held_out and held_out.to_dict() | {"method": held_out_sentence(held_out)}
+    return None if held_out is None else held_out.to_dict() | {"method": held_out_sentence(held_out)}
 
 
 def fit_page(problem: Problem, result: Result, held_out: HeldOut | None, warnings: Sequence[str]) -> Page:
@@ -76,10 +78,10 @@ def fit_page(problem: Problem, result: Result, held_out: HeldOut | None, warning
 def _verdict(result: Result, problem: Problem) -> str:
     if result.status == Status.FEASIBLE and result.solver_report.stopped_by == "time_limit":
         found = f"These are the best rules found in {numbers.seconds(result.seconds)}, but not proved optimal"
-        if not result.loss_bound or result.gap is None:
-            return f"{found}."
+        if result.gap is None or result.gap > _WIDEST_TELLING_GAP:
+            return f"{found}: rules with a lower training loss may exist."
         rivals = wording.rivals(result, problem)
         # Rounded up, so that what is printed is proved too.
-        most = -(-100 * result.gap // 1)
-        return f"{found}: a {rivals} could have a training loss up to {most:.0f}% lower."
+        most = math.ceil(100 * result.gap)
+        return f"{found}: a {rivals} could have a training loss up to {most}% lower."
     return wording.proof_sentence(result, problem)
