@@ -24,10 +24,11 @@ def check_size(formulation: Formulation, name: str, problem: Problem, n_boxes: i
     if nonzeros > MOST_NONZEROS:
         fewer = "boxes, rows or columns" if n_boxes > 1 else "rows or columns"
         other = ", the ladder formulation" if isinstance(formulation, Paper) else ""
+        native = "the native solver, " if type(formulation) in (Ladder, Paper) else ""
         raise BoxoptError(
             f"the {name} model with {n_boxes} box{'es' * (n_boxes > 1)} is too large to build: about "
             f"{nonzeros / 1e6:,.1f} million nonzeros, and the limit is {MOST_NONZEROS / 1e6:g} million; "
-            f"use fewer {fewer}{other}, or Fast Boxes alone"
+            f"use {native}fewer {fewer}{other}, or Fast Boxes alone"
         )
 
 

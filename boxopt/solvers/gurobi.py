@@ -37,7 +37,7 @@ class Gurobi:
 
     def availability(self) -> Availability:
         if importlib.util.find_spec("gurobipy") is None:
-            return Availability(installed=False, remedy="run `pip install 'boxopt[gurobi]'`")
+            return Availability(installed=False, remedy="run `pip install gurobipy`")
         import gurobipy
 
         version = ".".join(map(str, gurobipy.gurobi.version()))
