@@ -178,10 +178,8 @@ def cloud(**prices):
     [
         (Ladder(), 1, 0, 7.271186),
         (Ladder(), 1, 0.5, 9.669492),
-        (Ladder(floor_effort=0), 2, 0, 0),
-        (Ladder(floor_effort=0), 2, 0.5, 1.488918),
-        (Ladder(), 2, 0, 4.491525),
-        (Ladder(), 2, 0.5, 5.013974),
+        (Ladder(), 2, 0, 2.067797),
+        (Ladder(), 2, 0.5, 3.281780),
         (Paper(), 1, 0, 0),
         (Paper(), 2, 0.5, 0),
     ],

@@ -1,4 +1,4 @@
-"""What the ladder adds for several boxes: their order, and the floor under the errors."""
+"""What the ladder has for several boxes: their order, the cliques, and the tight model."""
 
 from itertools import permutations
 
@@ -6,8 +6,11 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 
-from boxopt import InputError, Problem, solve
-from boxopt.formulations import Ladder, floor
+from boxopt import Interval, Problem, solve
+from boxopt.deadline import Deadline
+from boxopt.formulations import Ladder
+from boxopt.formulations.tight import TightLadder
+from boxopt.milp.model import BuiltModel
 from boxopt.testing import brute_force
 from tests.problems import random_problem, random_requirements, random_table
 from tests.test_formulations import (
@@ -19,67 +22,90 @@ from tests.test_formulations import (
     random_boxes,
 )
 
-
-def relaxed_minimum(model):
-    pyo.TransformationFactory("core.relax_integer_vars").apply_to(model)
-    return minimum(model)
+ladders = pytest.mark.parametrize("ladder", [Ladder(), TightLadder()], ids=["open", "tight"])
 
 
-def free_problem(seed):
-    X, y, weights = random_table(seed, n_rows=22)
-    return Problem(X, y, sample_weight=weights)
+def free_problem(seed, n_rows=22, **settings):
+    X, y, weights = random_table(seed, n_rows=n_rows)
+    if seed % 4 == 0:
+        X["x0"] = X["x0"].replace({0.0: -np.inf, X["x0"].max(): np.inf})
+        X["rare"] = np.where(y == 0, 1.0, np.nan)
+    return Problem(X, y, sample_weight=weights, box_cost=seed % 3 / 2, **settings)
 
 
-@pytest.mark.parametrize("effort", [0, 1e-4], ids=["no floor", "unfinished floor"])
 @pytest.mark.parametrize("seed", range(200, 224))
-def test_the_optimum_does_not_depend_on_the_floor(seed, effort):
+def test_order_and_cliques_keep_the_optimum(seed):
     make = random_problem if seed % 4 else awkward_problem
     problem = make(seed, **(random_requirements(seed) if seed % 3 == 0 else {}))
-    assert_equals_brute_force(Ladder(effort), problem, 2 + (seed % 4 == 1))
+    assert_equals_brute_force(Ladder(), problem, 2 + (seed % 4 == 1))
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_finished_floor_is_the_least_error(seed):
-    problem = free_problem(seed)
-    least = problem.score(brute_force(problem, 2)).loss
-    bound = relaxed_minimum(Ladder().build(problem, 2))
-    assert 0.99 * least - 1e-6 <= bound <= least + 1e-6
+@pytest.mark.parametrize("seed", range(70))
+def test_the_tight_model_equals_brute_force(seed):
+    wanted = [{}, {}, {"min_recall": 0.9}, {"min_precision": 0.8}, {"max_false_alarms": 1}][seed % 5]
+    n_boxes = 2 + (seed % 7 == 0)
+    problem = free_problem(seed, 22 if n_boxes == 2 else 14, **wanted)
+    assert TightLadder.fits(problem, n_boxes)
+    assert_equals_brute_force(TightLadder(), problem, n_boxes)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_groups_of_positives_never_overstate_the_errors(seed, monkeypatch):
-    monkeypatch.setattr(floor, "_MOST_POSITIVES", 2)
-    monkeypatch.setattr(floor, "_GROUP_SIZE", 4)
-    problem = free_problem(seed)
-    assert_equals_brute_force(Ladder(), problem, 2)
+@pytest.mark.parametrize(
+    "settings", [{"condition_cost": 0.1}, {"max_conditions": 2}, {"only_above": "x0"}, {"only_below": "x0"}]
+)
+def test_the_tight_model_is_not_used_where_conditions_matter(settings):
+    assert not TightLadder.fits(cloud(**settings), 2)
 
 
-def test_boxes_encode_to_a_feasible_point_in_every_order():
-    problem, ladder, rng = cloud(), Ladder(floor_effort=0.001), np.random.default_rng(0)
-    model = ladder.build(problem, 3)
-    assert model.error_rows.lb > 0
+def test_solve_uses_the_tight_model_only_for_the_ladder_itself():
+    class Extended(Ladder):
+        pass
+
+    problem = free_problem(1)
+    plain, extended = (solve(problem, 2, each, "highs", threads=1) for each in ("ladder", Extended()))
+    assert plain.status == extended.status == "optimal"
+    assert plain.loss == pytest.approx(extended.loss)
+    assert plain.solver_report.variables < extended.solver_report.variables
+
+
+@ladders
+def test_the_limits_of_the_cliques_alone_bound_the_loss(ladder):
+    problems = [free_problem(seed) for seed in range(0, 60, 3)]
+    bounds = [BuiltModel(ladder, problem, 2, Deadline.after(None)).least_loss for problem in problems]
+    assert any(bounds)
+    for problem, bound in zip(problems, bounds, strict=True):
+        assert bound <= problem.score(brute_force(problem, 2)).loss + 1e-9
+
+
+@ladders
+@pytest.mark.parametrize("problem", [cloud(), free_problem(4), free_problem(5)])
+def test_boxes_encode_to_a_feasible_point_in_every_order(ladder, problem):
+    model, rng = ladder.build(problem, 3), np.random.default_rng(0)
     for _ in range(12):
         boxes = random_boxes(problem, rng, 3)
         for order in permutations(boxes):
             ladder.encode(model, problem, boxes.with_boxes(order))
             assert not broken_constraints(model)
-            assert pyo.value(model.loss) == pytest.approx(problem.score(boxes).loss)
+            decoded = problem.score(ladder.decode(model, problem))
+            assert decoded.loss - 1e-9 <= pyo.value(model.loss) <= problem.score(boxes).loss + 1e-9
 
 
-def test_an_unfinished_floor_does_not_bound_another_objective():
-    class FewestConditions(Ladder):
-        floor_effort = 0.001
+def test_cliques_do_not_bound_another_objective():
+    model = Ladder().build(cloud(), 2)
+    assert model.packing
+    model.objective.expr = model.conditions
+    assert minimum(model) == 0
 
+
+@pytest.mark.parametrize("n_boxes", [1, 2])
+@pytest.mark.parametrize(("upper", "loss", "is_allowed"), [(2, 2, False), (4, 0, True), (6, 2, False)])
+def test_a_split_example_cannot_meet_a_constraint_by_its_share(n_boxes, upper, loss, is_allowed):
+    class InGroups(Ladder):
         def build(self, problem, n_boxes):
             model = super().build(problem, n_boxes)
-            assert model.error_rows.lb > 0
-            model.objective.expr = model.conditions
+            model.catches = pyo.Constraint(expr=model.covered[model.example_of_row[3]] >= 0.5)
+            model.spares = pyo.Constraint(expr=model.covered[model.example_of_row[4]] <= 0.5)
             return model
 
-    result = solve(cloud(), boxes=2, formulation=FewestConditions(), solver="highs")
-    assert (result.status, result.loss, result.loss_bound) == ("optimal", 0, 0)
-
-
-def test_a_negative_effort_is_refused():
-    with pytest.raises(InputError, match="effort"):
-        Ladder(floor_effort=-1)
+    problem = Problem(np.arange(1.0, 10)[:, None], [1] * 4 + [0] * 5, negative_weight=1)
+    built = BuiltModel(InGroups(), problem, n_boxes, Deadline.after(None))
+    assert built.price(problem.make_boxes([[Interval(0, upper=upper)]])) == (loss, is_allowed)

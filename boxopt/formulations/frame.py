@@ -34,6 +34,18 @@ def build_frame(
     `example_of_row` numbers the positives first, and is −1 for a row of weight 0. `levels` has, for each
     categorical feature, the positions of the levels that a box may name.
     """
+    m = build_counts(name, problem, n_boxes, example_of_row)
+    m.features = pyo.Set(initialize=range(problem.n_features))
+    m.numeric_features = pyo.Set(initialize=[j for j in m.features if j not in levels], dimen=1)
+    m.levels = pyo.Set(initialize=[(j, int(level)) for j in levels for level in levels[j]], dimen=2)
+    _add_conditions(m)
+    add_loss(m, problem, m.conditions)
+    add_requirements(m, problem)
+    return m
+
+
+def build_counts(name: str, problem: Problem, n_boxes: int, example_of_row: NDArray[np.intp]) -> Model:
+    """The part of the frame that knows nothing of features: the examples, `covered` and `used`."""
     m = Model(name)
     weighed = example_of_row >= 0
     weights = np.bincount(example_of_row[weighed], weights=problem.weights[weighed])
@@ -43,9 +55,6 @@ def build_frame(
     m.examples = pyo.Set(initialize=range(len(weights)))
     m.positives = pyo.Set(initialize=range(n_positives))
     m.negatives = pyo.Set(initialize=range(n_positives, len(weights)))
-    m.features = pyo.Set(initialize=range(problem.n_features))
-    m.numeric_features = pyo.Set(initialize=[j for j in m.features if j not in levels], dimen=1)
-    m.levels = pyo.Set(initialize=[(j, int(level)) for j in levels for level in levels[j]], dimen=2)
     m.boxes = pyo.Set(initialize=range(checked_count("the number of boxes", n_boxes, least=1)))
     m.weight = pyo.Param(m.examples, initialize=dict(enumerate(weights.tolist())))
 
@@ -56,9 +65,6 @@ def build_frame(
     def used_boxes_come_first(m: Model, k: int) -> Any:
         return m.used[k] <= m.used[k - 1] if k else pyo.Constraint.Skip
 
-    _add_conditions(m)
-    _add_loss(m, problem)
-    add_requirements(m, problem)
     return m
 
 
@@ -98,7 +104,7 @@ def _conditions_by_feature(m: Model) -> dict[tuple[int, int], list[Any]]:
     return conditions
 
 
-def _add_loss(m: Model, problem: Problem) -> None:
+def add_loss(m: Model, problem: Problem, conditions: Any) -> None:
     """loss = P − TP + c·FP + box_cost·Σ used + condition_cost·conditions"""
     m.true_positives = pyo.Expression(expr=sum(m.weight[i] * m.covered[i] for i in m.positives))
     m.false_positives = pyo.Expression(expr=sum(m.weight[i] * m.covered[i] for i in m.negatives))
@@ -106,7 +112,7 @@ def _add_loss(m: Model, problem: Problem) -> None:
         expr=problem.total_positive - m.true_positives + problem.negative_weight * m.false_positives
     )
     m.loss = pyo.Expression(
-        expr=m.errors + problem.box_cost * sum(m.used.values()) + problem.condition_cost * m.conditions
+        expr=m.errors + problem.box_cost * sum(m.used.values()) + problem.condition_cost * conditions
     )
     m.objective = pyo.Objective(expr=m.loss, sense=pyo.minimize)
 
@@ -118,9 +124,22 @@ def fails_unless_named(m: Model, k: int, j: int, value: float) -> Any:
     return m.has_condition[k, j]
 
 
+def check_solved(m: Model) -> None:
+    if any(m.used[k].value is None for k in m.boxes):
+        raise InputError("this model holds no solution to decode; solve it and load the solution first")
+
+
 def check_fits(m: Model, boxes: Boxes) -> None:
     if boxes.n_boxes > len(m.boxes):
         raise InputError(f"{boxes.n_boxes} boxes do not fit in a model built for {len(m.boxes)}")
+
+
+def flagged_shares(m: Model, problem: Problem, boxes: Boxes) -> Floats:
+    """The share of each example's weight that the boxes flag. It is exactly 0 or 1 unless they split it."""
+    weighed = m.example_of_row >= 0
+    examples, weights = m.example_of_row[weighed], problem.weights[weighed]
+    flagged = weights * problem.contains(boxes).any(axis=0)[weighed]
+    return np.bincount(examples, weights=flagged) / np.bincount(examples, weights=weights)
 
 
 def encode_frame(m: Model, problem: Problem, boxes: Boxes, covered: Floats) -> None:
@@ -145,8 +164,7 @@ def encode_frame(m: Model, problem: Problem, boxes: Boxes, covered: Floats) -> N
 
 def decode_frame(m: Model, problem: Problem, faces: Callable[[int, int], tuple[float, float]]) -> Boxes:
     """The used boxes. `faces(k, j)` gives the values on which the lower and the upper face sit."""
-    if any(m.used[k].value is None for k in m.boxes):
-        raise InputError("this model holds no solution to decode; solve it and load the solution first")
+    check_solved(m)
     largest = np.finfo(np.float64).max
 
     def condition(k: int, j: int) -> Condition:

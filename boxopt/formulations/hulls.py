@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxopt.features import Flags
 from boxopt.grid import MISSING, Grid
@@ -32,13 +33,18 @@ class Hulls:
             self._folds.append(n_faces // 2 * self._run)
             n_faces -= n_faces // 2
 
+        # What an error on each example adds to the loss.
+        self.costs = grid.weights.copy()
+        self.costs[grid.n_positives :] *= grid.problem.negative_weight
         weights = grid.weights[grid.n_positives :]
         unit = weights.min() if self._run else 1.0
         if (weights % unit).any() or (weights > unit * _WEIGHT_STEPS**2).any():
             unit = weights.max() / _WEIGHT_STEPS
         counts = np.floor(weights / unit).astype(np.int64)
         self._unit_cost = float(unit * grid.problem.negative_weight)
-        planes = ((digit, _bits(counts >> digit & 1 == 1)) for digit in range(_WEIGHT_STEPS.bit_length() * 2))
+        planes = (
+            (digit, as_bits(counts >> digit & 1 == 1)) for digit in range(_WEIGHT_STEPS.bit_length() * 2)
+        )
         self._planes = [(digit, plane) for digit, plane in planes if plane]
 
     def of(self, positive: int) -> int:
@@ -46,7 +52,7 @@ class Hulls:
         cell, others = self.grid.codes[:, [positive]], self._negatives
         passes = np.stack([others >= cell, others <= cell]) & (others != MISSING)
         passes &= (others == cell) | ~self.grid.is_category[:, None]
-        return _bits(passes | (cell == MISSING))
+        return as_bits(passes | (cell == MISSING))
 
     def negatives_in(self, hull: int) -> int:
         for shift in self._folds:
@@ -76,5 +82,10 @@ class Hulls:
         return list(range(0, n_positives, -(-n_positives // max(1, most))))
 
 
-def _bits(flags: Flags) -> int:
+def as_bits(flags: Flags) -> int:
     return int.from_bytes(np.packbits(flags, axis=None, bitorder="little").tobytes(), "little")
+
+
+def members(bits: int) -> NDArray[np.intp]:
+    as_bytes = np.frombuffer(bits.to_bytes((bits.bit_length() + 7) // 8, "little"), dtype=np.uint8)
+    return np.flatnonzero(np.unpackbits(as_bytes, bitorder="little"))

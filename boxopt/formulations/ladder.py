@@ -10,9 +10,8 @@ import numpy as np
 import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
-from boxopt.errors import checked_number
 from boxopt.formulations import frame
-from boxopt.formulations.floor import add_error_floor, encode_error_floor
+from boxopt.formulations.cliques import add_cliques, encode_cliques
 from boxopt.formulations.frame import Model
 from boxopt.formulations.hulls import Hulls
 from boxopt.formulations.symmetry import MOST_ANCHORS, add_box_order, box_order
@@ -31,19 +30,7 @@ class Ladder:
     the rungs. `covered` never overstates a positive and never understates a negative. So an added constraint
     or objective is sound if it never gains from missing a positive, flagging a negative, or having more
     boxes or conditions, and if it treats all boxes alike. For any other, use `Paper`.
-
-    Parameters
-    ----------
-    floor_effort : float
-        With several boxes, `build` searches for a floor under the errors, for up to a few seconds at the
-        default of 1. The work is in proportion to this. At 0 every bound is the solver's own.
     """
-
-    floor_effort = 1.0
-
-    def __init__(self, floor_effort: float | None = None) -> None:
-        effort = self.floor_effort if floor_effort is None else floor_effort
-        self.floor_effort = checked_number("the floor's effort", effort)
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         rungs = _Rungs(Grid.of(problem))
@@ -56,7 +43,7 @@ class Ladder:
         else:
             hulls = Hulls(rungs.grid)
             add_box_order(m, hulls)
-            add_error_floor(m, hulls, self.floor_effort)
+            add_cliques(m, hulls)
         return m
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
@@ -71,11 +58,9 @@ class Ladder:
         if len(model.boxes) > 1:
             order = box_order(model, grid.contains(cells))
             cells = GridBoxes(*(part[order] for part in cells))
-        weighed = grid.example_of_row >= 0
-        flagged = problem.weights * problem.contains(boxes).any(axis=0)
-        covered = np.bincount(grid.example_of_row[weighed], weights=flagged[weighed]) / grid.weights
-        frame.encode_frame(model, problem, grid.to_boxes(cells), covered)
-        encode_error_floor(model)
+        frame.encode_frame(model, problem, grid.to_boxes(cells), frame.flagged_shares(model, problem, boxes))
+        if len(model.boxes) > 1:
+            encode_cliques(model)
         features, rungs = np.array(list(model.rungs), dtype=int).reshape(-1, 2).T
         frame.assign(model.lower_reaches, cells.lower[:, features] >= rungs)
         frame.assign(model.upper_reaches, cells.upper[:, features] <= rungs)
@@ -106,7 +91,22 @@ class Ladder:
         if n_boxes == 1:
             return per_box + min(n_negatives, _MOST_NEIGHBOURS * n_positives) * (2 * d + 2)
         ordering = n_positives + MOST_ANCHORS * (MOST_ANCHORS + 1) // 2
-        return n_boxes * (per_box + ordering) + problem.n_rows + 1
+        return n_boxes * (per_box + ordering) + problem.n_rows + n_positives
+
+
+def is_split(m: Model, problem: Problem, boxes: Boxes) -> bool:
+    """Whether the boxes flag only some of the rows of an example."""
+    shares = frame.flagged_shares(m, problem, boxes)
+    return bool(((shares > 0) & (shares < 1)).any())
+
+
+def count_splits_as_errors(m: Model) -> None:
+    """After `encode`, round `covered` down for a positive and up for a negative."""
+    for i, covered in m.covered.items():
+        if 0 < covered.value < 1:
+            covered.value = int(i in m.negatives)
+    if len(m.boxes) > 1:
+        encode_cliques(m)
 
 
 class _Rungs:

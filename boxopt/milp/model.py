@@ -19,6 +19,7 @@ from boxopt.deadline import Deadline, OutOfTimeError
 from boxopt.engine import Judge, Price
 from boxopt.errors import BoxoptError, InputError
 from boxopt.formulations import Formulation, Ladder, Paper
+from boxopt.formulations.ladder import count_splits_as_errors, is_split
 from boxopt.milp.compiling import compile_model, limits_of
 from boxopt.milp.completing import complete
 from boxopt.milp.interruptible import pyomo_turn
@@ -74,14 +75,24 @@ class BuiltModel(Judge):
         # Where the two agree, the problem's figure has less rounding in it.
         if abs(loss - plain.loss) < self.tolerance / 10:
             loss = plain.loss
-        return Price(loss, plain.is_allowed and is_feasible)
+        is_allowed = plain.is_allowed and is_feasible
+        # The rows of a split example all get the same share, which may flatter a group of them.
+        if (
+            is_allowed
+            and isinstance(self._formulation, Ladder)
+            and is_split(self._model, self.problem, boxes)
+        ):
+            is_allowed = self.encode(boxes, rounds_against=True)[1]
+        return Price(loss, is_allowed)
 
-    def encode(self, boxes: Boxes) -> tuple[Vector, bool]:
+    def encode(self, boxes: Boxes, *, rounds_against: bool = False) -> tuple[Vector, bool]:
         """The point for these boxes, and whether the model allows it."""
         with pyomo_turn(self._deadline):
             self._assign(self._initial_values)
             with self._explaining("encode"):
                 self._formulation.encode(self._model, self.problem, boxes)
+            if rounds_against:
+                count_splits_as_errors(self._model)
             values = [variable.value for variable in self._columns]
             others = np.array([variable.value for variable in self._others], dtype=np.float64)
         point = np.array(values, dtype=np.float64)

@@ -14,8 +14,9 @@ from boxopt.boxes import Boxes
 from boxopt.deadline import Deadline, OutOfTimeError
 from boxopt.engine import Engine, Judge, Outcome, Price, Report
 from boxopt.files import replacing
-from boxopt.formulations import Formulation
+from boxopt.formulations import Formulation, Ladder
 from boxopt.formulations.lookup import BUILT_IN
+from boxopt.formulations.tight import TightLadder
 from boxopt.grid import Grid
 from boxopt.milp.interruptible import run_pyomo
 from boxopt.milp.model import BuiltModel, PlainlyInfeasibleError
@@ -118,7 +119,10 @@ class _Milp:
         if self._built is None:
             self._tracker.enter("building the model")
             began = time.monotonic()
-            build = partial(BuiltModel, self._formulation, self._problem, n_boxes, deadline)
+            # Only a ladder that nobody has added to can do without the variables for conditions.
+            is_tight = type(self._formulation) is Ladder and TightLadder.fits(self._problem, n_boxes)
+            formulation = TightLadder() if is_tight else self._formulation
+            build = partial(BuiltModel, formulation, self._problem, n_boxes, deadline)
             try:
                 self._built = run_pyomo(build, deadline.share(1 - _FREEING_SHARE))
             except PlainlyInfeasibleError as error:
