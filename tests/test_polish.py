@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+from boxopt import Problem
 from boxopt.deadline import Deadline
 from boxopt.grid import Grid
 from boxopt.heuristics.polish import polish
@@ -33,3 +35,10 @@ def test_it_nearly_always_finds_the_optimum_of_a_small_problem(with_requirements
             is_optimal = problem.score(polished).loss <= problem.score(best).loss + 1e-9
             found.append(is_optimal and not problem.broken_requirements(polished))
     assert sum(found) >= least_share * len(found)
+
+
+def test_a_tall_table_is_searched_on_a_sample_and_then_whole(monkeypatch):
+    monkeypatch.setattr("boxopt.heuristics.polish._SAMPLED_NEGATIVES", 200)
+    X = np.random.default_rng(0).random((5000, 4))
+    problem = Problem(X, (X[:, 0] > 0.8) & (X[:, 2] < 0.2), condition_cost=0.1)
+    assert problem.score(polish(Grid.of(problem), None, 2, effort=0.01)).loss == pytest.approx(0.2)

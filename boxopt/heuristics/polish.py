@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -25,6 +26,9 @@ _PATIENCE_PER_POSITIVE = 100
 _MOST_PATIENCE = 4000
 # Bounds the search by work, not by time, so that a seed gives the same model on any machine.
 _MOST_CELL_VISITS = 2e9
+_SAMPLED_NEGATIVES = 30_000
+_LEAST_THINNING = 4
+_SAMPLE_EFFORT = 0.25
 
 
 def polish(
@@ -40,13 +44,33 @@ def polish(
 
     A model that meets the problem's requirements counts as better than any that does not.
     """
+    deadline = deadline or Deadline.after(None)
+    if (sample := _with_fewer_negatives(grid, seed)) is not None:
+        start = _polish(sample, start, n_boxes, seed, deadline.share(0.5), effort * _SAMPLE_EFFORT)
+    return _polish(grid, start, n_boxes, seed, deadline, effort)
+
+
+def _with_fewer_negatives(grid: Grid, seed: int) -> Grid | None:
+    """On a tall table, a weighted sample finds the rough shape many times sooner."""
+    n_negatives, n_kept = grid.n_examples - grid.n_positives, max(_SAMPLED_NEGATIVES, grid.n_positives)
+    if n_negatives < _LEAST_THINNING * n_kept:
+        return None
+    weights = grid.weights[grid.n_positives :]
+    drawn = np.random.default_rng(seed).choice(n_negatives, n_kept, p=weights / weights.sum())
+    negatives, copies = np.unique(drawn, return_counts=True)
+    kept = np.concatenate([np.arange(grid.n_positives), grid.n_positives + negatives])
+    kept_weights = np.concatenate([grid.weights[: grid.n_positives], copies * weights.sum() / n_kept])
+    return replace(grid, codes=np.take(grid.codes, kept, axis=1), weights=kept_weights)
+
+
+def _polish(
+    grid: Grid, start: Boxes | None, n_boxes: int, seed: int, deadline: Deadline, effort: float
+) -> Boxes:
     problem = grid.problem
     polisher = Polisher(grid, start, n_boxes, seed)
     patience = effort * min(n_boxes, 3) ** 2 * min(_PATIENCE_PER_POSITIVE * grid.n_positives, _MOST_PATIENCE)
     most_rounds = effort * _MOST_CELL_VISITS / (grid.n_examples * n_boxes + int(grid.n_cells.sum()))
-    run_until(
-        deadline or Deadline.after(None), polisher.stop, [lambda: polisher.search(patience, most_rounds)]
-    )
+    run_until(deadline, polisher.stop, [lambda: polisher.search(patience, most_rounds)])
     polished = grid.to_boxes(polisher.best())
     return polished if start is None else min(polished, start, key=partial(rank, problem))
 

@@ -21,6 +21,10 @@ _SHRINKING = 0.8
 _NEGATIVES_PER_POSITIVE = 4
 
 
+def fits_whole(grid: Grid, n_boxes: int) -> bool:
+    return _fits(grid, n_boxes, grid.n_positives, grid.n_examples - grid.n_positives)
+
+
 def choose_examples(grid: Grid, n_boxes: int, model: Boxes | None, seed: int) -> tuple[Examples, Examples]:
     """The positives and negatives to search on: all of them, or else those that matter most to `model`."""
     positives, negatives = np.arange(grid.n_positives), np.arange(grid.n_positives, grid.n_examples)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 from boxopt import __version__
 from boxopt.boxes import Boxes
-from boxopt.deadline import Deadline
+from boxopt.deadline import Deadline, OutOfTimeError
 from boxopt.engine import Outcome, Report
 from boxopt.grid import Grid
 from boxopt.jit import announcing
 from boxopt.native.crew import Crew, Pass
 from boxopt.native.incumbent import Incumbent
 from boxopt.native.rungs import GROWTH, Rung, Rungs
-from boxopt.native.sampling import choose_examples
+from boxopt.native.sampling import choose_examples, fits_whole
 from boxopt.native.tables import make_rules, make_tables
 from boxopt.problem import Problem
 from boxopt.result import SolverReport
@@ -26,6 +27,7 @@ _FIRST_PROOF_NODES = 300
 _PROOF_NODES_PER_BOUND_NODE = 12
 # Predictions run high, since growth slows as the cutoff nears the optimum.
 _OPTIMISM = 4
+_POLISHING_SHARE_BEFORE_SAMPLING = 0.5
 _LEAST_GROWTH = 1.2
 _LEAST_POLISHING_SECONDS = 0.1
 
@@ -43,19 +45,28 @@ def search(
 ) -> Outcome:
     """Branch and bound, as `boxopt.engine.Search`. Without a start, no heuristic is used at all."""
     began = time.monotonic()
-    run = _Run(grid, min(n_boxes, grid.n_positives), start, deadline, gap, threads, seed, report)
+    n_boxes = min(n_boxes, grid.n_positives)
+    incumbent = Incumbent(grid, n_boxes, threads, seed, report)
+    account = SolverReport(version=__version__, start="none" if start is None else "accepted", nodes=0)
+    if start is not None:
+        incumbent.offer(start)
+        if not fits_whole(grid, n_boxes):
+            # A sample seldom gives a proof, and is best drawn around a good model.
+            incumbent.improve(deadline.share(_POLISHING_SHARE_BEFORE_SAMPLING))
+    try:
+        run = _Run(grid, n_boxes, incumbent, deadline, gap, threads, seed, report)
+    except OutOfTimeError:
+        account = replace(account, stopped_by="interrupt" if deadline.interrupted else "time_limit")
+        return Outcome(incumbent.boxes, None, False, account, time.monotonic() - began)
     run.prove_and_bound()
     if not run.is_settled and start is not None:
-        run.incumbent.improve(deadline)
+        incumbent.improve(deadline)
     is_infeasible = run.proof.is_complete and run.crew.least_loss == math.inf
-    account = SolverReport(
-        version=__version__,
-        stopped_by="proof" if is_infeasible else run.stopped_by(),
-        start="none" if start is None else "accepted",
-        nodes=run.crew.n_nodes,
+    account = replace(
+        account, stopped_by="proof" if is_infeasible else run.stopped_by(), nodes=run.crew.n_nodes
     )
     loss_bound = None if is_infeasible else run.loss_bound
-    return Outcome(run.incumbent.boxes, loss_bound, is_infeasible, account, time.monotonic() - began)
+    return Outcome(incumbent.boxes, loss_bound, is_infeasible, account, time.monotonic() - began)
 
 
 def prepare(on_compile: Callable[[], None]) -> None:
@@ -75,24 +86,17 @@ class _Run:
         self,
         grid: Grid,
         n_boxes: int,
-        start: Boxes | None,
+        incumbent: Incumbent,
         deadline: Deadline,
         gap: float,
         threads: int,
         seed: int,
         report: Report,
     ) -> None:
-        self.problem, self.deadline, self.report, self.may_polish = (
-            grid.problem,
-            deadline,
-            report,
-            start is not None,
-        )
-        self.incumbent = Incumbent(grid, n_boxes, threads, seed, report)
-        if start is not None:
-            self.incumbent.offer(start)
-        positives, negatives = choose_examples(grid, n_boxes, start, seed)
-        self.is_whole = len(positives) + len(negatives) == grid.n_examples
+        self.problem, self.deadline, self.report = grid.problem, deadline, report
+        self.incumbent, self.may_polish = incumbent, incumbent.boxes is not None
+        self.is_whole = fits_whole(grid, n_boxes)
+        positives, negatives = choose_examples(grid, n_boxes, self.incumbent.boxes, seed)
         self.sides, tables = make_tables(grid, positives, negatives, deadline)
         self.crew = Crew(tables, make_rules(self.problem, gap), n_boxes, threads)
         self.crew.know_of(self.incumbent.loss)
