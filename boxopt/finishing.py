@@ -6,16 +6,17 @@ Sets of rows are Python integers, one bit a row, so trying a change costs a few 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import accumulate
 from operator import and_, or_
 
 import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Box, Condition, Interval, LevelSet
-from boxopt.features import Flags, Floats
+from boxopt.features import Flags, Floats, Level
 from boxopt.problem import Problem
 from boxopt.score import Counts
 from boxopt.thresholds import short_threshold
@@ -56,6 +57,7 @@ class _Draft:
         self.boxes = [tuple(part for condition in box for part in _split(condition)) for box in boxes]
         self._passing: dict[Condition, Rows] = {}
         self._last_column = (-1, np.empty(0))
+        self._last_elsewhere = (-1, 0)
         for part in sorted({part for box in self.boxes for part in box}, key=lambda part: part.feature):
             self.passing(part)
         self.insides = [self.inside(box) for box in self.boxes]
@@ -77,18 +79,44 @@ class _Draft:
         for box in reversed(range(len(self.boxes))):
             self.attempt(box, None)
         for box in range(len(self.boxes)):
-            # The parts that keep out fewest rows go first, which leaves few and strong ones.
-            for part in sorted(self.boxes[box], key=lambda part: -self.weight(self.passing(part))):
-                rest = tuple(other for other in self.boxes[box] if other != part)
-                if not self.attempt(box, rest) and isinstance(part, LevelSet):
-                    self.drop_levels(box, rest, part)
+            self.drop_parts(box)
         return self.size() < size
 
-    def drop_levels(self, box: int, rest: Box, part: LevelSet) -> None:
+    def drop_parts(self, box: int) -> None:
+        """Running intersections make this linear in the parts, of which a wide table gives thousands."""
+        # The parts that keep out fewest rows go first, which leaves few and strong ones.
+        order = sorted(self.boxes[box], key=lambda part: -self.weight(self.passing(part)))
+        within_later = list(accumulate(map(self.passing, reversed(order)), and_, initial=self.everyone))
+        within_later.pop()
+        kept, within_earlier = dict.fromkeys(self.boxes[box]), self.everyone
+        for part in order:
+            inside = within_earlier & within_later.pop()
+            rest = (other for other in kept if other != part)
+            if self.allows(box, rest, inside, -part.n_conditions):
+                del kept[part]
+                self.insides[box] = inside
+                continue
+            if isinstance(part, LevelSet) and (fewer := self.fewer_levels(box, kept, part)) != part:
+                del kept[part]
+                kept[fewer], part = None, fewer
+            within_earlier &= self.passing(part)
+        self.boxes[box] = tuple(kept)
+
+    def fewer_levels(self, box: int, parts: Iterable[Condition], part: LevelSet) -> LevelSet:
+        """Take each needless level out of the box's rows, and return what is left of `part`."""
+        rest, kept = [other for other in parts if other != part], dict.fromkeys(part.levels)
+        positions = {level: place for place, level in enumerate(self.problem.features[part.feature].levels)}
+
+        def parts_without(level: Level) -> Iterator[Condition]:
+            yield from rest
+            yield LevelSet(part.feature, tuple(other for other in kept if other != level))
+
         for level in part.levels:
-            fewer = tuple(other for other in part.levels if other != level)
-            if fewer and self.attempt(box, (*rest, LevelSet(part.feature, fewer))):
-                part = LevelSet(part.feature, fewer)
+            inside = self.insides[box] & ~_to_rows(self.column(part.feature) == positions.get(level, -1))
+            if len(kept) > 1 and self.allows(box, parts_without(level), inside, -1):
+                del kept[level]
+                self.insides[box] = inside
+        return LevelSet(part.feature, tuple(kept))
 
     def place_faces(self) -> None:
         for box in range(len(self.boxes)):
@@ -127,25 +155,34 @@ class _Draft:
     def attempt(self, box: int, parts: Box | None) -> bool:
         """Replace a box, or remove it, unless that does harm."""
         inside = 0 if parts is None else self.inside(parts)
-        elsewhere = self.elsewhere(box)
-        before, after = self.insides[box] | elsewhere, inside | elsewhere
-        boxes = [*self.boxes[:box], *([] if parts is None else [parts]), *self.boxes[box + 1 :]]
-        if before != after and (self.keep_shape or self.is_worse(before, after, boxes)):
+        more_conditions = _n_conditions([parts or ()]) - _n_conditions([self.boxes[box]])
+        if not self.allows(box, parts, inside, more_conditions):
             return False
-        if self.accepts is not None and not self.accepts(self.model(boxes)):
-            return False
-        self.boxes = boxes
+        self.boxes[box : box + 1] = [] if parts is None else [parts]
         self.insides[box : box + 1] = [] if parts is None else [inside]
+        if parts is None:
+            self._last_elsewhere = (-1, 0)
         return True
 
-    def is_worse(self, before: Rows, after: Rows, boxes: list[Box]) -> bool:
+    def allows(self, box: int, parts: Iterable[Condition] | None, inside: Rows, more_conditions: int) -> bool:
+        """Whether a box may become `parts`, which hold `inside`. They are read only if there is a veto."""
+        elsewhere = self.elsewhere(box)
+        before, after = self.insides[box] | elsewhere, inside | elsewhere
+        dearer = self.problem.condition_cost * more_conditions - self.problem.box_cost * (parts is None)
+        if before != after and (self.keep_shape or self.is_worse(before, after, dearer)):
+            return False
+        if self.accepts is None:
+            return True
+        changed = [] if parts is None else [tuple(parts)]
+        return self.accepts(self.model([*self.boxes[:box], *changed, *self.boxes[box + 1 :]]))
+
+    def is_worse(self, before: Rows, after: Rows, dearer: float) -> bool:
         problem, old, new = self.problem, self.counts(before), self.counts(after)
         rise = (
             old.true_positives
             - new.true_positives
             + problem.negative_weight * (new.false_positives - old.false_positives)
-            + problem.box_cost * (len(boxes) - len(self.boxes))
-            + problem.condition_cost * (_n_conditions(boxes) - _n_conditions(self.boxes))
+            + dearer
         )
         broken_by = problem.requirements.broken_by_counts
         return rise > _ROUNDING * problem.total_positive or not set(broken_by(new)) <= set(broken_by(old))
@@ -162,18 +199,23 @@ class _Draft:
 
     def passing(self, part: Condition) -> Rows:
         if part not in self._passing:
-            if self._last_column[0] != part.feature:
-                self._last_column = (part.feature, np.ascontiguousarray(self.problem.X[:, part.feature]))
-            self._passing[part] = _to_rows(
-                part.holds(self.problem.features[part.feature], self._last_column[1])
-            )
+            feature = self.problem.features[part.feature]
+            self._passing[part] = _to_rows(part.holds(feature, self.column(part.feature)))
         return self._passing[part]
+
+    def column(self, feature: int) -> Floats:
+        if self._last_column[0] != feature:
+            self._last_column = (feature, np.ascontiguousarray(self.problem.X[:, feature]))
+        return self._last_column[1]
 
     def inside(self, parts: Box) -> Rows:
         return reduce(and_, map(self.passing, parts), self.everyone)
 
     def elsewhere(self, box: int) -> Rows:
-        return reduce(or_, self.insides[:box] + self.insides[box + 1 :], 0)
+        """The rows in the other boxes. A box changes only after asking, so the last answer stays true."""
+        if self._last_elsewhere[0] != box:
+            self._last_elsewhere = (box, reduce(or_, self.insides[:box] + self.insides[box + 1 :], 0))
+        return self._last_elsewhere[1]
 
     def weight(self, rows: Rows) -> float:
         rows &= self.everyone

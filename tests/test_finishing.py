@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boxopt import Interval, LevelSet, Problem
+from boxopt import Interval, LevelSet, Problem, finishing
 from boxopt.finishing import finish
 from boxopt.thresholds import short_threshold
 from tests.problems import random_boxes, random_problem, random_requirements
@@ -92,3 +92,17 @@ def test_a_veto_keeps_what_it_asks_for():
 )
 def test_thresholds_are_short_at_any_scale(excluded, kept, expected):
     assert short_threshold("number", float(excluded), float(kept)) == expected
+
+
+def test_the_work_grows_only_in_line_with_the_faces_and_levels(monkeypatch):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(900, 300))).assign(kind=[f"k{row // 3}" for row in range(900)])
+    y = np.arange(900) % 3 == 0
+    problem = Problem(table.rename(columns=str), y & (np.arange(900) < 450))
+    wide = [Interval(feature, -9, 9) for feature in range(300)]
+    start = problem.make_boxes([[*wide, LevelSet(300, tuple(table.kind[:600]))]])
+    asked, passing = [], finishing._Draft.passing
+    monkeypatch.setattr(finishing._Draft, "passing", lambda *pair: asked.append(pair[1]) or passing(*pair))
+    finished = finish(problem, start)
+    assert (finished.used_features, finished.n_conditions) == ((300,), 150)
+    assert sum(part.n_conditions for part in asked) < 20 * start.n_conditions
