@@ -26,7 +26,7 @@ _MOST_PARTS_TRIED = 256
 _MOST_CUTS_FOR_BOX = 1000
 _MOST_CUTS_FOR_NEGATIVE = 12
 
-# A rung is a set of positives, as bits. A hull holds an example if it has a member of each rung of its needs.
+# A rung is a set of positives, as bits. A hull holds a negative if it has a member of each rung it needs.
 Needs = tuple[int, ...]
 
 
@@ -45,17 +45,13 @@ class TightLadder:
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         grid = Grid.of(problem)
-        passing = list(_passing(grid))
-        first = grid.n_positives
-        negatives = [_least(rungs) for rungs in passing[first:]]
-        positives = [_least(rung & ~(1 << p) for rung in passing[p]) for p in range(first)]
-        grid, negatives = _merge_negatives(grid, negatives)
+        grid, needs = _merge_negatives(grid, [_least(rungs) for rungs in _passing(grid)])
 
         m = frame.build_counts("ladder", problem, n_boxes, grid.example_of_row)
         frame.add_loss(m, problem, conditions=0)
         add_requirements(m, problem)
         m.grid = grid
-        _add_coverage(m, positives + negatives)
+        _add_coverage(m, needs)
         hulls = Hulls(grid)
         add_box_order(m, hulls)
         add_cliques(m, hulls)
@@ -72,8 +68,8 @@ class TightLadder:
         frame.assign(model.inside, inside)
         frame.assign(model.used, [any(held[k:]) for k in model.boxes])
         frame.assign(model.reaches, [bool(box & rung) for box in held for rung in model.members_of_rung])
-        in_hull = [any(all(box & rung for rung in needs) for box in held) for needs in model.needs]
-        frame.assign(model.covered, [*inside.any(axis=0), *in_hull[grid.n_positives :]])
+        in_hull = [any(all(box & rung for rung in needs) for box in held) for needs in model.needs.values()]
+        frame.assign(model.covered, [*inside.any(axis=0), *in_hull])
         encode_cliques(model)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
@@ -91,16 +87,16 @@ class TightLadder:
         return grid.to_boxes(cells)
 
 
-def _passing(grid: Grid) -> Iterator[list[int]]:
-    """For each example and each face, the positives that would push that face out far enough to admit it."""
+def _passing(grid: Grid) -> Iterator[tuple[int, ...]]:
+    """For each negative and each face, the positives that would push that face out far enough to admit it."""
     faces = []
     for codes, is_category in zip(grid.codes, grid.is_category, strict=True):
         own = codes[: grid.n_positives]
-        cells, cell_of_example = np.unique(codes, return_inverse=True)
+        cells, cell_of_negative = np.unique(codes[grid.n_positives :], return_inverse=True)
         for admits in (np.equal,) if is_category else (np.less_equal, np.greater_equal):
             rungs = [as_bits(admits(own, cell) & (cell != MISSING) | (own == MISSING)) for cell in cells]
-            faces.append([rungs[cell] for cell in cell_of_example.tolist()])
-    return map(list, zip(*faces, strict=True))
+            faces.append([rungs[cell] for cell in cell_of_negative.tolist()])
+    return zip(*faces, strict=True)
 
 
 def _least(rungs: Iterable[int]) -> Needs:
@@ -112,7 +108,7 @@ def _least(rungs: Iterable[int]) -> Needs:
     return tuple(sorted(kept))
 
 
-def _merge_negatives(grid: Grid, needs: list[Needs]) -> tuple[Grid, list[Needs]]:
+def _merge_negatives(grid: Grid, needs: list[Needs]) -> tuple[Grid, dict[int, Needs]]:
     """No hull tells apart negatives with the same needs, so the first of them stands for all."""
     first = grid.n_positives
     position = {each: first + n for n, each in enumerate(dict.fromkeys(needs))}
@@ -123,21 +119,20 @@ def _merge_negatives(grid: Grid, needs: list[Needs]) -> tuple[Grid, list[Needs]]
         weights=np.bincount(merged, weights=grid.weights),
         example_of_row=np.where(grid.example_of_row >= 0, merged[grid.example_of_row], -1),
     )
-    return coarser, list(position)
+    return coarser, {i: each for each, i in position.items()}
 
 
-def _add_coverage(m: Model, needs: list[Needs]) -> None:
-    """With holds[k, i] = 1 − Σ (1 − reaches[k, r]) over the rungs r that example i needs::
+def _add_coverage(m: Model, needs: dict[int, Needs]) -> None:
+    """A cut repeats a negative's row with one positive in place of all the rungs that it is in.
 
-        reaches[k, r] ≥ inside[k, p]        for each positive p of rung r
-        negative i:  covered[i] ≥ holds[k, i]
-        positive i:  covered[i] = Σ_k inside[k, i]        Σ_{l ≤ k} inside[l, i] ≥ holds[k, i]
+    ::
 
-    The last gives a positive to the first box that holds it anyway, so no model is searched twice. A cut
-    repeats a negative's row with one nearby positive in place of all the rungs that it is in.
+        rung r:      reaches[k, r] ≥ inside[k, p]                    for each positive p in r
+        positive p:  covered[p] = Σ_k inside[k, p]
+        negative i:  covered[i] ≥ 1 − Σ_r (1 − reaches[k, r])        over the rungs that i needs
     """
     m.needs = needs
-    shared = {rung for each in needs for rung in each if rung.bit_count() > 1}
+    shared = {rung for each in needs.values() for rung in each if rung.bit_count() > 1}
     m.members_of_rung = rungs = sorted(shared, key=lambda rung: (rung.bit_count(), rung))
     number = {rung: r for r, rung in enumerate(rungs)}
     m.rungs = pyo.RangeSet(0, len(rungs) - 1)
@@ -167,11 +162,9 @@ def _add_coverage(m: Model, needs: list[Needs]) -> None:
     def positive_needs_box(m: Model, p: int) -> Any:
         return m.covered[p] == sum(m.inside[k, p] for k in m.boxes)
 
-    @m.Constraint(m.boxes, [i for i in m.examples if all(needs[i])])
+    @m.Constraint(m.boxes, [i for i in m.negatives if all(needs[i])])
     def covered_if_in_hull(m: Model, k: int, i: int) -> Any:
-        if i in m.negatives:
-            return m.covered[i] >= holds(k, needs[i])
-        return sum(m.inside[box, i] for box in range(k + 1)) >= holds(k, needs[i])
+        return m.covered[i] >= holds(k, needs[i])
 
     count = min(_MOST_CUTS_FOR_NEGATIVE, _MOST_CUTS_FOR_BOX // max(1, len(m.negatives)))
     cuts = {(i, p): cut for i in m.negatives for p, cut in _cuts(needs[i], len(m.positives), count)}

@@ -32,6 +32,17 @@ _UNSAFE: dict[str, float | None] = {
     "small_matrix_value": 1e-9,
 }
 _OPTIONS_IN_UNITS_OF_LOSS = ("mip_abs_gap", "objective_target")
+# A start is seldom beaten, and general cuts seldom lift these bounds, so the time goes to branching.
+_WITH_A_START = {
+    "mip_heuristic_effort": 0.0,
+    "mip_heuristic_run_feasibility_jump": False,
+    "mip_heuristic_run_rens": False,
+    "mip_heuristic_run_rins": False,
+    "mip_heuristic_run_root_reduced_cost": False,
+    "mip_allow_cut_separation_at_nodes": False,
+    "mip_pool_soft_limit": 1,
+    "mip_pscost_minreliable": 1,
+}
 
 
 class Highs:
@@ -101,9 +112,18 @@ def _configure(highs: Any, task: Task) -> None:
         "threads": task.threads,
         "random_seed": task.seed % 2**31,
     }
+    if task.start is not None:
+        # An older HiGHS lacks some of these.
+        ours |= {name: value for name, value in _WITH_A_START.items() if _has_option(highs, name)}
     _set_options(highs, {**ours, **task.options})
     for name in _OPTIONS_IN_UNITS_OF_LOSS:
         highs.setOptionValue(name, highs.getOptionValue(name)[1] * task.objective_scale)
+
+
+def _has_option(highs: Any, name: str) -> bool:
+    import highspy
+
+    return bool(highs.getOptionType(name)[0] == highspy.HighsStatus.kOk)
 
 
 def _set_options(highs: Any, options: Mapping[str, Any]) -> None:
@@ -111,7 +131,7 @@ def _set_options(highs: Any, options: Mapping[str, Any]) -> None:
     import highspy
 
     for name, value in options.items():
-        if highs.getOptionType(name)[0] != highspy.HighsStatus.kOk:
+        if not _has_option(highs, name):
             raise unknown_option("HiGHS", name, dir(highs.getOptions()))
         # As text, so that a value from the command line and one from Python are read alike.
         if highs.setOptionValue(name, str(value)) != highspy.HighsStatus.kOk:
