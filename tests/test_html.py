@@ -86,6 +86,14 @@ def test_the_page_has_rules_counts_proof_notes_and_sql(page, problem):
     assert boxopt.export(boxes, "sql").strip() in page.text
 
 
+def test_the_page_names_no_folder_and_no_loss_that_was_not_used(problem):
+    result = replace(without_model(result_for(problem)), custom_objective=True, formulation="Mine")
+    source = "/home/me/claims.csv"
+    text = Parsed(report_page(problem, result, source=source, notes=[f"{source} is not UTF-8"])).text
+    assert "claims.csv" in text and "/home" not in text
+    assert "the objective of the formulation Mine" in text and "misses +" not in text
+
+
 def test_users_text_makes_no_element(page):
     assert all(text in page.text for text in (NAME, LEVEL, TARGET, "<u>.csv"))
     assert not page.all("script", "i", "u")

@@ -59,8 +59,8 @@ def table_html(table: Table) -> str:
     return f'<div class="boxopt-scroll">{grid}</div>{_small_print(table.footnotes)}'
 
 
-def verdict_html(result: Result) -> str:
-    return element("p", wording.proof_sentence(result), f"boxopt-verdict boxopt-{result.status}")
+def verdict_html(result: Result, sentence: str | None = None) -> str:
+    return element("p", sentence or wording.proof_sentence(result), f"boxopt-verdict boxopt-{result.status}")
 
 
 def boxes_html(boxes: Boxes) -> str:

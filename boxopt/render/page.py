@@ -5,6 +5,7 @@ from __future__ import annotations
 from base64 import b64encode
 from collections.abc import Sequence
 from html import escape
+from pathlib import PurePath
 
 from boxopt import __version__
 from boxopt.boxes import Boxes
@@ -50,20 +51,34 @@ h2,h3,.legend{break-after:avoid}img,table,li,pre{break-inside:avoid}
 
 
 def report_page(
-    problem: Problem, result: Result, *, source: str, notes: Sequence[str], held_out: HeldOut | None = None
+    problem: Problem,
+    result: Result,
+    *,
+    source: str,
+    notes: Sequence[str],
+    held_out: HeldOut | None = None,
+    verdict: str | None = None,
 ) -> str:
-    """`held_out` is None if no estimate was made. The result's own notes are included."""
+    """`held_out` is None if no estimate was made. The result's own notes are included.
+
+    `verdict` replaces the proof sentence.
+    """
     labels = problem.labels
     target = "the label" if labels.target is None else labels.target
     title = f"Rules for {target} = {labels.positive}"
-    facts = wording.problem_facts(problem, source)
+    # The page is passed on, and its readers have no use for the author's folders.
+    file_name = PurePath(source).name
+    notes = [note.replace(source, file_name) for note in [*notes, *result.notes]]
+    facts = wording.problem_facts(problem, file_name)
+    if result.custom_objective:
+        facts["Loss"] = f"the objective of the formulation {result.formulation}"
     parts = [
         element("h1", title),
         f"<dl>{''.join(element('dt', name) + element('dd', fact) for name, fact in facts.items())}</dl>",
     ]
     if result.boxes is not None:
         parts += [element("h2", wording.rules_heading(result.boxes)), markup.rules_html(result.boxes)]
-    if warnings := dict.fromkeys([*notes, *result.notes]):
+    if warnings := dict.fromkeys(notes):
         items = "".join(element("li", note) for note in warnings)
         parts += [element("h2", "Warnings and notes"), f'<ul class="notes">{items}</ul>']
     if held_out is not None:
@@ -75,7 +90,7 @@ def report_page(
     methods = tables.methods_table(result)
     parts += [
         element("h2", "Proof"),
-        markup.verdict_html(result),
+        markup.verdict_html(result, verdict),
         element("h3", methods.title),
         table_html(methods.transposed()),
     ]

@@ -1,5 +1,7 @@
 """What was asked, and what is proved, in plain words."""
 
+import math
+
 from boxopt.boxes import Boxes
 from boxopt.conditions import printable
 from boxopt.labels import Labels
@@ -11,6 +13,7 @@ from boxopt.result import Progress, Result, Status
 FAST_BOXES = "fast_boxes"
 """`Result.solver` when Fast Boxes ran alone."""
 
+_WIDEST_TELLING_GAP = 0.5
 _SOLVER_NAMES = {
     FAST_BOXES: "Fast Boxes",
     "highs": "HiGHS",
@@ -128,6 +131,18 @@ def proof_sentence(result: Result, problem: Problem | None = None) -> str:
         f"{rival} has a loss below {numbers.amount_at_least(result.loss_bound, decimals)} "
         f"(gap {numbers.percent(result.gap)})."
     )
+
+
+def analysts_verdict(result: Result, problem: Problem) -> str:
+    """The proof sentence, without bounds and gaps."""
+    if result.status == Status.FEASIBLE and result.solver_report.stopped_by == "time_limit":
+        found = f"These are the best rules found in {numbers.seconds(result.seconds)}, but not proved optimal"
+        if result.gap is None or result.gap > _WIDEST_TELLING_GAP:
+            return f"{found}: rules with a lower training loss may exist."
+        # Rounded up, so that what is printed is proved too.
+        most = math.ceil(100 * result.gap)
+        return f"{found}: a {rivals(result, problem)} could have a training loss up to {most}% lower."
+    return proof_sentence(result, problem)
 
 
 def _target(labels: Labels) -> str:
