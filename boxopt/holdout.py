@@ -189,6 +189,12 @@ def _caveats(
         caveats.append(
             f"The time ran out early in {folds(n_cut)}; a longer time limit may change the estimate."
         )
+    used = [problem.features[at] for at in delivered.boxes.used_features] if delivered.boxes else []
+    if counts and (date := next((feature for feature in used if feature.kind == "date"), None)):
+        caveats.append(
+            f"The rules use the date {date.name!r}, and the folds mix earlier rows with later ones, so the "
+            "estimate may not hold beyond the dates in this table."
+        )
     models = [trial.boxes for trial in trials if trial.boxes is not None]
     if delivered.score is not None and not delivered.custom_objective:
         ceiling = delivered.score.loss * (1 - _CLEAR_DIFFERENCE)

@@ -1,6 +1,7 @@
 """Folds, and the estimate made from them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from boxopt import Interval, Problem, quick, solve
@@ -144,3 +145,10 @@ def test_the_estimate_pools_the_folds_and_the_spread_skips_undefined_ones():
     table = held_out_table(HeldOut((Counts(3, 1, 1, 9), Counts(1, 3, 3, 7), Counts(0, 0, 4, 10))))
     assert table.rows[0] == ("Recall", "33.3%", "± 38.2", "0%", "75.0%")
     assert table.rows[1] == ("Precision", "50.0%", "± 35.4", "25.0%", "75.0%")
+
+
+def test_rules_on_a_date_get_a_caveat_about_later_rows():
+    days = np.arange(60)
+    X = pd.DataFrame({"seen": pd.date_range("2024-01-01", periods=60), "load": days % 7})
+    assert "The rules use the date 'seen'" in held_out_sentence(estimate(Problem(X, days > 45)))
+    assert "date" not in held_out_sentence(estimate(Problem(X, X["load"] == 6)))
