@@ -66,6 +66,43 @@ def test_leaks_come_with_the_flags_that_drop_them(capfd, table):
     assert len(answer["held_out"]["folds"]) == 3
 
 
+def test_flags_beside_leaking_flags_are_named_as_suspects(capfd, table):
+    is_fault, ids = table["state"] == "fault", table["id"]
+    rare = (ids == ids[~is_fault].iloc[0]).astype(int)
+    modes = {"burnt": is_fault & (ids < 150), "worn": is_fault & (ids >= 150), "random": rare}
+    flags = pd.DataFrame(modes | {"night": ids % 2, "far": rare}).astype(int)
+    table.join(flags).to_csv("data.csv", index=False)
+    assert main([*FIT, "--target", "state", "--folds", "0", "--json"]) == 0
+    *_, suspicion, remedy = json.loads(capfd.readouterr().out)["warnings"]
+    assert suspicion.startswith("Also check 'random'. ")
+    assert remedy.endswith("with --drop burnt --drop worn --drop random")
+
+
+@pytest.mark.parametrize("command", [["fit", "--folds", "0"], ["solve"]])
+def test_a_rule_on_a_row_counter_has_a_warning_beside_it(capfd, table, command):
+    table.sort_values("state").drop(columns="id").assign(pos=range(300)).to_csv("data.csv", index=False)
+    arguments = [*command, "data.csv", "--target", "state", "--boxes", "1"]
+    assert main(arguments) == 0
+    out = capfd.readouterr().out
+    assert out.index("pos ≤") < out.index("The rules use 'pos'") < out.index("Training figures")
+    assert main([*arguments, "--only-above", "pos"]) == 0
+    assert "The rules use" not in capfd.readouterr().out
+
+
+def test_an_unproved_fit_keeps_its_clock_and_its_wording(capfd, monkeypatch):
+    def unproved(*given, **named):
+        result = solve(*given, **named)
+        stop = replace(result.solver_report, stopped_by="time_limit")
+        return replace(result, status=Status.FEASIBLE, solver_report=stop, loss_bound=None, seconds=70.0)
+
+    monkeypatch.setattr("boxopt.exact.solve", unproved)
+    assert main([*FIT, "--report", "r.html"]) == 0
+    out, err = capfd.readouterr()
+    assert float(next(line for line in err.splitlines() if "cross-validating" in line).split()[0]) >= 70
+    assert "These are the best rules found in" in out
+    assert "These are the best rules found in" in Path("r.html").read_text(encoding="utf-8")
+
+
 def test_ctrl_c_during_the_folds_keeps_the_model(capfd, monkeypatch):
     share_time = quick.share_time
     monkeypatch.setattr(

@@ -40,6 +40,13 @@ def test_floats_are_rounded_as_python_rounds_them(load, mark):
     assert data.X["x"].tolist() == list(map(float, texts))
 
 
+@pytest.mark.parametrize(("zone", "hour"), [("+01:00", 8), ("-0500", 14), ("+00:00", 9), ("Z", 9), ("", 9)])
+def test_times_that_move_to_utc_get_a_note(load, zone, hour):
+    data = load({"seen": [f"2024-03-0{day}T09:30:00{zone}" for day in (1, 2, 3)]})
+    assert data.X["seen"][0].hour == hour
+    assert any("converted to UTC" in note for note in data.notes) == (hour != 9)
+
+
 def test_missing_markers_and_infinities(load):
     data = load({"x": ["1", "inf", "-∞", "NA", "?", "", "none", "-", "#DIV/0!"]})
     assert data.X["x"][:3].tolist() == [1, math.inf, -math.inf]
@@ -185,5 +192,5 @@ def test_leaks_are_told_from_strong_predictors():
         "status": np.where(y, "scrapped", rng.choice(["idle", "busy"], len(y))),
         "score": y + 0.5 * rng.random(len(y)),
     }
-    warnings = find_leaks(Problem(pd.DataFrame(honest | leaking), y))
+    warnings = list(find_leaks(Problem(pd.DataFrame(honest | leaking), y)).values())
     assert [warning.split("'")[1] for warning in warnings] == list(leaking)

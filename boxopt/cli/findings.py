@@ -1,6 +1,5 @@
 """The report of `fit`, for a reader who knows the data and nothing of solvers."""
 
-import math
 import os
 import shlex
 import subprocess
@@ -10,28 +9,30 @@ from typing import Any
 from boxopt.cli.advice import advice
 from boxopt.cli.terminal import Page
 from boxopt.conditions import printable
-from boxopt.data.leaks import find_leaks
+from boxopt.data.leaks import find_leaks, like_neighbours
+from boxopt.data.table import listed
 from boxopt.holdout import HeldOut
 from boxopt.problem import Problem
-from boxopt.render import numbers, tables, wording
+from boxopt.render import tables, wording
 from boxopt.render.holdout import held_out_sentence, held_out_table
 from boxopt.result import Result, Status
 
 _LOW_PRECISION = 0.5
-_WIDEST_TELLING_GAP = 0.5
 
 
 def leak_warnings(problem: Problem) -> list[str]:
     """One for each column that gives the label away, and then the flags that leave them all out."""
-    warnings = find_leaks(problem)
-    names = [
-        str(feature.name)
-        for feature in problem.features
-        if any(warning.startswith(f"Column {feature.name!r} ") for warning in warnings)
-    ]
-    if len(names) < 2:
+    leaks = find_leaks(problem)
+    warnings = list(leaks.values())
+    if len(leaks) < 2:
         return warnings
-    words = [word for name in names for word in ("--drop", name)]
+    names = [str(feature.name) for feature in problem.features]
+    if neighbours := like_neighbours(problem, leaks):
+        warnings.append(
+            f"Also check {listed([names[at] for at in neighbours])}. The figures show no leak there, "
+            "but a flag that stands beside leaking ones and looks like them may record the outcome too."
+        )
+    words = [word for at in sorted([*leaks, *neighbours]) for word in ("--drop", names[at])]
     flags = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
     return [*warnings, f"To leave all of these out, run again with {flags}"]
 
@@ -63,7 +64,8 @@ def fit_page(problem: Problem, result: Result, held_out: HeldOut | None, warning
         page.add_gap()
         page.add_table(training)
     page.add_gap()
-    page.add_paragraph(_verdict(result, problem), "green" if result.status == Status.OPTIMAL else "")
+    verdict = wording.analysts_verdict(result, problem)
+    page.add_paragraph(verdict, "green" if result.status == Status.OPTIMAL else "")
     if result.boxes is None or result.boxes.n_boxes == 0:
         for sentence in advice(result, problem):
             page.add_paragraph(sentence)
@@ -73,15 +75,3 @@ def fit_page(problem: Problem, result: Result, held_out: HeldOut | None, warning
             "or set --min-precision."
         )
     return page
-
-
-def _verdict(result: Result, problem: Problem) -> str:
-    if result.status == Status.FEASIBLE and result.solver_report.stopped_by == "time_limit":
-        found = f"These are the best rules found in {numbers.seconds(result.seconds)}, but not proved optimal"
-        if result.gap is None or result.gap > _WIDEST_TELLING_GAP:
-            return f"{found}: rules with a lower training loss may exist."
-        rivals = wording.rivals(result, problem)
-        # Rounded up, so that what is printed is proved too.
-        most = math.ceil(100 * result.gap)
-        return f"{found}: a {rivals} could have a training loss up to {most}% lower."
-    return wording.proof_sentence(result, problem)

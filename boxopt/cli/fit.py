@@ -66,6 +66,8 @@ def fit(
     from boxopt.cli.findings import fit_page, held_out_json, leak_warnings
     from boxopt.cli.learning import announce, deliver, read_job
     from boxopt.cli.progress import monitoring
+    from boxopt.data.leaks import counter_warnings
+    from boxopt.render.wording import analysts_verdict
 
     job = read_job(data, file, columns, costs, requirements)
     announce(job, output.json, formulation=search.formulation, for_analyst=True)
@@ -74,12 +76,13 @@ def fit(
         result = exact.solve(
             job.problem, **vars(search), **solver_settings, on_progress=monitor.update, on_note=monitor.note
         )
+    warnings = [*counter_warnings(job.problem, result.boxes), *warnings]
     held_out = None
     if folds and result.boxes is not None:
         if output.out is not None:
             _save_early(result, output.out)
         with monitoring(f"cross-validating ({folds} folds)", for_analyst=True) as monitor:
-            monitor.begin()
+            monitor.begin(result.seconds)
             held_out = _estimate(job.problem, result, folds, search, solver_settings["options"])
     deliver(
         replace(job, notes=(*warnings, *job.notes)),
@@ -88,6 +91,7 @@ def fit(
         report_file=report,
         held_out=held_out,
         page=fit_page(job.problem, result, held_out, warnings),
+        verdict=analysts_verdict(result, job.problem),
         more_json={"held_out": held_out_json(held_out), "warnings": warnings},
     )
 

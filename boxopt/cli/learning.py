@@ -8,9 +8,11 @@ from typing import Any
 import typer
 
 from boxopt.cli.advice import advice
+from boxopt.cli.findings import add_warnings
 from boxopt.cli.options import ColumnOptions, CostOptions, FileOptions, OutputOptions, RequirementOptions
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.cli.terminal import Page
+from boxopt.data.leaks import counter_warnings
 from boxopt.data.training import load_training
 from boxopt.files import write_text
 from boxopt.holdout import HeldOut
@@ -89,6 +91,7 @@ def deliver(
     report_file: str | None = None,
     held_out: HeldOut | None = None,
     page: Page | None = None,
+    verdict: str | None = None,
     more_json: Mapping[str, Any] | None = None,
 ) -> None:
     """Save, then print: should either fail, the other still has the model. `page` replaces the report."""
@@ -107,7 +110,9 @@ def deliver(
     if report_file is not None:
         from boxopt.render.page import report_page
 
-        html = report_page(job.problem, result, source=job.source, notes=job.notes, held_out=held_out)
+        html = report_page(
+            job.problem, result, source=job.source, notes=job.notes, held_out=held_out, verdict=verdict
+        )
         write_text(report_file, html)
         print_err(f"Saved the report to {one_line(report_file)}")
     if result.boxes is None:
@@ -119,6 +124,7 @@ def report(result: Result, problem: Problem) -> Page:
     if result.boxes is not None:
         page.add_gap()
         page.add_rules(result.boxes)
+    add_warnings(page, counter_warnings(problem, result.boxes))
     training = tables.training_table(result, is_weighted=wording.is_weighted(problem))
     for table in filter(None, [training, tables.methods_table(result)]):
         page.add_gap()

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 
 from rich.console import Console
 from rich.live import Live
@@ -30,9 +31,9 @@ class Monitor:
         self._printed_at = self._began
         self._lock = threading.Lock()
 
-    def begin(self) -> None:
-        """Show the first stage, for work that reports no progress of its own."""
-        self.update(self._latest)
+    def begin(self, seconds: float = 0) -> None:
+        """Show the first stage, for work that reports no progress of its own, with the clock at `seconds`."""
+        self.update(replace(self._latest, seconds=seconds))
 
     def update(self, progress: Progress) -> None:
         if self._for_analyst:

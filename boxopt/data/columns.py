@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -25,6 +26,8 @@ from boxopt.data.survey import date_orders, decimal_marks
 from boxopt.data.table import Batch, Cells, Table, shown
 from boxopt.errors import InputError
 from boxopt.features import Floats, Level
+
+_OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?[+-](?!00(?::?00)?$)\d\d(?::?\d\d)?$")
 
 
 class _BadCell(Exception):
@@ -66,10 +69,10 @@ class ValueReader:
         return self._each(batch, position, lambda cell: self._number(cell, position, mark, unit))
 
     def dates(self, batch: Batch, position: int) -> NDArray[np.datetime64]:
-        order = self._style.date_order
+        order, has_offset = self._style.date_order, False
 
         def read(cell: object) -> int | None:
-            nonlocal order
+            nonlocal order, has_offset
             text = clean(cell)
             if is_missing_value(text):
                 return None
@@ -80,6 +83,7 @@ class ValueReader:
                     raise _BadCell("could have the day or the month first; pass --date-order dmy or mdy")
             moment = parse_date(text, order or "dmy")
             if moment is not None:
+                has_offset = has_offset or _OFFSET.search(text) is not None
                 return int(moment)
             if is_date(text):
                 raise _BadCell(f"is not a date in the order {order}; correct it, or check --date-order")
@@ -89,7 +93,13 @@ class ValueReader:
                 )
             raise _BadCell(f"is not a date; {self._remedy(position)}")
 
-        return self._each(batch, position, read, "datetime64[us]")
+        moments = self._each(batch, position, read, "datetime64[us]")
+        if has_offset:
+            self._table.note(
+                f"Times in {self._table.names[position]!r} have a zone, and were converted to UTC. "
+                "Rules give times in UTC, and their SQL needs a column in UTC."
+            )
+        return moments
 
     def weights(self, batch: Batch, position: int) -> Floats:
         weights = self.numbers(batch, position)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from boxopt.boxes import Boxes
 from boxopt.conditions import threshold_text
+from boxopt.data.identifiers import is_counter
 from boxopt.data.table import listed, shown
 from boxopt.features import Feature, Flags, Floats
 from boxopt.problem import Problem
@@ -32,17 +35,61 @@ class _Sign(NamedTuple):
     least_share: float
 
 
-def find_leaks(problem: Problem) -> list[str]:
-    """One warning for each column that seems to record the outcome rather than predict it."""
-    warnings = []
+def find_leaks(problem: Problem) -> dict[int, str]:
+    """A warning, by position, for each column that seems to record the outcome rather than predict it."""
+    warnings = {}
     for position, feature in enumerate(problem.features):
         column = np.ascontiguousarray(problem.X[:, position])
         signs = _level_signs if feature.kind == "category" else _threshold_signs
         found = [*_flag_signs(feature, column, problem), *signs(feature, column, problem)]
         warning = next(filter(None, (_warning(feature, sign, problem) for sign in found)), None)
         if warning:
-            warnings.append(warning)
+            warnings[position] = warning
     return warnings
+
+
+def like_neighbours(problem: Problem, leaks: Collection[int]) -> list[int]:
+    """The other columns in a run of like flags that holds several leaks.
+
+    A flag for a rare or random cause shows nothing in the figures, but is recorded with the others.
+    """
+    if len(leaks) < 2:
+        return []
+    neighbours = []
+    for kind, members in groupby(range(problem.n_features), lambda at: _flag_kind(problem, at)):
+        run = list(members)
+        if kind is not None and sum(at in leaks for at in run) >= 2:
+            neighbours += [at for at in run if at not in leaks]
+    return neighbours
+
+
+def counter_warnings(problem: Problem, boxes: Boxes | None) -> list[str]:
+    """One for each row counter that the rules use, if the positives stand together."""
+    if boxes is None or np.count_nonzero(np.diff(problem.y, prepend=False, append=False)) > 2:
+        return []
+    used = {at: problem.features[at] for at in boxes.used_features}
+    return [
+        f"The rules use {feature.name!r}, which counts the rows, and the positives stand together in the "
+        f"file. Unless it is a real measurement, they mean nothing: pass --drop {feature.name!r}."
+        for at, feature in used.items()
+        if feature.kind == "number" and is_counter(problem.X[:, at])
+    ]
+
+
+def _flag_kind(problem: Problem, position: int) -> str | None:
+    """The usual value of a column that is set, but in hardly any negative."""
+    column = problem.X[:, position]
+    usual, is_usual = _usual(column, problem)
+    if is_usual.all() or np.mean(is_usual[~problem.y]) < _FLAG_QUIET_SHARE:
+        return None
+    return _value_text(problem.features[position], usual)
+
+
+def _usual(column: Floats, problem: Problem) -> tuple[float, Flags]:
+    """The negatives' median, which is the value that nearly all of them share if any is, and its rows."""
+    negatives = column[~problem.y]
+    usual = float(np.partition(negatives, len(negatives) // 2)[len(negatives) // 2])
+    return usual, np.isnan(column) if np.isnan(usual) else column == usual
 
 
 def _warning(feature: Feature, sign: _Sign, problem: Problem) -> str | None:
@@ -65,12 +112,9 @@ def _flag_signs(feature: Feature, column: Floats, problem: Problem) -> Iterator[
     """Being missing, or being anything but the one value that the negatives have."""
     is_missing = np.isnan(column)
     yield _Sign("missing", is_missing, _LEVEL_SHARE)
-    negatives = column[~problem.y]
-    # A value that nearly all of them share is their median.
-    usual = np.partition(negatives, len(negatives) // 2)[len(negatives) // 2]
-    differs = ~is_missing if np.isnan(usual) else (column != usual) & ~is_missing
-    if np.mean(np.isnan(negatives) if np.isnan(usual) else negatives == usual) >= _FLAG_QUIET_SHARE:
-        yield _Sign(f"not {_value_text(feature, float(usual))}", differs, _FLAG_SHARE)
+    usual, is_usual = _usual(column, problem)
+    if np.mean(is_usual[~problem.y]) >= _FLAG_QUIET_SHARE:
+        yield _Sign(f"not {_value_text(feature, usual)}", ~is_usual & ~is_missing, _FLAG_SHARE)
 
 
 def _level_signs(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Sign]:
