@@ -47,6 +47,43 @@ def test_times_that_move_to_utc_get_a_note(load, zone, hour):
     assert any("converted to UTC" in note for note in data.notes) == (hour != 9)
 
 
+@pytest.mark.parametrize(
+    ("word", "n_rows", "note"),
+    [
+        *((word, 12, "Skipped 1 line") for word in ("Gesamtergebnis", "Totale", "Total (12 rows)")),
+        *((word, 13, "last row looks like a total") for word in ("Sum", "Razem", "")),
+    ],
+)
+def test_a_total_under_any_name_is_skipped_or_pointed_out(load, word, n_rows, note):
+    data = load({"site": [*"ab" * 6, word], "cost": [*range(0, 24, 2), 132]})
+    assert len(data.X) == n_rows
+    assert any(note in each for each in data.notes)
+
+
+def test_subtotals_are_pointed_out_and_a_large_last_value_is_not(load):
+    assert "'Subtotal' in 'site'" in load({"site": ["a", "a", "Subtotal", "b"]}).notes[0]
+    assert not load({"cost": [*range(0, 24, 2), 140]}).notes
+
+
+def test_european_months_and_web_server_times_are_dates(load):
+    cells = ["1. März 2024", "01. Mrz 24", "1 mars 2024", "1-marzo-2024", "01/Mar/2024:01:00:00 +0100"]
+    assert load({"seen": cells}).X["seen"].tolist() == [pd.Timestamp("2024-03-01")] * 5
+
+
+def test_spreadsheet_errors_in_other_languages_are_missing(load):
+    assert load({"x": ["1", "2", "#NV", "#WERT!", "#N/D"]}).X["x"].isna().sum() == 3
+
+
+def test_codes_with_leading_zeros_get_a_note(load):
+    (note,) = load({"zip": ["01067", "80331", "01067"], "month": ["01", "02", "12"]}).notes
+    assert "'01067' looks like a code" in note
+
+
+def test_a_label_that_only_ticks_the_positives_is_explained(load):
+    with pytest.raises(InputError, match="is empty in 2 rows; if those are the other class"):
+        load({"x": [1, 2, 3], "y": ["", "x", ""]})
+
+
 def test_missing_markers_and_infinities(load):
     data = load({"x": ["1", "inf", "-∞", "NA", "?", "", "none", "-", "#DIV/0!"]})
     assert data.X["x"][:3].tolist() == [1, math.inf, -math.inf]

@@ -18,7 +18,11 @@ from boxopt.errors import InputError
 Row = tuple[int, list[Any]]
 
 _MOST_FOOTER_ROWS = 30
-_TOTAL = re.compile(r"((grand|sub) ?)?totals?|summe|gesamt|合计|合計|итого", re.I)
+_TOTAL = re.compile(
+    r"(((grand|sub)[ -]?)?totals?|total (général|general|geral)|totale( complessivo)?|(eind)?totaal"
+    r"|(gesamt|end)?summe|(ins)?gesamt|gesamtergebnis|合计|合計|总计|総計|итого)( \(.*\))?",
+    re.I,
+)
 # These may be levels, so they mark a footer only in a row that has gaps.
 _STATISTIC = re.compile(r"sum|average|mean|median|count|min|max", re.I)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from boxopt.features import from_datetime, loose_name
 
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
+_SPREADSHEET_ERRORS |= {"#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#N/D", "#N/B", "#VALEUR!", "#NOMBRE!"}
 # Spelled out case by case, because Na and Nan are also an element and a name.
 MISSING_TEXT = frozenset(
     {"", "?", "NA", "na", "N/A", "n/a", "N/a", "NaN", "nan", "NAN", "NULL", "null", "Null", "\\N"}
@@ -41,22 +42,32 @@ _INFINITIES = {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")
 }
 
+_CALENDARS = (
+    "january february march april may june july august september october november december",
+    "januar februar märz april mai juni juli august september oktober november dezember",
+    "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+)
 _MONTHS = {
     spelling: number
-    for number, name in enumerate(
-        "january february march april may june july august september october november december".split(),  # noqa: SIM905
-        start=1,
-    )
+    for calendar in _CALENDARS
+    for number, name in enumerate(calendar.split(), start=1)
     for spelling in (name, name[:3], name[:4])
-}
+    if spelling != "jui"  # Either juin or juillet.
+} | {"mrz": 3}
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d(?:$|[T ])")
 _CLOCK = re.compile(
-    r"(?:,? +|T)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?([ap]m)? ?(?:z|utc|gmt)?([+-]\d\d:?(?:\d\d)?)?$",
+    r"(?:,? +|T|(?<=/\d{4}):)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?([ap]m)?"
+    r" ?(?:z|utc|gmt)?([+-]\d\d:?(?:\d\d)?)?$",
     re.I,
 )
 _YEAR_FIRST = re.compile(r"(\d{4})(?:([-/.])(\d{1,2})\2(\d{1,2})|[-/](0[1-9]|1[0-2]))")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)")
-_DAY, _MONTH, _YEAR = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})", r"(?P<year>\d{4}|\d\d)"
+_DAY, _MONTH, _YEAR = (
+    r"(?P<day>\d{1,2})(?:st|nd|rd|th)?",
+    r"(?P<month>[a-zäéû]{3,10})",
+    r"(?P<year>\d{4}|\d\d)",
+)
 _NAMED_MONTH = [
     re.compile(pattern, re.I)
     for pattern in (

@@ -22,12 +22,15 @@ _SAMPLE_CELLS = 300
 # Text of which this share is numbers may be a numeric column after all, so the user is told.
 _DOUBTFUL_SHARE = 0.3
 _LEAST_MEASUREMENTS = 10
+# Shorter numbers with a leading zero are mostly hours, days and months.
+_SHORTEST_CODE = 3
 
 
 class Content(NamedTuple):
     kind: Kind
     unit: str = ""
     doubt: str = ""
+    """Why the kind may be wrong, to follow the column's name."""
 
 
 def survey(table: Table, positions: Collection[int]) -> dict[int, Content]:
@@ -122,7 +125,7 @@ def _judge(sample: Counter[str]) -> Content:
     unit = units.most_common(1)[0][0] if units else ""
     plain = sum(count for name, count in units.items() if name in ("", "%") or is_currency(name))
     if _nearly_all(plain, total):
-        return Content("number", unit)
+        return Content("number", unit, _code_doubt(sample))
     # "1 vehicle", "2 vehicles" and "3 to 4" are levels, whereas many values with units are measurements.
     is_varied = len(numbers) >= max(_LEAST_MEASUREMENTS, NUMERIC_SHARE * len(sample))
     if unit and (units[unit] + units[""] == total or (is_varied and 2 * units[unit] > total)):
@@ -131,8 +134,17 @@ def _judge(sample: Counter[str]) -> Content:
         return Content("date")
     if plain >= _DOUBTFUL_SHARE * total:
         word = next(text for text in sample if text not in numbers or numbers[text].unit)
-        return Content("category", doubt=f"mixes numbers with text such as {shown(word)}")
+        return Content(
+            "category", doubt=f"mixes numbers with text such as {shown(word)}, so it was read as text"
+        )
     return Content("category")
+
+
+def _code_doubt(sample: Counter[str]) -> str:
+    padded = next((text for text in sample if len(text) >= _SHORTEST_CODE and text.startswith("0")), None)
+    if padded is None or not all(map(str.isdecimal, sample)):
+        return ""
+    return f"was read as numbers, but {shown(padded)} looks like a code; if so, name it with --category"
 
 
 def _nearly_all(count: int, total: int) -> bool:

@@ -17,6 +17,7 @@ from boxopt.data.opening import open_table
 from boxopt.data.style import FileStyle
 from boxopt.data.survey import Content, survey
 from boxopt.data.table import Batch, Table, counted, listed, shown
+from boxopt.data.totals import total_warning
 from boxopt.errors import InputError
 from boxopt.features import Floats, Level
 from boxopt.files import PathLike
@@ -88,10 +89,18 @@ def _load(
         )
     weights = None if weight_at is None else columns.values(weight_at)[rows]
     y = _typed_labels(labels[rows], table.names[target_at])
+    if not labelled.all() and y.nunique() == 1:
+        raise InputError(
+            f"column {y.name!r} has only one class ({shown(labels[rows][0])}) and is empty in "
+            f"{counted(int(np.sum(~labelled)), 'row')}; if those are the other class, fill in its label"
+            + "; if the labels are in another column, name it with --target"
+            * (target is None)
+        )
     chosen = _choose_positive(y, weights, positive, is_default=target is None)
-    return TrainingData(
-        _features(table, columns, features, rows, y), y, chosen, weights, table.source, tuple(table.notes)
-    )
+    X = _features(table, columns, features, rows, y)
+    if warning := total_warning(X):
+        table.note(warning)
+    return TrainingData(X, y, chosen, weights, table.source, tuple(table.notes))
 
 
 def _target_position(table: Table, target: str | None, dropped: set[int], weight_at: int | None) -> int:
@@ -218,7 +227,7 @@ def _features(table: Table, columns: _Columns, positions: list[int], rows: Any, 
         if n_missing:
             gaps.append(name)
         if content.doubt:
-            table.note(f"Column {name!r} {content.doubt}, so it was read as text.")
+            table.note(f"Column {name!r} {content.doubt}.")
         if content.kind == "number" and (doubt := _doubt(name, column, y)):
             table.note(doubt)
     if identifiers:

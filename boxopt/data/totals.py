@@ -1,0 +1,39 @@
+"""Sums that remain among the rows. They may be data, so they are only pointed out."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from boxopt.data.table import shown
+from boxopt.features import Floats
+
+_SUBTOTAL = re.compile(r"sub[ -]?totals?|zwischensumme|teilergebnis|sous-total|小计|小計", re.I)
+_LEAST_TERMS = 8
+# The cells may be rounded, and their sum made before that.
+_ROUNDING = 1e-4
+
+
+def total_warning(X: pd.DataFrame) -> str | None:
+    for name, column in X.items():
+        if column.dtype == np.float64 and _ends_in_its_sum(column.to_numpy()):
+            return (
+                f"WARNING: the last row looks like a total, since its {name!r} is the sum of the others, "
+                "but it was read as data. If it is a total, delete it."
+            )
+        levels = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
+        if level := next(filter(_SUBTOTAL.fullmatch, levels), None):
+            return (
+                f"WARNING: rows with {shown(level)} in {name!r} were read as data. "
+                "If they are sums of other rows, delete them."
+            )
+    return None
+
+
+def _ends_in_its_sum(values: Floats) -> bool:
+    others, last = values[:-1], values[-1]
+    # Only a value beyond all the others: signed terms can sum to an ordinary one by chance.
+    if not np.isfinite(last) or np.any(np.abs(others) >= abs(last)):
+        return False
+    terms = others[np.abs(others) > 0]
+    return len(terms) >= _LEAST_TERMS and bool(abs(np.sum(terms / last) - 1) <= _ROUNDING)
