@@ -178,7 +178,7 @@ def checked_model_file(path: object) -> Path | None:
 
 
 def _is_auto(choice: object) -> bool:
-    return isinstance(choice, str) and choice == "auto"
+    return isinstance(choice, str) and choice.strip().lower() == "auto"
 
 
 def _all_cores() -> int:

@@ -88,7 +88,7 @@ def run_polishing(grid: Grid, start: Boxes, n_boxes: int, seed: int, deadline: D
     from boxopt.heuristics.polish import polish
 
     began = time.monotonic()
-    polished = polish(grid, start, n_boxes, seed=seed, deadline=deadline)
+    polished = polish(grid, start, _usable(grid, n_boxes), seed=seed, deadline=deadline)
     return Draft(finish(grid.problem, polished), time.monotonic() - began)
 
 
@@ -98,7 +98,7 @@ def find_allowed_start(
     """The best model that the judge allows, from Fast Boxes and then polishing under other weights."""
     from boxopt.heuristics.polish import polish
 
-    problem = grid.problem
+    problem, n_boxes = grid.problem, _usable(grid, n_boxes)
 
     def fast(other: Problem, patience: Deadline) -> Boxes:
         return fit_fast_boxes(other, n_boxes, seed=seed, deadline=patience).boxes
@@ -116,6 +116,11 @@ def find_allowed_start(
         # One box with no condition meets any floor on recall.
         allowed(judge, problem.make_boxes([[]])),
     )
+
+
+def _usable(grid: Grid, n_boxes: int) -> int:
+    """A box needs a positive of its own, and polishing pays in time and memory for each that it may use."""
+    return min(n_boxes, int(grid.problem.y.sum()))
 
 
 def _nearest_allowed(
