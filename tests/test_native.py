@@ -149,6 +149,27 @@ def test_two_threads_share_a_long_search_and_agree_with_one():
     assert problem.score(shared.boxes).loss == pytest.approx(problem.score(alone.boxes).loss)
 
 
+def test_threads_are_held_to_a_budget_of_memory(monkeypatch):
+    problem, made, new_worker = noisy_problem(2, 400, 3), [], crew.Crew._new_worker
+    monkeypatch.setattr(crew.Crew, "_new_worker", lambda self: made.append(self) or new_worker(self))
+    plenty = run_cold(problem, 1, threads=8)
+    assert len(made) == 8
+    grid = Grid.of(problem)
+    drag_words = grid.n_positives * (grid.n_examples - grid.n_positives) / 64
+    monkeypatch.setattr(sampling, "_MOST_WORDS_FOR_THREADS", 3.5 * drag_words)
+    assert run_cold(problem, 1, threads=8).loss_bound == pytest.approx(plenty.loss_bound)
+    assert len(made) == 8 + 3
+
+
+@pytest.mark.parametrize("required", [{}, {"min_recall": 1, "max_conditions": 1, "max_false_alarms": 0}])
+def test_far_more_boxes_than_positives_cost_nothing(required):
+    problem = random_problem(3, **required)
+    result, best = boxopt.solve(problem, 10**12, solver="Auto"), brute_force(problem, 6)
+    assert result.max_boxes == 10**12
+    assert result.status == ("infeasible" if best is None else "optimal")
+    assert result.loss == (best and pytest.approx(problem.score(best).loss))
+
+
 def test_the_bound_rises_and_ctrl_c_keeps_it():
     def interrupt_at_the_third_bound(point):
         bounds.add(point.loss_bound or 0)

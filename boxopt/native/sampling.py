@@ -17,6 +17,7 @@ from boxopt.native.sides import Examples
 _MOST_TABLE_WORDS = 24_000_000
 _MOST_DRAG_WORDS = 12_000_000
 _MOST_DEPTHS = 24_000_000
+_MOST_WORDS_FOR_THREADS = 48_000_000
 _SHRINKING = 0.8
 _NEGATIVES_PER_POSITIVE = 4
 
@@ -45,6 +46,11 @@ def choose_examples(grid: Grid, n_boxes: int, model: Boxes | None, seed: int) ->
             priority[np.argpartition(distances, n_negatives // 2)[: n_negatives // 2]] = -1
         negatives = np.sort(negatives[np.argpartition(priority, n_negatives)[:n_negatives]])
     return positives, negatives
+
+
+def affordable_threads(threads: int, words_each: float) -> int:
+    """Each thread has arrays of its own, so on a tall table many cores would take gigabytes."""
+    return max(1, min(threads, int(_MOST_WORDS_FOR_THREADS / max(words_each, 1))))
 
 
 def _fits(grid: Grid, n_boxes: int, n_positives: int, n_negatives: int) -> bool:

@@ -14,10 +14,11 @@ from boxopt.deadline import Deadline, OutOfTimeError
 from boxopt.engine import Outcome, Report
 from boxopt.grid import Grid
 from boxopt.jit import announcing
+from boxopt.native.blocks import WORD_BITS
 from boxopt.native.crew import Crew, Pass
 from boxopt.native.incumbent import Incumbent
 from boxopt.native.rungs import GROWTH, Rung, Rungs
-from boxopt.native.sampling import choose_examples, fits_whole
+from boxopt.native.sampling import affordable_threads, choose_examples, fits_whole
 from boxopt.native.tables import make_rules, make_tables
 from boxopt.problem import Problem
 from boxopt.result import SolverReport
@@ -46,7 +47,8 @@ def search(
     """Branch and bound, as `boxopt.engine.Search`. Without a start, no heuristic is used at all."""
     began = time.monotonic()
     n_boxes = min(n_boxes, grid.n_positives)
-    incumbent = Incumbent(grid, n_boxes, threads, seed, report)
+    n_polishers = affordable_threads(threads, (n_boxes + 1) * grid.n_examples)
+    incumbent = Incumbent(grid, n_boxes, n_polishers, seed, report)
     account = SolverReport(version=__version__, start="none" if start is None else "accepted", nodes=0)
     if start is not None:
         incumbent.offer(start)
@@ -98,7 +100,8 @@ class _Run:
         self.is_whole = fits_whole(grid, n_boxes)
         positives, negatives = choose_examples(grid, n_boxes, self.incumbent.boxes, seed)
         self.sides, tables = make_tables(grid, positives, negatives, deadline)
-        self.crew = Crew(tables, make_rules(self.problem, gap), n_boxes, threads)
+        n_searchers = affordable_threads(threads, n_boxes * len(positives) * len(negatives) / WORD_BITS)
+        self.crew = Crew(tables, make_rules(self.problem, gap), n_boxes, n_searchers)
         self.crew.know_of(self.incumbent.loss)
         dearest_box = self.problem.box_cost + self.problem.condition_cost * len(tables.top)
         above_any_loss = 1.01 * (self.problem.perfect_objective + n_boxes * dearest_box)
