@@ -109,3 +109,9 @@ def test_a_split_example_cannot_meet_a_constraint_by_its_share(n_boxes, upper, l
     problem = Problem(np.arange(1.0, 10)[:, None], [1] * 4 + [0] * 5, negative_weight=1)
     built = BuiltModel(InGroups(), problem, n_boxes, Deadline.after(None))
     assert built.price(problem.make_boxes([[Interval(0, upper=upper)]])) == (loss, is_allowed)
+
+
+def test_a_split_example_meets_a_requirement_by_its_share():
+    problem = Problem(np.arange(1.0, 10)[:, None], [1] * 4 + [0] * 5, min_recall=0.5)
+    built = BuiltModel(Ladder(), problem, 1, Deadline.after(None))
+    assert built.price(problem.make_boxes([[Interval(0, upper=2)]])) == (2, True)

@@ -30,6 +30,7 @@ class Compiled:
 
     program: LinearProgram
     columns: list[Any]
+    constraints: list[Any]  # the Pyomo constraint of each row
     scale: float
     tolerance: float
 
@@ -66,7 +67,7 @@ def compile_model(model: pyo.ConcreteModel, problem: Problem) -> Compiled:
         rows=matrix.indices.astype(np.int32),
         coefficients=matrix.data * row_scale[matrix.indices],
     )
-    return Compiled(program, form.columns, scale, tolerance)
+    return Compiled(program, form.columns, [row.constraint for row in form.rows], scale, tolerance)
 
 
 def limits_of(variables: list[Any]) -> tuple[Vector, Vector]:

@@ -7,6 +7,8 @@ import operator
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +27,9 @@ from boxopt.milp.completing import complete
 from boxopt.milp.interruptible import pyomo_turn
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
-from boxopt.solvers.program import SOLVER_TOLERANCE, Vector
+from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, Vector
+
+_COUNT_REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms")
 
 
 class PlainlyInfeasibleError(Exception):
@@ -55,7 +59,7 @@ class BuiltModel(Judge):
         self.least_loss = None if math.isinf(least) else 0.0 if abs(least) < self.tolerance / 10 else least
 
         # A variable that is fixed, or in no constraint, is not in the program, but its limits still hold.
-        self._columns = compiled.columns
+        self._columns, self._constraints = compiled.columns, compiled.constraints
         in_program = set(map(id, self._columns))
         self._others = [v for v in self._model.component_data_objects(pyo.Var) if id(v) not in in_program]
         self._other_limits = limits_of(self._others)
@@ -77,11 +81,8 @@ class BuiltModel(Judge):
             loss = plain.loss
         is_allowed = plain.is_allowed and is_feasible
         # The rows of a split example all get the same share, which may flatter a group of them.
-        if (
-            is_allowed
-            and isinstance(self._formulation, Ladder)
-            and is_split(self._model, self.problem, boxes)
-        ):
+        is_ladder = isinstance(self._formulation, Ladder)
+        if is_allowed and is_ladder and is_split(self._model, self.problem, boxes):
             is_allowed = self.encode(boxes, rounds_against=True)[1]
         return Price(loss, is_allowed)
 
@@ -103,7 +104,8 @@ class BuiltModel(Judge):
             point = self._completed(point, boxes)
         lower, upper = self._other_limits
         breaks_limits = ((others < lower - ROUNDING) | (others > upper + ROUNDING)).any()
-        return point, not breaks_limits and self.program.is_feasible(point, ROUNDING)
+        program = self._without_count_requirements if rounds_against else self.program
+        return point, not breaks_limits and program.is_feasible(point, ROUNDING)
 
     def decode(self, point: Vector) -> Boxes | None:
         """The boxes at a solver's point; None if the point is fractional or infeasible."""
@@ -127,6 +129,19 @@ class BuiltModel(Judge):
             settings["skip_objective_sense"] = self._objective.sense == pyo.minimize
         with pyomo_turn(self._deadline):
             self._model.write(str(path), format=kind, io_options=settings)
+
+    @cached_property
+    def _without_count_requirements(self) -> LinearProgram:
+        """They speak only of totals, which the shares of split examples give exactly."""
+        wanted = self.problem.requirements
+        names = [name for name in _COUNT_REQUIREMENTS if getattr(wanted, name) is not None]
+        exempt = {id(self._model.component(name)) for name in names}
+        is_exempt = np.array([id(constraint) in exempt for constraint in self._constraints], dtype=bool)
+        return replace(
+            self.program,
+            row_lower=np.where(is_exempt, -np.inf, self.program.row_lower),
+            row_upper=np.where(is_exempt, np.inf, self.program.row_upper),
+        )
 
     def _completed(self, partial: Vector, boxes: Boxes) -> Vector:
         """The rest of the point, unless that is free to describe other boxes, whose price it would have."""

@@ -112,7 +112,7 @@ def _configure(highs: Any, task: Task) -> None:
         "threads": task.threads,
         "random_seed": task.seed % 2**31,
     }
-    if task.start is not None:
+    if task.start is not None and not float(task.options.get("mip_heuristic_effort", 0)):
         # An older HiGHS lacks some of these.
         ours |= {name: value for name, value in _WITH_A_START.items() if _has_option(highs, name)}
     _set_options(highs, {**ours, **task.options})
