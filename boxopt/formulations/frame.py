@@ -138,7 +138,7 @@ def flagged_shares(m: Model, problem: Problem, boxes: Boxes) -> Floats:
     """The share of each example's weight that the boxes flag. It is exactly 0 or 1 unless they split it."""
     weighed = m.example_of_row >= 0
     examples, weights = m.example_of_row[weighed], problem.weights[weighed]
-    flagged = weights * problem.contains(boxes).any(axis=0)[weighed]
+    flagged = (problem.weights * problem.contains(boxes).any(axis=0))[weighed]
     return np.bincount(examples, weights=flagged) / np.bincount(examples, weights=weights)
 
 

@@ -116,7 +116,7 @@ def _merge_negatives(grid: Grid, needs: list[Needs]) -> tuple[Grid, dict[int, Ne
     coarser = replace(
         grid,
         codes=grid.codes[:, np.unique(merged, return_index=True)[1]],
-        weights=np.bincount(merged, weights=grid.weights),
+        weights=np.bincount(merged, weights=grid.weights).astype(np.float64),
         example_of_row=np.where(grid.example_of_row >= 0, merged[grid.example_of_row], -1),
     )
     return coarser, {i: each for each, i in position.items()}
