@@ -15,6 +15,7 @@ import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.errors import InfeasibleConstraintException
 from pyomo.common.gc_manager import PauseGC
+from pyomo.opt import ProblemFormat
 
 from boxopt.boxes import Boxes
 from boxopt.deadline import Deadline, OutOfTimeError
@@ -30,6 +31,8 @@ from boxopt.requirements import ROUNDING
 from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, Vector
 
 _COUNT_REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms")
+
+_FORMATS = {"lp": ProblemFormat.cpxlp, "mps": ProblemFormat.mps}
 
 
 class PlainlyInfeasibleError(Exception):
@@ -128,7 +131,7 @@ class BuiltModel(Judge):
             # Minimising is the default, and not every reader knows the section that would say so.
             settings["skip_objective_sense"] = self._objective.sense == pyo.minimize
         with pyomo_turn(self._deadline):
-            self._model.write(str(path), format=kind, io_options=settings)
+            self._model.write(str(path), format=_FORMATS[kind], io_options=settings)
 
     @cached_property
     def _without_count_requirements(self) -> LinearProgram:
