@@ -149,9 +149,9 @@ def _choose_engine(
 
 
 def _native_engine(tracker: Tracker) -> Callable[[], AbstractContextManager[Engine]]:
-    from boxopt.native import search
+    from boxopt.native import preparing, search
 
-    search.prepare(partial(tracker.note, _COMPILING))
+    preparing.prepare(partial(tracker.note, _COMPILING))
 
     def enter_and_search(*arguments: Any, **keywords: Any) -> Outcome:
         tracker.enter("solving")

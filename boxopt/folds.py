@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 
 import numpy as np
@@ -85,9 +84,8 @@ def thinned(is_positive: Flags, weights: Floats, most_rows: int, seed: int) -> F
 
 def weighted_part(problem: Problem, weights: Floats) -> Problem:
     """The problem on the rows that have a weight here, with "balanced" and "auto" from those alone."""
-    reweighed = copy.copy(problem)
-    reweighed.weights = weights
-    return reweighed.subset(np.flatnonzero(weights > 0))
+    rows = np.flatnonzero(weights > 0)
+    return problem.subset(rows, weights[rows])
 
 
 def _fingerprints(problem: Problem) -> NDArray[np.uint64]:

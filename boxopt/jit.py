@@ -42,6 +42,11 @@ def kernel(function: Function) -> Function:
         return cast(Function, _njit(**_OPTIONS)(function))
 
 
+def has_cache(compiled: Any) -> bool:
+    """Whether a kernel has somewhere to be cached."""
+    return compiled.stats.cache_path is not None
+
+
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call."""
     return cast(Function, _njit(no_cpython_wrapper=True, **_OPTIONS)(function))

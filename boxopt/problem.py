@@ -162,10 +162,14 @@ class Problem:
             for lows, highs in zip(lower, upper, strict=True)
         )
 
-    def subset(self, rows: Any) -> Problem:
-        """The problem on some rows. "balanced" and "auto" are worked out again from those rows alone."""
+    def subset(self, rows: Any, sample_weight: Any = None) -> Problem:
+        """The problem on some rows, with new weights if given. "balanced" and "auto" are worked out anew."""
         part = copy.copy(self)
-        part._set_rows(self.X[rows], self.y[rows], self.weights[rows])
+        matrix = self.X[rows]
+        weights = (
+            self.weights[rows] if sample_weight is None else _checked_weights(sample_weight, len(matrix))
+        )
+        part._set_rows(matrix, self.y[rows], weights)
         part._set_prices(*self._prices_as_given)
         return part
 

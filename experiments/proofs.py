@@ -36,7 +36,7 @@ REFERENCE_ROUNDING = 1e-5
 
 
 def run(data_dir: Path, settings: dict[str, Any]) -> dict[str, Any]:
-    table = pd.read_csv(data_dir / f"{settings['dataset']}.csv", float_precision="round_trip")
+    table = pd.read_csv(data_dir / f"{settings['dataset']}.csv")
     cost = "auto" if settings["condition_cost"] == "auto" else float(settings["condition_cost"])
     problem = boxopt.Problem(table.iloc[:, :-1], table.iloc[:, -1], condition_cost=cost)
     method: dict[str, Any] = METHODS[settings["method"]]

@@ -25,10 +25,10 @@ _TIE_BREAK = 1e-9
 _PATIENCE_PER_POSITIVE = 100
 _MOST_PATIENCE = 4000
 # Bounds the search by work, not by time, so that a seed gives the same model on any machine.
-_MOST_CELL_VISITS = 2e9
+_MOST_CELL_VISITS = 4e8
 _SAMPLED_NEGATIVES = 30_000
 _LEAST_THINNING = 4
-_SAMPLE_EFFORT = 0.25
+_SAMPLE_EFFORT = 0.5
 
 
 def polish(

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 from boxopt import __version__
 from boxopt.boxes import Boxes
 from boxopt.deadline import Deadline, OutOfTimeError
 from boxopt.engine import Outcome, Report
 from boxopt.grid import Grid
-from boxopt.jit import announcing
 from boxopt.native.blocks import WORD_BITS
 from boxopt.native.crew import Crew, Pass
 from boxopt.native.incumbent import Incumbent
@@ -26,8 +23,8 @@ from boxopt.result import SolverReport
 _FIRST_PROOF_NODES = 300
 # While a proof seems within reach, it gets this many nodes for each one spent on the bound.
 _PROOF_NODES_PER_BOUND_NODE = 12
-# Predictions run high, since growth slows as the cutoff nears the optimum.
-_OPTIMISM = 4
+# Predictions run a little high, since growth slows as the cutoff nears the optimum.
+_OPTIMISM = 1.5
 _POLISHING_SHARE_BEFORE_SAMPLING = 0.5
 _LEAST_GROWTH = 1.2
 _LEAST_POLISHING_SECONDS = 0.1
@@ -69,18 +66,6 @@ def search(
     )
     loss_bound = None if is_infeasible else run.loss_bound
     return Outcome(incumbent.boxes, loss_bound, is_infeasible, account, time.monotonic() - began)
-
-
-def prepare(on_compile: Callable[[], None]) -> None:
-    """Load the kernels, compiling them if they are not cached, so that no time limit pays for that."""
-    with announcing(on_compile):
-        _search_once()
-
-
-@cache
-def _search_once() -> None:
-    problem = Problem([[0.0], [1.0]], [0, 1])
-    search(problem, Grid.of(problem), 1, None, Deadline.after(None), 0.0, 1, 0, lambda *_: None)
 
 
 class _Run:
