@@ -27,7 +27,8 @@ _REPAIR_SHARE = 0.25
 _WEIGHT_FACTORS = (2, 5, 30, 1000)
 _BISECTIONS = 3
 _REPAIR_EFFORT = 0.25
-_UNINFORMATIVE = 0.95
+# With balanced weights, this share of the trivial errors is a balanced accuracy of 60%.
+_UNINFORMATIVE = 0.8
 
 
 class Candidate(NamedTuple):
@@ -68,7 +69,7 @@ def run_fast_boxes(problem: Problem, n_boxes: int | None, seed: int, deadline: D
 
 
 def is_uninformative(problem: Problem, boxes: Boxes) -> bool:
-    """Whether the boxes err about as much as flagging no row, or every row, does."""
+    """Whether the boxes err nearly as much as flagging no row, or every row, does."""
     score = problem.score(boxes)
     errors = score.false_negatives + problem.negative_weight * score.false_positives
     trivial = min(problem.total_positive, problem.negative_weight * problem.total_negative)
