@@ -235,7 +235,7 @@ def test_short_rows_are_padded_with_a_note(tmp_path):
         ('a,b,y\nx,1,0\nx,2,"1\nx,3,0\n', "line 3: a quote"),
         ('[{"a": 1}]', "JSON"),
         (random.Random(0).randbytes(4000), "not a table"),
-        (gzip.compress(CSV.encode())[:-30], "damaged or cut short"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-30], "damaged or cut short"),
         (b"PK\x03\x04 broken", "damaged"),
         (b"\xd0\xcf\x11\xe0 broken", "damaged"),
         (CSV.encode() + b"\xff,1,1,,,no\n", "line 42: this is not utf-8"),
