@@ -1,6 +1,7 @@
 """Errors whose message is one line that a user can act on."""
 
 import math
+import os
 from numbers import Integral, Real
 
 
@@ -29,3 +30,10 @@ def checked_count(name: str, value: object, *, least: int = 0) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
         return int(value)
     raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}")
+
+
+def checked_threads(threads: object) -> int:
+    """The number of threads asked for; for None, all the cores that this process may use."""
+    if threads is not None:
+        return checked_count("the number of threads", threads, least=1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from boxopt.engine import Engine, Outcome
-from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.errors import InputError, checked_count, checked_number, checked_threads
 from boxopt.files import PathLike, check_writable
 from boxopt.native import NATIVE, is_native, native_obstacle
 from boxopt.pipeline import Pipeline, Settings
@@ -98,7 +98,7 @@ def solve(
         else checked_count('the number of boxes, if not "auto",', boxes, least=1),
         warm_start=warm_start,
         gap=checked_number("the gap", gap, most=1),
-        threads=_all_cores() if threads is None else checked_count("the number of threads", threads, least=1),
+        threads=checked_threads(threads),
         seed=checked_count("the seed", seed),
     )
     tracker = Tracker(on_progress, on_note)
@@ -179,7 +179,3 @@ def checked_model_file(path: object) -> Path | None:
 
 def _is_auto(choice: object) -> bool:
     return isinstance(choice, str) and choice.strip().lower() == "auto"
-
-
-def _all_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Literal, TypeVar
 
 from boxopt.deadline import Deadline
 from boxopt.engine import Engine, Outcome
-from boxopt.errors import checked_count
+from boxopt.errors import checked_count, checked_threads
 from boxopt.pipeline import Pipeline, Settings
 from boxopt.problem import Problem
 from boxopt.result import Result, SolverReport
@@ -38,7 +37,7 @@ def quick_search(problem: Problem, boxes: int | Literal["auto"], seed: int, dead
 
 def affordable_rows(problem: Problem, n_searches: int, threads: int | None, deadline: Deadline) -> int:
     """The most rows for each search, if all are to get as far as polishing."""
-    seconds = (deadline.ends - deadline.began) / math.ceil(n_searches / _n_workers(threads))
+    seconds = (deadline.ends - deadline.began) / math.ceil(n_searches / checked_threads(threads))
     return int(min(problem.n_rows, max(_LEAST_SAMPLE, seconds * _CELLS_PER_SECOND / problem.n_features)))
 
 
@@ -46,7 +45,7 @@ def share_time(
     search: Callable[[int, Deadline], Answer], n_searches: int, threads: int | None, deadline: Deadline
 ) -> list[Answer]:
     """Call `search` with each number below `n_searches` and a fair share of the time that is left."""
-    n_workers = _n_workers(threads)
+    n_workers = checked_threads(threads)
 
     def run(number: int) -> Answer:
         return search(number, deadline.share(1 / math.ceil((n_searches - number) / n_workers)))
@@ -62,12 +61,6 @@ def share_time(
             pool.shutdown(cancel_futures=True)
             raise
     return [each.result() for each in running]
-
-
-def _n_workers(threads: int | None) -> int:
-    if threads is not None:
-        return checked_count("the number of threads", threads, least=1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _no_proof(*_: object, **__: object) -> Outcome:
