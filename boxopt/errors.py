@@ -13,6 +13,10 @@ class InputError(BoxoptError, ValueError):
     """The data, a file or an option is not usable."""
 
 
+class UnavailableError(BoxoptError):
+    """An optional solver, library or data set is absent here. An experiment skips what needs it."""
+
+
 def checked_number(name: str, value: object, *, most: float = math.inf, positive: bool = False) -> float:
     """Return a finite number from 0 (exclusive if `positive`) to `most`, or say what is wrong with it."""
     if isinstance(value, Real) and not isinstance(value, bool):

@@ -13,6 +13,7 @@ LAYERS = [
     "exact quick",
     "classifier estimators holdout tradeoff",
     "render",
+    "experiments",
     "cli __main__",
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS, start=1) for name in names.split()}

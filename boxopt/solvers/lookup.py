@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from boxopt.errors import BoxoptError, InputError
+from boxopt.errors import BoxoptError, InputError, UnavailableError
 from boxopt.plugins import is_plugin, load_plugin
 from boxopt.solvers.cbc import Cbc
 from boxopt.solvers.contract import Solver
@@ -37,7 +37,7 @@ def find_solver(solver: object) -> Solver:
     if not is_usable:
         cause = "has no valid licence" if availability.installed else "is not installed"
         remedy = availability.remedy or "choose another solver"
-        raise BoxoptError(f"the solver {solver.name} {cause}: {remedy}")
+        raise UnavailableError(f"the solver {solver.name} {cause}: {remedy}")
     return solver
 
 

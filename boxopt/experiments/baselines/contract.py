@@ -1,0 +1,30 @@
+"""What an experiment needs from a method that is not boxopt's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from boxopt.features import Flags, Floats
+from boxopt.problem import Problem
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`seconds` is the time to fit. The sizes are None if the model is no union of boxes."""
+
+    flagged: Flags
+    seconds: float
+    n_boxes: int | None = None
+    n_conditions: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Baseline:
+    title: str
+    load: Callable[[], Mapping[str, str]]
+    """Load what it needs, and give the version of each part. Raises `UnavailableError` with the remedy."""
+    fit_predict: Callable[[Problem, Floats, int, float], Prediction]
+    """Fit on a problem's rows and weights, with a seed and a time limit, and flag rows coded as its `X`."""
+    is_greedy: bool = False
