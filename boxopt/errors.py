@@ -14,7 +14,7 @@ class InputError(BoxoptError, ValueError):
 
 
 class UnavailableError(BoxoptError):
-    """An optional solver, library or data set is absent here. An experiment skips what needs it."""
+    """An optional solver, licence, library or data set is absent here. An experiment skips what needs it."""
 
 
 def checked_number(name: str, value: object, *, most: float = math.inf, positive: bool = False) -> float:

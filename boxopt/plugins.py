@@ -14,6 +14,7 @@ from types import ModuleType
 from boxopt.errors import InputError
 
 _LOADING = threading.RLock()
+_HERE = Path()
 
 
 def is_plugin(spec: str) -> bool:
@@ -21,16 +22,22 @@ def is_plugin(spec: str) -> bool:
     return ":" in spec or spec.strip().lower().endswith(".py")
 
 
-def load_plugin(spec: str, what: str) -> object:
-    """The object that ``FILE.py:Name`` names, or an instance if it is a class. `what` is its role."""
+def read_plugin(spec: str, what: str, folder: Path = _HERE) -> bytes:
+    """The text of the file that ``FILE.py:Name`` names. `what` is its role."""
     file, _, name = spec.rpartition(":")
     if not (file.lower().endswith(".py") and name.isidentifier()):
         raise InputError(f"a {what} from a file is written FILE.py:Name, not {spec!r}")
-    path = Path(file).expanduser().absolute()
     try:
-        source = path.read_bytes()
+        return (folder / Path(file).expanduser()).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the {what} file {file}: {error.strerror}") from error
+
+
+def load_plugin(spec: str, what: str, *, folder: Path = _HERE, source: bytes | None = None) -> object:
+    """The object that ``FILE.py:Name`` names, or an instance if it is a class. `source` replaces the file."""
+    source = read_plugin(spec, what, folder) if source is None else source
+    file, _, name = spec.rpartition(":")
+    path = (folder / Path(file).expanduser()).absolute()
     with _explaining(f"cannot load the {what} {spec}", path):
         module = _module(path, source)
     if not hasattr(module, name):

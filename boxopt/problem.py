@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -210,6 +210,16 @@ class Problem:
         )
         self.box_cost = checked_number("the box cost", box_cost)
         self.condition_cost = checked_number('the condition cost, if not "auto",', condition_cost)
+
+
+def with_terms(
+    problem: Problem, negative_weight: Any, box_cost: Any, condition_cost: Any, **requirements: Any
+) -> Problem:
+    """The same rows under other prices and requirements."""
+    other = copy.copy(problem)
+    other._set_prices(negative_weight, box_cost, condition_cost)
+    other.requirements = replace(problem.requirements, **requirements)
+    return other
 
 
 def _checked_weights(sample_weight: Any, n_rows: int) -> Floats:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from boxopt.data.cells import any_number, as_text
 from boxopt.data.table import Cells
@@ -22,6 +23,13 @@ def csv_header(names: Sequence[str]) -> str:
 
 def csv_rows(columns: Sequence[Cells]) -> str:
     return "\n".join(map(",".join, zip(*map(_written, columns), strict=True))) + "\n"
+
+
+def csv_of_frame(frame: pd.DataFrame) -> str:
+    """Without the index. What is unknown is an empty cell."""
+    cells = frame.astype(object).where(frame.notna(), "")
+    rows = csv_rows([cells[name].to_numpy() for name in cells]) if len(frame) else ""
+    return csv_header(list(frame.columns)) + rows
 
 
 def _written(cells: Cells) -> list[str]:

@@ -17,7 +17,7 @@ from boxopt.heuristics.clusters import fit_clusters
 from boxopt.heuristics.drafts import draft_box
 from boxopt.heuristics.faces import measure_pulls, place_faces
 from boxopt.heuristics.rows import Rows
-from boxopt.heuristics.tuning import Settings, tune
+from boxopt.heuristics.tuning import N_FOLDS, Settings, tune
 from boxopt.problem import Problem
 
 MOST_AUTO_BOXES = 5
@@ -42,6 +42,7 @@ def fit_fast_boxes(
     expand: bool | Literal["auto"] = "auto",
     seed: int = 0,
     deadline: Deadline | None = None,
+    n_folds: int = N_FOLDS,
 ) -> FastFit:
     """Fit Fast Boxes, choosing whatever is "auto" by cross-validation.
 
@@ -64,7 +65,8 @@ def fit_fast_boxes(
 
     rows = Rows.of(problem)
     sample = rows.sample(seed)
-    settings = tune(problem, sample, sizes, fixed_beta, fixed_expand, seed, deadline.share(_TUNING_SHARE))
+    patience = deadline.share(_TUNING_SHARE)
+    settings = tune(problem, sample, sizes, fixed_beta, fixed_expand, seed, patience, n_folds)
     try:
         boxes = draw_boxes(problem, rows, sample, settings, seed, deadline)
     except OutOfTimeError:

@@ -17,7 +17,7 @@ from boxopt.heuristics.faces import measure_pulls, place_faces
 from boxopt.heuristics.rows import Positions, Rows
 from boxopt.problem import Problem
 
-_N_FOLDS = 5
+N_FOLDS = 5
 # A face moves outward if A + β > c·B. So a β above 0 is sized by c·(P + N), which bounds c·B, and a β
 # below 0 by P, which bounds A. Without the latter, nothing could hold a face in when c is small.
 _PUSHES = 2.0 ** np.arange(-8, 1.1, 0.5)
@@ -38,6 +38,7 @@ def tune(
     expand: bool | None,
     seed: int,
     deadline: Deadline,
+    n_folds: int = N_FOLDS,
 ) -> Settings:
     """The smallest of `sizes` within one standard error of the least held-out loss, with its best setting.
 
@@ -49,7 +50,7 @@ def tune(
 
     losses = []
     if len(sizes) * len(betas) > 1:
-        splits = _splits(sample, seed)
+        splits = _splits(sample, n_folds, seed)
         with suppress(OutOfTimeError):
             for size in sizes:
                 by_fold = [_losses(problem, *split, size, betas, expands, seed, deadline) for split in splits]
@@ -94,16 +95,16 @@ def _middle_of_the_longest_run(tied: Positions) -> int:
     return int(longest_run[(len(longest_run) - 1) // 2])
 
 
-def _splits(sample: Rows, seed: int) -> list[tuple[Rows, Rows]]:
+def _splits(sample: Rows, n_folds: int, seed: int) -> list[tuple[Rows, Rows]]:
     """Training and test rows for each fold. With too few to hold out, the training loss has to decide."""
     recurring = sample.recurring()
-    cases = np.where(recurring, _N_FOLDS, 1)
-    if min(cases[sample.y].sum(), cases[~sample.y].sum()) < _N_FOLDS:
+    cases = np.where(recurring, n_folds, 1)
+    if min(cases[sample.y].sum(), cases[~sample.y].sum()) < n_folds:
         return [(sample, sample)]
     dealt = np.full(len(sample.y), -1)
-    dealt[~recurring] = deal(sample.y[~recurring], _N_FOLDS, seed)
+    dealt[~recurring] = deal(sample.y[~recurring], n_folds, seed)
     # Holding out every copy of a common row would test on a pattern that the real fit is sure to see.
-    held_out = [sample.weights * np.where(recurring, 1 / _N_FOLDS, dealt == fold) for fold in range(_N_FOLDS)]
+    held_out = [sample.weights * np.where(recurring, 1 / n_folds, dealt == fold) for fold in range(n_folds)]
     return [(sample.reweighted(sample.weights - test), sample.reweighted(test)) for test in held_out]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from boxopt.errors import BoxoptError
+from boxopt.errors import BoxoptError, UnavailableError
 from boxopt.formulations import Formulation, Ladder, Paper
 from boxopt.grid import Grid
 from boxopt.problem import Problem
@@ -35,7 +35,7 @@ def check_size(formulation: Formulation, name: str, problem: Problem, n_boxes: i
 def check_licence(solver: str, availability: Availability, size: int, description: str) -> None:
     limit = availability.size_limit
     if limit is not None and size > limit:
-        raise BoxoptError(
+        raise UnavailableError(
             f"the licence of {solver} allows {limit:,} variables and {limit:,} constraints, and this model "
             f"has {description}: {availability.remedy or 'choose another solver'}"
         )

@@ -1,0 +1,112 @@
+import json as json_module
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from boxopt.cli.options import Json, option
+from boxopt.cli.parsing import number
+from boxopt.cli.streams import one_line, print_err, print_note, print_out
+
+if TYPE_CHECKING:
+    from boxopt.experiments.runner import Experiment
+
+_SOME_FAILED = 1
+_MOST_REASONS = 5
+
+
+def experiment(
+    spec: Annotated[str, typer.Argument(metavar="SPEC.toml", hidden=True)],
+    *,
+    out: Annotated[
+        str | None,
+        option("--out", "DIR", "The folder for records and reports.  [default: results/SPEC, beside it]"),
+    ] = None,
+    data_dir: Annotated[
+        str | None, option("--data-dir", "DIR", "Where to look for files that are not beside the spec.")
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        option(
+            "--jobs",
+            "N",
+            "Runs at a time on this machine.  [default: cores / threads of a run]",
+            number(whole=True, above_zero=True),
+        ),
+    ] = None,
+    scheduler: Annotated[
+        str | None, option("--scheduler", "ADDRESS", "Run on the Dask cluster that has this scheduler.")
+    ] = None,
+    small: Annotated[bool, option("--small", None, "Run the spec's [small] version.")] = False,
+    retry_failed: Annotated[bool, option("--retry-failed", None, "Do the failed runs again.")] = False,
+    dry_run: Annotated[
+        bool, option("--dry-run", None, "Check the spec and count its runs; do none.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Run a grid of fits from one file, and report on it.
+
+    SPEC.toml names the data, the methods and their settings. Each run is saved as it ends, so the same
+    command resumes an experiment that was stopped.
+    """
+    from boxopt.experiments.runner import count_workers, longest_seconds, open_experiment
+
+    n_workers = count_workers(jobs, scheduler)
+    with open_experiment(spec, out, data_dir, small, retry_failed, print_note, read_only=dry_run) as work:
+        n_runs, n_to_do = len({job.key for job in work.plan.jobs}), len(work.to_do)
+        opening = f"{one_line(work.plan.spec.title)}: {n_runs:,} runs, {n_to_do:,} to do."
+        summary: dict[str, Any] = {"runs": n_runs, "to_do": n_to_do, "skipped_data": work.plan.absent}
+        if dry_run:
+            # How many runs a cluster takes at a time is known only once it is reached.
+            at_once = 1 if scheduler else work.local_workers(n_workers)
+            summary["longest_seconds"] = longest_seconds(work.to_do, at_once)
+            lines = [opening, _forecast(work, at_once)] if n_to_do else [opening]
+        else:
+            print_err(opening)
+            _run(work, n_workers, scheduler)
+            work.report()
+            outcomes = Counter(record["outcome"] for record in work.records.values())
+            summary |= {name: outcomes[name] for name in ("done", "failed", "skipped")}
+            summary["out"] = str(work.store.folder)
+            lines = _closing(work, summary)
+    print_out(json_module.dumps(summary) if json else "\n".join(lines))
+    if summary.get("failed") or summary.get("done") == 0:
+        raise typer.Exit(_SOME_FAILED)
+
+
+def _forecast(work: "Experiment", at_once: int) -> str:
+    from boxopt.cli.tally import duration
+    from boxopt.experiments.runner import longest_seconds
+
+    longest = duration(longest_seconds(work.to_do, at_once))
+    return f"With {at_once} at a time, they take at most {longest}, plus loading and any first compiling."
+
+
+def _run(work: "Experiment", n_workers: int | None, scheduler: str | None) -> None:
+    from boxopt.cli.tally import Tally
+
+    with Tally(len(work.to_do)) as tally:
+
+        def begin(at_once: int) -> None:
+            print_err(_forecast(work, at_once))
+            tally.start()
+
+        try:
+            for record in work.run(n_workers, scheduler, begin):
+                tally.add(has_failed=record["outcome"] == "failed")
+        except KeyboardInterrupt:
+            tally.stop()
+            print_err(f"Stopped with {tally.count:,} more runs saved. The same command resumes.")
+            raise
+
+
+def _closing(work: "Experiment", summary: dict[str, Any]) -> list[str]:
+    lines = ["{done:,} done, {failed:,} failed, {skipped:,} skipped.".format(**summary)]
+    for outcome in ("failed", "skipped"):
+        reasons = Counter(each["reason"] for each in work.records.values() if each["outcome"] == outcome)
+        lines += [f"  {n:,} {outcome}: {one_line(why)}" for why, n in reasons.most_common(_MOST_REASONS)]
+    if summary["failed"]:
+        lines.append("Pass --retry-failed to do the failed runs again.")
+    if absent := work.plan.absent:
+        lines.append(f"Left out for want of data: {one_line(', '.join(absent))}.")
+    return [*lines, f"Wrote report.md, report.html and runs.csv in {one_line(work.store.folder)}"]

@@ -1,0 +1,151 @@
+"""The data of an experiment: files, KEEL sets and synthetic shapes, each known by its content."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxopt.data.keel import load_keel
+from boxopt.data.style import FileStyle
+from boxopt.data.synthetic import make_synthetic
+from boxopt.data.training import TrainingData, load_training
+from boxopt.errors import InputError, UnavailableError, checked_count
+from boxopt.experiments.settings import Check, checked_text, unknown
+from boxopt.problem import Problem
+
+
+def _label(name: str, value: Any) -> str:
+    return str(value) if isinstance(value, int | float) else checked_text(name, value)
+
+
+def _names(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(_label(name, each) for each in (value if isinstance(value, list) else [value]))
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, not {value!r}")
+    return value
+
+
+_COLUMN_KEYS: Mapping[str, Check] = {"target": _label, "positive": _label, "drop": _names, "weight": _label}
+_STYLE_KEYS: Mapping[str, Check] = {
+    **dict.fromkeys(("encoding", "decimal", "date_order"), checked_text),
+    # A space or a tab is a separator, so it is not stripped.
+    "separator": lambda name, value: value if value in (" ", "\t") else checked_text(name, value),
+    "sheet": _label,
+    "header": _flag,
+    "category": _names,
+}
+_KEYS: Mapping[str, Mapping[str, Check]] = {
+    "keel": {},
+    "synthetic": {"seed": checked_count, "rows": lambda name, value: checked_count(name, value, least=1)},
+    "file": {**_COLUMN_KEYS, **_STYLE_KEYS},
+}
+
+
+@dataclass(frozen=True)
+class DataEntry:
+    """What a spec says of one data set. `place` is a path, or a name within the kind of source."""
+
+    name: str
+    kind: str
+    place: str
+    choices: tuple[tuple[str, Any], ...]
+
+    @property
+    def source(self) -> str:
+        return self.place if self.kind == "file" else f"{self.kind}:{self.place}"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    source: str
+    fingerprint: str
+    problem: Problem
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "source": self.source,
+            "fingerprint": self.fingerprint,
+            "rows": self.problem.n_rows,
+            "features": self.problem.n_features,
+            "positives": int(self.problem.y.sum()),
+        }
+
+
+def read_entry(given: object) -> DataEntry:
+    table = dict(given) if isinstance(given, dict) else {"source": given}
+    if "source" not in table:
+        raise InputError(f'the data entry {given!r} needs a source, as source = "table.csv"')
+    source = checked_text("a data source", table.pop("source"))
+    kind, colon, place = source.partition(":")
+    if colon and kind in ("keel", "synthetic"):
+        default_name = place
+    elif colon and kind.isalpha() and len(kind) > 1:
+        raise unknown("kind of data", kind, ["keel", "synthetic"])
+    else:
+        kind, place, default_name = "file", source, Path(source).stem
+    name = checked_text("name", table.pop("name", default_name))
+    for key in table.keys() - _KEYS[kind].keys():
+        raise InputError(f"in the data entry {source}, {unknown('key', key, ['name', *_KEYS[kind]])}")
+    return DataEntry(
+        name, kind, place, tuple((key, _KEYS[kind][key](key, table[key])) for key in sorted(table))
+    )
+
+
+def load_dataset(
+    entry: DataEntry, beside: Path, data_dir: Path | None, on_note: Callable[[str], None]
+) -> Dataset:
+    """Raises `UnavailableError` if the file, or the package that holds it, is absent."""
+    choices = dict(entry.choices)
+    if entry.kind == "keel":
+        data = load_keel(entry.place)
+    elif entry.kind == "synthetic":
+        data = make_synthetic(entry.place, **choices)
+    else:
+        data = _read_file(_find(entry.place, beside, data_dir), choices)
+        on_note(f"{entry.name}: the positives are {data.y.name} = {data.positive}.")
+    for note in data.notes:
+        on_note(f"{entry.name}: {note}")
+    problem = Problem(data.X, data.y, sample_weight=data.weights, positive=data.positive)
+    return Dataset(entry.name, entry.source, _fingerprint(problem), problem)
+
+
+def _find(place: str, beside: Path, data_dir: Path | None) -> Path:
+    for folder in filter(None, (beside, data_dir)):
+        if (path := folder / Path(place).expanduser()).exists():
+            return path
+    where = (
+        "neither beside the spec nor in --data-dir" if data_dir else "not beside the spec; pass --data-dir"
+    )
+    raise UnavailableError(f"{place} is {where}")
+
+
+def _read_file(path: Path, choices: dict[str, Any]) -> TrainingData:
+    columns = {key: choices.pop(key) for key in _COLUMN_KEYS if key in choices}
+    try:
+        style = FileStyle(categories=choices.pop("category", ()), **choices)
+        return load_training(path, style=style, **columns)
+    except InputError as error:
+        hint = ' (in a spec, such options are keys: { source = "table.csv", target = "fault" })'
+        raise InputError(f"data {path.name}: {error}{hint * ('--' in str(error))}") from error
+
+
+def _fingerprint(problem: Problem) -> str:
+    """Of the table as read, so that neither the file's name nor the way it was saved counts."""
+    columns = [[feature.name, feature.kind, list(feature.levels)] for feature in problem.features]
+    labels = [problem.labels.target, problem.labels.negative, problem.labels.positive]
+    digest = hashlib.sha256(json.dumps([columns, labels], default=str).encode())
+    for column in (*problem.X.T, problem.y, problem.weights):
+        # Equal values can differ in their bits: −0 and 0, and the many NaNs.
+        digest.update(np.where(np.isnan(column), np.nan, column + 0.0).astype("<f8").tobytes())
+    return digest.hexdigest()[:32]

@@ -1,0 +1,99 @@
+"""From a spec to its jobs. Whatever is wrong with the spec comes to light here, before any run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from boxopt.errors import InputError, UnavailableError
+from boxopt.experiments.datasets import Dataset, load_dataset
+from boxopt.experiments.jobs import Job, PluginFile
+from boxopt.experiments.reference import read_reference
+from boxopt.experiments.settings import Settings
+from boxopt.experiments.spec import Spec
+from boxopt.formulations.lookup import find_formulation
+from boxopt.native import is_native
+from boxopt.plugins import is_plugin, read_plugin
+from boxopt.solvers.lookup import find_solver
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`absent` has the reason for each data set that is not here."""
+
+    spec: Spec
+    jobs: tuple[Job, ...]
+    absent: dict[str, str]
+    reference: pd.DataFrame | None
+
+
+def make_plan(spec: Spec, data_dir: Path | None, on_note: Callable[[str], None]) -> Plan:
+    if data_dir is not None and not data_dir.is_dir():
+        raise InputError(f"the data folder {data_dir} does not exist")
+    grids = [list(block.grid()) for block in spec.blocks]
+    tools = _Tools(spec.path.parent.absolute())
+    plugins = [[tools.check(settings) for settings in grid] for grid in grids]
+    reference = None if spec.reference is None else read_reference(spec.reference)
+    datasets, absent = _load_data(spec, data_dir, on_note)
+    jobs: dict[tuple[str, str], Job] = {}
+    for block, grid, files in zip(spec.blocks, grids, plugins, strict=True):
+        for entry in block.data:
+            for settings, own in zip(grid, files, strict=True) if entry.name in datasets else ():
+                job = Job(datasets[entry.name], settings, own)
+                jobs.setdefault((entry.name, job.key), job)
+    return Plan(spec, tuple(jobs.values()), absent, reference)
+
+
+def _load_data(
+    spec: Spec, data_dir: Path | None, on_note: Callable[[str], None]
+) -> tuple[dict[str, Dataset], dict[str, str]]:
+    datasets: dict[str, Dataset] = {}
+    absent: dict[str, str] = {}
+    for entry in dict.fromkeys(entry for block in spec.blocks for entry in block.data):
+        if entry.name in datasets or entry.name in absent:
+            raise InputError(f'two data entries are called {entry.name!r}; give one a name = "..."')
+        try:
+            datasets[entry.name] = load_dataset(entry, spec.path.parent, data_dir, on_note)
+        except UnavailableError as error:
+            absent[entry.name] = str(error)
+    if not datasets:
+        raise InputError(f"none of the data is here: {next(iter(absent.values()))}")
+    for name, reason in absent.items():
+        on_note(f"Skipped {name}: {reason}.")
+    return datasets, absent
+
+
+class _Tools:
+    """Checks each solver, set of options and custom file once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._checked: dict[str, tuple[PluginFile, ...]] = {}
+
+    def check(self, settings: Settings) -> tuple[PluginFile, ...]:
+        if "solver" not in settings or is_native(settings["solver"]):
+            return ()
+        tools = json.dumps([settings[name] for name in ("formulation", "solver", "options")])
+        if tools not in self._checked:
+            self._checked[tools] = self._check(settings)
+        return self._checked[tools]
+
+    def _check(self, settings: Settings) -> tuple[PluginFile, ...]:
+        files = {
+            role: PluginFile(spec, role, self._folder, read_plugin(spec, role, self._folder))
+            for role in ("formulation", "solver")
+            if is_plugin(spec := settings[role])
+        }
+        if "formulation" in files:
+            find_formulation(files["formulation"].load())  # type: ignore[arg-type]
+        # A solver that is absent here may be on the workers. If not, its runs are skipped there.
+        with suppress(UnavailableError):
+            solver = find_solver(files["solver"].load() if "solver" in files else settings["solver"])
+            if settings["options"]:
+                solver.check_options(settings["options"])
+        return tuple(files.values())
