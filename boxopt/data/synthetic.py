@@ -1,0 +1,138 @@
+"""Seeded generators for the ten synthetic shapes that Goh and Rudin name.
+
+Samples of corner and diamond3D survive, and those two follow them. The other eight are reconstructions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import numpy as np
+import pandas as pd
+
+from boxopt.data.training import TrainingData
+from boxopt.errors import InputError, checked_count
+from boxopt.features import Flags, Floats
+
+_SIDE = 100
+_USUAL_ROWS = {2: 10_000, 3: 1_000}
+_BATCH = 10_000
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Rows lie evenly over a cube of side 100 that starts at `origin`, except where the shape leaves none."""
+
+    dimensions: int
+    region: Callable[[Floats], Flags]
+    """Which points may be positive."""
+    volume: float
+    """Of the region."""
+    chance: float = 1
+    """That a row in the region is positive."""
+    is_empty: Callable[[Floats], Flags] | None = None
+    empty_volume: float = 0
+    origin: float = 0
+    is_reconstruction: bool = True
+
+    @property
+    def positive_share(self) -> float:
+        return self.chance * self.volume / (_SIDE**self.dimensions - self.empty_volume)
+
+
+def _in_cube(points: Floats, centre: float, side: float) -> Flags:
+    return np.abs(points - centre).max(axis=1) <= side / 2
+
+
+def _castle(dimensions: int, *, side: float, moat: float) -> Shape:
+    outer = side + 2 * moat
+    return Shape(
+        dimensions,
+        lambda points: _in_cube(points, 50, side),
+        side**dimensions,
+        is_empty=lambda points: _in_cube(points, 50, outer) & ~_in_cube(points, 50, side),
+        empty_volume=outer**dimensions - side**dimensions,
+    )
+
+
+def _corner(dimensions: int, *, sum_above: float, is_reconstruction: bool = True) -> Shape:
+    return Shape(
+        dimensions,
+        lambda points: points.sum(axis=1) > sum_above,
+        (dimensions * _SIDE - sum_above) ** dimensions / math.factorial(dimensions),
+        chance=0.5,
+        is_reconstruction=is_reconstruction,
+    )
+
+
+def _diamonds(dimensions: int, *, radius: float, is_reconstruction: bool = True) -> Shape:
+    return Shape(
+        dimensions,
+        lambda points: np.minimum(np.abs(points - 25).sum(axis=1), np.abs(points + 25).sum(axis=1)) <= radius,
+        2 * (2 * radius) ** dimensions / math.factorial(dimensions),
+        origin=-50,
+        is_reconstruction=is_reconstruction,
+    )
+
+
+def _squares(dimensions: int, *, side: float) -> Shape:
+    return Shape(
+        dimensions,
+        lambda points: _in_cube(points, 25, side) | _in_cube(points, 75, side),
+        2 * side**dimensions,
+    )
+
+
+def _flooded(dimensions: int, *, side: float) -> Shape:
+    return Shape(dimensions, lambda points: _in_cube(points, 50, side), side**dimensions, chance=0.4)
+
+
+SHAPES: Mapping[str, Shape] = {
+    "castle": _castle(2, side=11, moat=10),
+    "corner": _corner(2, sum_above=180, is_reconstruction=False),
+    "diamond": _diamonds(2, radius=12),
+    "square": _squares(2, side=9),
+    "flooded": _flooded(2, side=27),
+    "castle3D": _castle(3, side=28, moat=10),
+    "corner3D": _corner(3, sum_above=225),
+    "diamond3D": _diamonds(3, radius=20, is_reconstruction=False),
+    "square3D": _squares(3, side=35),
+    "flooded3D": _flooded(3, side=50),
+}
+
+
+def make_synthetic(name: str, *, seed: int = 0, rows: int | None = None) -> TrainingData:
+    """Draw a shape's rows. The count of positives is the expected one, so no seed changes the imbalance."""
+    if name not in SHAPES:
+        near = get_close_matches(name, SHAPES, n=2)
+        hint = f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(SHAPES)}"
+        raise InputError(f"there is no synthetic shape {name!r}; {hint}")
+    shape = SHAPES[name]
+    n_rows = _USUAL_ROWS[shape.dimensions] if rows is None else checked_count("rows", rows, least=2)
+    random = np.random.default_rng([checked_count("the seed", seed), *name.encode()])
+
+    is_positive = random.permutation(n_rows) < max(1, round(shape.positive_share * n_rows))
+    points = np.empty((n_rows, shape.dimensions))
+    for label in (True, False):
+        points[is_positive == label] = _draw(shape, label, int(np.sum(is_positive == label)), random)
+
+    X = pd.DataFrame(points, columns=[f"x{axis + 1}" for axis in range(shape.dimensions)])
+    basis = "our reconstruction of" if shape.is_reconstruction else "drawn to match a sample of"
+    source = f"synthetic {name} (seed {seed}), {basis} Goh and Rudin's set"
+    return TrainingData(X, pd.Series(is_positive.astype(np.int64), name="label"), 1, None, source, ())
+
+
+def _draw(shape: Shape, label: bool, count: int, random: np.random.Generator) -> Floats:
+    """The first `count` rows of one class among rows drawn from the whole shape."""
+    batches, n_found = [], 0
+    while n_found < count:
+        points = shape.origin + _SIDE * random.random((_BATCH, shape.dimensions))
+        is_kept = (shape.region(points) & (random.random(_BATCH) < shape.chance)) == label
+        if shape.is_empty:
+            is_kept &= ~shape.is_empty(points)
+        batches.append(points[is_kept])
+        n_found += len(batches[-1])
+    return np.concatenate(batches)[:count]
