@@ -100,6 +100,8 @@ def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str
     settings = {
         # Preprocessing has called feasible models infeasible, and delays the point after a stop.
         "preprocess": "off",
+        # Otherwise it searches whole subtrees of a small model deaf to a stop, and its point is lost.
+        "depthMiniBab": -999,
         "timeMode": "elapsed",
         "seconds": min(max(seconds, 0.01), 1e8),
         "ratioGap": task.gap,
