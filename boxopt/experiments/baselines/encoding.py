@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from boxopt.features import Floats
+from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
 # A column of identifiers would otherwise make a square matrix.
@@ -60,3 +60,15 @@ def _scaled(column: Floats, known: Floats) -> Floats:
         lowest, highest = (np.array([known.min(), known.max()]) - centre) / spread
         scaled = np.nan_to_num((column - centre) / spread, nan=np.nan, neginf=lowest - 1, posinf=highest + 1)
     return np.clip(scaled, -_LARGEST, _LARGEST)
+
+
+def weighted_rows(problem: Problem, rows: Floats) -> tuple[Floats, Flags, Floats, Floats]:
+    """`numeric_matrices` as (train, y, costs, rows), less weightless rows. The costs average 1."""
+    train, rows = numeric_matrices(problem, rows)
+    counted = problem.weights > 0
+    return train[counted], problem.y[counted], averaging_one(cost_weights(problem)[counted]), rows
+
+
+def averaging_one(weights: Floats) -> Floats:
+    """Penalties and smallest leaves are measured in weight, so they should not move with c or the unit."""
+    return weights / weights.mean()

@@ -1,0 +1,109 @@
+"""PRIM, the patient rule induction method of Friedman and Fisher (1999): peel, paste, and cover.
+
+PRIM leaves the choice of a box along the peeling trajectory to its user. Here the box with the greatest
+gain, TP − c·FP, is chosen.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+
+import numpy as np
+
+from boxopt.experiments.baselines.contract import Prediction
+from boxopt.experiments.baselines.encoding import weighted_rows
+from boxopt.features import Flags, Floats
+from boxopt.problem import Problem
+
+# The share of a box's rows that one step peels or pastes.
+_PATIENCE = 0.05
+# As for CART. The usual support of 5% would be wider than many a rare class.
+_SMALLEST_BOX = 7
+_LEAST_GAIN = 0.01
+
+
+def fit(problem: Problem, rows: Floats, seed: int) -> Prediction:
+    train, y, costs, rows = weighted_rows(problem, rows)
+    began = time.perf_counter()
+    boxes = _cover(_mirrored(train), np.where(y, costs, -costs))
+    seconds = time.perf_counter() - began
+    flagged, sides = np.zeros(len(rows), dtype=bool), _mirrored(rows)
+    for box in boxes:
+        flagged |= _inside(sides, box)
+    return Prediction(flagged, seconds, len(boxes), int(np.isfinite(boxes).sum()))
+
+
+def _mirrored(X: Floats) -> Floats:
+    """A line for each feature and one for its negation, so that every face of a box is a lower one."""
+    return np.vstack([X.T, -X.T])
+
+
+def _inside(sides: Floats, box: Floats) -> Flags:
+    return np.asarray((sides >= box[:, None]).all(axis=0))
+
+
+def _cover(sides: Floats, gains: Floats) -> list[Floats]:
+    boxes = []
+    least_gain = _LEAST_GAIN * gains[gains > 0].sum()
+    while len(gains) >= _SMALLEST_BOX:
+        box = _paste(sides, gains, _peel(sides, gains))
+        inside = _inside(sides, box)
+        if gains[inside].sum() <= least_gain:
+            break
+        boxes.append(box)
+        sides, gains = sides[:, ~inside], gains[~inside]
+    return boxes
+
+
+def _peel(sides: Floats, gains: Floats) -> Floats:
+    """Each step takes the slice whose mean is farthest below that of the rows left, which allows for ties."""
+    box = np.full(len(sides), -np.inf)
+    best, best_gain = box.copy(), gains.sum()
+    order = np.argsort(sides, axis=1, kind="stable")
+    faces, masses = np.arange(len(sides)), np.abs(gains)
+    while (n_rows := order.shape[1]) > _SMALLEST_BOX and gains[order[0]].min() < 0 < gains[order[0]].max():
+        values = np.take_along_axis(sides, order, axis=1)
+        # Stop short of a run of equal values, unless that would peel nothing.
+        n_peeled = (values < values[:, [math.ceil(_PATIENCE * n_rows)]]).sum(axis=1)
+        n_peeled = np.maximum(n_peeled, (values == values[:, :1]).sum(axis=1))
+        gain, mass = (np.cumsum(column[order], axis=1) for column in (gains, masses))
+        lost_gain, lost_mass = gain[faces, n_peeled - 1], mass[faces, n_peeled - 1]
+        is_allowed = (n_rows - n_peeled >= _SMALLEST_BOX) & (mass[:, -1] > lost_mass)
+        if not is_allowed.any():
+            break
+        with np.errstate(divide="ignore", invalid="ignore"):
+            contrast = (gain[:, -1] - lost_gain) / (mass[:, -1] - lost_mass) - lost_gain / lost_mass
+        face = np.argmax(np.where(is_allowed, contrast, -np.inf))
+        box[face] = _between(*values[face, n_peeled[face] - 1 : n_peeled[face] + 1])
+        order = order[(sides[face] >= box[face])[order]].reshape(len(sides), -1)
+        if (kept_gain := gains[order[0]].sum()) > best_gain:
+            best, best_gain = box.copy(), kept_gain
+    return best
+
+
+def _paste(sides: Floats, gains: Floats, box: Floats) -> Floats:
+    """Take back a slice while that gains, and open any face that does no good."""
+    while True:
+        is_outside = sides < box[:, None]
+        n_failed = is_outside.sum(axis=0)
+        n_pasted = math.ceil(_PATIENCE * np.count_nonzero(n_failed == 0))
+        moves = []
+        for face in np.flatnonzero(np.isfinite(box)):
+            alone = is_outside[face] & (n_failed == 1)
+            values, beyond = sides[face, alone], gains[alone]
+            if beyond.sum() >= 0:
+                moves.append((beyond.sum(), face, -np.inf))
+            if len(values) > n_pasted:
+                pasted = values >= np.sort(values)[-n_pasted]
+                if beyond[pasted].sum() > 0 and not pasted.all():
+                    place = _between(values[~pasted].max(), values[pasted].min())
+                    moves.append((beyond[pasted].sum(), face, place))
+        if not moves:
+            return box
+        _, face, place = max(moves)
+        box[face] = place
+
+
+def _between(excluded: float, included: float) -> float:
+    return max((excluded + included) / 2, math.nextafter(excluded, included))
