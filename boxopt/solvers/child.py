@@ -13,13 +13,14 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from boxopt.errors import BoxoptError, InputError
 from boxopt.solvers.contract import StartFate
 from boxopt.solvers.program import Vector
+from boxopt.spawning import take_standard_streams
 
 _TICK_SECONDS = 0.05
 
@@ -31,7 +32,7 @@ class _Link:
         self.should_stop = False
         self.orders: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._folder, self._parent = folder, parent
-        self._incoming, self._outgoing = _take_standard_streams()
+        self._incoming, self._outgoing = take_standard_streams()
         self._sending = threading.RLock()
         self._bound = -math.inf
         self._unsent: dict[str, float] = {}
@@ -125,11 +126,3 @@ def _is_alive(process: int) -> bool:
     except OSError:
         return False
     return True
-
-
-def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
-    """Keep the pipes to ourselves. What a solver prints goes to standard error."""
-    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    return incoming, outgoing

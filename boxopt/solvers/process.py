@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.machinery
-import json
 import math
 import os
 import pickle
@@ -18,28 +17,17 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any, Self, cast
 
 from boxopt.deadline import Deadline
 from boxopt.errors import BoxoptError, InputError
 from boxopt.solvers.contract import Ending, Solver, Task
 from boxopt.solvers.program import Vector
+from boxopt.spawning import cause_of_death, python_command
 
 # How long a solver has to stop by itself. What it found has arrived already, so little is lost after that.
 GRACE_SECONDS = 0.3
 _POLL_SECONDS = 0.05
-
-# The child takes the parent's search path, and this very copy of boxopt whatever else is installed.
-_BOOTSTRAP = """
-import json, sys
-home, path, folder, parent = json.loads(sys.argv[1])
-sys.path[:] = [home, *path]
-import boxopt
-del sys.path[0]
-from boxopt.solvers.child import main
-main(folder, parent)
-"""
 
 
 @dataclass
@@ -73,10 +61,9 @@ class SolverProcess:
     def __enter__(self) -> Self:
         with suppress(OSError):  # With nowhere to write, a solver that needs no file still works.
             self._folder = tempfile.mkdtemp(prefix="boxopt-")
-        settings = [str(Path(__file__).parents[2]), _search_path(), self._folder, os.getpid()]
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(settings)],
+                python_command("boxopt.solvers.child", self._folder, os.getpid()),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "TMPDIR": self._folder},
@@ -160,7 +147,7 @@ class SolverProcess:
             case "gone":
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(GRACE_SECONDS)
-                self._run.failure = _cause_of_death(self._process.returncode)
+                self._run.failure = cause_of_death(self._process.returncode)
 
     def _read(self) -> None:
         with (
@@ -198,14 +185,6 @@ class SolverProcess:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _search_path() -> list[str]:
-    """`sys.path` with the user's own folders last, where their files cannot stand in for a library."""
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    own = {os.path.realpath("."), os.path.realpath(Path(script).parent if script else ".")}
-    folders = [os.path.realpath(entry) for entry in sys.path if isinstance(entry, str)]
-    return sorted(folders, key=own.__contains__)
-
-
 def _pickled(solver: Solver) -> bytes:
     """An adapter from a script, a notebook or a lone file goes by value: the child could not import it."""
     module_name = type(solver).__module__
@@ -220,10 +199,3 @@ def _pickled(solver: Solver) -> bytes:
         return cloudpickle.dumps(solver)
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(f"the solver {solver.name} cannot be sent to its own process: {error}") from error
-
-
-def _cause_of_death(code: int | None) -> str:
-    if code is None or code >= 0:
-        return f"its process ended with exit code {code}"
-    hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
-    return f"its process was ended by signal {-code}{hint}"
