@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from boxopt.errors import BoxoptError, InputError
     from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier, SparseBoxesClassifier
     from boxopt.exact import solve
+    from boxopt.experiments.comparison import compare
     from boxopt.problem import Problem
     from boxopt.render.exporting import export
     from boxopt.render.plots import plot
@@ -34,6 +35,7 @@ _HOMES = {
     "Result": "result",
     "SparseBoxesClassifier": "estimators",
     "Status": "result",
+    "compare": "experiments.comparison",
     "export": "render.exporting",
     "plot": "render.plots",
     "solve": "exact",
@@ -52,6 +54,7 @@ __all__ = [
     "Result",
     "SparseBoxesClassifier",
     "Status",
+    "compare",
     "export",
     "plot",
     "solve",

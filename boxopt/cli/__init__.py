@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from boxopt import __version__
-from boxopt.cli import experiment, export, fast, fit, plot, predict, solve, solvers, tradeoff
+from boxopt.cli import compare, experiment, export, fast, fit, plot, predict, solve, solvers, tradeoff
 from boxopt.cli.groups import with_option_groups
 from boxopt.cli.streams import one_line, prepare_streams, print_err, print_out
 from boxopt.errors import BoxoptError
@@ -24,6 +24,7 @@ COMMANDS: list[Callable[..., None]] = [
     predict.predict,
     export.export,
     plot.plot,
+    compare.compare,
     experiment.experiment,
     solvers.solvers,
 ]

@@ -3,6 +3,7 @@
 A command takes a whole group as one parameter, such as ``file: FileOptions``; see `boxopt.cli.groups`.
 """
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -51,6 +52,7 @@ BoxCount = Annotated[
 Seed = Annotated[
     int, option("--seed", "N", "Seeds every random choice.", number(whole=True, most=_LARGEST_SEED))
 ]
+Gap = Annotated[float, option("--gap", "G", "Stop once the gap is this small; 0.05 is 5%.", number(most=1))]
 TimeLimit = Annotated[
     float | None,
     option("--time-limit", "S", "Seconds allowed, once the table is read.", number(above_zero=True)),
@@ -194,9 +196,7 @@ class SearchOptions:
         ),
     ] = "polished"
     time_limit: TimeLimit = 60
-    gap: Annotated[
-        float, option("--gap", "G", "Stop once the gap is this small; 0.05 is 5%.", number(most=1))
-    ] = 0
+    gap: Gap = 0
     threads: Threads = None
     seed: Seed = 0
 
@@ -211,6 +211,55 @@ class SearchOptions:
             find_formulation(self.formulation)
         if self.solver != "auto" and not is_native(self.solver):
             find_solver(self.solver)
+
+
+@dataclass(frozen=True)
+class ComparisonOptions:
+    """The searches to compare, under the names that `boxopt.compare` takes."""
+
+    boxes: BoxCount = "auto"
+    solver: Annotated[
+        list[str] | None,
+        option(
+            "--solver",
+            "NAME,...",
+            "highs, cbc, glpk, gurobi, any that Pyomo knows, or FILE.py:Name. native always runs; name it to "
+            "try it from each start. Repeatable.  [default: highs]",
+        ),
+    ] = None
+    formulation: Annotated[
+        list[str] | None,
+        option("--formulation", "NAME,...", "ladder, paper or FILE.py:Name. Repeatable.  [default: ladder]"),
+    ] = None
+    warm_start: Annotated[
+        list[str] | None,
+        option("--warm-start", "NAME,...", "none, fast or polished. Repeatable.  [default: all three]"),
+    ] = None
+    time_limit: Annotated[
+        float, option("--time-limit", "S", "Seconds allowed for each run.", number(above_zero=True))
+    ] = 60
+    gap: Gap = 0
+    threads: Threads = None
+    seed: Seed = 0
+
+    def arguments(self) -> dict[str, Any]:
+        return vars(self) | {
+            "solver": _listed(self.solver or ["highs"]),
+            "formulation": _listed(self.formulation or ["ladder"]),
+            "warm_start": _listed(self.warm_start or ["none", "fast", "polished"]),
+        }
+
+
+def _listed(values: list[str]) -> list[str]:
+    """Commas part names, except in the path of a FILE.py:Name that exists."""
+    return [
+        name
+        for value in values
+        for name in (
+            [value] if os.path.isfile(os.path.expanduser(value.rpartition(":")[0])) else value.split(",")
+        )
+        if name.strip()
+    ]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,163 @@
+"""The heuristics against solvers, formulations and starts, on one problem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from boxopt.data.writing import csv_header, csv_rows
+from boxopt.errors import InputError
+from boxopt.experiments.comparison_findings import findings
+from boxopt.experiments.comparison_plan import make_plan
+from boxopt.experiments.comparison_rows import Comparison
+from boxopt.experiments.comparison_runs import run_comparison
+from boxopt.files import PathLike, check_writable
+from boxopt.problem import Problem
+from boxopt.result import Progress
+
+if TYPE_CHECKING:
+    from boxopt.formulations import Formulation
+    from boxopt.solvers import Solver
+
+_COUNTS = ("nodes", "n_boxes", "n_conditions", "max_boxes")
+_TEXTS = (
+    "name",
+    "status",
+    "method",
+    "solver",
+    "formulation",
+    "warm_start",
+    "start",
+    "stopped_by",
+    "group",
+    "reason",
+)
+
+
+def compare(
+    problem: Problem,
+    boxes: int | Literal["auto"] = "auto",
+    formulation: str | Formulation | Sequence[str | Formulation] = "ladder",
+    solver: str | Solver | Sequence[str | Solver] = "highs",
+    time_limit: float | None = 60,
+    *,
+    warm_start: str | Sequence[str] = ("none", "fast", "polished"),
+    gap: float = 0,
+    threads: int | None = None,
+    seed: int = 0,
+    plot: PathLike | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_note: Callable[[str], None] | None = None,
+) -> pd.DataFrame:
+    """Run Fast Boxes, polishing, the native solver, and each solver on each formulation from each start.
+
+    The runs are made one after another. One that cannot be made gives a row with the reason. Ctrl-C ends
+    the comparison, and returns the rows so far.
+
+    Parameters
+    ----------
+    problem : Problem
+    boxes : int or "auto"
+        The most boxes, for every row. With "auto", Fast Boxes chooses once.
+    formulation, solver, warm_start : one choice, or a list of them
+        As for `solve`.
+    time_limit : float or None
+        Seconds for each run, which cover making its start, building its model and solving.
+    gap, threads, seed
+        As for `solve`. The native solver ignores `gap` unless `solver` names it, so as to prove the optimum.
+    plot : path, optional
+        A ``.png``, ``.svg`` or ``.pdf`` file for a picture of each run's best loss and bound over time.
+    on_progress, on_note : callable, optional
+        As for `solve`, but a point's `stage` names the run.
+
+    Returns
+    -------
+    DataFrame
+        One row a method, with its `status`, `objective`, `loss`, `bound`, `gap`, `distance` from the proved
+        optimum, `nodes`, `time_to_first`, `time_to_best`, `time_to_proof`, `primal_integral`, and its `model`
+        as `Boxes`. What is unknown is missing. Compare only rows of one `group`: each custom formulation has
+        its own. ``attrs["findings"]`` sums it up in a few sentences.
+
+    Raises
+    ------
+    InputError
+        An argument is not usable. Nothing has been run.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(f"compare takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    for name, callback in (("on_progress", on_progress), ("on_note", on_note)):
+        if callback is not None and not callable(callback):
+            raise InputError(f"{name} must be a function, not {callback!r}")
+    if plot is not None:
+        if Path(str(plot)).suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"plot must name a .png, .svg or .pdf file, not {plot!r}")
+        check_writable(plot)
+    plan = make_plan(
+        boxes=boxes,
+        formulation=formulation,
+        solver=solver,
+        warm_start=warm_start,
+        time_limit=time_limit,
+        gap=gap,
+        threads=threads,
+        seed=seed,
+    )
+    comparison = run_comparison(problem, plan, on_progress, on_note)
+    if plot is not None:
+        save_plot(comparison, plot)
+    return to_frame(comparison)
+
+
+def to_frame(comparison: Comparison) -> pd.DataFrame:
+    frame = pd.DataFrame(comparison.records())
+    # A column's type does not depend on whether any row knows its figure.
+    frame = frame.astype(
+        {name: "Int64" if name in _COUNTS else "float64" for name in frame.columns if name not in _TEXTS}
+    )
+    frame["notes"] = [list(row.notes) for row in comparison.rows]
+    frame["trajectory"] = [list(map(asdict, row.trajectory)) for row in comparison.rows]
+    frame["model"] = pd.Series([row.model for row in comparison.rows], dtype=object)
+    frame.attrs = _summary(comparison)
+    return frame
+
+
+def to_dict(comparison: Comparison) -> dict[str, Any]:
+    """Plain values for strict JSON."""
+    rows = [
+        record
+        | {
+            "notes": list(row.notes),
+            "trajectory": list(map(asdict, row.trajectory)),
+            "model": None if row.model is None else row.model.to_dict(),
+        }
+        for record, row in zip(comparison.records(), comparison.rows, strict=True)
+    ]
+    return {"rows": rows, **_summary(comparison)}
+
+
+def to_csv(comparison: Comparison) -> str:
+    records = comparison.records()
+    cells = [["" if record[name] is None else str(record[name]) for record in records] for name in records[0]]
+    return csv_header(list(records[0])) + csv_rows([np.array(column, dtype=object) for column in cells])
+
+
+def save_plot(comparison: Comparison, path: PathLike) -> None:
+    from boxopt.experiments.comparison_plot import comparison_figure
+    from boxopt.render.sheet import save_picture
+
+    save_picture(comparison_figure(comparison), path, Path(path).suffix.lower().removeprefix("."))
+
+
+def _summary(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "max_boxes": comparison.max_boxes,
+        "time_limit": comparison.time_limit,
+        "interrupted": comparison.is_interrupted,
+        "findings": findings(comparison),
+        "notes": list(comparison.notes),
+    }

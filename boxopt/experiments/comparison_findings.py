@@ -1,0 +1,171 @@
+"""What a comparison shows, in a few plain sentences."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from boxopt.conditions import printable
+from boxopt.experiments.comparison_rows import EXACT, FAST, POLISHED, Comparison, Group, Row
+from boxopt.render import numbers
+from boxopt.render.wording import solver_name
+
+# Smaller differences than these come and go between two runs with the same settings.
+_TELLING_RATIO = 1.25
+_TELLING_SECONDS = 0.25
+_TELLING_GAP = 0.05
+_HELPED, _HURT, _UNCLEAR = "helped", "hurt", "made no clear difference"
+
+
+def findings(comparison: Comparison) -> list[str]:
+    sentences = [each for group in comparison.groups for each in group_findings(group, comparison.max_boxes)]
+    return sentences + closing_remarks(comparison)
+
+
+def group_findings(group: Group, max_boxes: int) -> list[str]:
+    sentences = [_optimum(group, max_boxes), _heuristics(group), _purchase(group), *_starts(group)]
+    prefix = "" if group.formulation is None else f"{printable(group.formulation)}: "
+    return [prefix + sentence for sentence in sentences if sentence]
+
+
+def closing_remarks(comparison: Comparison) -> list[str]:
+    remarks = []
+    if any(_pairs(group, start) for group in comparison.groups for start in (FAST, POLISHED)):
+        remarks.append("This is one run of each with one seed; another seed can change the order.")
+    if comparison.is_interrupted:
+        remarks.append("Interrupted: these are the rows so far.")
+    return remarks
+
+
+def decimals_of(group: Group) -> int:
+    """Enough to tell the group's models apart, and the best of them from a bound that falls short."""
+    is_open = group.optimum is None
+    return numbers.decimals_for([*(row.loss for row in group.rows), group.loss_bound if is_open else None])
+
+
+def _loss(group: Group, loss: float | None) -> str:
+    return numbers.amount(loss, decimals_of(group))
+
+
+def _optimum(group: Group, max_boxes: int) -> str:
+    size = f"with at most {numbers.counted(max_boxes, 'box', 'boxes')}"
+    if proofs := [row for row in group.rows if row.time_to_proof is not None]:
+        first = min(proofs, key=lambda row: row.time_to_proof or 0.0)
+        proof = f"{printable(first.name)} proved it in {numbers.seconds(first.time_to_proof)}"
+        if group.optimum is None:
+            return f"No model {size} is allowed; {proof}."
+        return f"The optimum {size} is a loss of {_loss(group, group.optimum)}; {proof}."
+    if group.best_loss is None:
+        return f"No allowed model {size} was found, and none is ruled out."
+    known = f"The best loss found is {_loss(group, group.best_loss)}"
+    if group.loss_bound:
+        known += f", and none can be below {numbers.amount_at_least(group.loss_bound, decimals_of(group))}"
+    return f"No run proved the optimum {size}, so distances are unknown. {known}."
+
+
+def _heuristics(group: Group) -> str | None:
+    parts = []
+    for method, name in ((FAST, "Fast Boxes"), (POLISHED, "the polished start")):
+        row = group.heuristic(method)
+        if row.status == "not_allowed":
+            parts.append(f"{name} gives a model that is not allowed")
+        elif (share := group.distance(row)) is not None:
+            parts.append(f"{name} is {f'{numbers.percent(share)} from the optimum' if share else 'optimal'}")
+    sentence = ", and ".join(parts)
+    return f"{sentence[0].upper()}{sentence[1:]}." if parts else None
+
+
+def _purchase(group: Group) -> str | None:
+    """What the MILPs bought. A model that a run was handed as its start is not to their credit."""
+    runs = [row for row in group.rows if row.method == EXACT and row.formulation and row.has_run]
+    if not runs or group.best_loss is None:
+        return None
+    n_proofs = sum(row.status == "optimal" for row in runs)
+    proofs = f"{n_proofs} of {numbers.counted(len(runs), 'MILP run')} proved the optimum"
+    models = [(row.loss, row) for row in runs if row.loss is not None]
+    if not models:
+        return "No MILP run found a model."
+    loss = min(loss for loss, _ in models)
+    savings = [
+        _saving(group, loss, rival, name)
+        for method, name in ((FAST, "Fast Boxes"), (POLISHED, "the polished start"))
+        if (rival := group.heuristic(method).allowed_loss) is not None
+    ]
+    is_handed = all(
+        row.start_loss is not None and row.start_loss <= loss + group.tolerance
+        for each, row in models
+        if each <= loss + group.tolerance
+    )
+    found = f"The best MILP run has a loss of {_loss(group, loss)}"
+    found += f": {' and '.join(savings)}" if savings else ""
+    return f"{found}.{' That model was its start.' if is_handed else ''} {proofs}."
+
+
+def _saving(group: Group, loss: float, rival: float, name: str) -> str:
+    if abs(rival - loss) <= group.tolerance:
+        return f"the same as {name}"
+    if loss > rival:
+        return f"{_loss(group, loss - rival)} more than {name}"
+    share = f" ({numbers.percent((rival - loss) / rival)})" if loss >= 0 else ""
+    return f"{_loss(group, rival - loss)}{share} less than {name}"
+
+
+def _starts(group: Group) -> Iterator[str]:
+    for start in (FAST, POLISHED):
+        pairs = _pairs(group, start)
+        verdicts = [_verdict(group, warm, cold) for warm, cold in pairs]
+        if len(pairs) == 1:
+            verdict, evidence = verdicts[0]
+            solver = solver_name(pairs[0][0].solver or "")
+            yield f"For {solver}, the {start} start {verdict}: {evidence} with none."
+        elif pairs:
+            counts = Counter(verdict for verdict, _ in verdicts)
+            tally = [
+                f"{verdict} in {counts[verdict]}" for verdict in (_HELPED, _HURT, _UNCLEAR) if counts[verdict]
+            ]
+            yield f"In {len(pairs)} pairs of runs with and without it, the {start} start {', '.join(tally)}."
+
+
+def _pairs(group: Group, start: str) -> list[tuple[Row, Row]]:
+    """Runs that differ only in having this start or none, and that were both left to end."""
+    ended = {
+        (row.solver, row.formulation, row.warm_start): row
+        for row in group.rows
+        if row.method == EXACT and row.has_run and row.stopped_by not in ("interrupt", "failure")
+    }
+    return [
+        (row, ended[solver, formulation, "none"])
+        for (solver, formulation, warm_start), row in ended.items()
+        if warm_start == start and row.start_loss is not None and (solver, formulation, "none") in ended
+    ]
+
+
+def _verdict(group: Group, warm: Row, cold: Row) -> tuple[str, str]:
+    """By the proof, then by the model, then by the gap."""
+    with_start, without = warm.time_to_proof, cold.time_to_proof
+    if with_start is not None and without is not None:
+        return _by_time("a proof", with_start, without)
+    if with_start is not None:
+        return _HELPED, f"a proof in {numbers.seconds(with_start)}, against no proof"
+    if without is not None:
+        return _HURT, f"no proof, against one in {numbers.seconds(without)}"
+    if warm.loss is None or cold.loss is None:
+        return _HELPED, f"a loss of {_loss(group, warm.loss)}, against no model"
+    if warm.stopped_by == cold.stopped_by == "gap":
+        return _by_time("the gap asked for", warm.seconds or 0.0, cold.seconds or 0.0)
+    if abs(warm.loss - cold.loss) > group.tolerance:
+        evidence = f"a loss of {_loss(group, warm.loss)}, against {_loss(group, cold.loss)}"
+        return _HELPED if warm.loss < cold.loss else _HURT, evidence
+    narrowing = 0.0 if warm.gap is None or cold.gap is None else cold.gap - warm.gap
+    verdict = _UNCLEAR if abs(narrowing) < _TELLING_GAP else _HELPED if narrowing > 0 else _HURT
+    return (
+        verdict,
+        f"the same loss and a gap of {numbers.percent(warm.gap)}, against {numbers.percent(cold.gap)}",
+    )
+
+
+def _by_time(goal: str, with_start: float, without: float) -> tuple[str, str]:
+    quicker, slower = sorted((with_start, without))
+    is_telling = slower >= max(quicker * _TELLING_RATIO, quicker + _TELLING_SECONDS)
+    verdict = _UNCLEAR if not is_telling else _HELPED if with_start < without else _HURT
+    return verdict, f"{goal} in {numbers.seconds(with_start)}, against {numbers.seconds(without)}"
