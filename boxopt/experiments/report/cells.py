@@ -1,0 +1,77 @@
+"""Figures as the cells of a table. NaN is unknown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from boxopt.render import numbers
+from boxopt.render.tables import Table
+
+Show = Callable[[float], str]
+Columns = Mapping[str, Iterable[str]]
+
+FEWER, FAILURES = "†", "‡"
+_MOST_COLUMNS = 11
+
+
+def _or_unknown(show: Show) -> Show:
+    return lambda value: numbers.UNKNOWN if math.isnan(value) else show(float(value))
+
+
+def _percent(share: float) -> str:
+    share = round(share, 12)
+    return f"−{numbers.percent(-share)}" if share < 0 else numbers.percent(abs(share))
+
+
+def _seconds(value: float) -> str:
+    return f"{max(0, value):.3f} s" if value < 0.1 else numbers.seconds(value)
+
+
+def _score(value: float) -> str:
+    return f"{min(value, 0.999) if round(value, 12) < 1 else value:z.3f}"
+
+
+percent = _or_unknown(_percent)
+seconds = _or_unknown(_seconds)
+score = _or_unknown(_score)
+difference = _or_unknown(lambda value: f"{value:+z.3f}")
+whole = _or_unknown(lambda value: f"{value:z,.0f}")
+tenths = _or_unknown(lambda value: f"{value:z,.1f}")
+hundredths = _or_unknown(lambda value: f"{value:z,.2f}")
+chance = _or_unknown(lambda p: "<0.001" if p < 0.001 else f"{p:.3f}")
+
+
+def out_of(part: float, total: float) -> str:
+    return f"{whole(part)}/{whole(total)}" if total else numbers.UNKNOWN
+
+
+def marked(text: str, mark: str, is_marked: object) -> str:
+    return f"{text} {mark}" if is_marked else text
+
+
+def table_of(title: str, columns: Columns, footnotes: Iterable[str] = ()) -> Table:
+    """Columns in which nothing is known are left out, and so are empty footnotes."""
+    listed = {name: tuple(cells) for name, cells in columns.items()}
+    known = {name: cells for name, cells in listed.items() if set(cells) != {numbers.UNKNOWN}}
+    return Table(
+        title, tuple(known), tuple(zip(*known.values(), strict=True)), tuple(filter(None, footnotes))
+    )
+
+
+def side_by_side(title: str, leading: Columns, others: Columns, footnotes: Sequence[str]) -> list[Table]:
+    """As many tables as it takes for the other columns to fit on a page, each with the leading ones."""
+    names, first = list(others), [tuple(cells) for cells in leading.values()]
+    n_parts = math.ceil(len(names) / (_MOST_COLUMNS - len(first) + 1))
+    tables = []
+    for part in range(n_parts):
+        chosen = names[part * len(names) // n_parts : (part + 1) * len(names) // n_parts]
+        tables.append(
+            Table(
+                title if n_parts == 1 else f"{title} ({part + 1} of {n_parts})",
+                (*leading, *chosen),
+                tuple(zip(*first, *(others[name] for name in chosen), strict=True)),
+                tuple(filter(None, footnotes)) if part == n_parts - 1 else (),
+            )
+        )
+    return tables

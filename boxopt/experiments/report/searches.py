@@ -1,0 +1,117 @@
+"""Each run of boxopt's own methods, judged against all that is known of its instance."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from boxopt.experiments.metrics import distance, primal_integral
+from boxopt.experiments.report import cells
+from boxopt.experiments.report.paired import Measure
+from boxopt.experiments.report.runs import OWN_METHODS, SEARCH, SPLIT, TERMS, competitors, instances
+
+TIME_SHIFT, NODE_SHIFT = 0.1, 10
+PLAIN_FORMULATIONS = ("", "ladder", "paper")
+
+_PROBLEM = [*SPLIT, *TERMS, "objective_of"]
+_ROUNDING = 1e-9
+
+
+def log_time(seconds: pd.Series) -> pd.Series:
+    """The scale on which a mean is the shifted geometric mean."""
+    return pd.Series(np.log(seconds + TIME_SHIFT))
+
+
+def shown_time(mean_log: float) -> str:
+    return cells.seconds(np.exp(mean_log) - TIME_SHIFT)
+
+
+TIME = Measure("time to proof", shown_time)
+DISTANCE = Measure("distance from the best loss", cells.percent)
+INTEGRAL = Measure("primal integral", cells.seconds)
+
+
+def judge(tried: pd.DataFrame) -> pd.DataFrame:
+    """The runs, with what they proved and how far they are from the best. A failed run has nothing."""
+    runs = tried[tried["method"].isin(list(OWN_METHODS))].copy()
+    runs["loss"] = runs["loss"].where(runs["has_model"])
+    runs["is_solve"] = runs["solver"] != ""
+    runs["is_plain"] = runs["formulation"].isin(PLAIN_FORMULATIONS)
+    has_own_objective = runs["formulation"].isin(runs["formulation"][runs["custom_objective"]])
+    runs["objective_of"] = runs["formulation"].where(has_own_objective, "")
+    runs["k"] = _number_of_boxes(runs)
+    runs["problem"] = runs.groupby(["data", *_PROBLEM]).ngroup()
+    by_instance = [runs["problem"], runs["k"]]
+    runs["best_loss"] = runs["loss"].groupby(by_instance).transform("min")
+    tolerance = runs["tolerance"].fillna(0).groupby(by_instance).transform("max")
+    slack = tolerance + _ROUNDING * runs["best_loss"].abs().fillna(0)
+
+    claimed = runs["loss_bound"].mask(runs["status"] == "infeasible", np.inf)
+    runs["rival_loss"] = _least_loss_under_bound(runs)
+    runs["is_refuted"] = claimed > runs["rival_loss"] + slack
+    runs["is_proved"] = runs["status"].isin(["optimal", "infeasible"]) & ~runs["is_refuted"]
+    # A custom formulation may rule out models, so its bound says nothing of the plain problem.
+    speaks = (runs["is_plain"] | has_own_objective) & ~runs["is_refuted"]
+    runs["best_bound"] = claimed.where(speaks).groupby(by_instance).transform("max")
+    is_settled = (runs["is_proved"] & speaks).groupby(by_instance).transform("any")
+    runs["has_optimum"] = is_settled & runs["best_loss"].notna()
+
+    is_best = runs["loss"] <= runs["best_loss"] + slack
+    runs["is_optimum"] = runs["has_optimum"] & is_best
+    distances = pd.Series(map(distance, runs["loss"], runs["best_loss"]), runs.index, dtype=float)
+    runs["distance"] = distances.clip(0, 1).fillna(1).mask(is_best, 0).where(runs["best_loss"].notna())
+    gaps = runs["gap"].mask(runs["is_refuted"]).clip(0, 1).fillna(1)
+    runs["gap"] = gaps.mask(runs["is_proved"], 0).where(runs["is_solve"])
+    return runs
+
+
+def worth_comparing(judged: pd.DataFrame) -> pd.DataFrame:
+    """The runs that are about solving, with their competitors, instances and times."""
+    with_folds = judged[judged["folds"] != ""]
+    ways = with_folds[with_folds["is_solve"]][["solver", "formulation", "options", "warm_start"]]
+    runs = judged if len(ways.drop_duplicates()) > 1 else judged[judged["folds"] == ""]
+    # Beside fixed numbers of boxes, "auto" would only count one of those instances twice.
+    is_fixed = runs["boxes"] != "auto"
+    runs = runs[is_fixed | ~is_fixed.groupby([runs["problem"], runs["method"]]).transform("any")].copy()
+
+    runs["competitor"] = competitors(runs, SEARCH)
+    runs["instance"] = instances(runs.assign(boxes=runs["k"]), ["boxes", *_PROBLEM])
+    runs["seconds"] = runs["solve_seconds"].fillna(runs["seconds"])
+    runs["nodes"] = runs["nodes"].mask(runs["nodes"].isna() & (runs["solver_seconds"] == 0), 0)
+    is_finished = runs["is_proved"] | (~runs["is_solve"] & ~runs["is_failed"])
+    runs["time"] = runs["seconds"].where(is_finished, runs["limit"])
+    runs["solver_time"] = runs["solver_seconds"].where(is_finished, runs["limit"])
+
+    # Over the shortest limit, more time is no advantage.
+    shortest = runs["limit"].where(runs["is_solve"]).groupby(runs["instance"]).transform("min")
+    runs["horizon"] = shortest.fillna(runs["limit"].groupby(runs["instance"]).transform("min"))
+    has_longer = runs["limit"] > runs["horizon"]
+    runs["is_proved_in_horizon"] = runs["is_proved"] & ~(has_longer & (runs["time"] > runs["horizon"]))
+    runs["integral"] = [
+        np.nan if np.isnan(best) else primal_integral(trajectory, best, horizon)
+        for trajectory, best, horizon in zip(
+            runs["trajectory"], runs["best_loss"], runs["horizon"], strict=True
+        )
+    ]
+    return runs
+
+
+def _number_of_boxes(runs: pd.DataFrame) -> pd.Series:
+    """A run that failed before "auto" gave a number goes with the others on its problem."""
+    chosen = runs["max_boxes"].where(runs["boxes"] == "auto")
+    for keys in (["data", *SPLIT, *TERMS, "seed"], ["data", *SPLIT, *TERMS]):
+        chosen = chosen.fillna(chosen.groupby([runs[key] for key in keys]).transform("first"))
+    numbers = pd.Series(["auto" if np.isnan(k) else f"{k:.0f}" for k in chosen], runs.index, dtype=object)
+    return runs["boxes"].where(runs["boxes"] != "auto", numbers)
+
+
+def _least_loss_under_bound(runs: pd.DataFrame) -> pd.Series:
+    """The least loss of the models that each run's bound covers.
+
+    For the plain problem those are all with as many boxes or fewer; else, its own formulation's.
+    """
+    size = pd.to_numeric(runs["k"], errors="coerce")
+    ordered = runs.loc[size.sort_values(kind="stable").index]
+    plain = ordered["best_loss"].fillna(np.inf).groupby(ordered["problem"]).cummin()
+    own = runs.groupby(["problem", "k", "formulation"])["loss"].transform("min")
+    return plain.reindex(runs.index).where(runs["is_plain"], own)

@@ -1,0 +1,221 @@
+"""Proofs, times, gaps and distances, from the runs that `searches` has judged."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from boxopt.experiments.report import cells, pictures
+from boxopt.experiments.report.document import Block, Heading, Items, Text
+from boxopt.experiments.report.paired import against_focus
+from boxopt.experiments.report.runs import (
+    SEARCH,
+    SPLIT,
+    TERMS,
+    by_competitor,
+    competitors,
+    fixed_settings,
+    focus_among,
+    instances,
+)
+from boxopt.experiments.report.searches import (
+    DISTANCE,
+    INTEGRAL,
+    NODE_SHIFT,
+    TIME,
+    TIME_SHIFT,
+    log_time,
+    shown_time,
+)
+from boxopt.experiments.statistics import performance_ratios
+from boxopt.render import numbers
+from boxopt.render.tables import Table
+
+_MOST_INSTANCES, _MOST_CONTRADICTIONS = 150, 20
+_INSTANCE = ["data", "instance"]
+_DEFINITIONS = (
+    "Seeds are averaged first, then instances. Time and nodes are geometric means, shifted by "
+    f"{TIME_SHIFT} s and {NODE_SHIFT} nodes. A solver's time is to a proof, and an unproved or failed run "
+    "counts as its limit. Optimum (runs that reached it) and distance, (loss − optimum) / loss, cover the "
+    "instances that some run proved. There, what the gap has beyond the distance lies in the bound. "
+    "No model is a distance of 100%, and no bound a gap of 100%. The primal integral is the distance from "
+    "the best loss, summed over time."
+)
+
+
+def contradictions(judged: pd.DataFrame) -> list[Block]:
+    refuted = judged[judged["is_refuted"]]
+    if refuted.empty:
+        return []
+    names = competitors(judged, SEARCH)
+    places = instances(judged.assign(boxes=judged["k"]), ["boxes", *SPLIT, *TERMS])
+    lines = [
+        f"{names[at]}, on {places[at]}, claims "
+        + (
+            "that there is no model"
+            if run["status"] == "infeasible"
+            else f"a bound of {run['loss_bound']:.10g}"
+        )
+        + f", but a model has a loss of {run['rival_loss']:.10g} (run {run['key']})."
+        for at, run in zip(refuted.index, refuted.head(_MOST_CONTRADICTIONS).to_dict("records"), strict=False)
+    ]
+    warning = (
+        f"{numbers.counted(len(refuted), 'bound is', 'bounds are')} above a loss that a run reached, so a "
+        "solver or a formulation is wrong. These runs count as unproved, with a gap of 100%."
+    )
+    return [Text(warning, is_warning=True), Items("Contradicted bounds", tuple(lines))]
+
+
+def section(runs: pd.DataFrame, focus: str | None) -> list[Block]:
+    if runs.empty:
+        return []
+    blocks: list[Block] = [
+        Heading("Solving"),
+        Text(fixed_settings(runs)),
+        Text(_DEFINITIONS),
+        *_cautions(runs),
+    ]
+    blocks.append(_summary("All instances", runs))
+    n_ran = runs.groupby("instance")["competitor"].transform("nunique")
+    common = runs[n_ran == runs["competitor"].nunique()]
+    if 0 < len(common) < len(runs):
+        blocks.append(_summary("The instances that every competitor ran", common))
+    if runs["k"].nunique() > 1:
+        for k in sorted(runs["k"].unique(), key=lambda k: (len(k), k)):
+            blocks.append(_summary(f"Instances with K={k}", runs[runs["k"] == k]))
+    blocks += _by_instance(runs)
+
+    solves = runs[runs["is_solve"]]
+    if solves["competitor"].nunique() > 1:
+        times = solves["time"].where(solves["is_proved_in_horizon"], np.inf)
+        blocks += _profile(solves, times, TIME.name)
+        capped = by_competitor(solves, log_time(times.clip(upper=solves["horizon"])), _INSTANCE)
+        blocks += against_focus(capped, focus_among(solves, focus), TIME)
+    if runs["competitor"].nunique() > 1:
+        scored = runs[runs["best_loss"].notna()]
+        blocks += _profile(scored, scored["integral"].mask(scored["is_failed"], np.inf), INTEGRAL.name)
+        for measure, column in ((INTEGRAL, "integral"), (DISTANCE, "distance")):
+            values = by_competitor(runs, runs[column], _INSTANCE)
+            blocks += against_focus(values, focus_among(runs, focus), measure)
+    return blocks
+
+
+def _cautions(runs: pd.DataFrame) -> list[Block]:
+    cautions = {
+        "Time limits differ, which favours a short limit in the mean time and a long one elsewhere. The "
+        "primal integral, the profiles and the tests of time stop at each instance's shortest limit.": (
+            _limits_differ(runs)
+        ),
+        "A custom formulation's proofs and gaps are about its own model, and never settle the plain "
+        "problem's optimum.": not runs["is_plain"].all(),
+        "A custom objective makes instances of its own, and is never compared with the plain loss.": (
+            runs["objective_of"] != ""
+        ).any(),
+    }
+    return [Text(caution) for caution, applies in cautions.items() if applies]
+
+
+def _limits_differ(runs: pd.DataFrame) -> bool:
+    return bool((runs["is_solve"] & (runs["limit"] > runs["horizon"])).any())
+
+
+def _summary(title: str, runs: pd.DataFrame) -> Table:
+    def mean(values: pd.Series) -> pd.Series:
+        return by_competitor(runs, values, ["instance"]).mean()
+
+    def share(part: str, whole: str) -> list[str]:
+        return list(map(cells.out_of, groups[part].sum(), groups[whole].sum()))
+
+    groups = runs.groupby("competitor", sort=False)
+    counts, n_instances = groups["instance"].nunique(), runs["instance"].nunique()
+    columns = {
+        "Competitor": [cells.marked(str(name), cells.FEWER, n < n_instances) for name, n in counts.items()],
+        "Instances": map(cells.whole, counts),
+    }
+    if runs["is_failed"].any():
+        columns["Failed"] = map(cells.whole, groups["is_failed"].sum())
+    columns["Proved"] = share("is_proved", "is_solve")
+    if _limits_differ(runs):
+        columns["In shortest limit"] = share("is_proved_in_horizon", "is_solve")
+    nodes = np.exp(mean(pd.Series(np.log(runs["nodes"] + NODE_SHIFT)))) - NODE_SHIFT
+    lacks_nodes = groups["nodes"].count().between(1, groups["key"].count() - 1)
+    columns |= {
+        "Optimum": share("is_optimum", "has_optimum"),
+        "Time": map(shown_time, mean(log_time(runs["time"]))),
+        "Nodes": [
+            cells.marked(cells.whole(each), "§", lacks)
+            for each, lacks in zip(nodes, lacks_nodes, strict=True)
+        ],
+        "Gap": map(cells.percent, mean(runs["gap"])),
+    }
+    if not runs["has_optimum"].all():
+        columns["Gap, optimum known"] = map(cells.percent, mean(runs["gap"].where(runs["has_optimum"])))
+    columns["Distance"] = map(cells.percent, mean(runs["distance"].where(runs["has_optimum"])))
+    columns["Primal integral"] = map(cells.seconds, mean(runs["integral"]))
+    n_known = runs["instance"][runs["has_optimum"]].nunique()
+    footnotes = (
+        f"The optimum is known for {n_known:,} of {numbers.counted(n_instances, 'instance')}.",
+        f"{cells.FEWER} Ran on fewer, so its means are not comparable with the others'."
+        if (counts < n_instances).any()
+        else "",
+        "§ Over the runs that gave a count." if lacks_nodes.any() else "",
+    )
+    return cells.table_of(title, columns, footnotes)
+
+
+def _by_instance(runs: pd.DataFrame) -> list[Table]:
+    known = runs.drop_duplicates("instance")
+    order = {name: at for at, name in enumerate(runs["data"].unique())}
+    known = known.sort_values("data", key=lambda names: names.map(order), kind="stable").set_index("instance")
+    shown = known.head(_MOST_INSTANCES)
+    decimals = [numbers.decimals_for([loss]) for loss in shown["best_loss"].fillna(0)]
+    leading = {
+        "Instance": list(shown.index),
+        "Best loss": [
+            numbers.amount(None if np.isnan(loss) else loss, places)
+            for loss, places in zip(shown["best_loss"], decimals, strict=True)
+        ],
+        "Best bound": list(map(_bound, shown["has_optimum"], shown["best_bound"], decimals)),
+    }
+    distances, proofs, failures = (
+        by_competitor(runs, runs[column].astype(float), ["instance"]).loc[shown.index]
+        for column in ("distance", "is_proved", "is_failed")
+    )
+    others = {
+        str(name): [
+            cells.marked(cells.marked(cells.percent(far), "✓", proved == 1), cells.FAILURES, failed > 0)
+            for far, proved, failed in zip(distances[name], proofs[name], failures[name], strict=True)
+        ]
+        for name in distances
+    }
+    footnotes = (
+        "✓ Proved with every seed.",
+        f"{cells.FAILURES} A run failed." if runs["is_failed"].any() else "",
+        f"These are the first {len(shown)} of {len(known):,}; runs.csv has all."
+        if len(shown) < len(known)
+        else "",
+    )
+    return cells.side_by_side("Distance from the best loss, by instance", leading, others, footnotes)
+
+
+def _bound(has_optimum: bool, bound: float, decimals: int) -> str:
+    if has_optimum:
+        return "proved"
+    if np.isnan(bound):
+        return numbers.UNKNOWN
+    return "infeasible" if bound == np.inf else numbers.amount_at_least(bound, decimals)
+
+
+def _profile(runs: pd.DataFrame, costs: pd.Series, name: str) -> list[Block]:
+    """Each seed is a problem of its own here, since a mean of proofs and failures is neither."""
+    if not np.isfinite(costs).any():
+        return []
+    table = by_competitor(runs, costs + TIME_SHIFT, ["instance", "seed"])
+    ratios = pd.DataFrame(performance_ratios(table.to_numpy(float)), columns=table.columns)
+    first = runs.drop_duplicates("competitor").set_index("competitor")
+    facets = first["solver"].where(first["is_solve"], "") + " " + first["formulation"]
+    caption = (
+        "The share of a competitor's runs that are within a factor of the best competitor's on the same "
+        f"instance and seed, after a shift of {TIME_SHIFT} s. Higher is better."
+    )
+    return [pictures.profiles(ratios, dict(facets), name, caption)]
