@@ -57,7 +57,10 @@ def _cover(sides: Floats, gains: Floats) -> list[Floats]:
 
 
 def _peel(sides: Floats, gains: Floats) -> Floats:
-    """Each step takes the slice whose mean is farthest below that of the rows left, which allows for ties."""
+    """Each step takes the slice of lowest mean, and the heaviest of equals.
+
+    Seeking the highest mean among the rows left would let a run of ties take nearly all of them at once.
+    """
     box = np.full(len(sides), -np.inf)
     best, best_gain = box.copy(), gains.sum()
     order = np.argsort(sides, axis=1, kind="stable")
@@ -67,14 +70,11 @@ def _peel(sides: Floats, gains: Floats) -> Floats:
         # Stop short of a run of equal values, unless that would peel nothing.
         n_peeled = (values < values[:, [math.ceil(_PATIENCE * n_rows)]]).sum(axis=1)
         n_peeled = np.maximum(n_peeled, (values == values[:, :1]).sum(axis=1))
-        gain, mass = (np.cumsum(column[order], axis=1) for column in (gains, masses))
-        lost_gain, lost_mass = gain[faces, n_peeled - 1], mass[faces, n_peeled - 1]
-        is_allowed = (n_rows - n_peeled >= _SMALLEST_BOX) & (mass[:, -1] > lost_mass)
+        gain, mass = (np.cumsum(column[order], axis=1)[faces, n_peeled - 1] for column in (gains, masses))
+        is_allowed = n_rows - n_peeled >= _SMALLEST_BOX
         if not is_allowed.any():
             break
-        with np.errstate(divide="ignore", invalid="ignore"):
-            contrast = (gain[:, -1] - lost_gain) / (mass[:, -1] - lost_mass) - lost_gain / lost_mass
-        face = np.argmax(np.where(is_allowed, contrast, -np.inf))
+        face = np.lexsort((-mass, np.where(is_allowed, gain / mass, np.inf)))[0]
         box[face] = _between(*values[face, n_peeled[face] - 1 : n_peeled[face] + 1])
         order = order[(sides[face] >= box[face])[order]].reshape(len(sides), -1)
         if (kept_gain := gains[order[0]].sum()) > best_gain:

@@ -25,6 +25,8 @@ from boxopt.problem import Problem
 class Resident:
     """`find_command` gives the command line, or None if a part of it is absent."""
 
+    _process: subprocess.Popen[str] | None
+
     def __init__(self, name: str, find_command: Callable[[], list[str] | None], remedy: str) -> None:
         self._name, self._find_command, self._remedy = name, find_command, remedy
         self._versions: dict[str, str] = {}
@@ -55,7 +57,7 @@ class Resident:
                 pass
 
     def _forget(self) -> None:
-        self._process: subprocess.Popen[str] | None = None
+        self._process = None
         self._lock = threading.RLock()
 
     def _start(self) -> None:
