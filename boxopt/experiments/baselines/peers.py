@@ -46,7 +46,7 @@ class _Task:
 @dataclass(frozen=True)
 class _Model:
     predict: Callable[[Any], Any]
-    size: tuple[int, int] | tuple[None, None] = (None, None)
+    size: tuple[int | None, int | None] = (None, None)
     notes: tuple[str, ...] = ()
     was_stopped: bool = False
 
@@ -218,7 +218,7 @@ def _rival(
             flagged = np.asarray(model.predict(encoded) if len(rows) else [], dtype=bool)
         is_late = seconds > time_limit and not model.was_stopped
         notes = model.notes + (f"{title} ran past the time limit",) * is_late
-        return Prediction(flagged, seconds, *model.size, notes)
+        return Prediction(flagged, seconds, *model.size, notes=notes)
 
     return Baseline(title, load, fit_predict, is_greedy)
 
