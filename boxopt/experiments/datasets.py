@@ -45,7 +45,7 @@ _STYLE_KEYS: Mapping[str, Check] = {
 }
 _KEYS: Mapping[str, Mapping[str, Check]] = {
     "keel": {},
-    "synthetic": {"seed": checked_count, "rows": lambda name, value: checked_count(name, value, least=1)},
+    "synthetic": {"seed": checked_count, "rows": lambda name, value: checked_count(name, value, least=2)},
     "file": {**_COLUMN_KEYS, **_STYLE_KEYS},
 }
 
