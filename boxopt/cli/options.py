@@ -252,14 +252,12 @@ class ComparisonOptions:
 
 def _listed(values: list[str]) -> list[str]:
     """Commas part names, except in the path of a FILE.py:Name that exists."""
-    return [
-        name
-        for value in values
-        for name in (
-            [value] if os.path.isfile(os.path.expanduser(value.rpartition(":")[0])) else value.split(",")
-        )
-        if name.strip()
-    ]
+    names: list[str] = []
+    for value in values:
+        # Unlike pathlib's, these take any text without raising.
+        is_one_file = os.path.isfile(os.path.expanduser(value.rpartition(":")[0]))  # noqa: PTH111, PTH113
+        names += [value] if is_one_file else filter(str.strip, value.split(","))
+    return names
 
 
 @dataclass(frozen=True)

@@ -119,10 +119,14 @@ def to_frame(comparison: Comparison) -> pd.DataFrame:
     frame = frame.astype(
         {name: "Int64" if name in _COUNTS else "float64" for name in frame.columns if name not in _TEXTS}
     )
-    frame["notes"] = [list(row.notes) for row in comparison.rows]
-    frame["trajectory"] = [list(map(asdict, row.trajectory)) for row in comparison.rows]
-    frame["model"] = pd.Series([row.model for row in comparison.rows], dtype=object)
-    frame.attrs = _summary(comparison)
+    details = {
+        "notes": [list(row.notes) for row in comparison.rows],
+        "trajectory": [list(map(asdict, row.trajectory)) for row in comparison.rows],
+        "model": [row.model for row in comparison.rows],
+    }
+    for name, cells in details.items():
+        frame[name] = pd.Series(cells, dtype=object)
+    frame.attrs.update(_summary(comparison).items())
     return frame
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from boxopt.conditions import printable
-from boxopt.experiments.comparison_rows import EXACT, FAST, POLISHED, Comparison, Group, Row
+from boxopt.experiments.comparison_rows import EXACT, FAST, POLISHED, SEEKING_START, Comparison, Group, Row
 from boxopt.render import numbers
 from boxopt.render.wording import solver_name
 
@@ -14,6 +14,7 @@ from boxopt.render.wording import solver_name
 _TELLING_RATIO = 1.25
 _TELLING_SECONDS = 0.25
 _TELLING_GAP = 0.05
+_RIVALS = {FAST: "Fast Boxes", POLISHED: "the polished start"}
 _HELPED, _HURT, _UNCLEAR = "helped", "hurt", "made no clear difference"
 
 
@@ -51,7 +52,7 @@ def _optimum(group: Group, max_boxes: int) -> str:
     size = f"with at most {numbers.counted(max_boxes, 'box', 'boxes')}"
     if proofs := [row for row in group.rows if row.time_to_proof is not None]:
         first = min(proofs, key=lambda row: row.time_to_proof or 0.0)
-        proof = f"{printable(first.name)} proved it in {numbers.seconds(first.time_to_proof)}"
+        proof = f"the quickest proof took {numbers.seconds(first.time_to_proof)} ({printable(first.name)})"
         if group.optimum is None:
             return f"No model {size} is allowed; {proof}."
         return f"The optimum {size} is a loss of {_loss(group, group.optimum)}; {proof}."
@@ -65,7 +66,7 @@ def _optimum(group: Group, max_boxes: int) -> str:
 
 def _heuristics(group: Group) -> str | None:
     parts = []
-    for method, name in ((FAST, "Fast Boxes"), (POLISHED, "the polished start")):
+    for method, name in _RIVALS.items():
         row = group.heuristic(method)
         if row.status == "not_allowed":
             parts.append(f"{name} gives a model that is not allowed")
@@ -80,25 +81,29 @@ def _purchase(group: Group) -> str | None:
     runs = [row for row in group.rows if row.method == EXACT and row.formulation and row.has_run]
     if not runs or group.best_loss is None:
         return None
-    n_proofs = sum(row.status == "optimal" for row in runs)
-    proofs = f"{n_proofs} of {numbers.counted(len(runs), 'MILP run')} proved the optimum"
-    models = [(row.loss, row) for row in runs if row.loss is not None]
-    if not models:
+    loss = min((row.loss for row in runs if row.loss is not None), default=None)
+    if loss is None:
         return "No MILP run found a model."
-    loss = min(loss for loss, _ in models)
     savings = [
         _saving(group, loss, rival, name)
-        for method, name in ((FAST, "Fast Boxes"), (POLISHED, "the polished start"))
+        for method, name in _RIVALS.items()
         if (rival := group.heuristic(method).allowed_loss) is not None
     ]
-    is_handed = all(
-        row.start_loss is not None and row.start_loss <= loss + group.tolerance
-        for each, row in models
-        if each <= loss + group.tolerance
-    )
     found = f"The best MILP run has a loss of {_loss(group, loss)}"
-    found += f": {' and '.join(savings)}" if savings else ""
-    return f"{found}.{' That model was its start.' if is_handed else ''} {proofs}."
+    sentences = [f"{found}: {' and '.join(savings)}." if savings else f"{found}."]
+    best = [row for row in runs if row.loss is not None and row.loss <= loss + group.tolerance]
+    if not any(row.has_beaten_start for row in best):
+        start = min((row.start_loss for row in best if row.start_loss is not None), default=None)
+        if start is None:
+            sentences.append("That is the empty model.")
+        elif start <= loss + group.tolerance:
+            sentences.append("That model was its start.")
+        else:
+            sentences.append("That model is its start with the faces tidied; the solver found none better.")
+    if searches := [row for row in runs if row.has_used_solver]:
+        n_proofs = sum(row.status == "optimal" for row in searches)
+        sentences.append(f"{n_proofs} of {numbers.counted(len(searches), 'MILP solve')} ended in a proof.")
+    return " ".join(sentences)
 
 
 def _saving(group: Group, loss: float, rival: float, name: str) -> str:
@@ -114,16 +119,22 @@ def _starts(group: Group) -> Iterator[str]:
     for start in (FAST, POLISHED):
         pairs = _pairs(group, start)
         verdicts = [_verdict(group, warm, cold) for warm, cold in pairs]
+        subject = f"the {start} start"
+        if any(point.stage == SEEKING_START for warm, _ in pairs for point in warm.trajectory):
+            subject += " (or the allowed model found in its place)"
         if len(pairs) == 1:
-            verdict, evidence = verdicts[0]
-            solver = solver_name(pairs[0][0].solver or "")
-            yield f"For {solver}, the {start} start {verdict}: {evidence} with none."
+            (verdict, evidence), (warm, _) = verdicts[0], pairs[0]
+            solver = solver_name(warm.solver or "")
+            if len({row.formulation for row in group.rows} - {None}) > 1 and warm.formulation:
+                solver += f" on {printable(warm.formulation)}"
+            yield f"For {solver}, {subject} {verdict}: {evidence} with none."
         elif pairs:
             counts = Counter(verdict for verdict, _ in verdicts)
             tally = [
                 f"{verdict} in {counts[verdict]}" for verdict in (_HELPED, _HURT, _UNCLEAR) if counts[verdict]
             ]
-            yield f"In {len(pairs)} pairs of runs with and without it, the {start} start {', '.join(tally)}."
+            outcomes = " and ".join(filter(None, [", ".join(tally[:-1]), tally[-1]]))
+            yield f"Of {len(pairs)} pairs of runs with and without it, {subject} {outcomes}."
 
 
 def _pairs(group: Group, start: str) -> list[tuple[Row, Row]]:

@@ -1,4 +1,4 @@
-"""Each run's best loss and bound over time: a panel for each solver and formulation, a colour for each start."""
+"""Best loss and bound over time: a panel for each solver and formulation, and a colour for each start."""
 
 from __future__ import annotations
 
@@ -34,9 +34,10 @@ from boxopt.render.wording import solver_name
 Style = dict[str, Any]
 
 _MOST_COLUMNS = 3
-_PANEL_SIZES = {1: (6.4, 3.6), 2: (4.2, 3.0), 3: (3.3, 2.3)}
-_INDENT, _GAP, _KEY_WIDTH = 0.5, 0.15, 0.34
+_PANEL_SIZES = {1: (6.6, 3.0), 2: (4.2, 3.0), 3: (3.3, 2.3)}
+_INDENT, _GAP, _KEY_WIDTH, _MARK_WIDTH = 0.5, 0.15, 0.28, 0.16
 _EARLIEST_SECONDS = 0.001
+_MOST_HEADROOM = 2
 # Runs often share a loss, so each start is thinner than the one beneath it.
 _STARTS: dict[str, Style] = {
     "none": {"color": AMBER, "linewidth": 3.4, "markersize": 9, "zorder": 3},
@@ -134,16 +135,17 @@ def _ending(*, is_proved: bool) -> Style:
 def _write_keys(sheet: Sheet, keys: Sequence[tuple[str, Style]], top: float) -> float:
     left, height = MARGIN, line_height(NORMAL)
     for label, style in keys:
-        indent = _KEY_WIDTH + 0.06 if style else 0.0
+        indent = _MARK_WIDTH if "marker" in style else _KEY_WIDTH + 0.06 if style else 0.0
         width = indent + text_width(label, NORMAL) + 0.05
         if left + width > sheet.width - MARGIN:
             left, top = MARGIN, top + height
         if style:
-            across = [left + _KEY_WIDTH * 0.7] if "marker" in style else [left, left + _KEY_WIDTH]
+            across = [left + _MARK_WIDTH / 3] if "marker" in style else [left, left + _KEY_WIDTH]
             line = Line2D(across, [-top - height / 2] * len(across), transform=sheet.from_top, **style)
+            line.set_solid_capstyle("butt")
             sheet.figure.add_artist(line)
         sheet.write(label, left + indent, top, width)
-        left += width + 0.16
+        left += width + 0.1
     return top + height
 
 
@@ -158,10 +160,14 @@ def _time_span(comparison: Comparison) -> tuple[float, float]:
 
 
 def _loss_span(group: Group) -> tuple[float, float]:
-    """Room for where every run ended. Early models and bounds can be far worse, and are let run off."""
+    """Room for the heuristics and for where the runs ended, unless one far worse would flatten the rest."""
     losses = [row.allowed_loss for row in group.rows if row.allowed_loss is not None]
     bounds = [row.loss_bound for row in group.rows if row.loss_bound is not None]
     low, high = min([0.0, *losses, *bounds]), max([*losses, *bounds], default=0.0)
+    levels = [level.loss for level in _levels(group) if level.loss is not None]
+    if levels and max(levels) > low:
+        ceiling = low + _MOST_HEADROOM * (max(levels) - low)
+        high = max(each for each in (*losses, *bounds) if each <= ceiling)
     extent = high - low or 1.0
     return low - 0.04 * extent, high + 0.3 * extent
 
@@ -177,7 +183,7 @@ def _draw_panel(
     axes.minorticks_off()
     small = lettering("", SMALL, MUTED)
     powers = range(math.floor(math.log10(times[0])), math.ceil(math.log10(times[1])) + 1)
-    multiples = (1, 3) if times[1] < 1000 * times[0] else (1,)
+    multiples = (1, 2, 5) if times[1] < 100 * times[0] else (1, 3) if times[1] < 1000 * times[0] else (1,)
     ticks = [
         tick for power in powers for each in multiples if times[0] <= (tick := each * 10.0**power) <= times[1]
     ]
@@ -191,9 +197,13 @@ def _draw_panel(
             axes.axhline(level.loss, **level.style)
     for row in rows:
         _draw_run(axes, row, times[0])
-    if empty := [row.warm_start or "" for row in rows if row.loss is None]:
-        remark = f"No model from start: {', '.join(empty)}"
-        axes.text(0.98, 0.98, remark, transform=axes.transAxes, ha="right", va="top", **small)
+    remarks = [
+        f"Start {row.warm_start}: " + ("no model" if row.loss is None else f"ended at {row.loss:,.4g} ↑")
+        for row in rows
+        if row.loss is None or row.loss > losses[1]
+    ]
+    if remarks:
+        axes.text(0.02, 0.98, "\n".join(remarks), transform=axes.transAxes, va="top", zorder=10, **small)
 
 
 def _draw_run(axes: Axes, row: Row, earliest: float) -> None:
@@ -215,8 +225,8 @@ def _draw_run(axes: Axes, row: Row, earliest: float) -> None:
 
 def _caption(comparison: Comparison) -> str:
     caption = (
-        "Lower is better, and a run is proved where its bound meets its loss. A run's clock covers making its "
-        "own start, building the model and solving. Early losses may lie above the scale."
+        "Lower is better. A run's clock covers making its own start, building the model and solving. "
+        "Early losses may lie above the scale."
     )
     if n_absent := sum(row.method == EXACT and not row.has_run for row in comparison.rows):
         caption += f" Not drawn: {numbers.counted(n_absent, 'run')} skipped or failed."

@@ -13,6 +13,8 @@ from boxopt.result import Progress, relative_gap
 
 FAST, POLISHED, EXACT = "fast", "polished", "exact"
 HEURISTICS = {FAST: "Fast Boxes", POLISHED: "Polished start"}
+SEEKING_START = "looking for a start"
+"""The stage of a run whose own start is not allowed."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,17 @@ class Row:
     @property
     def allowed_loss(self) -> float | None:
         return None if self.status == "not_allowed" else self.loss
+
+    @property
+    def has_used_solver(self) -> bool:
+        return any(point.stage == "solving" for point in self.trajectory)
+
+    @property
+    def has_beaten_start(self) -> bool:
+        """Whether the solver itself found a better model. Finishing can lower a start's loss without it."""
+        to_beat = math.inf if self.start_loss is None else self.start_loss - self.tolerance
+        found = (point.loss for point in self.trajectory if point.stage == "solving")
+        return any(loss is not None and loss < to_beat for loss in found)
 
     @property
     def gap(self) -> float | None:

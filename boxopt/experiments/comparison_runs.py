@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,18 +13,26 @@ from boxopt.engine import Engine, Judge
 from boxopt.errors import BoxoptError, UnavailableError
 from boxopt.exact import solve
 from boxopt.experiments.comparison_plan import MOST_FAST_SHARE, Plan, Run
-from boxopt.experiments.comparison_rows import EXACT, FAST, HEURISTICS, POLISHED, Comparison, Row
+from boxopt.experiments.comparison_rows import (
+    EXACT,
+    FAST,
+    HEURISTICS,
+    POLISHED,
+    SEEKING_START,
+    Comparison,
+    Row,
+)
 from boxopt.grid import Grid
 from boxopt.milp.interruptible import run_pyomo
 from boxopt.milp.model import BuiltModel, PlainlyInfeasibleError
 from boxopt.milp.size import check_size
 from boxopt.problem import Problem
-from boxopt.result import Progress, Result
+from boxopt.result import Progress, Result, Status
 from boxopt.starts import Draft
 
 _COMPILING = "Compiling the search (first run only); no clock counts that."
 _INTERRUPTED = "the comparison was interrupted"
-_START_STAGES = ("Fast Boxes", "polishing", "looking for a start", "building the model")
+_START_STAGES = ("Fast Boxes", "polishing", SEEKING_START, "building the model")
 
 
 def run_comparison(
@@ -94,19 +103,19 @@ class _Runner:
             fast, _ = starts.run_fast_boxes(problem, self.n_boxes, seed, deadline)
             self.drafts[FAST] = fast
             began = deadline.elapsed
-            try:
+            with suppress(OutOfTimeError):
                 deadline.check()
                 grid = Grid.of(problem, deadline)
                 patience = deadline.share(Engine.polishing_share)
                 polished = starts.run_polishing(grid, fast.boxes, self.n_boxes, seed, patience)
                 self.drafts[POLISHED] = Draft(polished.boxes, fast.seconds + deadline.elapsed - began)
-            except OutOfTimeError:
-                pass
         self.is_interrupted = deadline.interrupted
 
     def price_heuristics(self, group: str | None) -> list[Row]:
         """The same two models for each group, by that group's own objective and constraints."""
         blanks = [Row(name, method, "skipped", group) for method, name in HEURISTICS.items()]
+        if group is not None and self.is_interrupted:
+            return [replace(blank, reason=_INTERRUPTED) for blank in blanks]
         try:
             judge = Judge(self.problem) if group is None else self.build_judge(group)
             return [self.heuristic_row(blank, judge) for blank in blanks]
@@ -116,8 +125,6 @@ class _Runner:
             return [self.without_result(blank, error) for blank in blanks]
 
     def build_judge(self, label: str) -> Judge:
-        if self.is_interrupted:
-            raise KeyboardInterrupt
         self.show(Progress(0, f"pricing the heuristics by {label}", None, None))
         formulation, deadline = self.plan.formulations[label], Deadline.after(self.plan.time_limit)
         check_size(formulation, label, self.problem, self.n_boxes)
@@ -137,6 +144,8 @@ class _Runner:
             tolerance=judge.tolerance,
             seconds=stage.seconds,
         )
+        if self.is_interrupted and blank.method == list(self.drafts)[-1]:
+            row = replace(row, stopped_by="interrupt", reason=_INTERRUPTED)
         if not stage.meets_requirements:
             broken = "; ".join(self.problem.broken_requirements(stage.boxes))
             reason = (
@@ -171,7 +180,7 @@ class _Runner:
                 threads=plan.threads,
                 seed=plan.seed,
                 on_progress=lambda point: self.show(replace(point, stage=stage)),
-                on_note=lambda text: self.tell(f"{run.name}: {text}", (run.solver, run.formulation, text)),
+                on_note=lambda text: self.tell(f"{run.name}: {text}", (run.solver, text)),
             )
             self.is_interrupted = result.solver_report.stopped_by == "interrupt" or any(
                 note.startswith("Interrupted") for note in result.notes
@@ -230,15 +239,10 @@ def _filled(blank: Row, result: Result) -> Row:
         replace(point, seconds=max(0.0, point.seconds - unused)) for point in result.trajectory
     )
     before_solving = [point.loss for point in trajectory if point.stage in _START_STAGES]
-    reason = None
-    if report.stopped_by == "interrupt":
-        reason = _INTERRUPTED
-    elif report.stopped_by in ("failure", "solver_limit"):
-        reason = " ".join(note for note in result.notes if "solver" in note or "MILP" in note) or None
     return replace(
         blank,
         status=result.status.value,
-        reason=reason,
+        reason=_caveat(result),
         model=result.boxes,
         objective=result.objective,
         loss=result.loss,
@@ -254,3 +258,21 @@ def _filled(blank: Row, result: Result) -> Row:
         trajectory=trajectory,
         notes=result.notes,
     )
+
+
+def _caveat(result: Result) -> str | None:
+    """What the figures would hide, such as that the solver had no part in them."""
+    stopped_by = result.solver_report.stopped_by
+    if stopped_by == "interrupt":
+        return _INTERRUPTED
+    if stopped_by in ("failure", "solver_limit"):
+        return " ".join(note for note in result.notes if "solver" in note) or "the solver stopped early"
+    if all(point.stage != "solving" for point in result.trajectory):
+        if result.status == Status.OPTIMAL:
+            return "the solver was not needed, as no model could beat the first"
+        return "the time ran out before the solver could start" if stopped_by == "time_limit" else None
+    if result.status == Status.FEASIBLE and result.boxes is not None and result.boxes.n_boxes == 0:
+        return "nothing better than the empty model was found"
+    if any(point.stage == SEEKING_START for point in result.trajectory):
+        return "the start was not allowed, so the run looked for another"
+    return None

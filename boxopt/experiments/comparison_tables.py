@@ -10,7 +10,7 @@ from boxopt.experiments.comparison_rows import Group, Row
 from boxopt.render import numbers
 from boxopt.render.tables import Table
 
-_STATUSES = {"no_solution": "no model", "not_allowed": "barred"}
+_STATUSES = {"no_solution": "no model", "not_allowed": "not allowed"}
 _TIMES = ("time_to_first", "time_to_best", "time_to_proof", "primal_integral")
 _NARROW_TERMINAL = 80
 _PADDING = 2
@@ -18,8 +18,9 @@ _PADDING = 2
 LEGEND = (
     "A run is named by its solver, formulation and start. Bound: no objective can be higher. "
     "Gap: (bound − objective) / loss. Distance: (loss − proved optimum) / loss.",
-    "First, Best, Proof: the time to a run's first model, to its best, and to its proof. A run's clock covers "
-    "making its own start, building the model and solving; not reading, compiling or choosing the number of boxes.",
+    "First, Best, Proof: the time to a run's first model, to its best, and to its proof. A run's clock "
+    "covers making its own start, building the model and solving; not reading the table, compiling or "
+    "choosing the number of boxes.",
 )
 
 

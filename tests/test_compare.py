@@ -1,0 +1,409 @@
+"""`compare`, from Python and from the command line."""
+
+import csv
+import io
+import json
+import re
+import shlex
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+
+import boxopt
+from boxopt.cli import main
+from boxopt.experiments import comparison_runs
+from boxopt.experiments.comparison import to_csv, to_dict
+from boxopt.experiments.comparison_findings import findings
+from boxopt.experiments.comparison_plan import make_plan
+from boxopt.experiments.comparison_plot import comparison_figure
+from boxopt.experiments.comparison_rows import Comparison, Row
+from boxopt.experiments.comparison_tables import group_tables
+from boxopt.formulations import Ladder, Paper
+from boxopt.result import Progress
+from boxopt.solvers import Availability
+from boxopt.solvers.highs import Highs
+from boxopt.testing import brute_force
+from tests.manual import DOCS, run_page
+from tests.problems import random_problem, random_requirements
+from tests.solvers import need
+
+TABLE = pd.DataFrame(
+    {
+        "torque": [10, 20, 30, 40, 50, 60, 70, 80, 80, 90, 35, 65],
+        "size": [5, 3, 8, 1, 9, 2, 7, 6, 6, 4, 2, 9],
+        "state": ["ok", "fault", "ok", "ok", "ok", "ok", "fault", "fault", "ok", "fault", "ok", "ok"],
+    }
+)
+PROBLEM = boxopt.Problem(TABLE[["torque", "size"]], TABLE["state"])
+QUICK = {"boxes": 1, "threads": 1, "warm_start": "fast"}
+
+
+class Surcharge(Ladder):
+    def build(self, problem, n_boxes):
+        model = super().build(problem, n_boxes)
+        model.objective.expr = model.loss + 0.5 * sum(model.used[k] for k in model.boxes)
+        return model
+
+
+class CatchAll(Ladder):
+    def build(self, problem, n_boxes):
+        model = super().build(problem, n_boxes)
+        model.catch_all = pyo.Constraint(model.positives, rule=lambda m, i: m.covered[i] == 1)
+        return model
+
+
+class Broken(Ladder):
+    def build(self, problem, n_boxes):
+        raise ZeroDivisionError("a slip")
+
+
+class Absent(Highs):
+    name = "absent"
+
+    def availability(self):
+        return Availability(installed=False, remedy="install it")
+
+
+class Trial(Highs):
+    name = "trial"
+
+    def availability(self):
+        return Availability(installed=True, size_limit=3, remedy="buy it")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    TABLE.to_csv("data.csv", index=False)
+
+
+@pytest.fixture
+def nothing_may_run(monkeypatch):
+    monkeypatch.setattr(comparison_runs._Runner, "run", lambda _: pytest.fail("the comparison began"))
+
+
+def least_loss(problem, n_boxes):
+    boxes = brute_force(problem, n_boxes)
+    return None if boxes is None else problem.score(boxes).loss
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_row_is_held_against_the_brute_force_optimum(seed):
+    problem = random_problem(seed, **random_requirements(seed))
+    rows = boxopt.compare(problem, 2, "paper" if seed % 2 else "ladder", warm_start="none", threads=1)
+    optimum = least_loss(problem, 2)
+    assert list(rows["method"]) == ["fast", "polished", "exact", "exact"]
+    assert set(rows["status"][2:]) == {"infeasible" if optimum is None else "optimal"}
+    for row in rows[rows["model"].notna()].itertuples():
+        score = problem.score(row.model)
+        assert (row.loss, row.objective) == pytest.approx((score.loss, score.objective))
+        if problem.broken_requirements(row.model):
+            assert row.status == "not_allowed"
+            assert pd.isna(row.distance)
+        else:
+            assert row.optimal_loss == pytest.approx(optimum)
+            assert row.distance * row.loss == pytest.approx(row.loss - optimum, abs=1e-6)
+            assert 0 <= row.time_to_first <= row.time_to_best <= row.seconds
+    proved = rows[rows["status"] == "optimal"]
+    assert proved["time_to_proof"].between(proved["time_to_best"], proved["seconds"]).all()
+
+
+def test_runs_share_the_boxes_that_fast_boxes_chose_and_a_cold_one_pays_for_no_start(monkeypatch):
+    results = []
+
+    def spy(*arguments, **keywords):
+        results.append(boxopt.solve(*arguments, **keywords))
+        return results[-1]
+
+    monkeypatch.setattr(comparison_runs, "solve", spy)
+    rows = boxopt.compare(PROBLEM, solver="native", threads=1, time_limit=None).set_index("name")
+    chosen = boxopt.solve(PROBLEM, warm_start="fast", threads=1).max_boxes
+    assert {result.max_boxes for result in results} == set(rows["max_boxes"]) == {chosen}
+    assert list(rows.index[2:]) == ["Native none", "Native fast", "Native polished"]
+    cold, warm, _ = results
+    assert rows.loc["Native none", "seconds"] == cold.seconds - cold.fast_boxes.seconds
+    assert rows.loc["Native fast", "seconds"] == warm.seconds
+    assert pd.isna(rows.loc["Native none", "start_loss"])
+    assert list(rows["start_loss"].iloc[3:]) == list(rows["loss"].iloc[:2])
+
+
+def test_each_custom_formulation_is_a_problem_of_its_own():
+    X, y = TABLE[["torque", "size"]], TABLE["state"]
+    rows = boxopt.compare(boxopt.Problem(X, y, 3), formulation=[Surcharge(), CatchAll], **QUICK)
+    plain, priced, bound = (rows[rows["group"].fillna("") == name] for name in ("", "Surcharge", "CatchAll"))
+    optima = [
+        least_loss(boxopt.Problem(X, y, 3, **more), 1) for more in ({}, {"box_cost": 0.5}, {"min_recall": 1})
+    ]
+    assert len(set(optima)) == 3
+    for group, optimum in zip((plain, priced, bound), optima, strict=True):
+        assert list(group["optimal_loss"]) == pytest.approx([optimum] * 3)
+    assert list(priced["loss"][:2]) == pytest.approx(list(plain["loss"][:2] + 0.5))
+    polished = bound.iloc[1]
+    assert (polished["status"], polished["reason"]) == ("not_allowed", "it breaks a constraint of CatchAll")
+    assert polished["loss"] < polished["best_loss"]
+    assert pd.isna(polished["distance"])
+
+
+def test_a_start_that_was_replaced_is_not_passed_off_as_fast_boxes():
+    problem = boxopt.Problem(TABLE[["torque", "size"]], TABLE["state"], 3, min_recall=1)
+    rows = boxopt.compare(problem, 1, solver="native", warm_start=["none", "fast"], threads=1)
+    assert (rows["status"][0], rows["reason"][0]) == ("not_allowed", "it breaks a requirement: min_recall")
+    assert rows["reason"][3] == "the start was not allowed, so the run looked for another"
+    assert "the fast start (or the allowed model found in its place)" in " ".join(rows.attrs["findings"])
+
+
+def test_a_run_that_cannot_be_made_stops_no_other():
+    rows = boxopt.compare(PROBLEM, formulation=[Broken, "ladder"], solver=[Absent, Trial(), "highs"], **QUICK)
+    outcomes = {row.name: (row.status, row.reason) for row in rows.itertuples() if row.method == "exact"}
+    assert outcomes["absent ladder fast"] == ("skipped", "the solver absent is not installed: install it")
+    assert (outcomes["trial ladder fast"][0], outcomes["HiGHS Broken fast"][0]) == ("skipped", "failed")
+    assert "the licence of trial allows 3 variables" in outcomes["trial ladder fast"][1]
+    assert "ZeroDivisionError: a slip" in outcomes["HiGHS Broken fast"][1]
+    assert outcomes["HiGHS ladder fast"][0] == "optimal"
+    assert rows.loc[rows["status"].isin(["skipped", "failed"]), "primal_integral"].isna().all()
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_keeps_the_rows_so_far(presses):
+    left = [presses]
+
+    def press(point):
+        while "HiGHS" in point.stage and left[0]:
+            left[0] -= 1
+            signal.raise_signal(signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        rows = boxopt.compare(PROBLEM, 1, threads=1, on_progress=press, plot="runs.svg")
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert list(rows["status"][[0, 1, 2, 4, 5]]) == ["feasible", "feasible", "optimal", "skipped", "skipped"]
+    assert set(rows["reason"][3:]) == {"the comparison was interrupted"}
+    assert rows["primal_integral"][3:].isna().all()
+    assert rows.attrs["interrupted"]
+    assert "<svg" in Path("runs.svg").read_text(encoding="utf-8")
+
+
+def test_an_error_in_a_callback_is_the_callers_and_not_a_failed_run():
+    with pytest.raises(ZeroDivisionError):
+        boxopt.compare(PROBLEM, **QUICK, on_progress=lambda point: "Native" in point.stage and 1 / 0)
+
+
+def test_a_limit_too_short_for_anything_proves_nothing():
+    rows = boxopt.compare(PROBLEM, 1, time_limit=1e-9, warm_start="none", threads=1, plot="runs.png")
+    assert rows["status"][0] == "feasible"
+    assert rows[["distance", "optimal_loss", "time_to_proof"]].isna().all(axis=None)
+
+
+def plan(**choices):
+    usual = {"boxes": 1, "formulation": "ladder", "solver": "highs", "warm_start": "fast"}
+    return make_plan(**usual | {"time_limit": 10, "gap": 0, "threads": None, "seed": 0} | choices)
+
+
+def test_the_plan():
+    repeated = plan(solver=["HiGHS", "auto", " highs"], warm_start=["Fast", "fast"], gap=0.1)
+    assert [(run.name, run.gap) for run in repeated.runs] == [
+        ("Native polished", 0),
+        ("HiGHS ladder fast", 0.1),
+    ]
+    assert repeated.longest_seconds == 30
+    assert {run.gap for run in plan(solver="native", gap=0.1).runs} == {0.1}
+    twins = plan(formulation=["paper", Paper(margin=0.1), Surcharge(), Surcharge()], solver=["highs", Absent])
+    assert twins.custom == ("paper#2", "Surcharge#1", "Surcharge#2")
+    assert twins.longest_seconds == 10 * (1 + 3 + 1 + 4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"solver": []}, "at least one solver"),
+        ({"solver": ["highs", 3]}, "must be a name or an adapter"),
+        ({"warm_start": None}, "polished, fast or none"),
+        ({"boxes": 0}, "number of boxes"),
+        ({"time_limit": -1}, "time limit"),
+        ({"plot": "runs.txt"}, "plot must name"),
+        ({"plot": "absent/runs.png"}, "does not exist"),
+    ],
+    ids=["no-solver", "odd-solver", "start", "boxes", "time", "plot-kind", "plot-folder"],
+)
+def test_bad_arguments(nothing_may_run, arguments, message):
+    with pytest.raises(boxopt.InputError, match=message):
+        boxopt.compare(PROBLEM, **arguments)
+
+
+def run_row(start, loss, loss_bound, seconds, solver="highs", **more):
+    status = "optimal" if loss == loss_bound else "feasible"
+    points = (Progress(1, "solving", 2 * loss, 0), Progress(seconds, "solving", loss, loss_bound))
+    figures = {"loss": loss, "objective": 100 - loss, "loss_bound": loss_bound, "bound": 100 - loss_bound}
+    figures |= {"start_loss": None if start == "none" else 2 * loss, "seconds": seconds, "trajectory": points}
+    return Row(f"{solver} ladder {start}", "exact", status, None, solver, "ladder", start, **figures | more)
+
+
+def invented(*runs):
+    heuristics = [
+        Row(name, method, "feasible", loss=loss, seconds=1, trajectory=(Progress(1, name, loss, None),))
+        for name, method, loss in (("Fast Boxes", "fast", 20), ("Polished start", "polished", 16))
+    ]
+    return Comparison.of([*heuristics, *runs], 2, 10, False, ())
+
+
+def test_the_best_known_loss_is_not_passed_off_as_the_optimum():
+    comparison = invented(run_row("none", 12, 3, 10), run_row("fast", 10, 4, 5))
+    records = comparison.records()
+    assert {(each["distance"], each["optimal_loss"], each["best_loss"]) for each in records} == {
+        (None, None, 10)
+    }
+    assert [each["primal_integral"] for each in records] == pytest.approx(
+        [1 + 9 * 10 / 20, 1 + 9 * 6 / 16, 1 + 9 * 14 / 24, 1 + 4 * 10 / 20]
+    )
+    told = " ".join(findings(comparison))
+    assert "No run proved the optimum" in told
+    assert "The best loss found is 10.00, and none can be below 4.00." in told
+    assert "10.00 (50.0%) less than Fast Boxes and 6.00 (37.5%) less than the polished start" in told
+    assert "not proved optimal" in group_tables(comparison.groups[0], 2)[-1].footnotes[0]
+
+
+def test_a_proof_that_another_row_refutes_is_dropped():
+    infeasible = Row("liar", "exact", "infeasible", solver="liar", seconds=1)
+    records = invented(run_row("none", 12, 12, 2), infeasible, run_row("fast", 10, 4, 5)).records()
+    assert [each["status"] for each in records[2:]] == ["feasible", "no_solution", "feasible"]
+    assert {(each["optimal_loss"], each["time_to_proof"]) for each in records} == {(None, None)}
+    assert records[2]["bound"] is None
+    assert "proof was rejected" in records[2]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("warm", "cold", "verdict"),
+    [
+        ((10, 10, 2), (10, 10, 8), "helped: a proof in 2.0 s, against 8.0 s"),
+        ((10, 10, 8), (10, 10, 2), "hurt: a proof in 8.0 s, against 2.0 s"),
+        ((10, 10, 7), (10, 10, 8), "made no clear difference"),
+        ((10, 10, 9), (10, 9, 10), "helped: a proof in 9.0 s, against no proof"),
+        ((10, 9, 10), (10, 10, 9), "hurt: no proof, against one in 9.0 s"),
+        ((10, 1, 10), (12, 9, 10), "helped: a loss of 10.00, against 12.00"),
+        ((10, 1, 10), (10, 9, 10), "hurt: the same loss and a gap of 90.0%, against 10.0%"),
+    ],
+    ids=["quicker", "slower", "alike", "proof", "no-proof", "loss", "gap"],
+)
+def test_whether_the_start_helped(warm, cold, verdict):
+    told = findings(invented(run_row("none", *cold), run_row("fast", *warm)))
+    assert any(sentence.startswith(f"For HiGHS, the fast start {verdict}") for sentence in told), told
+
+
+def test_a_milp_gets_no_credit_for_its_start_or_for_finishing():
+    def told(row):
+        return " ".join(findings(invented(row)))
+
+    assert "That model was its start." in told(run_row("fast", 16, 2, 9, start_loss=16))
+    assert "its start" not in told(run_row("fast", 15, 2, 9, start_loss=16))
+    tidied = (Progress(1, "solving", 20, 0), Progress(9, "finishing", 15, 2))
+    assert "the solver found none better" in told(run_row("fast", 15, 2, 9, start_loss=20, trajectory=tidied))
+
+
+def test_a_solver_gets_no_credit_for_a_perfect_start():
+    rows = boxopt.compare(boxopt.Problem([[0], [1], [2], [3]], [0, 0, 0, 1]), **QUICK)
+    assert rows["reason"][3].startswith("the solver was not needed")
+    assert "MILP solve" not in " ".join(rows.attrs["findings"])
+
+
+def test_a_run_far_worse_than_the_heuristics_is_named_and_does_not_flatten_the_plot():
+    (axes,) = comparison_figure(invented(run_row("none", 500, 1, 9), run_row("fast", 10, 2, 9))).axes
+    assert axes.get_ylim()[1] < 40
+    assert [text.get_text() for text in axes.texts] == ["Start none: ended at 500 ↑"]
+
+
+def test_a_plot_of_24_runs_has_every_run_and_line_within_its_axes():
+    starts = ("none", "fast", "polished")
+    runs = [run_row(start, 10 + n, 10, 2 + n, f"s{n}") for n in range(8) for start in starts]
+    figure = comparison_figure(invented(*runs))
+    assert len(figure.axes) == 8
+    for n, axes in enumerate(figure.axes):
+        steps = [line for line in axes.lines if line.get_drawstyle() == "steps-post"]
+        assert [tuple(line.get_xydata()[-1]) for line in steps] == [(2 + n, 10 + n), (2 + n, 10)] * 3
+        assert [line.get_ydata()[0] for line in axes.lines[:3]] == [20, 16, 10]
+        assert axes.get_xlim()[1] > 9
+        assert axes.get_ylim()[1] > 20
+
+
+def test_users_text_stays_text():
+    name = '=HYPERLINK("x"), $\\oops$ \x1b[31m'
+    comparison = invented(replace(run_row("none", -5, -5, 2, name), reason="@reason\nmore"))
+    saved = list(csv.DictReader(io.StringIO(to_csv(comparison), newline="")))[2]
+    assert (saved["solver"], saved["reason"], saved["loss"]) == (f"'{name}", "'@reason\nmore", "-5")
+    for table in group_tables(comparison.groups[0], 2):
+        assert all(text.isprintable() for text in (*(row[0] for row in table.rows), *table.footnotes))
+    assert "\x1b" not in " ".join(findings(comparison))
+    assert to_dict(comparison)["rows"][2]["solver"] == name
+    comparison_figure(comparison).savefig("runs.png")
+
+
+def test_the_command_gives_the_same_rows_as_json_and_csv(capsys):
+    Path("a,b.py").write_text(
+        "from boxopt.formulations import Ladder\nprint('loading')\nclass Mine(Ladder): pass\n",
+        encoding="utf-8",
+    )
+    choices = "--formulation paper --formulation a,b.py:Mine --warm-start fast, --boxes 1 --threads 1"
+    assert main(["compare", "data.csv", *choices.split(), "--json", "--csv", "r.csv", "--plot", "r.pdf"]) == 0
+    out, err = capsys.readouterr()
+    answer = json.loads(out, parse_constant=lambda name: pytest.fail(f"{name} is not strict JSON"))
+    saved = list(csv.DictReader(Path("r.csv").read_text(encoding="utf-8").splitlines()))
+    assert saved == [
+        {name: "" if row[name] is None else str(row[name]) for name in saved[0]} for row in answer["rows"]
+    ]
+    assert [row["formulation"] for row in saved if row["formulation"]] == ["paper", "Mine"]
+    assert "3 solver runs of up to 60 s: about 5 min at most" in err
+    assert Path("r.pdf").read_bytes().startswith(b"%PDF")
+    documented = set(re.findall(r"`(\w+)`", (DOCS / "compare.md").read_text(encoding="utf-8")))
+    assert {*answer, *answer["rows"][0]} <= documented
+
+
+def test_the_command_with_no_options_answers_both_questions(capsys):
+    assert main(["compare"]) == 0
+    out = capsys.readouterr().out
+    assert out.index("at most\n") < out.index("Models with")
+    assert max(len(line) for line in out.splitlines() if re.match(r"  (HiGHS|Fast Boxes  )", line)) <= 80
+    for words in ("less than Fast Boxes", "the fast start", "the polished start", "clock covers"):
+        assert words in out
+
+
+def test_the_command_exits_1_when_no_model_is_allowed(capsys):
+    impossible = ["--min-recall", "1", "--max-false-alarms", "0", "--solver", "native", "--plot", "r.png"]
+    assert main(["compare", "data.csv", "--boxes", "1", *impossible]) == 1
+    out = capsys.readouterr().out
+    assert "No model with at most 1 box is allowed" in out
+    assert "it breaks a requirement" in out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--solver highs,hihgs", "there is no solver 'hihgs'"),
+        ("--formulation ladder,papr", "there is no formulation 'papr'"),
+        ("--warm-start none,warm", "not 'warm'"),
+        ("--solver native --formulation paper", "native solver cannot"),
+        ("--csv data.csv", "would overwrite"),
+        ("--csv absent/rows.csv", "does not exist"),
+        ("--plot runs.gif", "what kind of picture"),
+        ("--csv r.png --plot r.png", "both name"),
+    ],
+)
+def test_the_command_refuses_before_any_work(nothing_may_run, capsys, options, message):
+    assert main(["compare", "data.csv", *options.split()]) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+
+
+def test_the_manual():
+    need("cbc")
+    assert run_page("compare.md")["best_rules"].n_boxes == 1
+    assert Path("runs.png").exists()
+    page = (DOCS / "compare.md").read_text(encoding="utf-8")
+    (command,) = re.findall(r"^boxopt (compare .+)", page, flags=re.MULTILINE)
+    assert main([*shlex.split(command), "data.csv", "--boxes", "1", "--warm-start", "fast"]) == 0
+    assert len(pd.read_csv("rows.csv")) == 3 + 4
