@@ -15,6 +15,7 @@ import pytest
 
 import boxopt
 from boxopt.cli import main
+from boxopt.cli.terminal import Page
 from boxopt.experiments import comparison_runs
 from boxopt.experiments.comparison import to_csv, to_dict
 from boxopt.experiments.comparison_findings import findings
@@ -30,15 +31,10 @@ from boxopt.testing import brute_force
 from tests.manual import DOCS, run_page
 from tests.problems import random_problem, random_requirements
 from tests.solvers import need
+from tests.test_cli import TABLE
 
-TABLE = pd.DataFrame(
-    {
-        "torque": [10, 20, 30, 40, 50, 60, 70, 80, 80, 90, 35, 65],
-        "size": [5, 3, 8, 1, 9, 2, 7, 6, 6, 4, 2, 9],
-        "state": ["ok", "fault", "ok", "ok", "ok", "ok", "fault", "fault", "ok", "fault", "ok", "ok"],
-    }
-)
-PROBLEM = boxopt.Problem(TABLE[["torque", "size"]], TABLE["state"])
+X, y = TABLE.drop(columns="state"), TABLE["state"]
+PROBLEM = boxopt.Problem(X, y)
 QUICK = {"boxes": 1, "threads": 1, "warm_start": "fast"}
 
 
@@ -78,8 +74,8 @@ class Trial(Highs):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("FORCE_COLOR", raising=False)
     TABLE.to_csv("data.csv", index=False)
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
 
 
 @pytest.fixture
@@ -133,7 +129,6 @@ def test_runs_share_the_boxes_that_fast_boxes_chose_and_a_cold_one_pays_for_no_s
 
 
 def test_each_custom_formulation_is_a_problem_of_its_own():
-    X, y = TABLE[["torque", "size"]], TABLE["state"]
     rows = boxopt.compare(boxopt.Problem(X, y, 3), formulation=[Surcharge(), CatchAll], **QUICK)
     plain, priced, bound = (rows[rows["group"].fillna("") == name] for name in ("", "Surcharge", "CatchAll"))
     optima = [
@@ -150,9 +145,12 @@ def test_each_custom_formulation_is_a_problem_of_its_own():
 
 
 def test_a_start_that_was_replaced_is_not_passed_off_as_fast_boxes():
-    problem = boxopt.Problem(TABLE[["torque", "size"]], TABLE["state"], 3, min_recall=1)
+    problem = boxopt.Problem(X, y, max_conditions=1, min_recall=1)
     rows = boxopt.compare(problem, 1, solver="native", warm_start=["none", "fast"], threads=1)
-    assert (rows["status"][0], rows["reason"][0]) == ("not_allowed", "it breaks a requirement: min_recall")
+    assert (rows["status"][0], rows["reason"][0]) == (
+        "not_allowed",
+        "it breaks a requirement: max_conditions",
+    )
     assert rows["reason"][3] == "the start was not allowed, so the run looked for another"
     assert "the fast start (or the allowed model found in its place)" in " ".join(rows.attrs["findings"])
 
@@ -328,6 +326,16 @@ def test_a_plot_of_24_runs_has_every_run_and_line_within_its_axes():
         assert [line.get_ydata()[0] for line in axes.lines[:3]] == [20, 16, 10]
         assert axes.get_xlim()[1] > 9
         assert axes.get_ylim()[1] > 20
+
+
+def test_large_figures_still_fit_80_columns():
+    run = run_row("polished", 1_234_567.5, 1_000_000, 9, "gurobi", nodes=12_345_678)
+    tables = group_tables(Comparison.of([run], 2, 10, False, ()).groups[0], 2)
+    page = Page()
+    for table in tables:
+        page.add_table(replace(table, footnotes=()))
+    assert max(map(len, str(page).splitlines())) <= 80
+    assert {"Status", "Loss", "Objective", "Bound", "Gap", "Distance"} < set(str(page).split())
 
 
 def test_users_text_stays_text():

@@ -100,9 +100,13 @@ def _purchase(group: Group) -> str | None:
             sentences.append("That model was its start.")
         else:
             sentences.append("That model is its start with the faces tidied; the solver found none better.")
-    if searches := [row for row in runs if row.has_used_solver]:
-        n_proofs = sum(row.status == "optimal" for row in searches)
-        sentences.append(f"{n_proofs} of {numbers.counted(len(searches), 'MILP solve')} ended in a proof.")
+    proofs = [
+        row.status == "optimal" for row in runs if row.has_used_solver and row.stopped_by != "interrupt"
+    ]
+    if len(proofs) == 1:
+        sentences.append(f"The one MILP solve ended {'with' if proofs[0] else 'without'} a proof.")
+    elif proofs:
+        sentences.append(f"Of {len(proofs)} MILP solves, {sum(proofs) or 'none'} ended with a proof.")
     return " ".join(sentences)
 
 

@@ -275,4 +275,6 @@ def _caveat(result: Result) -> str | None:
         return "nothing better than the empty model was found"
     if any(point.stage == SEEKING_START for point in result.trajectory):
         return "the start was not allowed, so the run looked for another"
+    if stopped_by == "gap" and result.status == Status.FEASIBLE:
+        return "it stopped at the gap that was asked for"
     return None
