@@ -34,9 +34,9 @@ def connect(address: str) -> Iterator[Connection]:
         raise InputError("the scheduler's address is empty; give one such as tcp://HOST:8786")
     with ExitStack() as stack:
         # Dask logs tracebacks for what we report in a line.
-        logger = logging.getLogger("distributed")
-        stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.CRITICAL + 1)
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
         try:
             with warnings.catch_warnings(action="ignore"):
                 client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -90,9 +90,8 @@ class Connection:
             cause = str(error) if isinstance(error, BoxoptError) else one_line(error)
             raise BoxoptError(f"the Dask worker at {worker} cannot do runs: {cause}") from error
         if isinstance(answer, str):
-            raise BoxoptError(
-                f"the Dask worker at {worker} has {answer}; install boxopt {boxopt.__version__} on every worker"
-            )
+            remedy = f"install boxopt {boxopt.__version__} on every worker"
+            raise BoxoptError(f"the Dask worker at {worker} has {answer}; {remedy}")
         return None if answer is None else pickle.loads(answer)
 
     def _data_of(self, job: Job, worker: str) -> Future:
@@ -125,7 +124,7 @@ def _new_key(kind: str) -> str:
 
 
 def _portable_task() -> Callable[..., object]:
-    """A nested function travels by value. So the scheduler needs no boxopt, and a worker can say what it has."""
+    """A nested function travels by value: the scheduler needs no boxopt, and a worker can say it has none."""
 
     def task(version: str, *arguments: Any) -> object:
         try:
