@@ -34,13 +34,16 @@ def _families(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     settings = [name for name in (*SEARCH, *TERMS) if name != "inner_folds"]
     if not (runs["boxes"] == "auto").any():
         return
-    for name, family in runs.groupby(competitors(runs, settings), sort=False):
-        choices = family["boxes"].unique()
-        if "auto" not in choices or len(choices) == 1:
-            continue
-        common = family[family.groupby(_REPLICATE)["boxes"].transform("nunique") == len(choices)]
-        if len(common):
-            yield str(name), common.assign(competitor="K=" + common["boxes"])
+    for name, group in runs.groupby(competitors(runs, settings), sort=False):
+        # A fixed number mostly has no inner folds, and is the yardstick for each way of choosing.
+        ways = group["inner_folds"][group["boxes"] == "auto"].unique()
+        for way in ways:
+            family = group[group["inner_folds"].isin([way, ""])]
+            n_choices = family["boxes"].nunique()
+            common = family[family.groupby(_REPLICATE)["boxes"].transform("nunique") == n_choices]
+            if n_choices > 1 and len(common):
+                label = f"{name!s}, inner folds {way}" if len(ways) > 1 else str(name)
+                yield label, common.assign(competitor="K=" + common["boxes"])
 
 
 def _means(runs: pd.DataFrame, values: pd.Series) -> tuple[pd.Series, pd.DataFrame]:

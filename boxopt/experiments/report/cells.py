@@ -12,7 +12,7 @@ Show = Callable[[float], str]
 Columns = Mapping[str, Iterable[str]]
 
 FEWER, FAILURES = "†", "‡"
-_MOST_COLUMNS = 11
+_PAGE_CHARACTERS, _PADDING = 125, 3
 
 
 def _or_unknown(show: Show) -> Show:
@@ -61,17 +61,19 @@ def table_of(title: str, columns: Columns, footnotes: Iterable[str] = ()) -> Tab
 
 def side_by_side(title: str, leading: Columns, others: Columns, footnotes: Sequence[str]) -> list[Table]:
     """As many tables as it takes for the other columns to fit on a page, each with the leading ones."""
-    names, first = list(others), [tuple(cells) for cells in leading.values()]
-    n_parts = math.ceil(len(names) / (_MOST_COLUMNS - len(first) + 1))
+    first, rest = ([(name, *cells) for name, cells in part.items()] for part in (leading, others))
+    room = max(_PAGE_CHARACTERS / 2, _PAGE_CHARACTERS - sum(map(_width, first)))
+    n_parts = min(len(rest), math.ceil(sum(map(_width, rest)) / room))
     tables = []
     for part in range(n_parts):
-        chosen = names[part * len(names) // n_parts : (part + 1) * len(names) // n_parts]
-        tables.append(
-            Table(
-                title if n_parts == 1 else f"{title} ({part + 1} of {n_parts})",
-                (*leading, *chosen),
-                tuple(zip(*first, *(others[name] for name in chosen), strict=True)),
-                tuple(filter(None, footnotes)) if part == n_parts - 1 else (),
-            )
-        )
+        chosen = rest[part * len(rest) // n_parts : (part + 1) * len(rest) // n_parts]
+        header, *rows = zip(*first, *chosen, strict=True)
+        notes = tuple(filter(None, footnotes)) if part == n_parts - 1 else ()
+        numbered = title if n_parts == 1 else f"{title} ({part + 1} of {n_parts})"
+        tables.append(Table(numbered, header, tuple(rows), notes))
     return tables
+
+
+def _width(column: Sequence[str]) -> int:
+    """A header wraps between its words, and a cell does not."""
+    return _PADDING + max(map(len, [*column[0].split(), *column[1:]]))

@@ -53,6 +53,7 @@ _MARKDOWN_SIGNS = re.compile(
 )
 _LIST_MARKER = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+=])")
 _STYLE = """<style>
+.boxopt table{font-size:.875em}
 .boxopt tbody th{white-space:nowrap}
 .boxopt img{display:block;width:100%;max-width:56rem;margin:1rem 0}
 </style>"""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Mapping, Sequence
-from itertools import cycle
+from itertools import cycle, takewhile
 from typing import Any
 
 import numpy as np
@@ -38,25 +38,32 @@ _ROOM = _WIDTH - 2 * MARGIN
 _FAINT = "#e2e6ea"
 _COLOURS = (BLUE, CRIMSON, AMBER, "#1a9970", "#7a4fb5", INK, "#4fb3d9")
 _DASHES = ("solid", (0, (4, 1.5)), (0, (1, 1.2)))
-_MARKERS = "os^Dv"
+_MARKERS = "os^DvP"
 _MOST_LINES, _PANELS_ACROSS = 6, 3
-_PALETTE_SIZE = 64
+_PALETTE_SIZE = 256
 
 
 def profiles(ratios: pd.DataFrame, facets: Mapping[Any, str], measure: str, caption: str) -> Picture:
     """`ratios` has a column for each competitor. If they are many, those of one facet share a panel."""
     title = f"Performance profile: {measure}"
-    sheet, top = _sheet(title, caption)
     panels = _panels(list(ratios.columns), facets)
+    sheet, top = _sheet(title, caption + " Grey lines are the other panels'." * (len(panels) > 1))
     finite = ratios.to_numpy()[np.isfinite(ratios.to_numpy())]
     end = max(2.0, float(finite.max())) ** 1.06
     across = min(len(panels), 2 if len(panels) == 4 else _PANELS_ACROSS)
     width, height = (_ROOM + _GUTTER) / across - _GUTTER, {1: 3.0, 2: 2.1}.get(across, 1.45)
     curves = {name: _steps(ratios[name].dropna().to_numpy(), end) for name in ratios}
     for first in range(0, len(panels), across):
+        row = {MARGIN + at * (width + _GUTTER): names for at, names in enumerate(panels[first:][:across])}
+        shared = {left: _shared_start(names) for left, names in row.items()}
+        top = 0.05 + max(
+            sheet.write(text.rstrip(", "), left, top, width, size=SMALL, bold=True, most_lines=3)
+            if text
+            else top
+            for left, text in shared.items()
+        )
         bottoms = []
-        for column, names in enumerate(panels[first : first + across]):
-            left = MARGIN + column * (width + _GUTTER)
+        for left, names in row.items():
             axes = sheet.add_axes(left + _INDENT, top, width - _INDENT, height)
             _log_axis(axes, 1 / end**0.02, end, most_ticks=10 if across == 1 else 5, suffix="×")
             _ticks(axes.yaxis, [0, 0.25, 0.5, 0.75, 1], ["0%", "", "50%", "", "100%"])
@@ -67,8 +74,8 @@ def profiles(ratios: pd.DataFrame, facets: Mapping[Any, str], measure: str, capt
             for name, colour, dashes in zip(names, cycle(_COLOURS), cycle(_DASHES)):
                 look: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 1.6}
                 axes.plot(*curves[name], drawstyle="steps-post", **look)
-                n_runs = ratios[name].count()
-                looks[name if n_runs == len(ratios) else f"{name} ({n_runs} of {len(ratios)} runs)"] = look
+                label, n_runs = name.removeprefix(shared[left]), ratios[name].count()
+                looks[label if n_runs == len(ratios) else f"{label} ({n_runs}/{len(ratios)} runs)"] = look
             bottoms.append(_legend(sheet, looks, left + 0.1, top + height + 0.24, width - 0.1))
         top = max(bottoms) + 0.18
     return _picture(sheet, top - 0.18, f"profile {measure}", title)
@@ -134,6 +141,12 @@ def _panels(names: list[str], facets: Mapping[Any, str]) -> list[list[str]]:
     ]
 
 
+def _shared_start(names: Sequence[str]) -> str:
+    """The leading settings that all the names have, with the comma after them."""
+    settings = zip(*(name.split(", ")[:-1] for name in names), strict=False)
+    return "".join(f"{each[0]}, " for each in takewhile(lambda each: len(set(each)) == 1, settings))
+
+
 def _steps(ratios: np.ndarray, end: float) -> tuple[np.ndarray, np.ndarray]:
     factors = np.unique([1, *ratios[np.isfinite(ratios)], end])
     return factors, np.searchsorted(np.sort(ratios), factors, side="right") / max(1, len(ratios))
@@ -186,7 +199,7 @@ def _legend(
 
 
 def _picture(sheet: Sheet, bottom: float, name: str, description: str) -> Picture:
-    """With a palette the file is a third of the size, which matters where reports are committed."""
+    """With a palette the file is half the size, which matters where reports are committed."""
     with Image.open(io.BytesIO(picture_bytes(sheet.finish(bottom), "png"))) as image:
         reduced = image.convert("RGB").quantize(_PALETTE_SIZE, Image.Quantize.MAXCOVERAGE)
     file = io.BytesIO()

@@ -51,8 +51,10 @@ _ADDRESS = re.compile(r"\b(?:tcp|tls|ucx|inproc|wss?)://[^\s'\",)]+")
 def tabulate(records: Sequence[Record]) -> pd.DataFrame:
     """`runs_frame`, with each setting as text ("" if absent) to group by, and every figure as a float."""
     runs = runs_frame(records)
-    texts = {name: _each_distinct(runs[name], _options if name == "options" else _text) for name in _SETTINGS}
-    figures = {name: runs[name].astype(float) for name in runs.select_dtypes("Int64")}
+    texts: dict[str, pd.Series] = {
+        name: _each_distinct(runs[name], _options if name == "options" else _text) for name in _SETTINGS
+    }
+    figures = {str(name): column.astype(float) for name, column in runs.select_dtypes("Int64").items()}
     added = {
         "data": _names(runs, ["data", "fingerprint"], lambda row: row["data"]),
         "limit": runs["time_limit"],

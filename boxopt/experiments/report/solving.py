@@ -213,7 +213,7 @@ def _profile(runs: pd.DataFrame, costs: pd.Series, name: str) -> list[Block]:
     table = by_competitor(runs, costs + TIME_SHIFT, ["instance", "seed"])
     ratios = pd.DataFrame(performance_ratios(table.to_numpy(float)), columns=table.columns)
     first = runs.drop_duplicates("competitor").set_index("competitor")
-    facets = first["solver"].where(first["is_solve"], "") + " " + first["formulation"]
+    facets = first["solver"] + " " + first["formulation"] + " " + first["options"]
     caption = (
         "The share of a competitor's runs that are within a factor of the best competitor's on the same "
         f"instance and seed, after a shift of {TIME_SHIFT} s. Higher is better."

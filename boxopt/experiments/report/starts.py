@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from boxopt.experiments.report import cells
 from boxopt.experiments.report.document import Block, Heading, Text
-from boxopt.experiments.report.paired import pair, tests_table
+from boxopt.experiments.report.paired import Measure, pair, tests_table
 from boxopt.experiments.report.runs import SEARCH, by_competitor, competitors
 from boxopt.experiments.report.searches import INTEGRAL, TIME, TIME_SHIFT, log_time
 
@@ -40,16 +40,27 @@ def section(compared: pd.DataFrame) -> list[Block]:
     ]
     if fates := _fates(groups):
         blocks.append(Text(f"What the solvers did with a start: {fates}."))
-    for measure in (TIME, INTEGRAL):
-        pairs: dict[str, pd.DataFrame] = {}
-        for name, runs in groups.items():
-            values = log_time(runs["time"]) if measure is TIME else runs["integral"]
-            means = by_competitor(runs, values, _INSTANCE)
-            base, *warm = means.columns
-            pairs |= {f"{name}: {start} against {base}": pair(means[start], means[base]) for start in warm}
-        title = f"Paired tests of starts: {measure.name}"
-        blocks += tests_table(title, pairs, measure, ("Comparison", "Warmer start", "Colder start"))
-    return blocks
+    return [*blocks, *_tests(groups, TIME), *_tests(groups, INTEGRAL)]
+
+
+def _tests(groups: dict[str, pd.DataFrame], measure: Measure) -> list[Block]:
+    each, pooled = {}, defaultdict(list)
+    for name, runs in groups.items():
+        means = by_competitor(
+            runs, log_time(runs["time"]) if measure is TIME else runs["integral"], _INSTANCE
+        )
+        base, *warm = means.columns
+        for start in warm:
+            each[f"{name}: {start} against {base}"] = pair(means[start], means[base])
+            pooled[f"{start} against {base}"].append(each[f"{name}: {start} against {base}"])
+    headers = ("Comparison", "Warmer start", "Colder start")
+    blocks = tests_table(f"Paired tests of starts: {measure.name}", each, measure, headers)
+    if len(groups) == 1:
+        return blocks
+    # A small family of tests can find what a large one, adjusted for its size, cannot.
+    means_of = {name: pd.concat(parts).groupby(level="data").mean() for name, parts in pooled.items()}
+    title = f"Paired tests of starts, over the configurations that ran on each data set: {measure.name}"
+    return tests_table(title, means_of, measure, headers) + blocks
 
 
 def _groups(solves: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
