@@ -239,6 +239,20 @@ def test_held_out_means_keep_failures_and_leave_out_missing_folds(tmp_path):
     assert tests["CART"]["Wins/ties/losses"] == "1/0/1"
 
 
+def test_a_size_that_is_only_sometimes_known_is_marked(tmp_path):
+    sizes = {("a", 0): 2, ("a", 1): 4, ("b", 0): 1, ("b", 1): None}
+    records = [held_out(data, "figs", fold, 1, 0, conditions=size) for (data, fold), size in sizes.items()]
+    (means,) = report(tmp_path, records).table("Means over data sets").values()
+    assert picked(means, "Data sets", "Conditions") == ["2", "3.0 §"]
+
+
+def test_ways_of_choosing_the_number_of_boxes_are_not_mixed(tmp_path):
+    records = [solved("a", 9 - k, 9 - k, boxes="auto", chosen=k, inner_folds=k + 1) for k in (1, 2)]
+    page = report(tmp_path, [*records, solved("a", 7, 7, boxes=2)])
+    tables = [page.table(f"Training loss: Exact Boxes, inner folds {folds}") for folds in (2, 3)]
+    assert [table["a"]["Lost"] for table in tables] == ["12.5%", "0%"]
+
+
 def sweep(data, method, points, **settings):
     return [
         held_out(data, method, fold, *point, negative_weight=weight, **settings)

@@ -7,7 +7,7 @@ import pandas as pd
 from boxopt.experiments.report import cells, pictures, scores
 from boxopt.experiments.report.document import Block, Heading, Text
 from boxopt.experiments.report.paired import Measure, against_focus
-from boxopt.experiments.report.runs import OWN_METHODS, competitors, fixed_settings, focus_among
+from boxopt.experiments.report.runs import OWN_METHODS, competitors, fixed_settings, focus_among, some_of
 
 ACCURACY = Measure("balanced accuracy", cells.score, is_higher_better=True)
 _CONDITIONS = Measure("conditions", cells.tenths)
@@ -59,6 +59,8 @@ def _blocks(runs: pd.DataFrame, rows: str, focus: str | None, heading: str) -> l
         blocks.append(
             pictures.accuracy_by_size(accuracy.means.loc[sized.index, sized.columns], sized, heading)
         )
+        if absent := [str(name) for name in conditions if name not in sized]:
+            blocks.append(Text(f"Not drawn, for want of a size on every data set: {some_of(absent)}."))
     for name, (means, show) in figures.items():
         if means.notna().to_numpy().any():
             blocks += scores.by_data_set(f"{name} by data set", means.map(show), runs)

@@ -11,7 +11,7 @@ from boxopt.render.tables import Table
 Show = Callable[[float], str]
 Columns = Mapping[str, Iterable[str]]
 
-FEWER, FAILURES = "†", "‡"
+FEWER, FAILURES, PARTLY_KNOWN = "†", "‡", "§"
 _PAGE_CHARACTERS, _PADDING = 125, 3
 
 
@@ -47,7 +47,9 @@ def out_of(part: float, total: float) -> str:
 
 
 def marked(text: str, mark: str, is_marked: object) -> str:
-    return f"{text} {mark}" if is_marked else text
+    if not is_marked:
+        return text
+    return mark if text == numbers.UNKNOWN else f"{text} {mark}"
 
 
 def table_of(title: str, columns: Columns, footnotes: Iterable[str] = ()) -> Table:

@@ -54,7 +54,7 @@ def tests_table(
         "Holm p": map(cells.chance, holm([test.p for test in tests])),
     }
     footnotes = [
-        "Two-sided Wilcoxon signed-rank tests over data sets, on what both ran.",
+        "Two-sided Wilcoxon signed-rank tests over data sets, on what both ran. "
         f"Wins are the {headers[1].lower()}'s.",
     ]
     needed = least_pairs(len(tests), _LEVEL)

@@ -104,7 +104,7 @@ def fixed_settings(runs: pd.DataFrame) -> str:
     titles: dict[str, list[str]] = {}
     for title, phrases in sentences:
         titles.setdefault(phrases, []).append(title)
-    return " ".join(f"{', '.join(names)}: {phrases}." for phrases, names in titles.items() if phrases)
+    return " ".join(f"{'; '.join(names)}: {phrases}." for phrases, names in titles.items() if phrases)
 
 
 def focus_among(runs: pd.DataFrame, focus: str | None) -> str:

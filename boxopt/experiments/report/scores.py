@@ -18,6 +18,7 @@ MODEL_SETTINGS = (*SEARCH, "boxes", *TERMS)
 """Baselines have no boxes or costs, so where accuracy is compared these belong to the competitor."""
 FOLD = ["data", "split_seed", "fold"]
 _CHANCE = 0.5
+_PARTLY_KNOWN = f"{cells.PARTLY_KNOWN} Over fewer data sets: on the others, this size is unknown."
 _FEWER = f"{cells.FEWER} Completed fewer data sets, so it is not ranked, and its means are not comparable."
 
 
@@ -47,9 +48,10 @@ class Scores:
         return self.by_fold.groupby(level="data", sort=False).std().where(self.means.notna())
 
     def beside(self, runs: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
-        """Another figure's means, on the data sets where this one has them."""
+        """Another figure's means, on the data sets where this one has them and no model lacks it."""
+        lacking = by_competitor(runs, (values.isna() & runs["loss"].notna()).astype(float), ["data"])
         means = by_competitor(runs, values, FOLD).groupby(level="data", sort=False).mean()
-        return means.reindex_like(self.means).where(self.means.notna())
+        return means.where(lacking == 0).reindex_like(self.means).where(self.means.notna())
 
 
 def ranks(means: pd.DataFrame) -> pd.DataFrame:
@@ -80,10 +82,17 @@ def summaries(
         lacking = runs["competitor"][runs["data"].isin(means.index) & runs["loss"].isna()].value_counts()
         if len(lacking):
             columns["Runs with no model"] = map(cells.whole, lacking.reindex(means.columns, fill_value=0))
-        for name, (values, show) in figures.items():
-            columns[name] = map(show, values.loc[means.index].mean())
-        columns["Mean rank"] = map(cells.hundredths, ranks(means).mean().reindex(means.columns))
         footnotes = [footnote, _FEWER if (counts < len(means)).any() else ""]
+        for name, (values, show) in figures.items():
+            known = values.loc[means.index]
+            is_partial = known.count().between(1, counts - 1)
+            columns[name] = [
+                cells.marked(show(mean), cells.PARTLY_KNOWN, partial)
+                for mean, partial in zip(known.mean(), is_partial, strict=True)
+            ]
+            if is_partial.any() and _PARTLY_KNOWN not in footnotes:
+                footnotes.append(_PARTLY_KNOWN)
+        columns["Mean rank"] = map(cells.hundredths, ranks(means).mean().reindex(means.columns))
         blocks.append(cells.table_of(title, columns, footnotes))
     return blocks
 

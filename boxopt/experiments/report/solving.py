@@ -143,7 +143,7 @@ def _summary(title: str, runs: pd.DataFrame) -> Table:
         "Optimum": share("is_optimum", "has_optimum"),
         "Time": map(shown_time, mean(log_time(runs["time"]))),
         "Nodes": [
-            cells.marked(cells.whole(each), "§", lacks)
+            cells.marked(cells.whole(each), cells.PARTLY_KNOWN, lacks)
             for each, lacks in zip(nodes, lacks_nodes, strict=True)
         ],
         "Gap": map(cells.percent, mean(runs["gap"])),
@@ -158,7 +158,7 @@ def _summary(title: str, runs: pd.DataFrame) -> Table:
         f"{cells.FEWER} Ran on fewer, so its means are not comparable with the others'."
         if (counts < n_instances).any()
         else "",
-        "§ Over the runs that gave a count." if lacks_nodes.any() else "",
+        f"{cells.PARTLY_KNOWN} Over the runs that gave a count." if lacks_nodes.any() else "",
     )
     return cells.table_of(title, columns, footnotes)
 
