@@ -1,7 +1,7 @@
 """A few readable rules for rare events, with a proof of how good they are.
 
 The names in ``__all__`` are the public interface, together with ``boxopt.formulations``,
-``boxopt.solvers`` and ``boxopt.testing``. Every other module is internal.
+``boxopt.solvers``, ``boxopt.experiments`` and ``boxopt.testing``. Every other module is internal.
 """
 
 from importlib import import_module

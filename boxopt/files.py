@@ -53,6 +53,13 @@ def write_text(path: PathLike, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def picture_format(path: PathLike) -> str:
+    file_format = Path(str(path)).suffix.lower().removeprefix(".")
+    if file_format not in ("png", "svg", "pdf"):
+        raise InputError(f"cannot tell what kind of picture {path} should be; end it in .png, .svg or .pdf")
+    return file_format
+
+
 def _is_device(path: Path) -> bool:
     """Pipes and the like are written in place: renaming over one would destroy it."""
     return path.exists() and not path.is_file()

@@ -162,7 +162,10 @@ class Result:
 def relative_gap(loss: float | None, loss_bound: float | None) -> float | None:
     if loss is None or loss_bound is None:
         return None
-    return max(0.0, loss - loss_bound) / abs(loss) if loss else 0.0
+    if loss == 0:
+        # Under a custom objective a loss may yet go below 0, by no finite share of itself.
+        return 0.0 if loss_bound >= 0 else None
+    return max(0.0, loss - loss_bound) / abs(loss)
 
 
 def counts_to_dict(counts: Counts) -> dict[str, float | None]:

@@ -16,13 +16,13 @@ import pytest
 import boxopt
 from boxopt.cli import main
 from boxopt.cli.terminal import Page
-from boxopt.experiments import comparison_runs
+from boxopt.experiments.comparison import runs as comparison_runs
 from boxopt.experiments.comparison import to_csv, to_dict
-from boxopt.experiments.comparison_findings import findings
-from boxopt.experiments.comparison_plan import make_plan
-from boxopt.experiments.comparison_plot import comparison_figure
-from boxopt.experiments.comparison_rows import Comparison, Row
-from boxopt.experiments.comparison_tables import group_tables
+from boxopt.experiments.comparison.findings import findings
+from boxopt.experiments.comparison.plan import make_plan
+from boxopt.experiments.comparison.plot import comparison_figure
+from boxopt.experiments.comparison.rows import Comparison, Row
+from boxopt.experiments.comparison.tables import group_tables
 from boxopt.formulations import Ladder, Paper
 from boxopt.result import Progress
 from boxopt.solvers import Availability
@@ -224,7 +224,7 @@ def test_the_plan():
         ({"warm_start": None}, "polished, fast or none"),
         ({"boxes": 0}, "number of boxes"),
         ({"time_limit": -1}, "time limit"),
-        ({"plot": "runs.txt"}, "plot must name"),
+        ({"plot": "runs.txt"}, "end it in .png"),
         ({"plot": "absent/runs.png"}, "does not exist"),
     ],
     ids=["no-solver", "odd-solver", "start", "boxes", "time", "plot-kind", "plot-folder"],
@@ -361,7 +361,7 @@ def test_the_command_gives_the_same_rows_as_json_and_csv(capsys):
     answer = json.loads(out, parse_constant=lambda name: pytest.fail(f"{name} is not strict JSON"))
     saved = list(csv.DictReader(Path("r.csv").read_text(encoding="utf-8").splitlines()))
     assert saved == [
-        {name: "" if row[name] is None else str(row[name]) for name in saved[0]} for row in answer["rows"]
+        {name: "" if row[name] is None else str(row[name]).removesuffix(".0") for name in saved[0]} for row in answer["rows"]
     ]
     assert [row["formulation"] for row in saved if row["formulation"]] == ["paper", "Mine"]
     assert "3 solver runs of up to 60 s: about 5 min at most" in err

@@ -19,15 +19,14 @@ from boxopt.cli.options import (
     RequirementOptions,
     option,
 )
-from boxopt.cli.plot import picture_format
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.errors import InputError
-from boxopt.files import write_text
+from boxopt.files import picture_format, write_text
 
 if TYPE_CHECKING:
     from boxopt.cli.terminal import Page
-    from boxopt.experiments.comparison_plan import Plan
-    from boxopt.experiments.comparison_rows import Comparison
+    from boxopt.experiments.comparison.plan import Plan
+    from boxopt.experiments.comparison.rows import Comparison
 
 Csv = Annotated[str | None, option("--csv", "FILE", "Save the rows, with every column, in this file.")]
 Picture = Annotated[
@@ -65,8 +64,8 @@ def compare(
     from boxopt.cli.learning import announce, read_job
     from boxopt.cli.progress import monitoring
     from boxopt.experiments.comparison import save_plot, to_csv, to_dict
-    from boxopt.experiments.comparison_plan import make_plan
-    from boxopt.experiments.comparison_runs import run_comparison
+    from boxopt.experiments.comparison.plan import make_plan
+    from boxopt.experiments.comparison.runs import run_comparison
 
     # A user's file may print as it loads.
     with redirect_stdout(sys.stderr):
@@ -117,8 +116,8 @@ def _duration(seconds: float) -> str:
 
 def _page(comparison: "Comparison") -> "Page":
     from boxopt.cli.terminal import Page
-    from boxopt.experiments.comparison_findings import findings
-    from boxopt.experiments.comparison_tables import LEGEND, group_tables
+    from boxopt.experiments.comparison.findings import findings
+    from boxopt.experiments.comparison.tables import LEGEND, group_tables
 
     page = Page()
     for group in comparison.groups:

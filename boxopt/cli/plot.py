@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
@@ -6,9 +5,7 @@ from typer import Argument
 from boxopt.cli.destination import check_destination
 from boxopt.cli.options import FileOptions, Weight, option
 from boxopt.cli.streams import one_line, print_err, print_note
-from boxopt.errors import InputError
-
-_FORMATS = ("png", "svg", "pdf")
+from boxopt.files import picture_format
 
 
 def plot(
@@ -48,10 +45,3 @@ def plot(
         )
     save_picture(scene_figure(scene), out, file_format)
     print_err(f"Saved the picture to {one_line(out)}")
-
-
-def picture_format(path: str) -> str:
-    file_format = Path(path).suffix.lower().removeprefix(".")
-    if file_format not in _FORMATS:
-        raise InputError(f"cannot tell what kind of picture {path} should be; end it in .png, .svg or .pdf")
-    return file_format

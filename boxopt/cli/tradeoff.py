@@ -22,10 +22,9 @@ from boxopt.cli.options import (
     TimeLimit,
     option,
 )
-from boxopt.cli.plot import picture_format
 from boxopt.cli.streams import one_line, print_err, print_out
 from boxopt.errors import InputError
-from boxopt.files import check_writable
+from boxopt.files import check_writable, picture_format
 
 if TYPE_CHECKING:
     from boxopt.cli.terminal import Page

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from boxopt.experiments.comparison_findings import decimals_of
-from boxopt.experiments.comparison_rows import EXACT, FAST, POLISHED, Comparison, Group, Row
+from boxopt.experiments.comparison.findings import decimals_of
+from boxopt.experiments.comparison.rows import EXACT, FAST, POLISHED, Comparison, Group, Row
 from boxopt.render import numbers
 from boxopt.render.sheet import (
     AMBER,

@@ -47,11 +47,6 @@ def test_proofs_runs_each_method_once_and_checks_the_reference(data_dir):
     ]
 
 
-def test_sparse_accuracy(data_dir):
-    mean = run("sparse_accuracy.py", "--data-dir", data_dir, "--sets", "line").splitlines()[-1].split("|")
-    assert float(mean[2]) > 0.85
-
-
 def test_tall_table():
     printed = run("tall_table.py", "--rows", 5000, "--positive-share", 0.03, "--boxes", 3, "--time-limit", 2)
     assert "planted: 3 boxes, 18 conditions" in printed

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from boxopt.conditions import printable
-from boxopt.experiments.comparison_findings import decimals_of
-from boxopt.experiments.comparison_rows import Group, Row
+from boxopt.experiments.comparison.findings import decimals_of
+from boxopt.experiments.comparison.rows import Group, Row
 from boxopt.render import numbers
 from boxopt.render.tables import Table
 

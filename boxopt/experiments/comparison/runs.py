@@ -12,8 +12,8 @@ from boxopt.deadline import Deadline, OutOfTimeError
 from boxopt.engine import Engine, Judge
 from boxopt.errors import BoxoptError, UnavailableError
 from boxopt.exact import solve
-from boxopt.experiments.comparison_plan import MOST_FAST_SHARE, Plan, Run
-from boxopt.experiments.comparison_rows import (
+from boxopt.experiments.comparison.plan import MOST_FAST_SHARE, Plan, Run
+from boxopt.experiments.comparison.rows import (
     EXACT,
     FAST,
     HEURISTICS,

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import pandas as pd
 
-from boxopt.data.writing import csv_header, csv_rows
+from boxopt.data.writing import csv_of_frame
 from boxopt.errors import InputError
-from boxopt.experiments.comparison_findings import findings
-from boxopt.experiments.comparison_plan import make_plan
-from boxopt.experiments.comparison_rows import Comparison
-from boxopt.experiments.comparison_runs import run_comparison
-from boxopt.files import PathLike, check_writable
+from boxopt.experiments.comparison.findings import findings
+from boxopt.experiments.comparison.plan import make_plan
+from boxopt.experiments.comparison.rows import Comparison
+from boxopt.experiments.comparison.runs import run_comparison
+from boxopt.files import PathLike, check_writable, picture_format
 from boxopt.problem import Problem
 from boxopt.result import Progress
 
@@ -94,8 +92,7 @@ def compare(
         if callback is not None and not callable(callback):
             raise InputError(f"{name} must be a function, not {callback!r}")
     if plot is not None:
-        if Path(str(plot)).suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise InputError(f"plot must name a .png, .svg or .pdf file, not {plot!r}")
+        picture_format(plot)
         check_writable(plot)
     plan = make_plan(
         boxes=boxes,
@@ -145,16 +142,14 @@ def to_dict(comparison: Comparison) -> dict[str, Any]:
 
 
 def to_csv(comparison: Comparison) -> str:
-    records = comparison.records()
-    cells = [["" if record[name] is None else str(record[name]) for record in records] for name in records[0]]
-    return csv_header(list(records[0])) + csv_rows([np.array(column, dtype=object) for column in cells])
+    return csv_of_frame(to_frame(comparison).drop(columns=["notes", "trajectory", "model"]))
 
 
 def save_plot(comparison: Comparison, path: PathLike) -> None:
-    from boxopt.experiments.comparison_plot import comparison_figure
+    from boxopt.experiments.comparison.plot import comparison_figure
     from boxopt.render.sheet import save_picture
 
-    save_picture(comparison_figure(comparison), path, Path(path).suffix.lower().removeprefix("."))
+    save_picture(comparison_figure(comparison), path, picture_format(path))
 
 
 def _summary(comparison: Comparison) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from boxopt.conditions import printable
-from boxopt.experiments.comparison_rows import EXACT, FAST, POLISHED, SEEKING_START, Comparison, Group, Row
+from boxopt.experiments.comparison.rows import EXACT, FAST, POLISHED, SEEKING_START, Comparison, Group, Row
 from boxopt.render import numbers
 from boxopt.render.wording import solver_name
 
