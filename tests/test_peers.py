@@ -40,7 +40,7 @@ def test_a_corner_is_one_box_of_two_conditions(name, capfd):
     new_rows = np.array([[3.0, 0], [3, 1], [2, 0]])
     answer = run(name, Problem(X, (X[:, 0] == 3) & (X[:, 1] == 0), 1), new_rows)
     assert answer.flagged.tolist() == [True, False, False]
-    assert (answer.n_boxes, answer.n_conditions) == ((None, None) if name == "figs" else (1, 2))
+    assert (answer.n_boxes, answer.n_conditions) == (None if name == "figs" else 1, 2)
     assert answer.notes == () and answer.seconds > 0
     assert all(version[0].isdigit() for version in PEERS[name].load().values())
     assert capfd.readouterr() == ("", "")
@@ -158,7 +158,7 @@ def test_the_seed_alone_decides_the_model(name):
 
 def test_a_missing_library_is_named_with_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "wittgenstein", None)
-    with pytest.raises(UnavailableError, match=r"wittgenstein.*boxopt\[bench\]"):
+    with pytest.raises(UnavailableError, match=r"wittgenstein.*\[bench\]"):
         peers._rival("RIPPER", "wittgenstein", peers._ripper).load()
 
 

@@ -97,7 +97,7 @@ def report_page(
     if result.boxes is not None:
         parts += _sql(result.boxes)
     parts.append(element("footer", f"Made by boxopt {__version__}", "boxopt-small"))
-    return _document(title, "\n".join(parts))
+    return html_document(title, "\n".join(parts))
 
 
 def _held_out(held_out: HeldOut) -> list[str]:
@@ -138,7 +138,7 @@ def _sql(boxes: Boxes) -> list[str]:
     ]
 
 
-def _document(title: str, body: str) -> str:
+def html_document(title: str, body: str) -> str:
     return f"""<!doctype html>
 <html lang="en">
 <head>

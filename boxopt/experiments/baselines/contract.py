@@ -11,7 +11,7 @@ from boxopt.problem import Problem
 
 @dataclass(frozen=True)
 class Prediction:
-    """`seconds` is the time to fit. The sizes are None if the model is no union of boxes."""
+    """`seconds` is the time to fit. A size is None where the model has no such parts."""
 
     flagged: Flags
     seconds: float

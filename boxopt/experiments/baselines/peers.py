@@ -64,7 +64,8 @@ def _figs(task: _Task) -> _Model:
 
     model = FIGSClassifier(max_rules=8, random_state=task.seed)
     model.fit(task.X, task.y.astype(int), sample_weight=task.costs)
-    return _Model(model.predict)
+    # A sum of trees is no union of boxes. Its splits are the least that a reader has to take in.
+    return _Model(model.predict, (None, int(model.complexity_)))
 
 
 def _fast_small_tree(task: _Task) -> _Model:
@@ -203,7 +204,7 @@ def _rival(
             except ImportError as error:
                 reason = str(error).partition("\n")[0]
                 raise UnavailableError(
-                    f"{title} needs a recent {package} ({reason}): pip install 'boxopt[bench]'"
+                    f"{title} needs a recent {package} ({reason}): in boxopt's folder, pip install '.[bench]'"
                 ) from error
         return {package: metadata.version(package)}
 

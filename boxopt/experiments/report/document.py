@@ -10,7 +10,7 @@ from html import escape
 
 from boxopt.conditions import printable
 from boxopt.render.markup import element, table_html
-from boxopt.render.page import _document
+from boxopt.render.page import html_document
 from boxopt.render.tables import Table
 
 
@@ -68,7 +68,7 @@ def pictures_in(markdown: str) -> set[str]:
 
 
 def to_html(title: str, blocks: Sequence[Block]) -> str:
-    return _document(title, "\n".join([_STYLE, element("h1", title), *map(_html, blocks)]))
+    return html_document(title, "\n".join([_STYLE, element("h1", title), *map(_html, blocks)]))
 
 
 def _markdown(block: Block) -> str:
