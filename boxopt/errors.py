@@ -36,6 +36,22 @@ def checked_count(name: str, value: object, *, least: int = 0) -> int:
     raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}")
 
 
+def is_auto(choice: object) -> bool:
+    return isinstance(choice, str) and choice.strip().lower() == "auto"
+
+
+def checked_boxes(boxes: object) -> int | None:
+    """The most boxes asked for, or None for "auto"."""
+    return None if is_auto(boxes) else checked_count('the number of boxes, if not "auto",', boxes, least=1)
+
+
+def checked_time_limit(seconds: object) -> float | None:
+    """The seconds allowed, or None for no limit, which infinity also means."""
+    if seconds is None or (isinstance(seconds, float) and seconds == math.inf):
+        return None
+    return checked_number("the time limit", seconds, positive=True)
+
+
 def checked_threads(threads: object) -> int:
     """The number of threads asked for; for None, all the cores that this process may use."""
     if threads is not None:

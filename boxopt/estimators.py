@@ -10,7 +10,7 @@ import numpy as np
 from boxopt import defaults
 from boxopt.boxes import Boxes
 from boxopt.classifier import BoxesClassifier
-from boxopt.errors import BoxoptError
+from boxopt.errors import BoxoptError, is_auto
 from boxopt.features import Level, Name
 from boxopt.heuristics.fast_boxes import fit_fast_boxes
 from boxopt.problem import Problem
@@ -163,7 +163,7 @@ class ExactBoxesClassifier(BoxesClassifier):
         from boxopt.exact import solve
 
         n_boxes = self.n_boxes
-        if isinstance(n_boxes, str) and n_boxes == "auto" and problem.X.size <= _FEW_CELLS:
+        if is_auto(n_boxes) and problem.X.size <= _FEW_CELLS:
             # Under a short time limit, the choice would hang on how many sizes there was time to try.
             n_boxes = fit_fast_boxes(problem, seed=seed).n_boxes
         result = solve(

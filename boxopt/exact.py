@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from boxopt.engine import Engine, Outcome
-from boxopt.errors import InputError, checked_count, checked_number, checked_threads
+from boxopt.errors import (
+    InputError,
+    checked_boxes,
+    checked_count,
+    checked_number,
+    checked_threads,
+    checked_time_limit,
+    is_auto,
+)
 from boxopt.files import PathLike, check_writable
 from boxopt.native import NATIVE, is_native, native_obstacle
 from boxopt.pipeline import Pipeline, Settings
@@ -20,13 +27,12 @@ from boxopt.requirements import Requirements
 from boxopt.result import Progress, Result
 from boxopt.solvers.contract import Solver
 from boxopt.solvers.lookup import find_solver
-from boxopt.tracking import Tracker
+from boxopt.tracking import COMPILING, Tracker
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
 
 WARM_STARTS = ("polished", "fast", "none")
-_COMPILING = "Compiling the search (first run only); the time limit starts after that."
 
 
 def solve(
@@ -90,12 +96,9 @@ def solve(
     for name, callback in (("on_progress", on_progress), ("on_note", on_note)):
         if callback is not None and not callable(callback):
             raise InputError(f"{name} must be a function, not {callback!r}")
-    if time_limit is not None and not (isinstance(time_limit, float) and time_limit == math.inf):
-        time_limit = checked_number("the time limit", time_limit, positive=True)
+    time_limit = checked_time_limit(time_limit)
     settings = Settings(
-        n_boxes=None
-        if _is_auto(boxes)
-        else checked_count('the number of boxes, if not "auto",', boxes, least=1),
+        n_boxes=checked_boxes(boxes),
         warm_start=warm_start,
         gap=checked_number("the gap", gap, most=1),
         threads=checked_threads(threads),
@@ -108,11 +111,11 @@ def solve(
 
     start_may_fail = problem.requirements != Requirements() or formulation not in ("ladder", "paper")
     # The native solver polishes any start when a proof is out of reach.
-    may_polish_fast = start_may_fail or is_native(solver) or _is_auto(solver)
+    may_polish_fast = start_may_fail or is_native(solver) or is_auto(solver)
     if warm_start == "polished" or (warm_start == "fast" and may_polish_fast):
         from boxopt.heuristics import polish
 
-        polish.prepare(partial(tracker.note, _COMPILING))
+        polish.prepare(partial(tracker.note, COMPILING))
     with tracker.start_clock(time_limit).catching_ctrl_c(), open_engine() as engine:
         return Pipeline(problem, engine, settings, tracker).run()
 
@@ -130,8 +133,8 @@ def _choose_engine(
     obstacle = native_obstacle(formulation, options, model_file)
     if is_native(solver) and obstacle:
         raise InputError(f"the native solver cannot {obstacle}; the solver highs can")
-    if is_native(solver) or (_is_auto(solver) and not obstacle):
-        if _is_auto(solver):
+    if is_native(solver) or (is_auto(solver) and not obstacle):
+        if is_auto(solver):
             tracker.note("Solver auto chose native.")
         return _native_engine(tracker)
 
@@ -139,8 +142,8 @@ def _choose_engine(
     from boxopt.milp.search import milp_engine
 
     chosen = find_formulation(formulation)
-    adapter = find_solver("highs" if _is_auto(solver) else solver)
-    if _is_auto(solver):
+    adapter = find_solver("highs" if is_auto(solver) else solver)
+    if is_auto(solver):
         tracker.note(f"Solver auto chose {adapter.name}, as native cannot {obstacle}.")
     for setting, is_asked in asked.items():
         if is_asked and not getattr(adapter.capabilities, setting):
@@ -151,7 +154,7 @@ def _choose_engine(
 def _native_engine(tracker: Tracker) -> Callable[[], AbstractContextManager[Engine]]:
     from boxopt.native import preparing, search
 
-    preparing.prepare(partial(tracker.note, _COMPILING))
+    preparing.prepare(partial(tracker.note, COMPILING))
 
     def enter_and_search(*arguments: Any, **keywords: Any) -> Outcome:
         tracker.enter("solving")
@@ -175,7 +178,3 @@ def checked_model_file(path: object) -> Path | None:
         raise InputError(f"the file to write the model to must end in .lp or .mps, not {str(path)!r}")
     check_writable(path)
     return Path(path)
-
-
-def _is_auto(choice: object) -> bool:
-    return isinstance(choice, str) and choice.strip().lower() == "auto"

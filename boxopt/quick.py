@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from boxopt.deadline import Deadline
 from boxopt.engine import Engine, Outcome
-from boxopt.errors import checked_count, checked_threads
+from boxopt.errors import checked_boxes, checked_threads
 from boxopt.pipeline import Pipeline, Settings
 from boxopt.problem import Problem
 from boxopt.result import Result, SolverReport
@@ -28,9 +28,7 @@ def quick_search(problem: Problem, boxes: int | Literal["auto"], seed: int, dead
     """Fast Boxes, polishing and, if need be, the search for a model that meets the requirements."""
     tracker = Tracker(None, None)
     tracker.deadline = deadline
-    n_boxes = (
-        None if boxes == "auto" else checked_count('the number of boxes, if not "auto",', boxes, least=1)
-    )
+    n_boxes = checked_boxes(boxes)
     engine = Engine("polishing", _no_proof, polishing_share=_POLISHING_SHARE)
     return Pipeline(problem, engine, Settings(n_boxes, "polished", 0, 1, seed), tracker).run()
 

@@ -8,6 +8,8 @@ from dataclasses import replace
 from boxopt.deadline import Deadline
 from boxopt.result import Progress
 
+COMPILING = "Compiling the search (first run only); the time limit starts after that."
+
 
 class Tracker:
     """Keeps the least loss and the greatest bound that it is told, and passes each change on."""

@@ -11,13 +11,14 @@ import numpy as np
 from boxopt import defaults, quick
 from boxopt.boxes import Boxes
 from boxopt.deadline import Deadline
-from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.errors import InputError, checked_count, checked_number, checked_time_limit
 from boxopt.folds import thinned, weighted_part
 from boxopt.heuristics import polish
 from boxopt.problem import Problem
 from boxopt.requirements import Requirements
 from boxopt.result import counts_to_dict
 from boxopt.score import Score
+from boxopt.tracking import COMPILING
 
 _FACTORS_BELOW = (1 / 8, 1 / 4, 1 / 2)
 _STEPS_ABOVE = 9
@@ -101,10 +102,9 @@ def sweep(
     if not isinstance(problem, Problem):
         raise InputError(f"sweep takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
     weights = _checked_weights(negative_weights, problem.negative_weight)
-    if time_limit is not None:
-        time_limit = checked_number("the time limit", time_limit, positive=True)
+    time_limit = checked_time_limit(time_limit)
     seed, note = checked_count("the seed", seed), on_note or (lambda _: None)
-    polish.prepare(lambda: note("Compiling the search (first run only); the time limit starts after that."))
+    polish.prepare(lambda: note(COMPILING))
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
         searched, most_rows = problem, quick.affordable_rows(problem, len(weights), threads, deadline)

@@ -11,9 +11,12 @@ from typing import Any
 from boxopt.errors import (
     BoxoptError,
     InputError,
+    checked_boxes,
     checked_count,
     checked_number,
     checked_threads,
+    checked_time_limit,
+    is_auto,
 )
 from boxopt.exact import WARM_STARTS
 from boxopt.formulations import Formulation
@@ -80,7 +83,6 @@ def make_plan(
 ) -> Plan:
     gap = checked_number("the gap", gap, most=1)
     checked_threads(threads)
-    is_unlimited = time_limit is None or (isinstance(time_limit, float) and time_limit == math.inf)
     starts = _choices("warm start", warm_start)
     for start in starts:
         if not (isinstance(start, str) and start in WARM_STARTS):
@@ -92,10 +94,8 @@ def make_plan(
         runs=tuple(_runs(_choices("solver", solver), list(formulations), starts, gap)),
         formulations=formulations,
         custom=tuple(label for label, each in formulations.items() if _is_custom(each)),
-        n_boxes=None
-        if _word(boxes) == "auto"
-        else checked_count('the number of boxes, if not "auto",', boxes, least=1),
-        time_limit=None if is_unlimited else checked_number("the time limit", time_limit, positive=True),
+        n_boxes=checked_boxes(boxes),
+        time_limit=checked_time_limit(time_limit),
         threads=threads,
         seed=checked_count("the seed", seed),
     )
@@ -103,7 +103,7 @@ def make_plan(
 
 def _runs(solvers: list[Any], formulations: list[str], starts: list[str], gap: float) -> list[Run]:
     # The native solver runs anyway, which leaves to "auto" only the MILPs.
-    wanted = _choices("solver", ["highs" if _word(each) == "auto" else each for each in solvers])
+    wanted = _choices("solver", ["highs" if is_auto(each) else each for each in solvers])
     milp = [each for each in wanted if _word(each) != NATIVE]
     if not milp and formulations != ["ladder"]:
         raise InputError("the native solver cannot run a Pyomo formulation; add a solver such as highs")
