@@ -1,6 +1,7 @@
 """Every benchmark script runs, on a small table."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+
+from tests.manual import DOCS, blocks, commands
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 
@@ -33,6 +36,15 @@ def data_dir(tmp_path):
 def test_every_script_has_a_test():
     tested = Path(__file__).read_text(encoding="utf-8")
     assert [path.name for path in EXPERIMENTS.glob("*.py") if f'"{path.name}"' not in tested] == []
+
+
+def test_the_page_names_only_these_scripts_and_their_options():
+    assert {block.language for block in blocks("benchmarks.md")} == {"sh"}
+    inline = re.findall(r"`(python experiments/[^`]+)`", (DOCS / "benchmarks.md").read_text(encoding="utf-8"))
+    for line in [*commands("benchmarks.md"), *inline]:
+        _, script, *arguments = line.split()
+        source = (EXPERIMENTS.parent / script).read_text(encoding="utf-8")
+        assert [word for word in arguments if word.startswith("--") and f'"{word}"' not in source] == []
 
 
 def test_proofs_runs_each_method_once_and_checks_the_reference(data_dir):

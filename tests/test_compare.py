@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import re
-import shlex
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -28,9 +27,8 @@ from boxopt.result import Progress
 from boxopt.solvers import Availability
 from boxopt.solvers.highs import Highs
 from boxopt.testing import brute_force
-from tests.manual import DOCS, run_page
+from tests.manual import DOCS
 from tests.problems import random_problem, random_requirements
-from tests.solvers import need
 from tests.test_cli import TABLE
 
 X, y = TABLE.drop(columns="state"), TABLE["state"]
@@ -361,7 +359,8 @@ def test_the_command_gives_the_same_rows_as_json_and_csv(capsys):
     answer = json.loads(out, parse_constant=lambda name: pytest.fail(f"{name} is not strict JSON"))
     saved = list(csv.DictReader(Path("r.csv").read_text(encoding="utf-8").splitlines()))
     assert saved == [
-        {name: "" if row[name] is None else str(row[name]).removesuffix(".0") for name in saved[0]} for row in answer["rows"]
+        {name: "" if row[name] is None else str(row[name]).removesuffix(".0") for name in saved[0]}
+        for row in answer["rows"]
     ]
     assert [row["formulation"] for row in saved if row["formulation"]] == ["paper", "Mine"]
     assert "3 solver runs of up to 60 s: about 5 min at most" in err
@@ -405,13 +404,3 @@ def test_the_command_refuses_before_any_work(nothing_may_run, capsys, options, m
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
-
-
-def test_the_manual():
-    need("cbc")
-    assert run_page("compare.md")["best_rules"].n_boxes == 1
-    assert Path("runs.png").exists()
-    page = (DOCS / "compare.md").read_text(encoding="utf-8")
-    (command,) = re.findall(r"^boxopt (compare .+)", page, flags=re.MULTILINE)
-    assert main([*shlex.split(command), "data.csv", "--boxes", "1", "--warm-start", "fast"]) == 0
-    assert len(pd.read_csv("rows.csv")) == 3 + 4

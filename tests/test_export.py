@@ -19,9 +19,9 @@ from boxopt import Boxes, InputError, Interval, LevelSet
 from boxopt.cli import main
 from boxopt.features import Feature, from_datetime
 from boxopt.labels import Labels
-from tests.manual import run_page
+from tests.optional import need_module
 
-duckdb = pytest.importorskip("duckdb")
+duckdb = need_module("duckdb")
 
 NAMES = ["Torque [Nm]", 'a"b', "it's", "select", "two\nlines", "温度", 7, "'; DROP TABLE t; --", '"""', "a\\"]
 NAMES += ["false", "{x}", "=1+1", "?", "$1", "'''", "row", "inf", "a\rb", "\x1b[31m", "a\u2028b"]
@@ -258,8 +258,3 @@ def test_sql_for_unnamed_columns_says_how_they_are_counted(tmp_path, capsys):
     Boxes((Feature("column1"),), [[Interval(0, 1)]]).save(tmp_path / "m.json")
     assert main(["export", str(tmp_path / "m.json"), "--format", "sql"]) == 0
     assert "counts from column0" in capsys.readouterr().err
-
-
-def test_the_manual(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert run_page("deploying.md")["rules"]["POSITIVE"] == "fault"

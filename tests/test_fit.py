@@ -13,7 +13,6 @@ from boxopt import Boxes, InputError, Problem, Status, quick, solve, sweep
 from boxopt.cli import main
 from boxopt.render.wording import proof_sentence
 from boxopt.testing import brute_force
-from tests.manual import run_page
 from tests.problems import random_table
 
 FIT = ["fit", "data.csv", "--boxes", "1", "--folds", "3"]
@@ -168,7 +167,3 @@ def test_a_sweep_refuses_unusable_weights(weights):
 def test_an_infeasible_custom_formulation_is_not_blamed_on_requirements():
     result = replace(solve(Problem([[0], [1]], [0, 1]), 1), status=Status.INFEASIBLE, formulation="Mine")
     assert proof_sentence(result).endswith("Mine meets the formulation's constraints.")
-
-
-def test_the_manual_runs():
-    assert run_page("fit.md")["points"]

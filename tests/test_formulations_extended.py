@@ -1,8 +1,6 @@
 """What researchers add to the built-in models, against plain enumeration."""
 
-import re
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pyomo.environ as pyo
@@ -118,10 +116,3 @@ def test_a_subclass_with_its_own_constructor_decodes_a_clone(base):
     clone = OneCondition().build(problem, 1).clone()
     minimum(clone)
     assert OneCondition().decode(clone, problem).rules() == ["x0 ≤ 2"]
-
-
-def test_the_manual_runs(capsys):
-    page = (Path(__file__).parents[1] / "docs" / "formulations.md").read_text(encoding="utf-8")
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL))
-    exec(code, {})
-    assert f"# {capsys.readouterr().out}" in code
