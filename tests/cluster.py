@@ -5,18 +5,15 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
-
-import pytest
 
 from tests.doubles import FOLDER, until
+from tests.optional import need_module
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 def need_dask():
-    if not find_spec("distributed"):
-        (pytest.fail if os.environ.get("BOXOPT_REQUIRE_SOLVERS") else pytest.skip)("Dask is not installed")
+    need_module("distributed")
 
 
 class Cluster:

@@ -1,13 +1,11 @@
-"""The solvers under test. One that is missing skips, or fails where BOXOPT_REQUIRE_SOLVERS is set."""
+"""The solvers under test."""
 
-import os
 from functools import cache
 from pathlib import Path
 
-import pytest
-
 from boxopt import BoxoptError
 from boxopt.solvers.lookup import ADAPTERS, find_solver
+from tests.optional import skip_if_absent
 
 FOLDER = Path(__file__).parents[1] / "solvers"
 BUILT_IN = list(ADAPTERS)
@@ -16,7 +14,5 @@ EXAMPLES = {file.stem: f"{file}:{file.stem.title()}" for file in FOLDER.glob("*.
 
 @cache
 def need(name):
-    try:
+    with skip_if_absent(BoxoptError):
         return find_solver(EXAMPLES.get(name, name))
-    except BoxoptError as error:
-        (pytest.fail if os.environ.get("BOXOPT_REQUIRE_SOLVERS") else pytest.skip)(str(error))

@@ -19,6 +19,7 @@ from boxopt.experiments.baselines import BASELINES, c45, c50, hellinger, scikit
 from boxopt.experiments.baselines.encoding import numeric_matrices
 from boxopt.experiments.baselines.published import PUBLISHED
 from boxopt.experiments.baselines.trees import binary_tree_size
+from tests.optional import skip_if_absent
 from tests.problems import random_problem
 
 GREEDY = ["cart", "c45", "c50", "hellinger", "prim"]
@@ -26,10 +27,8 @@ every_baseline = pytest.mark.parametrize("name", PUBLISHED)
 
 
 def need(name):
-    try:
+    with skip_if_absent():
         BASELINES[name].load()
-    except UnavailableError as error:
-        (pytest.fail if os.environ.get("BOXOPT_REQUIRE_SOLVERS") else pytest.skip)(str(error))
     return BASELINES[name]
 
 

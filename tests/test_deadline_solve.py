@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import joblib
 import numpy as np
@@ -22,6 +23,9 @@ import boxopt
 from boxopt import BoxoptError, Status
 from boxopt.formulations import Ladder
 from boxopt.solvers import Availability, Capabilities, Highs
+from tests.doubles import is_running, until
+from tests.optional import need_module
+from tests.patience import given_time
 from tests.solvers import need
 from tests.test_solve import noisy_problem
 
@@ -33,20 +37,6 @@ def mock_solver(behave, **attributes):
     return type("Mock", (Highs,), {"name": "mock", "run": staticmethod(behave), **attributes})()
 
 
-def wait_until(condition):
-    patience = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < patience
-        time.sleep(0.02)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.fixture(autouse=True)
 def no_leftovers(tmp_path, monkeypatch):
     folder = tmp_path / "temporary"
@@ -55,7 +45,7 @@ def no_leftovers(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder))
     yield folder
     assert not list(folder.glob("boxopt-*"))
-    children = [child for child in psutil.Process().children() if not is_gone(child.pid)]
+    children = [child for child in psutil.Process().children() if is_running(child.pid)]
     assert not [child for child in children if "boxopt.solvers.child" in " ".join(child.cmdline())]
 
 
@@ -68,10 +58,11 @@ def test_a_hanging_solver_is_ended_with_all_that_it_started(tmp_path):
         monitor.proved(0.5 * task.objective_scale)
         time.sleep(600)
 
-    result = boxopt.solve(noisy_problem(), 1, solver=mock_solver(hang), time_limit=3)
+    solve = partial(boxopt.solve, noisy_problem(), 1, "ladder", mock_solver(hang))
+    result = given_time(solve, 3, until=lambda result: result.loss_bound)
     assert (result.status, result.solver_report.stopped_by) == (Status.FEASIBLE, "time_limit")
     assert (result.loss, result.loss_bound) == (result.polished.loss, 0.5)
-    wait_until(lambda: is_gone(int(record.read_text())))
+    until(lambda: not is_running(int(record.read_text())))
 
 
 @pytest.mark.parametrize(
@@ -145,10 +136,11 @@ def endless_build(*_):
 
 def test_a_slow_built_in_build_gives_the_start(monkeypatch, caplog):
     monkeypatch.setattr(Ladder, "build", endless_build)
-    result = boxopt.solve(noisy_problem(), 1, solver="highs", time_limit=1)
+    solve = partial(boxopt.solve, noisy_problem(), 1, "ladder", "highs")
+    result = given_time(solve, 1, until=lambda result: result.polished)
     assert (result.status, result.loss, result.loss_bound) == (Status.FEASIBLE, result.polished.loss, 0)
     assert (result.solver_report.stopped_by, result.solver_report.start) == ("time_limit", "unused")
-    wait_until(lambda: "boxopt-build" not in [thread.name for thread in threading.enumerate()])
+    until(lambda: "boxopt-build" not in [thread.name for thread in threading.enumerate()])
     assert not caplog.records
 
 
@@ -202,20 +194,21 @@ def test_an_external_program_leaves_a_model_and_nothing_else(solver, program, ho
 
     watcher = threading.Thread(target=watch)
     solver, limit = need(solver), 3 if how == "time_limit" else 60
+    solve = partial(boxopt.solve, noisy_problem(300, 4), 2, "ladder", solver, warm_start="fast", threads=1)
     watcher.start()
     try:
-        result = boxopt.solve(noisy_problem(300, 4), 2, "ladder", solver, limit, warm_start="fast", threads=1)
+        result = given_time(solve, limit, until=lambda _: seen or how != "time_limit")
     finally:
         over.set()
         watcher.join()
     assert (result.status, result.solver_report.stopped_by) == (Status.FEASIBLE, how)
     assert result.loss <= result.fast_boxes.loss
-    wait_until(lambda: is_gone(seen[0].pid))
+    until(lambda: not is_running(seen[0].pid))
     assert not list(no_leftovers.iterdir())
 
 
 def test_a_notebook_can_solve_with_an_adapter_from_a_cell(tmp_path):
-    nbclient = pytest.importorskip("nbclient")
+    nbclient = need_module("nbclient")
     from nbformat.v4 import new_code_cell, new_notebook
 
     code = """
@@ -281,8 +274,8 @@ def test_a_bare_script_among_namesakes_works_and_its_death_ends_the_solver(tmp_p
     with subprocess.Popen([sys.executable, "script.py"], cwd=folder, stdout=subprocess.PIPE) as parent:
         try:
             assert parent.stdout.readline().strip() == b"optimal"
-            wait_until((folder / "pid").exists)
+            until((folder / "pid").exists)
             assert list(no_leftovers.iterdir())
         finally:
             parent.kill()
-    wait_until(lambda: is_gone(int((folder / "pid").read_text())))
+    until(lambda: not is_running(int((folder / "pid").read_text())))

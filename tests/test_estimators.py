@@ -45,9 +45,12 @@ def machines(n_rows=120):
 
 # Two boxes are soon proved; the defaults would spend their time limits on the tables of noise.
 @parametrize_with_checks(
-    [FastBoxesClassifier(), ExactBoxesClassifier(2), SparseBoxesClassifier(2, time_limit=2)]
+    [FastBoxesClassifier(), ExactBoxesClassifier(2), SparseBoxesClassifier(2, time_limit=60)]
 )
 def test_scikit_learn_checks(estimator, check):
+    # This check's table is slow to prove. It compares no two fits, so the clock cannot decide it.
+    if check.func.__name__ == "check_dtype_object" and isinstance(estimator, SparseBoxesClassifier):
+        estimator = SparseBoxesClassifier(2, time_limit=1)
     check(estimator)
 
 

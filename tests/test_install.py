@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.optional import need_module
+
 CHECKOUT = Path(__file__).resolve().parents[1]
 MAIN_JOB = ["solve", "--solver", "highs", "--json"]
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir"]
 
-pytest.importorskip("hatchling", reason="building without a network needs hatchling")
-pytest.importorskip("pip")
+need_module("hatchling")  # To build without a network.
+need_module("pip")
 
 
 def run(*command, **settings):

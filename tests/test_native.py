@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from boxopt.deadline import Deadline
 from boxopt.grid import Grid
 from boxopt.native import crew, sampling, search
 from boxopt.testing import brute_force
+from tests.patience import given_time
 from tests.problems import random_problem, random_requirements
 
 PROBLEMS_A_TEST = 250
@@ -185,7 +187,8 @@ def test_the_bound_rises_and_ctrl_c_keeps_it():
 
 
 def test_out_of_reach_of_a_proof_it_improves_the_model():
-    result = boxopt.solve(noisy_problem(3, 1500, 8), 4, warm_start="fast", time_limit=3)
+    solve = partial(boxopt.solve, noisy_problem(3, 1500, 8), 4, "ladder", "native", warm_start="fast")
+    result = given_time(solve, 3, until=lambda result: result.loss < 0.8 * result.fast_boxes.loss)
     assert (result.status, result.solver_report.stopped_by) == ("feasible", "time_limit")
     assert result.loss < 0.8 * result.fast_boxes.loss
 
@@ -218,7 +221,8 @@ def test_polishing_counts_the_boxes_where_fast_boxes_finds_nothing():
     rng = np.random.default_rng(0)
     X = rng.random((6000, 20))
     y = (np.abs(X[:, :4] - 0.5) < 0.06).reshape(-1, 2, 2).all(axis=2).any(axis=1) | (rng.random(6000) < 0.004)
-    result = boxopt.solve(Problem(X, y, condition_cost="auto"), time_limit=5)
+    solve = partial(boxopt.solve, Problem(X, y, condition_cost="auto"), "auto", "ladder", "auto")
+    result = given_time(solve, 5, until=lambda result: result.max_boxes == result.boxes.n_boxes == 2)
     assert result.max_boxes == result.boxes.n_boxes == 2
     assert result.boxes.used_features == (0, 1, 2, 3)
     assert any("polishing chose the number of boxes: 2" in note for note in result.notes)

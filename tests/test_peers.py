@@ -1,7 +1,6 @@
 """The rivals in experiments: what they learn, which weights they honour, and how their size is counted."""
 
 import itertools
-import os
 import random
 import subprocess
 import sys
@@ -14,13 +13,12 @@ from boxopt import Problem
 from boxopt.errors import UnavailableError
 from boxopt.experiments.baselines import peers
 from boxopt.experiments.baselines.peers import PEERS
+from tests.optional import skip_if_absent
 
 
 def run(name, problem, rows=None, *, seed=0, time_limit=600):
-    try:
+    with skip_if_absent():
         PEERS[name].load()
-    except UnavailableError as error:
-        (pytest.fail if os.environ.get("BOXOPT_REQUIRE_SOLVERS") else pytest.skip)(str(error))
     return PEERS[name].fit_predict(problem, problem.X if rows is None else rows, seed, time_limit)
 
 

@@ -15,6 +15,7 @@ from boxopt.data.matching import read_for_model
 from boxopt.data.style import FileStyle
 from boxopt.features import Feature, from_datetime
 from boxopt.labels import Labels
+from tests.optional import need_module
 
 FEATURES = (
     Feature("Torque"),
@@ -72,7 +73,7 @@ def test_another_style_predicts_the_same(predict):
 
 @pytest.mark.parametrize(("module", "save"), [("pyarrow", "to_parquet"), ("openpyxl", "to_excel")])
 def test_binary_formats_predict_the_same(predict, module, save):
-    pytest.importorskip(module)
+    need_module(module)
     saved = io.BytesIO()
     getattr(pd.read_csv(io.StringIO(PLAIN), parse_dates=["Day"]), save)(saved, index=False)
     rows, _ = predict(saved.getvalue())

@@ -16,6 +16,7 @@ import pytest
 from boxopt.data.style import FileStyle
 from boxopt.data.training import load_training
 from boxopt.errors import BoxoptError, InputError
+from tests.optional import need_module
 
 NAMES = ["Machine", "Temp [°C]", "Cost", "Installed", "Région", "Failed"]
 
@@ -256,7 +257,7 @@ def test_missing_file_and_folder(tmp_path):
 
 
 def test_workbook_with_a_notes_sheet_a_title_and_an_offset_table(tmp_path):
-    book = pytest.importorskip("openpyxl").Workbook()
+    book = need_module("openpyxl").Workbook()
     book.active.append(["Read me first"])
     sheet = book.create_sheet("Data")
     for row in [[], [None, "Plant report"], [], *([None, *row] for row in [NAMES, *ROWS])]:
@@ -274,7 +275,7 @@ def test_workbook_with_a_notes_sheet_a_title_and_an_offset_table(tmp_path):
 
 
 def test_parquet(tmp_path):
-    pytest.importorskip("pyarrow")
+    need_module("pyarrow")
     frame = pd.DataFrame(ROWS, columns=NAMES, index=[row * row for row in range(len(ROWS))])
     for changed in (frame, frame.astype({"Machine": "category", "Installed": "datetime64[ns]"})):
         changed.to_parquet(tmp_path / "t.parquet")
@@ -314,7 +315,7 @@ def test_an_all_text_table_keeps_a_half_blank_header(load):
 
 @pytest.mark.parametrize("cell", ["XFD1", "XFD3", "AZ2000", "A50000", "XFD1048576"])
 def test_a_stray_cell_far_from_the_table(tmp_path, cell):
-    workbook = pytest.importorskip("openpyxl").Workbook()
+    workbook = need_module("openpyxl").Workbook()
     for row in [["x", "y"], [5, "no"], [7, "yes"], [2, "no"], [3, "no"]]:
         workbook.active.append(row)
     workbook.active[cell] = "oops"

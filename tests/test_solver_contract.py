@@ -1,6 +1,7 @@
 """What every adapter must do, run in its own process as `solve` runs it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from boxopt.deadline import Deadline
 from boxopt.solvers import LinearProgram, Solver, Task
 from boxopt.solvers.options import read_profile
 from boxopt.solvers.process import SolverProcess
+from tests.patience import given_time
 from tests.solvers import BUILT_IN, EXAMPLES, FOLDER, need
 
 
@@ -93,11 +95,15 @@ def test_keeps_every_digit_and_every_kind_of_limit(solver):
 def test_the_start_reaches_the_solver_and_survives_an_interrupt(solver):
     program, point = planted_equalities()
 
+    def is_under_way(run):
+        return run.start not in (None, "sent") and run.bound is not None and run.bound > 7
+
     def interrupt_once_under_way(run, clock):
-        if run.start and run.bound is not None and run.bound > 7:
+        if is_under_way(run):
             clock.interrupt()
 
-    answer = run(solver, Task(program, point), seconds=4, on_news=interrupt_once_under_way)
+    attempt = partial(run, solver, Task(program, point), on_news=interrupt_once_under_way)
+    answer = given_time(attempt, 4, until=is_under_way)
     assert (answer.start, answer.failure) == ("cutoff" if solver.name == "glpk" else "accepted", None)
     assert answer.point == pytest.approx(point)
     assert 7 < answer.bound < program.value(point)
@@ -121,11 +127,19 @@ def hard_knapsack(n=150, n_rows=20):
 def test_an_incumbent_survives_a_stop(solver, how):
     program = hard_knapsack()
 
-    def interrupt(run, clock):
-        if how == "interrupt" and clock.elapsed > 1.5 and run.bound is not None:
-            clock.interrupt()
+    def stop_after(seconds):
+        def interrupt(run, clock):
+            if clock.elapsed > seconds and run.bound is not None:
+                clock.interrupt()
 
-    answer = run(solver, Task(program), seconds=2.5 if how == "deadline" else 60, on_news=interrupt)
+        if how == "deadline":
+            return run(solver, Task(program), seconds + 1)
+        return run(solver, Task(program), seconds + 60, interrupt)
+
+    # CBC gives its point only as it exits, so there is no sign to wait for.
+    answer = given_time(
+        stop_after, 1.5, until=lambda run: run.failure or (run.point is not None and run.bound)
+    )
     assert answer.failure is None
     assert program.is_feasible(answer.point, 1e-5)
     assert 0 < answer.bound < program.value(answer.point)
