@@ -17,6 +17,7 @@ from boxopt.experiments.plan import make_plan
 from boxopt.experiments.runner import open_experiment
 from boxopt.experiments.spec import read_spec
 from boxopt.testing import brute_force
+from tests import manual
 
 SAMPLES = Path(__file__).parent / "samples"
 RNG = np.random.default_rng(4)
@@ -72,6 +73,23 @@ def test_each_fold_is_learnt_from_its_own_rows_and_scored_on_the_rest():
         assert [record["test"][name] for name in names] == counts
 
 
+def test_the_held_out_rows_change_nothing_that_is_learnt():
+    text = 'method = ["fast", "sparse", "cart", "logistic", "svm", "prim"]\nfolds = 2\ninner_folds = 2'
+    table = TABLE.assign(a=TABLE.a.where(TABLE.index % 7 > 0), b=TABLE.b.map("pqrs".__getitem__))
+    _, test = next(StratifiedKFold(2, shuffle=True, random_state=0).split(table, table.fault))
+
+    def first_folds():
+        table.to_csv("t.csv", index=False)
+        jobs = make_plan(read_spec(spec(text)), None, lambda _: None).jobs
+        return [job.perform() for job in jobs if job.settings["fold"] == 0]
+
+    before = first_folds()
+    table.loc[test, ["a", "b", "w"]] = [-900.5, "p", 50]
+    for old, new in zip(before, first_folds(), strict=True):
+        assert old["test"] != new["test"]
+        assert all(old[name] == new[name] for name in ("loss", "training", "model", "n_conditions"))
+
+
 def test_no_method_beats_the_optimum_and_every_solver_shares_the_chosen_boxes():
     done = perform(
         'method = ["exact", "polished", "fast"]\nsolver = ["native", "highs"]\nnegative_weight = 0.7'
@@ -123,6 +141,67 @@ def test_a_wider_grid_adds_only_its_new_runs_and_a_damaged_record_is_done_again(
     assert second.outcome.tolist() == ["done"] * 3
     assert any("done again" in note for note in notes)
     assert sorted(read_runs("out").key) == sorted(second.key)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"loss": "n/a"},
+        {"loss": float("nan")},
+        {"seconds": None},
+        {"n_boxes": 1.5},
+        {"key": "0" * 32},
+        {"outcome": "failed"},
+        {"outcome": []},
+        {"training": {}},
+        {"solve": {"status": "optimal"}},
+        {"notes": "checked"},
+        {"environment": {"cores": 2}},
+    ],
+    ids=json.dumps,
+)
+def test_a_record_that_was_edited_badly_is_never_reported(edit, capsys):
+    [record] = perform('method = "cart"')
+    Path("results/s/runs").mkdir(parents=True)
+    Path(f"results/s/runs/{record['key']}.json").write_text(json.dumps(record | edit))
+    _, out, err = command(capsys, "--dry-run", "--json")
+    assert (json.loads(out)["to_do"], "done again" in err) == (1, True)
+    with pytest.raises(boxopt.InputError, match=record["key"]):
+        read_runs("results/s")
+
+
+@pytest.mark.parametrize(("time_limit", "to_do"), [(60, 0), (5, 1)])
+def test_a_record_counts_only_with_the_settings_of_its_key(time_limit, to_do, capsys):
+    [record] = perform('method = "cart"')
+    Path("results/s/runs").mkdir(parents=True)
+    records.Store("results/s").write(record | {"settings": record["settings"] | {"time_limit": time_limit}})
+    assert json.loads(command(capsys, "--dry-run", "--json")[1])["to_do"] == to_do
+
+
+@pytest.mark.parametrize("options", ["--out t.csv --dry-run", "--out t.csv/below", "--out taken"])
+def test_a_folder_that_cannot_take_the_results_is_refused_before_any_run(options, capsys):
+    spec('method = "cart"')
+    Path("taken/report.md").mkdir(parents=True)
+    code, _, err = command(capsys, *options.split())
+    assert (code, "cannot write" in err, Path("taken/runs").exists()) == (2, True, False)
+
+
+def test_what_a_custom_file_prints_stays_out_of_the_json(capsys):
+    Path("loud.py").write_text("from boxopt.formulations import Ladder\nprint('loading')")
+    spec('formulation = "loud.py:Ladder"')
+    _, out, err = command(capsys, "--dry-run", "--json")
+    assert (json.loads(out)["runs"], "loading" in err) == (1, True)
+
+
+def test_the_example_of_the_manual_runs_as_shown(capsys):
+    manual.save_files("experiments.md")
+    for line in manual.commands("experiments.md"):
+        manual.run_command(line)
+    assert "20 done, 0 failed, 0 skipped" in capsys.readouterr().out
+    assert all(
+        Path("results/shapes", name).stat().st_size for name in ("report.md", "report.html", "runs.csv")
+    )
+    assert set(manual.run_page("experiments.md")["runs"].outcome) == {"done"}
 
 
 def test_a_dry_run_and_a_bad_spec_write_nothing(capsys):

@@ -135,11 +135,60 @@ def test_a_data_entry_takes_the_options_of_the_command_line(plan):
         ("folds = 1", "2 or more"),
         ("folds = 2000000", "the most is 1,000,000"),
         ("boxes = [1", "not TOML"),
+        ("method = exact", "text goes in quotes"),
+        ("method = “exact”", "straight quotes"),
+        ("boxes = 1, 2", "in brackets"),
+        ("boxes = 1\nboxes = 2", "given twice"),
+        (r'formulation = "C:\Users\mine.py:Mine"', "write paths with /"),
+        (r'formulation = "my\formulation.py:Mine"', "write paths with /"),
+        ('[report]\nreference = "\\u0000"', "control character"),
+        ("[[runs]]\ndata = '~no-such-user.csv'", "none of the data is here"),
+        ("[[runs]]\ndata = 'tt.csv'", "or is it t.csv"),
+        ("target = 'fault'", "belongs in a data entry"),
+        ("[report]\nboxes = 1", "move it above"),
+        ("time_limit = 1e308", "at most 1,000,000,000 seconds"),
+        ("split_seed = [0, 1]", "split_seed has no effect on a grid without folds"),
+        ("boxes = 1\ninner_folds = [2, 3]", "inner_folds has no effect"),
+        ("method = 'cart'\n[small]\ngap = 0.1", "small.: gap has no effect"),
+        ("[small]\nfolds = 2", "small.: folds has no effect"),
+        ("formulation = 'paper'\n[small]\nsolver = 'native'", "small.: the native solver cannot"),
     ],
 )
 def test_a_mistake_is_named_before_any_run(plan, text, message):
     with pytest.raises(InputError, match=message):
         plan(text)
+
+
+def test_a_default_may_serve_just_one_block(plan):
+    made = plan("split_seed = 4\ninner_folds = 3\n[[runs]]\nboxes = 1\nfolds = 2\n[[runs]]")
+    assert chosen(made, "split_seed", "inner_folds") == [(4, None), (4, None), (None, 3)]
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        ("data = ['t.csv', {source = 't.csv', name = 'u'}]", "t and u are the same table"),
+        ("data = 't.csv'\nfolds = 5", "Runs on t will fail: 5 folds need 5 rows"),
+        ("data = 't.csv'\nfolds = 2\nmethod = 'cart'\nreport.reference = 'r.csv'", "No row of the reference"),
+        ("data = 't.csv'\nfolds = 4\nreport = {reference = 'r.csv', focus = 'Exact'}", None),
+    ],
+)
+def test_what_is_unlikely_to_be_meant_gets_a_note(tmp_path, text, doubt):
+    TABLE.to_csv(tmp_path / "t.csv", index=False)
+    (tmp_path / "r.csv").write_text("data,method,auh,sd\nt,EXACT,0.8,\n")
+    (tmp_path / "spec.toml").write_text(text)
+    notes = []
+    make_plan(read_spec(tmp_path / "spec.toml"), None, notes.append)
+    assert [doubt in note for note in notes if "the positives are" not in note] == [True] * bool(doubt)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [(",exact,0.8,0", "without its data"), ("t,exact,0.8,3", "an sd")]
+)
+def test_an_unusable_reference_is_refused(plan, tmp_path, row, message):
+    (tmp_path / "r.csv").write_text(f"data,method,auh,sd\nu,fast,0.7,0.1\n{row}\n")
+    with pytest.raises(InputError, match=message):
+        plan("[report]\nreference = 'r.csv'")
 
 
 @pytest.mark.parametrize("n_workers", [1, 2, 3, 9])

@@ -1,5 +1,7 @@
 import json as json_module
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -52,9 +54,13 @@ def experiment(
     from boxopt.experiments.runner import count_workers, longest_seconds, open_experiment
 
     n_workers = count_workers(jobs, scheduler)
-    with open_experiment(spec, out, data_dir, small, retry_failed, print_note, read_only=dry_run) as work:
+    # A custom file may print as it is loaded, and standard output is for the result alone.
+    with (
+        redirect_stdout(sys.stderr),
+        open_experiment(spec, out, data_dir, small, retry_failed, print_note, read_only=dry_run) as work,
+    ):
         n_runs, n_to_do = len({job.key for job in work.plan.jobs}), len(work.to_do)
-        opening = f"{one_line(work.plan.spec.title)}: {n_runs:,} runs, {n_to_do:,} to do."
+        opening = f"{one_line(work.plan.spec.title)}: {n_runs:,} run{'s' * (n_runs != 1)}, {n_to_do:,} to do."
         summary: dict[str, Any] = {"runs": n_runs, "to_do": n_to_do, "skipped_data": work.plan.absent}
         if dry_run:
             # How many runs a cluster takes at a time is known only once it is reached.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +18,7 @@ from boxopt.data.style import FileStyle
 from boxopt.data.synthetic import make_synthetic
 from boxopt.data.training import TrainingData, load_training
 from boxopt.errors import InputError, UnavailableError, checked_count
-from boxopt.experiments.settings import Check, checked_text, unknown
+from boxopt.experiments.settings import Check, checked_path, checked_text, unknown
 from boxopt.problem import Problem
 
 
@@ -48,6 +50,7 @@ _KEYS: Mapping[str, Mapping[str, Check]] = {
     "synthetic": {"seed": checked_count, "rows": lambda name, value: checked_count(name, value, least=2)},
     "file": {**_COLUMN_KEYS, **_STYLE_KEYS},
 }
+FILE_KEYS = tuple(_KEYS["file"])
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def read_entry(given: object) -> DataEntry:
     table = dict(given) if isinstance(given, dict) else {"source": given}
     if "source" not in table:
         raise InputError(f'the data entry {given!r} needs a source, as source = "table.csv"')
-    source = checked_text("a data source", table.pop("source"))
+    source = checked_path("a data source", table.pop("source"))
     kind, colon, place = source.partition(":")
     if colon and kind in ("keel", "synthetic"):
         default_name = place
@@ -94,7 +97,7 @@ def read_entry(given: object) -> DataEntry:
         raise unknown("kind of data", kind, ["keel", "synthetic"])
     else:
         kind, place, default_name = "file", source, Path(source).stem
-    name = checked_text("name", table.pop("name", default_name))
+    name = checked_text("name", table.pop("name", default_name or source))
     for key in table.keys() - _KEYS[kind].keys():
         raise InputError(f"in the data entry {source}, {unknown('key', key, ['name', *_KEYS[kind]])}")
     return DataEntry(
@@ -121,13 +124,17 @@ def load_dataset(
 
 
 def _find(place: str, beside: Path, data_dir: Path | None) -> Path:
-    for folder in filter(None, (beside, data_dir)):
-        if (path := folder / Path(place).expanduser()).exists():
+    # Unlike Path.expanduser, this takes a name such as ~old.csv as it stands.
+    paths = [folder / os.path.expanduser(place) for folder in (beside, data_dir) if folder]  # noqa: PTH111
+    for path in paths:
+        if path.exists():
             return path
     where = (
         "neither beside the spec nor in --data-dir" if data_dir else "not beside the spec; pass --data-dir"
     )
-    raise UnavailableError(f"{place} is {where}")
+    others = [other.name for path in paths for other in path.parent.glob("*")]
+    nearest = difflib.get_close_matches(paths[0].name, others, n=1, cutoff=0.85)
+    raise UnavailableError(f"{place} is {where}" + "".join(f" (or is it {name}?)" for name in nearest))
 
 
 def _read_file(path: Path, choices: dict[str, Any]) -> TrainingData:

@@ -93,15 +93,22 @@ def measure(data: Problem, settings: Settings, plugins: Mapping[str, Any]) -> di
     }
 
 
+def folds_obstacle(data: Problem, n_folds: int | None) -> str | None:
+    labels = data.y[data.weights > 0]
+    if n_folds is not None and (fewest := min(labels.sum(), (~labels).sum())) < n_folds:
+        return f"{n_folds} folds need {n_folds} rows of each class, and one class has {fewest}"
+    return None
+
+
 def _held_out(data: Problem, settings: Settings) -> Flags:
     from sklearn.model_selection import StratifiedKFold
 
     is_test, n_folds = np.zeros(data.n_rows, dtype=bool), settings["folds"]
     if n_folds is None:
         return is_test
+    if obstacle := folds_obstacle(data, n_folds):
+        raise InputError(obstacle)
     rows = np.flatnonzero(data.weights > 0)
-    if (fewest := min(data.y[rows].sum(), (~data.y[rows]).sum())) < n_folds:
-        raise InputError(f"{n_folds} folds need {n_folds} rows of each class, and one class has {fewest}")
     splits = StratifiedKFold(n_folds, shuffle=True, random_state=settings["split_seed"]).split(
         rows, data.y[rows]
     )
@@ -135,7 +142,7 @@ def _fit_boxes(problem: Problem, data: Problem, settings: Settings, plugins: Map
         "meets_requirements": not problem.broken_requirements(boxes),
         "model": boxes.to_dict(),
     }
-    return _Fit(data.contains(boxes).any(axis=0), loss, figures)
+    return _Fit(np.logical_or.reduce(data.contains(boxes)), loss, figures)
 
 
 def _search(

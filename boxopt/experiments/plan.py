@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ import pandas as pd
 from boxopt.errors import InputError, UnavailableError
 from boxopt.experiments.datasets import Dataset, load_dataset
 from boxopt.experiments.jobs import Job, PluginFile
+from boxopt.experiments.methods import folds_obstacle
 from boxopt.experiments.reference import read_reference
 from boxopt.experiments.settings import Settings
 from boxopt.experiments.spec import Spec
@@ -46,7 +47,31 @@ def make_plan(spec: Spec, data_dir: Path | None, on_note: Callable[[str], None])
             for settings, own in zip(grid, files, strict=True) if entry.name in datasets else ():
                 job = Job(datasets[entry.name], settings, own)
                 jobs.setdefault((entry.name, job.key), job)
-    return Plan(spec, tuple(jobs.values()), absent, reference)
+    plan = Plan(spec, tuple(jobs.values()), absent, reference)
+    for doubt in dict.fromkeys(_doubts(plan)):
+        on_note(doubt)
+    return plan
+
+
+def _doubts(plan: Plan) -> Iterator[str]:
+    """What can be run, but is unlikely to be what was meant."""
+    names: dict[str, str] = {}
+    for job in {(job.data.name, job.settings["folds"]): job for job in plan.jobs}.values():
+        name = job.data.name
+        if (first := names.setdefault(job.data.fingerprint, name)) != name:
+            yield f"{first} and {name} are the same table. They share their runs, but the report counts both."
+        if obstacle := folds_obstacle(job.data.problem, job.settings["folds"]):
+            yield f"Runs on {name} will fail: {obstacle}."
+    if plan.reference is None:
+        return
+    published = set(zip(plan.reference["data"], plan.reference["method"], strict=True))
+    if not any(
+        (name, job.settings["method"]) in published
+        for job in plan.jobs
+        if job.settings["folds"]
+        for name in (job.data.name, job.data.source)
+    ):
+        yield "No row of the reference has the data and the method of a run with folds."
 
 
 def _load_data(

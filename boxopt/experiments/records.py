@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from boxopt.errors import BoxoptError, InputError
-from boxopt.files import PathLike, write_text
+from boxopt.files import PathLike, check_writable, write_text
 
 FORMAT = "boxopt-run"
 VERSION = 1
@@ -29,6 +30,60 @@ _BLANK: Record = {
     **dict.fromkeys(("reason", "seconds", "loss", "objective", "max_boxes", "n_boxes", "n_conditions")),
     **dict.fromkeys(("meets_requirements", "training", "test", "model", "solve")),
     **dict.fromkeys(("notes", "environment", "finished")),
+}
+
+
+_NUMBER, _WHOLE, _NUMBER_OR_WORD = "number", "whole", "number or word"
+_COUNTS = {
+    **dict.fromkeys(("true_positives", "false_positives", "false_negatives", "true_negatives"), _NUMBER),
+    **dict.fromkeys(("recall?", "precision?", "balanced_accuracy?"), _NUMBER),
+}
+# What the reports read. A name that ends in ? may be null or, if it is a setting, absent.
+_SHAPE: Mapping[str, Any] = {
+    "data": {
+        **dict.fromkeys(("name", "source", "fingerprint"), str),
+        **dict.fromkeys(("rows", "features", "positives"), _WHOLE),
+    },
+    "settings": {
+        "method": str,
+        "time_limit": _NUMBER,
+        "options?": dict,
+        **dict.fromkeys(("solver?", "formulation?", "warm_start?"), str),
+        **dict.fromkeys(("boxes?", "negative_weight", "condition_cost?"), _NUMBER_OR_WORD),
+        **dict.fromkeys(("box_cost?", "min_recall?", "min_precision?", "max_false_alarms?", "gap?"), _NUMBER),
+        **dict.fromkeys(("seed", "threads?", "max_conditions?"), _WHOLE),
+        **dict.fromkeys(("inner_folds?", "folds?", "fold?", "split_seed?"), _WHOLE),
+    },
+    **dict.fromkeys(("seconds?", "loss?", "objective?"), _NUMBER),
+    **dict.fromkeys(("max_boxes?", "n_boxes?", "n_conditions?"), _WHOLE),
+    **dict.fromkeys(("training?", "test?"), _COUNTS),
+    "reason?": str,
+    "meets_requirements?": bool,
+    "model?": dict,
+    "solve?": {
+        "status": str,
+        "custom_objective": bool,
+        **dict.fromkeys(
+            ("seconds", "tolerance", "solver_seconds?", "loss_bound?", "bound?", "gap?"), _NUMBER
+        ),
+        "solver_report": {
+            **dict.fromkeys(("version?", "stopped_by?", "start?"), str),
+            **dict.fromkeys(("nodes?", "variables?", "constraints?", "nonzeros?"), _WHOLE),
+        },
+        **{start: {"loss?": _NUMBER} for start in ("fast_boxes?", "polished?")},
+        "trajectory": [{"seconds": _NUMBER, "stage": str, "loss?": _NUMBER, "loss_bound?": _NUMBER}],
+    },
+    "notes": [str],
+    "environment?": {
+        **dict.fromkeys(("processor", "system"), str),
+        **dict.fromkeys(("cores", "memory_gib?"), _NUMBER),
+        "versions": dict,
+    },
+}
+_OUTCOMES: Mapping[str, Any] = {
+    "done": {"seconds": _NUMBER},
+    "failed": {"reason": str},
+    "skipped": {"reason": str},
 }
 
 
@@ -60,10 +115,36 @@ def read_record(path: Path) -> Record:
         )
     if lacking := [name for name in _BLANK if name not in record]:
         raise DamagedRecordError(f"the record {path} is damaged: it lacks {lacking[0]!r}")
-    is_sound = isinstance(record["data"], dict) and isinstance(record["settings"], dict)
-    if version != VERSION or not is_sound or record["outcome"] not in ("done", "failed", "skipped"):
-        raise DamagedRecordError(f"the record {path} is damaged: its version, settings or outcome is wrong")
+    if version != VERSION or record["outcome"] not in tuple(_OUTCOMES):
+        raise DamagedRecordError(f"the record {path} is damaged: its version or outcome is wrong")
+    if record["key"] != path.stem:
+        raise DamagedRecordError(f"the record {path} is a copy or was renamed: its key is not its name")
+    if flaw := next(_flaws(record, {**_SHAPE, **_OUTCOMES[record["outcome"]]}, ""), None):
+        raise DamagedRecordError(f"the record {path} is damaged: its {flaw.lstrip('.')} is wrong")
     return record
+
+
+def _flaws(value: Any, shape: Any, place: str) -> Iterator[str]:
+    """The places at which the value lacks this shape."""
+    if isinstance(shape, dict) and isinstance(value, dict):
+        for name, inner in shape.items():
+            key = name.removesuffix("?")
+            may_be_null = key != name and (key in value or place == ".settings")
+            if value.get(key) is not None or not may_be_null:
+                yield from _flaws(value.get(key), inner, f"{place}.{key}")
+    elif isinstance(shape, list) and isinstance(value, list):
+        for each in value:
+            yield from _flaws(each, shape[0], place)
+    elif not _is_a(value, shape):
+        yield place
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    if kind not in (_NUMBER, _WHOLE, _NUMBER_OR_WORD):
+        return type(value) is kind
+    if type(value) not in (int, float):
+        return kind == _NUMBER_OR_WORD and isinstance(value, str)
+    return abs(value) < 2**63 and value % 1 == 0 if kind == _WHOLE else abs(value) <= sys.float_info.max
 
 
 class Store:
@@ -84,6 +165,16 @@ class Store:
 
     def write(self, record: Record) -> None:
         write_text(self._runs / f"{record['key']}.json", to_json(record) + "\n")
+
+    def check_writable(self) -> None:
+        """Before any run, and without making anything."""
+        nearest = next((path for path in (self._runs, *self._runs.parents) if path.exists()), self._runs)
+        if not nearest.is_dir():
+            raise InputError(f"cannot write to {self.folder}: {nearest} is not a folder")
+        if not os.access(nearest, os.W_OK):
+            raise InputError(f"cannot write to {self.folder}: permission denied")
+        for name in ("runs.csv", "report.md", "report.html") if self.folder.exists() else ():
+            check_writable(self.folder / name)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -29,6 +29,12 @@ def read_reference(path: Path) -> pd.DataFrame:
     if not parts:
         raise InputError(f"the reference {path} has no rows")
     figures = pd.concat(parts).dropna(subset="auh").reset_index(drop=True)
+    # As in a spec, a method's name may be in any case.
+    figures["method"] = figures["method"].str.lower()
+    if (figures[list(_TEXTS)] == "").any(axis=None):
+        raise InputError(f"the reference {path} has an auh without its data or its method")
+    if not figures["sd"].dropna().between(0, 1).all():
+        raise InputError(f"the reference {path} has an sd that is not from 0 to 1")
     if not figures["auh"].between(0, 1).all():
         raise InputError(f"the reference {path} has an auh that is not from 0 to 1")
     if (repeated := figures.duplicated(list(_TEXTS))).any():

@@ -121,9 +121,10 @@ def open_experiment(
     plan = make_plan(read_spec(spec, small=small), None if data_dir is None else Path(data_dir), on_note)
     path = plan.spec.path
     store = Store(path.parent / "results" / (path.stem + "-small" * small) if out is None else out)
+    store.check_writable()
     with nullcontext() if read_only else store.claimed():
         jobs = {job.key: job for job in plan.jobs}
-        records = {key: record for key in jobs if (record := _saved(store, key, on_note))}
+        records = {key: record for key, job in jobs.items() if (record := _saved(store, job, on_note))}
         # What was absent may have been installed since.
         settled = ("done",) if retry_failed else ("done", "failed")
         to_do = [job for key, job in jobs.items() if records.get(key, {}).get("outcome") not in settled]
@@ -137,9 +138,13 @@ def longest_seconds(jobs: Sequence[Job], n_workers: int) -> float:
     return longest if len(limits) <= n_workers else (sum(limits) - longest) / n_workers + longest
 
 
-def _saved(store: Store, key: str, on_note: Callable[[str], None]) -> Record | None:
+def _saved(store: Store, job: Job, on_note: Callable[[str], None]) -> Record | None:
     try:
-        return store.read(key)
+        record = store.read(job.key)
     except DamagedRecordError as error:
         on_note(f"A run will be done again, as {error}.")
         return None
+    if record and record["settings"] != job.settings:
+        on_note(f"A run will be done again, as the settings in the record {job.key}.json were changed.")
+        return None
+    return record

@@ -21,7 +21,9 @@ Settings = dict[str, Any]
 Check = Callable[[str, Any], Any]
 
 REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions")
+BACKSLASH_ADVICE = "a backslash between double quotes is an escape, so write paths with /"
 _LARGEST_SEED = 2**31 - 1
+_MOST_SECONDS = 10**9
 
 _ANY: Settings = {
     "negative_weight": "balanced",
@@ -75,6 +77,13 @@ def checked_text(name: str, value: object) -> str:
     return value.strip()
 
 
+def checked_path(name: str, value: object) -> str:
+    text = checked_text(name, value)
+    if any(character < " " for character in text):
+        raise InputError(f"{name} {text!r} holds a control character; {BACKSLASH_ADVICE}")
+    return text
+
+
 def _number(**limits: Any) -> Check:
     return lambda name, value: checked_number(name, value, **limits)
 
@@ -102,13 +111,19 @@ def _seed(name: str, value: Any) -> int:
     return int(value)
 
 
+def _seconds(name: str, value: Any) -> float:
+    if (seconds := checked_number(name, value, positive=True)) > _MOST_SECONDS:
+        raise InputError(f"{name} must be at most {_MOST_SECONDS:,} seconds, not {value}")
+    return seconds
+
+
 def _formulation(name: str, value: Any) -> str:
-    text = checked_text(name, value)
+    text = checked_path(name, value)
     return text if is_plugin(text) else _one_of(BUILT_IN)(name, text)
 
 
 def _solver(name: str, value: Any) -> str:
-    text = checked_text(name, value)
+    text = checked_path(name, value)
     return text.lower() if text.lower() in ("auto", NATIVE, *ADAPTERS) else text
 
 
@@ -136,7 +151,7 @@ CHECKS: Mapping[str, Check] = {
     "formulation": _formulation,
     "options": _options,
     "warm_start": _one_of(WARM_STARTS),
-    "time_limit": _number(positive=True),
+    "time_limit": _seconds,
     "gap": _number(most=1),
     "threads": _count(1),
     "seed": _seed,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import math
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,8 +15,17 @@ from typing import Any
 
 from boxopt.data.encodings import detect_encoding
 from boxopt.errors import InputError
-from boxopt.experiments.datasets import DataEntry, read_entry
-from boxopt.experiments.settings import CHECKS, DEFAULTS, Settings, checked_text, in_effect, unknown
+from boxopt.experiments.datasets import FILE_KEYS, DataEntry, read_entry
+from boxopt.experiments.settings import (
+    BACKSLASH_ADVICE,
+    CHECKS,
+    DEFAULTS,
+    Settings,
+    checked_path,
+    checked_text,
+    in_effect,
+    unknown,
+)
 from boxopt.files import PathLike
 from boxopt.native import is_native, native_obstacle
 
@@ -24,6 +34,13 @@ Axes = dict[str, list[Any]]
 
 _SECTIONS = ("title", "description", "runs", "small", "report")
 _REPORT_KEYS = ("focus", "reference")
+_SLIPS = (
+    (r"[“”„‘’]", 'use straight quotes, as "this"'),
+    (r"\xa0", "that line has a no-break space, so type its spaces again"),
+    (r"\\", BACKSLASH_ADVICE),
+    (r"^[^=]*=[^\[{#]*,", "several values go in brackets, as [1, 2], and a decimal has a point"),
+    (r"^[^\"'#]*=[\s\[]*[^\W\d]", 'text goes in quotes, as "this"'),
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +90,10 @@ def read_spec(path: PathLike, *, small: bool = False) -> Spec:
             reduced = _axes(_table(document.get("small", {})))
         if small and "small" not in document:
             raise InputError("it has no [small] table to run")
-        blocks = tuple(_blocks(document.get("runs", [{}]), shared, reduced if small else {}))
+        blocks = tuple(_blocks(document.get("runs", [{}]), shared))
+        with _within("[small]"):
+            shrunk = _shrunk(blocks, reduced)
+        blocks = shrunk if small else blocks
         if (count := sum(block.count() for block in blocks)) > MOST_RUNS:
             raise InputError(f"its grid has {count:,} runs, and the most is {MOST_RUNS:,}")
         with _within("[report]"):
@@ -92,13 +112,28 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         content = path.read_bytes()
         text = content.decode(detect_encoding(str(path), lambda: io.BytesIO(content), []))
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"the spec {path} is not TOML: {error}{_advice(text, str(error))}") from error
     except OSError as error:
         raise InputError(f"cannot read the spec {path}: {error.strerror}") from error
     except InputError as error:
         raise InputError(f"the spec {path} is not TOML: it is not text") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"the spec {path} is not TOML: {error}") from error
+
+
+def _advice(text: str, complaint: str) -> str:
+    """The parser's own words seldom say what to change."""
+    at = re.search(r"at line (\d+)", complaint)
+    line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
+    if "overwrite" in complaint or "twice" in complaint:
+        return "; a key or table is given twice"
+    for pattern, advice in _SLIPS:
+        if re.search(pattern, line):
+            return f"; {advice}"
+    return ""
 
 
 @contextmanager
@@ -122,6 +157,10 @@ def _axes(table: Mapping[str, Any], others: Sequence[str] = ()) -> Axes:
             continue
         if name in _SECTIONS:
             raise InputError(f"{name} belongs at the top of the file, before any table")
+        if name in FILE_KEYS:
+            raise InputError(
+                f'{name} belongs in a data entry, as data = {{ source = "table.csv", {name} = ... }}'
+            )
         if name != "data" and name not in CHECKS:
             raise unknown("key", name, ["data", *CHECKS, *others])
         values = given if isinstance(given, list) else [given]
@@ -131,29 +170,51 @@ def _axes(table: Mapping[str, Any], others: Sequence[str] = ()) -> Axes:
     return axes
 
 
-def _blocks(tables: object, shared: Axes, overrides: Axes) -> Iterator[Block]:
+def _blocks(tables: object, shared: Axes) -> list[Block]:
     tables = tables if isinstance(tables, list) and tables else [tables]
-    methods = []
+    blocks = []
     for number, table in enumerate(tables, start=1):
         with _within(f"[[runs]] block {number}" if table else "its grid"):
             own = _axes(_table(table))
-            axes = {"method": ["exact"]} | shared | own
-            _check_used(own, axes["method"])
-            _check_native(axes)
-            if "data" not in axes:
+            block = Block({"method": ["exact"]} | shared | own)
+            _check_used(own, [block])
+            _check_native(block.axes)
+            if "data" not in block.axes:
                 raise InputError('it names no data; add, say, data = ["table.csv"]')
-        methods += axes["method"]
-        # The small version shrinks a grid, and gives it no folds that it lacked.
-        yield Block(
-            axes | {name: axis for name, axis in overrides.items() if name != "folds" or name in axes}
+        blocks.append(block)
+    _check_used(shared, blocks)
+    return blocks
+
+
+def _shrunk(blocks: Sequence[Block], overrides: Axes) -> tuple[Block, ...]:
+    """The small version shrinks a grid, and gives it no folds that it lacked."""
+    shrunk = tuple(
+        Block(
+            block.axes
+            | {name: axis for name, axis in overrides.items() if name != "folds" or name in block.axes}
         )
-    _check_used(shared, methods)
+        for block in blocks
+    )
+    _check_used(overrides, shrunk)
+    for block in shrunk:
+        _check_native(block.axes)
+    return shrunk
 
 
-def _check_used(axes: Axes, methods: Sequence[str]) -> None:
-    for name in axes.keys() - {"data", "method"}:
-        if not any(name in DEFAULTS[method] for method in methods):
-            raise InputError(f"{name} has no effect on the method {' or '.join(dict.fromkeys(methods))}")
+def _check_used(axes: Axes, blocks: Sequence[Block]) -> None:
+    runs = [(method, block.axes) for block in blocks for method in block.axes["method"]]
+    for name in axes:
+        users = [(method, given) for method, given in runs if name in DEFAULTS[method]]
+        if not users and name not in ("data", "method"):
+            methods = dict.fromkeys(method for method, _ in runs)
+            raise InputError(f"{name} has no effect on the method {' or '.join(methods)}")
+        if name in ("folds", "split_seed") and not any("folds" in given for _, given in users):
+            raise InputError(f"{name} has no effect on a grid without folds")
+        if name == "inner_folds" and not any(
+            method == "fast" or "auto" in given.get("boxes", [DEFAULTS[method]["boxes"]])
+            for method, given in users
+        ):
+            raise InputError('inner_folds has no effect unless boxes is "auto" or the method is fast')
 
 
 def _check_native(axes: Axes) -> None:
@@ -166,9 +227,13 @@ def _check_native(axes: Axes) -> None:
 
 def _report(table: Mapping[str, Any], blocks: Sequence[Block]) -> dict[str, str]:
     for name in table:
+        if name in (*CHECKS, "data", *_SECTIONS):
+            raise InputError(f"{name} is not about the report; move it above the first table")
         if name not in _REPORT_KEYS:
             raise unknown("key", name, _REPORT_KEYS)
-    report = {name: checked_text(name, value) for name, value in table.items()}
+    report = {name: checked_path(name, value) for name, value in table.items()}
+    if "focus" in report:
+        report["focus"] = report["focus"].lower()
     methods = dict.fromkeys(method for block in blocks for method in block.axes["method"])
     if "focus" in report and report["focus"] not in methods:
         raise unknown("run of the method", report["focus"], methods)
