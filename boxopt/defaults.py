@@ -6,3 +6,4 @@ MOST_BOXES: Final = 5
 CONDITION_COST: Final = "auto"
 TIME_LIMIT: Final = 10
 FOLDS: Final = 5
+LARGEST_SEED: Final = 2**31 - 1

@@ -53,6 +53,11 @@ def write_text(path: PathLike, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def within(folder: Path, name: str) -> Path:
+    """As a user wrote it. Unlike `Path.expanduser`, this takes a name such as ~old.csv as it stands."""
+    return folder / os.path.expanduser(name)  # noqa: PTH111
+
+
 def picture_format(path: PathLike) -> str:
     file_format = Path(str(path)).suffix.lower().removeprefix(".")
     if file_format not in ("png", "svg", "pdf"):

@@ -131,7 +131,7 @@ class Pipeline:
         self.tracker.enter("looking for a start")
         self.offer(starts.find_allowed_start(grid, judge, self.n_boxes, seed, self.deadline), judge)
         rules = "the formulation's constraints" if self.is_custom else "the requirements"
-        remedy = "a further search found one that does" if self.start else "the solver starts without one"
+        remedy = f"a further search found {'one' if self.start else 'none'} that does"
         self.tracker.note(f"The {warm_start} start does not meet {rules}; {remedy}.")
 
     def reconsider_boxes(self, grid: Grid, fast: Boxes) -> Boxes:

@@ -15,8 +15,6 @@ from boxopt.cli.parsing import choice, number
 if TYPE_CHECKING:
     from boxopt.data.style import FileStyle
 
-_LARGEST_SEED = 2**31 - 1
-
 
 def option(names: str, metavar: str | None, text: str, parser: Any = None) -> Any:
     return Option(names, metavar=metavar, help=text, parser=parser)
@@ -50,7 +48,7 @@ BoxCount = Annotated[
     ),
 ]
 Seed = Annotated[
-    int, option("--seed", "N", "Seeds every random choice.", number(whole=True, most=_LARGEST_SEED))
+    int, option("--seed", "N", "Seeds every random choice.", number(whole=True, most=defaults.LARGEST_SEED))
 ]
 Gap = Annotated[float, option("--gap", "G", "Stop once the gap is this small; 0.05 is 5%.", number(most=1))]
 TimeLimit = Annotated[

@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import hashlib
 import json
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from boxopt.data.synthetic import make_synthetic
 from boxopt.data.training import TrainingData, load_training
 from boxopt.errors import InputError, UnavailableError, checked_count
 from boxopt.experiments.settings import Check, checked_path, checked_text, unknown
+from boxopt.files import within
 from boxopt.problem import Problem
 
 
@@ -124,8 +124,7 @@ def load_dataset(
 
 
 def _find(place: str, beside: Path, data_dir: Path | None) -> Path:
-    # Unlike Path.expanduser, this takes a name such as ~old.csv as it stands.
-    paths = [folder / os.path.expanduser(place) for folder in (beside, data_dir) if folder]  # noqa: PTH111
+    paths = [within(folder, place) for folder in (beside, data_dir) if folder]
     for path in paths:
         if path.exists():
             return path

@@ -64,6 +64,8 @@ def _doubts(plan: Plan) -> Iterator[str]:
             yield f"Runs on {name} will fail: {obstacle}."
     if plan.reference is None:
         return
+    if len({job.settings["negative_weight"] for job in plan.jobs}) < 2:
+        yield "The reference will not be shown, as AUH needs two or more negative weights."
     published = set(zip(plan.reference["data"], plan.reference["method"], strict=True))
     if not any(
         (name, job.settings["method"]) in published

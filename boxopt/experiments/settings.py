@@ -22,7 +22,6 @@ Check = Callable[[str, Any], Any]
 
 REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions")
 BACKSLASH_ADVICE = "a backslash between double quotes is an escape, so write paths with /"
-_LARGEST_SEED = 2**31 - 1
 _MOST_SECONDS = 10**9
 
 _ANY: Settings = {
@@ -106,8 +105,8 @@ def _one_of(known: Iterable[str]) -> Check:
 
 
 def _seed(name: str, value: Any) -> int:
-    if checked_count(name, value) > _LARGEST_SEED:
-        raise InputError(f"{name} must be at most {_LARGEST_SEED}, not {value}")
+    if checked_count(name, value) > defaults.LARGEST_SEED:
+        raise InputError(f"{name} must be at most {defaults.LARGEST_SEED}, not {value}")
     return int(value)
 
 
