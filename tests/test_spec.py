@@ -170,11 +170,13 @@ def test_a_default_may_serve_just_one_block(plan):
         ("data = ['t.csv', {source = 't.csv', name = 'u'}]", "t and u are the same table"),
         ("data = 't.csv'\nfolds = 5", "Runs on t will fail: 5 folds need 5 rows"),
         (
-            "data = 't.csv'\nfolds = 2\nnegative_weight = [1, 2]\nmethod = 'cart'\nreport.reference = 'r.csv'",
+            "data = 't.csv'\nfolds = 2\nnegative_weight = [1, 2]\n"
+            "method = 'cart'\nreport.reference = 'r.csv'",
             "No row of the reference",
         ),
         (
-            "data = 't.csv'\nfolds = 4\nnegative_weight = [1, 2]\nreport = {reference = 'r.csv', focus = 'Exact'}",
+            "data = 't.csv'\nfolds = 4\nnegative_weight = [1, 2]\n"
+            "report = {reference = 'r.csv', focus = 'Exact'}",
             None,
         ),
         ("data = 't.csv'\nfolds = 4\nreport.reference = 'r.csv'", "two or more negative weights"),
