@@ -107,7 +107,9 @@ def solve(
     tracker = Tracker(on_progress, on_note)
     asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
     options, model_file = _checked_options(options), checked_model_file(write_model)
-    open_engine = _choose_engine(problem, formulation, solver, options, model_file, asked, tracker)
+    open_engine = _choose_engine(
+        problem, formulation, solver, options, model_file, asked, tracker, warm_start
+    )
 
     start_may_fail = problem.requirements != Requirements() or formulation not in ("ladder", "paper")
     # The native solver polishes any start when a proof is out of reach.
@@ -128,6 +130,7 @@ def _choose_engine(
     model_file: Path | None,
     asked: Mapping[str, bool],
     tracker: Tracker,
+    warm_start: str,
 ) -> Callable[[], AbstractContextManager[Engine]]:
     """Check the choice and load its libraries, before the clock starts."""
     obstacle = native_obstacle(formulation, options, model_file)
@@ -148,7 +151,9 @@ def _choose_engine(
     for setting, is_asked in asked.items():
         if is_asked and not getattr(adapter.capabilities, setting):
             tracker.note(f"The solver {adapter.name} cannot honour the {setting} setting.")
-    return partial(milp_engine, problem, chosen, adapter, options, tracker, model_file)
+    return partial(
+        milp_engine, problem, chosen, adapter, options, tracker, model_file, warm_start == "polished"
+    )
 
 
 def _native_engine(tracker: Tracker) -> Callable[[], AbstractContextManager[Engine]]:

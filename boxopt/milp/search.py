@@ -45,7 +45,8 @@ def milp_engine(
     solver: Solver,
     options: Mapping[str, Any],
     tracker: Tracker,
-    model_file: Path | None = None,
+    model_file: Path | None,
+    polishes: bool,
 ) -> Iterator[Engine]:
     """An engine for one search. No process or file outlives the block."""
     names = {kind: name for name, kind in BUILT_IN.items()}
@@ -64,7 +65,8 @@ def milp_engine(
         size_check = partial(check_size, formulation, name, problem)
         make_judge = milp.build if is_custom else None
         prepare = partial(milp.prepare, model_file)
-        yield Engine(solver.name, milp.search, name, size_check, make_judge, prepare, _POLISHING_SHARE)
+        search = partial(milp.search, polishes)
+        yield Engine(solver.name, search, name, size_check, make_judge, prepare, _POLISHING_SHARE)
 
 
 class _NothingAllowed(Judge):
@@ -133,6 +135,7 @@ class _Milp:
 
     def search(
         self,
+        polishes: bool,
         problem: Problem,
         grid: Grid,
         n_boxes: int,
@@ -149,6 +152,7 @@ class _Milp:
         deadline = replace(deadline, ends=deadline.ends - self._freeing_seconds)
         point = None if start is None else self._start_point(model, start, deadline)
         task = Task(model.program, point, deadline.remaining, gap, threads, seed, self._options, model.scale)
+        task = replace(task, start_is_polished=polishes and point is not None)
         answers = _Answers(model, model if self._is_custom else Judge(problem), report)
         deadline.check()
         self._tracker.enter("solving")

@@ -53,6 +53,7 @@ class Task:
     The program's objective is the loss times `objective_scale`, chosen to suit absolute tolerances near
     1e-6. `start` is a feasible value for every variable. `gap` is relative to the incumbent's value,
     offset included. `seconds` may be infinite. `options` are the user's own, and override the rest.
+    A polished start is nearly always optimal, so a solver given one may spend its time on the proof.
     """
 
     program: LinearProgram
@@ -63,6 +64,7 @@ class Task:
     seed: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
     objective_scale: float = 1.0
+    start_is_polished: bool = False
 
 
 class Monitor(Protocol):

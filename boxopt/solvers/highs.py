@@ -32,8 +32,8 @@ _UNSAFE: dict[str, float | None] = {
     "small_matrix_value": 1e-9,
 }
 _OPTIONS_IN_UNITS_OF_LOSS = ("mip_abs_gap", "objective_target")
-# A start is seldom beaten, and general cuts seldom lift these bounds, so the time goes to branching.
-_WITH_A_START = {
+# That start is seldom beaten, and general cuts seldom lift these bounds, so the time goes to branching.
+_WITH_A_POLISHED_START = {
     "mip_heuristic_effort": 0.0,
     "mip_heuristic_run_feasibility_jump": False,
     "mip_heuristic_run_rens": False,
@@ -112,9 +112,9 @@ def _configure(highs: Any, task: Task) -> None:
         "threads": task.threads,
         "random_seed": task.seed % 2**31,
     }
-    if task.start is not None and not float(task.options.get("mip_heuristic_effort", 0)):
+    if task.start_is_polished and not float(task.options.get("mip_heuristic_effort", 0)):
         # An older HiGHS lacks some of these.
-        ours |= {name: value for name, value in _WITH_A_START.items() if _has_option(highs, name)}
+        ours |= {name: value for name, value in _WITH_A_POLISHED_START.items() if _has_option(highs, name)}
     _set_options(highs, {**ours, **task.options})
     for name in _OPTIONS_IN_UNITS_OF_LOSS:
         highs.setOptionValue(name, highs.getOptionValue(name)[1] * task.objective_scale)
