@@ -253,6 +253,13 @@ def test_ways_of_choosing_the_number_of_boxes_are_not_mixed(tmp_path):
     assert [table["a"]["Lost"] for table in tables] == ["12.5%", "0%"]
 
 
+def test_a_choice_that_beats_every_fixed_number_loses_nothing_and_offsets_no_other_loss(tmp_path):
+    chosen = [solved("a", 1, 1, boxes="auto", chosen=5), solved("b", 8, 8, boxes="auto", chosen=1)]
+    page = report(tmp_path, [*chosen, *(solved(data, 4, 4, boxes=2) for data in "ab")])
+    assert [row["Lost"] for row in page.table("Training loss: Exact Boxes").values()] == ["0%", "50.0%"]
+    assert "25.0% on average" in page.text
+
+
 def sweep(data, method, points, **settings):
     return [
         held_out(data, method, fold, *point, negative_weight=weight, **settings)

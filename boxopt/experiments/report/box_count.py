@@ -70,7 +70,7 @@ def _training(name: str, runs: pd.DataFrame) -> list[Block]:
     best = fixed.min(axis="columns")
     lost = (
         pd.Series(map(distance, auto, best), auto.index)
-        .clip(-1, 1)
+        .clip(0, 1)
         .mask(np.isinf(auto) & np.isfinite(best), 1)
     )
     losses = {_AUTO: auto, **dict(fixed.items())}
@@ -83,8 +83,8 @@ def _training(name: str, runs: pd.DataFrame) -> list[Block]:
         ]
     columns |= {"Best K": _best(-fixed), "Lost": list(map(cells.percent, lost))}
     footnotes = (
-        f"Lost is (loss − the best fixed K's) / loss: {cells.percent(lost.mean())} on average, and nothing "
-        f"on {(lost.round(TIE_DECIMALS) <= 0).sum()} of {numbers.counted(len(lost), 'data set')}.",
+        f"Lost is (loss − the best fixed K's) / loss, or 0 if less: {cells.percent(lost.mean())} on average, "
+        f"and nothing on {(lost.round(TIE_DECIMALS) <= 0).sum()} of {numbers.counted(len(lost), 'data set')}.",
         "Unless boxes have a cost, one more never raises the optimal training loss.",
         "? Not proved optimal." if is_open.to_numpy().any() else "",
     )
