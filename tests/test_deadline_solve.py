@@ -279,3 +279,13 @@ def test_a_bare_script_among_namesakes_works_and_its_death_ends_the_solver(tmp_p
         finally:
             parent.kill()
     until(lambda: not is_running(int((folder / "pid").read_text())))
+
+
+@pytest.mark.parametrize("warm_start", ["polished", "fast", "none"])
+def test_a_solver_is_told_whether_its_start_is_polished(warm_start, tmp_path):
+    def listen(task, monitor):
+        (tmp_path / "told").write_text(str(task.start_is_polished))
+        return "stopped"
+
+    boxopt.solve(noisy_problem(), 1, solver=mock_solver(listen), warm_start=warm_start)
+    assert (tmp_path / "told").read_text() == str(warm_start == "polished")

@@ -81,10 +81,11 @@ def _training(name: str, runs: pd.DataFrame) -> list[Block]:
             cells.marked(numbers.amount(loss, decimals), "?", unproved) if loss < np.inf else "no model"
             for loss, unproved in zip(values, is_open[choice], strict=True)
         ]
+    n_lossless = (lost.round(TIE_DECIMALS) == 0).sum()
     columns |= {"Best K": _best(-fixed), "Lost": list(map(cells.percent, lost))}
     footnotes = (
         f"Lost is (loss − the best fixed K's) / loss, or 0 if less: {cells.percent(lost.mean())} on average, "
-        f"and nothing on {(lost.round(TIE_DECIMALS) <= 0).sum()} of {numbers.counted(len(lost), 'data set')}.",
+        f"and nothing on {n_lossless} of {numbers.counted(len(lost), 'data set')}.",
         "Unless boxes have a cost, one more never raises the optimal training loss.",
         "? Not proved optimal." if is_open.to_numpy().any() else "",
     )
