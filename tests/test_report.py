@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 
 from boxopt.experiments.frame import runs_frame
 from boxopt.experiments.report import write_report
+from boxopt.experiments.report.pictures import _line_looks
 from tests.run_records import held_out, heuristic, lost, solved
 
 SETS = [f"set{number}" for number in range(7)]
@@ -351,6 +352,17 @@ def test_a_report_repeats_itself_and_clears_only_its_own_pictures(tmp_path):
     assert set(re.findall(r'(?:src|href)="(.{5})', first["report.html"].decode())) == {"data:"}
     report(tmp_path, records[:1])
     assert set(contents()) == {"report.md", "report.html", "report-mine.png"}
+
+
+def test_a_label_looks_the_same_in_every_panel_of_a_profile():
+    looks = _line_looks([["a, none", "a, fast", "a, polished"], ["b, none", "b, polished"]])
+    assert looks["a, polished"] == looks["b, polished"] != looks["a, fast"]
+
+
+def test_lines_of_one_panel_differ_however_many_labels_there_are():
+    panels = [[f"solver {panel}, option {panel}.{line}" for line in range(6)] for panel in range(3)]
+    looks = _line_looks(panels)
+    assert [len({looks[name]["color"] for name in names}) for names in panels] == [6, 6, 6]
 
 
 def every_kind_of_run():

@@ -53,6 +53,7 @@ def profiles(ratios: pd.DataFrame, facets: Mapping[Any, str], measure: str, capt
     across = min(len(panels), 2 if len(panels) == 4 else _PANELS_ACROSS)
     width, height = (_ROOM + _GUTTER) / across - _GUTTER, {1: 3.0, 2: 2.1}.get(across, 1.45)
     curves = {name: _steps(ratios[name].dropna().to_numpy(), end) for name in ratios}
+    looks_by_name = _line_looks(panels)
     for first in range(0, len(panels), across):
         row = {MARGIN + at * (width + _GUTTER): names for at, names in enumerate(panels[first:][:across])}
         shared = {left: _shared_start(names) for left, names in row.items()}
@@ -71,8 +72,8 @@ def profiles(ratios: pd.DataFrame, facets: Mapping[Any, str], measure: str, capt
             for name in (name for name in curves if name not in names):
                 axes.plot(*curves[name], drawstyle="steps-post", color=_FAINT, linewidth=0.8)
             looks = {}
-            for name, colour, dashes in zip(names, cycle(_COLOURS), cycle(_DASHES)):
-                look: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 1.6}
+            for name in names:
+                look = looks_by_name[name]
                 axes.plot(*curves[name], drawstyle="steps-post", **look)
                 label, n_runs = name.removeprefix(shared[left]), ratios[name].count()
                 looks[label if n_runs == len(ratios) else f"{label} ({n_runs}/{len(ratios)} runs)"] = look
@@ -139,6 +140,18 @@ def _panels(names: list[str], facets: Mapping[Any, str]) -> list[list[str]]:
         for group in filter(None, [*sizeable, singles])
         for part in np.array_split(np.array(group, dtype=object), math.ceil(len(group) / _MOST_LINES))
     ]
+
+
+def _line_looks(panels: list[list[str]]) -> dict[str, dict[str, Any]]:
+    """A legend's label has the same look in every panel, while there are colours enough."""
+    labels = {name: name.removeprefix(_shared_start(names)) for names in panels for name in names}
+    distinct = list(dict.fromkeys(labels.values()))
+    looks = {}
+    for names in panels:
+        for place, name in enumerate(names):
+            at = distinct.index(labels[name]) if len(distinct) <= len(_COLOURS) else place
+            looks[name] = {"color": _COLOURS[at], "linestyle": _DASHES[at % len(_DASHES)], "linewidth": 1.6}
+    return looks
 
 
 def _shared_start(names: Sequence[str]) -> str:
