@@ -11,7 +11,8 @@ import pytest
 import boxopt
 from boxopt import BoxoptError, InputError, Status, starts
 from boxopt.cli import main
-from boxopt.formulations import Ladder
+from boxopt.formulations import Ladder, Paper
+from boxopt.formulations.paper import count_face_tests
 from boxopt.plugins import load_plugin
 from boxopt.testing import brute_force
 from tests.problems import random_problem
@@ -101,13 +102,28 @@ def test_a_missing_solver_gives_the_remedy(name, remedy, monkeypatch, tmp_path, 
     assert re.fullmatch(f"Error: the solver {name} is not installed: .*{remedy}.*\n", capsys.readouterr().err)
 
 
-@pytest.mark.parametrize("n_rows", [400, 5000])
+@pytest.mark.parametrize("n_rows", [100, 400, 5000])
 def test_a_licence_limit_is_told_before_polishing(n_rows, monkeypatch):
     if not need("gurobi").availability().size_limit:
         pytest.skip("this licence has no size limit")
     monkeypatch.setattr(starts, "run_polishing", lambda *_: pytest.fail("polishing ran"))
     with pytest.raises(BoxoptError, match=r"allows 2,000 variables.*GRB_LICENSE_FILE"):
         boxopt.solve(noisy_problem(n_rows, 4), 2, "paper", "gurobi")
+
+
+def test_a_licence_limit_is_told_even_with_no_time_to_build():
+    if not need("gurobi").availability().size_limit:
+        pytest.skip("this licence has no size limit")
+    with pytest.raises(BoxoptError, match="has over 6,400 constraints"):
+        boxopt.solve(noisy_problem(400, 4), 2, "paper", "gurobi", time_limit=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_count_that_refuses_early_is_of_constraints_that_exist(seed):
+    problem = random_problem(seed)
+    model = Paper().build(problem, 1)
+    built = model.lower_passed, model.lower_failed, model.upper_passed, model.upper_failed
+    assert count_face_tests(problem) == sum(map(len, built))
 
 
 @pytest.mark.parametrize("formulation", ["ladder", "paper"])

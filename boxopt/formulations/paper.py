@@ -81,6 +81,11 @@ class Paper:
         return n_boxes * (problem.n_rows * (12 * d + 8) + 15 * d)
 
 
+def count_face_tests(problem: Problem) -> int:
+    """The constraints that `_add_face_tests` gives each box, without building them."""
+    return 4 * int(_Ranks(problem, 0.0).is_ranked.sum())
+
+
 class _Ranks:
     """The distinct rows, positives first, and the rank at which each meets a lower and an upper face."""
 

@@ -57,7 +57,7 @@ def milp_engine(
     if availability.caveat:
         tracker.note(availability.caveat)
     if type(formulation) in names and model_file is None:
-        check_licence_early(solver.name, availability, problem)
+        check_licence_early(solver.name, availability, formulation, problem)
     with SolverProcess(solver, options) as process:
         if options:
             process.await_option_check(tracker.deadline)

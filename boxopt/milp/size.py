@@ -6,6 +6,7 @@ import numpy as np
 
 from boxopt.errors import BoxoptError, UnavailableError
 from boxopt.formulations import Formulation, Ladder, Paper
+from boxopt.formulations.paper import count_face_tests
 from boxopt.grid import Grid
 from boxopt.problem import Problem
 from boxopt.solvers.contract import Availability
@@ -41,11 +42,18 @@ def check_licence(solver: str, availability: Availability, size: int, descriptio
         )
 
 
-def check_licence_early(solver: str, availability: Availability, problem: Problem) -> None:
-    """A built-in model has a variable for each example, which can be counted without building it."""
-    if availability.size_limit is not None and problem.n_rows > availability.size_limit:
+def check_licence_early(
+    solver: str, availability: Availability, formulation: Formulation, problem: Problem
+) -> None:
+    """Count part of a built-in model, as building all of it could use up the time before the refusal."""
+    if availability.size_limit is None:
+        return
+    if problem.n_rows > availability.size_limit:
         n_examples = Grid.of(problem).n_examples
         check_licence(solver, availability, n_examples, f"over {n_examples:,} variables")
+    if isinstance(formulation, Paper):
+        n_tests = count_face_tests(problem)
+        check_licence(solver, availability, n_tests, f"over {n_tests:,} constraints")
 
 
 def _share_of_distinct_rows(problem: Problem) -> float:
