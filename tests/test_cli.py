@@ -255,8 +255,6 @@ def test_ctrl_c_prints_and_saves_the_best_model():
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        # A test run in the background ignores Ctrl-C, and would pass that on.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         next(line for line in process.stderr if re.search(r"best loss \d", line))
         os.killpg(process.pid, signal.SIGINT)

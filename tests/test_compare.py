@@ -164,11 +164,7 @@ def test_ctrl_c_keeps_the_rows_so_far(presses):
             left[0] -= 1
             signal.raise_signal(signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        rows = boxopt.compare(PROBLEM, 1, threads=1, on_progress=press, plot="runs.svg")
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    rows = boxopt.compare(PROBLEM, 1, threads=1, on_progress=press, plot="runs.svg")
     assert list(rows["status"][[0, 1, 2, 4, 5]]) == ["feasible", "feasible", "optimal", "skipped", "skipped"]
     assert set(rows["reason"][3:]) == {"the comparison was interrupted"}
     assert rows["primal_integral"][3:].isna().all()

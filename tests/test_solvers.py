@@ -102,18 +102,20 @@ def test_a_missing_solver_gives_the_remedy(name, remedy, monkeypatch, tmp_path, 
     assert re.fullmatch(f"Error: the solver {name} is not installed: .*{remedy}.*\n", capsys.readouterr().err)
 
 
-@pytest.mark.parametrize("n_rows", [100, 400, 5000])
-def test_a_licence_limit_is_told_before_polishing(n_rows, monkeypatch):
+@pytest.fixture
+def limited_licence():
     if not need("gurobi").availability().size_limit:
         pytest.skip("this licence has no size limit")
+
+
+@pytest.mark.parametrize("n_rows", [100, 400, 5000])
+def test_a_licence_limit_is_told_before_polishing(limited_licence, n_rows, monkeypatch):
     monkeypatch.setattr(starts, "run_polishing", lambda *_: pytest.fail("polishing ran"))
     with pytest.raises(BoxoptError, match=r"allows 2,000 variables.*GRB_LICENSE_FILE"):
         boxopt.solve(noisy_problem(n_rows, 4), 2, "paper", "gurobi")
 
 
-def test_a_licence_limit_is_told_even_with_no_time_to_build():
-    if not need("gurobi").availability().size_limit:
-        pytest.skip("this licence has no size limit")
+def test_a_licence_limit_is_told_even_with_no_time_to_build(limited_licence):
     with pytest.raises(BoxoptError, match="has over 6,400 constraints"):
         boxopt.solve(noisy_problem(400, 4), 2, "paper", "gurobi", time_limit=1e-9)
 

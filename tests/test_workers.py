@@ -129,12 +129,11 @@ def test_a_process_that_cannot_start_is_an_error_and_no_failed_run(monkeypatch):
 
 
 SCRIPT_WITH_NO_MAIN_GUARD = """
-import signal, sys, time
+import sys, time
 from pathlib import Path
 from boxopt.experiments.workers import perform_all
 from fake_jobs import FakeJob
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 jobs = [FakeJob("slow", "hang", Path.cwd()), FakeJob("quick")]
 records = perform_all(jobs, n_workers=2, scheduler=None, on_start=int)
 for record in records:
