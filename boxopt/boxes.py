@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from boxopt import model_file
 from boxopt.conditions import Box, Condition, Interval, LevelSet
+from boxopt.display.markup import boxes_html
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, encode_columns
-from boxopt.files import PathLike
 from boxopt.labels import Labels
+from boxopt.runtime.files import PathLike
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,8 +113,6 @@ class Boxes:
         return f"Boxes({self.rules()!r})"
 
     def _repr_html_(self) -> str:
-        from boxopt.render.markup import boxes_html
-
         return boxes_html(self)
 
     def _checked(self, box: Iterable[Condition]) -> Box:

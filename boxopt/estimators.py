@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from boxopt import defaults
 from boxopt.boxes import Boxes
-from boxopt.classifier import BoxesClassifier
 from boxopt.errors import BoxoptError, is_auto
 from boxopt.features import Level, Name
 from boxopt.heuristics.fast_boxes import fit_fast_boxes
 from boxopt.problem import Problem
 from boxopt.result import Result, Status
+from boxopt.runtime import defaults
+from boxopt.scikit.classifier import BoxesClassifier
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
@@ -199,7 +199,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
 
     def __init__(
         self,
-        n_boxes: int | Literal["auto"] = defaults.MOST_BOXES,
+        n_boxes: int | Literal["auto"] = defaults.MAX_BOXES,
         *,
         negative_weight: float | Literal["balanced"] = "balanced",
         box_cost: float = 0,

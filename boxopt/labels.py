@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from boxopt.errors import InputError
 from boxopt.features import Flags, Floats, Level, Name, plain
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ def rarer(values: list[Level], totals: Floats) -> int:
 
 
 def list_labels(values: list[Level]) -> str:
-    listed = ", ".join(sorted(repr(value) for value in values[:_MOST_LISTED]))
-    return listed if len(values) <= _MOST_LISTED else f"{listed}, ..."
+    listed = ", ".join(sorted(repr(value) for value in values[:_MAX_LISTED]))
+    return listed if len(values) <= _MAX_LISTED else f"{listed}, ..."
 
 
 def _distinct_labels(y: Any, n_rows: int) -> tuple[NDArray[np.intp], list[Level]]:

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from boxopt.conditions import Box, Condition, Interval, LevelSet, threshold_text
 from boxopt.errors import InputError
 from boxopt.features import Feature, from_datetime
-from boxopt.files import PathLike, write_text
 from boxopt.labels import Labels
+from boxopt.runtime.files import PathLike, write_text
 
 FORMAT = "boxopt-model"
 VERSION = 1

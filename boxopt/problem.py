@@ -222,6 +222,14 @@ def with_terms(
     return other
 
 
+def is_weighted(problem: Problem) -> bool:
+    return bool((problem.weights != 1).any())
+
+
+def has_requirements(problem: Problem) -> bool:
+    return problem.requirements != Requirements()
+
+
 def _checked_weights(sample_weight: Any, n_rows: int) -> Floats:
     if sample_weight is None:
         return np.ones(n_rows)

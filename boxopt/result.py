@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from enum import StrEnum
 from typing import Any
 
 from boxopt.boxes import Boxes
-from boxopt.score import Counts, Score
-
-
-class Status(StrEnum):
-    OPTIMAL = "optimal"
-    """Proved: no model within `max_boxes` has a loss lower by more than `tolerance`."""
-    FEASIBLE = "feasible"
-    """A model that meets every requirement, without that proof."""
-    INFEASIBLE = "infeasible"
-    """Proved: no model meets the requirements."""
-    NO_SOLUTION = "no_solution"
-    """No model was found, and none is ruled out."""
+from boxopt.display.markup import result_html
+from boxopt.display.summary import result_text
+from boxopt.runtime.states import Status, StopReason
+from boxopt.score import Counts, Score, relative_gap
 
 
 @dataclass(frozen=True)
@@ -62,16 +53,21 @@ class SolverReport:
 
     `start` is "none", "accepted" (the solver took it), "cutoff" (only its loss was used), "rejected",
     "sent" (the solver did not say) or "unused". `stopped_by` is "proof", "gap", "time_limit", "interrupt",
-    "solver_limit" or "failure"; or "finished", for a heuristic alone that ran to its end.
+    "solver_limit" or "failure"; or "finished", for a heuristic alone that ran to its end. After a failure
+    or a solver's limit, `message` says what happened.
     """
 
     version: str | None = None
-    stopped_by: str = "time_limit"
+    stopped_by: str = StopReason.TIME_LIMIT
     start: str = "none"
     nodes: int | None = None
     variables: int | None = None
     constraints: int | None = None
     nonzeros: int | None = None
+    message: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stopped_by", str(self.stopped_by))
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,6 +103,7 @@ class Result:
     custom_objective: bool = False
     has_requirements: bool = False
     is_weighted: bool = False
+    was_interrupted: bool = False
 
     @property
     def gap(self) -> float | None:
@@ -149,23 +146,10 @@ class Result:
         return f"Result(status={self.status.value!r}, {', '.join(shown)}, boxes={self.boxes!r})"
 
     def __str__(self) -> str:
-        from boxopt.render.summary import result_text
-
         return result_text(self)
 
     def _repr_html_(self) -> str:
-        from boxopt.render.markup import result_html
-
         return result_html(self)
-
-
-def relative_gap(loss: float | None, loss_bound: float | None) -> float | None:
-    if loss is None or loss_bound is None:
-        return None
-    if loss == 0:
-        # Under a custom objective a loss may yet go below 0, by no finite share of itself.
-        return 0.0 if loss_bound >= 0 else None
-    return max(0.0, loss - loss_bound) / abs(loss)
 
 
 def counts_to_dict(counts: Counts) -> dict[str, float | None]:

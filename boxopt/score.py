@@ -48,5 +48,15 @@ class Score(Counts):
     objective: float
 
 
+def relative_gap(loss: float | None, loss_bound: float | None) -> float | None:
+    """The share of the loss that a better model might still save. None is unknown."""
+    if loss is None or loss_bound is None:
+        return None
+    if loss == 0:
+        # Under a custom objective a loss may yet go below 0, by no finite share of itself.
+        return 0.0 if loss_bound >= 0 else None
+    return max(0.0, loss - loss_bound) / abs(loss)
+
+
 def _share(part: float, rest: float) -> float | None:
     return part / (part + rest) if part + rest > 0 else None

@@ -8,23 +8,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from boxopt import defaults, quick
 from boxopt.boxes import Boxes
-from boxopt.deadline import Deadline
 from boxopt.errors import InputError, checked_count, checked_number, checked_time_limit
-from boxopt.folds import thinned, weighted_part
-from boxopt.heuristics import polish
+from boxopt.exact import quick
+from boxopt.exact.tracking import COMPILING
+from boxopt.heuristics.local_search import polish
 from boxopt.problem import Problem
 from boxopt.requirements import Requirements
 from boxopt.result import counts_to_dict
+from boxopt.runtime import defaults
+from boxopt.runtime.deadline import Deadline
+from boxopt.sampling.folds import thinned, weighted_part
 from boxopt.score import Score
-from boxopt.tracking import COMPILING
 
 _FACTORS_BELOW = (1 / 8, 1 / 4, 1 / 2)
 _STEPS_ABOVE = 9
-_LEAST_TOP_FACTOR = 16
+_MIN_TOP_FACTOR = 16
 # However rare the positives, the sweep goes on until a false alarm costs several misses.
-_LEAST_TOP_WEIGHT = 4
+_MIN_TOP_WEIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class TradeoffPoint:
 
 def sweep(
     problem: Problem,
-    boxes: int | Literal["auto"] = defaults.MOST_BOXES,
+    boxes: int | Literal["auto"] = defaults.MAX_BOXES,
     *,
     negative_weights: Iterable[float] | None = None,
     time_limit: float | None = defaults.TIME_LIMIT,
@@ -132,7 +133,7 @@ def sweep(
 def _checked_weights(given: Iterable[float] | None, own: float) -> list[float]:
     """Those nearest the problem's own weight come first."""
     if given is None:
-        top = max(_LEAST_TOP_FACTOR * own, _LEAST_TOP_WEIGHT)
+        top = max(_MIN_TOP_FACTOR * own, _MIN_TOP_WEIGHT)
         others = [*(own * factor for factor in _FACTORS_BELOW), *np.geomspace(own, top, _STEPS_ABOVE + 1)[1:]]
         given = [own, *(float(f"{weight:.2g}") for weight in others)]
     if not isinstance(given, Iterable):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from boxopt import Boxes, InputError, Interval, LevelSet, Problem
-from boxopt.files import replacing
+from boxopt.runtime.files import replacing
 
 SAMPLE = Path(__file__).parent / "samples" / "model-v1.json"
 ROWS = pd.DataFrame(

@@ -22,7 +22,7 @@ from boxopt import (
     Status,
 )
 from boxopt.testing import brute_force
-from tests.problems import random_prices, random_table
+from tests.support.problems import random_prices, random_table
 
 
 @pytest.fixture(params=[FastBoxesClassifier, ExactBoxesClassifier])

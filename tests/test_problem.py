@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from boxopt import InputError, Interval, Problem
-from boxopt.grid import Grid
-from tests.problems import random_boxes, random_problem, random_table
+from boxopt.geometry.grid import Grid
+from tests.support.problems import random_boxes, random_problem, random_table
 
 X = np.array([[1.0], [2.0], [3.0], [4.0], [np.nan]])
 Y = [0, 1, 1, 0, 0]

@@ -1,10 +1,10 @@
 """What to try next, in the command line's own options."""
 
-from boxopt.problem import Problem
-from boxopt.render.wording import FAST_BOXES, has_requirements
+from boxopt.display.wording import FAST_BOXES
+from boxopt.problem import Problem, has_requirements
 from boxopt.result import Result, Status
 
-_MOST_READABLE_CONDITIONS = 8
+_MAX_READABLE_CONDITIONS = 8
 
 
 def advice(result: Result, problem: Problem) -> list[str]:
@@ -12,7 +12,7 @@ def advice(result: Result, problem: Problem) -> list[str]:
         return [f"No box saves more than it costs. {_try(_towards_a_box(problem))}"]
     steps = _towards_a_proof(result, problem)
     sentences = [_try(steps)] if steps else []
-    is_long = result.boxes and result.boxes.n_conditions > _MOST_READABLE_CONDITIONS
+    is_long = result.boxes and result.boxes.n_conditions > _MAX_READABLE_CONDITIONS
     if is_long and not problem.condition_cost and result.solver != FAST_BOXES:
         sentences.append("For shorter rules, add --condition-cost auto.")
     return sentences

@@ -21,7 +21,7 @@ from boxopt.cli.options import (
 )
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.errors import InputError
-from boxopt.files import picture_format, write_text
+from boxopt.runtime.files import picture_format, write_text
 
 if TYPE_CHECKING:
     from boxopt.cli.terminal import Page
@@ -94,7 +94,7 @@ def compare(
 
 def _announce_runs(plan: "Plan", as_json: bool) -> None:
     from boxopt.cli.terminal import Page
-    from boxopt.render import numbers
+    from boxopt.display import numbers
 
     n_runs = sum(run.obstacle is None for run in plan.runs)
     runs = f"the heuristics, then {numbers.counted(n_runs, 'solver run')} of up to {plan.time_limit:g} s"

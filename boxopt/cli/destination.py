@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from boxopt.errors import InputError
-from boxopt.files import check_writable
+from boxopt.runtime.files import check_writable
 
 
 def check_destination(out: str | None, *inputs: str | None, flag: str = "--out") -> None:

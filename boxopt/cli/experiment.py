@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from boxopt.experiments.runner import Experiment
 
 _SOME_FAILED = 1
-_MOST_REASONS = 5
+_MAX_REASONS = 5
 
 
 def experiment(
@@ -110,7 +110,7 @@ def _closing(work: "Experiment", summary: dict[str, Any]) -> list[str]:
     lines = ["{done:,} done, {failed:,} failed, {skipped:,} skipped.".format(**summary)]
     for outcome in ("failed", "skipped"):
         reasons = Counter(each["reason"] for each in work.records.values() if each["outcome"] == outcome)
-        lines += [f"  {n:,} {outcome}: {one_line(why)}" for why, n in reasons.most_common(_MOST_REASONS)]
+        lines += [f"  {n:,} {outcome}: {one_line(why)}" for why, n in reasons.most_common(_MAX_REASONS)]
     if summary["failed"]:
         lines.append("Pass --retry-failed to do the failed runs again.")
     if absent := work.plan.absent:

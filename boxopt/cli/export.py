@@ -9,7 +9,7 @@ from boxopt.cli.destination import check_destination
 from boxopt.cli.options import option
 from boxopt.cli.streams import is_terminal, print_note, print_out
 from boxopt.errors import InputError
-from boxopt.files import write_text
+from boxopt.runtime.files import write_text
 
 _FORMAT_OF_SUFFIX = {".sql": "sql", ".py": "python"}
 

@@ -11,10 +11,11 @@ from boxopt.cli.options import (
     Seed,
     TimeLimit,
 )
-from boxopt.deadline import Deadline
+from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.states import StopReason
 
 if TYPE_CHECKING:
-    from boxopt.heuristics.fast_boxes import FastFit
+    from boxopt.heuristics.fast_boxes.fit import FastFit
     from boxopt.problem import Problem
     from boxopt.result import Result
 
@@ -53,11 +54,12 @@ def fast(
 
 
 def _as_result(problem: "Problem", fit: "FastFit", deadline: Deadline) -> "Result":
-    from boxopt.render.wording import FAST_BOXES
+    from boxopt.display.wording import FAST_BOXES
+    from boxopt.problem import is_weighted
     from boxopt.result import Result, SolverReport, Stage, Status
 
     seconds = deadline.elapsed
-    stopped_by = "interrupt" if deadline.interrupted else "time_limit" if deadline.expired else "finished"
+    stopped_by = deadline.stop_reason if deadline.expired else StopReason.FINISHED
     notes = (
         ("Fast Boxes was cut short; given longer, it may choose other boxes.",) if deadline.expired else ()
     )
@@ -80,4 +82,6 @@ def _as_result(problem: "Problem", fit: "FastFit", deadline: Deadline) -> "Resul
         solver_seconds=seconds,
         fast_boxes=Stage(fit.boxes, score.objective, score.loss, seconds),
         notes=notes,
+        is_weighted=is_weighted(problem),
+        was_interrupted=deadline.interrupted,
     )

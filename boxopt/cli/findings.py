@@ -11,9 +11,9 @@ from boxopt.cli.terminal import Page
 from boxopt.conditions import printable
 from boxopt.data.leaks import find_leaks, like_neighbours
 from boxopt.data.table import listed
-from boxopt.holdout import HeldOut
+from boxopt.display import tables, wording
+from boxopt.evaluation.holdout import HeldOut
 from boxopt.problem import Problem
-from boxopt.render import tables, wording
 from boxopt.render.holdout import held_out_sentence, held_out_table
 from boxopt.result import Result, Status
 
@@ -60,11 +60,11 @@ def fit_page(problem: Problem, result: Result, held_out: HeldOut | None, warning
         if held_out.counts:
             page.add_table(held_out_table(held_out))
         page.add_paragraph(held_out_sentence(held_out), indent="  " if held_out.counts else "")
-    if training := tables.training_table(result, is_weighted=wording.is_weighted(problem)):
+    if training := tables.training_table(result):
         page.add_gap()
         page.add_table(training)
     page.add_gap()
-    verdict = wording.analysts_verdict(result, problem)
+    verdict = wording.analysts_verdict(result)
     page.add_paragraph(verdict, "green" if result.status == Status.OPTIMAL else "")
     if result.boxes is None or result.boxes.n_boxes == 0:
         for sentence in advice(result, problem):

@@ -1,7 +1,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from boxopt import defaults
 from boxopt.cli.destination import check_destination, check_report
 from boxopt.cli.options import (
     ANALYSTS_COSTS,
@@ -18,21 +17,22 @@ from boxopt.cli.options import (
 )
 from boxopt.cli.parsing import number
 from boxopt.errors import InputError
+from boxopt.runtime import defaults
 
 if TYPE_CHECKING:
-    from boxopt.holdout import HeldOut
+    from boxopt.evaluation.holdout import HeldOut
     from boxopt.problem import Problem
     from boxopt.result import Result
 
-_SEARCH = SearchOptions(boxes=defaults.MOST_BOXES, time_limit=defaults.TIME_LIMIT)
-_MOST_FOLDS = 100
+_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit=defaults.TIME_LIMIT)
+_MAX_FOLDS = 100
 Folds = Annotated[
     int,
     option(
         "--folds",
         "N",
         "Cross-validate with N folds, which together take at most about the time limit again. 0 skips it.",
-        number(whole=True, most=_MOST_FOLDS),
+        number(whole=True, most=_MAX_FOLDS),
     ),
 ]
 
@@ -62,12 +62,12 @@ def fit(
     search.check()
     solver_settings = milp.arguments(search.solver)
 
-    from boxopt import exact
     from boxopt.cli.findings import fit_page, held_out_json, leak_warnings
     from boxopt.cli.learning import announce, deliver, read_job
     from boxopt.cli.progress import monitoring
     from boxopt.data.leaks import counter_warnings
-    from boxopt.render.wording import analysts_verdict
+    from boxopt.display.wording import analysts_verdict
+    from boxopt.exact import api as exact
 
     job = read_job(data, file, columns, costs, requirements)
     announce(job, output.json, formulation=search.formulation, for_analyst=True)
@@ -91,7 +91,7 @@ def fit(
         report_file=report,
         held_out=held_out,
         page=fit_page(job.problem, result, held_out, warnings),
-        verdict=analysts_verdict(result, job.problem),
+        verdict=analysts_verdict(result),
         more_json={"held_out": held_out_json(held_out), "warnings": warnings},
     )
 
@@ -110,8 +110,8 @@ def _save_early(result: "Result", out: str) -> None:
 def _estimate(
     problem: "Problem", result: "Result", n_folds: int, search: SearchOptions, options: dict[str, Any]
 ) -> "HeldOut":
-    from boxopt.holdout import HeldOut, cross_validate
-    from boxopt.render.wording import is_custom
+    from boxopt.display.wording import is_custom
+    from boxopt.evaluation.holdout import HeldOut, cross_validate
 
     if result.solver_report.stopped_by == "interrupt":
         return HeldOut(n_asked=n_folds, missing="the search was interrupted")

@@ -14,11 +14,12 @@ from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.cli.terminal import Page
 from boxopt.data.leaks import counter_warnings
 from boxopt.data.training import load_training
-from boxopt.files import write_text
-from boxopt.holdout import HeldOut
+from boxopt.display import tables, wording
+from boxopt.evaluation.holdout import HeldOut
 from boxopt.problem import Problem
-from boxopt.render import tables, wording
+from boxopt.render.facts import problem_facts
 from boxopt.result import Result, Status
+from boxopt.runtime.files import write_text
 
 _NO_MODEL = 1
 _VERDICT_STYLES = {Status.OPTIMAL: "green", Status.FEASIBLE: "yellow"}
@@ -70,7 +71,7 @@ def announce(
     For an analyst, what reading had to say is part of the report, such as the columns left out as IDs.
     """
     page = Page(for_stderr=as_json)
-    facts = wording.problem_facts(job.problem, job.source)
+    facts = problem_facts(job.problem, job.source)
     if not with_loss:
         del facts["Loss"]
     elif wording.is_custom(formulation):
@@ -125,12 +126,12 @@ def report(result: Result, problem: Problem) -> Page:
         page.add_gap()
         page.add_rules(result.boxes)
     add_warnings(page, counter_warnings(problem, result.boxes))
-    training = tables.training_table(result, is_weighted=wording.is_weighted(problem))
+    training = tables.training_table(result)
     for table in filter(None, [training, tables.methods_table(result)]):
         page.add_gap()
         page.add_table(table)
     page.add_gap()
-    page.add_paragraph(wording.proof_sentence(result, problem), _VERDICT_STYLES.get(result.status, "red"))
+    page.add_paragraph(wording.proof_sentence(result), _VERDICT_STYLES.get(result.status, "red"))
     for sentence in advice(result, problem):
         page.add_paragraph(sentence)
     return page

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from boxopt import defaults
 from boxopt.cli.parsing import choice, number
+from boxopt.runtime import defaults
 
 if TYPE_CHECKING:
     from boxopt.data.style import FileStyle
@@ -200,7 +200,7 @@ class SearchOptions:
 
     def check(self) -> None:
         """Refuse a solver or a formulation that cannot be used, before a large table is read for it."""
-        from boxopt.native import is_native
+        from boxopt.exact.native.backend import is_native
         from boxopt.solvers.lookup import find_solver
 
         if self.formulation != "ladder":
@@ -275,8 +275,8 @@ class SolverOptions:
 
     def arguments(self, solver: str) -> dict[str, Any]:
         """Checked, and under the names that `boxopt.solve` takes."""
-        from boxopt.exact import checked_model_file
-        from boxopt.native import is_native
+        from boxopt.exact.api import checked_model_file
+        from boxopt.exact.native.backend import is_native
         from boxopt.solvers.lookup import find_solver
         from boxopt.solvers.options import parse_options, read_profile
 

@@ -5,7 +5,7 @@ from typer import Argument
 from boxopt.cli.destination import check_destination
 from boxopt.cli.options import FileOptions, Weight, option
 from boxopt.cli.streams import one_line, print_err, print_note
-from boxopt.files import picture_format
+from boxopt.runtime.files import picture_format
 
 
 def plot(

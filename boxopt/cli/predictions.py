@@ -13,10 +13,10 @@ from boxopt.cli.streams import print_err, print_note
 from boxopt.data.matching import ModelReader
 from boxopt.data.table import Table, unique_names
 from boxopt.data.writing import csv_header, csv_rows
+from boxopt.display import numbers
 from boxopt.errors import BoxoptError
 from boxopt.features import loose_name
-from boxopt.files import replacing
-from boxopt.render import numbers
+from boxopt.runtime.files import replacing
 from boxopt.score import Counts
 
 

@@ -34,9 +34,9 @@ def solve(
     search.check()
     arguments = vars(search) | milp.arguments(search.solver)
 
-    from boxopt import exact
     from boxopt.cli.learning import announce, deliver, read_job
     from boxopt.cli.progress import monitoring
+    from boxopt.exact import api as exact
 
     job = read_job(data, file, columns, costs, requirements)
     announce(job, output.json, formulation=search.formulation)

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from boxopt.boxes import Boxes
 from boxopt.cli.streams import is_terminal
-from boxopt.render.tables import Table
-from boxopt.render.wording import rules_heading
+from boxopt.display.tables import Table
+from boxopt.display.wording import rules_heading
 
 _INDENT = "  "
 _UNLIMITED = 10**6

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from boxopt import defaults
 from boxopt.cli.destination import check_destination
 from boxopt.cli.options import (
     ANALYSTS_COSTS,
@@ -24,7 +23,8 @@ from boxopt.cli.options import (
 )
 from boxopt.cli.streams import one_line, print_err, print_out
 from boxopt.errors import InputError
-from boxopt.files import check_writable, picture_format
+from boxopt.runtime import defaults
+from boxopt.runtime.files import check_writable, picture_format
 
 if TYPE_CHECKING:
     from boxopt.cli.terminal import Page
@@ -42,7 +42,7 @@ def tradeoff(
     out_dir: Folder = None,
     plot: Picture = None,
     as_json: Json = False,
-    boxes: BoxCount = defaults.MOST_BOXES,
+    boxes: BoxCount = defaults.MAX_BOXES,
     time_limit: TimeLimit = defaults.TIME_LIMIT,
     threads: Threads = None,
     seed: Seed = 0,
@@ -114,8 +114,8 @@ def _save_models(points: Sequence["TradeoffPoint"], folder: Path) -> None:
 def _page(points: Sequence["TradeoffPoint"], warnings: Sequence[str], out_dir: str | None) -> "Page":
     from boxopt.cli.findings import add_warnings
     from boxopt.cli.terminal import Page
-    from boxopt.render import numbers
-    from boxopt.render.tables import Table
+    from boxopt.display import numbers
+    from boxopt.display.tables import Table
 
     page = Page()
     for point in points:

@@ -17,7 +17,7 @@ from boxopt.errors import InputError
 # A row's line in the file, and its cells.
 Row = tuple[int, list[Any]]
 
-_MOST_FOOTER_ROWS = 30
+_MAX_FOOTER_ROWS = 30
 _TOTAL = re.compile(
     r"(((grand|sub)[ -]?)?totals?|total (général|general|geral)|totale( complessivo)?|(eind)?totaal"
     r"|(gesamt|end)?summe|(ins)?gesamt|gesamtergebnis|合计|合計|总计|総計|итого)( \(.*\))?",
@@ -43,10 +43,10 @@ class Body:
         body = self._rows(rows)
         size = batch_rows(self.right)
         # The last rows are held back until it is known whether they end the file.
-        held = list(islice(body, _MOST_FOOTER_ROWS))
+        held = list(islice(body, _MAX_FOOTER_ROWS))
         while True:
             held += islice(body, size)
-            if len(held) < size + _MOST_FOOTER_ROWS:
+            if len(held) < size + _MAX_FOOTER_ROWS:
                 break
             yield self._batch(held[:size])
             held = held[size:]
@@ -102,7 +102,7 @@ class Body:
 
     def _drop_footer(self, rows: list[Row]) -> None:
         end = len(rows)
-        while end > max(1, len(rows) - _MOST_FOOTER_ROWS) and self._is_footer(rows, end - 1):
+        while end > max(1, len(rows) - _MAX_FOOTER_ROWS) and self._is_footer(rows, end - 1):
             end -= 1
         if end < len(rows):
             line, cells = rows[end]

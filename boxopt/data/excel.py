@@ -21,7 +21,7 @@ from boxopt.features import Name, find_name
 _SIDE_SHEET_SHARE = 0.2
 # A few cells beyond this many empty columns are no part of the table.
 _STRAY_GAP = 10
-_MOST_STRAYS = 10
+_MAX_STRAYS = 10
 
 
 def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Sequence[Name]) -> Table:
@@ -65,7 +65,7 @@ def _without_strays(sheet: list[list[Any]]) -> tuple[list[list[Any]], list[Any]]
     filled = [row for row in sheet if row.count("") < width]
     if width > _STRAY_GAP:
         fills = Counter(at for row in filled for at, cell in enumerate(row) if cell != "")
-        few = min(_MOST_STRAYS, len(filled) // 2)
+        few = min(_MAX_STRAYS, len(filled) // 2)
         gaps = (last + 1 for last, after in pairwise(sorted(fills)) if after - last > _STRAY_GAP)
         width = next((edge for edge in gaps if sum(fills[at] for at in fills if at >= edge) <= few), width)
     strays = [cell for row in filled for cell in row[width:] if cell != ""]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from boxopt.features import Floats
 
-_LEAST_ROWS = 10
+_MIN_ROWS = 10
 _UNIQUE_SHARE = 0.9
 _ID_WORDS = {"id", "uid", "udi", "uuid", "rowid", "key"}
 _COUNTER_WORDS = {"", "index", "idx", "i", "n", "row", "rownum", "line", "no", "nr", "num", "number", "seq"}
@@ -21,12 +21,12 @@ _FIRST_DAY, _LAST_DAY = 20_000, 60_000
 
 
 def is_unique_text(n_levels: int, n_known: int) -> bool:
-    return n_known >= _LEAST_ROWS and n_levels >= _UNIQUE_SHARE * n_known
+    return n_known >= _MIN_ROWS and n_levels >= _UNIQUE_SHARE * n_known
 
 
 def is_counter(values: Floats) -> bool:
     """Whether the column goes up or down by one from row to row, but for a few gaps."""
-    if len(values) < _LEAST_ROWS or not _is_whole(values):
+    if len(values) < _MIN_ROWS or not _is_whole(values):
         return False
     steps = np.diff(values) * np.sign(values[-1] - values[0])
     return bool(steps.min() >= 1 and np.mean(steps == 1) >= _UNIQUE_SHARE)
@@ -35,7 +35,7 @@ def is_counter(values: Floats) -> bool:
 def is_numeric_id(name: str, values: Floats) -> bool:
     """Values alone cannot tell a row number from an hour or a cycle, so the name has to agree."""
     last = (_words(name) or [name])[-1]
-    if last not in _ID_WORDS | _COUNTER_WORDS or len(values) < _LEAST_ROWS or not _is_whole(values):
+    if last not in _ID_WORDS | _COUNTER_WORDS or len(values) < _MIN_ROWS or not _is_whole(values):
         return False
     n_distinct = len(np.unique(values))
     if last in _ID_WORDS:

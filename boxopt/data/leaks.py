@@ -15,7 +15,7 @@ from boxopt.data.table import listed, shown
 from boxopt.features import Feature, Flags, Floats
 from boxopt.problem import Problem
 
-_LEAST_PRECISION = 0.98
+_MIN_PRECISION = 0.98
 # A column that alone catches this share of the positives is the label under another name.
 _WHOLE_SHARE = 0.98
 # A flag is set in hardly any negative, so a small share of the positives is already telling.
@@ -24,7 +24,7 @@ _LEVEL_SHARE = 0.25
 _FLAG_QUIET_SHARE = 0.995
 # The most that a sign may owe to chance, before allowing for the number of columns.
 _CHANCE = 1e-6
-_LEAST_ROWS = 5
+_MIN_ROWS = 5
 
 
 class _Sign(NamedTuple):
@@ -96,10 +96,10 @@ def _warning(feature: Feature, sign: _Sign, problem: Problem) -> str | None:
     caught = problem.weights[sign.rows & problem.y]
     n_caught, marked = np.count_nonzero(caught), problem.weights[sign.rows].sum()
     base_rate = problem.total_positive / (problem.total_positive + problem.total_negative)
-    if n_caught < _LEAST_ROWS or base_rate**n_caught * problem.n_features > _CHANCE:
+    if n_caught < _MIN_ROWS or base_rate**n_caught * problem.n_features > _CHANCE:
         return None
     precision, share = caught.sum() / marked, caught.sum() / problem.total_positive
-    if precision < max(_LEAST_PRECISION, 1 - (1 - base_rate) / 10) or share < sign.least_share:
+    if precision < max(_MIN_PRECISION, 1 - (1 - base_rate) / 10) or share < sign.least_share:
         return None
     return (
         f"Column {feature.name!r} may give the label away: where it is {sign.wording}, "
@@ -122,7 +122,7 @@ def _level_signs(feature: Feature, column: Floats, problem: Problem) -> Iterator
     positive, total = (
         np.bincount(codes, weights) for weights in (problem.weights * problem.y, problem.weights)
     )
-    is_telling = (positive >= _LEAST_PRECISION * total) & (np.bincount(codes) >= _LEAST_ROWS) & (total > 0)
+    is_telling = (positive >= _MIN_PRECISION * total) & (np.bincount(codes) >= _MIN_ROWS) & (total > 0)
     telling = np.flatnonzero(is_telling[: len(feature.levels)])
     if len(telling):
         levels = listed([feature.levels[code] for code in telling], " or ", most=4)

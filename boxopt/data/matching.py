@@ -21,10 +21,10 @@ from boxopt.data.survey import survey
 from boxopt.data.table import Batch, Cells, Table, counted, listed
 from boxopt.errors import InputError
 from boxopt.features import Flags, Floats, Name, find_name
-from boxopt.files import PathLike
+from boxopt.runtime.files import PathLike
 
 _MISSING, _UNSEEN = -1, -2
-_MOST_EXAMPLES = 5
+_MAX_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class _KnownLevels:
         text = clean(cell)
         if text in MISSING_TEXT:
             return _MISSING
-        if len(self.examples) < _MOST_EXAMPLES and text not in self.examples:
+        if len(self.examples) < _MAX_EXAMPLES and text not in self.examples:
             self.examples.append(text)
         return _UNSEEN
 

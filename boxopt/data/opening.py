@@ -24,12 +24,12 @@ from boxopt.data.style import FileStyle
 from boxopt.data.table import Table, listed
 from boxopt.errors import InputError
 from boxopt.features import Name
-from boxopt.files import PathLike
+from boxopt.runtime.files import PathLike
 
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 _READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_MOST_LINE_CHARACTERS = 1 << 24
+_MAX_LINE_CHARACTERS = 1 << 24
 _HEAD_BYTES = 1 << 20
 
 
@@ -131,14 +131,14 @@ def _only_member(name: str, archive: zipfile.ZipFile) -> str:
 def _lines(name: str, open_bytes: OpenBytes, encoding: str) -> Iterator[str]:
     try:
         with io.TextIOWrapper(open_bytes(), encoding=encoding, newline="") as text:
-            line = text.readline(_MOST_LINE_CHARACTERS).lstrip("\ufeff")
+            line = text.readline(_MAX_LINE_CHARACTERS).lstrip("\ufeff")
             while line:
-                if len(line) >= _MOST_LINE_CHARACTERS:
+                if len(line) >= _MAX_LINE_CHARACTERS:
                     raise InputError(
-                        f"{name} has a line beyond the limit of {_MOST_LINE_CHARACTERS:,} characters"
+                        f"{name} has a line beyond the limit of {_MAX_LINE_CHARACTERS:,} characters"
                     )
                 yield line
-                line = text.readline(_MOST_LINE_CHARACTERS)
+                line = text.readline(_MAX_LINE_CHARACTERS)
     except UnicodeDecodeError as error:
         raise undecodable(name, open_bytes, encoding) from error
     except UnicodeError as error:

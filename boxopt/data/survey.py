@@ -21,7 +21,7 @@ from boxopt.features import NUMERIC_SHARE, Kind
 _SAMPLE_CELLS = 300
 # Text of which this share is numbers may be a numeric column after all, so the user is told.
 _DOUBTFUL_SHARE = 0.3
-_LEAST_MEASUREMENTS = 10
+_MIN_MEASUREMENTS = 10
 # Shorter numbers with a leading zero are mostly hours, days and months.
 _SHORTEST_CODE = 3
 
@@ -127,7 +127,7 @@ def _judge(sample: Counter[str]) -> Content:
     if _nearly_all(plain, total):
         return Content("number", unit, _code_doubt(sample))
     # "1 vehicle", "2 vehicles" and "3 to 4" are levels, whereas many values with units are measurements.
-    is_varied = len(numbers) >= max(_LEAST_MEASUREMENTS, NUMERIC_SHARE * len(sample))
+    is_varied = len(numbers) >= max(_MIN_MEASUREMENTS, NUMERIC_SHARE * len(sample))
     if unit and (units[unit] + units[""] == total or (is_varied and 2 * units[unit] > total)):
         return Content("number", unit)
     if _nearly_all(sum(count for text, count in sample.items() if is_date(text)), total):

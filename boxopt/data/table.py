@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from boxopt.errors import InputError
 from boxopt.features import Name, find_name, loose_name
 
-MOST_COLUMNS = 20_000
+MAX_COLUMNS = 20_000
 # Small enough to stay in the processor's cache, large enough to hide the cost of each NumPy call.
 _BATCH_CELLS = 120_000
-_LEAST_BATCH_ROWS = 200
+_MIN_BATCH_ROWS = 200
 
 # Text as the file has it, or numbers where the format stores them as such.
 Cells = NDArray[Any]
@@ -67,12 +67,12 @@ class Table:
 
 
 def batch_rows(width: int) -> int:
-    return max(_LEAST_BATCH_ROWS, _BATCH_CELLS // max(width, 1))
+    return max(_MIN_BATCH_ROWS, _BATCH_CELLS // max(width, 1))
 
 
 def check_width(source: str, width: int) -> None:
-    if width > MOST_COLUMNS:
-        raise InputError(f"{source} has {width:,} columns; the limit is {MOST_COLUMNS:,}")
+    if width > MAX_COLUMNS:
+        raise InputError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}")
 
 
 def made_up_name(position: int) -> str:

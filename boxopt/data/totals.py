@@ -9,7 +9,7 @@ from boxopt.data.table import shown
 from boxopt.features import Floats
 
 _SUBTOTAL = re.compile(r"sub[ -]?totals?|zwischensumme|teilergebnis|sous-total|小计|小計", re.I)
-_LEAST_TERMS = 8
+_MIN_TERMS = 8
 # The cells may be rounded, and their sum made before that.
 _ROUNDING = 1e-4
 
@@ -36,4 +36,4 @@ def _ends_in_its_sum(values: Floats) -> bool:
     if not np.isfinite(last) or np.any(np.abs(others) >= abs(last)):
         return False
     terms = others[np.abs(others) > 0]
-    return len(terms) >= _LEAST_TERMS and bool(abs(np.sum(terms / last) - 1) <= _ROUNDING)
+    return len(terms) >= _MIN_TERMS and bool(abs(np.sum(terms / last) - 1) <= _ROUNDING)

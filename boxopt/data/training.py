@@ -20,12 +20,12 @@ from boxopt.data.table import Batch, Table, counted, listed, shown
 from boxopt.data.totals import total_warning
 from boxopt.errors import InputError
 from boxopt.features import Floats, Level
-from boxopt.files import PathLike
 from boxopt.labels import rarer
+from boxopt.runtime.files import PathLike
 
-MOST_ROWS = 50_000_000
-MOST_CELLS = 1_000_000_000
-MOST_LEVELS = 10_000
+MAX_ROWS = 50_000_000
+MAX_CELLS = 1_000_000_000
+MAX_LEVELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -172,16 +172,16 @@ class _Columns:
             )
         for position, collector in list(self._texts.items()):
             collector.add(batch.columns[position])
-            if collector.n_spellings <= MOST_LEVELS:
+            if collector.n_spellings <= MAX_LEVELS:
                 continue
             name = self._table.names[position]
             if position == self._target_at:
                 raise InputError(
-                    f"column {name!r} has over {MOST_LEVELS:,} labels; choose another with --target"
+                    f"column {name!r} has over {MAX_LEVELS:,} labels; choose another with --target"
                 )
             if position in self.asked_text or not is_unique_text(collector.n_spellings, collector.n_known):
                 raise InputError(
-                    f"column {name!r} has more levels than the limit of {MOST_LEVELS:,}; "
+                    f"column {name!r} has more levels than the limit of {MAX_LEVELS:,}; "
                     f"group them, or leave it out with --drop {name!r}"
                 )
             self.unique_text.add(position)
@@ -193,10 +193,10 @@ class _Columns:
         return f"correct it, or read the column as text with --category {self._table.names[position]!r}"
 
     def _check_size(self, n_rows: int, n_features: int) -> None:
-        if n_rows > MOST_ROWS or n_rows * n_features > MOST_CELLS:
+        if n_rows > MAX_ROWS or n_rows * n_features > MAX_CELLS:
             raise InputError(
-                f"{self._table.source} is beyond the limit for training of {MOST_ROWS:,} rows and "
-                f"{MOST_CELLS:,} cells; train on a sample (predict has no such limit)"
+                f"{self._table.source} is beyond the limit for training of {MAX_ROWS:,} rows and "
+                f"{MAX_CELLS:,} cells; train on a sample (predict has no such limit)"
             )
 
 

@@ -18,8 +18,8 @@ from boxopt.data.synthetic import make_synthetic
 from boxopt.data.training import TrainingData, load_training
 from boxopt.errors import InputError, UnavailableError, checked_count
 from boxopt.experiments.settings import Check, checked_path, checked_text, unknown
-from boxopt.files import within
 from boxopt.problem import Problem
+from boxopt.runtime.files import within
 
 
 def _label(name: str, value: Any) -> str:

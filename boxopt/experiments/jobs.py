@@ -18,7 +18,7 @@ from boxopt.experiments.datasets import Dataset
 from boxopt.experiments.machine import describe_machine
 from boxopt.experiments.records import Record
 from boxopt.experiments.settings import Settings
-from boxopt.plugins import load_plugin
+from boxopt.runtime.plugins import load_plugin
 
 # A run is stopped by force this long after its time limit. Some baselines take no limit at all.
 _GRACE_SHARE, _GRACE_SECONDS = 0.25, 10.0

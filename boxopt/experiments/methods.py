@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from boxopt.boxes import Boxes
-from boxopt.deadline import Deadline
 from boxopt.errors import InputError
 from boxopt.exact import solve
+from boxopt.exact.native.backend import is_native
+from boxopt.exact.quick import quick_search
 from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.settings import REQUIREMENTS, Settings
 from boxopt.features import Flags
 from boxopt.heuristics.fast_boxes import fit_fast_boxes
-from boxopt.native import is_native
 from boxopt.problem import Problem, with_terms
-from boxopt.quick import quick_search
 from boxopt.result import counts_to_dict
+from boxopt.runtime.deadline import Deadline
 from boxopt.score import Counts
 from boxopt.solvers.lookup import find_solver
 
@@ -50,16 +50,16 @@ def load_method(settings: Settings, plugins: Mapping[str, Any]) -> dict[str, str
     import sklearn.cluster  # noqa: F401
 
     if is_native(solver):
-        from boxopt.native import preparing
+        from boxopt.exact.native import preparing
 
         preparing.prepare(lambda: None)
     if method != "fast":
-        from boxopt.heuristics import polish
+        from boxopt.heuristics.local_search import polish
 
         polish.prepare(lambda: None)
     if solver is None or is_native(solver):
         return {}
-    import boxopt.milp.search  # noqa: F401
+    import boxopt.exact.milp.backend  # noqa: F401
 
     adapter = find_solver(plugins.get(solver, solver))
     return {adapter.name: adapter.availability().version or "unknown"}

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from boxopt.errors import InputError, UnavailableError
+from boxopt.exact.native.backend import is_native
 from boxopt.experiments.datasets import Dataset, load_dataset
 from boxopt.experiments.jobs import Job, PluginFile
 from boxopt.experiments.methods import folds_obstacle
@@ -18,8 +19,7 @@ from boxopt.experiments.reference import read_reference
 from boxopt.experiments.settings import Settings
 from boxopt.experiments.spec import Spec
 from boxopt.formulations.lookup import find_formulation
-from boxopt.native import is_native
-from boxopt.plugins import is_plugin, read_plugin
+from boxopt.runtime.plugins import is_plugin, read_plugin
 from boxopt.solvers.lookup import find_solver
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from boxopt.errors import BoxoptError, InputError
-from boxopt.files import PathLike, check_writable, write_text
+from boxopt.runtime.files import PathLike, check_writable, write_text
 
 FORMAT = "boxopt-run"
 VERSION = 1

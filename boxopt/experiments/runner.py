@@ -18,7 +18,7 @@ from boxopt.experiments.records import DamagedRecordError, Record, Store
 from boxopt.experiments.report import write_report
 from boxopt.experiments.spec import read_spec
 from boxopt.experiments.workers import perform_all
-from boxopt.files import PathLike, write_text
+from boxopt.runtime.files import PathLike, write_text
 
 
 def run_experiment(

@@ -7,14 +7,15 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from boxopt import defaults
 from boxopt.errors import InputError, checked_count, checked_number
-from boxopt.exact import WARM_STARTS
+from boxopt.exact.api import WARM_STARTS
+from boxopt.exact.native.backend import NATIVE, is_native
+from boxopt.exact.selection import native_obstacle
 from boxopt.experiments.baselines import BASELINES
 from boxopt.formulations.lookup import BUILT_IN
-from boxopt.heuristics.tuning import N_FOLDS
-from boxopt.native import NATIVE, is_native, native_obstacle
-from boxopt.plugins import is_plugin
+from boxopt.heuristics.fast_boxes.tuning import N_FOLDS
+from boxopt.runtime import defaults
+from boxopt.runtime.plugins import is_plugin
 from boxopt.solvers.lookup import ADAPTERS
 
 Settings = dict[str, Any]
@@ -22,7 +23,7 @@ Check = Callable[[str, Any], Any]
 
 REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions")
 BACKSLASH_ADVICE = "a backslash between double quotes is an escape, so write paths with /"
-_MOST_SECONDS = 10**9
+_MAX_SECONDS = 10**9
 
 _ANY: Settings = {
     "negative_weight": "balanced",
@@ -50,7 +51,7 @@ _EXACT: Settings = {
 }
 _SPARSE: Settings = {
     **_EXACT,
-    "boxes": defaults.MOST_BOXES,
+    "boxes": defaults.MAX_BOXES,
     "condition_cost": defaults.CONDITION_COST,
     "time_limit": float(defaults.TIME_LIMIT),
 }
@@ -111,8 +112,8 @@ def _seed(name: str, value: Any) -> int:
 
 
 def _seconds(name: str, value: Any) -> float:
-    if (seconds := checked_number(name, value, positive=True)) > _MOST_SECONDS:
-        raise InputError(f"{name} must be at most {_MOST_SECONDS:,} seconds, not {value}")
+    if (seconds := checked_number(name, value, positive=True)) > _MAX_SECONDS:
+        raise InputError(f"{name} must be at most {_MAX_SECONDS:,} seconds, not {value}")
     return seconds
 
 

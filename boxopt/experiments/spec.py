@@ -15,6 +15,8 @@ from typing import Any
 
 from boxopt.data.encodings import detect_encoding
 from boxopt.errors import InputError
+from boxopt.exact.native.backend import is_native
+from boxopt.exact.selection import native_obstacle
 from boxopt.experiments.datasets import FILE_KEYS, DataEntry, read_entry
 from boxopt.experiments.settings import (
     BACKSLASH_ADVICE,
@@ -26,10 +28,9 @@ from boxopt.experiments.settings import (
     in_effect,
     unknown,
 )
-from boxopt.files import PathLike
-from boxopt.native import is_native, native_obstacle
+from boxopt.runtime.files import PathLike
 
-MOST_RUNS = 1_000_000
+MAX_RUNS = 1_000_000
 Axes = dict[str, list[Any]]
 
 _SECTIONS = ("title", "description", "runs", "small", "report")
@@ -94,8 +95,8 @@ def read_spec(path: PathLike, *, small: bool = False) -> Spec:
         with _within("[small]"):
             shrunk = _shrunk(blocks, reduced)
         blocks = shrunk if small else blocks
-        if (count := sum(block.count() for block in blocks)) > MOST_RUNS:
-            raise InputError(f"its grid has {count:,} runs, and the most is {MOST_RUNS:,}")
+        if (count := sum(block.count() for block in blocks)) > MAX_RUNS:
+            raise InputError(f"its grid has {count:,} runs, and the most is {MAX_RUNS:,}")
         with _within("[report]"):
             report = _report(_table(document.get("report", {})), blocks)
         return Spec(

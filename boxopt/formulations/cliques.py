@@ -16,10 +16,10 @@ import pyomo.environ as pyo
 from boxopt.formulations.frame import Model
 from boxopt.formulations.hulls import Hulls, members
 
-_MOST_CANDIDATES = 256
-_MOST_CANDIDATE_BITS = 100_000_000
+_MAX_CANDIDATES = 256
+_MAX_CANDIDATE_BITS = 100_000_000
 # A solver may take a smaller coefficient for 0, which would make the inequality false.
-_LEAST_SHARE = 1e-5
+_MIN_SHARE = 1e-5
 
 
 class Clique(NamedTuple):
@@ -73,7 +73,7 @@ def _counted_errors(m: Model, clique: Clique) -> Any:
 
 def _packing(hulls: Hulls, size: int) -> Iterator[Clique]:
     """Greedily: the most outlying positive left, and then each time the one farthest from those before."""
-    most = min(_MOST_CANDIDATES, _MOST_CANDIDATE_BITS // hulls.step_cost)
+    most = min(_MAX_CANDIDATES, _MAX_CANDIDATE_BITS // hulls.step_cost)
     candidates = hulls.outlying_last(hulls.sample(most))
     free = hulls.all_negatives
     while len(candidates) >= size:
@@ -105,9 +105,7 @@ def _clique(hulls: Hulls, positives: list[int], pairs: list[int]) -> Clique | No
     """As few witnesses as make each pair as dear as the cheapest way out. Those in many hulls come first."""
     costs = hulls.costs
     inside = [hulls.grid.n_positives + members(negatives) for negatives in pairs]
-    inside = [
-        each[costs[each] >= _LEAST_SHARE * min(costs[each].sum(), *costs[positives])] for each in inside
-    ]
+    inside = [each[costs[each] >= _MIN_SHARE * min(costs[each].sum(), *costs[positives])] for each in inside]
     cost = float(min(*costs[positives], *(costs[each].sum() for each in inside)))
     if not cost:
         return None

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxopt.features import Flags
-from boxopt.grid import MISSING, Grid
+from boxopt.geometry.grid import MISSING, Grid
 
 _WEIGHT_STEPS = 1024
-_MOST_PROBES = 32
+_MAX_PROBES = 32
 # An operation on a bitset costs about as much, apart from its length, as one on this many bits.
 _OVERHEAD_BITS = 30_000
 
@@ -73,7 +73,7 @@ class Hulls:
     def outlying_last(self, positives: list[int]) -> dict[int, int]:
         """Each positive's hull, in the order of its summed distance to some of the others."""
         own = {positive: self.of(positive) for positive in positives}
-        probes = list(own.values())[:: -(-len(own) // _MOST_PROBES)]
+        probes = list(own.values())[:: -(-len(own) // _MAX_PROBES)]
         return dict(sorted(own.items(), key=lambda item: sum(self.distance(item[1], to) for to in probes)))
 
     def sample(self, most: int) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -14,13 +15,15 @@ from boxopt.formulations import frame
 from boxopt.formulations.cliques import add_cliques, encode_cliques
 from boxopt.formulations.frame import Model
 from boxopt.formulations.hulls import Hulls
-from boxopt.formulations.symmetry import MOST_ANCHORS, add_box_order, box_order
-from boxopt.grid import MISSING, Grid, GridBoxes
+from boxopt.formulations.symmetry import MAX_ANCHORS, add_box_order, box_order
+from boxopt.formulations.tight import TightLadder
+from boxopt.formulations.traits import Traits
+from boxopt.geometry.grid import MISSING, Grid, GridBoxes
 from boxopt.problem import Problem
 
-_MOST_NEIGHBOURS = 20
+_MAX_NEIGHBOURS = 20
 # Finding neighbours takes positives × negatives × features steps; a model beyond this is past proving anyway.
-_MOST_NEIGHBOUR_STEPS = 50_000_000
+_MAX_NEIGHBOUR_STEPS = 50_000_000
 
 
 class Ladder:
@@ -31,6 +34,13 @@ class Ladder:
     or objective is sound if it never gains from missing a positive, flagging a negative, or having more
     boxes or conditions, and if it treats all boxes alike. For any other, use `Paper`.
     """
+
+    def __boxopt_traits__(self) -> Traits:
+        inherited = Traits(type(self).__name__, has_frame=True, may_split_examples=True)
+        if type(self) is not Ladder:
+            # A subclass may add anything, and may need the variables for conditions.
+            return inherited
+        return replace(inherited, name="ladder", is_standard=True, compact_form=_tight_if_it_fits)
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         rungs = _Rungs(Grid.of(problem))
@@ -89,9 +99,13 @@ class Ladder:
         d = problem.n_features
         per_box = n_positives * (8 * d + 2) + n_negatives * (2 * d + 2) + 13 * d
         if n_boxes == 1:
-            return per_box + min(n_negatives, _MOST_NEIGHBOURS * n_positives) * (2 * d + 2)
-        ordering = n_positives + MOST_ANCHORS * (MOST_ANCHORS + 1) // 2
+            return per_box + min(n_negatives, _MAX_NEIGHBOURS * n_positives) * (2 * d + 2)
+        ordering = n_positives + MAX_ANCHORS * (MAX_ANCHORS + 1) // 2
         return n_boxes * (per_box + ordering) + problem.n_rows + n_positives
+
+
+def _tight_if_it_fits(problem: Problem, n_boxes: int) -> TightLadder | None:
+    return TightLadder() if TightLadder.fits(problem, n_boxes) else None
 
 
 def is_split(m: Model, problem: Problem, boxes: Boxes) -> bool:
@@ -233,8 +247,8 @@ def _neighbours(grid: Grid) -> list[tuple[int, int]]:
     ordered = np.sort(grid.codes[:, :first])
     in_range = (grid.codes >= ordered[:, :1]) & (grid.codes <= ordered[:, -1:])
     negatives = first + np.flatnonzero(in_range[:, first:].all(axis=0))
-    count = min(_MOST_NEIGHBOURS, len(negatives) // first)
-    if not count or first * len(negatives) * grid.n_features > _MOST_NEIGHBOUR_STEPS:
+    count = min(_MAX_NEIGHBOURS, len(negatives) // first)
+    if not count or first * len(negatives) * grid.n_features > _MAX_NEIGHBOUR_STEPS:
         return []
     places = np.column_stack(
         [

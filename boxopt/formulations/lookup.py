@@ -8,7 +8,7 @@ from boxopt.errors import InputError
 from boxopt.formulations.contract import Formulation
 from boxopt.formulations.ladder import Ladder
 from boxopt.formulations.paper import Paper
-from boxopt.plugins import is_plugin, load_plugin
+from boxopt.runtime.plugins import is_plugin, load_plugin
 
 BUILT_IN: dict[str, type[Formulation]] = {"ladder": Ladder, "paper": Paper}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from boxopt.errors import checked_number
 from boxopt.features import Floats
 from boxopt.formulations import frame
 from boxopt.formulations.frame import Model
+from boxopt.formulations.traits import Traits
 from boxopt.problem import Problem
 
 
@@ -32,6 +34,15 @@ class Paper:
 
     def __init__(self, margin: float | None = None) -> None:
         self.margin = checked_number("the margin", self.margin if margin is None else margin)
+
+    def __boxopt_traits__(self) -> Traits:
+        inherited = Traits(type(self).__name__, has_frame=True, smaller_formulation="ladder")
+        if type(self) is not Paper:
+            return inherited
+        # A margin changes what the model counts as an error.
+        return replace(
+            inherited, name="paper", is_standard=not self.margin, count_constraints=_count_face_tests
+        )
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         ranks = _Ranks(problem, self.margin)
@@ -81,7 +92,7 @@ class Paper:
         return n_boxes * (problem.n_rows * (12 * d + 8) + 15 * d)
 
 
-def count_face_tests(problem: Problem) -> int:
+def _count_face_tests(problem: Problem) -> int:
     """The constraints that `_add_face_tests` gives each box, without building them."""
     return 4 * int(_Ranks(problem, 0.0).is_ranked.sum())
 

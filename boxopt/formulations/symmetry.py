@@ -10,8 +10,8 @@ from boxopt.features import Flags
 from boxopt.formulations.frame import Model
 from boxopt.formulations.hulls import Hulls
 
-MOST_ANCHORS = 8
-_MOST_CANDIDATE_BITS = 100_000_000
+MAX_ANCHORS = 8
+_MAX_CANDIDATE_BITS = 100_000_000
 
 
 def add_box_order(m: Model, hulls: Hulls) -> None:
@@ -44,10 +44,10 @@ def box_order(m: Model, holds: Flags) -> list[int]:
 
 def _anchors(hulls: Hulls) -> list[int]:
     """The most outlying positive, and then each time the one farthest from those before it."""
-    others = hulls.outlying_last(hulls.sample(_MOST_CANDIDATE_BITS // hulls.step_cost))
+    others = hulls.outlying_last(hulls.sample(_MAX_CANDIDATE_BITS // hulls.step_cost))
     distances: dict[int, list[float]] = {positive: [] for positive in others}
     anchors = [list(others)[-1]]
-    while len(anchors) < min(MOST_ANCHORS, len(distances)):
+    while len(anchors) < min(MAX_ANCHORS, len(distances)):
         newest = others.pop(anchors[-1])
         for positive, hull in others.items():
             distances[positive].append(hulls.distance(newest, hull))

@@ -16,15 +16,16 @@ from boxopt.formulations.frame import Model
 from boxopt.formulations.hulls import Hulls, as_bits, members
 from boxopt.formulations.requirements import add_requirements
 from boxopt.formulations.symmetry import add_box_order, box_order
-from boxopt.grid import MISSING, Grid
+from boxopt.formulations.traits import Traits
+from boxopt.geometry.grid import MISSING, Grid
 from boxopt.problem import Problem
 
 # Comparing sets of positives takes time in the square of their number.
-_MOST_POSITIVES = 1000
-_MOST_PARTS_TRIED = 256
+_MAX_POSITIVES = 1000
+_MAX_PARTS_TRIED = 256
 # Cuts save nodes and slow each node, so they pay only while the negatives are few.
-_MOST_CUTS_FOR_BOX = 1000
-_MOST_CUTS_FOR_NEGATIVE = 12
+_MAX_CUTS_FOR_BOX = 1000
+_MAX_CUTS_FOR_NEGATIVE = 12
 
 # A rung is a set of positives, as bits. A hull holds a negative if it has a member of each rung it needs.
 Needs = tuple[int, ...]
@@ -36,12 +37,15 @@ class TightLadder:
     It has no variables for conditions, so nothing can be added to it that speaks of them.
     """
 
+    def __boxopt_traits__(self) -> Traits:
+        return Traits("ladder", is_standard=True)
+
     @staticmethod
     def fits(problem: Problem, n_boxes: int) -> bool:
         wanted = problem.requirements
         limits_conditions = wanted.max_conditions is not None or wanted.only_above or wanted.only_below
         are_free = not (problem.condition_cost or limits_conditions)
-        return are_free and n_boxes > 1 and int(problem.y.sum()) <= _MOST_POSITIVES
+        return are_free and n_boxes > 1 and int(problem.y.sum()) <= _MAX_POSITIVES
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         grid = Grid.of(problem)
@@ -166,7 +170,7 @@ def _add_coverage(m: Model, needs: dict[int, Needs]) -> None:
     def covered_if_in_hull(m: Model, k: int, i: int) -> Any:
         return m.covered[i] >= holds(k, needs[i])
 
-    count = min(_MOST_CUTS_FOR_NEGATIVE, _MOST_CUTS_FOR_BOX // max(1, len(m.negatives)))
+    count = min(_MAX_CUTS_FOR_NEGATIVE, _MAX_CUTS_FOR_BOX // max(1, len(m.negatives)))
     cuts = {(i, p): cut for i in m.negatives for p, cut in _cuts(needs[i], len(m.positives), count)}
 
     @m.Constraint(m.boxes, list(cuts))
@@ -186,7 +190,7 @@ def _parts(rungs: list[int], r: int) -> Iterator[int]:
     """A few smaller rungs and single positives whose union is rung r. The rungs are in order of size."""
     whole = left = rungs[r]
     largest = next((n for n in reversed(range(r)) if rungs[n] & whole == rungs[n]), -1)
-    tried = rungs[max(0, largest - _MOST_PARTS_TRIED) : largest + 1]
+    tried = rungs[max(0, largest - _MAX_PARTS_TRIED) : largest + 1]
     subsets = [rung for rung in reversed(tried) if rung & whole == rung]
     while subsets:
         best = max(subsets, key=lambda rung: (rung & left).bit_count())

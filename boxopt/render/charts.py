@@ -28,7 +28,7 @@ _WIDEST_LEVEL = 1.3
 _LANE_LABELS = 0.68
 # Thinning needs a remark, which is not worth making for a few rows.
 _THINNING_SLACK = 1.5
-_LEAST_PILE = 20
+_MIN_PILE = 20
 _CROWD = 1000
 _SHUFFLED_LAYERS = 5
 
@@ -239,7 +239,7 @@ class Painter:
             return ""
         values = pd.DataFrame({at: self._scene.columns[at][chart.rows] for at in chart.features})
         counts = values[np.isfinite(values).all(axis=1)].value_counts()
-        if counts.empty or counts.iloc[0] < max(_LEAST_PILE, len(values) / 5):
+        if counts.empty or counts.iloc[0] < max(_MIN_PILE, len(values) / 5):
             return ""
         where = " and ".join(
             f"{scale.feature.name} is {threshold_text(scale.feature, float(value))}"

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import printable
+from boxopt.display.wording import rules_heading
 from boxopt.errors import InputError
 from boxopt.render.python import to_python
 from boxopt.render.sql import to_sql
-from boxopt.render.wording import rules_heading
 
 
 def export(boxes: Boxes, format: str = "text") -> str:

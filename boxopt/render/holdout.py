@@ -1,8 +1,8 @@
 """The held-out estimate as a table, and how it was made."""
 
-from boxopt.holdout import MEASURES, HeldOut
-from boxopt.render import numbers
-from boxopt.render.tables import Table
+from boxopt.display import numbers
+from boxopt.display.tables import Table
+from boxopt.evaluation.holdout import MEASURES, HeldOut
 
 _MEANINGS = (
     "Recall: the share of positives that are caught. Precision: the share of flagged rows that are positive.",

@@ -10,13 +10,15 @@ from pathlib import PurePath
 from boxopt import __version__
 from boxopt.boxes import Boxes
 from boxopt.conditions import printable
-from boxopt.holdout import HeldOut
+from boxopt.display import markup, tables, wording
+from boxopt.display.markup import element, table_html
+from boxopt.evaluation.holdout import HeldOut
 from boxopt.problem import Problem
-from boxopt.render import markup, plots, tables, wording
+from boxopt.render import plots
 from boxopt.render.charts import MARKS
 from boxopt.render.exporting import export
+from boxopt.render.facts import problem_facts
 from boxopt.render.holdout import held_out_sentence, held_out_table
-from boxopt.render.markup import element, table_html
 from boxopt.render.scene import Scene
 from boxopt.render.sheet import picture_bytes
 from boxopt.result import Result
@@ -69,7 +71,7 @@ def report_page(
     # The page is passed on, and its readers have no use for the author's folders.
     file_name = PurePath(source).name
     notes = [note.replace(source, file_name) for note in [*notes, *result.notes]]
-    facts = wording.problem_facts(problem, file_name)
+    facts = problem_facts(problem, file_name)
     if result.custom_objective:
         facts["Loss"] = f"the objective of the formulation {result.formulation}"
     parts = [
@@ -83,7 +85,7 @@ def report_page(
         parts += [element("h2", "Warnings and notes"), f'<ul class="notes">{items}</ul>']
     if held_out is not None:
         parts += _held_out(held_out)
-    if training := tables.training_table(result, is_weighted=wording.is_weighted(problem)):
+    if training := tables.training_table(result):
         parts += [element("h2", training.title), table_html(training)]
     if result.boxes is not None:
         parts += _pictures(Scene.of_problem(problem, result.boxes))

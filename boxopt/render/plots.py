@@ -18,17 +18,17 @@ from matplotlib.lines import Line2D
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition
+from boxopt.display import numbers
+from boxopt.display.wording import rules_heading
 from boxopt.errors import InputError
 from boxopt.features import Flags
-from boxopt.render import numbers
 from boxopt.render.charts import MARKS, Chart, Painter
 from boxopt.render.scene import Outcome, Scene
 from boxopt.render.sheet import LARGE, MARGIN, MUTED, NORMAL, SMALL, Sheet, drawable, line_height, text_width
-from boxopt.render.wording import rules_heading
 
-_MOST_PANELS = 12
-_MOST_STRIPS = 8
-_MOST_RULE_LINES = 14
+_MAX_PANELS = 12
+_MAX_STRIPS = 8
+_MAX_RULE_LINES = 14
 _PANEL_WIDTH, _LONE_PANEL_WIDTH, _GAP = 3.7, 6.6, 0.35
 _STRIP_HEIGHT, _LONE_STRIP_HEIGHT = 0.55, 2.0
 _HOLLOW_NOTE = "Hollow marks are rows that another box flags."
@@ -101,7 +101,7 @@ def panel_figure(scene: Scene, panel: Panel) -> Figure:
 
 def plan_panels(scene: Scene) -> list[Panel]:
     if len(scene.columns) > 2:
-        return [_box_panel(scene, position) for position in range(min(scene.boxes.n_boxes, _MOST_PANELS))]
+        return [_box_panel(scene, position) for position in range(min(scene.boxes.n_boxes, _MAX_PANELS))]
     boxes = tuple(range(scene.boxes.n_boxes))
     if not scene.columns:
         return [Panel(boxes, ())]
@@ -128,8 +128,8 @@ def legend_entries(scene: Scene) -> dict[Outcome, str]:
 
 def scene_notes(scene: Scene, panels: Sequence[Panel]) -> list[str]:
     notes = ["Counts are sums of row weights; a mark is one row."] if scene.is_weighted else []
-    if len(scene.columns) > 2 and scene.boxes.n_boxes > _MOST_PANELS:
-        notes.append(f"Only the first {_MOST_PANELS} of the {scene.boxes.n_boxes} boxes are drawn.")
+    if len(scene.columns) > 2 and scene.boxes.n_boxes > _MAX_PANELS:
+        notes.append(f"Only the first {_MAX_PANELS} of the {scene.boxes.n_boxes} boxes are drawn.")
     charts = [chart.rows for panel in panels for chart in panel.charts]
     if charts and (hidden := scene.totals(~np.any(charts, axis=0))[Outcome.MISSED]):
         notes.append(f"Too far from every box to be in a chart: {numbers.counted(hidden, 'miss', 'misses')}.")
@@ -168,10 +168,10 @@ def _box_panel(scene: Scene, position: int) -> Panel:
         which = f"where {others}" if len(rest) == 1 else f"that meet the other {len(rest)} conditions"
         remark = f"Only the {numbers.counted(int(rows.sum()), 'row')} {which}."
     charts = [Chart(_across_and_up(scene, [each.feature for each in main]), (position,), rows, remark)]
-    charts += [Chart((each.feature,), (position,), passing_all_but([each])) for each in rest[:_MOST_STRIPS]]
+    charts += [Chart((each.feature,), (position,), passing_all_but([each])) for each in rest[:_MAX_STRIPS]]
     remark = "A strip has only the rows that meet the box's other conditions." if rest else ""
-    if len(rest) > _MOST_STRIPS:
-        remark += f" The {len(rest) - _MOST_STRIPS} that keep out the fewest rows have no strip."
+    if len(rest) > _MAX_STRIPS:
+        remark += f" The {len(rest) - _MAX_STRIPS} that keep out the fewest rows have no strip."
     return Panel((position,), tuple(charts), remark)
 
 
@@ -204,7 +204,7 @@ def _write_legend(scene: Scene, sheet: Sheet, top: float) -> float:
 
 
 def _write_rules(scene: Scene, sheet: Sheet, panel: Panel, left: float, top: float, width: float) -> float:
-    for position in panel.boxes[:_MOST_PANELS]:
+    for position in panel.boxes[:_MAX_PANELS]:
         name = f"Box {position + 1}"
         indent = text_width(name, NORMAL, bold=True) + 0.1
         sheet.write(name, left, top, width, bold=True)
@@ -212,8 +212,8 @@ def _write_rules(scene: Scene, sheet: Sheet, panel: Panel, left: float, top: flo
         for line in _rule_lines(scene.boxes, position, width):
             top = sheet.write(line, left, top, width, most_lines=3)
         top += 0.04
-    if len(panel.boxes) > _MOST_PANELS:
-        top = sheet.write(f"… and {len(panel.boxes) - _MOST_PANELS} more", left, top, width, colour=MUTED)
+    if len(panel.boxes) > _MAX_PANELS:
+        top = sheet.write(f"… and {len(panel.boxes) - _MAX_PANELS} more", left, top, width, colour=MUTED)
     return top
 
 
@@ -227,7 +227,7 @@ def _rule_lines(boxes: Boxes, position: int, width: float) -> list[str]:
         joined = f"{lines[-1]} and {condition}"
         if text_width(drawable(joined), NORMAL) <= width:
             lines[-1] = joined
-        elif len(lines) < _MOST_RULE_LINES:
+        elif len(lines) < _MAX_RULE_LINES:
             lines.append(f"and {condition}")
         else:
             return [*lines, f"and {len(rest) - n_written} more"]

@@ -17,7 +17,7 @@ from matplotlib import dates, ticker
 from boxopt.conditions import Condition, Interval, printable, threshold_text
 from boxopt.features import Feature, Floats, from_datetime, to_datetime
 
-_MOST_SLOTS = 12
+_MAX_SLOTS = 12
 _SLOT_BESIDE_A_LINE = 0.13
 _PADDING = 0.04
 # A scale is bent when the middle 90% of the values would get less than this share of it.
@@ -151,10 +151,10 @@ class Scale:
 
     def _value_slots(self, finite: Floats) -> list[Slot] | None:
         """Rows on a few values would hide each other on a line."""
-        if len(np.unique(finite[:1000])) > _MOST_SLOTS:
+        if len(np.unique(finite[:1000])) > _MAX_SLOTS:
             return None
         values = np.unique(finite).tolist()
-        if len(values) > min(_MOST_SLOTS, len(finite) / 4):
+        if len(values) > min(_MAX_SLOTS, len(finite) / 4):
             return None
         return [Slot(threshold_text(self.feature, value), (value,)) for value in values]
 
@@ -168,7 +168,7 @@ class Scale:
             groups.setdefault(tuple(bool(failed[code]) for failed in fails), []).append(code)
         slots: list[Slot] = []
         for position, (failures, group) in enumerate(sorted(groups.items())):
-            room = max(1, _MOST_SLOTS - len(slots) - (len(groups) - position - 1))
+            room = max(1, _MAX_SLOTS - len(slots) - (len(groups) - position - 1))
             n_named = len(group) if len(group) <= room else room - 1
             slots += [Slot(printable(levels[code]) or '""', (code,)) for code in sorted(group[:n_named])]
             if rest := group[n_named:]:

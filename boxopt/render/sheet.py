@@ -13,7 +13,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.transforms import ScaledTranslation
 
 from boxopt.conditions import printable
-from boxopt.files import PathLike, replacing
+from boxopt.runtime.files import PathLike, replacing
 
 INK, MUTED, RULE = "#1f2933", "#5b6673", "#c3cad2"
 BLUE, CRIMSON, AMBER, GREY = "#0067a9", "#b3123f", "#eda11c", "#aeb6bf"

@@ -9,7 +9,7 @@ from typing import Protocol
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from boxopt.render import numbers
+from boxopt.display import numbers
 from boxopt.render.sheet import BLUE, LARGE, MARGIN, MUTED, NORMAL, SMALL, Sheet, lettering, text_width
 
 _WIDTH, _HEIGHT, _INDENT = 6.2, 4.2, 0.45

@@ -33,7 +33,7 @@ _UNSAFE: dict[str, float | None] = {
 _RESERVED = ("logLevel", "messages", "keepNames", "printingOptions", "outputFormat", "timeMode")
 _COMPLAINT = re.compile(r"No match|illegal|Possible options|valid range|Short match|Multiple matches")
 # CBC gives its point only as it exits, so it is asked to stop this much early.
-_EXIT_SHARE, _MOST_EXIT_SECONDS = 0.05, 1.0
+_EXIT_SHARE, _MAX_EXIT_SECONDS = 0.05, 1.0
 
 
 class Cbc:
@@ -55,7 +55,7 @@ class Cbc:
                 raise bad_value("CBC", name, value)
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
-        stop_at = time.monotonic() + task.seconds - min(_EXIT_SHARE * task.seconds, _MOST_EXIT_SECONDS)
+        stop_at = time.monotonic() + task.seconds - min(_EXIT_SHARE * task.seconds, _MAX_EXIT_SECONDS)
         options = _by_full_name(task.options)
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)

@@ -18,9 +18,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from boxopt.errors import BoxoptError, InputError
+from boxopt.runtime.spawning import take_standard_streams
 from boxopt.solvers.contract import StartFate
 from boxopt.solvers.program import Vector
-from boxopt.spawning import take_standard_streams
 
 _TICK_SECONDS = 0.05
 

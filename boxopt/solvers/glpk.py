@@ -28,9 +28,9 @@ _WHOLE_NUMBERS = ("tmlim", "memlim", "proxy")
 _UNSAFE: dict[str, float | None] = dict.fromkeys(["max", "nomip", "interior", "minisat", "objbnd", "use"])
 # GLPK drops a node that cannot beat the incumbent by this share of it.
 _PRUNING = 1e-7
-_LEAST_GAIN = 2e-6
+_MIN_GAIN = 2e-6
 _WRITING_SECONDS = 10
-_MOST_SECONDS = 2_000_000
+_MAX_SECONDS = 2_000_000
 _PROGRESS = re.compile(rf"^\+ *\d+: .* >= +(?:{NUMBER}|-inf|tree is empty).*\((\d+); (\d+)\)")
 _INFEASIBLE = re.compile(r"(PROBLEM|LP) HAS NO (PRIMAL |INTEGER )?FEASIBLE SOLUTION")
 
@@ -53,14 +53,14 @@ class Glpk:
         cutoff = math.inf
         if task.start is not None:
             value = task.program.value(task.start)
-            cutoff = value - max(_LEAST_GAIN, abs(value) * max(_PRUNING, task.gap * (1 - 1e-9)))
+            cutoff = value - max(_MIN_GAIN, abs(value) * max(_PRUNING, task.gap * (1 - 1e-9)))
             monitor.used_start("cutoff")
             monitor.found(task.start)
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             write_mps(task.program, folder / "model.mps", cutoff)
             # It takes whole seconds, and prints a bound only every five of them and as it ends.
-            seconds = max(1, int(min(ends - time.monotonic() + 0.1, _MOST_SECONDS)))
+            seconds = max(1, int(min(ends - time.monotonic() + 0.1, _MAX_SECONDS)))
             settings = {"pcost": True, "tmlim": seconds, "mipgap": task.gap, **task.options}
             # With --save each incumbent is written at once, so none is lost when glpsol is killed.
             files = ["--freemps", "model.mps", "--save", "point*.txt", "--write", "last.txt"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from boxopt.errors import BoxoptError, InputError, UnavailableError
-from boxopt.plugins import is_plugin, load_plugin
+from boxopt.runtime.plugins import is_plugin, load_plugin
 from boxopt.solvers.cbc import Cbc
 from boxopt.solvers.contract import Solver
 from boxopt.solvers.glpk import Glpk

@@ -19,11 +19,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, Self, cast
 
-from boxopt.deadline import Deadline
 from boxopt.errors import BoxoptError, InputError
+from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.spawning import cause_of_death, python_command
 from boxopt.solvers.contract import Ending, Solver, Task
 from boxopt.solvers.program import Vector
-from boxopt.spawning import cause_of_death, python_command
 
 # How long a solver has to stop by itself. What it found has arrived already, so little is lost after that.
 GRACE_SECONDS = 0.3

@@ -20,7 +20,7 @@ from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor,
 from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram
 
 # The point comes only with the solver's return, so it is asked to stop this much early.
-_RETURN_SHARE, _MOST_RETURN_SECONDS = 0.15, 3.0
+_RETURN_SHARE, _MAX_RETURN_SECONDS = 0.15, 3.0
 # These older interfaces take `timelimit=` and ignore it.
 _OWN_TIME_OPTIONS = {"gurobi_direct": "TimeLimit", "gurobi_persistent": "TimeLimit"}
 _ENDINGS: dict[str, Ending] = {
@@ -73,7 +73,7 @@ class PyomoSolver:
         """Pyomo has no list of a solver's options."""
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
-        stop_at = time.monotonic() + task.seconds - min(_RETURN_SHARE * task.seconds, _MOST_RETURN_SECONDS)
+        stop_at = time.monotonic() + task.seconds - min(_RETURN_SHARE * task.seconds, _MAX_RETURN_SECONDS)
         model = _as_pyomo(task.program)
         interface = pyo.SolverFactory(self.name)
         arguments: dict[str, Any] = {"load_solutions": False}

@@ -100,7 +100,7 @@ def test_an_experiment_is_read_and_resumed_with_nothing_to_do(release, expected,
     copy = shutil.copytree(release, tmp_path / "copy")
     folder = copy / "results" / "spec"
     assert_includes(json.loads(read_runs(folder).to_json(orient="records")), expected["runs"])
-    before = {path: path.read_bytes() for path in (folder / "runs").iterdir()}
+    before = {path: path.read_bytes() for path in (folder / "runs").glob("*.json")}
     assert len(run_experiment(copy / "spec.toml")) == len(expected["runs"])
-    assert {path: path.read_bytes() for path in (folder / "runs").iterdir()} == before
+    assert {path: path.read_bytes() for path in (folder / "runs").glob("*.json")} == before
     assert (folder / "report.md").is_file()

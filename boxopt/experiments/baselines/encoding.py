@@ -8,7 +8,7 @@ from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
 # A column of identifiers would otherwise make a square matrix.
-_MOST_LEVELS = 100
+_MAX_LEVELS = 100
 # Its square still fits a float32.
 _LARGEST = 1e18
 
@@ -30,7 +30,7 @@ def numeric_matrices(problem: Problem, rows: Floats) -> tuple[Floats, Floats]:
             continue
         known = _known(problem, column)
         levels, counts = np.unique(known if len(known) else [-1], return_counts=True)
-        commonest = np.sort(levels[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]])
+        commonest = np.sort(levels[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]])
         columns.extend(column == level for level in commonest)
     matrix = np.column_stack(columns).astype(np.float64)
     return matrix[: problem.n_rows], matrix[problem.n_rows :]

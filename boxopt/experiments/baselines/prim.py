@@ -20,7 +20,7 @@ from boxopt.problem import Problem
 _PATIENCE = 0.05
 # As for CART. The usual support of 5% would be wider than many a rare class.
 _SMALLEST_BOX = 7
-_LEAST_GAIN = 0.01
+_MIN_GAIN = 0.01
 
 
 def fit(problem: Problem, rows: Floats, seed: int) -> Prediction:
@@ -45,7 +45,7 @@ def _inside(sides: Floats, box: Floats) -> Flags:
 
 def _cover(sides: Floats, gains: Floats) -> list[Floats]:
     boxes = []
-    least_gain = _LEAST_GAIN * gains[gains > 0].sum()
+    least_gain = _MIN_GAIN * gains[gains > 0].sum()
     while len(gains) >= _SMALLEST_BOX:
         box = _paste(sides, gains, _peel(sides, gains))
         inside = _inside(sides, box)

@@ -14,9 +14,9 @@ from boxopt.experiments.comparison.findings import findings
 from boxopt.experiments.comparison.plan import make_plan
 from boxopt.experiments.comparison.rows import Comparison
 from boxopt.experiments.comparison.runs import run_comparison
-from boxopt.files import PathLike, check_writable, picture_format
 from boxopt.problem import Problem
 from boxopt.result import Progress
+from boxopt.runtime.files import PathLike, check_writable, picture_format
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from boxopt.conditions import printable
+from boxopt.display import numbers
+from boxopt.display.wording import solver_name
 from boxopt.experiments.comparison.rows import EXACT, FAST, POLISHED, SEEKING_START, Comparison, Group, Row
-from boxopt.render import numbers
-from boxopt.render.wording import solver_name
 
 # Smaller differences than these come and go between two runs with the same settings.
 _TELLING_RATIO = 1.25

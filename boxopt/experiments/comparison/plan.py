@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from boxopt.display.wording import solver_name
 from boxopt.errors import (
     BoxoptError,
     InputError,
@@ -18,15 +19,14 @@ from boxopt.errors import (
     checked_time_limit,
     is_auto,
 )
-from boxopt.exact import WARM_STARTS
+from boxopt.exact.api import WARM_STARTS
+from boxopt.exact.native.backend import NATIVE
 from boxopt.formulations import Formulation
 from boxopt.formulations.lookup import BUILT_IN, find_formulation
-from boxopt.native import NATIVE
-from boxopt.plugins import is_plugin
-from boxopt.render.wording import solver_name
+from boxopt.runtime.plugins import is_plugin
 from boxopt.solvers.lookup import find_solver
 
-MOST_FAST_SHARE = 0.25
+MAX_FAST_SHARE = 0.25
 """The most of a time limit that `solve` gives to Fast Boxes."""
 
 
@@ -66,7 +66,7 @@ class Plan:
         able = [run for run in self.runs if run.obstacle is None]
         # Fast Boxes is off the clock when it chooses the number of boxes, and in a run that has no start.
         off_the_clock = (self.n_boxes is None) + sum(run.warm_start == "none" for run in able)
-        n_limits = 1 + len(self.custom) + len(able) + MOST_FAST_SHARE * off_the_clock
+        n_limits = 1 + len(self.custom) + len(able) + MAX_FAST_SHARE * off_the_clock
         return (self.time_limit or math.inf) * n_limits
 
 

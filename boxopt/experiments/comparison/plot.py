@@ -11,9 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from boxopt.display import numbers
+from boxopt.display.wording import solver_name
 from boxopt.experiments.comparison.findings import decimals_of
 from boxopt.experiments.comparison.rows import EXACT, FAST, POLISHED, Comparison, Group, Row
-from boxopt.render import numbers
 from boxopt.render.sheet import (
     AMBER,
     BLUE,
@@ -29,15 +30,14 @@ from boxopt.render.sheet import (
     line_height,
     text_width,
 )
-from boxopt.render.wording import solver_name
 
 Style = dict[str, Any]
 
-_MOST_COLUMNS = 3
+_MAX_COLUMNS = 3
 _PANEL_SIZES = {1: (6.6, 3.0), 2: (4.2, 3.0), 3: (3.3, 2.3)}
 _INDENT, _GAP, _KEY_WIDTH, _MARK_WIDTH = 0.5, 0.15, 0.28, 0.16
 _EARLIEST_SECONDS = 0.001
-_MOST_HEADROOM = 2
+_MAX_HEADROOM = 2
 # Runs often share a loss, so each start is thinner than the one beneath it.
 _STARTS: dict[str, Style] = {
     "none": {"color": AMBER, "linewidth": 3.4, "markersize": 9, "zorder": 3},
@@ -59,7 +59,7 @@ class _Level(NamedTuple):
 
 
 def comparison_figure(comparison: Comparison) -> Figure:
-    n_columns = min(_MOST_COLUMNS, max(1, *(len(_panels(group)) for group in comparison.groups)))
+    n_columns = min(_MAX_COLUMNS, max(1, *(len(_panels(group)) for group in comparison.groups)))
     width, height = _PANEL_SIZES[n_columns]
     step = _INDENT + width + _GAP
     sheet = Sheet(n_columns * step + 2 * MARGIN)
@@ -166,7 +166,7 @@ def _loss_span(group: Group) -> tuple[float, float]:
     low, high = min([0.0, *losses, *bounds]), max([*losses, *bounds], default=0.0)
     levels = [level.loss for level in _levels(group) if level.loss is not None]
     if levels and max(levels) > low:
-        ceiling = low + _MOST_HEADROOM * (max(levels) - low)
+        ceiling = low + _MAX_HEADROOM * (max(levels) - low)
         high = max(each for each in (*losses, *bounds) if each <= ceiling)
     extent = high - low or 1.0
     return low - 0.04 * extent, high + 0.3 * extent

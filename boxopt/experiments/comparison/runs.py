@@ -7,12 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from boxopt import starts
-from boxopt.deadline import Deadline, OutOfTimeError
-from boxopt.engine import Engine, Judge
 from boxopt.errors import BoxoptError, UnavailableError
-from boxopt.exact import solve
-from boxopt.experiments.comparison.plan import MOST_FAST_SHARE, Plan, Run
+from boxopt.exact import solve, starts
+from boxopt.exact.backend import Abilities
+from boxopt.exact.evaluator import Evaluator
+from boxopt.exact.milp.interruptible import run_pyomo
+from boxopt.exact.milp.model import BuiltModel, PlainlyInfeasibleError
+from boxopt.exact.milp.size import check_size
+from boxopt.exact.starts import TimedBoxes
+from boxopt.experiments.comparison.plan import MAX_FAST_SHARE, Plan, Run
 from boxopt.experiments.comparison.rows import (
     EXACT,
     FAST,
@@ -22,13 +25,10 @@ from boxopt.experiments.comparison.rows import (
     Comparison,
     Row,
 )
-from boxopt.grid import Grid
-from boxopt.milp.interruptible import run_pyomo
-from boxopt.milp.model import BuiltModel, PlainlyInfeasibleError
-from boxopt.milp.size import check_size
+from boxopt.geometry.grid import Grid
 from boxopt.problem import Problem
 from boxopt.result import Progress, Result, Status
-from boxopt.starts import Draft
+from boxopt.runtime.deadline import Deadline, OutOfTimeError
 
 _COMPILING = "Compiling the search (first run only); no clock counts that."
 _INTERRUPTED = "the comparison was interrupted"
@@ -58,7 +58,7 @@ class _Runner:
     ) -> None:
         self.problem, self.plan, self.on_progress, self.on_note = problem, plan, on_progress, on_note
         self.n_boxes = plan.n_boxes or 1
-        self.drafts: dict[str, Draft] = {}
+        self.drafts: dict[str, TimedBoxes] = {}
         self.notes: list[str] = []
         self.told: set[object] = set()
         self.is_interrupted = False
@@ -77,8 +77,8 @@ class _Runner:
         return Comparison.of(rows, self.n_boxes, plan.time_limit, self.is_interrupted, self.notes)
 
     def load_kernels(self) -> None:
-        from boxopt.heuristics import polish
-        from boxopt.native import preparing
+        from boxopt.exact.native import preparing
+        from boxopt.heuristics.local_search import polish
 
         for prepare in (preparing.prepare, polish.prepare):
             prepare(partial(self.tell, _COMPILING))
@@ -106,9 +106,9 @@ class _Runner:
             with suppress(OutOfTimeError):
                 deadline.check()
                 grid = Grid.of(problem, deadline)
-                patience = deadline.share(Engine.polishing_share)
+                patience = deadline.share(Abilities.polishing_share)
                 polished = starts.run_polishing(grid, fast.boxes, self.n_boxes, seed, patience)
-                self.drafts[POLISHED] = Draft(polished.boxes, fast.seconds + deadline.elapsed - began)
+                self.drafts[POLISHED] = TimedBoxes(polished.boxes, fast.seconds + deadline.elapsed - began)
         self.is_interrupted = deadline.interrupted
 
     def price_heuristics(self, group: str | None) -> list[Row]:
@@ -117,23 +117,23 @@ class _Runner:
         if group is not None and self.is_interrupted:
             return [replace(blank, reason=_INTERRUPTED) for blank in blanks]
         try:
-            judge = Judge(self.problem) if group is None else self.build_judge(group)
-            return [self.heuristic_row(blank, judge) for blank in blanks]
+            evaluator = Evaluator(self.problem) if group is None else self.build_evaluator(group)
+            return [self.heuristic_row(blank, evaluator) for blank in blanks]
         except _CallbackError:
             raise
         except (Exception, KeyboardInterrupt) as error:
             return [self.without_result(blank, error) for blank in blanks]
 
-    def build_judge(self, label: str) -> Judge:
+    def build_evaluator(self, label: str) -> Evaluator:
         self.show(Progress(0, f"pricing the heuristics by {label}", None, None))
         formulation, deadline = self.plan.formulations[label], Deadline.after(self.plan.time_limit)
         check_size(formulation, label, self.problem, self.n_boxes)
         return run_pyomo(partial(BuiltModel, formulation, self.problem, self.n_boxes, deadline), deadline)
 
-    def heuristic_row(self, blank: Row, judge: Judge) -> Row:
+    def heuristic_row(self, blank: Row, evaluator: Evaluator) -> Row:
         if blank.method not in self.drafts:
             return replace(blank, reason=_INTERRUPTED if self.is_interrupted else "the time ran out first")
-        stages = {method: draft.priced(judge) for method, draft in self.drafts.items()}
+        stages = {method: draft.evaluated(evaluator) for method, draft in self.drafts.items()}
         stage = stages[blank.method]
         row = replace(
             blank,
@@ -141,7 +141,7 @@ class _Runner:
             model=stage.boxes,
             objective=stage.objective,
             loss=stage.loss,
-            tolerance=judge.tolerance,
+            tolerance=evaluator.tolerance,
             seconds=stage.seconds,
         )
         if self.is_interrupted and blank.method == list(self.drafts)[-1]:
@@ -182,9 +182,7 @@ class _Runner:
                 on_progress=lambda point: self.show(replace(point, stage=stage)),
                 on_note=lambda text: self.tell(f"{run.name}: {text}", (run.solver, text)),
             )
-            self.is_interrupted = result.solver_report.stopped_by == "interrupt" or any(
-                note.startswith("Interrupted") for note in result.notes
-            )
+            self.is_interrupted = result.was_interrupted
             return _filled(blank, result)
         except _CallbackError:
             raise
@@ -196,7 +194,7 @@ class _Runner:
         limit = self.plan.time_limit
         if limit is None or run.warm_start != "none":
             return limit
-        return limit + min(self.drafts[FAST].seconds, MOST_FAST_SHARE * limit)
+        return limit + min(self.drafts[FAST].seconds, MAX_FAST_SHARE * limit)
 
     def without_result(self, blank: Row, error: BaseException) -> Row:
         if isinstance(error, KeyboardInterrupt):
@@ -266,7 +264,7 @@ def _caveat(result: Result) -> str | None:
     if stopped_by == "interrupt":
         return _INTERRUPTED
     if stopped_by in ("failure", "solver_limit"):
-        return " ".join(note for note in result.notes if "solver" in note) or "the solver stopped early"
+        return result.solver_report.message or "the solver stopped early"
     if all(point.stage != "solving" for point in result.trajectory):
         if result.status == Status.OPTIMAL:
             return "the solver was not needed, as no model could beat the first"

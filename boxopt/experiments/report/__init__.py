@@ -12,7 +12,7 @@ from boxopt.experiments.records import Record
 from boxopt.experiments.report import accuracy, box_count, overview, searches, solving, starts, sweeps
 from boxopt.experiments.report.document import Block, Picture, Text, pictures_in, to_html, to_markdown
 from boxopt.experiments.report.runs import tabulate
-from boxopt.files import replacing
+from boxopt.runtime.files import replacing
 
 
 def write_report(

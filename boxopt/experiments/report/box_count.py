@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from boxopt.display import numbers
 from boxopt.experiments.metrics import distance
 from boxopt.experiments.report import cells, scores
 from boxopt.experiments.report.accuracy import ACCURACY
@@ -15,7 +16,6 @@ from boxopt.experiments.report.document import Block, Heading
 from boxopt.experiments.report.paired import pair, tests_table
 from boxopt.experiments.report.runs import SEARCH, SPLIT, TERMS, by_competitor, competitors
 from boxopt.experiments.statistics import TIE_DECIMALS
-from boxopt.render import numbers
 
 _AUTO = "K=auto"
 _REPLICATE = ["data", *SPLIT, "seed"]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from boxopt.render import numbers
-from boxopt.render.tables import Table
+from boxopt.display import numbers
+from boxopt.display.tables import Table
 
 Show = Callable[[float], str]
 Columns = Mapping[str, Iterable[str]]

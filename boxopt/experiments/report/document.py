@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from html import escape
 
 from boxopt.conditions import printable
-from boxopt.render.markup import element, table_html
+from boxopt.display.markup import element, table_html
+from boxopt.display.tables import Table
 from boxopt.render.page import html_document
-from boxopt.render.tables import Table
 
 
 @dataclass(frozen=True)

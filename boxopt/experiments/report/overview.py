@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
+from boxopt.display.numbers import count, counted
 from boxopt.experiments.records import Record
 from boxopt.experiments.report.document import Block, Heading, Items, Text
 from boxopt.experiments.report.runs import competitors, some_of, without_places
-from boxopt.render.numbers import count, counted
 
-_MOST_LINES = 12
+_MAX_LINES = 12
 _LONGEST_REASON = 400
 
 
@@ -68,7 +68,7 @@ def _grouped(remarks: Iterable[tuple[str, str, str]]) -> list[str]:
     for remark in remarks:
         groups.setdefault(re.sub(r"\d[\d,.]*", "0", remark[0]), []).append(remark)
     lines = []
-    for group in sorted(groups.values(), key=len, reverse=True)[:_MOST_LINES]:
+    for group in sorted(groups.values(), key=len, reverse=True)[:_MAX_LINES]:
         texts, names, data = zip(*group, strict=True)
         text = without_places(texts[0])
         text = text if len(text) <= _LONGEST_REASON else f"{text[:_LONGEST_REASON]}…"
@@ -76,6 +76,6 @@ def _grouped(remarks: Iterable[tuple[str, str, str]]) -> list[str]:
         lines.append(
             f"{counted(len(group), 'run')} ({some_of(names, 3)}, on {some_of(data, 3)}){example}: {text}"
         )
-    if len(groups) > _MOST_LINES:
-        lines.append(f"runs.csv has {count(len(groups) - _MOST_LINES)} more kinds.")
+    if len(groups) > _MAX_LINES:
+        lines.append(f"runs.csv has {count(len(groups) - _MAX_LINES)} more kinds.")
     return lines

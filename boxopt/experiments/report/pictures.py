@@ -39,7 +39,7 @@ _FAINT = "#e2e6ea"
 _COLOURS = (BLUE, CRIMSON, AMBER, "#1a9970", "#7a4fb5", INK, "#4fb3d9")
 _DASHES = ("solid", (0, (4, 1.5)), (0, (1, 1.2)))
 _MARKERS = "os^DvP"
-_MOST_LINES, _PANELS_ACROSS = 6, 3
+_MAX_LINES, _PANELS_ACROSS = 6, 3
 _PALETTE_SIZE = 256
 
 
@@ -128,7 +128,7 @@ def rank_by_imbalance(
 
 
 def _panels(names: list[str], facets: Mapping[Any, str]) -> list[list[str]]:
-    if len(names) <= _MOST_LINES:
+    if len(names) <= _MAX_LINES:
         return [names]
     groups: dict[str, list[str]] = {}
     for name in names:
@@ -138,7 +138,7 @@ def _panels(names: list[str], facets: Mapping[Any, str]) -> list[list[str]]:
     return [
         part.tolist()
         for group in filter(None, [*sizeable, singles])
-        for part in np.array_split(np.array(group, dtype=object), math.ceil(len(group) / _MOST_LINES))
+        for part in np.array_split(np.array(group, dtype=object), math.ceil(len(group) / _MAX_LINES))
     ]
 
 

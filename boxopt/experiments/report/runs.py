@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from boxopt.display import numbers
 from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.frame import runs_frame
 from boxopt.experiments.records import Record
-from boxopt.render import numbers
 
 OWN_METHODS = {"fast": "Fast Boxes", "polished": "Polished", "exact": "Exact Boxes", "sparse": "Sparse Boxes"}
 REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions")

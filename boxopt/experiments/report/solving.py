@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from boxopt.display import numbers
+from boxopt.display.tables import Table
 from boxopt.experiments.report import cells, pictures
 from boxopt.experiments.report.document import Block, Heading, Items, Text
 from boxopt.experiments.report.paired import against_focus
@@ -28,10 +30,8 @@ from boxopt.experiments.report.searches import (
     shown_time,
 )
 from boxopt.experiments.statistics import performance_ratios
-from boxopt.render import numbers
-from boxopt.render.tables import Table
 
-_MOST_INSTANCES, _MOST_CONTRADICTIONS = 150, 20
+_MAX_INSTANCES, _MAX_CONTRADICTIONS = 150, 20
 _INSTANCE = ["data", "instance"]
 _DEFINITIONS = (
     "Seeds are averaged first, then instances. Time and nodes are geometric means, shifted by "
@@ -57,7 +57,7 @@ def contradictions(judged: pd.DataFrame) -> list[Block]:
             else f"a bound of {run['loss_bound']:.10g}"
         )
         + f", but a model has a loss of {run['rival_loss']:.10g} (run {run['key']})."
-        for at, run in zip(refuted.index, refuted.head(_MOST_CONTRADICTIONS).to_dict("records"), strict=False)
+        for at, run in zip(refuted.index, refuted.head(_MAX_CONTRADICTIONS).to_dict("records"), strict=False)
     ]
     warning = (
         f"{numbers.counted(len(refuted), 'bound is', 'bounds are')} above a loss that a run reached, so a "
@@ -167,7 +167,7 @@ def _by_instance(runs: pd.DataFrame) -> list[Table]:
     known = runs.drop_duplicates("instance")
     order = {name: at for at, name in enumerate(runs["data"].unique())}
     known = known.sort_values("data", key=lambda names: names.map(order), kind="stable").set_index("instance")
-    shown = known.head(_MOST_INSTANCES)
+    shown = known.head(_MAX_INSTANCES)
     decimals = [numbers.decimals_for([loss]) for loss in shown["best_loss"].fillna(0)]
     leading = {
         "Instance": list(shown.index),

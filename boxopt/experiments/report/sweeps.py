@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from boxopt.display import numbers
 from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.report import cells, pictures, scores
 from boxopt.experiments.report.accuracy import fit_times
@@ -12,7 +13,6 @@ from boxopt.experiments.report.document import Block, Heading, Text
 from boxopt.experiments.report.paired import Measure, against_focus
 from boxopt.experiments.report.runs import by_competitor, competitors, fixed_settings, focus_among, some_of
 from boxopt.experiments.statistics import TIE_DECIMALS, auh
-from boxopt.render import numbers
 
 _AUH = Measure("AUH", cells.score, is_higher_better=True)
 _MARGIN = 0.03

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from boxopt.experiments.workers.contract import one_line, pickled, with_data
-from boxopt.spawning import take_standard_streams
+from boxopt.runtime.spawning import take_standard_streams
 
 
 def main(folder: str) -> None:

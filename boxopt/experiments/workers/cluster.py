@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from distributed import Future
 
 # Workers come and go for many reasons. A run that sees this many go is taken for the cause.
-MOST_WORKERS_LOST = 5
+MAX_WORKERS_LOST = 5
 _ROLL_CALL_SECONDS = 0.5
 
 
@@ -122,7 +122,7 @@ class _Dispatch:
         run = self._running.pop(future)
         future.release()
         run.workers_lost += 1
-        if run.workers_lost < MOST_WORKERS_LOST:
+        if run.workers_lost < MAX_WORKERS_LOST:
             self._interrupted.append(run)
         else:
             yield run.job.lost(f"{run.workers_lost} Dask workers in turn were lost while doing it")

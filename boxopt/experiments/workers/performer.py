@@ -22,7 +22,7 @@ from typing import IO, Any, cast
 from boxopt.errors import BoxoptError
 from boxopt.experiments.workers import keeper
 from boxopt.experiments.workers.contract import Order, Outcome, pickled
-from boxopt.spawning import cause_of_death, python_command
+from boxopt.runtime.spawning import cause_of_death, python_command
 
 _POLL_SECONDS = 0.1
 _CLEAR_UP_SECONDS = 10

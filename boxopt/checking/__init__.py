@@ -1,1 +1,0 @@
-"""The checker behind `boxopt.testing.check_formulation`."""

@@ -1,0 +1,1 @@
+"""Text and HTML for `Boxes` and `Result`, which call it to show themselves."""

@@ -1,0 +1,103 @@
+"""What a model predicts, and what is proved of it, in plain words."""
+
+import math
+
+from boxopt.conditions import printable
+from boxopt.display import numbers
+from boxopt.display.views import BoxesView, ResultView
+from boxopt.labels import Labels
+from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
+from boxopt.runtime.states import Status, StopReason
+
+FAST_BOXES = "fast_boxes"
+"""`Result.solver` when Fast Boxes ran alone."""
+
+_MAX_INFORMATIVE_GAP = 0.5
+_SOLVER_NAMES = {
+    FAST_BOXES: "Fast Boxes",
+    "highs": "HiGHS",
+    "cbc": "CBC",
+    "glpk": "GLPK",
+    "gurobi": "Gurobi",
+    "native": "Native solver",
+}
+_STOPS: dict[str, str] = {
+    StopReason.GAP: "the search reached the gap that was asked for",
+    StopReason.TIME_LIMIT: "the time ran out",
+    StopReason.INTERRUPT: "the search was interrupted",
+    StopReason.SOLVER_LIMIT: "the solver reached one of its limits",
+    StopReason.FAILURE: "the solver failed",
+}
+
+
+def solver_name(solver: str) -> str:
+    return _SOLVER_NAMES.get(solver, printable(solver))
+
+
+def rules_heading(boxes: BoxesView) -> str:
+    labels = boxes.labels
+    if boxes.n_boxes == 0:
+        return (
+            f"The model is empty: predict {target_name(labels)} = {printable(labels.negative)} for every row"
+        )
+    which = "this rule holds" if boxes.n_boxes == 1 else "any of these rules holds"
+    return f"Predict {target_name(labels)} = {printable(labels.positive)} when {which}"
+
+
+def is_custom(formulation: str | None) -> bool:
+    return formulation is not None and formulation not in BUILT_IN_FORMULATIONS
+
+
+def restrictions(result: ResultView) -> str:
+    """What a model that is not allowed has failed to meet."""
+    if not is_custom(result.formulation):
+        return "the requirements"
+    is_asked = result.has_requirements
+    return f"{'the requirements and ' if is_asked else ''}the formulation's constraints"
+
+
+def model_class(result: ResultView) -> str:
+    """The kind of model that a bound or a proof is about."""
+    kind = f"model with at most {numbers.counted(result.max_boxes, 'box', 'boxes')}"
+    if is_custom(result.formulation):
+        kind += f" in the formulation {printable(result.formulation)}"
+    is_asked = result.has_requirements
+    return f"{kind} that meets the requirements" if is_asked and result.status != Status.INFEASIBLE else kind
+
+
+def proof_sentence(result: ResultView) -> str:
+    """Whether the result is proved and among which models, or else what is known."""
+    other = model_class(result)
+    if result.status == Status.INFEASIBLE:
+        return f"Proved infeasible: no {other} meets {restrictions(result)}."
+    if result.status == Status.OPTIMAL:
+        return f"Proved optimal: no {other} has a lower training loss (tolerance {result.tolerance:.3g})."
+    if result.solver == FAST_BOXES:
+        return "Not proved optimal: Fast Boxes is a heuristic, and gives no bound."
+    stop = _STOPS.get(result.solver_report.stopped_by, "the solver ended without a proof")
+    if result.loss is None:
+        return f"No model was found: {stop}. There may still be a {other}."
+    if not result.loss_bound:
+        return f"Not proved optimal: {stop}. No useful bound is known, so a {other} may do far better."
+    decimals = numbers.decimals_for([result.loss, result.loss_bound])
+    return (
+        f"Not proved optimal: {stop}. This model's loss is {numbers.amount(result.loss, decimals)}, and no "
+        f"{other} has a loss below {numbers.amount_at_least(result.loss_bound, decimals)} "
+        f"(gap {numbers.percent(result.gap)})."
+    )
+
+
+def analysts_verdict(result: ResultView) -> str:
+    """The proof sentence, without bounds and gaps."""
+    if result.status == Status.FEASIBLE and result.solver_report.stopped_by == StopReason.TIME_LIMIT:
+        found = f"These are the best rules found in {numbers.seconds(result.seconds)}, but not proved optimal"
+        if result.gap is None or result.gap > _MAX_INFORMATIVE_GAP:
+            return f"{found}: rules with a lower training loss may exist."
+        # Rounded up, so that what is printed is proved too.
+        most = math.ceil(100 * result.gap)
+        return f"{found}: a {model_class(result)} could have a training loss up to {most}% lower."
+    return proof_sentence(result)
+
+
+def target_name(labels: Labels) -> str:
+    return "the label" if labels.target is None else printable(labels.target)

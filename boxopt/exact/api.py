@@ -1,0 +1,144 @@
+"""Exact Boxes: check what was asked for, and hand it to the backend that will prove it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from boxopt.errors import (
+    InputError,
+    checked_boxes,
+    checked_count,
+    checked_number,
+    checked_threads,
+    checked_time_limit,
+)
+from boxopt.exact.backend import Backend
+from boxopt.exact.pipeline import run_steps
+from boxopt.exact.selection import choose_backend
+from boxopt.exact.starting import Settings
+from boxopt.exact.tracking import COMPILING, Tracker
+from boxopt.problem import Problem, has_requirements
+from boxopt.result import Progress, Result
+from boxopt.runtime.files import PathLike, check_writable
+from boxopt.runtime.states import WarmStart
+from boxopt.solvers.contract import Solver
+
+if TYPE_CHECKING:
+    from boxopt.formulations import Formulation
+
+WARM_STARTS = tuple(start.value for start in WarmStart)
+
+
+def solve(
+    problem: Problem,
+    boxes: int | Literal["auto"] = "auto",
+    formulation: str | Formulation = "ladder",
+    solver: str | Solver = "auto",
+    time_limit: float | None = 60,
+    *,
+    warm_start: str = "polished",
+    gap: float = 0,
+    threads: int | None = None,
+    seed: int = 0,
+    options: Mapping[str, Any] | None = None,
+    write_model: PathLike | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_note: Callable[[str], None] | None = None,
+) -> Result:
+    """Find the model with the least loss, and prove how good it is.
+
+    Ctrl-C ends the search and returns the best model so far; a second Ctrl-C raises `KeyboardInterrupt`.
+
+    Parameters
+    ----------
+    problem : Problem
+    boxes : int or "auto"
+        The most boxes that the model may have. With "auto", Fast Boxes chooses by cross-validation.
+    formulation : "ladder", "paper", "FILE.py:Name" or a Formulation
+        Under a custom objective, `loss` is its value if it is minimised and `objective` if it is maximised.
+        The two always sum to ``problem.perfect_objective``.
+    solver : "auto", "native", "highs", "cbc", "glpk", "gurobi", a Pyomo name, "FILE.py:Name" or a Solver
+        "auto" is "native", unless `formulation`, `options` or `write_model` call for a MILP; then "highs".
+    time_limit : float or None
+        Seconds for the whole solve: the heuristics, building the model and the solver. None is no limit.
+    warm_start : "polished", "fast" or "none"
+        The solver starts from Fast Boxes after polishing, from Fast Boxes, or from nothing. With "none",
+        Fast Boxes is still run for comparison, but its boxes are not used.
+    gap : float
+        Stop once no model can save more than this share of the loss.
+    threads : int, optional
+        All cores by default.
+    seed : int
+    options : dict, optional
+        The solver's own options, by its own names. One that it does not know is an error.
+    write_model : path, optional
+        An ``.lp`` or ``.mps`` file for the MILP, which is written before it is solved.
+    on_progress, on_note : callable, optional
+        Called in the calling thread with each new point of `Result.trajectory`, and each of `Result.notes`.
+
+    Raises
+    ------
+    InputError
+        An argument is not usable.
+    BoxoptError
+        The solver cannot run here, the model is too large to build, or a formulation failed.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(f"solve takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    if not (isinstance(warm_start, str) and warm_start in WARM_STARTS):
+        raise InputError(f"the warm start must be polished, fast or none, not {warm_start!r}")
+    for name, callback in (("on_progress", on_progress), ("on_note", on_note)):
+        if callback is not None and not callable(callback):
+            raise InputError(f"{name} must be a function, not {callback!r}")
+    time_limit = checked_time_limit(time_limit)
+    settings = Settings(
+        n_boxes=checked_boxes(boxes),
+        warm_start=WarmStart(warm_start),
+        gap=checked_number("the gap", gap, most=1),
+        threads=checked_threads(threads),
+        seed=checked_count("the seed", seed),
+    )
+    tracker = Tracker(on_progress, on_note)
+    backend = choose_backend(
+        problem, formulation, solver, _checked_options(options), checked_model_file(write_model), tracker
+    )
+    asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
+    for setting, is_asked in asked.items():
+        if is_asked and not getattr(backend.abilities, setting):
+            tracker.note(f"The solver {backend.solver} cannot honour the {setting} setting.")
+
+    backend.load()
+    if _may_polish(problem, backend, settings.warm_start):
+        from boxopt.heuristics.local_search import polish
+
+        polish.prepare(partial(tracker.note, COMPILING))
+    with tracker.start_clock(time_limit).catching_ctrl_c(), backend.running():
+        return run_steps(problem, backend, settings, tracker)
+
+
+def _may_polish(problem: Problem, backend: Backend, warm_start: WarmStart) -> bool:
+    """Whether the local search must be compiled. It also repairs a start that is not feasible."""
+    if warm_start == WarmStart.FAST:
+        return has_requirements(problem) or backend.is_custom or backend.abilities.polishes
+    return warm_start == WarmStart.POLISHED
+
+
+def _checked_options(options: object) -> dict[str, Any]:
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
+        raise InputError(f"options must map the solver's option names to values, not {options!r}")
+    return dict(options)
+
+
+def checked_model_file(path: object) -> Path | None:
+    if path is None:
+        return None
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".lp", ".mps"):
+        raise InputError(f"the file to write the model to must end in .lp or .mps, not {str(path)!r}")
+    check_writable(path)
+    return Path(path)

@@ -1,0 +1,103 @@
+"""What `solve` asks of an exact method, whether a MILP solver or the native search."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from boxopt.boxes import Boxes
+from boxopt.exact.evaluator import Evaluator
+from boxopt.geometry.grid import Grid
+from boxopt.result import SolverReport
+from boxopt.runtime.deadline import Deadline
+
+Report = Callable[[float | None, float | None], None]
+"""Takes the loss of the best model found and the proved bound on the loss. None is unknown."""
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a backend can do. `solve` decides by these, and never by which backend it has."""
+
+    formulations: bool = False
+    """It solves a Pyomo formulation of the user's choice."""
+    options: bool = False
+    """It takes a solver's own options."""
+    model_file: bool = False
+    """It writes its model to a file."""
+    gap: bool = True
+    threads: bool = True
+    seed: bool = True
+    resizes: bool = True
+    """The number of boxes may still change after `Backend.prepare`."""
+    polishes: bool = False
+    """Its search runs the local search too, if it has a start."""
+    polishing_share: float = 0.4
+    """The most of the time left that polishing the start may take."""
+
+
+@dataclass(frozen=True)
+class SearchTask:
+    """One search of ``grid.problem``. `start` is feasible, and `report` hears of each improvement."""
+
+    grid: Grid
+    n_boxes: int
+    start: Boxes | None
+    deadline: Deadline
+    gap: float = 0.0
+    threads: int = 1
+    seed: int = 0
+    report: Report = lambda loss, loss_bound: None
+    start_is_polished: bool = False
+
+
+class Outcome(NamedTuple):
+    """The end of a search. `boxes` need not be finished, and None leaves the start as the best model."""
+
+    boxes: Boxes | None
+    loss_bound: float | None
+    infeasible: bool
+    report: SolverReport
+    seconds: float
+    tolerance: float = 0.0
+    """Set where the proof holds only to a larger tolerance than the evaluator's."""
+
+
+class Backend(Protocol):
+    """An exact method, made for one solve. Its methods are called in the order in which they stand here.
+
+    One that solves the `Problem` as it stands inherits from this, and needs only a name, its abilities and
+    `search`.
+    """
+
+    solver: str
+    abilities: Abilities
+    formulation: str | None = None
+    is_custom: bool = False
+    """Whether its objective or constraints go beyond the problem's, so that only it can evaluate boxes."""
+
+    def load(self) -> None:
+        """Import and compile, before the clock starts."""
+        return None
+
+    def running(self) -> AbstractContextManager[object]:
+        """Hold any process or file that the later steps need."""
+        return nullcontext()
+
+    def check_size(self, n_boxes: int) -> None:
+        """Raise `BoxoptError`, quickly, if it cannot take this many boxes."""
+        return None
+
+    def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
+        """Do what must not wait for the start, and return the evaluator if `is_custom`.
+
+        May raise `BoxoptError` or `OutOfTimeError`.
+        """
+        return None
+
+    @abstractmethod
+    def search(self, task: SearchTask) -> Outcome:
+        """Look for the best model. May raise `OutOfTimeError` if it has nothing yet."""

@@ -1,0 +1,184 @@
+"""The backend that runs a formulation on a MILP solver."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from boxopt.boxes import Boxes
+from boxopt.exact.backend import Abilities, Backend, Outcome, SearchTask
+from boxopt.exact.evaluator import Evaluation, Evaluator
+from boxopt.exact.milp.incumbent import Incumbent, stop_reason
+from boxopt.exact.milp.interruptible import run_pyomo
+from boxopt.exact.milp.model import BuiltModel, PlainlyInfeasibleError
+from boxopt.exact.milp.size import check_licence, check_licence_early, check_size
+from boxopt.exact.tracking import Tracker
+from boxopt.formulations import Formulation
+from boxopt.formulations.traits import traits_of
+from boxopt.problem import Problem
+from boxopt.result import SolverReport
+from boxopt.runtime.deadline import Deadline, OutOfTimeError
+from boxopt.runtime.files import replacing
+from boxopt.runtime.states import Phase, StopReason
+from boxopt.solvers.contract import Solver, Task
+from boxopt.solvers.process import Run, SolverProcess
+from boxopt.solvers.program import Vector
+
+# Freeing a Pyomo model cannot be interrupted, and takes about this share of the time that built it.
+_FREEING_SHARE = 0.15
+# Building the model and the solver's root need most of a short time limit.
+_POLISHING_SHARE = 0.1
+
+
+class _NothingFeasible(Evaluator):
+    def evaluate(self, boxes: Boxes) -> Evaluation:
+        return Evaluation(super().evaluate(boxes).loss, is_feasible=False)
+
+
+class MilpBackend(Backend):
+    def __init__(
+        self,
+        problem: Problem,
+        formulation: Formulation,
+        adapter: Solver,
+        options: Mapping[str, Any],
+        model_file: Path | None,
+        tracker: Tracker,
+    ) -> None:
+        self._problem, self._formulation, self._adapter = problem, formulation, adapter
+        self._options, self._model_file, self._tracker = options, model_file, tracker
+        self._traits, self._availability = traits_of(formulation), adapter.availability()
+        self._built: Evaluator | None = None
+        self._freeing_seconds = 0.0
+
+        self.solver, self.formulation = adapter.name, self._traits.name
+        self.is_custom = not self._traits.is_standard
+        self.abilities = Abilities(
+            formulations=True,
+            options=True,
+            model_file=True,
+            gap=adapter.capabilities.gap,
+            threads=adapter.capabilities.threads,
+            seed=adapter.capabilities.seed,
+            # The model may be built already, and each box makes it far harder.
+            resizes=False,
+            polishing_share=_POLISHING_SHARE,
+        )
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        if self._availability.caveat:
+            self._tracker.note(self._availability.caveat)
+        if not self.is_custom and self._model_file is None:
+            check_licence_early(self.solver, self._availability, self._traits, self._problem)
+        with SolverProcess(self._adapter, self._options) as self._process:
+            if self._options:
+                self._process.await_option_check(self._tracker.deadline)
+            yield
+
+    def check_size(self, n_boxes: int) -> None:
+        check_size(self._formulation, self._traits.name, self._problem, n_boxes)
+
+    def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
+        """Write the model, and hold it to the licence, before any time is spent on a start."""
+        if self._model_file is not None:
+            self._write(self._model_file, n_boxes, deadline)
+        if self._availability.size_limit is not None:
+            model = self._build(n_boxes, deadline)
+            if isinstance(model, BuiltModel):
+                columns, rows = model.program.n_variables, model.program.n_constraints
+                size = f"{columns:,} and {rows:,}"
+                check_licence(self.solver, self._availability, max(columns, rows), size)
+        return self._build(n_boxes, deadline) if self.is_custom else None
+
+    def search(self, task: SearchTask) -> Outcome:
+        model = self._build(task.n_boxes, task.deadline)
+        if not isinstance(model, BuiltModel):
+            return Outcome(None, None, True, SolverReport(stopped_by=StopReason.PROOF), 0.0)
+        deadline = replace(task.deadline, ends=task.deadline.ends - self._freeing_seconds)
+        point = None if task.start is None else self._start_point(model, task.start, deadline)
+        solver_task = Task(
+            model.program,
+            point,
+            deadline.remaining,
+            task.gap,
+            task.threads,
+            task.seed,
+            self._options,
+            model.scale,
+            start_is_polished=task.start_is_polished and point is not None,
+        )
+        incumbent = Incumbent(model, model if self.is_custom else Evaluator(self._problem), task.report)
+        deadline.check()
+        self._tracker.enter(Phase.SOLVING)
+        run = self._process.run(solver_task, deadline, incumbent.update)
+
+        is_closed = incumbent.is_closed(run)
+        report = SolverReport(
+            version=self._availability.version,
+            stopped_by=stop_reason(run, is_closed, deadline),
+            start="none" if task.start is None else run.start or "unused",
+            nodes=run.nodes,
+            variables=model.program.n_variables,
+            constraints=model.program.n_constraints,
+            nonzeros=model.program.n_nonzeros,
+            message=self._note_trouble(run, incumbent),
+        )
+        tolerance = max(model.tolerance, incumbent.rounding(run) if is_closed else 0.0)
+        is_infeasible = run.ending == "infeasible"
+        return Outcome(incumbent.best, incumbent.bound(run), is_infeasible, report, run.seconds, tolerance)
+
+    def _note_trouble(self, run: Run, incumbent: Incumbent) -> str | None:
+        """Note what went wrong in the run, and return it."""
+        troubles = []
+        if run.failure:
+            troubles.append(f"The solver {self.solver} failed: {run.failure}. What it had found is kept.")
+        if run.ending == "finished" and run.bound is None:
+            troubles.append(f"The solver {self.solver} finished but gave no bound, so nothing is proved.")
+        if incumbent.last_is_refused:
+            troubles.append(f"The last answer from {self.solver} did not pass the checks, and was not used.")
+        for trouble in troubles:
+            self._tracker.note(trouble)
+        return " ".join(troubles) or None
+
+    def _write(self, path: Path, n_boxes: int, deadline: Deadline) -> None:
+        try:
+            model = self._build(n_boxes, deadline)
+            if not isinstance(model, BuiltModel):
+                self._tracker.note(f"Nothing was written to {path}, as the model is plainly infeasible.")
+                return
+            self._tracker.enter(Phase.WRITING)
+            with replacing(path) as scratch:
+                run_pyomo(partial(model.write, scratch, path.suffix), deadline)
+        except OutOfTimeError:
+            self._tracker.note(f"Nothing was written to {path}, as the time ran out first.")
+            raise
+        self._tracker.note(f"Wrote the model to {path}.")
+
+    def _build(self, n_boxes: int, deadline: Deadline) -> Evaluator:
+        if self._built is None:
+            self._tracker.enter(Phase.BUILDING)
+            began = time.monotonic()
+            formulation = self._traits.compact_form(self._problem, n_boxes) or self._formulation
+            build = partial(BuiltModel, formulation, self._problem, n_boxes, deadline)
+            try:
+                self._built = run_pyomo(build, deadline.share(1 - _FREEING_SHARE))
+            except PlainlyInfeasibleError as error:
+                self._tracker.note(f"The {error}.")
+                self._built = _NothingFeasible(self._problem)
+            self._freeing_seconds = _FREEING_SHARE * (time.monotonic() - began)
+        return self._built
+
+    def _start_point(self, model: BuiltModel, start: Boxes, deadline: Deadline) -> Vector | None:
+        if not self._adapter.capabilities.start:
+            self._tracker.note(f"The solver {self.solver} is given no start; it is kept as a fallback.")
+            return None
+        point, is_feasible = run_pyomo(partial(model.encode, start), deadline)
+        if not is_feasible:
+            self._tracker.note("The start is not feasible in the built model; it is kept as a fallback.")
+        return point if is_feasible else None

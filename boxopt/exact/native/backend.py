@@ -1,0 +1,34 @@
+"""The native search as a backend. Importing this does not load Numba."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from boxopt.exact.backend import Abilities, Backend, Outcome, SearchTask
+from boxopt.exact.tracking import COMPILING, Tracker
+from boxopt.runtime.states import Phase
+
+NATIVE = "native"
+
+
+def is_native(solver: object) -> bool:
+    return isinstance(solver, str) and solver.strip().lower() == NATIVE
+
+
+class NativeBackend(Backend):
+    solver = NATIVE
+    abilities = Abilities(polishes=True)
+
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+
+    def load(self) -> None:
+        from boxopt.exact.native import preparing
+
+        preparing.prepare(partial(self._tracker.note, COMPILING))
+
+    def search(self, task: SearchTask) -> Outcome:
+        from boxopt.exact.native.search import search
+
+        self._tracker.enter(Phase.SOLVING)
+        return search(task)

@@ -1,0 +1,65 @@
+"""Compiling the native solver before any clock starts."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from subprocess import DEVNULL
+
+from boxopt.exact.backend import SearchTask
+from boxopt.exact.native.search import search
+from boxopt.geometry.grid import Grid
+from boxopt.heuristics.local_search.annealing import anneal
+from boxopt.problem import Problem
+from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.jit import announcing, has_cache
+
+_COMPILE_POLISHING = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import boxopt
+del sys.path[0]
+from boxopt.heuristics.local_search import polish
+polish.prepare(lambda: None)
+"""
+
+
+def prepare(on_compile: Callable[[], None]) -> None:
+    """Load the kernels, compiling them if they are not cached, so that no time limit pays for that."""
+    with ExitStack() as waiting:
+
+        def announce_and_share() -> None:
+            on_compile()
+            waiting.enter_context(_compiling_polishing_elsewhere())
+
+        with announcing(announce_and_share):
+            _search_once()
+
+
+@contextmanager
+def _compiling_polishing_elsewhere() -> Iterator[None]:
+    """Numba compiles one thing at a time, so another process fills the cache for polishing meanwhile.
+
+    If that fails, `polish.prepare` simply compiles it later.
+    """
+    helper = None
+    if has_cache(anneal):
+        command = [sys.executable, "-P", "-c", _COMPILE_POLISHING, str(Path(__file__).parents[3])]
+        with suppress(OSError):
+            helper = subprocess.Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+    try:
+        yield
+        if helper:
+            helper.wait()
+    finally:
+        if helper:
+            helper.kill()
+            helper.wait()
+
+
+@cache
+def _search_once() -> None:
+    problem = Problem([[0.0], [1.0]], [0, 1])
+    search(SearchTask(Grid.of(problem), 1, None, Deadline.after(None)))

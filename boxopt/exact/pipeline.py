@@ -1,0 +1,97 @@
+"""The steps of one solve under one deadline: start, search, finish and rescore."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from boxopt.boxes import Boxes
+from boxopt.exact.backend import Backend, Outcome, SearchTask
+from boxopt.exact.evaluator import Candidate, best_of
+from boxopt.exact.rescoring import rescore
+from boxopt.exact.starting import Settings, Start
+from boxopt.exact.tracking import Tracker
+from boxopt.geometry.finishing import finish
+from boxopt.geometry.grid import Grid
+from boxopt.problem import Problem
+from boxopt.result import Result, SolverReport
+from boxopt.runtime.deadline import Deadline, OutOfTimeError
+from boxopt.runtime.states import Phase, StopReason, WarmStart
+
+_MAX_FINISHING_SHARE = 0.2
+# How long finishing may go on asking a custom formulation, once the time is up.
+_FINISHING_GRACE_SECONDS = 1.0
+
+
+def run_steps(problem: Problem, backend: Backend, settings: Settings, tracker: Tracker) -> Result:
+    """Solve the problem on a backend that is loaded and running, under the tracker's deadline."""
+    start = Start(problem, backend, settings, tracker)
+    try:
+        grid = start.improve()
+        outcome = _search(grid, start, backend, settings, tracker)
+    except OutOfTimeError:
+        outcome = _out_of_time(start, tracker)
+    if tracker.deadline.interrupted:
+        tracker.note("Interrupted; this is the best found so far.")
+    best = _finish(start, outcome, backend, tracker)
+    return rescore(problem, backend, start, outcome, best, tracker)
+
+
+def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, tracker: Tracker) -> Outcome:
+    if start.cannot_be_beaten:
+        return _without_search(start, StopReason.PROOF)
+    if start.is_too_large:
+        return _without_search(start, StopReason.SOLVER_LIMIT, "the model is too large to build")
+    # Finishing takes about as long as evaluating a model once for each face that it may have.
+    finishing_seconds = start.evaluation_seconds * 2 * grid.n_features * start.n_boxes
+    deadline = tracker.deadline
+    reserve = min(finishing_seconds, _MAX_FINISHING_SHARE * deadline.remaining)
+    task = SearchTask(
+        grid,
+        start.n_boxes,
+        start.best.boxes if start.best else None,
+        replace(deadline, ends=deadline.ends - reserve),
+        settings.gap,
+        settings.threads,
+        settings.seed,
+        tracker.report,
+        start_is_polished=settings.warm_start == WarmStart.POLISHED,
+    )
+    return backend.search(task)
+
+
+def _out_of_time(start: Start, tracker: Tracker) -> Outcome:
+    if not tracker.deadline.interrupted:
+        tracker.note("The time ran out before the solver could start.")
+    return _without_search(start, tracker.deadline.stop_reason)
+
+
+def _without_search(start: Start, reason: StopReason, message: str | None = None) -> Outcome:
+    report = SolverReport(stopped_by=reason, start="unused" if start.best else "none", message=message)
+    return Outcome(None, None, False, report, 0.0)
+
+
+def _finish(start: Start, outcome: Outcome, backend: Backend, tracker: Tracker) -> Candidate | None:
+    """The best feasible model known, simplified and with short thresholds."""
+    evaluator = start.evaluator
+    if evaluator is None:
+        return None
+    empty = evaluator.problem.make_boxes()
+    best = best_of(start.best, evaluator.candidate(outcome.boxes), evaluator.candidate(empty))
+    if best is None:
+        return None
+    tracker.enter(Phase.FINISHING)
+    polished = start.stages.get(WarmStart.POLISHED)
+    if polished and best.boxes is polished.boxes:
+        # Polishing has finished it already.
+        return best
+    limit = Deadline.after(max(tracker.deadline.remaining, _FINISHING_GRACE_SECONDS))
+
+    def accepts(boxes: Boxes) -> bool:
+        if limit.expired:
+            tracker.note("The time ran out while finishing, so some conditions may be needless.")
+            return False
+        candidate = evaluator.candidate(boxes)
+        return candidate is not None and candidate.loss <= best.loss + evaluator.tolerance / 1000
+
+    boxes = finish(evaluator.problem, best.boxes, accepts=accepts if backend.is_custom else None)
+    return evaluator.candidate(boxes) or best

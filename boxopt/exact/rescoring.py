@@ -1,0 +1,112 @@
+"""The last step of a solve: score the boxes afresh, check the solver's claims, and say what is proved."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from boxopt.exact.backend import Backend, Outcome
+from boxopt.exact.evaluator import Candidate, Evaluator
+from boxopt.exact.starting import Start
+from boxopt.exact.tracking import Tracker
+from boxopt.problem import Problem, has_requirements, is_weighted
+from boxopt.result import Result, Status
+from boxopt.runtime.states import StopReason, WarmStart
+
+
+def rescore(
+    problem: Problem,
+    backend: Backend,
+    start: Start,
+    outcome: Outcome,
+    best: Candidate | None,
+    tracker: Tracker,
+) -> Result:
+    """The result for `best`, the finished model. No claim that a known model disproves is passed on."""
+    evaluator = start.evaluator
+    if evaluator is None:
+        tracker.note("No model could be checked or priced, as the custom formulation was not built.")
+        fast = replace(start.fast.evaluated(Evaluator(problem)), meets_requirements=False)
+        tolerance, min_loss = problem.tolerance, None
+    else:
+        fast = start.stages[WarmStart.FAST]
+        tolerance, min_loss = max(evaluator.tolerance, outcome.tolerance), evaluator.min_loss
+
+    if claim := _false_claim(start, outcome, best, tolerance):
+        outcome = _failed(
+            outcome, f"The solver {backend.solver} {claim}, so its proof was rejected.", tracker
+        )
+        outcome = outcome._replace(loss_bound=None, infeasible=False)
+    bound = max((each for each in (outcome.loss_bound, min_loss) if each is not None), default=None)
+    if outcome.infeasible:
+        status, bound = Status.INFEASIBLE, None
+    elif best is None:
+        status = Status.NO_SOLUTION
+    elif bound is not None and best.loss - bound <= tolerance:
+        status, bound = Status.OPTIMAL, best.loss
+    else:
+        status = Status.FEASIBLE
+        if outcome.report.stopped_by == StopReason.PROOF:
+            shortfall = "The solver's proof does not reach the loss of its boxes once they are rescored."
+            outcome = _failed(outcome, shortfall, tracker)
+    if best is not None and best.boxes.n_boxes == 0:
+        tracker.note(_why_empty(problem, status, backend.is_custom))
+
+    tracker.close(best.loss if best else None, bound)
+    score = problem.score(best.boxes) if best else None
+    differs = bool(best and score and abs(best.loss - score.loss) > tolerance)
+    has_own_objective = differs or (evaluator is not None and evaluator.has_own_objective)
+    if has_own_objective:
+        tracker.note("The objective is the formulation's own: every loss and bound is priced by it.")
+    return Result(
+        status=status,
+        boxes=best.boxes if best else None,
+        objective=problem.perfect_objective - best.loss if best else None,
+        loss=best.loss if best else None,
+        bound=None if bound is None else problem.perfect_objective - bound,
+        loss_bound=bound,
+        tolerance=tolerance,
+        max_boxes=start.n_boxes,
+        score=score,
+        box_counts=tuple(problem.box_counts(best.boxes)) if best else (),
+        solver=backend.solver,
+        formulation=backend.formulation,
+        solver_report=outcome.report,
+        seconds=tracker.deadline.elapsed,
+        solver_seconds=outcome.seconds,
+        fast_boxes=fast,
+        polished=start.stages.get(WarmStart.POLISHED),
+        trajectory=tuple(tracker.trajectory),
+        notes=tuple(tracker.notes),
+        custom_objective=has_own_objective,
+        has_requirements=has_requirements(problem),
+        is_weighted=is_weighted(problem),
+        was_interrupted=tracker.deadline.interrupted,
+    )
+
+
+def _false_claim(start: Start, outcome: Outcome, best: Candidate | None, tolerance: float) -> str | None:
+    """What the solver claimed that a known model disproves. Fast Boxes' counts even if it is not used."""
+    losses = [stage.loss for stage in start.stages.values() if stage.meets_requirements]
+    known = min([*losses, best.loss] if best else losses, default=None)
+    if known is None:
+        return None
+    if outcome.infeasible:
+        return "called the problem infeasible, though a feasible model is known"
+    if outcome.loss_bound is not None and outcome.loss_bound > known + tolerance:
+        return f"gave a loss bound of {outcome.loss_bound:.8g}, above a known model's {known:.8g}"
+    return None
+
+
+def _failed(outcome: Outcome, message: str, tracker: Tracker) -> Outcome:
+    tracker.note(message)
+    return outcome._replace(report=replace(outcome.report, stopped_by=StopReason.FAILURE, message=message))
+
+
+def _why_empty(problem: Problem, status: Status, is_custom: bool) -> str:
+    if status != Status.OPTIMAL:
+        return "The model is empty: no box that beats predicting no positives was found before the stop."
+    if is_custom:
+        return "The model is empty: under this formulation no box beats predicting no positives."
+    costs = {"box cost": problem.box_cost, "condition cost": problem.condition_cost}
+    lower = " or ".join([*(name for name, cost in costs.items() if cost), "negative weight"])
+    return f"The model is empty: no allowed box saves more than it costs. A lower {lower} may give one."

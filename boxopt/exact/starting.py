@@ -1,0 +1,134 @@
+"""The first step of a solve: the number of boxes, the evaluator, and the best feasible start."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from boxopt.boxes import Boxes
+from boxopt.errors import BoxoptError
+from boxopt.exact import starts
+from boxopt.exact.backend import Backend
+from boxopt.exact.evaluator import Candidate, Evaluator, best_of
+from boxopt.exact.starts import TimedBoxes
+from boxopt.exact.tracking import Tracker
+from boxopt.geometry.grid import Grid
+from boxopt.problem import Problem
+from boxopt.result import Stage
+from boxopt.runtime.states import Phase, WarmStart
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The checked arguments of `solve`. With `n_boxes` None, the heuristics choose it."""
+
+    n_boxes: int | None
+    warm_start: WarmStart
+    gap: float
+    threads: int
+    seed: int
+
+
+class Start:
+    """All that is known before the search. Making one runs Fast Boxes, which always gives a model.
+
+    `improve` does the rest. If the time runs out in it, the attributes keep what was found until then.
+    """
+
+    def __init__(self, problem: Problem, backend: Backend, settings: Settings, tracker: Tracker) -> None:
+        self._problem, self._backend, self._settings, self._tracker = problem, backend, settings, tracker
+        self._deadline = tracker.deadline
+        # Under a custom formulation nothing can be evaluated until its model is built.
+        self.evaluator = None if backend.is_custom else Evaluator(problem)
+        self.stages: dict[WarmStart, Stage] = {}
+        self.best: Candidate | None = None
+        self.evaluation_seconds = 0.0
+        self.is_too_large = False
+
+        backend.check_size(settings.n_boxes or 1)
+        tracker.enter(Phase.FAST_BOXES)
+        self.fast, self.n_boxes = starts.run_fast_boxes(
+            problem, settings.n_boxes, settings.seed, self._deadline
+        )
+        self._add(WarmStart.FAST, self.fast)
+
+    def improve(self) -> Grid:
+        """Prepare the backend, polish, and look for feasible boxes if need be. May raise `OutOfTimeError`."""
+        # First, since without a custom formulation's model the heuristics' work could not be used.
+        self._prepare_backend()
+        grid = Grid.of(self._problem, self._deadline)
+        if self._settings.warm_start == WarmStart.POLISHED:
+            self._polish(grid)
+        if self._settings.warm_start != WarmStart.NONE and self.best is None:
+            self._find_feasible(grid)
+        return grid
+
+    @property
+    def cannot_be_beaten(self) -> bool:
+        min_loss = self.evaluator.min_loss if self.evaluator else None
+        return self.best is not None and min_loss is not None and self.best.loss <= min_loss
+
+    def _prepare_backend(self) -> None:
+        try:
+            self._backend.check_size(self.n_boxes)
+        except BoxoptError as error:
+            # If Fast Boxes chose too many boxes to build, the start still comes back.
+            if self._backend.is_custom or self._settings.warm_start == WarmStart.NONE:
+                raise
+            self._tracker.note(f"No MILP was built or solved, as {error}.")
+            self.is_too_large = True
+            return
+        if evaluator := self._backend.prepare(self.n_boxes, self._deadline):
+            self.evaluator = evaluator
+            self._add(WarmStart.FAST, self.fast)
+
+    def _polish(self, grid: Grid) -> None:
+        self._deadline.check()
+        self._tracker.enter(Phase.POLISHING)
+        rough = self._reconsider_n_boxes(grid)
+        limit = self._deadline.share(self._backend.abilities.polishing_share)
+        polished = starts.run_polishing(grid, rough, self.n_boxes, self._settings.seed, limit)
+        self._add(WarmStart.POLISHED, polished)
+
+    def _reconsider_n_boxes(self, grid: Grid) -> Boxes:
+        """The model to polish. Where Fast Boxes found nothing, its number of boxes means nothing either."""
+        fast = self.fast.boxes
+        may_change = self._settings.n_boxes is None and self._backend.abilities.resizes
+        if not may_change or not starts.is_uninformative(self._problem, fast):
+            return fast
+        useful = starts.boxes_worth_their_cost(grid, self._settings.seed, self._deadline)
+        # Fast Boxes' model is still a candidate, so it must fit.
+        n_boxes = max(useful.n_boxes, fast.n_boxes, 1)
+        if n_boxes == self.n_boxes:
+            return fast
+        self.n_boxes = n_boxes
+        self._tracker.note(
+            f"Fast Boxes found no useful model, so polishing chose the number of boxes: {n_boxes}."
+        )
+        return useful
+
+    def _find_feasible(self, grid: Grid) -> None:
+        assert self.evaluator is not None
+        self._deadline.check()
+        self._tracker.enter(Phase.SEEKING_START)
+        settings = self._settings
+        self._offer(
+            starts.find_feasible_start(grid, self.evaluator, self.n_boxes, settings.seed, self._deadline)
+        )
+        unmet = "the formulation's constraints" if self._backend.is_custom else "the requirements"
+        remedy = f"a further search found {'one' if self.best else 'none'} that does"
+        self._tracker.note(f"The {settings.warm_start} start does not meet {unmet}; {remedy}.")
+
+    def _add(self, heuristic: WarmStart, found: TimedBoxes) -> None:
+        if self.evaluator is None:
+            return
+        began = time.monotonic()
+        stage = self.stages[heuristic] = found.evaluated(self.evaluator)
+        self.evaluation_seconds = time.monotonic() - began
+        is_usable = stage.meets_requirements and self._settings.warm_start != WarmStart.NONE
+        self._offer(Candidate(stage.boxes, stage.loss) if is_usable else None)
+
+    def _offer(self, candidate: Candidate | None) -> None:
+        assert self.evaluator is not None
+        self.best = best_of(candidate, self.best)
+        self._tracker.report(self.best.loss if self.best else None, self.evaluator.min_loss)

@@ -1,0 +1,133 @@
+"""The heuristics that give a start: Fast Boxes, polishing, and a search for feasible boxes."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from boxopt.boxes import Boxes
+from boxopt.exact.evaluator import Candidate, Evaluator, best_of
+from boxopt.geometry.finishing import finish
+from boxopt.geometry.grid import Grid
+from boxopt.heuristics.fast_boxes import fit_fast_boxes
+from boxopt.problem import Problem
+from boxopt.result import Stage
+from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.defaults import MAX_BOXES
+
+# Each step's share of the time that is left when it begins.
+_FAST_SHARE = 0.25
+_COUNTING_SHARE = 0.2
+_REPAIR_SHARE = 0.25
+# Lower weights on the negatives buy recall, and higher ones precision.
+_WEIGHT_FACTORS = (2, 5, 30, 1000)
+_BISECTIONS = 3
+_REPAIR_EFFORT = 0.25
+# With balanced weights, this share of the trivial errors is a balanced accuracy of 60%.
+_UNINFORMATIVE = 0.8
+
+
+class TimedBoxes(NamedTuple):
+    """A heuristic's boxes and its time, not yet evaluated."""
+
+    boxes: Boxes
+    seconds: float
+
+    def evaluated(self, evaluator: Evaluator) -> Stage:
+        loss, is_feasible = evaluator.evaluate(self.boxes)
+        return Stage(self.boxes, evaluator.problem.perfect_objective - loss, loss, self.seconds, is_feasible)
+
+
+def run_fast_boxes(
+    problem: Problem, n_boxes: int | None, seed: int, deadline: Deadline
+) -> tuple[TimedBoxes, int]:
+    """Fast Boxes' model, and the number of boxes, which it chooses if none is given."""
+    began = time.monotonic()
+    fit = fit_fast_boxes(problem, n_boxes or "auto", seed=seed, deadline=deadline.share(_FAST_SHARE))
+    return TimedBoxes(fit.boxes, time.monotonic() - began), fit.n_boxes
+
+
+def is_uninformative(problem: Problem, boxes: Boxes) -> bool:
+    """Whether the boxes err nearly as much as flagging no row, or every row, does."""
+    score = problem.score(boxes)
+    errors = score.false_negatives + problem.negative_weight * score.false_positives
+    trivial = min(problem.total_positive, problem.negative_weight * problem.total_negative)
+    return errors > _UNINFORMATIVE * trivial
+
+
+def boxes_worth_their_cost(grid: Grid, seed: int, deadline: Deadline) -> Boxes:
+    """The boxes that polishing finds worth their conditions, each at a cost of "auto" or more."""
+    from boxopt.heuristics.local_search.polish import polish
+
+    costed = max(grid.problem, grid.problem.with_condition_cost("auto"), key=lambda each: each.condition_cost)
+    limit = deadline.share(_COUNTING_SHARE)
+    return polish(replace(grid, problem=costed), None, MAX_BOXES, seed=seed, deadline=limit, effort=0.1)
+
+
+def run_polishing(grid: Grid, start: Boxes, n_boxes: int, seed: int, deadline: Deadline) -> TimedBoxes:
+    from boxopt.heuristics.local_search.polish import polish
+
+    began = time.monotonic()
+    polished = polish(grid, start, _usable(grid, n_boxes), seed=seed, deadline=deadline)
+    return TimedBoxes(finish(grid.problem, polished), time.monotonic() - began)
+
+
+def find_feasible_start(
+    grid: Grid, evaluator: Evaluator, n_boxes: int, seed: int, deadline: Deadline
+) -> Candidate | None:
+    """The best feasible model, from Fast Boxes and then polishing under other weights."""
+    from boxopt.heuristics.local_search.polish import polish
+
+    problem, n_boxes = grid.problem, _usable(grid, n_boxes)
+
+    def fast(other: Problem, limit: Deadline) -> Boxes:
+        return fit_fast_boxes(other, n_boxes, seed=seed, deadline=limit).boxes
+
+    def polished(other: Problem, limit: Deadline) -> Boxes:
+        reweighed = replace(grid, problem=other)
+        return finish(
+            other, polish(reweighed, None, n_boxes, seed=seed, deadline=limit, effort=_REPAIR_EFFORT)
+        )
+
+    deadline = deadline.share(_REPAIR_SHARE)
+    return best_of(
+        _nearest_feasible(fast, evaluator, deadline.share(0.3)),
+        _nearest_feasible(polished, evaluator, deadline),
+        # One box with no condition meets any floor on recall.
+        evaluator.candidate(problem.make_boxes([[]])),
+    )
+
+
+def _usable(grid: Grid, n_boxes: int) -> int:
+    """A box needs a positive of its own, and polishing pays in time and memory for each that it may use."""
+    return min(n_boxes, int(grid.problem.y.sum()))
+
+
+def _nearest_feasible(
+    fit: Callable[[Problem, Deadline], Boxes], evaluator: Evaluator, deadline: Deadline
+) -> Candidate | None:
+    """Move the negative weight away from its own until a model is feasible, then back while it stays so."""
+    problem = evaluator.problem
+
+    def attempt(factor: float) -> Candidate | None:
+        if deadline.expired:
+            return None
+        other = problem.with_negative_weight(problem.negative_weight * factor)
+        return evaluator.candidate(fit(other, deadline.share(0.2)))
+
+    if best := attempt(1):
+        return best
+    for nearer, further in pairwise((1, *_WEIGHT_FACTORS)):
+        for refused, factor in ((1 / nearer, 1 / further), (nearer, further)):
+            if best := attempt(factor):
+                for _ in range(_BISECTIONS):
+                    middle = math.sqrt(refused * factor)
+                    found = attempt(middle)
+                    refused, factor = (refused, middle) if found else (middle, factor)
+                    best = best_of(best, found)
+                return best
+    return None

@@ -1,0 +1,1 @@
+"""The rank grid, simplifying a model, and short thresholds."""

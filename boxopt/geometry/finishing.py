@@ -1,0 +1,255 @@
+"""Making a model short and readable without making it worse.
+
+Sets of rows are Python integers, one bit a row, so trying a change costs a few ANDs even on a tall table.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate
+from operator import and_, or_
+
+import numpy as np
+
+from boxopt.boxes import Boxes
+from boxopt.conditions import Box, Condition, Interval, LevelSet
+from boxopt.features import Flags, Floats, Level
+from boxopt.geometry.thresholds import short_threshold
+from boxopt.problem import Problem
+from boxopt.score import Counts
+
+Rows = int
+_ROUNDING = 1e-13
+
+
+def finish(
+    problem: Problem,
+    boxes: Boxes,
+    *,
+    keep_shape: bool = False,
+    accepts: Callable[[Boxes], bool] | None = None,
+) -> Boxes:
+    """Drop needless boxes, conditions and levels, centre each face in its gap, and shorten its threshold.
+
+    The loss never rises, and no requirement that held is broken. With `keep_shape`, every training row keeps
+    its prediction and faces stay about where they are. `accepts` can veto any step.
+    """
+    finished = _Draft(problem, boxes, keep_shape, None).finished()
+    # Asking is slow, so ask at every step only if the plain result is refused.
+    if accepts is None or accepts(finished):
+        return finished
+    return _Draft(problem, boxes, keep_shape, accepts).finished()
+
+
+class _Draft:
+    """A model being finished. Each box is a tuple of parts: single faces, and sets of levels."""
+
+    def __init__(
+        self, problem: Problem, boxes: Boxes, keep_shape: bool, accepts: Callable[[Boxes], bool] | None
+    ) -> None:
+        self.problem, self.keep_shape, self.accepts = problem, keep_shape, accepts
+        self.everyone = _to_rows(problem.weights > 0)
+        self.positives = _to_rows(problem.y) & self.everyone
+        self.is_weighted = bool(np.any((problem.weights != 1) & (problem.weights != 0)))
+        self.boxes = [tuple(part for condition in box for part in _split(condition)) for box in boxes]
+        self._passing: dict[Condition, Rows] = {}
+        self._last_column = (-1, np.empty(0))
+        self._last_elsewhere = (-1, 0)
+        for part in sorted({part for box in self.boxes for part in box}, key=lambda part: part.feature):
+            self.passing(part)
+        self.insides = [self.inside(box) for box in self.boxes]
+
+    def finished(self) -> Boxes:
+        while self.drop_needless():
+            pass
+        self.place_faces()
+        while self.drop_needless():
+            self.place_faces()
+        order = sorted(
+            range(len(self.boxes)), key=lambda box: -self.weight(self.insides[box] & self.positives)
+        )
+        best_first = self.model([self.boxes[box] for box in order])
+        return best_first if self.accepts is None or self.accepts(best_first) else self.model(self.boxes)
+
+    def drop_needless(self) -> bool:
+        size = self.size()
+        for box in reversed(range(len(self.boxes))):
+            self.attempt(box, None)
+        for box in range(len(self.boxes)):
+            self.drop_parts(box)
+        return self.size() < size
+
+    def drop_parts(self, box: int) -> None:
+        """Running intersections make this linear in the parts, of which a wide table gives thousands."""
+        # The parts that keep out fewest rows go first, which leaves few and strong ones.
+        order = sorted(self.boxes[box], key=lambda part: -self.weight(self.passing(part)))
+        within_later = list(accumulate(map(self.passing, reversed(order)), and_, initial=self.everyone))
+        within_later.pop()
+        kept, within_earlier = dict.fromkeys(self.boxes[box]), self.everyone
+        for part in order:
+            inside = within_earlier & within_later.pop()
+            rest = (other for other in kept if other != part)
+            if self.allows(box, rest, inside, -part.n_conditions):
+                del kept[part]
+                self.insides[box] = inside
+                continue
+            if isinstance(part, LevelSet) and (fewer := self.fewer_levels(box, kept, part)) != part:
+                del kept[part]
+                kept[fewer], part = None, fewer
+            within_earlier &= self.passing(part)
+        self.boxes[box] = tuple(kept)
+
+    def fewer_levels(self, box: int, parts: Iterable[Condition], part: LevelSet) -> LevelSet:
+        """Take each needless level out of the box's rows, and return what is left of `part`."""
+        rest, kept = [other for other in parts if other != part], dict.fromkeys(part.levels)
+        positions = {level: place for place, level in enumerate(self.problem.features[part.feature].levels)}
+
+        def parts_without(level: Level) -> Iterator[Condition]:
+            yield from rest
+            yield LevelSet(part.feature, tuple(other for other in kept if other != level))
+
+        for level in part.levels:
+            inside = self.insides[box] & ~_to_rows(self.column(part.feature) == positions.get(level, -1))
+            if len(kept) > 1 and self.allows(box, parts_without(level), inside, -1):
+                del kept[level]
+                self.insides[box] = inside
+        return LevelSet(part.feature, tuple(kept))
+
+    def place_faces(self) -> None:
+        for box in range(len(self.boxes)):
+            for part in self.boxes[box]:
+                if isinstance(part, Interval) and (part.has_lower or part.has_upper):
+                    rest = tuple(other for other in self.boxes[box] if other != part)
+                    self.attempt(box, (*rest, self.placed(box, part, self.inside(rest))))
+
+    def placed(self, box: int, face: Interval, within_rest: Rows) -> Interval:
+        """Where this face should be. An upper face is treated as a lower one on the negated values."""
+        sign, threshold = (1.0, face.lower) if face.has_lower else (-1.0, -face.upper)
+        depends_on_face = within_rest & ~self.elsewhere(box)
+
+        def values(rows: Rows) -> Floats:
+            found = sign * self.problem.X[self.indices(rows), face.feature]
+            return found[~np.isnan(found)]
+
+        held = values(self.insides[box] if self.keep_shape else self.insides[box] & self.positives)
+        if not len(held):
+            return face
+        kept = held.min()
+        beyond = values(depends_on_face & ~(self.insides[box] if self.keep_shape else self.positives))
+        beyond = beyond[beyond < kept]
+        if not len(beyond):
+            return Interval(face.feature)
+        excluded = beyond.max()
+        if not self.keep_shape:
+            free_to_take = values(depends_on_face & self.positives)
+            kept = free_to_take[free_to_take > excluded].min(initial=kept)
+        kind = self.problem.features[face.feature].kind
+        short = sign * short_threshold(
+            kind, float(excluded), float(kept), threshold if self.keep_shape else None
+        )
+        return replace(face, lower=short + 0.0) if face.has_lower else replace(face, upper=short + 0.0)
+
+    def attempt(self, box: int, parts: Box | None) -> bool:
+        """Replace a box, or remove it, unless that does harm."""
+        inside = 0 if parts is None else self.inside(parts)
+        more_conditions = _n_conditions([parts or ()]) - _n_conditions([self.boxes[box]])
+        if not self.allows(box, parts, inside, more_conditions):
+            return False
+        self.boxes[box : box + 1] = [] if parts is None else [parts]
+        self.insides[box : box + 1] = [] if parts is None else [inside]
+        if parts is None:
+            self._last_elsewhere = (-1, 0)
+        return True
+
+    def allows(self, box: int, parts: Iterable[Condition] | None, inside: Rows, more_conditions: int) -> bool:
+        """Whether a box may become `parts`, which hold `inside`. They are read only if there is a veto."""
+        elsewhere = self.elsewhere(box)
+        before, after = self.insides[box] | elsewhere, inside | elsewhere
+        dearer = self.problem.condition_cost * more_conditions - self.problem.box_cost * (parts is None)
+        if before != after and (self.keep_shape or self.is_worse(before, after, dearer)):
+            return False
+        if self.accepts is None:
+            return True
+        changed = [] if parts is None else [tuple(parts)]
+        return self.accepts(self.model([*self.boxes[:box], *changed, *self.boxes[box + 1 :]]))
+
+    def is_worse(self, before: Rows, after: Rows, dearer: float) -> bool:
+        problem, old, new = self.problem, self.counts(before), self.counts(after)
+        rise = (
+            old.true_positives
+            - new.true_positives
+            + problem.negative_weight * (new.false_positives - old.false_positives)
+            + dearer
+        )
+        broken_by = problem.requirements.broken_by_counts
+        return rise > _ROUNDING * problem.total_positive or not set(broken_by(new)) <= set(broken_by(old))
+
+    def counts(self, flagged: Rows) -> Counts:
+        hits, alarms = self.weight(flagged & self.positives), self.weight(flagged & ~self.positives)
+        return Counts(hits, alarms, self.problem.total_positive - hits, self.problem.total_negative - alarms)
+
+    def size(self) -> int:
+        return len(self.boxes) + _n_conditions(self.boxes)
+
+    def model(self, boxes: Sequence[Box]) -> Boxes:
+        return self.problem.make_boxes(_joined(parts) for parts in boxes)
+
+    def passing(self, part: Condition) -> Rows:
+        if part not in self._passing:
+            feature = self.problem.features[part.feature]
+            self._passing[part] = _to_rows(part.holds(feature, self.column(part.feature)))
+        return self._passing[part]
+
+    def column(self, feature: int) -> Floats:
+        if self._last_column[0] != feature:
+            self._last_column = (feature, np.ascontiguousarray(self.problem.X[:, feature]))
+        return self._last_column[1]
+
+    def inside(self, parts: Box) -> Rows:
+        return reduce(and_, map(self.passing, parts), self.everyone)
+
+    def elsewhere(self, box: int) -> Rows:
+        """The rows in the other boxes. A box changes only after asking, so the last answer stays true."""
+        if self._last_elsewhere[0] != box:
+            self._last_elsewhere = (box, reduce(or_, self.insides[:box] + self.insides[box + 1 :], 0))
+        return self._last_elsewhere[1]
+
+    def weight(self, rows: Rows) -> float:
+        rows &= self.everyone
+        return float(self.problem.weights @ self.flags(rows)) if self.is_weighted else rows.bit_count()
+
+    def flags(self, rows: Rows) -> Flags:
+        packed = np.frombuffer(rows.to_bytes((self.problem.n_rows + 7) // 8, "little"), dtype=np.uint8)
+        return np.unpackbits(packed, count=self.problem.n_rows, bitorder="little").view(bool)
+
+    def indices(self, rows: Rows) -> np.ndarray:
+        return np.flatnonzero(self.flags(rows))
+
+
+def _to_rows(flags: Flags) -> Rows:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+
+def _n_conditions(boxes: Sequence[Box]) -> int:
+    return sum(part.n_conditions for parts in boxes for part in parts)
+
+
+def _split(condition: Condition) -> Iterator[Condition]:
+    if isinstance(condition, Interval) and condition.has_lower and condition.has_upper:
+        yield replace(condition, upper=math.inf)
+        yield replace(condition, lower=-math.inf)
+    else:
+        yield condition
+
+
+def _joined(parts: Box) -> list[Condition]:
+    joined: dict[int, Condition] = {}
+    for part in parts:
+        other = joined.get(part.feature)
+        if isinstance(part, Interval) and isinstance(other, Interval):
+            part = Interval(part.feature, max(part.lower, other.lower), min(part.upper, other.upper))
+        joined[part.feature] = part
+    return list(joined.values())

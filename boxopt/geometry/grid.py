@@ -1,0 +1,217 @@
+"""The problem in rank coordinates, which every exact method and polishing work on.
+
+On a numeric feature, neighbouring values that hold only one and the same class form one cell: no
+optimal face needs to fall inside such a run. On a categorical feature each level with a positive is a
+cell, and all other levels share a last one. Rows of one class with equal cells merge into one example.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxopt.boxes import Boxes
+from boxopt.conditions import Box, Condition, Interval, LevelSet
+from boxopt.features import Flags, Floats
+from boxopt.problem import Problem
+from boxopt.runtime.deadline import Deadline
+
+Codes = NDArray[np.int32]
+MISSING = -1
+OPEN_LOWER = -1
+
+
+class GridBoxes(NamedTuple):
+    """Boxes as cells.
+
+    A lower face is open at `OPEN_LOWER`, an upper one at the feature's `n_cells`. A categorical feature is
+    open if its `lower` is, and otherwise admits the cells flagged in `allowed`, counted from `first_cell`.
+    """
+
+    used: Flags  # (n_boxes,)
+    lower: Codes  # (n_boxes, n_features)
+    upper: Codes  # (n_boxes, n_features)
+    allowed: Flags  # (n_boxes, cells of all categorical features)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Examples 0 to `n_positives` − 1 are the positives. Their order does not depend on the rows' order."""
+
+    problem: Problem
+    codes: Codes  # (n_features, n_examples): the cell, or MISSING
+    weights: Floats  # (n_examples,): summed row weights, without the negative weight
+    n_positives: int
+    example_of_row: NDArray[np.intp]  # −1 for a row of weight 0
+    n_cells: Codes  # (n_features,)
+    is_category: Flags  # (n_features,)
+    first_cell: Codes  # (n_features + 1,): where a categorical feature's cells start in `allowed`
+    least: tuple[Floats, ...]  # for each feature, each cell's least value, or its level's position
+    greatest: tuple[Floats, ...]
+
+    @classmethod
+    def of(cls, problem: Problem, deadline: Deadline | None = None) -> Grid:
+        """Raises `OutOfTimeError` if the deadline passes first."""
+        rows = np.flatnonzero(problem.weights > 0)
+        is_positive = problem.y[rows]
+        is_category = np.array([feature.kind == "category" for feature in problem.features])
+        codes = np.empty((problem.n_features, len(rows)), dtype=np.int32)
+        least, greatest = [], []
+        for feature in range(problem.n_features):
+            if deadline:
+                deadline.check()
+            find_cells = _level_cells if is_category[feature] else _number_cells
+            codes[feature], lows, highs = find_cells(problem.X[:, feature][rows], is_positive)
+            least.append(lows)
+            greatest.append(highs)
+        kept, example_of_kept_row = _merge_equal_rows(codes, is_positive)
+        example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
+        example_of_row[rows] = example_of_kept_row
+        n_cells = np.array([len(lows) for lows in least], dtype=np.int32)
+        return cls(
+            problem=problem,
+            codes=np.take(codes, kept, axis=1),
+            weights=np.bincount(example_of_kept_row, weights=problem.weights[rows]).astype(np.float64),
+            n_positives=int(is_positive[kept].sum()),
+            example_of_row=example_of_row,
+            n_cells=n_cells,
+            is_category=is_category,
+            first_cell=np.concatenate([[0], np.cumsum(n_cells * is_category)]).astype(np.int32),
+            least=tuple(least),
+            greatest=tuple(greatest),
+        )
+
+    @property
+    def n_features(self) -> int:
+        return self.codes.shape[0]
+
+    @property
+    def n_examples(self) -> int:
+        return self.codes.shape[1]
+
+    def cells_of(self, feature: int) -> slice:
+        """A categorical feature's columns in `GridBoxes.allowed`."""
+        return slice(self.first_cell[feature], self.first_cell[feature + 1])
+
+    def unused_boxes(self, n_boxes: int) -> GridBoxes:
+        """Boxes that are not used, with every face open."""
+        return GridBoxes(
+            np.zeros(n_boxes, dtype=bool),
+            np.full((n_boxes, self.n_features), OPEN_LOWER, dtype=np.int32),
+            np.tile(self.n_cells, (n_boxes, 1)),
+            np.zeros((n_boxes, self.first_cell[-1]), dtype=bool),
+        )
+
+    def contains(self, cells: GridBoxes) -> Flags:
+        """Whether each box holds each example, with shape (n_boxes, n_examples)."""
+        inside = np.repeat(cells.used[:, None], self.n_examples, axis=1)
+        for box in np.flatnonzero(cells.used).tolist():
+            for feature in self.closed_features(cells, box):
+                codes = self.codes[feature]
+                if self.is_category[feature]:
+                    inside[box] &= (codes != MISSING) & cells.allowed[box, self.cells_of(feature)][codes]
+                else:
+                    inside[box] &= (codes >= max(0, cells.lower[box, feature])) & (
+                        codes <= cells.upper[box, feature]
+                    )
+        return inside
+
+    def from_boxes(self, boxes: Boxes, n_boxes: int) -> GridBoxes:
+        """The same boxes with each closed face drawn in to the positives that the box holds.
+
+        That keeps every positive and adds no negative or condition. Boxes with no positive are left out, and
+        the used ones come first.
+        """
+        cells = self.unused_boxes(n_boxes)
+        positive_rows = self.problem.y & (self.example_of_row >= 0)
+        held = [self.example_of_row[inside & positive_rows] for inside in self.problem.contains(boxes)]
+        useful = [(box, examples) for box, examples in zip(boxes, held, strict=True) if len(examples)]
+        for position, (box, examples) in enumerate(useful):
+            cells.used[position] = True
+            for condition in box:
+                self._close(cells, position, condition, self.codes[condition.feature, examples])
+        return cells
+
+    def to_boxes(self, cells: GridBoxes) -> Boxes:
+        """The model with each face on the outermost value that it admits. Empty boxes are left out."""
+        boxes = (self._box(cells, box) for box in np.flatnonzero(cells.used).tolist())
+        return self.problem.make_boxes(box for box in boxes if box is not None)
+
+    def closed_features(self, cells: GridBoxes, box: int) -> list[int]:
+        """The features that a box has a condition on."""
+        has_upper = ~self.is_category & (cells.upper[box] < self.n_cells)
+        return np.flatnonzero((cells.lower[box] != OPEN_LOWER) | has_upper).tolist()
+
+    def _close(self, cells: GridBoxes, box: int, condition: Condition, codes: Codes) -> None:
+        feature = condition.feature
+        if isinstance(condition, LevelSet):
+            cells.lower[box, feature] = 0
+            cells.allowed[box, self.first_cell[feature] + codes] = True
+            return
+        asks_presence = not (condition.has_lower or condition.has_upper)
+        lower_is_banned = feature in self.problem.requirements.only_below
+        if condition.has_lower or (asks_presence and not lower_is_banned):
+            cells.lower[box, feature] = codes.min()
+        if condition.has_upper or (asks_presence and lower_is_banned):
+            cells.upper[box, feature] = codes.max()
+
+    def _box(self, cells: GridBoxes, box: int) -> Box | None:
+        conditions: list[Condition] = []
+        for feature in self.closed_features(cells, box):
+            least, greatest = self.least[feature], self.greatest[feature]
+            if self.is_category[feature]:
+                positions = least[cells.allowed[box, self.cells_of(feature)] & (least >= 0)]
+                if not len(positions):
+                    return None
+                levels = self.problem.features[feature].levels
+                conditions.append(LevelSet(feature, tuple(levels[int(position)] for position in positions)))
+                continue
+            lower, upper = cells.lower[box, feature], cells.upper[box, feature]
+            if max(lower, 0) > min(upper, len(least) - 1):
+                return None
+            # A face that admits only infinite values still needs a finite threshold.
+            low = -np.inf if lower == OPEN_LOWER else min(least[lower], sys.float_info.max)
+            high = np.inf if upper == len(least) else max(greatest[upper], -sys.float_info.max)
+            conditions.append(Interval(feature, low, high))
+        return tuple(conditions)
+
+
+def _number_cells(values: Floats, is_positive: Flags) -> tuple[Codes, Floats, Floats]:
+    known = ~np.isnan(values)
+    codes = np.full(len(values), MISSING, dtype=np.int32)
+    if not known.any():
+        return codes, np.empty(0), np.empty(0)
+    distinct, ranks = np.unique(values[known], return_inverse=True)
+    has_positive, has_negative = np.zeros((2, len(distinct)), dtype=bool)
+    has_positive[ranks[is_positive[known]]] = True
+    has_negative[ranks[~is_positive[known]]] = True
+    is_mixed = has_positive & has_negative
+    begins_cell = np.append(True, is_mixed[1:] | is_mixed[:-1] | (has_positive[1:] != has_positive[:-1]))
+    codes[known] = (np.cumsum(begins_cell, dtype=np.int32) - 1)[ranks]
+    return codes, distinct[begins_cell], distinct[np.append(begins_cell[1:], True)]
+
+
+def _level_cells(values: Floats, is_positive: Flags) -> tuple[Codes, Floats, Floats]:
+    known = ~np.isnan(values)
+    levels = np.unique(values[known & is_positive])
+    codes = np.where(np.isin(values, levels), np.searchsorted(levels, values), len(levels))
+    positions = np.append(levels, -1.0)
+    return np.where(known, codes, MISSING).astype(np.int32), positions, positions
+
+
+def _merge_equal_rows(codes: Codes, is_positive: Flags) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """One row of each distinct kind, positives first, and each row's position among those."""
+    keys = (~is_positive).astype(np.int64)
+    for column in codes:
+        span = int(column.max()) + 2
+        if int(keys.max()) + 1 > np.iinfo(np.int64).max // span:
+            keys = np.unique(keys, return_inverse=True)[1].astype(np.int64)
+            if keys.max() == len(keys) - 1:
+                break
+        keys = keys * span + (column + 1)
+    _, kept, positions = np.unique(keys, return_index=True, return_inverse=True)
+    return kept, positions

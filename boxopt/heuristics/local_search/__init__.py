@@ -1,0 +1,1 @@
+"""Polishing: a local search on the true loss, compiled with Numba."""

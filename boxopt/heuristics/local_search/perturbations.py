@@ -1,0 +1,174 @@
+"""Polishing's perturbations, which move a model out of a local optimum."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxopt.geometry.grid import MISSING, OPEN_LOWER
+from boxopt.heuristics.local_search.moves import (
+    Examples,
+    Scratch,
+    State,
+    mark_covered,
+    set_interval,
+    set_levels,
+)
+from boxopt.runtime.jit import as_int, inlined, subroutine
+
+Random = NDArray[np.uint64]
+NO_FEATURE = -1
+
+
+@subroutine
+def uniform(random: Random) -> float:
+    """SplitMix64 on a state of our own, so that searches on different threads stay repeatable."""
+    random[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = random[0]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+@subroutine
+def below(random: Random, limit: int) -> int:
+    return int(uniform(random) * limit)
+
+
+@subroutine
+def _missed_positive(examples: Examples, state: State, scratch: Scratch, random: Random) -> int:
+    """A positive outside every box, or any positive if there is none."""
+    covered = scratch.near[: examples.n_positives]
+    for row in range(len(covered)):
+        covered[row] = 0
+    mark_covered(state, -1, covered, 1)
+    count = 0
+    for row in range(len(covered)):
+        scratch.rows[count] = row
+        count += covered[row] == 0
+    return scratch.rows[below(random, count)] if count else below(random, len(covered))
+
+
+@subroutine
+def _held_positive(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
+    count = 0
+    for row in range(examples.n_positives):
+        scratch.rows[count] = row
+        count += state.failures[box, row] == 0
+    return scratch.rows[below(random, count)] if count else below(random, examples.n_positives)
+
+
+@subroutine
+def _admit(
+    examples: Examples, state: State, scratch: Scratch, box: int, feature: int, lower: int, upper: int
+) -> None:
+    """Give a feature these faces, as far as it may have them. A category takes the ends as its levels."""
+    n_cells = examples.n_cells[feature]
+    if examples.is_category[feature]:
+        for cell in range(n_cells):
+            scratch.levels[examples.first_cell[feature] + cell] = (cell == lower) | (cell == upper)
+        set_levels(examples, state, box, feature, scratch.levels, lower == OPEN_LOWER)
+    else:
+        lower = lower if examples.may_have_lower[feature] else OPEN_LOWER
+        upper = upper if examples.may_have_upper[feature] else n_cells
+        set_interval(examples, state, box, feature, lower, upper)
+
+
+@inlined
+def _restart(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> None:
+    """Start afresh from some of the faces of the hull of one or two missed positives."""
+    state.used[box] = 0
+    first = _missed_positive(examples, state, scratch, random)
+    second = _missed_positive(examples, state, scratch, random) if uniform(random) < 0.7 else first
+    n_features = len(examples.n_cells)
+    closed_share = min(1.0, (1 + 12 * uniform(random) ** 2) / n_features)
+    for feature in range(n_features):
+        one, other = examples.codes[feature, first], examples.codes[feature, second]
+        lower, upper = as_int(min(one, other)), as_int(max(one, other))
+        if lower == MISSING or uniform(random) > closed_share:
+            lower, upper = OPEN_LOWER, examples.n_cells[feature]
+        _admit(examples, state, scratch, box, feature, lower, upper)
+    state.used[box] = 1
+
+
+@inlined
+def _stretch(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
+    """Grow the box until it holds another positive. Returns one of the features that moved."""
+    row, moved, n_moved = _missed_positive(examples, state, scratch, random), NO_FEATURE, 0
+    if uniform(random) < 0.5:
+        for _ in range(8):
+            other = below(random, examples.n_positives)
+            row = other if state.failures[box, other] else row
+    for feature in range(len(examples.n_cells)):
+        code = as_int(examples.codes[feature, row])
+        lower, upper = as_int(state.lower[box, feature]), as_int(state.upper[box, feature])
+        if code == MISSING:
+            _admit(examples, state, scratch, box, feature, code, as_int(examples.n_cells[feature]))
+        elif examples.is_category[feature]:
+            for cell in range(examples.first_cell[feature], examples.first_cell[feature + 1]):
+                scratch.levels[cell] = state.allowed[box, cell] | (
+                    cell == examples.first_cell[feature] + code
+                )
+            set_levels(examples, state, box, feature, scratch.levels, lower == OPEN_LOWER)
+        elif not lower <= code <= upper:
+            set_interval(examples, state, box, feature, min(lower, code), max(upper, code))
+            n_moved += 1
+            moved = feature if below(random, n_moved) == 0 else moved
+    return moved
+
+
+@inlined
+def _open(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
+    """Remove one of the box's conditions."""
+    chosen, seen = NO_FEATURE, 0
+    for feature in range(len(examples.n_cells)):
+        if state.conditions[box, feature]:
+            seen += 1
+            chosen = feature if below(random, seen) == 0 else chosen
+    if chosen != NO_FEATURE:
+        lower, upper = as_int(OPEN_LOWER), as_int(examples.n_cells[chosen])
+        if state.conditions[box, chosen] == 2 and not examples.is_category[chosen]:
+            if uniform(random) < 0.5:
+                lower = state.lower[box, chosen]
+            else:
+                upper = state.upper[box, chosen]
+        _admit(examples, state, scratch, box, chosen, lower, upper)
+    return chosen
+
+
+@inlined
+def _cut(examples: Examples, state: State, scratch: Scratch, box: int, heir: int, random: Random) -> int:
+    """Cut the box at one of its positives. Another box, if `heir` is one, takes over the whole."""
+    feature = below(random, len(examples.n_cells))
+    code = as_int(examples.codes[feature, _held_positive(examples, state, scratch, box, random)])
+    if code == MISSING:
+        return NO_FEATURE
+    lower, upper = as_int(state.lower[box, feature]), as_int(state.upper[box, feature])
+    keeps_upper_part = uniform(random) < 0.5
+    if heir != box:
+        for field in (state.lower, state.upper, state.allowed, state.conditions, state.failures):
+            for position in range(field.shape[1]):
+                field[heir, position] = field[box, position]
+        state.used[heir] = 1
+        if keeps_upper_part:
+            _admit(examples, state, scratch, heir, feature, lower, code)
+        else:
+            _admit(examples, state, scratch, heir, feature, code, upper)
+    if keeps_upper_part or examples.is_category[feature]:
+        _admit(examples, state, scratch, box, feature, code, upper)
+    else:
+        _admit(examples, state, scratch, box, feature, lower, code)
+    return feature
+
+
+@inlined
+def kick(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
+    """Perturb a box. Returns a feature to hold still at first, lest the next move simply undo the change."""
+    choice = uniform(random)
+    if choice < 0.25 or not state.used[box]:
+        _restart(examples, state, scratch, box, random)
+        return NO_FEATURE
+    if choice < 0.5:
+        return _stretch(examples, state, scratch, box, random)
+    if choice < 0.7:
+        return _open(examples, state, scratch, box, random)
+    heir = below(random, len(state.used)) if choice < 0.8 else box
+    return _cut(examples, state, scratch, box, heir, random)

@@ -1,0 +1,218 @@
+"""Polishing: a local search on the true loss, one condition at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxopt.boxes import Boxes
+from boxopt.geometry.grid import MISSING, OPEN_LOWER, Codes, Grid, GridBoxes
+from boxopt.heuristics.local_search import annealing
+from boxopt.heuristics.local_search.annealing import Goals, Walk
+from boxopt.heuristics.local_search.moves import Examples, Prices, Scratch, State
+from boxopt.problem import Problem
+from boxopt.requirements import ROUNDING
+from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.jit import announcing, run_until
+
+# A charge too small to matter to the loss, which makes the shorter of two equal models win.
+_TIE_BREAK = 1e-9
+_PATIENCE_PER_POSITIVE = 100
+_MAX_PATIENCE = 4000
+# Bounds the search by work, not by time, so that a seed gives the same model on any machine.
+_MAX_CELL_VISITS = 4e8
+_SAMPLED_NEGATIVES = 30_000
+_MIN_THINNING = 4
+_SAMPLE_EFFORT = 0.5
+
+
+def polish(
+    grid: Grid,
+    start: Boxes | None,
+    n_boxes: int,
+    *,
+    seed: int = 0,
+    deadline: Deadline | None = None,
+    effort: float = 1.0,
+) -> Boxes:
+    """Improve on `start` with at most `n_boxes` boxes. The result is never worse, and not yet finished.
+
+    A model that meets the problem's requirements counts as better than any that does not.
+    """
+    deadline = deadline or Deadline.after(None)
+    if (sample := _with_fewer_negatives(grid, seed)) is not None:
+        start = _polish(sample, start, n_boxes, seed, deadline.share(0.5), effort * _SAMPLE_EFFORT)
+    return _polish(grid, start, n_boxes, seed, deadline, effort)
+
+
+def _with_fewer_negatives(grid: Grid, seed: int) -> Grid | None:
+    """On a tall table, a weighted sample finds the rough shape many times sooner."""
+    n_negatives, n_kept = grid.n_examples - grid.n_positives, max(_SAMPLED_NEGATIVES, grid.n_positives)
+    if n_negatives < _MIN_THINNING * n_kept:
+        return None
+    weights = grid.weights[grid.n_positives :]
+    drawn = np.random.default_rng(seed).choice(n_negatives, n_kept, p=weights / weights.sum())
+    negatives, copies = np.unique(drawn, return_counts=True)
+    kept = np.concatenate([np.arange(grid.n_positives), grid.n_positives + negatives])
+    kept_weights = np.concatenate([grid.weights[: grid.n_positives], copies * weights.sum() / n_kept])
+    return replace(grid, codes=np.take(grid.codes, kept, axis=1), weights=kept_weights)
+
+
+def _polish(
+    grid: Grid, start: Boxes | None, n_boxes: int, seed: int, deadline: Deadline, effort: float
+) -> Boxes:
+    problem = grid.problem
+    polisher = Polisher(grid, start, n_boxes, seed)
+    patience = effort * min(n_boxes, 3) ** 2 * min(_PATIENCE_PER_POSITIVE * grid.n_positives, _MAX_PATIENCE)
+    most_rounds = effort * _MAX_CELL_VISITS / (grid.n_examples * n_boxes + int(grid.n_cells.sum()))
+    run_until(deadline, polisher.stop, [lambda: polisher.search(patience, most_rounds)])
+    polished = grid.to_boxes(polisher.best())
+    return polished if start is None else min(polished, start, key=partial(rank, problem))
+
+
+def rank(problem: Problem, boxes: Boxes) -> tuple[bool, float]:
+    """Less is better: first whether a requirement is broken, and then the loss."""
+    score = problem.score(boxes)
+    return bool(problem.requirements.broken_by(boxes, score)), score.loss
+
+
+def prepare(on_compile: Callable[[], None]) -> None:
+    """Load the kernels, compiling them if they are not cached, so that no time limit pays for that."""
+    with announcing(on_compile):
+        _search_once()
+
+
+@cache
+def _search_once() -> None:
+    Polisher(Grid.of(Problem([[0.0], [1.0]], [0, 1])), None, 1, seed=0).search(1, 1)
+
+
+class Polisher:
+    """A search that can be resumed. Setting ``stop[0]`` from another thread ends `search`."""
+
+    def __init__(
+        self, grid: Grid, start: Boxes | None, n_boxes: int, seed: int, stop: NDArray[np.int64] | None = None
+    ) -> None:
+        self._grid, self._n_boxes = grid, n_boxes
+        self._examples, self._prices, self._goals = (
+            _examples(grid),
+            _prices(grid.problem),
+            _goals(grid.problem),
+        )
+        self._state = _starting_state(grid, self._examples, start, n_boxes)
+        first_gain = np.concatenate([[0], np.cumsum(grid.n_cells + 1, dtype=np.int64)])
+        self._scratch = Scratch(
+            near=np.empty(grid.n_examples, dtype=np.int32),
+            rows=np.empty(grid.n_examples, dtype=np.int32),
+            first_gain=first_gain,
+            gains=np.empty(first_gain[-1]),
+            levels=np.zeros(grid.first_cell[-1], dtype=np.int32),
+        )
+        self.stop = np.zeros(1, dtype=np.int64) if stop is None else stop
+        memory = self._state.memory
+        self._walk = Walk(
+            accepted=np.empty_like(memory),
+            best=np.zeros(len(memory) - self._state.failures.size, dtype=np.int32),
+            figures=np.array([np.inf, np.inf, 1.0, 0.0, 0.0]),
+            random=np.random.SeedSequence(seed).generate_state(1, np.uint64).astype(np.uint64),
+            stop=self.stop,
+            temperature=_temperature(grid),
+        )
+
+    def search(self, patience: float, most_rounds: float) -> None:
+        annealing.anneal(
+            self._examples,
+            self._prices,
+            self._goals,
+            self._state,
+            self._scratch,
+            self._walk,
+            math.ceil(patience),
+            math.ceil(most_rounds),
+        )
+
+    @property
+    def rounds_without_gain(self) -> float:
+        return float(self._walk.figures[annealing.ROUNDS] - self._walk.figures[annealing.LAST_GAIN_ROUND])
+
+    def best(self) -> GridBoxes:
+        used, lower, upper, allowed, *_ = _views(self._walk.best.copy(), self._grid, self._n_boxes)
+        return GridBoxes(used != 0, lower, upper, allowed != 0)
+
+
+def _examples(grid: Grid) -> Examples:
+    return Examples(
+        grid.codes,
+        grid.weights,
+        grid.n_positives,
+        grid.n_cells,
+        grid.is_category,
+        grid.first_cell,
+        may_have_lower=~np.isin(np.arange(grid.n_features), list(grid.problem.requirements.only_below)),
+        may_have_upper=~np.isin(np.arange(grid.n_features), list(grid.problem.requirements.only_above)),
+    )
+
+
+def _prices(problem: Problem) -> Prices:
+    tie_break, cap = _TIE_BREAK * problem.total_positive, problem.requirements.max_conditions
+    return Prices(
+        negative=problem.negative_weight,
+        box=problem.box_cost + tie_break,
+        condition=problem.condition_cost + tie_break,
+        max_conditions=2**30 if cap is None else min(int(cap), 2**30),
+        excess_condition=2 * problem.perfect_objective,
+        least_gain=tie_break / 2,
+    )
+
+
+def _goals(problem: Problem) -> Goals:
+    wanted = problem.requirements
+    limits = (wanted.min_recall, wanted.min_precision, wanted.max_false_alarms)
+    # Half the scorer's allowance for rounding, so that the scorer agrees with whatever passes here.
+    slack = ROUNDING / 2
+    return Goals(
+        total_positive=problem.total_positive,
+        min_hits=((wanted.min_recall or 0) - slack) * problem.total_positive,
+        min_precision=(wanted.min_precision or 0) - slack,
+        max_alarms=math.inf
+        if wanted.max_false_alarms is None
+        else float(wanted.max_false_alarms) * (1 + slack),
+        any_applies=any(limit is not None for limit in limits),
+    )
+
+
+def _temperature(grid: Grid) -> float:
+    """Local optima differ by about the noise in a count of positives."""
+    return 0.5 * grid.problem.total_positive / math.sqrt(grid.n_positives)
+
+
+def _views(memory: Codes, grid: Grid, n_boxes: int) -> State:
+    widths = [1, grid.n_features, grid.n_features, grid.first_cell[-1], grid.n_features]
+    used, *tables = np.split(memory, n_boxes * np.cumsum(widths))
+    lower, upper, allowed, conditions, failures = (table.reshape(n_boxes, -1) for table in tables)
+    return State(used, lower, upper, allowed, conditions, failures, memory)
+
+
+def _starting_state(grid: Grid, examples: Examples, start: Boxes | None, n_boxes: int) -> State:
+    cells = grid.unused_boxes(n_boxes) if start is None else grid.from_boxes(start, n_boxes)
+    size = n_boxes * (1 + 3 * grid.n_features + int(grid.first_cell[-1]) + grid.n_examples)
+    state = _views(np.zeros(size, dtype=np.int32), grid, n_boxes)
+    state.used[:], state.allowed[:] = cells.used, cells.allowed
+    state.lower[:] = np.where(examples.may_have_lower, cells.lower, OPEN_LOWER)
+    state.upper[:] = np.where(examples.may_have_upper, cells.upper, grid.n_cells)
+    state.conditions[:] = (state.lower != OPEN_LOWER).astype(np.int32) + (state.upper < grid.n_cells)
+    for box, feature in zip(*np.nonzero(state.conditions), strict=True):
+        codes = grid.codes[feature]
+        if grid.is_category[feature]:
+            levels = cells.allowed[box, grid.cells_of(feature)]
+            state.conditions[box, feature] = levels.sum()
+            fails = ~levels[codes]
+        else:
+            fails = (codes < state.lower[box, feature]) | (codes > state.upper[box, feature])
+        state.failures[box] += (fails | (codes == MISSING)) * np.int32(grid.n_features + feature)
+    return state

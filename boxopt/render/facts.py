@@ -1,0 +1,62 @@
+"""What is being solved, and how far the search has come, in plain words."""
+
+from boxopt.conditions import printable
+from boxopt.display import numbers
+from boxopt.display.wording import target_name
+from boxopt.problem import Problem, has_requirements, is_weighted
+from boxopt.result import Progress
+
+
+def problem_facts(problem: Problem, source: str) -> dict[str, str]:
+    """The table, the labels and the prices in force, each under a short heading."""
+    labels = problem.labels
+    total = problem.total_positive + problem.total_negative
+    size = f"{numbers.counted(problem.n_rows, 'row')}, {numbers.counted(problem.n_features, 'feature')}"
+    unit = "by weight" if is_weighted(problem) else "rows"
+    positives = f"{numbers.count(problem.total_positive)} of {numbers.count(total)} {unit}"
+    share = numbers.percent(problem.total_positive / total)
+    facts = {
+        "Data": f"{printable(source)} ({size})",
+        "Target": target_name(labels),
+        "Positive": f"{printable(labels.positive)} ({positives}, {share})",
+        "Loss": loss_formula(problem),
+    }
+    if has_requirements(problem):
+        facts["Required"] = "; ".join(_requirements(problem))
+    return facts
+
+
+def loss_formula(problem: Problem) -> str:
+    prices = {
+        "false alarms": problem.negative_weight,
+        "boxes": problem.box_cost,
+        "conditions": problem.condition_cost,
+    }
+    return " + ".join(["misses", *(f"{price:.4g} × {name}" for name, price in prices.items() if price)])
+
+
+def progress_figures(progress: Progress) -> list[str]:
+    if progress.loss is None and progress.loss_bound is None:
+        return []
+    decimals = numbers.decimals_for([progress.loss or progress.loss_bound])
+    return [
+        f"best loss {numbers.amount(progress.loss, decimals)}",
+        f"loss bound {numbers.amount(progress.loss_bound, decimals)}",
+        f"gap {numbers.percent(progress.gap)}",
+    ]
+
+
+def _requirements(problem: Problem) -> list[str]:
+    asked = problem.requirements
+    shares = {"recall": asked.min_recall, "precision": asked.min_precision}
+    caps = {"false alarms": asked.max_false_alarms, "conditions": asked.max_conditions}
+    sides = {"≥": asked.only_above, "≤": asked.only_below}
+    return [
+        *(f"{name} ≥ {100 * share:.10g}%" for name, share in shares.items() if share is not None),
+        *(f"{name} ≤ {cap:,.10g}" for name, cap in caps.items() if cap is not None),
+        *(
+            f"{printable(problem.features[position].name)} only with {sign}"
+            for sign, positions in sides.items()
+            for position in sorted(positions)
+        ),
+    ]

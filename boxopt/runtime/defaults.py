@@ -1,0 +1,13 @@
+"""Defaults and names that the command line shares with the library. `--help` loads this, so it is light."""
+
+from typing import Final
+
+BUILT_IN_FORMULATIONS: Final = ("ladder", "paper")
+DEFAULT_FORMULATION: Final = "ladder"
+
+# An analyst's defaults, for `fit`, `tradeoff` and `SparseBoxesClassifier`.
+MAX_BOXES: Final = 5
+CONDITION_COST: Final = "auto"
+TIME_LIMIT: Final = 10
+FOLDS: Final = 5
+LARGEST_SEED: Final = 2**31 - 1

@@ -1,0 +1,47 @@
+"""What a solver's process and an experiment's process have in common: their start, pipes and end."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+# The child takes the parent's search path, and this very copy of boxopt whatever else is installed.
+_BOOTSTRAP = """
+import importlib, json, sys
+home, path, module, arguments = json.loads(sys.argv[1])
+sys.path[:] = [home, *path]
+import boxopt
+del sys.path[0]
+importlib.import_module(module).main(*arguments)
+"""
+
+
+def python_command(module: str, *arguments: str | int) -> list[str]:
+    """The command that calls `main(*arguments)` of `module`, and never loads the user's script again."""
+    settings = [str(Path(__file__).parents[2]), _search_path(), module, arguments]
+    return [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(settings)]
+
+
+def take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+    """In the child: keep the pipes to ourselves. What a library prints goes to standard error."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return incoming, outgoing
+
+
+def cause_of_death(code: int | None) -> str:
+    if code is None or code >= 0:
+        return f"its process ended with exit code {code}"
+    hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
+    return f"its process was ended by signal {-code}{hint}"
+
+
+def _search_path() -> list[str]:
+    """`sys.path` with the user's own folders last, where their files cannot stand in for a library."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    own = {os.path.realpath("."), os.path.realpath(Path(script).parent if script else ".")}
+    folders = [os.path.realpath(entry) for entry in sys.path if isinstance(entry, str)]
+    return sorted(folders, key=own.__contains__)

@@ -1,0 +1,1 @@
+"""Seeded stratified folds and samples of a problem's rows."""

@@ -1,0 +1,117 @@
+"""Seeded stratified folds and samples. A fold is a weight for each row: 0 for the rows outside it."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from boxopt.errors import checked_count
+from boxopt.features import Flags, Floats
+from boxopt.problem import Problem
+
+_FEW_VALUES = 20
+# A negative with this many times the usual number of copies is an everyday state, such as an idle machine.
+_COMMONPLACE = 10
+# NumPy's limit for drawing without replacement.
+_MAX_COPIES = 10**9
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def stratified_folds(problem: Problem, n_folds: int = 5, *, seed: int = 0) -> list[Floats]:
+    """Each fold's weights, which hold both classes and sum to the problem's weights.
+
+    Equal rows share a fold, so that no model is tested on a copy of a row that it learnt from. The exceptions
+    are rows that will recur in new data: a commonplace negative, and every row of a coarse table. Neither
+    the order of the rows nor writing two of them as one of weight 2 changes the folds.
+
+    A class with fewer than `n_folds` distinct rows gives that many folds, and a class of one gives none.
+    """
+    n_folds = checked_count("the number of folds", n_folds, least=2)
+    rows = np.flatnonzero(problem.weights > 0)
+    _, first, kind = np.unique(_fingerprints(problem)[rows], return_index=True, return_inverse=True)
+    weights = np.bincount(kind, problem.weights[rows]).astype(np.float64)
+    is_positive = problem.y[rows[first]]
+    recurs = _recurring(problem, rows[first], weights, n_folds)
+    units = np.where(recurs, weights, 1)
+    n_folds = min(n_folds, int(units[is_positive].sum()), int(units[~is_positive].sum()))
+    if n_folds < 2:
+        return []
+    rng = np.random.default_rng(seed)
+    # Dealing the heaviest first keeps the folds' weights close.
+    order = np.lexsort((rng.permutation(len(weights)), -weights, ~is_positive))
+    order = order[~recurs[order]]
+    dealt = np.full(len(weights), -1)
+    dealt[order] = np.arange(len(order)) % n_folds
+    folds = [np.zeros(problem.n_rows) for _ in range(n_folds)]
+    for number, fold in enumerate(folds):
+        fold[rows] = problem.weights[rows] * (dealt[kind] == number)
+    for members in (recurs & is_positive, recurs & ~is_positive):
+        left = weights[members].astype(np.int64)
+        for done, fold in enumerate(folds if members.any() else ()):
+            drawn = rng.multivariate_hypergeometric(left, int(left.sum()) // (n_folds - done))
+            fold[rows[first[members]]] = drawn
+            left -= drawn
+    return folds
+
+
+def deal(is_positive: Flags, n_folds: int, seed: int) -> NDArray[np.intp]:
+    """The fold of each row: shuffle each class, then deal the rows out in turn."""
+    shuffled = np.random.default_rng(seed).permutation(len(is_positive))
+    by_class = shuffled[np.argsort(~is_positive[shuffled], kind="stable")]
+    dealt = np.empty(len(is_positive), dtype=np.intp)
+    dealt[by_class] = np.arange(len(is_positive)) % n_folds
+    return dealt
+
+
+def thinned(is_positive: Flags, weights: Floats, most_rows: int, seed: int) -> Floats:
+    """Weights on about `most_rows` rows, with the same class totals. A rare class stays whole."""
+    classes = sorted(
+        (np.flatnonzero((weights > 0) & (is_positive == side)) for side in (True, False)), key=len
+    )
+    n_rarer = min(len(classes[0]), most_rows // 3)
+    if sum(map(len, classes)) <= most_rows:
+        return weights
+    rng, sample = np.random.default_rng([seed, 1]), np.zeros(len(weights))
+    for rows, room in zip(classes, (n_rarer, most_rows - n_rarer), strict=True):
+        chance = np.minimum(1, room * weights[rows] / weights[rows].sum()) if len(rows) > room else 1
+        drawn = (rng.random(len(rows)) < chance) * weights[rows] / chance
+        sample[rows] = drawn * (weights[rows].sum() / drawn.sum())
+    return sample
+
+
+def weighted_part(problem: Problem, weights: Floats) -> Problem:
+    """The problem on the rows that have a weight here, with "balanced" and "auto" from those alone."""
+    rows = np.flatnonzero(weights > 0)
+    return problem.subset(rows, weights[rows])
+
+
+def _fingerprints(problem: Problem) -> NDArray[np.uint64]:
+    prints = problem.y.astype(np.uint64)
+    for column in problem.X.T:
+        # Equal values can differ in their bits: −0 and 0, and the many NaNs.
+        canonical = np.where(np.isnan(column), np.nan, column + 0.0)
+        prints = prints * _MIXER + pd.util.hash_array(canonical)
+    return prints
+
+
+def _recurring(problem: Problem, distinct_rows: NDArray[np.intp], weights: Floats, n_folds: int) -> Flags:
+    """The rows that new data is sure to repeat. Holding out all their copies would make them look new."""
+    is_count = (weights == weights.round()) & (weights.sum() < _MAX_COPIES)
+    if is_count.all() and _is_coarse(problem, distinct_rows, weights.sum()):
+        return is_count
+    is_negative = ~problem.y[distinct_rows]
+    least = max(n_folds, _COMMONPLACE * float(np.median(weights[is_negative])))
+    return is_count & is_negative & (weights >= least)
+
+
+def _is_coarse(problem: Problem, distinct_rows: NDArray[np.intp], n_rows: float) -> bool:
+    """Whether each column has few values, and the rows outnumber their combinations."""
+    sizes = []
+    for column in problem.X.T:
+        sizes.append(len(np.unique(column[distinct_rows])))
+        if sizes[-1] > _FEW_VALUES or math.prod(sizes) >= n_rows:
+            return False
+    return True

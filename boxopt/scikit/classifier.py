@@ -1,0 +1,187 @@
+"""What the scikit-learn classifiers share: checking input, predicting and scoring."""
+
+from __future__ import annotations
+
+from abc import ABCMeta, abstractmethod
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted
+
+from boxopt.boxes import Boxes
+from boxopt.errors import InputError, checked_count
+from boxopt.features import Floats, Level, plain
+from boxopt.labels import list_labels
+from boxopt.problem import Problem
+
+# Added to the weight of each class in a box, so that a small pure box claims no certainty.
+_SMOOTHING = 0.5
+_MIN_LOG_ODDS = 1e-6
+# A subclass's parameters with these names go to `Problem`.
+_PROBLEM_SETTINGS = (
+    "negative_weight",
+    "box_cost",
+    "condition_cost",
+    "positive",
+    "min_recall",
+    "min_precision",
+    "max_false_alarms",
+    "max_conditions",
+    "only_above",
+    "only_below",
+)
+
+
+class _CellTypeError(InputError, TypeError):
+    """scikit-learn's callers expect a TypeError here."""
+
+
+class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
+    """A subclass stores its parameters, `positive` and `random_state` among them, and finds the boxes."""
+
+    positive: Level | None
+    random_state: int | np.random.RandomState | None
+
+    @abstractmethod
+    def _find_boxes(self, problem: Problem, seed: int) -> Boxes: ...
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the boxes.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            Numbers, dates, text and missing values.
+        y : array of shape (n_rows,)
+            Two labels of any type, or more if `positive` names one of them.
+        sample_weight : array of shape (n_rows,), optional
+            A weight of 2 is the same as the row twice.
+        """
+        X = self._checked_table(X)
+        y, values, labels = self._checked_labels(y)
+        parameters = self.get_params(deep=False)
+        settings = {name: parameters[name] for name in _PROBLEM_SETTINGS if parameters.get(name) is not None}
+        problem = Problem(X, y, sample_weight=sample_weight, **settings)
+        self.boxes_ = self._find_boxes(problem, self._seed())
+
+        self._is_one_against_rest = len(labels) > 2
+        if self._is_one_against_rest:
+            labels = problem.labels.of(np.array([False, True]))
+        self.classes_ = labels
+        self._log_odds = _log_odds(problem, self.boxes_)
+        if not self._is_one_against_rest and labels[0] == values[problem.y.argmax()]:
+            self._log_odds *= -1
+        self.n_features_in_ = problem.n_features
+        if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(X.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        return self
+
+    def apply(self, X: Any) -> NDArray[np.intp]:
+        """The number, from 1, of the first box that holds each row; 0 where none does."""
+        check_is_fitted(self, "boxes_")
+        X = self._checked_table(X)
+        if not hasattr(X, "columns") and X.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        return self.boxes_.apply(X)
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log-odds of ``classes_[1]``, of shape (n_rows,): above 0 just where that is predicted."""
+        box = self.apply(X)
+        return self._log_odds[box]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's share of the training rows that `apply` sends to the same box, of shape (n_rows, 2).
+
+        Negatives count with the negative weight, so this is a probability only when that is 1. Shares are
+        smoothed, and kept on the side of 0.5 that agrees with `predict`.
+        """
+        log_odds = self.decision_function(X)
+        return expit(np.column_stack([-log_odds, log_odds]))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The label of each row. A DataFrame's columns are matched by name, an array's by position."""
+        is_second = self.decision_function(X) > 0
+        return self.classes_[is_second.astype(np.intp)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. With one label against the rest, all the others count as one class."""
+        predicted = self.predict(X)
+        truth = column_or_1d(np.asarray(y, dtype=object if isinstance(y, list | tuple) else None))
+        if len(truth) != len(predicted):
+            raise InputError(f"X has {len(predicted)} rows, but y has {len(truth)} labels")
+        if self._is_one_against_rest:
+            truth, predicted = truth == self.positive, predicted == self.classes_[1]
+        return float(np.average(truth == predicted, weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _checked_table(self, X: Any) -> Any:
+        if hasattr(X, "columns"):
+            return X
+        table = check_array(X, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
+        if table.dtype.kind == "U":
+            # NumPy turns a list that mixes text and numbers into text, NaN included.
+            return np.asarray(X, dtype=object)
+        if table.dtype.kind == "O":
+            for kind in {dict, list, set} & set(map(type, table.flat)):
+                raise _CellTypeError(
+                    f"each cell of the X argument must be a string, a number or a date, not a {kind.__name__}"
+                )
+        return table
+
+    def _checked_labels(self, y: Any) -> tuple[Any, NDArray[Any], NDArray[Any]]:
+        """`y` with one dimension, the same as an array, and its distinct labels in order."""
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+            y = y.iloc[:, 0]
+        values = np.asarray(y)
+        if values.ndim != 1:
+            y = values = column_or_1d(values, warn=True)
+        if values.dtype.kind == "U" and not all(isinstance(label, str) for label in y):
+            values = np.asarray(y, dtype=object)
+        labels = pd.unique(values[~pd.isna(values)]).astype(values.dtype)
+        if len(labels) > 2 and self.positive is None:
+            if labels.dtype.kind == "f" and np.any(labels != labels.round()):
+                raise InputError("Unknown label type: y is continuous, but a classifier needs two labels")
+            raise InputError(
+                f"Only binary classification is supported. y has {len(labels)} labels "
+                f"({list_labels([plain(label) for label in labels])}); name one as `positive`, against "
+                "the rest, or use OneVsRestClassifier"
+            )
+        try:
+            return y, values, np.sort(labels)
+        except TypeError:
+            return y, values, labels[np.argsort(labels.astype(str))]
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return checked_count("random_state", self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+
+def _log_odds(problem: Problem, boxes: Boxes) -> Floats:
+    """The positive label's log-odds outside every box, then in each box but outside the earlier ones."""
+    region = np.zeros(problem.n_rows, dtype=np.intp)
+    for number, inside in reversed(list(enumerate(problem.contains(boxes), start=1))):
+        region[inside] = number
+    negatives, positives = np.bincount(
+        region + problem.y * (boxes.n_boxes + 1), problem.weights, minlength=2 * (boxes.n_boxes + 1)
+    ).reshape(2, -1)
+    log_odds = np.log(positives + _SMOOTHING) - np.log(problem.negative_weight * negatives + _SMOOTHING)
+    return np.concatenate([log_odds[:1].clip(max=-_MIN_LOG_ODDS), log_odds[1:].clip(min=_MIN_LOG_ODDS)])

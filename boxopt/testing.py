@@ -1,6 +1,0 @@
-"""Tools for testing a formulation or a solver of your own."""
-
-from boxopt.checking.formulation import check_formulation
-from boxopt.oracle import brute_force
-
-__all__ = ["brute_force", "check_formulation"]

@@ -1,0 +1,120 @@
+"""Seeded small problems, and the models to try on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from boxopt.boxes import Boxes
+from boxopt.conditions import Box
+from boxopt.errors import InputError
+from boxopt.problem import Problem
+from boxopt.testing.oracle import _conditions_on
+
+TRAITS = ("weights", "costs", "categories", "missing", "requirements")
+MAX_MODELS = 3000
+_MAX_PAIRS = 500_000
+_REQUIREMENTS: tuple[dict[str, Any], ...] = (
+    {"min_recall": 1.0, "negative_weight": 3.0},
+    {"min_precision": 0.9, "negative_weight": 0.1},
+    {"max_false_alarms": 1, "negative_weight": 0.1},
+    {"max_conditions": 1},
+    {"only_above": ["x0"]},
+    {"only_below": ["x0"]},
+)
+
+
+class Case(NamedTuple):
+    name: str
+    problem: Problem
+    n_boxes: int
+
+
+def supported_cases(unsupported: Collection[str], n_boxes: int, seed: int) -> Iterator[Case]:
+    """Plain problems, each trait alone so that a failure names its cause, and then all of them together."""
+    traits = tuple(trait for trait in TRAITS if trait not in unsupported)
+    for mix in [(), *((trait,) for trait in traits), traits]:
+        yield from cases_with(mix, n_boxes, seed)
+
+
+def cases_with(traits: tuple[str, ...], n_boxes: int, seed: int) -> Iterator[Case]:
+    count = len(_REQUIREMENTS) if traits == ("requirements",) else 2
+    for number in range(count):
+        rng = np.random.default_rng([seed, n_boxes, number, *map(TRAITS.index, traits), len(traits)])
+        requirements = _REQUIREMENTS[number if count > 2 else rng.integers(len(_REQUIREMENTS))]
+        settings = requirements if "requirements" in traits else {}
+        name = f"a problem with {', '.join(traits)}" if traits else "a plain problem"
+        yield Case(name, _problem(rng, traits, n_boxes, settings), n_boxes)
+
+
+def _problem(
+    rng: np.random.Generator, traits: Collection[str], n_boxes: int, requirements: dict[str, Any]
+) -> Problem:
+    """Few values make ties. The last two rows repeat others: one with its label, one with the other label."""
+    n_rows, n_values = (14, 5) if n_boxes == 1 else (11, 3)
+    X = pd.DataFrame(
+        {"x0": rng.integers(n_values, size=n_rows) - 1.5, "x1": rng.integers(n_values, size=n_rows) * 100.0}
+    )
+    if "categories" in traits:
+        X["x1"] = pd.Categorical(rng.choice(list("abc"), n_rows))
+    if "missing" in traits:
+        X.iloc[[2, 6], 0] = X.iloc[[3, 7], 1] = np.nan
+    X = X.iloc[[*range(n_rows - 2), 0, 1]].reset_index(drop=True)
+    y = np.isin(np.arange(n_rows), [0, 1, 2, 3, n_rows - 2]).astype(int)
+    settings: dict[str, Any] = {"negative_weight": ["balanced", 0.4, 1.0][rng.integers(3)]}
+    if "weights" in traits:
+        settings["sample_weight"] = rng.uniform(0.3, 3, n_rows).round(1)
+        settings["sample_weight"][rng.integers(n_rows)] = 0
+    if "costs" in traits:
+        settings |= {"box_cost": rng.choice([0.3, 0.7]), "condition_cost": rng.choice([0.15, 0.35])}
+    return Problem(X, y, positive=1, **settings | requirements)
+
+
+def candidate_models(problem: Problem, n_boxes: int, rng: np.random.Generator) -> list[Boxes]:
+    """Every union of distinct boxes; where one size has more than `MAX_MODELS` of them, a sample."""
+    boxes = _distinct_boxes(problem)
+    unions: list[tuple[Box, ...]] = [(), *((box,) for box in boxes)]
+    for size in range(2, n_boxes + 1):
+        if math.comb(len(boxes), size) <= MAX_MODELS:
+            unions += combinations(boxes, size)
+        else:
+            draws = (rng.choice(len(boxes), size, replace=False) for _ in range(MAX_MODELS))
+            unions += (tuple(boxes[position] for position in draw) for draw in draws)
+    return [problem.make_boxes(union) for union in unions]
+
+
+def _distinct_boxes(problem: Problem) -> list[Box]:
+    """For each set of rows and set of features, a box with the fewest conditions."""
+    boxes: list[tuple[Box, Any]] = [((), np.ones(problem.n_rows, dtype=bool))]
+    for j, feature in enumerate(problem.features):
+        conditions = [(part, part.holds(feature, problem.X[:, j])) for part in _conditions_on(problem, j)]
+        if len(boxes) * len(conditions) > _MAX_PAIRS:
+            raise InputError(f"{problem} is too large to enumerate; use about 20 rows and 2 or 3 features")
+        longer = [((*box, part), rows & holds) for box, rows in boxes for part, holds in conditions]
+        shortest: dict[Any, tuple[Box, Any]] = {}
+        for box, rows in sorted(longer, key=lambda each: sum(part.n_conditions for part in each[0])):
+            shortest.setdefault((rows.tobytes(), *(part.feature for part in box)), (box, rows))
+        boxes += [(box, rows) for box, rows in shortest.values() if rows.any()]
+    return [box for box, _ in boxes]
+
+
+def describe(case: Case) -> str:
+    """Enough to make the problem again."""
+    problem = case.problem
+    table = pd.DataFrame(problem.X, columns=[feature.name for feature in problem.features])
+    for feature in problem.features:
+        if feature.kind == "category":
+            table[feature.name] = table[feature.name].map(dict(enumerate(feature.levels)))
+    table = pd.concat([table, pd.DataFrame({"y": problem.y * 1, "weight": problem.weights})], axis=1)
+    asked = [
+        f"{name}={sorted(value) if isinstance(value, frozenset) else value}"
+        for name, value in vars(problem.requirements).items()
+        if value not in (None, frozenset())
+    ]
+    settings = ", ".join([f"n_boxes={case.n_boxes}", *asked])
+    return f"Found on {case.name}: {problem}, {settings}\n{table.to_string(max_rows=30)}"

@@ -1,0 +1,136 @@
+"""The optimum of a small problem by enumeration. It shares no code with the grid or with any solver.
+
+A set of rows is an integer with one bit for each row.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from itertools import combinations, product
+from operator import and_, or_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxopt.boxes import Boxes
+from boxopt.conditions import Condition, Interval, LevelSet
+from boxopt.errors import InputError, checked_count
+from boxopt.features import Flags
+from boxopt.problem import Problem
+
+_MAX_ROWS = 200
+_MAX_LEVELS = 12
+_MAX_PAIRS = 2_000_000
+_MAX_COMPARISONS = 50_000_000
+
+
+class _Choice(NamedTuple):
+    """A box, whose parts are conditions, or a model, whose parts are boxes."""
+
+    rows: int
+    n_conditions: int
+    parts: tuple[Any, ...]
+
+
+def brute_force(problem: Problem, n_boxes: int) -> Boxes | None:
+    """A model of least loss with at most `n_boxes` boxes, or None if none meets the problem's requirements.
+
+    Meant for tests, on a few dozen rows. Raises `InputError` if the problem is too large to enumerate.
+    """
+    n_boxes = checked_count("the number of boxes", n_boxes)
+    _refuse_above(_MAX_ROWS, problem.n_rows, "rows")
+    positives, negatives = _as_bits(problem.y), _as_bits(~problem.y)
+
+    boxes = [_Choice(positives | negatives, 0, ())]
+    for feature in range(problem.n_features):
+        boxes = _extend(boxes, _choices_on(problem, feature), and_, negatives)
+    whole_boxes = [_Choice(box.rows, box.n_conditions, (box.parts,)) for box in boxes]
+
+    models = [_Choice(0, 0, ())]
+    candidates = list(models)
+    for _ in range(min(n_boxes, positives.bit_count())):
+        models = _extend(models, whole_boxes, or_, negatives)
+        candidates += models
+
+    prices = (problem.weights * np.where(problem.y, 1, problem.negative_weight)).tolist()
+
+    def loss(model: _Choice) -> float:
+        wrong = model.rows ^ positives
+        errors = sum(price for row, price in enumerate(prices) if wrong >> row & 1)
+        return errors + problem.box_cost * len(model.parts) + problem.condition_cost * model.n_conditions
+
+    ranked = (problem.make_boxes(model.parts) for model in sorted(candidates, key=loss))
+    return next((model for model in ranked if not problem.broken_requirements(model)), None)
+
+
+def _choices_on(problem: Problem, feature: int) -> list[_Choice]:
+    """No condition on this feature, and each permitted condition."""
+    column = problem.X[:, feature]
+    choices = [_Choice((1 << problem.n_rows) - 1, 0, ())]
+    for condition in _conditions_on(problem, feature):
+        rows = _as_bits(condition.holds(problem.features[feature], column))
+        choices.append(_Choice(rows, condition.n_conditions, (condition,)))
+    return choices
+
+
+def _conditions_on(problem: Problem, feature: int) -> Iterator[Condition]:
+    if problem.features[feature].kind == "category":
+        levels = problem.features[feature].levels
+        _refuse_above(_MAX_LEVELS, len(levels), "levels in one feature")
+        for size in range(1, len(levels) + 1):
+            yield from (LevelSet(feature, named) for named in combinations(levels, size))
+        return
+    column = problem.X[:, feature]
+    thresholds = np.unique(column[~np.isnan(column)].clip(-sys.float_info.max, sys.float_info.max)).tolist()
+    lowers = [] if feature in problem.requirements.only_below else thresholds
+    uppers = [] if feature in problem.requirements.only_above else thresholds
+    if lowers or uppers:
+        for lower, upper in product([-math.inf, *lowers], [math.inf, *uppers]):
+            if lower <= upper:
+                yield Interval(feature, lower, upper)
+
+
+def _extend(
+    choices: list[_Choice], additions: list[_Choice], join: Callable[[int, int], int], negatives: int
+) -> list[_Choice]:
+    """Every choice joined with every addition, keeping the fewest conditions for each set of rows."""
+    _refuse_above(_MAX_PAIRS, len(choices) * len(additions), "combinations in one step")
+    cheapest: dict[int, _Choice] = {}
+    for choice, addition in product(choices, additions):
+        rows, n_conditions = join(choice.rows, addition.rows), choice.n_conditions + addition.n_conditions
+        if rows not in cheapest or n_conditions < cheapest[rows].n_conditions:
+            cheapest[rows] = _Choice(rows, n_conditions, choice.parts + addition.parts)
+    return _undominated(list(cheapest.values()), negatives)
+
+
+def _undominated(choices: list[_Choice], negatives: int) -> list[_Choice]:
+    """Drop a choice if another is right on every row that it is right on, with no more conditions.
+
+    The other stays as good under any intersection or union, for the loss and for every requirement.
+    """
+    kept: dict[int, _Choice] = {}
+    comparisons = 0
+    for choice in sorted(choices, key=lambda each: (each.n_conditions, -(each.rows ^ negatives).bit_count())):
+        right = choice.rows ^ negatives
+        comparisons += len(kept)
+        _refuse_above(_MAX_COMPARISONS, comparisons, "comparisons in one step")
+        for other in kept:
+            if right & other == right:
+                break
+        else:
+            kept[right] = choice
+    return list(kept.values())
+
+
+def _as_bits(flags: Flags) -> int:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+
+def _refuse_above(most: int, count: int, what: str) -> None:
+    if count > most:
+        raise InputError(
+            f"this problem is too large for brute force: it has more than {most:,} {what}; "
+            "use fewer rows, features or boxes"
+        )

@@ -1,0 +1,224 @@
+"""Every check of one formulation on one problem. A loss of infinity stands for "not allowed"."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+import pyomo.environ as pyo
+
+from boxopt.boxes import Boxes
+from boxopt.errors import BoxoptError
+from boxopt.exact.milp.model import BuiltModel, PlainlyInfeasibleError
+from boxopt.formulations import Formulation
+from boxopt.runtime.deadline import Deadline
+from boxopt.solvers.contract import Task
+from boxopt.solvers.highs import Highs
+from boxopt.solvers.program import LinearProgram, Vector
+from boxopt.testing.cases import Case, candidate_models, describe
+from boxopt.testing.oracle import brute_force
+
+if TYPE_CHECKING:
+    from boxopt.testing.loss import Loss
+
+_ROUND_TRIPS = 12
+# Pricing through `encode` is slow, and a feasible point can beat the optimum only if the solver erred.
+_MAX_ENCODED = 30
+_RELATIVE_ERROR = 1e-5
+_SOLVER_SECONDS = 60
+_STATELESS = "store what encode and decode need on the model"
+
+
+class Trial:
+    def __init__(self, formulation: Formulation, case: Case, loss: Loss, seed: int) -> None:
+        self.formulation, self.case, self.problem, self.loss = formulation, case, case.problem, loss
+        self.rng = np.random.default_rng(seed)
+        self.built: BuiltModel | None = None
+
+    def run(self, other: Case) -> bool:
+        """Whether the model had a solution."""
+        models = candidate_models(self.problem, self.case.n_boxes, self.rng)
+        plain_best = [] if callable(self.loss) else [brute_force(self.problem, self.case.n_boxes)]
+        shuffled = [models[position] for position in 1 + self.rng.permutation(len(models) - 1)]
+        models = [*filter(None, plain_best), models[0], *shuffled]
+        attributes = self.attributes()
+        with self.reporting("breaks the contract"):
+            self.built = self.build(self.case)
+            self.check_attributes(attributes)
+            if self.built is not None:
+                self.check_no_memory(self.built, models[0], other)
+                for boxes in models[:_ROUND_TRIPS]:
+                    self.check_round_trip(self.built, boxes)
+            rivals = models if callable(self.loss) else models[:_MAX_ENCODED]
+            is_solved = self.check_optimum(min(rivals, key=self.true_loss))
+        self.check_attributes(attributes)
+        return is_solved
+
+    def build(self, case: Case) -> BuiltModel | None:
+        try:
+            return BuiltModel(self.formulation, case.problem, case.n_boxes, Deadline.after(None))
+        except PlainlyInfeasibleError:
+            return None
+
+    def encoded_loss(self, boxes: Boxes) -> float:
+        if self.built is None:
+            return math.inf
+        loss, is_allowed = self.built.evaluate(boxes)
+        return loss if is_allowed else math.inf
+
+    def true_loss(self, boxes: Boxes) -> float:
+        if self.problem.broken_requirements(boxes):
+            return math.inf
+        if callable(self.loss):
+            loss = self.loss(self.problem, boxes)
+            return math.inf if loss is None else float(loss)
+        return self.problem.score(boxes).loss if self.loss == "problem" else self.encoded_loss(boxes)
+
+    def attributes(self) -> dict[str, tuple[int, str]]:
+        found = getattr(self.formulation, "__dict__", {})
+        return {name: (id(value), repr(value)) for name, value in found.items()}
+
+    def check_attributes(self, before: dict[str, tuple[int, str]]) -> None:
+        if changed := sorted({name for name, _ in before.items() ^ self.attributes().items()}):
+            self.fail(f"keeps state: it changed self.{changed[0]}; {_STATELESS}")
+
+    def check_no_memory(self, built: BuiltModel, boxes: Boxes, other: Case) -> None:
+        def behaviour(model: BuiltModel) -> object:
+            point, is_feasible = model.encode(boxes)
+            decoded = model.decode(point) if is_feasible else None
+            return model.program.n_nonzeros, model.program.cost.tobytes(), point.tobytes(), decoded
+
+        first = behaviour(built)
+        self.build(other._replace(n_boxes=self.case.n_boxes % 2 + 1))
+        with self.reporting("keeps state: it fails once another model has been built"):
+            if behaviour(built) != first:
+                self.fail(f"keeps state: building another model changed encode or decode; {_STATELESS}")
+            again = self.build(self.case)
+            if again is None or behaviour(again) != first:
+                self.fail("keeps state: building the same problem twice gave different models")
+
+    def check_round_trip(self, built: BuiltModel, boxes: Boxes) -> None:
+        """Drawing faces in to the positives is allowed, so the boxes may come back better, never worse."""
+        if self.loss == "problem":
+            self.check_encodes(boxes)
+        point, is_feasible = built.encode(boxes)
+        decoded = built.decode(point) if is_feasible else None
+        if decoded is None:
+            return
+        trip = f"encode then decode turns {boxes!r} into {decoded!r}"
+        problem = self.problem
+        was_right, is_right = (problem.contains(each).any(axis=0) == problem.y for each in (boxes, decoded))
+        lost = np.flatnonzero(was_right & ~is_right & (problem.weights > 0))
+        # A row within a margin counts as an error already, so it may change sides.
+        if len(lost) and not getattr(self.formulation, "margin", 0):
+            self.fail(f"fails a round trip: {trip}, which is wrong on row {lost[0]}")
+        value, loss = built.program.value(point) / built.scale, self.true_loss(decoded)
+        if self.exceeds(loss, value):
+            self.fail(f"fails a round trip: {trip}, valued at {value:g}, but {self.verdict(decoded)}")
+
+    def check_encodes(self, boxes: Boxes) -> None:
+        loss, value = self.true_loss(boxes), self.encoded_loss(boxes)
+        if self.exceeds(value, loss):
+            found = f"breaks {self.broken_by(boxes)}" if math.isinf(value) else f"is valued at {value:g}"
+            self.fail(
+                f"has a wrong encode, or cuts off a model: {boxes!r} has a loss of {loss:g}, but once "
+                f"encoded it {found}{self.advice()}"
+            )
+
+    def check_optimum(self, best: Boxes) -> bool:
+        built, least = self.built, self.true_loss(best)
+        point = None if built is None else _optimal_point(built.program)
+        value = math.inf if built is None or point is None else built.program.value(point) / built.scale
+        if self.exceeds(value, least):
+            found = "the model is infeasible" if point is None else f"the model's optimum is {value:g}"
+            self.fail(f"cuts off the optimum: {found}, but {best!r} has a loss of {least:g}{self.advice()}")
+        if built is None or point is None:
+            return False
+        decoded = built.decode(point)
+        if decoded is None:
+            self.fail("is numerically unsafe: the solver's optimum does not meet the model's constraints")
+        loss = self.true_loss(decoded)
+        if self.exceeds(loss, value) or self.exceeds(value, loss):
+            self.fail(
+                f"misprices its optimum: the solver's value is {value:g} and decodes to {decoded!r}, but "
+                f"{self.verdict(decoded)}. Either encode or decode is wrong, a constraint is missing, or one "
+                f"leans on `covered` in a direction in which it is not sound{self.advice()}"
+            )
+        for boxes in (decoded, best):
+            self.check_encodes(boxes)
+        return True
+
+    def exceeds(self, one: float, other: float) -> bool:
+        if math.isinf(other):
+            return False
+        tolerance = self.built.tolerance if self.built else self.problem.tolerance
+        return one > other + 10 * tolerance + _RELATIVE_ERROR * abs(other)
+
+    def verdict(self, boxes: Boxes) -> str:
+        if broken := self.problem.broken_requirements(boxes):
+            return f"those boxes break the requirement {broken[0]}"
+        loss = self.true_loss(boxes)
+        if self.loss != "encode":
+            return "your loss forbids those boxes" if math.isinf(loss) else f"their loss is {loss:g}"
+        found = f"break {self.broken_by(boxes)}" if math.isinf(loss) else f"are valued at {loss:g}"
+        return f"once encoded those boxes {found}"
+
+    def broken_by(self, boxes: Boxes) -> str:
+        """The first constraint that these boxes break, by its name in the model."""
+        model = self.formulation.build(self.problem, self.case.n_boxes)
+        self.formulation.encode(model, self.problem, boxes)
+        for row in model.component_data_objects(pyo.Constraint, active=True):
+            body = row(exception=False)
+            if body is not None and (
+                (row.has_lb() and body < row.lb - 1e-9) or (row.has_ub() and body > row.ub + 1e-9)
+            ):
+                return f"the constraint {row.name}"
+        return "a constraint, or a variable's bounds or domain"
+
+    def advice(self) -> str:
+        return ". If it is meant to solve another problem, pass loss=" if self.loss == "problem" else ""
+
+    @contextmanager
+    def reporting(self, fault: str) -> Iterator[None]:
+        try:
+            yield
+        except BoxoptError as error:
+            raise self.failure(f"{fault}: {error}") from error
+
+    def fail(self, fault: str) -> NoReturn:
+        raise self.failure(fault)
+
+    def failure(self, fault: str) -> AssertionError:
+        return AssertionError(f"{type(self.formulation).__name__} {fault}.\n\n{describe(self.case)}")
+
+
+class _LastPoint:
+    """A solver's monitor that keeps only the point."""
+
+    should_stop = False
+    point: Vector | None = None
+
+    def found(self, point: Vector) -> None:
+        self.point = point
+
+    def proved(self, bound: float) -> None: ...
+
+    def searched(self, nodes: int) -> None: ...
+
+    def used_start(self, fate: str) -> None: ...
+
+
+def _optimal_point(program: LinearProgram) -> Vector | None:
+    """HiGHS runs in this process, which suits many tiny models, and starts from no heuristic."""
+    monitor = _LastPoint()
+    try:
+        # With 0 threads it takes whatever number an earlier run in this process has fixed.
+        ending = Highs().run(Task(program, seconds=_SOLVER_SECONDS, threads=0), monitor)
+    except RuntimeError as error:
+        raise BoxoptError(f"HiGHS found no optimum, as {error}") from error
+    if ending not in ("finished", "infeasible"):
+        raise BoxoptError(f"HiGHS found no optimum of this small problem in {_SOLVER_SECONDS} s")
+    return monitor.point if ending == "finished" else None

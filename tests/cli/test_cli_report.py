@@ -1,0 +1,184 @@
+"""What the report says, and how it is laid out, for results made by hand."""
+
+import io
+import re
+import sys
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from boxopt import Interval, Problem, Result, Status
+from boxopt.cli.learning import report
+from boxopt.cli.progress import monitoring
+from boxopt.display import numbers
+from boxopt.problem import has_requirements, is_weighted
+from boxopt.result import Progress, SolverReport, Stage
+
+NAMES = ["[bold]Torque[/bold] [Nm] :smile:", "wear\x1b[2J and\ntear", "温度"]
+TABLE = pd.DataFrame([[row] * 3 for row in range(10)], columns=NAMES)
+LABELS = pd.Series(["ok"] * 4 + ["fault", "ok", "fault", "fault", "ok", "fault"], name="state")
+RULES = [[Interval(0, 3.5, 7.5), Interval(1, lower=-1234.5), Interval(2, upper=99)], [Interval(0, lower=6.5)]]
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def make_result(problem, rules=RULES, **changes):
+    boxes = problem.make_boxes(rules)
+    score = problem.score(boxes)
+    result = Result(
+        Status.OPTIMAL, boxes, score.objective, score.loss, score.objective, score.loss, 1e-6, 2, score,
+        tuple(problem.box_counts(boxes)), "highs", "ladder", SolverReport(stopped_by="proof"), 3.0, 2.0,
+        Stage(problem.make_boxes(), 6.0, 4.0, 0.5),
+        has_requirements=has_requirements(problem), is_weighted=is_weighted(problem),
+    )  # fmt: skip
+    return replace(result, **changes)
+
+
+def unproved(problem, loss_bound, stopped_by="time_limit"):
+    return make_result(
+        problem,
+        status=Status.FEASIBLE,
+        loss_bound=loss_bound,
+        bound=problem.perfect_objective - loss_bound,
+        solver_report=SolverReport(stopped_by=stopped_by),
+    )
+
+
+def cells(text, name):
+    line = next(line for line in text.splitlines() if line.strip().startswith(name + "  "))
+    return re.split(r"\s{2,}", line.strip())[1:]
+
+
+@pytest.fixture
+def problem():
+    return Problem(TABLE, LABELS, negative_weight=1)
+
+
+@pytest.fixture(autouse=True)
+def no_forced_colour(monkeypatch):
+    for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_counts_and_methods_are_labelled(problem):
+    text = str(report(make_result(problem), problem))
+    assert "Predict state = fault when any of these rules holds" in text
+    assert re.search("Positives caught +Missed +False alarms +Precision +Recall", text)
+    assert cells(text, "Box 1") == ["3", "1", "1", "75.0%", "75.0%"]
+    assert cells(text, "Whole model") == ["4", "0", "2", "66.7%", "100%"]
+    assert "A row in several boxes counts for each" in text
+    assert cells(text, "Fast Boxes") == ["0", "0", "4.000", "6.000", "-", "50.0%", "0.50 s"]
+    assert cells(text, "HiGHS") == ["2", "5", "2.000", "8.000", "8.000", "0%", "2.0 s"]
+    assert "Proved optimal: no model with at most 2 boxes has a lower training loss (tolerance 1e-06)" in text
+    assert "weighted" not in text
+
+
+def test_weighted_figures_say_so():
+    problem = Problem(TABLE, LABELS, sample_weight=[0.5] * 9 + [2], positive="fault")
+    text = str(report(make_result(problem), problem))
+    assert "Training figures, weighted" in text
+    assert cells(text, "Whole model")[:3] == ["3.5", "0", "1"]
+
+
+def test_a_piped_rule_is_one_line_of_plain_text(problem, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    result = make_result(problem)
+    text = str(report(result, problem))
+    assert f"  Box 1: {result.boxes.rules()[0]}" in text.splitlines()
+    assert NAMES[0] in text
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(("width", "kind"), [(5, "xterm"), (40, "xterm"), (80, "dumb"), (200, "xterm")])
+def test_a_terminal_breaks_rules_only_between_conditions(problem, monkeypatch, width, kind):
+    monkeypatch.setenv("COLUMNS", str(width))
+    monkeypatch.setenv("TERM", kind)
+    monkeypatch.setattr(sys, "stdout", Terminal())
+    result = make_result(problem)
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(report(result, problem)))
+    assert f"Box 1: {result.boxes.rules()[0]}\n" in re.sub(r"\n +and ", " and ", text)
+    assert bool(re.search(r"\n +and wear", text)) == (width < 200)
+    assert "\x1b" not in text
+    for figure in ("Precision", "66.7%", "Objective", "8.000", "2.0 s"):
+        assert figure in text
+    if width >= 80:
+        assert max(map(len, text.splitlines())) <= width
+
+
+def test_an_unproved_result_says_what_is_known_and_what_to_try(problem):
+    text = str(report(unproved(problem, 1.23456), problem))
+    assert "Not proved optimal: the time ran out." in text
+    assert "has a loss below 1.234 (gap 38.3%)" in text
+    assert "Try a longer --time-limit or fewer --boxes." in text
+
+
+def test_a_tiny_gap_is_not_shown_as_none(problem):
+    text = str(report(unproved(problem, 1.99999, "gap"), problem))
+    assert cells(text, "HiGHS")[2:6] == ["2.00000", "8.00000", "8.00001", "<0.1%"]
+
+
+def test_a_start_that_breaks_a_requirement_has_no_gap():
+    problem = Problem(TABLE, LABELS, negative_weight=1, min_recall=1)
+    start = Stage(problem.make_boxes(), 9.0, 1.0, 0.5, meets_requirements=False)
+    text = str(report(make_result(problem, fast_boxes=start), problem))
+    assert cells(text, "Fast Boxes*")[5] == "-"
+    assert "* Does not meet the requirements." in text
+    assert "no model with at most 2 boxes that meets the requirements has a lower" in text
+
+
+def test_a_solver_that_never_ran_gets_no_credit(problem):
+    text = str(report(make_result(problem, solver_seconds=0.0), problem))
+    assert cells(text, "Final model")[-1] == "-"
+    assert "HiGHS was not needed." in text
+
+
+def test_no_solution_rules_nothing_out():
+    problem = Problem(TABLE, LABELS, min_recall=1)
+    nothing = dict.fromkeys(["boxes", "objective", "loss", "bound", "loss_bound", "score"])
+    result = make_result(problem, status=Status.NO_SOLUTION, solver_report=SolverReport(), **nothing)
+    text = str(report(result, problem))
+    assert "No model was found: the time ran out. There may still be a model" in text
+    assert "Proved" not in text
+
+
+@pytest.mark.parametrize(
+    ("share", "text"),
+    [(0, "0%"), (1e-12, "<0.1%"), (0.0314, "3.1%"), (0.99999, ">99.9%"), (1, "100%"), (None, "-")],
+)
+def test_a_percentage_looks_perfect_only_when_it_is(share, text):
+    assert numbers.percent(share) == text
+
+
+def test_tiny_losses_keep_their_digits():
+    assert numbers.amount(1.5e-9, numbers.decimals_for([1.5e-9, 0, None])) == "0.000000001500"
+
+
+def test_a_log_gets_a_line_for_each_stage_and_the_last_state(capsys):
+    with monitoring("starting") as monitor:
+        monitor.update(Progress(0.1, "polishing", None, None))
+        for step in range(1000):
+            monitor.update(Progress(1.0, "solving", 10.0, step / 200))
+        print("chatter from a formulation")
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert len(err.splitlines()) < 10
+    assert "polishing" in err
+    assert "chatter" in err
+    assert err.endswith("solving  best loss 10.00  loss bound 5.00  gap 50.0%\n")
+
+
+def test_a_terminal_gets_a_live_line_and_notes_as_text(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    with monitoring("starting") as monitor:
+        monitor.note("[red]odd\x07")
+        monitor.update(Progress(1.0, "solving", 10.0, 5.0))
+    shown = terminal.getvalue()
+    assert "Note: [red]odd\\x07" in shown
+    assert "best loss 10.00  loss bound 5.00  gap 50.0%" in shown
+    assert shown.endswith("\x1b[2K")

@@ -1,0 +1,170 @@
+"""`fit` and `tradeoff` from the command line, and `sweep`."""
+
+import json
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from boxopt import Boxes, InputError, Problem, Status, solve, sweep
+from boxopt.cli import main
+from boxopt.display.wording import proof_sentence
+from boxopt.exact import quick
+from boxopt.testing import brute_force
+from tests.support.problems import random_table
+
+FIT = ["fit", "data.csv", "--boxes", "1", "--folds", "3"]
+TRADEOFF = ["tradeoff", "data.csv", "--boxes", "1"]
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"id": range(300), "heat": rng.random(300).round(3), "wear": rng.random(300).round(3)}
+    )
+    table["state"] = np.where(table["heat"] + rng.normal(0, 0.12, 300) > 0.9, "fault", "ok")
+    table.to_csv("data.csv", index=False)
+    return table
+
+
+def test_fit_gives_rules_then_the_estimate_then_training_figures(capfd):
+    assert main([*FIT, "--out", "m.json", "--report", "r.html"]) == 0
+    out, page = capfd.readouterr().out, Path("r.html").read_text(encoding="utf-8")
+    rule = Boxes.load("m.json").rules()[0]
+    parts = [
+        "Left out as IDs",
+        rule,
+        "Expected on new data",
+        "This added",
+        "Training figures",
+        "Proved optimal",
+    ]
+    places = [out.index(part) for part in parts]
+    assert places == sorted(places)
+    assert "Expected on new data" in page
+
+
+def test_fit_has_an_analysts_defaults_and_can_skip_the_folds(capfd, table):
+    assert main(["fit", "data.csv", "--folds", "0", "--json", "--time-limit", "0.5"]) == 0
+    answer = json.loads(capfd.readouterr().out)
+    problem = Problem(table[["heat", "wear"]], table["state"], condition_cost="auto")
+    assert answer["loss"] == pytest.approx(problem.score(Boxes.from_dict(answer["model"])).loss)
+    assert (answer["max_boxes"], answer["held_out"], answer["warnings"]) == (5, None, [])
+
+
+def test_leaks_come_with_the_flags_that_drop_them(capfd, table):
+    is_fault = (table["state"] == "fault").astype(int)
+    table.assign(**{"repair cost": is_fault * 9, "ticket": is_fault}).to_csv("data.csv", index=False)
+    assert main([*FIT, "--target", "state", "--json"]) == 0
+    answer = json.loads(capfd.readouterr().out)
+    assert answer["warnings"][-1].endswith("--drop 'repair cost' --drop ticket")
+    assert len(answer["held_out"]["folds"]) == 3
+
+
+def test_flags_beside_leaking_flags_are_named_as_suspects(capfd, table):
+    is_fault, ids = table["state"] == "fault", table["id"]
+    rare = (ids == ids[~is_fault].iloc[0]).astype(int)
+    modes = {"burnt": is_fault & (ids < 150), "worn": is_fault & (ids >= 150), "random": rare}
+    flags = pd.DataFrame(modes | {"night": ids % 2, "far": rare}).astype(int)
+    table.join(flags).to_csv("data.csv", index=False)
+    assert main([*FIT, "--target", "state", "--folds", "0", "--json"]) == 0
+    *_, suspicion, remedy = json.loads(capfd.readouterr().out)["warnings"]
+    assert suspicion.startswith("Also check 'random'. ")
+    assert remedy.endswith("with --drop burnt --drop worn --drop random")
+
+
+@pytest.mark.parametrize("command", [["fit", "--folds", "0"], ["solve"]])
+def test_a_rule_on_a_row_counter_has_a_warning_beside_it(capfd, table, command):
+    table.sort_values("state").drop(columns="id").assign(pos=range(300)).to_csv("data.csv", index=False)
+    arguments = [*command, "data.csv", "--target", "state", "--boxes", "1"]
+    assert main(arguments) == 0
+    out = capfd.readouterr().out
+    assert out.index("pos ≤") < out.index("The rules use 'pos'") < out.index("Training figures")
+    assert main([*arguments, "--only-above", "pos"]) == 0
+    assert "The rules use" not in capfd.readouterr().out
+
+
+def test_an_unproved_fit_keeps_its_clock_and_its_wording(capfd, monkeypatch):
+    def unproved(*given, **named):
+        result = solve(*given, **named)
+        stop = replace(result.solver_report, stopped_by="time_limit")
+        return replace(result, status=Status.FEASIBLE, solver_report=stop, loss_bound=None, seconds=70.0)
+
+    monkeypatch.setattr("boxopt.exact.api.solve", unproved)
+    assert main([*FIT, "--report", "r.html"]) == 0
+    out, err = capfd.readouterr()
+    assert float(next(line for line in err.splitlines() if "cross-validating" in line).split()[0]) >= 70
+    assert "These are the best rules found in" in out
+    assert "These are the best rules found in" in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_ctrl_c_during_the_folds_keeps_the_model(capfd, monkeypatch):
+    share_time = quick.share_time
+    monkeypatch.setattr(
+        quick, "share_time", lambda *given: signal.raise_signal(signal.SIGINT) or share_time(*given)
+    )
+    assert main([*FIT, "--out", "m.json"]) == 0
+    out = capfd.readouterr().out
+    assert Boxes.load("m.json").rules()[0] in out
+    assert "no estimate for new data: it was interrupted" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ([*FIT, "--folds", "1"], "--folds needs 2 or more"),
+        ([*FIT, "--report", "data.csv"], "--report data.csv would overwrite"),
+        (["solve", "data.csv", "--report", "a", "--out", "./a"], "both name"),
+        ([*TRADEOFF, "--out-dir", "data.csv"], "needs the name of a folder"),
+        ([*TRADEOFF, "--plot", "a.bmp"], "end it in .png"),
+    ],
+)
+def test_bad_options_are_refused_before_any_work(capfd, arguments, reason):
+    assert main(arguments) == 2
+    out, err = capfd.readouterr()
+    assert reason in err
+    assert not out
+
+
+def test_tradeoff_saves_exactly_the_models_that_it_lists(capfd, table):
+    assert main([*TRADEOFF, "--out-dir", "models", "--plot", "t.svg", "--json"]) == 0
+    models = json.loads(capfd.readouterr().out)["models"]
+    assert len(models) == len(list(Path("models").iterdir())) > 2
+    for model in models:
+        flagged = Boxes.load(f"models/model-{model['number']}.json").apply(table) > 0
+        assert model["training"]["false_positives"] == (flagged & (table["state"] == "ok")).sum()
+    alarms = [model["training"]["false_positives"] for model in models]
+    assert alarms == sorted(set(alarms), reverse=True)
+    assert "<svg" in Path("t.svg").read_text(encoding="utf-8")
+    assert main([*TRADEOFF, "--out-dir", "models"]) == 2
+
+
+def test_tradeoff_without_a_model_exits_1(capfd):
+    assert main([*TRADEOFF, "--min-recall", "1", "--max-false-alarms", "0", "--time-limit", "0.5"]) == 1
+    assert "No model that meets the requirements was found" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sweep_holds_the_optimum_of_each_weight(seed):
+    X, y, weights = random_table(seed)
+    problem, prices = Problem(X, y, condition_cost=0.1, sample_weight=weights), [0.1, 0.7, 3]
+    points = sweep(problem, 1, negative_weights=prices, time_limit=None)
+    for priced in map(problem.with_negative_weight, prices):
+        least = min(priced.score(point.boxes).loss for point in points)
+        assert least == pytest.approx(priced.score(brute_force(priced, 1)).loss)
+
+
+@pytest.mark.parametrize("weights", [[], [0], 2, ["balanced"]])
+def test_a_sweep_refuses_unusable_weights(weights):
+    with pytest.raises(InputError, match="weight"):
+        sweep(Problem([[0], [1]], [0, 1]), negative_weights=weights)
+
+
+def test_an_infeasible_custom_formulation_is_not_blamed_on_requirements():
+    result = replace(solve(Problem([[0], [1]], [0, 1]), 1), status=Status.INFEASIBLE, formulation="Mine")
+    assert proof_sentence(result).endswith("Mine meets the formulation's constraints.")

@@ -1,0 +1,207 @@
+"""Jobs on a real Dask cluster, whose workers and scheduler come and go."""
+
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+import boxopt
+from boxopt.errors import BoxoptError, UnavailableError
+from boxopt.experiments.workers import connection, perform_all
+from tests.support.cluster import Cluster, need_dask
+from tests.support.doubles import FOLDER, PATIENCE, FakeJob, Litter, Table, is_running, until
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def background():
+    pool = ThreadPoolExecutor()
+    yield pool.submit
+    pool.shutdown(wait=False)
+
+
+def start(jobs, address, on_start=lambda _: None):
+    return perform_all(jobs, n_workers=1, scheduler=address, on_start=on_start)
+
+
+CLIENT = """
+import sys
+from pathlib import Path
+from boxopt import BoxoptError
+from boxopt.experiments.workers import perform_all
+from fake_jobs import FakeJob
+
+jobs = [FakeJob("slow", "hang", Path(sys.argv[2]), longest_seconds=1e6)]
+try:
+    print(next(perform_all(jobs, n_workers=1, scheduler=sys.argv[1], on_start=int)))
+except BoxoptError as error:
+    print(error)
+"""
+
+
+@contextmanager
+def client_of_a_hanging_run(cluster, folder):
+    with subprocess.Popen(
+        [sys.executable, "-c", CLIENT, cluster.address, folder],
+        cwd=FOLDER,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as client:
+        try:
+            yield client, Litter.of(FakeJob("slow", folder=folder))
+        finally:
+            client.kill()
+
+
+def worker_of(job):
+    return psutil.Process(Litter.of(job).keeper).parent()
+
+
+def test_an_empty_cluster_is_reported_and_workers_may_join_late(cluster, background, caplog, tmp_path):
+    cluster.staff(0)
+    told = []
+    jobs = [FakeJob(key, "await_go", tmp_path) for key in "ab"]
+    records = background(list, start(jobs, cluster.address, told.append))
+    until(lambda: "has no workers" in caplog.text)
+    for job in jobs:
+        cluster.add_worker()
+        until((tmp_path / job.key).exists)
+    (tmp_path / "go").touch()
+    assert [record["reason"] for record in records.result(PATIENCE)] == [None, None]
+    assert told == [1]
+
+
+def test_many_jobs_share_a_few_processes_and_their_data(cluster):
+    cluster.staff(2)
+    told = []
+    tables = [Table(name, cells=bytes(1_000_000)) for name in "abc"] * 30
+    jobs = [FakeJob(f"{table.name}{key}", data=table) for key, table in enumerate(tables)]
+    records = list(start(jobs, cluster.address, told.append))
+    assert told == [2]
+    assert sorted(record["key"] for record in records) == sorted(job.key for job in jobs)
+    assert all(record["key"][0] == record["data"] for record in records)
+    assert all(len(record["found"]) == len(set(record["found"])) for record in records)
+    assert len({record["pid"] for record in records}) < 10
+
+
+def test_crashes_and_overruns_give_the_same_records_as_locally(cluster, tmp_path):
+    cluster.staff(2)
+    workers = cluster.workers
+    jobs = [FakeJob("crash", "exit"), FakeJob("slow", "hang", tmp_path, longest_seconds=1), FakeJob("good")]
+    remote, local = ({r["key"]: r["reason"] for r in start(jobs, place)} for place in (cluster.address, None))
+    assert remote == local
+    assert [key for key, reason in remote.items() if reason is None] == ["good"]
+    assert cluster.workers == workers
+
+
+def test_closing_stops_the_runs_and_frees_the_workers(cluster, tmp_path):
+    cluster.staff(2)
+    job = FakeJob("slow", "hang", tmp_path)
+    records = start([job, FakeJob("quick")], cluster.address)
+    idle = next(records)["pid"]
+    litter = Litter.of(job)
+    records.close()
+    until(lambda: litter.is_gone() and not is_running(idle))
+
+
+def test_killing_the_client_stops_its_runs(cluster, tmp_path):
+    cluster.staff(2)
+    with client_of_a_hanging_run(cluster, tmp_path) as (client, litter):
+        client.kill()
+    until(litter.is_gone)
+
+
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+def test_a_run_is_done_again_when_the_worker_with_its_data_is_ended(cluster, background, tmp_path, name):
+    cluster.staff(2)
+    victim = FakeJob("victim", "hang_once", tmp_path)
+    jobs = [victim, *(FakeJob(str(key)) for key in range(10))]
+    records = background(list, start(jobs, cluster.address))
+    worker = worker_of(victim)
+    worker.send_signal(getattr(signal, name))
+    reasons = [(record["key"], record["reason"]) for record in records.result(PATIENCE)]
+    assert sorted(reasons) == sorted((job.key, None) for job in jobs)
+    until(lambda: Litter.of(victim).is_gone() and not is_running(worker.pid))
+
+
+def test_a_run_that_keeps_losing_workers_fails_and_its_neighbour_does_not(
+    cluster, background, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("boxopt.experiments.workers.cluster.MAX_WORKERS_LOST", 2)
+    cluster.staff(0)
+    killer = FakeJob("killer", "hang", tmp_path)
+    records = background(list, start([killer, FakeJob("neighbour", "await_go", tmp_path)], cluster.address))
+    for _ in range(2):
+        worker = cluster.add_worker(threads=2)
+        litter = Litter.of(killer)
+        (tmp_path / killer.key).unlink()
+        worker.kill()
+        until(litter.is_gone)
+    (tmp_path / "go").touch()
+    cluster.add_worker()
+    assert {record["key"]: record["reason"] for record in records.result(PATIENCE)} == {
+        "killer": "2 Dask workers in turn were lost while doing it",
+        "neighbour": None,
+    }
+
+
+def test_a_worker_with_another_version_is_refused(cluster, monkeypatch):
+    cluster.staff(1)
+    theirs = boxopt.__version__
+    monkeypatch.setattr(boxopt, "__version__", "99.0")
+    with pytest.raises(BoxoptError, match=f"has boxopt {theirs}; install boxopt 99.0 on every worker"):
+        next(start([FakeJob("job")], cluster.address))
+
+
+def test_a_worker_without_boxopt_is_refused(cluster):
+    cluster.staff(0)
+    worker = cluster.add_worker("--preload", "import sys; sys.modules['boxopt'] = None")
+    with pytest.raises(BoxoptError, match=r"the Dask worker at tcp://127\S+ has no boxopt; install boxopt"):
+        next(start([FakeJob("job")], cluster.address))
+    worker.kill()
+    worker.wait()
+
+
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+def test_a_lost_scheduler_is_one_line_and_no_failed_run(tmp_path, name):
+    with Cluster(tmp_path) as cluster:
+        cluster.staff(1)
+        with client_of_a_hanging_run(cluster, tmp_path) as (client, litter):
+            cluster.scheduler.send_signal(getattr(signal, name))
+            [line] = client.communicate(timeout=PATIENCE)[0].splitlines()
+        assert line.startswith(f"lost the Dask scheduler at {cluster.address};")
+        until(litter.is_gone)
+
+
+def test_an_unreachable_scheduler_is_one_line(monkeypatch):
+    need_dask()
+    monkeypatch.setattr(connection, "_CONNECT_SECONDS", 1)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(BoxoptError, match=f"scheduler at {address}: nothing answers there"):
+            next(start([FakeJob("job")], address))
+
+
+@pytest.mark.parametrize("address", ["", "nonsense://127.0.0.1:1", "127.0.0.1:port"])
+def test_a_malformed_address_is_one_line(address):
+    need_dask()
+    with pytest.raises(BoxoptError, match=r"^[^\n]*scheduler[^\n]*$"):
+        next(start([FakeJob("job")], address))
+
+
+def test_without_dask_the_remedy_is_given(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(UnavailableError, match=r'pip install "dask\[distributed\]"'):
+        next(start([FakeJob("job")], "nonsense://unused"))

@@ -1,0 +1,117 @@
+"""What the ladder has for several boxes: their order, the cliques, and the tight model."""
+
+from itertools import permutations
+
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+
+from boxopt import Interval, Problem, solve
+from boxopt.exact.milp.model import BuiltModel
+from boxopt.formulations import Ladder
+from boxopt.formulations.tight import TightLadder
+from boxopt.runtime.deadline import Deadline
+from boxopt.testing import brute_force
+from tests.formulations.test_formulations import (
+    assert_equals_brute_force,
+    awkward_problem,
+    broken_constraints,
+    cloud,
+    minimum,
+    random_boxes,
+)
+from tests.support.problems import random_problem, random_requirements, random_table
+
+ladders = pytest.mark.parametrize("ladder", [Ladder(), TightLadder()], ids=["open", "tight"])
+
+
+def free_problem(seed, n_rows=22, **settings):
+    X, y, weights = random_table(seed, n_rows=n_rows)
+    if seed % 4 == 0:
+        X["x0"] = X["x0"].replace({0.0: -np.inf, X["x0"].max(): np.inf})
+        X["rare"] = np.where(y == 0, 1.0, np.nan)
+    return Problem(X, y, sample_weight=weights, box_cost=seed % 3 / 2, **settings)
+
+
+@pytest.mark.parametrize("seed", range(200, 224))
+def test_order_and_cliques_keep_the_optimum(seed):
+    make = random_problem if seed % 4 else awkward_problem
+    problem = make(seed, **(random_requirements(seed) if seed % 3 == 0 else {}))
+    assert_equals_brute_force(Ladder(), problem, 2 + (seed % 4 == 1))
+
+
+@pytest.mark.parametrize("seed", range(70))
+def test_the_tight_model_equals_brute_force(seed):
+    wanted = [{}, {}, {"min_recall": 0.9}, {"min_precision": 0.8}, {"max_false_alarms": 1}][seed % 5]
+    n_boxes = 2 + (seed % 7 == 0)
+    problem = free_problem(seed, 22 if n_boxes == 2 else 14, **wanted)
+    assert TightLadder.fits(problem, n_boxes)
+    assert_equals_brute_force(TightLadder(), problem, n_boxes)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"condition_cost": 0.1}, {"max_conditions": 2}, {"only_above": "x0"}, {"only_below": "x0"}]
+)
+def test_the_tight_model_is_not_used_where_conditions_matter(settings):
+    assert not TightLadder.fits(cloud(**settings), 2)
+
+
+def test_solve_uses_the_tight_model_only_for_the_ladder_itself():
+    class Extended(Ladder):
+        pass
+
+    problem = free_problem(1)
+    plain, extended = (solve(problem, 2, each, "highs", threads=1) for each in ("ladder", Extended()))
+    assert plain.status == extended.status == "optimal"
+    assert plain.loss == pytest.approx(extended.loss)
+    assert plain.solver_report.variables < extended.solver_report.variables
+
+
+@ladders
+def test_the_limits_of_the_cliques_alone_bound_the_loss(ladder):
+    problems = [free_problem(seed) for seed in range(0, 60, 3)]
+    bounds = [BuiltModel(ladder, problem, 2, Deadline.after(None)).least_loss for problem in problems]
+    assert any(bounds)
+    for problem, bound in zip(problems, bounds, strict=True):
+        assert bound <= problem.score(brute_force(problem, 2)).loss + 1e-9
+
+
+@ladders
+@pytest.mark.parametrize("problem", [cloud(), free_problem(4), free_problem(5)])
+def test_boxes_encode_to_a_feasible_point_in_every_order(ladder, problem):
+    model, rng = ladder.build(problem, 3), np.random.default_rng(0)
+    for _ in range(12):
+        boxes = random_boxes(problem, rng, 3)
+        for order in permutations(boxes):
+            ladder.encode(model, problem, boxes.with_boxes(order))
+            assert not broken_constraints(model)
+            decoded = problem.score(ladder.decode(model, problem))
+            assert decoded.loss - 1e-9 <= pyo.value(model.loss) <= problem.score(boxes).loss + 1e-9
+
+
+def test_cliques_do_not_bound_another_objective():
+    model = Ladder().build(cloud(), 2)
+    assert model.packing
+    model.objective.expr = model.conditions
+    assert minimum(model) == 0
+
+
+@pytest.mark.parametrize("n_boxes", [1, 2])
+@pytest.mark.parametrize(("upper", "loss", "is_allowed"), [(2, 2, False), (4, 0, True), (6, 2, False)])
+def test_a_split_example_cannot_meet_a_constraint_by_its_share(n_boxes, upper, loss, is_allowed):
+    class InGroups(Ladder):
+        def build(self, problem, n_boxes):
+            model = super().build(problem, n_boxes)
+            model.catches = pyo.Constraint(expr=model.covered[model.example_of_row[3]] >= 0.5)
+            model.spares = pyo.Constraint(expr=model.covered[model.example_of_row[4]] <= 0.5)
+            return model
+
+    problem = Problem(np.arange(1.0, 10)[:, None], [1] * 4 + [0] * 5, negative_weight=1)
+    built = BuiltModel(InGroups(), problem, n_boxes, Deadline.after(None))
+    assert built.evaluate(problem.make_boxes([[Interval(0, upper=upper)]])) == (loss, is_allowed)
+
+
+def test_a_split_example_meets_a_requirement_by_its_share():
+    problem = Problem(np.arange(1.0, 10)[:, None], [1] * 4 + [0] * 5, min_recall=0.5)
+    built = BuiltModel(Ladder(), problem, 1, Deadline.after(None))
+    assert built.evaluate(problem.make_boxes([[Interval(0, upper=2)]])) == (2, True)

@@ -1,0 +1,70 @@
+"""Every benchmark script runs, on a small table."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support.manual import DOCS, blocks, commands
+
+EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+
+
+def run(script, *arguments, exit_codes=(0,)):
+    command = [sys.executable, EXPERIMENTS / script, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, encoding="utf-8", check=False)
+    assert done.returncode in exit_codes, done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def data_dir(tmp_path):
+    """Positives from 20 up, but for one negative among them."""
+    x = np.arange(30)
+    pd.DataFrame({"x": x, "label": ((x >= 20) & (x != 25)).astype(int)}).to_csv(
+        tmp_path / "line.csv", index=False
+    )
+    return tmp_path
+
+
+def test_every_script_has_a_test():
+    tested = Path(__file__).read_text(encoding="utf-8")
+    assert [path.name for path in EXPERIMENTS.glob("*.py") if f'"{path.name}"' not in tested] == []
+
+
+def test_the_page_names_only_these_scripts_and_their_options():
+    assert {block.language for block in blocks("benchmarks.md")} == {"sh"}
+    inline = re.findall(r"`(python experiments/[^`]+)`", (DOCS / "benchmarks.md").read_text(encoding="utf-8"))
+    for line in [*commands("benchmarks.md"), *inline]:
+        _, script, *arguments = line.split()
+        source = (EXPERIMENTS.parent / script).read_text(encoding="utf-8")
+        assert [word for word in arguments if word.startswith("--") and f'"{word}"' not in source] == []
+
+
+def test_proofs_runs_each_method_once_and_checks_the_reference(data_dir):
+    log, reference = data_dir / "log.jsonl", data_dir / "known.csv"
+    reference.write_text("dataset,boxes,loss,proved\nline,1,0.1,yes\n")
+    arguments = ["--data-dir", data_dir, "--log", log, "--sets", "line", "absent", "--boxes", 1]
+    assert "skipped absent" in run("proofs.py", *arguments)
+    assert "3 of 3 runs contradict the reference" in run("proofs.py", *arguments, "--reference", reference)
+    records = [json.loads(line) for line in log.read_text().splitlines()]
+    assert [(record["method"], record["status"], record["loss"]) for record in records] == [
+        (method, "optimal", pytest.approx(9 / 21)) for method in ("native", "ladder", "paper")
+    ]
+
+
+def test_tall_table():
+    printed = run("tall_table.py", "--rows", 5000, "--positive-share", 0.03, "--boxes", 3, "--time-limit", 2)
+    assert "planted: 3 boxes, 18 conditions" in printed
+    assert "found: " in printed
+
+
+def test_fast_boxes_speed():
+    # Its targets are for the full size, so a miss here is no failure.
+    assert "5,000 rows" in run("fast_boxes_speed.py", "--rows", 5000, "--positives", 0.1, exit_codes=(0, 1))

@@ -1,0 +1,58 @@
+"""The small version of each study runs, and its summary and its command are on the page of findings."""
+
+import os
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from boxopt.cli import main
+from boxopt.experiments.datasets import load_dataset
+from boxopt.experiments.plan import make_plan
+from boxopt.experiments.spec import read_spec
+from tests.support.manual import DOCS
+from tests.support.optional import skip_if_absent
+
+FOLDER = DOCS.parent / "experiments"
+SECTIONS = {
+    "gaps": ["Solving", "Number of boxes"],
+    "paper": ["AUH"],
+    "peers": ["Held-out accuracy"],
+    "warm_start": ["Solving", "Starts"],
+}
+
+
+def need_data(spec):
+    with skip_if_absent():
+        for entry in spec.blocks[0].data:
+            load_dataset(entry, FOLDER, None, lambda _: None)
+
+
+def test_every_study_has_a_command_and_a_summary():
+    page = (DOCS / "studies.md").read_text(encoding="utf-8")
+    assert {path.stem for path in FOLDER.glob("*.toml")} == set(SECTIONS)
+    assert set(re.findall(r"boxopt experiment experiments/(\w+)\.toml", page)) == set(SECTIONS)
+    assert {path.parent.name for path in FOLDER.glob("results/*/report.md")} >= set(SECTIONS)
+
+
+@pytest.mark.parametrize("study", SECTIONS)
+def test_the_small_version_runs_and_the_whole_one_is_sound(study, tmp_path):
+    file = FOLDER / f"{study}.toml"
+    need_data(read_spec(file, small=True))
+    assert main(["experiment", str(file), "--small", "--jobs", "1", "--out", str(tmp_path)]) == 0
+    runs, report = (
+        pd.read_csv(tmp_path / "runs.csv"),
+        Path(tmp_path / "report.md").read_text(encoding="utf-8"),
+    )
+    done = runs[runs.outcome == "done"]
+    if os.environ.get("BOXOPT_REQUIRE_SOLVERS"):
+        assert set(done.method) == set(runs.method)
+        assert set(done.solver.dropna()) == set(runs.solver.dropna())
+    for _, same in done[done.status == "optimal"].groupby(
+        ["data", "negative_weight", "max_boxes", "fold"], dropna=False
+    ):
+        assert same.loss.max() - same.loss.min() < 1e-5
+    assert all(f"## {section}" in report for section in SECTIONS[study])
+    if study != "warm_start":
+        assert len(make_plan(read_spec(file), None, lambda _: None).jobs) > len(runs)

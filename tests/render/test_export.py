@@ -1,0 +1,260 @@
+"""The exports, run in real SQLite, DuckDB and Python, against `predict`."""
+
+import csv
+import datetime as dt
+import io
+import math
+import random
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import boxopt
+from boxopt import Boxes, InputError, Interval, LevelSet
+from boxopt.cli import main
+from boxopt.features import Feature, from_datetime
+from boxopt.labels import Labels
+from tests.support.optional import need_module
+
+duckdb = need_module("duckdb")
+
+NAMES = ["Torque [Nm]", 'a"b', "it's", "select", "two\nlines", "温度", 7, "'; DROP TABLE t; --", '"""', "a\\"]
+NAMES += ["false", "{x}", "=1+1", "?", "$1", "'''", "row", "inf", "a\rb", "\x1b[31m", "a\u2028b"]
+LEVELS = [
+    ("L", "M", "H"),
+    ("it's", 'a"b', "\\", "'''", "x\ny", "%", "{}", "'; DROP", "日本", "Ärger", "İz", "ΟΔΟΣ"),
+    ("a", "A", "a ", "a.", "a..", "", "NA", "Na", "None", "nan", "."),
+    ("1", "01", "1.0", "2", "True"),
+    (False, True),
+    (-1, 0, 1, 20),
+    (0.1 + 0.2, 0.3, 1.0, 1e-7, 1e22),
+]
+LEVEL_TYPES = {str: "VARCHAR", bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE"}
+DATE_STYLES = {
+    "DATE": dt.datetime.date,
+    "TIMESTAMP": lambda moment: moment,
+    "VARCHAR(10)": lambda moment: moment.date().isoformat(),
+    "VARCHAR(16)": lambda moment: moment.isoformat("T", "minutes"),
+    "VARCHAR(26)": str,
+    "VARCHAR(27)": lambda moment: moment.isoformat() + "Z",
+    "VARCHAR(32)": lambda moment: moment.isoformat(" ", "milliseconds") + "+00:00",
+}
+
+
+def any_float(rng):
+    scale = rng.choice([0, 0, -9, 9, 18, rng.randint(-323, 307)])
+    return float(f"{rng.uniform(-9, 9):.{rng.choice([0, 2, 4, 17])}f}e{scale}")
+
+
+def around(value):
+    return [math.nextafter(value, -math.inf), value, math.nextafter(value, math.inf)]
+
+
+def random_column(rng, name):
+    """A feature, its SQL type, the cells that it may hold, and the thresholds that rules may use."""
+    kind = rng.choice(["number", "date", "category"])
+    if kind == "category":
+        levels = rng.choice(LEVELS)
+        unseen = {str: ["unseen"], bool: [], int: [99], float: [2.5]}[type(levels[0])]
+        return Feature(name, kind, levels), LEVEL_TYPES[type(levels[0])], [*levels, *unseen], []
+    if kind == "number":
+        ends = [any_float(rng) for _ in range(2)]
+        return (
+            Feature(name),
+            "DOUBLE",
+            [*around(ends[0]), *around(ends[1]), math.inf, -math.inf, math.nan],
+            ends,
+        )
+    offsets = [0, 0, 3600e6, 600e6, 10e6, 0.5e6, 1]
+    ends = [dt.datetime(2020, 10, day) + dt.timedelta(microseconds=rng.choice(offsets)) for day in (10, 20)]
+    style = rng.choice(list(DATE_STYLES))
+    steps = [dt.timedelta(microseconds=sign * step) for step in (0, 1, 1e6, 86400e6) for sign in (-1, 1)]
+    cells = [DATE_STYLES[style](end + step) for end in ends for step in steps]
+    return Feature(name, kind), style, cells, [from_datetime(end) for end in ends]
+
+
+def random_condition(rng, index, feature, ends):
+    if feature.kind == "category":
+        return LevelSet(index, rng.sample(feature.levels, rng.randint(1, 2)))
+    return Interval(index, rng.choice([-math.inf, *ends]), rng.choice([math.inf, max(ends)]))
+
+
+def exported(boxes):
+    module = {}
+    exec(boxopt.export(boxes, "python"), module)
+    return module
+
+
+def selected(database, boxes):
+    sql = boxopt.export(boxes, "sql")
+    flags = [flag for (flag,) in database.execute(f"SELECT {sql} FROM t ORDER BY rowid").fetchall()]
+    assert None not in flags
+    assert database.execute(f"SELECT COUNT(*) FROM t WHERE NOT {sql}").fetchone() == (flags.count(0),)
+    return [bool(flag) for flag in flags]
+
+
+@pytest.fixture
+def databases():
+    with closing(sqlite3.connect(":memory:")) as lite, duckdb.connect(config={"threads": 1}) as duck:
+        yield lite, duck
+
+
+def fill(database, types, rows):
+    columns = ", ".join('"{}" {}'.format(str(name).replace('"', '""'), kind) for name, kind in types.items())
+    database.execute(f"CREATE TABLE t ({columns})")
+    if isinstance(database, sqlite3.Connection):
+        rows = [[str(cell) if isinstance(cell, dt.date) else cell for cell in row] for row in rows]
+    marks = ", ".join([f"({', '.join('?' * len(types))})"] * len(rows))
+    database.execute(f"INSERT INTO t VALUES {marks}", [cell for row in rows for cell in row])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_models_agree_on_every_row(seed, databases):
+    rng = random.Random(seed)
+    names = rng.sample(NAMES, 3)
+    features, types, cells, ends = zip(*(random_column(rng, name) for name in names), strict=True)
+    rows = [[rng.choice([*column, None]) for column in cells] for _ in range(50)]
+    table = pd.DataFrame(rows, columns=names, dtype=object)
+    for database in databases:
+        fill(database, dict(zip(names, types, strict=True)), rows)
+    for _ in range(5):
+        shapes = [rng.sample(range(3), rng.randint(1, 2)) for _ in range(rng.randint(1, 2))]
+        parts = [[random_condition(rng, at, features[at], ends[at]) for at in shape] for shape in shapes]
+        boxes = Boxes(features, parts, rng.choice([Labels(), Labels('"""', "'\\\n"), Labels(False, True)]))
+        numbers, module = boxes.apply(table).tolist(), exported(boxes)
+        assert [module["box"](dict(zip(names, row, strict=True))) for row in rows] == numbers
+        assert [module["predict"](row) for _, row in table.iterrows()] == boxes.predict(table).tolist()
+        for database in databases:
+            assert selected(database, boxes) == [number > 0 for number in numbers]
+
+
+def test_thresholds_are_read_to_the_last_bit(databases):
+    rng = random.Random(0)
+    values = [any_float(rng) for _ in range(6000)] + [5e-324, sys.float_info.max, 2.0**53, 2.0**-30]
+    for database, count in zip(databases, (len(values), 150), strict=True):
+        for value in values[-count:]:
+            sql = boxopt.export(Boxes((Feature("x"),), [[Interval(0, value, value)]]), "sql")
+            query = f"SELECT {sql} FROM (SELECT CAST(? AS DOUBLE) AS x)"
+            assert database.execute(query, [value]).fetchone()[0], value
+
+
+def test_huge_integers_are_rounded_as_predict_rounds_them(databases):
+    boxes, rows = Boxes((Feature("x"),), [[Interval(0, upper=2.0**60)]]), [[2**60 + 1], [2**60 + 999]]
+    for database in databases:
+        fill(database, {"x": "BIGINT"}, rows)
+        assert selected(database, boxes) == boxes.predict(np.array(rows)).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("parts", "number"), [([], 0), ([[]], 1), ([[Interval(0, 5)], []], 2)])
+def test_models_without_conditions(databases, parts, number):
+    boxes = Boxes((Feature("x"),), parts)
+    assert exported(boxes)["box"]({"x": None}) == number
+    for database in databases:
+        fill(database, {"x": "DOUBLE"}, [[None]])
+        assert selected(database, boxes) == [number > 0]
+
+
+MESSY = """\
+load,kind,flag,answer,code,day,town,state
+9,L,True,Yes,01,2024-01-05,Köln,bad
+10, l ,False,No,2,2024-02-05,KÖLN,ok
+?,M,True,Yes,3,,Bonn,ok
+NA,L.,False,No,01,2024-03-05,Évry,bad
+100.5,NA,,Yes,,2024-02-06,?,ok
+,?,TRUE,No,2,2024-02-04,évry,ok
+-3,m,false,No,3,2024-01-05,,ok
+"""
+
+
+def test_a_csv_loaded_as_analysts_load_it_agrees_with_the_predict_command(tmp_path, capsys, databases):
+    from boxopt.data.style import FileStyle
+    from boxopt.data.training import load_training
+
+    path, model = tmp_path / "t.csv", tmp_path / "m.json"
+    path.write_text(MESSY, encoding="utf-8")
+    data = load_training(path, style=FileStyle(categories=("code",)))
+    problem = boxopt.Problem(data.X, data.y)
+    lite, duck = databases
+    pd.read_csv(path).to_sql("t", lite)
+    duck.execute("CREATE TABLE t AS FROM read_csv(?, nullstr = ['', 'NA', '?'])", [str(path)])
+    day = from_datetime(dt.datetime(2024, 2, 5))
+    conditions = [
+        Interval(0),
+        Interval(0, 10),
+        Interval(0, upper=9.5),
+        Interval(5, day),
+        Interval(5, upper=day),
+    ]
+    conditions += [LevelSet(at, [level]) for at, one in enumerate(problem.features) for level in one.levels]
+    for condition in conditions:
+        boxes = problem.make_boxes([[condition]])
+        boxes.save(model)
+        assert main(["predict", str(model), str(path)]) == 0
+        expected = [row["box"] == "1" for row in csv.DictReader(io.StringIO(capsys.readouterr().out))]
+        assert any(expected)
+        box = exported(boxes)["box"]
+        assert [box(row) for row in csv.DictReader(io.StringIO(MESSY))] == expected, boxes
+        assert [box(row) for _, row in pd.read_csv(path).iterrows()] == expected, boxes
+        assert selected(lite, boxes) == selected(duck, boxes) == expected, boxes
+
+
+def test_python_names_a_missing_column_and_a_typo():
+    box = exported(Boxes((Feature("Load"),), [[Interval(0, 1)]]))["box"]
+    assert [box({"\ufeff load": cell}) for cell in ("2", pd.NA, np.float32("nan"), True)] == [1, 0, 0, 1]
+    with pytest.raises(KeyError, match="no column 'Load'"):
+        box({"other": 1})
+    with pytest.raises(ValueError, match="'Load': '1,5' is not a plain number"):
+        box({"Load": "1,5"})
+
+
+@pytest.mark.parametrize("kind", ["number", "date"])
+def test_a_column_that_sqlite_lacks_selects_nothing(databases, kind):
+    fill(databases[0], {"other": "DOUBLE"}, [[1]])
+    assert selected(databases[0], Boxes((Feature("x", kind),), [[Interval(0, 0)]])) == [False]
+
+
+@pytest.mark.parametrize(("names", "cause"), [(["a", "A"], "cannot tell"), ([""], "empty"), (["a\0"], "NUL")])
+def test_names_that_sql_cannot_hold_are_refused(names, cause):
+    with pytest.raises(InputError, match=cause):
+        boxopt.export(Boxes(tuple(map(Feature, names)), [[Interval(0, 1)]]), "sql")
+
+
+def test_the_command(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    boxes = Boxes((Feature("Größe\x1b"),), [[Interval(0, 1.5)]], Labels("ok", "bad", "state"))
+    boxes.save("m.json")
+    assert main(["export", "m.json"]) == 0
+    assert "state = bad when this rule holds\n  Box 1: Größe\\x1b ≥ 1.5\n" in capsys.readouterr().out
+    assert main(["export", "m.json", "--out", "rules.py"]) == 0
+    assert (tmp_path / "rules.py").read_text(encoding="utf-8") == boxopt.export(boxes, "python")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    for options, cause in {
+        "--format=c": "sql or",
+        "--out=m.json": "overwrite",
+        "--format=sql": "control",
+    }.items():
+        assert main(["export", "m.json", options]) == 2
+        assert cause in capsys.readouterr().err
+
+
+def test_code_is_utf_8_in_any_locale_and_nothing_heavy_is_loaded(tmp_path, monkeypatch):
+    boxes = Boxes((Feature("温度"),), [[Interval(0, 1.5)]])
+    boxes.save(tmp_path / "m.json")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    script = (
+        "import sys; from boxopt.cli import main; main(['export', 'm.json', '--format', 'sql']); "
+        "assert not {'pyomo', 'numba', 'sklearn'} & set(sys.modules)"
+    )
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)
+    assert run.stdout.decode() == boxopt.export(boxes, "sql")
+
+
+def test_sql_for_unnamed_columns_says_how_they_are_counted(tmp_path, capsys):
+    Boxes((Feature("column1"),), [[Interval(0, 1)]]).save(tmp_path / "m.json")
+    assert main(["export", str(tmp_path / "m.json"), "--format", "sql"]) == 0
+    assert "counts from column0" in capsys.readouterr().err
