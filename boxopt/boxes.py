@@ -76,7 +76,7 @@ class Boxes:
     def contains(self, X: Any) -> Flags:
         """Whether each box holds each row, with shape (n_boxes, n_rows)."""
         n_rows, columns = encode_columns(self.features, X, self.used_features)
-        return boxes_holding(self, n_rows, columns)
+        return box_membership(self, n_rows, columns)
 
     def rules(self) -> list[str]:
         """One line of text for each box. The numbers printed are the numbers used."""
@@ -140,7 +140,7 @@ class Boxes:
         return condition
 
 
-def boxes_holding(boxes: Boxes, n_rows: int, columns: Mapping[int, Floats] | Floats) -> Flags:
+def box_membership(boxes: Boxes, n_rows: int, columns: Mapping[int, Floats] | Floats) -> Flags:
     """`Boxes.contains` for encoded columns, indexed by feature."""
     inside = np.ones((boxes.n_boxes, n_rows), dtype=bool)
     for feature in boxes.used_features:

@@ -17,23 +17,23 @@ class UnavailableError(BoxoptError):
     """An optional solver, licence, library or data set is absent here. An experiment skips what needs it."""
 
 
-def checked_number(name: str, value: object, *, most: float = math.inf, positive: bool = False) -> float:
-    """Return a finite number from 0 (exclusive if `positive`) to `most`, or say what is wrong with it."""
+def checked_number(name: str, value: object, *, maximum: float = math.inf, positive: bool = False) -> float:
+    """Return a finite number from 0 (exclusive if `positive`) to `maximum`, or say what is wrong with it."""
     if isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
-        if math.isfinite(number) and 0 <= number <= most and (number > 0 or not positive):
+        if math.isfinite(number) and 0 <= number <= maximum and (number > 0 or not positive):
             return number
     wanted = "above 0" if positive else "of 0 or more"
-    if math.isfinite(most):
-        wanted = f"from 0 to {most:g}"
+    if math.isfinite(maximum):
+        wanted = f"from 0 to {maximum:g}"
     raise InputError(f"{name} must be a finite number {wanted}, not {value!r}")
 
 
-def checked_count(name: str, value: object, *, least: int = 0) -> int:
-    """Return a whole number of at least `least`, or say what is wrong with it."""
-    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+def checked_count(name: str, value: object, *, minimum: int = 0) -> int:
+    """Return a whole number of at least `minimum`, or say what is wrong with it."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum:
         return int(value)
-    raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}")
+    raise InputError(f"{name} must be a whole number of {minimum} or more, not {value!r}")
 
 
 def is_auto(choice: object) -> bool:
@@ -42,7 +42,7 @@ def is_auto(choice: object) -> bool:
 
 def checked_boxes(boxes: object) -> int | None:
     """The most boxes asked for, or None for "auto"."""
-    return None if is_auto(boxes) else checked_count('the number of boxes, if not "auto",', boxes, least=1)
+    return None if is_auto(boxes) else checked_count('the number of boxes, if not "auto",', boxes, minimum=1)
 
 
 def checked_time_limit(seconds: object) -> float | None:
@@ -55,5 +55,5 @@ def checked_time_limit(seconds: object) -> float | None:
 def checked_threads(threads: object) -> int:
     """The number of threads asked for; for None, all the cores that this process may use."""
     if threads is not None:
-        return checked_count("the number of threads", threads, least=1)
+        return checked_count("the number of threads", threads, minimum=1)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

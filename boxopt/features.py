@@ -51,14 +51,14 @@ def plain(value: Any) -> Level:
     return value if isinstance(value, str | bool | int | float) else str(value)
 
 
-def loose_name(name: object) -> str:
+def normalise_name(name: object) -> str:
     """The spelling under which names that differ only in case or spacing are equal."""
     return " ".join(str(name).split()).casefold()
 
 
 def find_name(name: Name, names: Sequence[Any]) -> int | None:
     """The position of `name`: spelled exactly, or else the only one that differs just in case or spacing."""
-    for spelling in (str, loose_name):
+    for spelling in (str, normalise_name):
         found = [position for position, other in enumerate(names) if spelling(other) == spelling(name)]
         if len(found) > 1:
             raise InputError(f"more than one column is named {name!r}; rename all but one")

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from boxopt.boxes import Boxes, boxes_holding
+from boxopt.boxes import Boxes, box_membership
 from boxopt.conditions import Condition, Interval
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Flags, Floats, Level, Name, learn_features
@@ -92,7 +92,7 @@ class Problem:
             one_sided_positions("only_below", only_below, self.features),
         )
         self._set_rows(matrix, is_positive, weights)
-        self._set_prices(negative_weight, box_cost, condition_cost)
+        self._set_costs(negative_weight, box_cost, condition_cost)
 
     @property
     def n_rows(self) -> int:
@@ -142,7 +142,7 @@ class Problem:
         """Whether each box holds each of these rows, with shape (n_boxes, n_rows)."""
         if boxes.features != self.features:
             raise InputError("these boxes were made for other features than this problem has")
-        return boxes_holding(boxes, self.n_rows, self.X.T)
+        return box_membership(boxes, self.n_rows, self.X.T)
 
     def make_boxes(self, boxes: Iterable[Iterable[Condition]] = ()) -> Boxes:
         """A model over this problem's features and labels, from a list of conditions for each box."""
@@ -170,17 +170,17 @@ class Problem:
             self.weights[rows] if sample_weight is None else _checked_weights(sample_weight, len(matrix))
         )
         part._set_rows(matrix, self.y[rows], weights)
-        part._set_prices(*self._prices_as_given)
+        part._set_costs(*self._prices_as_given)
         return part
 
     def with_negative_weight(self, negative_weight: float | Literal["balanced"]) -> Problem:
         other = copy.copy(self)
-        other._set_prices(negative_weight, *self._prices_as_given[1:])
+        other._set_costs(negative_weight, *self._prices_as_given[1:])
         return other
 
     def with_condition_cost(self, condition_cost: float | Literal["auto"]) -> Problem:
         other = copy.copy(self)
-        other._set_prices(*self._prices_as_given[:2], condition_cost)
+        other._set_costs(*self._prices_as_given[:2], condition_cost)
         return other
 
     def __repr__(self) -> str:
@@ -199,7 +199,7 @@ class Problem:
         if not (self.total_positive > 0 and self.total_negative > 0):
             raise InputError("these rows hold only one class; rules need both positives and negatives")
 
-    def _set_prices(self, negative_weight: Any, box_cost: Any, condition_cost: Any) -> None:
+    def _set_costs(self, negative_weight: Any, box_cost: Any, condition_cost: Any) -> None:
         self._prices_as_given = (negative_weight, box_cost, condition_cost)
         if isinstance(negative_weight, str) and negative_weight == "balanced":
             negative_weight = self.total_positive / self.total_negative
@@ -212,12 +212,12 @@ class Problem:
         self.condition_cost = checked_number('the condition cost, if not "auto",', condition_cost)
 
 
-def with_terms(
+def with_costs(
     problem: Problem, negative_weight: Any, box_cost: Any, condition_cost: Any, **requirements: Any
 ) -> Problem:
     """The same rows under other prices and requirements."""
     other = copy.copy(problem)
-    other._set_prices(negative_weight, box_cost, condition_cost)
+    other._set_costs(negative_weight, box_cost, condition_cost)
     other.requirements = replace(problem.requirements, **requirements)
     return other
 

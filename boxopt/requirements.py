@@ -33,7 +33,7 @@ class Requirements:
     def __post_init__(self) -> None:
         for name in ("min_recall", "min_precision"):
             if getattr(self, name) is not None:
-                checked_number(name, getattr(self, name), most=1)
+                checked_number(name, getattr(self, name), maximum=1)
         if self.max_false_alarms is not None:
             checked_number("max_false_alarms", self.max_false_alarms)
         if self.max_conditions is not None:

@@ -18,7 +18,7 @@ from boxopt.requirements import Requirements
 from boxopt.result import counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
-from boxopt.sampling.folds import thinned, weighted_part
+from boxopt.sampling.folds import stratified_sample, weighted_subset
 from boxopt.score import Score
 
 _FACTORS_BELOW = (1 / 8, 1 / 4, 1 / 2)
@@ -108,10 +108,12 @@ def sweep(
     polish.prepare(lambda: note(COMPILING))
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
-        searched, most_rows = problem, quick.affordable_rows(problem, len(weights), threads, deadline)
+        searched, most_rows = problem, quick.max_sample_rows(problem, len(weights), threads, deadline)
         # A model that only just meets a requirement on a sample would often break it on the whole table.
         if problem.n_rows > most_rows and problem.requirements == Requirements():
-            searched = weighted_part(problem, thinned(problem.y, problem.weights, most_rows, seed))
+            searched = weighted_subset(
+                problem, stratified_sample(problem.y, problem.weights, most_rows, seed)
+            )
             note(f"The search used a sample of {searched.n_rows:,} rows; the figures count every row.")
         polished = []
 
@@ -122,7 +124,7 @@ def sweep(
             polished.append(result.polished is not None)
             return result.boxes
 
-        models = quick.share_time(search, len(weights), threads, deadline)
+        models = quick.run_in_parallel(search, len(weights), threads, deadline)
     if deadline.interrupted:
         note("Interrupted; these are the models found so far.")
     elif n_cut := len(weights) - sum(polished):

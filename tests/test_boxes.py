@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from boxopt import Boxes, InputError, Interval, LevelSet, Problem
-from boxopt.runtime.files import replacing
+from boxopt.runtime.files import atomic_write
 
 SAMPLE = Path(__file__).parent / "samples" / "model-v1.json"
 ROWS = pd.DataFrame(
@@ -85,7 +85,7 @@ def test_control_codes_in_names_are_spelled_out():
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     (tmp_path / "model.json").write_text("old")
-    with pytest.raises(RuntimeError), replacing(tmp_path / "model.json") as scratch:
+    with pytest.raises(RuntimeError), atomic_write(tmp_path / "model.json") as scratch:
         scratch.write_text("half")
         raise RuntimeError
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.json", "old")]

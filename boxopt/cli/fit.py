@@ -32,7 +32,7 @@ Folds = Annotated[
         "--folds",
         "N",
         "Cross-validate with N folds, which together take at most about the time limit again. 0 skips it.",
-        number(whole=True, most=_MAX_FOLDS),
+        number(whole=True, maximum=_MAX_FOLDS),
     ),
 ]
 

@@ -48,9 +48,12 @@ BoxCount = Annotated[
     ),
 ]
 Seed = Annotated[
-    int, option("--seed", "N", "Seeds every random choice.", number(whole=True, most=defaults.LARGEST_SEED))
+    int,
+    option("--seed", "N", "Seeds every random choice.", number(whole=True, maximum=defaults.LARGEST_SEED)),
 ]
-Gap = Annotated[float, option("--gap", "G", "Stop once the gap is this small; 0.05 is 5%.", number(most=1))]
+Gap = Annotated[
+    float, option("--gap", "G", "Stop once the gap is this small; 0.05 is 5%.", number(maximum=1))
+]
 TimeLimit = Annotated[
     float | None,
     option("--time-limit", "S", "Seconds allowed, once the table is read.", number(above_zero=True)),
@@ -144,12 +147,12 @@ class RequirementOptions:
 
     min_recall: Annotated[
         float | None,
-        option("--min-recall", "R", "Catch at least this share of the positives.", number(most=1)),
+        option("--min-recall", "R", "Catch at least this share of the positives.", number(maximum=1)),
     ] = None
     min_precision: Annotated[
         float | None,
         option(
-            "--min-precision", "P", "At least this share of the flagged rows is positive.", number(most=1)
+            "--min-precision", "P", "At least this share of the flagged rows is positive.", number(maximum=1)
         ),
     ] = None
     max_false_alarms: Annotated[

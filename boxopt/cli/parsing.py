@@ -8,11 +8,11 @@ import typer
 
 
 def number(
-    *, whole: bool = False, above_zero: bool = False, most: float = math.inf, word: str | None = None
+    *, whole: bool = False, above_zero: bool = False, maximum: float = math.inf, word: str | None = None
 ) -> Callable[[Any], Any]:
     """A parser for a finite number that is not negative, or else for `word`."""
-    if math.isfinite(most):
-        span = f"from 0 to {most}"
+    if math.isfinite(maximum):
+        span = f"from 0 to {maximum}"
     elif above_zero:
         span = "of 1 or more" if whole else "above 0"
     else:
@@ -25,7 +25,7 @@ def number(
             return word
         try:
             value = int(text) if whole else float(text)
-            if 0 <= value <= most and math.isfinite(value) and (value > 0 or not above_zero):
+            if 0 <= value <= maximum and math.isfinite(value) and (value > 0 or not above_zero):
                 return value
         except (ValueError, OverflowError):
             pass

@@ -15,8 +15,8 @@ from boxopt.data.table import Table, unique_names
 from boxopt.data.writing import csv_header, csv_rows
 from boxopt.display import numbers
 from boxopt.errors import BoxoptError
-from boxopt.features import loose_name
-from boxopt.runtime.files import replacing
+from boxopt.features import normalise_name
+from boxopt.runtime.files import atomic_write
 from boxopt.score import Counts
 
 
@@ -27,7 +27,7 @@ def write_predictions(boxes: Boxes, reader: ModelReader, out: str | None, *, is_
     # The header waits for the first rows, so that a file refused at once prints nothing.
     pieces = (text.encode("utf-8", "replace") for text in chain([header + next(rows, "")], rows))
     if out is not None:
-        with replacing(out) as scratch, scratch.open("wb") as file:
+        with atomic_write(out) as scratch, scratch.open("wb") as file:
             file.writelines(pieces)
     elif not all(map(print_bytes, pieces)):
         return
@@ -73,10 +73,12 @@ def _predicted_rows(boxes: Boxes, reader: ModelReader, tally: _Tally) -> Iterato
 
 def _output_names(boxes: Boxes, table: Table) -> list[str]:
     """An input column gives way to ours, unless the model reads it: the output must predict the same."""
-    modelled = {loose_name(feature.name) for feature in boxes.features} | {loose_name(boxes.labels.target)}
+    modelled = {normalise_name(feature.name) for feature in boxes.features} | {
+        normalise_name(boxes.labels.target)
+    }
     names, added = list(table.names), []
     for ours in ("prediction", "box"):
-        clashes = [at for at, name in enumerate(names) if loose_name(name) == ours]
+        clashes = [at for at, name in enumerate(names) if normalise_name(name) == ours]
         if clashes and ours in modelled:
             added.append(f"boxopt_{ours}")
             table.note(f"The model has its own column {ours!r}, so the new one is named {added[-1]!r}.")

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from boxopt.features import from_datetime, loose_name
+from boxopt.features import from_datetime, normalise_name
 
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 _SPREADSHEET_ERRORS |= {"#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#N/D", "#N/B", "#VALEUR!", "#NOMBRE!"}
@@ -105,7 +105,7 @@ def is_missing_value(text: str) -> bool:
 
 def spelling_key(text: str) -> str:
     """Equal for spellings of one level that differ in case, spacing, letter width or a full stop."""
-    key = loose_name(text if text.isascii() else unicodedata.normalize("NFKC", text))
+    key = normalise_name(text if text.isascii() else unicodedata.normalize("NFKC", text))
     return key.removesuffix(".") or key
 
 

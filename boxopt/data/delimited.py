@@ -14,7 +14,7 @@ from boxopt.data.layout import find_table
 from boxopt.data.style import WHITESPACE, FileStyle
 from boxopt.data.table import Table
 from boxopt.errors import InputError
-from boxopt.features import Name, loose_name
+from boxopt.features import Name, normalise_name
 
 ReadLines = Callable[[], Iterator[str]]
 
@@ -51,7 +51,7 @@ def _head(lines: Iterator[str]) -> list[str]:
 
 def _guess_separator(head: list[str], expected: Sequence[Name]) -> str:
     """The separator that gives rows of one length and tidy cells. A file of one column gets a tab."""
-    if head and loose_name(head[0].strip().strip('"')) in map(loose_name, expected):
+    if head and normalise_name(head[0].strip().strip('"')) in map(normalise_name, expected):
         return "\t"
     merits = [_merit(head, separator) - 0.001 * rank for rank, separator in enumerate(_SEPARATORS)]
     return _SEPARATORS[merits.index(max(merits))]

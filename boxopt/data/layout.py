@@ -11,7 +11,7 @@ from boxopt.data.body import Body, Row, count_filled, first_filled
 from boxopt.data.cells import clean, is_missing_value, is_value, spelling_key
 from boxopt.data.table import Table, check_width, counted, shown, unique_names
 from boxopt.errors import InputError
-from boxopt.features import Name, loose_name
+from boxopt.features import Name, normalise_name
 
 ReadRows = Callable[[], Iterator[Row]]
 
@@ -121,8 +121,8 @@ class _Sample:
         return names
 
     def _find_expected(self, expected: Sequence[Name]) -> int | None:
-        wanted = {loose_name(name) for name in expected if not is_value(str(name))}
-        holding = (at for at, row in enumerate(self.rows) if wanted <= set(map(loose_name, row)))
+        wanted = {normalise_name(name) for name in expected if not is_value(str(name))}
+        holding = (at for at, row in enumerate(self.rows) if wanted <= set(map(normalise_name, row)))
         return next((at for at in holding if self.is_wide(self.rows[at])), None) if wanted else None
 
     def _find_names(self, wide: list[int]) -> int | None:

@@ -111,7 +111,7 @@ def make_synthetic(name: str, *, seed: int = 0, rows: int | None = None) -> Trai
         hint = f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(SHAPES)}"
         raise InputError(f"there is no synthetic shape {name!r}; {hint}")
     shape = SHAPES[name]
-    n_rows = _USUAL_ROWS[shape.dimensions] if rows is None else checked_count("rows", rows, least=2)
+    n_rows = _USUAL_ROWS[shape.dimensions] if rows is None else checked_count("rows", rows, minimum=2)
     random = np.random.default_rng([checked_count("the seed", seed), *name.encode()])
 
     is_positive = random.permutation(n_rows) < max(1, round(shape.positive_share * n_rows))

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
-from boxopt.features import Name, find_name, loose_name
+from boxopt.features import Name, find_name, normalise_name
 
 MAX_COLUMNS = 20_000
 # Small enough to stay in the processor's cache, large enough to hide the cost of each NumPy call.
@@ -58,8 +58,8 @@ class Table:
         position = find_name(name, self.names)
         if position is not None:
             return position
-        spellings = {loose_name(other): other for other in self.names}
-        close = [spellings[match] for match in difflib.get_close_matches(loose_name(name), spellings)]
+        spellings = {normalise_name(other): other for other in self.names}
+        close = [spellings[match] for match in difflib.get_close_matches(normalise_name(name), spellings)]
         hint = f"did you mean {listed(close, ' or ')}?" if close else f"it has {listed(self.names)}"
         if not self.has_header:
             hint += " (no header row was found; if there is one, pass --header)"

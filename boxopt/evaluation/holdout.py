@@ -16,7 +16,7 @@ from boxopt.problem import Problem
 from boxopt.result import Result, counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
-from boxopt.sampling.folds import stratified_folds, thinned, weighted_part
+from boxopt.sampling.folds import stratified_folds, stratified_sample, weighted_subset
 from boxopt.score import Counts
 
 MEASURES = ("recall", "precision", "balanced_accuracy")
@@ -99,12 +99,14 @@ def cross_validate(
             return HeldOut(n_asked=n_folds, missing="each class needs at least two distinct rows")
         most_rows = problem.n_rows
         if solver_arguments is None:
-            most_rows = quick.affordable_rows(problem, len(folds), threads, deadline)
+            most_rows = quick.max_sample_rows(problem, len(folds), threads, deadline)
         dealt = sum(folds, np.zeros(problem.n_rows))
         is_sampled = any(np.count_nonzero(dealt > fold) > most_rows for fold in folds)
 
         def part(number: int) -> Problem:
-            return _training_part(problem, thinned(problem.y, dealt - folds[number], most_rows, seed))
+            return _training_part(
+                problem, stratified_sample(problem.y, dealt - folds[number], most_rows, seed)
+            )
 
         def search(number: int, patience: Deadline) -> _Trial:
             if deadline.interrupted:
@@ -113,7 +115,7 @@ def cross_validate(
             return _Trial(result.boxes, result.polished is None)
 
         if solver_arguments is None:
-            trials = quick.share_time(search, len(folds), threads, deadline)
+            trials = quick.run_in_parallel(search, len(folds), threads, deadline)
         else:
             arguments = {**solver_arguments, "boxes": boxes, "threads": threads, "seed": seed}
             trials = _solve_each(part, len(folds), arguments, deadline)
@@ -143,7 +145,7 @@ def cross_validate(
 
 def _training_part(problem: Problem, weights: Floats) -> Problem:
     """A cap on false alarms is a count, so it shrinks with the negatives."""
-    part = weighted_part(problem, weights)
+    part = weighted_subset(problem, weights)
     if (cap := problem.requirements.max_false_alarms) is not None:
         scaled = cap * part.total_negative / problem.total_negative
         part.requirements = replace(problem.requirements, max_false_alarms=scaled)

@@ -98,7 +98,7 @@ def solve(
     settings = Settings(
         n_boxes=checked_boxes(boxes),
         warm_start=WarmStart(warm_start),
-        gap=checked_number("the gap", gap, most=1),
+        gap=checked_number("the gap", gap, maximum=1),
         threads=checked_threads(threads),
         seed=checked_count("the seed", seed),
     )

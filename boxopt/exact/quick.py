@@ -43,13 +43,13 @@ def quick_search(problem: Problem, boxes: int | Literal["auto"], seed: int, dead
     return run_steps(problem, _NoSearch(), settings, tracker)
 
 
-def affordable_rows(problem: Problem, n_searches: int, threads: int | None, deadline: Deadline) -> int:
+def max_sample_rows(problem: Problem, n_searches: int, threads: int | None, deadline: Deadline) -> int:
     """The most rows for each search, if all are to get as far as polishing."""
     seconds = (deadline.ends - deadline.began) / math.ceil(n_searches / checked_threads(threads))
     return int(min(problem.n_rows, max(_MIN_SAMPLE, seconds * _CELLS_PER_SECOND / problem.n_features)))
 
 
-def share_time(
+def run_in_parallel(
     search: Callable[[int, Deadline], Answer], n_searches: int, threads: int | None, deadline: Deadline
 ) -> list[Answer]:
     """Call `search` with each number below `n_searches` and a fair share of the time that is left."""

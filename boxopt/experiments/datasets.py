@@ -19,7 +19,7 @@ from boxopt.data.training import TrainingData, load_training
 from boxopt.errors import InputError, UnavailableError, checked_count
 from boxopt.experiments.settings import Check, checked_path, checked_text, unknown
 from boxopt.problem import Problem
-from boxopt.runtime.files import within
+from boxopt.runtime.files import resolve_path
 
 
 def _label(name: str, value: Any) -> str:
@@ -47,7 +47,7 @@ _STYLE_KEYS: Mapping[str, Check] = {
 }
 _KEYS: Mapping[str, Mapping[str, Check]] = {
     "keel": {},
-    "synthetic": {"seed": checked_count, "rows": lambda name, value: checked_count(name, value, least=2)},
+    "synthetic": {"seed": checked_count, "rows": lambda name, value: checked_count(name, value, minimum=2)},
     "file": {**_COLUMN_KEYS, **_STYLE_KEYS},
 }
 FILE_KEYS = tuple(_KEYS["file"])
@@ -124,7 +124,7 @@ def load_dataset(
 
 
 def _find(place: str, beside: Path, data_dir: Path | None) -> Path:
-    paths = [within(folder, place) for folder in (beside, data_dir) if folder]
+    paths = [resolve_path(folder, place) for folder in (beside, data_dir) if folder]
     for path in paths:
         if path.exists():
             return path

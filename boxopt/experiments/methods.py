@@ -18,7 +18,7 @@ from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.settings import REQUIREMENTS, Settings
 from boxopt.features import Flags
 from boxopt.heuristics.fast_boxes import fit_fast_boxes
-from boxopt.problem import Problem, with_terms
+from boxopt.problem import Problem, with_costs
 from boxopt.result import counts_to_dict
 from boxopt.runtime.deadline import Deadline
 from boxopt.score import Counts
@@ -68,7 +68,7 @@ def load_method(settings: Settings, plugins: Mapping[str, Any]) -> dict[str, str
 def measure(data: Problem, settings: Settings, plugins: Mapping[str, Any]) -> dict[str, Any]:
     """The figures of a record. `plugins` has the object for each ``FILE.py:Name`` in the settings."""
     is_test = _held_out(data, settings)
-    problem = with_terms(
+    problem = with_costs(
         data.subset(np.flatnonzero(~is_test)),
         settings["negative_weight"],
         settings.get("box_cost", 0),

@@ -51,7 +51,7 @@ def read_runs(folder: PathLike) -> pd.DataFrame:
 def count_workers(jobs: int | None, scheduler: str | None) -> int | None:
     if jobs is not None and scheduler is not None:
         raise InputError("jobs is for local processes; on a cluster, each worker thread takes one run")
-    return None if jobs is None else checked_count("the number of jobs", jobs, least=1)
+    return None if jobs is None else checked_count("the number of jobs", jobs, minimum=1)
 
 
 @dataclass

@@ -89,7 +89,7 @@ def _number(**limits: Any) -> Check:
 
 
 def _count(least: int) -> Check:
-    return lambda name, value: checked_count(name, value, least=least)
+    return lambda name, value: checked_count(name, value, minimum=least)
 
 
 def _or_word(word: str, check: Check) -> Check:

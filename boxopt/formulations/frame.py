@@ -55,7 +55,7 @@ def build_counts(name: str, problem: Problem, n_boxes: int, example_of_row: NDAr
     m.examples = pyo.Set(initialize=range(len(weights)))
     m.positives = pyo.Set(initialize=range(n_positives))
     m.negatives = pyo.Set(initialize=range(n_positives, len(weights)))
-    m.boxes = pyo.Set(initialize=range(checked_count("the number of boxes", n_boxes, least=1)))
+    m.boxes = pyo.Set(initialize=range(checked_count("the number of boxes", n_boxes, minimum=1)))
     m.weight = pyo.Param(m.examples, initialize=dict(enumerate(weights.tolist())))
 
     m.covered = pyo.Var(m.examples, within=pyo.UnitInterval)

@@ -88,7 +88,7 @@ class Ladder:
             rungs = model.ladders.on[j]
             lower = max((t for t in rungs if frame.is_on(model.lower_reaches[k, j, t])), default=rungs[0])
             upper = min((t for t in rungs if frame.is_on(model.upper_reaches[k, j, t])), default=rungs[-1])
-            return grid.least[j][lower], grid.greatest[j][upper]
+            return grid.cell_min[j][lower], grid.cell_max[j][upper]
 
         return frame.decode_frame(model, problem, faces)
 
@@ -133,7 +133,7 @@ class _Rungs:
         for j, codes in enumerate(grid.codes[:, : grid.n_positives]):
             cells = np.unique(codes[codes != MISSING])
             if grid.is_category[j]:
-                self.levels[j] = grid.least[j][cells].astype(int).tolist()
+                self.levels[j] = grid.cell_min[j][cells].astype(int).tolist()
             else:
                 self.on[j] = cells.tolist()
 
@@ -191,7 +191,7 @@ def _add_coverage(m: Model, rungs: _Rungs) -> None:
     @cache
     def keeps_out(k: int, j: int, cell: int) -> Any:
         if cell == MISSING or grid.is_category[j]:
-            return frame.fails_unless_named(m, k, j, np.nan if cell == MISSING else grid.least[j][cell])
+            return frame.fails_unless_named(m, k, j, np.nan if cell == MISSING else grid.cell_min[j][cell])
         above, below = rungs.above(j, cell), rungs.below(j, cell)
         by_lower = 0 if above is None else m.lower_reaches[k, j, above]
         by_upper = 0 if below is None else m.upper_reaches[k, j, below]

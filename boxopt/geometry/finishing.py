@@ -37,14 +37,14 @@ def finish(
     The loss never rises, and no requirement that held is broken. With `keep_shape`, every training row keeps
     its prediction and faces stay about where they are. `accepts` can veto any step.
     """
-    finished = _Draft(problem, boxes, keep_shape, None).finished()
+    finished = _Finisher(problem, boxes, keep_shape, None).finished()
     # Asking is slow, so ask at every step only if the plain result is refused.
     if accepts is None or accepts(finished):
         return finished
-    return _Draft(problem, boxes, keep_shape, accepts).finished()
+    return _Finisher(problem, boxes, keep_shape, accepts).finished()
 
 
-class _Draft:
+class _Finisher:
     """A model being finished. Each box is a tuple of parts: single faces, and sets of levels."""
 
     def __init__(

@@ -50,8 +50,8 @@ class Grid:
     n_cells: Codes  # (n_features,)
     is_category: Flags  # (n_features,)
     first_cell: Codes  # (n_features + 1,): where a categorical feature's cells start in `allowed`
-    least: tuple[Floats, ...]  # for each feature, each cell's least value, or its level's position
-    greatest: tuple[Floats, ...]
+    cell_min: tuple[Floats, ...]  # for each feature, each cell's least value, or its level's position
+    cell_max: tuple[Floats, ...]
 
     @classmethod
     def of(cls, problem: Problem, deadline: Deadline | None = None) -> Grid:
@@ -60,18 +60,18 @@ class Grid:
         is_positive = problem.y[rows]
         is_category = np.array([feature.kind == "category" for feature in problem.features])
         codes = np.empty((problem.n_features, len(rows)), dtype=np.int32)
-        least, greatest = [], []
+        cell_min, cell_max = [], []
         for feature in range(problem.n_features):
             if deadline:
                 deadline.check()
             find_cells = _level_cells if is_category[feature] else _number_cells
             codes[feature], lows, highs = find_cells(problem.X[:, feature][rows], is_positive)
-            least.append(lows)
-            greatest.append(highs)
+            cell_min.append(lows)
+            cell_max.append(highs)
         kept, example_of_kept_row = _merge_equal_rows(codes, is_positive)
         example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
         example_of_row[rows] = example_of_kept_row
-        n_cells = np.array([len(lows) for lows in least], dtype=np.int32)
+        n_cells = np.array([len(lows) for lows in cell_min], dtype=np.int32)
         return cls(
             problem=problem,
             codes=np.take(codes, kept, axis=1),
@@ -81,8 +81,8 @@ class Grid:
             n_cells=n_cells,
             is_category=is_category,
             first_cell=np.concatenate([[0], np.cumsum(n_cells * is_category)]).astype(np.int32),
-            least=tuple(least),
-            greatest=tuple(greatest),
+            cell_min=tuple(cell_min),
+            cell_max=tuple(cell_max),
         )
 
     @property
@@ -162,20 +162,20 @@ class Grid:
     def _box(self, cells: GridBoxes, box: int) -> Box | None:
         conditions: list[Condition] = []
         for feature in self.closed_features(cells, box):
-            least, greatest = self.least[feature], self.greatest[feature]
+            cell_min, cell_max = self.cell_min[feature], self.cell_max[feature]
             if self.is_category[feature]:
-                positions = least[cells.allowed[box, self.cells_of(feature)] & (least >= 0)]
+                positions = cell_min[cells.allowed[box, self.cells_of(feature)] & (cell_min >= 0)]
                 if not len(positions):
                     return None
                 levels = self.problem.features[feature].levels
                 conditions.append(LevelSet(feature, tuple(levels[int(position)] for position in positions)))
                 continue
             lower, upper = cells.lower[box, feature], cells.upper[box, feature]
-            if max(lower, 0) > min(upper, len(least) - 1):
+            if max(lower, 0) > min(upper, len(cell_min) - 1):
                 return None
             # A face that admits only infinite values still needs a finite threshold.
-            low = -np.inf if lower == OPEN_LOWER else min(least[lower], sys.float_info.max)
-            high = np.inf if upper == len(least) else max(greatest[upper], -sys.float_info.max)
+            low = -np.inf if lower == OPEN_LOWER else min(cell_min[lower], sys.float_info.max)
+            high = np.inf if upper == len(cell_min) else max(cell_max[upper], -sys.float_info.max)
             conditions.append(Interval(feature, low, high))
         return tuple(conditions)
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.boxes import Boxes, boxes_holding
+from boxopt.boxes import Boxes, box_membership
 from boxopt.errors import InputError
 from boxopt.features import Flags, Floats, encode_columns, find_name, plain
 from boxopt.labels import Labels
@@ -69,7 +69,7 @@ class Scene:
     @cached_property
     def inside(self) -> Flags:
         """Whether each box holds each row."""
-        return boxes_holding(self.boxes, self.n_rows, self.columns)
+        return box_membership(self.boxes, self.n_rows, self.columns)
 
     @cached_property
     def outcomes(self) -> NDArray[np.intp]:

@@ -13,7 +13,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.transforms import ScaledTranslation
 
 from boxopt.conditions import printable
-from boxopt.runtime.files import PathLike, replacing
+from boxopt.runtime.files import PathLike, atomic_write
 
 INK, MUTED, RULE = "#1f2933", "#5b6673", "#c3cad2"
 BLUE, CRIMSON, AMBER, GREY = "#0067a9", "#b3123f", "#eda11c", "#aeb6bf"
@@ -44,7 +44,7 @@ def picture_bytes(figure: Figure, file_format: str) -> bytes:
 
 def save_picture(figure: Figure, path: PathLike, file_format: str) -> None:
     content = picture_bytes(figure, file_format)
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(content)
 
 

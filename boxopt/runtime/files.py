@@ -27,7 +27,7 @@ def check_writable(path: PathLike) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds."""
     check_writable(path)
     if _is_device(Path(path)):
@@ -49,11 +49,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def write_text(path: PathLike, text: str) -> None:
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
-def within(folder: Path, name: str) -> Path:
+def resolve_path(folder: Path, name: str) -> Path:
     """As a user wrote it. Unlike `Path.expanduser`, this takes a name such as ~old.csv as it stands."""
     return folder / os.path.expanduser(name)  # noqa: PTH111
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from boxopt.errors import InputError
-from boxopt.runtime.files import within
+from boxopt.runtime.files import resolve_path
 
 _LOADING = threading.RLock()
 _HERE = Path()
@@ -29,7 +29,7 @@ def read_plugin(spec: str, what: str, folder: Path = _HERE) -> bytes:
     if not (file.lower().endswith(".py") and name.isidentifier()):
         raise InputError(f"a {what} from a file is written FILE.py:Name, not {spec!r}")
     try:
-        return within(folder, file).read_bytes()
+        return resolve_path(folder, file).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the {what} file {file}: {error.strerror}") from error
 
@@ -38,7 +38,7 @@ def load_plugin(spec: str, what: str, *, folder: Path = _HERE, source: bytes | N
     """The object that ``FILE.py:Name`` names, or an instance if it is a class. `source` replaces the file."""
     source = read_plugin(spec, what, folder) if source is None else source
     file, _, name = spec.rpartition(":")
-    path = within(folder, file).absolute()
+    path = resolve_path(folder, file).absolute()
     with _explaining(f"cannot load the {what} {spec}", path):
         module = _module(path, source)
     if not hasattr(module, name):

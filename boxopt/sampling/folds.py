@@ -29,7 +29,7 @@ def stratified_folds(problem: Problem, n_folds: int = 5, *, seed: int = 0) -> li
 
     A class with fewer than `n_folds` distinct rows gives that many folds, and a class of one gives none.
     """
-    n_folds = checked_count("the number of folds", n_folds, least=2)
+    n_folds = checked_count("the number of folds", n_folds, minimum=2)
     rows = np.flatnonzero(problem.weights > 0)
     _, first, kind = np.unique(_fingerprints(problem)[rows], return_index=True, return_inverse=True)
     weights = np.bincount(kind, problem.weights[rows]).astype(np.float64)
@@ -57,7 +57,7 @@ def stratified_folds(problem: Problem, n_folds: int = 5, *, seed: int = 0) -> li
     return folds
 
 
-def deal(is_positive: Flags, n_folds: int, seed: int) -> NDArray[np.intp]:
+def assign_folds(is_positive: Flags, n_folds: int, seed: int) -> NDArray[np.intp]:
     """The fold of each row: shuffle each class, then deal the rows out in turn."""
     shuffled = np.random.default_rng(seed).permutation(len(is_positive))
     by_class = shuffled[np.argsort(~is_positive[shuffled], kind="stable")]
@@ -66,7 +66,7 @@ def deal(is_positive: Flags, n_folds: int, seed: int) -> NDArray[np.intp]:
     return dealt
 
 
-def thinned(is_positive: Flags, weights: Floats, most_rows: int, seed: int) -> Floats:
+def stratified_sample(is_positive: Flags, weights: Floats, most_rows: int, seed: int) -> Floats:
     """Weights on about `most_rows` rows, with the same class totals. A rare class stays whole."""
     classes = sorted(
         (np.flatnonzero((weights > 0) & (is_positive == side)) for side in (True, False)), key=len
@@ -82,7 +82,7 @@ def thinned(is_positive: Flags, weights: Floats, most_rows: int, seed: int) -> F
     return sample
 
 
-def weighted_part(problem: Problem, weights: Floats) -> Problem:
+def weighted_subset(problem: Problem, weights: Floats) -> Problem:
     """The problem on the rows that have a weight here, with "balanced" and "auto" from those alone."""
     rows = np.flatnonzero(weights > 0)
     return problem.subset(rows, weights[rows])

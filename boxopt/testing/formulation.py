@@ -50,7 +50,7 @@ def check_formulation(
     from boxopt.formulations.traits import traits_of
     from boxopt.testing.trial import Trial
 
-    sizes = range(1, checked_count("the number of boxes", boxes, least=1) + 1)
+    sizes = range(1, checked_count("the number of boxes", boxes, minimum=1) + 1)
     seed = checked_count("the seed", seed)
     unsupported = [unsupported] if isinstance(unsupported, str) else list(unsupported)
     if unknown := [trait for trait in unsupported if trait not in TRAITS]:

@@ -104,9 +104,9 @@ def test_an_unproved_fit_keeps_its_clock_and_its_wording(capfd, monkeypatch):
 
 
 def test_ctrl_c_during_the_folds_keeps_the_model(capfd, monkeypatch):
-    share_time = quick.share_time
+    run_in_parallel = quick.run_in_parallel
     monkeypatch.setattr(
-        quick, "share_time", lambda *given: signal.raise_signal(signal.SIGINT) or share_time(*given)
+        quick, "run_in_parallel", lambda *given: signal.raise_signal(signal.SIGINT) or run_in_parallel(*given)
     )
     assert main([*FIT, "--out", "m.json"]) == 0
     out = capfd.readouterr().out

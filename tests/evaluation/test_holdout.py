@@ -10,7 +10,7 @@ from boxopt.exact import quick
 from boxopt.formulations import Ladder
 from boxopt.render.holdout import held_out_sentence, held_out_table
 from boxopt.runtime.deadline import Deadline
-from boxopt.sampling.folds import stratified_folds, thinned
+from boxopt.sampling.folds import stratified_folds, stratified_sample
 from boxopt.score import Counts
 
 
@@ -90,14 +90,14 @@ def test_a_commonplace_negative_is_in_every_fold_and_a_heavy_positive_in_one():
 
 def test_a_sample_keeps_the_rare_class_and_both_totals():
     y, weights = np.arange(5000) < 50, np.random.default_rng(0).random(5000)
-    sample = thinned(y, weights, 600, seed=0)
+    sample = stratified_sample(y, weights, 600, seed=0)
     assert 450 < np.count_nonzero(sample) < 750
     np.testing.assert_allclose(sample[y], weights[y])
     assert sample[~y].sum() == pytest.approx(weights[~y].sum())
 
 
 def test_folds_that_learn_from_a_sample_say_so_and_count_every_row(monkeypatch, searched):
-    monkeypatch.setattr(quick, "affordable_rows", lambda *_: 1000)
+    monkeypatch.setattr(quick, "max_sample_rows", lambda *_: 1000)
     X = np.random.default_rng(0).random((4000, 2))
     held_out = estimate(Problem(X, X[:, 0] > 0.99))
     assert all(part.n_rows < 1200 for part in searched[1:])

@@ -102,8 +102,8 @@ def test_the_work_grows_only_in_line_with_the_faces_and_levels(monkeypatch):
     problem = Problem(table.rename(columns=str), y & (np.arange(900) < 450))
     wide = [Interval(feature, -9, 9) for feature in range(300)]
     start = problem.make_boxes([[*wide, LevelSet(300, tuple(table.kind[:600]))]])
-    asked, passing = [], finishing._Draft.passing
-    monkeypatch.setattr(finishing._Draft, "passing", lambda *pair: asked.append(pair[1]) or passing(*pair))
+    asked, passing = [], finishing._Finisher.passing
+    monkeypatch.setattr(finishing._Finisher, "passing", lambda *pair: asked.append(pair[1]) or passing(*pair))
     finished = finish(problem, start)
     assert (finished.used_features, finished.n_conditions) == ((300,), 150)
     assert sum(part.n_conditions for part in asked) < 20 * start.n_conditions

@@ -23,7 +23,7 @@ from boxopt.formulations.traits import traits_of
 from boxopt.problem import Problem
 from boxopt.result import SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
-from boxopt.runtime.files import replacing
+from boxopt.runtime.files import atomic_write
 from boxopt.runtime.states import Phase, StopReason
 from boxopt.solvers.contract import Solver, Task
 from boxopt.solvers.process import Run, SolverProcess
@@ -153,7 +153,7 @@ class MilpBackend(Backend):
                 self._tracker.note(f"Nothing was written to {path}, as the model is plainly infeasible.")
                 return
             self._tracker.enter(Phase.WRITING)
-            with replacing(path) as scratch:
+            with atomic_write(path) as scratch:
                 run_pyomo(partial(model.write, scratch, path.suffix), deadline)
         except OutOfTimeError:
             self._tracker.note(f"Nothing was written to {path}, as the time ran out first.")

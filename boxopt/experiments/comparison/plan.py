@@ -81,7 +81,7 @@ def make_plan(
     threads: Any,
     seed: Any,
 ) -> Plan:
-    gap = checked_number("the gap", gap, most=1)
+    gap = checked_number("the gap", gap, maximum=1)
     checked_threads(threads)
     starts = _choices("warm start", warm_start)
     for start in starts:

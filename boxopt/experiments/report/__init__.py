@@ -12,7 +12,7 @@ from boxopt.experiments.records import Record
 from boxopt.experiments.report import accuracy, box_count, overview, searches, solving, starts, sweeps
 from boxopt.experiments.report.document import Block, Picture, Text, pictures_in, to_html, to_markdown
 from boxopt.experiments.report.runs import tabulate
-from boxopt.runtime.files import replacing
+from boxopt.runtime.files import atomic_write
 
 
 def write_report(
@@ -35,7 +35,7 @@ def write_report(
 
     earlier = pictures_in(markdown.read_text("utf-8", errors="replace")) if markdown.is_file() else set()
     for name, content in files.items():
-        with replacing(folder / name) as scratch:
+        with atomic_write(folder / name) as scratch:
             scratch.write_bytes(content)
     for name in earlier - files.keys():
         (folder / name).unlink(missing_ok=True)

@@ -23,7 +23,7 @@ def perform_all(
     how many can run at a time, before the first does. With a scheduler the cluster sets that number, not
     `n_workers`.
     """
-    n_workers = checked_count("the number of runs at a time", n_workers, least=1)
+    n_workers = checked_count("the number of runs at a time", n_workers, minimum=1)
     if not jobs:
         return
     if scheduler is None:

@@ -52,7 +52,7 @@ def fit_fast_boxes(
     sizes = (
         list(range(1, MAX_AUTO_BOXES + 1))
         if _is_auto(n_boxes)
-        else [checked_count('the number of boxes, if not "auto",', n_boxes, least=1)]
+        else [checked_count('the number of boxes, if not "auto",', n_boxes, minimum=1)]
     )
     if not (_is_auto(beta) or (isinstance(beta, Real) and math.isfinite(beta))):
         raise InputError(f'beta must be a finite number or "auto", not {beta!r}')

@@ -15,7 +15,7 @@ from boxopt.heuristics.fast_boxes.faces import measure_pulls, place_faces
 from boxopt.heuristics.fast_boxes.rows import Positions, Rows
 from boxopt.problem import Problem
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
-from boxopt.sampling.folds import deal
+from boxopt.sampling.folds import assign_folds
 
 N_FOLDS = 5
 # A face moves outward if A + β > c·B. So a β above 0 is sized by c·(P + N), which bounds c·B, and a β
@@ -102,7 +102,7 @@ def _splits(sample: Rows, n_folds: int, seed: int) -> list[tuple[Rows, Rows]]:
     if min(cases[sample.y].sum(), cases[~sample.y].sum()) < n_folds:
         return [(sample, sample)]
     dealt = np.full(len(sample.y), -1)
-    dealt[~recurring] = deal(sample.y[~recurring], n_folds, seed)
+    dealt[~recurring] = assign_folds(sample.y[~recurring], n_folds, seed)
     # Holding out every copy of a common row would test on a pattern that the real fit is sure to see.
     held_out = [sample.weights * np.where(recurring, 1 / n_folds, dealt == fold) for fold in range(n_folds)]
     return [(sample.reweighted(sample.weights - test), sample.reweighted(test)) for test in held_out]
