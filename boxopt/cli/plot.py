@@ -36,7 +36,7 @@ def plot(
     rows = read_for_model(data, boxes, file.style(), weight=weight, extra=features_to_show(boxes))
     for note in rows.notes:
         print_note(note)
-    scene = Scene.of_table(boxes, rows.X)
+    scene = Scene.from_table(boxes, rows.X)
     if rows.is_positive is None:
         print_note("The table lacks the model's label column, so misses and false alarms are not marked.")
     else:

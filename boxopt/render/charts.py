@@ -28,34 +28,34 @@ _WIDEST_LEVEL = 1.3
 _LANE_LABELS = 0.68
 # Thinning needs a remark, which is not worth making for a few rows.
 _THINNING_SLACK = 1.5
-_MIN_PILE = 20
-_CROWD = 1000
+_MIN_OVERPLOTTED = 20
+_DENSE_POINTS = 1000
 _SHUFFLED_LAYERS = 5
 
 
 @dataclass(frozen=True)
-class Mark:
+class MarkerStyle:
     """Shape and lightness tell the outcomes apart without their colours."""
 
     name: str
     marker: str
     colour: str
     area: float
-    layer: int
-    most_drawn: int
+    zorder: int
+    max_drawn: int
 
     @property
     def is_dot(self) -> bool:
         return self.area < 10
 
 
-MARKS = {
-    Outcome.CAUGHT: Mark("Positives caught", "o", style.BLUE, 20, 3, 1500),
-    Outcome.MISSED: Mark("Missed", "X", style.CRIMSON, 36, 5, 1500),
-    Outcome.FALSE_ALARM: Mark("False alarms", "^", style.AMBER, 24, 3, 5000),
-    Outcome.TRUE_NEGATIVE: Mark("True negatives", "o", style.GREY, 5, 2, 10_000),
-    Outcome.FLAGGED: Mark("Flagged", "D", "#5e3c99", 12, 3, 3000),
-    Outcome.NOT_FLAGGED: Mark("Not flagged", "s", "#93a29a", 4, 2, 10_000),
+MARKERS = {
+    Outcome.CAUGHT: MarkerStyle("Positives caught", "o", style.BLUE, 20, 3, 1500),
+    Outcome.MISSED: MarkerStyle("Missed", "X", style.CRIMSON, 36, 5, 1500),
+    Outcome.FALSE_ALARM: MarkerStyle("False alarms", "^", style.AMBER, 24, 3, 5000),
+    Outcome.TRUE_NEGATIVE: MarkerStyle("True negatives", "o", style.GREY, 5, 2, 10_000),
+    Outcome.FLAGGED: MarkerStyle("Flagged", "D", "#5e3c99", 12, 3, 3000),
+    Outcome.NOT_FLAGGED: MarkerStyle("Not flagged", "s", "#93a29a", 4, 2, 10_000),
 }
 
 
@@ -69,24 +69,24 @@ class Chart:
     remark: str = ""
 
 
-class Painter:
+class ChartDrawer:
     """Draws charts of one scene, and remembers what a reader must be told about them."""
 
     def __init__(self, scene: Scene, sheet: Sheet) -> None:
         self._scene, self._sheet = scene, sheet
         self._random = np.random.default_rng(0)
-        self.has_hollow_marks = self.has_spread_rows = False
+        self.has_hollow_marks = self.has_jitter = False
 
     def draw(self, chart: Chart, left: float, top: float, width: float, height: float) -> float:
         """Draw the chart and its remarks, and return where they end."""
         scales = [self._scale(feature, chart) for feature in chart.features]
-        self.has_spread_rows |= any(scale.slots for scale in scales)
+        self.has_jitter |= any(scale.slots for scale in scales)
         drawn, thinning = self._sample(chart)
         if len(scales) == 2:
             bottom = self._plane(chart, scales, drawn, left, top, width, height)
         else:
             bottom = self._strip(chart, scales[0], drawn, left, top, width, height)
-        for remark in filter(None, (chart.remark, thinning, self._pile(chart, scales))):
+        for remark in filter(None, (chart.remark, thinning, self._overplotting_note(chart, scales))):
             bottom = self._sheet.write(remark, left, bottom, width, size=SMALL, colour=MUTED, most_lines=4)
         return bottom
 
@@ -113,9 +113,14 @@ class Painter:
             axes.axhline(divider, color=RULE, linewidth=0.5, zorder=1)
         x, y = (self._scene.columns[feature][rows] for feature in chart.features)
         # Side by side in a slot, so that the rare class does not paint over the common one.
-        spread_x = self._lanes(rows) if up.is_continuous else self._random.random(len(rows))
+        spread_x = self._jitter_by_class(rows) if up.is_continuous else self._random.random(len(rows))
         self._scatter(
-            axes, chart, rows, across.place(x, spread_x), up.place(y, self._lanes(rows)), width * height
+            axes,
+            chart,
+            rows,
+            across.place(x, spread_x),
+            up.place(y, self._jitter_by_class(rows)),
+            width * height,
         )
         for position in chart.boxes:
             sides = [
@@ -132,7 +137,7 @@ class Painter:
         indent = _LANE_LABELS if is_labelled.any() else 0.1
         axes = self._sheet.add_axes(left + indent, top, width - indent, height)
         lanes = [Tick(0.3, "negatives"), Tick(0.83, "positives")] if is_labelled.any() else []
-        y = self._lanes(rows)
+        y = self._jitter_by_class(rows)
         if is_labelled.any() and not is_labelled.all():
             y = np.where(is_labelled[rows], 0.3 + 0.7 * y, 0.22 * y)
             lanes = [Tick(0.15, "no label"), Tick(0.5, "negatives"), Tick(0.86, "positives")]
@@ -203,16 +208,18 @@ class Painter:
         is_elsewhere = self._flagged_elsewhere(chart)[rows]
         self.has_hollow_marks |= bool(is_elsewhere.any())
         n_large = np.count_nonzero(
-            np.isin(outcomes, [each for each, mark in MARKS.items() if not mark.is_dot])
+            np.isin(outcomes, [each for each, mark in MARKERS.items() if not mark.is_dot])
         )
         shrink = float(np.clip(np.sqrt(25 * room / max(1, int(n_large))), 0.35, 1.2))
         # Catches and false alarms take turns on top: either one always there would skew the look of a box.
         takes_turns = np.isin(outcomes, (Outcome.CAUGHT, Outcome.FALSE_ALARM)) & ~is_elsewhere
         turns = np.where(takes_turns, self._random.integers(_SHUFFLED_LAYERS, size=len(rows)), 0)
-        for turn, outcome, is_hollow in product(range(_SHUFFLED_LAYERS), reversed(MARKS), (True, False)):
+        for turn, outcome, is_hollow in product(range(_SHUFFLED_LAYERS), reversed(MARKERS), (True, False)):
             chosen = (outcomes == outcome) & (is_elsewhere == is_hollow) & (turns == turn)
             if chosen.any():
-                look = _look(MARKS[outcome], shrink, is_hollow, is_crowd=int(chosen.sum()) > _CROWD)
+                look = _scatter_style(
+                    MARKERS[outcome], shrink, is_hollow, is_dense=int(chosen.sum()) > _DENSE_POINTS
+                )
                 axes.scatter(x[chosen], y[chosen], **look)
 
     def _flagged_elsewhere(self, chart: Chart) -> Flags:
@@ -222,24 +229,24 @@ class Painter:
     def _sample(self, chart: Chart) -> tuple[Rows, str]:
         is_elsewhere = self._flagged_elsewhere(chart)
         parts, thinned = [], []
-        for (outcome, mark), is_hollow in product(MARKS.items(), (False, True)):
+        for (outcome, mark), is_hollow in product(MARKERS.items(), (False, True)):
             rows = np.flatnonzero(
                 chart.rows & (self._scene.outcomes == outcome) & (is_elsewhere == is_hollow)
             )
-            if len(rows) > mark.most_drawn * _THINNING_SLACK:
+            if len(rows) > mark.max_drawn * _THINNING_SLACK:
                 name = mark.name.lower() + (" of other boxes" if is_hollow else "")
-                thinned.append(f"{mark.most_drawn:,} of {len(rows):,} {name}")
-                rows = self._random.choice(rows, mark.most_drawn, replace=False)
+                thinned.append(f"{mark.max_drawn:,} of {len(rows):,} {name}")
+                rows = self._random.choice(rows, mark.max_drawn, replace=False)
             parts.append(rows)
         return np.concatenate(parts), f"Thinned at random to {'; '.join(thinned)}." if thinned else ""
 
-    def _pile(self, chart: Chart, scales: list[Scale]) -> str:
+    def _overplotting_note(self, chart: Chart, scales: list[Scale]) -> str:
         """Many rows on one spot look like one row, so they are pointed out."""
         if not all(scale.is_continuous for scale in scales):
             return ""
         values = pd.DataFrame({at: self._scene.columns[at][chart.rows] for at in chart.features})
         counts = values[np.isfinite(values).all(axis=1)].value_counts()
-        if counts.empty or counts.iloc[0] < max(_MIN_PILE, len(values) / 5):
+        if counts.empty or counts.iloc[0] < max(_MIN_OVERPLOTTED, len(values) / 5):
             return ""
         where = " and ".join(
             f"{scale.feature.name} is {threshold_text(scale.feature, float(value))}"
@@ -247,7 +254,7 @@ class Painter:
         )
         return f"{counts.iloc[0]:,} rows are piled where {where}."
 
-    def _lanes(self, rows: Rows) -> Floats:
+    def _jitter_by_class(self, rows: Rows) -> Floats:
         """Random shares, with the positives above the negatives."""
         shares = self._random.random(len(rows))
         by_class = np.where(self._scene.is_positive[rows], 0.72 + 0.28 * shares, 0.6 * shares)
@@ -263,15 +270,15 @@ class Painter:
         )
 
 
-def _look(mark: Mark, shrink: float, is_hollow: bool, *, is_crowd: bool) -> dict[str, Any]:
-    look = {"marker": mark.marker, "rasterized": is_crowd, "label": mark.name, "zorder": mark.layer}
+def _scatter_style(mark: MarkerStyle, shrink: float, is_hollow: bool, *, is_dense: bool) -> dict[str, Any]:
+    look = {"marker": mark.marker, "rasterized": is_dense, "label": mark.name, "zorder": mark.zorder}
     if is_hollow:
         # Other boxes' false alarms lie under the true negatives, which they would otherwise hide.
-        layer = 1.5 if mark is MARKS[Outcome.FALSE_ALARM] else 2.5
+        zorder = 1.5 if mark is MARKERS[Outcome.FALSE_ALARM] else 2.5
         edge = {"facecolors": "none", "edgecolors": mark.colour, "linewidths": 0.5, "alpha": 0.6}
-        return look | edge | {"s": mark.area * shrink * 0.6, "zorder": layer}
+        return look | edge | {"s": mark.area * shrink * 0.6, "zorder": zorder}
     if mark.is_dot:
-        area, alpha = (mark.area * 0.7, 0.55) if is_crowd else (mark.area * 1.8, 1)
+        area, alpha = (mark.area * 0.7, 0.55) if is_dense else (mark.area * 1.8, 1)
         return look | {"s": area, "alpha": alpha, "facecolors": mark.colour, "linewidths": 0}
     edge = {"edgecolors": "white", "linewidths": 0.3 * shrink}
     return look | edge | {"s": mark.area * shrink, "facecolors": mark.colour}

@@ -15,7 +15,7 @@ from boxopt.display.markup import element, table_html
 from boxopt.evaluation.holdout import HeldOut
 from boxopt.problem import Problem
 from boxopt.render import plots
-from boxopt.render.charts import MARKS
+from boxopt.render.charts import MARKERS
 from boxopt.render.exporting import export
 from boxopt.render.facts import problem_facts
 from boxopt.render.holdout import held_out_sentence, held_out_table
@@ -88,7 +88,7 @@ def report_page(
     if training := tables.training_table(result):
         parts += [element("h2", training.title), table_html(training)]
     if result.boxes is not None:
-        parts += _pictures(Scene.of_problem(problem, result.boxes))
+        parts += _pictures(Scene.from_problem(problem, result.boxes))
     methods = tables.methods_table(result)
     parts += [
         element("h2", "Proof"),
@@ -112,8 +112,8 @@ def _pictures(scene: Scene) -> list[str]:
     """A picture for each panel, so that they stack on a narrow screen."""
     panels = plots.plan_panels(scene)
     legend = "".join(
-        f'<li><span aria-hidden="true" style="color:{MARKS[outcome].colour}">'
-        f"{'•' if MARKS[outcome].is_dot else _GLYPHS[MARKS[outcome].marker]}</span> {escape(text)}</li>"
+        f'<li><span aria-hidden="true" style="color:{MARKERS[outcome].colour}">'
+        f"{'•' if MARKERS[outcome].is_dot else _GLYPHS[MARKERS[outcome].marker]}</span> {escape(text)}</li>"
         for outcome, text in plots.legend_entries(scene).items()
     )
     return [

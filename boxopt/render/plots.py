@@ -22,7 +22,7 @@ from boxopt.display import numbers
 from boxopt.display.wording import rules_heading
 from boxopt.errors import InputError
 from boxopt.features import Flags
-from boxopt.render.charts import MARKS, Chart, Painter
+from boxopt.render.charts import MARKERS, Chart, ChartDrawer
 from boxopt.render.scene import Outcome, Scene
 from boxopt.render.sheet import LARGE, MARGIN, MUTED, NORMAL, SMALL, Sheet, drawable, line_height, text_width
 
@@ -64,7 +64,7 @@ def plot(boxes: Boxes, X: Any, y: Any = None) -> Figure:
         raise InputError(
             f"plot needs Boxes, such as result.boxes or an estimator's boxes_, not {type(boxes).__name__}"
         )
-    return scene_figure(Scene.of_table(boxes, X, y))
+    return scene_figure(Scene.from_table(boxes, X, y))
 
 
 def scene_figure(scene: Scene) -> Figure:
@@ -73,7 +73,7 @@ def scene_figure(scene: Scene) -> Figure:
     width = _LONE_PANEL_WIDTH if n_columns == 1 else _PANEL_WIDTH
     text_room = n_columns * (width + _GAP) - _GAP
     sheet = Sheet(text_room + 2 * MARGIN)
-    painter = Painter(scene, sheet)
+    drawer = ChartDrawer(scene, sheet)
     top = sheet.write(rules_heading(scene.boxes), MARGIN, MARGIN * 0.7, text_room, size=LARGE, bold=True)
     top = _write_legend(scene, sheet, top + 0.04)
     for first in range(0, len(panels), n_columns):
@@ -81,8 +81,8 @@ def scene_figure(scene: Scene) -> Figure:
             MARGIN + at * (width + _GAP): each for at, each in enumerate(panels[first : first + n_columns])
         }
         top = max(_write_rules(scene, sheet, panel, left, top + 0.16, width) for left, panel in row.items())
-        top = max(_draw_charts(sheet, painter, panel, left, top + 0.08, width) for left, panel in row.items())
-    notes = [*scene_notes(scene, panels), *_drawing_notes(painter)]
+        top = max(_draw_charts(sheet, drawer, panel, left, top + 0.08, width) for left, panel in row.items())
+    notes = [*scene_notes(scene, panels), *_drawing_notes(drawer)]
     if notes:
         top = sheet.write(" ".join(notes), MARGIN, top + 0.08, text_room, size=SMALL, colour=MUTED)
     return sheet.finish(top)
@@ -91,10 +91,10 @@ def scene_figure(scene: Scene) -> Figure:
 def panel_figure(scene: Scene, panel: Panel) -> Figure:
     """One panel with no legend, narrow enough to read on a phone."""
     sheet = Sheet(_PANEL_WIDTH + 2 * MARGIN)
-    painter = Painter(scene, sheet)
+    drawer = ChartDrawer(scene, sheet)
     top = _write_rules(scene, sheet, panel, MARGIN, MARGIN / 2, _PANEL_WIDTH)
-    top = _draw_charts(sheet, painter, panel, MARGIN, top + 0.08, _PANEL_WIDTH)
-    for note in _drawing_notes(painter):
+    top = _draw_charts(sheet, drawer, panel, MARGIN, top + 0.08, _PANEL_WIDTH)
+    for note in _drawing_notes(drawer):
         top = sheet.write(note, MARGIN, top, _PANEL_WIDTH, size=SMALL, colour=MUTED)
     return sheet.finish(top)
 
@@ -118,7 +118,7 @@ def legend_entries(scene: Scene) -> dict[Outcome, str]:
     totals = scene.totals()
     has_labels = scene.is_labelled.any()
     entries = {}
-    for outcome, mark in MARKS.items():
+    for outcome, mark in MARKERS.items():
         needs_label = outcome < Outcome.FLAGGED
         if totals[outcome] or needs_label == has_labels:
             name = mark.name + (", no label" if has_labels and not needs_label else "")
@@ -144,9 +144,9 @@ def box_summary(scene: Scene, position: int) -> str:
     return f"{numbers.count(totals[Outcome.CAUGHT])} caught, {alarms}"
 
 
-def _drawing_notes(painter: Painter) -> list[str]:
+def _drawing_notes(drawer: ChartDrawer) -> list[str]:
     spread = "Rows that share a labelled value are spread out to be seen."
-    return [_HOLLOW_NOTE] * painter.has_hollow_marks + [spread] * painter.has_spread_rows
+    return [_HOLLOW_NOTE] * drawer.has_hollow_marks + [spread] * drawer.has_jitter
 
 
 def _box_panel(scene: Scene, position: int) -> Panel:
@@ -184,7 +184,7 @@ def _across_and_up(scene: Scene, features: list[int]) -> tuple[int, ...]:
 def _write_legend(scene: Scene, sheet: Sheet, top: float) -> float:
     left = MARGIN
     for outcome, text in legend_entries(scene).items():
-        mark, width = MARKS[outcome], text_width(text, NORMAL) + 0.17
+        mark, width = MARKERS[outcome], text_width(text, NORMAL) + 0.17
         if left + width > sheet.width - MARGIN:
             left, top = MARGIN, top + line_height(NORMAL)
         sheet.figure.add_artist(
@@ -235,13 +235,13 @@ def _rule_lines(boxes: Boxes, position: int, width: float) -> list[str]:
 
 
 def _draw_charts(
-    sheet: Sheet, painter: Painter, panel: Panel, left: float, top: float, width: float
+    sheet: Sheet, drawer: ChartDrawer, panel: Panel, left: float, top: float, width: float
 ) -> float:
     for position, chart in enumerate(panel.charts):
         if position:
-            top = painter.draw(chart, left, top + 0.1, width, _STRIP_HEIGHT)
+            top = drawer.draw(chart, left, top + 0.1, width, _STRIP_HEIGHT)
         else:
             is_low = len(chart.features) == 1 and width > _PANEL_WIDTH
             height = _LONE_STRIP_HEIGHT if is_low else min(4.2, 0.78 * width)
-            top = painter.draw(chart, left, top, width, height)
+            top = drawer.draw(chart, left, top, width, height)
     return sheet.write(panel.remark, left, top, width, size=SMALL, colour=MUTED) if panel.remark else top

@@ -11,7 +11,7 @@ from boxopt.data.cells import MISSING_TEXT, MISSING_VALUE
 from boxopt.data.columns import LevelMatcher
 from boxopt.features import Feature, Level
 
-_MODULE = '''\
+_MODULE_TEMPLATE = '''\
 """Rules exported by boxopt: predict(row) gives the label, and box(row) the rule that fired.
 
 A row maps column names to values or to their text. A missing value fails every condition on its column.
@@ -31,13 +31,13 @@ def box(row):
 {body}
 '''
 
-_CELLS = r"""
+_CELL_HELPERS = r"""
 def _cell(row, name):
     keys = list(row.keys())
     for spelling in (str, _loose):
         found = [key for key in keys if spelling(key) == spelling(name)]
         if len(found) > 1:
-            raise ValueError(f"more than one column is named {name!r}")
+            raise ValueError(f"more than one column is selected {name!r}")
         if found:
             return row[found[0]]
     raise KeyError(f"the row has no column {name!r}, which the rules use")
@@ -110,41 +110,41 @@ def to_python(boxes: Boxes) -> str:
     imports = ["import unicodedata"] * bool(kinds)
     imports += ["from datetime import datetime, timezone"] * ("date" in kinds)
     imports += ["from math import inf"] * bool(kinds)
-    module = _MODULE.format(
+    module = _MODULE_TEMPLATE.format(
         imports="".join(f"\n{line}" for line in imports) + "\n" * bool(imports),
         positive=repr(boxes.labels.positive),
         negative=repr(boxes.labels.negative),
-        body=textwrap.indent("\n".join(_body(boxes, used)), "    "),
+        body=textwrap.indent("\n".join(_box_function_body(boxes, used)), "    "),
     )
     parts = [module, *(code for kind, code in _READERS.items() if kind in kinds)]
     if kinds:
-        parts += [_CELLS, _tables(list(used.values()))]
+        parts += [_CELL_HELPERS, _lookup_tables(list(used.values()))]
     return "\n\n\n".join(part.strip() for part in parts)
 
 
-def _body(boxes: Boxes, used: dict[int, Feature]) -> list[str]:
+def _box_function_body(boxes: Boxes, used: dict[int, Feature]) -> list[str]:
     variables = {index: f"x{number}" for number, index in enumerate(used, start=1)}
     lines = [
         f"{variables[index]} = _{feature.kind}(row, {feature.name!r})" for index, feature in used.items()
     ]
     for number, (box, rule) in enumerate(zip(boxes, boxes.rules(), strict=True), start=1):
-        tests = [_condition(variables[part.feature], used[part.feature], part) for part in box]
+        tests = [_condition_code(variables[part.feature], used[part.feature], part) for part in box]
         lines += [f"# Box {number}: {rule}", f"if {' and '.join(tests) or True}:", f"    return {number}"]
     return [*lines, "return 0"]
 
 
-def _condition(variable: str, feature: Feature, condition: Condition) -> str:
+def _condition_code(variable: str, feature: Feature, condition: Condition) -> str:
     if isinstance(condition, LevelSet):
-        named = [str(level) for level in feature.levels if level in condition.levels]
-        return f"{variable} in {named!r}"
+        selected = [str(level) for level in feature.levels if level in condition.levels]
+        return f"{variable} in {selected!r}"
     if not condition.has_lower and not condition.has_upper:
-        # Such text as "+nan" reads as NaN, which is missing too.
+        # Text such as "+nan" parses as NaN, which also counts as missing.
         return f"{variable} is not None" + f" and {variable} <= inf" * (feature.kind == "number")
-    ends = [_threshold(feature, end) for end in (condition.lower, condition.upper)]
+    ends = [_threshold_code(feature, end) for end in (condition.lower, condition.upper)]
     return f"{variable} is not None and " + " <= ".join(filter(None, [ends[0], variable, ends[1]]))
 
 
-def _threshold(feature: Feature, threshold: float) -> str | None:
+def _threshold_code(feature: Feature, threshold: float) -> str | None:
     if math.isinf(threshold):
         return None
     if feature.kind == "date":
@@ -152,14 +152,14 @@ def _threshold(feature: Feature, threshold: float) -> str | None:
     return repr(threshold)
 
 
-def _tables(features: list[Feature]) -> str:
+def _lookup_tables(features: list[Feature]) -> str:
     levels = {feature.name: _spellings(feature.levels) for feature in features if feature.kind == "category"}
     tables = []
     if len(levels) < len(features):
-        tables.append(f"_NO_VALUE = {_set(MISSING_VALUE)}")
+        tables.append(f"_NO_VALUE = {_set_literal(MISSING_VALUE)}")
     if levels:
         entries = textwrap.indent(pprint.pformat(levels, width=96, compact=True, sort_dicts=False), "    ")
-        tables += [f"_NO_LEVEL = {_set(MISSING_TEXT)}", f"_LEVELS = (\n{entries}\n)"]
+        tables += [f"_NO_LEVEL = {_set_literal(MISSING_TEXT)}", f"_LEVELS = (\n{entries}\n)"]
     return "\n".join(tables)
 
 
@@ -168,7 +168,7 @@ def _spellings(levels: tuple[Level, ...]) -> tuple[list[str], dict[object, str |
     return list(map(str, levels)), {key: None if at is None else str(levels[at]) for key, at in loose.items()}
 
 
-def _set(markers: Iterable[str]) -> str:
-    """Sorted, so that one model always gives the same file."""
+def _set_literal(markers: Iterable[str]) -> str:
+    """The items are sorted, so that a model always gives the same file."""
     listed = textwrap.fill(", ".join(map(repr, sorted(markers))), 96, break_on_hyphens=False)
     return "{\n" + textwrap.indent(listed, "    ") + ",\n}"

@@ -1,4 +1,4 @@
-"""Rows as a picture needs them: their values, the boxes that hold them, and what became of each."""
+"""The data behind a plot: each row's values, the boxes that hold it, and its outcome."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from boxopt.problem import Problem
 
 
 class Outcome(IntEnum):
-    """In the order of the legend. The last two are for rows without a label."""
+    """A row's cell in the confusion matrix, in legend order. The last two are for rows without a label."""
 
     CAUGHT = 0
     MISSED = 1
@@ -32,7 +32,10 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True)
 class Scene:
-    """`columns` holds encoded features by position. `is_positive` counts only where `is_labelled`."""
+    """A model and the rows to draw it over.
+
+    `columns` maps a feature's index to its encoded values. `is_positive` is valid only where `is_labelled`.
+    """
 
     boxes: Boxes
     columns: Mapping[int, Floats]
@@ -41,7 +44,7 @@ class Scene:
     weights: Floats
 
     @staticmethod
-    def of_table(boxes: Boxes, X: Any, y: Any = None) -> Scene:
+    def from_table(boxes: Boxes, X: Any, y: Any = None) -> Scene:
         wanted = list(features_to_show(boxes))
         if not boxes.used_features and isinstance(X, pd.DataFrame):
             names = list(X.columns)
@@ -54,7 +57,7 @@ class Scene:
         return Scene(boxes, columns, is_positive, is_labelled, np.ones(n_rows))
 
     @staticmethod
-    def of_problem(problem: Problem, boxes: Boxes) -> Scene:
+    def from_problem(problem: Problem, boxes: Boxes) -> Scene:
         columns = {index: problem.X[:, index] for index in features_to_show(boxes)}
         return Scene(boxes, columns, problem.y, np.ones(problem.n_rows, dtype=bool), problem.weights)
 
@@ -74,7 +77,7 @@ class Scene:
     @cached_property
     def outcomes(self) -> NDArray[np.intp]:
         by_label = np.where(self.is_positive, Outcome.CAUGHT, Outcome.FALSE_ALARM)
-        # Each outcome of a flagged row is followed by its unflagged twin.
+        # In Outcome, adding 1 turns the outcome of a flagged row into that of an unflagged one.
         return np.where(self.is_labelled, by_label, Outcome.FLAGGED) + ~self.inside.any(axis=0)
 
     def totals(self, rows: Flags | slice = slice(None)) -> Floats:
@@ -83,7 +86,7 @@ class Scene:
 
 
 def features_to_show(boxes: Boxes) -> tuple[int, ...]:
-    """Those that the rules use. Rules that use none are shown on the first two."""
+    """The features that the rules use, or the first two if they use none."""
     return boxes.used_features or tuple(range(min(2, len(boxes.features))))
 
 

@@ -1,5 +1,8 @@
 """A model as one SQL expression that means the same in SQLite and DuckDB."""
 
+# Written by hand, not with sqlglot, which writes for one dialect at a time: this is a single string for both
+# databases, and its released text must keep its meaning.
+
 import math
 import string
 from collections.abc import Callable, Iterator
@@ -15,13 +18,13 @@ from boxopt.features import Feature, Level, to_datetime
 # SQLite reads TRUE and FALSE as columns, if the table has columns of those names.
 _TRUE, _FALSE = "1 = 1", "1 = 0"
 _INFINITY = "9e999"
-_EXACT_INTEGERS = 2**53
+_MAX_EXACT_INTEGER = 2**53
 _SCALE = 2.0**500
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 # DuckDB's read_csv turns a column of either pair into BOOLEAN.
-_TRUTH_WORDS = ({"yes": "true", "no": "false"}, {"t": "true", "f": "false"})
-# Ways to tidy a cell before it is compared, loosest first: the SQL, and the same in Python.
-_TIDYINGS: dict[str, Callable[[str], str]] = {
+_BOOLEAN_WORDS = ({"yes": "true", "no": "false"}, {"t": "true", "f": "false"})
+# Ways to normalise a cell before it is compared, loosest first: an SQL template and its Python equivalent.
+_NORMALISERS: dict[str, Callable[[str], str]] = {
     "LOWER(RTRIM(TRIM({}), '.'))": lambda text: text.strip(" ").rstrip(".").lower(),
     "TRIM({})": lambda text: text.strip(" "),
     "{}": str,
@@ -33,8 +36,8 @@ def to_sql(boxes: Boxes) -> str:
     if not boxes.n_boxes or not all(boxes):
         return f"({_TRUE if boxes.n_boxes else _FALSE})"
     _check_names(boxes)
-    either = "\n  OR ".join(_box(boxes, box) for box in boxes)
-    return f"COALESCE(\n  {either},\n  {_FALSE})"
+    disjunction = "\n  OR ".join(_box_sql(boxes, box) for box in boxes)
+    return f"COALESCE(\n  {disjunction},\n  {_FALSE})"
 
 
 def _check_names(boxes: Boxes) -> None:
@@ -47,27 +50,29 @@ def _check_names(boxes: Boxes) -> None:
                 raise InputError(f"SQL cannot tell column {name!r} from {other!r}; rename one and fit again")
 
 
-def _box(boxes: Boxes, box: Box) -> str:
-    return "(" + "\n    AND ".join(_condition(boxes.features[part.feature], part) for part in box) + ")"
+def _box_sql(boxes: Boxes, box: Box) -> str:
+    return "(" + "\n    AND ".join(_condition_sql(boxes.features[part.feature], part) for part in box) + ")"
 
 
-def _condition(feature: Feature, condition: Condition) -> str:
+def _condition_sql(feature: Feature, condition: Condition) -> str:
     column = _quoted(str(feature.name), '"')
     if isinstance(condition, LevelSet):
-        return _levels(column, feature, condition)
-    return _dates(column, condition) if feature.kind == "date" else _numbers(column, condition)
+        return _level_condition(column, feature, condition)
+    return (
+        _date_condition(column, condition) if feature.kind == "date" else _number_condition(column, condition)
+    )
 
 
-def _quoted(text: str, mark: str = "'") -> str:
+def _quoted(text: str, quote: str = "'") -> str:
     if "\0" in text:
         raise InputError(f"SQL cannot hold the NUL character in {text!r}; remove it and fit again")
-    return mark + text.replace(mark, mark * 2) + mark
+    return quote + text.replace(quote, quote * 2) + quote
 
 
-def _numbers(column: str, interval: Interval) -> str:
-    """There is always an upper end: above infinity sort DuckDB's NaN, and in SQLite text such as 'NA'."""
+def _number_condition(column: str, interval: Interval) -> str:
+    """Always has an upper bound, since DuckDB sorts NaN above infinity, and SQLite text such as 'NA'."""
     lower, upper = _double(interval.lower), _double(interval.upper)
-    if any(_EXACT_INTEGERS <= abs(end) < math.inf for end in (interval.lower, interval.upper)):
+    if any(_MAX_EXACT_INTEGER <= abs(end) < math.inf for end in (interval.lower, interval.upper)):
         # SQLite compares a large integer exactly, where `predict` rounds it first.
         return f"{column} <= {_double(math.inf)} AND CAST({column} AS DOUBLE) BETWEEN {lower} AND {upper}"
     return f"{column} BETWEEN {lower} AND {upper}" if interval.has_lower else f"{column} <= {upper}"
@@ -75,14 +80,14 @@ def _numbers(column: str, interval: Interval) -> str:
 
 def _double(value: float) -> str:
     """The cast makes SQLite compare as numbers, even where the column holds them as text."""
-    return f"CAST({_literal(value)} AS DOUBLE)"
+    return f"CAST({_float_literal(value)} AS DOUBLE)"
 
 
-def _literal(value: float) -> str:
+def _float_literal(value: float) -> str:
     """Text that both databases read as exactly this float. Without an exponent, DuckDB reads a DECIMAL."""
     if math.isinf(value):
         return _INFINITY if value > 0 else f"-{_INFINITY}"
-    if value.is_integer() and abs(value) < _EXACT_INTEGERS:
+    if value.is_integer() and abs(value) < _MAX_EXACT_INTEGER:
         return str(int(value))
     if abs(value) < 1e-200:
         # SQLite loses bits when it reads a number this small. Scaling by a power of two loses none.
@@ -95,27 +100,28 @@ def _literal(value: float) -> str:
     return f"{value:.17e}"
 
 
-def _dates(column: str, interval: Interval) -> str:
-    """Compared as ISO text, the one form that both databases have.
+def _date_condition(column: str, interval: Interval) -> str:
+    """Dates are compared as ISO text, the only form that both databases have.
 
-    A moment's shortest spelling sorts before its others, and its longest after them.
+    Of the ways to write one timestamp, the shortest sorts first and the longest last. So the lower bound
+    is written in the shortest way, and the upper bound in the longest.
     """
     text = f"CAST({column} AS VARCHAR)"
-    moment = f"SUBSTR(RTRIM(REPLACE({text}, 'T', ' '), 'Z'), 1, 26)"
+    timestamp = f"SUBSTR(RTRIM(REPLACE({text}, 'T', ' '), 'Z'), 1, 26)"
     tests = [f"{text} LIKE '____-__-__%'"]
     if interval.has_lower:
-        shortest = _longest_spelling(interval.lower).rstrip("0").removesuffix(".")
-        tests.append(f"{moment} >= '{shortest.removesuffix(':00').removesuffix(' 00:00')}'")
+        shortest = _full_timestamp(interval.lower).rstrip("0").removesuffix(".")
+        tests.append(f"{timestamp} >= '{shortest.removesuffix(':00').removesuffix(' 00:00')}'")
     if interval.has_upper:
-        tests.append(f"{moment} <= '{_longest_spelling(interval.upper)}'")
+        tests.append(f"{timestamp} <= '{_full_timestamp(interval.upper)}'")
     return "\n    AND ".join(tests)
 
 
-def _longest_spelling(microseconds: float) -> str:
+def _full_timestamp(microseconds: float) -> str:
     return to_datetime(microseconds).isoformat(" ", "microseconds")
 
 
-def _levels(column: str, feature: Feature, condition: LevelSet) -> str:
+def _level_condition(column: str, feature: Feature, condition: LevelSet) -> str:
     if all(type(level) in (int, float) for level in feature.levels) and any(
         isinstance(level, float) for level in feature.levels
     ):
@@ -124,46 +130,52 @@ def _levels(column: str, feature: Feature, condition: LevelSet) -> str:
     else:
         text = f"CAST({column} AS VARCHAR)"
         tests = [
-            f"{tidying.format(text)} IN ({', '.join(map(_quoted, spellings))})"
-            for tidying, spellings in _spellings(feature, condition).items()
+            f"{template.format(text)} IN ({', '.join(map(_quoted, spellings))})"
+            for template, spellings in _spellings(feature, condition).items()
         ]
     return tests[0] if len(tests) == 1 else f"({' OR '.join(tests)})"
 
 
 def _spellings(feature: Feature, condition: LevelSet) -> dict[str, dict[str, None]]:
-    """What to look for under each tidying. A level gets the loosest that takes in nothing else."""
+    """The strings to match, by normaliser template.
+
+    Each level uses the loosest normaliser under which it matches no other level and no missing marker.
+    """
     matcher = LevelMatcher(feature.levels)
-    named = set(condition.levels)
-    others = {*MISSING_TEXT, *(str(level) for level in feature.levels if level not in named)}
-    taken = {tidying: set(map(tidy, others)) for tidying, tidy in _TIDYINGS.items()}
-    taken["{}"] = set()
+    selected = set(condition.levels)
+    others = {*MISSING_TEXT, *(str(level) for level in feature.levels if level not in selected)}
+    excluded = {template: set(map(normalise, others)) for template, normalise in _NORMALISERS.items()}
+    excluded["{}"] = set()
     keys = {spelling_key(str(level)) for level in feature.levels}
-    truth = next((words for words in _TRUTH_WORDS if keys <= set(words)), {})
+    booleans = next((words for words in _BOOLEAN_WORDS if keys <= set(words)), {})
     found: dict[str, dict[str, None]] = {}
     for position, level in enumerate(feature.levels):
-        if level not in named:
+        if level not in selected:
             continue
         if matcher.find(str(level)) != position:
             raise InputError(f"SQL cannot tell {level!r} from its text in {feature.name!r}; merge the two")
-        tidying, tidy = next(
-            (tidying, tidy)
-            for tidying, tidy in _TIDYINGS.items()
-            if tidy(str(level)) not in taken[tidying] and matcher.find(tidy(str(level))) == position
+        template, normalise = next(
+            (template, normalise)
+            for template, normalise in _NORMALISERS.items()
+            if normalise(str(level)) not in excluded[template]
+            and matcher.find(normalise(str(level))) == position
         )
         stored = [text for text in _stored_forms(level) if matcher.find(text) == position]
-        stored += [truth[spelling_key(str(level))]] if truth else []
-        spellings = [tidy(text) for text in stored]
-        if tidy("A") == "a":
+        stored += [booleans[spelling_key(str(level))]] if booleans else []
+        spellings = [normalise(text) for text in stored]
+        if normalise("A") == "a":
             # SQLite's LOWER changes only ASCII letters, and DuckDB's maps one letter at a time.
             trimmed = [text.strip(" ").rstrip(".") for text in stored]
             spellings += [text.translate(_ASCII_LOWER) for text in trimmed]
             spellings += ["".join(char.lower()[0] for char in text) for text in trimmed]
-        found.setdefault(tidying, {}).update((text, None) for text in spellings if text not in taken[tidying])
+        found.setdefault(template, {}).update(
+            (text, None) for text in spellings if text not in excluded[template]
+        )
     return found
 
 
 def _stored_forms(level: Level) -> Iterator[str]:
-    """What a level may have become in a database, where loaders turn text into numbers and booleans."""
+    """The forms that a level may have in a database, whose loader may make it a number or a boolean."""
     text = str(level)
     yield from (text, text.lower(), text.upper(), text.title(), text.capitalize())
     key, number = spelling_key(text), any_number(clean(level))
