@@ -1,7 +1,7 @@
-"""Inequalities from K + 1 positives: K boxes miss one of them, or put two of them in one box.
+"""Clique inequalities: of any K + 1 positives, K boxes miss one or put two in the same box.
 
-Without them the relaxation spreads each positive over the boxes and finds no error at all. They use neither
-costs nor requirements, so they hold under any objective and any further constraint.
+Without them the LP relaxation spreads each positive over the boxes, and its bound is 0. They are valid under
+any objective and any further constraint.
 """
 
 from __future__ import annotations
@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyomo.environ as pyo
 
-from boxopt.formulations.frame import Model
-from boxopt.formulations.hulls import Hulls, members
+from boxopt.formulations.base import Model
+from boxopt.formulations.hulls import MAX_BIT_OPERATIONS, Hulls, members
 
 _MAX_CANDIDATES = 256
-_MAX_CANDIDATE_BITS = 100_000_000
 # A solver may take a smaller coefficient for 0, which would make the inequality false.
 _MIN_SHARE = 1e-5
 
@@ -30,15 +29,17 @@ class Clique(NamedTuple):
 
 
 def add_cliques(m: Model, hulls: Hulls) -> None:
-    """In the hull of any two of a clique's positives, the shares of its negatives add up to 1 or more. So::
+    """Add an inequality for each clique, and rewrite `errors` in terms of them.
 
-        clique_errors[q] = Σ_p (1 − covered[p]) + Σ_n share[n]·covered[n] ≥ 1
+    In the hull of any two of a clique's positives p, the shares of its negatives n add up to 1 or more. So::
+
+        clique_has_error    clique_errors[q] = Σ_p (1 − covered[p]) + Σ_n share[n]·covered[n] ≥ 1
 
     No example is in two cliques, and the loss counts their errors through these variables. Their lower
-    limits then give a bound before the first relaxation is solved.
+    bounds then bound the loss before the first relaxation is solved.
     """
     grid = hulls.grid
-    m.packing = packing = tuple(_packing(hulls, len(m.boxes) + 1))
+    m.packing = packing = tuple(_greedy_packing(hulls, len(m.boxes) + 1))
     m.cliques = pyo.RangeSet(0, len(packing) - 1)
     m.clique_errors = pyo.Var(m.cliques, bounds=lambda m, q: (1, len(packing[q].shares)))
 
@@ -58,7 +59,7 @@ def add_cliques(m: Model, hulls: Hulls) -> None:
 
 
 def encode_cliques(m: Model) -> None:
-    """Needs `covered`."""
+    """Set `clique_errors` from `covered`, which must be set already."""
     for q, clique in enumerate(m.packing):
         m.clique_errors[q].set_value(pyo.value(_counted_errors(m, clique)), skip_validation=True)
 
@@ -71,18 +72,18 @@ def _counted_errors(m: Model, clique: Clique) -> Any:
     return sum(share * _error(m, i) for i, share in clique.shares.items())
 
 
-def _packing(hulls: Hulls, size: int) -> Iterator[Clique]:
-    """Greedily: the most outlying positive left, and then each time the one farthest from those before."""
-    most = min(_MAX_CANDIDATES, _MAX_CANDIDATE_BITS // hulls.step_cost)
-    candidates = hulls.outlying_last(hulls.sample(most))
-    free = hulls.all_negatives
+def _greedy_packing(hulls: Hulls, size: int) -> Iterator[Clique]:
+    """Disjoint cliques, each a farthest-first traversal from the most outlying positive left."""
+    max_candidates = min(_MAX_CANDIDATES, MAX_BIT_OPERATIONS // hulls.operation_cost)
+    candidates = hulls.sorted_by_distance(hulls.sample(max_candidates))
+    unused_negatives = hulls.all_negatives
     while len(candidates) >= size:
         chosen = dict([candidates.popitem()])
         nearest = dict.fromkeys(candidates, np.inf)
         while len(chosen) < size:
             newest = next(reversed(chosen.values()))
             for p in nearest:
-                between = hulls.negatives_in(newest | candidates[p]) & free
+                between = hulls.negatives_in(newest | candidates[p]) & unused_negatives
                 nearest[p] = min(nearest[p], hulls.cost(between))
             farthest = max(nearest, key=nearest.__getitem__)
             if not nearest.pop(farthest):
@@ -90,19 +91,24 @@ def _packing(hulls: Hulls, size: int) -> Iterator[Clique]:
             chosen[farthest] = candidates[farthest]
         else:
             pairs = [
-                hulls.negatives_in(one | other) & free for one, other in combinations(chosen.values(), 2)
+                hulls.negatives_in(one | other) & unused_negatives
+                for one, other in combinations(chosen.values(), 2)
             ]
-            if clique := _clique(hulls, list(chosen), pairs):
+            if clique := _make_clique(hulls, list(chosen), pairs):
                 yield clique
                 for i in clique.shares:
                     if i < hulls.grid.n_positives:
                         candidates.pop(i, None)
                     else:
-                        free ^= 1 << (i - hulls.grid.n_positives)
+                        unused_negatives ^= 1 << (i - hulls.grid.n_positives)
 
 
-def _clique(hulls: Hulls, positives: list[int], pairs: list[int]) -> Clique | None:
-    """As few witnesses as make each pair as dear as the cheapest way out. Those in many hulls come first."""
+def _make_clique(hulls: Hulls, positives: list[int], pairs: list[int]) -> Clique | None:
+    """The clique of these positives, or None if its cost is 0. `pairs` has the negatives of each hull.
+
+    Its cost is that of the cheapest error: missing a positive, or covering one pair's hull. From each hull it
+    takes just enough negatives, the witnesses, to reach that cost, and prefers those that are in many hulls.
+    """
     costs = hulls.costs
     inside = [hulls.grid.n_positives + members(negatives) for negatives in pairs]
     inside = [each[costs[each] >= _MIN_SHARE * min(costs[each].sum(), *costs[positives])] for each in inside]

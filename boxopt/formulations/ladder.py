@@ -1,9 +1,8 @@
-"""The default formulation: each face climbs a ladder whose rungs are the positives' values."""
+"""The default formulation: each face is in unary encoding over the positives' values, called its rungs."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,9 +10,9 @@ import numpy as np
 import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
-from boxopt.formulations import frame
+from boxopt.formulations import base
+from boxopt.formulations.base import Model
 from boxopt.formulations.cliques import add_cliques, encode_cliques
-from boxopt.formulations.frame import Model
 from boxopt.formulations.hulls import Hulls
 from boxopt.formulations.symmetry import MAX_ANCHORS, add_box_order, box_order
 from boxopt.formulations.tight import TightLadder
@@ -22,7 +21,7 @@ from boxopt.geometry.grid import MISSING, Grid, GridBoxes
 from boxopt.problem import Problem
 
 _MAX_NEIGHBOURS = 20
-# Finding neighbours takes positives × negatives × features steps; a model beyond this is past proving anyway.
+# Finding neighbours takes positives × negatives × features steps; a larger model is too hard to prove anyway.
 _MAX_NEIGHBOUR_STEPS = 50_000_000
 
 
@@ -33,18 +32,33 @@ class Ladder:
     the rungs. `covered` never overstates a positive and never understates a negative. So an added constraint
     or objective is sound if it never gains from missing a positive, flagging a negative, or having more
     boxes or conditions, and if it treats all boxes alike. For any other, use `Paper`.
+
+    Examples
+    --------
+    >>> import pyomo.environ as pyo
+    >>> from boxopt import Problem
+    >>> from boxopt.formulations import Ladder
+    >>> problem = Problem([[1], [2], [3], [4], [5]], [0, 1, 1, 0, 0], condition_cost=0.1)
+    >>> ladder = Ladder()
+    >>> model = ladder.build(problem, 1)
+    >>> _ = pyo.SolverFactory("highs").solve(model)
+    >>> print(ladder.decode(model, problem))
+    Box 1: 2 ≤ x0 ≤ 3
     """
 
     def __boxopt_traits__(self) -> Traits:
-        inherited = Traits(type(self).__name__, has_frame=True, may_split_examples=True)
-        if type(self) is not Ladder:
-            # A subclass may add anything, and may need the variables for conditions.
-            return inherited
-        return replace(inherited, name="ladder", is_standard=True, compact_form=_tight_if_it_fits)
+        return Traits(
+            "ladder",
+            is_standard=True,
+            has_guaranteed_names=True,
+            may_split_examples=True,
+            compact_form=_tight_if_applicable,
+        )
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
+        """Build the model that minimises the loss with at most `n_boxes` boxes."""
         rungs = _Rungs(Grid.of(problem))
-        m = frame.build_frame("ladder", problem, n_boxes, rungs.grid.example_of_row, rungs.levels)
+        m = base.build_base_model("ladder", problem, n_boxes, rungs.grid.example_of_row, rungs.levels)
         m.ladders = rungs
         _add_faces(m, rungs)
         _add_coverage(m, rungs)
@@ -57,43 +71,45 @@ class Ladder:
         return m
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
-        """Faces are drawn in to the rungs, and boxes and levels that hold no positive are left out.
+        """Set every variable to its value for these boxes.
 
+        Faces shrink to the nearest rungs, and boxes and levels that hold no positive are left out.
         The boxes are put in the model's order, and each positive is assigned to the first that holds it.
         `covered` is still that of the boxes as given: the share of each example's weight that they flag.
         """
-        frame.check_fits(model, boxes)
+        base.check_box_count(model, boxes)
         grid = model.ladders.grid
         cells = grid.from_boxes(boxes, len(model.boxes))
         if len(model.boxes) > 1:
             order = box_order(model, grid.contains(cells))
             cells = GridBoxes(*(part[order] for part in cells))
-        frame.encode_frame(model, problem, grid.to_boxes(cells), frame.flagged_shares(model, problem, boxes))
+        base.encode_base(model, problem, grid.to_boxes(cells), base.flagged_shares(model, problem, boxes))
         if len(model.boxes) > 1:
             encode_cliques(model)
         features, rungs = np.array(list(model.rungs), dtype=int).reshape(-1, 2).T
-        frame.assign(model.lower_reaches, cells.lower[:, features] >= rungs)
-        frame.assign(model.upper_reaches, cells.upper[:, features] <= rungs)
+        base.assign(model.lower_reaches, cells.lower[:, features] >= rungs)
+        base.assign(model.upper_reaches, cells.upper[:, features] <= rungs)
         holds = grid.contains(cells)[:, : grid.n_positives]
-        frame.assign(model.inside, holds & (holds.cumsum(axis=0) == 1))
-        # A face on an infinite value is open in `to_boxes`, but here it has climbed the ladder.
+        base.assign(model.inside, holds & (holds.cumsum(axis=0) == 1))
+        # A face on an infinite value is open in `to_boxes`, but in this model it is on a rung.
         for k, j in model.has_lower:
             model.has_lower[k, j].value = int(cells.lower[k, j] >= 0)
             model.has_upper[k, j].value = int(cells.upper[k, j] < grid.n_cells[j])
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
+        """Read the boxes from the variables' values. Each finite face is on a positive's value."""
         grid = model.ladders.grid
 
         def faces(k: int, j: int) -> tuple[float, float]:
-            rungs = model.ladders.on[j]
-            lower = max((t for t in rungs if frame.is_on(model.lower_reaches[k, j, t])), default=rungs[0])
-            upper = min((t for t in rungs if frame.is_on(model.upper_reaches[k, j, t])), default=rungs[-1])
+            rungs = model.ladders.by_feature[j]
+            lower = max((t for t in rungs if base.is_one(model.lower_reaches[k, j, t])), default=rungs[0])
+            upper = min((t for t in rungs if base.is_one(model.upper_reaches[k, j, t])), default=rungs[-1])
             return grid.cell_min[j][lower], grid.cell_max[j][upper]
 
-        return frame.decode_frame(model, problem, faces)
+        return base.decode_base(model, problem, faces)
 
     def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
-        """About how many nonzeros the model has at most. Equal rows merge, so it may have far fewer."""
+        """Estimate the model's nonzeros from above. Equal rows merge, so it may have far fewer."""
         n_positives = int(problem.y.sum())
         n_negatives = problem.n_rows - n_positives
         d = problem.n_features
@@ -104,13 +120,13 @@ class Ladder:
         return n_boxes * (per_box + ordering) + problem.n_rows + n_positives
 
 
-def _tight_if_it_fits(problem: Problem, n_boxes: int) -> TightLadder | None:
-    return TightLadder() if TightLadder.fits(problem, n_boxes) else None
+def _tight_if_applicable(problem: Problem, n_boxes: int) -> TightLadder | None:
+    return TightLadder() if TightLadder.is_applicable(problem, n_boxes) else None
 
 
-def is_split(m: Model, problem: Problem, boxes: Boxes) -> bool:
+def splits_an_example(m: Model, problem: Problem, boxes: Boxes) -> bool:
     """Whether the boxes flag only some of the rows of an example."""
-    shares = frame.flagged_shares(m, problem, boxes)
+    shares = base.flagged_shares(m, problem, boxes)
     return bool(((shares > 0) & (shares < 1)).any())
 
 
@@ -124,27 +140,29 @@ def count_splits_as_errors(m: Model) -> None:
 
 
 class _Rungs:
-    """The grid's cells that hold a positive, and each example's nearest such cells."""
+    """The rungs of each numeric feature and the levels of each category: the cells that hold a positive."""
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self.on: dict[int, list[int]] = {}
+        self.by_feature: dict[int, list[int]] = {}
         self.levels: dict[int, list[int]] = {}
         for j, codes in enumerate(grid.codes[:, : grid.n_positives]):
             cells = np.unique(codes[codes != MISSING])
             if grid.is_category[j]:
                 self.levels[j] = grid.cell_min[j][cells].astype(int).tolist()
             else:
-                self.on[j] = cells.tolist()
+                self.by_feature[j] = cells.tolist()
 
     def above(self, j: int, cell: int) -> int | None:
-        rungs = self.on[j]
+        """The first rung of feature j above this cell, if there is one."""
+        rungs = self.by_feature[j]
         position = bisect_right(rungs, cell)
         return rungs[position] if position < len(rungs) else None
 
     def below(self, j: int, cell: int) -> int | None:
-        position = bisect_left(self.on[j], cell)
-        return self.on[j][position - 1] if position else None
+        """The last rung of feature j below this cell, if there is one."""
+        position = bisect_left(self.by_feature[j], cell)
+        return self.by_feature[j][position - 1] if position else None
 
 
 def _add_faces(m: Model, rungs: _Rungs) -> None:
@@ -152,10 +170,11 @@ def _add_faces(m: Model, rungs: _Rungs) -> None:
 
     ::
 
-        lower_reaches[t + 1] ≤ lower_reaches[t]        lower_reaches[first] = has_lower
-        upper_reaches[t − 1] ≤ upper_reaches[t]        upper_reaches[last]  = has_upper
+        lower_face_climbs       lower_reaches[t + 1] ≤ lower_reaches[t],  lower_reaches[first] = has_lower
+        upper_face_descends     upper_reaches[t − 1] ≤ upper_reaches[t],  upper_reaches[last] = has_upper
+        no_face_without_rungs   has_condition[k, j] = 0     if every positive's value of j is missing
     """
-    m.rungs = pyo.Set(initialize=[(j, t) for j in rungs.on for t in rungs.on[j]], dimen=2)
+    m.rungs = pyo.Set(initialize=[(j, t) for j in rungs.by_feature for t in rungs.by_feature[j]], dimen=2)
     m.lower_reaches = pyo.Var(m.boxes, m.rungs, within=pyo.Binary)
     m.upper_reaches = pyo.Var(m.boxes, m.rungs, within=pyo.Binary)
 
@@ -173,16 +192,19 @@ def _add_faces(m: Model, rungs: _Rungs) -> None:
             return m.upper_reaches[k, j, t] == m.has_upper[k, j]
         return m.upper_reaches[k, j, t] <= m.upper_reaches[k, j, before]
 
-    @m.Constraint(m.boxes, [j for j in rungs.on if not rungs.on[j]])
+    @m.Constraint(m.boxes, [j for j in rungs.by_feature if not rungs.by_feature[j]])
     def no_face_without_rungs(m: Model, k: int, j: int) -> Any:
         return m.has_condition[k, j] == 0
 
 
 def _add_coverage(m: Model, rungs: _Rungs) -> None:
-    """With keeps_out[k, j, i] = lower_reaches[next rung above i] + upper_reaches[next rung below i]::
+    """Tie `covered` to the faces, for each positive p and each negative i.
 
-    positive i:  inside[k, i] + keeps_out[k, j, i] ≤ used[k]      covered[i] ≤ Σ_k inside[k, i]
-    negative i:  covered[i] + Σ_j keeps_out[k, j, i] ≥ used[k]
+    With keeps_out[k, j, i] = lower_reaches[next rung above i] + upper_reaches[next rung below i]::
+
+        inside_passes_feature               inside[k, p] + keeps_out[k, j, p] ≤ used[k]
+        positive_needs_box                  covered[p] ≤ Σ_k inside[k, p]
+        negative_covered_unless_kept_out    covered[i] + Σ_j keeps_out[k, j, i] ≥ used[k]
     """
     grid = rungs.grid
     cell_of = grid.codes.T.tolist()
@@ -191,7 +213,7 @@ def _add_coverage(m: Model, rungs: _Rungs) -> None:
     @cache
     def keeps_out(k: int, j: int, cell: int) -> Any:
         if cell == MISSING or grid.is_category[j]:
-            return frame.fails_unless_named(m, k, j, np.nan if cell == MISSING else grid.cell_min[j][cell])
+            return base.excludes_value(m, k, j, np.nan if cell == MISSING else grid.cell_min[j][cell])
         above, below = rungs.above(j, cell), rungs.below(j, cell)
         by_lower = 0 if above is None else m.lower_reaches[k, j, above]
         by_upper = 0 if below is None else m.upper_reaches[k, j, below]
@@ -215,33 +237,36 @@ def _add_neighbour_cuts(m: Model, rungs: _Rungs) -> None:
 
     ::
 
-        covered[i] + Σ_j between[k, j, p, i] ≥ inside[k, p]
+        neighbour_covered_unless_parted     covered[i] + Σ_j between[k, j, p, i] ≥ inside[k, p]
 
-    Whole solutions obey this already. It stops the relaxation from keeping out every negative with a small
-    share of each face.
+    Integer solutions satisfy this already. It stops the LP relaxation from keeping out every negative with
+    a small share of each face.
     """
     grid = rungs.grid
     m.neighbours = pyo.Set(initialize=_neighbours(grid), dimen=2)
 
-    def between(k: int, j: int, held: int, other: int) -> Any:
-        if held == other:
+    def between(k: int, j: int, cell_p: int, cell_i: int) -> Any:
+        if cell_p == cell_i:
             return 0
-        if grid.is_category[j] or MISSING in (held, other):
+        if grid.is_category[j] or MISSING in (cell_p, cell_i):
             return m.has_condition[k, j]
-        reaches, beyond = (m.lower_reaches, rungs.above) if other < held else (m.upper_reaches, rungs.below)
-        past_both = beyond(j, held)
-        return reaches[k, j, beyond(j, other)] - (0 if past_both is None else reaches[k, j, past_both])
+        reaches, beyond = (
+            (m.lower_reaches, rungs.above) if cell_i < cell_p else (m.upper_reaches, rungs.below)
+        )
+        past_both = beyond(j, cell_p)
+        return reaches[k, j, beyond(j, cell_i)] - (0 if past_both is None else reaches[k, j, past_both])
 
     @m.Constraint(m.boxes, m.neighbours)
     def neighbour_covered_unless_parted(m: Model, k: int, p: int, i: int) -> Any:
         cells = enumerate(grid.codes[:, [p, i]].tolist())
-        return m.covered[i] + sum(between(k, j, held, other) for j, (held, other) in cells) >= m.inside[k, p]
+        return m.covered[i] + sum(between(k, j, *pair) for j, pair in cells) >= m.inside[k, p]
 
 
 def _neighbours(grid: Grid) -> list[tuple[int, int]]:
-    """Each positive with its nearest negatives in the positives' hull; no more pairs than such negatives.
+    """Pair each positive with its nearest negatives in the hull of all the positives.
 
-    The distance is the number of positives between the two, summed over the features.
+    There are no more pairs than such negatives. The distance is the number of positives between the two,
+    summed over the features.
     """
     first = grid.n_positives
     ordered = np.sort(grid.codes[:, :first])
@@ -250,13 +275,11 @@ def _neighbours(grid: Grid) -> list[tuple[int, int]]:
     count = min(_MAX_NEIGHBOURS, len(negatives) // first)
     if not count or first * len(negatives) * grid.n_features > _MAX_NEIGHBOUR_STEPS:
         return []
-    places = np.column_stack(
+    ranks = np.column_stack(
         [
             np.searchsorted(positives, cells, "left") + np.searchsorted(positives, cells, "right")
             for positives, cells in zip(ordered, grid.codes, strict=True)
         ]
     )
-    nearest = (
-        np.abs(places[negatives] - place).sum(axis=1).argsort(kind="stable") for place in places[:first]
-    )
+    nearest = (np.abs(ranks[negatives] - rank).sum(axis=1).argsort(kind="stable") for rank in ranks[:first])
     return [(p, i) for p, order in enumerate(nearest) for i in negatives[order[:count]].tolist()]

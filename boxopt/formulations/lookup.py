@@ -1,4 +1,4 @@
-"""From what a user typed or passed to a formulation."""
+"""Finding the formulation that a user names or passes."""
 
 from __future__ import annotations
 
@@ -13,28 +13,33 @@ from boxopt.runtime.plugins import is_plugin, load_plugin
 BUILT_IN: dict[str, type[Formulation]] = {"ladder": Ladder, "paper": Paper}
 
 
-def find_formulation(wanted: str | Formulation | type[Formulation]) -> Formulation:
-    """A built-in one by its name, a user's from ``FILE.py:Name``, an instance of a class, or the object."""
-    if not isinstance(wanted, str):
-        return _instance(wanted)
-    if is_plugin(wanted):
-        return _instance(load_plugin(wanted, "formulation"))
-    name = wanted.strip().casefold()
+def find_formulation(formulation: str | Formulation | type[Formulation]) -> Formulation:
+    """The formulation for a built-in name, ``FILE.py:Name``, a class or an instance."""
+    if not isinstance(formulation, str):
+        return _instance(formulation)
+    if is_plugin(formulation):
+        return _instance(load_plugin(formulation, "formulation"))
+    name = formulation.strip().casefold()
     if name not in BUILT_IN:
         raise InputError(
-            f"there is no formulation {wanted!r}; choose {' or '.join(BUILT_IN)}, or your own as FILE.py:Name"
+            f"there is no formulation {formulation!r}; choose {' or '.join(BUILT_IN)}, "
+            "or your own as FILE.py:Name"
         )
     return BUILT_IN[name]()
 
 
-def _instance(wanted: Any) -> Formulation:
-    lacking = [name for name in ("build", "encode", "decode") if not callable(getattr(wanted, name, None))]
-    if lacking:
-        kind = wanted if isinstance(wanted, type) else type(wanted)
-        raise InputError(f"{kind.__name__} is not a formulation: it has no method {', '.join(lacking)}")
-    if not isinstance(wanted, type):
-        return wanted
+def _instance(formulation: Any) -> Formulation:
+    missing = [
+        name for name in ("build", "encode", "decode") if not callable(getattr(formulation, name, None))
+    ]
+    if missing:
+        kind = formulation if isinstance(formulation, type) else type(formulation)
+        raise InputError(f"{kind.__name__} is not a formulation: it has no method {', '.join(missing)}")
+    if not isinstance(formulation, type):
+        return formulation
     try:
-        return wanted()
+        return formulation()
     except TypeError as error:
-        raise InputError(f"{wanted.__name__}() failed ({error}); pass an instance of it instead") from error
+        raise InputError(
+            f"{formulation.__name__}() failed ({error}); pass an instance of it instead"
+        ) from error

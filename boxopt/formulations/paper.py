@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,23 +10,40 @@ import pyomo.environ as pyo
 from boxopt.boxes import Boxes
 from boxopt.errors import checked_number
 from boxopt.features import Floats
-from boxopt.formulations import frame
-from boxopt.formulations.frame import Model
+from boxopt.formulations import base
+from boxopt.formulations.base import Model
 from boxopt.formulations.traits import Traits
 from boxopt.problem import Problem
 
 
 class Paper:
-    """The published model, with ranks for coordinates so that no scale of data can upset its big Ms.
+    """The published model, with ranks for coordinates so that its big Ms do not depend on the data's scale.
 
     It merges only identical rows. `covered` is exact in both directions, so any constraint on it is sound.
 
     Parameters
     ----------
-    margin : float
+    margin : float, optional
         On features scaled to [−1, 1], a positive counts as covered only this far inside a box, and a negative
         as excluded only further than this outside every box. The model's `loss` then counts rows near a face
-        as errors, and so can exceed the problem's loss.
+        as errors, and so can exceed the problem's loss. By default there is no margin.
+
+    Raises
+    ------
+    InputError
+        If the margin is negative or not a number.
+
+    Examples
+    --------
+    >>> import pyomo.environ as pyo
+    >>> from boxopt import Interval, Problem
+    >>> from boxopt.formulations import Paper
+    >>> problem = Problem([[1], [2], [3], [4], [5]], [0, 1, 1, 0, 0])
+    >>> paper = Paper()
+    >>> model = paper.build(problem, 1)
+    >>> paper.encode(model, problem, problem.make_boxes([[Interval(0, 2, 4)]]))
+    >>> pyo.value(model.true_positives), pyo.value(model.false_positives)
+    (2.0, 1.0)
     """
 
     margin = 0.0
@@ -36,17 +52,19 @@ class Paper:
         self.margin = checked_number("the margin", self.margin if margin is None else margin)
 
     def __boxopt_traits__(self) -> Traits:
-        inherited = Traits(type(self).__name__, has_frame=True, smaller_formulation="ladder")
-        if type(self) is not Paper:
-            return inherited
-        # A margin changes what the model counts as an error.
-        return replace(
-            inherited, name="paper", is_standard=not self.margin, count_constraints=_count_face_tests
+        return Traits(
+            "paper",
+            # A margin changes what the model counts as an error.
+            is_standard=not self.margin,
+            has_guaranteed_names=True,
+            smaller_formulation="ladder",
+            count_constraints=count_face_tests,
         )
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
+        """Build the model that minimises the loss with at most `n_boxes` boxes."""
         ranks = _Ranks(problem, self.margin)
-        m = frame.build_frame("paper", problem, n_boxes, ranks.example_of_row, ranks.levels)
+        m = base.build_base_model("paper", problem, n_boxes, ranks.example_of_row, ranks.levels)
         m.ranks = ranks
         _add_faces(m, ranks)
         _add_face_tests(m, ranks)
@@ -54,14 +72,17 @@ class Paper:
         return m
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
-        """A box whose two faces on some feature have no value between them is left out."""
-        frame.check_fits(model, boxes)
+        """Set every variable to its value for these boxes.
+
+        A box is left out if its two faces on some feature have no value between them.
+        """
+        base.check_box_count(model, boxes)
         ranks = model.ranks
         lower, upper = ranks.of_faces(boxes)
-        has_room = (lower <= upper).all(axis=1)
-        boxes = boxes.with_boxes(box for box, fits in zip(boxes, has_room, strict=True) if fits)
-        spare = len(model.boxes) - boxes.n_boxes
-        lower, upper = ranks.of_faces(boxes.with_boxes([*boxes, *[()] * spare]))
+        is_nonempty = (lower <= upper).all(axis=1)
+        boxes = boxes.with_boxes(box for box, fits in zip(boxes, is_nonempty, strict=True) if fits)
+        n_unused = len(model.boxes) - boxes.n_boxes
+        lower, upper = ranks.of_faces(boxes.with_boxes([*boxes, *[()] * n_unused]))
         passes_lower = lower[:, None, :] <= ranks.at_lower
         passes_upper = upper[:, None, :] >= ranks.at_upper
 
@@ -72,28 +93,30 @@ class Paper:
                 j = condition.feature
                 inside[k] &= ranks.is_ranked[:, j] | condition.holds(problem.features[j], ranks.X[:, j])
 
-        frame.encode_frame(model, problem, boxes, inside.any(axis=0))
-        frame.assign(model.lower, lower[:, list(ranks.values)])
-        frame.assign(model.upper, upper[:, list(ranks.values)])
-        frame.assign(model.passes_lower, passes_lower[:, ranks.is_ranked])
-        frame.assign(model.passes_upper, passes_upper[:, ranks.is_ranked])
-        frame.assign(model.inside, inside)
+        base.encode_base(model, problem, boxes, inside.any(axis=0))
+        base.assign(model.lower, lower[:, list(ranks.values)])
+        base.assign(model.upper, upper[:, list(ranks.values)])
+        base.assign(model.passes_lower, passes_lower[:, ranks.is_ranked])
+        base.assign(model.passes_upper, passes_upper[:, ranks.is_ranked])
+        base.assign(model.inside, inside)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
+        """Read the boxes from the variables' values."""
+
         def faces(k: int, j: int) -> tuple[float, float]:
             values = model.ranks.values[j]
             return values[round(model.lower[k, j].value)], values[round(model.upper[k, j].value)]
 
-        return frame.decode_frame(model, problem, faces)
+        return base.decode_base(model, problem, faces)
 
     def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
-        """About how many nonzeros the model has at most. Identical rows merge, so it may have fewer."""
+        """Estimate the model's nonzeros from above. Identical rows merge, so it may have fewer."""
         d = problem.n_features
         return n_boxes * (problem.n_rows * (12 * d + 8) + 15 * d)
 
 
-def _count_face_tests(problem: Problem) -> int:
-    """The constraints that `_add_face_tests` gives each box, without building them."""
+def count_face_tests(problem: Problem) -> int:
+    """Count the constraints that `_add_face_tests` gives each box, without building them."""
     return 4 * int(_Ranks(problem, 0.0).is_ranked.sum())
 
 
@@ -116,7 +139,7 @@ class _Ranks:
             j: range(len(problem.features[j].levels)) for j in np.flatnonzero(is_category).tolist()
         }
 
-        # Moving each row by the margin, towards being wrong, puts the margin in the ranks.
+        # Each row is shifted by the margin towards being misclassified, and only then ranked.
         self.values: dict[int, Floats] = {}
         self.at_lower, self.at_upper = np.zeros((2, *self.X.shape), dtype=int)
         for j in np.flatnonzero(~is_category).tolist():
@@ -129,7 +152,7 @@ class _Ranks:
             self.values[j] = np.unique(moved) if known.any() else np.zeros(1)
             self.at_lower[known, j], self.at_upper[known, j] = np.searchsorted(self.values[j], moved)
 
-    def top(self, j: int) -> int:
+    def max_rank(self, j: int) -> int:
         return len(self.values[j]) - 1
 
     def of_faces(self, boxes: Boxes) -> tuple[Any, Any]:
@@ -152,10 +175,12 @@ def _add_faces(m: Model, ranks: _Ranks) -> None:
 
     ::
 
-        lower ≤ upper        lower ≤ R·has_lower        R − upper ≤ R·has_upper
+        faces_in_order              lower ≤ upper
+        lower_open_unless_counted   lower ≤ R·has_lower
+        upper_open_unless_counted   R − upper ≤ R·has_upper
     """
-    m.lower = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: (0, ranks.top(j)))
-    m.upper = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: (0, ranks.top(j)))
+    m.lower = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: (0, ranks.max_rank(j)))
+    m.upper = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: (0, ranks.max_rank(j)))
 
     @m.Constraint(m.boxes, m.numeric_features)
     def faces_in_order(m: Model, k: int, j: int) -> Any:
@@ -163,24 +188,28 @@ def _add_faces(m: Model, ranks: _Ranks) -> None:
 
     @m.Constraint(m.boxes, m.numeric_features)
     def lower_open_unless_counted(m: Model, k: int, j: int) -> Any:
-        return m.lower[k, j] <= ranks.top(j) * m.has_lower[k, j]
+        return m.lower[k, j] <= ranks.max_rank(j) * m.has_lower[k, j]
 
     @m.Constraint(m.boxes, m.numeric_features)
     def upper_open_unless_counted(m: Model, k: int, j: int) -> Any:
-        return ranks.top(j) - m.upper[k, j] <= ranks.top(j) * m.has_upper[k, j]
+        return ranks.max_rank(j) - m.upper[k, j] <= ranks.max_rank(j) * m.has_upper[k, j]
 
 
 def _add_face_tests(m: Model, ranks: _Ranks) -> None:
-    """passes_lower = [lower ≤ r] and passes_upper = [upper ≥ r] for an example of rank r. With M = R + 1::
+    """passes_lower = [lower ≤ r] and passes_upper = [upper ≥ r] for an example of rank r.
 
-    lower ≤ r + M·(1 − passes_lower)        lower ≥ r + 1 − M·passes_lower
-    upper ≥ r − M·(1 − passes_upper)        upper ≤ r − 1 + M·passes_upper
+    With M = R + 1::
+
+        lower_passed    lower ≤ r + M·(1 − passes_lower)
+        lower_failed    lower ≥ r + 1 − M·passes_lower
+        upper_passed    upper ≥ r − M·(1 − passes_upper)
+        upper_failed    upper ≤ r − 1 + M·passes_upper
     """
     m.ranked = pyo.Set(initialize=list(map(tuple, np.argwhere(ranks.is_ranked).tolist())), dimen=2)
     m.passes_lower = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
     m.passes_upper = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
     at_lower, at_upper = ranks.at_lower.tolist(), ranks.at_upper.tolist()
-    big_m = {j: ranks.top(j) + 1 for j in m.numeric_features}
+    big_m = {j: ranks.max_rank(j) + 1 for j in m.numeric_features}
 
     @m.Constraint(m.boxes, m.ranked)
     def lower_passed(m: Model, k: int, i: int, j: int) -> Any:
@@ -204,8 +233,10 @@ def _add_coverage(m: Model, ranks: _Ranks) -> None:
 
     ::
 
-        S − n + 1 ≤ inside[k, i]                n·inside[k, i] ≤ S
-        Σ_k inside[k, i] ≤ K·covered[i]         covered[i] ≤ Σ_k inside[k, i]
+        inside_if_all_pass          S − n + 1 ≤ inside[k, i]
+        inside_only_if_all_pass     n·inside[k, i] ≤ S
+        covered_if_inside           Σ_k inside[k, i] ≤ K·covered[i]
+        covered_only_if_inside      covered[i] ≤ Σ_k inside[k, i]
     """
     m.inside = pyo.Var(m.boxes, m.examples, within=pyo.Binary)
     m.covered.domain = pyo.Binary
@@ -216,7 +247,7 @@ def _add_coverage(m: Model, ranks: _Ranks) -> None:
             if is_ranked:
                 found += [m.passes_lower[k, i, j], m.passes_upper[k, i, j]]
             else:
-                found.append(1 - frame.fails_unless_named(m, k, j, ranks.X[i, j]))
+                found.append(1 - base.excludes_value(m, k, j, ranks.X[i, j]))
         return found
 
     @m.Constraint(m.boxes, m.examples)

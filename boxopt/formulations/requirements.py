@@ -19,24 +19,26 @@ def add_requirements(m: pyo.ConcreteModel, problem: Problem) -> None:
         only_above j          has_upper[k, j] = 0
         only_below j          has_lower[k, j] = 0
     """
-    wanted = problem.requirements
-    # Counting in average rows keeps a solver's absolute tolerance from swallowing small weights.
+    required = problem.requirements
+    # In units of the mean weight, so that small weights stay above a solver's absolute tolerance.
     unit = float(problem.weights[problem.weights > 0].mean())
-    hits, false_alarms = m.true_positives / unit, m.false_positives / unit
-    if wanted.min_recall:
-        m.min_recall = pyo.Constraint(expr=hits >= wanted.min_recall * problem.total_positive / unit)
-    if wanted.min_precision:
-        share = wanted.min_precision
-        m.min_precision = pyo.Constraint(expr=(1 - share) * hits >= share * false_alarms)
-    if wanted.max_false_alarms is not None:
-        m.max_false_alarms = pyo.Constraint(expr=false_alarms <= wanted.max_false_alarms / unit)
-    if wanted.max_conditions is not None:
-        m.max_conditions = pyo.Constraint(expr=m.conditions <= wanted.max_conditions)
-    if wanted.only_above:
-        m.only_above = pyo.Constraint(
-            m.boxes, sorted(wanted.only_above), rule=lambda m, k, j: m.has_upper[k, j] == 0
+    true_positives, false_positives = m.true_positives / unit, m.false_positives / unit
+    if required.min_recall:
+        m.min_recall = pyo.Constraint(
+            expr=true_positives >= required.min_recall * problem.total_positive / unit
         )
-    if wanted.only_below:
+    if required.min_precision:
+        share = required.min_precision
+        m.min_precision = pyo.Constraint(expr=(1 - share) * true_positives >= share * false_positives)
+    if required.max_false_alarms is not None:
+        m.max_false_alarms = pyo.Constraint(expr=false_positives <= required.max_false_alarms / unit)
+    if required.max_conditions is not None:
+        m.max_conditions = pyo.Constraint(expr=m.conditions <= required.max_conditions)
+    if required.only_above:
+        m.only_above = pyo.Constraint(
+            m.boxes, sorted(required.only_above), rule=lambda m, k, j: m.has_upper[k, j] == 0
+        )
+    if required.only_below:
         m.only_below = pyo.Constraint(
-            m.boxes, sorted(wanted.only_below), rule=lambda m, k, j: m.has_lower[k, j] == 0
+            m.boxes, sorted(required.only_below), rule=lambda m, k, j: m.has_lower[k, j] == 0
         )

@@ -1,4 +1,4 @@
-"""Breaking the symmetry between the ladder's boxes, by a few positives that are dear to put in one box."""
+"""Symmetry breaking: the boxes are ordered by anchors, a few positives that are costly to put in one box."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from typing import Any
 import pyomo.environ as pyo
 
 from boxopt.features import Flags
-from boxopt.formulations.frame import Model
-from boxopt.formulations.hulls import Hulls
+from boxopt.formulations.base import Model
+from boxopt.formulations.hulls import MAX_BIT_OPERATIONS, Hulls
 
 MAX_ANCHORS = 8
-_MAX_CANDIDATE_BITS = 100_000_000
 
 
 def add_box_order(m: Model, hulls: Hulls) -> None:
@@ -19,7 +18,8 @@ def add_box_order(m: Model, hulls: Hulls) -> None:
 
     ::
 
-        Σ_k inside[k, i] ≤ 1        inside[k, a] ≤ Σ inside[k − 1, b]  over the anchors b before a
+        one_box_for_each_positive   Σ_k inside[k, i] ≤ 1
+        boxes_in_order              inside[k, a] ≤ Σ inside[k − 1, b]     over the anchors b before a
     """
     m.anchors = pyo.Set(initialize=_anchors(hulls))
 
@@ -34,7 +34,7 @@ def add_box_order(m: Model, hulls: Hulls) -> None:
 
 
 def box_order(m: Model, holds: Flags) -> list[int]:
-    """An order of the boxes that obeys the rule if each positive goes to the first box that holds it."""
+    """An order of the boxes that satisfies `boxes_in_order` if each positive goes to its first box."""
     order: list[int] = []
     for anchor in m.anchors:
         if holds[:, anchor].any() and not holds[order, anchor].any():
@@ -43,8 +43,8 @@ def box_order(m: Model, holds: Flags) -> list[int]:
 
 
 def _anchors(hulls: Hulls) -> list[int]:
-    """The most outlying positive, and then each time the one farthest from those before it."""
-    others = hulls.outlying_last(hulls.sample(_MAX_CANDIDATE_BITS // hulls.step_cost))
+    """A farthest-first traversal of the positives, from the most outlying one."""
+    others = hulls.sorted_by_distance(hulls.sample(MAX_BIT_OPERATIONS // hulls.operation_cost))
     distances: dict[int, list[float]] = {positive: [] for positive in others}
     anchors = [list(others)[-1]]
     while len(anchors) < min(MAX_ANCHORS, len(distances)):

@@ -11,12 +11,12 @@ from boxopt.problem import Problem
 
 @dataclass(frozen=True)
 class Traits:
-    """The defaults assume nothing, and are those of a user's model from scratch."""
+    """The properties of a formulation's model. The defaults assume nothing, as for a user's own model."""
 
     name: str
     is_standard: bool = False
     """The model has the problem's own loss and requirements, and nothing more."""
-    has_frame: bool = False
+    has_guaranteed_names: bool = False
     """The model has the guaranteed names, and any variable that `encode` leaves alone is a user's."""
     may_split_examples: bool = False
     """Boxes may flag only some of the rows that share an example."""
@@ -27,8 +27,21 @@ class Traits:
     compact_form: Callable[[Problem, int], Formulation | None] = lambda problem, n_boxes: None
     """A smaller model with the same optimum for this problem and number of boxes, if there is one."""
 
+    def inherited_by(self, name: str) -> Traits:
+        """The traits that still hold for a subclass, which may change the objective and the constraints."""
+        return Traits(
+            name,
+            has_guaranteed_names=self.has_guaranteed_names,
+            may_split_examples=self.may_split_examples,
+            smaller_formulation=self.smaller_formulation,
+        )
+
 
 def traits_of(formulation: Formulation) -> Traits:
-    """What the formulation's ``__boxopt_traits__`` method declares, or else the defaults."""
+    """What the formulation's ``__boxopt_traits__`` method declares or inherits, or else the defaults."""
+    kind = type(formulation)
     declare = getattr(formulation, "__boxopt_traits__", None)
-    return declare() if declare else Traits(type(formulation).__name__)
+    if declare is None:
+        return Traits(kind.__name__)
+    traits: Traits = declare()
+    return traits if "__boxopt_traits__" in vars(kind) else traits.inherited_by(kind.__name__)

@@ -14,9 +14,10 @@ from boxopt.boxes import Boxes
 from boxopt.conditions import Box
 from boxopt.errors import InputError
 from boxopt.problem import Problem
-from boxopt.testing.oracle import _conditions_on
+from boxopt.testing.oracle import conditions_on
 
-TRAITS = ("weights", "costs", "categories", "missing", "requirements")
+# What a problem may have beyond plain numbers, and a formulation may declare unsupported.
+ASPECTS = ("weights", "costs", "categories", "missing", "requirements")
 MAX_MODELS = 3000
 _MAX_PAIRS = 500_000
 _REQUIREMENTS: tuple[dict[str, Any], ...] = (
@@ -36,41 +37,41 @@ class Case(NamedTuple):
 
 
 def supported_cases(unsupported: Collection[str], n_boxes: int, seed: int) -> Iterator[Case]:
-    """Plain problems, each trait alone so that a failure names its cause, and then all of them together."""
-    traits = tuple(trait for trait in TRAITS if trait not in unsupported)
-    for mix in [(), *((trait,) for trait in traits), traits]:
+    """Plain problems, each aspect alone so that a failure names its cause, and then all of them together."""
+    aspects = tuple(aspect for aspect in ASPECTS if aspect not in unsupported)
+    for mix in [(), *((aspect,) for aspect in aspects), aspects]:
         yield from cases_with(mix, n_boxes, seed)
 
 
-def cases_with(traits: tuple[str, ...], n_boxes: int, seed: int) -> Iterator[Case]:
-    count = len(_REQUIREMENTS) if traits == ("requirements",) else 2
+def cases_with(aspects: tuple[str, ...], n_boxes: int, seed: int) -> Iterator[Case]:
+    count = len(_REQUIREMENTS) if aspects == ("requirements",) else 2
     for number in range(count):
-        rng = np.random.default_rng([seed, n_boxes, number, *map(TRAITS.index, traits), len(traits)])
+        rng = np.random.default_rng([seed, n_boxes, number, *map(ASPECTS.index, aspects), len(aspects)])
         requirements = _REQUIREMENTS[number if count > 2 else rng.integers(len(_REQUIREMENTS))]
-        settings = requirements if "requirements" in traits else {}
-        name = f"a problem with {', '.join(traits)}" if traits else "a plain problem"
-        yield Case(name, _problem(rng, traits, n_boxes, settings), n_boxes)
+        settings = requirements if "requirements" in aspects else {}
+        name = f"a problem with {', '.join(aspects)}" if aspects else "a plain problem"
+        yield Case(name, _problem(rng, aspects, n_boxes, settings), n_boxes)
 
 
 def _problem(
-    rng: np.random.Generator, traits: Collection[str], n_boxes: int, requirements: dict[str, Any]
+    rng: np.random.Generator, aspects: Collection[str], n_boxes: int, requirements: dict[str, Any]
 ) -> Problem:
-    """Few values make ties. The last two rows repeat others: one with its label, one with the other label."""
+    """A problem with many ties. Its last two rows repeat others, one of them with the opposite label."""
     n_rows, n_values = (14, 5) if n_boxes == 1 else (11, 3)
     X = pd.DataFrame(
         {"x0": rng.integers(n_values, size=n_rows) - 1.5, "x1": rng.integers(n_values, size=n_rows) * 100.0}
     )
-    if "categories" in traits:
+    if "categories" in aspects:
         X["x1"] = pd.Categorical(rng.choice(list("abc"), n_rows))
-    if "missing" in traits:
+    if "missing" in aspects:
         X.iloc[[2, 6], 0] = X.iloc[[3, 7], 1] = np.nan
     X = X.iloc[[*range(n_rows - 2), 0, 1]].reset_index(drop=True)
     y = np.isin(np.arange(n_rows), [0, 1, 2, 3, n_rows - 2]).astype(int)
     settings: dict[str, Any] = {"negative_weight": ["balanced", 0.4, 1.0][rng.integers(3)]}
-    if "weights" in traits:
+    if "weights" in aspects:
         settings["sample_weight"] = rng.uniform(0.3, 3, n_rows).round(1)
         settings["sample_weight"][rng.integers(n_rows)] = 0
-    if "costs" in traits:
+    if "costs" in aspects:
         settings |= {"box_cost": rng.choice([0.3, 0.7]), "condition_cost": rng.choice([0.15, 0.35])}
     return Problem(X, y, positive=1, **settings | requirements)
 
@@ -92,7 +93,7 @@ def _distinct_boxes(problem: Problem) -> list[Box]:
     """For each set of rows and set of features, a box with the fewest conditions."""
     boxes: list[tuple[Box, Any]] = [((), np.ones(problem.n_rows, dtype=bool))]
     for j, feature in enumerate(problem.features):
-        conditions = [(part, part.holds(feature, problem.X[:, j])) for part in _conditions_on(problem, j)]
+        conditions = [(part, part.holds(feature, problem.X[:, j])) for part in conditions_on(problem, j)]
         if len(boxes) * len(conditions) > _MAX_PAIRS:
             raise InputError(f"{problem} is too large to enumerate; use about 20 rows and 2 or 3 features")
         longer = [((*box, part), rows & holds) for box, rows in boxes for part, holds in conditions]
@@ -104,17 +105,17 @@ def _distinct_boxes(problem: Problem) -> list[Box]:
 
 
 def describe(case: Case) -> str:
-    """Enough to make the problem again."""
+    """The case's settings and table, from which a user can reproduce it."""
     problem = case.problem
     table = pd.DataFrame(problem.X, columns=[feature.name for feature in problem.features])
     for feature in problem.features:
         if feature.kind == "category":
             table[feature.name] = table[feature.name].map(dict(enumerate(feature.levels)))
     table = pd.concat([table, pd.DataFrame({"y": problem.y * 1, "weight": problem.weights})], axis=1)
-    asked = [
+    requirements = [
         f"{name}={sorted(value) if isinstance(value, frozenset) else value}"
         for name, value in vars(problem.requirements).items()
         if value not in (None, frozenset())
     ]
-    settings = ", ".join([f"n_boxes={case.n_boxes}", *asked])
+    settings = ", ".join([f"n_boxes={case.n_boxes}", *requirements])
     return f"Found on {case.name}: {problem}, {settings}\n{table.to_string(max_rows=30)}"

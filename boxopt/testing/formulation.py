@@ -1,4 +1,4 @@
-"""Which problems a formulation is checked on, and against what."""
+"""`check_formulation`, which chooses the cases and runs the checks on each."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from boxopt.errors import BoxoptError, InputError, checked_count
 from boxopt.problem import Problem
-from boxopt.testing.cases import TRAITS, Case, cases_with, describe, supported_cases
+from boxopt.testing.cases import ASPECTS, Case, cases_with, describe, supported_cases
 from boxopt.testing.loss import Loss
 
 if TYPE_CHECKING:
@@ -23,43 +23,70 @@ def check_formulation(
     unsupported: Collection[str] = (),
     seed: int = 0,
 ) -> None:
-    """Raise `AssertionError`, with the cause and the problem that shows it, if the formulation is wrong.
+    """Test a formulation against enumeration on small problems.
 
     It checks the contract, that no state is kept, that boxes survive `encode` and `decode`, and that the
     solver's optimum decodes to boxes of that value, which no enumerated model beats.
 
     Parameters
     ----------
-    formulation : Formulation, its class, or "FILE.py:Name"
-    problems : Problem or several, optional
+    formulation : Formulation, type or str
+        An instance, a class, the name of a built-in formulation, or ``"FILE.py:Name"``.
+    problems : Problem or iterable of Problem, optional
         Your own, small enough to enumerate: about 20 rows and 2 or 3 features. By default, seeded ones with
-        the features x0 and x1, ties, duplicates, and each trait that is not `unsupported`.
-    boxes : int
+        the features x0 and x1, ties, duplicates, and whatever is not `unsupported`.
+    boxes : int, default 2
         Models are built for 1 up to this many boxes.
-    loss : "auto", "problem", "encode" or callable
+    loss : {"auto", "problem", "encode"} or callable, default "auto"
         What the model is meant to minimise. "problem" is the problem's own loss. A function
-        ``loss(problem, boxes)`` gives yours, or None for boxes that your constraints forbid. "encode" takes
-        the model's word for both, and so cannot tell a constraint that is too tight from one that is meant.
+        ``loss(problem, boxes)`` gives yours, or None for boxes that your constraints forbid. "encode" trusts
+        the model for both, and so cannot tell a constraint that is too tight from one that is intended.
         "auto" is "encode" for what extends `Ladder` or `Paper`, and otherwise "problem".
-    unsupported : names from "weights", "costs", "categories", "missing" and "requirements"
-        What `build` refuses with `InputError`. To ignore one silently is a failure.
-    seed : int
+    unsupported : collection of str, optional
+        What `build` refuses with `InputError`: any of "weights", "costs", "categories", "missing" and
+        "requirements". To ignore one silently is a failure.
+    seed : int, default 0
+        Seeds the problems and the models that are tried on them.
+
+    Raises
+    ------
+    AssertionError
+        If the formulation is wrong. The message gives the cause, and the problem that shows it.
+    InputError
+        If an argument is not valid, or a problem is too large to enumerate.
+
+    Examples
+    --------
+    >>> from boxopt import Problem
+    >>> from boxopt.formulations import Ladder
+    >>> from boxopt.testing import check_formulation
+    >>> problem = Problem([[1], [2], [3], [4], [5]], [0, 1, 1, 0, 0])
+    >>> check_formulation(Ladder(), problem, boxes=1)
+
+    A formulation that decodes to the wrong boxes fails:
+
+    >>> class DecodesNothing(Ladder):
+    ...     def decode(self, model, problem):
+    ...         return problem.make_boxes([])
+    >>> check_formulation(DecodesNothing(), problem, boxes=1)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    AssertionError: DecodesNothing fails a round trip: ...
     """
     # Imported here, so that `brute_force` can be used without loading Pyomo.
     from boxopt.formulations.lookup import find_formulation
     from boxopt.formulations.traits import traits_of
-    from boxopt.testing.trial import Trial
+    from boxopt.testing.checks import CaseChecker
 
     sizes = range(1, checked_count("the number of boxes", boxes, minimum=1) + 1)
     seed = checked_count("the seed", seed)
     unsupported = [unsupported] if isinstance(unsupported, str) else list(unsupported)
-    if unknown := [trait for trait in unsupported if trait not in TRAITS]:
-        raise InputError(f"unsupported takes {', '.join(TRAITS)}, not {unknown[0]!r}")
+    if unknown := [aspect for aspect in unsupported if aspect not in ASPECTS]:
+        raise InputError(f"unsupported takes {', '.join(ASPECTS)}, not {unknown[0]!r}")
     if not (callable(loss) or loss in ("auto", "problem", "encode")):
         raise InputError(f'loss must be "auto", "problem", "encode" or a function, not {loss!r}')
     if problems is None:
         cases = [case for size in sizes for case in supported_cases(unsupported, size, seed)]
-        refused = [case for trait in unsupported for case in cases_with((trait,), 1, seed)]
+        refused = [case for aspect in unsupported for case in cases_with((aspect,), 1, seed)]
     else:
         cases, refused = _own_cases(problems, sizes), []
     try:
@@ -68,13 +95,13 @@ def check_formulation(
         raise AssertionError(str(error)) from error
     if loss == "auto":
         traits = traits_of(chosen)
-        loss = "encode" if traits.has_frame and not traits.is_standard else "problem"
+        loss = "encode" if traits.has_guaranteed_names and not traits.is_standard else "problem"
 
     name = type(chosen).__name__
     is_solved = False
-    # Something else is built in the middle of each trial, to upset whatever the formulation remembers.
+    # Another case is built in the middle of each check, to expose any state that the formulation keeps.
     for case, other in zip(cases, [*cases[1:], cases[0]], strict=True):
-        is_solved |= Trial(chosen, case, loss, seed).run(other)
+        is_solved |= CaseChecker(chosen, case, loss, seed).run(other)
     if not is_solved:
         raise AssertionError(f"{name} is infeasible on every problem, so nothing was checked")
     for case in refused:

@@ -35,13 +35,36 @@ class _Choice(NamedTuple):
 
 
 def brute_force(problem: Problem, n_boxes: int) -> Boxes | None:
-    """A model of least loss with at most `n_boxes` boxes, or None if none meets the problem's requirements.
+    """Find an optimal model by enumeration, to test a formulation or a solver against.
 
-    Meant for tests, on a few dozen rows. Raises `InputError` if the problem is too large to enumerate.
+    Parameters
+    ----------
+    problem : Problem
+        A small problem, of a few dozen rows and two or three features.
+    n_boxes : int
+        The most boxes that the model may have.
+
+    Returns
+    -------
+    Boxes or None
+        A model of least loss, or None if no model meets the problem's requirements.
+
+    Raises
+    ------
+    InputError
+        If the problem is too large to enumerate.
+
+    Examples
+    --------
+    >>> from boxopt import Problem
+    >>> from boxopt.testing import brute_force
+    >>> problem = Problem([[1], [2], [3], [4], [5]], [0, 1, 1, 0, 0])
+    >>> print(brute_force(problem, 1))
+    Box 1: 2 ≤ x0 ≤ 3
     """
     n_boxes = checked_count("the number of boxes", n_boxes)
-    _refuse_above(_MAX_ROWS, problem.n_rows, "rows")
-    positives, negatives = _as_bits(problem.y), _as_bits(~problem.y)
+    _check_size(_MAX_ROWS, problem.n_rows, "rows")
+    positives, negatives = _to_bitset(problem.y), _to_bitset(~problem.y)
 
     boxes = [_Choice(positives | negatives, 0, ())]
     for feature in range(problem.n_features):
@@ -54,11 +77,11 @@ def brute_force(problem: Problem, n_boxes: int) -> Boxes | None:
         models = _extend(models, whole_boxes, or_, negatives)
         candidates += models
 
-    prices = (problem.weights * np.where(problem.y, 1, problem.negative_weight)).tolist()
+    costs = (problem.weights * np.where(problem.y, 1, problem.negative_weight)).tolist()
 
     def loss(model: _Choice) -> float:
         wrong = model.rows ^ positives
-        errors = sum(price for row, price in enumerate(prices) if wrong >> row & 1)
+        errors = sum(cost for row, cost in enumerate(costs) if wrong >> row & 1)
         return errors + problem.box_cost * len(model.parts) + problem.condition_cost * model.n_conditions
 
     ranked = (problem.make_boxes(model.parts) for model in sorted(candidates, key=loss))
@@ -69,16 +92,17 @@ def _choices_on(problem: Problem, feature: int) -> list[_Choice]:
     """No condition on this feature, and each permitted condition."""
     column = problem.X[:, feature]
     choices = [_Choice((1 << problem.n_rows) - 1, 0, ())]
-    for condition in _conditions_on(problem, feature):
-        rows = _as_bits(condition.holds(problem.features[feature], column))
+    for condition in conditions_on(problem, feature):
+        rows = _to_bitset(condition.holds(problem.features[feature], column))
         choices.append(_Choice(rows, condition.n_conditions, (condition,)))
     return choices
 
 
-def _conditions_on(problem: Problem, feature: int) -> Iterator[Condition]:
+def conditions_on(problem: Problem, feature: int) -> Iterator[Condition]:
+    """Every condition on this feature that the requirements permit, with thresholds on the data's values."""
     if problem.features[feature].kind == "category":
         levels = problem.features[feature].levels
-        _refuse_above(_MAX_LEVELS, len(levels), "levels in one feature")
+        _check_size(_MAX_LEVELS, len(levels), "levels in one feature")
         for size in range(1, len(levels) + 1):
             yield from (LevelSet(feature, named) for named in combinations(levels, size))
         return
@@ -96,13 +120,13 @@ def _extend(
     choices: list[_Choice], additions: list[_Choice], join: Callable[[int, int], int], negatives: int
 ) -> list[_Choice]:
     """Every choice joined with every addition, keeping the fewest conditions for each set of rows."""
-    _refuse_above(_MAX_PAIRS, len(choices) * len(additions), "combinations in one step")
-    cheapest: dict[int, _Choice] = {}
+    _check_size(_MAX_PAIRS, len(choices) * len(additions), "combinations in one step")
+    shortest: dict[int, _Choice] = {}
     for choice, addition in product(choices, additions):
         rows, n_conditions = join(choice.rows, addition.rows), choice.n_conditions + addition.n_conditions
-        if rows not in cheapest or n_conditions < cheapest[rows].n_conditions:
-            cheapest[rows] = _Choice(rows, n_conditions, choice.parts + addition.parts)
-    return _undominated(list(cheapest.values()), negatives)
+        if rows not in shortest or n_conditions < shortest[rows].n_conditions:
+            shortest[rows] = _Choice(rows, n_conditions, choice.parts + addition.parts)
+    return _undominated(list(shortest.values()), negatives)
 
 
 def _undominated(choices: list[_Choice], negatives: int) -> list[_Choice]:
@@ -115,7 +139,7 @@ def _undominated(choices: list[_Choice], negatives: int) -> list[_Choice]:
     for choice in sorted(choices, key=lambda each: (each.n_conditions, -(each.rows ^ negatives).bit_count())):
         right = choice.rows ^ negatives
         comparisons += len(kept)
-        _refuse_above(_MAX_COMPARISONS, comparisons, "comparisons in one step")
+        _check_size(_MAX_COMPARISONS, comparisons, "comparisons in one step")
         for other in kept:
             if right & other == right:
                 break
@@ -124,13 +148,13 @@ def _undominated(choices: list[_Choice], negatives: int) -> list[_Choice]:
     return list(kept.values())
 
 
-def _as_bits(flags: Flags) -> int:
+def _to_bitset(flags: Flags) -> int:
     return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
 
 
-def _refuse_above(most: int, count: int, what: str) -> None:
-    if count > most:
+def _check_size(limit: int, count: int, what: str) -> None:
+    if count > limit:
         raise InputError(
-            f"this problem is too large for brute force: it has more than {most:,} {what}; "
+            f"this problem is too large for brute force: it has more than {limit:,} {what}; "
             "use fewer rows, features or boxes"
         )

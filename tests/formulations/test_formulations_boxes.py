@@ -45,7 +45,7 @@ def test_the_tight_model_equals_brute_force(seed):
     wanted = [{}, {}, {"min_recall": 0.9}, {"min_precision": 0.8}, {"max_false_alarms": 1}][seed % 5]
     n_boxes = 2 + (seed % 7 == 0)
     problem = free_problem(seed, 22 if n_boxes == 2 else 14, **wanted)
-    assert TightLadder.fits(problem, n_boxes)
+    assert TightLadder.is_applicable(problem, n_boxes)
     assert_equals_brute_force(TightLadder(), problem, n_boxes)
 
 
@@ -53,7 +53,7 @@ def test_the_tight_model_equals_brute_force(seed):
     "settings", [{"condition_cost": 0.1}, {"max_conditions": 2}, {"only_above": "x0"}, {"only_below": "x0"}]
 )
 def test_the_tight_model_is_not_used_where_conditions_matter(settings):
-    assert not TightLadder.fits(cloud(**settings), 2)
+    assert not TightLadder.is_applicable(cloud(**settings), 2)
 
 
 def test_solve_uses_the_tight_model_only_for_the_ladder_itself():
@@ -70,7 +70,7 @@ def test_solve_uses_the_tight_model_only_for_the_ladder_itself():
 @ladders
 def test_the_limits_of_the_cliques_alone_bound_the_loss(ladder):
     problems = [free_problem(seed) for seed in range(0, 60, 3)]
-    bounds = [BuiltModel(ladder, problem, 2, Deadline.after(None)).least_loss for problem in problems]
+    bounds = [BuiltModel(ladder, problem, 2, Deadline.after(None)).min_loss for problem in problems]
     assert any(bounds)
     for problem, bound in zip(problems, bounds, strict=True):
         assert bound <= problem.score(brute_force(problem, 2)).loss + 1e-9

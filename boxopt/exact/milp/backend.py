@@ -15,7 +15,7 @@ from boxopt.exact.backend import Abilities, Backend, Outcome, SearchTask
 from boxopt.exact.evaluator import Evaluation, Evaluator
 from boxopt.exact.milp.incumbent import Incumbent, stop_reason
 from boxopt.exact.milp.interruptible import run_pyomo
-from boxopt.exact.milp.model import BuiltModel, PlainlyInfeasibleError
+from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
 from boxopt.exact.milp.size import check_licence, check_licence_early, check_size
 from boxopt.exact.tracking import Tracker
 from boxopt.formulations import Formulation
@@ -30,17 +30,21 @@ from boxopt.solvers.process import Run, SolverProcess
 from boxopt.solvers.program import Vector
 
 # Freeing a Pyomo model cannot be interrupted, and takes about this share of the time that built it.
-_FREEING_SHARE = 0.15
+_TEARDOWN_SHARE = 0.15
 # Building the model and the solver's root need most of a short time limit.
 _POLISHING_SHARE = 0.1
 
 
-class _NothingFeasible(Evaluator):
+class _InfeasibleModel(Evaluator):
+    """Stands for a model that is trivially infeasible, and so allows no boxes."""
+
     def evaluate(self, boxes: Boxes) -> Evaluation:
         return Evaluation(super().evaluate(boxes).loss, is_feasible=False)
 
 
 class MilpBackend(Backend):
+    """Builds the formulation once, and solves it in the solver's own process."""
+
     def __init__(
         self,
         problem: Problem,
@@ -54,7 +58,7 @@ class MilpBackend(Backend):
         self._options, self._model_file, self._tracker = options, model_file, tracker
         self._traits, self._availability = traits_of(formulation), adapter.availability()
         self._built: Evaluator | None = None
-        self._freeing_seconds = 0.0
+        self._teardown_seconds = 0.0
 
         self.solver, self.formulation = adapter.name, self._traits.name
         self.is_custom = not self._traits.is_standard
@@ -85,7 +89,7 @@ class MilpBackend(Backend):
         check_size(self._formulation, self._traits.name, self._problem, n_boxes)
 
     def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
-        """Write the model, and hold it to the licence, before any time is spent on a start."""
+        """Write the model and check it against the licence, before any time is spent on a start."""
         if self._model_file is not None:
             self._write(self._model_file, n_boxes, deadline)
         if self._availability.size_limit is not None:
@@ -100,7 +104,7 @@ class MilpBackend(Backend):
         model = self._build(task.n_boxes, task.deadline)
         if not isinstance(model, BuiltModel):
             return Outcome(None, None, True, SolverReport(stopped_by=StopReason.PROOF), 0.0)
-        deadline = replace(task.deadline, ends=task.deadline.ends - self._freeing_seconds)
+        deadline = replace(task.deadline, ends=task.deadline.ends - self._teardown_seconds)
         point = None if task.start is None else self._start_point(model, task.start, deadline)
         solver_task = Task(
             model.program,
@@ -118,33 +122,33 @@ class MilpBackend(Backend):
         self._tracker.enter(Phase.SOLVING)
         run = self._process.run(solver_task, deadline, incumbent.update)
 
-        is_closed = incumbent.is_closed(run)
+        gap_is_closed = incumbent.gap_is_closed(run)
         report = SolverReport(
             version=self._availability.version,
-            stopped_by=stop_reason(run, is_closed, deadline),
+            stopped_by=stop_reason(run, gap_is_closed, deadline),
             start="none" if task.start is None else run.start or "unused",
             nodes=run.nodes,
             variables=model.program.n_variables,
             constraints=model.program.n_constraints,
             nonzeros=model.program.n_nonzeros,
-            message=self._note_trouble(run, incumbent),
+            message=self._note_warnings(run, incumbent),
         )
-        tolerance = max(model.tolerance, incumbent.rounding(run) if is_closed else 0.0)
+        tolerance = max(model.tolerance, incumbent.rounding_error(run) if gap_is_closed else 0.0)
         is_infeasible = run.ending == "infeasible"
         return Outcome(incumbent.best, incumbent.bound(run), is_infeasible, report, run.seconds, tolerance)
 
-    def _note_trouble(self, run: Run, incumbent: Incumbent) -> str | None:
-        """Note what went wrong in the run, and return it."""
-        troubles = []
+    def _note_warnings(self, run: Run, incumbent: Incumbent) -> str | None:
+        """Add a note for each thing that went wrong in the run, and return them as one message."""
+        warnings = []
         if run.failure:
-            troubles.append(f"The solver {self.solver} failed: {run.failure}. What it had found is kept.")
+            warnings.append(f"The solver {self.solver} failed: {run.failure}. What it had found is kept.")
         if run.ending == "finished" and run.bound is None:
-            troubles.append(f"The solver {self.solver} finished but gave no bound, so nothing is proved.")
-        if incumbent.last_is_refused:
-            troubles.append(f"The last answer from {self.solver} did not pass the checks, and was not used.")
-        for trouble in troubles:
-            self._tracker.note(trouble)
-        return " ".join(troubles) or None
+            warnings.append(f"The solver {self.solver} finished but gave no bound, so nothing is proved.")
+        if incumbent.last_point_is_rejected:
+            warnings.append(f"The last answer from {self.solver} did not pass the checks, and was not used.")
+        for warning in warnings:
+            self._tracker.note(warning)
+        return " ".join(warnings) or None
 
     def _write(self, path: Path, n_boxes: int, deadline: Deadline) -> None:
         try:
@@ -163,15 +167,15 @@ class MilpBackend(Backend):
     def _build(self, n_boxes: int, deadline: Deadline) -> Evaluator:
         if self._built is None:
             self._tracker.enter(Phase.BUILDING)
-            began = time.monotonic()
+            started = time.monotonic()
             formulation = self._traits.compact_form(self._problem, n_boxes) or self._formulation
             build = partial(BuiltModel, formulation, self._problem, n_boxes, deadline)
             try:
-                self._built = run_pyomo(build, deadline.share(1 - _FREEING_SHARE))
-            except PlainlyInfeasibleError as error:
+                self._built = run_pyomo(build, deadline.share(1 - _TEARDOWN_SHARE))
+            except TriviallyInfeasibleError as error:
                 self._tracker.note(f"The {error}.")
-                self._built = _NothingFeasible(self._problem)
-            self._freeing_seconds = _FREEING_SHARE * (time.monotonic() - began)
+                self._built = _InfeasibleModel(self._problem)
+            self._teardown_seconds = _TEARDOWN_SHARE * (time.monotonic() - started)
         return self._built
 
     def _start_point(self, model: BuiltModel, start: Boxes, deadline: Deadline) -> Vector | None:

@@ -11,10 +11,10 @@ from boxopt.runtime.states import StopReason
 from boxopt.solvers.process import Run
 from boxopt.solvers.program import Vector
 
-# A solver takes a value this near a whole number as whole, which can move the loss by as much of itself.
-_INTEGRALITY = 1e-5
-# Some solvers drop a node that cannot beat the incumbent by a share of it, and so prove that much less.
-_PRUNING = 3e-7
+# A solver treats a value this near an integer as integer, which gives the loss the same relative error.
+_INTEGRALITY_TOLERANCE = 1e-5
+# Some solvers prune a node that cannot beat the incumbent by this share of it, which weakens their bound.
+_PRUNING_TOLERANCE = 3e-7
 
 
 class Incumbent:
@@ -25,14 +25,14 @@ class Incumbent:
         self._point: Vector | None = None
         self.best: Boxes | None = None
         self._loss: float | None = None
-        self.last_is_refused = False
+        self.last_point_is_rejected = False
 
     def update(self, run: Run) -> None:
         if run.point is not None and run.point is not self._point:
             self._point = run.point
             boxes = self._model.decode(run.point)
             found = self._evaluator.candidate(boxes)
-            self.last_is_refused = found is None
+            self.last_point_is_rejected = found is None
             if found and (self._loss is None or found.loss < self._loss):
                 self.best, self._loss = found
         self._report(self._loss, self.bound(run))
@@ -40,32 +40,38 @@ class Incumbent:
     def bound(self, run: Run) -> float | None:
         return None if run.bound is None else run.bound / self._model.scale
 
-    def is_closed(self, run: Run) -> bool:
+    def gap_is_closed(self, run: Run) -> bool:
         """Whether the solver's bound reached the value of its own last point."""
-        if run.point is None or run.bound is None or self.last_is_refused:
+        if run.point is None or run.bound is None or self.last_point_is_rejected:
             return False
         value = self._model.program.value(run.point)
-        pruning = _PRUNING * abs(value) if run.ending == "finished" else 0.0
+        pruning = _PRUNING_TOLERANCE * abs(value) if run.ending == "finished" else 0.0
         return value - run.bound <= max(self._model.tolerance * self._model.scale, pruning)
 
-    def rounding(self, run: Run) -> float:
+    def rounding_error(self, run: Run) -> float:
         """How far the true loss is above a closed bound, if the solver's tolerances explain that."""
         bound = self.bound(run)
         if self._loss is None or bound is None:
             return 0.0
         excess = self._loss - bound
-        return 2 * excess if self._model.tolerance < excess <= _INTEGRALITY * abs(self._loss) else 0.0
+        return (
+            2 * excess if self._model.tolerance < excess <= _INTEGRALITY_TOLERANCE * abs(self._loss) else 0.0
+        )
 
 
-def stop_reason(run: Run, is_closed: bool, deadline: Deadline) -> StopReason:
+def stop_reason(run: Run, gap_is_closed: bool, deadline: Deadline) -> StopReason:
     if run.failure:
         return StopReason.FAILURE
-    if run.ending == "infeasible" or is_closed:
+    if run.ending == "infeasible" or gap_is_closed:
         return StopReason.PROOF
     if run.ending == "finished":
         return StopReason.SOLVER_LIMIT if run.bound is None else StopReason.GAP
     if deadline.interrupted:
         return StopReason.INTERRUPT
     # An adapter may stop its solver a little early, to have time to fetch the point.
-    is_late = deadline.remaining < max(1.5, min(0.25 * deadline.elapsed, 5))
-    return StopReason.TIME_LIMIT if run.ending != "solver_limit" and is_late else StopReason.SOLVER_LIMIT
+    is_near_deadline = deadline.remaining < max(1.5, min(0.25 * deadline.elapsed, 5))
+    return (
+        StopReason.TIME_LIMIT
+        if run.ending != "solver_limit" and is_near_deadline
+        else StopReason.SOLVER_LIMIT
+    )

@@ -1,4 +1,4 @@
-"""Running Pyomo code, ours or a user's, that knows nothing of deadlines."""
+"""Running Pyomo code, ours or a user's, in a thread that is cancelled at the deadline."""
 
 from __future__ import annotations
 
@@ -11,85 +11,85 @@ from typing import Generic, TypeVar
 
 from boxopt.runtime.deadline import Deadline
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
 # Pyomo is not thread-safe: solves in several threads take turns to build.
-_PYOMO = threading.Lock()
+_PYOMO_LOCK = threading.Lock()
 
 
-class _Abandoned(BaseException):
-    """Raised inside a job whose time is up. It is no `Exception`, so that the job does not swallow it."""
+class _Cancelled(BaseException):
+    """Raised inside a cancelled thread. It is not an `Exception`, so that user code does not catch it."""
 
 
-class _Job(threading.Thread, Generic[Answer]):
-    answer: Answer
+class _CancellableThread(threading.Thread, Generic[T]):
+    result: T
 
-    def __init__(self, work: Callable[[], Answer]) -> None:
+    def __init__(self, work: Callable[[], T]) -> None:
         super().__init__(name="boxopt-build", daemon=True)
         self._work = work
         self.error: BaseException | None = None
-        self.is_abandoned = False
+        self.is_cancelled = False
         self.is_done = threading.Event()
-        self._leaving = threading.Lock()
+        self._exit_lock = threading.Lock()
 
     def run(self) -> None:
-        with suppress(_Abandoned):
+        with suppress(_Cancelled):
             try:
-                self.answer = self._work()
+                self.result = self._work()
             except BaseException as error:
-                self.error = None if self.is_abandoned else error
-            with self._leaving:
+                self.error = None if self.is_cancelled else error
+            with self._exit_lock:
                 self.is_done.set()
 
-    def abandon(self) -> None:
-        """The job ends at its next line of Python. A native call that it is in runs on until it returns."""
-        with self._leaving:
+    def cancel(self) -> None:
+        """End the thread at its next line of Python. A native call is not interrupted."""
+        with self._exit_lock:
             if self.ident is not None and not self.is_done.is_set():
-                self.is_abandoned = True
+                self.is_cancelled = True
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(self.ident), ctypes.py_object(_Abandoned)
+                    ctypes.c_ulong(self.ident), ctypes.py_object(_Cancelled)
                 )
 
 
-def run_pyomo(work: Callable[[], Answer], deadline: Deadline) -> Answer:
-    """What `work` returns or raises, or `OutOfTimeError` as soon as the deadline passes."""
+def run_pyomo(work: Callable[[], T], deadline: Deadline) -> T:
+    """Call `work` under the Pyomo lock, and raise `OutOfTimeError` as soon as the deadline passes."""
     deadline.check()
-    while not _PYOMO.acquire(timeout=_POLL_SECONDS):
+    while not _PYOMO_LOCK.acquire(timeout=_POLL_SECONDS):
         deadline.check()
-    job = _Job(work)
+    thread = _CancellableThread(work)
     try:
-        job.start()
-        while not job.is_done.wait(_POLL_SECONDS):
+        thread.start()
+        while not thread.is_done.wait(_POLL_SECONDS):
             deadline.check()
     finally:
-        job.abandon()
-        _PYOMO.release()
-    if job.error is not None:
-        raise job.error
-    return job.answer
+        thread.cancel()
+        _PYOMO_LOCK.release()
+    if thread.error is not None:
+        raise thread.error
+    return thread.result
 
 
 @contextmanager
-def pyomo_turn(deadline: Deadline) -> Iterator[None]:
-    """A turn for a short step on a model of one's own.
+def pyomo_lock(deadline: Deadline) -> Iterator[None]:
+    """Hold the Pyomo lock for a short step, such as encoding or decoding.
 
-    Once the time is up the step goes ahead regardless: another solve's long build must not cost an answer.
+    After the deadline the step runs without the lock, so that another solve's long build loses no answer.
     """
     is_held = False
-    if not isinstance(threading.current_thread(), _Job):
-        while not (is_held := _PYOMO.acquire(timeout=_POLL_SECONDS)) and not deadline.expired:
+    if not isinstance(threading.current_thread(), _CancellableThread):
+        while not (is_held := _PYOMO_LOCK.acquire(timeout=_POLL_SECONDS)) and not deadline.expired:
             pass
     try:
         yield
     finally:
         if is_held:
-            _PYOMO.release()
+            _PYOMO_LOCK.release()
 
 
-def _is_from_live_code(_: logging.LogRecord) -> bool:
-    """Pyomo logs an error for the component that it was building when it was abandoned."""
-    return not getattr(threading.current_thread(), "is_abandoned", False)
+def _is_not_from_cancelled_thread(_: logging.LogRecord) -> bool:
+    """Pyomo logs an error for the component that it was building when it was cancelled."""
+    return not getattr(threading.current_thread(), "is_cancelled", False)
 
 
-logging.getLogger("pyomo.core").addFilter(_is_from_live_code)
+logging.getLogger("pyomo.core").addFilter(_is_not_from_cancelled_thread)

@@ -1,4 +1,4 @@
-"""Refusing a model that would not fit in memory, before any time is spent on it."""
+"""Refusing a model that is too large for memory or for the solver's licence, before it is built."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ _SAMPLED_CELLS = 1_000_000
 
 
 def check_size(formulation: Formulation, name: str, problem: Problem, n_boxes: int) -> None:
-    """A formulation with no `estimate_nonzeros` is held only by the deadline."""
+    """Raise `BoxoptError` if the estimated size is too large. With no estimate, only the deadline applies."""
     traits = traits_of(formulation)
     estimate = getattr(formulation, "estimate_nonzeros", None)
     nonzeros = estimate(problem, n_boxes) if estimate else 0
-    if nonzeros > MAX_NONZEROS and traits.has_frame:
+    if nonzeros > MAX_NONZEROS and traits.has_guaranteed_names:
         nonzeros *= _share_of_distinct_rows(problem)
     if nonzeros > MAX_NONZEROS:
         fewer = "boxes, rows or columns" if n_boxes > 1 else "rows or columns"
@@ -44,19 +44,19 @@ def check_licence(solver: str, availability: Availability, size: int, descriptio
 
 
 def check_licence_early(solver: str, availability: Availability, traits: Traits, problem: Problem) -> None:
-    """Count part of a built-in model, as building all of it could use up the time before the refusal."""
+    """Check a lower bound on the model's size, since building the model could use up the time limit."""
     if availability.size_limit is None:
         return
-    if traits.has_frame and problem.n_rows > availability.size_limit:
+    if traits.has_guaranteed_names and problem.n_rows > availability.size_limit:
         n_examples = Grid.of(problem).n_examples
         check_licence(solver, availability, n_examples, f"over {n_examples:,} variables")
     if traits.count_constraints:
-        n_tests = traits.count_constraints(problem)
-        check_licence(solver, availability, n_tests, f"over {n_tests:,} constraints")
+        n_constraints = traits.count_constraints(problem)
+        check_licence(solver, availability, n_constraints, f"over {n_constraints:,} constraints")
 
 
 def _share_of_distinct_rows(problem: Problem) -> float:
-    """Equal rows merge. A sample has fewer of them than the table, so this errs on the high side."""
+    """Estimated from a sample, which has fewer duplicates than the table, so it errs on the high side."""
     size = min(problem.n_rows, max(100, _SAMPLED_CELLS // problem.n_features), 100_000)
     rows = np.random.default_rng(0).choice(problem.n_rows, size, replace=False)
     return len({row.tobytes() for row in problem.X[rows[problem.weights[rows] > 0]]}) / size

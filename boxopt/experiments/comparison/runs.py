@@ -12,7 +12,7 @@ from boxopt.exact import solve, starts
 from boxopt.exact.backend import Abilities
 from boxopt.exact.evaluator import Evaluator
 from boxopt.exact.milp.interruptible import run_pyomo
-from boxopt.exact.milp.model import BuiltModel, PlainlyInfeasibleError
+from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
 from boxopt.exact.milp.size import check_size
 from boxopt.exact.starts import TimedBoxes
 from boxopt.experiments.comparison.plan import MAX_FAST_SHARE, Plan, Run
@@ -202,7 +202,7 @@ class _Runner:
             return replace(blank, reason=_INTERRUPTED)
         if isinstance(error, OutOfTimeError):
             return replace(blank, reason="the time ran out before the formulation could price it")
-        if isinstance(error, PlainlyInfeasibleError):
+        if isinstance(error, TriviallyInfeasibleError):
             return replace(blank, status="not_allowed", reason=f"the {error}")
         reason = str(error) if isinstance(error, BoxoptError) else f"{type(error).__name__}: {error}"
         status = "skipped" if isinstance(error, UnavailableError) else "failed"

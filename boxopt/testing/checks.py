@@ -12,7 +12,7 @@ import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError
-from boxopt.exact.milp.model import BuiltModel, PlainlyInfeasibleError
+from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
 from boxopt.formulations import Formulation
 from boxopt.runtime.deadline import Deadline
 from boxopt.solvers.contract import Task
@@ -25,21 +25,23 @@ if TYPE_CHECKING:
     from boxopt.testing.loss import Loss
 
 _ROUND_TRIPS = 12
-# Pricing through `encode` is slow, and a feasible point can beat the optimum only if the solver erred.
+# Evaluating through `encode` is slow, and a feasible point can beat the optimum only if the solver erred.
 _MAX_ENCODED = 30
 _RELATIVE_ERROR = 1e-5
 _SOLVER_SECONDS = 60
-_STATELESS = "store what encode and decode need on the model"
+_STATE_ADVICE = "store what encode and decode need on the model"
 
 
-class Trial:
+class CaseChecker:
+    """Runs the checks, and raises `AssertionError` at the first that fails."""
+
     def __init__(self, formulation: Formulation, case: Case, loss: Loss, seed: int) -> None:
         self.formulation, self.case, self.problem, self.loss = formulation, case, case.problem, loss
         self.rng = np.random.default_rng(seed)
         self.built: BuiltModel | None = None
 
     def run(self, other: Case) -> bool:
-        """Whether the model had a solution."""
+        """Run every check, and return whether the model had a solution. `other` is built in between."""
         models = candidate_models(self.problem, self.case.n_boxes, self.rng)
         plain_best = [] if callable(self.loss) else [brute_force(self.problem, self.case.n_boxes)]
         shuffled = [models[position] for position in 1 + self.rng.permutation(len(models) - 1)]
@@ -49,18 +51,18 @@ class Trial:
             self.built = self.build(self.case)
             self.check_attributes(attributes)
             if self.built is not None:
-                self.check_no_memory(self.built, models[0], other)
+                self.check_stateless(self.built, models[0], other)
                 for boxes in models[:_ROUND_TRIPS]:
                     self.check_round_trip(self.built, boxes)
-            rivals = models if callable(self.loss) else models[:_MAX_ENCODED]
-            is_solved = self.check_optimum(min(rivals, key=self.true_loss))
+            candidates = models if callable(self.loss) else models[:_MAX_ENCODED]
+            is_solved = self.check_optimum(min(candidates, key=self.true_loss))
         self.check_attributes(attributes)
         return is_solved
 
     def build(self, case: Case) -> BuiltModel | None:
         try:
             return BuiltModel(self.formulation, case.problem, case.n_boxes, Deadline.after(None))
-        except PlainlyInfeasibleError:
+        except TriviallyInfeasibleError:
             return None
 
     def encoded_loss(self, boxes: Boxes) -> float:
@@ -83,9 +85,9 @@ class Trial:
 
     def check_attributes(self, before: dict[str, tuple[int, str]]) -> None:
         if changed := sorted({name for name, _ in before.items() ^ self.attributes().items()}):
-            self.fail(f"keeps state: it changed self.{changed[0]}; {_STATELESS}")
+            self.fail(f"keeps state: it changed self.{changed[0]}; {_STATE_ADVICE}")
 
-    def check_no_memory(self, built: BuiltModel, boxes: Boxes, other: Case) -> None:
+    def check_stateless(self, built: BuiltModel, boxes: Boxes, other: Case) -> None:
         def behaviour(model: BuiltModel) -> object:
             point, is_feasible = model.encode(boxes)
             decoded = model.decode(point) if is_feasible else None
@@ -95,13 +97,13 @@ class Trial:
         self.build(other._replace(n_boxes=self.case.n_boxes % 2 + 1))
         with self.reporting("keeps state: it fails once another model has been built"):
             if behaviour(built) != first:
-                self.fail(f"keeps state: building another model changed encode or decode; {_STATELESS}")
+                self.fail(f"keeps state: building another model changed encode or decode; {_STATE_ADVICE}")
             again = self.build(self.case)
             if again is None or behaviour(again) != first:
                 self.fail("keeps state: building the same problem twice gave different models")
 
     def check_round_trip(self, built: BuiltModel, boxes: Boxes) -> None:
-        """Drawing faces in to the positives is allowed, so the boxes may come back better, never worse."""
+        """Shrinking a box to its positives is allowed, so the boxes may come back better, never worse."""
         if self.loss == "problem":
             self.check_encodes(boxes)
         point, is_feasible = built.encode(boxes)
@@ -117,24 +119,30 @@ class Trial:
             self.fail(f"fails a round trip: {trip}, which is wrong on row {lost[0]}")
         value, loss = built.program.value(point) / built.scale, self.true_loss(decoded)
         if self.exceeds(loss, value):
-            self.fail(f"fails a round trip: {trip}, valued at {value:g}, but {self.verdict(decoded)}")
+            self.fail(f"fails a round trip: {trip}, valued at {value:g}, but {self.describe_loss(decoded)}")
 
     def check_encodes(self, boxes: Boxes) -> None:
         loss, value = self.true_loss(boxes), self.encoded_loss(boxes)
         if self.exceeds(value, loss):
-            found = f"breaks {self.broken_by(boxes)}" if math.isinf(value) else f"is valued at {value:g}"
+            found = (
+                f"breaks {self.violated_constraint(boxes)}"
+                if math.isinf(value)
+                else f"is valued at {value:g}"
+            )
             self.fail(
                 f"has a wrong encode, or cuts off a model: {boxes!r} has a loss of {loss:g}, but once "
-                f"encoded it {found}{self.advice()}"
+                f"encoded it {found}{self.loss_hint()}"
             )
 
     def check_optimum(self, best: Boxes) -> bool:
-        built, least = self.built, self.true_loss(best)
+        built, best_loss = self.built, self.true_loss(best)
         point = None if built is None else _optimal_point(built.program)
         value = math.inf if built is None or point is None else built.program.value(point) / built.scale
-        if self.exceeds(value, least):
+        if self.exceeds(value, best_loss):
             found = "the model is infeasible" if point is None else f"the model's optimum is {value:g}"
-            self.fail(f"cuts off the optimum: {found}, but {best!r} has a loss of {least:g}{self.advice()}")
+            self.fail(
+                f"cuts off the optimum: {found}, but {best!r} has a loss of {best_loss:g}{self.loss_hint()}"
+            )
         if built is None or point is None:
             return False
         decoded = built.decode(point)
@@ -144,8 +152,9 @@ class Trial:
         if self.exceeds(loss, value) or self.exceeds(value, loss):
             self.fail(
                 f"misprices its optimum: the solver's value is {value:g} and decodes to {decoded!r}, but "
-                f"{self.verdict(decoded)}. Either encode or decode is wrong, a constraint is missing, or one "
-                f"leans on `covered` in a direction in which it is not sound{self.advice()}"
+                f"{self.describe_loss(decoded)}. Either encode or decode is wrong, a constraint is "
+                f"missing, or one leans on `covered` in a direction in which it is not sound"
+                f"{self.loss_hint()}"
             )
         for boxes in (decoded, best):
             self.check_encodes(boxes)
@@ -157,16 +166,16 @@ class Trial:
         tolerance = self.built.tolerance if self.built else self.problem.tolerance
         return one > other + 10 * tolerance + _RELATIVE_ERROR * abs(other)
 
-    def verdict(self, boxes: Boxes) -> str:
+    def describe_loss(self, boxes: Boxes) -> str:
         if broken := self.problem.broken_requirements(boxes):
             return f"those boxes break the requirement {broken[0]}"
         loss = self.true_loss(boxes)
         if self.loss != "encode":
             return "your loss forbids those boxes" if math.isinf(loss) else f"their loss is {loss:g}"
-        found = f"break {self.broken_by(boxes)}" if math.isinf(loss) else f"are valued at {loss:g}"
+        found = f"break {self.violated_constraint(boxes)}" if math.isinf(loss) else f"are valued at {loss:g}"
         return f"once encoded those boxes {found}"
 
-    def broken_by(self, boxes: Boxes) -> str:
+    def violated_constraint(self, boxes: Boxes) -> str:
         """The first constraint that these boxes break, by its name in the model."""
         model = self.formulation.build(self.problem, self.case.n_boxes)
         self.formulation.encode(model, self.problem, boxes)
@@ -178,7 +187,7 @@ class Trial:
                 return f"the constraint {row.name}"
         return "a constraint, or a variable's bounds or domain"
 
-    def advice(self) -> str:
+    def loss_hint(self) -> str:
         return ". If it is meant to solve another problem, pass loss=" if self.loss == "problem" else ""
 
     @contextmanager
@@ -212,7 +221,7 @@ class _LastPoint:
 
 
 def _optimal_point(program: LinearProgram) -> Vector | None:
-    """HiGHS runs in this process, which suits many tiny models, and starts from no heuristic."""
+    """Solve with HiGHS and no warm start. It runs in this process, which is faster for many tiny models."""
     monitor = _LastPoint()
     try:
         # With 0 threads it takes whatever number an earlier run in this process has fixed.

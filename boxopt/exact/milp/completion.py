@@ -11,23 +11,28 @@ _MAX_SECONDS = 1.0
 
 
 def complete(program: LinearProgram, point: Vector) -> Vector:
-    """The cheapest feasible point that differs only where this one is NaN; an infeasible one if none is."""
+    """Fill in the NaN entries with the feasible values of least cost.
+
+    If there are no such values, the point returned is infeasible.
+    """
     is_free = np.isnan(point)
     point = np.where(is_free, 0.0, point)
     matrix = program.matrix()
     free_part = matrix[:, np.flatnonzero(is_free)]
     rows = np.unique(free_part.indices)
-    taken = (matrix @ point)[rows]
+    fixed_activity = (matrix @ point)[rows]
     lower, upper, is_integer = program.lower[is_free], program.upper[is_free], program.is_integer[is_free]
-    answer = milp(
+    solution = milp(
         program.cost[is_free],
         integrality=is_integer,
         bounds=Bounds(lower, upper),
         constraints=LinearConstraint(
-            free_part.tocsr()[rows], program.row_lower[rows] - taken, program.row_upper[rows] - taken
+            free_part.tocsr()[rows],
+            program.row_lower[rows] - fixed_activity,
+            program.row_upper[rows] - fixed_activity,
         ),
         options={"time_limit": _MAX_SECONDS, "mip_rel_gap": 0},
     )
-    values = np.zeros(len(lower)) if answer.x is None else answer.x
+    values = np.zeros(len(lower)) if solution.x is None else solution.x
     point[is_free] = np.clip(np.where(is_integer, np.round(values), values), lower, upper)
     return point

@@ -1,6 +1,6 @@
-"""What the built-in formulations share: the guaranteed names, the conditions, the loss and the requirements.
+"""The base model of the built-in formulations: the guaranteed names, conditions, loss and requirements.
 
-A formulation adds to this frame where the faces are, and how they decide `covered`.
+A formulation adds the positions of the faces, and the constraints by which they decide `covered`.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from boxopt.problem import Problem
 Model: TypeAlias = pyo.ConcreteModel
 
 
-def build_frame(
+def build_base_model(
     name: str,
     problem: Problem,
     n_boxes: int,
@@ -34,7 +34,7 @@ def build_frame(
     `example_of_row` numbers the positives first, and is −1 for a row of weight 0. `levels` has, for each
     categorical feature, the positions of the levels that a box may name.
     """
-    m = build_counts(name, problem, n_boxes, example_of_row)
+    m = build_coverage_model(name, problem, n_boxes, example_of_row)
     m.features = pyo.Set(initialize=range(problem.n_features))
     m.numeric_features = pyo.Set(initialize=[j for j in m.features if j not in levels], dimen=1)
     m.levels = pyo.Set(initialize=[(j, int(level)) for j in levels for level in levels[j]], dimen=2)
@@ -44,11 +44,18 @@ def build_frame(
     return m
 
 
-def build_counts(name: str, problem: Problem, n_boxes: int, example_of_row: NDArray[np.intp]) -> Model:
-    """The part of the frame that knows nothing of features: the examples, `covered` and `used`."""
+def build_coverage_model(
+    name: str, problem: Problem, n_boxes: int, example_of_row: NDArray[np.intp]
+) -> Model:
+    """The part of the base model that does not depend on the features: the examples, `covered` and `used`.
+
+    ::
+
+        used_boxes_come_first       used[k] ≤ used[k − 1]
+    """
     m = Model(name)
-    weighed = example_of_row >= 0
-    weights = np.bincount(example_of_row[weighed], weights=problem.weights[weighed])
+    has_weight = example_of_row >= 0
+    weights = np.bincount(example_of_row[has_weight], weights=problem.weights[has_weight])
     n_positives = int(example_of_row[problem.y].max()) + 1
 
     m.example_of_row = example_of_row
@@ -73,8 +80,9 @@ def _add_conditions(m: Model) -> None:
 
     ::
 
-        c ≤ has_condition[k, j] ≤ Σ c      over the conditions of box k on feature j
-        has_condition[k, j] ≤ used[k]
+        condition_marks_feature     c ≤ has_condition[k, j]       for each c of box k on feature j
+        mark_needs_condition        has_condition[k, j] ≤ Σ c
+        condition_needs_box         has_condition[k, j] ≤ used[k]
     """
     m.has_lower = pyo.Var(m.boxes, m.numeric_features, within=pyo.Binary)
     m.has_upper = pyo.Var(m.boxes, m.numeric_features, within=pyo.Binary)
@@ -117,8 +125,8 @@ def add_loss(m: Model, problem: Problem, conditions: Any) -> None:
     m.objective = pyo.Objective(expr=m.loss, sense=pyo.minimize)
 
 
-def fails_unless_named(m: Model, k: int, j: int, value: float) -> Any:
-    """1 if box k keeps out this level or missing value: any condition on j does, unless it names it."""
+def excludes_value(m: Model, k: int, j: int, value: float) -> Any:
+    """1 if box k excludes this level or missing value, as any condition on j does unless it names it."""
     if (j, value) in m.levels:
         return m.has_condition[k, j] - m.has_level[k, j, int(value)]
     return m.has_condition[k, j]
@@ -129,21 +137,21 @@ def check_solved(m: Model) -> None:
         raise InputError("this model holds no solution to decode; solve it and load the solution first")
 
 
-def check_fits(m: Model, boxes: Boxes) -> None:
+def check_box_count(m: Model, boxes: Boxes) -> None:
     if boxes.n_boxes > len(m.boxes):
         raise InputError(f"{boxes.n_boxes} boxes do not fit in a model built for {len(m.boxes)}")
 
 
 def flagged_shares(m: Model, problem: Problem, boxes: Boxes) -> Floats:
     """The share of each example's weight that the boxes flag. It is exactly 0 or 1 unless they split it."""
-    weighed = m.example_of_row >= 0
-    examples, weights = m.example_of_row[weighed], problem.weights[weighed]
-    flagged = (problem.weights * problem.contains(boxes).any(axis=0))[weighed]
+    has_weight = m.example_of_row >= 0
+    examples, weights = m.example_of_row[has_weight], problem.weights[has_weight]
+    flagged = (problem.weights * problem.contains(boxes).any(axis=0))[has_weight]
     return np.bincount(examples, weights=flagged) / np.bincount(examples, weights=weights)
 
 
-def encode_frame(m: Model, problem: Problem, boxes: Boxes, covered: Floats) -> None:
-    """Set the frame's variables. The boxes keep their order. "Is not missing" counts as one face."""
+def encode_base(m: Model, problem: Problem, boxes: Boxes, covered: Floats) -> None:
+    """Set the base model's variables. The boxes keep their order. "Is not missing" counts as one face."""
     assign(m.covered, covered)
     assign(m.used, np.arange(len(m.boxes)) < boxes.n_boxes)
     for variable in (m.has_lower, m.has_upper, m.has_level, m.has_condition):
@@ -162,8 +170,8 @@ def encode_frame(m: Model, problem: Problem, boxes: Boxes, covered: Floats) -> N
                 (m.has_upper if j in problem.requirements.only_below else m.has_lower)[k, j].value = 1
 
 
-def decode_frame(m: Model, problem: Problem, faces: Callable[[int, int], tuple[float, float]]) -> Boxes:
-    """The used boxes. `faces(k, j)` gives the values on which the lower and the upper face sit."""
+def decode_base(m: Model, problem: Problem, faces: Callable[[int, int], tuple[float, float]]) -> Boxes:
+    """Read the used boxes. `faces(k, j)` gives the values of the lower and the upper face."""
     check_solved(m)
     largest = np.finfo(np.float64).max
 
@@ -171,20 +179,20 @@ def decode_frame(m: Model, problem: Problem, faces: Callable[[int, int], tuple[f
         if j not in m.numeric_features:
             named = enumerate(problem.features[j].levels)
             return LevelSet(
-                j, tuple(level for n, level in named if (j, n) in m.levels and is_on(m.has_level[k, j, n]))
+                j, tuple(level for n, level in named if (j, n) in m.levels and is_one(m.has_level[k, j, n]))
             )
         lower, upper = faces(k, j)
         # A face that admits only infinite values still needs a finite threshold.
         return Interval(
             j,
-            min(lower, largest) if is_on(m.has_lower[k, j]) else -np.inf,
-            max(upper, -largest) if is_on(m.has_upper[k, j]) else np.inf,
+            min(lower, largest) if is_one(m.has_lower[k, j]) else -np.inf,
+            max(upper, -largest) if is_one(m.has_upper[k, j]) else np.inf,
         )
 
     return problem.make_boxes(
-        [condition(k, j) for j in m.features if is_on(m.has_condition[k, j])]
+        [condition(k, j) for j in m.features if is_one(m.has_condition[k, j])]
         for k in m.boxes
-        if is_on(m.used[k])
+        if is_one(m.used[k])
     )
 
 
@@ -194,5 +202,6 @@ def assign(variable: pyo.Var, values: ArrayLike) -> None:
         member.set_value(value, skip_validation=True)
 
 
-def is_on(binary: Any) -> bool:
+def is_one(binary: Any) -> bool:
+    """Whether a binary variable's value rounds to 1. An unset one counts as 0."""
     return (binary.value or 0) > 0.5

@@ -1,4 +1,4 @@
-"""From a Pyomo model to a `LinearProgram` that minimises the loss, on a scale that suits a solver."""
+"""Compiling a Pyomo model to a `LinearProgram` that minimises the loss, on a scale that suits a solver."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from boxopt.errors import InputError
 from boxopt.problem import Problem
 from boxopt.solvers.program import LinearProgram, Vector
 
-# Solvers prune within about 1e-6 of the incumbent, so our tolerance is scaled to well above that,
+# Solvers prune within about 1e-6 of the incumbent, so our tolerance is scaled to well above that.
 _SCALED_TOLERANCE = 1e-5
-# and they take a cost near 1e-7 for 0, so the least cost is raised too, as far as the greatest allows.
+# They treat a cost near 1e-7 as 0, so the smallest cost is scaled up too, as far as the largest allows.
 _MIN_SCALED_COST = 1e-3
 _MAX_SCALED_COST = 1e9
 _TOLERANCE_PER_COST = 1e-6
@@ -25,7 +25,7 @@ _FLOAT_ERROR = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
-class Compiled:
+class CompiledModel:
     """The program's value is the loss times `scale`, and its variables are the Pyomo ones in `columns`."""
 
     program: LinearProgram
@@ -35,7 +35,7 @@ class Compiled:
     tolerance: float
 
 
-def compile_model(model: pyo.ConcreteModel, problem: Problem) -> Compiled:
+def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
     """Raises Pyomo's `InfeasibleConstraintException` for a constraint that has no variable and is false."""
     objectives = list(model.component_data_objects(pyo.Objective, active=True))
     if len(objectives) != 1:
@@ -54,7 +54,7 @@ def compile_model(model: pyo.ConcreteModel, problem: Problem) -> Compiled:
     row_scale = _row_scale(matrix)
     limit = np.asarray(form.rhs, dtype=np.float64) * row_scale
     side = np.array([row.bound_type for row in form.rows], dtype=int)
-    lower, upper = limits_of(form.columns)
+    lower, upper = variable_bounds(form.columns)
     program = LinearProgram(
         cost=cost * scale,
         offset=offset * scale,
@@ -67,13 +67,13 @@ def compile_model(model: pyo.ConcreteModel, problem: Problem) -> Compiled:
         rows=matrix.indices.astype(np.int32),
         coefficients=matrix.data * row_scale[matrix.indices],
     )
-    return Compiled(program, form.columns, [row.constraint for row in form.rows], scale, tolerance)
+    return CompiledModel(program, form.columns, [row.constraint for row in form.rows], scale, tolerance)
 
 
-def limits_of(variables: list[Any]) -> tuple[Vector, Vector]:
-    """Each variable's least and greatest value. A fixed one has only its own."""
-    limits = [(variable.value,) * 2 if variable.fixed else variable.bounds for variable in variables]
-    lower, upper = np.array(limits, dtype=np.float64).reshape(-1, 2).T
+def variable_bounds(variables: list[Any]) -> tuple[Vector, Vector]:
+    """Each variable's lower and upper bound. For a fixed variable, both are its value."""
+    bounds = [(variable.value,) * 2 if variable.fixed else variable.bounds for variable in variables]
+    lower, upper = np.array(bounds, dtype=np.float64).reshape(-1, 2).T
     return np.where(np.isnan(lower), -np.inf, lower), np.where(np.isnan(upper), np.inf, upper)
 
 
@@ -86,25 +86,27 @@ def _is_integer(variable: Any) -> bool:
 
 
 def _objective_scale(cost: Vector, offset: float, problem: Problem) -> tuple[float, float]:
-    """A power of ten, which keeps whole costs whole, and the tolerance to which a proof then holds."""
+    """The scale, and the tolerance to which a proof holds. A power of ten keeps integer costs integer."""
     if not (np.isfinite(cost).all() and math.isfinite(offset)):
         raise InputError("the model's objective has an infinite or undefined coefficient")
-    sizes = np.abs(cost[cost != 0])
-    if not len(sizes):
+    magnitudes = np.abs(cost[cost != 0])
+    if not len(magnitudes):
         return 1.0, problem.tolerance
     # A custom objective need not be in units of row weight.
-    tolerance = min(problem.tolerance, _TOLERANCE_PER_COST * sizes.max())
-    wanted = max(_SCALED_TOLERANCE / tolerance, _MIN_SCALED_COST / sizes.min())
-    power = min(math.ceil(math.log10(wanted) - 1e-9), math.floor(math.log10(_MAX_SCALED_COST / sizes.max())))
+    tolerance = min(problem.tolerance, _TOLERANCE_PER_COST * magnitudes.max())
+    needed = max(_SCALED_TOLERANCE / tolerance, _MIN_SCALED_COST / magnitudes.min())
+    power = min(
+        math.ceil(math.log10(needed) - 1e-9), math.floor(math.log10(_MAX_SCALED_COST / magnitudes.max()))
+    )
     scale = 10.0**power
-    reachable = max(0.5 * _SCALED_TOLERANCE / scale, _FLOAT_ERROR * (sizes.sum() + abs(offset)))
-    return scale, float(max(tolerance, reachable))
+    attainable = max(0.5 * _SCALED_TOLERANCE / scale, _FLOAT_ERROR * (magnitudes.sum() + abs(offset)))
+    return scale, float(max(tolerance, attainable))
 
 
 def _row_scale(matrix: Any) -> Vector:
     """Powers of two that bring a row of only tiny, or only huge, coefficients near 1."""
-    least, greatest = np.full(matrix.shape[0], np.inf), np.zeros(matrix.shape[0])
-    np.minimum.at(least, matrix.indices, np.abs(matrix.data))
-    np.maximum.at(greatest, matrix.indices, np.abs(matrix.data))
-    nearest_to_one = np.where(greatest > 0, np.clip(1.0, least, greatest), 1.0)
+    smallest, largest = np.full(matrix.shape[0], np.inf), np.zeros(matrix.shape[0])
+    np.minimum.at(smallest, matrix.indices, np.abs(matrix.data))
+    np.maximum.at(largest, matrix.indices, np.abs(matrix.data))
+    nearest_to_one = np.where(largest > 0, np.clip(1.0, smallest, largest), 1.0)
     return np.exp2(-np.floor(np.log2(nearest_to_one)))
