@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from boxopt.tradeoff import sweep
 
 # Loaded on first use, so that `--help` and `predict` start quickly.
-_HOMES = {
+_MODULE_OF = {
     "Boxes": "boxes",
     "BoxoptError": "errors",
     "ExactBoxesClassifier": "estimators",
@@ -63,9 +63,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'boxopt' has no attribute {name!r}")
-    return getattr(import_module(f"boxopt.{_HOMES[name]}"), name)
+    return getattr(import_module(f"boxopt.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The model that a user keeps."""
+"""`Boxes`, the model: predicting with it, printing it, saving it and loading it."""
 
 from __future__ import annotations
 
@@ -22,8 +22,31 @@ from boxopt.runtime.files import PathLike
 class Boxes:
     """A union of closed, axis-parallel boxes: a row is positive if it lies in any of them.
 
-    Iterating gives the boxes. Each is a tuple of `Interval` and `LevelSet`, at most one for a feature.
-    Make one with `Problem.make_boxes` or `Problem.boxes_from_bounds`, or read one with `Boxes.load`.
+    `solve` and the classifiers return one. To make your own, use `Problem.make_boxes` or
+    `Problem.boxes_from_bounds`; to read one, use `Boxes.load`. Iterating gives the boxes.
+
+    Attributes
+    ----------
+    features : tuple
+        The `name`, `kind` ("number", "date" or "category") and `levels` of each training column.
+    boxes : tuple of tuple
+        The conditions of each box: `Interval` and `LevelSet`, at most one for each feature.
+    labels : object
+        The `negative` and `positive` labels, and the name of the `target` column, if it had one.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from boxopt import Boxes, Interval, Problem
+    >>> X = pd.DataFrame({"heat": [60, 70, 75, 95]})
+    >>> boxes = Problem(X, [0, 0, 0, 1]).make_boxes([[Interval(0, lower=80)]])
+    >>> print(boxes)
+    Box 1: heat ≥ 80
+    >>> boxes.predict(pd.DataFrame({"heat": [85, 50, None]})).tolist()
+    [1, 0, 0]
+    >>> boxes.save("model.json")
+    >>> Boxes.load("model.json") == boxes
+    True
     """
 
     features: tuple[Feature, ...]
@@ -38,20 +61,27 @@ class Boxes:
 
     @property
     def n_boxes(self) -> int:
+        """The number of boxes."""
         return len(self.boxes)
 
     @property
     def n_conditions(self) -> int:
-        """Finite faces plus levels named."""
+        """The size of the model: one for each finite face, and one for each level named."""
         return sum(condition.n_conditions for box in self for condition in box)
 
     @property
     def used_features(self) -> tuple[int, ...]:
-        """Positions in `features` of those that a rule names."""
+        """The positions in `features` of the features that the rules use."""
         return tuple(sorted({condition.feature for box in self for condition in box}))
 
     def bounds(self) -> tuple[Floats, Floats]:
-        """Lower and upper faces, each of shape (n_boxes, n_features); infinite where open or categorical."""
+        """Return the faces of the boxes as two arrays.
+
+        Returns
+        -------
+        lower, upper : array of shape (n_boxes, n_features)
+            Infinite where a face is open or the feature is categorical.
+        """
         lower = np.full((self.n_boxes, len(self.features)), -np.inf)
         upper = -lower
         for position, box in enumerate(self):
@@ -62,11 +92,38 @@ class Boxes:
         return lower, upper
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The label of each row. A DataFrame's columns are matched by name, an array's by position."""
+        """Predict the label of each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            The positive label where a box holds the row, and the negative label elsewhere.
+
+        Raises
+        ------
+        InputError
+            A column that the rules use is absent, or holds a value of the wrong kind.
+        """
         return self.labels.of(self.apply(X) > 0)
 
     def apply(self, X: Any) -> NDArray[np.intp]:
-        """The number, from 1, of the first box that holds each row; 0 where none does."""
+        """Find the first box that holds each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        int array of shape (n_rows,)
+            The number of the box, counted from 1, or 0 where no box holds the row.
+        """
         inside = self.contains(X)
         first = np.zeros(inside.shape[1], dtype=np.intp)
         for position in reversed(range(self.n_boxes)):
@@ -74,12 +131,29 @@ class Boxes:
         return first
 
     def contains(self, X: Any) -> Flags:
-        """Whether each box holds each row, with shape (n_boxes, n_rows)."""
+        """Test each row against each box.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        bool array of shape (n_boxes, n_rows)
+            True where the box holds the row.
+        """
         n_rows, columns = encode_columns(self.features, X, self.used_features)
         return box_membership(self, n_rows, columns)
 
     def rules(self) -> list[str]:
-        """One line of text for each box. The numbers printed are the numbers used."""
+        """Describe each box in words.
+
+        Returns
+        -------
+        list of str
+            One line for each box. The printed thresholds are exactly those used to predict.
+        """
         return [
             " and ".join(condition.describe(self.features[condition.feature]) for condition in box)
             or "always"
@@ -87,22 +161,79 @@ class Boxes:
         ]
 
     def with_boxes(self, boxes: Iterable[Iterable[Condition]]) -> Boxes:
-        """Other boxes over the same features and labels."""
+        """Make another model over the same features and labels.
+
+        Parameters
+        ----------
+        boxes : iterable of iterables of Interval or LevelSet
+            The conditions of each box.
+
+        Returns
+        -------
+        Boxes
+        """
         return replace(self, boxes=tuple(tuple(box) for box in boxes))
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the model to plain values.
+
+        Returns
+        -------
+        dict
+            The JSON document that `save` writes.
+        """
         return model_file.to_document(self.features, self.boxes, self.labels)
 
     @classmethod
     def from_dict(cls, document: Any) -> Boxes:
+        """Rebuild a model from the output of `to_dict`.
+
+        Parameters
+        ----------
+        document : dict
+
+        Returns
+        -------
+        Boxes
+
+        Raises
+        ------
+        InputError
+            The document is not a model, is damaged, or has a newer format than this boxopt reads.
+        """
         return model_file.from_document(document, cls)
 
     def save(self, path: PathLike) -> None:
-        """Write the versioned JSON model file. A failure leaves an existing file as it was."""
+        """Write the model to a versioned JSON file. A failure leaves an existing file as it was.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Raises
+        ------
+        InputError
+            The file cannot be written.
+        """
         model_file.write(path, self.to_dict())
 
     @classmethod
     def load(cls, path: PathLike) -> Boxes:
+        """Read a model file that this or any earlier release saved.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        Boxes
+
+        Raises
+        ------
+        InputError
+            The file cannot be read, is not a model, or has a newer format than this boxopt reads.
+        """
         return model_file.read(path, cls)
 
     def __str__(self) -> str:
@@ -134,7 +265,7 @@ class Boxes:
         return tuple(self._on_whole_microseconds(condition) for condition in conditions)
 
     def _on_whole_microseconds(self, condition: Condition) -> Condition:
-        """Dates are whole microseconds, so this holds the same rows and prints exactly."""
+        """Round a date's thresholds inwards. Dates are whole microseconds, so no row changes sides."""
         if isinstance(condition, Interval) and self.features[condition.feature].kind == "date":
             return Interval(condition.feature, np.ceil(condition.lower), np.floor(condition.upper))
         return condition

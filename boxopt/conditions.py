@@ -1,4 +1,4 @@
-"""What a box asks of one feature. A missing value fails every condition, as NULL does in SQL."""
+"""The conditions that make up a box. A missing value fails every condition, as NULL does in SQL."""
 
 from __future__ import annotations
 
@@ -13,10 +13,32 @@ from boxopt.features import Feature, Flags, Floats, Level, plain, to_datetime
 
 @dataclass(frozen=True)
 class Interval:
-    """``lower ≤ value ≤ upper`` on the numeric or date feature at position `feature`.
+    """The condition ``lower ≤ value ≤ upper`` on a numeric or date feature.
 
-    An infinite end is open and free. With both ends open it asks only that the value is not missing,
-    which counts as one condition.
+    An infinite end is open, and does not count as a condition. With both ends open, the interval requires
+    only that the value is not missing, which counts as one condition.
+
+    Parameters
+    ----------
+    feature : int
+        The position of the feature among the columns.
+    lower, upper : float, optional
+        The thresholds. For a date they are microseconds since 1970.
+
+    Raises
+    ------
+    InputError
+        An end is NaN, `lower` is +∞, or `upper` is −∞.
+
+    Examples
+    --------
+    >>> from boxopt import Interval, Problem
+    >>> problem = Problem([[1], [4], [9]], [0, 1, 0])
+    >>> between = Interval(0, lower=3, upper=5)
+    >>> between.n_conditions
+    2
+    >>> problem.make_boxes([[between]]).rules()
+    ['3 ≤ x0 ≤ 5']
     """
 
     feature: int
@@ -32,20 +54,47 @@ class Interval:
 
     @property
     def has_lower(self) -> bool:
+        """Whether the lower end is finite."""
         return self.lower > -math.inf
 
     @property
     def has_upper(self) -> bool:
+        """Whether the upper end is finite."""
         return self.upper < math.inf
 
     @property
     def n_conditions(self) -> int:
+        """The number of finite ends, or 1 if both are open."""
         return max(1, self.has_lower + self.has_upper)
 
     def holds(self, feature: Feature, column: Floats) -> Flags:
+        """Test each value of a column.
+
+        Parameters
+        ----------
+        feature : object
+            The feature's entry in `Problem.features`.
+        column : float array of shape (n_rows,)
+            The feature's column of `Problem.X`.
+
+        Returns
+        -------
+        bool array of shape (n_rows,)
+        """
         return (column >= self.lower) & (column <= self.upper)
 
     def describe(self, feature: Feature) -> str:
+        """Write the condition as it appears in a rule.
+
+        Parameters
+        ----------
+        feature : object
+            The feature's entry in `Problem.features`.
+
+        Returns
+        -------
+        str
+        """
         name = printable(feature.name)
         if self.has_lower and self.has_upper:
             return f"{threshold_text(feature, self.lower)} ≤ {name} ≤ {threshold_text(feature, self.upper)}"
@@ -58,7 +107,28 @@ class Interval:
 
 @dataclass(frozen=True)
 class LevelSet:
-    """The categorical feature at position `feature` takes one of `levels`. Each level is one condition."""
+    """The condition that a categorical feature takes one of some levels.
+
+    Parameters
+    ----------
+    feature : int
+        The position of the feature among the columns.
+    levels : tuple of str, bool, int or float
+        The levels that pass. Each counts as one condition.
+
+    Raises
+    ------
+    InputError
+        `levels` is empty.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from boxopt import LevelSet, Problem
+    >>> problem = Problem(pd.DataFrame({"shift": ["day", "late", "night"]}), [0, 1, 1])
+    >>> problem.make_boxes([[LevelSet(0, ("late", "night"))]]).rules()
+    ['shift is one of {late, night}']
+    """
 
     feature: int
     levels: tuple[Level, ...]
@@ -71,13 +141,38 @@ class LevelSet:
 
     @property
     def n_conditions(self) -> int:
+        """The number of levels."""
         return len(self.levels)
 
     def holds(self, feature: Feature, column: Floats) -> Flags:
+        """Test each value of a column.
+
+        Parameters
+        ----------
+        feature : object
+            The feature's entry in `Problem.features`.
+        column : float array of shape (n_rows,)
+            The feature's column of `Problem.X`.
+
+        Returns
+        -------
+        bool array of shape (n_rows,)
+        """
         named = set(self.levels)
         return np.isin(column, [position for position, level in enumerate(feature.levels) if level in named])
 
     def describe(self, feature: Feature) -> str:
+        """Write the condition as it appears in a rule.
+
+        Parameters
+        ----------
+        feature : object
+            The feature's entry in `Problem.features`.
+
+        Returns
+        -------
+        str
+        """
         levels = [_level_text(level) for level in self.levels]
         listed = levels[0] if len(levels) == 1 else f"one of {{{', '.join(levels)}}}"
         return f"{printable(feature.name)} is {listed}"
@@ -95,11 +190,11 @@ def threshold_text(feature: Feature, threshold: float) -> str:
 
 
 def printable(text: object) -> str:
-    """Users' text with line breaks and control codes spelled out, so that it cannot steer a terminal."""
+    """Escape line breaks and control codes, so that a user's text cannot control a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
 def _level_text(level: Level) -> str:
     text = printable(level)
-    is_unclear = not text or text != text.strip() or text == "not missing" or " and " in text or "," in text
-    return f'"{text}"' if is_unclear else text
+    needs_quotes = not text or text != text.strip() or text == "not missing" or " and " in text or "," in text
+    return f'"{text}"' if needs_quotes else text

@@ -1,4 +1,4 @@
-"""Errors whose message is one line that a user can act on."""
+"""The errors, whose messages are one line that a user can act on, and checks of common arguments."""
 
 import math
 import os
@@ -6,11 +6,31 @@ from numbers import Integral, Real
 
 
 class BoxoptError(Exception):
-    """Something boxopt cannot do; the message gives the cause and the remedy."""
+    """The base class of boxopt's errors. The message is one line, with the cause and the remedy.
+
+    Examples
+    --------
+    >>> from boxopt import Boxes, BoxoptError
+    >>> try:
+    ...     Boxes.from_dict({})
+    ... except BoxoptError as error:
+    ...     print(error)
+    the model is not a boxopt model file
+    """
 
 
 class InputError(BoxoptError, ValueError):
-    """The data, a file or an option is not usable."""
+    """The data, a file or an option is not usable. This is also a `ValueError`.
+
+    Examples
+    --------
+    >>> from boxopt import InputError, Problem
+    >>> try:
+    ...     Problem([[1], [2]], [0, 0])
+    ... except InputError as error:
+    ...     print(error)
+    there is only one class (0); rules need both positives and negatives
+    """
 
 
 class UnavailableError(BoxoptError):
@@ -18,7 +38,7 @@ class UnavailableError(BoxoptError):
 
 
 def checked_number(name: str, value: object, *, maximum: float = math.inf, positive: bool = False) -> float:
-    """Return a finite number from 0 (exclusive if `positive`) to `maximum`, or say what is wrong with it."""
+    """Return a finite number from 0 (exclusive if `positive`) to `maximum`, or raise `InputError`."""
     if isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
         if math.isfinite(number) and 0 <= number <= maximum and (number > 0 or not positive):
@@ -30,7 +50,7 @@ def checked_number(name: str, value: object, *, maximum: float = math.inf, posit
 
 
 def checked_count(name: str, value: object, *, minimum: int = 0) -> int:
-    """Return a whole number of at least `minimum`, or say what is wrong with it."""
+    """Return a whole number that is `minimum` or more, or raise `InputError`."""
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum:
         return int(value)
     raise InputError(f"{name} must be a whole number of {minimum} or more, not {value!r}")
@@ -41,19 +61,19 @@ def is_auto(choice: object) -> bool:
 
 
 def checked_boxes(boxes: object) -> int | None:
-    """The most boxes asked for, or None for "auto"."""
+    """Return the maximum number of boxes, or None for "auto"."""
     return None if is_auto(boxes) else checked_count('the number of boxes, if not "auto",', boxes, minimum=1)
 
 
 def checked_time_limit(seconds: object) -> float | None:
-    """The seconds allowed, or None for no limit, which infinity also means."""
+    """Return the time limit in seconds, or None if it is None or infinite."""
     if seconds is None or (isinstance(seconds, float) and seconds == math.inf):
         return None
     return checked_number("the time limit", seconds, positive=True)
 
 
 def checked_threads(threads: object) -> int:
-    """The number of threads asked for; for None, all the cores that this process may use."""
+    """Return the number of threads. None means all the cores that this process may use."""
     if threads is not None:
         return checked_count("the number of threads", threads, minimum=1)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from boxopt.formulations import Formulation
 
 # On a table this small, choosing the number of boxes takes a fraction of a second.
-_FEW_CELLS = 1000
+_SMALL_TABLE_CELLS = 1000
 
 
 class FastBoxesClassifier(BoxesClassifier):
@@ -29,31 +29,47 @@ class FastBoxesClassifier(BoxesClassifier):
     Parameters
     ----------
     n_boxes : int or "auto"
-        The number of clusters, and so the most boxes. "auto" cross-validates 1 to 5.
+        The number of clusters, and so the maximum number of boxes. "auto" cross-validates 1 to 5.
     negative_weight : float or "balanced"
         The cost of a false alarm, where a miss costs 1. "balanced" is P / N.
     beta : float or "auto"
-        The push on each face to move outward, in units of row weight. Below 0 it holds faces in.
+        The reward for moving a face outward, in units of row weight. A negative value keeps boxes tight.
     expand : bool or "auto"
-        Whether each face clears its whole cluster and then moves out to the next negative.
+        Whether each face encloses its whole cluster and then moves out to the next negative.
     box_cost : float
+        The cost of each box. A box is dropped if it saves less than this and the cost of its conditions.
     condition_cost : float or "auto"
-        A box that saves less than it and its conditions cost is dropped.
+        The cost of each condition. "auto" is 0.25·√P.
     only_above, only_below : feature names, optional
         Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
     positive : label, optional
         The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
     random_state : int, RandomState or None
+        Seeds every random choice.
 
     Attributes
     ----------
     boxes_ : Boxes
+        The model.
     n_clusters_, beta_, expand_ : int, float, bool
         The values used for `n_boxes`, `beta` and `expand`.
     classes_ : array of shape (2,)
+        The two labels.
     n_features_in_ : int
+        The number of training columns.
     feature_names_in_ : array of shape (n_features_in_,)
-        Only after fitting on a DataFrame whose column names are all text.
+        Their names. Set only after fitting on a DataFrame whose column names are all text.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from boxopt import FastBoxesClassifier
+    >>> X = pd.DataFrame({"heat": [60, 65, 70, 75, 90, 95], "shift": ["day", "night"] * 3})
+    >>> model = FastBoxesClassifier(n_boxes=1).fit(X, [0, 0, 0, 0, 1, 1])
+    >>> print(model.boxes_)
+    Box 1: heat ≥ 77
+    >>> model.predict(X).tolist()
+    [0, 0, 0, 0, 1, 1]
     """
 
     def __init__(
@@ -88,12 +104,12 @@ class FastBoxesClassifier(BoxesClassifier):
 
 
 class ExactBoxesClassifier(BoxesClassifier):
-    """Exact Boxes: the boxes with the least training loss, and a proof or a gap in `result_`.
+    """Exact Boxes: the boxes with the lowest training loss, and a proof or a gap in `result_`.
 
     Parameters
     ----------
     n_boxes : int or "auto"
-        The most boxes. With "auto", Fast Boxes chooses.
+        The maximum number of boxes. With "auto", Fast Boxes chooses.
     negative_weight, box_cost, condition_cost, positive
         As in `Problem`.
     min_recall, min_precision, max_false_alarms, max_conditions, only_above, only_below : optional
@@ -103,16 +119,31 @@ class ExactBoxesClassifier(BoxesClassifier):
     start : "polished", "fast" or "none"
         The `warm_start` of `solve`. In scikit-learn that name means continuing from an earlier fit.
     random_state : int, RandomState or None
+        Seeds every random choice.
 
     Attributes
     ----------
     boxes_ : Boxes
+        The model.
     result_ : Result
         The status, bound, gap and notes.
     classes_ : array of shape (2,)
+        The two labels.
     n_features_in_ : int
+        The number of training columns.
     feature_names_in_ : array of shape (n_features_in_,)
-        Only after fitting on a DataFrame whose column names are all text.
+        Their names. Set only after fitting on a DataFrame whose column names are all text.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from boxopt import ExactBoxesClassifier
+    >>> X = pd.DataFrame({"heat": [60, 65, 70, 75, 90, 95], "shift": ["day", "night"] * 3})
+    >>> model = ExactBoxesClassifier(n_boxes=1).fit(X, [0, 0, 0, 0, 1, 1])
+    >>> print(model.boxes_)
+    Box 1: heat ≥ 80
+    >>> print(model.result_.status)
+    optimal
     """
 
     def __init__(
@@ -163,8 +194,8 @@ class ExactBoxesClassifier(BoxesClassifier):
         from boxopt.exact import solve
 
         n_boxes = self.n_boxes
-        if is_auto(n_boxes) and problem.X.size <= _FEW_CELLS:
-            # Under a short time limit, the choice would hang on how many sizes there was time to try.
+        if is_auto(n_boxes) and problem.X.size <= _SMALL_TABLE_CELLS:
+            # Under a short time limit, the choice would depend on how many sizes there was time to try.
             n_boxes = fit_fast_boxes(problem, seed=seed).n_boxes
         result = solve(
             problem,
@@ -178,23 +209,33 @@ class ExactBoxesClassifier(BoxesClassifier):
             seed=seed,
             options=self.options,
         )
-        boxes = _model_of(result)
+        boxes = _boxes_or_raise(result)
         self.result_ = result
         return boxes
 
 
 class SparseBoxesClassifier(ExactBoxesClassifier):
-    """A few short rules, as `boxopt fit` finds them: Exact Boxes with a price on each condition.
+    """A few short rules, as `boxopt fit` finds them: Exact Boxes with a cost on each condition.
 
     The parameters and attributes are those of `ExactBoxesClassifier`. Three defaults differ.
 
     Parameters
     ----------
     n_boxes : int or "auto", default 5
-        The most boxes. The costs decide how many of them are used.
+        The maximum number of boxes. The costs decide how many of them are used.
     condition_cost : float or "auto", default "auto"
         "auto" is 0.25·√P, so a condition has to save more than chance would.
     time_limit : float or None, default 10
+        Seconds for the whole fit. None is no limit.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from boxopt import SparseBoxesClassifier
+    >>> X = pd.DataFrame({"heat": [60, 65, 70, 75, 90, 95], "shift": ["day", "night"] * 3})
+    >>> model = SparseBoxesClassifier().fit(X, [0, 0, 0, 0, 1, 1])
+    >>> model.boxes_.rules()
+    ['heat ≥ 80']
     """
 
     def __init__(
@@ -243,7 +284,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
         )
 
 
-def _model_of(result: Result) -> Boxes:
+def _boxes_or_raise(result: Result) -> Boxes:
     if result.boxes is not None:
         return result.boxes
     if result.status is Status.INFEASIBLE:

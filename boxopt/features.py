@@ -25,12 +25,14 @@ Level = str | bool | int | float
 Kind = Literal["number", "date", "category"]
 
 _EPOCH = dt.datetime(1970, 1, 1)
-# Text of which this share parses as numbers is a numeric column with typos, not a category.
+# If this share of a text column parses as numbers, it is a numeric column with typos, not a category.
 NUMERIC_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class Feature:
+    """A column of the training table. Only a category has `levels`."""
+
     name: Name
     kind: Kind = "number"
     levels: tuple[Level, ...] = ()
@@ -45,19 +47,19 @@ def from_datetime(moment: dt.datetime) -> float:
 
 
 def plain(value: Any) -> Level:
-    """The value as a built-in scalar that JSON keeps."""
+    """Convert a value to a built-in scalar that JSON can hold."""
     if isinstance(value, np.generic) and not isinstance(value, np.datetime64):
         value = value.item()
     return value if isinstance(value, str | bool | int | float) else str(value)
 
 
 def normalise_name(name: object) -> str:
-    """The spelling under which names that differ only in case or spacing are equal."""
+    """Normalise a name, so that names that differ only in case or spacing are equal."""
     return " ".join(str(name).split()).casefold()
 
 
 def find_name(name: Name, names: Sequence[Any]) -> int | None:
-    """The position of `name`: spelled exactly, or else the only one that differs just in case or spacing."""
+    """Find the position of `name`, or None. An exact match wins over one in other case or spacing."""
     for spelling in (str, normalise_name):
         found = [position for position, other in enumerate(names) if spelling(other) == spelling(name)]
         if len(found) > 1:
@@ -68,7 +70,7 @@ def find_name(name: Name, names: Sequence[Any]) -> int | None:
 
 
 def learn_features(table: Any) -> tuple[tuple[Feature, ...], Floats]:
-    """Decide what each column of a training table is, and encode it. A float64 array is not copied."""
+    """Infer the kind of each column of a training table, and encode it. A float64 array is not copied."""
     table = _as_table(table)
     if table.shape[0] == 0:
         raise InputError("the table has no rows")
@@ -93,7 +95,7 @@ def learn_features(table: Any) -> tuple[tuple[Feature, ...], Floats]:
 def encode_columns(
     features: Sequence[Feature], table: Any, wanted: Iterable[int]
 ) -> tuple[int, dict[int, Floats]]:
-    """The row count and the wanted features of a new table: by name from a DataFrame, else by position."""
+    """Return a new table's row count and wanted features: by name from a DataFrame, else by position."""
     table = _as_table(table)
     wanted = list(wanted)
     if isinstance(table, pd.DataFrame) and not _lacks_names(features, table):
@@ -122,10 +124,10 @@ def encode_column(feature: Feature, column: pd.Series) -> Floats:
     if feature.kind == "number" and column.dtype.kind in "fiub":
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     values = _parse_numbers(column) if feature.kind == "number" else _parse_dates(column)
-    unread = np.flatnonzero(np.isnan(values) & column.notna().to_numpy())
-    if len(unread):
+    unparsed = np.flatnonzero(np.isnan(values) & column.notna().to_numpy())
+    if len(unparsed):
         raise InputError(
-            f"column {feature.name!r}, row {unread[0] + 1}: {column.iloc[unread[0]]!r} is not a "
+            f"column {feature.name!r}, row {unparsed[0] + 1}: {column.iloc[unparsed[0]]!r} is not a "
             f"{feature.kind}; correct it, or make it a missing value"
         )
     return values
@@ -149,9 +151,11 @@ def _as_table(table: Any) -> pd.DataFrame | NDArray[Any]:
 
 
 def _lacks_names(features: Sequence[Feature], table: pd.DataFrame) -> bool:
-    """Whether a model fitted on a bare array meets a DataFrame that uses none of its made-up names."""
-    made_up = [f"x{position}" for position in range(len(features))]
-    return [feature.name for feature in features] == made_up and not set(made_up) & set(table.columns)
+    """Whether the model was fitted on an array, and this DataFrame has none of the names x0, x1, etc."""
+    default_names = [f"x{position}" for position in range(len(features))]
+    return [feature.name for feature in features] == default_names and not set(default_names) & set(
+        table.columns
+    )
 
 
 def _plain_name(name: Any) -> Name:
@@ -166,16 +170,18 @@ def _learn_feature(name: Name, column: pd.Series) -> Feature:
         return Feature(name, "date")
     known = column.dropna()
     if column.dtype.kind != "b" and not isinstance(column.dtype, pd.CategoricalDtype):
-        holds = pd.api.types.infer_dtype(known)
-        if holds in ("date", "datetime", "datetime64"):
+        inferred = pd.api.types.infer_dtype(known)
+        if inferred in ("date", "datetime", "datetime64"):
             return Feature(name, "date")
-        if holds != "boolean" and (known.empty or np.mean(~np.isnan(_parse_numbers(known))) >= NUMERIC_SHARE):
+        if inferred != "boolean" and (
+            known.empty or np.mean(~np.isnan(_parse_numbers(known))) >= NUMERIC_SHARE
+        ):
             return Feature(name)
-    levels = {plain(level) for level in _distinct(name, known)[1]}
+    levels = {plain(level) for level in _factorize(name, known)[1]}
     return Feature(name, "category", tuple(sorted(levels, key=lambda level: (isinstance(level, str), level))))
 
 
-def _distinct(name: Name, column: pd.Series) -> tuple[NDArray[np.intp], Any]:
+def _factorize(name: Name, column: pd.Series) -> tuple[NDArray[np.intp], Any]:
     try:
         return pd.factorize(column)
     except TypeError as error:
@@ -183,7 +189,7 @@ def _distinct(name: Name, column: pd.Series) -> tuple[NDArray[np.intp], Any]:
 
 
 def _encode_levels(feature: Feature, column: pd.Series) -> Floats:
-    codes, seen = _distinct(feature.name, column)
+    codes, seen = _factorize(feature.name, column)
     position_of: dict[Level, int] = {str(level): position for position, level in enumerate(feature.levels)}
     position_of |= {level: position for position, level in enumerate(feature.levels)}
     positions = [position_of.get(plain(level), position_of.get(str(level), np.nan)) for level in seen]
@@ -206,6 +212,6 @@ def _parse_dates(column: pd.Series) -> Floats:
         return np.full(len(column), np.nan)
     if column.dtype.kind != "M":
         column = column.astype(object)
-    moments = pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601").dt.tz_localize(None)
-    microseconds = moments.to_numpy().astype("datetime64[us]").astype(np.int64).astype(np.float64)
-    return np.where(moments.isna().to_numpy(), np.nan, microseconds)
+    timestamps = pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601").dt.tz_localize(None)
+    microseconds = timestamps.to_numpy().astype("datetime64[us]").astype(np.int64).astype(np.float64)
+    return np.where(timestamps.isna().to_numpy(), np.nan, microseconds)

@@ -17,13 +17,14 @@ _MAX_LISTED = 10
 
 @dataclass(frozen=True)
 class Labels:
-    """`target` names the label column. With more than two labels, `negative` is "not <positive>"."""
+    """The two labels, and the name of their column. With more than two, `negative` is "not <positive>"."""
 
     negative: Level = 0
     positive: Level = 1
     target: Name | None = None
 
     def of(self, is_positive: Flags) -> NDArray[Any]:
+        """Return the label of each row."""
         same_type = type(self.negative) is type(self.positive) and not isinstance(self.positive, str)
         pair = np.array([self.negative, self.positive], dtype=None if same_type else object)
         return pair[is_positive.astype(np.intp)]

@@ -28,7 +28,7 @@ def to_document(features: tuple[Feature, ...], boxes: tuple[Box, ...], labels: L
         "format": FORMAT,
         "version": VERSION,
         "labels": {"target": labels.target, "negative": labels.negative, "positive": labels.positive},
-        "boxes": [[_condition_entry(features[part.feature], part) for part in box] for box in boxes],
+        "boxes": [[_write_condition(features[part.feature], part) for part in box] for box in boxes],
         "features": [
             {"name": feature.name, "kind": feature.kind}
             | ({"levels": list(feature.levels)} if feature.kind == "category" else {})
@@ -48,13 +48,13 @@ def from_document(document: Any, make: MakeModel[Model], source: str = "the mode
     try:
         if type(version) is not int or version < 1:
             raise ValueError(f"its version is {version!r}")
-        features = tuple(_read_feature(entry) for entry in _typed(document["features"], list))
+        features = tuple(_read_feature(entry) for entry in _checked_type(document["features"], list))
         position_of = {feature.name: position for position, feature in enumerate(features)}
         if len(position_of) < len(features):
             raise ValueError("two features have one name")
         boxes = tuple(
-            tuple(_read_condition(entry, features, position_of) for entry in _typed(box, list))
-            for box in _typed(document["boxes"], list)
+            tuple(_read_condition(entry, features, position_of) for entry in _checked_type(box, list))
+            for box in _checked_type(document["boxes"], list)
         )
         return make(features, boxes, _read_labels(document["labels"]))
     except KeyError as error:
@@ -80,7 +80,7 @@ def read(path: PathLike, make: MakeModel[Model]) -> Model:
     return from_document(document, make, str(path))
 
 
-def _condition_entry(feature: Feature, condition: Condition) -> dict[str, Any]:
+def _write_condition(feature: Feature, condition: Condition) -> dict[str, Any]:
     if isinstance(condition, LevelSet):
         return {"feature": feature.name, "levels": list(condition.levels)}
 
@@ -93,18 +93,18 @@ def _condition_entry(feature: Feature, condition: Condition) -> dict[str, Any]:
 
 
 def _read_feature(entry: Any) -> Feature:
-    name, kind = _typed(_typed(entry, dict)["name"], str, int), entry["kind"]
+    name, kind = _checked_type(_checked_type(entry, dict)["name"], str, int), entry["kind"]
     if kind not in ("number", "date", "category"):
         raise ValueError(f"{kind!r} is no kind of feature")
     return Feature(name, kind, _read_levels(entry) if kind == "category" else ())
 
 
 def _read_levels(entry: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(_typed(level, *_SCALAR) for level in _typed(entry["levels"], list))
+    return tuple(_checked_type(level, *_SCALAR) for level in _checked_type(entry["levels"], list))
 
 
 def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict[Any, int]) -> Condition:
-    name = _typed(_typed(entry, dict)["feature"], str, int)
+    name = _checked_type(_checked_type(entry, dict)["feature"], str, int)
     if name not in position_of:
         raise ValueError(f"a box names {name!r}, which is not among its features")
     position = position_of[name]
@@ -115,18 +115,20 @@ def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict
         if entry[key] is None:
             return when_open
         if features[position].kind == "date":
-            return from_datetime(dt.datetime.fromisoformat(_typed(entry[key], str)))
-        return float(_typed(entry[key], int, float))
+            return from_datetime(dt.datetime.fromisoformat(_checked_type(entry[key], str)))
+        return float(_checked_type(entry[key], int, float))
 
     return Interval(position, end("lower", -math.inf), end("upper", math.inf))
 
 
 def _read_labels(entry: Any) -> Labels:
-    target = _typed(_typed(entry, dict)["target"], str, int, type(None))
-    return Labels(_typed(entry["negative"], *_SCALAR), _typed(entry["positive"], *_SCALAR), target)
+    target = _checked_type(_checked_type(entry, dict)["target"], str, int, type(None))
+    return Labels(
+        _checked_type(entry["negative"], *_SCALAR), _checked_type(entry["positive"], *_SCALAR), target
+    )
 
 
-def _typed(value: Any, *types: type) -> Any:
+def _checked_type(value: Any, *types: type) -> Any:
     if type(value) not in types:
         raise TypeError(f"it has {str(value)[:40]!r} where a {types[-1].__name__} belongs")
     return value

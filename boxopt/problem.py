@@ -1,4 +1,4 @@
-"""Checked data, weights and costs, and the one scorer."""
+"""`Problem`: the checked data, weights, costs and requirements, and the function that scores a model."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _TOLERANCE = 1e-6
 
 
 class Problem:
-    """A table with labels, and what makes one model of it better than another.
+    """A table with labels, and the loss and requirements by which a model of it is judged.
 
     With negative weight c, and counts that are sums of row weights::
 
@@ -36,15 +36,17 @@ class Problem:
     X : DataFrame or array of shape (n_rows, n_features)
         Numbers, dates, text and missing values. A float64 array is not copied, so leave it unchanged.
     y : array of shape (n_rows,)
+        Two labels of any type, or more if `positive` names one of them.
     negative_weight : float or "balanced"
-        c. "balanced" is P / N.
+        c, the cost of a false alarm, where a miss costs 1. "balanced" is P / N.
     box_cost : float
+        The cost of each box.
     condition_cost : float or "auto"
-        "auto" is 0.25·√P.
+        The cost of each condition. "auto" is 0.25·√P.
     sample_weight : array of shape (n_rows,), optional
         A weight of 2 is the same as the row twice.
     positive : label, optional
-        What boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer label.
+        The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
     min_recall, min_precision, max_false_alarms, max_conditions : optional
         Requirements on the whole model, measured on these rows.
     only_above, only_below : feature names
@@ -57,10 +59,26 @@ class Problem:
     y : bool array of shape (n_rows,)
         True for the positives.
     weights : float64 array of shape (n_rows,)
+        The row weights.
     features : tuple
         The `name`, `kind` ("number", "date" or "category") and `levels` of each column.
     total_positive, total_negative : float
-        P and N.
+        P and N, the total weights of the two classes.
+
+    Raises
+    ------
+    InputError
+        The data or an argument is not usable.
+
+    Examples
+    --------
+    >>> from boxopt import Interval, Problem
+    >>> problem = Problem([[1], [2], [3], [4], [5], [6]], [0, 0, 0, 1, 0, 1], condition_cost=0.25)
+    >>> problem.negative_weight
+    0.5
+    >>> score = problem.score(problem.make_boxes([[Interval(0, lower=4)]]))
+    >>> score.false_negatives, score.false_positives, score.loss
+    (0.0, 1.0, 0.75)
     """
 
     def __init__(
@@ -96,24 +114,37 @@ class Problem:
 
     @property
     def n_rows(self) -> int:
+        """The number of rows."""
         return self.X.shape[0]
 
     @property
     def n_features(self) -> int:
+        """The number of features."""
         return self.X.shape[1]
 
     @property
     def perfect_objective(self) -> float:
-        """P + c·N: objective and loss always sum to this."""
+        """P + c·N, the objective at a loss of 0. A model's objective and loss always sum to this."""
         return self.total_positive + self.negative_weight * self.total_negative
 
     @property
     def tolerance(self) -> float:
-        """`optimal` means that no model has a loss lower by more than this."""
+        """The tolerance of a proof: `optimal` means that no model's loss is lower by more than this."""
         return _TOLERANCE * min(self.total_positive, float(self.weights[self.y & (self.weights > 0)].mean()))
 
     def score(self, boxes: Boxes) -> Score:
-        """Count and price these boxes on these rows. Every figure that boxopt reports comes from here."""
+        """Score a model on these rows. Every training figure that boxopt reports comes from here.
+
+        Parameters
+        ----------
+        boxes : Boxes
+            A model over this problem's features.
+
+        Returns
+        -------
+        Score
+            The confusion counts, the recall and precision, the model's size, its loss and its objective.
+        """
         counts = Counts.tally(np.logical_or.reduce(self.contains(boxes)), self.y, self.weights)
         loss = (
             counts.false_negatives
@@ -130,26 +161,85 @@ class Problem:
         )
 
     def box_counts(self, boxes: Boxes) -> list[Counts]:
-        """Each box's counts as if it stood alone. A row in two boxes counts for both."""
+        """Count each box's hits and errors as if it were the only box.
+
+        Parameters
+        ----------
+        boxes : Boxes
+            A model over this problem's features.
+
+        Returns
+        -------
+        list of Counts
+            One for each box. A row in two boxes counts for both.
+        """
         return [Counts.tally(inside, self.y, self.weights) for inside in self.contains(boxes)]
 
     def broken_requirements(self, boxes: Boxes) -> list[str]:
+        """Check a model against the requirements.
+
+        Parameters
+        ----------
+        boxes : Boxes
+            A model over this problem's features.
+
+        Returns
+        -------
+        list of str
+            The names of those that it does not meet, such as "min_recall".
+        """
         if self.requirements == Requirements():
             return []
         return self.requirements.broken_by(boxes, self.score(boxes))
 
     def contains(self, boxes: Boxes) -> Flags:
-        """Whether each box holds each of these rows, with shape (n_boxes, n_rows)."""
+        """Test each of these rows against each box.
+
+        Parameters
+        ----------
+        boxes : Boxes
+            A model over this problem's features.
+
+        Returns
+        -------
+        bool array of shape (n_boxes, n_rows)
+            True where the box holds the row.
+
+        Raises
+        ------
+        InputError
+            The model was made for other features.
+        """
         if boxes.features != self.features:
             raise InputError("these boxes were made for other features than this problem has")
         return box_membership(boxes, self.n_rows, self.X.T)
 
     def make_boxes(self, boxes: Iterable[Iterable[Condition]] = ()) -> Boxes:
-        """A model over this problem's features and labels, from a list of conditions for each box."""
+        """Make a model over this problem's features and labels.
+
+        Parameters
+        ----------
+        boxes : iterable of iterables of Interval or LevelSet, optional
+            The conditions of each box. By default there is no box.
+
+        Returns
+        -------
+        Boxes
+        """
         return Boxes(self.features, tuple(tuple(box) for box in boxes), self.labels)
 
     def boxes_from_bounds(self, lower: Any, upper: Any) -> Boxes:
-        """A model from two arrays of shape (n_boxes, n_features), infinite where a face is open."""
+        """Make a model from the faces of its boxes.
+
+        Parameters
+        ----------
+        lower, upper : array of shape (n_boxes, n_features)
+            Infinite where a face is open.
+
+        Returns
+        -------
+        Boxes
+        """
         lower, upper = (
             np.asarray(ends, dtype=np.float64).reshape(-1, self.n_features) for ends in (lower, upper)
         )
@@ -163,7 +253,19 @@ class Problem:
         )
 
     def subset(self, rows: Any, sample_weight: Any = None) -> Problem:
-        """The problem on some rows, with new weights if given. "balanced" and "auto" are worked out anew."""
+        """Restrict the problem to some rows. "balanced" and "auto" are computed again from those rows.
+
+        Parameters
+        ----------
+        rows : array of int or bool, or slice
+            The rows to keep.
+        sample_weight : array, optional
+            New weights for the kept rows.
+
+        Returns
+        -------
+        Problem
+        """
         part = copy.copy(self)
         matrix = self.X[rows]
         weights = (
@@ -174,11 +276,31 @@ class Problem:
         return part
 
     def with_negative_weight(self, negative_weight: float | Literal["balanced"]) -> Problem:
+        """Copy the problem with another negative weight. The data is shared.
+
+        Parameters
+        ----------
+        negative_weight : float or "balanced"
+
+        Returns
+        -------
+        Problem
+        """
         other = copy.copy(self)
         other._set_costs(negative_weight, *self._prices_as_given[1:])
         return other
 
     def with_condition_cost(self, condition_cost: float | Literal["auto"]) -> Problem:
+        """Copy the problem with another condition cost. The data is shared.
+
+        Parameters
+        ----------
+        condition_cost : float or "auto"
+
+        Returns
+        -------
+        Problem
+        """
         other = copy.copy(self)
         other._set_costs(*self._prices_as_given[:2], condition_cost)
         return other
@@ -200,6 +322,7 @@ class Problem:
             raise InputError("these rows hold only one class; rules need both positives and negatives")
 
     def _set_costs(self, negative_weight: Any, box_cost: Any, condition_cost: Any) -> None:
+        # Pickles of earlier releases hold this attribute, so its name must stay.
         self._prices_as_given = (negative_weight, box_cost, condition_cost)
         if isinstance(negative_weight, str) and negative_weight == "balanced":
             negative_weight = self.total_positive / self.total_negative
@@ -215,7 +338,7 @@ class Problem:
 def with_costs(
     problem: Problem, negative_weight: Any, box_cost: Any, condition_cost: Any, **requirements: Any
 ) -> Problem:
-    """The same rows under other prices and requirements."""
+    """Copy the problem with other costs and requirements. The data is shared."""
     other = copy.copy(problem)
     other._set_costs(negative_weight, box_cost, condition_cost)
     other.requirements = replace(problem.requirements, **requirements)

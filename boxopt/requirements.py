@@ -1,4 +1,4 @@
-"""What a model must satisfy as a whole, whatever its loss."""
+"""The constraints on a model as a whole, such as a minimum recall."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Requirements:
-    """None means no requirement. Features are given by position.
+    """The constraints on a model. None means no constraint, and features are given by position.
 
     A feature in `only_above` may appear only as ``x ≥ t``, one in `only_below` only as ``x ≤ t``, and one
     in both not at all. A model that flags nothing raises no false alarm, so it meets any precision.

@@ -1,4 +1,4 @@
-"""What a solve gives back: frozen, serialisable, with no live solver inside."""
+"""`Result` and its parts. They are frozen and serialisable, and hold no live solver."""
 
 from __future__ import annotations
 
@@ -12,9 +12,23 @@ from boxopt.runtime.states import Status, StopReason
 from boxopt.score import Counts, Score, relative_gap
 
 
+class RoutineNote(str):
+    """A note that needs no attention, so that a front end may leave it out of what it shows."""
+
+
 @dataclass(frozen=True)
 class Progress:
-    """The best loss and the proved lower bound on it, `seconds` after the solve began. None is unknown."""
+    """One point of a solve's trajectory.
+
+    Attributes
+    ----------
+    seconds : float
+        The time since the solve began.
+    stage : str
+        What the solve was doing, such as "polishing" or "solving".
+    loss, loss_bound : float or None
+        The best loss so far, and the proved lower bound on it. None is unknown.
+    """
 
     seconds: float
     stage: str
@@ -23,12 +37,25 @@ class Progress:
 
     @property
     def gap(self) -> float | None:
+        """The relative gap at this point, as in `Result.gap`."""
         return relative_gap(self.loss, self.loss_bound)
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A heuristic's model, priced by the same objective as the solver's."""
+    """A heuristic's model, evaluated by the same objective as the solver's.
+
+    Attributes
+    ----------
+    boxes : Boxes
+        The model.
+    objective, loss : float
+        Its objective and loss.
+    seconds : float
+        The time that the heuristic took.
+    meets_requirements : bool
+        Whether it meets the requirements and any custom constraints.
+    """
 
     boxes: Boxes
     objective: float
@@ -49,12 +76,24 @@ class Stage:
 
 @dataclass(frozen=True)
 class SolverReport:
-    """The solver's own account of its run. None is unknown.
+    """What the solver said about its own run. None is unknown.
 
-    `start` is "none", "accepted" (the solver took it), "cutoff" (only its loss was used), "rejected",
-    "sent" (the solver did not say) or "unused". `stopped_by` is "proof", "gap", "time_limit", "interrupt",
-    "solver_limit" or "failure"; or "finished", for a heuristic alone that ran to its end. After a failure
-    or a solver's limit, `message` says what happened.
+    Attributes
+    ----------
+    version : str or None
+        The solver's version.
+    stopped_by : str
+        "proof", "gap", "time_limit", "interrupt", "solver_limit" or "failure"; or "finished", for a
+        heuristic alone that ran to its end.
+    start : str
+        What became of the warm start: "none", "accepted", "cutoff" (only its loss was used), "rejected",
+        "sent" (the solver did not say) or "unused".
+    nodes : int or None
+        The number of branch-and-bound nodes.
+    variables, constraints, nonzeros : int or None
+        The size of the MILP.
+    message : str or None
+        What happened, after a failure or a solver's limit.
     """
 
     version: str | None = None
@@ -72,13 +111,56 @@ class SolverReport:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """The model found, and how good it is proved to be.
+    """The model that `solve` found, and how good it is proved to be.
 
-    `objective` and `loss` are rescored from `boxes`. `bound` is a proved upper bound on the objective and
-    `loss_bound` the same as a lower bound on the loss; None means that none is known. `seconds` covers the
-    whole solve, and `solver_seconds` the solver alone, without the start or model building. With
-    `custom_objective`, the figures are the formulation's own, and `score` has the problem's plain loss.
-    `has_requirements` and `is_weighted` say whether the problem had requirements, and row weights.
+    Attributes
+    ----------
+    status : Status
+        Whether the model is proved optimal, only feasible, or absent.
+    boxes : Boxes or None
+        The best model found.
+    objective, loss : float or None
+        Computed again from `boxes`, never taken from the solver.
+    bound, loss_bound : float or None
+        A proved upper bound on the objective, and the same as a lower bound on the loss. None is unknown.
+    tolerance : float
+        "optimal" means that no model's loss is lower by more than this.
+    max_boxes : int
+        The bounds hold for models with at most this many boxes.
+    score : Score or None
+        The model's counts, recall and precision on the training rows.
+    box_counts : tuple of Counts
+        The counts of each box alone.
+    solver : str
+        The solver that was used.
+    formulation : str or None
+        The formulation that was used, or None if there was no MILP.
+    solver_report : SolverReport
+        Why the solver stopped, and what else it said of its run.
+    seconds, solver_seconds : float
+        The time of the whole solve, and of the solver alone, without the start or building the model.
+    fast_boxes, polished : Stage or None
+        The models of the heuristics that ran.
+    trajectory : tuple of Progress
+        The best loss and the bound over time.
+    notes : tuple of str
+        Sentences about choices that were made, and anything that went wrong.
+    custom_objective : bool
+        Whether the losses and bounds are a custom formulation's own. `score` then has the plain loss.
+    has_requirements, is_weighted : bool
+        Whether the problem had requirements, and row weights.
+    was_interrupted : bool
+        Whether Ctrl-C ended the search.
+
+    Examples
+    --------
+    >>> from boxopt import Problem, solve
+    >>> problem = Problem([[1], [2], [3], [4], [5], [6]], [0, 0, 0, 1, 0, 1], condition_cost=0.25)
+    >>> result = solve(problem, boxes=1)
+    >>> result
+    Result(status='optimal', objective=3.25, loss=0.75, gap=0, boxes=Boxes(['x0 ≥ 3.5']))
+    >>> result.score.recall, result.loss_bound
+    (1.0, 0.75)
     """
 
     status: Status
@@ -107,11 +189,17 @@ class Result:
 
     @property
     def gap(self) -> float | None:
-        """(bound − objective) / loss: the share of the loss that a better model might still save."""
+        """(bound − objective) / loss: the share of the loss that a better model might save, or None."""
         return relative_gap(self.loss, self.loss_bound)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for strict JSON: unknown is None, never NaN or infinity."""
+        """Convert the result to plain values.
+
+        Returns
+        -------
+        dict
+            What ``boxopt solve --json`` prints. An unknown figure is None, never NaN or infinity.
+        """
         boxes = self.boxes
         return {
             "status": self.status.value,

@@ -1,4 +1,4 @@
-"""How a model does on some rows. Counts are sums of row weights."""
+"""Confusion counts and the measures derived from them. Counts are sums of row weights."""
 
 from __future__ import annotations
 
@@ -9,6 +9,14 @@ from boxopt.features import Flags, Floats
 
 @dataclass(frozen=True)
 class Counts:
+    """A confusion matrix.
+
+    Attributes
+    ----------
+    true_positives, false_positives, false_negatives, true_negatives : float
+        Sums of row weights.
+    """
+
     true_positives: float
     false_positives: float
     false_negatives: float
@@ -25,22 +33,32 @@ class Counts:
 
     @property
     def recall(self) -> float | None:
+        """The share of the positives that are flagged, or None if there is no positive."""
         return _share(self.true_positives, self.false_negatives)
 
     @property
     def precision(self) -> float | None:
-        """None when nothing is flagged."""
+        """The share of the flagged rows that are positive, or None if nothing is flagged."""
         return _share(self.true_positives, self.false_positives)
 
     @property
     def balanced_accuracy(self) -> float | None:
+        """The mean of recall and specificity, or None if a class is absent."""
         specificity = _share(self.true_negatives, self.false_positives)
         return None if self.recall is None or specificity is None else (self.recall + specificity) / 2
 
 
 @dataclass(frozen=True)
 class Score(Counts):
-    """A model's counts on its training rows, its size, and what `Problem` makes of them."""
+    """A model's `Counts` on its training rows, with its size and its loss.
+
+    Attributes
+    ----------
+    n_boxes, n_conditions : int
+        The size of the model.
+    loss, objective : float
+        As `Problem` defines them.
+    """
 
     n_boxes: int
     n_conditions: int
@@ -53,7 +71,7 @@ def relative_gap(loss: float | None, loss_bound: float | None) -> float | None:
     if loss is None or loss_bound is None:
         return None
     if loss == 0:
-        # Under a custom objective a loss may yet go below 0, by no finite share of itself.
+        # A custom objective can go below 0, and then the relative gap is not finite.
         return 0.0 if loss_bound >= 0 else None
     return max(0.0, loss - loss_bound) / abs(loss)
 

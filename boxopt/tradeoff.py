@@ -30,7 +30,19 @@ _MIN_TOP_WEIGHT = 4
 
 @dataclass(frozen=True)
 class TradeoffPoint:
-    """A model, and its training figures under `negative_weight`, at which no other model found is better."""
+    """One model of a `sweep`.
+
+    Attributes
+    ----------
+    number : int
+        Its place in the sweep, counted from 1.
+    negative_weight : float
+        A weight at which no other model found is better.
+    boxes : Boxes
+        The model.
+    score : Score
+        Its training figures under that weight.
+    """
 
     number: int
     negative_weight: float
@@ -39,21 +51,26 @@ class TradeoffPoint:
 
     @property
     def recall(self) -> float | None:
+        """The recall on the training rows."""
         return self.score.recall
 
     @property
     def precision(self) -> float | None:
+        """The precision on the training rows, or None if nothing is flagged."""
         return self.score.precision
 
     @property
     def n_boxes(self) -> int:
+        """The number of boxes."""
         return self.score.n_boxes
 
     @property
     def n_conditions(self) -> int:
+        """The number of conditions."""
         return self.score.n_conditions
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the point to plain values, as ``boxopt tradeoff --json`` prints them."""
         return {
             "number": self.number,
             "negative_weight": self.negative_weight,
@@ -75,16 +92,16 @@ def sweep(
     seed: int = 0,
     on_note: Callable[[str], None] | None = None,
 ) -> list[TradeoffPoint]:
-    """Search at each negative weight, by Fast Boxes and polishing. Nothing is proved.
+    """Trade recall against precision, by searching at each of several negative weights.
 
-    Ctrl-C ends the sweep and returns the models so far.
+    Each search is Fast Boxes and polishing, so nothing is proved. Ctrl-C returns the models so far.
 
     Parameters
     ----------
     problem : Problem
         Its costs and requirements hold at every weight. For short rules, give it ``condition_cost="auto"``.
     boxes : int or "auto"
-        The most boxes in a model.
+        The maximum number of boxes in a model.
     negative_weights : numbers, optional
         By default 13, from an eighth of the problem's own to 16 times it, or to 4 if that is more.
     time_limit : float or None
@@ -92,6 +109,7 @@ def sweep(
     threads : int, optional
         All cores by default.
     seed : int
+        Seeds every random choice.
     on_note : callable, optional
         Called with a sentence when the search is compiled, sampled or cut short.
 
@@ -99,6 +117,20 @@ def sweep(
     -------
     list of TradeoffPoint
         The distinct models, numbered from 1 by rising weight. Empty if none meets the requirements.
+
+    Raises
+    ------
+    InputError
+        An argument is not usable.
+
+    Examples
+    --------
+    >>> from boxopt import Problem, sweep
+    >>> problem = Problem([[x] for x in range(1, 9)], [0, 0, 0, 1, 0, 0, 1, 1], condition_cost=0.1)
+    >>> for point in sweep(problem, boxes=1, negative_weights=[0.1, 2]):
+    ...     print(point.boxes.rules(), f"recall {point.recall:.0%}, precision {point.precision:.0%}")
+    ['x0 ≥ 3.5'] recall 100%, precision 60%
+    ['x0 ≥ 6.5'] recall 67%, precision 100%
     """
     if not isinstance(problem, Problem):
         raise InputError(f"sweep takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
@@ -108,19 +140,17 @@ def sweep(
     polish.prepare(lambda: note(COMPILING))
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
-        searched, most_rows = problem, quick.max_sample_rows(problem, len(weights), threads, deadline)
+        searched, max_rows = problem, quick.max_sample_rows(problem, len(weights), threads, deadline)
         # A model that only just meets a requirement on a sample would often break it on the whole table.
-        if problem.n_rows > most_rows and problem.requirements == Requirements():
-            searched = weighted_subset(
-                problem, stratified_sample(problem.y, problem.weights, most_rows, seed)
-            )
+        if problem.n_rows > max_rows and problem.requirements == Requirements():
+            searched = weighted_subset(problem, stratified_sample(problem.y, problem.weights, max_rows, seed))
             note(f"The search used a sample of {searched.n_rows:,} rows; the figures count every row.")
         polished = []
 
-        def search(number: int, patience: Deadline) -> Boxes | None:
+        def search(number: int, limit: Deadline) -> Boxes | None:
             if deadline.expired and number > 0:
                 return None
-            result = quick.quick_search(searched.with_negative_weight(weights[number]), boxes, seed, patience)
+            result = quick.quick_search(searched.with_negative_weight(weights[number]), boxes, seed, limit)
             polished.append(result.polished is not None)
             return result.boxes
 
@@ -129,25 +159,28 @@ def sweep(
         note("Interrupted; these are the models found so far.")
     elif n_cut := len(weights) - sum(polished):
         note(f"The time ran out early at {n_cut} of the {len(weights)} weights; more may give better models.")
-    return _best_at_each(problem, weights, [model for model in models if model is not None])
+    return _best_per_weight(problem, weights, [model for model in models if model is not None])
 
 
-def _checked_weights(given: Iterable[float] | None, own: float) -> list[float]:
-    """Those nearest the problem's own weight come first."""
+def _checked_weights(given: Iterable[float] | None, base: float) -> list[float]:
+    """Return the weights to search at, those nearest the problem's own first."""
     if given is None:
-        top = max(_MIN_TOP_FACTOR * own, _MIN_TOP_WEIGHT)
-        others = [*(own * factor for factor in _FACTORS_BELOW), *np.geomspace(own, top, _STEPS_ABOVE + 1)[1:]]
-        given = [own, *(float(f"{weight:.2g}") for weight in others)]
+        top = max(_MIN_TOP_FACTOR * base, _MIN_TOP_WEIGHT)
+        others = [
+            *(base * factor for factor in _FACTORS_BELOW),
+            *np.geomspace(base, top, _STEPS_ABOVE + 1)[1:],
+        ]
+        given = [base, *(float(f"{weight:.2g}") for weight in others)]
     if not isinstance(given, Iterable):
         raise InputError(f"negative_weights must be a list of numbers, not {given!r}")
     weights = {checked_number("each negative weight", weight, positive=True) for weight in given}
     if not weights:
         raise InputError("negative_weights needs at least one weight")
-    return sorted(weights, key=lambda weight: (max(weight / own, own / weight), weight))
+    return sorted(weights, key=lambda weight: (max(weight / base, base / weight), weight))
 
 
-def _best_at_each(problem: Problem, weights: list[float], models: list[Boxes]) -> list[TradeoffPoint]:
-    """A model found at one weight may be the best at another, so every model is priced at each."""
+def _best_per_weight(problem: Problem, weights: list[float], models: list[Boxes]) -> list[TradeoffPoint]:
+    """A model found at one weight may be the best at another, so every model is scored at each."""
     scores = [problem.score(model) for model in models]
     chosen: dict[int, float] = {}
     for weight in weights if models else ():

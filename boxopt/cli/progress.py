@@ -13,11 +13,10 @@ from rich.text import Text
 
 from boxopt.cli.streams import is_terminal, one_line, print_err, print_note
 from boxopt.render.facts import progress_figures
-from boxopt.result import Progress
+from boxopt.result import Progress, RoutineNote
 
 _SECONDS_BETWEEN_LINES = 5
 _LONGEST_SILENCE = 30
-_ROUTINE_NOTE = "Solver auto chose native."
 
 
 class Monitor:
@@ -48,7 +47,7 @@ class Monitor:
             self._print_line()
 
     def note(self, text: str) -> None:
-        if not (self._for_analyst and text == _ROUTINE_NOTE):
+        if not (self._for_analyst and isinstance(text, RoutineNote)):
             self._print_note(text)
 
     def _print_note(self, text: str) -> None:

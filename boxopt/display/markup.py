@@ -48,14 +48,14 @@ def rules_html(boxes: BoxesView) -> str:
 
 
 def table_html(table: Table) -> str:
-    """Without its title, which the caller ranks among its own headings."""
+    """Render a table without its title, for which the caller chooses a heading level."""
     head = "".join(element("th", cell) if cell else "<td></td>" for cell in table.header)
     body = "".join(
         f"<tr>{element('th', name)}{''.join(element('td', cell) for cell in cells)}</tr>"
         for name, *cells in table.rows
     )
     grid = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-    return f'<div class="boxopt-scroll">{grid}</div>{_small_print(table.footnotes)}'
+    return f'<div class="boxopt-scroll">{grid}</div>{_footnotes_html(table.footnotes)}'
 
 
 def verdict_html(result: ResultView, sentence: str | None = None) -> str:
@@ -74,14 +74,14 @@ def result_html(result: ResultView) -> str:
         parts += [_heading(training.title), table_html(training)]
     methods = tables.methods_table(result)
     details = f"<details>{element('summary', methods.title)}{table_html(methods)}</details>"
-    return _for_notebook([*parts, verdict_html(result), _small_print(result.notes), details])
+    return _for_notebook([*parts, verdict_html(result), _footnotes_html(result.notes), details])
 
 
 def _heading(text: str) -> str:
     return f"<p>{element('strong', text)}</p>"
 
 
-def _small_print(sentences: Iterable[str]) -> str:
+def _footnotes_html(sentences: Iterable[str]) -> str:
     return "".join(element("p", sentence, "boxopt-small") for sentence in sentences)
 
 

@@ -44,11 +44,11 @@ def decimals_for(losses: Iterable[float | None]) -> int:
     largest = max(map(abs, known), default=0)
     if largest == 0:
         return 2
-    least = max(2, _SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(largest)))
-    for decimals in range(least, least + _MAX_EXTRA_DIGITS):
+    min_decimals = max(2, _SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(largest)))
+    for decimals in range(min_decimals, min_decimals + _MAX_EXTRA_DIGITS):
         if len({round(loss, decimals) for loss in known | {0}}) == len(known | {0}):
             return decimals
-    return least
+    return min_decimals
 
 
 def amount(value: float | None, decimals: int) -> str:
@@ -57,5 +57,5 @@ def amount(value: float | None, decimals: int) -> str:
 
 
 def amount_at_least(value: float, decimals: int) -> str:
-    """A lower bound, rounded down so that what is printed is proved too."""
+    """Format a lower bound, rounded down so that the printed number is a true bound too."""
     return amount(math.floor((value + abs(value) * _ROUNDING) * 10**decimals) / 10**decimals, decimals)

@@ -56,7 +56,7 @@ def training_table(result: ResultView) -> Table | None:
 
 
 def methods_table(result: ResultView) -> Table:
-    """Each heuristic that ran, then the solver, all priced by one objective and held against one bound."""
+    """A row for each heuristic that ran and for the solver, all under one objective and one bound."""
     stages = {"Fast Boxes": result.fast_boxes, "Polished start": result.polished}
     ran = {name: stage for name, stage in stages.items() if stage is not None}
     decimals = loss_decimals(result)
@@ -92,8 +92,8 @@ def methods_table(result: ResultView) -> Table:
 
 def loss_decimals(result: ResultView) -> int:
     losses = [fit.loss for fit in (result.fast_boxes, result.polished, result) if fit is not None]
-    is_bound_apart = result.status != Status.OPTIMAL
-    return numbers.decimals_for([*losses, result.loss_bound if is_bound_apart else None])
+    shows_bound = result.status != Status.OPTIMAL
+    return numbers.decimals_for([*losses, result.loss_bound if shows_bound else None])
 
 
 def _size(boxes: BoxesView | None) -> Row:

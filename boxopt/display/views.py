@@ -1,4 +1,4 @@
-"""What is read of a `Boxes` or a `Result` to show it.
+"""The attributes of `Boxes` and `Result` that are needed to display them.
 
 Both classes import this package for their own reprs, so it knows them only by these protocols.
 """

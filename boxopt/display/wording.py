@@ -21,7 +21,7 @@ _SOLVER_NAMES = {
     "gurobi": "Gurobi",
     "native": "Native solver",
 }
-_STOPS: dict[str, str] = {
+_STOP_PHRASES: dict[str, str] = {
     StopReason.GAP: "the search reached the gap that was asked for",
     StopReason.TIME_LIMIT: "the time ran out",
     StopReason.INTERRUPT: "the search was interrupted",
@@ -49,11 +49,10 @@ def is_custom(formulation: str | None) -> bool:
 
 
 def restrictions(result: ResultView) -> str:
-    """What a model that is not allowed has failed to meet."""
+    """Name the constraints that an infeasible model breaks."""
     if not is_custom(result.formulation):
         return "the requirements"
-    is_asked = result.has_requirements
-    return f"{'the requirements and ' if is_asked else ''}the formulation's constraints"
+    return f"{'the requirements and ' if result.has_requirements else ''}the formulation's constraints"
 
 
 def model_class(result: ResultView) -> str:
@@ -61,8 +60,9 @@ def model_class(result: ResultView) -> str:
     kind = f"model with at most {numbers.counted(result.max_boxes, 'box', 'boxes')}"
     if is_custom(result.formulation):
         kind += f" in the formulation {printable(result.formulation)}"
-    is_asked = result.has_requirements
-    return f"{kind} that meets the requirements" if is_asked and result.status != Status.INFEASIBLE else kind
+    if result.has_requirements and result.status != Status.INFEASIBLE:
+        return f"{kind} that meets the requirements"
+    return kind
 
 
 def proof_sentence(result: ResultView) -> str:
@@ -74,7 +74,7 @@ def proof_sentence(result: ResultView) -> str:
         return f"Proved optimal: no {other} has a lower training loss (tolerance {result.tolerance:.3g})."
     if result.solver == FAST_BOXES:
         return "Not proved optimal: Fast Boxes is a heuristic, and gives no bound."
-    stop = _STOPS.get(result.solver_report.stopped_by, "the solver ended without a proof")
+    stop = _STOP_PHRASES.get(result.solver_report.stopped_by, "the solver ended without a proof")
     if result.loss is None:
         return f"No model was found: {stop}. There may still be a {other}."
     if not result.loss_bound:
@@ -93,9 +93,9 @@ def analysts_verdict(result: ResultView) -> str:
         found = f"These are the best rules found in {numbers.seconds(result.seconds)}, but not proved optimal"
         if result.gap is None or result.gap > _MAX_INFORMATIVE_GAP:
             return f"{found}: rules with a lower training loss may exist."
-        # Rounded up, so that what is printed is proved too.
-        most = math.ceil(100 * result.gap)
-        return f"{found}: a {model_class(result)} could have a training loss up to {most}% lower."
+        # Rounded up, so that the printed number is a true bound too.
+        percent = math.ceil(100 * result.gap)
+        return f"{found}: a {model_class(result)} could have a training loss up to {percent}% lower."
     return proof_sentence(result)
 
 

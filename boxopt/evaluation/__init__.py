@@ -1,1 +1,1 @@
-"""How a model does on rows that it was not learnt from."""
+"""Estimating how a model does on rows that it was not trained on."""

@@ -1,4 +1,4 @@
-"""How rules found in this way do on rows that they were not learnt from."""
+"""Cross-validation: estimating how the rules will do on new data."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """`counts` has each fold that gave a model. If it is empty, `missing` says why."""
+    """A held-out estimate. `counts` has each fold that gave a model; if it is empty, `missing` says why."""
 
     counts: tuple[Counts, ...] = ()
     n_folds: int = 0
@@ -66,15 +66,15 @@ class HeldOut:
         }
 
 
-class _Trial(NamedTuple):
+class _FoldFit(NamedTuple):
     boxes: Boxes | None
-    was_cut_short: bool = False
+    timed_out: bool = False
     error: str | None = None
 
 
 def cross_validate(
     problem: Problem,
-    delivered: Result,
+    final: Result,
     n_folds: int = defaults.FOLDS,
     *,
     boxes: int | Literal["auto"] = defaults.MAX_BOXES,
@@ -83,10 +83,10 @@ def cross_validate(
     seed: int = 0,
     solver_arguments: Mapping[str, Any] | None = None,
 ) -> HeldOut:
-    """Learn afresh without each fold, and count on that fold. Ctrl-C gives up the estimate.
+    """Fit without each fold in turn, and score on that fold. Ctrl-C abandons the estimate.
 
     `time_limit` is for all folds together. With `solver_arguments`, as a custom formulation needs, each fold
-    goes through `solve`. `delivered` reaches no fit: it only tells whether the folds are a fair likeness.
+    goes through `solve`. `final`, the result on all rows, is used only for the caveats, and never in a fit.
     """
     from boxopt.exact import quick
     from boxopt.heuristics.local_search import polish
@@ -97,54 +97,51 @@ def cross_validate(
         folds = stratified_folds(problem, n_folds, seed=seed)
         if not folds:
             return HeldOut(n_asked=n_folds, missing="each class needs at least two distinct rows")
-        most_rows = problem.n_rows
+        max_rows = problem.n_rows
         if solver_arguments is None:
-            most_rows = quick.max_sample_rows(problem, len(folds), threads, deadline)
-        dealt = sum(folds, np.zeros(problem.n_rows))
-        is_sampled = any(np.count_nonzero(dealt > fold) > most_rows for fold in folds)
+            max_rows = quick.max_sample_rows(problem, len(folds), threads, deadline)
+        all_weights = sum(folds, np.zeros(problem.n_rows))
+        is_sampled = any(np.count_nonzero(all_weights > fold) > max_rows for fold in folds)
 
         def part(number: int) -> Problem:
-            return _training_part(
-                problem, stratified_sample(problem.y, dealt - folds[number], most_rows, seed)
+            return _training_problem(
+                problem, stratified_sample(problem.y, all_weights - folds[number], max_rows, seed)
             )
 
-        def search(number: int, patience: Deadline) -> _Trial:
+        def search(number: int, limit: Deadline) -> _FoldFit:
             if deadline.interrupted:
-                return _Trial(None)
-            result = quick.quick_search(part(number), boxes, seed, patience)
-            return _Trial(result.boxes, result.polished is None)
+                return _FoldFit(None)
+            result = quick.quick_search(part(number), boxes, seed, limit)
+            return _FoldFit(result.boxes, result.polished is None)
 
         if solver_arguments is None:
-            trials = quick.run_in_parallel(search, len(folds), threads, deadline)
+            fits = quick.run_in_parallel(search, len(folds), threads, deadline)
         else:
             arguments = {**solver_arguments, "boxes": boxes, "threads": threads, "seed": seed}
-            trials = _solve_each(part, len(folds), arguments, deadline)
+            fits = _solve_folds(part, len(folds), arguments, deadline)
     if deadline.interrupted:
         return HeldOut(n_asked=n_folds, seconds=deadline.elapsed, missing="it was interrupted")
-    flags = [
-        None if trial.boxes is None else np.logical_or.reduce(problem.contains(trial.boxes))
-        for trial in trials
-    ]
+    flags = [None if fit.boxes is None else np.logical_or.reduce(problem.contains(fit.boxes)) for fit in fits]
     counts = tuple(
         Counts.tally(flagged, problem.y, fold)
         for flagged, fold in zip(flags, folds, strict=True)
         if flagged is not None
     )
-    caveats = _caveats(problem, delivered, trials, counts)
+    caveats = _caveats(problem, final, fits, counts)
     return HeldOut(
         counts,
         n_folds=len(folds),
         n_asked=n_folds,
         seconds=deadline.elapsed,
         used_solver=solver_arguments is not None,
-        sample_rows=most_rows if is_sampled else None,
+        sample_rows=max_rows if is_sampled else None,
         missing=None if counts else "no fold gave a model",
         caveats=caveats,
     )
 
 
-def _training_part(problem: Problem, weights: Floats) -> Problem:
-    """A cap on false alarms is a count, so it shrinks with the negatives."""
+def _training_problem(problem: Problem, weights: Floats) -> Problem:
+    """The problem on a fold's training rows. A cap on false alarms is scaled to their negatives."""
     part = weighted_subset(problem, weights)
     if (cap := problem.requirements.max_false_alarms) is not None:
         scaled = cap * part.total_negative / problem.total_negative
@@ -152,56 +149,57 @@ def _training_part(problem: Problem, weights: Floats) -> Problem:
     return part
 
 
-def _solve_each(
+def _solve_folds(
     part: Callable[[int], Problem], n_folds: int, arguments: Mapping[str, Any], deadline: Deadline
-) -> list[_Trial]:
+) -> list[_FoldFit]:
     from boxopt.exact import solve
 
-    trials = []
+    fits = []
     for number in range(n_folds):
         if deadline.expired:
-            trials.append(_Trial(None, was_cut_short=True))
+            fits.append(_FoldFit(None, timed_out=True))
             continue
         try:
             result = solve(part(number), time_limit=deadline.remaining / (n_folds - number), **arguments)
         except BoxoptError as error:
-            trials.append(_Trial(None, error=str(error)))
+            fits.append(_FoldFit(None, error=str(error)))
             continue
         stopped_by = result.solver_report.stopped_by
         if stopped_by == "interrupt":
             deadline.interrupt()
-        trials.append(_Trial(result.boxes, stopped_by == "time_limit"))
-    return trials
+        fits.append(_FoldFit(result.boxes, stopped_by == "time_limit"))
+    return fits
 
 
 def _caveats(
-    problem: Problem, delivered: Result, trials: list[_Trial], counts: tuple[Counts, ...]
+    problem: Problem, final: Result, fits: list[_FoldFit], counts: tuple[Counts, ...]
 ) -> tuple[str, ...]:
     def folds(number: int) -> str:
-        return f"{number} of the {len(trials)} folds"
+        return f"{number} of the {len(fits)} folds"
 
     caveats = []
-    if counts and (n_failed := len(trials) - len(counts)):
+    if counts and (n_failed := len(fits) - len(counts)):
         caveats.append(f"No model was found for {folds(n_failed)}, so the figures leave those rows out.")
-    if error := next(filter(None, (trial.error for trial in trials)), None):
+    if error := next(filter(None, (fit.error for fit in fits)), None):
         caveats.append(f"A fold failed: {error.rstrip('.')}.")
-    if n_silent := sum(fold.precision is None for fold in counts):
-        caveats.append(f"No row was flagged in {folds(n_silent)}, which therefore have no precision.")
-    if n_cut := sum(trial.was_cut_short for trial in trials):
+    if n_unflagged := sum(fold.precision is None for fold in counts):
+        caveats.append(f"No row was flagged in {folds(n_unflagged)}, which therefore have no precision.")
+    if n_timed_out := sum(fit.timed_out for fit in fits):
         caveats.append(
-            f"The time ran out early in {folds(n_cut)}; a longer time limit may change the estimate."
+            f"The time ran out early in {folds(n_timed_out)}; a longer time limit may change the estimate."
         )
-    used = [problem.features[at] for at in delivered.boxes.used_features] if delivered.boxes else []
+    used = [problem.features[at] for at in final.boxes.used_features] if final.boxes else []
     if counts and (date := next((feature for feature in used if feature.kind == "date"), None)):
         caveats.append(
             f"The rules use the date {date.name!r}, and the folds mix earlier rows with later ones, so the "
             "estimate may not hold beyond the dates in this table."
         )
-    models = [trial.boxes for trial in trials if trial.boxes is not None]
-    if delivered.score is not None and not delivered.custom_objective:
-        ceiling = delivered.score.loss * (1 - _CLEAR_DIFFERENCE)
+    models = [fit.boxes for fit in fits if fit.boxes is not None]
+    if final.score is not None and not final.custom_objective:
+        clearly_lower = final.score.loss * (1 - _CLEAR_DIFFERENCE)
         if any(
-            problem.score(each).loss < ceiling and not problem.broken_requirements(each) for each in models
+            problem.score(each).loss < clearly_lower and not problem.broken_requirements(each)
+            for each in models
         ):
             caveats.append(
                 "A fold's rules do clearly better on the whole table than these, so the estimate may flatter "

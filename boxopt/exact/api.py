@@ -1,4 +1,4 @@
-"""Exact Boxes: check what was asked for, and hand it to the backend that will prove it."""
+"""`solve`: check the arguments, choose a backend, and run the steps on it."""
 
 from __future__ import annotations
 
@@ -49,15 +49,16 @@ def solve(
     on_progress: Callable[[Progress], None] | None = None,
     on_note: Callable[[str], None] | None = None,
 ) -> Result:
-    """Find the model with the least loss, and prove how good it is.
+    """Find the model with the lowest loss, and prove how good it is.
 
     Ctrl-C ends the search and returns the best model so far; a second Ctrl-C raises `KeyboardInterrupt`.
 
     Parameters
     ----------
     problem : Problem
+        The data, the costs and the requirements.
     boxes : int or "auto"
-        The most boxes that the model may have. With "auto", Fast Boxes chooses by cross-validation.
+        The maximum number of boxes. With "auto", Fast Boxes chooses by cross-validation.
     formulation : "ladder", "paper", "FILE.py:Name" or a Formulation
         Under a custom objective, `loss` is its value if it is minimised and `objective` if it is maximised.
         The two always sum to ``problem.perfect_objective``.
@@ -73,6 +74,7 @@ def solve(
     threads : int, optional
         All cores by default.
     seed : int
+        Seeds every random choice.
     options : dict, optional
         The solver's own options, by its own names. One that it does not know is an error.
     write_model : path, optional
@@ -80,12 +82,28 @@ def solve(
     on_progress, on_note : callable, optional
         Called in the calling thread with each new point of `Result.trajectory`, and each of `Result.notes`.
 
+    Returns
+    -------
+    Result
+        The best model found, its status, and the proved bound.
+
     Raises
     ------
     InputError
         An argument is not usable.
     BoxoptError
         The solver cannot run here, the model is too large to build, or a formulation failed.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from boxopt import Problem, solve
+    >>> X = pd.DataFrame({"heat": [60, 65, 70, 75, 90, 95], "shift": ["day", "night"] * 3})
+    >>> result = solve(Problem(X, [0, 0, 0, 0, 1, 1]), boxes=1)
+    >>> print(result.status, result.loss)
+    optimal 0.0
+    >>> print(result.boxes)
+    Box 1: heat ≥ 80
     """
     if not isinstance(problem, Problem):
         raise InputError(f"solve takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")

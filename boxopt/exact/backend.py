@@ -1,4 +1,4 @@
-"""What `solve` asks of an exact method, whether a MILP solver or the native search."""
+"""The protocol that `solve` needs from an exact method: a MILP solver or the native search."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ class Abilities:
     polishes: bool = False
     """Its search runs the local search too, if it has a start."""
     polishing_share: float = 0.4
-    """The most of the time left that polishing the start may take."""
+    """The largest share of the remaining time that polishing the start may take."""
 
 
 @dataclass(frozen=True)
 class SearchTask:
-    """One search of ``grid.problem``. `start` is feasible, and `report` hears of each improvement."""
+    """One search of ``grid.problem``. `start` is feasible, and `report` is called on each improvement."""
 
     grid: Grid
     n_boxes: int
@@ -67,9 +67,9 @@ class Outcome(NamedTuple):
 
 
 class Backend(Protocol):
-    """An exact method, made for one solve. Its methods are called in the order in which they stand here.
+    """An exact method, made for one solve. Its methods are called in the order of their definitions.
 
-    One that solves the `Problem` as it stands inherits from this, and needs only a name, its abilities and
+    One that solves the plain `Problem` inherits from this, and needs only a name, its abilities and
     `search`.
     """
 
@@ -92,7 +92,7 @@ class Backend(Protocol):
         return None
 
     def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
-        """Do what must not wait for the start, and return the evaluator if `is_custom`.
+        """Do the work that must come before polishing, and return the evaluator if `is_custom`.
 
         May raise `BoxoptError` or `OutOfTimeError`.
         """

@@ -42,5 +42,5 @@ class Evaluator:
 
 
 def best_of(*candidates: Candidate | None) -> Candidate | None:
-    """The least loss; among equals, the first."""
+    """Return the candidate with the lowest loss. A tie goes to the first."""
     return min(filter(None, candidates), key=lambda candidate: candidate.loss, default=None)

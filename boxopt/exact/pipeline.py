@@ -18,7 +18,7 @@ from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.states import Phase, StopReason, WarmStart
 
 _MAX_FINISHING_SHARE = 0.2
-# How long finishing may go on asking a custom formulation, once the time is up.
+# How long finishing may go on evaluating a custom formulation after the deadline.
 _FINISHING_GRACE_SECONDS = 1.0
 
 

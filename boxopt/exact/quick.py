@@ -1,4 +1,4 @@
-"""Many searches in little time: the steps of `solve` without the proof, side by side on threads."""
+"""Quick searches: the steps of `solve` without the proof, run in parallel on threads."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from boxopt.result import Result, SolverReport
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.states import StopReason, WarmStart
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
-_TICK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 # A search that is given this many cells for each second spends most of its time polishing.
 _CELLS_PER_SECOND = 300_000
-_MIN_SAMPLE = 20_000
+_MIN_SAMPLE_ROWS = 20_000
 
 
 class _NoSearch(Backend):
@@ -44,25 +44,25 @@ def quick_search(problem: Problem, boxes: int | Literal["auto"], seed: int, dead
 
 
 def max_sample_rows(problem: Problem, n_searches: int, threads: int | None, deadline: Deadline) -> int:
-    """The most rows for each search, if all are to get as far as polishing."""
+    """The largest sample with which every search has time to reach polishing."""
     seconds = (deadline.ends - deadline.began) / math.ceil(n_searches / checked_threads(threads))
-    return int(min(problem.n_rows, max(_MIN_SAMPLE, seconds * _CELLS_PER_SECOND / problem.n_features)))
+    return int(min(problem.n_rows, max(_MIN_SAMPLE_ROWS, seconds * _CELLS_PER_SECOND / problem.n_features)))
 
 
 def run_in_parallel(
-    search: Callable[[int, Deadline], Answer], n_searches: int, threads: int | None, deadline: Deadline
-) -> list[Answer]:
+    search: Callable[[int, Deadline], T], n_searches: int, threads: int | None, deadline: Deadline
+) -> list[T]:
     """Call `search` with each number below `n_searches` and a fair share of the time that is left."""
     n_workers = checked_threads(threads)
 
-    def run(number: int) -> Answer:
+    def run(number: int) -> T:
         return search(number, deadline.share(1 / math.ceil((n_searches - number) / n_workers)))
 
     with ThreadPoolExecutor(n_workers) as pool:
         running = [pool.submit(run, number) for number in range(n_searches)]
         try:
-            # On Windows, an endless wait would not hear Ctrl-C.
-            while wait(running, timeout=_TICK_SECONDS).not_done:
+            # On Windows, an endless wait cannot be interrupted by Ctrl-C.
+            while wait(running, timeout=_POLL_SECONDS).not_done:
                 pass
         except BaseException:
             deadline.interrupt()

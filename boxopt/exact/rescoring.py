@@ -1,4 +1,4 @@
-"""The last step of a solve: score the boxes afresh, check the solver's claims, and say what is proved."""
+"""The last step of a solve: score the boxes again, check the solver's claims, and say what is proved."""
 
 from __future__ import annotations
 
@@ -24,15 +24,15 @@ def rescore(
     """The result for `best`, the finished model. No claim that a known model disproves is passed on."""
     evaluator = start.evaluator
     if evaluator is None:
-        tracker.note("No model could be checked or priced, as the custom formulation was not built.")
+        tracker.note("No model could be checked or evaluated, as the custom formulation was not built.")
         fast = replace(start.fast.evaluated(Evaluator(problem)), meets_requirements=False)
         tolerance, min_loss = problem.tolerance, None
     else:
         fast = start.stages[WarmStart.FAST]
         tolerance, min_loss = max(evaluator.tolerance, outcome.tolerance), evaluator.min_loss
 
-    if claim := _false_claim(start, outcome, best, tolerance):
-        outcome = _failed(
+    if claim := _disproved_claim(start, outcome, best, tolerance):
+        outcome = _mark_failed(
             outcome, f"The solver {backend.solver} {claim}, so its proof was rejected.", tracker
         )
         outcome = outcome._replace(loss_bound=None, infeasible=False)
@@ -47,7 +47,7 @@ def rescore(
         status = Status.FEASIBLE
         if outcome.report.stopped_by == StopReason.PROOF:
             shortfall = "The solver's proof does not reach the loss of its boxes once they are rescored."
-            outcome = _failed(outcome, shortfall, tracker)
+            outcome = _mark_failed(outcome, shortfall, tracker)
     if best is not None and best.boxes.n_boxes == 0:
         tracker.note(_why_empty(problem, status, backend.is_custom))
 
@@ -56,7 +56,7 @@ def rescore(
     differs = bool(best and score and abs(best.loss - score.loss) > tolerance)
     has_own_objective = differs or (evaluator is not None and evaluator.has_own_objective)
     if has_own_objective:
-        tracker.note("The objective is the formulation's own: every loss and bound is priced by it.")
+        tracker.note("The objective is the formulation's own: every loss and bound is measured by it.")
     return Result(
         status=status,
         boxes=best.boxes if best else None,
@@ -84,8 +84,8 @@ def rescore(
     )
 
 
-def _false_claim(start: Start, outcome: Outcome, best: Candidate | None, tolerance: float) -> str | None:
-    """What the solver claimed that a known model disproves. Fast Boxes' counts even if it is not used."""
+def _disproved_claim(start: Start, outcome: Outcome, best: Candidate | None, tolerance: float) -> str | None:
+    """Describe a solver's claim that a known model disproves, even one that was not used as the start."""
     losses = [stage.loss for stage in start.stages.values() if stage.meets_requirements]
     known = min([*losses, best.loss] if best else losses, default=None)
     if known is None:
@@ -97,7 +97,7 @@ def _false_claim(start: Start, outcome: Outcome, best: Candidate | None, toleran
     return None
 
 
-def _failed(outcome: Outcome, message: str, tracker: Tracker) -> Outcome:
+def _mark_failed(outcome: Outcome, message: str, tracker: Tracker) -> Outcome:
     tracker.note(message)
     return outcome._replace(report=replace(outcome.report, stopped_by=StopReason.FAILURE, message=message))
 

@@ -11,6 +11,7 @@ from boxopt.exact.backend import Abilities, Backend
 from boxopt.exact.native.backend import NativeBackend, is_native
 from boxopt.exact.tracking import Tracker
 from boxopt.problem import Problem
+from boxopt.result import RoutineNote
 from boxopt.runtime.defaults import DEFAULT_FORMULATION
 from boxopt.solvers.contract import Solver
 from boxopt.solvers.lookup import find_solver
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 def missing_ability(
     abilities: Abilities, formulation: object, options: Mapping[str, object], model_file: object
 ) -> str | None:
-    """What a backend cannot do of this request, such as "write a MILP file", or None."""
+    """The part of this request that a backend cannot do, such as "write a MILP file", or None."""
     is_default = isinstance(formulation, str) and formulation == DEFAULT_FORMULATION
     if not is_default and not abilities.formulations:
         return "run a Pyomo formulation"
@@ -46,13 +47,13 @@ def choose_backend(
     model_file: Path | None,
     tracker: Tracker,
 ) -> Backend:
-    """The native search if it is asked for, or if "auto" is and it can; else a MILP solver."""
+    """Choose the native search if it is named, or under "auto" if it can; otherwise a MILP solver."""
     obstacle = native_obstacle(formulation, options, model_file)
     if is_native(solver) and obstacle:
         raise InputError(f"the native solver cannot {obstacle}; the solver highs can")
     if is_native(solver) or (is_auto(solver) and not obstacle):
         if is_auto(solver):
-            tracker.note("Solver auto chose native.")
+            tracker.note(RoutineNote("Solver auto chose native."))
         return NativeBackend(tracker)
 
     # Imported here, as Pyomo takes over a second to load.

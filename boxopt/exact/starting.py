@@ -50,11 +50,11 @@ class Start:
         self.fast, self.n_boxes = starts.run_fast_boxes(
             problem, settings.n_boxes, settings.seed, self._deadline
         )
-        self._add(WarmStart.FAST, self.fast)
+        self._record_stage(WarmStart.FAST, self.fast)
 
     def improve(self) -> Grid:
         """Prepare the backend, polish, and look for feasible boxes if need be. May raise `OutOfTimeError`."""
-        # First, since without a custom formulation's model the heuristics' work could not be used.
+        # This comes first, as under a custom formulation no start can be evaluated without its model.
         self._prepare_backend()
         grid = Grid.of(self._problem, self._deadline)
         if self._settings.warm_start == WarmStart.POLISHED:
@@ -72,7 +72,7 @@ class Start:
         try:
             self._backend.check_size(self.n_boxes)
         except BoxoptError as error:
-            # If Fast Boxes chose too many boxes to build, the start still comes back.
+            # If Fast Boxes chose too many boxes to build, the start is still returned.
             if self._backend.is_custom or self._settings.warm_start == WarmStart.NONE:
                 raise
             self._tracker.note(f"No MILP was built or solved, as {error}.")
@@ -80,18 +80,18 @@ class Start:
             return
         if evaluator := self._backend.prepare(self.n_boxes, self._deadline):
             self.evaluator = evaluator
-            self._add(WarmStart.FAST, self.fast)
+            self._record_stage(WarmStart.FAST, self.fast)
 
     def _polish(self, grid: Grid) -> None:
         self._deadline.check()
         self._tracker.enter(Phase.POLISHING)
-        rough = self._reconsider_n_boxes(grid)
+        initial = self._reconsider_n_boxes(grid)
         limit = self._deadline.share(self._backend.abilities.polishing_share)
-        polished = starts.run_polishing(grid, rough, self.n_boxes, self._settings.seed, limit)
-        self._add(WarmStart.POLISHED, polished)
+        polished = starts.run_polishing(grid, initial, self.n_boxes, self._settings.seed, limit)
+        self._record_stage(WarmStart.POLISHED, polished)
 
     def _reconsider_n_boxes(self, grid: Grid) -> Boxes:
-        """The model to polish. Where Fast Boxes found nothing, its number of boxes means nothing either."""
+        """Return the model to polish. If Fast Boxes found no useful one, choose the number of boxes again."""
         fast = self.fast.boxes
         may_change = self._settings.n_boxes is None and self._backend.abilities.resizes
         if not may_change or not starts.is_uninformative(self._problem, fast):
@@ -112,23 +112,23 @@ class Start:
         self._deadline.check()
         self._tracker.enter(Phase.SEEKING_START)
         settings = self._settings
-        self._offer(
+        self._update_best(
             starts.find_feasible_start(grid, self.evaluator, self.n_boxes, settings.seed, self._deadline)
         )
         unmet = "the formulation's constraints" if self._backend.is_custom else "the requirements"
         remedy = f"a further search found {'one' if self.best else 'none'} that does"
         self._tracker.note(f"The {settings.warm_start} start does not meet {unmet}; {remedy}.")
 
-    def _add(self, heuristic: WarmStart, found: TimedBoxes) -> None:
+    def _record_stage(self, heuristic: WarmStart, found: TimedBoxes) -> None:
         if self.evaluator is None:
             return
         began = time.monotonic()
         stage = self.stages[heuristic] = found.evaluated(self.evaluator)
         self.evaluation_seconds = time.monotonic() - began
         is_usable = stage.meets_requirements and self._settings.warm_start != WarmStart.NONE
-        self._offer(Candidate(stage.boxes, stage.loss) if is_usable else None)
+        self._update_best(Candidate(stage.boxes, stage.loss) if is_usable else None)
 
-    def _offer(self, candidate: Candidate | None) -> None:
+    def _update_best(self, candidate: Candidate | None) -> None:
         assert self.evaluator is not None
         self.best = best_of(candidate, self.best)
         self._tracker.report(self.best.loss if self.best else None, self.evaluator.min_loss)

@@ -21,14 +21,14 @@ from boxopt.runtime.defaults import MAX_BOXES
 
 # Each step's share of the time that is left when it begins.
 _FAST_SHARE = 0.25
-_COUNTING_SHARE = 0.2
+_BOX_COUNT_SHARE = 0.2
 _REPAIR_SHARE = 0.25
-# Lower weights on the negatives buy recall, and higher ones precision.
+# Lower weights on the negatives raise recall, and higher ones raise precision.
 _WEIGHT_FACTORS = (2, 5, 30, 1000)
 _BISECTIONS = 3
 _REPAIR_EFFORT = 0.25
 # With balanced weights, this share of the trivial errors is a balanced accuracy of 60%.
-_UNINFORMATIVE = 0.8
+_UNINFORMATIVE_ERROR_SHARE = 0.8
 
 
 class TimedBoxes(NamedTuple):
@@ -56,7 +56,7 @@ def is_uninformative(problem: Problem, boxes: Boxes) -> bool:
     score = problem.score(boxes)
     errors = score.false_negatives + problem.negative_weight * score.false_positives
     trivial = min(problem.total_positive, problem.negative_weight * problem.total_negative)
-    return errors > _UNINFORMATIVE * trivial
+    return errors > _UNINFORMATIVE_ERROR_SHARE * trivial
 
 
 def boxes_worth_their_cost(grid: Grid, seed: int, deadline: Deadline) -> Boxes:
@@ -64,7 +64,7 @@ def boxes_worth_their_cost(grid: Grid, seed: int, deadline: Deadline) -> Boxes:
     from boxopt.heuristics.local_search.polish import polish
 
     costed = max(grid.problem, grid.problem.with_condition_cost("auto"), key=lambda each: each.condition_cost)
-    limit = deadline.share(_COUNTING_SHARE)
+    limit = deadline.share(_BOX_COUNT_SHARE)
     return polish(replace(grid, problem=costed), None, MAX_BOXES, seed=seed, deadline=limit, effort=0.1)
 
 
@@ -72,7 +72,7 @@ def run_polishing(grid: Grid, start: Boxes, n_boxes: int, seed: int, deadline: D
     from boxopt.heuristics.local_search.polish import polish
 
     began = time.monotonic()
-    polished = polish(grid, start, _usable(grid, n_boxes), seed=seed, deadline=deadline)
+    polished = polish(grid, start, _useful_n_boxes(grid, n_boxes), seed=seed, deadline=deadline)
     return TimedBoxes(finish(grid.problem, polished), time.monotonic() - began)
 
 
@@ -82,15 +82,15 @@ def find_feasible_start(
     """The best feasible model, from Fast Boxes and then polishing under other weights."""
     from boxopt.heuristics.local_search.polish import polish
 
-    problem, n_boxes = grid.problem, _usable(grid, n_boxes)
+    problem, n_boxes = grid.problem, _useful_n_boxes(grid, n_boxes)
 
     def fast(other: Problem, limit: Deadline) -> Boxes:
         return fit_fast_boxes(other, n_boxes, seed=seed, deadline=limit).boxes
 
     def polished(other: Problem, limit: Deadline) -> Boxes:
-        reweighed = replace(grid, problem=other)
+        reweighted = replace(grid, problem=other)
         return finish(
-            other, polish(reweighed, None, n_boxes, seed=seed, deadline=limit, effort=_REPAIR_EFFORT)
+            other, polish(reweighted, None, n_boxes, seed=seed, deadline=limit, effort=_REPAIR_EFFORT)
         )
 
     deadline = deadline.share(_REPAIR_SHARE)
@@ -102,8 +102,8 @@ def find_feasible_start(
     )
 
 
-def _usable(grid: Grid, n_boxes: int) -> int:
-    """A box needs a positive of its own, and polishing pays in time and memory for each that it may use."""
+def _useful_n_boxes(grid: Grid, n_boxes: int) -> int:
+    """Cap the boxes at the number of positives, since each allowed box costs polishing time and memory."""
     return min(n_boxes, int(grid.problem.y.sum()))
 
 
@@ -122,12 +122,12 @@ def _nearest_feasible(
     if best := attempt(1):
         return best
     for nearer, further in pairwise((1, *_WEIGHT_FACTORS)):
-        for refused, factor in ((1 / nearer, 1 / further), (nearer, further)):
+        for infeasible, factor in ((1 / nearer, 1 / further), (nearer, further)):
             if best := attempt(factor):
                 for _ in range(_BISECTIONS):
-                    middle = math.sqrt(refused * factor)
+                    middle = math.sqrt(infeasible * factor)
                     found = attempt(middle)
-                    refused, factor = (refused, middle) if found else (middle, factor)
+                    infeasible, factor = (infeasible, middle) if found else (middle, factor)
                     best = best_of(best, found)
                 return best
     return None

@@ -13,7 +13,7 @@ COMPILING = "Compiling the search (first run only); the time limit starts after 
 
 
 class Tracker:
-    """Keeps the least loss and the greatest bound that it is told, and passes each change on."""
+    """Records the lowest loss and the highest bound reported, and calls back on each change."""
 
     def __init__(
         self, on_progress: Callable[[Progress], None] | None, on_note: Callable[[str], None] | None
@@ -32,7 +32,7 @@ class Tracker:
 
     def note(self, text: str) -> None:
         if text not in self.notes:
-            self.notes.append(text)
+            self.notes.append(str(text))
             if self._on_note:
                 self._on_note(text)
 

@@ -1,4 +1,4 @@
-"""Making a model short and readable without making it worse.
+"""Simplifying a model and shortening its thresholds, without raising its loss.
 
 Sets of rows are Python integers, one bit a row, so trying a change costs a few ANDs even on a tall table.
 """
@@ -22,7 +22,7 @@ from boxopt.problem import Problem
 from boxopt.score import Counts
 
 Rows = int
-_ROUNDING = 1e-13
+_LOSS_TOLERANCE = 1e-13
 
 
 def finish(
@@ -32,16 +32,16 @@ def finish(
     keep_shape: bool = False,
     accepts: Callable[[Boxes], bool] | None = None,
 ) -> Boxes:
-    """Drop needless boxes, conditions and levels, centre each face in its gap, and shorten its threshold.
+    """Drop redundant boxes, conditions and levels, centre each face in its gap, and shorten its threshold.
 
     The loss never rises, and no requirement that held is broken. With `keep_shape`, every training row keeps
     its prediction and faces stay about where they are. `accepts` can veto any step.
     """
-    finished = _Finisher(problem, boxes, keep_shape, None).finished()
-    # Asking is slow, so ask at every step only if the plain result is refused.
+    finished = _Finisher(problem, boxes, keep_shape, None).run()
+    # `accepts` is slow, so it is called at every step only if it rejects the result without it.
     if accepts is None or accepts(finished):
         return finished
-    return _Finisher(problem, boxes, keep_shape, accepts).finished()
+    return _Finisher(problem, boxes, keep_shape, accepts).run()
 
 
 class _Finisher:
@@ -51,50 +51,50 @@ class _Finisher:
         self, problem: Problem, boxes: Boxes, keep_shape: bool, accepts: Callable[[Boxes], bool] | None
     ) -> None:
         self.problem, self.keep_shape, self.accepts = problem, keep_shape, accepts
-        self.everyone = _to_rows(problem.weights > 0)
-        self.positives = _to_rows(problem.y) & self.everyone
+        self.all_rows = _to_rows(problem.weights > 0)
+        self.positives = _to_rows(problem.y) & self.all_rows
         self.is_weighted = bool(np.any((problem.weights != 1) & (problem.weights != 0)))
         self.boxes = [tuple(part for condition in box for part in _split(condition)) for box in boxes]
         self._passing: dict[Condition, Rows] = {}
-        self._last_column = (-1, np.empty(0))
-        self._last_elsewhere = (-1, 0)
+        self._cached_column = (-1, np.empty(0))
+        self._cached_other_rows = (-1, 0)
         for part in sorted({part for box in self.boxes for part in box}, key=lambda part: part.feature):
             self.passing(part)
-        self.insides = [self.inside(box) for box in self.boxes]
+        self.box_rows = [self.inside(box) for box in self.boxes]
 
-    def finished(self) -> Boxes:
-        while self.drop_needless():
+    def run(self) -> Boxes:
+        while self.drop_redundant():
             pass
         self.place_faces()
-        while self.drop_needless():
+        while self.drop_redundant():
             self.place_faces()
         order = sorted(
-            range(len(self.boxes)), key=lambda box: -self.weight(self.insides[box] & self.positives)
+            range(len(self.boxes)), key=lambda box: -self.weight(self.box_rows[box] & self.positives)
         )
         best_first = self.model([self.boxes[box] for box in order])
         return best_first if self.accepts is None or self.accepts(best_first) else self.model(self.boxes)
 
-    def drop_needless(self) -> bool:
+    def drop_redundant(self) -> bool:
         size = self.size()
         for box in reversed(range(len(self.boxes))):
-            self.attempt(box, None)
+            self.try_replace(box, None)
         for box in range(len(self.boxes)):
             self.drop_parts(box)
         return self.size() < size
 
     def drop_parts(self, box: int) -> None:
-        """Running intersections make this linear in the parts, of which a wide table gives thousands."""
+        """Drop a box's redundant parts, in linear time, since a wide table gives thousands of them."""
         # The parts that keep out fewest rows go first, which leaves few and strong ones.
         order = sorted(self.boxes[box], key=lambda part: -self.weight(self.passing(part)))
-        within_later = list(accumulate(map(self.passing, reversed(order)), and_, initial=self.everyone))
+        within_later = list(accumulate(map(self.passing, reversed(order)), and_, initial=self.all_rows))
         within_later.pop()
-        kept, within_earlier = dict.fromkeys(self.boxes[box]), self.everyone
+        kept, within_earlier = dict.fromkeys(self.boxes[box]), self.all_rows
         for part in order:
             inside = within_earlier & within_later.pop()
             rest = (other for other in kept if other != part)
             if self.allows(box, rest, inside, -part.n_conditions):
                 del kept[part]
-                self.insides[box] = inside
+                self.box_rows[box] = inside
                 continue
             if isinstance(part, LevelSet) and (fewer := self.fewer_levels(box, kept, part)) != part:
                 del kept[part]
@@ -103,7 +103,7 @@ class _Finisher:
         self.boxes[box] = tuple(kept)
 
     def fewer_levels(self, box: int, parts: Iterable[Condition], part: LevelSet) -> LevelSet:
-        """Take each needless level out of the box's rows, and return what is left of `part`."""
+        """Drop each redundant level from the box, and return what is left of `part`."""
         rest, kept = [other for other in parts if other != part], dict.fromkeys(part.levels)
         positions = {level: place for place, level in enumerate(self.problem.features[part.feature].levels)}
 
@@ -112,10 +112,10 @@ class _Finisher:
             yield LevelSet(part.feature, tuple(other for other in kept if other != level))
 
         for level in part.levels:
-            inside = self.insides[box] & ~_to_rows(self.column(part.feature) == positions.get(level, -1))
+            inside = self.box_rows[box] & ~_to_rows(self.column(part.feature) == positions.get(level, -1))
             if len(kept) > 1 and self.allows(box, parts_without(level), inside, -1):
                 del kept[level]
-                self.insides[box] = inside
+                self.box_rows[box] = inside
         return LevelSet(part.feature, tuple(kept))
 
     def place_faces(self) -> None:
@@ -123,79 +123,91 @@ class _Finisher:
             for part in self.boxes[box]:
                 if isinstance(part, Interval) and (part.has_lower or part.has_upper):
                     rest = tuple(other for other in self.boxes[box] if other != part)
-                    self.attempt(box, (*rest, self.placed(box, part, self.inside(rest))))
+                    self.try_replace(box, (*rest, self.placed_face(box, part, self.inside(rest))))
 
-    def placed(self, box: int, face: Interval, within_rest: Rows) -> Interval:
-        """Where this face should be. An upper face is treated as a lower one on the negated values."""
+    def placed_face(self, box: int, face: Interval, within_rest: Rows) -> Interval:
+        """Move a face to its final threshold. An upper face is a lower one on the negated values."""
         sign, threshold = (1.0, face.lower) if face.has_lower else (-1.0, -face.upper)
-        depends_on_face = within_rest & ~self.elsewhere(box)
+        depends_on_face = within_rest & ~self.other_boxes_rows(box)
 
         def values(rows: Rows) -> Floats:
             found = sign * self.problem.X[self.indices(rows), face.feature]
             return found[~np.isnan(found)]
 
-        held = values(self.insides[box] if self.keep_shape else self.insides[box] & self.positives)
+        held = values(self.box_rows[box] if self.keep_shape else self.box_rows[box] & self.positives)
         if not len(held):
             return face
         kept = held.min()
-        beyond = values(depends_on_face & ~(self.insides[box] if self.keep_shape else self.positives))
-        beyond = beyond[beyond < kept]
-        if not len(beyond):
+        outside = values(depends_on_face & ~(self.box_rows[box] if self.keep_shape else self.positives))
+        outside = outside[outside < kept]
+        if not len(outside):
             return Interval(face.feature)
-        excluded = beyond.max()
+        excluded = outside.max()
         if not self.keep_shape:
-            free_to_take = values(depends_on_face & self.positives)
-            kept = free_to_take[free_to_take > excluded].min(initial=kept)
+            reachable_positives = values(depends_on_face & self.positives)
+            kept = reachable_positives[reachable_positives > excluded].min(initial=kept)
         kind = self.problem.features[face.feature].kind
         short = sign * short_threshold(
             kind, float(excluded), float(kept), threshold if self.keep_shape else None
         )
         return replace(face, lower=short + 0.0) if face.has_lower else replace(face, upper=short + 0.0)
 
-    def attempt(self, box: int, parts: Box | None) -> bool:
-        """Replace a box, or remove it, unless that does harm."""
+    def try_replace(self, box: int, parts: Box | None) -> bool:
+        """Replace a box, or remove it if `parts` is None, unless that makes the model worse."""
         inside = 0 if parts is None else self.inside(parts)
-        more_conditions = _n_conditions([parts or ()]) - _n_conditions([self.boxes[box]])
-        if not self.allows(box, parts, inside, more_conditions):
+        added_conditions = _n_conditions([parts or ()]) - _n_conditions([self.boxes[box]])
+        if not self.allows(box, parts, inside, added_conditions):
             return False
         self.boxes[box : box + 1] = [] if parts is None else [parts]
-        self.insides[box : box + 1] = [] if parts is None else [inside]
+        self.box_rows[box : box + 1] = [] if parts is None else [inside]
         if parts is None:
-            self._last_elsewhere = (-1, 0)
+            self._cached_other_rows = (-1, 0)
         return True
 
-    def allows(self, box: int, parts: Iterable[Condition] | None, inside: Rows, more_conditions: int) -> bool:
-        """Whether a box may become `parts`, which hold `inside`. They are read only if there is a veto."""
-        elsewhere = self.elsewhere(box)
-        before, after = self.insides[box] | elsewhere, inside | elsewhere
-        dearer = self.problem.condition_cost * more_conditions - self.problem.box_cost * (parts is None)
-        if before != after and (self.keep_shape or self.is_worse(before, after, dearer)):
+    def allows(
+        self, box: int, parts: Iterable[Condition] | None, inside: Rows, added_conditions: int
+    ) -> bool:
+        """Whether a box may become `parts`, which hold the rows `inside`. Only `accepts` reads `parts`."""
+        other_boxes_rows = self.other_boxes_rows(box)
+        before, after = self.box_rows[box] | other_boxes_rows, inside | other_boxes_rows
+        cost_change = self.problem.condition_cost * added_conditions - self.problem.box_cost * (parts is None)
+        if before != after and (self.keep_shape or self.is_worse(before, after, cost_change)):
             return False
         if self.accepts is None:
             return True
         changed = [] if parts is None else [tuple(parts)]
         return self.accepts(self.model([*self.boxes[:box], *changed, *self.boxes[box + 1 :]]))
 
-    def is_worse(self, before: Rows, after: Rows, dearer: float) -> bool:
+    def is_worse(self, before: Rows, after: Rows, cost_change: float) -> bool:
         problem, old, new = self.problem, self.counts(before), self.counts(after)
         rise = (
             old.true_positives
             - new.true_positives
             + problem.negative_weight * (new.false_positives - old.false_positives)
-            + dearer
+            + cost_change
         )
         broken_by = problem.requirements.broken_by_counts
-        return rise > _ROUNDING * problem.total_positive or not set(broken_by(new)) <= set(broken_by(old))
+        return rise > _LOSS_TOLERANCE * problem.total_positive or not set(broken_by(new)) <= set(
+            broken_by(old)
+        )
 
     def counts(self, flagged: Rows) -> Counts:
-        hits, alarms = self.weight(flagged & self.positives), self.weight(flagged & ~self.positives)
-        return Counts(hits, alarms, self.problem.total_positive - hits, self.problem.total_negative - alarms)
+        true_positives, false_positives = (
+            self.weight(flagged & self.positives),
+            self.weight(flagged & ~self.positives),
+        )
+        return Counts(
+            true_positives,
+            false_positives,
+            self.problem.total_positive - true_positives,
+            self.problem.total_negative - false_positives,
+        )
 
     def size(self) -> int:
         return len(self.boxes) + _n_conditions(self.boxes)
 
     def model(self, boxes: Sequence[Box]) -> Boxes:
-        return self.problem.make_boxes(_joined(parts) for parts in boxes)
+        return self.problem.make_boxes(_join(parts) for parts in boxes)
 
     def passing(self, part: Condition) -> Rows:
         if part not in self._passing:
@@ -204,21 +216,21 @@ class _Finisher:
         return self._passing[part]
 
     def column(self, feature: int) -> Floats:
-        if self._last_column[0] != feature:
-            self._last_column = (feature, np.ascontiguousarray(self.problem.X[:, feature]))
-        return self._last_column[1]
+        if self._cached_column[0] != feature:
+            self._cached_column = (feature, np.ascontiguousarray(self.problem.X[:, feature]))
+        return self._cached_column[1]
 
     def inside(self, parts: Box) -> Rows:
-        return reduce(and_, map(self.passing, parts), self.everyone)
+        return reduce(and_, map(self.passing, parts), self.all_rows)
 
-    def elsewhere(self, box: int) -> Rows:
-        """The rows in the other boxes. A box changes only after asking, so the last answer stays true."""
-        if self._last_elsewhere[0] != box:
-            self._last_elsewhere = (box, reduce(or_, self.insides[:box] + self.insides[box + 1 :], 0))
-        return self._last_elsewhere[1]
+    def other_boxes_rows(self, box: int) -> Rows:
+        """The rows in the other boxes. This is called before a box changes, so the cache is never stale."""
+        if self._cached_other_rows[0] != box:
+            self._cached_other_rows = (box, reduce(or_, self.box_rows[:box] + self.box_rows[box + 1 :], 0))
+        return self._cached_other_rows[1]
 
     def weight(self, rows: Rows) -> float:
-        rows &= self.everyone
+        rows &= self.all_rows
         return float(self.problem.weights @ self.flags(rows)) if self.is_weighted else rows.bit_count()
 
     def flags(self, rows: Rows) -> Flags:
@@ -245,7 +257,7 @@ def _split(condition: Condition) -> Iterator[Condition]:
         yield condition
 
 
-def _joined(parts: Box) -> list[Condition]:
+def _join(parts: Box) -> list[Condition]:
     joined: dict[int, Condition] = {}
     for part in parts:
         other = joined.get(part.feature)

@@ -26,7 +26,7 @@ OPEN_LOWER = -1
 
 
 class GridBoxes(NamedTuple):
-    """Boxes as cells.
+    """Boxes whose faces are cell numbers.
 
     A lower face is open at `OPEN_LOWER`, an upper one at the feature's `n_cells`. A categorical feature is
     open if its `lower` is, and otherwise admits the cells flagged in `allowed`, counted from `first_cell`.
@@ -40,7 +40,7 @@ class GridBoxes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Examples 0 to `n_positives` − 1 are the positives. Their order does not depend on the rows' order."""
+    """The examples, in an order that does not depend on the rows'. The first `n_positives` are positive."""
 
     problem: Problem
     codes: Codes  # (n_features, n_examples): the cell, or MISSING
@@ -50,12 +50,12 @@ class Grid:
     n_cells: Codes  # (n_features,)
     is_category: Flags  # (n_features,)
     first_cell: Codes  # (n_features + 1,): where a categorical feature's cells start in `allowed`
-    cell_min: tuple[Floats, ...]  # for each feature, each cell's least value, or its level's position
+    cell_min: tuple[Floats, ...]  # for each feature, each cell's minimum, or its level's position
     cell_max: tuple[Floats, ...]
 
     @classmethod
     def of(cls, problem: Problem, deadline: Deadline | None = None) -> Grid:
-        """Raises `OutOfTimeError` if the deadline passes first."""
+        """Build the grid, or raise `OutOfTimeError` if the deadline passes first."""
         rows = np.flatnonzero(problem.weights > 0)
         is_positive = problem.y[rows]
         is_category = np.array([feature.kind == "category" for feature in problem.features])
@@ -121,7 +121,7 @@ class Grid:
         return inside
 
     def from_boxes(self, boxes: Boxes, n_boxes: int) -> GridBoxes:
-        """The same boxes with each closed face drawn in to the positives that the box holds.
+        """Convert boxes to cells, tightening each closed face to the positives that the box holds.
 
         That keeps every positive and adds no negative or condition. Boxes with no positive are left out, and
         the used ones come first.
@@ -152,11 +152,11 @@ class Grid:
             cells.lower[box, feature] = 0
             cells.allowed[box, self.first_cell[feature] + codes] = True
             return
-        asks_presence = not (condition.has_lower or condition.has_upper)
+        is_not_missing_test = not (condition.has_lower or condition.has_upper)
         lower_is_banned = feature in self.problem.requirements.only_below
-        if condition.has_lower or (asks_presence and not lower_is_banned):
+        if condition.has_lower or (is_not_missing_test and not lower_is_banned):
             cells.lower[box, feature] = codes.min()
-        if condition.has_upper or (asks_presence and lower_is_banned):
+        if condition.has_upper or (is_not_missing_test and lower_is_banned):
             cells.upper[box, feature] = codes.max()
 
     def _box(self, cells: GridBoxes, box: int) -> Box | None:
@@ -204,7 +204,7 @@ def _level_cells(values: Floats, is_positive: Flags) -> tuple[Codes, Floats, Flo
 
 
 def _merge_equal_rows(codes: Codes, is_positive: Flags) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """One row of each distinct kind, positives first, and each row's position among those."""
+    """Return one of each set of equal rows, positives first, and each row's position among those."""
     keys = (~is_positive).astype(np.int64)
     for column in codes:
         span = int(column.max()) + 2

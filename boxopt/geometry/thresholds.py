@@ -12,24 +12,24 @@ _CLOCK_UNITS = (3_600_000_000, 60_000_000, 1_000_000, 1_000, 1)
 def short_threshold(kind: Kind, excluded: float, kept: float, near: float | None = None) -> float:
     """A short t with ``excluded < t ≤ kept``, within a quarter of that gap of `near`, or of the middle."""
     low, high = _finite_gap(excluded, kept)
-    reach = high / 4 - low / 4
+    radius = high / 4 - low / 4
     centre = low / 2 + high / 2 if near is None else min(max(near, low), high)
-    least, most = max(low, centre - reach), min(high, centre + reach)
-    centre = least / 2 + most / 2
+    start, end = max(low, centre - radius), min(high, centre + radius)
+    centre = start / 2 + end / 2
     if kind == "date":
         # A whole day reads best, wherever in the gap it falls.
         candidates = [float(math.floor(centre / _DAY + half) * _DAY) for half in (0.5, 1, 0)]
         rounded = (float(round(centre / unit) * unit) for unit in _CLOCK_UNITS)
-        candidates += [t for t in rounded if least <= t <= most]
+        candidates += [t for t in rounded if start <= t <= end]
     else:
-        magnitude = math.floor(math.log10(max(abs(least), abs(most), sys.float_info.min)))
+        magnitude = math.floor(math.log10(max(abs(start), abs(end), sys.float_info.min)))
         digits = range(max(-magnitude - 1, -sys.float_info.max_10_exp + 2), -magnitude + 17)
-        candidates = [t for places in digits if least <= (t := _rounded(centre, places)) <= most]
+        candidates = [t for places in digits if start <= (t := _rounded(centre, places)) <= end]
     return float(next((t for t in candidates if excluded < t <= kept), high))
 
 
 def _finite_gap(excluded: float, kept: float) -> tuple[float, float]:
-    """Stand in for an infinite end with a value at the other end's scale."""
+    """Replace an infinite end with a value on the scale of the other end."""
     if math.isinf(excluded) and math.isinf(kept):
         return -1.0, 1.0
     if math.isinf(excluded):

@@ -1,4 +1,4 @@
-"""Writing files so that a failure never damages what was there."""
+"""Checking paths, and writing files atomically so that a failure never damages an existing file."""
 
 import os
 import shutil
@@ -28,33 +28,33 @@ def check_writable(path: PathLike) -> None:
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path, with the same suffix, that replaces `path` only if the block succeeds."""
+    """Yield a temporary path, with the same suffix, that replaces `path` only if the block succeeds."""
     check_writable(path)
     if _is_device(Path(path)):
         yield Path(path)
         return
     target = Path(path).resolve()
-    scratch = target.with_name(f".boxopt-{uuid.uuid4().hex[:12]}{target.suffix}")
+    temporary = target.with_name(f".boxopt-{uuid.uuid4().hex[:12]}{target.suffix}")
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
+        yield temporary
+        with temporary.open("rb+") as written:
             os.fsync(written.fileno())
         if target.exists():
-            shutil.copymode(target, scratch)
-        scratch.replace(target)
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_text(path: PathLike, text: str) -> None:
-    with atomic_write(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    with atomic_write(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def resolve_path(folder: Path, name: str) -> Path:
-    """As a user wrote it. Unlike `Path.expanduser`, this takes a name such as ~old.csv as it stands."""
+    """Resolve a user's path against `folder`. Unlike `Path.expanduser`, this accepts ~old.csv."""
     return folder / os.path.expanduser(name)  # noqa: PTH111
 
 

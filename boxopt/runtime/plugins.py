@@ -14,8 +14,8 @@ from types import ModuleType
 from boxopt.errors import InputError
 from boxopt.runtime.files import resolve_path
 
-_LOADING = threading.RLock()
-_HERE = Path()
+_LOAD_LOCK = threading.RLock()
+_CURRENT_FOLDER = Path()
 
 
 def is_plugin(spec: str) -> bool:
@@ -23,43 +23,48 @@ def is_plugin(spec: str) -> bool:
     return ":" in spec or spec.strip().lower().endswith(".py")
 
 
-def read_plugin(spec: str, what: str, folder: Path = _HERE) -> bytes:
-    """The text of the file that ``FILE.py:Name`` names. `what` is its role."""
+def read_plugin(spec: str, role: str, folder: Path = _CURRENT_FOLDER) -> bytes:
+    """Read the file that ``FILE.py:Name`` names. `role`, such as "solver", is for error messages."""
     file, _, name = spec.rpartition(":")
     if not (file.lower().endswith(".py") and name.isidentifier()):
-        raise InputError(f"a {what} from a file is written FILE.py:Name, not {spec!r}")
+        raise InputError(f"a {role} from a file is written FILE.py:Name, not {spec!r}")
     try:
         return resolve_path(folder, file).read_bytes()
     except OSError as error:
-        raise InputError(f"cannot read the {what} file {file}: {error.strerror}") from error
+        raise InputError(f"cannot read the {role} file {file}: {error.strerror}") from error
 
 
-def load_plugin(spec: str, what: str, *, folder: Path = _HERE, source: bytes | None = None) -> object:
-    """The object that ``FILE.py:Name`` names, or an instance if it is a class. `source` replaces the file."""
-    source = read_plugin(spec, what, folder) if source is None else source
+def load_plugin(
+    spec: str, role: str, *, folder: Path = _CURRENT_FOLDER, source: bytes | None = None
+) -> object:
+    """Load the object that ``FILE.py:Name`` names, or an instance if it is a class.
+
+    If `source` is given, it is run in place of the file.
+    """
+    source = read_plugin(spec, role, folder) if source is None else source
     file, _, name = spec.rpartition(":")
     path = resolve_path(folder, file).absolute()
-    with _explaining(f"cannot load the {what} {spec}", path):
-        module = _module(path, source)
+    with _as_input_error(f"cannot load the {role} {spec}", path):
+        module = _load_module(path, source)
     if not hasattr(module, name):
-        own = [
+        defined = [
             key
             for key, value in vars(module).items()
             if isinstance(value, type) and value.__module__ == module.__name__ and not key.startswith("_")
         ]
-        choice = f"; it defines {', '.join(own)}" if own else ""
-        raise InputError(f"{file} has no {what} named {name}{choice}")
+        choice = f"; it defines {', '.join(defined)}" if defined else ""
+        raise InputError(f"{file} has no {role} named {name}{choice}")
     plugin = getattr(module, name)
-    with _explaining(f"cannot make the {what} {name}() of {file}", path):
+    with _as_input_error(f"cannot make the {role} {name}() of {file}", path):
         return plugin() if isinstance(plugin, type) else plugin
 
 
-def _module(path: Path, source: bytes) -> ModuleType:
-    """Each version of a file runs once, under a name that can shadow no library."""
+def _load_module(path: Path, source: bytes) -> ModuleType:
+    """Run each version of a file once, under a module name that cannot shadow a library."""
     import cloudpickle
 
     name = "_boxopt_plugin_" + hashlib.sha256(bytes(path) + b"\0" + source).hexdigest()[:16]
-    with _LOADING:
+    with _LOAD_LOCK:
         if name not in sys.modules:
             # Dataclasses look their module up while it is still running.
             module = sys.modules[name] = ModuleType(name)
@@ -69,13 +74,13 @@ def _module(path: Path, source: bytes) -> ModuleType:
             except BaseException:
                 del sys.modules[name]
                 raise
-            # No other process could import it.
+            # A worker process cannot import this module, so it must be sent by value.
             cloudpickle.register_pickle_by_value(module)
         return sys.modules[name]
 
 
 @contextmanager
-def _explaining(failure: str, path: Path) -> Iterator[None]:
+def _as_input_error(failure: str, path: Path) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:

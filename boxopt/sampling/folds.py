@@ -12,27 +12,27 @@ from boxopt.errors import checked_count
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
-_FEW_VALUES = 20
+_MAX_COARSE_VALUES = 20
 # A negative with this many times the usual number of copies is an everyday state, such as an idle machine.
-_COMMONPLACE = 10
+_RECURRING_FACTOR = 10
 # NumPy's limit for drawing without replacement.
 _MAX_COPIES = 10**9
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def stratified_folds(problem: Problem, n_folds: int = 5, *, seed: int = 0) -> list[Floats]:
-    """Each fold's weights, which hold both classes and sum to the problem's weights.
+    """Return each fold's weights, which hold both classes and sum to the problem's weights.
 
     Equal rows share a fold, so that no model is tested on a copy of a row that it learnt from. The exceptions
-    are rows that will recur in new data: a commonplace negative, and every row of a coarse table. Neither
+    are rows that will recur in new data: a very frequent negative, and every row of a coarse table. Neither
     the order of the rows nor writing two of them as one of weight 2 changes the folds.
 
     A class with fewer than `n_folds` distinct rows gives that many folds, and a class of one gives none.
     """
     n_folds = checked_count("the number of folds", n_folds, minimum=2)
     rows = np.flatnonzero(problem.weights > 0)
-    _, first, kind = np.unique(_fingerprints(problem)[rows], return_index=True, return_inverse=True)
-    weights = np.bincount(kind, problem.weights[rows]).astype(np.float64)
+    _, first, group = np.unique(_row_hashes(problem)[rows], return_index=True, return_inverse=True)
+    weights = np.bincount(group, problem.weights[rows]).astype(np.float64)
     is_positive = problem.y[rows[first]]
     recurs = _recurring(problem, rows[first], weights, n_folds)
     units = np.where(recurs, weights, 1)
@@ -40,44 +40,44 @@ def stratified_folds(problem: Problem, n_folds: int = 5, *, seed: int = 0) -> li
     if n_folds < 2:
         return []
     rng = np.random.default_rng(seed)
-    # Dealing the heaviest first keeps the folds' weights close.
+    # Assigning the heaviest first keeps the folds' weights close.
     order = np.lexsort((rng.permutation(len(weights)), -weights, ~is_positive))
     order = order[~recurs[order]]
-    dealt = np.full(len(weights), -1)
-    dealt[order] = np.arange(len(order)) % n_folds
+    fold_of = np.full(len(weights), -1)
+    fold_of[order] = np.arange(len(order)) % n_folds
     folds = [np.zeros(problem.n_rows) for _ in range(n_folds)]
     for number, fold in enumerate(folds):
-        fold[rows] = problem.weights[rows] * (dealt[kind] == number)
+        fold[rows] = problem.weights[rows] * (fold_of[group] == number)
     for members in (recurs & is_positive, recurs & ~is_positive):
-        left = weights[members].astype(np.int64)
+        remaining = weights[members].astype(np.int64)
         for done, fold in enumerate(folds if members.any() else ()):
-            drawn = rng.multivariate_hypergeometric(left, int(left.sum()) // (n_folds - done))
+            drawn = rng.multivariate_hypergeometric(remaining, int(remaining.sum()) // (n_folds - done))
             fold[rows[first[members]]] = drawn
-            left -= drawn
+            remaining -= drawn
     return folds
 
 
 def assign_folds(is_positive: Flags, n_folds: int, seed: int) -> NDArray[np.intp]:
-    """The fold of each row: shuffle each class, then deal the rows out in turn."""
+    """Return the fold of each row: each class is shuffled, and then assigned round-robin."""
     shuffled = np.random.default_rng(seed).permutation(len(is_positive))
     by_class = shuffled[np.argsort(~is_positive[shuffled], kind="stable")]
-    dealt = np.empty(len(is_positive), dtype=np.intp)
-    dealt[by_class] = np.arange(len(is_positive)) % n_folds
-    return dealt
+    fold_of = np.empty(len(is_positive), dtype=np.intp)
+    fold_of[by_class] = np.arange(len(is_positive)) % n_folds
+    return fold_of
 
 
-def stratified_sample(is_positive: Flags, weights: Floats, most_rows: int, seed: int) -> Floats:
-    """Weights on about `most_rows` rows, with the same class totals. A rare class stays whole."""
+def stratified_sample(is_positive: Flags, weights: Floats, max_rows: int, seed: int) -> Floats:
+    """Sample about `max_rows` rows, as weights with the same class totals. A rare class is kept whole."""
     classes = sorted(
         (np.flatnonzero((weights > 0) & (is_positive == side)) for side in (True, False)), key=len
     )
-    n_rarer = min(len(classes[0]), most_rows // 3)
-    if sum(map(len, classes)) <= most_rows:
+    n_rarer = min(len(classes[0]), max_rows // 3)
+    if sum(map(len, classes)) <= max_rows:
         return weights
     rng, sample = np.random.default_rng([seed, 1]), np.zeros(len(weights))
-    for rows, room in zip(classes, (n_rarer, most_rows - n_rarer), strict=True):
-        chance = np.minimum(1, room * weights[rows] / weights[rows].sum()) if len(rows) > room else 1
-        drawn = (rng.random(len(rows)) < chance) * weights[rows] / chance
+    for rows, quota in zip(classes, (n_rarer, max_rows - n_rarer), strict=True):
+        probability = np.minimum(1, quota * weights[rows] / weights[rows].sum()) if len(rows) > quota else 1
+        drawn = (rng.random(len(rows)) < probability) * weights[rows] / probability
         sample[rows] = drawn * (weights[rows].sum() / drawn.sum())
     return sample
 
@@ -88,13 +88,13 @@ def weighted_subset(problem: Problem, weights: Floats) -> Problem:
     return problem.subset(rows, weights[rows])
 
 
-def _fingerprints(problem: Problem) -> NDArray[np.uint64]:
-    prints = problem.y.astype(np.uint64)
+def _row_hashes(problem: Problem) -> NDArray[np.uint64]:
+    hashes = problem.y.astype(np.uint64)
     for column in problem.X.T:
         # Equal values can differ in their bits: −0 and 0, and the many NaNs.
         canonical = np.where(np.isnan(column), np.nan, column + 0.0)
-        prints = prints * _MIXER + pd.util.hash_array(canonical)
-    return prints
+        hashes = hashes * _HASH_MULTIPLIER + pd.util.hash_array(canonical)
+    return hashes
 
 
 def _recurring(problem: Problem, distinct_rows: NDArray[np.intp], weights: Floats, n_folds: int) -> Flags:
@@ -103,8 +103,8 @@ def _recurring(problem: Problem, distinct_rows: NDArray[np.intp], weights: Float
     if is_count.all() and _is_coarse(problem, distinct_rows, weights.sum()):
         return is_count
     is_negative = ~problem.y[distinct_rows]
-    least = max(n_folds, _COMMONPLACE * float(np.median(weights[is_negative])))
-    return is_count & is_negative & (weights >= least)
+    min_copies = max(n_folds, _RECURRING_FACTOR * float(np.median(weights[is_negative])))
+    return is_count & is_negative & (weights >= min_copies)
 
 
 def _is_coarse(problem: Problem, distinct_rows: NDArray[np.intp], n_rows: float) -> bool:
@@ -112,6 +112,6 @@ def _is_coarse(problem: Problem, distinct_rows: NDArray[np.intp], n_rows: float)
     sizes = []
     for column in problem.X.T:
         sizes.append(len(np.unique(column[distinct_rows])))
-        if sizes[-1] > _FEW_VALUES or math.prod(sizes) >= n_rows:
+        if sizes[-1] > _MAX_COARSE_VALUES or math.prod(sizes) >= n_rows:
             return False
     return True

@@ -20,7 +20,7 @@ from boxopt.features import Floats, Level, plain
 from boxopt.labels import list_labels
 from boxopt.problem import Problem
 
-# Added to the weight of each class in a box, so that a small pure box claims no certainty.
+# Added to the weight of each class in a box, so that a small pure box gets no probability of 1.
 _SMOOTHING = 0.5
 _MIN_LOG_ODDS = 1e-6
 # A subclass's parameters with these names go to `Problem`.
@@ -43,7 +43,7 @@ class _CellTypeError(InputError, TypeError):
 
 
 class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
-    """A subclass stores its parameters, `positive` and `random_state` among them, and finds the boxes."""
+    """The base class. A subclass stores its parameters and implements `_find_boxes`."""
 
     positive: Level | None
     random_state: int | np.random.RandomState | None
@@ -62,6 +62,15 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
             Two labels of any type, or more if `positive` names one of them.
         sample_weight : array of shape (n_rows,), optional
             A weight of 2 is the same as the row twice.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            The data or a parameter is not usable.
         """
         X = self._checked_table(X)
         y, values, labels = self._checked_labels(y)
@@ -85,7 +94,18 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         return self
 
     def apply(self, X: Any) -> NDArray[np.intp]:
-        """The number, from 1, of the first box that holds each row; 0 where none does."""
+        """Find the first box that holds each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        int array of shape (n_rows,)
+            The number of the box, counted from 1, or 0 where no box holds the row.
+        """
         check_is_fitted(self, "boxes_")
         X = self._checked_table(X)
         if not hasattr(X, "columns") and X.shape[1] != self.n_features_in_:
@@ -96,26 +116,73 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         return self.boxes_.apply(X)
 
     def decision_function(self, X: Any) -> Floats:
-        """The log-odds of ``classes_[1]``, of shape (n_rows,): above 0 just where that is predicted."""
+        """Compute the log-odds of ``classes_[1]``.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            Above 0 exactly where ``classes_[1]`` is predicted.
+        """
         box = self.apply(X)
         return self._log_odds[box]
 
     def predict_proba(self, X: Any) -> Floats:
-        """Each class's share of the training rows that `apply` sends to the same box, of shape (n_rows, 2).
+        """Estimate each class's share among the training rows that `apply` sends to the same box.
 
         Negatives count with the negative weight, so this is a probability only when that is 1. Shares are
         smoothed, and kept on the side of 0.5 that agrees with `predict`.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        array of shape (n_rows, 2)
+            The columns are in the order of `classes_`.
         """
         log_odds = self.decision_function(X)
         return expit(np.column_stack([-log_odds, log_odds]))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The label of each row. A DataFrame's columns are matched by name, an array's by position."""
+        """Predict the label of each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            Labels from `classes_`.
+        """
         is_second = self.decision_function(X) > 0
         return self.classes_[is_second.astype(np.intp)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. With one label against the rest, all the others count as one class."""
+        """Compute the accuracy. With one label against the rest, all the others count as one class.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+        y : array of shape (n_rows,)
+            The true labels.
+        sample_weight : array of shape (n_rows,), optional
+            Row weights.
+
+        Returns
+        -------
+        float
+            The weighted share of rows that are predicted correctly.
+        """
         predicted = self.predict(X)
         truth = column_or_1d(np.asarray(y, dtype=object if isinstance(y, list | tuple) else None))
         if len(truth) != len(predicted):
@@ -145,7 +212,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         return table
 
     def _checked_labels(self, y: Any) -> tuple[Any, NDArray[Any], NDArray[Any]]:
-        """`y` with one dimension, the same as an array, and its distinct labels in order."""
+        """Return `y` with one dimension, the same as an array, and its sorted distinct labels."""
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
