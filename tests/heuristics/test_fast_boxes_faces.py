@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 
 from boxopt import Problem
 from boxopt.heuristics.fast_boxes import rows as rows_module
-from boxopt.heuristics.fast_boxes.faces import face_shift, measure_pulls, place_faces
+from boxopt.heuristics.fast_boxes.faces import compute_face_sums, face_shift, place_faces
 from boxopt.heuristics.fast_boxes.rows import Rows
 from boxopt.runtime.deadline import Deadline
 
@@ -23,7 +23,7 @@ def clustered_problem(seed):
     return Problem(X, cluster >= 0, sample_weight=rng.uniform(0.5, 3, 150)), cluster
 
 
-def plain_pulls(problem, is_own):
+def plain_sums(problem, is_own):
     """A and B, each of shape (2, n_features). Comparisons with NaN are false, as the method needs."""
     low, high = np.nanmin(problem.X, axis=0), np.nanmax(problem.X, axis=0)
     X = 2 * (problem.X - low) / (high - low) - 1
@@ -46,9 +46,9 @@ def plain_pulls(problem, is_own):
 
 def faces_of(problem, cluster, beta, expand):
     rows = Rows.of(problem)
-    pulls = measure_pulls(rows, cluster, Deadline.after(None))
+    sums = compute_face_sums(rows, cluster, Deadline.after(None))
     settings = np.array([beta]), np.array([expand])
-    return pulls, place_faces(rows, pulls, problem.negative_weight, *settings, problem.requirements)[0]
+    return sums, place_faces(rows, sums, problem.negative_weight, *settings, problem.requirements)[0]
 
 
 @pytest.fixture(autouse=True)
@@ -71,12 +71,12 @@ def test_a_face_that_nothing_opposes_is_open():
 def test_sums_and_faces_match_the_formulas(seed):
     problem, cluster = clustered_problem(seed)
     beta, c = seed % 4, problem.negative_weight
-    pulls, faces = faces_of(problem, cluster, beta, False)
+    sums, faces = faces_of(problem, cluster, beta, False)
     low, high = np.nanmin(problem.X, axis=0), np.nanmax(problem.X, axis=0)
     for k in range(2):
-        A, B = plain_pulls(problem, cluster == k)
-        np.testing.assert_allclose(pulls.own[k], A)
-        np.testing.assert_allclose(pulls.other[k], B)
+        A, B = plain_sums(problem, cluster == k)
+        np.testing.assert_allclose(sums.own[k], A)
+        np.testing.assert_allclose(sums.other[k], B)
         shift = np.log((beta + np.sqrt(beta**2 + 4 * c * A * B)) / (2 * c * B)) * (high - low) / 2
         lower = np.nanmin(problem.X[cluster == k], axis=0) - shift[0]
         upper = np.nanmax(problem.X[cluster == k], axis=0) + shift[1]
@@ -88,11 +88,11 @@ def test_sums_and_faces_match_the_formulas(seed):
 def test_expansion_clears_the_cluster_and_stops_just_short_of_the_next_negative(seed):
     problem, cluster = clustered_problem(seed)
     problem = problem.with_negative_weight(0.4)
-    pulls, plain = faces_of(problem, cluster, 1.0, False)
+    sums, plain = faces_of(problem, cluster, 1.0, False)
     _, expanded = faces_of(problem, cluster, 1.0, True)
     for k, side, j in np.ndindex(plain.shape):
         outward = (-1, 1)[side]
-        start = max(outward * plain[k, side, j], outward * pulls.hull[k, side, j])
+        start = max(outward * plain[k, side, j], outward * sums.hull[k, side, j])
         negatives = outward * problem.X[~problem.y, j]
         stop = negatives[negatives > start].min(initial=np.inf)
         face = outward * expanded[k, side, j]

@@ -1,1 +1,1 @@
-"""The native exact solver: a branch and bound on the positives, compiled with Numba."""
+"""The native exact solver: branch and bound, compiled with Numba. Each search has its own folder."""

@@ -14,7 +14,7 @@ from boxopt.geometry.grid import Grid
 from boxopt.heuristics.local_search.annealing import anneal
 from boxopt.problem import Problem
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.jit import announcing, has_cache
+from boxopt.runtime.jit import has_cache, on_first_compile
 
 _COMPILE_POLISHING = """
 import sys
@@ -28,35 +28,35 @@ polish.prepare(lambda: None)
 
 def prepare(on_compile: Callable[[], None]) -> None:
     """Load the kernels, compiling them if they are not cached, so that no time limit pays for that."""
-    with ExitStack() as waiting:
+    with ExitStack() as children:
 
-        def announce_and_share() -> None:
+        def start_compiling() -> None:
             on_compile()
-            waiting.enter_context(_compiling_polishing_elsewhere())
+            children.enter_context(_compiling_polishing_in_child())
 
-        with announcing(announce_and_share):
+        with on_first_compile(start_compiling):
             _search_once()
 
 
 @contextmanager
-def _compiling_polishing_elsewhere() -> Iterator[None]:
+def _compiling_polishing_in_child() -> Iterator[None]:
     """Numba compiles one thing at a time, so another process fills the cache for polishing meanwhile.
 
     If that fails, `polish.prepare` simply compiles it later.
     """
-    helper = None
+    child = None
     if has_cache(anneal):
         command = [sys.executable, "-P", "-c", _COMPILE_POLISHING, str(Path(__file__).parents[3])]
         with suppress(OSError):
-            helper = subprocess.Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+            child = subprocess.Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
     try:
         yield
-        if helper:
-            helper.wait()
+        if child:
+            child.wait()
     finally:
-        if helper:
-            helper.kill()
-            helper.wait()
+        if child:
+            child.kill()
+            child.wait()
 
 
 @cache

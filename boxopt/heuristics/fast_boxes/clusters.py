@@ -20,20 +20,20 @@ _DECIMALS = 6
 
 
 def fit_clusters(sample: Rows, n_clusters: int, seed: int) -> Callable[[Rows], Positions]:
-    """A function that gives each row's cluster, numbered from 0, or −1 if the row is no positive.
+    """A function that gives each row's cluster, numbered from 0, or −1 if the row is not a positive.
 
     There are fewer clusters than asked for if the sample has too few distinct positives.
     """
-    locate = _coordinates(sample)
+    embed = _embedding(sample)
     positives = sample.positives
-    points = locate(sample.X[positives], sample.numbers(positives))
+    points = embed(sample.X[positives], sample.numbers(positives))
     centres = _centres(points, sample.weights[positives], n_clusters, seed)
     centres = centres[np.unique(_nearest(points, centres))]
 
     def assign(rows: Rows) -> Positions:
         cluster = np.full(len(rows.y), -1, dtype=np.intp)
         for block, numbers in rows.blocks(rows.positives):
-            cluster[block] = _nearest(locate(rows.X[block], numbers), centres)
+            cluster[block] = _nearest(embed(rows.X[block], numbers), centres)
         return cluster
 
     return assign
@@ -43,10 +43,11 @@ def _nearest(points: Floats, centres: Floats) -> Positions:
     return np.argmin([np.square(points - centre).sum(axis=1) for centre in centres], axis=0)
 
 
-def _coordinates(sample: Rows) -> Callable[[Floats, Floats], Floats]:
-    """Numbers are standardised over all rows, a missing one lies at the mean, and a level is 0 or 1.
+def _embedding(sample: Rows) -> Callable[[Floats, Floats], Floats]:
+    """A function that gives rows their coordinates for k-means.
 
-    Two levels are then √2 apart, as two standardised numbers are in root mean square.
+    Numbers are standardised over all rows, a missing one lies at the mean, and a level is 0 or 1. Two levels
+    are then √2 apart, as two standardised numbers are in root mean square.
     """
     scaled = sample.scale.scaled(sample.numbers())
     shares = np.where(np.isnan(scaled), 0, sample.weights)
@@ -56,12 +57,12 @@ def _coordinates(sample: Rows) -> Callable[[Floats, Floats], Floats]:
     spread[spread < 1e-12] = 1
     levels = {feature: _commonest_levels(sample, feature) for feature in sample.categories}
 
-    def locate(X: Floats, numbers: Floats) -> Floats:
+    def embed(X: Floats, numbers: Floats) -> Floats:
         standardised = np.nan_to_num((sample.scale.scaled(numbers) - mean) / spread).T
         indicators = [X[:, [feature]] == common for feature, common in levels.items()]
         return np.hstack([standardised, *indicators]).round(_DECIMALS)
 
-    return locate
+    return embed
 
 
 def _commonest_levels(sample: Rows, feature: int) -> Positions:

@@ -16,14 +16,14 @@ from boxopt.runtime.deadline import Deadline
 
 _OUTWARD = np.array([[-1.0], [1.0]])
 # An expanded face stops this share of its way short of the next negative.
-_SHORTFALL = 0.01
-# A value this close to the middle of a box, in scaled units, is on it however the division rounded.
-_ON_THE_MIDDLE = 1e-6
+_EXPANSION_MARGIN = 0.01
+# A value this close to the middle of a box, in scaled units, counts as on it, whatever the rounding.
+_MIDPOINT_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
-class Pulls:
-    """Each cluster's enclosing box, and the sums A (`own`) and B (`other`) that pull on its faces.
+class FaceSums:
+    """Each cluster's enclosing box, and for each face the sums A (`own`) and B (`other`) of `face_shift`.
 
     None depends on the negative weight or on β. `hull` is infinite where a cluster has no known value.
     """
@@ -35,15 +35,15 @@ class Pulls:
 
 def face_shift(own: Floats, other: Floats, negative_weight: float, beta: Floats | float) -> Floats:
     """The δ that minimises ``A·exp(−δ) + c·B·exp(δ) − β·δ``; infinite where B is 0."""
-    against = negative_weight * other
+    weighted_other = negative_weight * other
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        root = np.hypot(beta, 2 * np.sqrt(own) * np.sqrt(against))
+        root = np.hypot(beta, 2 * np.sqrt(own) * np.sqrt(weighted_other))
         # The two forms are equal; each avoids cancellation for its sign of β.
-        growth = np.where(beta < 0, 2 * own / (root - beta), (beta + root) / (2 * against))
-        return np.where(against > 0, np.log(growth), np.inf)
+        growth = np.where(beta < 0, 2 * own / (root - beta), (beta + root) / (2 * weighted_other))
+        return np.where(weighted_other > 0, np.log(growth), np.inf)
 
 
-def measure_pulls(rows: Rows, cluster: Positions, deadline: Deadline) -> Pulls:
+def compute_face_sums(rows: Rows, cluster: Positions, deadline: Deadline) -> FaceSums:
     """Divide the space among the faces and sum each face's rows. Raises `OutOfTimeError`."""
     hull = _hulls(rows, cluster)
     own, other = np.zeros((2, *hull.shape))
@@ -53,15 +53,15 @@ def measure_pulls(rows: Rows, cluster: Positions, deadline: Deadline) -> Pulls:
         for k, faces in enumerate(hull):
             is_own = members == k
             with np.errstate(over="ignore"):
-                beyond, inside = _pull_from_beyond(rows, values, faces, np.where(is_own, 0, weights))
-                other[k] += beyond + _pull_from_inside(rows, values, faces, weights, inside & ~is_own, 1)
-                own[k] += _pull_from_inside(rows, values, faces, weights, is_own, -1)
-    return Pulls(hull, own, other)
+                beyond, inside = _sum_outside(rows, values, faces, np.where(is_own, 0, weights))
+                other[k] += beyond + _sum_inside(rows, values, faces, weights, inside & ~is_own, 1)
+                own[k] += _sum_inside(rows, values, faces, weights, is_own, -1)
+    return FaceSums(hull, own, other)
 
 
 def place_faces(
     rows: Rows,
-    pulls: Pulls,
+    sums: FaceSums,
     negative_weight: float,
     betas: Floats,
     expands: Flags,
@@ -69,17 +69,17 @@ def place_faces(
 ) -> Floats:
     """The faces for each pair of β and expansion, along a new first axis. An open face is infinite."""
     scale = rows.scale
-    shift = face_shift(pulls.own, pulls.other, negative_weight, betas[:, None, None, None])
+    shift = face_shift(sums.own, sums.other, negative_weight, betas[:, None, None, None])
     shift[expands] = np.maximum(shift[expands], 0)
     with np.errstate(over="ignore"):
-        faces = pulls.hull + _OUTWARD * shift * scale.unit.T
+        faces = sums.hull + _OUTWARD * shift * scale.unit.T
     if expands.any():
-        faces[expands] = _pushed_to_negatives(rows, faces[expands])
+        faces[expands] = _expand_to_negatives(rows, faces[expands])
     banned = [
         np.isin(scale.features, list(named)) for named in (requirements.only_below, requirements.only_above)
     ]
-    keeps_nothing_out = _OUTWARD * faces >= np.vstack([-scale.low.T, scale.high.T])
-    return np.where(keeps_nothing_out | banned, _OUTWARD * np.inf, faces)
+    excludes_nothing = _OUTWARD * faces >= np.vstack([-scale.low.T, scale.high.T])
+    return np.where(excludes_nothing | banned, _OUTWARD * np.inf, faces)
 
 
 def _hulls(rows: Rows, cluster: Positions) -> Floats:
@@ -91,7 +91,7 @@ def _hulls(rows: Rows, cluster: Positions) -> Floats:
     return np.where(np.isnan(hull), _OUTWARD * np.inf, hull)
 
 
-def _pull_from_beyond(rows: Rows, values: Floats, faces: Floats, weights: Floats) -> tuple[Floats, Flags]:
+def _sum_outside(rows: Rows, values: Floats, faces: Floats, weights: Floats) -> tuple[Floats, Flags]:
     """Sum exp(−s − D) over the rows beyond each face, and say which rows are beyond none.
 
     For such a row s + D is its whole distance from the box, so one exponential serves all its faces.
@@ -105,11 +105,11 @@ def _pull_from_beyond(rows: Rows, values: Floats, faces: Floats, weights: Floats
     if rows.scale.has_missing:
         np.fmax(gaps, 0, out=gaps)
     distance = (1 / rows.scale.unit[:, 0]) @ gaps
-    pull = weights * np.exp(-distance)
-    return np.array([below @ pull, above @ pull]), distance == 0
+    terms = weights * np.exp(-distance)
+    return np.array([below @ terms, above @ terms]), distance == 0
 
 
-def _pull_from_inside(
+def _sum_inside(
     rows: Rows, values: Floats, faces: Floats, weights: Floats, chosen: Flags, sign: int
 ) -> Floats:
     """Sum exp(sign·depth) over the chosen rows in each face's half of the box."""
@@ -117,11 +117,11 @@ def _pull_from_inside(
         return np.zeros(faces.shape)
     with np.errstate(invalid="ignore"):
         depth = (faces[:, :, None] - values[:, chosen]) * (_OUTWARD[:, :, None] / rows.scale.unit)
-    is_nearer = (depth <= depth[::-1] + _ON_THE_MIDDLE) & (depth < np.inf)
+    is_nearer = (depth <= depth[::-1] + _MIDPOINT_TOLERANCE) & (depth < np.inf)
     return np.where(is_nearer, np.exp(sign * depth), 0) @ weights[chosen]
 
 
-def _pushed_to_negatives(rows: Rows, faces: Floats) -> Floats:
+def _expand_to_negatives(rows: Rows, faces: Floats) -> Floats:
     """Move each face out to just short of the next value that a negative has on its feature."""
     lower, upper = faces[..., 0, :], faces[..., 1, :]
     stops = np.broadcast_to(_OUTWARD * np.inf, faces.shape).copy()
@@ -136,6 +136,6 @@ def _pushed_to_negatives(rows: Rows, faces: Floats) -> Floats:
                 above[..., j], column[column[:-1].searchsorted(upper[..., j], "right")], out=above[..., j]
             )
     with np.errstate(invalid="ignore"):
-        pushed = stops + (_SHORTFALL * faces - _SHORTFALL * stops)
-    pushed = np.where(pushed == stops, np.nextafter(stops, faces), pushed)
-    return np.where(np.isfinite(stops), pushed, stops)
+        expanded = stops + (_EXPANSION_MARGIN * faces - _EXPANSION_MARGIN * stops)
+    expanded = np.where(expanded == stops, np.nextafter(stops, faces), expanded)
+    return np.where(np.isfinite(stops), expanded, stops)

@@ -12,9 +12,9 @@ import numpy as np
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, checked_count
 from boxopt.geometry.finishing import finish
+from boxopt.heuristics.fast_boxes.candidates import complete_box
 from boxopt.heuristics.fast_boxes.clusters import fit_clusters
-from boxopt.heuristics.fast_boxes.drafts import draft_box
-from boxopt.heuristics.fast_boxes.faces import measure_pulls, place_faces
+from boxopt.heuristics.fast_boxes.faces import compute_face_sums, place_faces
 from boxopt.heuristics.fast_boxes.rows import Rows
 from boxopt.heuristics.fast_boxes.tuning import N_FOLDS, Settings, tune
 from boxopt.problem import Problem
@@ -65,42 +65,42 @@ def fit_fast_boxes(
 
     rows = Rows.of(problem)
     sample = rows.sample(seed)
-    patience = deadline.share(_TUNING_SHARE)
-    settings = tune(problem, sample, sizes, fixed_beta, fixed_expand, seed, patience, n_folds)
+    tuning_deadline = deadline.share(_TUNING_SHARE)
+    settings = tune(problem, sample, sizes, fixed_beta, fixed_expand, seed, tuning_deadline, n_folds)
     try:
-        boxes = draw_boxes(problem, rows, sample, settings, seed, deadline)
+        boxes = _fit_boxes(problem, rows, sample, settings, seed, deadline)
     except OutOfTimeError:
-        boxes = draw_boxes(problem, sample, sample, settings, seed, Deadline.after(None))
+        boxes = _fit_boxes(problem, sample, sample, settings, seed, Deadline.after(None))
     boxes = finish(problem, boxes, keep_shape=True)
     return FastFit(_without_unprofitable_boxes(problem, boxes), *settings)
 
 
-def draw_boxes(
+def _fit_boxes(
     problem: Problem, rows: Rows, sample: Rows, settings: Settings, seed: int, deadline: Deadline
 ) -> Boxes:
     """The unfinished boxes for one setting. Raises `OutOfTimeError`."""
     deadline.check()
     assign = fit_clusters(sample, settings.n_boxes, seed)
-    pulls = measure_pulls(rows, assign(rows), deadline)
+    sums = compute_face_sums(rows, assign(rows), deadline)
     betas, expands = np.array([settings.beta]), np.array([settings.expand])
-    faces = place_faces(rows, pulls, problem.negative_weight, betas, expands, problem.requirements)
+    faces = place_faces(rows, sums, problem.negative_weight, betas, expands, problem.requirements)
     cluster = assign(sample)
-    drafts = [draft_box(problem, sample, cluster == k, faces[:, k]) for k in range(faces.shape[1])]
-    boxes = [draft.conditions(problem, rows) for draft in drafts]
+    candidates = [complete_box(problem, sample, cluster == k, faces[:, k]) for k in range(faces.shape[1])]
+    boxes = [candidate.conditions(problem, rows) for candidate in candidates]
     return problem.make_boxes(box for box in boxes if box is not None)
 
 
 def _without_unprofitable_boxes(problem: Problem, boxes: Boxes) -> Boxes:
     """Drop, worst first, each box that adds more to the loss than it saves."""
     inside = problem.contains(boxes)
-    worth = problem.weights * np.where(problem.y, 1, -problem.negative_weight)
-    prices = [
+    gains = problem.weights * np.where(problem.y, 1, -problem.negative_weight)
+    costs = [
         problem.box_cost + problem.condition_cost * sum(part.n_conditions for part in box) for box in boxes
     ]
     kept = list(range(boxes.n_boxes))
     while kept:
-        held_once = inside[kept].sum(axis=0) == 1
-        profit, worst = min((worth[inside[k] & held_once].sum() - prices[k], k) for k in kept)
+        covered_once = inside[kept].sum(axis=0) == 1
+        profit, worst = min((gains[inside[k] & covered_once].sum() - costs[k], k) for k in kept)
         if profit >= -problem.tolerance:
             break
         kept.remove(worst)

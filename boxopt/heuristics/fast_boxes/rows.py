@@ -17,11 +17,11 @@ _BLOCK_CELLS = 2**16
 _SAMPLE_POSITIVES = 1500
 _SAMPLE_NEGATIVES = 6000
 # Tables with more features than this get a smaller sample, down to a fifth.
-_WIDE = 40
+_WIDE_TABLE_FEATURES = 40
 # An infinity stands this share of the finite range beyond the last finite value.
 _INFINITY_MARGIN = 0.05
-_HUGE = float(np.finfo(np.float64).max)
-# A distinct row with this much weight, and this share of its class, is a pattern and no single case.
+_MAX_FLOAT = float(np.finfo(np.float64).max)
+# A distinct row with this much weight, and this share of its class, counts as recurring.
 _RECURRING_WEIGHT = 2
 _RECURRING_SHARE = 0.05
 
@@ -56,7 +56,7 @@ class Rows:
     @classmethod
     def of(cls, problem: Problem) -> Rows:
         categories = tuple(j for j, feature in enumerate(problem.features) if feature.kind == "category")
-        return cls(problem.X, problem.y, problem.weights, _measure(problem, categories), categories)
+        return cls(problem.X, problem.y, problem.weights, _measure_scale(problem, categories), categories)
 
     @property
     def present(self) -> Positions:
@@ -98,10 +98,10 @@ class Rows:
         """
         rng = np.random.default_rng(seed)
         keys = self._keys(rng)
-        shrink = min(1.0, max(0.2, _WIDE / self.X.shape[1]))
+        shrink = min(1.0, max(0.2, _WIDE_TABLE_FEATURES / self.X.shape[1]))
         drawn = [
-            _draw(which, keys[which], self.weights[which], int(most * shrink), rng.random())
-            for which, most in ((self.positives, _SAMPLE_POSITIVES), (self.negatives, _SAMPLE_NEGATIVES))
+            _draw(which, keys[which], self.weights[which], int(max_rows * shrink), rng.random())
+            for which, max_rows in ((self.positives, _SAMPLE_POSITIVES), (self.negatives, _SAMPLE_NEGATIVES))
         ]
         chosen, weights = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
         return replace(self, X=self.X[chosen], y=self.y[chosen], weights=weights)
@@ -120,18 +120,18 @@ class Rows:
 
 
 def _draw(
-    rows: Positions, keys: Floats, weights: Floats, most: int, offset: float
+    rows: Positions, keys: Floats, weights: Floats, max_rows: int, offset: float
 ) -> tuple[Positions, Floats]:
-    """Merge rows with equal keys. If more than `most` remain, take evenly spaced draws along their weight."""
+    """Merge rows with equal keys. If more than `max_rows` remain, draw a systematic sample by weight."""
     order = np.argsort(keys)
     starts = np.flatnonzero(np.diff(keys[order], prepend=-np.inf))
     distinct, totals = rows[order[starts]], np.add.reduceat(weights[order], starts)
-    if len(distinct) <= most:
+    if len(distinct) <= max_rows:
         return distinct, totals
-    reached = np.cumsum(totals)
-    step = reached[-1] / most
+    cumulative = np.cumsum(totals)
+    step = cumulative[-1] / max_rows
     hit, times = np.unique(
-        np.searchsorted(reached[:-1], (np.arange(most) + offset) * step), return_counts=True
+        np.searchsorted(cumulative[:-1], (np.arange(max_rows) + offset) * step), return_counts=True
     )
     return distinct[hit], times * step
 
@@ -141,16 +141,16 @@ def _in_blocks(which: Positions, n_features: int) -> Iterator[Positions]:
     return (which[start : start + size] for start in range(0, len(which), size))
 
 
-def _measure(problem: Problem, categories: tuple[int, ...]) -> Scale:
+def _measure_scale(problem: Problem, categories: tuple[int, ...]) -> Scale:
     low = np.full(problem.n_features, np.inf)
     high = -low
-    reaches_down, reaches_up, has_missing = np.zeros((3, problem.n_features), dtype=bool)
+    has_minus_inf, has_plus_inf, has_missing = np.zeros((3, problem.n_features), dtype=bool)
     for block in _in_blocks(np.flatnonzero(problem.weights > 0), problem.n_features):
         values = problem.X[block]
         finite = np.isfinite(values)
         if not finite.all():
-            reaches_down |= (values == -np.inf).any(axis=0)
-            reaches_up |= (values == np.inf).any(axis=0)
+            has_minus_inf |= (values == -np.inf).any(axis=0)
+            has_plus_inf |= (values == np.inf).any(axis=0)
             has_missing |= np.isnan(values).any(axis=0)
             values[~finite] = np.nan
         low = np.fmin(low, np.fmin.reduce(values))
@@ -159,8 +159,8 @@ def _measure(problem: Problem, categories: tuple[int, ...]) -> Scale:
     low, high = np.where(low <= high, (low, high), 0.0)
     margin = np.where(low < high, _INFINITY_MARGIN * high - _INFINITY_MARGIN * low, np.maximum(1, abs(low)))
     with np.errstate(over="ignore"):
-        low = np.where(reaches_down, np.nextafter(low - margin, -np.inf), low).clip(min=-_HUGE)
-        high = np.where(reaches_up, np.nextafter(high + margin, np.inf), high).clip(max=_HUGE)
+        low = np.where(has_minus_inf, np.nextafter(low - margin, -np.inf), low).clip(min=-_MAX_FLOAT)
+        high = np.where(has_plus_inf, np.nextafter(high + margin, np.inf), high).clip(max=_MAX_FLOAT)
     features = np.setdiff1d(np.flatnonzero(low < high), np.array(categories, dtype=np.intp))
     low, high = low[features, None], high[features, None]
     unit = np.maximum(high / 2 - low / 2, np.finfo(np.float64).tiny)

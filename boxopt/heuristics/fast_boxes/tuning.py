@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from boxopt.features import Flags, Floats
+from boxopt.heuristics.fast_boxes.candidates import complete_box
 from boxopt.heuristics.fast_boxes.clusters import fit_clusters
-from boxopt.heuristics.fast_boxes.drafts import draft_box
-from boxopt.heuristics.fast_boxes.faces import measure_pulls, place_faces
+from boxopt.heuristics.fast_boxes.faces import compute_face_sums, place_faces
 from boxopt.heuristics.fast_boxes.rows import Positions, Rows
 from boxopt.problem import Problem
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
@@ -20,8 +20,8 @@ from boxopt.sampling.folds import assign_folds
 N_FOLDS = 5
 # A face moves outward if A + β > c·B. So a β above 0 is sized by c·(P + N), which bounds c·B, and a β
 # below 0 by P, which bounds A. Without the latter, nothing could hold a face in when c is small.
-_PUSHES = 2.0 ** np.arange(-8, 1.1, 0.5)
-_RESTRAINTS = -(2.0 ** np.arange(0, -4.1, -0.5))
+_POSITIVE_BETA_FACTORS = 2.0 ** np.arange(-8, 1.1, 0.5)
+_NEGATIVE_BETA_FACTORS = -(2.0 ** np.arange(0, -4.1, -0.5))
 
 
 class Settings(NamedTuple):
@@ -58,23 +58,25 @@ def tune(
     if not losses:
         return Settings(sizes[0], float(betas[0]), bool(expands[0]))
 
-    winners = [_least(by_fold.sum(axis=0), problem.tolerance) for by_fold in losses]
+    best_settings = [_tied_minima(by_fold.sum(axis=0), problem.tolerance) for by_fold in losses]
     chosen = smallest_within_one_error(
-        np.array([by_fold[:, tied[0]] for by_fold, tied in zip(losses, winners, strict=True)]),
+        np.array([by_fold[:, tied[0]] for by_fold, tied in zip(losses, best_settings, strict=True)]),
         problem.tolerance,
     )
-    size, tied = sizes[chosen], winners[chosen]
+    size, tied = sizes[chosen], best_settings[chosen]
     if len(tied) > 1:
         with suppress(OutOfTimeError):
             training = _losses(problem, sample, sample, size, betas[tied], expands[tied], seed, deadline)
-            tied = tied[_least(training, problem.tolerance)]
+            tied = tied[_tied_minima(training, problem.tolerance)]
     best = _middle_of_the_longest_run(tied)
     return Settings(size, float(betas[best]), bool(expands[best]))
 
 
 def _beta_grid(problem: Problem) -> Floats:
-    most_opposed = problem.negative_weight * (problem.total_positive + problem.total_negative)
-    return np.concatenate([_RESTRAINTS * problem.total_positive, [0], _PUSHES * most_opposed])
+    max_other_sum = problem.negative_weight * (problem.total_positive + problem.total_negative)
+    return np.concatenate(
+        [_NEGATIVE_BETA_FACTORS * problem.total_positive, [0], _POSITIVE_BETA_FACTORS * max_other_sum]
+    )
 
 
 def smallest_within_one_error(losses: Floats, tolerance: float) -> int:
@@ -85,12 +87,12 @@ def smallest_within_one_error(losses: Floats, tolerance: float) -> int:
     return int(np.argmax(means <= means.min() + error + tolerance))
 
 
-def _least(losses: Floats, tolerance: float) -> Positions:
+def _tied_minima(losses: Floats, tolerance: float) -> Positions:
     return np.flatnonzero(losses <= losses.min() + tolerance)
 
 
 def _middle_of_the_longest_run(tied: Positions) -> int:
-    """Neighbouring settings often tie, and those at the edge of a run are nearest to failing."""
+    """Break a tie between neighbouring settings by taking the one farthest from any worse setting."""
     longest_run = max(np.split(tied, np.flatnonzero(np.diff(tied) > 1) + 1), key=len)
     return int(longest_run[(len(longest_run) - 1) // 2])
 
@@ -101,10 +103,10 @@ def _splits(sample: Rows, n_folds: int, seed: int) -> list[tuple[Rows, Rows]]:
     cases = np.where(recurring, n_folds, 1)
     if min(cases[sample.y].sum(), cases[~sample.y].sum()) < n_folds:
         return [(sample, sample)]
-    dealt = np.full(len(sample.y), -1)
-    dealt[~recurring] = assign_folds(sample.y[~recurring], n_folds, seed)
+    folds = np.full(len(sample.y), -1)
+    folds[~recurring] = assign_folds(sample.y[~recurring], n_folds, seed)
     # Holding out every copy of a common row would test on a pattern that the real fit is sure to see.
-    held_out = [sample.weights * np.where(recurring, 1 / n_folds, dealt == fold) for fold in range(n_folds)]
+    held_out = [sample.weights * np.where(recurring, 1 / n_folds, folds == fold) for fold in range(n_folds)]
     return [(sample.reweighted(sample.weights - test), sample.reweighted(test)) for test in held_out]
 
 
@@ -122,9 +124,9 @@ def _losses(
     deadline.check()
     cluster = fit_clusters(train, size, seed)(train)
     share = train.weights.sum() / (problem.total_positive + problem.total_negative)
-    pulls = measure_pulls(train, cluster, deadline)
-    faces = place_faces(train, pulls, problem.negative_weight, betas * share, expands, problem.requirements)
+    sums = compute_face_sums(train, cluster, deadline)
+    faces = place_faces(train, sums, problem.negative_weight, betas * share, expands, problem.requirements)
     flagged = np.zeros((len(betas), len(test.y)), dtype=bool)
     for k in range(faces.shape[1]):
-        flagged |= draft_box(problem, train, cluster == k, faces[:, k]).holds(test)
+        flagged |= complete_box(problem, train, cluster == k, faces[:, k]).contains(test)
     return (flagged != test.y) @ (test.weights * np.where(test.y, 1, problem.negative_weight))

@@ -1,4 +1,4 @@
-"""Polishing's outer loop: kick, descend, and accept a slightly worse model now and then."""
+"""Iterated local search: perturb, descend, and accept the result by the rule of simulated annealing."""
 
 import math
 from typing import NamedTuple
@@ -9,43 +9,44 @@ from numpy.typing import NDArray
 from boxopt.features import Floats
 from boxopt.geometry.grid import Codes
 from boxopt.heuristics.local_search.moves import (
+    Costs,
     Examples,
-    Prices,
     Scratch,
     State,
     count_conditions,
     improve_box,
     mark_covered,
 )
-from boxopt.heuristics.local_search.perturbations import NO_FEATURE, Random, below, kick, uniform
-from boxopt.runtime.jit import as_int, inlined, kernel, subroutine
-from boxopt.runtime.references import refer_to
+from boxopt.heuristics.local_search.perturbations import NO_FEATURE, Random, perturb, random_index, uniform
+from boxopt.runtime.jit import as_int, by_reference, inlined, kernel, subroutine
 
-# Positions in `Walk.figures`.
-BEST_SHORTFALL, BEST_LOSS, TILT, ROUNDS, LAST_GAIN_ROUND = range(5)
+# Positions in `Chain.statistics`.
+BEST_VIOLATION, BEST_LOSS, PENALTY, ROUNDS, LAST_GAIN_ROUND = range(5)
 _COOLING_ROUNDS = 1000
-_COOLING = 0.02
-_TILT_STEP = 1.15
-_MAX_TILT = 1e6
+_FINAL_TEMPERATURE_RATIO = 0.02
+_PENALTY_STEP = 1.15
+_MAX_PENALTY = 1e6
 
 
-class Goals(NamedTuple):
-    """The requirements on counts, as limits that always exist."""
+class Limits(NamedTuple):
+    """The requirements on recall, precision and false alarms. One that is not set can never bind."""
 
     total_positive: float
-    min_hits: float
+    min_true_positives: float
     min_precision: float
-    max_alarms: float
+    max_false_alarms: float
     any_applies: bool
 
 
-class Walk(NamedTuple):
+class Chain(NamedTuple):
+    """The state of the annealing, which lasts from one call of `anneal` to the next."""
+
     accepted: Codes  # a copy of `State.memory`
     best: Codes  # a copy of its beginning, without the failures
-    figures: Floats
+    statistics: Floats
     random: Random
     stop: NDArray[np.int64]
-    temperature: float
+    initial_temperature: float
 
 
 @subroutine
@@ -55,82 +56,85 @@ def _copy(source: Codes, target: Codes) -> None:
 
 
 @subroutine
-def _record(
-    examples: Examples, prices: Prices, goals: Goals, state: State, scratch: Scratch, walk: Walk
+def _evaluate(
+    examples: Examples, costs: Costs, limits: Limits, state: State, scratch: Scratch, chain: Chain
 ) -> tuple[float, float, float]:
-    """Keep the state if it is the best so far.
+    """Evaluate the state, and keep it if it is the best so far.
 
-    Returns its loss, its false alarms, and which way the negative weight should move to meet the goals.
+    Returns its loss, its false alarms, and a number whose sign says which way the penalty should move to meet
+    the limits.
     """
-    covered = scratch.near
+    covered = scratch.marks
     for row in range(len(covered)):
         covered[row] = 0
     mark_covered(state, -1, covered, 1)
-    hits, alarms, n_conditions, n_boxes = 0.0, 0.0, 0, 0
+    true_positives, false_alarms, n_conditions, n_boxes = 0.0, 0.0, 0, 0
     for row in range(examples.n_positives):
-        hits += covered[row] * examples.weights[row]
+        true_positives += covered[row] * examples.weights[row]
     for row in range(examples.n_positives, len(covered)):
         if covered[row]:
-            alarms += examples.weights[row]
+            false_alarms += examples.weights[row]
     for box in range(len(state.used)):
         n_conditions += count_conditions(state, box)
         n_boxes += state.used[box]
-    loss = goals.total_positive - hits + prices.negative * alarms
-    loss += prices.box * n_boxes + prices.condition * n_conditions
-    too_few = max(0.0, goals.min_hits - hits)
-    too_many = max(0.0, alarms - goals.max_alarms) + max(0.0, goals.min_precision * (hits + alarms) - hits)
-    shortfall = np.inf if n_conditions > prices.max_conditions else too_few + too_many
-    best_shortfall, best_loss = walk.figures[BEST_SHORTFALL], walk.figures[BEST_LOSS]
-    if shortfall < best_shortfall or (shortfall == best_shortfall and loss < best_loss - prices.least_gain):
-        walk.figures[BEST_SHORTFALL], walk.figures[BEST_LOSS] = shortfall, loss
-        walk.figures[LAST_GAIN_ROUND] = walk.figures[ROUNDS]
-        _copy(state.memory, walk.best)
-    return loss, alarms, too_many - too_few
+    loss = limits.total_positive - true_positives + costs.negative * false_alarms
+    loss += costs.box * n_boxes + costs.condition * n_conditions
+    recall_violation = max(0.0, limits.min_true_positives - true_positives)
+    alarm_violation = max(0.0, false_alarms - limits.max_false_alarms) + max(
+        0.0, limits.min_precision * (true_positives + false_alarms) - true_positives
+    )
+    violation = np.inf if n_conditions > costs.max_conditions else recall_violation + alarm_violation
+    best_violation, best_loss = chain.statistics[BEST_VIOLATION], chain.statistics[BEST_LOSS]
+    if violation < best_violation or (violation == best_violation and loss < best_loss - costs.min_gain):
+        chain.statistics[BEST_VIOLATION], chain.statistics[BEST_LOSS] = violation, loss
+        chain.statistics[LAST_GAIN_ROUND] = chain.statistics[ROUNDS]
+        _copy(state.memory, chain.best)
+    return loss, false_alarms, alarm_violation - recall_violation
 
 
 @subroutine
-def _tilted(prices: Prices, tilt: float) -> Prices:
-    """Prices under which negatives count `tilt` times as much. Below 1, positives count more instead."""
-    scale = min(1.0, tilt)
-    return Prices(
-        prices.negative * tilt,
-        prices.box * scale,
-        prices.condition * scale,
-        prices.max_conditions,
-        prices.excess_condition * max(1.0, tilt),
-        prices.least_gain * max(1.0, tilt),
+def _penalised(costs: Costs, penalty: float) -> Costs:
+    """Costs under which negatives count `penalty` times as much. Below 1, positives count more instead."""
+    scale = min(1.0, penalty)
+    return Costs(
+        costs.negative * penalty,
+        costs.box * scale,
+        costs.condition * scale,
+        costs.max_conditions,
+        costs.excess_condition * max(1.0, penalty),
+        costs.min_gain * max(1.0, penalty),
     )
 
 
 @subroutine
 def _descend(
-    examples: Examples, prices: Prices, goals: Goals, state: State, scratch: Scratch, walk: Walk, box: int
+    examples: Examples, costs: Costs, limits: Limits, state: State, scratch: Scratch, chain: Chain, box: int
 ) -> None:
-    """Improve one box after another, until a whole turn gains nothing."""
-    tilted = _tilted(prices, walk.figures[TILT])
-    n_settled = 0
-    while n_settled < len(state.used) and not walk.stop[0]:
-        if state.used[box] and improve_box(examples, tilted, state, scratch, box, as_int(NO_FEATURE)):
-            n_settled = 0
-            if goals.any_applies:
-                _record(examples, prices, goals, state, scratch, walk)
+    """Improve one box after another, until no box can be improved."""
+    penalised = _penalised(costs, chain.statistics[PENALTY])
+    n_unimproved = 0
+    while n_unimproved < len(state.used) and not chain.stop[0]:
+        if state.used[box] and improve_box(examples, penalised, state, scratch, box, as_int(NO_FEATURE)):
+            n_unimproved = 0
+            if limits.any_applies:
+                _evaluate(examples, costs, limits, state, scratch, chain)
         else:
-            n_settled += 1
+            n_unimproved += 1
             box = (box + 1) % len(state.used)
 
 
 @subroutine
-def _perturb(
-    examples: Examples, prices: Prices, state: State, scratch: Scratch, walk: Walk, box: int
+def _perturb_and_improve(
+    examples: Examples, costs: Costs, state: State, scratch: Scratch, chain: Chain, box: int
 ) -> None:
-    """Kick a box, and let it settle a little under a random negative weight."""
-    frozen = kick(examples, state, scratch, box, walk.random)
-    tilted = _tilted(prices, walk.figures[TILT] * math.exp(2 * uniform(walk.random) - 1))
-    for _ in range(int(8 * uniform(walk.random) ** 2)):
+    """Perturb a box, and make a few improving moves on it under a random negative weight."""
+    tabu_feature = perturb(examples, state, scratch, box, chain.random)
+    penalised = _penalised(costs, chain.statistics[PENALTY] * math.exp(2 * uniform(chain.random) - 1))
+    for _ in range(int(8 * uniform(chain.random) ** 2)):
         if (
-            walk.stop[0]
+            chain.stop[0]
             or not state.used[box]
-            or not improve_box(examples, tilted, state, scratch, box, frozen)
+            or not improve_box(examples, penalised, state, scratch, box, tabu_feature)
         ):
             break
 
@@ -138,60 +142,67 @@ def _perturb(
 @inlined
 def _anneal(
     examples: Examples,
-    prices: Prices,
-    goals: Goals,
+    costs: Costs,
+    limits: Limits,
     state: State,
     scratch: Scratch,
-    walk: Walk,
-    patience: int,
-    most_rounds: int,
+    chain: Chain,
+    max_stall_rounds: int,
+    max_rounds: int,
 ) -> None:
-    figures, n_boxes = walk.figures, len(state.used)
-    _record(examples, prices, goals, state, scratch, walk)
-    _descend(examples, prices, goals, state, scratch, walk, below(walk.random, n_boxes))
-    loss, alarms, push = _record(examples, prices, goals, state, scratch, walk)
-    _copy(state.memory, walk.accepted)
-    while figures[ROUNDS] < min(most_rounds, figures[LAST_GAIN_ROUND] + patience):
-        if walk.stop[0] or (figures[BEST_SHORTFALL] == 0 and figures[BEST_LOSS] <= 0):
+    statistics, n_boxes = chain.statistics, len(state.used)
+    _evaluate(examples, costs, limits, state, scratch, chain)
+    _descend(examples, costs, limits, state, scratch, chain, random_index(chain.random, n_boxes))
+    loss, false_alarms, direction = _evaluate(examples, costs, limits, state, scratch, chain)
+    _copy(state.memory, chain.accepted)
+    while statistics[ROUNDS] < min(max_rounds, statistics[LAST_GAIN_ROUND] + max_stall_rounds):
+        if chain.stop[0] or (statistics[BEST_VIOLATION] == 0 and statistics[BEST_LOSS] <= 0):
             break
-        figures[ROUNDS] += 1
-        # A tilted negative weight steers towards the goals, and relaxes while they are met.
-        step = push if push != 0 else 1 - figures[TILT]
-        if abs(step) > 0.1 or push != 0:
-            tilt = figures[TILT] * _TILT_STEP ** math.copysign(uniform(walk.random), step)
-            figures[TILT] = min(max(tilt, 1 / _MAX_TILT), _MAX_TILT)
-        box = below(walk.random, n_boxes)
-        _perturb(examples, prices, state, scratch, walk, box)
-        _descend(examples, prices, goals, state, scratch, walk, below(walk.random, n_boxes))
-        new_loss, new_alarms, new_push = _record(examples, prices, goals, state, scratch, walk)
-        rise = new_loss - loss + (figures[TILT] - 1) * prices.negative * (new_alarms - alarms)
-        heat = walk.temperature * _COOLING ** (figures[ROUNDS] % _COOLING_ROUNDS / _COOLING_ROUNDS)
-        if rise <= -heat * math.log(1 - uniform(walk.random)):
-            loss, alarms, push = new_loss, new_alarms, new_push
-            _copy(state.memory, walk.accepted)
+        statistics[ROUNDS] += 1
+        # An adaptive penalty on negatives steers towards the limits, and returns to 1 while they are met.
+        step = direction if direction != 0 else 1 - statistics[PENALTY]
+        if abs(step) > 0.1 or direction != 0:
+            penalty = statistics[PENALTY] * _PENALTY_STEP ** math.copysign(uniform(chain.random), step)
+            statistics[PENALTY] = min(max(penalty, 1 / _MAX_PENALTY), _MAX_PENALTY)
+        box = random_index(chain.random, n_boxes)
+        _perturb_and_improve(examples, costs, state, scratch, chain, box)
+        _descend(examples, costs, limits, state, scratch, chain, random_index(chain.random, n_boxes))
+        new_loss, new_false_alarms, new_direction = _evaluate(examples, costs, limits, state, scratch, chain)
+        delta = (
+            new_loss - loss + (statistics[PENALTY] - 1) * costs.negative * (new_false_alarms - false_alarms)
+        )
+        temperature = chain.initial_temperature * _FINAL_TEMPERATURE_RATIO ** (
+            statistics[ROUNDS] % _COOLING_ROUNDS / _COOLING_ROUNDS
+        )
+        if delta <= -temperature * math.log(1 - uniform(chain.random)):
+            loss, false_alarms, direction = new_loss, new_false_alarms, new_direction
+            _copy(state.memory, chain.accepted)
         else:
-            _copy(walk.accepted, state.memory)
+            _copy(chain.accepted, state.memory)
 
 
 @kernel
 def anneal(
     examples: Examples,
-    prices: Prices,
-    goals: Goals,
+    costs: Costs,
+    limits: Limits,
     state: State,
     scratch: Scratch,
-    walk: Walk,
-    patience: int,
-    most_rounds: int,
+    chain: Chain,
+    max_stall_rounds: int,
+    max_rounds: int,
 ) -> None:
-    """Search on from `state` until `patience` rounds gain nothing, `most_rounds` are done, or a stop."""
+    """Search on from `state`.
+
+    It ends after `max_stall_rounds` rounds with no gain, after `max_rounds` in all, or when told to stop.
+    """
     _anneal(
-        refer_to(examples),
-        prices,
-        goals,
-        refer_to(state),
-        refer_to(scratch),
-        refer_to(walk),
-        patience,
-        most_rounds,
+        by_reference(examples),
+        costs,
+        limits,
+        by_reference(state),
+        by_reference(scratch),
+        by_reference(chain),
+        max_stall_rounds,
+        max_rounds,
     )

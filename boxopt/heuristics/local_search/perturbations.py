@@ -1,4 +1,4 @@
-"""Polishing's perturbations, which move a model out of a local optimum."""
+"""Random perturbations, which move a model out of a local optimum."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,14 +29,14 @@ def uniform(random: Random) -> float:
 
 
 @subroutine
-def below(random: Random, limit: int) -> int:
+def random_index(random: Random, limit: int) -> int:
     return int(uniform(random) * limit)
 
 
 @subroutine
 def _missed_positive(examples: Examples, state: State, scratch: Scratch, random: Random) -> int:
     """A positive outside every box, or any positive if there is none."""
-    covered = scratch.near[: examples.n_positives]
+    covered = scratch.marks[: examples.n_positives]
     for row in range(len(covered)):
         covered[row] = 0
     mark_covered(state, -1, covered, 1)
@@ -44,23 +44,23 @@ def _missed_positive(examples: Examples, state: State, scratch: Scratch, random:
     for row in range(len(covered)):
         scratch.rows[count] = row
         count += covered[row] == 0
-    return scratch.rows[below(random, count)] if count else below(random, len(covered))
+    return scratch.rows[random_index(random, count)] if count else random_index(random, len(covered))
 
 
 @subroutine
-def _held_positive(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
+def _covered_positive(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
     count = 0
     for row in range(examples.n_positives):
         scratch.rows[count] = row
         count += state.failures[box, row] == 0
-    return scratch.rows[below(random, count)] if count else below(random, examples.n_positives)
+    return scratch.rows[random_index(random, count)] if count else random_index(random, examples.n_positives)
 
 
 @subroutine
-def _admit(
+def _set_condition(
     examples: Examples, state: State, scratch: Scratch, box: int, feature: int, lower: int, upper: int
 ) -> None:
-    """Give a feature these faces, as far as it may have them. A category takes the ends as its levels."""
+    """Set a feature's faces, except any that the requirements ban. A category gets the ends as its levels."""
     n_cells = examples.n_cells[feature]
     if examples.is_category[feature]:
         for cell in range(n_cells):
@@ -85,23 +85,23 @@ def _restart(examples: Examples, state: State, scratch: Scratch, box: int, rando
         lower, upper = as_int(min(one, other)), as_int(max(one, other))
         if lower == MISSING or uniform(random) > closed_share:
             lower, upper = OPEN_LOWER, examples.n_cells[feature]
-        _admit(examples, state, scratch, box, feature, lower, upper)
+        _set_condition(examples, state, scratch, box, feature, lower, upper)
     state.used[box] = 1
 
 
 @inlined
-def _stretch(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
+def _grow(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
     """Grow the box until it holds another positive. Returns one of the features that moved."""
     row, moved, n_moved = _missed_positive(examples, state, scratch, random), NO_FEATURE, 0
     if uniform(random) < 0.5:
         for _ in range(8):
-            other = below(random, examples.n_positives)
+            other = random_index(random, examples.n_positives)
             row = other if state.failures[box, other] else row
     for feature in range(len(examples.n_cells)):
         code = as_int(examples.codes[feature, row])
         lower, upper = as_int(state.lower[box, feature]), as_int(state.upper[box, feature])
         if code == MISSING:
-            _admit(examples, state, scratch, box, feature, code, as_int(examples.n_cells[feature]))
+            _set_condition(examples, state, scratch, box, feature, code, as_int(examples.n_cells[feature]))
         elif examples.is_category[feature]:
             for cell in range(examples.first_cell[feature], examples.first_cell[feature + 1]):
                 scratch.levels[cell] = state.allowed[box, cell] | (
@@ -111,18 +111,18 @@ def _stretch(examples: Examples, state: State, scratch: Scratch, box: int, rando
         elif not lower <= code <= upper:
             set_interval(examples, state, box, feature, min(lower, code), max(upper, code))
             n_moved += 1
-            moved = feature if below(random, n_moved) == 0 else moved
+            moved = feature if random_index(random, n_moved) == 0 else moved
     return moved
 
 
 @inlined
-def _open(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
+def _drop_condition(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
     """Remove one of the box's conditions."""
     chosen, seen = NO_FEATURE, 0
     for feature in range(len(examples.n_cells)):
         if state.conditions[box, feature]:
             seen += 1
-            chosen = feature if below(random, seen) == 0 else chosen
+            chosen = feature if random_index(random, seen) == 0 else chosen
     if chosen != NO_FEATURE:
         lower, upper = as_int(OPEN_LOWER), as_int(examples.n_cells[chosen])
         if state.conditions[box, chosen] == 2 and not examples.is_category[chosen]:
@@ -130,45 +130,47 @@ def _open(examples: Examples, state: State, scratch: Scratch, box: int, random: 
                 lower = state.lower[box, chosen]
             else:
                 upper = state.upper[box, chosen]
-        _admit(examples, state, scratch, box, chosen, lower, upper)
+        _set_condition(examples, state, scratch, box, chosen, lower, upper)
     return chosen
 
 
 @inlined
-def _cut(examples: Examples, state: State, scratch: Scratch, box: int, heir: int, random: Random) -> int:
-    """Cut the box at one of its positives. Another box, if `heir` is one, takes over the whole."""
-    feature = below(random, len(examples.n_cells))
-    code = as_int(examples.codes[feature, _held_positive(examples, state, scratch, box, random)])
+def _split(
+    examples: Examples, state: State, scratch: Scratch, box: int, other_box: int, random: Random
+) -> int:
+    """Cut the box at one of its positives. If `other_box` is another box, it becomes the other part."""
+    feature = random_index(random, len(examples.n_cells))
+    code = as_int(examples.codes[feature, _covered_positive(examples, state, scratch, box, random)])
     if code == MISSING:
         return NO_FEATURE
     lower, upper = as_int(state.lower[box, feature]), as_int(state.upper[box, feature])
     keeps_upper_part = uniform(random) < 0.5
-    if heir != box:
+    if other_box != box:
         for field in (state.lower, state.upper, state.allowed, state.conditions, state.failures):
             for position in range(field.shape[1]):
-                field[heir, position] = field[box, position]
-        state.used[heir] = 1
+                field[other_box, position] = field[box, position]
+        state.used[other_box] = 1
         if keeps_upper_part:
-            _admit(examples, state, scratch, heir, feature, lower, code)
+            _set_condition(examples, state, scratch, other_box, feature, lower, code)
         else:
-            _admit(examples, state, scratch, heir, feature, code, upper)
+            _set_condition(examples, state, scratch, other_box, feature, code, upper)
     if keeps_upper_part or examples.is_category[feature]:
-        _admit(examples, state, scratch, box, feature, code, upper)
+        _set_condition(examples, state, scratch, box, feature, code, upper)
     else:
-        _admit(examples, state, scratch, box, feature, lower, code)
+        _set_condition(examples, state, scratch, box, feature, lower, code)
     return feature
 
 
 @inlined
-def kick(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
-    """Perturb a box. Returns a feature to hold still at first, lest the next move simply undo the change."""
+def perturb(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
+    """Perturb a box. Returns a tabu feature, which the next moves must leave alone or they would undo it."""
     choice = uniform(random)
     if choice < 0.25 or not state.used[box]:
         _restart(examples, state, scratch, box, random)
         return NO_FEATURE
     if choice < 0.5:
-        return _stretch(examples, state, scratch, box, random)
+        return _grow(examples, state, scratch, box, random)
     if choice < 0.7:
-        return _open(examples, state, scratch, box, random)
-    heir = below(random, len(state.used)) if choice < 0.8 else box
-    return _cut(examples, state, scratch, box, heir, random)
+        return _drop_condition(examples, state, scratch, box, random)
+    other_box = random_index(random, len(state.used)) if choice < 0.8 else box
+    return _split(examples, state, scratch, box, other_box, random)

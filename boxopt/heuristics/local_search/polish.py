@@ -13,21 +13,21 @@ from numpy.typing import NDArray
 from boxopt.boxes import Boxes
 from boxopt.geometry.grid import MISSING, OPEN_LOWER, Codes, Grid, GridBoxes
 from boxopt.heuristics.local_search import annealing
-from boxopt.heuristics.local_search.annealing import Goals, Walk
-from boxopt.heuristics.local_search.moves import Examples, Prices, Scratch, State
+from boxopt.heuristics.local_search.annealing import Chain, Limits
+from boxopt.heuristics.local_search.moves import Costs, Examples, Scratch, State
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.jit import announcing, run_until
+from boxopt.runtime.jit import on_first_compile, run_until
 
-# A charge too small to matter to the loss, which makes the shorter of two equal models win.
+# A cost too small to matter to the loss, which makes the shorter of two equal models win.
 _TIE_BREAK = 1e-9
-_PATIENCE_PER_POSITIVE = 100
-_MAX_PATIENCE = 4000
+_STALL_ROUNDS_PER_POSITIVE = 100
+_MAX_STALL_ROUNDS = 4000
 # Bounds the search by work, not by time, so that a seed gives the same model on any machine.
 _MAX_CELL_VISITS = 4e8
 _SAMPLED_NEGATIVES = 30_000
-_MIN_THINNING = 4
+_MIN_REDUCTION = 4
 _SAMPLE_EFFORT = 0.5
 
 
@@ -51,9 +51,9 @@ def polish(
 
 
 def _with_fewer_negatives(grid: Grid, seed: int) -> Grid | None:
-    """On a tall table, a weighted sample finds the rough shape many times sooner."""
+    """A weighted sample of a tall table, on which a rough model is found many times sooner; else None."""
     n_negatives, n_kept = grid.n_examples - grid.n_positives, max(_SAMPLED_NEGATIVES, grid.n_positives)
-    if n_negatives < _MIN_THINNING * n_kept:
+    if n_negatives < _MIN_REDUCTION * n_kept:
         return None
     weights = grid.weights[grid.n_positives :]
     drawn = np.random.default_rng(seed).choice(n_negatives, n_kept, p=weights / weights.sum())
@@ -68,22 +68,24 @@ def _polish(
 ) -> Boxes:
     problem = grid.problem
     polisher = Polisher(grid, start, n_boxes, seed)
-    patience = effort * min(n_boxes, 3) ** 2 * min(_PATIENCE_PER_POSITIVE * grid.n_positives, _MAX_PATIENCE)
-    most_rounds = effort * _MAX_CELL_VISITS / (grid.n_examples * n_boxes + int(grid.n_cells.sum()))
-    run_until(deadline, polisher.stop, [lambda: polisher.search(patience, most_rounds)])
+    max_stall_rounds = (
+        effort * min(n_boxes, 3) ** 2 * min(_STALL_ROUNDS_PER_POSITIVE * grid.n_positives, _MAX_STALL_ROUNDS)
+    )
+    max_rounds = effort * _MAX_CELL_VISITS / (grid.n_examples * n_boxes + int(grid.n_cells.sum()))
+    run_until(deadline, polisher.stop, [lambda: polisher.search(max_stall_rounds, max_rounds)])
     polished = grid.to_boxes(polisher.best())
-    return polished if start is None else min(polished, start, key=partial(rank, problem))
+    return polished if start is None else min(polished, start, key=partial(sort_key, problem))
 
 
-def rank(problem: Problem, boxes: Boxes) -> tuple[bool, float]:
-    """Less is better: first whether a requirement is broken, and then the loss."""
+def sort_key(problem: Problem, boxes: Boxes) -> tuple[bool, float]:
+    """Orders models from best to worst: first by whether a requirement is broken, and then by loss."""
     score = problem.score(boxes)
     return bool(problem.requirements.broken_by(boxes, score)), score.loss
 
 
 def prepare(on_compile: Callable[[], None]) -> None:
     """Load the kernels, compiling them if they are not cached, so that no time limit pays for that."""
-    with announcing(on_compile):
+    with on_first_compile(on_compile):
         _search_once()
 
 
@@ -99,15 +101,15 @@ class Polisher:
         self, grid: Grid, start: Boxes | None, n_boxes: int, seed: int, stop: NDArray[np.int64] | None = None
     ) -> None:
         self._grid, self._n_boxes = grid, n_boxes
-        self._examples, self._prices, self._goals = (
+        self._examples, self._costs, self._limits = (
             _examples(grid),
-            _prices(grid.problem),
-            _goals(grid.problem),
+            _costs(grid.problem),
+            _limits(grid.problem),
         )
         self._state = _starting_state(grid, self._examples, start, n_boxes)
         first_gain = np.concatenate([[0], np.cumsum(grid.n_cells + 1, dtype=np.int64)])
         self._scratch = Scratch(
-            near=np.empty(grid.n_examples, dtype=np.int32),
+            marks=np.empty(grid.n_examples, dtype=np.int32),
             rows=np.empty(grid.n_examples, dtype=np.int32),
             first_gain=first_gain,
             gains=np.empty(first_gain[-1]),
@@ -115,33 +117,35 @@ class Polisher:
         )
         self.stop = np.zeros(1, dtype=np.int64) if stop is None else stop
         memory = self._state.memory
-        self._walk = Walk(
+        self._chain = Chain(
             accepted=np.empty_like(memory),
             best=np.zeros(len(memory) - self._state.failures.size, dtype=np.int32),
-            figures=np.array([np.inf, np.inf, 1.0, 0.0, 0.0]),
+            statistics=np.array([np.inf, np.inf, 1.0, 0.0, 0.0]),
             random=np.random.SeedSequence(seed).generate_state(1, np.uint64).astype(np.uint64),
             stop=self.stop,
-            temperature=_temperature(grid),
+            initial_temperature=_initial_temperature(grid),
         )
 
-    def search(self, patience: float, most_rounds: float) -> None:
+    def search(self, max_stall_rounds: float, max_rounds: float) -> None:
         annealing.anneal(
             self._examples,
-            self._prices,
-            self._goals,
+            self._costs,
+            self._limits,
             self._state,
             self._scratch,
-            self._walk,
-            math.ceil(patience),
-            math.ceil(most_rounds),
+            self._chain,
+            math.ceil(max_stall_rounds),
+            math.ceil(max_rounds),
         )
 
     @property
-    def rounds_without_gain(self) -> float:
-        return float(self._walk.figures[annealing.ROUNDS] - self._walk.figures[annealing.LAST_GAIN_ROUND])
+    def stall_rounds(self) -> float:
+        return float(
+            self._chain.statistics[annealing.ROUNDS] - self._chain.statistics[annealing.LAST_GAIN_ROUND]
+        )
 
     def best(self) -> GridBoxes:
-        used, lower, upper, allowed, *_ = _views(self._walk.best.copy(), self._grid, self._n_boxes)
+        used, lower, upper, allowed, *_ = _views(self._chain.best.copy(), self._grid, self._n_boxes)
         return GridBoxes(used != 0, lower, upper, allowed != 0)
 
 
@@ -158,35 +162,35 @@ def _examples(grid: Grid) -> Examples:
     )
 
 
-def _prices(problem: Problem) -> Prices:
+def _costs(problem: Problem) -> Costs:
     tie_break, cap = _TIE_BREAK * problem.total_positive, problem.requirements.max_conditions
-    return Prices(
+    return Costs(
         negative=problem.negative_weight,
         box=problem.box_cost + tie_break,
         condition=problem.condition_cost + tie_break,
         max_conditions=2**30 if cap is None else min(int(cap), 2**30),
         excess_condition=2 * problem.perfect_objective,
-        least_gain=tie_break / 2,
+        min_gain=tie_break / 2,
     )
 
 
-def _goals(problem: Problem) -> Goals:
-    wanted = problem.requirements
-    limits = (wanted.min_recall, wanted.min_precision, wanted.max_false_alarms)
+def _limits(problem: Problem) -> Limits:
+    requirements = problem.requirements
+    given = (requirements.min_recall, requirements.min_precision, requirements.max_false_alarms)
     # Half the scorer's allowance for rounding, so that the scorer agrees with whatever passes here.
     slack = ROUNDING / 2
-    return Goals(
+    return Limits(
         total_positive=problem.total_positive,
-        min_hits=((wanted.min_recall or 0) - slack) * problem.total_positive,
-        min_precision=(wanted.min_precision or 0) - slack,
-        max_alarms=math.inf
-        if wanted.max_false_alarms is None
-        else float(wanted.max_false_alarms) * (1 + slack),
-        any_applies=any(limit is not None for limit in limits),
+        min_true_positives=((requirements.min_recall or 0) - slack) * problem.total_positive,
+        min_precision=(requirements.min_precision or 0) - slack,
+        max_false_alarms=math.inf
+        if requirements.max_false_alarms is None
+        else float(requirements.max_false_alarms) * (1 + slack),
+        any_applies=any(limit is not None for limit in given),
     )
 
 
-def _temperature(grid: Grid) -> float:
+def _initial_temperature(grid: Grid) -> float:
     """Local optima differ by about the noise in a count of positives."""
     return 0.5 * grid.problem.total_positive / math.sqrt(grid.n_positives)
 

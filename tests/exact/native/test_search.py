@@ -11,7 +11,8 @@ import pytest
 import boxopt
 from boxopt import InputError, Problem
 from boxopt.exact.backend import SearchTask
-from boxopt.exact.native import crew, sampling, search
+from boxopt.exact.native import search
+from boxopt.exact.native.by_positives import driver, parallel, sampling
 from boxopt.geometry.grid import Grid
 from boxopt.runtime.deadline import Deadline
 from boxopt.testing import brute_force
@@ -45,10 +46,10 @@ def run_cold(problem, n_boxes, threads=1, gap=0.0, deadline=None, report=lambda 
 @pytest.fixture
 def every_path(monkeypatch):
     """Make even tiny searches use threads, rising bounds and a growing stack."""
-    monkeypatch.setattr(crew, "_NODES_FOR_THREADS", 0)
-    monkeypatch.setattr(crew, "_FIRST_STACK_HEIGHT", 2)
-    monkeypatch.setattr(search, "_FIRST_PROOF_NODES", 3)
-    monkeypatch.setattr(search, "_PROOF_NODES_PER_BOUND_NODE", 1)
+    monkeypatch.setattr(parallel, "_MIN_NODES_FOR_THREADS", 0)
+    monkeypatch.setattr(parallel, "_INITIAL_STACK_HEIGHT", 2)
+    monkeypatch.setattr(driver, "_FIRST_PROOF_NODES", 3)
+    monkeypatch.setattr(driver, "_PROOF_NODES_PER_BOUND_NODE", 1)
 
 
 @pytest.mark.parametrize("batch", range(8))
@@ -57,27 +58,27 @@ def test_it_equals_brute_force_and_no_bound_is_too_high(batch, threads, request)
     if threads == 2:
         request.getfixturevalue("every_path")
     for seed in range(batch * PROBLEMS_A_TEST, (batch + 1) * PROBLEMS_A_TEST):
-        problem, n_boxes, least = small_case(seed)
+        problem, n_boxes, optimum = small_case(seed)
         bounds = []
         outcome = run_cold(
             problem, n_boxes, threads, report=lambda _, bound, seen=bounds: seen.append(bound or 0)
         )
         assert outcome.report.stopped_by == "proof", seed
-        assert outcome.infeasible == (least is None), seed
-        if least is not None:
+        assert outcome.infeasible == (optimum is None), seed
+        if optimum is not None:
             assert not problem.broken_requirements(outcome.boxes), seed
             assert outcome.boxes.n_boxes <= n_boxes, seed
-            assert problem.score(outcome.boxes).loss == pytest.approx(least, abs=problem.tolerance), seed
-            assert least - problem.tolerance <= outcome.loss_bound <= max(bounds) + 1e-12 <= least + 1e-9, (
-                seed
-            )
+            assert problem.score(outcome.boxes).loss == pytest.approx(optimum, abs=problem.tolerance), seed
+            assert (
+                optimum - problem.tolerance <= outcome.loss_bound <= max(bounds) + 1e-12 <= optimum + 1e-9
+            ), seed
 
 
 @pytest.mark.usefixtures("every_path")
 def test_an_early_stop_leaves_a_valid_bound():
     n_stopped = 0
     for seed, n_reports in itertools.product(range(120), (2, 4)):
-        problem, n_boxes, least = small_case(seed)
+        problem, n_boxes, optimum = small_case(seed)
         deadline, reports = Deadline.after(None), itertools.count(1)
 
         def stop_soon(*_, deadline=deadline, reports=reports, n_reports=n_reports):
@@ -86,33 +87,37 @@ def test_an_early_stop_leaves_a_valid_bound():
 
         outcome = run_cold(problem, n_boxes, 2, deadline=deadline, report=stop_soon)
         n_stopped += outcome.report.stopped_by == "interrupt"
-        if least is not None:
+        if optimum is not None:
             assert not outcome.infeasible
-            assert outcome.loss_bound <= least + 1e-9, seed
+            assert outcome.loss_bound <= optimum + 1e-9, seed
     assert n_stopped > 50
 
 
 def test_a_gap_is_kept_to():
     for seed in range(0, 300, 2):
-        problem, n_boxes, least = small_case(seed)
+        problem, n_boxes, optimum = small_case(seed)
         outcome = run_cold(problem, n_boxes, gap=0.3)
         assert (
-            0.7 * problem.score(outcome.boxes).loss - problem.tolerance <= outcome.loss_bound <= least + 1e-9
+            0.7 * problem.score(outcome.boxes).loss - problem.tolerance
+            <= outcome.loss_bound
+            <= optimum + 1e-9
         )
 
 
 def test_a_search_on_a_sample_bounds_the_whole_problem(monkeypatch):
-    monkeypatch.setattr(sampling, "_MAX_DEPTHS", 120)
+    monkeypatch.setattr(sampling, "_MAX_RANKS", 120)
     reasons = set()
     for seed in range(200):
-        problem, n_boxes, least = small_case(seed)
+        problem, n_boxes, optimum = small_case(seed)
         outcome = run_cold(problem, n_boxes)
         reasons.add(outcome.report.stopped_by)
-        if least is not None:
+        if optimum is not None:
             assert not outcome.infeasible
-            assert outcome.loss_bound <= least + 1e-9, seed
+            assert outcome.loss_bound <= optimum + 1e-9, seed
             if outcome.report.stopped_by == "proof":
-                assert problem.score(outcome.boxes).loss == pytest.approx(least, abs=problem.tolerance), seed
+                assert problem.score(outcome.boxes).loss == pytest.approx(optimum, abs=problem.tolerance), (
+                    seed
+                )
     assert reasons == {"proof", "solver_limit"}
 
 
@@ -153,13 +158,15 @@ def test_two_threads_share_a_long_search_and_agree_with_one():
 
 
 def test_threads_are_held_to_a_budget_of_memory(monkeypatch):
-    problem, made, new_worker = noisy_problem(2, 400, 3), [], crew.Crew._new_worker
-    monkeypatch.setattr(crew.Crew, "_new_worker", lambda self: made.append(self) or new_worker(self))
+    problem, made, new_worker = noisy_problem(2, 400, 3), [], parallel.ParallelSearch._new_worker
+    monkeypatch.setattr(
+        parallel.ParallelSearch, "_new_worker", lambda self: made.append(self) or new_worker(self)
+    )
     plenty = run_cold(problem, 1, threads=8)
     assert len(made) == 8
     grid = Grid.of(problem)
-    drag_words = grid.n_positives * (grid.n_examples - grid.n_positives) / 64
-    monkeypatch.setattr(sampling, "_MAX_WORDS_FOR_THREADS", 3.5 * drag_words)
+    words_each = grid.n_positives * (grid.n_examples - grid.n_positives) / 64
+    monkeypatch.setattr("boxopt.runtime.jit.threads._MAX_WORDS", 3.5 * words_each)
     assert run_cold(problem, 1, threads=8).loss_bound == pytest.approx(plenty.loss_bound)
     assert len(made) == 8 + 3
 

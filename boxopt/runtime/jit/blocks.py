@@ -1,8 +1,8 @@
-"""Sets of rows as bits, handled 512 at a time.
+"""SIMD operations on bitsets, a block of 512 bits at a time, and bit operations on single words.
 
-A block is an LLVM vector of eight words. LLVM maps it to the widest registers and the best population
-count that the processor has, so nothing here is tied to one processor. Numba's own vectoriser does not
-pay off on loops as short as ours.
+A block is an LLVM vector of eight words. LLVM maps it to the widest registers and the best population count
+that the processor has, so nothing here is tied to one processor. Numba's own vectoriser does not pay off on
+loops as short as ours.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 from numpy.typing import NDArray
 
-from boxopt.runtime.jit import intrinsic
+from boxopt.runtime.jit.compiling import intrinsic
 
 Bits = NDArray[np.uint64]
 BLOCK_WORDS = 8
@@ -40,7 +40,7 @@ class _BlockModel(models.PrimitiveModel):
         super().__init__(manager, block_type, _WORDS)
 
 
-def empty_sets(*shape: int) -> Bits:
+def aligned_zeros(*shape: int) -> Bits:
     """Zeroed words whose blocks do not straddle cache lines."""
     size = int(np.prod(shape))
     memory = np.zeros(size + BLOCK_WORDS, dtype=np.uint64)
@@ -60,7 +60,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -
 
 
 @intrinsic
-def load(_: Any, words: Any, offset: Any) -> Any:
+def load_block(_: Any, words: Any, offset: Any) -> Any:
     """The block that begins `offset` words into a contiguous array."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -70,7 +70,7 @@ def load(_: Any, words: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def store(_: Any, words: Any, offset: Any, block: Any) -> Any:
+def store_block(_: Any, words: Any, offset: Any, block: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _address(context, builder, words, arguments[:2], _WORDS), align=8)
         return context.get_dummy_value()
@@ -79,22 +79,24 @@ def store(_: Any, words: Any, offset: Any, block: Any) -> Any:
 
 
 @intrinsic
-def nothing(_: Any) -> Any:
+def zero_block(_: Any) -> Any:
     return _BLOCK(), lambda *_: ir.Constant(_WORDS, None)
 
 
 @intrinsic
-def both(_: Any, one: Any, other: Any) -> Any:
+def block_and(_: Any, one: Any, other: Any) -> Any:
     return _BLOCK(_BLOCK, _BLOCK), lambda _, builder, __, blocks: builder.and_(*blocks)
 
 
 @intrinsic
-def either(_: Any, one: Any, other: Any) -> Any:
+def block_or(_: Any, one: Any, other: Any) -> Any:
     return _BLOCK(_BLOCK, _BLOCK), lambda _, builder, __, blocks: builder.or_(*blocks)
 
 
 @intrinsic
-def without(_: Any, one: Any, other: Any) -> Any:
+def block_and_not(_: Any, one: Any, other: Any) -> Any:
+    """The bits of `one` that are not in `other`."""
+
     def generate(_: Any, builder: Any, __: Any, blocks: Any) -> Any:
         return builder.and_(blocks[0], builder.xor(blocks[1], ir.Constant(_WORDS, [-1] * BLOCK_WORDS)))
 
@@ -102,7 +104,7 @@ def without(_: Any, one: Any, other: Any) -> Any:
 
 
 @intrinsic
-def is_empty(_: Any, block: Any) -> Any:
+def is_zero(_: Any, block: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, blocks: Any) -> Any:
         merged = _call(builder, "llvm.vector.reduce.or.v8i64", ir.IntType(64), blocks[0])
         return builder.icmp_unsigned("==", merged, merged.type(0))
@@ -111,8 +113,11 @@ def is_empty(_: Any, block: Any) -> Any:
 
 
 @intrinsic
-def weigh(_: Any, block: Any, word_weights: Any, offset: Any) -> Any:
-    """The sum, over the block's words, of the bits set times that word's weight."""
+def weighted_popcount(_: Any, block: Any, word_weights: Any, offset: Any) -> Any:
+    """The sum over the block's words of the number of set bits times that word's weight.
+
+    The eight weights begin at `offset` in `word_weights`.
+    """
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         counts = builder.trunc(_call(builder, "llvm.ctpop.v8i64", _WORDS, arguments[0]), _COUNTS)
@@ -127,17 +132,18 @@ def weigh(_: Any, block: Any, word_weights: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def count_bits(_: Any, word: Any) -> Any:
+def popcount(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, words: builder.ctpop(words[0])
 
 
 @intrinsic
-def lowest_bit(_: Any, word: Any) -> Any:
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """The position of the lowest set bit. The word must not be 0."""
     return types.int64(types.uint64), lambda _, builder, __, words: builder.cttz(words[0], cgutils.true_bit)
 
 
 @intrinsic
-def bit(_: Any, position: Any) -> Any:
+def bit_mask(_: Any, position: Any) -> Any:
     """The word with one bit set, at `position` modulo 64."""
 
     def generate(_: Any, builder: Any, __: Any, positions: Any) -> Any:

@@ -1,7 +1,7 @@
-"""One cluster's box under many settings at once, with the conditions that closed-form faces cannot decide.
+"""One cluster's box under many settings at once, completed with its optional conditions.
 
-Two kinds of condition can shut out a cluster's own positives however far the faces move: a set of levels,
-and an interval on a feature that some of them lack. Each is taken only where it lowers the loss.
+Two kinds of condition can exclude a cluster's own positives however far the faces move: a set of levels, and
+an interval on a feature that some of them lack. Each is added only where it lowers the loss.
 """
 
 from __future__ import annotations
@@ -23,23 +23,24 @@ _MIN_LIFT = 0.5
 
 
 @dataclass
-class Draft:
-    """`faces` has shape (n_settings, 2, n_numeric).
+class CandidateBox:
+    """One box for each setting of β and expansion.
 
-    `levels` gives, by feature, the levels allowed and the settings that ask for them.
+    `faces` has shape (n_settings, 2, n_numeric). `levels` gives, by feature, the levels allowed and the
+    settings in which that condition applies.
     """
 
     faces: Floats
     levels: dict[int, tuple[Positions, Flags]] = field(default_factory=dict)
 
-    def holds(self, rows: Rows) -> Flags:
-        """Whether the box holds each row, with shape (n_settings, n_rows)."""
+    def contains(self, rows: Rows) -> Flags:
+        """Whether the box contains each row, with shape (n_settings, n_rows)."""
         inside = np.ones((len(self.faces), len(rows.y)), dtype=bool)
         numbers = rows.numbers()
         for j in np.flatnonzero(np.isfinite(self.faces).any(axis=(0, 1))):
             inside &= _between(numbers[j], self.faces[:, :, j])
-        for feature, (allowed, asked) in self.levels.items():
-            inside[asked] &= np.isin(rows.X[:, feature], allowed)
+        for feature, (allowed, applies) in self.levels.items():
+            inside[applies] &= np.isin(rows.X[:, feature], allowed)
         return inside
 
     def conditions(self, problem: Problem, rows: Rows) -> list[Condition] | None:
@@ -50,47 +51,50 @@ class Draft:
         closed = np.flatnonzero(np.isfinite(self.faces[0]).any(axis=0))
         return [Interval(rows.scale.features[j], lower[j], upper[j]) for j in closed] + [
             LevelSet(feature, tuple(problem.features[feature].levels[level] for level in allowed))
-            for feature, (allowed, asked) in self.levels.items()
-            if asked[0]
+            for feature, (allowed, applies) in self.levels.items()
+            if applies[0]
         ]
 
 
-class _Option(NamedTuple):
-    """A set of levels on `feature`, or with none, the faces on the numeric feature of that number."""
+class _OptionalCondition(NamedTuple):
+    """A set of levels on `feature`; or, if `levels` is None, the faces on that numeric feature."""
 
     feature: int
     levels: Positions | None
     passes: Flags
-    price: float
+    cost: float
 
 
-def draft_box(problem: Problem, sample: Rows, is_own: Flags, faces: Floats) -> Draft:
+def complete_box(problem: Problem, sample: Rows, is_own: Flags, faces: Floats) -> CandidateBox:
     """Complete a cluster's faces, trying the optional conditions in order of what each saves alone."""
-    draft = Draft(faces.copy())
+    candidate = CandidateBox(faces.copy())
     if not is_own.any() or not (sample.categories or sample.scale.has_missing):
-        return draft
+        return candidate
     numbers = sample.numbers()
-    options = [*_gappy_intervals(problem, numbers, is_own), *_level_sets(problem, sample, is_own)]
+    options = [
+        *_intervals_with_missing_values(problem, numbers, is_own),
+        *_level_sets(problem, sample, is_own),
+    ]
     if not options:
-        return draft
+        return candidate
     for option in options:
         if option.levels is None:
-            draft.faces[:, :, option.feature] = (-np.inf, np.inf)
+            candidate.faces[:, :, option.feature] = (-np.inf, np.inf)
 
     saved_by_excluding = sample.weights * np.where(sample.y, -1.0 * is_own, problem.negative_weight)
-    inside = draft.holds(sample)
-    for option in sorted(options, key=lambda option: option.price - ~option.passes @ saved_by_excluding):
+    inside = candidate.contains(sample)
+    for option in sorted(options, key=lambda option: option.cost - ~option.passes @ saved_by_excluding):
         passes = option.passes
         if option.levels is None:
             passes = _between(numbers[option.feature], faces[:, :, option.feature])
         excluded = inside & ~passes
-        pays = excluded @ saved_by_excluding > option.price + problem.tolerance
-        inside[pays] &= ~excluded[pays]
+        lowers_loss = excluded @ saved_by_excluding > option.cost + problem.tolerance
+        inside[lowers_loss] &= ~excluded[lowers_loss]
         if option.levels is None:
-            draft.faces[pays, :, option.feature] = faces[pays, :, option.feature]
-        elif pays.any():
-            draft.levels[option.feature] = (option.levels, pays)
-    return draft
+            candidate.faces[lowers_loss, :, option.feature] = faces[lowers_loss, :, option.feature]
+        elif lowers_loss.any():
+            candidate.levels[option.feature] = (option.levels, lowers_loss)
+    return candidate
 
 
 def _between(column: Floats, ends: Floats) -> Flags:
@@ -99,14 +103,16 @@ def _between(column: Floats, ends: Floats) -> Flags:
     return inside
 
 
-def _gappy_intervals(problem: Problem, numbers: Floats, is_own: Flags) -> Iterator[_Option]:
+def _intervals_with_missing_values(
+    problem: Problem, numbers: Floats, is_own: Flags
+) -> Iterator[_OptionalCondition]:
     own = numbers[:, is_own]
     for j in np.flatnonzero(np.isnan(own).any(axis=1)):
         in_hull = (numbers[j] >= np.fmin.reduce(own[j])) & (numbers[j] <= np.fmax.reduce(own[j]))
-        yield _Option(int(j), None, in_hull, problem.condition_cost)
+        yield _OptionalCondition(int(j), None, in_hull, problem.condition_cost)
 
 
-def _level_sets(problem: Problem, sample: Rows, is_own: Flags) -> Iterator[_Option]:
+def _level_sets(problem: Problem, sample: Rows, is_own: Flags) -> Iterator[_OptionalCondition]:
     own, negative = sample.weights * is_own, sample.weights * ~sample.y
     cases = np.where(sample.recurring(), 2, 1)
     for feature in sample.categories:
@@ -117,8 +123,8 @@ def _level_sets(problem: Problem, sample: Rows, is_own: Flags) -> Iterator[_Opti
         allowed[0] = False
         names_single_rows = own_weight[np.bincount(slots, cases) == 1].sum() > own.sum() / 2
         if allowed.any() and not names_single_rows:
-            # A level that one positive alone brought in would have been missed without it, so the
-            # weight of such positives estimates what the set will miss in new data.
-            unforeseen = own_weight[allowed & (np.bincount(slots, cases * is_own) == 1)].sum()
-            price = unforeseen + problem.condition_cost * allowed.sum()
-            yield _Option(feature, np.flatnonzero(allowed) - 1, allowed[slots], price)
+            # As in the Good-Turing estimate, the weight of the levels seen in just one positive
+            # estimates the weight of the unseen levels that the set will miss in new data.
+            unseen_weight = own_weight[allowed & (np.bincount(slots, cases * is_own) == 1)].sum()
+            cost = unseen_weight + problem.condition_cost * allowed.sum()
+            yield _OptionalCondition(feature, np.flatnonzero(allowed) - 1, allowed[slots], cost)

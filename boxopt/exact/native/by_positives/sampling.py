@@ -9,20 +9,19 @@ from __future__ import annotations
 import numpy as np
 
 from boxopt.boxes import Boxes
-from boxopt.exact.native.blocks import WORD_BITS
-from boxopt.exact.native.sides import Examples
+from boxopt.exact.native.by_positives.faces import Examples
 from boxopt.geometry.grid import Grid
+from boxopt.runtime.jit import WORD_BITS
 
 # In words of 8 bytes.
 _MAX_TABLE_WORDS = 24_000_000
-_MAX_DRAG_WORDS = 12_000_000
-_MAX_DEPTHS = 24_000_000
-_MAX_WORDS_FOR_THREADS = 48_000_000
-_SHRINKING = 0.8
+_MAX_INDUCED_WORDS = 12_000_000
+_MAX_RANKS = 24_000_000
+_SHRINK_FACTOR = 0.8
 _NEGATIVES_PER_POSITIVE = 4
 
 
-def fits_whole(grid: Grid, n_boxes: int) -> bool:
+def fits_in_memory(grid: Grid, n_boxes: int) -> bool:
     return _fits(grid, n_boxes, grid.n_positives, grid.n_examples - grid.n_positives)
 
 
@@ -32,14 +31,14 @@ def choose_examples(grid: Grid, n_boxes: int, model: Boxes | None, seed: int) ->
     n_positives, n_negatives = len(positives), len(negatives)
     while n_positives * n_negatives > 1 and not _fits(grid, n_boxes, n_positives, n_negatives):
         if n_negatives > _NEGATIVES_PER_POSITIVE * n_positives or n_positives == 1:
-            n_negatives = int(_SHRINKING * n_negatives)
+            n_negatives = int(_SHRINK_FACTOR * n_negatives)
         else:
-            n_positives = int(_SHRINKING * n_positives)
+            n_positives = int(_SHRINK_FACTOR * n_positives)
     random = np.random.default_rng(seed)
     if n_positives < len(positives):
         positives = np.sort(random.choice(positives, n_positives, replace=False))
     if n_negatives < len(negatives):
-        # Half stand nearest the model, which they pin down. The rest guard against unlike models.
+        # Half are those nearest the model, which decide its faces. The rest are random, for other models.
         priority = random.random(len(negatives))
         if model is not None and model.n_boxes:
             distances = _distances(grid, model)[negatives] + 1e-9 * priority
@@ -48,18 +47,13 @@ def choose_examples(grid: Grid, n_boxes: int, model: Boxes | None, seed: int) ->
     return positives, negatives
 
 
-def affordable_threads(threads: int, words_each: float) -> int:
-    """Each thread has arrays of its own, so on a tall table many cores would take gigabytes."""
-    return max(1, min(threads, int(_MAX_WORDS_FOR_THREADS / max(words_each, 1))))
-
-
 def _fits(grid: Grid, n_boxes: int, n_positives: int, n_negatives: int) -> bool:
-    stops = np.minimum(grid.n_cells.astype(np.int64), n_positives) + 1
-    n_sides = int(np.where(grid.is_category, stops, 2).sum())
+    breakpoints = np.minimum(grid.n_cells.astype(np.int64), n_positives) + 1
+    n_faces = int(np.where(grid.is_category, breakpoints, 2).sum())
     return (
-        2 * int(stops.sum()) * (n_positives + n_negatives) / WORD_BITS <= _MAX_TABLE_WORDS
-        and n_boxes * n_positives * n_negatives / WORD_BITS <= _MAX_DRAG_WORDS
-        and n_sides * (_NEGATIVES_PER_POSITIVE * n_positives + n_negatives) <= _MAX_DEPTHS
+        2 * int(breakpoints.sum()) * (n_positives + n_negatives) / WORD_BITS <= _MAX_TABLE_WORDS
+        and n_boxes * n_positives * n_negatives / WORD_BITS <= _MAX_INDUCED_WORDS
+        and n_faces * (_NEGATIVES_PER_POSITIVE * n_positives + n_negatives) <= _MAX_RANKS
     )
 
 

@@ -12,7 +12,7 @@ from numba.core.imputils import impl_ret_borrowed
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, lower_getattr_generic, models, register_model
 
-from boxopt.runtime.jit import intrinsic
+from boxopt.runtime.jit.compiling import intrinsic
 
 
 class _Reference(types.Type):
@@ -44,7 +44,7 @@ def _read_field(context: Any, builder: Any, reference: _Reference, pointer: Any,
 
 
 @intrinsic
-def refer_to(_: Any, named_tuple: Any) -> Any:
+def by_reference(_: Any, named_tuple: Any) -> Any:
     """A reference that reads like the tuple. It is valid only until the calling function returns."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:

@@ -1,0 +1,98 @@
+"""Dividing the time between the proof, passes that raise the bound, and polishing the incumbent."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from boxopt.exact.backend import SearchTask
+from boxopt.exact.native.by_positives.cutoffs import GROWTH, CutoffSchedule, PassSize
+from boxopt.exact.native.by_positives.parallel import ParallelSearch, Pass
+from boxopt.exact.native.by_positives.sampling import choose_examples, fits_in_memory
+from boxopt.exact.native.by_positives.tables import make_parameters, make_tables
+from boxopt.exact.native.incumbent import Incumbent
+from boxopt.runtime.jit import WORD_BITS, threads_within_memory
+
+_FIRST_PROOF_NODES = 300
+# While a proof is predicted to end in time, it gets this many nodes for each one spent on the bound.
+_PROOF_NODES_PER_BOUND_NODE = 12
+# Predicted times run a little high, since growth slows as the cutoff nears the optimum.
+_PREDICTION_MARGIN = 1.5
+_MIN_GROWTH = 1.2
+_MIN_POLISHING_SECONDS = 0.1
+
+
+class BranchAndBound:
+    """One search, which passes its solutions to `incumbent`. Making it may raise `OutOfTimeError`."""
+
+    def __init__(self, task: SearchTask, incumbent: Incumbent) -> None:
+        grid, n_boxes, problem = task.grid, task.n_boxes, task.grid.problem
+        self._problem, self._deadline, self._report = problem, task.deadline, task.report
+        self._incumbent, self._may_polish = incumbent, incumbent.boxes is not None
+        self._has_all_examples = fits_in_memory(grid, n_boxes)
+        positives, negatives = choose_examples(grid, n_boxes, incumbent.boxes, task.seed)
+        self._faces, tables = make_tables(grid, positives, negatives, task.deadline)
+        n_threads = threads_within_memory(task.threads, n_boxes * len(positives) * len(negatives) / WORD_BITS)
+        self._search = ParallelSearch(tables, make_parameters(problem, task.gap), n_boxes, n_threads)
+        self._search.set_incumbent(incumbent.loss)
+        max_box_cost = problem.box_cost + problem.condition_cost * len(tables.max_extent)
+        above_any_loss = 1.01 * (problem.perfect_objective + n_boxes * max_box_cost)
+        self._proof = self._search.new_pass(min(above_any_loss, self._search.cutoff_to_beat(incumbent.loss)))
+        self.loss_bound = 0.0
+
+    @property
+    def n_nodes(self) -> int:
+        return self._search.n_nodes
+
+    @property
+    def is_infeasible(self) -> bool:
+        """Whether it is proved that no model meets the requirements."""
+        return self._proof.is_complete and self._search.best_loss == math.inf
+
+    @property
+    def is_within_gap(self) -> bool:
+        """Whether the incumbent is proved to be within the gap of the optimum."""
+        cutoff = self._search.cutoff_to_beat(self._incumbent.loss)
+        return self.loss_bound >= cutoff - self._problem.tolerance / 2
+
+    def run(self) -> None:
+        """Alternate between passes with rising cutoffs and the one pass that would prove the incumbent."""
+        proof, deadline = self._proof, self._deadline
+        schedule, growth = CutoffSchedule(), GROWTH
+        self._advance(proof, _FIRST_PROOF_NODES)
+        while self.loss_bound < proof.cutoff and not deadline.expired:
+            planned = schedule.next(proof.cutoff, growth)
+            if planned.cutoff >= proof.cutoff:
+                return self._advance(proof, math.inf)
+            began, bounding = time.monotonic(), self._search.new_pass(planned.cutoff)
+            self._advance(bounding, planned.n_nodes)
+            seconds = time.monotonic() - began
+            schedule.record(PassSize(planned.cutoff, bounding.n_nodes), bounding.is_complete)
+            if not bounding.is_complete or self.loss_bound >= proof.cutoff:
+                continue
+            seconds_to_prove = schedule.predict_nodes(proof.cutoff) * seconds / bounding.n_nodes
+            if seconds_to_prove <= _PREDICTION_MARGIN * deadline.remaining:
+                self._advance(proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
+            elif self._may_polish and seconds >= _MIN_POLISHING_SECONDS:
+                self._incumbent.polish(deadline.share(1, most=seconds / 2))
+            growth = min(GROWTH, 0.75 * deadline.remaining / max(seconds, 1e-6))
+            if growth < _MIN_GROWTH:
+                # No further pass can end in time.
+                return None if self._may_polish else self._advance(proof, math.inf)
+
+    def _advance(self, current: Pass, max_nodes: float) -> None:
+        search = self._search
+        search.set_incumbent(self._incumbent.loss)
+        search.advance(current, self._deadline, max_nodes, self._report_loss)
+        for extents in search.pop_solutions():
+            self._incumbent.offer(self._faces.grid.to_boxes(self._faces.to_cells(extents)))
+        self._proof.cutoff = min(self._proof.cutoff, search.cutoff_to_beat(search.best_loss))
+        if current.is_complete:
+            self.loss_bound = max(self.loss_bound, current.cutoff)
+            if search.best_loss < math.inf or current is not self._proof:
+                self._report(None, self.loss_bound)
+
+    def _report_loss(self) -> None:
+        # On a sample, the search's losses are not the problem's.
+        if self._has_all_examples and self._search.best_loss < self._incumbent.loss:
+            self._report(self._search.best_loss, None)
