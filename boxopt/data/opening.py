@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from boxopt.data.arff import is_arff, read_arff
 from boxopt.data.delimited import read_delimited
-from boxopt.data.encodings import OpenBytes, detect_encoding, undecodable
+from boxopt.data.encodings import OpenBytes, detect_encoding
 from boxopt.data.parquet import read_parquet
 from boxopt.data.style import FileStyle
 from boxopt.data.table import Table, listed
@@ -26,6 +26,7 @@ from boxopt.errors import InputError
 from boxopt.features import Name
 from boxopt.runtime.files import PathLike
 
+# pandas infers compression from a file's name, which standard input lacks, and only for its own readers.
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 _READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
@@ -140,7 +141,12 @@ def _lines(name: str, open_bytes: OpenBytes, encoding: str) -> Iterator[str]:
                 yield line
                 line = text.readline(_MAX_LINE_CHARACTERS)
     except UnicodeDecodeError as error:
-        raise undecodable(name, open_bytes, encoding) from error
+        with io.TextIOWrapper(open_bytes(), encoding=encoding, errors="replace") as text:
+            number = next((number for number, line in enumerate(text, start=1) if "\ufffd" in line), 1)
+        raise InputError(
+            f"{name}, line {number}: this is not {encoding.removesuffix('-sig')} text; "
+            "correct it, or pass another --encoding"
+        ) from error
     except UnicodeError as error:
         raise InputError(f"{name} is not {encoding} text; pass another --encoding") from error
     except _READ_ERRORS as error:

@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import random
+import re
 import sys
 import zipfile
 
@@ -166,13 +167,32 @@ def test_standard_input(monkeypatch):
         ("cp932", ["東京の工場", "大阪の倉庫", "なごや"]),
         ("gb18030", ["北京工厂", "上海仓库", "广州车间"]),
         ("cp1250", ["Łódź", "Białystok", "Wrocław"]),
+        ("cp949", ["서울", "Busan", "Daegu"]),
+        ("mac_roman", ["Genève", "Zürich", "Besançon"]),
+        ("cp1252", ["Genève", "Basel", "Bern"]),
+        ("cp1252", ["under £5", "more", "free"]),
     ],
 )
-def test_legacy_encodings_beyond_western_europe(load, encoding, levels):
+def test_a_legacy_encoding_is_guessed_with_a_note(load, encoding, levels):
     text = "city,label\n" + "".join(f"{levels[row % 3]},{row % 2}\n" for row in range(30))
     data = load(text.encode(encoding))
     assert set(data.X["city"]) == set(levels)
     assert "--encoding" in data.notes[0]
+    named = re.search(r"was read as (\S+);", data.notes[0])[1]
+    assert text.encode(encoding).decode(named) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(load, encoding):
+    rows = f"{'a' * 1000},0\n" * 1200
+    data = load(f"city,label\n{rows}Genève,1\n".encode(encoding))
+    assert data.X["city"].iloc[-1] == "Genève"
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_bad_byte_is_found_whatever_the_line_ends(load, end):
+    with pytest.raises(InputError, match="line 42: this is not utf-8"):
+        load(CSV.replace("\n", end).encode() + b"\xff,1,1,,,no")
 
 
 @pytest.mark.parametrize(
