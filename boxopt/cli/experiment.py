@@ -81,7 +81,7 @@ def experiment(
 
 
 def _forecast(work: "Experiment", at_once: int) -> str:
-    from boxopt.cli.tally import duration
+    from boxopt.cli.run_progress import duration
     from boxopt.experiments.runner import longest_seconds
 
     longest = duration(longest_seconds(work.to_do, at_once))
@@ -89,20 +89,20 @@ def _forecast(work: "Experiment", at_once: int) -> str:
 
 
 def _run(work: "Experiment", n_workers: int | None, scheduler: str | None) -> None:
-    from boxopt.cli.tally import Tally
+    from boxopt.cli.run_progress import RunProgress
 
-    with Tally(len(work.to_do)) as tally:
+    with RunProgress(len(work.to_do)) as progress:
 
         def begin(at_once: int) -> None:
             print_err(_forecast(work, at_once))
-            tally.start()
+            progress.start()
 
         try:
             for record in work.run(n_workers, scheduler, begin):
-                tally.add(has_failed=record["outcome"] == "failed")
+                progress.add(has_failed=record["outcome"] == "failed")
         except KeyboardInterrupt:
-            tally.stop()
-            print_err(f"Stopped with {tally.count:,} more runs saved. The same command resumes.")
+            progress.stop()
+            print_err(f"Stopped with {progress.count:,} more runs saved. The same command resumes.")
             raise
 
 

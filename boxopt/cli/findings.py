@@ -9,7 +9,7 @@ from typing import Any
 from boxopt.cli.advice import advice
 from boxopt.cli.terminal import Page
 from boxopt.conditions import printable
-from boxopt.data.leaks import find_leaks, like_neighbours
+from boxopt.data.leaks import adjacent_flags, find_leaks
 from boxopt.data.table import listed
 from boxopt.display import tables, wording
 from boxopt.evaluation.holdout import HeldOut
@@ -27,7 +27,7 @@ def leak_warnings(problem: Problem) -> list[str]:
     if len(leaks) < 2:
         return warnings
     names = [str(feature.name) for feature in problem.features]
-    if neighbours := like_neighbours(problem, leaks):
+    if neighbours := adjacent_flags(problem, leaks):
         warnings.append(
             f"Also check {listed([names[at] for at in neighbours])}. The figures show no leak there, "
             "but a flag that stands beside leaking ones and looks like them may record the outcome too."

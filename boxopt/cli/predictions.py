@@ -21,9 +21,9 @@ from boxopt.score import Counts
 
 
 def write_predictions(boxes: Boxes, reader: ModelReader, out: str | None, *, is_weighted: bool) -> None:
-    tally = _Tally()
+    totals = _Totals()
     header = csv_header(_output_names(boxes, reader.table))
-    rows = _predicted_rows(boxes, reader, tally)
+    rows = _predicted_rows(boxes, reader, totals)
     # The header waits for the first rows, so that a file refused at once prints nothing.
     pieces = (text.encode("utf-8", "replace") for text in chain([header + next(rows, "")], rows))
     if out is not None:
@@ -33,10 +33,10 @@ def write_predictions(boxes: Boxes, reader: ModelReader, out: str | None, *, is_
         return
     for note in reader.notes():
         print_note(note)
-    print_err(tally.summary(is_weighted))
+    print_err(totals.summary(is_weighted))
 
 
-class _Tally:
+class _Totals:
     def __init__(self) -> None:
         self.n_rows = self.n_flagged = self.n_labelled = 0
         self.counts = np.zeros(4)
@@ -56,23 +56,26 @@ class _Tally:
         return "\n".join(lines)
 
 
-def _predicted_rows(boxes: Boxes, reader: ModelReader, tally: _Tally) -> Iterator[str]:
+def _predicted_rows(boxes: Boxes, reader: ModelReader, totals: _Totals) -> Iterator[str]:
     labels = np.array([str(boxes.labels.negative), str(boxes.labels.positive)], dtype=object)
     for batch in reader.table.batches():
         rows = reader.read(batch)
         # With no condition there is no column to read: there is no box, or the first holds everything.
         box = boxes.apply(rows.X) if boxes.used_features else np.full(len(rows.X), min(boxes.n_boxes, 1))
         flagged = box > 0
-        tally.n_rows += len(box)
-        tally.n_flagged += int(flagged.sum())
+        totals.n_rows += len(box)
+        totals.n_flagged += int(flagged.sum())
         if rows.is_positive is not None:
-            tally.n_labelled += int(rows.is_labelled.sum())
-            tally.counts += astuple(Counts.tally(flagged, rows.is_positive, rows.weights * rows.is_labelled))
+            totals.n_labelled += int(rows.is_labelled.sum())
+            totals.counts += astuple(Counts.tally(flagged, rows.is_positive, rows.weights * rows.is_labelled))
         yield csv_rows([*batch.columns, labels[flagged.astype(np.intp)], box])
 
 
 def _output_names(boxes: Boxes, table: Table) -> list[str]:
-    """An input column gives way to ours, unless the model reads it: the output must predict the same."""
+    """The input's column names, then `prediction` and `box`.
+
+    On a clash the input's column is renamed, unless the model uses it, so the output can be predicted again.
+    """
     modelled = {normalise_name(feature.name) for feature in boxes.features} | {
         normalise_name(boxes.labels.target)
     }
@@ -91,7 +94,7 @@ def _output_names(boxes: Boxes, table: Table) -> list[str]:
 
 
 def print_bytes(data: bytes) -> bool:
-    """False once the reader has seen enough, as with `| head`. Bytes keep the CSV UTF-8 in any locale."""
+    """Write to standard output, whatever its encoding. False if the pipe is closed, as by `| head`."""
     if sys.stdout is None:
         raise BoxoptError("standard output is closed; name a file with --out")
     try:

@@ -1,4 +1,4 @@
-"""ARFF, and KEEL's .dat, which is a dialect of it."""
+"""Reading ARFF files, and KEEL's .dat files, which are a dialect of ARFF."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def is_arff(lines: Iterator[str]) -> bool:
 
 def read_arff(source: str, read_lines: ReadLines) -> Table:
     names: list[str] = []
-    zeros: list[str] = []
+    defaults: list[str] = []  # The value of each attribute where a sparse row omits it.
     nominal, target = set(), None
     for data_line, text in _statements(read_lines()):  # noqa: B007
         if attribute := _ATTRIBUTE.match(text):
@@ -32,7 +32,7 @@ def read_arff(source: str, read_lines: ReadLines) -> Table:
             if is_nominal:
                 nominal.add(len(names))
             names.append(_unquoted(attribute[1]))
-            zeros.append(_unquoted(_CELL.findall(attribute[2].strip("{}"))[0]) if is_nominal else "0")
+            defaults.append(_unquoted(_CELL.findall(attribute[2].strip("{}"))[0]) if is_nominal else "0")
         elif output := re.match(r"@outputs?\s+([^,]+)$", text, re.I):
             target = _unquoted(output[1])
         elif text.lower().startswith("@data") and names:
@@ -42,9 +42,9 @@ def read_arff(source: str, read_lines: ReadLines) -> Table:
 
     def batches() -> Iterator[Batch]:
         rows = ((line, text) for line, text in _statements(read_lines()) if line > data_line)
-        while some := list(islice(rows, batch_rows(len(names)))):
-            cells = [_cells(f"{source}, line {line}", text, zeros) for line, text in some]
-            yield Batch([line for line, _ in some], list(np.array(cells, dtype=object).T))
+        while chunk := list(islice(rows, batch_rows(len(names)))):
+            cells = [_cells(f"{source}, line {line}", text, defaults) for line, text in chunk]
+            yield Batch([line for line, _ in chunk], list(np.array(cells, dtype=object).T))
 
     notes: list[str] = []
     return Table(
@@ -63,23 +63,25 @@ def _statements(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
             yield line, text
 
 
-def _cells(place: str, text: str, zeros: list[str]) -> list[str]:
+def _cells(location: str, text: str, defaults: list[str]) -> list[str]:
     if text.startswith("{") and text.endswith("}"):
-        return _sparse_cells(place, text[1:-1], zeros)
+        return _sparse_cells(location, text[1:-1], defaults)
     cells = _CELL.findall(text) if "'" in text or '"' in text else text.split(",")
     if len(cells) == 1:
         cells = re.findall(rf"{_QUOTED}|\S+", text)
-    if len(cells) != len(zeros):
-        raise InputError(f"{place} has {len(cells)} values, but the file declares {len(zeros)} attributes")
+    if len(cells) != len(defaults):
+        raise InputError(
+            f"{location} has {len(cells)} values, but the file declares {len(defaults)} attributes"
+        )
     return [_unquoted(cell) for cell in cells]
 
 
-def _sparse_cells(place: str, text: str, zeros: list[str]) -> list[str]:
-    cells = zeros.copy()
+def _sparse_cells(location: str, text: str, defaults: list[str]) -> list[str]:
+    cells = defaults.copy()
     for entry in filter(None, _CELL.findall(text)):
         parts = re.fullmatch(r"(\d{1,9})\s+(.+)", entry)
         if parts is None or int(parts[1]) >= len(cells):
-            raise InputError(f"{place}: {entry!r} is not an attribute's number followed by its value")
+            raise InputError(f"{location}: {entry!r} is not an attribute's number followed by its value")
         cells[int(parts[1])] = _unquoted(parts[2])
     return cells
 

@@ -1,4 +1,4 @@
-"""The rows of a table below its header, in batches, without blank rows or a footer."""
+"""Reading the rows below the header in batches, without blank rows, comments or a footer."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from boxopt.data.cells import clean, is_missing_value, is_value
-from boxopt.data.table import Batch, Table, batch_rows, counted, shown
+from boxopt.data.table import Batch, Table, batch_rows, quoted
+from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 
 # A row's line in the file, and its cells.
@@ -29,7 +30,7 @@ _STATISTIC = re.compile(r"sum|average|mean|median|count|min|max", re.I)
 
 @dataclass
 class Body:
-    """The table holds the cells from `left` up to `right` of each row from `first_line` on."""
+    """Reads the data rows, which start at `first_line` and span the columns from `left` up to `right`."""
 
     table: Table
     first_line: int
@@ -43,16 +44,16 @@ class Body:
         body = self._rows(rows)
         size = batch_rows(self.right)
         # The last rows are held back until it is known whether they end the file.
-        held = list(islice(body, _MAX_FOOTER_ROWS))
+        buffer = list(islice(body, _MAX_FOOTER_ROWS))
         while True:
-            held += islice(body, size)
-            if len(held) < size + _MAX_FOOTER_ROWS:
+            buffer += islice(body, size)
+            if len(buffer) < size + _MAX_FOOTER_ROWS:
                 break
-            yield self._batch(held[:size])
-            held = held[size:]
-        self._drop_footer(held)
-        if held:
-            yield self._batch(held)
+            yield self._batch(buffer[:size])
+            buffer = buffer[size:]
+        self._drop_footer(buffer)
+        if buffer:
+            yield self._batch(buffer)
         if self.first_short_line:
             self.table.note(
                 f"Some rows have fewer cells than the table has columns, first on {self.table.line_word} "
@@ -83,17 +84,17 @@ class Body:
     def _batch(self, rows: list[Row]) -> Batch:
         lines, cells = zip(*rows, strict=True)
         if self.left or set(map(len, cells)) != {self.right}:
-            cells = tuple(self._fitted(*row) for row in rows)
+            cells = tuple(self._pad_or_trim(*row) for row in rows)
         width = self.right - self.left
         grid = np.fromiter(chain.from_iterable(cells), dtype=object, count=len(rows) * width)
         return Batch(lines, list(grid.reshape(len(rows), width).T))
 
-    def _fitted(self, line: int, cells: list[Any]) -> list[Any]:
+    def _pad_or_trim(self, line: int, cells: list[Any]) -> list[Any]:
         outside = [cell for cell in cells[: self.left] + cells[self.right :] if cell != "" and clean(cell)]
         if outside:
             raise InputError(
                 f"{self.table.source}, {self.table.line_word} {line} has more cells than the table's "
-                f"{counted(self.right - self.left, 'column')} ({shown(outside[0])} is left over); "
+                f"{counted(self.right - self.left, 'column')} ({quoted(outside[0])} is left over); "
                 "name every column, and put quotes round cells that hold the separator"
             )
         if len(cells) < self.right:
@@ -109,7 +110,7 @@ class Body:
             start = first_filled([clean(cell) for cell in cells])
             self.table.note(
                 f"Skipped {counted(len(rows) - end, self.table.line_word)} below the table, "
-                f"from {shown(start)} on {self.table.line_word} {line}."
+                f"from {quoted(start)} on {self.table.line_word} {line}."
             )
             del rows[end:]
 

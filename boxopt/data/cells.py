@@ -1,4 +1,9 @@
-"""What one cell says: nothing, a number, a date or a level."""
+"""Parsing one cell as a missing value, a number, a date or a level.
+
+pandas does not parse these. `pd.to_numeric` knows no units, currencies or thousands separators.
+`pd.to_datetime` knows only English months, takes levels such as "May", "T1" and "1.2.10" for dates, and
+swaps day and month in silence, whereas the type of a column depends on which of its cells are refused.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +30,7 @@ MISSING_VALUE = frozenset(
 
 _PADDING = " \t\r\n\0\ufeff\u200b"
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY)"
-_DRESSED_NUMBER = re.compile(
+_FORMATTED_NUMBER = re.compile(
     rf"(?P<sign>[+-]?) ?(?P<before>{_CURRENCY}?) ?(?P<inner_sign>[+-]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?:[eE](?P<exponent>[+-]?\d{1,4}))?(?P<last_sign>-?)"
     rf" ?(?P<after>{_CURRENCY}|%|(?:°|[^\W\d_])(?:[^\W\d_]|[°/·])*[23]?)?"
@@ -42,7 +47,7 @@ _INFINITIES = {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")
 }
 
-_CALENDARS = (
+_MONTH_NAMES = (
     "january february march april may june july august september october november december",
     "januar februar märz april mai juni juli august september oktober november dezember",
     "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
@@ -50,13 +55,13 @@ _CALENDARS = (
 )
 _MONTHS = {
     spelling: number
-    for calendar in _CALENDARS
-    for number, name in enumerate(calendar.split(), start=1)
+    for language in _MONTH_NAMES
+    for number, name in enumerate(language.split(), start=1)
     for spelling in (name, name[:3], name[:4])
     if spelling != "jui"  # Either juin or juillet.
 } | {"mrz": 3}
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d(?:$|[T ])")
-_CLOCK = re.compile(
+_TIME = re.compile(
     r"(?:,? +|T|(?<=/\d{4}):)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?([ap]m)?"
     r" ?(?:z|utc|gmt)?([+-]\d\d:?(?:\d\d)?)?$",
     re.I,
@@ -104,7 +109,7 @@ def is_missing_value(text: str) -> bool:
 
 
 def spelling_key(text: str) -> str:
-    """Equal for spellings of one level that differ in case, spacing, letter width or a full stop."""
+    """A key shared by spellings that differ only in case, spacing, letter width or a final full stop."""
     key = normalise_name(text if text.isascii() else unicodedata.normalize("NFKC", text))
     return key.removesuffix(".") or key
 
@@ -114,11 +119,11 @@ def is_currency(unit: str) -> bool:
 
 
 def parse_number(text: str, mark: str) -> Number | None:
-    """Read clean text with this decimal mark. All rounding is left to one call of float()."""
+    """Parse cleaned text with this decimal mark. One call of float() does all the rounding."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
     in_brackets = text.startswith("(") and text.endswith(")")
-    parts = _DRESSED_NUMBER.fullmatch(text[1:-1].strip() if in_brackets else text)
+    parts = _FORMATTED_NUMBER.fullmatch(text[1:-1].strip() if in_brackets else text)
     if parts is None:
         return Number(_INFINITIES[text.lower()]) if text.lower() in _INFINITIES else None
     sign = parts["sign"] + parts["inner_sign"] + parts["last_sign"] + "-" * in_brackets
@@ -131,13 +136,14 @@ def parse_number(text: str, mark: str) -> Number | None:
 
 
 def any_number(text: str) -> Number | None:
+    """Parse cleaned text with either decimal mark."""
     return parse_number(text, ".") or parse_number(text, ",")
 
 
 def parse_date(text: str, order: str) -> float | None:
-    """Microseconds since 1970, in UTC if the text has a zone. `order` settles the like of 1/2/2024."""
+    """Microseconds since 1970, in UTC if the text has a zone. `order` is "dmy" or "mdy"."""
     try:
-        moment = _moment(text, order)
+        moment = _parse_datetime(text, order)
         if moment is not None and moment.tzinfo is not None:
             moment = moment.astimezone(dt.UTC).replace(tzinfo=None)
     except (ValueError, OverflowError):
@@ -153,24 +159,24 @@ def is_value(cell: str) -> bool:
     return any_number(cell) is not None or is_date(cell)
 
 
-def _moment(text: str, order: str) -> dt.datetime | None:
+def _parse_datetime(text: str, order: str) -> dt.datetime | None:
     if _ISO_START.match(text):
         try:
             return dt.datetime.fromisoformat(text)
         except ValueError:
             pass
     text = " ".join(text.split())
-    clock = _CLOCK.search(text)
-    day = _day(text[: clock.start()] if clock else text, order)
-    if day is None or clock is None:
+    time_parts = _TIME.search(text)
+    day = _parse_day(text[: time_parts.start()] if time_parts else text, order)
+    if day is None or time_parts is None:
         return day
-    hour, minute, second, fraction, half, zone = clock.groups("")
-    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+    hour, minute, second, fraction, am_pm, zone = time_parts.groups("")
+    hours = int(hour) % 12 + 12 * (am_pm.lower() == "pm") if am_pm else int(hour)
     time = dt.time.fromisoformat(f"{hours:02}:{minute}:{second or '00'}.{fraction or 0}{zone}")
     return dt.datetime.combine(day, time)
 
 
-def _day(text: str, order: str) -> dt.datetime | None:
+def _parse_day(text: str, order: str) -> dt.datetime | None:
     if parts := _YEAR_FIRST.fullmatch(text):
         return dt.datetime(int(parts[1]), int(parts[3] or parts[5]), int(parts[4] or 1))
     if parts := _YEAR_LAST.fullmatch(text):

@@ -1,4 +1,4 @@
-"""Turning batches of cells into numbers, dates and levels."""
+"""Converting batches of cells to numbers, dates and levels."""
 
 from __future__ import annotations
 
@@ -21,24 +21,24 @@ from boxopt.data.cells import (
     parse_number,
     spelling_key,
 )
+from boxopt.data.inference import date_orders, decimal_marks
 from boxopt.data.style import FileStyle
-from boxopt.data.survey import date_orders, decimal_marks
-from boxopt.data.table import Batch, Cells, Table, shown
+from boxopt.data.table import Batch, Cells, Table, quoted
 from boxopt.errors import InputError
 from boxopt.features import Floats, Level
 
 _OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?[+-](?!00(?::?00)?$)\d\d(?::?\d\d)?$")
 
 
-class _BadCell(Exception):
-    """What is wrong with a cell, to follow its place and its text in a message."""
+class _CellError(Exception):
+    """A cell cannot be parsed. The caller puts the cell's location and text before the message."""
 
 
 class ValueReader:
-    """Reads the numeric and date columns of one table. `remedy` ends the message about a bad cell."""
+    """Reads the numeric and date columns of one table. `advice` ends the message about a bad cell."""
 
-    def __init__(self, table: Table, style: FileStyle, remedy: Callable[[int], str]) -> None:
-        self._table, self._style, self._remedy = table, style, remedy
+    def __init__(self, table: Table, style: FileStyle, advice: Callable[[int], str]) -> None:
+        self._table, self._style, self._advice = table, style, advice
         self._marks, self._orders = decimal_marks(table), date_orders(table)
         self._mark_of: dict[int, str | None] = {}
         self._currency_of: dict[int, str] = {}
@@ -52,7 +52,7 @@ class ValueReader:
             joined, is_text = "\n".join(texts), True
         except TypeError:
             joined, is_text = "\n".join(cell for cell in texts if isinstance(cell, str)), False
-        mark = self._mark(position, cells, joined)
+        mark = self._decimal_mark(position, cells, joined)
         # float() also takes 1_000, which in a table is a code.
         if mark and unit != "%" and "_" not in joined and (mark == "." or (is_text and "." not in joined)):
             values = _plain_numbers(texts if mark == "." else joined.replace(",", ".").split("\n"))
@@ -66,7 +66,7 @@ class ValueReader:
             self._table.note(
                 f"Column {self._table.names[position]!r} was read as numbers, without its {unit!r}."
             )
-        return self._each(batch, position, lambda cell: self._number(cell, position, mark, unit))
+        return self._parse_distinct(batch, position, lambda cell: self._number(cell, position, mark, unit))
 
     def dates(self, batch: Batch, position: int) -> NDArray[np.datetime64]:
         order, has_offset = self._style.date_order, False
@@ -78,22 +78,22 @@ class ValueReader:
                 return None
             starts_with_year = text[:4].isdecimal()
             if order is None and not starts_with_year and parse_date(text, "dmy") != parse_date(text, "mdy"):
-                order = self._orders.settle(position, batch.columns[position])
+                order = self._orders.resolve(position, batch.columns[position])
                 if order is None:
-                    raise _BadCell("could have the day or the month first; pass --date-order dmy or mdy")
+                    raise _CellError("could have the day or the month first; pass --date-order dmy or mdy")
             moment = parse_date(text, order or "dmy")
             if moment is not None:
                 has_offset = has_offset or _OFFSET.search(text) is not None
                 return int(moment)
             if is_date(text):
-                raise _BadCell(f"is not a date in the order {order}; correct it, or check --date-order")
+                raise _CellError(f"is not a date in the order {order}; correct it, or check --date-order")
             if any_number(text):
-                raise _BadCell(
+                raise _CellError(
                     "is a number where a date belongs; format the column as dates and save it again"
                 )
-            raise _BadCell(f"is not a date; {self._remedy(position)}")
+            raise _CellError(f"is not a date; {self._advice(position)}")
 
-        moments = self._each(batch, position, read, "datetime64[us]")
+        moments = self._parse_distinct(batch, position, read, "datetime64[us]")
         if has_offset:
             self._table.note(
                 f"Times in {self._table.names[position]!r} have a zone, and were converted to UTC. "
@@ -107,18 +107,18 @@ class ValueReader:
         if len(unusable):
             row = int(unusable[0])
             raise InputError(
-                f"{self._table.place(position, batch.lines[row])}: a row weight must be a finite number "
-                f"of 0 or more, not {shown(clean(batch.columns[position][row]))}"
+                f"{self._table.location(position, batch.lines[row])}: a row weight must be a finite number "
+                f"of 0 or more, not {quoted(clean(batch.columns[position][row]))}"
             )
         return weights
 
-    def _mark(self, position: int, cells: Cells, joined: str) -> str | None:
-        """The column's decimal mark, or None if the file leaves it open."""
+    def _decimal_mark(self, position: int, cells: Cells, joined: str) -> str | None:
+        """The column's decimal mark, or None if it is ambiguous."""
         if self._style.decimal or ("." not in joined and "," not in joined):
             return self._style.decimal or "."
         if self._mark_of.get(position) is None:
-            self._mark_of[position] = self._marks.settle(position, cells)
-        # Only where semicolons part the cells is 1.234 as likely to be a thousand as it is to be one.
+            self._mark_of[position] = self._marks.resolve(position, cells)
+        # The point in 1.234 is likely to separate thousands only in a file separated by semicolons.
         if self._mark_of[position] is None and "," not in joined and self._table.separator != ";":
             return "."
         return self._mark_of[position]
@@ -131,38 +131,38 @@ class ValueReader:
             return math.nan
         number = parse_number(text, mark or ".")
         if mark is None and number != parse_number(text, ","):
-            raise _BadCell(
+            raise _CellError(
                 "could have a decimal mark or a thousands separator; pass --decimal point or comma"
             )
         if number is None and any_number(text):
             word = "point" if mark == "." else "comma"
-            raise _BadCell(f"is not a number with a decimal {word}; correct it, or check --decimal")
+            raise _CellError(f"is not a number with a decimal {word}; correct it, or check --decimal")
         if number is None:
-            raise _BadCell(f"is not a number; {self._remedy(position)}")
+            raise _CellError(f"is not a number; {self._advice(position)}")
         if is_currency(number.unit) and not unit:
             unit = self._currency_of.setdefault(position, number.unit)
         if number.unit != unit and (number.unit or (unit == "%" and number.value)):
             wanted = f"a number in {unit!r}, as the others are" if unit else "a number"
-            raise _BadCell(f"is not {wanted}; {self._remedy(position)}")
+            raise _CellError(f"is not {wanted}; {self._advice(position)}")
         return number.value
 
-    def _each(
+    def _parse_distinct(
         self, batch: Batch, position: int, read: Callable[[object], object], dtype: str = "float64"
     ) -> Cells:
-        """Read each distinct cell once."""
-        codes, distinct = distinct_cells(batch.columns[position])
+        """Parse a column, calling `read` once for each distinct cell."""
+        codes, distinct = factorize(batch.columns[position])
         values = []
         for code, cell in enumerate(distinct):
             try:
                 values.append(read(cell))
-            except _BadCell as fault:
-                place = self._table.place(position, batch.lines[int(np.argmax(codes == code))])
-                raise InputError(f"{place}: {shown(clean(cell))} {fault}") from None
+            except _CellError as error:
+                location = self._table.location(position, batch.lines[int(np.argmax(codes == code))])
+                raise InputError(f"{location}: {quoted(clean(cell))} {error}") from None
         return np.array(values, dtype=dtype)[codes]
 
 
 class LevelCollector:
-    """Gathers a text column for training."""
+    """Collects the levels of a text column, batch by batch, for training."""
 
     def __init__(self) -> None:
         self._code_of: dict[str, int] = {}
@@ -174,31 +174,31 @@ class LevelCollector:
         return len(self._code_of)
 
     def add(self, cells: Cells) -> None:
-        codes, distinct = distinct_cells(cells)
+        codes, distinct = factorize(cells)
         known = self._code_of
-        own = [
+        level_codes = [
             -1 if text in MISSING_TEXT else known.setdefault(text, len(known))
             for text in map(clean, distinct)
         ]
-        self._codes.append(np.array(own, dtype=np.int32)[codes])
+        self._codes.append(np.array(level_codes, dtype=np.int32)[codes])
         self.n_known += int(np.count_nonzero(self._codes[-1] >= 0))
 
     def finish(self) -> tuple[pd.Categorical, list[tuple[str, str]]]:
         """The column, with each level in its commonest spelling, and the merged (spelling, level) pairs."""
         codes = np.concatenate(self._codes)
         counts = np.bincount(codes[codes >= 0], minlength=self.n_spellings)
-        usual: dict[str, str] = {}
+        commonest: dict[str, str] = {}
         for text in sorted(self._code_of, key=lambda text: (-counts[self._code_of[text]], text)):
-            usual.setdefault(spelling_key(text), text)
-        level_of = {text: usual[spelling_key(text)] for text in self._code_of}
-        position_of = {level: position for position, level in enumerate(sorted(usual.values()))}
+            commonest.setdefault(spelling_key(text), text)
+        level_of = {text: commonest[spelling_key(text)] for text in self._code_of}
+        position_of = {level: position for position, level in enumerate(sorted(commonest.values()))}
         recoded = np.array([*(position_of[level] for level in level_of.values()), -1])[codes]
         merged = [(text, level) for text, level in level_of.items() if text != level]
         return pd.Categorical.from_codes(recoded, pd.Index(list(position_of), dtype=object)), merged
 
 
 class LevelMatcher:
-    """Finds text among known levels: as spelled, else in another spelling, else as the same number."""
+    """Matches a cell to a known level: by exact spelling, then by loose spelling, then by numeric value."""
 
     def __init__(self, levels: Sequence[Level]) -> None:
         self._exact = {str(level): position for position, level in enumerate(levels)}
@@ -224,8 +224,8 @@ class LevelMatcher:
         return [key, float(key == "true")] if key in ("true", "false") else [key]
 
 
-def distinct_cells(cells: Cells) -> tuple[NDArray[np.intp], list[object]]:
-    """The distinct cells in order of appearance, and which of them each cell is."""
+def factorize(cells: Cells) -> tuple[NDArray[np.intp], list[object]]:
+    """Like `pd.factorize`: a code for each cell, and the distinct cells in order of appearance."""
     if cells.dtype != object:
         codes, values = pd.factorize(cells, use_na_sentinel=False)
         return codes, values.tolist()
@@ -236,7 +236,10 @@ def distinct_cells(cells: Cells) -> tuple[NDArray[np.intp], list[object]]:
 
 
 def _plain_numbers(texts: list[str]) -> Floats | None:
-    """The quick way, for cells that float() takes as they are or that are plainly missing."""
+    """Parse cells that are all plain numbers or missing. None if any cell needs more work.
+
+    `pd.to_numeric` is hardly faster, and before pandas 3.1 it can miss by one bit and so cross a threshold.
+    """
     try:
         return np.fromiter(map(float, texts), dtype=np.float64, count=len(texts))
     except ValueError:

@@ -1,4 +1,8 @@
-"""CSV, TSV and their kin."""
+"""Reading delimited text, such as CSV and TSV.
+
+Rows are split by the csv module. `pd.read_csv` pads a short row in silence and does not say on which line a
+row starts, and our messages need both. It is also slower when cells must stay text, as `predict` needs.
+"""
 
 from __future__ import annotations
 
@@ -50,17 +54,19 @@ def _head(lines: Iterator[str]) -> list[str]:
 
 
 def _guess_separator(head: list[str], expected: Sequence[Name]) -> str:
-    """The separator that gives rows of one length and tidy cells. A file of one column gets a tab."""
+    """The separator that gives rows of one length and well-split cells. One column gets a tab."""
     if head and normalise_name(head[0].strip().strip('"')) in map(normalise_name, expected):
         return "\t"
-    merits = [_merit(head, separator) - 0.001 * rank for rank, separator in enumerate(_SEPARATORS)]
-    return _SEPARATORS[merits.index(max(merits))]
+    scores = [_separator_score(head, separator) - 0.001 * rank for rank, separator in enumerate(_SEPARATORS)]
+    return _SEPARATORS[scores.index(max(scores))]
 
 
-def _merit(head: list[str], separator: str) -> float:
+def _separator_score(head: list[str], separator: str) -> float:
     rows: list[list[str]] = []
     try:
-        rows.extend(csv.reader(_prepared(head, separator), delimiter=separator, skipinitialspace=True))
+        rows.extend(
+            csv.reader(_normalize_whitespace(head, separator), delimiter=separator, skipinitialspace=True)
+        )
     except csv.Error:
         rows = rows or [[]]
     widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -68,23 +74,23 @@ def _merit(head: list[str], separator: str) -> float:
         return 0
     width, count = widths.most_common(1)[0]
     cells = [clean(cell) for row in rows if len(row) == width for cell in row[:30]]
-    untidy = sum(bool(_BADLY_SPLIT.search(cell)) and any_number(cell) is None for cell in cells)
+    n_badly_split = sum(bool(_BADLY_SPLIT.search(cell)) and any_number(cell) is None for cell in cells)
     share_split = widths.total() / len(rows)
     return (
         (count / len(rows) + share_split) / 2
-        + 0.5 * (1 - untidy / len(cells))
+        + 0.5 * (1 - n_badly_split / len(cells))
         - 0.05 * (separator == WHITESPACE)
     )
 
 
-def _prepared(lines: Iterable[str], separator: str) -> Iterable[str]:
+def _normalize_whitespace(lines: Iterable[str], separator: str) -> Iterable[str]:
     if separator == WHITESPACE:
         return (line.replace("\t", " ").strip() + "\n" for line in lines)
     return lines
 
 
 def _rows(source: str, lines: Iterator[str], separator: str, has_separator_line: bool) -> Iterator[Row]:
-    reader = csv.reader(_prepared(lines, separator), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(_normalize_whitespace(lines, separator), delimiter=separator, skipinitialspace=True)
     line, width = 1, 0
     try:
         for cells in reader:
@@ -93,7 +99,7 @@ def _rows(source: str, lines: Iterator[str], separator: str, has_separator_line:
             elif reader.line_num == line:
                 width = len(cells) or width
                 yield line, cells
-            elif _swallows_rows(cells, separator, reader.line_num - line + 1, width):
+            elif _has_unclosed_quote(cells, separator, reader.line_num - line + 1, width):
                 raise InputError(f'{source}, line {line}: a quote (") opens here and is not closed')
             else:
                 yield line, cells
@@ -105,7 +111,7 @@ def _rows(source: str, lines: Iterator[str], separator: str, has_separator_line:
         ) from error
 
 
-def _swallows_rows(cells: list[str], separator: str, n_lines: int, width: int) -> bool:
+def _has_unclosed_quote(cells: list[str], separator: str, n_lines: int, width: int) -> bool:
     """Whether a record of several lines is really several rows, run together by a stray quote."""
     inner = sum(cell.count(separator) for cell in cells)
     if width < 2 or separator == WHITESPACE or inner < width - 1:

@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks."""
+"""Reading Excel and OpenDocument workbooks."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from python_calamine import CalamineError, CalamineWorkbook, PasswordError, Shee
 from boxopt.data.body import Row
 from boxopt.data.layout import find_table
 from boxopt.data.style import FileStyle
-from boxopt.data.table import Table, counted, listed, shown
+from boxopt.data.table import Table, listed, quoted
+from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 from boxopt.features import Name, find_name
 
 # A sheet this much smaller than the largest holds notes, not the data.
 _SIDE_SHEET_SHARE = 0.2
-# A few cells beyond this many empty columns are no part of the table.
+# A few cells beyond this many empty columns are not part of the table.
 _STRAY_GAP = 10
 _MAX_STRAYS = 10
 
@@ -52,7 +53,9 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
 
     table = find_table(source, read_rows, style.header, expected, "row")
     if strays:
-        table.note(f"Skipped {counted(len(strays), 'cell')} far right of the table, from {shown(strays[0])}.")
+        table.note(
+            f"Skipped {counted(len(strays), 'cell')} far right of the table, from {quoted(strays[0])}."
+        )
     if len(sheets) > 1:
         others = [other.name for other in sheets if other is not sheet]
         table.notes.insert(0, f"Read sheet {sheet.name!r}; --sheet chooses another ({listed(others)}).")

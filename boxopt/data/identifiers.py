@@ -1,4 +1,4 @@
-"""Telling columns that only identify a row from columns that describe it."""
+"""Detecting ID columns, row counters and spreadsheet date serials."""
 
 from __future__ import annotations
 
@@ -43,12 +43,12 @@ def is_numeric_id(name: str, values: Floats) -> bool:
     return is_counter(values) or (n_distinct == len(values) and float(np.ptp(values)) < 1.5 * len(values))
 
 
-def is_grouped(labels: NDArray[np.intp]) -> bool:
-    """Whether the rows of each label, coded from 0, stand together."""
+def is_sorted_by_label(labels: NDArray[np.intp]) -> bool:
+    """Whether the rows of each label, coded from 0, are contiguous."""
     return bool(np.count_nonzero(np.diff(labels)) == labels.max())
 
 
-def is_day_count(name: str, values: Floats) -> bool:
+def is_date_serial(name: str, values: Floats) -> bool:
     """Whether these look like dates that lost their format in a spreadsheet."""
     if not _DATE_WORDS & set(_words(name)):
         return False

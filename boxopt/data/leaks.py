@@ -1,4 +1,4 @@
-"""Warnings about columns that give the label away."""
+"""Warnings about target leakage: columns that give the label away."""
 
 from __future__ import annotations
 
@@ -11,28 +11,28 @@ import numpy as np
 from boxopt.boxes import Boxes
 from boxopt.conditions import threshold_text
 from boxopt.data.identifiers import is_counter
-from boxopt.data.table import listed, shown
+from boxopt.data.table import listed, quoted
 from boxopt.features import Feature, Flags, Floats
 from boxopt.problem import Problem
 
 _MIN_PRECISION = 0.98
 # A column that alone catches this share of the positives is the label under another name.
-_WHOLE_SHARE = 0.98
-# A flag is set in hardly any negative, so a small share of the positives is already telling.
-_FLAG_SHARE = 0.05
-_LEVEL_SHARE = 0.25
-_FLAG_QUIET_SHARE = 0.995
-# The most that a sign may owe to chance, before allowing for the number of columns.
-_CHANCE = 1e-6
+_MIN_THRESHOLD_RECALL = 0.98
+# A flag is set in hardly any negative, so a small share of the positives is already suspect.
+_MIN_FLAG_RECALL = 0.05
+_MIN_LEVEL_RECALL = 0.25
+_MIN_FLAG_SPECIFICITY = 0.995
+# The limit on the probability of the evidence by chance, times the number of columns.
+_MAX_P_VALUE = 1e-6
 _MIN_ROWS = 5
 
 
-class _Sign(NamedTuple):
-    """Rows that a column marks out, and the share of positives they must hold to be suspect."""
+class _Evidence(NamedTuple):
+    """The rows that meet a condition on one column, and the recall at which that suggests a leak."""
 
-    wording: str
+    condition: str
     rows: Flags
-    least_share: float
+    min_recall: float
 
 
 def find_leaks(problem: Problem) -> dict[int, str]:
@@ -40,23 +40,23 @@ def find_leaks(problem: Problem) -> dict[int, str]:
     warnings = {}
     for position, feature in enumerate(problem.features):
         column = np.ascontiguousarray(problem.X[:, position])
-        signs = _level_signs if feature.kind == "category" else _threshold_signs
-        found = [*_flag_signs(feature, column, problem), *signs(feature, column, problem)]
-        warning = next(filter(None, (_warning(feature, sign, problem) for sign in found)), None)
+        find_evidence = _level_evidence if feature.kind == "category" else _threshold_evidence
+        found = [*_flag_evidence(feature, column, problem), *find_evidence(feature, column, problem)]
+        warning = next(filter(None, (_warning(feature, evidence, problem) for evidence in found)), None)
         if warning:
             warnings[position] = warning
     return warnings
 
 
-def like_neighbours(problem: Problem, leaks: Collection[int]) -> list[int]:
-    """The other columns in a run of like flags that holds several leaks.
+def adjacent_flags(problem: Problem, leaks: Collection[int]) -> list[int]:
+    """The other columns in a run of similar flags that holds several leaks.
 
     A flag for a rare or random cause shows nothing in the figures, but is recorded with the others.
     """
     if len(leaks) < 2:
         return []
     neighbours = []
-    for kind, members in groupby(range(problem.n_features), lambda at: _flag_kind(problem, at)):
+    for kind, members in groupby(range(problem.n_features), lambda at: _flag_default(problem, at)):
         run = list(members)
         if kind is not None and sum(at in leaks for at in run) >= 2:
             neighbours += [at for at in run if at not in leaks]
@@ -64,7 +64,7 @@ def like_neighbours(problem: Problem, leaks: Collection[int]) -> list[int]:
 
 
 def counter_warnings(problem: Problem, boxes: Boxes | None) -> list[str]:
-    """One for each row counter that the rules use, if the positives stand together."""
+    """A warning for each row counter that the rules use, if the positives are contiguous."""
     if boxes is None or np.count_nonzero(np.diff(problem.y, prepend=False, append=False)) > 2:
         return []
     used = {at: problem.features[at] for at in boxes.used_features}
@@ -76,70 +76,72 @@ def counter_warnings(problem: Problem, boxes: Boxes | None) -> list[str]:
     ]
 
 
-def _flag_kind(problem: Problem, position: int) -> str | None:
-    """The usual value of a column that is set, but in hardly any negative."""
+def _flag_default(problem: Problem, position: int) -> str | None:
+    """The value that nearly all negatives share, or None if there is none or the column is constant."""
     column = problem.X[:, position]
-    usual, is_usual = _usual(column, problem)
-    if is_usual.all() or np.mean(is_usual[~problem.y]) < _FLAG_QUIET_SHARE:
+    usual, is_usual = _usual_value(column, problem)
+    if is_usual.all() or np.mean(is_usual[~problem.y]) < _MIN_FLAG_SPECIFICITY:
         return None
     return _value_text(problem.features[position], usual)
 
 
-def _usual(column: Floats, problem: Problem) -> tuple[float, Flags]:
+def _usual_value(column: Floats, problem: Problem) -> tuple[float, Flags]:
     """The negatives' median, which is the value that nearly all of them share if any is, and its rows."""
     negatives = column[~problem.y]
     usual = float(np.partition(negatives, len(negatives) // 2)[len(negatives) // 2])
     return usual, np.isnan(column) if np.isnan(usual) else column == usual
 
 
-def _warning(feature: Feature, sign: _Sign, problem: Problem) -> str | None:
-    caught = problem.weights[sign.rows & problem.y]
-    n_caught, marked = np.count_nonzero(caught), problem.weights[sign.rows].sum()
+def _warning(feature: Feature, evidence: _Evidence, problem: Problem) -> str | None:
+    caught = problem.weights[evidence.rows & problem.y]
+    n_caught, marked = np.count_nonzero(caught), problem.weights[evidence.rows].sum()
     base_rate = problem.total_positive / (problem.total_positive + problem.total_negative)
-    if n_caught < _MIN_ROWS or base_rate**n_caught * problem.n_features > _CHANCE:
+    if n_caught < _MIN_ROWS or base_rate**n_caught * problem.n_features > _MAX_P_VALUE:
         return None
     precision, share = caught.sum() / marked, caught.sum() / problem.total_positive
-    if precision < max(_MIN_PRECISION, 1 - (1 - base_rate) / 10) or share < sign.least_share:
+    if precision < max(_MIN_PRECISION, 1 - (1 - base_rate) / 10) or share < evidence.min_recall:
         return None
     return (
-        f"Column {feature.name!r} may give the label away: where it is {sign.wording}, "
+        f"Column {feature.name!r} may give the label away: where it is {evidence.condition}, "
         f"{int(100 * precision)}% of the rows are positive ({int(100 * share)}% of all positives). "
         f"If it is not known before the outcome, leave it out with --drop {feature.name!r}."
     )
 
 
-def _flag_signs(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Sign]:
-    """Being missing, or being anything but the one value that the negatives have."""
+def _flag_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
+    """The rows where the column is missing, and those where it differs from the negatives' usual value."""
     is_missing = np.isnan(column)
-    yield _Sign("missing", is_missing, _LEVEL_SHARE)
-    usual, is_usual = _usual(column, problem)
-    if np.mean(is_usual[~problem.y]) >= _FLAG_QUIET_SHARE:
-        yield _Sign(f"not {_value_text(feature, usual)}", ~is_usual & ~is_missing, _FLAG_SHARE)
+    yield _Evidence("missing", is_missing, _MIN_LEVEL_RECALL)
+    usual, is_usual = _usual_value(column, problem)
+    if np.mean(is_usual[~problem.y]) >= _MIN_FLAG_SPECIFICITY:
+        yield _Evidence(f"not {_value_text(feature, usual)}", ~is_usual & ~is_missing, _MIN_FLAG_RECALL)
 
 
-def _level_signs(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Sign]:
+def _level_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
     codes = np.nan_to_num(column, nan=len(feature.levels)).astype(np.intp)
     positive, total = (
         np.bincount(codes, weights) for weights in (problem.weights * problem.y, problem.weights)
     )
-    is_telling = (positive >= _MIN_PRECISION * total) & (np.bincount(codes) >= _MIN_ROWS) & (total > 0)
-    telling = np.flatnonzero(is_telling[: len(feature.levels)])
-    if len(telling):
-        levels = listed([feature.levels[code] for code in telling], " or ", most=4)
-        yield _Sign(levels, np.isin(codes, telling), _LEVEL_SHARE)
+    is_predictive = (positive >= _MIN_PRECISION * total) & (np.bincount(codes) >= _MIN_ROWS) & (total > 0)
+    predictive = np.flatnonzero(is_predictive[: len(feature.levels)])
+    if len(predictive):
+        levels = listed([feature.levels[code] for code in predictive], " or ", limit=4)
+        yield _Evidence(levels, np.isin(codes, predictive), _MIN_LEVEL_RECALL)
 
 
-def _threshold_signs(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Sign]:
-    """One side of a threshold that holds nearly every positive."""
+def _threshold_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
+    """The rows on one side of a threshold, for thresholds that keep nearly every positive."""
     positives = np.sort(column[problem.y & ~np.isnan(column)])
     if len(positives):
-        for spare in sorted({0, int((1 - _WHOLE_SHARE) * len(positives))}):
-            low, high = float(positives[spare]), float(positives[-1 - spare])
-            yield _Sign(f"at least {_value_text(feature, low)}", column >= low, _WHOLE_SHARE)
-            yield _Sign(f"at most {_value_text(feature, high)}", column <= high, _WHOLE_SHARE)
+        for n_outliers in sorted({0, int((1 - _MIN_THRESHOLD_RECALL) * len(positives))}):
+            low, high = float(positives[n_outliers]), float(positives[-1 - n_outliers])
+            yield _Evidence(f"at least {_value_text(feature, low)}", column >= low, _MIN_THRESHOLD_RECALL)
+            yield _Evidence(f"at most {_value_text(feature, high)}", column <= high, _MIN_THRESHOLD_RECALL)
 
 
 def _value_text(feature: Feature, value: float) -> str:
     if np.isnan(value):
         return "missing"
-    return shown(feature.levels[int(value)]) if feature.kind == "category" else threshold_text(feature, value)
+    return (
+        quoted(feature.levels[int(value)]) if feature.kind == "category" else threshold_text(feature, value)
+    )

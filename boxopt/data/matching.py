@@ -1,4 +1,4 @@
-"""Reading new rows for a saved model, whose features say what each column must hold."""
+"""Reading new rows for a saved model. The model's features give the type of each column."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes
 from boxopt.data.cells import MISSING_TEXT, clean
-from boxopt.data.columns import LevelMatcher, ValueReader, distinct_cells
+from boxopt.data.columns import LevelMatcher, ValueReader, factorize
+from boxopt.data.inference import infer_types
 from boxopt.data.opening import open_table
 from boxopt.data.style import FileStyle
-from boxopt.data.survey import survey
-from boxopt.data.table import Batch, Cells, Table, counted, listed
+from boxopt.data.table import Batch, Cells, Table, listed
+from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 from boxopt.features import Flags, Floats, Name, find_name
 from boxopt.runtime.files import PathLike
@@ -29,7 +30,7 @@ _MAX_EXAMPLES = 5
 
 @dataclass(frozen=True)
 class ModelData:
-    """`is_positive` is None without a label column, and counts only where `is_labelled`."""
+    """Rows to predict. `is_positive` is None without a label column, and valid only where `is_labelled`."""
 
     X: pd.DataFrame
     is_positive: Flags | None
@@ -41,7 +42,7 @@ class ModelData:
 def read_for_model(
     source: PathLike, boxes: Boxes, style: FileStyle, *, weight: str | None = None, extra: Iterable[int] = ()
 ) -> ModelData:
-    """The whole file, with the features that the rules use and those at positions `extra` that it has."""
+    """Read the features that the rules use, and also those at positions `extra` if the file has them."""
     with open_for_model(source, boxes, style, weight=weight, extra=extra) as reader:
         parts = [reader.read(batch) for batch in reader.table.batches()]
         if not parts:
@@ -65,7 +66,7 @@ def open_for_model(
 
 
 class ModelReader:
-    """Turns one batch after another into the model's terms, and keeps nothing that grows with the file."""
+    """Converts batches to the model's features and labels, in constant memory."""
 
     def __init__(
         self, table: Table, boxes: Boxes, style: FileStyle, weight: str | None, extra: Iterable[int]
@@ -77,13 +78,13 @@ class ModelReader:
             raise InputError(f"--weight is for scoring, but {table.source} lacks the model's label column")
         self._values = ValueReader(table, style, lambda _: "correct it, or leave the cell empty")
         features = {at: boxes.features[index] for index, at in self._positions.items()}
-        self._contents = survey(table, [at for at, feature in features.items() if feature.kind == "number"])
+        self._types = infer_types(table, [at for at, feature in features.items() if feature.kind == "number"])
         self._levels = {
-            at: _KnownLevels(LevelMatcher(feature.levels))
+            at: _LevelEncoder(LevelMatcher(feature.levels))
             for at, feature in features.items()
             if feature.kind == "category"
         }
-        self._labels = _KnownLevels(LevelMatcher([boxes.labels.negative, boxes.labels.positive]))
+        self._labels = _LevelEncoder(LevelMatcher([boxes.labels.negative, boxes.labels.positive]))
         self._is_one_against_rest = boxes.labels.negative == f"not {boxes.labels.positive}"
 
     def read(self, batch: Batch) -> ModelData:
@@ -92,7 +93,7 @@ class ModelReader:
         for index, at in self._positions.items():
             feature = self._boxes.features[index]
             if feature.kind == "number":
-                columns[feature.name] = self._values.numbers(batch, at, self._contents[at].unit)
+                columns[feature.name] = self._values.numbers(batch, at, self._types[at].unit)
             elif feature.kind == "date":
                 columns[feature.name] = self._values.dates(batch, at)
             else:
@@ -110,7 +111,7 @@ class ModelReader:
         )
 
     def notes(self) -> list[str]:
-        """What the user should know of the batches read so far."""
+        """The notes for the user about the batches read so far."""
         notes = list(self.table.notes)
         notes += [
             f"Column {self.table.names[at]!r} has levels that the model never saw in "
@@ -129,14 +130,16 @@ class ModelReader:
         return notes
 
 
-class _KnownLevels:
+class _LevelEncoder:
+    """Encodes cells as positions among known levels, and counts the missing and unseen ones."""
+
     def __init__(self, matcher: LevelMatcher) -> None:
         self._matcher = matcher
         self.n_unseen = self.n_missing = 0
         self.examples: list[str] = []
 
     def codes(self, cells: Cells) -> NDArray[np.intp]:
-        rows, distinct = distinct_cells(cells)
+        rows, distinct = factorize(cells)
         codes = np.array([self._code(cell) for cell in distinct], dtype=np.intp)[rows]
         self.n_unseen += int(np.count_nonzero(codes == _UNSEEN))
         self.n_missing += int(np.count_nonzero(codes == _MISSING))
@@ -158,7 +161,7 @@ def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[di
     """The column of each wanted feature, and that of the label if there is one."""
     names, target = [feature.name for feature in boxes.features], boxes.labels.target
     wanted = sorted({*boxes.used_features, *extra})
-    if _goes_by_position(table, boxes):
+    if _matches_by_position(table, boxes):
         if names != table.names:
             table.note("Columns were matched to the model's features by position, for want of names.")
         return {index: index for index in wanted}, len(names) if len(table.names) > len(names) else None
@@ -175,20 +178,20 @@ def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[di
     return positions, None if target is None else find_name(target, table.names)
 
 
-def _goes_by_position(table: Table, boxes: Boxes) -> bool:
-    """Only if the file or the model lacks real names, and the columns are the features, then any label."""
+def _matches_by_position(table: Table, boxes: Boxes) -> bool:
+    """Whether the file or the model lacks names, and the file has the features and at most a label."""
     names = [str(feature.name) for feature in boxes.features]
-    n_spare = len(table.names) - len(names)
+    n_extra = len(table.names) - len(names)
     is_from_array = names in ([f"{prefix}{index}" for index in range(len(names))] for prefix in ("x", ""))
     is_from_headerless = all(re.fullmatch(r"column\d+", name) for name in names)
     if table.has_header:
         shares_a_name = any(find_name(name, table.names) is not None for name in names)
-        return (is_from_array or is_from_headerless) and not shares_a_name and n_spare == 0
-    if is_from_headerless and n_spare:
+        return (is_from_array or is_from_headerless) and not shares_a_name and n_extra == 0
+    if is_from_headerless and n_extra:
         return False
-    if n_spare == 1:
+    if n_extra == 1:
         return _ends_with_labels(table, boxes)
-    return n_spare == 0
+    return n_extra == 0
 
 
 def _ends_with_labels(table: Table, boxes: Boxes) -> bool:

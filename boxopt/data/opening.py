@@ -1,4 +1,4 @@
-"""The one way in: from a path to a `Table`, whatever the format. The content decides, not the file's name."""
+"""Opening a file of any format as a `Table`. The format is detected from the content, not from the name."""
 
 from __future__ import annotations
 
@@ -40,18 +40,18 @@ def open_table(source: PathLike, style: FileStyle, expected: Sequence[Name] = ()
     name = "standard input" if source == "-" else str(source)
     with ExitStack() as cleanup:
         try:
-            table = _read(name, _rereadable(source, cleanup), style, expected, cleanup)
+            table = _read(name, _seekable_path(source, cleanup), style, expected, cleanup)
         except _READ_ERRORS as error:
-            raise _unreadable(name, error) from error
+            raise _read_error(name, error) from error
         yield table
 
 
-def _rereadable(source: PathLike, cleanup: ExitStack) -> Path:
-    """A pipe is copied to disk: its last line can settle how its first is read."""
+def _seekable_path(source: PathLike, cleanup: ExitStack) -> Path:
+    """A path that can be read repeatedly. A pipe is copied, as its last line can decide the format."""
     if source == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError("nothing is piped to standard input; give a file, or pipe a table in")
-        return _copied(sys.stdin.buffer, cleanup)
+        return _copy_to_disk(sys.stdin.buffer, cleanup)
     path = Path(source)
     if path.is_dir():
         raise InputError(f"{source} is a folder; give a file in it")
@@ -60,10 +60,10 @@ def _rereadable(source: PathLike, cleanup: ExitStack) -> Path:
     if path.is_file():
         return path
     with path.open("rb") as pipe:
-        return _copied(pipe, cleanup)
+        return _copy_to_disk(pipe, cleanup)
 
 
-def _copied(stream: IO[bytes], cleanup: ExitStack) -> Path:
+def _copy_to_disk(stream: IO[bytes], cleanup: ExitStack) -> Path:
     folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="boxopt-", ignore_cleanup_errors=True))
     path = Path(folder, "table")
     with path.open("wb") as copy:
@@ -72,7 +72,7 @@ def _copied(stream: IO[bytes], cleanup: ExitStack) -> Path:
 
 
 def _read(name: str, path: Path, style: FileStyle, expected: Sequence[Name], cleanup: ExitStack) -> Table:
-    open_bytes = _unpacked(name, path, cleanup)
+    open_bytes = _decompressing_opener(name, path, cleanup)
     with open_bytes() as stream:
         head = stream.read(_HEAD_BYTES)
     if head.startswith((_ZIP, _OLD_EXCEL)):
@@ -102,11 +102,11 @@ def _read(name: str, path: Path, style: FileStyle, expected: Sequence[Name], cle
     return table
 
 
-def _unpacked(name: str, path: Path, cleanup: ExitStack) -> OpenBytes:
+def _decompressing_opener(name: str, path: Path, cleanup: ExitStack) -> OpenBytes:
     with path.open("rb") as stream:
         magic = stream.read(8)
-    for mark, module in _COMPRESSIONS.items():
-        if magic.startswith(mark):
+    for signature, module in _COMPRESSIONS.items():
+        if magic.startswith(signature):
             return lambda: module.open(path, "rb")
     if magic.startswith(_ZIP):
         archive = cleanup.enter_context(zipfile.ZipFile(path))
@@ -150,10 +150,10 @@ def _lines(name: str, open_bytes: OpenBytes, encoding: str) -> Iterator[str]:
     except UnicodeError as error:
         raise InputError(f"{name} is not {encoding} text; pass another --encoding") from error
     except _READ_ERRORS as error:
-        raise _unreadable(name, error) from error
+        raise _read_error(name, error) from error
 
 
-def _unreadable(name: str, error: Exception) -> InputError:
+def _read_error(name: str, error: Exception) -> InputError:
     if isinstance(error, FileNotFoundError):
         return InputError(f"cannot read {name}: no such file")
     cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"

@@ -1,4 +1,4 @@
-"""Parquet, through the optional pyarrow."""
+"""Reading Parquet files, with the optional pyarrow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the user says about how a file was saved. The command line imports this, so it loads no pandas."""
+"""The user's options for reading a file. The command line imports this module, so it loads no pandas."""
 
 import codecs
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _DECIMAL_NAMES = {"point": ".", "dot": ".", "comma": ",", ".": ".", ",": ","}
 
 @dataclass(frozen=True)
 class FileStyle:
-    """Whatever is None is worked out from the file. `categories` names columns to read as text."""
+    """An option that is None is detected from the file. `categories` names columns to read as text."""
 
     separator: str | None = None
     encoding: str | None = None

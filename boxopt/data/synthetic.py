@@ -18,7 +18,7 @@ from boxopt.errors import InputError, checked_count
 from boxopt.features import Flags, Floats
 
 _SIDE = 100
-_USUAL_ROWS = {2: 10_000, 3: 1_000}
+_DEFAULT_ROWS = {2: 10_000, 3: 1_000}
 _BATCH = 10_000
 
 
@@ -30,9 +30,9 @@ class Shape:
     region: Callable[[Floats], Flags]
     """Which points may be positive."""
     volume: float
-    """Of the region."""
-    chance: float = 1
-    """That a row in the region is positive."""
+    """The volume of the region."""
+    positive_rate: float = 1
+    """The probability that a row in the region is positive."""
     is_empty: Callable[[Floats], Flags] | None = None
     empty_volume: float = 0
     origin: float = 0
@@ -40,7 +40,7 @@ class Shape:
 
     @property
     def positive_share(self) -> float:
-        return self.chance * self.volume / (_SIDE**self.dimensions - self.empty_volume)
+        return self.positive_rate * self.volume / (_SIDE**self.dimensions - self.empty_volume)
 
 
 def _in_cube(points: Floats, centre: float, side: float) -> Flags:
@@ -63,7 +63,7 @@ def _corner(dimensions: int, *, sum_above: float, is_reconstruction: bool = True
         dimensions,
         lambda points: points.sum(axis=1) > sum_above,
         (dimensions * _SIDE - sum_above) ** dimensions / math.factorial(dimensions),
-        chance=0.5,
+        positive_rate=0.5,
         is_reconstruction=is_reconstruction,
     )
 
@@ -87,7 +87,7 @@ def _squares(dimensions: int, *, side: float) -> Shape:
 
 
 def _flooded(dimensions: int, *, side: float) -> Shape:
-    return Shape(dimensions, lambda points: _in_cube(points, 50, side), side**dimensions, chance=0.4)
+    return Shape(dimensions, lambda points: _in_cube(points, 50, side), side**dimensions, positive_rate=0.4)
 
 
 SHAPES: Mapping[str, Shape] = {
@@ -111,7 +111,7 @@ def make_synthetic(name: str, *, seed: int = 0, rows: int | None = None) -> Trai
         hint = f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(SHAPES)}"
         raise InputError(f"there is no synthetic shape {name!r}; {hint}")
     shape = SHAPES[name]
-    n_rows = _USUAL_ROWS[shape.dimensions] if rows is None else checked_count("rows", rows, minimum=2)
+    n_rows = _DEFAULT_ROWS[shape.dimensions] if rows is None else checked_count("rows", rows, minimum=2)
     random = np.random.default_rng([checked_count("the seed", seed), *name.encode()])
 
     is_positive = random.permutation(n_rows) < max(1, round(shape.positive_share * n_rows))
@@ -130,7 +130,7 @@ def _draw(shape: Shape, label: bool, count: int, random: np.random.Generator) ->
     batches, n_found = [], 0
     while n_found < count:
         points = shape.origin + _SIDE * random.random((_BATCH, shape.dimensions))
-        is_kept = (shape.region(points) & (random.random(_BATCH) < shape.chance)) == label
+        is_kept = (shape.region(points) & (random.random(_BATCH) < shape.positive_rate)) == label
         if shape.is_empty:
             is_kept &= ~shape.is_empty(points)
         batches.append(points[is_kept])

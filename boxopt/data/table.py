@@ -1,4 +1,4 @@
-"""What every file format is turned into: named columns of cells, read in batches."""
+"""The common form of every file format: named columns of cells, read in batches."""
 
 from __future__ import annotations
 
@@ -24,13 +24,18 @@ Cells = NDArray[Any]
 
 @dataclass(frozen=True)
 class Batch:
+    """Consecutive rows: the line on which each starts in the file, and the cells of each column."""
+
     lines: Sequence[int]
     columns: Sequence[Cells]
 
 
 @dataclass
 class Table:
-    """Each call of `batches` reads the file anew, so one reader can look ahead of another."""
+    """An open file whose column names are known.
+
+    Each call of `batches` reads the file from the start, so one reader can look ahead of another.
+    """
 
     source: str
     names: list[str]
@@ -50,11 +55,11 @@ class Table:
         if text not in self.notes:
             self.notes.append(text)
 
-    def place(self, position: int, line: int) -> str:
+    def location(self, position: int, line: int) -> str:
         return f"{self.source}, {self.line_word} {line}, column {self.names[position]!r}"
 
-    def position(self, name: Name, wanted_by: str) -> int:
-        """Where the column is, or a message with the names closest to `name`."""
+    def position(self, name: Name, needed_for: str) -> int:
+        """The position of a column. If there is none, the error suggests the closest names."""
         position = find_name(name, self.names)
         if position is not None:
             return position
@@ -63,7 +68,7 @@ class Table:
         hint = f"did you mean {listed(close, ' or ')}?" if close else f"it has {listed(self.names)}"
         if not self.has_header:
             hint += " (no header row was found; if there is one, pass --header)"
-        raise InputError(f"{self.source} has no column {name!r} for {wanted_by}; {hint}")
+        raise InputError(f"{self.source} has no column {name!r} for {needed_for}; {hint}")
 
 
 def batch_rows(width: int) -> int:
@@ -75,13 +80,13 @@ def check_width(source: str, width: int) -> None:
         raise InputError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}")
 
 
-def made_up_name(position: int) -> str:
+def default_name(position: int) -> str:
     return f"column{position + 1}"
 
 
 def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
     """Name the blank columns by position, and number the repeats of a name."""
-    names = [name or made_up_name(position) for position, name in enumerate(header)]
+    names = [name or default_name(position) for position, name in enumerate(header)]
     taken, repeats, renamed = set(names), Counter[str](), []
     for position, name in enumerate(names):
         repeats[name] += 1
@@ -96,15 +101,11 @@ def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
     return names
 
 
-def shown(value: object) -> str:
-    """A cell or name for a one-line message."""
+def quoted(value: object) -> str:
+    """A cell or name, quoted and shortened for a one-line message."""
     return repr(f"{value[:57]}..." if isinstance(value, str) and len(value) > 60 else value)
 
 
-def listed(values: Sequence[object], joint: str = ", ", most: int = 12) -> str:
-    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return joint.join(map(shown, values[:most])) + rest
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def listed(values: Sequence[object], separator: str = ", ", limit: int = 12) -> str:
+    rest = f" and {len(values) - limit:,} more" if len(values) > limit else ""
+    return separator.join(map(quoted, values[:limit])) + rest

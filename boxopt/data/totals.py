@@ -1,17 +1,17 @@
-"""Sums that remain among the rows. They may be data, so they are only pointed out."""
+"""Warning about rows that look like totals. They may be data, so they are kept."""
 
 import re
 
 import numpy as np
 import pandas as pd
 
-from boxopt.data.table import shown
+from boxopt.data.table import quoted
 from boxopt.features import Floats
 
 _SUBTOTAL = re.compile(r"sub[ -]?totals?|zwischensumme|teilergebnis|sous-total|小计|小計", re.I)
 _MIN_TERMS = 8
 # The cells may be rounded, and their sum made before that.
-_ROUNDING = 1e-4
+_TOLERANCE = 1e-4
 
 
 def total_warning(X: pd.DataFrame) -> str | None:
@@ -24,7 +24,7 @@ def total_warning(X: pd.DataFrame) -> str | None:
         levels = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
         if level := next(filter(_SUBTOTAL.fullmatch, levels), None):
             return (
-                f"WARNING: rows with {shown(level)} in {name!r} were read as data. "
+                f"WARNING: rows with {quoted(level)} in {name!r} were read as data. "
                 "If they are sums of other rows, delete them."
             )
     return None
@@ -32,8 +32,8 @@ def total_warning(X: pd.DataFrame) -> str | None:
 
 def _ends_in_its_sum(values: Floats) -> bool:
     others, last = values[:-1], values[-1]
-    # Only a value beyond all the others: signed terms can sum to an ordinary one by chance.
+    # The total must exceed every term, because signed terms can sum to an ordinary value by chance.
     if not np.isfinite(last) or np.any(np.abs(others) >= abs(last)):
         return False
     terms = others[np.abs(others) > 0]
-    return len(terms) >= _MIN_TERMS and bool(abs(np.sum(terms / last) - 1) <= _ROUNDING)
+    return len(terms) >= _MIN_TERMS and bool(abs(np.sum(terms / last) - 1) <= _TOLERANCE)

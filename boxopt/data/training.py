@@ -1,4 +1,4 @@
-"""From a file and the user's choices to features, labels and weights."""
+"""Loading features, labels and weights from a file, for training."""
 
 from __future__ import annotations
 
@@ -12,12 +12,19 @@ from numpy.typing import NDArray
 
 from boxopt.data.cells import any_number
 from boxopt.data.columns import LevelCollector, LevelMatcher, ValueReader
-from boxopt.data.identifiers import is_counter, is_day_count, is_grouped, is_numeric_id, is_unique_text
+from boxopt.data.identifiers import (
+    is_counter,
+    is_date_serial,
+    is_numeric_id,
+    is_sorted_by_label,
+    is_unique_text,
+)
+from boxopt.data.inference import ColumnType, infer_types
 from boxopt.data.opening import open_table
 from boxopt.data.style import FileStyle
-from boxopt.data.survey import Content, survey
-from boxopt.data.table import Batch, Table, counted, listed, shown
+from boxopt.data.table import Batch, Table, listed, quoted
 from boxopt.data.totals import total_warning
+from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 from boxopt.features import Floats, Level
 from boxopt.labels import rarer
@@ -30,6 +37,8 @@ MAX_LEVELS = 10_000
 
 @dataclass(frozen=True)
 class TrainingData:
+    """A loaded table. `source` names it in messages, and `notes` say what was skipped or guessed."""
+
     X: pd.DataFrame
     y: pd.Series
     positive: Level
@@ -75,7 +84,7 @@ def _load(
     dropped = {table.position(name, "--drop") for name in drop}
     target_at = _target_position(table, target, dropped, weight_at)
     features = [at for at in range(len(table.names)) if at not in {*dropped, target_at, weight_at}]
-    columns = _Columns(table, style, features, target_at, weight_at)
+    columns = _ColumnStore(table, style, features, target_at, weight_at)
 
     labels = columns.levels(target_at)
     labelled = labels.codes >= 0
@@ -91,7 +100,7 @@ def _load(
     y = _typed_labels(labels[rows], table.names[target_at])
     if not labelled.all() and y.nunique() == 1:
         raise InputError(
-            f"column {y.name!r} has only one class ({shown(labels[rows][0])}) and is empty in "
+            f"column {y.name!r} has only one class ({quoted(labels[rows][0])}) and is empty in "
             f"{counted(int(np.sum(~labelled)), 'row')}; if those are the other class, fill in its label"
             + "; if the labels are in another column, name it with --target"
             * (target is None)
@@ -106,7 +115,7 @@ def _load(
 def _target_position(table: Table, target: str | None, dropped: set[int], weight_at: int | None) -> int:
     if len(table.names) == 1:
         raise InputError(
-            f"{table.source} has only one column ({shown(table.names[0])}), but rules need features "
+            f"{table.source} has only one column ({quoted(table.names[0])}), but rules need features "
             "and a label; if it has more, pass --separator"
         )
     target = table.declared_target if target is None else target
@@ -121,24 +130,24 @@ def _target_position(table: Table, target: str | None, dropped: set[int], weight
     return max(left)
 
 
-class _Columns:
-    """One pass over the table, which keeps the wanted columns in compact form."""
+class _ColumnStore:
+    """Reads the table in one pass, and stores the wanted columns as typed arrays."""
 
     def __init__(
         self, table: Table, style: FileStyle, features: list[int], target_at: int, weight_at: int | None
     ) -> None:
         self._table, self._target_at = table, target_at
         self._check_size(table.estimated_rows, len(features))
-        self.asked_text = {table.position(name, "--category") for name in style.categories}
-        text = self.asked_text | table.declared_text
-        self.contents = survey(table, [at for at in features if at not in text])
-        self.contents |= {at: Content("category") for at in [*features, target_at] if at not in self.contents}
+        self.forced_text = {table.position(name, "--category") for name in style.categories}
+        text = self.forced_text | table.declared_text
+        self.types = infer_types(table, [at for at in features if at not in text])
+        self.types |= {at: ColumnType("category") for at in [*features, target_at] if at not in self.types}
         self._texts = {
-            at: LevelCollector() for at, content in self.contents.items() if content.kind == "category"
+            at: LevelCollector() for at, column_type in self.types.items() if column_type.kind == "category"
         }
-        self._parts: dict[int, list[Any]] = {at: [] for at in self.contents if at not in self._texts}
+        self._parts: dict[int, list[Any]] = {at: [] for at in self.types if at not in self._texts}
         self.unique_text: set[int] = set()
-        reader = ValueReader(table, style, self._remedy)
+        reader = ValueReader(table, style, self._advice)
         lines, weights, n_rows = [], [], 0
         for batch in table.batches():
             n_rows += len(batch.lines)
@@ -159,14 +168,14 @@ class _Columns:
     def levels(self, position: int) -> pd.Categorical:
         column, merged = self._texts.pop(position).finish()
         if merged:
-            pairs = ", ".join(f"{shown(spelling)} as {shown(level)}" for spelling, level in merged[:4])
+            pairs = ", ".join(f"{quoted(spelling)} as {quoted(level)}" for spelling, level in merged[:4])
             rest = f" and {len(merged) - 4:,} more" if len(merged) > 4 else ""
             self._table.note(f"Merged spellings in {self._table.names[position]!r}: read {pairs}{rest}.")
         return column
 
     def _add(self, batch: Batch, reader: ValueReader) -> None:
         for position, parts in self._parts.items():
-            kind, unit, _ = self.contents[position]
+            kind, unit, _ = self.types[position]
             parts.append(
                 reader.dates(batch, position) if kind == "date" else reader.numbers(batch, position, unit)
             )
@@ -179,7 +188,7 @@ class _Columns:
                 raise InputError(
                     f"column {name!r} has over {MAX_LEVELS:,} labels; choose another with --target"
                 )
-            if position in self.asked_text or not is_unique_text(collector.n_spellings, collector.n_known):
+            if position in self.forced_text or not is_unique_text(collector.n_spellings, collector.n_known):
                 raise InputError(
                     f"column {name!r} has more levels than the limit of {MAX_LEVELS:,}; "
                     f"group them, or leave it out with --drop {name!r}"
@@ -187,8 +196,8 @@ class _Columns:
             self.unique_text.add(position)
             del self._texts[position]
 
-    def _remedy(self, position: int) -> str:
-        if position not in self.contents:
+    def _advice(self, position: int) -> str:
+        if position not in self.types:
             return "correct it"
         return f"correct it, or read the column as text with --category {self._table.names[position]!r}"
 
@@ -200,24 +209,26 @@ class _Columns:
             )
 
 
-def _features(table: Table, columns: _Columns, positions: list[int], rows: Any, y: pd.Series) -> pd.DataFrame:
+def _features(
+    table: Table, columns: _ColumnStore, positions: list[int], rows: Any, y: pd.Series
+) -> pd.DataFrame:
     kept: dict[str, Any] = {}
     identifiers: list[str] = []
     empty: list[str] = []
-    gaps: list[str] = []
+    incomplete: list[str] = []
     for position in positions:
-        name, content = table.names[position], columns.contents[position]
+        name, column_type = table.names[position], columns.types[position]
         if position in columns.unique_text:
             identifiers.append(name)
             continue
-        column: Any = columns.levels(position) if content.kind == "category" else columns.values(position)
-        if content.kind == "category":
+        column: Any = columns.levels(position) if column_type.kind == "category" else columns.values(position)
+        if column_type.kind == "category":
             column = column[rows].remove_unused_categories()
-            is_id = position not in columns.asked_text and is_unique_text(
+            is_id = position not in columns.forced_text and is_unique_text(
                 len(column.categories), int(column.notna().sum())
             )
         else:
-            is_id = content.kind == "number" and is_numeric_id(name, column)
+            is_id = column_type.kind == "number" and is_numeric_id(name, column)
             column = column[rows]
         n_missing = int(pd.isna(column).sum())
         if is_id or n_missing == len(column):
@@ -225,18 +236,19 @@ def _features(table: Table, columns: _Columns, positions: list[int], rows: Any, 
             continue
         kept[name] = column
         if n_missing:
-            gaps.append(name)
-        if content.doubt:
-            table.note(f"Column {name!r} {content.doubt}.")
-        if content.kind == "number" and (doubt := _doubt(name, column, y)):
-            table.note(doubt)
+            incomplete.append(name)
+        if column_type.caveat:
+            table.note(f"Column {name!r} {column_type.caveat}.")
+        if column_type.kind == "number" and (caveat := _numeric_caveat(name, column, y)):
+            table.note(caveat)
     if identifiers:
         table.note(f"Left out as IDs, which differ from row to row: {listed(identifiers)}.")
     if empty:
         table.note(f"Left out as empty: {listed(empty)}.")
-    if gaps:
+    if incomplete:
         table.note(
-            f"Some values are missing in {listed(gaps)}; a missing value fails any condition on its column."
+            f"Some values are missing in {listed(incomplete)}; "
+            "a missing value fails any condition on its column."
         )
     if not kept:
         why = (
@@ -246,16 +258,16 @@ def _features(table: Table, columns: _Columns, positions: list[int], rows: Any, 
     return pd.DataFrame(kept, copy=False)
 
 
-def _doubt(name: str, values: Floats, y: pd.Series) -> str | None:
-    """Why a numeric column that is kept may not be what it seems."""
-    if is_day_count(name, values):
+def _numeric_caveat(name: str, values: Floats, y: pd.Series) -> str | None:
+    """A note if a numeric column looks like dates or a row counter, or else None."""
+    if is_date_serial(name, values):
         return (
             f"Column {name!r} was read as numbers, but looks like a spreadsheet's dates. "
             "For rules with dates, format it as dates and save the file again."
         )
     if not is_counter(values):
         return None
-    if is_grouped(pd.factorize(y)[0]):
+    if is_sorted_by_label(pd.factorize(y)[0]):
         return (
             f"WARNING: column {name!r} counts the rows, and the file is sorted by label, so a rule on it "
             f"looks perfect and may mean nothing. Unless it is a real measurement, pass --drop {name!r}."
@@ -280,7 +292,7 @@ def _choose_positive(y: pd.Series, weights: Floats | None, positive: Level | Non
     other_target = ", or another column with --target" if is_default else ""
     if len(labels) == 1:
         raise InputError(
-            f"{column} has only one class ({shown(labels[0])}); rules need both positives and negatives"
+            f"{column} has only one class ({quoted(labels[0])}); rules need both positives and negatives"
             + "; name the labels' column with --target" * is_default
         )
     if positive is not None:

@@ -1,4 +1,4 @@
-"""Writing cells as CSV that a spreadsheet opens without running any of it."""
+"""Writing CSV, with cells escaped so that a spreadsheet does not run them as formulas."""
 
 from __future__ import annotations
 
@@ -22,17 +22,17 @@ def csv_header(names: Sequence[str]) -> str:
 
 
 def csv_rows(columns: Sequence[Cells]) -> str:
-    return "\n".join(map(",".join, zip(*map(_written, columns), strict=True))) + "\n"
+    return "\n".join(map(",".join, zip(*map(_format_column, columns), strict=True))) + "\n"
 
 
 def csv_of_frame(frame: pd.DataFrame) -> str:
-    """Without the index. What is unknown is an empty cell."""
+    """The frame as CSV, without its index. Missing values become empty cells."""
     cells = frame.astype(object).where(frame.notna(), "")
     rows = csv_rows([cells[name].to_numpy() for name in cells]) if len(frame) else ""
     return csv_header(list(frame.columns)) + rows
 
 
-def _written(cells: Cells) -> list[str]:
+def _format_column(cells: Cells) -> list[str]:
     texts = cells.tolist()
     try:
         joined = "\0".join(texts)
@@ -40,18 +40,18 @@ def _written(cells: Cells) -> list[str]:
         texts = list(map(as_text, texts))
         joined = "\0".join(texts)
     if _MAY_HOLD_FORMULA.search(f"\0{joined}\0"):
-        texts = list(map(_inert, texts))
+        texts = list(map(_escape_formula, texts))
     if any(sign in joined for sign in ',"\r\n'):
-        texts = list(map(_quoted, texts))
+        texts = list(map(_quote, texts))
     return texts
 
 
-def _inert(text: str) -> str:
+def _escape_formula(text: str) -> str:
     """A leading apostrophe makes a spreadsheet take the cell as text."""
     if not _STARTS_FORMULA.match(text) or not text.strip().strip("+-") or any_number(text.strip()):
         return text
     return f"'{text}"
 
 
-def _quoted(text: str) -> str:
+def _quote(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

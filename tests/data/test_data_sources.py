@@ -93,7 +93,7 @@ def test_the_share_of_positives_is_that_of_evenly_spread_rows(name):
     if shape.is_empty:
         points = points[~shape.is_empty(points)]
     assert make_synthetic(name, rows=20_000).y.mean() == pytest.approx(
-        shape.chance * shape.region(points).mean(), rel=0.06
+        shape.positive_rate * shape.region(points).mean(), rel=0.06
     )
 
 

@@ -14,20 +14,20 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def duration(seconds: float) -> str:
-    """Rounded up, since it is given as a limit."""
+    """The time in words. It is rounded up, because it is shown as an upper limit."""
     if seconds < 100:
         return f"{math.ceil(seconds)} s"
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
     return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
 
 
-class Tally:
-    """A bar on a terminal; elsewhere, a plain line now and then."""
+class RunProgress:
+    """Shows a progress bar on a terminal, and elsewhere prints a line every few seconds."""
 
     def __init__(self, total: int) -> None:
         self.count = self._failed = 0
         self._total = total
-        self._began = self._printed_at = time.monotonic()
+        self._started_at = self._printed_at = time.monotonic()
         console = Console(stderr=True)
         columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
         self._is_live = is_terminal(sys.stderr) and console.is_interactive
@@ -59,4 +59,6 @@ class Tally:
         is_due = now - self._printed_at >= _SECONDS_BETWEEN_LINES or self.count in (1, self._total)
         if is_due and not self._is_live:
             self._printed_at = now
-            print_err(f"{now - self._began:7.0f} s  {self.count:,} of {self._total:,}  {failures}".rstrip())
+            print_err(
+                f"{now - self._started_at:7.0f} s  {self.count:,} of {self._total:,}  {failures}".rstrip()
+            )
