@@ -174,6 +174,7 @@ def test_one_label_against_the_rest_is_scored(predict):
     assert "caught 1, missed 0, false alarms 1" in err
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(predict, tmp_path, monkeypatch):
     monkeypatch.setattr("boxopt.data.table._BATCH_CELLS", 1000)
     peaks = []
@@ -186,6 +187,7 @@ def test_memory_does_not_grow_with_the_file(predict, tmp_path, monkeypatch):
     assert peaks[2] < peaks[1] + 1_000_000
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_no_error_and_nothing_heavy_is_loaded(tmp_path):
     MODEL.save(tmp_path / "m.json")
     (tmp_path / "d.csv").write_text(PLAIN + "1,L,\n" * 100_000)

@@ -149,6 +149,7 @@ def test_columns_without_a_header_are_numbered(load, text):
     assert_is_the_table(load(text), [f"column{number}" for number in range(1, 7)])
 
 
+@pytest.mark.slow
 def test_a_table_of_many_batches_keeps_every_row(load):
     rows = make_rows(21_000)
     data = load(as_csv(";", european, rows=rows) + "Total;1;2\n")
@@ -351,7 +352,7 @@ def test_a_stray_cell_far_from_the_table(tmp_path, cell):
 
 @pytest.mark.parametrize("name", ["table.xls", "table.ods"])
 def test_older_and_open_workbooks(request, name):
-    data = load_training(request.path.parent / "samples" / name)
+    data = load_training(request.path.parents[1] / "samples" / name)
     assert data.X["Größe"].tolist() == [1.5, -2, 7]
     assert data.X["Day"].astype(str).tolist() == ["2024-01-02", "2024-03-04", "2024-05-06"]
     assert data.y.tolist() == ["no", "yes", "no"]

@@ -120,6 +120,7 @@ def test_ambiguous_numbers_need_an_option_or_other_evidence(load, cell, separato
     assert load({"x": cells, "z": ["1", "2", f"0{mark}5"]}, separator).X["x"][1] == 1234
 
 
+@pytest.mark.slow
 def test_evidence_may_come_at_the_end_of_a_long_file(load):
     data = load({"x": ["1,234"] * 70_000 + ["0,5"], "day": ["01/02/2024"] * 70_000 + ["01/13/2024"]}, ";")
     assert data.X.iloc[0].tolist() == [1.234, pd.Timestamp("2024-01-02")]
