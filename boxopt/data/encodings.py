@@ -1,4 +1,4 @@
-"""Detecting the encoding of a text file. chardet is imported only for files that are not UTF-8."""
+"""Detecting the encoding of a text file. Unicode is recognised without chardet, which costs 25 MB."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ from boxopt.errors import InputError
 
 OpenBytes = Callable[[], IO[bytes]]
 
-_WIDE = ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+_BYTE_ORDER_MARKS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+    (codecs.BOM_UTF8,): "utf-8-sig",
+}
 _LEGACY = ["cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp850", "mac_roman"]
 _LEGACY += ["koi8_r", "cp932", "cp949", "gb18030", "big5"]
 # In Western text, letters beyond ASCII come in short runs, and symbols do not occur inside words.
@@ -22,11 +26,12 @@ def detect_encoding(source: str, open_bytes: OpenBytes, notes: list[str]) -> str
     """The name of the file's encoding. If it is a guess, a note says so."""
     with open_bytes() as stream:
         block = stream.read(4096)
-        if block.startswith(codecs.BOM_UTF8):
-            return "utf-8-sig"
-        has_mark = block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if (has_mark or block.count(0) > len(block) / 8) and (encoding := _guess(block, _WIDE)):
-            return encoding
+        for mark, encoding in _BYTE_ORDER_MARKS.items():
+            if block.startswith(mark):
+                return encoding
+        even, odd = block[::2].count(0), block[1::2].count(0)
+        if max(even, odd) > max(len(block) / 8, 8 * min(even, odd)):
+            return "utf-16-be" if even > odd else "utf-16-le"
         if len(re.findall(rb"[\x01-\x08\x0e-\x19]", block)) > len(block) / 50 or set(block) == {0}:
             raise InputError(
                 f"{source} is not a table that boxopt reads (CSV, TSV, Excel, Parquet, KEEL or ARFF)"
@@ -40,20 +45,21 @@ def detect_encoding(source: str, open_bytes: OpenBytes, notes: list[str]) -> str
     n_bad = text.count("\ufffd") - block.count("\ufffd".encode())
     if not block or len(text) - len(text.encode("ascii", "ignore")) > 5 * n_bad:
         return "utf-8"
-    # Numbers and repeated cells mislead chardet, which was trained on prose.
-    cells = dict.fromkeys(cell for cell in re.split(rb"[,;\t\r\n]", block) if not cell.isascii())
-    sample = b" ".join(cells)[:20_000]
-    # It also misjudges a few accents or symbols, such as Genève or £5, in the commonest legacy encoding.
-    is_western = not _NOT_WESTERN.search(sample.decode("cp1252", "replace"))
-    encoding = "cp1252" if is_western else _guess(sample, _LEGACY) or "latin-1"
+    encoding = _guess_legacy(block)
     notes.append(
         f"{source} is not UTF-8 and was read as {encoding}; if its text looks wrong, pass --encoding."
     )
     return encoding
 
 
-def _guess(sample: bytes, candidates: list[str]) -> str | None:
+def _guess_legacy(block: bytes) -> str:
+    # Numbers and repeated cells mislead chardet.
+    cells = dict.fromkeys(cell for cell in re.split(rb"[,;\t\r\n]", block) if not cell.isascii())
+    sample = b" ".join(cells)[:20_000]
+    # It also misjudges a few accents or symbols, such as Genève or £5, in the commonest legacy encoding.
+    if not _NOT_WESTERN.search(sample.decode("cp1252", "replace")):
+        return "cp1252"
     import chardet
 
-    found = chardet.detect(sample, include_encodings=candidates, compat_names=False, no_match_encoding=None)
-    return found["encoding"]
+    guess = chardet.detect(sample, include_encodings=_LEGACY, compat_names=False, no_match_encoding=None)
+    return guess["encoding"] or "latin-1"
