@@ -1,6 +1,6 @@
-"""The command line: one module a command, each of which parses, calls and prints.
+"""The command line: one module for each command, which parses arguments, calls the library and prints.
 
-A command imports what is heavy inside its function, so that `--help` stays quick. It reports bad input by
+A command imports heavy modules inside its function, so that `--help` stays quick. It reports bad input by
 raising `BoxoptError`.
 """
 
@@ -29,9 +29,9 @@ COMMANDS: list[Callable[..., None]] = [
     solvers.solvers,
 ]
 
-_WIDEST_HELP = 110
-_BAD_INPUT = 2
-_INTERRUPTED = 130
+_MAX_HELP_WIDTH = 110
+_EXIT_BAD_INPUT = 2
+_EXIT_INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,20 +43,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "boxopt"
-        return _refuse(f"{error.format_message()} (see {command} --help)")
+        return _fail(f"{error.format_message()} (see {command} --help)")
     except BoxoptError as error:
-        return _refuse(str(error))
+        return _fail(str(error))
     except OSError as error:
-        return _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
-        return _refuse("out of memory; use fewer rows, columns or boxes")
+        return _fail("out of memory; use fewer rows, columns or boxes")
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return _EXIT_INTERRUPTED
 
 
-def _refuse(reason: str) -> int:
+def _fail(reason: str) -> int:
     print_err(f"Error: {one_line(reason)}")
-    return _BAD_INPUT
+    return _EXIT_BAD_INPUT
 
 
 def _run(arguments: list[str]) -> int | None:
@@ -73,12 +73,12 @@ def _run(arguments: list[str]) -> int | None:
         prog_name=f"boxopt {arguments[0]}" if named else "boxopt",
         standalone_mode=False,
         help_option_names=["-h", "--help"],
-        max_content_width=_WIDEST_HELP,
+        max_content_width=_MAX_HELP_WIDTH,
     )
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         print_out(f"boxopt {__version__}")
         raise typer.Exit
 

@@ -1,4 +1,4 @@
-"""What to try next, in the command line's own options."""
+"""Suggestions of what to try next, in terms of the command line's options."""
 
 from boxopt.display.wording import FAST_BOXES
 from boxopt.problem import Problem, has_requirements
@@ -9,21 +9,21 @@ _MAX_READABLE_CONDITIONS = 8
 
 def advice(result: Result, problem: Problem) -> list[str]:
     if result.status == Status.OPTIMAL and result.boxes and result.boxes.n_boxes == 0:
-        return [f"No box saves more than it costs. {_try(_towards_a_box(problem))}"]
-    steps = _towards_a_proof(result, problem)
-    sentences = [_try(steps)] if steps else []
+        return [f"No box saves more than it costs. {_suggestion(_steps_to_a_box(problem))}"]
+    steps = _steps_to_a_proof(result, problem)
+    sentences = [_suggestion(steps)] if steps else []
     is_long = result.boxes and result.boxes.n_conditions > _MAX_READABLE_CONDITIONS
     if is_long and not problem.condition_cost and result.solver != FAST_BOXES:
         sentences.append("For shorter rules, add --condition-cost auto.")
     return sentences
 
 
-def _try(steps: list[str]) -> str:
+def _suggestion(steps: list[str]) -> str:
     listed = steps[0] if len(steps) == 1 else f"{', '.join(steps[:-1])} or {steps[-1]}"
     return f"Try {listed}."
 
 
-def _towards_a_proof(result: Result, problem: Problem) -> list[str]:
+def _steps_to_a_proof(result: Result, problem: Problem) -> list[str]:
     if result.status == Status.INFEASIBLE:
         return ["looser requirements" if has_requirements(problem) else "looser constraints", "more --boxes"]
     if result.solver == FAST_BOXES:
@@ -43,11 +43,11 @@ def _towards_a_proof(result: Result, problem: Problem) -> list[str]:
     return [*steps, "fewer --boxes" if result.max_boxes > 1 else "fewer columns (--drop)"]
 
 
-def _towards_a_box(problem: Problem) -> list[str]:
-    prices = {
+def _steps_to_a_box(problem: Problem) -> list[str]:
+    costs = {
         "--box-cost": problem.box_cost,
         "--condition-cost": problem.condition_cost,
         "--negative-weight": problem.negative_weight,
     }
-    steps = [f"a lower {option}" for option, price in prices.items() if price]
+    steps = [f"a lower {option}" for option, cost in costs.items() if cost]
     return [*steps, "looser requirements"] if has_requirements(problem) else steps

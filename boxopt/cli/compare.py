@@ -61,7 +61,7 @@ def compare(
         if csv is not None and Path(csv).resolve() == Path(plot).resolve():
             raise InputError(f"--csv and --plot both name {plot}; choose two files")
 
-    from boxopt.cli.learning import announce, read_job
+    from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
     from boxopt.experiments.comparison import save_plot, to_csv, to_dict
     from boxopt.experiments.comparison.plan import make_plan
@@ -70,8 +70,8 @@ def compare(
     # A user's file may print as it loads.
     with redirect_stdout(sys.stderr):
         plan = make_plan(**arguments)
-    job = read_job(data, file, columns, costs, requirements)
-    announce(job, as_json, formulation=next(iter(plan.custom), None))
+    job = load_input(data, file, columns, costs, requirements)
+    print_problem(job, as_json, formulation=next(iter(plan.custom), None))
     _announce_runs(plan, as_json)
     with monitoring("starting") as monitor:
         comparison = run_comparison(job.problem, plan, monitor.update, monitor.note)

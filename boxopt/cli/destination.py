@@ -9,7 +9,7 @@ from boxopt.runtime.files import check_writable
 
 
 def check_destination(out: str | None, *inputs: str | None, flag: str = "--out") -> None:
-    """`inputs` are the files that the command reads; "-" is standard input."""
+    """Refuse an output that cannot be written, or is one of the `inputs`. "-" is standard input."""
     if out is None:
         return
     if out in ("", "-"):

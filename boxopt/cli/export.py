@@ -1,3 +1,5 @@
+"""The `export` command."""
+
 import re
 import sys
 from pathlib import Path
@@ -51,12 +53,12 @@ def export(
         write_text(out, text)
     elif format == "text":
         print_out(text.removesuffix("\n"))
-    elif is_terminal(sys.stdout) and any(_steers_a_terminal(char) for char in text):
+    elif is_terminal(sys.stdout) and any(_is_control_code(char) for char in text):
         raise InputError("a name or level holds control codes, which SQL cannot escape; use --out FILE")
     else:
-        # Code must stay exact, so nothing is respelled for a narrow encoding.
+        # Code must stay exact, so no character is replaced for a narrow encoding.
         print_bytes(text.encode("utf-8"))
 
 
-def _steers_a_terminal(char: str) -> bool:
+def _is_control_code(char: str) -> bool:
     return (char < " " and char not in "\n\t") or "\x7f" <= char <= "\x9f"

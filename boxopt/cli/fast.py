@@ -1,3 +1,5 @@
+"""The `fast` command."""
+
 from typing import TYPE_CHECKING
 
 from boxopt.cli.destination import check_destination
@@ -38,19 +40,19 @@ def fast(
     """
     check_destination(output.out, data)
 
-    from boxopt.cli.learning import announce, deliver, read_job
+    from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
     from boxopt.heuristics.fast_boxes import fit_fast_boxes
 
-    job = read_job(data, file, columns, costs)
-    announce(job, output.json)
+    loaded = load_input(data, file, columns, costs)
+    print_problem(loaded, output.json)
     deadline = Deadline.after(time_limit)
     with monitoring("Fast Boxes") as monitor, deadline.catching_ctrl_c():
-        fit = fit_fast_boxes(job.problem, boxes, seed=seed, deadline=deadline)
-        result = _as_result(job.problem, fit, deadline)
+        fit = fit_fast_boxes(loaded.problem, boxes, seed=seed, deadline=deadline)
+        result = _as_result(loaded.problem, fit, deadline)
         for note in result.notes:
             monitor.note(note)
-    deliver(job, result, output)
+    write_result(loaded, result, output)
 
 
 def _as_result(problem: "Problem", fit: "FastFit", deadline: Deadline) -> "Result":

@@ -1,9 +1,11 @@
+"""The `fit` command."""
+
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from boxopt.cli.destination import check_destination, check_report
 from boxopt.cli.options import (
-    ANALYSTS_COSTS,
+    ANALYST_COSTS,
     ColumnOptions,
     CostOptions,
     FileOptions,
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
     from boxopt.problem import Problem
     from boxopt.result import Result
 
-_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit=defaults.TIME_LIMIT)
+_DEFAULT_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit=defaults.TIME_LIMIT)
 _MAX_FOLDS = 100
 Folds = Annotated[
     int,
@@ -44,9 +46,9 @@ def fit(
     output: OutputOptions,
     report: Report = None,
     folds: Folds = defaults.FOLDS,
-    costs: CostOptions = ANALYSTS_COSTS,
+    costs: CostOptions = ANALYST_COSTS,
     requirements: RequirementOptions,
-    search: SearchOptions = _SEARCH,
+    search: SearchOptions = _DEFAULT_SEARCH,
     milp: SolverOptions,
     file: FileOptions,
 ) -> None:
@@ -62,42 +64,46 @@ def fit(
     search.check()
     solver_settings = milp.arguments(search.solver)
 
-    from boxopt.cli.findings import fit_page, held_out_json, leak_warnings
-    from boxopt.cli.learning import announce, deliver, read_job
+    from boxopt.cli.fit_report import fit_page, held_out_json, leak_warnings
+    from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
     from boxopt.data.leaks import counter_warnings
     from boxopt.display.wording import analysts_verdict
     from boxopt.exact import api as exact
 
-    job = read_job(data, file, columns, costs, requirements)
-    announce(job, output.json, formulation=search.formulation, for_analyst=True)
-    warnings = leak_warnings(job.problem)
+    loaded = load_input(data, file, columns, costs, requirements)
+    print_problem(loaded, output.json, formulation=search.formulation, for_analyst=True)
+    warnings = leak_warnings(loaded.problem)
     with monitoring("searching for rules", for_analyst=True) as monitor:
         result = exact.solve(
-            job.problem, **vars(search), **solver_settings, on_progress=monitor.update, on_note=monitor.note
+            loaded.problem,
+            **vars(search),
+            **solver_settings,
+            on_progress=monitor.update,
+            on_note=monitor.note,
         )
-    warnings = [*counter_warnings(job.problem, result.boxes), *warnings]
+    warnings = [*counter_warnings(loaded.problem, result.boxes), *warnings]
     held_out = None
     if folds and result.boxes is not None:
         if output.out is not None:
             _save_early(result, output.out)
         with monitoring(f"cross-validating ({folds} folds)", for_analyst=True) as monitor:
             monitor.begin(result.seconds)
-            held_out = _estimate(job.problem, result, folds, search, solver_settings["options"])
-    deliver(
-        replace(job, notes=(*warnings, *job.notes)),
+            held_out = _estimate(loaded.problem, result, folds, search, solver_settings["options"])
+    write_result(
+        replace(loaded, notes=(*warnings, *loaded.notes)),
         result,
         output,
         report_file=report,
         held_out=held_out,
-        page=fit_page(job.problem, result, held_out, warnings),
+        page=fit_page(loaded.problem, result, held_out, warnings),
         verdict=analysts_verdict(result),
-        more_json={"held_out": held_out_json(held_out), "warnings": warnings},
+        extra_json={"held_out": held_out_json(held_out), "warnings": warnings},
     )
 
 
 def _save_early(result: "Result", out: str) -> None:
-    """Whatever happens during the folds, the model is kept. A failure is reported on delivery."""
+    """Save the model before the folds, in case they crash. `write_result` reports any failure to save."""
     from contextlib import suppress
     from pathlib import Path
 
@@ -116,14 +122,16 @@ def _estimate(
     if result.solver_report.stopped_by == "interrupt":
         return HeldOut(n_asked=n_folds, missing="the search was interrupted")
     shared = {name: getattr(search, name) for name in ("boxes", "time_limit", "threads", "seed")}
-    own = {name: value for name, value in vars(search).items() if name not in shared} | {"options": options}
+    solver_arguments = {name: value for name, value in vars(search).items() if name not in shared} | {
+        "options": options
+    }
     try:
         return cross_validate(
             problem,
             result,
             n_folds,
             **shared,
-            solver_arguments=own if is_custom(result.formulation) else None,
+            solver_arguments=solver_arguments if is_custom(result.formulation) else None,
         )
     except KeyboardInterrupt:
         return HeldOut(n_asked=n_folds, missing="it was interrupted")

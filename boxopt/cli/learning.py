@@ -1,4 +1,4 @@
-"""The first and last steps of every command that learns a model: read the problem, deliver the result."""
+"""The first and last steps of every command that learns a model: read the problem, write the result."""
 
 import json
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from boxopt.cli.advice import advice
-from boxopt.cli.findings import add_warnings
+from boxopt.cli.fit_report import add_warnings
 from boxopt.cli.options import ColumnOptions, CostOptions, FileOptions, OutputOptions, RequirementOptions
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.cli.terminal import Page
@@ -21,26 +21,26 @@ from boxopt.render.facts import problem_facts
 from boxopt.result import Result, Status
 from boxopt.runtime.files import write_text
 
-_NO_MODEL = 1
+_EXIT_NO_MODEL = 1
 _VERDICT_STYLES = {Status.OPTIMAL: "green", Status.FEASIBLE: "yellow"}
 
 
 @dataclass(frozen=True)
-class Job:
-    """A problem, where it came from, and what reading it had to say."""
+class LoadedProblem:
+    """A problem, the name of its source, and the notes from reading it."""
 
     problem: Problem
     source: str
     notes: tuple[str, ...]
 
 
-def read_job(
+def load_input(
     data: str | None,
     file: FileOptions,
     columns: ColumnOptions,
     costs: CostOptions,
     requirements: RequirementOptions | None = None,
-) -> Job:
+) -> LoadedProblem:
     table = load_training(
         data,
         target=columns.target,
@@ -49,43 +49,43 @@ def read_job(
         weight=columns.weight,
         style=file.style(),
     )
-    asked = {
+    given = {
         name: value for name, value in vars(requirements or RequirementOptions()).items() if value is not None
     }
     problem = Problem(
-        table.X, table.y, **vars(costs), sample_weight=table.weights, positive=table.positive, **asked
+        table.X, table.y, **vars(costs), sample_weight=table.weights, positive=table.positive, **given
     )
-    return Job(problem, table.source, tuple(table.notes))
+    return LoadedProblem(problem, table.source, tuple(table.notes))
 
 
-def announce(
-    job: Job,
+def print_problem(
+    loaded: LoadedProblem,
     as_json: bool,
     *,
     formulation: str | None = None,
     for_analyst: bool = False,
     with_loss: bool = True,
 ) -> None:
-    """Say what is about to be solved, while a wrong target still costs no waiting.
+    """Describe the problem before the search, so that a user sees a wrong target at once.
 
-    For an analyst, what reading had to say is part of the report, such as the columns left out as IDs.
+    For an analyst, the notes from reading, such as the columns left out as IDs, are part of the report.
     """
     page = Page(for_stderr=as_json)
-    facts = problem_facts(job.problem, job.source)
+    facts = problem_facts(loaded.problem, loaded.source)
     if not with_loss:
         del facts["Loss"]
     elif wording.is_custom(formulation):
         facts["Loss"] += ", unless the formulation has its own objective"
     page.add_facts(facts)
-    for note in job.notes if for_analyst else ():
+    for note in loaded.notes if for_analyst else ():
         page.add_facts({"Note".ljust(max(map(len, facts))): one_line(note)})
     (print_err if as_json else print_out)(str(page))
-    for note in () if for_analyst else job.notes:
+    for note in () if for_analyst else loaded.notes:
         print_note(note)
 
 
-def deliver(
-    job: Job,
+def write_result(
+    loaded: LoadedProblem,
     result: Result,
     output: OutputOptions,
     *,
@@ -93,18 +93,18 @@ def deliver(
     held_out: HeldOut | None = None,
     page: Page | None = None,
     verdict: str | None = None,
-    more_json: Mapping[str, Any] | None = None,
+    extra_json: Mapping[str, Any] | None = None,
 ) -> None:
-    """Save, then print: should either fail, the other still has the model. `page` replaces the report."""
-    result = replace(result, notes=job.notes + result.notes)
+    """Save the model, and print it even if saving fails. `page` replaces the default report."""
+    result = replace(result, notes=loaded.notes + result.notes)
     try:
         if output.out is not None and result.boxes is not None:
             result.boxes.save(output.out)
     finally:
         if output.json:
-            print_out(json.dumps({**result.to_dict(), **(more_json or {})}, allow_nan=False))
+            print_out(json.dumps({**result.to_dict(), **(extra_json or {})}, allow_nan=False))
         else:
-            print_out(str(page or report(result, job.problem)))
+            print_out(str(page or report(result, loaded.problem)))
     if output.out is not None:
         outcome = "Nothing was written to" if result.boxes is None else "Saved the model to"
         print_err(f"{outcome} {one_line(output.out)}")
@@ -112,12 +112,17 @@ def deliver(
         from boxopt.render.page import report_page
 
         html = report_page(
-            job.problem, result, source=job.source, notes=job.notes, held_out=held_out, verdict=verdict
+            loaded.problem,
+            result,
+            source=loaded.source,
+            notes=loaded.notes,
+            held_out=held_out,
+            verdict=verdict,
         )
         write_text(report_file, html)
         print_err(f"Saved the report to {one_line(report_file)}")
     if result.boxes is None:
-        raise typer.Exit(_NO_MODEL)
+        raise typer.Exit(_EXIT_NO_MODEL)
 
 
 def report(result: Result, problem: Problem) -> Page:

@@ -115,7 +115,7 @@ class ColumnOptions:
 
 @dataclass(frozen=True)
 class CostOptions:
-    """The prices in the loss, under the names that `Problem` takes."""
+    """The costs in the loss, under the names that `Problem` takes."""
 
     negative_weight: Annotated[
         Any,
@@ -138,7 +138,7 @@ class CostOptions:
     ] = 0
 
 
-ANALYSTS_COSTS = CostOptions(condition_cost=defaults.CONDITION_COST)
+ANALYST_COSTS = CostOptions(condition_cost=defaults.CONDITION_COST)
 
 
 @dataclass(frozen=True)
@@ -245,14 +245,14 @@ class ComparisonOptions:
 
     def arguments(self) -> dict[str, Any]:
         return vars(self) | {
-            "solver": _listed(self.solver or ["highs"]),
-            "formulation": _listed(self.formulation or ["ladder"]),
-            "warm_start": _listed(self.warm_start or ["none", "fast", "polished"]),
+            "solver": _split_names(self.solver or ["highs"]),
+            "formulation": _split_names(self.formulation or ["ladder"]),
+            "warm_start": _split_names(self.warm_start or ["none", "fast", "polished"]),
         }
 
 
-def _listed(values: list[str]) -> list[str]:
-    """Commas part names, except in the path of a FILE.py:Name that exists."""
+def _split_names(values: list[str]) -> list[str]:
+    """Split values at commas, except in the path of a FILE.py:Name that exists."""
     names: list[str] = []
     for value in values:
         # Unlike pathlib's, these take any text without raising.
@@ -263,7 +263,7 @@ def _listed(values: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class SolverOptions:
-    """What only a MILP solver takes."""
+    """The options that only a MILP solver takes."""
 
     pairs: Annotated[
         list[str] | None,
@@ -277,7 +277,7 @@ class SolverOptions:
     ] = None
 
     def arguments(self, solver: str) -> dict[str, Any]:
-        """Checked, and under the names that `boxopt.solve` takes."""
+        """Return the checked options, under the names that `boxopt.solve` takes."""
         from boxopt.exact.api import checked_model_file
         from boxopt.exact.native.backend import is_native
         from boxopt.solvers.lookup import find_solver
@@ -292,7 +292,7 @@ class SolverOptions:
 
 @dataclass(frozen=True)
 class OutputOptions:
-    """Where the answer goes."""
+    """Where the result is written."""
 
     out: Annotated[str | None, option("--out", "MODEL.json", "Save the model to this file.")] = None
     json: Json = False

@@ -1,3 +1,5 @@
+"""The `plot` command."""
+
 from typing import Annotated
 
 from typer import Argument

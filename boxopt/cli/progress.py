@@ -16,11 +16,11 @@ from boxopt.render.facts import progress_figures
 from boxopt.result import Progress, RoutineNote
 
 _SECONDS_BETWEEN_LINES = 5
-_LONGEST_SILENCE = 30
+_MAX_SILENT_SECONDS = 30
 
 
 class Monitor:
-    """Sparse plain lines, fit for a log: one for each stage, and one now and then within a stage."""
+    """Prints plain lines for a log: one for each stage, and one every few seconds within a stage."""
 
     def __init__(self, stage: str, for_analyst: bool = False) -> None:
         self._for_analyst = for_analyst
@@ -61,7 +61,7 @@ class Monitor:
             while not done.wait(_SECONDS_BETWEEN_LINES):
                 if (
                     self._latest is not self._printed
-                    or time.monotonic() - self._printed_at > _LONGEST_SILENCE
+                    or time.monotonic() - self._printed_at > _MAX_SILENT_SECONDS
                 ):
                     self._print_line()
 
@@ -86,7 +86,7 @@ class Monitor:
 
 
 class LiveMonitor(Monitor):
-    """One line that rewrites itself, and is gone at the end."""
+    """Shows one line on a terminal, which updates in place and is erased at the end."""
 
     def __init__(self, stage: str, console: Console, for_analyst: bool = False) -> None:
         super().__init__(stage, for_analyst)
@@ -98,7 +98,7 @@ class LiveMonitor(Monitor):
     @contextmanager
     def running(self) -> Iterator[None]:
         with Live(console=self._console, get_renderable=self._line, transient=True, refresh_per_second=5):
-            # Were the process killed, a hidden cursor would stay hidden.
+            # If the process were killed, a hidden cursor would stay hidden.
             self._console.show_cursor()
             yield
 
@@ -112,7 +112,7 @@ class LiveMonitor(Monitor):
 
 @contextmanager
 def monitoring(first_stage: str, *, for_analyst: bool = False) -> Iterator[Monitor]:
-    """Whatever a solver or a user's formulation prints meanwhile goes to standard error too."""
+    """Show progress during the block. Anything else that is printed in it goes to standard error too."""
     console = Console(stderr=True, highlight=False)
     is_live = is_terminal(sys.stderr) and console.is_interactive
     monitor = LiveMonitor(first_stage, console, for_analyst) if is_live else Monitor(first_stage, for_analyst)

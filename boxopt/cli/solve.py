@@ -1,3 +1,5 @@
+"""The `solve` command."""
+
 from boxopt.cli.destination import check_destination, check_report
 from boxopt.cli.options import (
     ColumnOptions,
@@ -34,12 +36,12 @@ def solve(
     search.check()
     arguments = vars(search) | milp.arguments(search.solver)
 
-    from boxopt.cli.learning import announce, deliver, read_job
+    from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
     from boxopt.exact import api as exact
 
-    job = read_job(data, file, columns, costs, requirements)
-    announce(job, output.json, formulation=search.formulation)
+    loaded = load_input(data, file, columns, costs, requirements)
+    print_problem(loaded, output.json, formulation=search.formulation)
     with monitoring("starting") as monitor:
-        result = exact.solve(job.problem, **arguments, on_progress=monitor.update, on_note=monitor.note)
-    deliver(job, result, output, report_file=report)
+        result = exact.solve(loaded.problem, **arguments, on_progress=monitor.update, on_note=monitor.note)
+    write_result(loaded, result, output, report_file=report)

@@ -1,3 +1,5 @@
+"""The `solvers` command."""
+
 import json as json_module
 from dataclasses import asdict
 from typing import Annotated, Any

@@ -9,15 +9,15 @@ from typing import TextIO
 
 from boxopt.errors import BoxoptError
 
-_SPELLINGS = {"≤": "<=", "≥": ">=", "×": "x", "·": "*", "−": "-", "─": "-"}
+_ASCII_FALLBACKS = {"≤": "<=", "≥": ">=", "×": "x", "·": "*", "−": "-", "─": "-"}
 
 
 def prepare_streams() -> None:
-    """Spell out what a stream's encoding lacks, so that no rule crashes the program or loses a sign."""
-    codecs.register_error("boxopt-spell", _spell)
+    """Fall back to ASCII for what a stream cannot encode, so that printing a rule never fails."""
+    codecs.register_error("boxopt-ascii", _ascii_fallback)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="boxopt-spell")
+            stream.reconfigure(errors="boxopt-ascii")
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -34,7 +34,7 @@ def print_out(text: str) -> None:
 
 
 def print_err(text: str) -> None:
-    """Progress, notes and errors. That nobody can read them is no reason to stop working."""
+    """Print progress, a note or an error. A closed standard error does not stop the work."""
     with suppress(OSError):
         _write(sys.stderr, text + "\n")
 
@@ -44,7 +44,7 @@ def print_note(text: str) -> None:
 
 
 def one_line(text: object) -> str:
-    """`conditions.printable`, loaded only when it has work to do, since it brings pandas with it."""
+    """Escape control codes. `conditions.printable` is imported only if needed, since it loads pandas."""
     if str(text).isprintable():
         return str(text)
     from boxopt.conditions import printable
@@ -60,13 +60,13 @@ def _write(stream: TextIO | None, text: str) -> None:
         stream.flush()
     except OSError:
         # Python flushes once more as it exits, and would report the same failure as a crash.
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(nowhere, stream.fileno())
-        os.close(nowhere)
+        devnull = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(devnull, stream.fileno())
+        os.close(devnull)
         raise
 
 
-def _spell(error: UnicodeError) -> tuple[str, int]:
+def _ascii_fallback(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
-    lacking = error.object[error.start : error.end]
-    return "".join(_SPELLINGS.get(char) or ascii(char)[1:-1] for char in lacking), error.end
+    unencodable = error.object[error.start : error.end]
+    return "".join(_ASCII_FALLBACKS.get(char) or ascii(char)[1:-1] for char in unencodable), error.end

@@ -1,4 +1,4 @@
-"""Laying out rules, tables and sentences. Nothing is ever cut short, and no text is read as markup."""
+"""Laying out rules, tables and sentences. Nothing is truncated, and no text is read as markup."""
 
 import io
 import sys
@@ -17,7 +17,7 @@ from boxopt.display.wording import rules_heading
 
 _INDENT = "  "
 _UNLIMITED = 10**6
-_WIDEST_PARAGRAPH = 100
+_MAX_PARAGRAPH_WIDTH = 100
 
 
 class Page:
@@ -25,10 +25,10 @@ class Page:
 
     def __init__(self, *, for_stderr: bool = False) -> None:
         screen = Console(stderr=for_stderr)
-        is_fitted = is_terminal(sys.stderr if for_stderr else sys.stdout)
-        self._width = screen.width if is_fitted else _UNLIMITED
+        fits_terminal = is_terminal(sys.stderr if for_stderr else sys.stdout)
+        self._width = screen.width if fits_terminal else _UNLIMITED
         self._text = io.StringIO()
-        # Rich would crop what does not fit, so it is given all the room it could want.
+        # Rich would crop what does not fit, so its width is unlimited.
         self._console = Console(
             file=self._text,
             width=_UNLIMITED,
@@ -67,15 +67,15 @@ class Page:
             self.add_paragraph(footnote, "dim", _INDENT)
 
     def _rule(self, label: str, conditions: list[str]) -> Text:
-        """On one line if it fits. If not, one whole condition a line, so that no break changes its sense."""
+        """Put a rule on one line if it fits, or else each condition on a line, so that none is split."""
         fits = cell_len(label + " and ".join(conditions)) <= self._width
-        joint = " and " if fits else "\n" + "and ".rjust(len(label))
-        return Text(label) + Text(joint).join(Text(condition, "cyan") for condition in conditions)
+        separator = " and " if fits else "\n" + "and ".rjust(len(label))
+        return Text(label) + Text(separator).join(Text(condition, "cyan") for condition in conditions)
 
     def _wrapped(self, text: str, margin: int) -> list[str]:
         if self._width == _UNLIMITED:
             return [text]
-        width = max(1, min(self._width, _WIDEST_PARAGRAPH) - margin)
+        width = max(1, min(self._width, _MAX_PARAGRAPH_WIDTH) - margin)
         return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
 
 

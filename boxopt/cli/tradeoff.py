@@ -1,3 +1,5 @@
+"""The `tradeoff` command."""
+
 import json
 import re
 from collections.abc import Sequence
@@ -8,7 +10,7 @@ import typer
 
 from boxopt.cli.destination import check_destination
 from boxopt.cli.options import (
-    ANALYSTS_COSTS,
+    ANALYST_COSTS,
     BoxCount,
     ColumnOptions,
     CostOptions,
@@ -46,7 +48,7 @@ def tradeoff(
     time_limit: TimeLimit = defaults.TIME_LIMIT,
     threads: Threads = None,
     seed: Seed = 0,
-    costs: CostOptions = ANALYSTS_COSTS,
+    costs: CostOptions = ANALYST_COSTS,
     requirements: RequirementOptions,
     file: FileOptions,
 ) -> None:
@@ -60,15 +62,15 @@ def tradeoff(
     if out_dir is not None:
         _check_folder(out_dir)
 
-    from boxopt.cli.findings import leak_warnings
-    from boxopt.cli.learning import announce, read_job
+    from boxopt.cli.fit_report import leak_warnings
+    from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
     from boxopt.tradeoff import sweep
 
-    job = read_job(data, file, columns, costs, requirements)
-    announce(job, as_json, for_analyst=True, with_loss=False)
-    warnings = leak_warnings(job.problem)
-    notes = [*warnings, *job.notes]
+    loaded = load_input(data, file, columns, costs, requirements)
+    print_problem(loaded, as_json, for_analyst=True, with_loss=False)
+    warnings = leak_warnings(loaded.problem)
+    notes = [*warnings, *loaded.notes]
     with monitoring("sweeping the negative weight", for_analyst=True) as monitor:
 
         def note(text: str) -> None:
@@ -76,7 +78,7 @@ def tradeoff(
             monitor.note(text)
 
         monitor.begin()
-        points = sweep(job.problem, boxes, time_limit=time_limit, threads=threads, seed=seed, on_note=note)
+        points = sweep(loaded.problem, boxes, time_limit=time_limit, threads=threads, seed=seed, on_note=note)
     try:
         if out_dir is not None and points:
             _save_models(points, Path(out_dir))
@@ -96,7 +98,7 @@ def tradeoff(
 
 
 def _check_folder(name: str) -> None:
-    """Models of an earlier sweep may be in use, and would pass for this one's."""
+    """Refuse a folder with an earlier sweep's models, which may be in use or be mistaken for new ones."""
     folder = Path(name)
     if not name or (folder.exists() and not folder.is_dir()):
         raise InputError(f"--out-dir needs the name of a folder, not {name!r}")
@@ -112,7 +114,7 @@ def _save_models(points: Sequence["TradeoffPoint"], folder: Path) -> None:
 
 
 def _page(points: Sequence["TradeoffPoint"], warnings: Sequence[str], out_dir: str | None) -> "Page":
-    from boxopt.cli.findings import add_warnings
+    from boxopt.cli.fit_report import add_warnings
     from boxopt.cli.terminal import Page
     from boxopt.display import numbers
     from boxopt.display.tables import Table

@@ -21,7 +21,7 @@ _LOW_PRECISION = 0.5
 
 
 def leak_warnings(problem: Problem) -> list[str]:
-    """One for each column that gives the label away, and then the flags that leave them all out."""
+    """A warning for each column that leaks the label, and then the flags that drop them all."""
     leaks = find_leaks(problem)
     warnings = list(leaks.values())
     if len(leaks) < 2:
