@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from boxopt import Boxes, InputError, Interval, LevelSet, Problem
-from boxopt.runtime.files import atomic_write
 
 SAMPLE = Path(__file__).parent / "samples" / "model-v1.json"
 ROWS = pd.DataFrame(
@@ -81,11 +80,3 @@ def test_only_the_columns_that_rules_use_are_needed():
 def test_control_codes_in_names_are_spelled_out():
     problem = Problem(pd.DataFrame({"a\x1b[2J\n": ["p and q", "r"]}), [1, 0])
     assert problem.make_boxes([[LevelSet(0, ("p and q",))]]).rules() == ['a\\x1b[2J\\n is "p and q"']
-
-
-def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    (tmp_path / "model.json").write_text("old")
-    with pytest.raises(RuntimeError), atomic_write(tmp_path / "model.json") as scratch:
-        scratch.write_text("half")
-        raise RuntimeError
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.json", "old")]

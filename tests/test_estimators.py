@@ -47,6 +47,7 @@ def machines(n_rows=120):
 @parametrize_with_checks(
     [FastBoxesClassifier(), ExactBoxesClassifier(2), SparseBoxesClassifier(2, time_limit=60)]
 )
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     # This check's table is slow to prove. It compares no two fits, so the clock cannot decide it.
     if check.func.__name__ == "check_dtype_object" and isinstance(estimator, SparseBoxesClassifier):
@@ -58,7 +59,7 @@ def test_sparse_boxes_lets_the_costs_decide_how_many_boxes():
     X = np.random.default_rng(0).random((200, 2))
     y = (X[:, 0] > 0.9) | (X[:, 1] < 0.1)
     y[np.flatnonzero(~y)[0]] = True
-    classifier = SparseBoxesClassifier().fit(X, y)
+    classifier = SparseBoxesClassifier(time_limit=None).fit(X, y)
     assert (classifier.result_.max_boxes, classifier.boxes_.n_boxes, classifier.boxes_.n_conditions) == (
         5,
         2,
@@ -139,6 +140,7 @@ def test_many_labels_need_a_positive_or_one_against_rest(classifier):
     assert classifier.score(X, names) == 1
 
 
+@pytest.mark.slow
 def test_a_parallel_search_over_a_pipeline(classifier):
     X, y = load_iris(return_X_y=True)
     grid = {f"{type(classifier).__name__.lower()}__box_cost": [1000, 0]}

@@ -4,7 +4,7 @@ import pytest
 
 from boxopt import InputError, Interval, Problem
 from boxopt.geometry.grid import Grid
-from tests.support.problems import random_boxes, random_problem, random_table
+from tests.support.problems import random_boxes, random_table
 
 X = np.array([[1.0], [2.0], [3.0], [4.0], [np.nan]])
 Y = [0, 1, 1, 0, 0]
@@ -84,16 +84,3 @@ def test_the_callers_array_stays_writable():
     table = X.copy()
     assert not Problem(table, Y).X.flags.writeable
     assert table.flags.writeable
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_the_grid_holds_the_same_rows_as_its_boxes_and_loses_nothing(seed):
-    problem = random_problem(seed, n_rows=30, n_features=3, most_positives=12)
-    grid, boxes = Grid.of(problem), random_boxes(problem, seed)
-    cells = grid.from_boxes(boxes, 3)
-    drawn_in = grid.to_boxes(cells)
-    assert np.array_equal(
-        grid.contains(cells)[cells.used][:, grid.example_of_row], problem.contains(drawn_in)
-    )
-    assert problem.score(drawn_in).true_positives == problem.score(boxes).true_positives
-    assert problem.score(drawn_in).loss <= problem.score(boxes).loss + 1e-12

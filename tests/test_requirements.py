@@ -20,7 +20,7 @@ X = pd.DataFrame(
     }
 )
 y = np.array([0, 1, 0, 0, 0, 1, 1, 0, 1, 1, 0, 1, 0, 0, 1, 0, 0, 0])
-PRICES = {"negative_weight": 0.6, "condition_cost": 0.05}
+COSTS = {"negative_weight": 0.6, "condition_cost": 0.05}
 EACH = {
     "min_recall": 0.9,
     "min_precision": 0.9,
@@ -57,7 +57,7 @@ def holds(boxes, name, value):
 
 
 def check_saved(asked, status, loss):
-    problem = Problem(X, y, **PRICES, **asked)
+    problem = Problem(X, y, **COSTS, **asked)
     best = brute_force(problem, 2)
     if best is None:
         assert (status, loss, Path("model.json").exists()) == (Status.INFEASIBLE, None, False)
@@ -74,7 +74,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_each_requirement_binds_and_the_cases_are_what_they_claim():
-    free = brute_force(Problem(X, y, **PRICES), 2)
+    free = brute_force(Problem(X, y, **COSTS), 2)
     assert [name for name, value in EACH.items() if holds(free, name, value)] == []
     assert brute_force(Problem(X, y, **EVERYTHING), 2) is not None
     assert [brute_force(Problem(X, y, **asked), 2) for asked in IMPOSSIBLE] == [None] * len(IMPOSSIBLE)
@@ -90,8 +90,9 @@ def test_each_requirement_binds_and_the_cases_are_what_they_claim():
     ids=str,
 )
 @pytest.mark.parametrize("solver", ["auto", "highs"])
+@pytest.mark.slow
 def test_from_python(asked, formulation, warm_start, solver):
-    problem = Problem(X, y, **PRICES, **asked)
+    problem = Problem(X, y, **COSTS, **asked)
     result = boxopt.solve(problem, 2, formulation, solver, warm_start=warm_start, threads=1)
     if result.boxes is not None:
         result.boxes.save("model.json")
@@ -101,7 +102,7 @@ def test_from_python(asked, formulation, warm_start, solver):
 @pytest.mark.parametrize("asked", [*SINGLES, EVERYTHING, *IMPOSSIBLE], ids=str)
 def test_from_the_command_line(asked, capfd):
     X.assign(fault=y).to_csv("data.csv", index=False)
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in (PRICES | asked).items()]
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in (COSTS | asked).items()]
     code = main(["solve", "data.csv", "--boxes=2", "--threads=1", "--json", "--out=model.json", *options])
     answer = json.loads(capfd.readouterr().out)
     assert code == (1 if asked in IMPOSSIBLE else 0)

@@ -122,7 +122,7 @@ def _estimate(
     if result.solver_report.stopped_by == "interrupt":
         return HeldOut(n_asked=n_folds, missing="the search was interrupted")
     shared = {name: getattr(search, name) for name in ("boxes", "time_limit", "threads", "seed")}
-    solver_arguments = {name: value for name, value in vars(search).items() if name not in shared} | {
+    others = {name: value for name, value in vars(search).items() if name not in shared} | {
         "options": options
     }
     try:
@@ -131,7 +131,7 @@ def _estimate(
             result,
             n_folds,
             **shared,
-            solver_arguments=solver_arguments if is_custom(result.formulation) else None,
+            solver_arguments=others if is_custom(result.formulation) else None,
         )
     except KeyboardInterrupt:
         return HeldOut(n_asked=n_folds, missing="it was interrupted")

@@ -52,11 +52,12 @@ def cli(capfd):
     return lambda *arguments: Run(main([str(argument) for argument in arguments]), *capfd.readouterr())
 
 
-def least_loss(**settings):
+def optimal_loss(**settings):
     problem = boxopt.Problem(TABLE.iloc[:, :2], TABLE["state"], **settings)
     return problem.score(brute_force(problem, 1)).loss
 
 
+@pytest.mark.slow
 def test_with_no_data_it_solves_the_example_and_says_so(cli):
     run = cli("solve", "--solver", "highs", "--boxes", 1, "--threads", 1)
     assert run.code == 0
@@ -92,7 +93,7 @@ def test_the_report_names_the_target_and_prints_the_saved_model(cli):
 def test_options_reach_the_problem(cli, options, settings):
     answer = cli("solve", "data.csv", *QUICK, "--json", *options).json
     assert answer["status"] == "optimal"
-    assert answer["loss"] == pytest.approx(least_loss(**settings))
+    assert answer["loss"] == pytest.approx(optimal_loss(**settings))
 
 
 def test_columns_can_be_chosen_dropped_and_used_as_weights(cli):
@@ -100,7 +101,7 @@ def test_columns_can_be_chosen_dropped_and_used_as_weights(cli):
     run = cli(
         "solve", "wide.csv", *QUICK, "--target", "state", "--drop", "leak", "--weight", "rows", "--json"
     )
-    assert run.json["loss"] == pytest.approx(2 * least_loss())
+    assert run.json["loss"] == pytest.approx(2 * optimal_loss())
     assert "8 of 24 by weight" in run.err
 
 
@@ -127,7 +128,7 @@ def test_the_docs_list_every_json_key_and_option(cli):
 
 def test_standard_input_is_read(cli, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path("data.csv").read_bytes()), "utf-8"))
-    assert cli("solve", "-", *QUICK, "--json").json["loss"] == pytest.approx(least_loss())
+    assert cli("solve", "-", *QUICK, "--json").json["loss"] == pytest.approx(optimal_loss())
 
 
 def test_impossible_requirements_exit_1_and_leave_the_old_model(cli):
@@ -232,6 +233,7 @@ def test_a_narrow_encoding_keeps_the_rule_readable(monkeypatch, encoding, name):
     assert f"<= {name} <=" in written.getvalue().decode(encoding)
 
 
+@pytest.mark.slow
 def test_closed_pipes_lose_no_model():
     reading, writing = os.pipe()
     os.close(reading)
@@ -244,6 +246,7 @@ def test_closed_pipes_lose_no_model():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal to a process group")
+@pytest.mark.slow
 def test_ctrl_c_prints_and_saves_the_best_model():
     random = np.random.default_rng(0)
     noise = pd.DataFrame(random.random((300, 6))).add_prefix("x").assign(y=(random.random(300) < 0.3) * 1)

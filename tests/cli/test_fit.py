@@ -1,4 +1,4 @@
-"""`fit` and `tradeoff` from the command line, and `sweep`."""
+"""`fit` and `tradeoff` from the command line."""
 
 import json
 import signal
@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boxopt import Boxes, InputError, Problem, Status, solve, sweep
+from boxopt import Boxes, Problem, Status, solve
 from boxopt.cli import main
-from boxopt.display.wording import proof_sentence
 from boxopt.exact import quick
-from boxopt.testing import brute_force
-from tests.support.problems import random_table
 
-FIT = ["fit", "data.csv", "--boxes", "1", "--folds", "3"]
-TRADEOFF = ["tradeoff", "data.csv", "--boxes", "1"]
+# The searches end by themselves, long before this limit.
+ONE_BOX = ["--boxes", "1", "--time-limit", "600"]
+FIT = ["fit", "data.csv", *ONE_BOX, "--folds", "3"]
+TRADEOFF = ["tradeoff", "data.csv", *ONE_BOX]
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +31,7 @@ def table(tmp_path, monkeypatch):
     return table
 
 
+@pytest.mark.slow
 def test_fit_gives_rules_then_the_estimate_then_training_figures(capfd):
     assert main([*FIT, "--out", "m.json", "--report", "r.html"]) == 0
     out, page = capfd.readouterr().out, Path("r.html").read_text(encoding="utf-8")
@@ -55,6 +55,16 @@ def test_fit_has_an_analysts_defaults_and_can_skip_the_folds(capfd, table):
     problem = Problem(table[["heat", "wear"]], table["state"], condition_cost="auto")
     assert answer["loss"] == pytest.approx(problem.score(Boxes.from_dict(answer["model"])).loss)
     assert (answer["max_boxes"], answer["held_out"], answer["warnings"]) == (5, None, [])
+
+
+def test_the_choice_of_solver_is_shown_by_solve_but_not_by_fit(capfd):
+    note = "Solver auto chose native."
+    assert main(["solve", "data.csv", *ONE_BOX]) == 0
+    assert note in capfd.readouterr().err
+    assert main([*FIT, "--folds", "0", "--json"]) == 0
+    out, err = capfd.readouterr()
+    assert note not in err
+    assert note in json.loads(out)["notes"]
 
 
 def test_leaks_come_with_the_flags_that_drop_them(capfd, table):
@@ -81,7 +91,7 @@ def test_flags_beside_leaking_flags_are_named_as_suspects(capfd, table):
 @pytest.mark.parametrize("command", [["fit", "--folds", "0"], ["solve"]])
 def test_a_rule_on_a_row_counter_has_a_warning_beside_it(capfd, table, command):
     table.sort_values("state").drop(columns="id").assign(pos=range(300)).to_csv("data.csv", index=False)
-    arguments = [*command, "data.csv", "--target", "state", "--boxes", "1"]
+    arguments = [*command, "data.csv", "--target", "state", *ONE_BOX]
     assert main(arguments) == 0
     out = capfd.readouterr().out
     assert out.index("pos ≤") < out.index("The rules use 'pos'") < out.index("Training figures")
@@ -89,6 +99,7 @@ def test_a_rule_on_a_row_counter_has_a_warning_beside_it(capfd, table, command):
     assert "The rules use" not in capfd.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_unproved_fit_keeps_its_clock_and_its_wording(capfd, monkeypatch):
     def unproved(*given, **named):
         result = solve(*given, **named)
@@ -131,6 +142,7 @@ def test_bad_options_are_refused_before_any_work(capfd, arguments, reason):
     assert not out
 
 
+@pytest.mark.slow
 def test_tradeoff_saves_exactly_the_models_that_it_lists(capfd, table):
     assert main([*TRADEOFF, "--out-dir", "models", "--plot", "t.svg", "--json"]) == 0
     models = json.loads(capfd.readouterr().out)["models"]
@@ -144,27 +156,7 @@ def test_tradeoff_saves_exactly_the_models_that_it_lists(capfd, table):
     assert main([*TRADEOFF, "--out-dir", "models"]) == 2
 
 
+@pytest.mark.slow
 def test_tradeoff_without_a_model_exits_1(capfd):
     assert main([*TRADEOFF, "--min-recall", "1", "--max-false-alarms", "0", "--time-limit", "0.5"]) == 1
     assert "No model that meets the requirements was found" in capfd.readouterr().out
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_sweep_holds_the_optimum_of_each_weight(seed):
-    X, y, weights = random_table(seed)
-    problem, prices = Problem(X, y, condition_cost=0.1, sample_weight=weights), [0.1, 0.7, 3]
-    points = sweep(problem, 1, negative_weights=prices, time_limit=None)
-    for priced in map(problem.with_negative_weight, prices):
-        least = min(priced.score(point.boxes).loss for point in points)
-        assert least == pytest.approx(priced.score(brute_force(priced, 1)).loss)
-
-
-@pytest.mark.parametrize("weights", [[], [0], 2, ["balanced"]])
-def test_a_sweep_refuses_unusable_weights(weights):
-    with pytest.raises(InputError, match="weight"):
-        sweep(Problem([[0], [1]], [0, 1]), negative_weights=weights)
-
-
-def test_an_infeasible_custom_formulation_is_not_blamed_on_requirements():
-    result = replace(solve(Problem([[0], [1]], [0, 1]), 1), status=Status.INFEASIBLE, formulation="Mine")
-    assert proof_sentence(result).endswith("Mine meets the formulation's constraints.")

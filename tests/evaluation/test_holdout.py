@@ -1,4 +1,4 @@
-"""Folds, and the estimate made from them."""
+"""The cross-validated estimate."""
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,14 @@ from boxopt.exact import quick
 from boxopt.formulations import Ladder
 from boxopt.render.holdout import held_out_sentence, held_out_table
 from boxopt.runtime.deadline import Deadline
-from boxopt.sampling.folds import stratified_folds, stratified_sample
+from boxopt.sampling.folds import stratified_folds
 from boxopt.score import Counts
-
-
-def noise(n_rows=60, n_positives=15, seed=0):
-    return np.random.default_rng(seed).random((n_rows, 3)), np.arange(n_rows) < n_positives
+from tests.support.problems import noise_table
 
 
 def estimate(problem, n_folds=3, boxes=1, **settings):
-    delivered = quick.quick_search(problem, boxes, 0, Deadline.after(None))
-    return cross_validate(problem, delivered, n_folds, boxes=boxes, **{"time_limit": None} | settings)
+    final = quick.quick_search(problem, boxes, 0, Deadline.after(None))
+    return cross_validate(problem, final, n_folds, boxes=boxes, **{"time_limit": None} | settings)
 
 
 @pytest.fixture
@@ -33,22 +30,9 @@ def searched(monkeypatch):
     return problems
 
 
-@pytest.mark.parametrize(("n_positives", "n_folds"), [(1, 0), (3, 3), (23, 5)])
-def test_folds_are_stratified_and_hold_each_weighted_row_out_once(n_positives, n_folds):
-    problem = Problem(*noise(100, n_positives), sample_weight=np.arange(100) < 90)
-    folds = stratified_folds(problem, seed=1)
-    assert len(folds) == n_folds
-    for fold in folds:
-        assert abs(fold[problem.y].sum() - n_positives / n_folds) < 1
-    if folds:
-        np.testing.assert_array_equal(sum(folds), problem.weights)
-        np.testing.assert_array_equal(folds, stratified_folds(problem, seed=1))
-        assert not np.array_equal(folds, stratified_folds(problem, seed=2))
-
-
 @pytest.mark.parametrize("is_coarse", [False, True])
 def test_a_weight_is_the_row_repeated_in_any_order(is_coarse):
-    X, y = noise()
+    X, y = noise_table()
     X = X.round() if is_coarse else X
     rng = np.random.default_rng(1)
     weights = rng.integers(0, 4, len(y))
@@ -59,7 +43,7 @@ def test_a_weight_is_the_row_repeated_in_any_order(is_coarse):
 
 
 def test_no_held_out_row_or_copy_of_it_reaches_a_fit(searched):
-    X, y = noise()
+    X, y = noise_table()
     problem = Problem(np.tile(X, (2, 1)), np.tile(y, 2), condition_cost="auto", max_false_alarms=30)
     estimate(problem, threads=1)
     for part, fold in zip(searched[1:], stratified_folds(problem, 3), strict=True):
@@ -70,7 +54,7 @@ def test_no_held_out_row_or_copy_of_it_reaches_a_fit(searched):
 
 
 def test_copies_of_noise_do_not_look_like_signal():
-    X, y = noise(60, 20)
+    X, y = noise_table(60, 20)
     problem = Problem(np.tile(X, (5, 1)), np.tile(y, 5))
     assert estimate(problem, boxes=3).estimate("balanced_accuracy").value < 0.7
 
@@ -78,22 +62,6 @@ def test_copies_of_noise_do_not_look_like_signal():
 def test_a_table_of_counts_is_not_tested_on_unseen_patterns():
     problem = Problem([[0], [0], [1], [1]], [0, 1, 0, 1], sample_weight=[900, 10, 20, 70])
     assert estimate(problem, 5).total == Counts(70, 20, 10, 900)
-
-
-def test_a_commonplace_negative_is_in_every_fold_and_a_heavy_positive_in_one():
-    weights = np.ones(60)
-    weights[[0, -1]] = 500
-    folds = np.array(stratified_folds(Problem(*noise(), sample_weight=weights)))
-    assert folds[:, -1].tolist() == [100] * 5
-    assert sorted(folds[:, 0]) == [0, 0, 0, 0, 500]
-
-
-def test_a_sample_keeps_the_rare_class_and_both_totals():
-    y, weights = np.arange(5000) < 50, np.random.default_rng(0).random(5000)
-    sample = stratified_sample(y, weights, 600, seed=0)
-    assert 450 < np.count_nonzero(sample) < 750
-    np.testing.assert_allclose(sample[y], weights[y])
-    assert sample[~y].sum() == pytest.approx(weights[~y].sum())
 
 
 def test_folds_that_learn_from_a_sample_say_so_and_count_every_row(monkeypatch, searched):
@@ -105,6 +73,7 @@ def test_folds_that_learn_from_a_sample_say_so_and_count_every_row(monkeypatch, 
     assert "a sample of about 1,000" in held_out_sentence(held_out)
 
 
+@pytest.mark.slow
 def test_a_custom_constraint_holds_in_every_fold():
     class NoBoxes(Ladder):
         def build(self, problem, n_boxes):
@@ -112,11 +81,11 @@ def test_a_custom_constraint_holds_in_every_fold():
             model.unused = model.Constraint(model.boxes)(lambda m, k: m.used[k] == 0)
             return model
 
-    X, _ = noise(30)
+    X, _ = noise_table(30)
     problem = Problem(X, X[:, 0] > 0.7)
-    delivered = solve(problem, 1, NoBoxes())
+    final = solve(problem, 1, NoBoxes())
     held_out = cross_validate(
-        problem, delivered, 2, boxes=1, time_limit=60, solver_arguments={"formulation": NoBoxes()}
+        problem, final, 2, boxes=1, time_limit=None, solver_arguments={"formulation": NoBoxes()}
     )
     assert held_out.estimate("recall").value == 0
     assert held_out.estimate("precision") == (None, None, None, None)
@@ -124,22 +93,24 @@ def test_a_custom_constraint_holds_in_every_fold():
 
 
 def test_few_positives_give_fewer_folds_or_a_reason():
-    assert "2 stratified folds (one class has too few" in held_out_sentence(estimate(Problem(*noise(20, 2))))
-    assert "needs at least two distinct rows" in held_out_sentence(estimate(Problem(*noise(20, 1))))
+    assert "2 stratified folds (one class has too few" in held_out_sentence(
+        estimate(Problem(*noise_table(20, 2)))
+    )
+    assert "needs at least two distinct rows" in held_out_sentence(estimate(Problem(*noise_table(20, 1))))
 
 
 def test_folds_without_a_model_give_no_figures():
-    held_out = estimate(Problem(*noise(30, 12), min_recall=1, max_false_alarms=0), time_limit=1)
+    held_out = estimate(Problem(*noise_table(30, 12), min_recall=1, max_false_alarms=0), time_limit=1)
     assert held_out.to_dict()["recall"]["value"] is None
     assert "no fold gave a model" in held_out_sentence(held_out)
 
 
-def test_a_delivered_model_far_worse_than_the_folds_is_pointed_out():
-    X, _ = noise()
+def test_a_final_model_far_worse_than_the_folds_is_pointed_out():
+    X, _ = noise_table()
     problem = Problem(X, X[:, 0] > 0.7)
-    delivered = solve(Problem(X, X[:, 0] > 0.7, only_below="x0"), 1)
-    assert problem.score(problem.make_boxes([[Interval(0, 0.7)]])).loss < delivered.loss
-    assert "may flatter" in held_out_sentence(cross_validate(problem, delivered, 2, boxes=1, time_limit=None))
+    final = solve(Problem(X, X[:, 0] > 0.7, only_below="x0"), 1)
+    assert problem.score(problem.make_boxes([[Interval(0, 0.7)]])).loss < final.loss
+    assert "may flatter" in held_out_sentence(cross_validate(problem, final, 2, boxes=1, time_limit=None))
 
 
 def test_the_estimate_pools_the_folds_and_the_spread_skips_undefined_ones():

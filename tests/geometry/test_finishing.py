@@ -7,7 +7,6 @@ import pytest
 from boxopt import Interval, LevelSet, Problem
 from boxopt.geometry import finishing
 from boxopt.geometry.finishing import finish
-from boxopt.geometry.thresholds import short_threshold
 from tests.support.problems import random_boxes, random_problem, random_requirements
 
 
@@ -30,7 +29,7 @@ def simpler_models(model):
 
 
 @pytest.mark.parametrize("seed", range(80))
-def test_nothing_needless_is_left_and_nothing_gets_worse(seed):
+def test_nothing_redundant_is_left_and_nothing_gets_worse(seed):
     problem = random_problem(seed, n_rows=30, n_features=3, most_positives=15)
     start = random_boxes(problem, seed)
     finished = finish(problem, start)
@@ -74,25 +73,6 @@ def test_a_veto_keeps_what_it_asks_for():
     problem = Problem([[1, 5], [2, 5], [3, 5]], [0, 1, 0])
     hull = problem.boxes_from_bounds([2, 5], [2, 5])
     assert finish(problem, hull, accepts=lambda boxes: 1 in boxes.used_features).used_features == (0, 1)
-
-
-@pytest.mark.parametrize(
-    ("excluded", "kept", "expected"),
-    [
-        (4, 5, 4.5),
-        (-3, 2.2, 0),
-        (1.23e-9, 1.31e-9, 1.27e-9),
-        (1_700_000_012, 1_700_000_391, 1_700_000_200),
-        (1, np.nextafter(1, 2), np.nextafter(1, 2)),
-        (-np.inf, 8, 4),
-        (8, np.inf, 10),
-        (-np.inf, np.inf, 0),
-        (-1.7e308, 1.7e308, 0),
-        (0, 5e-324, 5e-324),
-    ],
-)
-def test_thresholds_are_short_at_any_scale(excluded, kept, expected):
-    assert short_threshold("number", float(excluded), float(kept)) == expected
 
 
 def test_the_work_grows_only_in_line_with_the_faces_and_levels(monkeypatch):

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import MAIN_JOB
 from tests.support.optional import need_module
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-MAIN_JOB = ["solve", "--solver", "highs", "--json"]
+pytestmark = pytest.mark.slow
+
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir"]
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import boxopt
-from tests.support.manual import DOCS, ROOT, blocks, commands, run_command, run_page, save_files
+from tests.support.manual import DOCS, MAIN_JOB, ROOT, blocks, commands, run_command, run_page, save_files
 from tests.support.solvers import need
 
 README = "../README.md"
@@ -30,7 +30,7 @@ OWN_TESTS = {
     "studies.md": "test_studies.py",
 }
 SOLVERS = {"solvers.md": ["cbc", "gurobi"], "../solvers/README.md": ["scip"]}
-HURRY = {
+SHORT_RUNS = {
     "fit": "--time-limit 1",
     "solve": "--time-limit 1",
     "compare": "--boxes 1 --warm-start fast",
@@ -61,44 +61,46 @@ def assert_outputs_exist(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page not in OWN_TESTS and blocks(page)])
+@pytest.mark.slow
 def test_a_pages_examples(page):
     for solver in SOLVERS.get(page, []):
         need(solver)
     save_files(page)
     for line in commands(page):
         # A custom formulation gives no model until it is built, so it gets all its time.
-        run_command(line, None if "--formulation" in line else HURRY)
+        run_command(line, None if "--formulation" in line else SHORT_RUNS)
     assert_outputs_exist(page)
     run_page(page)
 
 
+@pytest.mark.slow
 def test_the_readmes_walk_through():
     for line in commands(README):
         if not line.startswith(INSTALL):
-            run_command(line, HURRY)
+            run_command(line, SHORT_RUNS)
     assert_outputs_exist(README)
     assert run_page(README)["result"].status == "optimal"
 
 
 def test_the_readmes_install_commands_are_those_that_are_tested():
-    """tests/test_install.py installs the package and runs the first, and .ci/run runs the second."""
-    from tests.project.test_install import MAIN_JOB
-
+    """test_install.py installs the package and runs the first, and .ci/run runs the second."""
     main_job, tests = (line for line in commands(README) if line.startswith(INSTALL))
     assert f"{main_job} --json" == f"{INSTALL}. && .venv/bin/python -m boxopt {' '.join(MAIN_JOB)}"
     assert "-m pytest" in tests
     assert "'-m pytest' README.md" in (ROOT / ".ci" / "run").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_comparing():
     need("cbc")
     for line in commands("compare.md"):
-        run_command(f"{line} data.csv", HURRY)
+        run_command(f"{line} data.csv", SHORT_RUNS)
     assert len(pd.read_csv("rows.csv")) == 3 + 4
     assert_outputs_exist("compare.md")
     assert run_page("compare.md")["best_rules"].n_boxes == 1
 
 
+@pytest.mark.slow
 def test_the_tutorial_and_its_command(capfd):
     run_page("custom-formulations.md")["table"].to_csv("faults.csv", index=False)
     capfd.readouterr()
@@ -119,7 +121,8 @@ def test_no_example_escapes_the_tests(page):
     prose = re.sub(r"```.*?```", "", (DOCS / page).read_text(encoding="utf-8"), flags=re.DOTALL)
     assert not re.findall(r"(?m)^ {4,}(?:boxopt|python|import|from) .*", prose), "put it in a fenced block"
     if examples and page in OWN_TESTS:
-        assert f'"{page}"' in (ROOT / "tests" / OWN_TESTS[page]).read_text(encoding="utf-8")
+        (test_file,) = (ROOT / "tests").rglob(OWN_TESTS[page])
+        assert f'"{page}"' in test_file.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", [DOCS / page for page in PAGES], ids=PAGES)

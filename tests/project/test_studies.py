@@ -37,6 +37,7 @@ def test_every_study_has_a_command_and_a_summary():
 
 
 @pytest.mark.parametrize("study", SECTIONS)
+@pytest.mark.slow
 def test_the_small_version_runs_and_the_whole_one_is_sound(study, tmp_path):
     file = FOLDER / f"{study}.toml"
     need_data(read_spec(file, small=True))

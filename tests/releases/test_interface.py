@@ -42,6 +42,7 @@ def test_released_flags_stay(folder, command, released):
 
 
 @pytest.mark.parametrize(("folder", "command", "released"), each("json"))
+@pytest.mark.slow
 def test_released_json_keys_stay(folder, command, released, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "copy"))
     assert set(released) <= set(interface.json_keys(command))

@@ -61,6 +61,7 @@ def test_a_pickled_estimator_predicts_the_same(release, expected, name):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 @pytest.mark.parametrize("copy", [lambda estimator: estimator, clone], ids=["itself", "clone"])
+@pytest.mark.slow
 def test_a_pickled_estimator_can_be_fitted_again(release, name, copy):
     before, after = unpickled(release, name), copy(unpickled(release, name)).fit(*read_table(release))
     if name == "fast":
@@ -96,6 +97,7 @@ def test_pickled_sweep_points_are_whole(release, expected):
         assert problem.with_negative_weight(point.negative_weight).score(point.boxes) == point.score
 
 
+@pytest.mark.slow
 def test_an_experiment_is_read_and_resumed_with_nothing_to_do(release, expected, tmp_path):
     copy = shutil.copytree(release, tmp_path / "copy")
     folder = copy / "results" / "spec"

@@ -13,6 +13,8 @@ from boxopt.cli import main
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
+# The arguments of the README's first command, with --json.
+MAIN_JOB = ["solve", "--solver", "highs", "--json"]
 
 
 class Block(NamedTuple):
@@ -42,11 +44,11 @@ def save_files(name):
             Path(file[1]).write_text(block.code, encoding="utf-8")
 
 
-def run_command(line, hurry=None):
-    """`hurry` has further options for some of boxopt's commands, to keep them short."""
+def run_command(line, extra_options=None):
+    """`extra_options` maps some of boxopt's commands to options that keep them short."""
     program, *arguments = shlex.split(line, comments=True)
     if program == "boxopt":
-        assert main([*arguments, *(hurry or {}).get(arguments[0], "").split()]) == 0, line
+        assert main([*arguments, *(extra_options or {}).get(arguments[0], "").split()]) == 0, line
     else:
         assert program == "python", f"no test can run {line}"
         subprocess.run([sys.executable, *arguments], check=True)

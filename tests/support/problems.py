@@ -63,3 +63,8 @@ def random_boxes(problem, seed, n_boxes=3):
         [condition(*entry) for entry in enumerate(problem.features) if rng.random() < 0.6]
         for _ in range(n_boxes)
     )
+
+
+def noise_table(n_rows=60, n_positives=15, seed=0):
+    """Three random features, and labels that have nothing to do with them."""
+    return np.random.default_rng(seed).random((n_rows, 3)), np.arange(n_rows) < n_positives

@@ -1,4 +1,4 @@
-"""What the report says, and how it is laid out, for results made by hand."""
+"""The terminal's report and progress lines, for results made by hand."""
 
 import io
 import re
@@ -11,7 +11,6 @@ import pytest
 from boxopt import Interval, Problem, Result, Status
 from boxopt.cli.learning import report
 from boxopt.cli.progress import monitoring
-from boxopt.display import numbers
 from boxopt.problem import has_requirements, is_weighted
 from boxopt.result import Progress, SolverReport, Stage
 
@@ -143,18 +142,6 @@ def test_no_solution_rules_nothing_out():
     text = str(report(result, problem))
     assert "No model was found: the time ran out. There may still be a model" in text
     assert "Proved" not in text
-
-
-@pytest.mark.parametrize(
-    ("share", "text"),
-    [(0, "0%"), (1e-12, "<0.1%"), (0.0314, "3.1%"), (0.99999, ">99.9%"), (1, "100%"), (None, "-")],
-)
-def test_a_percentage_looks_perfect_only_when_it_is(share, text):
-    assert numbers.percent(share) == text
-
-
-def test_tiny_losses_keep_their_digits():
-    assert numbers.amount(1.5e-9, numbers.decimals_for([1.5e-9, 0, None])) == "0.000000001500"
 
 
 def test_a_log_gets_a_line_for_each_stage_and_the_last_state(capsys):
