@@ -96,14 +96,14 @@ def _announce_runs(plan: "Plan", as_json: bool) -> None:
     from boxopt.cli.terminal import Page
     from boxopt.display import numbers
 
-    n_runs = sum(run.obstacle is None for run in plan.runs)
+    n_runs = sum(run.error is None for run in plan.runs)
     runs = f"the heuristics, then {numbers.counted(n_runs, 'solver run')} of up to {plan.time_limit:g} s"
     page = Page(for_stderr=as_json)
     # As wide as the longest heading above it.
     page.add_facts({"Runs".ljust(len("Positive")): f"{runs}: {_duration(plan.longest_seconds)} at most"})
     (print_err if as_json else print_out)(str(page))
-    for obstacle in dict.fromkeys(str(run.obstacle) for run in plan.runs if run.obstacle):
-        print_note(f"Some runs are left out, as {obstacle}")
+    for reason in dict.fromkeys(str(run.error) for run in plan.runs if run.error):
+        print_note(f"Some runs are left out, as {reason}")
 
 
 def _duration(seconds: float) -> str:

@@ -1,4 +1,4 @@
-import json as json_module
+import json
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
@@ -44,7 +44,7 @@ def experiment(
     dry_run: Annotated[
         bool, option("--dry-run", None, "Check the spec and count its runs; do none.")
     ] = False,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Run a grid of fits from one file, and report on it.
 
@@ -60,32 +60,34 @@ def experiment(
         open_experiment(spec, out, data_dir, small, retry_failed, print_note, read_only=dry_run) as work,
     ):
         n_runs, n_to_do = len({job.key for job in work.plan.jobs}), len(work.to_do)
-        opening = f"{one_line(work.plan.spec.title)}: {n_runs:,} run{'s' * (n_runs != 1)}, {n_to_do:,} to do."
-        summary: dict[str, Any] = {"runs": n_runs, "to_do": n_to_do, "skipped_data": work.plan.absent}
+        headline = (
+            f"{one_line(work.plan.spec.title)}: {n_runs:,} run{'s' * (n_runs != 1)}, {n_to_do:,} to do."
+        )
+        summary: dict[str, Any] = {"runs": n_runs, "to_do": n_to_do, "skipped_data": work.plan.skipped_data}
         if dry_run:
             # How many runs a cluster takes at a time is known only once it is reached.
-            at_once = 1 if scheduler else work.local_workers(n_workers)
-            summary["longest_seconds"] = longest_seconds(work.to_do, at_once)
-            lines = [opening, _forecast(work, at_once)] if n_to_do else [opening]
+            n_parallel = 1 if scheduler else work.local_workers(n_workers)
+            summary["longest_seconds"] = longest_seconds(work.to_do, n_parallel)
+            lines = [headline, _forecast(work, n_parallel)] if n_to_do else [headline]
         else:
-            print_err(opening)
+            print_err(headline)
             _run(work, n_workers, scheduler)
             work.report()
             outcomes = Counter(record["outcome"] for record in work.records.values())
             summary |= {name: outcomes[name] for name in ("done", "failed", "skipped")}
             summary["out"] = str(work.store.folder)
-            lines = _closing(work, summary)
-    print_out(json_module.dumps(summary) if json else "\n".join(lines))
+            lines = _summary_lines(work, summary)
+    print_out(json.dumps(summary) if as_json else "\n".join(lines))
     if summary.get("failed") or summary.get("done") == 0:
         raise typer.Exit(_SOME_FAILED)
 
 
-def _forecast(work: "Experiment", at_once: int) -> str:
+def _forecast(work: "Experiment", n_parallel: int) -> str:
     from boxopt.cli.run_progress import duration
     from boxopt.experiments.runner import longest_seconds
 
-    longest = duration(longest_seconds(work.to_do, at_once))
-    return f"With {at_once} at a time, they take at most {longest}, plus loading and any first compiling."
+    longest = duration(longest_seconds(work.to_do, n_parallel))
+    return f"With {n_parallel} at a time, they take at most {longest}, plus loading and any first compiling."
 
 
 def _run(work: "Experiment", n_workers: int | None, scheduler: str | None) -> None:
@@ -93,26 +95,27 @@ def _run(work: "Experiment", n_workers: int | None, scheduler: str | None) -> No
 
     with RunProgress(len(work.to_do)) as progress:
 
-        def begin(at_once: int) -> None:
-            print_err(_forecast(work, at_once))
+        def begin(n_parallel: int) -> None:
+            print_err(_forecast(work, n_parallel))
             progress.start()
 
         try:
-            for record in work.run(n_workers, scheduler, begin):
-                progress.add(has_failed=record["outcome"] == "failed")
+            work.run(
+                n_workers, scheduler, begin, lambda new: progress.add(has_failed=new["outcome"] == "failed")
+            )
         except KeyboardInterrupt:
             progress.stop()
             print_err(f"Stopped with {progress.count:,} more runs saved. The same command resumes.")
             raise
 
 
-def _closing(work: "Experiment", summary: dict[str, Any]) -> list[str]:
+def _summary_lines(work: "Experiment", summary: dict[str, Any]) -> list[str]:
     lines = ["{done:,} done, {failed:,} failed, {skipped:,} skipped.".format(**summary)]
     for outcome in ("failed", "skipped"):
         reasons = Counter(each["reason"] for each in work.records.values() if each["outcome"] == outcome)
         lines += [f"  {n:,} {outcome}: {one_line(why)}" for why, n in reasons.most_common(_MAX_REASONS)]
     if summary["failed"]:
         lines.append("Pass --retry-failed to do the failed runs again.")
-    if absent := work.plan.absent:
-        lines.append(f"Left out for want of data: {one_line(', '.join(absent))}.")
+    if skipped_data := work.plan.skipped_data:
+        lines.append(f"Left out for want of data: {one_line(', '.join(skipped_data))}.")
     return [*lines, f"Wrote report.md, report.html and runs.csv in {one_line(work.store.folder)}"]

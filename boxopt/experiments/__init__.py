@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     from boxopt.experiments.runner import read_runs, run_experiment
     from boxopt.experiments.statistics import auh
 
-# Loaded on first use, so that a worker does not load the reports, nor `compare` the baselines.
-_HOMES = {"auh": "statistics", "read_runs": "runner", "run_experiment": "runner"}
+# Loaded on first use, so that neither a worker nor `compare` loads the reports.
+_MODULES = {"auh": "statistics", "read_runs": "runner", "run_experiment": "runner"}
 
 __all__ = ["auh", "read_runs", "run_experiment"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'boxopt.experiments' has no attribute {name!r}")
-    return getattr(import_module(f"boxopt.experiments.{_HOMES[name]}"), name)
+    return getattr(import_module(f"boxopt.experiments.{_MODULES[name]}"), name)

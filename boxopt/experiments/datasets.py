@@ -1,4 +1,4 @@
-"""The data of an experiment: files, KEEL sets and synthetic shapes, each known by its content."""
+"""The data of an experiment: files, KEEL sets and synthetic shapes, each identified by its content."""
 
 from __future__ import annotations
 
@@ -16,8 +16,15 @@ from boxopt.data.keel import load_keel
 from boxopt.data.style import FileStyle
 from boxopt.data.synthetic import make_synthetic
 from boxopt.data.training import TrainingData, load_training
-from boxopt.errors import InputError, UnavailableError, checked_count
-from boxopt.experiments.settings import Check, checked_path, checked_text, unknown
+from boxopt.errors import InputError, UnavailableError
+from boxopt.experiments.settings import (
+    Check,
+    checked_path,
+    checked_text,
+    conforming,
+    unknown_name_error,
+    whole_number,
+)
 from boxopt.problem import Problem
 from boxopt.runtime.files import resolve_path
 
@@ -30,24 +37,18 @@ def _names(name: str, value: Any) -> tuple[str, ...]:
     return tuple(_label(name, each) for each in (value if isinstance(value, list) else [value]))
 
 
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} must be true or false, not {value!r}")
-    return value
-
-
 _COLUMN_KEYS: Mapping[str, Check] = {"target": _label, "positive": _label, "drop": _names, "weight": _label}
 _STYLE_KEYS: Mapping[str, Check] = {
     **dict.fromkeys(("encoding", "decimal", "date_order"), checked_text),
     # A space or a tab is a separator, so it is not stripped.
     "separator": lambda name, value: value if value in (" ", "\t") else checked_text(name, value),
     "sheet": _label,
-    "header": _flag,
+    "header": conforming(bool, "true or false"),
     "category": _names,
 }
 _KEYS: Mapping[str, Mapping[str, Check]] = {
     "keel": {},
-    "synthetic": {"seed": checked_count, "rows": lambda name, value: checked_count(name, value, minimum=2)},
+    "synthetic": {"seed": whole_number(0), "rows": whole_number(2)},
     "file": {**_COLUMN_KEYS, **_STYLE_KEYS},
 }
 FILE_KEYS = tuple(_KEYS["file"])
@@ -55,16 +56,16 @@ FILE_KEYS = tuple(_KEYS["file"])
 
 @dataclass(frozen=True)
 class DataEntry:
-    """What a spec says of one data set. `place` is a path, or a name within the kind of source."""
+    """What a spec says of one data set. `location` is a path, or a name within the kind of source."""
 
     name: str
     kind: str
-    place: str
-    choices: tuple[tuple[str, Any], ...]
+    location: str
+    options: tuple[tuple[str, Any], ...]
 
     @property
     def source(self) -> str:
-        return self.place if self.kind == "file" else f"{self.kind}:{self.place}"
+        return self.location if self.kind == "file" else f"{self.kind}:{self.location}"
 
 
 @dataclass(frozen=True)
@@ -90,18 +91,20 @@ def read_entry(given: object) -> DataEntry:
     if "source" not in table:
         raise InputError(f'the data entry {given!r} needs a source, as source = "table.csv"')
     source = checked_path("a data source", table.pop("source"))
-    kind, colon, place = source.partition(":")
+    kind, colon, location = source.partition(":")
     if colon and kind in ("keel", "synthetic"):
-        default_name = place
+        default_name = location
     elif colon and kind.isalpha() and len(kind) > 1:
-        raise unknown("kind of data", kind, ["keel", "synthetic"])
+        raise unknown_name_error("kind of data", kind, ["keel", "synthetic"])
     else:
-        kind, place, default_name = "file", source, Path(source).stem
+        kind, location, default_name = "file", source, Path(source).stem
     name = checked_text("name", table.pop("name", default_name or source))
     for key in table.keys() - _KEYS[kind].keys():
-        raise InputError(f"in the data entry {source}, {unknown('key', key, ['name', *_KEYS[kind]])}")
+        raise InputError(
+            f"in the data entry {source}, {unknown_name_error('key', key, ['name', *_KEYS[kind]])}"
+        )
     return DataEntry(
-        name, kind, place, tuple((key, _KEYS[kind][key](key, table[key])) for key in sorted(table))
+        name, kind, location, tuple((key, _KEYS[kind][key](key, table[key])) for key in sorted(table))
     )
 
 
@@ -109,13 +112,13 @@ def load_dataset(
     entry: DataEntry, beside: Path, data_dir: Path | None, on_note: Callable[[str], None]
 ) -> Dataset:
     """Raises `UnavailableError` if the file, or the package that holds it, is absent."""
-    choices = dict(entry.choices)
+    options = dict(entry.options)
     if entry.kind == "keel":
-        data = load_keel(entry.place)
+        data = load_keel(entry.location)
     elif entry.kind == "synthetic":
-        data = make_synthetic(entry.place, **choices)
+        data = make_synthetic(entry.location, **options)
     else:
-        data = _read_file(_find(entry.place, beside, data_dir), choices)
+        data = _read_file(_find(entry.location, beside, data_dir), options)
         on_note(f"{entry.name}: the positives are {data.y.name} = {data.positive}.")
     for note in data.notes:
         on_note(f"{entry.name}: {note}")
@@ -123,8 +126,8 @@ def load_dataset(
     return Dataset(entry.name, entry.source, _fingerprint(problem), problem)
 
 
-def _find(place: str, beside: Path, data_dir: Path | None) -> Path:
-    paths = [resolve_path(folder, place) for folder in (beside, data_dir) if folder]
+def _find(location: str, beside: Path, data_dir: Path | None) -> Path:
+    paths = [resolve_path(folder, location) for folder in (beside, data_dir) if folder]
     for path in paths:
         if path.exists():
             return path
@@ -133,13 +136,13 @@ def _find(place: str, beside: Path, data_dir: Path | None) -> Path:
     )
     others = [other.name for path in paths for other in path.parent.glob("*")]
     nearest = difflib.get_close_matches(paths[0].name, others, n=1, cutoff=0.85)
-    raise UnavailableError(f"{place} is {where}" + "".join(f" (or is it {name}?)" for name in nearest))
+    raise UnavailableError(f"{location} is {where}" + "".join(f" (or is it {name}?)" for name in nearest))
 
 
-def _read_file(path: Path, choices: dict[str, Any]) -> TrainingData:
-    columns = {key: choices.pop(key) for key in _COLUMN_KEYS if key in choices}
+def _read_file(path: Path, options: dict[str, Any]) -> TrainingData:
+    columns = {key: options.pop(key) for key in _COLUMN_KEYS if key in options}
     try:
-        style = FileStyle(categories=choices.pop("category", ()), **choices)
+        style = FileStyle(categories=options.pop("category", ()), **options)
         return load_training(path, style=style, **columns)
     except InputError as error:
         hint = ' (in a spec, such options are keys: { source = "table.csv", target = "fault" })'
@@ -147,7 +150,7 @@ def _read_file(path: Path, choices: dict[str, Any]) -> TrainingData:
 
 
 def _fingerprint(problem: Problem) -> str:
-    """Of the table as read, so that neither the file's name nor the way it was saved counts."""
+    """A hash of the table as read, so that neither the file's name nor the way it was saved counts."""
     columns = [[feature.name, feature.kind, list(feature.levels)] for feature in problem.features]
     labels = [problem.labels.target, problem.labels.negative, problem.labels.positive]
     digest = hashlib.sha256(json.dumps([columns, labels], default=str).encode())

@@ -5,18 +5,17 @@ from __future__ import annotations
 import datetime as dt
 import hashlib
 import json
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from boxopt.errors import BoxoptError, UnavailableError
-from boxopt.experiments import methods, records
 from boxopt.experiments.datasets import Dataset
-from boxopt.experiments.machine import describe_machine
-from boxopt.experiments.records import Record
+from boxopt.experiments.environment import describe_environment
+from boxopt.experiments.methods import CHOOSING_SHARE, Outcome, RunResult, load_method, run_method
+from boxopt.experiments.records import Record, new_record, to_json
+from boxopt.experiments.scoring import score_run, split
 from boxopt.experiments.settings import Settings
 from boxopt.runtime.plugins import load_plugin
 
@@ -26,7 +25,7 @@ _GRACE_SHARE, _GRACE_SECONDS = 0.25, 10.0
 
 @dataclass(frozen=True)
 class PluginFile:
-    """A custom formulation or solver as the spec names it, and its file as it was when that was read."""
+    """A custom formulation or solver as the spec names it, with the file's content when the spec was read."""
 
     spec: str
     role: str
@@ -48,6 +47,8 @@ class PluginFile:
 
 @dataclass(frozen=True)
 class Job:
+    """One run of an experiment, as `workers.protocol.Job` describes it."""
+
     data: Dataset
     settings: Settings
     plugins: tuple[PluginFile, ...] = ()
@@ -60,52 +61,45 @@ class Job:
     @property
     def longest_seconds(self) -> float:
         is_choosing = self.settings["method"] != "fast" and self.settings.get("boxes") == "auto"
-        shares = 1 + _GRACE_SHARE + methods.CHOOSING_SHARE * is_choosing
+        shares = 1 + _GRACE_SHARE + CHOOSING_SHARE * is_choosing
         return self.settings["time_limit"] * shares + _GRACE_SECONDS
 
     def prepare(self) -> None:
-        # Whatever goes wrong here goes wrong again in `perform`, which records it.
+        # Whatever goes wrong here goes wrong again in `run`, which records it.
         with suppress(Exception):
-            methods.load_method(self.settings, self._loaded_plugins())
+            load_method(self.settings["method"], self._loaded_settings().get("solver"))
 
-    def perform(self) -> Record:
-        versions: Mapping[str, str] = {}
+    def run(self) -> Record:
+        run, figures = RunResult(), {}
         try:
-            plugins = self._loaded_plugins()
-            versions = methods.load_method(self.settings, plugins)
-            figures = methods.measure(self.data.problem, self.settings, plugins)
-            _check_solver(figures)
-            # What cannot be saved is this run's failure, and not the whole experiment's.
-            figures = json.loads(records.to_json(figures))
-        except UnavailableError as error:
-            figures = {"outcome": "skipped", "reason": str(error)}
-        except (Exception, SystemExit) as error:
-            cause = str(error) if isinstance(error, BoxoptError) else f"{type(error).__name__}: {error}"
-            figures = {"outcome": "failed", "reason": " ".join(cause.split())}
-        return self._record(figures | {"environment": describe_machine(versions)})
+            problem, is_test = split(self.data.problem, self.settings)
+            run = run_method(problem, self._loaded_settings(), self.data.problem.X)
+            if run.outcome == Outcome.DONE:
+                # Figures that cannot be saved fail this run, and not the whole experiment.
+                figures = json.loads(to_json(score_run(run, problem, self.data.problem, is_test)))
+        except Exception as error:
+            run = replace(RunResult.from_error(error), versions=run.versions)
+        return self._record(run, environment=describe_environment(run.versions), **figures)
 
-    def lost(self, reason: str) -> Record:
-        return self._record({"outcome": "failed", "reason": reason})
+    def failure_record(self, reason: str) -> Record:
+        return self._record(RunResult(Outcome.FAILED, reason))
 
     @property
     def _digests(self) -> dict[str, str]:
         return {plugin.file: plugin.digest for plugin in self.plugins}
 
-    def _loaded_plugins(self) -> dict[str, object]:
-        return {plugin.spec: plugin.load() for plugin in self.plugins}
+    def _loaded_settings(self) -> Settings:
+        """The settings, with the object in place of each ``FILE.py:Name``."""
+        return self.settings | {plugin.role: plugin.load() for plugin in self.plugins}
 
-    def _record(self, figures: Mapping[str, Any]) -> Record:
-        return records.new_record(
+    def _record(self, run: RunResult, **figures: Any) -> Record:
+        return new_record(
             key=self.key,
             data=self.data.to_dict(),
             settings=self.settings,
             files=self._digests,
+            outcome=run.outcome.value,
+            reason=run.reason,
             finished=dt.datetime.now(dt.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             **figures,
         )
-
-
-def _check_solver(figures: Mapping[str, Any]) -> None:
-    """`solve` falls back on its start when a solver dies. That is no measurement of the solver."""
-    if figures.get("solve") and figures["solve"]["solver_report"]["stopped_by"] == "failure":
-        raise BoxoptError(" ".join(figures["notes"]))

@@ -1,153 +1,133 @@
-"""Fitting one method under one run's settings, and scoring it on training and held-out rows."""
+"""Making one run of one method. Both `compare` and `experiment` make their runs here."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cache
 from typing import Any
 
-import numpy as np
-
 from boxopt.boxes import Boxes
-from boxopt.errors import InputError
+from boxopt.errors import BoxoptError, UnavailableError
 from boxopt.exact import solve
 from boxopt.exact.native.backend import is_native
 from boxopt.exact.quick import quick_search
 from boxopt.experiments.baselines import BASELINES
-from boxopt.experiments.settings import REQUIREMENTS, Settings
-from boxopt.features import Flags
+from boxopt.experiments.baselines.contract import Prediction
+from boxopt.features import Floats
 from boxopt.heuristics.fast_boxes import fit_fast_boxes
-from boxopt.problem import Problem, with_costs
-from boxopt.result import counts_to_dict
+from boxopt.problem import Problem
+from boxopt.result import Progress, Result
 from boxopt.runtime.deadline import Deadline
-from boxopt.score import Counts
+from boxopt.runtime.states import StopReason
 from boxopt.solvers.lookup import find_solver
 
-# With boxes = "auto", this share of the time limit is allowed beforehand for choosing them.
 CHOOSING_SHARE = 0.25
-_SOLVE_KEYS = (
-    *("status", "bound", "loss_bound", "gap", "tolerance", "solver", "custom_objective", "solver_report"),
-    *("seconds", "solver_seconds", "fast_boxes", "polished", "trajectory"),
-)
+"""With boxes = "auto", this share of the time limit is allowed beforehand for choosing them."""
+
+_SOLVE_SETTINGS = ("formulation", "solver", "time_limit", "warm_start", "gap", "threads", "seed", "options")
+
+
+class Outcome(StrEnum):
+    """How a run ended. It is skipped if its solver or library is unavailable."""
+
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
 
 
 @dataclass(frozen=True)
-class _Fit:
-    """`flagged` covers every row of the data, and is None if there is no model."""
+class RunResult:
+    """What a run gave. `result` is that of `solve`, and `prediction` that of a baseline."""
 
-    flagged: Flags | None
-    loss: float | None
-    figures: dict[str, Any]
+    outcome: Outcome = Outcome.DONE
+    reason: str | None = None
+    seconds: float | None = None
+    max_boxes: int | None = None
+    boxes: Boxes | None = None
+    loss: float | None = None
+    notes: tuple[str, ...] = ()
+    result: Result | None = None
+    prediction: Prediction | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_error(cls, error: Exception) -> RunResult:
+        reason = str(error) if isinstance(error, BoxoptError) else f"{type(error).__name__}: {error}"
+        outcome = Outcome.SKIPPED if isinstance(error, UnavailableError) else Outcome.FAILED
+        return cls(outcome, " ".join(reason.split()))
 
 
-def load_method(settings: Settings, plugins: Mapping[str, Any]) -> dict[str, str]:
-    """Import and compile what the run needs, and give its versions. Raises `UnavailableError`."""
-    method, solver = settings["method"], settings.get("solver")
+def run_method(
+    problem: Problem,
+    settings: Mapping[str, Any],
+    rows: Floats | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_note: Callable[[str], None] | None = None,
+) -> RunResult:
+    """Fit ``settings["method"]`` to the problem. An error becomes the outcome, and is not raised.
+
+    The settings are named as in a spec, but a solver or formulation may also be an object. A baseline gives
+    no model, so it flags `rows` instead. The callbacks are those of `solve`.
+    """
+    versions: Mapping[str, str] = {}
+    try:
+        versions = load_method(settings["method"], settings.get("solver"))
+        if baseline := BASELINES.get(settings["method"]):
+            rows = problem.X if rows is None else rows
+            prediction = baseline.fit_predict(problem, rows, settings["seed"], settings["time_limit"])
+            run = RunResult(seconds=prediction.seconds, notes=prediction.notes, prediction=prediction)
+        else:
+            began = time.monotonic()
+            run = _fit_boxes(problem, settings, on_progress, on_note)
+            run = replace(run, seconds=time.monotonic() - began)
+    except Exception as error:
+        run = RunResult.from_error(error)
+    return replace(run, versions=versions)
+
+
+def load_method(
+    method: str, solver: Any = None, on_compile: Callable[[], None] = lambda: None
+) -> dict[str, str]:
+    """Import and compile what a run needs, so that no clock counts it, and return the versions.
+
+    Raises `UnavailableError` if its library or solver is not installed.
+    """
     if method in BASELINES:
         return dict(BASELINES[method].load())
-    # Fast Boxes imports k-means on first use.
-    import sklearn.cluster  # noqa: F401
-
-    if is_native(solver):
-        from boxopt.exact.native import preparing
-
-        preparing.prepare(lambda: None)
+    _warm_up_fast_boxes()
     if method != "fast":
         from boxopt.heuristics.local_search import polish
 
-        polish.prepare(lambda: None)
+        polish.prepare(on_compile)
+    if is_native(solver):
+        from boxopt.exact.native import preparing
+
+        preparing.prepare(on_compile)
     if solver is None or is_native(solver):
         return {}
     import boxopt.exact.milp.backend  # noqa: F401
 
-    adapter = find_solver(plugins.get(solver, solver))
+    adapter = find_solver(solver)
     return {adapter.name: adapter.availability().version or "unknown"}
 
 
-def measure(data: Problem, settings: Settings, plugins: Mapping[str, Any]) -> dict[str, Any]:
-    """The figures of a record. `plugins` has the object for each ``FILE.py:Name`` in the settings."""
-    is_test = _held_out(data, settings)
-    problem = with_costs(
-        data.subset(np.flatnonzero(~is_test)),
-        settings["negative_weight"],
-        settings.get("box_cost", 0),
-        settings.get("condition_cost", 0),
-        **{name: settings[name] for name in REQUIREMENTS if name in settings},
+@cache
+def _warm_up_fast_boxes() -> None:
+    """The first fit in a process loads k-means, which no later one would pay for."""
+    fit_fast_boxes(
+        Problem([[0.0], [1.0], [2.0], [3.0]], [1, 0, 0, 1]), 2, seed=0, deadline=Deadline.after(None)
     )
-    if settings["method"] in BASELINES:
-        fit = _fit_baseline(problem, data, settings, is_test)
-    else:
-        fit = _fit_boxes(problem, data, settings, plugins)
-
-    def counts(rows: Flags) -> dict[str, float | None] | None:
-        if fit.flagged is None or not rows.any():
-            return None
-        return counts_to_dict(Counts.tally(fit.flagged[rows], data.y[rows], data.weights[rows]))
-
-    return fit.figures | {
-        "loss": fit.loss,
-        "objective": None if fit.loss is None else problem.perfect_objective - fit.loss,
-        "training": counts(~is_test),
-        "test": counts(is_test),
-    }
 
 
-def folds_obstacle(data: Problem, n_folds: int | None) -> str | None:
-    labels = data.y[data.weights > 0]
-    if n_folds is not None and (fewest := min(labels.sum(), (~labels).sum())) < n_folds:
-        return f"{n_folds} folds need {n_folds} rows of each class, and one class has {fewest}"
-    return None
-
-
-def _held_out(data: Problem, settings: Settings) -> Flags:
-    from sklearn.model_selection import StratifiedKFold
-
-    is_test, n_folds = np.zeros(data.n_rows, dtype=bool), settings["folds"]
-    if n_folds is None:
-        return is_test
-    if obstacle := folds_obstacle(data, n_folds):
-        raise InputError(obstacle)
-    rows = np.flatnonzero(data.weights > 0)
-    splits = StratifiedKFold(n_folds, shuffle=True, random_state=settings["split_seed"]).split(
-        rows, data.y[rows]
-    )
-    is_test[rows[list(splits)[settings["fold"]][1]]] = True
-    return is_test
-
-
-def _fit_baseline(problem: Problem, data: Problem, settings: Settings, is_test: Flags) -> _Fit:
-    baseline = BASELINES[settings["method"]]
-    answer = baseline.fit_predict(problem, data.X, settings["seed"], settings["time_limit"])
-    flagged = np.asarray(answer.flagged, dtype=bool)
-    counts = Counts.tally(flagged[~is_test], problem.y, problem.weights)
-    figures = {
-        "seconds": answer.seconds,
-        "n_boxes": answer.n_boxes,
-        "n_conditions": answer.n_conditions,
-        "notes": list(answer.notes),
-    }
-    return _Fit(flagged, counts.false_negatives + problem.negative_weight * counts.false_positives, figures)
-
-
-def _fit_boxes(problem: Problem, data: Problem, settings: Settings, plugins: Mapping[str, Any]) -> _Fit:
-    began = time.monotonic()
-    boxes, loss, figures = _search(problem, settings, plugins)
-    figures["seconds"] = time.monotonic() - began
-    if boxes is None:
-        return _Fit(None, None, figures)
-    figures |= {
-        "n_boxes": boxes.n_boxes,
-        "n_conditions": boxes.n_conditions,
-        "meets_requirements": not problem.broken_requirements(boxes),
-        "model": boxes.to_dict(),
-    }
-    return _Fit(np.logical_or.reduce(data.contains(boxes)), loss, figures)
-
-
-def _search(
-    problem: Problem, settings: Settings, plugins: Mapping[str, Any]
-) -> tuple[Boxes | None, float | None, dict[str, Any]]:
+def _fit_boxes(
+    problem: Problem,
+    settings: Mapping[str, Any],
+    on_progress: Callable[[Progress], None] | None,
+    on_note: Callable[[str], None] | None,
+) -> RunResult:
     method, n_boxes, seed, limit = (settings[name] for name in ("method", "boxes", "seed", "time_limit"))
     if method == "fast" or n_boxes == "auto":
         # Choosing here gives every solver and start the same number of boxes, and the whole time limit.
@@ -155,21 +135,17 @@ def _search(
         fast = fit_fast_boxes(problem, n_boxes, seed=seed, deadline=deadline, n_folds=settings["inner_folds"])
         n_boxes = fast.n_boxes
         if method == "fast":
-            return fast.boxes, problem.score(fast.boxes).loss, {"max_boxes": n_boxes}
+            return RunResult(max_boxes=n_boxes, boxes=fast.boxes, loss=problem.score(fast.boxes).loss)
     if method == "polished":
         result = quick_search(problem, n_boxes, seed, Deadline.after(limit))
-        return result.boxes, result.loss, {"max_boxes": n_boxes, "notes": list(result.notes)}
+        return RunResult(max_boxes=n_boxes, boxes=result.boxes, loss=result.loss, notes=result.notes)
 
-    formulation, solver = settings.get("formulation", "ladder"), settings["solver"]
-    result = solve(
-        problem,
-        n_boxes,
-        plugins.get(formulation, formulation),
-        plugins.get(solver, solver),
-        limit,
-        seed=seed,
-        **{name: settings[name] for name in ("warm_start", "gap", "threads", "options")},
+    arguments = {name: settings[name] for name in _SOLVE_SETTINGS if name in settings}
+    result = solve(problem, n_boxes, **arguments, on_progress=on_progress, on_note=on_note)
+    run = RunResult(
+        max_boxes=n_boxes, boxes=result.boxes, loss=result.loss, notes=result.notes, result=result
     )
-    account = result.to_dict()
-    figures = {"max_boxes": n_boxes, "notes": account["notes"], "solve": {k: account[k] for k in _SOLVE_KEYS}}
-    return result.boxes, result.loss, figures
+    if result.solver_report.stopped_by == StopReason.FAILURE:
+        # `solve` falls back on its start when a solver dies. That is no measurement of the solver.
+        return replace(run, outcome=Outcome.FAILED, reason=" ".join(" ".join(result.notes).split()))
+    return run

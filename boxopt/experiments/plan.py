@@ -1,4 +1,4 @@
-"""From a spec to its jobs. Whatever is wrong with the spec comes to light here, before any run."""
+"""From a spec to its jobs. Data, solvers and custom files are checked here, before any run."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from boxopt.errors import InputError, UnavailableError
 from boxopt.exact.native.backend import is_native
 from boxopt.experiments.datasets import Dataset, load_dataset
 from boxopt.experiments.jobs import Job, PluginFile
-from boxopt.experiments.methods import folds_obstacle
 from boxopt.experiments.reference import read_reference
+from boxopt.experiments.scoring import why_not_split
 from boxopt.experiments.settings import Settings
 from boxopt.experiments.spec import Spec
 from boxopt.formulations.lookup import find_formulation
@@ -25,11 +25,11 @@ from boxopt.solvers.lookup import find_solver
 
 @dataclass(frozen=True)
 class Plan:
-    """`absent` has the reason for each data set that is not here."""
+    """A spec's jobs. `skipped_data` gives the reason for each data set that was not found."""
 
     spec: Spec
     jobs: tuple[Job, ...]
-    absent: dict[str, str]
+    skipped_data: dict[str, str]
     reference: pd.DataFrame | None
 
 
@@ -37,31 +37,31 @@ def make_plan(spec: Spec, data_dir: Path | None, on_note: Callable[[str], None])
     if data_dir is not None and not data_dir.is_dir():
         raise InputError(f"the data folder {data_dir} does not exist")
     grids = [list(block.grid()) for block in spec.blocks]
-    tools = _Tools(spec.path.parent.absolute())
-    plugins = [[tools.check(settings) for settings in grid] for grid in grids]
+    checker = _SolverChecker(spec.path.parent.absolute())
+    plugins = [[checker.check(settings) for settings in grid] for grid in grids]
     reference = None if spec.reference is None else read_reference(spec.reference)
-    datasets, absent = _load_data(spec, data_dir, on_note)
+    datasets, skipped_data = _load_data(spec, data_dir, on_note)
     jobs: dict[tuple[str, str], Job] = {}
     for block, grid, files in zip(spec.blocks, grids, plugins, strict=True):
         for entry in block.data:
             for settings, own in zip(grid, files, strict=True) if entry.name in datasets else ():
                 job = Job(datasets[entry.name], settings, own)
                 jobs.setdefault((entry.name, job.key), job)
-    plan = Plan(spec, tuple(jobs.values()), absent, reference)
-    for doubt in dict.fromkeys(_doubts(plan)):
-        on_note(doubt)
+    plan = Plan(spec, tuple(jobs.values()), skipped_data, reference)
+    for warning in dict.fromkeys(_warnings(plan)):
+        on_note(warning)
     return plan
 
 
-def _doubts(plan: Plan) -> Iterator[str]:
-    """What can be run, but is unlikely to be what was meant."""
+def _warnings(plan: Plan) -> Iterator[str]:
+    """Notes on what can be run, but is probably a mistake."""
     names: dict[str, str] = {}
     for job in {(job.data.name, job.settings["folds"]): job for job in plan.jobs}.values():
         name = job.data.name
         if (first := names.setdefault(job.data.fingerprint, name)) != name:
             yield f"{first} and {name} are the same table. They share their runs, but the report counts both."
-        if obstacle := folds_obstacle(job.data.problem, job.settings["folds"]):
-            yield f"Runs on {name} will fail: {obstacle}."
+        if reason := why_not_split(job.data.problem, job.settings["folds"]):
+            yield f"Runs on {name} will fail: {reason}."
     if plan.reference is None:
         return
     if len({job.settings["negative_weight"] for job in plan.jobs}) < 2:
@@ -80,22 +80,22 @@ def _load_data(
     spec: Spec, data_dir: Path | None, on_note: Callable[[str], None]
 ) -> tuple[dict[str, Dataset], dict[str, str]]:
     datasets: dict[str, Dataset] = {}
-    absent: dict[str, str] = {}
+    skipped_data: dict[str, str] = {}
     for entry in dict.fromkeys(entry for block in spec.blocks for entry in block.data):
-        if entry.name in datasets or entry.name in absent:
+        if entry.name in datasets or entry.name in skipped_data:
             raise InputError(f'two data entries are called {entry.name!r}; give one a name = "..."')
         try:
             datasets[entry.name] = load_dataset(entry, spec.path.parent, data_dir, on_note)
         except UnavailableError as error:
-            absent[entry.name] = str(error)
+            skipped_data[entry.name] = str(error)
     if not datasets:
-        raise InputError(f"none of the data is here: {next(iter(absent.values()))}")
-    for name, reason in absent.items():
+        raise InputError(f"none of the data is here: {next(iter(skipped_data.values()))}")
+    for name, reason in skipped_data.items():
         on_note(f"Skipped {name}: {reason}.")
-    return datasets, absent
+    return datasets, skipped_data
 
 
-class _Tools:
+class _SolverChecker:
     """Checks each solver, set of options and custom file once."""
 
     def __init__(self, folder: Path) -> None:
@@ -105,10 +105,10 @@ class _Tools:
     def check(self, settings: Settings) -> tuple[PluginFile, ...]:
         if "solver" not in settings or is_native(settings["solver"]):
             return ()
-        tools = json.dumps([settings[name] for name in ("formulation", "solver", "options")])
-        if tools not in self._checked:
-            self._checked[tools] = self._check(settings)
-        return self._checked[tools]
+        key = json.dumps([settings[name] for name in ("formulation", "solver", "options")])
+        if key not in self._checked:
+            self._checked[key] = self._check(settings)
+        return self._checked[key]
 
     def _check(self, settings: Settings) -> tuple[PluginFile, ...]:
         files = {
@@ -118,7 +118,7 @@ class _Tools:
         }
         if "formulation" in files:
             find_formulation(files["formulation"].load())  # type: ignore[arg-type]
-        # A solver that is absent here may be on the workers. If not, its runs are skipped there.
+        # A solver that is missing here may be on the workers. If not, its runs are skipped there.
         with suppress(UnavailableError):
             solver = find_solver(files["solver"].load() if "solver" in files else settings["solver"])
             if settings["options"]:

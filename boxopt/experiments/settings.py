@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import difflib
-import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
 
 from boxopt.errors import InputError, checked_count, checked_number
 from boxopt.exact.api import WARM_STARTS
 from boxopt.exact.native.backend import NATIVE, is_native
 from boxopt.exact.selection import native_obstacle
 from boxopt.experiments.baselines import BASELINES
+from boxopt.experiments.schema import Number
 from boxopt.formulations.lookup import BUILT_IN
 from boxopt.heuristics.fast_boxes.tuning import N_FOLDS
 from boxopt.runtime import defaults
@@ -25,7 +29,7 @@ REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditio
 BACKSLASH_ADVICE = "a backslash between double quotes is an escape, so write paths with /"
 _MAX_SECONDS = 10**9
 
-_ANY: Settings = {
+_COMMON: Settings = {
     "negative_weight": "balanced",
     "seed": 0,
     "time_limit": 60.0,
@@ -33,7 +37,7 @@ _ANY: Settings = {
     "split_seed": 0,
 }
 _HEURISTIC: Settings = {
-    **_ANY,
+    **_COMMON,
     "boxes": "auto",
     "box_cost": 0.0,
     "condition_cost": 0.0,
@@ -60,11 +64,11 @@ DEFAULTS: Mapping[str, Settings] = {
     "polished": _HEURISTIC,
     "exact": _EXACT,
     "sparse": _SPARSE,
-    **dict.fromkeys(BASELINES, _ANY),
+    **dict.fromkeys(BASELINES, _COMMON),
 }
 
 
-def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
+def unknown_name_error(what: str, name: object, known: Iterable[str]) -> InputError:
     known = list(known)
     nearest = difflib.get_close_matches(str(name).lower().replace("-", "_"), known, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
@@ -84,12 +88,20 @@ def checked_path(name: str, value: object) -> str:
     return text
 
 
-def _number(**limits: Any) -> Check:
-    return lambda name, value: checked_number(name, value, **limits)
+def conforming(annotation: Any, description: str) -> Check:
+    """A check that converts a value to this type, or else says what the setting must be."""
+
+    def check(name: str, value: Any) -> Any:
+        try:
+            return msgspec.convert(value, annotation)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{name} must be {description}, not {value!r}") from error
+
+    return check
 
 
-def _count(least: int) -> Check:
-    return lambda name, value: checked_count(name, value, minimum=least)
+def whole_number(minimum: int) -> Check:
+    return partial(checked_count, minimum=minimum)
 
 
 def _or_word(word: str, check: Check) -> Check:
@@ -99,22 +111,10 @@ def _or_word(word: str, check: Check) -> Check:
 def _one_of(known: Iterable[str]) -> Check:
     def check(name: str, value: Any) -> str:
         if (word := checked_text(name, value).lower()) not in known:
-            raise unknown(name, value, known)
+            raise unknown_name_error(name, value, known)
         return word
 
     return check
-
-
-def _seed(name: str, value: Any) -> int:
-    if checked_count(name, value) > defaults.LARGEST_SEED:
-        raise InputError(f"{name} must be at most {defaults.LARGEST_SEED}, not {value}")
-    return int(value)
-
-
-def _seconds(name: str, value: Any) -> float:
-    if (seconds := checked_number(name, value, positive=True)) > _MAX_SECONDS:
-        raise InputError(f"{name} must be at most {_MAX_SECONDS:,} seconds, not {value}")
-    return seconds
 
 
 def _formulation(name: str, value: Any) -> str:
@@ -127,42 +127,45 @@ def _solver(name: str, value: Any) -> str:
     return text.lower() if text.lower() in ("auto", NATIVE, *ADAPTERS) else text
 
 
-def _options(name: str, value: Any) -> Settings:
-    def is_plain(option: object) -> bool:
-        return isinstance(option, str | int) or (isinstance(option, float) and math.isfinite(option))
-
-    if not (isinstance(value, dict) and all(map(is_plain, value.values()))):
-        raise InputError(f'{name} must be a table of the solver\'s options, as {{ presolve = "off" }}')
-    return dict(sorted(value.items()))
-
+_share = partial(checked_number, maximum=1)
+_seed = conforming(
+    Annotated[int, Meta(ge=0, le=defaults.LARGEST_SEED)], f"a whole number from 0 to {defaults.LARGEST_SEED}"
+)
+_seconds = conforming(
+    Annotated[float, Meta(gt=0, le=_MAX_SECONDS)],
+    f"a finite number above 0, of at most {_MAX_SECONDS:,} seconds",
+)
+_options = conforming(
+    dict[str, str | bool | int | Number], 'a table of the solver\'s options, as { presolve = "off" }'
+)
 
 # Each check also gives one spelling to equal values, such as 1 and 1.0, since a run's key is made of them.
 CHECKS: Mapping[str, Check] = {
     "method": _one_of(DEFAULTS),
-    "boxes": _or_word("auto", _count(1)),
-    "negative_weight": _or_word("balanced", _number(positive=True)),
-    "box_cost": _number(),
-    "condition_cost": _or_word("auto", _number()),
-    "min_recall": _number(maximum=1),
-    "min_precision": _number(maximum=1),
-    "max_false_alarms": _number(),
-    "max_conditions": _count(0),
+    "boxes": _or_word("auto", whole_number(1)),
+    "negative_weight": _or_word("balanced", partial(checked_number, positive=True)),
+    "box_cost": checked_number,
+    "condition_cost": _or_word("auto", checked_number),
+    "min_recall": _share,
+    "min_precision": _share,
+    "max_false_alarms": checked_number,
+    "max_conditions": whole_number(0),
     "solver": _solver,
     "formulation": _formulation,
-    "options": _options,
+    "options": lambda name, value: dict(sorted(_options(name, value).items())),
     "warm_start": _one_of(WARM_STARTS),
     "time_limit": _seconds,
-    "gap": _number(maximum=1),
-    "threads": _count(1),
+    "gap": _share,
+    "threads": whole_number(1),
     "seed": _seed,
-    "folds": _count(2),
+    "folds": whole_number(2),
     "split_seed": _seed,
-    "inner_folds": _count(2),
+    "inner_folds": whole_number(2),
 }
 
 
-def in_effect(chosen: Settings) -> Settings:
-    """Without what cannot change this run, so that runs which differ only in that are done once."""
+def effective_settings(chosen: Settings) -> Settings:
+    """Drop the settings that cannot affect this run, so that runs which differ only in them share a key."""
     settings = {name: value for name, value in chosen.items() if value is not None or name == "folds"}
     if settings["folds"] is None:
         del settings["split_seed"]

@@ -25,8 +25,8 @@ from boxopt.experiments.settings import (
     Settings,
     checked_path,
     checked_text,
-    in_effect,
-    unknown,
+    effective_settings,
+    unknown_name_error,
 )
 from boxopt.runtime.files import PathLike
 
@@ -35,7 +35,7 @@ Axes = dict[str, list[Any]]
 
 _SECTIONS = ("title", "description", "runs", "small", "report")
 _REPORT_KEYS = ("focus", "reference")
-_SLIPS = (
+_SYNTAX_HINTS = (
     (r"[“”„‘’]", 'use straight quotes, as "this"'),
     (r"\xa0", "that line has a no-break space, so type its spaces again"),
     (r"\\", BACKSLASH_ADVICE),
@@ -59,7 +59,7 @@ class Block:
         for method in self.axes["method"]:
             axes = self._axes_of(method)
             for values in itertools.product(*axes.values()):
-                settings = in_effect({"method": method, **dict(zip(axes, values, strict=True))})
+                settings = effective_settings({"method": method, **dict(zip(axes, values, strict=True))})
                 folds = [None] if settings["folds"] is None else range(settings["folds"])
                 yield from (settings | {"fold": fold} for fold in folds)
 
@@ -85,19 +85,19 @@ class Spec:
 def read_spec(path: PathLike, *, small: bool = False) -> Spec:
     path = Path(path)
     document = _read_toml(path)
-    with _within(str(path)):
+    with _error_context(str(path)):
         shared = _axes(document, others=_SECTIONS)
-        with _within("[small]"):
-            reduced = _axes(_table(document.get("small", {})))
+        with _error_context("[small]"):
+            small_axes = _axes(_table(document.get("small", {})))
         if small and "small" not in document:
             raise InputError("it has no [small] table to run")
         blocks = tuple(_blocks(document.get("runs", [{}]), shared))
-        with _within("[small]"):
-            shrunk = _shrunk(blocks, reduced)
-        blocks = shrunk if small else blocks
+        with _error_context("[small]"):
+            small_blocks = _small_version(blocks, small_axes)
+        blocks = small_blocks if small else blocks
         if (count := sum(block.count() for block in blocks)) > MAX_RUNS:
             raise InputError(f"its grid has {count:,} runs, and the most is {MAX_RUNS:,}")
-        with _within("[report]"):
+        with _error_context("[report]"):
             report = _report(_table(document.get("report", {})), blocks)
         return Spec(
             path,
@@ -116,7 +116,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"the spec {path} is not TOML: {error}{_advice(text, str(error))}") from error
+        raise InputError(f"the spec {path} is not TOML: {error}{_syntax_hint(text, str(error))}") from error
     except OSError as error:
         raise InputError(f"cannot read the spec {path}: {error.strerror}") from error
     except InputError as error:
@@ -125,20 +125,20 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"the spec {path} is not TOML: {error}") from error
 
 
-def _advice(text: str, complaint: str) -> str:
-    """The parser's own words seldom say what to change."""
-    at = re.search(r"at line (\d+)", complaint)
+def _syntax_hint(text: str, message: str) -> str:
+    """What to change, which the parser's message seldom says."""
+    at = re.search(r"at line (\d+)", message)
     line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
-    if "overwrite" in complaint or "twice" in complaint:
+    if "overwrite" in message or "twice" in message:
         return "; a key or table is given twice"
-    for pattern, advice in _SLIPS:
+    for pattern, advice in _SYNTAX_HINTS:
         if re.search(pattern, line):
             return f"; {advice}"
     return ""
 
 
 @contextmanager
-def _within(place: str) -> Iterator[None]:
+def _error_context(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -163,7 +163,7 @@ def _axes(table: Mapping[str, Any], others: Sequence[str] = ()) -> Axes:
                 f'{name} belongs in a data entry, as data = {{ source = "table.csv", {name} = ... }}'
             )
         if name != "data" and name not in CHECKS:
-            raise unknown("key", name, ["data", *CHECKS, *others])
+            raise unknown_name_error("key", name, ["data", *CHECKS, *others])
         values = given if isinstance(given, list) else [given]
         if not values:
             raise InputError(f"{name} is an empty list, so nothing would run")
@@ -175,7 +175,7 @@ def _blocks(tables: object, shared: Axes) -> list[Block]:
     tables = tables if isinstance(tables, list) and tables else [tables]
     blocks = []
     for number, table in enumerate(tables, start=1):
-        with _within(f"[[runs]] block {number}" if table else "its grid"):
+        with _error_context(f"[[runs]] block {number}" if table else "its grid"):
             own = _axes(_table(table))
             block = Block({"method": ["exact"]} | shared | own)
             _check_used(own, [block])
@@ -187,19 +187,19 @@ def _blocks(tables: object, shared: Axes) -> list[Block]:
     return blocks
 
 
-def _shrunk(blocks: Sequence[Block], overrides: Axes) -> tuple[Block, ...]:
-    """The small version shrinks a grid, and gives it no folds that it lacked."""
-    shrunk = tuple(
+def _small_version(blocks: Sequence[Block], overrides: Axes) -> tuple[Block, ...]:
+    """The blocks with the settings of [small], whose folds apply only to blocks that have folds."""
+    small_blocks = tuple(
         Block(
             block.axes
             | {name: axis for name, axis in overrides.items() if name != "folds" or name in block.axes}
         )
         for block in blocks
     )
-    _check_used(overrides, shrunk)
-    for block in shrunk:
+    _check_used(overrides, small_blocks)
+    for block in small_blocks:
         _check_native(block.axes)
-    return shrunk
+    return small_blocks
 
 
 def _check_used(axes: Axes, blocks: Sequence[Block]) -> None:
@@ -219,7 +219,7 @@ def _check_used(axes: Axes, blocks: Sequence[Block]) -> None:
 
 
 def _check_native(axes: Axes) -> None:
-    """Beside MILP solvers, native is run once as their yardstick. Alone, it must not drop what was asked."""
+    """Refuse a formulation or options that no solver of the grid would use. Native ignores them."""
     if all(map(is_native, axes.get("solver", ["auto"]))):
         for pair in itertools.product(axes.get("formulation", ["ladder"]), axes.get("options", [{}])):
             if obstacle := native_obstacle(pair[0], pair[1], None):
@@ -231,11 +231,11 @@ def _report(table: Mapping[str, Any], blocks: Sequence[Block]) -> dict[str, str]
         if name in (*CHECKS, "data", *_SECTIONS):
             raise InputError(f"{name} is not about the report; move it above the first table")
         if name not in _REPORT_KEYS:
-            raise unknown("key", name, _REPORT_KEYS)
+            raise unknown_name_error("key", name, _REPORT_KEYS)
     report = {name: checked_path(name, value) for name, value in table.items()}
     if "focus" in report:
         report["focus"] = report["focus"].lower()
     methods = dict.fromkeys(method for block in blocks for method in block.axes["method"])
     if "focus" in report and report["focus"] not in methods:
-        raise unknown("run of the method", report["focus"], methods)
+        raise unknown_name_error("run of the method", report["focus"], methods)
     return report

@@ -238,7 +238,7 @@ def test_one_process_serves_every_fit_and_is_replaced_after_a_failure(name, prog
     predict(name, problem)
     assert program._process is process
     with pytest.raises(BoxoptError, match="stopped"):
-        program.ask(["nonsense"])
+        program.request(["nonsense"])
     assert (predict(name, problem).flagged == expected).all()
 
 

@@ -50,8 +50,8 @@ def spec(text):
     return "s.toml"
 
 
-def perform(text):
-    return [job.perform() for job in make_plan(read_spec(spec(text)), None, lambda _: None).jobs]
+def run_all(text):
+    return [job.run() for job in make_plan(read_spec(spec(text)), None, lambda _: None).jobs]
 
 
 def command(capsys, *arguments):
@@ -61,7 +61,7 @@ def command(capsys, *arguments):
 
 def test_each_fold_is_learnt_from_its_own_rows_and_scored_on_the_rest():
     X, splits = TABLE[["a", "b"]], StratifiedKFold(3, shuffle=True, random_state=7)
-    done = perform('solver = "native"\nboxes = 2\nfolds = 3\nsplit_seed = 7\ncondition_cost = "auto"')
+    done = run_all('solver = "native"\nboxes = 2\nfolds = 3\nsplit_seed = 7\ncondition_cost = "auto"')
     for record, (train, test) in zip(done, splits.split(X, TABLE.fault), strict=True):
         problem = boxopt.Problem(
             X.iloc[train], TABLE.fault[train], "balanced", 0, "auto", sample_weight=TABLE.w[train]
@@ -81,7 +81,7 @@ def test_the_held_out_rows_change_nothing_that_is_learnt():
     def first_folds():
         table.to_csv("t.csv", index=False)
         jobs = make_plan(read_spec(spec(text)), None, lambda _: None).jobs
-        return [job.perform() for job in jobs if job.settings["fold"] == 0]
+        return [job.run() for job in jobs if job.settings["fold"] == 0]
 
     before = first_folds()
     table.loc[test, ["a", "b", "w"]] = [-900.5, "p", 50]
@@ -91,7 +91,7 @@ def test_the_held_out_rows_change_nothing_that_is_learnt():
 
 
 def test_no_method_beats_the_optimum_and_every_solver_shares_the_chosen_boxes():
-    done = perform(
+    done = run_all(
         'method = ["exact", "polished", "fast"]\nsolver = ["native", "highs"]\nnegative_weight = 0.7'
     )
     native, highs, polished, fast = (record["loss"] for record in done)
@@ -101,17 +101,17 @@ def test_no_method_beats_the_optimum_and_every_solver_shares_the_chosen_boxes():
 
 
 def test_requirements_reach_the_solver_and_a_heuristic_says_when_it_breaks_them():
-    exact, fast = perform('method = ["exact", "fast"]\nboxes = 1\nmax_false_alarms = 0')
+    exact, fast = run_all('method = ["exact", "fast"]\nboxes = 1\nmax_false_alarms = 0')
     assert (exact["training"]["false_positives"], exact["meets_requirements"]) == (0, True)
     assert fast["training"]["false_positives"] > 0
     assert fast["meets_requirements"] is False
-    [impossible] = perform("boxes = 1\nmax_false_alarms = 0\nmin_recall = 1")
+    [impossible] = run_all("boxes = 1\nmax_false_alarms = 0\nmin_recall = 1")
     assert (impossible["outcome"], impossible["solve"]["status"]) == ("done", "infeasible")
     assert impossible["loss"] is impossible["training"] is None
 
 
 def test_too_few_positives_for_the_folds_is_the_reason_of_a_failure():
-    assert "30 folds need 30 rows of each class" in perform('method = "cart"\nfolds = 30')[0]["reason"]
+    assert "30 folds need 30 rows of each class" in run_all('method = "cart"\nfolds = 30')[0]["reason"]
 
 
 def test_failed_and_skipped_runs_are_recorded_and_stop_no_other(capsys):
@@ -161,7 +161,7 @@ def test_a_wider_grid_adds_only_its_new_runs_and_a_damaged_record_is_done_again(
     ids=json.dumps,
 )
 def test_a_record_that_was_edited_badly_is_never_reported(edit, capsys):
-    [record] = perform('method = "cart"')
+    [record] = run_all('method = "cart"')
     Path("results/s/runs").mkdir(parents=True)
     Path(f"results/s/runs/{record['key']}.json").write_text(json.dumps(record | edit))
     _, out, err = command(capsys, "--dry-run", "--json")
@@ -172,7 +172,7 @@ def test_a_record_that_was_edited_badly_is_never_reported(edit, capsys):
 
 @pytest.mark.parametrize(("time_limit", "to_do"), [(60, 0), (5, 1)])
 def test_a_record_counts_only_with_the_settings_of_its_key(time_limit, to_do, capsys):
-    [record] = perform('method = "cart"')
+    [record] = run_all('method = "cart"')
     Path("results/s/runs").mkdir(parents=True)
     records.Store("results/s").write(record | {"settings": record["settings"] | {"time_limit": time_limit}})
     assert json.loads(command(capsys, "--dry-run", "--json")[1])["to_do"] == to_do
@@ -221,7 +221,7 @@ def test_two_experiments_never_share_a_folder(capsys):
 
 
 def test_a_newer_record_is_refused_and_left_alone(capsys):
-    [record] = perform('method = "cart"')
+    [record] = run_all('method = "cart"')
     file = Path(f"results/s/runs/{record['key']}.json")
     file.parent.mkdir(parents=True)
     file.write_text(newer := json.dumps(record | {"version": records.VERSION + 1}))

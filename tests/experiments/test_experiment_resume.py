@@ -12,7 +12,9 @@ import psutil
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.doubles import PATIENCE, is_running, until
+from tests.support.doubles import TIMEOUT, is_running, until
+
+pytestmark = pytest.mark.slow
 
 N_RUNS = 8
 SPEC = """
@@ -99,7 +101,7 @@ class Study:
 
 
 def finish(process):
-    output, errors = process.communicate(timeout=2 * PATIENCE)
+    output, errors = process.communicate(timeout=2 * TIMEOUT)
     assert process.returncode == 0, output + errors
     return json.loads(output)
 
@@ -153,13 +155,13 @@ def test_a_killed_experiment_resumes_with_nothing_lost_or_done_twice(study):
 
 
 def test_a_cluster_without_the_files_gives_the_same_records(study, cluster):
-    cluster.staff(0)
+    cluster.scale(0)
     with study.started("cluster", "--scheduler", cluster.address) as process:
         assert any("has no workers" in line for line in process.stderr)
         for file in study.inputs:
             file.unlink()
         (study.folder / "hold").touch()
-        cluster.staff(2)
+        cluster.scale(2)
         # While one worker is held, the other must do the rest.
         until(lambda: len(study.begun()) == N_RUNS)
         (study.folder / "hold").unlink()
@@ -169,13 +171,13 @@ def test_a_cluster_without_the_files_gives_the_same_records(study, cluster):
 
 
 def test_a_worker_killed_in_a_run_loses_nothing(study, cluster):
-    cluster.staff(2)
+    cluster.scale(2)
     (study.folder / "hold").touch()
-    with study.started("bereaved", "--scheduler", cluster.address) as process:
+    with study.started("worker_lost", "--scheduler", cluster.address) as process:
         run = study.held_run()
         run.parent().parent().kill()
         finish(process)
     assert len(cluster.workers) == 1
     until(lambda: not is_running(run.pid))
     assert len(study.begun()) == N_RUNS + 1
-    assert study.findings("bereaved") == study.findings("undisturbed")
+    assert study.findings("worker_lost") == study.findings("undisturbed")

@@ -157,10 +157,10 @@ def test_the_seed_alone_decides_the_model(name):
 def test_a_missing_library_is_named_with_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "wittgenstein", None)
     with pytest.raises(UnavailableError, match=r"wittgenstein.*\[bench\]"):
-        peers._rival("RIPPER", "wittgenstein", peers._ripper).load()
+        peers._peer("RIPPER", "wittgenstein", peers._ripper).load()
 
 
-def test_listing_the_rivals_loads_none_of_them():
+def test_listing_the_peers_loads_none_of_them():
     code = (
         f"import sys, {peers.__name__}; print({{'imodels', 'pystreed', 'wittgenstein'}} & set(sys.modules))"
     )

@@ -92,11 +92,11 @@ def test_a_spec_reads_alike_however_it_was_saved(plan, encoding, newline):
 
 def test_absent_data_is_skipped_with_a_reason_and_found_in_the_data_folder(plan, tmp_path):
     data = 'data = ["t.csv", "private.csv"]\n'
-    assert "pass --data-dir" in plan("", data=data).absent["private"]
+    assert "pass --data-dir" in plan("", data=data).skipped_data["private"]
     (tmp_path / "store").mkdir()
     TABLE[2:].to_csv(tmp_path / "store" / "private.csv", index=False)
     made = plan("", data=data, data_dir=tmp_path / "store")
-    assert (made.absent, [job.data.problem.n_rows for job in made.jobs]) == ({}, [12, 10])
+    assert (made.skipped_data, [job.data.problem.n_rows for job in made.jobs]) == ({}, [12, 10])
 
 
 def test_a_data_entry_takes_the_options_of_the_command_line(plan):
@@ -165,7 +165,7 @@ def test_a_default_may_serve_just_one_block(plan):
 
 
 @pytest.mark.parametrize(
-    ("text", "doubt"),
+    ("text", "warning"),
     [
         ("data = ['t.csv', {source = 't.csv', name = 'u'}]", "t and u are the same table"),
         ("data = 't.csv'\nfolds = 5", "Runs on t will fail: 5 folds need 5 rows"),
@@ -182,13 +182,13 @@ def test_a_default_may_serve_just_one_block(plan):
         ("data = 't.csv'\nfolds = 4\nreport.reference = 'r.csv'", "two or more negative weights"),
     ],
 )
-def test_what_is_unlikely_to_be_meant_gets_a_note(tmp_path, text, doubt):
+def test_what_is_unlikely_to_be_meant_gets_a_note(tmp_path, text, warning):
     TABLE.to_csv(tmp_path / "t.csv", index=False)
     (tmp_path / "r.csv").write_text("data,method,auh,sd\nt,EXACT,0.8,\n")
     (tmp_path / "spec.toml").write_text(text)
     notes = []
     make_plan(read_spec(tmp_path / "spec.toml"), None, notes.append)
-    assert [doubt in note for note in notes if "the positives are" not in note] == [True] * bool(doubt)
+    assert [warning in note for note in notes if "the positives are" not in note] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize(

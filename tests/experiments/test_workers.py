@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from boxopt import BoxoptError
-from boxopt.experiments.workers import perform_all
-from tests.support.doubles import FOLDER, PATIENCE, FakeJob, Litter, Table, is_running, until
+from boxopt.experiments.workers import run_jobs
+from tests.support.doubles import PYTHONPATH, TIMEOUT, FakeJob, Leftovers, Table, is_running, until
 
 
 def start(jobs, n_workers=1, on_start=lambda _: None):
-    return perform_all(jobs, n_workers=n_workers, scheduler=None, on_start=on_start)
+    return run_jobs(jobs, n_workers=n_workers, scheduler=None, on_start=on_start)
 
 
 def test_each_job_gives_one_record_from_a_few_lasting_processes():
@@ -54,21 +54,29 @@ def test_a_crash_leaves_nothing_behind(tmp_path):
     job = FakeJob("bad", "run_out_of_memory", tmp_path)
     records = start([job, FakeJob("after")])
     next(records)
-    assert Litter.of(job).is_gone()
+    assert Leftovers.of(job).is_gone()
     records.close()
 
 
+@pytest.mark.slow
 def test_an_overrun_is_stopped_with_all_that_it_started(tmp_path):
     job = FakeJob("slow", "hang", tmp_path, longest_seconds=2)
     records = start([job, FakeJob("after")])
     assert next(records)["reason"] == "it was stopped after 2 s, the longest that it may take"
-    assert Litter.of(job).is_gone()
+    assert Leftovers.of(job).is_gone()
     assert [record["reason"] for record in records] == [None]
 
 
+@pytest.mark.slow
 def test_preparing_does_not_count_towards_the_limit():
     [record] = start([FakeJob("compiles", longest_seconds=1, seconds_to_prepare=1.5)])
     assert record["reason"] is None
+
+
+@pytest.mark.slow
+def test_a_process_that_grows_large_is_kept():
+    jobs = [FakeJob("large", "grow"), FakeJob("after")]
+    assert len({record["pid"] for record in start(jobs)}) == 1
 
 
 def test_a_death_between_runs_is_blamed_on_neither():
@@ -84,7 +92,7 @@ def test_a_run_that_is_asked_to_end_is_done_again(tmp_path, name):
     job = FakeJob("job", "hang_once", tmp_path)
     with ThreadPoolExecutor() as pool:
         records = pool.submit(list, start([job]))
-        first = Litter.of(job).child
+        first = Leftovers.of(job).child
         os.kill(first, getattr(signal, name))
         [record] = records.result()
     assert record["reason"] is None
@@ -117,9 +125,15 @@ def test_closing_stops_a_run_in_native_code(tmp_path):
     job = FakeJob("slow", "hang", tmp_path)
     records = start([job, FakeJob("quick")], 2)
     assert next(records)["key"] == "quick"
-    litter = Litter.of(job)
+    leftovers = Leftovers.of(job)
     records.close()
-    assert litter.is_gone()
+    assert leftovers.is_gone()
+
+
+def test_a_file_in_the_users_folder_does_not_replace_a_standard_module(tmp_path, monkeypatch):
+    (tmp_path / "argparse.py").write_text("raise SystemExit(7)")
+    monkeypatch.chdir(tmp_path)
+    assert [record["reason"] for record in start([FakeJob("job")])] == [None]
 
 
 def test_a_process_that_cannot_start_is_an_error_and_no_failed_run(monkeypatch):
@@ -130,18 +144,20 @@ def test_a_process_that_cannot_start_is_an_error_and_no_failed_run(monkeypatch):
 
 SCRIPT_WITH_NO_MAIN_GUARD = """
 import sys, time
+from contextlib import closing
 from pathlib import Path
-from boxopt.experiments.workers import perform_all
+from boxopt.experiments.workers import run_jobs
 from fake_jobs import FakeJob
 
 jobs = [FakeJob("slow", "hang", Path.cwd()), FakeJob("quick")]
-records = perform_all(jobs, n_workers=2, scheduler=None, on_start=int)
-for record in records:
-    print(record["key"], flush=True)
-    time.sleep(float(sys.argv[1]))
+with closing(run_jobs(jobs, n_workers=2, scheduler=None, on_start=int)) as records:
+    for record in records:
+        print(record["key"], flush=True)
+        time.sleep(float(sys.argv[1]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "busy_seconds"), [("SIGINT", 0), ("SIGINT", 1000), ("SIGTERM", 0), ("SIGKILL", 0)]
 )
@@ -151,17 +167,17 @@ def test_ending_the_parent_leaves_nothing_and_records_nothing(tmp_path, name, bu
     with subprocess.Popen(
         [sys.executable, "script.py", str(busy_seconds)],
         cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": str(FOLDER), "TMPDIR": str(temporary)},
+        env={**os.environ, "PYTHONPATH": PYTHONPATH, "TMPDIR": str(temporary)},
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
     ) as parent:
         try:
             assert parent.stdout.readline() == "quick\n"
-            litter = Litter.of(FakeJob("slow", folder=tmp_path))
+            leftovers = Leftovers.of(FakeJob("slow", folder=tmp_path))
             os.killpg(parent.pid, getattr(signal, name))
-            assert parent.wait(PATIENCE / 2) == -getattr(signal, name)
+            assert parent.wait(TIMEOUT / 2) == -getattr(signal, name)
             assert parent.stdout.read() == ""
         finally:
             parent.kill()
-    until(lambda: litter.is_gone() and not any(temporary.iterdir()))
+    until(lambda: leftovers.is_gone() and not any(temporary.iterdir()))

@@ -1,5 +1,6 @@
 """Jobs on a real Dask cluster, whose workers and scheduler come and go."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -12,9 +13,11 @@ import pytest
 
 import boxopt
 from boxopt.errors import BoxoptError, UnavailableError
-from boxopt.experiments.workers import connection, perform_all
+from boxopt.experiments.workers import run_jobs
 from tests.support.cluster import Cluster, need_dask
-from tests.support.doubles import FOLDER, PATIENCE, FakeJob, Litter, Table, is_running, until
+from tests.support.doubles import PYTHONPATH, TIMEOUT, FakeJob, Leftovers, Table, is_running, until
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -31,19 +34,19 @@ def background():
 
 
 def start(jobs, address, on_start=lambda _: None):
-    return perform_all(jobs, n_workers=1, scheduler=address, on_start=on_start)
+    return run_jobs(jobs, n_workers=1, scheduler=address, on_start=on_start)
 
 
 CLIENT = """
 import sys
 from pathlib import Path
 from boxopt import BoxoptError
-from boxopt.experiments.workers import perform_all
+from boxopt.experiments.workers import run_jobs
 from fake_jobs import FakeJob
 
 jobs = [FakeJob("slow", "hang", Path(sys.argv[2]), longest_seconds=1e6)]
 try:
-    print(next(perform_all(jobs, n_workers=1, scheduler=sys.argv[1], on_start=int)))
+    print(next(run_jobs(jobs, n_workers=1, scheduler=sys.argv[1], on_start=int)))
 except BoxoptError as error:
     print(error)
 """
@@ -53,23 +56,24 @@ except BoxoptError as error:
 def client_of_a_hanging_run(cluster, folder):
     with subprocess.Popen(
         [sys.executable, "-c", CLIENT, cluster.address, folder],
-        cwd=FOLDER,
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": PYTHONPATH},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     ) as client:
         try:
-            yield client, Litter.of(FakeJob("slow", folder=folder))
+            yield client, Leftovers.of(FakeJob("slow", folder=folder))
         finally:
             client.kill()
 
 
 def worker_of(job):
-    return psutil.Process(Litter.of(job).keeper).parent()
+    return psutil.Process(Leftovers.of(job).supervisor).parent()
 
 
 def test_an_empty_cluster_is_reported_and_workers_may_join_late(cluster, background, caplog, tmp_path):
-    cluster.staff(0)
+    cluster.scale(0)
     told = []
     jobs = [FakeJob(key, "await_go", tmp_path) for key in "ab"]
     records = background(list, start(jobs, cluster.address, told.append))
@@ -78,12 +82,12 @@ def test_an_empty_cluster_is_reported_and_workers_may_join_late(cluster, backgro
         cluster.add_worker()
         until((tmp_path / job.key).exists)
     (tmp_path / "go").touch()
-    assert [record["reason"] for record in records.result(PATIENCE)] == [None, None]
+    assert [record["reason"] for record in records.result(TIMEOUT)] == [None, None]
     assert told == [1]
 
 
 def test_many_jobs_share_a_few_processes_and_their_data(cluster):
-    cluster.staff(2)
+    cluster.scale(2)
     told = []
     tables = [Table(name, cells=bytes(1_000_000)) for name in "abc"] * 30
     jobs = [FakeJob(f"{table.name}{key}", data=table) for key, table in enumerate(tables)]
@@ -96,7 +100,7 @@ def test_many_jobs_share_a_few_processes_and_their_data(cluster):
 
 
 def test_crashes_and_overruns_give_the_same_records_as_locally(cluster, tmp_path):
-    cluster.staff(2)
+    cluster.scale(2)
     workers = cluster.workers
     jobs = [FakeJob("crash", "exit"), FakeJob("slow", "hang", tmp_path, longest_seconds=1), FakeJob("good")]
     remote, local = ({r["key"]: r["reason"] for r in start(jobs, place)} for place in (cluster.address, None))
@@ -106,58 +110,70 @@ def test_crashes_and_overruns_give_the_same_records_as_locally(cluster, tmp_path
 
 
 def test_closing_stops_the_runs_and_frees_the_workers(cluster, tmp_path):
-    cluster.staff(2)
+    cluster.scale(2)
     job = FakeJob("slow", "hang", tmp_path)
     records = start([job, FakeJob("quick")], cluster.address)
     idle = next(records)["pid"]
-    litter = Litter.of(job)
+    leftovers = Leftovers.of(job)
     records.close()
-    until(lambda: litter.is_gone() and not is_running(idle))
+    until(lambda: leftovers.is_gone() and not is_running(idle))
 
 
 def test_killing_the_client_stops_its_runs(cluster, tmp_path):
-    cluster.staff(2)
-    with client_of_a_hanging_run(cluster, tmp_path) as (client, litter):
+    cluster.scale(2)
+    with client_of_a_hanging_run(cluster, tmp_path) as (client, leftovers):
         client.kill()
-    until(litter.is_gone)
+    until(leftovers.is_gone)
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
 def test_a_run_is_done_again_when_the_worker_with_its_data_is_ended(cluster, background, tmp_path, name):
-    cluster.staff(2)
+    cluster.scale(2)
     victim = FakeJob("victim", "hang_once", tmp_path)
     jobs = [victim, *(FakeJob(str(key)) for key in range(10))]
     records = background(list, start(jobs, cluster.address))
     worker = worker_of(victim)
     worker.send_signal(getattr(signal, name))
-    reasons = [(record["key"], record["reason"]) for record in records.result(PATIENCE)]
+    reasons = [(record["key"], record["reason"]) for record in records.result(TIMEOUT)]
     assert sorted(reasons) == sorted((job.key, None) for job in jobs)
-    until(lambda: Litter.of(victim).is_gone() and not is_running(worker.pid))
+    until(lambda: Leftovers.of(victim).is_gone() and not is_running(worker.pid))
 
 
-def test_a_run_that_keeps_losing_workers_fails_and_its_neighbour_does_not(
-    cluster, background, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("boxopt.experiments.workers.cluster.MAX_WORKERS_LOST", 2)
-    cluster.staff(0)
-    killer = FakeJob("killer", "hang", tmp_path)
-    records = background(list, start([killer, FakeJob("neighbour", "await_go", tmp_path)], cluster.address))
-    for _ in range(2):
-        worker = cluster.add_worker(threads=2)
-        litter = Litter.of(killer)
-        (tmp_path / killer.key).unlink()
-        worker.kill()
-        until(litter.is_gone)
-    (tmp_path / "go").touch()
-    cluster.add_worker()
-    assert {record["key"]: record["reason"] for record in records.result(PATIENCE)} == {
-        "killer": "2 Dask workers in turn were lost while doing it",
-        "neighbour": None,
-    }
+def test_a_run_that_keeps_losing_workers_fails_and_its_neighbour_does_not(background, tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "1")
+    killer, neighbour = FakeJob("killer", "hang", tmp_path), FakeJob("neighbour", "await_go", tmp_path)
+    with Cluster(tmp_path) as cluster:
+        records = background(list, start([killer, neighbour], cluster.address))
+        # Two workers are lost with both runs, and two more when the killer is tried alone.
+        for is_shared in (True, True, False, False):
+            if not is_shared:
+                (tmp_path / "go").touch()
+            worker = cluster.add_worker(threads=2)
+            leftovers = Leftovers.of(killer)
+            (tmp_path / killer.key).unlink()
+            if is_shared:
+                until((tmp_path / neighbour.key).exists)
+                (tmp_path / neighbour.key).unlink()
+            worker.kill()
+            until(leftovers.is_gone)
+        cluster.add_worker()
+        assert {record["key"]: record["reason"] for record in records.result(TIMEOUT)} == {
+            "killer": "2 Dask workers in turn were lost while doing it",
+            "neighbour": None,
+        }
+
+
+def test_a_worker_under_a_nanny_can_do_runs(cluster):
+    """This is how ``dask worker`` starts by default. The worker is then a daemon process."""
+    cluster.scale(0)
+    nanny = cluster.add_worker(nanny=True)
+    assert [record["reason"] for record in start([FakeJob("job")], cluster.address)] == [None]
+    nanny.terminate()
+    nanny.wait()
 
 
 def test_a_worker_with_another_version_is_refused(cluster, monkeypatch):
-    cluster.staff(1)
+    cluster.scale(1)
     theirs = boxopt.__version__
     monkeypatch.setattr(boxopt, "__version__", "99.0")
     with pytest.raises(BoxoptError, match=f"has boxopt {theirs}; install boxopt 99.0 on every worker"):
@@ -165,7 +181,7 @@ def test_a_worker_with_another_version_is_refused(cluster, monkeypatch):
 
 
 def test_a_worker_without_boxopt_is_refused(cluster):
-    cluster.staff(0)
+    cluster.scale(0)
     worker = cluster.add_worker("--preload", "import sys; sys.modules['boxopt'] = None")
     with pytest.raises(BoxoptError, match=r"the Dask worker at tcp://127\S+ has no boxopt; install boxopt"):
         next(start([FakeJob("job")], cluster.address))
@@ -176,17 +192,17 @@ def test_a_worker_without_boxopt_is_refused(cluster):
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
 def test_a_lost_scheduler_is_one_line_and_no_failed_run(tmp_path, name):
     with Cluster(tmp_path) as cluster:
-        cluster.staff(1)
-        with client_of_a_hanging_run(cluster, tmp_path) as (client, litter):
+        cluster.scale(1)
+        with client_of_a_hanging_run(cluster, tmp_path) as (client, leftovers):
             cluster.scheduler.send_signal(getattr(signal, name))
-            [line] = client.communicate(timeout=PATIENCE)[0].splitlines()
+            [line] = client.communicate(timeout=TIMEOUT)[0].splitlines()
         assert line.startswith(f"lost the Dask scheduler at {cluster.address};")
-        until(litter.is_gone)
+        until(leftovers.is_gone)
 
 
 def test_an_unreachable_scheduler_is_one_line(monkeypatch):
     need_dask()
-    monkeypatch.setattr(connection, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr("boxopt.experiments.workers.cluster._CONNECT_SECONDS", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from tests.support.doubles import FOLDER, until
+from tests.support.doubles import PYTHONPATH, until
 from tests.support.optional import need_module
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -42,10 +42,11 @@ class Cluster:
     def workers(self):
         return [process for process in self._processes[1:] if process.poll() is None]
 
-    def add_worker(self, *options, threads=1):
-        return self._start("worker", [self.address, "--no-nanny", "--nthreads", str(threads), *options])
+    def add_worker(self, *options, threads=1, nanny=False):
+        supervision = "--nanny" if nanny else "--no-nanny"
+        return self._start("worker", [self.address, supervision, "--nthreads", str(threads), *options])
 
-    def staff(self, count):
+    def scale(self, count):
         """Have exactly `count` workers, all known to the scheduler."""
         from distributed import Client
 
@@ -64,7 +65,7 @@ class Cluster:
             process = subprocess.Popen(
                 [sys.executable, "-m", "dask", role, *LOOPBACK, *options],
                 cwd=home,
-                env={**os.environ, "PYTHONPATH": str(FOLDER), "TMPDIR": str(home)},
+                env={**os.environ, "PYTHONPATH": PYTHONPATH, "TMPDIR": str(home)},
                 stdout=log,
                 stderr=log,
             )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from boxopt.errors import UnavailableError
 from boxopt.experiments.baselines.contract import Prediction
-from boxopt.experiments.baselines.resident import Resident, level_counts, read_flags, table_lines
+from boxopt.experiments.baselines.persistent import PersistentProcess, level_counts, read_flags, table_lines
 from boxopt.experiments.baselines.trees import size_of_paths
 from boxopt.features import Floats
 from boxopt.problem import Problem
@@ -40,7 +40,7 @@ def _command() -> list[str] | None:
     return [java, *_JAVA_FLAGS, "-cp", jar, str(Path(__file__).with_name("C45.java"))]
 
 
-WEKA = Resident(
+WEKA = PersistentProcess(
     "Weka",
     _command,
     "run `apt install weka default-jdk-headless`, or put a JDK (11 or later) on PATH and set WEKA_JAR "
@@ -55,7 +55,7 @@ def fit(problem: Problem, rows: Floats, seed: int) -> Prediction:
         "{" + ",".join(map(str, range(count))) + "}" if count else "numeric"
         for count in [*level_counts(problem), 2]
     ]
-    seconds, flags, *tree = WEKA.ask(
+    seconds, flags, *tree = WEKA.request(
         [
             "@relation rows",
             *(f"@attribute x{position} {kind}" for position, kind in enumerate(kinds)),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from boxopt.experiments.baselines.contract import Prediction
-from boxopt.experiments.baselines.resident import Resident, level_counts, read_flags, table_lines
+from boxopt.experiments.baselines.persistent import PersistentProcess, level_counts, read_flags, table_lines
 from boxopt.experiments.baselines.trees import size_of_paths
 from boxopt.features import Floats
 from boxopt.problem import Problem
@@ -22,7 +22,7 @@ def _command() -> list[str] | None:
     return [rscript, "--no-init-file", str(Path(__file__).with_name("c50.R"))] if rscript else None
 
 
-R = Resident(
+R = PersistentProcess(
     "R with C50",
     _command,
     'install conda-forge\'s r-c50, or run install.packages("C50") in R, and put Rscript on PATH',
@@ -33,7 +33,7 @@ load = R.load
 def fit(problem: Problem, rows: Floats, seed: int) -> Prediction:
     train, costs, unlabelled = table_lines(problem, rows)
     header = [",".join(map(str, numbers)) for numbers in (level_counts(problem), costs.tolist())]
-    seconds, flags, *tree = R.ask([*header, *train, *unlabelled])
+    seconds, flags, *tree = R.request([*header, *train, *unlabelled])
     return Prediction(read_flags(flags), float(seconds), *size_of_paths(positive_paths(tree)))
 
 

@@ -10,7 +10,7 @@ from boxopt.problem import Problem
 # A column of identifiers would otherwise make a square matrix.
 _MAX_LEVELS = 100
 # Its square still fits a float32.
-_LARGEST = 1e18
+_MAX_MAGNITUDE = 1e18
 
 
 def cost_weights(problem: Problem) -> Floats:
@@ -59,16 +59,16 @@ def _scaled(column: Floats, known: Floats) -> Floats:
         spread = np.quantile(distances, 0.5, method="lower") if len(distances) else 1.0
         lowest, highest = (np.array([known.min(), known.max()]) - centre) / spread
         scaled = np.nan_to_num((column - centre) / spread, nan=np.nan, neginf=lowest - 1, posinf=highest + 1)
-    return np.clip(scaled, -_LARGEST, _LARGEST)
+    return np.clip(scaled, -_MAX_MAGNITUDE, _MAX_MAGNITUDE)
 
 
 def weighted_rows(problem: Problem, rows: Floats) -> tuple[Floats, Flags, Floats, Floats]:
     """`numeric_matrices` as (train, y, costs, rows), less weightless rows. The costs average 1."""
     train, rows = numeric_matrices(problem, rows)
     counted = problem.weights > 0
-    return train[counted], problem.y[counted], averaging_one(cost_weights(problem)[counted]), rows
+    return train[counted], problem.y[counted], scaled_to_mean_one(cost_weights(problem)[counted]), rows
 
 
-def averaging_one(weights: Floats) -> Floats:
+def scaled_to_mean_one(weights: Floats) -> Floats:
     """Penalties and smallest leaves are measured in weight, so they should not move with c or the unit."""
     return weights / weights.mean()

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxopt.experiments.baselines.contract import Prediction
-from boxopt.experiments.baselines.encoding import averaging_one, weighted_rows
+from boxopt.experiments.baselines.encoding import scaled_to_mean_one, weighted_rows
 from boxopt.experiments.baselines.trees import binary_tree_size
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
-_SMALLEST_LEAF = 2
+_MIN_SAMPLES_LEAF = 2
 
 
 @dataclass
@@ -27,7 +27,7 @@ class _Node:
 
 def fit(problem: Problem, rows: Floats, seed: int) -> Prediction:
     train, y, _, rows = weighted_rows(problem, rows)
-    weights = averaging_one(problem.weights[problem.weights > 0])
+    weights = scaled_to_mean_one(problem.weights[problem.weights > 0])
     began = time.perf_counter()
     nodes = _grow(train, weights * y, weights * ~y, problem.negative_weight)
     seconds = time.perf_counter() - began
@@ -40,7 +40,7 @@ def best_split(X: Floats, positive: Floats, negative: Floats) -> tuple[int, floa
 
     `positive` and `negative` hold each row's weight in that class.
     """
-    if len(X) < 2 * _SMALLEST_LEAF or not (positive.any() and negative.any()):
+    if len(X) < 2 * _MIN_SAMPLES_LEAF or not (positive.any() and negative.any()):
         return None
     order = np.argsort(X, axis=0, kind="stable")
     values = np.take_along_axis(X, order, axis=0)
@@ -48,7 +48,7 @@ def best_split(X: Floats, positive: Floats, negative: Floats) -> tuple[int, floa
     p, n = (running[:-1] / running[-1] for running in sums)
     squared = (np.sqrt(p) - np.sqrt(n)) ** 2 + (np.sqrt(1 - p) - np.sqrt(1 - n)) ** 2
     squared[values[:-1] == values[1:]] = 0
-    squared[: _SMALLEST_LEAF - 1] = squared[len(X) - _SMALLEST_LEAF :] = 0
+    squared[: _MIN_SAMPLES_LEAF - 1] = squared[len(X) - _MIN_SAMPLES_LEAF :] = 0
     rank, feature = np.unravel_index(np.argmax(squared), squared.shape)
     if squared[rank, feature] < 1e-12:
         return None
@@ -59,29 +59,29 @@ def best_split(X: Floats, positive: Floats, negative: Floats) -> tuple[int, floa
 
 def _grow(X: Floats, positive: Floats, negative: Floats, negative_weight: float) -> list[_Node]:
     nodes: list[_Node] = []
-    waiting = {0: np.arange(len(X))}
-    while waiting:
-        held = waiting.pop(len(nodes))
+    pending = {0: np.arange(len(X))}
+    while pending:
+        members = pending.pop(len(nodes))
         # The distance ignores the classes' totals, so this is the only place where c can act.
-        node = _Node(positive[held].sum() + 1 > negative_weight * (negative[held].sum() + 1))
+        node = _Node(positive[members].sum() + 1 > negative_weight * (negative[members].sum() + 1))
         nodes.append(node)
-        if split := best_split(X[held], positive[held], negative[held]):
+        if split := best_split(X[members], positive[members], negative[members]):
             node.feature, node.threshold = split
-            node.left = len(nodes) + len(waiting)
+            node.left = len(nodes) + len(pending)
             node.right = node.left + 1
-            is_below = X[held, node.feature] <= node.threshold
-            waiting[node.left], waiting[node.right] = held[is_below], held[~is_below]
+            is_below = X[members, node.feature] <= node.threshold
+            pending[node.left], pending[node.right] = members[is_below], members[~is_below]
     return nodes
 
 
 def _flag(nodes: list[_Node], rows: Floats) -> Flags:
     flagged = np.zeros(len(rows), dtype=bool)
-    waiting = {0: np.arange(len(rows))}
+    pending = {0: np.arange(len(rows))}
     for position, node in enumerate(nodes):
-        held = waiting.pop(position)
+        members = pending.pop(position)
         if node.left < 0:
-            flagged[held] = node.is_positive
+            flagged[members] = node.is_positive
         else:
-            is_below = rows[held, node.feature] <= node.threshold
-            waiting[node.left], waiting[node.right] = held[is_below], held[~is_below]
+            is_below = rows[members, node.feature] <= node.threshold
+            pending[node.left], pending[node.right] = members[is_below], members[~is_below]
     return flagged

@@ -1,4 +1,4 @@
-"""Today's rivals: small trees and rule lists that people would use instead of boxes."""
+"""Other learners of small models: the trees and rule lists that people would use instead of boxes."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ from boxopt.experiments.baselines.trees import binary_tree_size, size_of_paths, 
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
-# At the libraries' defaults, 0.05 and 5, both optimal trees are too coarse to be fair rivals.
-_LEAF_PRICE, _THRESHOLDS = 0.02, 10
-_SEEDS = 2**30
+# At the libraries' defaults, 0.05 and 5, both optimal trees are too coarse for a fair comparison.
+_LEAF_COST, _THRESHOLDS = 0.02, 10
+_N_SEEDS = 2**30
 
 
 @dataclass(frozen=True)
 class _Task:
-    """The rows that have a weight, encoded for the rival, and what an error on each costs."""
+    """The rows that have a weight, encoded for the learner, and what an error on each costs."""
 
     X: Any
     y: Flags
@@ -71,9 +71,9 @@ def _figs(task: _Task) -> _Model:
 def _fast_small_tree(task: _Task) -> _Model:
     from imodels import FastSmallTreeClassifier
 
-    # The price of a leaf is a share of all the costs, so they must sum to 1 over the rows.
+    # The cost of a leaf is a share of all the costs, so they must sum to 1 over the rows.
     miss, false_alarm = (task.costs[rows].mean() / task.costs.sum() for rows in (task.y, ~task.y))
-    model = FastSmallTreeClassifier(_LEAF_PRICE, task.time_limit, costs=[[0, miss], [false_alarm, 0]])
+    model = FastSmallTreeClassifier(_LEAF_COST, task.time_limit, costs=[[0, miss], [false_alarm, 0]])
     model.fit(task.X, task.y.astype(int))
     notes = ["FastSmallTree takes no row weights, so each row had its class's mean"] * task.has_row_weights
     if not model.optimal_:
@@ -157,25 +157,25 @@ def _ripper_tables(problem: Problem, rows: Floats) -> tuple[pd.DataFrame, Flags,
 
 
 def _faces(value: str | float, column: pd.Series) -> str:
-    """Of RIPPER's test for a level ("=3"), a bin ("<1.5", "1.5 - 2") or one of a column's few values."""
+    """The faces of a RIPPER test: a level ("=3"), a bin ("<1.5", "1.5 - 2") or a single value."""
     if isinstance(value, str):
         return value[0] if value[0] in "<=>" else "<>"
     return "<" * bool(value < column.max()) + ">" * bool(value > column.min())
 
 
 @contextmanager
-def _contained(seed: int) -> Iterator[None]:
+def _isolated(seed: int) -> Iterator[None]:
     """One thread and no output. FIGS and RIPPER draw on the global generators, so those are seeded."""
     from threadpoolctl import threadpool_limits
 
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     np.random.seed(seed)  # noqa: NPY002
-    unread = io.StringIO()
+    discarded = io.StringIO()
     try:
         with (
             threadpool_limits(1),
-            redirect_stdout(unread),
-            redirect_stderr(unread),
+            redirect_stdout(discarded),
+            redirect_stderr(discarded),
             warnings.catch_warnings(record=True, action="ignore"),
         ):
             yield
@@ -184,7 +184,7 @@ def _contained(seed: int) -> Iterator[None]:
         np.random.set_state(numpy_state)  # noqa: NPY002
 
 
-def _rival(
+def _peer(
     title: str,
     package: str,
     fit: Callable[[_Task], _Model],
@@ -194,7 +194,7 @@ def _rival(
 ) -> Baseline:
     @cache
     def load() -> dict[str, str]:
-        with _contained(0):
+        with _isolated(0):
             try:
                 import_module("sklearn" if package == "scikit-learn" else package)
                 # A first fit compiles and imports what later ones would otherwise be timed for.
@@ -211,8 +211,8 @@ def _rival(
     def fit_predict(problem: Problem, rows: Floats, seed: int, time_limit: float) -> Prediction:
         load()
         X, y, costs, encoded = encode(problem, rows)
-        task = _Task(X, y, costs, seed % _SEEDS, time_limit)
-        with _contained(task.seed):
+        task = _Task(X, y, costs, seed % _N_SEEDS, time_limit)
+        with _isolated(task.seed):
             began = time.perf_counter()
             model = fit(task)
             seconds = time.perf_counter() - began
@@ -225,9 +225,9 @@ def _rival(
 
 
 PEERS: dict[str, Baseline] = {
-    "cart8": _rival("CART, 8 leaves", "scikit-learn", _cart8, is_greedy=True),
-    "figs": _rival("FIGS, 8 splits", "imodels", _figs, is_greedy=True),
-    "fast_small_tree": _rival("FastSmallTree", "imodels", _fast_small_tree),
-    "streed": _rival("STreeD, depth 3", "pystreed", _streed),
-    "ripper": _rival("RIPPER (wittgenstein)", "wittgenstein", _ripper, encode=_ripper_tables, is_greedy=True),
+    "cart8": _peer("CART, 8 leaves", "scikit-learn", _cart8, is_greedy=True),
+    "figs": _peer("FIGS, 8 splits", "imodels", _figs, is_greedy=True),
+    "fast_small_tree": _peer("FastSmallTree", "imodels", _fast_small_tree),
+    "streed": _peer("STreeD, depth 3", "pystreed", _streed),
+    "ripper": _peer("RIPPER (wittgenstein)", "wittgenstein", _ripper, encode=_ripper_tables, is_greedy=True),
 }

@@ -17,9 +17,9 @@ from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
 # The share of a box's rows that one step peels or pastes.
-_PATIENCE = 0.05
+_PEEL_FRACTION = 0.05
 # As for CART. The usual support of 5% would be wider than many a rare class.
-_SMALLEST_BOX = 7
+_MIN_BOX_ROWS = 7
 _MIN_GAIN = 0.01
 
 
@@ -45,11 +45,11 @@ def _inside(sides: Floats, box: Floats) -> Flags:
 
 def _cover(sides: Floats, gains: Floats) -> list[Floats]:
     boxes = []
-    least_gain = _MIN_GAIN * gains[gains > 0].sum()
-    while len(gains) >= _SMALLEST_BOX:
+    min_gain = _MIN_GAIN * gains[gains > 0].sum()
+    while len(gains) >= _MIN_BOX_ROWS:
         box = _paste(sides, gains, _peel(sides, gains))
         inside = _inside(sides, box)
-        if gains[inside].sum() <= least_gain:
+        if gains[inside].sum() <= min_gain:
             break
         boxes.append(box)
         sides, gains = sides[:, ~inside], gains[~inside]
@@ -65,13 +65,13 @@ def _peel(sides: Floats, gains: Floats) -> Floats:
     best, best_gain = box.copy(), gains.sum()
     order = np.argsort(sides, axis=1, kind="stable")
     faces, masses = np.arange(len(sides)), np.abs(gains)
-    while (n_rows := order.shape[1]) > _SMALLEST_BOX and gains[order[0]].min() < 0 < gains[order[0]].max():
+    while (n_rows := order.shape[1]) > _MIN_BOX_ROWS and gains[order[0]].min() < 0 < gains[order[0]].max():
         values = np.take_along_axis(sides, order, axis=1)
         # Stop short of a run of equal values, unless that would peel nothing.
-        n_peeled = (values < values[:, [math.ceil(_PATIENCE * n_rows)]]).sum(axis=1)
+        n_peeled = (values < values[:, [math.ceil(_PEEL_FRACTION * n_rows)]]).sum(axis=1)
         n_peeled = np.maximum(n_peeled, (values == values[:, :1]).sum(axis=1))
         gain, mass = (np.cumsum(column[order], axis=1)[faces, n_peeled - 1] for column in (gains, masses))
-        is_allowed = n_rows - n_peeled >= _SMALLEST_BOX
+        is_allowed = n_rows - n_peeled >= _MIN_BOX_ROWS
         if not is_allowed.any():
             break
         face = np.lexsort((-mass, np.where(is_allowed, gain / mass, np.inf)))[0]
@@ -87,7 +87,7 @@ def _paste(sides: Floats, gains: Floats, box: Floats) -> Floats:
     while True:
         is_outside = sides < box[:, None]
         n_failed = is_outside.sum(axis=0)
-        n_pasted = math.ceil(_PATIENCE * np.count_nonzero(n_failed == 0))
+        n_pasted = math.ceil(_PEEL_FRACTION * np.count_nonzero(n_failed == 0))
         moves = []
         for face in np.flatnonzero(np.isfinite(box)):
             alone = is_outside[face] & (n_failed == 1)

@@ -11,7 +11,7 @@ from boxopt.features import Floats
 from boxopt.problem import Problem
 
 
-def _run_to_the_end(
+def _without_time_limit(
     title: str,
     load: Callable[[], Mapping[str, str]],
     fit: Callable[[Problem, Floats, int], Prediction],
@@ -31,13 +31,15 @@ def _run_to_the_end(
 
 
 PUBLISHED: dict[str, Baseline] = {
-    "logistic": _run_to_the_end("Logistic regression", scikit.load, scikit.logistic),
-    "svm": _run_to_the_end("RBF SVM", scikit.load, scikit.svm),
-    "forest": _run_to_the_end("Random forest", scikit.load, scikit.forest),
-    "adaboost": _run_to_the_end("AdaBoost", scikit.load, scikit.adaboost),
-    "cart": _run_to_the_end("CART", scikit.load, scikit.cart, is_greedy=True),
-    "c45": _run_to_the_end("C4.5 (Weka's J48)", c45.load, c45.fit, is_greedy=True),
-    "c50": _run_to_the_end("C5.0", c50.load, c50.fit, is_greedy=True),
-    "hellinger": _run_to_the_end("Hellinger tree (our implementation)", dict, hellinger.fit, is_greedy=True),
-    "prim": _run_to_the_end("PRIM (our implementation)", dict, prim.fit, is_greedy=True),
+    "logistic": _without_time_limit("Logistic regression", scikit.load, scikit.logistic),
+    "svm": _without_time_limit("RBF SVM", scikit.load, scikit.svm),
+    "forest": _without_time_limit("Random forest", scikit.load, scikit.forest),
+    "adaboost": _without_time_limit("AdaBoost", scikit.load, scikit.adaboost),
+    "cart": _without_time_limit("CART", scikit.load, scikit.cart, is_greedy=True),
+    "c45": _without_time_limit("C4.5 (Weka's J48)", c45.load, c45.fit, is_greedy=True),
+    "c50": _without_time_limit("C5.0", c50.load, c50.fit, is_greedy=True),
+    "hellinger": _without_time_limit(
+        "Hellinger tree (our implementation)", dict, hellinger.fit, is_greedy=True
+    ),
+    "prim": _without_time_limit("PRIM (our implementation)", dict, prim.fit, is_greedy=True),
 }

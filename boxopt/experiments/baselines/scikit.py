@@ -14,19 +14,19 @@ from typing import Any
 import numpy as np
 
 from boxopt.experiments.baselines.contract import Prediction
-from boxopt.experiments.baselines.encoding import averaging_one, weighted_rows
+from boxopt.experiments.baselines.encoding import scaled_to_mean_one, weighted_rows
 from boxopt.experiments.baselines.trees import tree_size
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
 # The defaults of R's rpart: cp, minsplit and minbucket.
-_COMPLEXITY, _SMALLEST_SPLIT, _SMALLEST_LEAF = 0.01, 20, 7
-_SEEDS = 2**32
+_COMPLEXITY, _MIN_SAMPLES_SPLIT, _MIN_SAMPLES_LEAF = 0.01, 20, 7
+_N_SEEDS = 2**32
 
 # The forest does not depend on c, so one serves a whole sweep: its votes, its seconds and its notes.
 _Votes = tuple[Floats, float, tuple[str, ...]]
-_FORESTS: dict[bytes, _Votes] = {}
-_FORESTS_KEPT = 32
+_FOREST_CACHE: dict[bytes, _Votes] = {}
+_MAX_CACHED_FORESTS = 32
 
 
 @cache
@@ -51,20 +51,20 @@ def svm(problem: Problem, rows: Floats, seed: int) -> Prediction:
 def forest(problem: Problem, rows: Floats, seed: int) -> Prediction:
     """Trees grown until pure hardly feel class weights, so c moves the share of votes that a row needs."""
     train, y, _, rows = weighted_rows(problem, rows)
-    weights = averaging_one(problem.weights[problem.weights > 0])
+    weights = scaled_to_mean_one(problem.weights[problem.weights > 0])
     key = hashlib.sha256(pickle.dumps((train, y, weights, rows, seed))).digest()
-    if key not in _FORESTS:
-        if len(_FORESTS) >= _FORESTS_KEPT:
-            del _FORESTS[next(iter(_FORESTS))]
-        _FORESTS[key] = _forest_votes(train, y, weights, rows, seed)
-    votes, seconds, notes = _FORESTS[key]
+    if key not in _FOREST_CACHE:
+        if len(_FOREST_CACHE) >= _MAX_CACHED_FORESTS:
+            del _FOREST_CACHE[next(iter(_FOREST_CACHE))]
+        _FOREST_CACHE[key] = _forest_votes(train, y, weights, rows, seed)
+    votes, seconds, notes = _FOREST_CACHE[key]
     return Prediction(votes > problem.negative_weight / (1 + problem.negative_weight), seconds, notes=notes)
 
 
 def _forest_votes(train: Floats, y: Flags, weights: Floats, rows: Floats, seed: int) -> _Votes:
     from sklearn.ensemble import RandomForestClassifier
 
-    model = RandomForestClassifier(random_state=seed % _SEEDS)
+    model = RandomForestClassifier(random_state=seed % _N_SEEDS)
     seconds, notes = _fit(model, train, y, weights)
     return model.predict_proba(rows)[:, 1] if len(rows) else np.zeros(0), seconds, notes
 
@@ -73,7 +73,7 @@ def adaboost(problem: Problem, rows: Floats, seed: int) -> Prediction:
     from sklearn.ensemble import AdaBoostClassifier
 
     train, y, costs, rows = weighted_rows(problem, rows)
-    model = AdaBoostClassifier(random_state=seed % _SEEDS)
+    model = AdaBoostClassifier(random_state=seed % _N_SEEDS)
     began = time.perf_counter()
     try:
         seconds, notes = _fit(model, train, y, costs)
@@ -90,7 +90,7 @@ def cart(problem: Problem, rows: Floats, seed: int) -> Prediction:
 
     train, y, costs, rows = weighted_rows(problem, rows)
     model = DecisionTreeClassifier(
-        min_samples_split=_SMALLEST_SPLIT, min_samples_leaf=_SMALLEST_LEAF, random_state=seed % _SEEDS
+        min_samples_split=_MIN_SAMPLES_SPLIT, min_samples_leaf=_MIN_SAMPLES_LEAF, random_state=seed % _N_SEEDS
     )
     began = time.perf_counter()
     is_positive = pruned_labels(model.fit(train, y, sample_weight=costs).tree_, _COMPLEXITY)

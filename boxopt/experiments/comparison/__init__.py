@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from boxopt.formulations import Formulation
     from boxopt.solvers import Solver
 
-_COUNTS = ("nodes", "n_boxes", "n_conditions", "max_boxes")
-_TEXTS = (
+_INTEGER_COLUMNS = ("nodes", "n_boxes", "n_conditions", "max_boxes")
+_TEXT_COLUMNS = (
     "name",
     "status",
     "method",
@@ -60,14 +60,23 @@ def compare(
     Parameters
     ----------
     problem : Problem
+        The data, costs and requirements.
     boxes : int or "auto"
         The most boxes, for every row. With "auto", Fast Boxes chooses once.
-    formulation, solver, warm_start : one choice, or a list of them
+    formulation : str, Formulation, or a list of them
         As for `solve`.
+    solver : str, Solver, or a list of them
+        As for `solve`. The native solver always runs, from the polished start.
     time_limit : float or None
         Seconds for each run, which cover making its start, building its model and solving.
-    gap, threads, seed
-        As for `solve`. The native solver ignores `gap` unless `solver` names it, so as to prove the optimum.
+    warm_start : str or list of str
+        Any of "none", "fast" and "polished".
+    gap : float
+        As for `solve`. The native solver ignores it unless `solver` names it, so as to prove the optimum.
+    threads : int, optional
+        Threads for each run. All cores by default.
+    seed : int
+        The seed of every run.
     plot : path, optional
         A ``.png``, ``.svg`` or ``.pdf`` file for a picture of each run's best loss and bound over time.
     on_progress, on_note : callable, optional
@@ -85,6 +94,16 @@ def compare(
     ------
     InputError
         An argument is not usable. Nothing has been run.
+
+    Examples
+    --------
+    >>> import boxopt
+    >>> problem = boxopt.Problem([[1], [2], [3], [4], [5], [6]], [0, 0, 1, 0, 1, 0], negative_weight=0.5)
+    >>> rows = boxopt.compare(problem, boxes=1, solver="native", warm_start="polished")
+    >>> rows["name"].tolist()
+    ['Fast Boxes', 'Polished start', 'Native polished']
+    >>> rows[["status", "loss"]].iloc[-1].tolist()
+    ['optimal', 0.5]
     """
     if not isinstance(problem, Problem):
         raise InputError(f"compare takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
@@ -114,7 +133,11 @@ def to_frame(comparison: Comparison) -> pd.DataFrame:
     frame = pd.DataFrame(comparison.records())
     # A column's type does not depend on whether any row knows its figure.
     frame = frame.astype(
-        {name: "Int64" if name in _COUNTS else "float64" for name in frame.columns if name not in _TEXTS}
+        {
+            name: "Int64" if name in _INTEGER_COLUMNS else "float64"
+            for name in frame.columns
+            if name not in _TEXT_COLUMNS
+        }
     )
     details = {
         "notes": [list(row.notes) for row in comparison.rows],

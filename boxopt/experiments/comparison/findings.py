@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from boxopt.conditions import printable
 from boxopt.display import numbers
 from boxopt.display.wording import solver_name
-from boxopt.experiments.comparison.rows import EXACT, FAST, POLISHED, SEEKING_START, Comparison, Group, Row
+from boxopt.experiments.comparison.rows import EXACT, FAST, NOT_ALLOWED, POLISHED, Comparison, Group, Row
+from boxopt.runtime.states import Phase, Status, StopReason, WarmStart
 
 # Smaller differences than these come and go between two runs with the same settings.
-_TELLING_RATIO = 1.25
-_TELLING_SECONDS = 0.25
-_TELLING_GAP = 0.05
-_RIVALS = {FAST: "Fast Boxes", POLISHED: "the polished start"}
+_MIN_TIME_RATIO = 1.25
+_MIN_TIME_DIFFERENCE = 0.25
+_MIN_GAP_DIFFERENCE = 0.05
+_HEURISTIC_NAMES = {FAST: "Fast Boxes", POLISHED: "the polished start"}
 _HELPED, _HURT, _UNCLEAR = "helped", "hurt", "made no clear difference"
 
 
@@ -24,7 +25,7 @@ def findings(comparison: Comparison) -> list[str]:
 
 
 def group_findings(group: Group, max_boxes: int) -> list[str]:
-    sentences = [_optimum(group, max_boxes), _heuristics(group), _purchase(group), *_starts(group)]
+    sentences = [_optimum(group, max_boxes), _heuristics(group), _milp_gain(group), *_starts(group)]
     prefix = "" if group.formulation is None else f"{printable(group.formulation)}: "
     return [prefix + sentence for sentence in sentences if sentence]
 
@@ -39,7 +40,7 @@ def closing_remarks(comparison: Comparison) -> list[str]:
 
 
 def decimals_of(group: Group) -> int:
-    """Enough to tell the group's models apart, and the best of them from a bound that falls short."""
+    """Enough decimals to tell the group's losses apart, and the best loss from an open bound."""
     is_open = group.optimum is None
     return numbers.decimals_for([*(row.loss for row in group.rows), group.loss_bound if is_open else None])
 
@@ -66,9 +67,9 @@ def _optimum(group: Group, max_boxes: int) -> str:
 
 def _heuristics(group: Group) -> str | None:
     parts = []
-    for method, name in _RIVALS.items():
+    for method, name in _HEURISTIC_NAMES.items():
         row = group.heuristic(method)
-        if row.status == "not_allowed":
+        if row.status == NOT_ALLOWED:
             parts.append(f"{name} gives a model that is not allowed")
         elif (share := group.distance(row)) is not None:
             parts.append(f"{name} is {f'{numbers.percent(share)} from the optimum' if share else 'optimal'}")
@@ -76,8 +77,8 @@ def _heuristics(group: Group) -> str | None:
     return f"{sentence[0].upper()}{sentence[1:]}." if parts else None
 
 
-def _purchase(group: Group) -> str | None:
-    """What the MILPs bought. A model that a run was handed as its start is not to their credit."""
+def _milp_gain(group: Group) -> str | None:
+    """What the MILP runs gained over the heuristics. A run gets no credit for its own start."""
     runs = [row for row in group.rows if row.method == EXACT and row.formulation and row.has_run]
     if not runs or group.best_loss is None:
         return None
@@ -85,9 +86,9 @@ def _purchase(group: Group) -> str | None:
     if loss is None:
         return "No MILP run found a model."
     savings = [
-        _saving(group, loss, rival, name)
-        for method, name in _RIVALS.items()
-        if (rival := group.heuristic(method).allowed_loss) is not None
+        _saving(group, loss, heuristic_loss, name)
+        for method, name in _HEURISTIC_NAMES.items()
+        if (heuristic_loss := group.heuristic(method).allowed_loss) is not None
     ]
     found = f"The best MILP run has a loss of {_loss(group, loss)}"
     sentences = [f"{found}: {' and '.join(savings)}." if savings else f"{found}."]
@@ -101,7 +102,9 @@ def _purchase(group: Group) -> str | None:
         else:
             sentences.append("That model is its start with the faces tidied; the solver found none better.")
     proofs = [
-        row.status == "optimal" for row in runs if row.has_used_solver and row.stopped_by != "interrupt"
+        row.status == Status.OPTIMAL
+        for row in runs
+        if row.has_used_solver and row.stopped_by != StopReason.INTERRUPT
     ]
     if len(proofs) == 1:
         sentences.append(f"The one MILP solve ended {'with' if proofs[0] else 'without'} a proof.")
@@ -110,13 +113,13 @@ def _purchase(group: Group) -> str | None:
     return " ".join(sentences)
 
 
-def _saving(group: Group, loss: float, rival: float, name: str) -> str:
-    if abs(rival - loss) <= group.tolerance:
+def _saving(group: Group, loss: float, heuristic_loss: float, name: str) -> str:
+    if abs(heuristic_loss - loss) <= group.tolerance:
         return f"the same as {name}"
-    if loss > rival:
-        return f"{_loss(group, loss - rival)} more than {name}"
-    share = f" ({numbers.percent((rival - loss) / rival)})" if loss >= 0 else ""
-    return f"{_loss(group, rival - loss)}{share} less than {name}"
+    if loss > heuristic_loss:
+        return f"{_loss(group, loss - heuristic_loss)} more than {name}"
+    share = f" ({numbers.percent((heuristic_loss - loss) / heuristic_loss)})" if loss >= 0 else ""
+    return f"{_loss(group, heuristic_loss - loss)}{share} less than {name}"
 
 
 def _starts(group: Group) -> Iterator[str]:
@@ -124,7 +127,7 @@ def _starts(group: Group) -> Iterator[str]:
         pairs = _pairs(group, start)
         verdicts = [_verdict(group, warm, cold) for warm, cold in pairs]
         subject = f"the {start} start"
-        if any(point.stage == SEEKING_START for warm, _ in pairs for point in warm.trajectory):
+        if any(point.stage == Phase.SEEKING_START for warm, _ in pairs for point in warm.trajectory):
             subject += " (or the allowed model found in its place)"
         if len(pairs) == 1:
             (verdict, evidence), (warm, _) = verdicts[0], pairs[0]
@@ -142,21 +145,25 @@ def _starts(group: Group) -> Iterator[str]:
 
 
 def _pairs(group: Group, start: str) -> list[tuple[Row, Row]]:
-    """Runs that differ only in having this start or none, and that were both left to end."""
+    """Runs that differ only in having this start or none, and of which neither was cut short."""
     ended = {
         (row.solver, row.formulation, row.warm_start): row
         for row in group.rows
-        if row.method == EXACT and row.has_run and row.stopped_by not in ("interrupt", "failure")
+        if row.method == EXACT
+        and row.has_run
+        and row.stopped_by not in (StopReason.INTERRUPT, StopReason.FAILURE)
     }
     return [
-        (row, ended[solver, formulation, "none"])
+        (row, ended[solver, formulation, WarmStart.NONE])
         for (solver, formulation, warm_start), row in ended.items()
-        if warm_start == start and row.start_loss is not None and (solver, formulation, "none") in ended
+        if warm_start == start
+        and row.start_loss is not None
+        and (solver, formulation, WarmStart.NONE) in ended
     ]
 
 
 def _verdict(group: Group, warm: Row, cold: Row) -> tuple[str, str]:
-    """By the proof, then by the model, then by the gap."""
+    """Whether the start helped, and the evidence. Proofs decide first, then losses, then gaps."""
     with_start, without = warm.time_to_proof, cold.time_to_proof
     if with_start is not None and without is not None:
         return _by_time("a proof", with_start, without)
@@ -166,13 +173,13 @@ def _verdict(group: Group, warm: Row, cold: Row) -> tuple[str, str]:
         return _HURT, f"no proof, against one in {numbers.seconds(without)}"
     if warm.loss is None or cold.loss is None:
         return _HELPED, f"a loss of {_loss(group, warm.loss)}, against no model"
-    if warm.stopped_by == cold.stopped_by == "gap":
+    if warm.stopped_by == cold.stopped_by == StopReason.GAP:
         return _by_time("the gap asked for", warm.seconds or 0.0, cold.seconds or 0.0)
     if abs(warm.loss - cold.loss) > group.tolerance:
         evidence = f"a loss of {_loss(group, warm.loss)}, against {_loss(group, cold.loss)}"
         return _HELPED if warm.loss < cold.loss else _HURT, evidence
     narrowing = 0.0 if warm.gap is None or cold.gap is None else cold.gap - warm.gap
-    verdict = _UNCLEAR if abs(narrowing) < _TELLING_GAP else _HELPED if narrowing > 0 else _HURT
+    verdict = _UNCLEAR if abs(narrowing) < _MIN_GAP_DIFFERENCE else _HELPED if narrowing > 0 else _HURT
     return (
         verdict,
         f"the same loss and a gap of {numbers.percent(warm.gap)}, against {numbers.percent(cold.gap)}",
@@ -181,6 +188,6 @@ def _verdict(group: Group, warm: Row, cold: Row) -> tuple[str, str]:
 
 def _by_time(goal: str, with_start: float, without: float) -> tuple[str, str]:
     quicker, slower = sorted((with_start, without))
-    is_telling = slower >= max(quicker * _TELLING_RATIO, quicker + _TELLING_SECONDS)
-    verdict = _UNCLEAR if not is_telling else _HELPED if with_start < without else _HURT
+    is_clear = slower >= max(quicker * _MIN_TIME_RATIO, quicker + _MIN_TIME_DIFFERENCE)
+    verdict = _UNCLEAR if not is_clear else _HELPED if with_start < without else _HURT
     return verdict, f"{goal} in {numbers.seconds(with_start)}, against {numbers.seconds(without)}"

@@ -22,8 +22,10 @@ from boxopt.errors import (
 from boxopt.exact.api import WARM_STARTS
 from boxopt.exact.native.backend import NATIVE
 from boxopt.formulations import Formulation
-from boxopt.formulations.lookup import BUILT_IN, find_formulation
+from boxopt.formulations.lookup import find_formulation
+from boxopt.formulations.traits import traits_of
 from boxopt.runtime.plugins import is_plugin
+from boxopt.runtime.states import WarmStart
 from boxopt.solvers.lookup import find_solver
 
 MAX_FAST_SHARE = 0.25
@@ -32,14 +34,14 @@ MAX_FAST_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Run:
-    """One call of `solve`. `obstacle` is why its solver cannot run here."""
+    """One call of `solve`. `error` is why its solver cannot run here."""
 
     solver: str
     formulation: str | None
     warm_start: str
     gap: float
     adapter: Any = NATIVE
-    obstacle: BoxoptError | None = None
+    error: BoxoptError | None = None
 
     @property
     def name(self) -> str:
@@ -62,11 +64,11 @@ class Plan:
 
     @property
     def longest_seconds(self) -> float:
-        """A limit for the heuristics, one to price them by each custom formulation, and one for each run."""
-        able = [run for run in self.runs if run.obstacle is None]
+        """One time limit for the heuristics, one for each custom formulation, and one for each run."""
+        runnable = [run for run in self.runs if run.error is None]
         # Fast Boxes is off the clock when it chooses the number of boxes, and in a run that has no start.
-        off_the_clock = (self.n_boxes is None) + sum(run.warm_start == "none" for run in able)
-        n_limits = 1 + len(self.custom) + len(able) + MAX_FAST_SHARE * off_the_clock
+        off_the_clock = (self.n_boxes is None) + sum(run.warm_start == WarmStart.NONE for run in runnable)
+        n_limits = 1 + len(self.custom) + len(runnable) + MAX_FAST_SHARE * off_the_clock
         return (self.time_limit or math.inf) * n_limits
 
 
@@ -89,11 +91,12 @@ def make_plan(
             raise InputError(f"the warm start must be polished, fast or none, not {start!r}")
     wanted = _choices("formulation", formulation)
     found = [find_formulation(each) for each in wanted]
-    formulations = dict(zip(_labels(wanted, map(_formulation_name, found)), found, strict=True))
+    labels = _labels(wanted, (traits_of(each).name for each in found))
+    formulations = dict(zip(labels, found, strict=True))
     return Plan(
         runs=tuple(_runs(_choices("solver", solver), list(formulations), starts, gap)),
         formulations=formulations,
-        custom=tuple(label for label, each in formulations.items() if _is_custom(each)),
+        custom=tuple(label for label, each in formulations.items() if not traits_of(each).is_standard),
         n_boxes=checked_boxes(boxes),
         time_limit=checked_time_limit(time_limit),
         threads=threads,
@@ -102,25 +105,25 @@ def make_plan(
 
 
 def _runs(solvers: list[Any], formulations: list[str], starts: list[str], gap: float) -> list[Run]:
-    # The native solver runs anyway, which leaves to "auto" only the MILPs.
+    # The native solver always runs, so "auto" stands for the default MILP solver.
     wanted = _choices("solver", ["highs" if is_auto(each) else each for each in solvers])
-    milp = [each for each in wanted if _word(each) != NATIVE]
+    milp = [each for each in wanted if _normalized(each) != NATIVE]
     if not milp and formulations != ["ladder"]:
         raise InputError("the native solver cannot run a Pyomo formulation; add a solver such as highs")
     if len(milp) < len(wanted):
-        runs = [Run(NATIVE, None, start, gap) for start in dict.fromkeys([*starts, "polished"])]
+        runs = [Run(NATIVE, None, start, gap) for start in dict.fromkeys([*starts, WarmStart.POLISHED.value])]
     else:
-        runs = [Run(NATIVE, None, "polished", 0)]
-    found = [_find(each) for each in milp]
+        runs = [Run(NATIVE, None, WarmStart.POLISHED.value, 0)]
+    found = [_look_up_solver(each) for each in milp]
     solver_labels = _labels(milp, (name for name, _, _ in found))
     for formulation in formulations:
-        for label, (_, adapter, obstacle) in zip(solver_labels, found, strict=True):
-            runs += [Run(label, formulation, start, gap, adapter, obstacle) for start in starts]
+        for label, (_, adapter, error) in zip(solver_labels, found, strict=True):
+            runs += [Run(label, formulation, start, gap, adapter, error) for start in starts]
     return runs
 
 
-def _find(solver: Any) -> tuple[str, Any, BoxoptError | None]:
-    """Its name, its adapter, and why it cannot run. A name that means nothing is an error."""
+def _look_up_solver(solver: Any) -> tuple[str, Any, BoxoptError | None]:
+    """A solver's name, its adapter, and why it cannot run. An unknown name raises `InputError`."""
     try:
         adapter = find_solver(solver)
     except InputError:
@@ -133,23 +136,23 @@ def _find(solver: Any) -> tuple[str, Any, BoxoptError | None]:
 
 
 def _choices(what: str, given: Any) -> list[Any]:
-    """One or several, in order, and each once."""
+    """One choice or several as a list, in order and without repeats."""
     is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    tidy = [_word(each) or each for each in (given if is_several else [given])]
-    if not tidy:
+    choices = [_normalized(each) or each for each in (given if is_several else [given])]
+    if not choices:
         raise InputError(f"give at least one {what} to compare")
-    return [each for position, each in enumerate(tidy) if each not in tidy[:position]]
+    return [each for position, each in enumerate(choices) if each not in choices[:position]]
 
 
-def _word(choice: object) -> str | None:
-    """A built-in name has no case, but a file's has."""
+def _normalized(choice: object) -> str | None:
+    """A name without spaces around it, and in lower case unless it is a file's. None for an object."""
     if not isinstance(choice, str):
         return None
     return choice.strip() if is_plugin(choice) else choice.strip().lower()
 
 
 def _labels(given: Sequence[Any], names: Iterable[str]) -> list[str]:
-    """Short names, unless two are the same: then what was typed, or else a number."""
+    """A label for each choice: its name, or if two share that, the text given or a numbered name."""
     names = list(names)
     seen: Counter[str] = Counter()
     labels = []
@@ -159,13 +162,3 @@ def _labels(given: Sequence[Any], names: Iterable[str]) -> list[str]:
             name if names.count(name) == 1 else each if isinstance(each, str) else f"{name}#{seen[name]}"
         )
     return labels
-
-
-def _formulation_name(formulation: Formulation) -> str:
-    kind = type(formulation)
-    return next((name for name, built_in in BUILT_IN.items() if kind is built_in), kind.__name__)
-
-
-def _is_custom(formulation: Formulation) -> bool:
-    """A margin changes what a built-in model counts as an error."""
-    return type(formulation) not in BUILT_IN.values() or bool(getattr(formulation, "margin", 0))

@@ -9,19 +9,21 @@ from typing import Any
 
 from boxopt.boxes import Boxes
 from boxopt.experiments import metrics
+from boxopt.experiments.methods import Outcome
 from boxopt.result import Progress, relative_gap
+from boxopt.runtime.states import Phase, Status, StopReason
 
 FAST, POLISHED, EXACT = "fast", "polished", "exact"
 HEURISTICS = {FAST: "Fast Boxes", POLISHED: "Polished start"}
-SEEKING_START = "looking for a start"
-"""The stage of a run whose own start is not allowed."""
+NOT_ALLOWED = "not_allowed"
+"""The status of a heuristic's model that breaks a requirement or a constraint."""
 
 
 @dataclass(frozen=True)
 class Row:
-    """What one method did. `group` is the custom formulation that prices it, if any.
+    """What one method did. `group` is the custom formulation that evaluates it, if any.
 
-    `status` is a `Status`, or "not_allowed" (a heuristic's model breaks a constraint), "skipped" or "failed".
+    `status` is a `Status`, `NOT_ALLOWED`, or the `Outcome` of a run that was skipped or failed.
     """
 
     name: str
@@ -49,21 +51,21 @@ class Row:
 
     @property
     def has_run(self) -> bool:
-        return self.status not in ("skipped", "failed")
+        return self.status not in (Outcome.SKIPPED, Outcome.FAILED)
 
     @property
     def allowed_loss(self) -> float | None:
-        return None if self.status == "not_allowed" else self.loss
+        return None if self.status == NOT_ALLOWED else self.loss
 
     @property
     def has_used_solver(self) -> bool:
-        return any(point.stage == "solving" for point in self.trajectory)
+        return any(point.stage == Phase.SOLVING for point in self.trajectory)
 
     @property
     def has_beaten_start(self) -> bool:
         """Whether the solver itself found a better model. Finishing can lower a start's loss without it."""
         to_beat = math.inf if self.start_loss is None else self.start_loss - self.tolerance
-        found = (point.loss for point in self.trajectory if point.stage == "solving")
+        found = (point.loss for point in self.trajectory if point.stage == Phase.SOLVING)
         return any(loss is not None and loss < to_beat for loss in found)
 
     @property
@@ -72,8 +74,8 @@ class Row:
 
     @property
     def time_to_proof(self) -> float | None:
-        if self.status != "optimal":
-            return self.seconds if self.status == "infeasible" else None
+        if self.status != Status.OPTIMAL:
+            return self.seconds if self.status == Status.INFEASIBLE else None
         assert self.loss is not None
         # A proof is of the final model, so both figures must have reached its loss.
         closed = (
@@ -96,7 +98,7 @@ class Group:
     @staticmethod
     def of(formulation: str | None, rows: Sequence[Row], horizon: float) -> Group:
         group = Group(formulation, tuple(rows), horizon)
-        return replace(group, rows=tuple(map(group._unless_refuted, rows)))
+        return replace(group, rows=tuple(map(group._drop_refuted_bound, rows)))
 
     @property
     def tolerance(self) -> float:
@@ -113,7 +115,7 @@ class Group:
     @property
     def optimum(self) -> float | None:
         """The least loss, only if some row proved it."""
-        return self.best_loss if any(row.status == "optimal" for row in self.rows) else None
+        return self.best_loss if any(row.status == Status.OPTIMAL for row in self.rows) else None
 
     def heuristic(self, method: str) -> Row:
         return next(row for row in self.rows if row.method == method)
@@ -130,11 +132,11 @@ class Group:
         trajectory = [asdict(point) for point in row.trajectory]
         integral = None
         # An interrupted run might have done better by the horizon.
-        if row.has_run and row.stopped_by != "interrupt" and self.best_loss is not None:
+        if row.has_run and row.stopped_by != StopReason.INTERRUPT and self.best_loss is not None:
             integral = metrics.primal_integral(trajectory, self.best_loss, self.horizon)
         return {
             "name": row.name,
-            "status": row.status,
+            "status": str(row.status),
             "objective": row.objective,
             "loss": row.loss,
             "bound": row.bound,
@@ -154,7 +156,7 @@ class Group:
             "warm_start": row.warm_start,
             "start": row.start,
             "start_loss": row.start_loss,
-            "stopped_by": row.stopped_by,
+            "stopped_by": row.stopped_by and str(row.stopped_by),
             "n_boxes": None if row.model is None else row.model.n_boxes,
             "n_conditions": None if row.model is None else row.model.n_conditions,
             "group": self.formulation,
@@ -163,18 +165,18 @@ class Group:
             "reason": row.reason,
         }
 
-    def _unless_refuted(self, row: Row) -> Row:
-        """A solver's claim goes if another row's model, which was rescored, shows it to be false."""
+    def _drop_refuted_bound(self, row: Row) -> Row:
+        """Drop a solver's bound or proof if another row's rescored model contradicts it."""
         best = self.best_loss
-        claimed = math.inf if row.status == "infeasible" else row.loss_bound
+        claimed = math.inf if row.status == Status.INFEASIBLE else row.loss_bound
         if best is None or claimed is None or claimed <= best + self.tolerance:
             return row
         return replace(
             row,
-            status="no_solution" if row.loss is None else "feasible",
+            status=Status.NO_SOLUTION if row.loss is None else Status.FEASIBLE,
             bound=None,
             loss_bound=None,
-            stopped_by="failure",
+            stopped_by=StopReason.FAILURE,
             reason=f"its proof was rejected, as another row has a model with a loss of {best:.8g}",
             trajectory=tuple(replace(point, loss_bound=None) for point in row.trajectory),
         )
@@ -182,7 +184,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The plain problem's group comes first."""
+    """All the rows of a comparison, by group. The plain problem's group comes first."""
 
     groups: tuple[Group, ...]
     max_boxes: int

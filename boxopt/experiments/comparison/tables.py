@@ -42,7 +42,7 @@ def group_tables(group: Group, max_boxes: int) -> list[Table]:
         title += f", by the objective and constraints of {printable(group.formulation)}"
     tables = [_table(title, quality, _reasons(group))]
     if _width(quality) > _NARROW_TERMINAL:
-        # The objective is a constant less the loss, so it can best be parted from the rest.
+        # Too wide for one table. The objective is a constant less the loss, so they go in separate ones.
         objectives = [[*cells[:2], *cells[3:5]] for cells in quality]
         losses = [[cells[0], cells[2], *cells[5:]] for cells in quality]
         tables = [_table(title, objectives, _reasons(group)), _table("Losses", losses, [])]

@@ -1,32 +1,51 @@
-"""Runs jobs side by side, on this machine or on a Dask cluster.
+"""Running jobs side by side, on this machine or on a Dask cluster.
 
-Either way, a `Performer` drives one long-lived process (child.py), which a keeper (keeper.py) clears up
-after. So a run has the same isolation and the same limit wherever it is done.
+Either way each job runs in a `WorkerProcess`, so it has the same isolation and the same hard limit.
 """
 
-from collections.abc import Callable, Generator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
-from boxopt.errors import checked_count
-from boxopt.experiments.workers.cluster import perform_on_cluster
-from boxopt.experiments.workers.contract import Job, Record, grouped_by_data
-from boxopt.experiments.workers.local import perform_locally
-
-__all__ = ["perform_all"]
+from boxopt.experiments.workers.cluster import run_on_cluster
+from boxopt.experiments.workers.process import WorkerProcess
+from boxopt.experiments.workers.protocol import Job, Record, Task, grouped_by_data, pickled, to_record
 
 
-def perform_all(
+def run_jobs(
     jobs: Sequence[Job], *, n_workers: int, scheduler: str | None, on_start: Callable[[int], None]
 ) -> Generator[Record, None, None]:
-    """One record a job, each as soon as it is done. Closing the generator stops all work.
+    """Yield each job's record as soon as it is done. The caller must close the generator, which stops work.
 
-    Jobs begin in their order, except that those on one data set are brought together. `on_start` is told
-    how many can run at a time, before the first does. With a scheduler the cluster sets that number, not
-    `n_workers`.
+    Jobs start in order, except that those on one data set are kept together. `on_start` is called first,
+    with the number that can run at a time. With a scheduler, the cluster sets that number.
     """
-    n_workers = checked_count("the number of runs at a time", n_workers, minimum=1)
-    if not jobs:
-        return
     if scheduler is None:
-        yield from perform_locally(grouped_by_data(jobs), n_workers, on_start)
+        yield from _run_locally(grouped_by_data(jobs), n_workers, on_start)
     else:
-        yield from perform_on_cluster(grouped_by_data(jobs), scheduler, on_start)
+        yield from run_on_cluster(grouped_by_data(jobs), scheduler, on_start)
+
+
+def _run_locally(jobs: Sequence[Job], n_workers: int, on_start: Callable[[int], None]) -> Iterator[Record]:
+    processes = [WorkerProcess() for _ in range(min(n_workers, len(jobs)))]
+    waiting, closed = iter(jobs), threading.Event()
+
+    def run(job: Job, process: WorkerProcess) -> Record:
+        return to_record(job, process.run(Task.of(job), lambda: pickled(job.data), closed.is_set))
+
+    on_start(len(processes))
+    threads = ThreadPoolExecutor(n_workers)
+    try:
+        running = {threads.submit(run, next(waiting), process): process for process in processes}
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                process = running.pop(future)
+                yield future.result()
+                # The next run starts only now, so that a kill never loses a backlog of records.
+                if (job := next(waiting, None)) is not None:
+                    running[threads.submit(run, job, process)] = process
+    finally:
+        closed.set()
+        threads.shutdown()
+        for process in processes:
+            process.stop()

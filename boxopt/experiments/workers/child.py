@@ -1,44 +1,43 @@
-"""The process that performs jobs, one after another.
+"""The functions that a `WorkerProcess` calls in its child, which keeps the job and its data between calls."""
 
-It reads pairs of pickles: a job, and its data or None for the same again. It answers with (kind, content).
-"""
-
+import os
 import pickle
 import signal
-from contextlib import suppress
-from pathlib import Path
 
-from boxopt.experiments.workers.contract import one_line, pickled, with_data
-from boxopt.runtime.spawning import take_standard_streams
+from boxopt.errors import BoxoptError
+from boxopt.experiments.workers.protocol import Job, Record, describe_error, with_data
+from boxopt.experiments.workers.supervisor import fork_under_supervisor
+
+_job: Job
 
 
-def main(folder: str) -> None:
-    incoming, outgoing = take_standard_streams()
+def initialize(parent: int) -> None:
+    devnull = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(devnull, stream)
+    if os.name == "posix":
+        fork_under_supervisor(parent)
     # Python's handler would let a solve end early, and its record pass for that of a whole run.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if folder:
-        with suppress(OSError):  # With nowhere to write, a run that needs no file still works.
-            Path(folder).mkdir(mode=0o700)
 
-    def send(kind: str, content: object = None) -> None:
-        outgoing.write(pickled((kind, content)))
-        outgoing.flush()
 
-    data = None
-    while True:
-        bare_job, new_data = pickle.load(incoming)
-        send("received")
-        try:
-            if new_data is not None:
-                data, new_data = pickle.loads(new_data), None
-            job = with_data(pickle.loads(bare_job), data)
-        except Exception as error:
-            send("unreadable", one_line(error))
-            return
-        try:
-            job.prepare()
-            send("began")
-            send("done", job.perform())
-        except BaseException as error:
-            send("raised", one_line(error))
-            return
+def prepare(job: bytes, data: bytes | None) -> str | None:
+    """Load a job, with the previous job's data if `data` is None. Return the reason if it fails."""
+    global _job
+    try:
+        _job = with_data(pickle.loads(job), _job.data if data is None else pickle.loads(data))
+    except Exception as error:
+        raise BoxoptError(f"a run cannot be loaded in its own process: {describe_error(error)}") from error
+    try:
+        _job.prepare()
+    except BaseException as error:
+        return describe_error(error)
+    return None
+
+
+def run() -> Record | str:
+    """The record of the prepared job, or the reason why it has none."""
+    try:
+        return _job.run()
+    except BaseException as error:
+        return describe_error(error)

@@ -1,128 +1,161 @@
-"""Jobs on a Dask cluster: one for each worker thread at a time, so that none waits where it could be lost."""
+"""Jobs on a Dask cluster. Dask places the runs, and repeats those of a worker that is lost."""
 
 from __future__ import annotations
 
 import logging
-import queue
+import pickle
 import time
-from collections import Counter, deque
+import uuid
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
-from boxopt.experiments.workers.connection import Connection, connect
-from boxopt.experiments.workers.contract import Job, Record, record_of
+import boxopt
+from boxopt.errors import BoxoptError, InputError, UnavailableError
+from boxopt.experiments.workers.protocol import Job, Record, Task, describe_error, pickled, to_record
 
-if TYPE_CHECKING:
-    from distributed import Future
-
-# Workers come and go for many reasons. A run that sees this many go is taken for the cause.
-MAX_WORKERS_LOST = 5
-_ROLL_CALL_SECONDS = 0.5
-
-
-def perform_on_cluster(
-    jobs: Sequence[Job], address: str, on_start: Callable[[int], None]
-) -> Iterator[Record]:
-    with connect(address) as connection:
-        on_start(min(len(jobs), sum(_await_workers(connection).values())))
-        yield from _Dispatch(connection, jobs).records()
+_CONNECT_SECONDS = 5
+_ANSWER_SECONDS = 60
+_FETCH_SECONDS = 10
+_POLL_SECONDS = 0.1
+# Enough to keep the workers busy, without handing the scheduler a million runs and all their data at once.
+_TASKS_PER_THREAD = 10
 
 
-def _await_workers(connection: Connection) -> dict[str, int]:
-    """For as long as it takes, since they may be in a batch system's queue."""
-    if not (threads := connection.threads()):
-        logging.getLogger("boxopt").warning(
-            "The Dask scheduler has no workers. Waiting for one; start it with: dask worker %s",
-            connection.address,
-        )
-    while not threads:
-        time.sleep(_ROLL_CALL_SECONDS)
-        threads = connection.threads()
-    return threads
+def run_on_cluster(jobs: Sequence[Job], address: str, on_start: Callable[[int], None]) -> Iterator[Record]:
+    with _connect(address) as client:
+        on_start(min(len(jobs), _wait_for_threads(client, address)))
+        for job, answer in _answers(client, address, jobs):
+            yield to_record(job, answer)
 
 
-@dataclass
-class _Run:
-    job: Job
-    worker: str = ""
-    workers_lost: int = 0
+def _answers(client: Any, address: str, jobs: Sequence[Job]) -> Iterator[tuple[Job, Record | str]]:
+    from distributed import KilledWorker, as_completed
 
+    experiment, function = uuid.uuid4().hex, _portable_task()
+    waiting, completed = deque(jobs), as_completed(loop=client.loop)
+    running: dict[Any, Job] = {}
+    data: dict[int, Any] = {}
+    # Dask gives up on every task that shared its lost workers with the one that killed them.
+    # So each is tried again at the end, alone.
+    suspects: list[Job] = []
+    is_isolating = False
 
-class _Dispatch:
-    def __init__(self, connection: Connection, jobs: Sequence[Job]) -> None:
-        self._connection = connection
-        self._waiting = deque(map(_Run, jobs))
-        self._interrupted: deque[_Run] = deque()
-        self._running: dict[Future, _Run] = {}
-        self._finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
-        self._threads: dict[str, int] = {}
-
-    def records(self) -> Iterator[Record]:
-        next_roll_call = 0.0
-        while self._waiting or self._interrupted or self._running:
-            if time.monotonic() >= next_roll_call:
-                yield from self._call_the_roll()
-                next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
-            self._fill_threads()
-            try:
-                future = self._finished.get(timeout=_ROLL_CALL_SECONDS)
-            except queue.Empty:
-                continue
-            if future in self._running:
-                yield from self._collect(future)
-
-    def _call_the_roll(self) -> Iterator[Record]:
-        before, self._threads = self._threads, self._connection.threads()
-        if before.keys() - self._threads.keys():
-            self._connection.forget_data()
-        for future, run in list(self._running.items()):
-            # A worker that retires leaves its results with the others.
-            if run.worker not in self._threads and future.status != "finished":
-                yield from self._do_again(future)
-        if not self._threads and not self._running and (self._waiting or self._interrupted):
-            self._threads = _await_workers(self._connection)
-
-    def _fill_threads(self) -> None:
-        free = Counter(self._threads) - Counter(run.worker for run in self._running.values())
-        # Interrupted runs are kept apart, lest one that kills its workers take the same neighbour each time.
-        at_risk = {run.worker for run in self._running.values() if run.workers_lost}
-        while free := +free:
-            safe = [worker for worker in free if worker not in at_risk]
-            if self._interrupted and safe:
-                run, worker = self._interrupted.popleft(), safe[0]
-                at_risk.add(worker)
-            elif self._waiting:
-                run, worker = self._waiting.popleft(), max(free, key=free.__getitem__)
-            else:
-                return
-            free[worker] -= 1
-            run.worker = worker
-            future = self._connection.submit(run.job, worker)
-            self._running[future] = run
-            future.add_done_callback(self._finished.put)
-
-    def _collect(self, future: Future) -> Iterator[Record]:
-        run = self._running[future]
+    while waiting or running or suspects:
+        if not waiting and not running:
+            waiting, suspects, is_isolating = deque(suspects), [], True
+        n_threads = _wait_for_threads(client, address) if not completed.has_ready() else 0
+        while waiting and len(running) < (1 if is_isolating else _TASKS_PER_THREAD * n_threads):
+            task = Task.of(job := waiting.popleft())
+            if task.data_key not in data:
+                # A task, since the scheduler can repeat that. Scattered data dies with its worker.
+                with warnings.catch_warnings(action="ignore"):  # Dask advises scattering what is large.
+                    data = {task.data_key: client.submit(bytes, pickled(job.data), pure=False)}
+            arguments = (boxopt.__version__, experiment, pickled(task), data[task.data_key])
+            future = client.submit(function, *arguments, key=f"boxopt-{uuid.uuid4().hex}")
+            running[future] = job
+            completed.add(future)
+        if not completed.has_ready():
+            time.sleep(_POLL_SECONDS)
+            continue
+        future = next(completed)
         try:
-            outcome = self._connection.outcome(future, run.worker)
-        except TimeoutError:
-            future.add_done_callback(self._finished.put)
-            return
-        if outcome is None:
-            self._threads.pop(run.worker, None)
-            self._connection.forget_data()
-            yield from self._do_again(future)
-        else:
-            del self._running[future]
-            future.release()
-            yield record_of(run.job, outcome)
-
-    def _do_again(self, future: Future) -> Iterator[Record]:
-        run = self._running.pop(future)
+            yield running[future], _fetch(future)
+        except TimeoutError:  # Its worker was lost with the result, so Dask is repeating the run.
+            completed.add(future)
+            continue
+        except KilledWorker as error:
+            data = {}
+            if is_isolating:
+                n_lost = error.allowed_failures + 1
+                yield running[future], f"{n_lost} Dask workers in turn were lost while doing it"
+            else:
+                suspects.append(running[future])
+        del running[future]
         future.release()
-        run.workers_lost += 1
-        if run.workers_lost < MAX_WORKERS_LOST:
-            self._interrupted.append(run)
-        else:
-            yield run.job.lost(f"{run.workers_lost} Dask workers in turn were lost while doing it")
+
+
+def _fetch(future: Any) -> Record | str:
+    from distributed import KilledWorker
+
+    try:
+        answer = future.result(timeout=_FETCH_SECONDS)
+    except Exception as error:
+        if future.status != "error" or isinstance(error, KilledWorker | CancelledError):
+            raise
+        cause = str(error) if isinstance(error, BoxoptError) else describe_error(error)
+        raise BoxoptError(f"a Dask worker cannot do runs: {cause}") from error
+    if isinstance(answer, str):
+        raise BoxoptError(f"{answer}; install boxopt {boxopt.__version__} on every worker")
+    return pickle.loads(answer)
+
+
+def _wait_for_threads(client: Any, address: str) -> int:
+    """The number of worker threads, once there are any. Workers may be in a batch system's queue."""
+
+    def count() -> int:
+        return sum(client.nthreads(callback_timeout=_ANSWER_SECONDS).values())
+
+    if not (n_threads := count()):
+        logging.getLogger("boxopt").warning(
+            "The Dask scheduler has no workers. Waiting for one; start it with: dask worker %s", address
+        )
+    while not n_threads:
+        time.sleep(_POLL_SECONDS)
+        n_threads = count()
+    return n_threads
+
+
+@contextmanager
+def _connect(address: str) -> Iterator[Any]:
+    """A client. Each way of failing to reach the scheduler, or of losing it, becomes a one-line error."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise UnavailableError('a scheduler needs Dask: pip install "dask[distributed]"') from error
+    # Given no address, Dask would start a cluster of its own.
+    if not address.strip():
+        raise InputError("the scheduler's address is empty; give one such as tcp://HOST:8786")
+    with ExitStack() as stack:
+        # Dask logs tracebacks for what is reported here in a line.
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except Exception as error:
+            cause = "nothing answers there" if isinstance(error, OSError) else describe_error(error)
+            raise BoxoptError(f"cannot reach a Dask scheduler at {address}: {cause}") from error
+        try:
+            yield client
+        except Exception as error:
+            if client.status == "running" and not isinstance(error, OSError | CancelledError):
+                raise
+            advice = "run again to do the remaining runs"
+            raise BoxoptError(f"lost the Dask scheduler at {address}; {advice}") from error
+        finally:
+            with suppress(Exception):  # The scheduler cancels the runs however the connection ends.
+                client.close(timeout=_CONNECT_SECONDS)
+
+
+def _portable_task() -> Callable[..., bytes | str]:
+    """A nested function is pickled by value. So the scheduler needs no boxopt, and a worker may lack it."""
+
+    def task(version: str, *arguments: Any) -> bytes | str:
+        from distributed import get_worker
+
+        try:
+            from boxopt import __version__ as found
+        except ImportError:
+            return f"the Dask worker at {get_worker().address} has no boxopt"
+        if found != version:
+            return f"the Dask worker at {get_worker().address} has boxopt {found}"
+        from boxopt.experiments.workers.dask_worker import run_task
+
+        return run_task(*arguments)
+
+    return task

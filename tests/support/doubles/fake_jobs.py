@@ -1,4 +1,4 @@
-"""Jobs that misbehave to order, and ways to watch their processes."""
+"""Jobs that misbehave on demand, and ways to watch their processes."""
 
 import ctypes
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-PATIENCE = 120
+TIMEOUT = 120
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Table:
 
 
 TABLES_LOADED = []
+KEPT = []
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,26 @@ class FakeJob:
     act: str = "succeed"
     folder: Path | None = None
     data: Table = Table()
-    longest_seconds: float = PATIENCE
+    longest_seconds: float = TIMEOUT
     seconds_to_prepare: float = 0
 
     def prepare(self):
         time.sleep(self.seconds_to_prepare)
 
-    def perform(self):
+    def run(self):
         found = getattr(self, self.act)()
         return {"key": self.key, "reason": None, "data": self.data.name, "pid": os.getpid(), "found": found}
 
-    def lost(self, reason):
+    def failure_record(self, reason):
         return {"key": self.key, "reason": reason}
 
     def succeed(self):
         return TABLES_LOADED
+
+    def grow(self):
+        """By more than loky allows, and for longer than it waits between checks."""
+        KEPT.append(b"x" * 350_000_000)
+        time.sleep(1.1)
 
     def leave_mark(self):
         (self.folder / self.key).touch()
@@ -72,12 +78,12 @@ class FakeJob:
         sys.exit("no\nmore")
 
     def run_out_of_memory(self):
-        self._litter()
+        self._make_leftovers()
         os.kill(os.getpid(), signal.SIGKILL)
 
     def hang(self):
-        self._litter()
-        ctypes.PyDLL(None).sleep(10 * PATIENCE)  # PyDLL holds the GIL.
+        self._make_leftovers()
+        ctypes.PyDLL(None).sleep(10 * TIMEOUT)  # PyDLL holds the GIL.
 
     def hang_once(self):
         if not (self.folder / self.key).exists():
@@ -87,18 +93,18 @@ class FakeJob:
         self.leave_mark()
         until((self.folder / "go").exists)
 
-    def _litter(self):
+    def _make_leftovers(self):
         """Make a temporary file, and a grandchild in a session of its own, as a solver is."""
-        stray = subprocess.Popen(["sleep", str(10 * PATIENCE)], start_new_session=True)
+        stray = subprocess.Popen(["sleep", str(10 * TIMEOUT)], start_new_session=True)
         draft = self.folder / f"{self.key}.draft"
         draft.write_text(f"{os.getpid()}\n{os.getppid()}\n{stray.pid}\n{tempfile.mkstemp()[1]}")
         draft.replace(self.folder / self.key)
 
 
 @dataclass
-class Litter:
+class Leftovers:
     child: int
-    keeper: int
+    supervisor: int
     stray: int
     file: Path
 
@@ -109,7 +115,9 @@ class Litter:
         return cls(*map(int, processes), Path(file))
 
     def is_gone(self):
-        return not (self.file.parent.exists() or any(map(is_running, (self.child, self.keeper, self.stray))))
+        return not (
+            self.file.parent.exists() or any(map(is_running, (self.child, self.supervisor, self.stray)))
+        )
 
 
 def is_running(pid):
@@ -120,8 +128,8 @@ def is_running(pid):
 
 
 def until(condition):
-    ends = time.monotonic() + PATIENCE
+    ends = time.monotonic() + TIMEOUT
     while not (found := condition()):
-        assert time.monotonic() < ends, "waited in vain"
+        assert time.monotonic() < ends, "timed out"
         time.sleep(0.02)
     return found

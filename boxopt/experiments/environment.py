@@ -18,7 +18,7 @@ from boxopt.errors import checked_threads
 _LIBRARIES = ("numpy", "numba", "pyomo", "scikit-learn")
 
 
-def describe_machine(versions: Mapping[str, str]) -> dict[str, Any]:
+def describe_environment(versions: Mapping[str, str]) -> dict[str, Any]:
     return {**_hardware(), "versions": {**_versions(), **versions}}
 
 

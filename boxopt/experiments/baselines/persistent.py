@@ -17,23 +17,23 @@ from contextlib import suppress
 import numpy as np
 
 from boxopt.errors import BoxoptError, UnavailableError
-from boxopt.experiments.baselines.encoding import averaging_one, cost_weights, scaled_columns
+from boxopt.experiments.baselines.encoding import cost_weights, scaled_columns, scaled_to_mean_one
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
 
-class Resident:
-    """`find_command` gives the command line, or None if a part of it is absent."""
+class PersistentProcess:
+    """A program that starts on first use. `find_command` gives its command line, or None if it is absent."""
 
     _process: subprocess.Popen[str] | None
 
     def __init__(self, name: str, find_command: Callable[[], list[str] | None], remedy: str) -> None:
         self._name, self._find_command, self._remedy = name, find_command, remedy
         self._versions: dict[str, str] = {}
-        self._forget()
+        self._reset()
         atexit.register(self.close)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget)
+            os.register_at_fork(after_in_child=self._reset)
 
     def load(self) -> dict[str, str]:
         """Start the program unless it is running, and give its versions."""
@@ -43,7 +43,7 @@ class Resident:
                 self._start()
             return dict(self._versions)
 
-    def ask(self, lines: Sequence[str]) -> list[str]:
+    def request(self, lines: Sequence[str]) -> list[str]:
         with self._lock:
             self.load()
             return self._exchange("\n".join([str(len(lines)), *lines, ""]))
@@ -56,7 +56,7 @@ class Resident:
             with suppress(OSError), process:
                 pass
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._process = None
         self._lock = threading.RLock()
 
@@ -78,31 +78,31 @@ class Resident:
         except (OSError, BoxoptError) as error:
             raise UnavailableError(f"{error}; {self._remedy}") from error
 
-    def _exchange(self, request: str) -> list[str]:
+    def _exchange(self, text: str) -> list[str]:
         assert self._process and self._process.stdin and self._process.stdout
         lines: list[str] = []
         try:
             with suppress(OSError):
-                self._process.stdin.write(request)
+                self._process.stdin.write(text)
                 self._process.stdin.flush()
             for line in self._process.stdout:
                 if line == "END\n":
                     return lines[lines.index("BEGIN") + 1 :]
                 lines.append(line.rstrip("\n"))
-            raise BoxoptError(f"{self._name} stopped: {_complaint(lines)}")
+            raise BoxoptError(f"{self._name} stopped: {_error_message(lines)}")
         except BaseException:
             # After Ctrl-C as well: the next request must not get this one's answer.
             self.close()
             raise
 
 
-def _complaint(lines: list[str]) -> str:
+def _error_message(lines: list[str]) -> str:
     first = next((at for at, line in enumerate(lines) if "error" in line.lower() or "Exception" in line), 0)
     return " ".join(" ".join(lines[first : first + 2]).split())[:200] or "it gave no reason"
 
 
 def level_counts(problem: Problem) -> list[int]:
-    """0 for a number. C5.0 refuses a category of one level."""
+    """The levels of each feature: 0 for a number, and at least 2 for a category, as C5.0 requires."""
     return [max(2, len(feature.levels)) if feature.kind == "category" else 0 for feature in problem.features]
 
 
@@ -117,7 +117,7 @@ def table_lines(problem: Problem, rows: Floats) -> tuple[list[str], Floats, list
     table = np.column_stack([scaled_columns(problem, rows), classes])
     np.savetxt(text, table[np.concatenate([counted, np.ones(len(rows), dtype=bool)])], "%.12g", ",")
     lines = text.getvalue().replace("nan", "?").splitlines()
-    costs = averaging_one(cost_weights(problem)[counted])
+    costs = scaled_to_mean_one(cost_weights(problem)[counted])
     return lines[: len(costs)], costs, lines[len(costs) :]
 
 
