@@ -63,7 +63,7 @@ def test_the_grid_for_beta_grows_with_the_weight_of_the_rows():
     assert light.beta != 0
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 25))])
 def test_a_weight_is_a_repeated_row_in_any_order(seed):
     X, y, _ = random_table(seed, n_rows=60, n_features=3, most_positives=20)
     rng = np.random.default_rng(seed)
@@ -111,7 +111,7 @@ def test_infinities_are_ordinary_extremes(sign, positives):
     np.testing.assert_array_equal(flagged(X, y), y)
 
 
-def test_gaps_in_irrelevant_features_lose_no_positives():
+def test_missing_values_in_irrelevant_features_lose_no_positives():
     X, y = squares(1)
     rng = np.random.default_rng(1)
     X = np.hstack([X, np.where(rng.random((1500, 12)) < 0.2, np.nan, rng.normal(size=(1500, 12)))])
@@ -154,7 +154,9 @@ def test_fewer_positives_than_folds_or_boxes(n_positives, n_boxes):
     assert inside[~y].mean() < 0.5
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 30))]
+)
 def test_one_sided_features_hold_and_no_model_is_worse_than_none(seed):
     sides = [{"only_above": "x0"}, {"only_below": "x0"}, {"only_above": "x0", "only_below": "x0"}][seed % 3]
     problem = random_problem(seed, n_rows=30, **sides)
@@ -163,7 +165,7 @@ def test_one_sided_features_hold_and_no_model_is_worse_than_none(seed):
     assert problem.score(boxes).loss <= problem.total_positive + 3 * problem.tolerance
 
 
-def test_a_box_that_does_not_pay_is_dropped_unless_recall_needs_it():
+def test_a_box_that_raises_the_loss_is_dropped_unless_recall_needs_it():
     X, y = squares(1, 400)
     assert not flagged(X, y, 1, box_cost=100).any()
     assert flagged(X, y, 1, box_cost=100, min_recall=0.5)[y].mean() >= 0.5

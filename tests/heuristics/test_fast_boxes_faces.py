@@ -63,7 +63,7 @@ def test_the_shift_minimises_the_exponential_loss(seed):
     assert face_shift(A, B, c, beta) == pytest.approx(best.x, abs=1e-5)
 
 
-def test_a_face_that_nothing_opposes_is_open():
+def test_a_face_with_no_other_rows_is_open():
     assert face_shift(np.float64(3), np.float64(0), 0.5, 0.0) == math.inf
 
 

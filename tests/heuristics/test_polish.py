@@ -24,8 +24,9 @@ def test_a_seed_gives_the_same_model_twice():
     assert polish(grid, None, 3, seed=4, effort=0.02) == polish(grid, None, 3, seed=4, effort=0.02)
 
 
-@pytest.mark.parametrize(("with_requirements", "least_share"), [(False, 0.98), (True, 0.93)])
-def test_it_nearly_always_finds_the_optimum_of_a_small_problem(with_requirements, least_share):
+@pytest.mark.slow
+@pytest.mark.parametrize(("with_requirements", "min_share"), [(False, 0.98), (True, 0.93)])
+def test_it_nearly_always_finds_the_optimum_of_a_small_problem(with_requirements, min_share):
     found = []
     for seed in range(200):
         problem = random_problem(seed, **(random_requirements(seed) if with_requirements else {}))
@@ -34,7 +35,7 @@ def test_it_nearly_always_finds_the_optimum_of_a_small_problem(with_requirements
             polished = polish(Grid.of(problem), None, n_boxes, seed=seed)
             is_optimal = problem.score(polished).loss <= problem.score(best).loss + 1e-9
             found.append(is_optimal and not problem.broken_requirements(polished))
-    assert sum(found) >= least_share * len(found)
+    assert sum(found) >= min_share * len(found)
 
 
 def test_a_tall_table_is_searched_on_a_sample_and_then_whole(monkeypatch):

@@ -80,9 +80,8 @@ def _evaluate(
     loss = limits.total_positive - true_positives + costs.negative * false_alarms
     loss += costs.box * n_boxes + costs.condition * n_conditions
     recall_violation = max(0.0, limits.min_true_positives - true_positives)
-    alarm_violation = max(0.0, false_alarms - limits.max_false_alarms) + max(
-        0.0, limits.min_precision * (true_positives + false_alarms) - true_positives
-    )
+    alarm_violation = max(0.0, false_alarms - limits.max_false_alarms)
+    alarm_violation += max(0.0, limits.min_precision * (true_positives + false_alarms) - true_positives)
     violation = np.inf if n_conditions > costs.max_conditions else recall_violation + alarm_violation
     best_violation, best_loss = chain.statistics[BEST_VIOLATION], chain.statistics[BEST_LOSS]
     if violation < best_violation or (violation == best_violation and loss < best_loss - costs.min_gain):
@@ -171,9 +170,8 @@ def _anneal(
         delta = (
             new_loss - loss + (statistics[PENALTY] - 1) * costs.negative * (new_false_alarms - false_alarms)
         )
-        temperature = chain.initial_temperature * _FINAL_TEMPERATURE_RATIO ** (
-            statistics[ROUNDS] % _COOLING_ROUNDS / _COOLING_ROUNDS
-        )
+        progress = statistics[ROUNDS] % _COOLING_ROUNDS / _COOLING_ROUNDS
+        temperature = chain.initial_temperature * _FINAL_TEMPERATURE_RATIO**progress
         if delta <= -temperature * math.log(1 - uniform(chain.random)):
             loss, false_alarms, direction = new_loss, new_false_alarms, new_direction
             _copy(state.memory, chain.accepted)

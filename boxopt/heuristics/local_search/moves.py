@@ -217,10 +217,8 @@ def improve_box(
             levels = scratch.levels[examples.first_cell[feature] : examples.first_cell[feature + 1]]
             value, lower, upper = _best_levels(gains, costs, budget, levels)
         else:
-            may_have_lower, may_have_upper = (
-                examples.may_have_lower[feature],
-                examples.may_have_upper[feature],
-            )
+            may_have_lower = examples.may_have_lower[feature]
+            may_have_upper = examples.may_have_upper[feature]
             value, lower, upper = _best_interval(gains, costs, budget, may_have_lower, may_have_upper)
         gain = value - inside + _condition_cost(costs, count, budget)
         if gain > best_gain and feature != tabu_feature:

@@ -101,11 +101,9 @@ class Polisher:
         self, grid: Grid, start: Boxes | None, n_boxes: int, seed: int, stop: NDArray[np.int64] | None = None
     ) -> None:
         self._grid, self._n_boxes = grid, n_boxes
-        self._examples, self._costs, self._limits = (
-            _examples(grid),
-            _costs(grid.problem),
-            _limits(grid.problem),
-        )
+        self._examples = _examples(grid)
+        self._costs = _costs(grid.problem)
+        self._limits = _limits(grid.problem)
         self._state = _starting_state(grid, self._examples, start, n_boxes)
         first_gain = np.concatenate([[0], np.cumsum(grid.n_cells + 1, dtype=np.int64)])
         self._scratch = Scratch(

@@ -16,10 +16,11 @@ from boxopt.exact.native.by_positives import driver, parallel, sampling
 from boxopt.geometry.grid import Grid
 from boxopt.runtime.deadline import Deadline
 from boxopt.testing import brute_force
-from tests.support.patience import given_time
 from tests.support.problems import random_problem, random_requirements
+from tests.support.work_clock import WorkClock
 
-PROBLEMS_A_TEST = 250
+SLOW_SEEDS = [range(first, min(first + 250, 2000)) for first in range(30, 2000, 250)]
+solve = partial(boxopt.solve, time_limit=None)
 
 
 def small_case(seed):
@@ -37,14 +38,16 @@ def noisy_problem(seed, n_rows, n_features, **settings):
     return Problem(X, y, **settings)
 
 
-def run_cold(problem, n_boxes, threads=1, gap=0.0, deadline=None, report=lambda loss, bound: None):
+def search_without_start(
+    problem, n_boxes, threads=1, gap=0.0, deadline=None, report=lambda loss, bound: None
+):
     """With no start, so that no heuristic can hide a fault."""
     deadline = deadline or Deadline.after(None)
     return search.search(SearchTask(Grid.of(problem), n_boxes, None, deadline, gap, threads, 0, report))
 
 
 @pytest.fixture
-def every_path(monkeypatch):
+def low_thresholds(monkeypatch):
     """Make even tiny searches use threads, rising bounds and a growing stack."""
     monkeypatch.setattr(parallel, "_MIN_NODES_FOR_THREADS", 0)
     monkeypatch.setattr(parallel, "_INITIAL_STACK_HEIGHT", 2)
@@ -52,15 +55,17 @@ def every_path(monkeypatch):
     monkeypatch.setattr(driver, "_PROOF_NODES_PER_BOUND_NODE", 1)
 
 
-@pytest.mark.parametrize("batch", range(8))
+@pytest.mark.parametrize(
+    "seeds", [range(30), *(pytest.param(seeds, marks=pytest.mark.slow) for seeds in SLOW_SEEDS)], ids=str
+)
 @pytest.mark.parametrize("threads", [1, 2])
-def test_it_equals_brute_force_and_no_bound_is_too_high(batch, threads, request):
+def test_it_equals_brute_force_and_no_bound_is_too_high(seeds, threads, request):
     if threads == 2:
-        request.getfixturevalue("every_path")
-    for seed in range(batch * PROBLEMS_A_TEST, (batch + 1) * PROBLEMS_A_TEST):
+        request.getfixturevalue("low_thresholds")
+    for seed in seeds:
         problem, n_boxes, optimum = small_case(seed)
         bounds = []
-        outcome = run_cold(
+        outcome = search_without_start(
             problem, n_boxes, threads, report=lambda _, bound, seen=bounds: seen.append(bound or 0)
         )
         assert outcome.report.stopped_by == "proof", seed
@@ -74,7 +79,8 @@ def test_it_equals_brute_force_and_no_bound_is_too_high(batch, threads, request)
             ), seed
 
 
-@pytest.mark.usefixtures("every_path")
+@pytest.mark.slow
+@pytest.mark.usefixtures("low_thresholds")
 def test_an_early_stop_leaves_a_valid_bound():
     n_stopped = 0
     for seed, n_reports in itertools.product(range(120), (2, 4)):
@@ -85,7 +91,7 @@ def test_an_early_stop_leaves_a_valid_bound():
             if next(reports) >= n_reports:
                 deadline.interrupt()
 
-        outcome = run_cold(problem, n_boxes, 2, deadline=deadline, report=stop_soon)
+        outcome = search_without_start(problem, n_boxes, 2, deadline=deadline, report=stop_soon)
         n_stopped += outcome.report.stopped_by == "interrupt"
         if optimum is not None:
             assert not outcome.infeasible
@@ -93,10 +99,11 @@ def test_an_early_stop_leaves_a_valid_bound():
     assert n_stopped > 50
 
 
-def test_a_gap_is_kept_to():
+@pytest.mark.slow
+def test_the_result_is_within_the_gap():
     for seed in range(0, 300, 2):
         problem, n_boxes, optimum = small_case(seed)
-        outcome = run_cold(problem, n_boxes, gap=0.3)
+        outcome = search_without_start(problem, n_boxes, gap=0.3)
         assert (
             0.7 * problem.score(outcome.boxes).loss - problem.tolerance
             <= outcome.loss_bound
@@ -104,12 +111,13 @@ def test_a_gap_is_kept_to():
         )
 
 
+@pytest.mark.slow
 def test_a_search_on_a_sample_bounds_the_whole_problem(monkeypatch):
     monkeypatch.setattr(sampling, "_MAX_RANKS", 120)
     reasons = set()
     for seed in range(200):
         problem, n_boxes, optimum = small_case(seed)
-        outcome = run_cold(problem, n_boxes)
+        outcome = search_without_start(problem, n_boxes)
         reasons.add(outcome.report.stopped_by)
         if optimum is not None:
             assert not outcome.infeasible
@@ -121,6 +129,7 @@ def test_a_search_on_a_sample_bounds_the_whole_problem(monkeypatch):
     assert reasons == {"proof", "solver_limit"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n_rows", "n_boxes", "settings"),
     [
@@ -133,7 +142,7 @@ def test_a_search_on_a_sample_bounds_the_whole_problem(monkeypatch):
 def test_it_agrees_with_highs_beyond_brute_force(n_rows, n_boxes, settings):
     problem = noisy_problem(1, n_rows, 3, **settings)
     ours, theirs = (
-        boxopt.solve(problem, n_boxes, solver=solver, warm_start=start, time_limit=None)
+        solve(problem, n_boxes, solver=solver, warm_start=start)
         for solver, start in (("native", "none"), ("highs", "polished"))
     )
     assert ours.status == theirs.status == "optimal"
@@ -147,12 +156,12 @@ def test_more_positives_than_one_block_holds():
     problem = Problem(np.column_stack([x, -x]), y)
     gains = np.cumsum(np.where(y, 1, -problem.negative_weight)[np.argsort(x)])
     best_interval = (gains - np.minimum.accumulate(np.minimum(gains, 0))).max()
-    assert run_cold(problem, 1, threads=2).loss_bound == pytest.approx(y.sum() - best_interval)
+    assert search_without_start(problem, 1, threads=2).loss_bound == pytest.approx(y.sum() - best_interval)
 
 
 def test_two_threads_share_a_long_search_and_agree_with_one():
     problem = noisy_problem(2, 400, 4)
-    alone, shared = (run_cold(problem, 2, threads) for threads in (1, 2))
+    alone, shared = (search_without_start(problem, 2, threads) for threads in (1, 2))
     assert shared.report.nodes > 10_000
     assert problem.score(shared.boxes).loss == pytest.approx(problem.score(alone.boxes).loss)
 
@@ -162,48 +171,55 @@ def test_threads_are_held_to_a_budget_of_memory(monkeypatch):
     monkeypatch.setattr(
         parallel.ParallelSearch, "_new_worker", lambda self: made.append(self) or new_worker(self)
     )
-    plenty = run_cold(problem, 1, threads=8)
+    plenty = search_without_start(problem, 1, threads=8)
     assert len(made) == 8
     grid = Grid.of(problem)
     words_each = grid.n_positives * (grid.n_examples - grid.n_positives) / 64
     monkeypatch.setattr("boxopt.runtime.jit.threads._MAX_WORDS", 3.5 * words_each)
-    assert run_cold(problem, 1, threads=8).loss_bound == pytest.approx(plenty.loss_bound)
+    assert search_without_start(problem, 1, threads=8).loss_bound == pytest.approx(plenty.loss_bound)
     assert len(made) == 8 + 3
 
 
 @pytest.mark.parametrize("required", [{}, {"min_recall": 1, "max_conditions": 1, "max_false_alarms": 0}])
 def test_far_more_boxes_than_positives_cost_nothing(required):
     problem = random_problem(3, **required)
-    result, best = boxopt.solve(problem, 10**12, solver="Auto"), brute_force(problem, 6)
+    result, best = solve(problem, 10**12, solver="Auto"), brute_force(problem, 6)
     assert result.max_boxes == 10**12
     assert result.status == ("infeasible" if best is None else "optimal")
     assert result.loss == (best and pytest.approx(problem.score(best).loss))
 
 
-def test_the_bound_rises_and_ctrl_c_keeps_it():
+@pytest.mark.slow
+def test_the_bound_rises_and_ctrl_c_keeps_it(monkeypatch):
     def interrupt_at_the_third_bound(point):
         bounds.add(point.loss_bound or 0)
         if len(bounds) == 4:
             bounds.add(-1)
             os.kill(os.getpid(), signal.SIGINT)
 
+    WorkClock(monkeypatch)
     bounds = set()
     problem = noisy_problem(3, 1500, 8)
-    result = boxopt.solve(problem, 3, warm_start="fast", on_progress=interrupt_at_the_third_bound)
+    result = solve(
+        problem, 3, warm_start="fast", time_limit=60, threads=1, on_progress=interrupt_at_the_third_bound
+    )
     assert (result.status, result.solver_report.stopped_by) == ("feasible", "interrupt")
     assert max(bounds) <= result.loss_bound < result.loss == problem.score(result.boxes).loss
 
 
-def test_out_of_reach_of_a_proof_it_improves_the_model():
-    solve = partial(boxopt.solve, noisy_problem(3, 1500, 8), 4, "ladder", "native", warm_start="fast")
-    result = given_time(solve, 3, until=lambda result: result.loss < 0.8 * result.fast_boxes.loss)
+@pytest.mark.slow
+def test_out_of_reach_of_a_proof_it_improves_the_model(monkeypatch):
+    WorkClock(monkeypatch)
+    problem = noisy_problem(3, 1500, 8)
+    result = solve(problem, 4, solver="native", warm_start="fast", time_limit=3, threads=1)
     assert (result.status, result.solver_report.stopped_by) == ("feasible", "time_limit")
     assert result.loss < 0.8 * result.fast_boxes.loss
 
 
+@pytest.mark.slow
 def test_auto_takes_it_where_it_applies_and_says_so():
     problem = random_problem(0)
-    plain, with_formulation = boxopt.solve(problem, 1), boxopt.solve(problem, 1, "paper")
+    plain, with_formulation = solve(problem, 1), solve(problem, 1, "paper")
     assert (plain.solver, plain.formulation, with_formulation.solver) == ("native", None, "highs")
     assert "Solver auto chose native." in plain.notes
     assert any("native cannot run a Pyomo formulation" in note for note in with_formulation.notes)
@@ -214,23 +230,24 @@ def test_auto_takes_it_where_it_applies_and_says_so():
 )
 def test_it_names_the_solver_for_what_it_cannot_do(asked):
     with pytest.raises(InputError, match=r"native solver cannot .*highs can"):
-        boxopt.solve(random_problem(0), 1, solver="native", **asked)
+        solve(random_problem(0), 1, solver="native", **asked)
 
 
 @pytest.mark.parametrize("column", [[1.0] * 4, [np.nan] * 4, [np.inf, -np.inf, np.inf, 0.0]])
 def test_features_that_offer_little_or_nothing(column):
     problem = Problem(np.array(column)[:, None], [1, 0, 1, 0], negative_weight=0.5)
-    result = boxopt.solve(problem, 2, solver="native", warm_start="none")
+    result = solve(problem, 2, solver="native", warm_start="none")
     assert (result.status, result.loss) == ("optimal", problem.score(brute_force(problem, 2)).loss)
 
 
-def test_polishing_counts_the_boxes_where_fast_boxes_finds_nothing():
+@pytest.mark.slow
+def test_polishing_counts_the_boxes_where_fast_boxes_finds_nothing(monkeypatch):
     """Each box uses features of its own among many, and stray positives stretch every cluster."""
     rng = np.random.default_rng(0)
     X = rng.random((6000, 20))
     y = (np.abs(X[:, :4] - 0.5) < 0.06).reshape(-1, 2, 2).all(axis=2).any(axis=1) | (rng.random(6000) < 0.004)
-    solve = partial(boxopt.solve, Problem(X, y, condition_cost="auto"), "auto", "ladder", "auto")
-    result = given_time(solve, 5, until=lambda result: result.max_boxes == result.boxes.n_boxes == 2)
+    WorkClock(monkeypatch)
+    result = solve(Problem(X, y, condition_cost="auto"), "auto", solver="auto", time_limit=1, threads=1)
     assert result.max_boxes == result.boxes.n_boxes == 2
     assert result.boxes.used_features == (0, 1, 2, 3)
     assert any("polishing chose the number of boxes: 2" in note for note in result.notes)

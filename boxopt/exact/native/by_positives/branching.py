@@ -61,10 +61,8 @@ def measure_distances(tables: Tables, node: Node, work: Workspace, box: int) -> 
     for positive in range(len(distances)):
         distances[positive] = _MIN_DISTANCE if work.induced_costs[box, positive] < np.inf else np.inf
     for face in range(len(tables.max_extent)):
-        at_inner, cdf = (
-            tables.negative_cdf[face, node.inner[box, face]],
-            tables.cdf_at_positives[face],
-        )
+        at_inner = tables.negative_cdf[face, node.inner[box, face]]
+        cdf = tables.cdf_at_positives[face]
         for positive in range(len(distances)):
             distances[positive] += cdf[positive] - at_inner if cdf[positive] > at_inner else np.float32(0)
 
@@ -78,11 +76,9 @@ def choose_first_positive(tables: Tables, node: Node, work: Workspace) -> Branch
     n_nonempty = as_int(node.n_nonempty[0])
     best = Branch(0.0, NONE, NONE, NONE)
     for positive in work.members[n_nonempty, : work.n_members[n_nonempty]]:
-        nearest, farthest, chosen_box = (
-            len(tables.max_extent) + 1 + tables.isolation[positive],
-            0.0,
-            n_nonempty,
-        )
+        nearest = len(tables.max_extent) + 1 + tables.isolation[positive]
+        farthest = 0.0
+        chosen_box = n_nonempty
         for box in range(n_nonempty):
             distance = work.distances[box, positive]
             if distance < np.inf:

@@ -119,10 +119,8 @@ def count_failed_groups(work: Workspace, n_undecided: int) -> None:
         once, twice, thrice, more = zero_block(), zero_block(), zero_block(), zero_block()
         for position in range(n_undecided):
             failing = block_and_not(clients, load_block(work.passing[position], word))
-            more, thrice = (
-                block_or(more, block_and(thrice, failing)),
-                block_or(thrice, block_and(twice, failing)),
-            )
+            more = block_or(more, block_and(thrice, failing))
+            thrice = block_or(thrice, block_and(twice, failing))
             twice, once = block_or(twice, block_and(once, failing)), block_or(once, failing)
         store_block(work.scratch[1], word, block_and_not(clients, twice))
         store_block(work.scratch[2], word, block_and_not(clients, thrice))

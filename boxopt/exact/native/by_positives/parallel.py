@@ -179,11 +179,9 @@ class ParallelSearch:
 
     def _new_worker(self) -> _Worker:
         tables, n_boxes = self._tables, self._n_boxes
-        (n_positives, n_faces), n_words, n_groups = (
-            tables.ranks.shape,
-            len(tables.all_examples),
-            len(tables.group_start) - 1,
-        )
+        n_positives, n_faces = tables.ranks.shape
+        n_words = len(tables.all_examples)
+        n_groups = len(tables.group_start) - 1
         work = Workspace(
             covered=aligned_zeros(n_words),
             uncharged=aligned_zeros(n_words),

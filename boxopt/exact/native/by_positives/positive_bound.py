@@ -40,11 +40,9 @@ def find_induced_negatives(tables: Tables, node: Node, work: Workspace, box: int
         costs[work.members[-1, member]] = np.inf
     for member in range(work.n_members[box]):
         positive = work.members[box, member]
-        ranks, induced, n_offsets = (
-            tables.ranks[positive],
-            work.induced_negatives[box, positive],
-            np.uint64(0),
-        )
+        ranks = tables.ranks[positive]
+        induced = work.induced_negatives[box, positive]
+        n_offsets = np.uint64(0)
         for face in range(len(inner)):
             extent = ranks[face] if ranks[face] > inner[face] else inner[face]
             offsets[n_offsets] = first_word[face] + extent * len(candidates)
@@ -89,12 +87,10 @@ def _charge_negatives(tables: Tables, work: Workspace, box: int, positive: int, 
 
     Those that it has already charged for another box count first.
     """
-    induced, blocks, charged, uncharged = (
-        work.induced_negatives[box, positive],
-        work.blocks[box],
-        work.scratch[0],
-        work.uncharged,
-    )
+    induced = work.induced_negatives[box, positive]
+    blocks = work.blocks[box]
+    charged = work.scratch[0]
+    uncharged = work.uncharged
     if box > 0:
         amount -= induced_weight(induced, blocks, work.n_blocks[box], charged, tables.min_weights)
     for position in range(work.n_blocks[box]):
@@ -125,11 +121,9 @@ def greedy_packing(tables: Tables, node: Node, work: Workspace, limit: float) ->
             dual = tables.weights[positive]
             for box in range(node.n_nonempty[0]):
                 if dual > 0 and work.induced_costs[box, positive] < np.inf:
-                    induced, blocks, n_blocks = (
-                        work.induced_negatives[box, positive],
-                        work.blocks[box],
-                        work.n_blocks[box],
-                    )
+                    induced = work.induced_negatives[box, positive]
+                    blocks = work.blocks[box]
+                    n_blocks = work.n_blocks[box]
                     dual = min(
                         dual, induced_weight(induced, blocks, n_blocks, work.uncharged, tables.min_weights)
                     )

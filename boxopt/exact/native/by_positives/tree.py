@@ -28,13 +28,8 @@ def _spare_alarms(parameters: Parameters, missed: float, alarms: float) -> float
         return -1.0
     if parameters.max_alarms_per_positive == np.inf:
         return parameters.max_alarms - alarms
-    return (
-        min(
-            parameters.max_alarms,
-            parameters.max_alarms_per_positive * max(0.0, parameters.total_positive - missed),
-        )
-        - alarms
-    )
+    caught = max(0.0, parameters.total_positive - missed)
+    return min(parameters.max_alarms, parameters.max_alarms_per_positive * caught) - alarms
 
 
 @subroutine
@@ -90,12 +85,8 @@ def _process_node(
         n_current <= parameters.max_conditions
         and _spare_alarms(parameters, missed + undecided_weight, alarms) >= 0
     ):
-        _update_incumbent(
-            parameters,
-            node,
-            state,
-            fixed_loss + missed + undecided_weight + parameters.condition_cost * (n_current - n_fixed),
-        )
+        loss = fixed_loss + missed + undecided_weight + parameters.condition_cost * (n_current - n_fixed)
+        _update_incumbent(parameters, node, state, loss)
     slack, spare_alarms = state.cutoff[0] - fixed_loss - missed, _spare_alarms(parameters, missed, alarms)
     if slack <= 0 or spare_alarms < 0:
         return pruned
@@ -158,10 +149,8 @@ def _branch(tables: Tables, node: Node, child: Node, branch: Branch) -> None:
         for face in range(node.inner.shape[1]):
             child.inner[box, face], child.outer[box, face] = node.inner[box, face], node.outer[box, face]
         for word in range(node.forbidden.shape[1]):
-            child.forbidden[box, word], child.branched_out[box, word] = (
-                node.forbidden[box, word],
-                node.branched_out[box, word],
-            )
+            child.forbidden[box, word] = node.forbidden[box, word]
+            child.branched_out[box, word] = node.branched_out[box, word]
     if branch.positive == NONE:
         condition_bound.open_group(tables, child, branch.box, branch.group)
         node.outer[branch.box, tables.group_start[branch.group]] -= 1
@@ -188,12 +177,10 @@ def depth_first_search(
     It returns early after `max_nodes`, when the stack is full, when told to stop, and when it has work for an
     idle thread.
     """
-    tables_ref, parameters_ref, work_ref, state_ref = (
-        by_reference(tables),
-        by_reference(parameters),
-        by_reference(work),
-        by_reference(state),
-    )
+    tables_ref = by_reference(tables)
+    parameters_ref = by_reference(parameters)
+    work_ref = by_reference(work)
+    state_ref = by_reference(state)
     n_nodes = 0
     while 0 < height < len(stack.inner) and n_nodes < max_nodes and not state.signals[STOP]:
         if state.signals[IDLE] and height > 1 and n_nodes >= _NODES_BEFORE_SHARING:

@@ -1,0 +1,54 @@
+"""A clock that moves only with the work that the compiled searches do, whatever the machine's speed."""
+
+from boxopt.exact.native import incumbent
+from boxopt.exact.native.by_positives import driver, parallel
+from boxopt.heuristics.local_search import annealing, polish
+from boxopt.runtime import deadline
+
+SECONDS_PER_NODE = 1e-4
+SECONDS_PER_ROUND = 1e-4
+# The deadline is checked after this many nodes or rounds.
+STEP = 100
+
+
+class WorkClock:
+    """Stands in for `time` and `run_until`. The real kernels run, a few steps a call. Use one thread."""
+
+    def __init__(self, monkeypatch):
+        self._now, self._deadline, self._stop = 0.0, None, None
+        self._search, self._anneal = parallel.depth_first_search, annealing.anneal
+        monkeypatch.setattr(parallel, "depth_first_search", self._counted_search)
+        monkeypatch.setattr(annealing, "anneal", self._counted_anneal)
+        for module in (deadline, driver):
+            monkeypatch.setattr(module, "time", self)
+        for module in (incumbent, parallel, polish):
+            monkeypatch.setattr(module, "run_until", self._run_until)
+
+    def monotonic(self):
+        return self._now
+
+    def _run_until(self, limit, stop, jobs, on_tick=None):
+        (job,) = jobs
+        self._deadline, self._stop, stop[0] = limit, stop, limit.expired
+        job()
+        self._deadline = None
+
+    def _advance(self, seconds):
+        self._now += seconds
+        if self._deadline and self._deadline.expired:
+            self._stop[0] = 1
+
+    def _counted_search(self, *arguments):
+        *others, max_nodes = arguments
+        height, n_nodes = self._search(*others, min(max_nodes, STEP))
+        self._advance(n_nodes * SECONDS_PER_NODE)
+        return height, n_nodes
+
+    def _counted_anneal(self, *arguments):
+        *others, chain, max_stall_rounds, max_rounds = arguments
+        n_rounds = STEP
+        while n_rounds == STEP:
+            before = int(chain.statistics[annealing.ROUNDS])
+            self._anneal(*others, chain, max_stall_rounds, min(max_rounds, before + STEP))
+            n_rounds = int(chain.statistics[annealing.ROUNDS]) - before
+            self._advance(n_rounds * SECONDS_PER_ROUND)
