@@ -84,7 +84,7 @@ class ConditionMenu:
         return m
 
     def encode(self, model: pyo.ConcreteModel, problem: Problem, boxes: Boxes) -> None:
-        """Each condition is drawn in to the box's positives, which puts it on the menu."""
+        """Each condition is shrunk to the box's positives, which puts it on the menu."""
         for variable in (model.used, model.pick, model.inside):
             variable.set_values(dict.fromkeys(variable, 0))
         contains = problem.contains(boxes)
@@ -98,7 +98,7 @@ class ConditionMenu:
                 model.inside[k, i].value = 1
             for condition in box:
                 j = condition.feature
-                for side, part in drawn_in(problem, condition, problem.X[held, j]):
+                for side, part in tightest_entries(problem, condition, problem.X[held, j]):
                     model.pick[k, j, side, model.menu[j, side].index(part)].value = 1
 
     def decode(self, model: pyo.ConcreteModel, problem: Problem) -> Boxes:
@@ -142,7 +142,7 @@ def menu_of(problem):
             yield (j, "upper"), [Interval(j, upper=value) for value in values]
 
 
-def drawn_in(problem, condition, values):
+def tightest_entries(problem, condition, values):
     """The tightest entries of the menu that hold these values, on the sides that the condition has."""
     j = condition.feature
     if isinstance(condition, LevelSet):

@@ -20,8 +20,8 @@ ENDINGS = {
     "timelimit": "stopped",
     "userinterrupt": "stopped",
 }
-UNSAFE = ("numerics/", "misc/exactsolve", "reoptimization/")
-IN_UNITS_OF_LOSS = ("limits/absgap", "limits/primal", "limits/dual")
+UNSAFE_OPTIONS = ("numerics/", "misc/exactsolve", "reoptimization/")
+OPTIONS_IN_UNITS_OF_LOSS = ("limits/absgap", "limits/primal", "limits/dual")
 
 
 class Scip:
@@ -44,23 +44,23 @@ class Scip:
         ends = time.monotonic() + task.seconds
         model = pyscipopt.Model()
         model.hideOutput()
-        variables = pass_program(model, task.program)
+        variables = load_program(model, task.program)
         if task.start is not None:
             start = model.createSol()
             for variable, value in zip(variables, task.start, strict=True):
                 model.setSolVal(start, variable, value)
-            is_taken = model.checkSol(start, printreason=False, original=True) and model.addSol(start)
-            monitor.used_start("accepted" if is_taken else "rejected")
-            if is_taken:
+            is_accepted = model.checkSol(start, printreason=False, original=True) and model.addSol(start)
+            monitor.used_start("accepted" if is_accepted else "rejected")
+            if is_accepted:
                 monitor.found(task.start)
         model.setParam("limits/time", min(max(0.0, ends - time.monotonic()), 1e20))
         model.setParam("limits/gap", task.gap)
         model.setParam("randomization/randomseedshift", task.seed % 2**31)
         set_options(model, task.options)
-        for name in set(IN_UNITS_OF_LOSS) & set(task.options):
+        for name in set(OPTIONS_IN_UNITS_OF_LOSS) & set(task.options):
             model.setParam(name, model.getParam(name) * task.objective_scale)
 
-        def tell(has_point):
+        def report(has_point):
             if has_point:
                 best = model.getBestSol()
                 monitor.found(np.array([model.getSolVal(best, variable) for variable in variables]))
@@ -69,7 +69,7 @@ class Scip:
             monitor.searched(model.getNTotalNodes())
 
         def on_event(model, event):
-            tell(event.getType() == events.BESTSOLFOUND)
+            report(event.getType() == events.BESTSOLFOUND)
             if monitor.should_stop:
                 model.interruptSolve()
 
@@ -78,14 +78,14 @@ class Scip:
         # `optimize` would hold the GIL, and so keep `should_stop` from ever changing.
         model.optimizeNogil()
 
-        tell(model.getNSols() > 0)
+        report(model.getNSols() > 0)
         status = model.getStatus()
         if status not in ENDINGS and not status.endswith("limit"):
             raise RuntimeError(f"its status was {status!r}")
         return ENDINGS.get(status, "solver_limit")
 
 
-def pass_program(model, program):
+def load_program(model, program):
     from pyscipopt import ExprCons, quicksum
 
     def finite(limit):
@@ -112,7 +112,7 @@ def set_options(model, options):
     for name, value in options.items():
         if name not in known:
             raise InputError(f"SCIP has no option {name!r}")
-        if name.startswith(UNSAFE):
+        if name.startswith(UNSAFE_OPTIONS):
             raise InputError(f"the SCIP option {name!r} could make proofs untrue; leave it out")
         kind = type(known[name])
         try:

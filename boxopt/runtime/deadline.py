@@ -1,4 +1,4 @@
-"""One clock for a whole solve, which Ctrl-C can also run out."""
+"""One deadline for a whole solve, which Ctrl-C brings forward to now."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from boxopt.runtime.states import StopReason
 
 
 class OutOfTimeError(Exception):
-    """A step with no partial answer to give met its deadline."""
+    """The deadline passed in a step that has no partial answer to return."""
 
 
 @dataclass(frozen=True)
 class Deadline:
-    """A moment to stop at. Deadlines cut from one another share their start and their interruption."""
+    """A time to stop at, on the monotonic clock. Those made by `share` keep its start and interruption."""
 
     began: float
     ends: float
@@ -58,23 +58,23 @@ class Deadline:
         if self.expired:
             raise OutOfTimeError
 
-    def share(self, fraction: float, *, most: float = math.inf) -> Deadline:
-        """A deadline for one step: this fraction of the time left, and at most `most` seconds."""
-        return replace(self, ends=time.monotonic() + min(fraction * self.remaining, most))
+    def share(self, fraction: float, *, max_seconds: float = math.inf) -> Deadline:
+        """A deadline for one step: this fraction of the time left, and at most `max_seconds`."""
+        return replace(self, ends=time.monotonic() + min(fraction * self.remaining, max_seconds))
 
     @contextmanager
     def catching_ctrl_c(self) -> Iterator[None]:
-        """Let the first Ctrl-C end the time, so that the best model so far survives. A second one aborts."""
+        """Let the first Ctrl-C expire the deadline, keeping the best model so far. A second aborts."""
         previous = signal.getsignal(signal.SIGINT)
         if threading.current_thread() is not threading.main_thread() or not callable(previous):
             yield
             return
 
-        def end_the_time(*_: object) -> None:
+        def on_sigint(*_: object) -> None:
             self.interrupt()
             signal.signal(signal.SIGINT, previous)
 
-        signal.signal(signal.SIGINT, end_the_time)
+        signal.signal(signal.SIGINT, on_sigint)
         try:
             yield
         finally:

@@ -1,4 +1,4 @@
-"""What a solver's process and an experiment's process have in common: their start, pipes and end."""
+"""Starting a Python child process, reserving its pipes, and describing how it exited."""
 
 import json
 import os

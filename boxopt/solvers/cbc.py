@@ -16,45 +16,65 @@ import numpy as np
 
 from boxopt.errors import InputError
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
-from boxopt.solvers.external import NUMBER, RunningProgram, answer_of, find_program, rounded_down, write_mps
-from boxopt.solvers.options import as_number, bad_value, check_keeps_proofs, unknown_option
+from boxopt.solvers.external import NUMBER, RunningProgram, find_program, output_of, rounded_down, write_mps
+from boxopt.solvers.options import as_number, bad_value, check_option_is_safe, unknown_option
 from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, Vector
 
 _REMEDY = "run `apt install coinor-cbc`, `brew install cbc` or `conda install -c conda-forge coin-or-cbc`"
 # CBC drops a node that cannot beat the incumbent by this much.
 _INCREMENT = 1e-6
-_UNSAFE: dict[str, float | None] = {
+_UNSAFE_OPTIONS: dict[str, float | None] = {
     **dict.fromkeys(["cutoff", "direction", "fixOnDj", "tightenFactor", "maxIterations"]),
     **dict.fromkeys(["objectiveScale", "reallyObjectiveScale", "rhsScale", "dextra3", "dextra4"]),
     "increment": _INCREMENT,
     "dualTolerance": 1e-7,
     "zeroTolerance": 1e-12,
 }
-_RESERVED = ("logLevel", "messages", "keepNames", "printingOptions", "outputFormat", "timeMode")
-_COMPLAINT = re.compile(r"No match|illegal|Possible options|valid range|Short match|Multiple matches")
+_RESERVED_OPTIONS = ("logLevel", "messages", "keepNames", "printingOptions", "outputFormat", "timeMode")
+_OPTION_ERROR = re.compile(r"No match|illegal|Possible options|valid range|Short match|Multiple matches")
 # CBC gives its point only as it exits, so it is asked to stop this much early.
 _EXIT_SHARE, _MAX_EXIT_SECONDS = 0.05, 1.0
 
 
 class Cbc:
+    """The adapter for CBC, which runs the ``cbc`` program on an MPS file.
+
+    CBC reports its point only as it exits, so it is asked to stop up to a second before the deadline.
+    Its options have the program's names, or their short forms.
+
+    Examples
+    --------
+    >>> from boxopt.solvers import Cbc
+    >>> solver = Cbc()
+    >>> solver.name
+    'cbc'
+    >>> solver.capabilities
+    Capabilities(start=True, gap=True, threads=True, seed=True)
+    """
+
     name = "cbc"
     capabilities = Capabilities(start=True, gap=True, threads=True, seed=True)
     grace_seconds = 1.2
 
     def availability(self) -> Availability:
+        """Whether ``cbc`` is on the path, and its version."""
         return find_program(["cbc", "-quit"], r"Version: *(\S+)", _REMEDY)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        """CBC only logs a wrong name or value, so each is tried alone."""
+        """Raise `InputError` for an option that is unknown, has a wrong value, or makes proofs untrue."""
+        # CBC only logs a wrong name or value, so each is tried alone.
         for name, value in _by_full_name(options).items():
-            check_keeps_proofs("CBC", name, value, _UNSAFE)
-            if name in _RESERVED:
+            check_option_is_safe("CBC", name, value, _UNSAFE_OPTIONS)
+            if name in _RESERVED_OPTIONS:
                 raise InputError(f"boxopt needs the CBC option {name!r} to read its answers; leave it out")
-            is_plain = re.fullmatch(r"[\w.+-]+", _text(value))
-            if not is_plain or _COMPLAINT.search(answer_of(["cbc", f"-{name}", _text(value), "-quit"])):
+            is_plain = re.fullmatch(r"[\w.+-]+", _format_value(value))
+            if not is_plain or _OPTION_ERROR.search(
+                output_of(["cbc", f"-{name}", _format_value(value), "-quit"])
+            ):
                 raise bad_value("CBC", name, value)
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
+        """Solve the task, and report to the monitor. See `Solver.run`."""
         stop_at = time.monotonic() + task.seconds - min(_EXIT_SHARE * task.seconds, _MAX_EXIT_SECONDS)
         options = _by_full_name(task.options)
         with tempfile.TemporaryDirectory() as name:
@@ -73,26 +93,26 @@ def _by_full_name(options: Mapping[str, Any]) -> dict[str, Any]:
     """CBC lists a parameter as ``ratio(Gap)``, and takes any spelling from ``ratio`` to ``ratioGap``."""
     if not options:
         return {}
-    listing = answer_of(["cbc", "-verbose", "8", "-?", "-quit"]).partition("Commands are:")[2]
+    listing = output_of(["cbc", "-verbose", "8", "-?", "-quit"]).partition("Commands are:")[2]
     lines = [line for line in listing.partition("Actions")[0].splitlines() if line.startswith(" ")]
-    shortest = {re.sub(r"[()]", "", word): word.partition("(")[0] for word in " ".join(lines).split()}
+    min_prefix = {re.sub(r"[()]", "", word): word.partition("(")[0] for word in " ".join(lines).split()}
     named = {}
     for given, value in options.items():
         typed = given.lower()
-        fitting = [n for n in shortest if n.lower().startswith(typed) and len(typed) >= len(shortest[n])]
-        if not fitting:
-            raise unknown_option("CBC", given, shortest)
-        named[min(fitting, key=len)] = value
+        matches = [n for n in min_prefix if n.lower().startswith(typed) and len(typed) >= len(min_prefix[n])]
+        if not matches:
+            raise unknown_option("CBC", given, min_prefix)
+        named[min(matches, key=len)] = value
     return named
 
 
-def _text(value: object) -> str:
+def _format_value(value: object) -> str:
     text = str(value)
     return {"true": "on", "false": "off"}.get(text.lower(), text)
 
 
 def _write_start(program: LinearProgram, start: Vector, path: Path) -> None:
-    """Zeros too: CBC fails on a start that leaves an integer out."""
+    """Write every integer variable, even at 0: CBC fails on a start that leaves one out."""
     path.write_text("".join(f"{j} x{j} {round(start[j])}\n" for j in np.flatnonzero(program.is_integer)))
 
 
@@ -100,7 +120,7 @@ def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str
     settings = {
         # Preprocessing has called feasible models infeasible, and delays the point after a stop.
         "preprocess": "off",
-        # Otherwise it searches whole subtrees of a small model deaf to a stop, and its point is lost.
+        # Otherwise it ignores a stop while it searches whole subtrees, and its point is lost.
         "depthMiniBab": -999,
         "timeMode": "elapsed",
         "seconds": min(max(seconds, 0.01), 1e8),
@@ -115,15 +135,15 @@ def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str
     settings["allowableGap"] = (
         as_number("CBC", "allowableGap", settings["allowableGap"]) * task.objective_scale
     )
-    words = [word for name, value in settings.items() for word in (f"-{name}", _text(value))]
+    arguments = [word for name, value in settings.items() for word in (f"-{name}", _format_value(value))]
     start = [] if task.start is None else ["-mipstart", "start.txt"]
     # The text has the status, but only the binary file has every digit.
-    answers = ["-saveSolution", "point.bin", "-solution", "status.txt"]
-    return ["cbc", "-import", "model.mps", *words, *start, "-solve", *answers, "-quit"]
+    outputs = ["-saveSolution", "point.bin", "-solution", "status.txt"]
+    return ["cbc", "-import", "model.mps", *arguments, *start, "-solve", *outputs, "-quit"]
 
 
 def _solve(task: Task, options: Mapping[str, Any], folder: Path, stop_at: float, monitor: Monitor) -> Ending:
-    log, is_stopping = _Log(task, monitor, stop_at), False
+    log, is_stopping = _LogParser(task, monitor, stop_at), False
     status_file = folder / "status.txt"
     status_file.unlink(missing_ok=True)
     with RunningProgram(_command(task, options, stop_at - time.monotonic()), folder) as cbc:
@@ -151,7 +171,7 @@ def _solve(task: Task, options: Mapping[str, Any], folder: Path, stop_at: float,
     if status.startswith("Stopped") or log.seconds >= float(options.get("seconds", math.inf)):
         return "solver_limit" if time.monotonic() < stop_at - 0.5 else "stopped"
     if status.startswith("Optimal") and is_feasible:
-        monitor.proved(min(task.program.value(point) - log.gap, log.value_above) - _INCREMENT)
+        monitor.proved(min(task.program.value(point) - log.gap, log.incumbent_ceiling) - _INCREMENT)
         return "finished"
     if "infeasible" in status.lower():
         return "infeasible"
@@ -159,19 +179,19 @@ def _solve(task: Task, options: Mapping[str, Any], folder: Path, stop_at: float,
 
 
 def _read_point(path: Path, n_variables: int) -> Vector:
-    """The counts of rows and columns, the objective, two numbers for each row, then the columns' values."""
+    """The file has the numbers of rows and columns, the objective, two numbers a row, then the point."""
     n_rows = int(np.fromfile(path, np.int32, 1)[0])
     return np.fromfile(path, np.float64, n_variables, offset=16 + 16 * n_rows)
 
 
-class _Log:
-    """Passes on what CBC's log tells."""
+class _LogParser:
+    """Reads bounds, node counts and the start's status from CBC's log, and reports them to the monitor."""
 
     def __init__(self, task: Task, monitor: Monitor, stop_at: float) -> None:
         self._task, self._monitor, self._stop_at = task, monitor, stop_at
         self._start_value = math.inf if task.start is None else task.program.value(task.start)
-        self.value_above = self._start_value
-        """No less than the least value known. A bound holds only below that."""
+        self.incumbent_ceiling = self._start_value
+        """The best known value, rounded up. A bound from the log holds only below this."""
         self.has_new_point = False
         self.gap = self.seconds = 0.0
 
@@ -180,7 +200,7 @@ class _Log:
         if found := re.search(rf"(?:Integer solution|Solution found) of {NUMBER}", line):
             above = -rounded_down(str(-float(found[1])), 6)
             self.has_new_point |= above < self._start_value
-            self.value_above = min(self.value_above, above)
+            self.incumbent_ceiling = min(self.incumbent_ceiling, above)
         elif found := re.match(rf"Continuous objective value is {NUMBER}", line):
             # The value of a relaxation that was cut short is no bound.
             if time.monotonic() < self._stop_at and not monitor.should_stop:
@@ -206,5 +226,5 @@ class _Log:
     def _progress(self, nodes: int, incumbent: str, bound: str) -> None:
         self._monitor.searched(nodes)
         # Where the two are equal, CBC may only be repeating the incumbent for want of a bound.
-        if float(bound) < min(float(incumbent), self.value_above):
+        if float(bound) < min(float(incumbent), self.incumbent_ceiling):
             self._monitor.proved(rounded_down(bound, 8))

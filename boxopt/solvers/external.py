@@ -22,14 +22,15 @@ from boxopt.solvers.program import LinearProgram
 
 NUMBER = r"([-+]?\d[\d.]*(?:e[-+]?\d+)?)"
 _POLL_SECONDS = 0.02
-_ANSWER_SECONDS = 20
+_COMMAND_TIMEOUT_SECONDS = 20
 
 
 def find_program(command: list[str], version_pattern: str, remedy: str) -> Availability:
+    """Whether a program is installed, and its version, which `command` prints."""
     if shutil.which(command[0]) is None:
         return Availability(installed=False, remedy=remedy)
     try:
-        version = re.search(version_pattern, answer_of(command))
+        version = re.search(version_pattern, output_of(command))
     except (OSError, subprocess.TimeoutExpired):
         version = None
     if version is None:
@@ -37,20 +38,20 @@ def find_program(command: list[str], version_pattern: str, remedy: str) -> Avail
     return Availability(installed=True, licensed=True, version=version[1])
 
 
-def answer_of(command: list[str]) -> str:
-    """All that a quick command prints."""
+def output_of(command: list[str]) -> str:
+    """Run a quick command, and return all that it prints."""
     return subprocess.run(
         command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
-        timeout=_ANSWER_SECONDS,
+        timeout=_COMMAND_TIMEOUT_SECONDS,
     ).stdout
 
 
 def rounded_down(printed: str, digits: int) -> float:
-    """A number that is surely no greater than the one that was printed to this many digits."""
+    """A lower bound on the number that was printed to this many significant digits."""
     value = float(printed)
     return value - abs(value) * 10.0 ** (1 - digits)
 
@@ -83,7 +84,7 @@ class RunningProgram:
         self.process.wait()
 
     def lines(self) -> Iterator[str]:
-        """The log to its end. While the program is silent, empty lines let the caller watch the clock."""
+        """Yield each line of the log. While it is silent, empty lines let the caller check the time."""
         while True:
             try:
                 line = self._lines.get(timeout=_POLL_SECONDS)
@@ -155,7 +156,7 @@ def _columns(program: LinearProgram, has_cutoff: bool) -> Iterator[str]:
 
 
 def _bounds(program: LinearProgram) -> Iterator[str]:
-    """Both ends always, as readers disagree on the defaults. GLPK wants an integer's ends whole."""
+    """Write both bounds, as readers disagree on the defaults. GLPK needs an integer's bounds to be whole."""
     lowers = np.where(program.is_integer, np.ceil(program.lower), program.lower).tolist()
     uppers = np.where(program.is_integer, np.floor(program.upper), program.upper).tolist()
     for j, (lower, upper) in enumerate(zip(lowers, uppers, strict=True)):

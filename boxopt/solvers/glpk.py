@@ -15,7 +15,7 @@ import numpy as np
 
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
 from boxopt.solvers.external import NUMBER, RunningProgram, find_program, rounded_down, write_mps
-from boxopt.solvers.options import as_number, bad_value, check_keeps_proofs, unknown_option
+from boxopt.solvers.options import as_number, bad_value, check_option_is_safe, unknown_option
 
 _REMEDY = "run `apt install glpk-utils`, `brew install glpk` or `conda install -c conda-forge glpk`"
 _SWITCHES = (
@@ -24,36 +24,56 @@ _SWITCHES = (
     *("first", "last", "mostf", "drtom", "pcost", "dfs", "bfs", "bestp", "bestb"),
     *("binarize", "fpump", "gomory", "mir", "cover", "clique", "cuts"),
 )
-_WHOLE_NUMBERS = ("tmlim", "memlim", "proxy")
-_UNSAFE: dict[str, float | None] = dict.fromkeys(["max", "nomip", "interior", "minisat", "objbnd", "use"])
+_INTEGER_OPTIONS = ("tmlim", "memlim", "proxy")
+_UNSAFE_OPTIONS: dict[str, float | None] = dict.fromkeys(
+    ["max", "nomip", "interior", "minisat", "objbnd", "use"]
+)
 # GLPK drops a node that cannot beat the incumbent by this share of it.
-_PRUNING = 1e-7
-_MIN_GAIN = 2e-6
-_WRITING_SECONDS = 10
+_PRUNING_TOLERANCE = 1e-7
+_MIN_IMPROVEMENT = 2e-6
+_WRITE_TIMEOUT_SECONDS = 10
 _MAX_SECONDS = 2_000_000
 _PROGRESS = re.compile(rf"^\+ *\d+: .* >= +(?:{NUMBER}|-inf|tree is empty).*\((\d+); (\d+)\)")
 _INFEASIBLE = re.compile(r"(PROBLEM|LP) HAS NO (PRIMAL |INTEGER )?FEASIBLE SOLUTION")
 
 
 class Glpk:
-    """GLPK takes no start. It is given a cutoff: a row that only better points satisfy."""
+    """The adapter for GLPK, which runs the ``glpsol`` program on an MPS file.
+
+    GLPK takes no start. It is given a cutoff instead: a constraint that only better points satisfy.
+    Its options are the MIP and simplex flags of ``glpsol``, such as ``cuts=true``.
+
+    Examples
+    --------
+    >>> from boxopt.solvers import Glpk
+    >>> solver = Glpk()
+    >>> solver.name
+    'glpk'
+    >>> solver.capabilities
+    Capabilities(start=True, gap=True, threads=False, seed=False)
+    """
 
     name = "glpk"
     capabilities = Capabilities(start=True, gap=True)
 
     def availability(self) -> Availability:
+        """Whether ``glpsol`` is on the path, and its version."""
         found = find_program(["glpsol", "--version"], r"Solver,? v?(\d\S*)", _REMEDY)
         return replace(found, caveat="GLPK takes no start; where there is one, its loss serves as a cutoff.")
 
     def check_options(self, options: Mapping[str, Any]) -> None:
+        """Raise `InputError` for an option that is unknown, has a wrong value, or makes proofs untrue."""
         _arguments(options)
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
+        """Solve the task, and report to the monitor. See `Solver.run`."""
         ends = time.monotonic() + task.seconds
         cutoff = math.inf
         if task.start is not None:
             value = task.program.value(task.start)
-            cutoff = value - max(_MIN_GAIN, abs(value) * max(_PRUNING, task.gap * (1 - 1e-9)))
+            cutoff = value - max(
+                _MIN_IMPROVEMENT, abs(value) * max(_PRUNING_TOLERANCE, task.gap * (1 - 1e-9))
+            )
             monitor.used_start("cutoff")
             monitor.found(task.start)
         with tempfile.TemporaryDirectory() as name:
@@ -65,7 +85,7 @@ class Glpk:
             # With --save each incumbent is written at once, so none is lost when glpsol is killed.
             files = ["--freemps", "model.mps", "--save", "point*.txt", "--write", "last.txt"]
             with RunningProgram(["glpsol", *files, *_arguments(settings)], folder) as glpsol:
-                ending = _follow(glpsol, folder, task, cutoff, monitor)
+                ending = _follow_log(glpsol, folder, task, cutoff, monitor)
         if ending == "infeasible" and task.start is not None:
             monitor.proved(cutoff)
             return "finished"
@@ -74,27 +94,27 @@ class Glpk:
 
 
 def _arguments(options: Mapping[str, Any]) -> list[str]:
-    """A switch is on with true, and left out with false."""
-    words = []
+    """The options as arguments of glpsol. A switch is given if its value is true, and left out if false."""
+    arguments = []
     for name, value in options.items():
-        check_keeps_proofs("GLPK", name, value, _UNSAFE)
+        check_option_is_safe("GLPK", name, value, _UNSAFE_OPTIONS)
         if name in _SWITCHES:
             is_on = {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower())
             if is_on is None:
                 raise bad_value("GLPK", name, value)
-            words += [f"--{name}"] * is_on
-        elif name in (*_WHOLE_NUMBERS, "mipgap"):
+            arguments += [f"--{name}"] * is_on
+        elif name in (*_INTEGER_OPTIONS, "mipgap"):
             number = as_number("GLPK", name, value)
-            if not 0 <= number < 2**31 or (name in _WHOLE_NUMBERS and (number % 1 or number < 1)):
+            if not 0 <= number < 2**31 or (name in _INTEGER_OPTIONS and (number % 1 or number < 1)):
                 raise bad_value("GLPK", name, value)
-            words += [f"--{name}", str(int(number)) if name in _WHOLE_NUMBERS else repr(number)]
+            arguments += [f"--{name}", str(int(number)) if name in _INTEGER_OPTIONS else repr(number)]
         else:
-            raise unknown_option("GLPK", name, [*_SWITCHES, *_WHOLE_NUMBERS, "mipgap"])
-    return words
+            raise unknown_option("GLPK", name, [*_SWITCHES, *_INTEGER_OPTIONS, "mipgap"])
+    return arguments
 
 
-def _follow(glpsol: RunningProgram, folder: Path, task: Task, cutoff: float, monitor: Monitor) -> Ending:
-    """The log alone tells the ending: the solution file has one status for a time limit and a gap."""
+def _follow_log(glpsol: RunningProgram, folder: Path, task: Task, cutoff: float, monitor: Monitor) -> Ending:
+    """Report progress, and read the ending from the log: the solution file has one status for all limits."""
     ending: Ending | None = None
     is_optimal = False
     value, file = math.inf, None
@@ -102,11 +122,11 @@ def _follow(glpsol: RunningProgram, folder: Path, task: Task, cutoff: float, mon
         if found := _PROGRESS.match(line):
             monitor.searched(int(found[2]) + int(found[3]))
             if found[1]:
-                monitor.proved(min(cutoff, _below_pruning(rounded_down(found[1], 10))))
+                monitor.proved(min(cutoff, _less_pruning_tolerance(rounded_down(found[1], 10))))
         elif found := re.match(r"Writing .*solution to '(.+)'", line):
             file = folder / found[1]
         elif file and line.endswith("lines were written"):
-            value = min(value, _pass_point(file, task, monitor))
+            value = min(value, _report_point(file, task, monitor))
         elif _INFEASIBLE.search(line):
             ending = "infeasible"
         elif line.startswith("INTEGER OPTIMAL SOLUTION FOUND") or (
@@ -122,20 +142,20 @@ def _follow(glpsol: RunningProgram, folder: Path, task: Task, cutoff: float, mon
     if ending is None or glpsol.process.returncode:
         raise glpsol.failure()
     if is_optimal and math.isfinite(value):
-        monitor.proved(min(cutoff, _below_pruning(value)))
+        monitor.proved(min(cutoff, _less_pruning_tolerance(value)))
     return ending
 
 
-def _below_pruning(value: float) -> float:
-    return value - _PRUNING * (1 + abs(value))
+def _less_pruning_tolerance(value: float) -> float:
+    return value - _PRUNING_TOLERANCE * (1 + abs(value))
 
 
-def _pass_point(file: Path, task: Task, monitor: Monitor) -> float:
-    """The value of the point in the file; infinite if it has none. The file is removed."""
+def _report_point(file: Path, task: Task, monitor: Monitor) -> float:
+    """Report the file's point and remove the file. Returns the point's value, or infinity if it has none."""
     # GLPK announces a file before it closes it.
-    patience = time.monotonic() + _WRITING_SECONDS
+    give_up_at = time.monotonic() + _WRITE_TIMEOUT_SECONDS
     while not (text := file.read_text()).endswith("e o f\n"):
-        if time.monotonic() > patience:
+        if time.monotonic() > give_up_at:
             raise RuntimeError("it left a solution half written; the disk may be full")
         time.sleep(0.002)
     file.unlink()
@@ -143,7 +163,7 @@ def _pass_point(file: Path, task: Task, monitor: Monitor) -> float:
     head = next(line for line in lines if line[0] == "s")
     if head[4] not in ("o", "f"):
         return math.inf
-    place = 2 if head[1] == "mip" else 3
-    point = np.array([float(line[place]) for line in lines if line[0] == "j"])[:-1]
+    value_field = 2 if head[1] == "mip" else 3
+    point = np.array([float(line[value_field]) for line in lines if line[0] == "j"])[:-1]
     monitor.found(point)
     return min(float(head[-1]), task.program.value(point))

@@ -12,12 +12,12 @@ import numpy as np
 
 from boxopt.errors import BoxoptError
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
-from boxopt.solvers.options import as_number, bad_value, check_keeps_proofs, unknown_option
+from boxopt.solvers.options import as_number, bad_value, check_option_is_safe, unknown_option
 from boxopt.solvers.program import LinearProgram
 
 _FREE_LICENCE_SIZE = 2000
 _LICENCE_REMEDY = "point GRB_LICENSE_FILE at a full licence, or use the solver highs"
-_UNSAFE: dict[str, float | None] = {"Cutoff": None, "OptimalityTol": 1e-6}
+_UNSAFE_OPTIONS: dict[str, float | None] = {"Cutoff": None, "OptimalityTol": 1e-6}
 _OPTIONS_IN_UNITS_OF_LOSS = ("MIPGapAbs", "BestObjStop", "BestBdStop")
 _ENDINGS: dict[str, Ending] = {
     "OPTIMAL": "finished",
@@ -30,12 +30,26 @@ _ENDINGS: dict[str, Ending] = {
 
 
 class Gurobi:
-    """Its log is off; the option ``LogToConsole=1`` sends it to standard error."""
+    """The adapter for Gurobi, which needs the gurobipy package and a licence.
+
+    The licence that comes with gurobipy allows 2,000 variables and 2,000 constraints. The log is off; the
+    option ``LogToConsole=1`` sends it to standard error.
+
+    Examples
+    --------
+    >>> from boxopt.solvers import Gurobi
+    >>> solver = Gurobi()
+    >>> solver.name
+    'gurobi'
+    >>> solver.capabilities
+    Capabilities(start=True, gap=True, threads=True, seed=True)
+    """
 
     name = "gurobi"
     capabilities = Capabilities(start=True, gap=True, threads=True, seed=True)
 
     def availability(self) -> Availability:
+        """Whether gurobipy is installed and licensed, and any limit on a model's size."""
         if importlib.util.find_spec("gurobipy") is None:
             return Availability(installed=False, remedy="run `pip install gurobipy`")
         import gurobipy
@@ -53,11 +67,13 @@ class Gurobi:
         return Availability(installed=True, licensed=True, version=version)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
+        """Raise `InputError` for an option that is unknown, has a wrong value, or makes proofs untrue."""
         if options:
             with _quiet_model() as model:
-                _read_options(model, options)
+                _parse_options(model, options)
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
+        """Solve the task, and report to the monitor. See `Solver.run`."""
         import gurobipy
 
         try:
@@ -77,34 +93,34 @@ def _quiet_model() -> Iterator[Any]:
         yield model
 
 
-def _read_options(model: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """By Gurobi's own spelling and types. It would only warn of a wrong name, and clip a wrong value."""
+def _parse_options(model: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options in Gurobi's spelling and types. It only warns of a wrong name, and clips a wrong value."""
     import gurobipy
 
     known = {name.lower(): name for name in dir(gurobipy.GRB.Param) if not name.startswith("_")}
-    read = {}
+    parsed = {}
     for given, value in options.items():
         name = known.get(given.lower().replace("_", ""))
         if name is None:
             raise unknown_option("Gurobi", given, known.values())
-        check_keeps_proofs("Gurobi", name, value, _UNSAFE)
-        _, kind, _, least, most, _ = model.getParamInfo(name)
+        check_option_is_safe("Gurobi", name, value, _UNSAFE_OPTIONS)
+        _, kind, _, minimum, maximum, _ = model.getParamInfo(name)
         if kind is not str:
             number = as_number("Gurobi", name, {"true": 1, "false": 0}.get(str(value).lower(), value))
-            if not least <= number <= most or (kind is int and number % 1):
+            if not minimum <= number <= maximum or (kind is int and number % 1):
                 raise bad_value("Gurobi", name, value)
-        read[name] = str(value) if kind is str else kind(number)
-    return read
+        parsed[name] = str(value) if kind is str else kind(number)
+    return parsed
 
 
 def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
     from gurobipy import GRB
 
     ends = time.monotonic() + task.seconds
-    x = _pass_program(model, task.program)
+    x = _load_program(model, task.program)
     if task.start is not None:
         x.Start = task.start
-    options = _read_options(model, task.options)
+    options = _parse_options(model, task.options)
     settings = {
         "TimeLimit": max(0.0, ends - time.monotonic()),
         "MIPGap": task.gap,
@@ -140,7 +156,7 @@ def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
     return ending
 
 
-def _pass_program(model: Any, program: LinearProgram) -> Any:
+def _load_program(model: Any, program: LinearProgram) -> Any:
     kinds = np.where(program.is_integer, "I", "C")
     x = model.addMVar(program.n_variables, program.lower, program.upper, program.cost, kinds)
     model.ObjCon = program.offset

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
-from boxopt.solvers.options import bad_value, check_keeps_proofs, unknown_option
+from boxopt.solvers.options import bad_value, check_option_is_safe, unknown_option
 from boxopt.solvers.program import LinearProgram
 
 _ENDINGS: dict[str, Ending] = {
@@ -24,7 +24,7 @@ _ENDINGS: dict[str, Ending] = {
     "kObjectiveTarget": "solver_limit",
     "kSolutionLimit": "solver_limit",
 }
-_UNSAFE: dict[str, float | None] = {
+_UNSAFE_OPTIONS: dict[str, float | None] = {
     **dict.fromkeys(["objective_bound", "infinite_bound", "infinite_cost", "solve_relaxation"]),
     **dict.fromkeys(["user_objective_scale", "user_cost_scale", "user_bound_scale"]),
     **dict.fromkeys(["dual_feasibility_tolerance", "kkt_tolerance", "optimality_tolerance"], 1e-7),
@@ -32,8 +32,8 @@ _UNSAFE: dict[str, float | None] = {
     "small_matrix_value": 1e-9,
 }
 _OPTIONS_IN_UNITS_OF_LOSS = ("mip_abs_gap", "objective_target")
-# That start is seldom beaten, and general cuts seldom lift these bounds, so the time goes to branching.
-_WITH_A_POLISHED_START = {
+# A polished start is seldom beaten, and general cuts seldom raise the bound, so the time goes to branching.
+_POLISHED_START_OPTIONS = {
     "mip_heuristic_effort": 0.0,
     "mip_heuristic_run_feasibility_jump": False,
     "mip_heuristic_run_rens": False,
@@ -46,12 +46,25 @@ _WITH_A_POLISHED_START = {
 
 
 class Highs:
-    """The default solver. Its log is off; the option ``log_to_console=true`` sends it to standard error."""
+    """The adapter for HiGHS, the default MILP solver, which is installed with boxopt.
+
+    The log is off; the option ``log_to_console=true`` sends it to standard error.
+
+    Examples
+    --------
+    >>> from boxopt import Problem, solve
+    >>> from boxopt.solvers import Highs
+    >>> problem = Problem([[1], [2], [3], [4], [5]], [0, 1, 1, 0, 0])
+    >>> result = solve(problem, boxes=1, solver=Highs(), warm_start="none")
+    >>> print(result.solver, result.status)
+    highs optimal
+    """
 
     name = "highs"
     capabilities = Capabilities(start=True, gap=True, threads=True, seed=True)
 
     def availability(self) -> Availability:
+        """Whether highspy is installed, and its version."""
         if importlib.util.find_spec("highspy") is None:
             return Availability(installed=False, remedy="run `pip install highspy`")
         try:
@@ -61,16 +74,18 @@ class Highs:
         return Availability(installed=True, licensed=True, version=version)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
+        """Raise `InputError` for an option that is unknown, has a wrong value, or makes proofs untrue."""
         for name, value in options.items():
-            check_keeps_proofs("HiGHS", name, value, _UNSAFE)
+            check_option_is_safe("HiGHS", name, value, _UNSAFE_OPTIONS)
         _set_options(_quiet_highs(), {**options, "log_to_console": False, "log_file": ""})
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
+        """Solve the task, and report to the monitor. See `Solver.run`."""
         import highspy
 
         highs = _quiet_highs()
         _configure(highs, task)
-        _pass_program(highs, task.program)
+        _load_program(highs, task.program)
         if task.start is not None:
             # A full vector needs no completing, so it survives the shortest time limit.
             solution = highspy.HighsSolution()
@@ -105,7 +120,7 @@ def _quiet_highs() -> Any:
 
 
 def _configure(highs: Any, task: Task) -> None:
-    ours = {
+    defaults = {
         "time_limit": task.seconds,
         "mip_rel_gap": task.gap,
         "mip_abs_gap": 0.0,
@@ -114,8 +129,10 @@ def _configure(highs: Any, task: Task) -> None:
     }
     if task.start_is_polished and not float(task.options.get("mip_heuristic_effort", 0)):
         # An older HiGHS lacks some of these.
-        ours |= {name: value for name, value in _WITH_A_POLISHED_START.items() if _has_option(highs, name)}
-    _set_options(highs, {**ours, **task.options})
+        defaults |= {
+            name: value for name, value in _POLISHED_START_OPTIONS.items() if _has_option(highs, name)
+        }
+    _set_options(highs, {**defaults, **task.options})
     for name in _OPTIONS_IN_UNITS_OF_LOSS:
         highs.setOptionValue(name, highs.getOptionValue(name)[1] * task.objective_scale)
 
@@ -127,7 +144,7 @@ def _has_option(highs: Any, name: str) -> bool:
 
 
 def _set_options(highs: Any, options: Mapping[str, Any]) -> None:
-    """HiGHS only logs a wrong name or value, so each answer is checked."""
+    """HiGHS only logs a wrong name or value, so each status is checked."""
     import highspy
 
     for name, value in options.items():
@@ -138,7 +155,7 @@ def _set_options(highs: Any, options: Mapping[str, Any]) -> None:
             raise bad_value("HiGHS", name, value)
 
 
-def _pass_program(highs: Any, program: LinearProgram) -> None:
+def _load_program(highs: Any, program: LinearProgram) -> None:
     import highspy
 
     status = highs.passModel(
@@ -163,21 +180,21 @@ def _pass_program(highs: Any, program: LinearProgram) -> None:
 
 
 def _subscribe(highs: Any, task: Task, monitor: Monitor) -> None:
-    awaited_start = task.start
+    pending_start = task.start
 
     def on_incumbent(event: Any) -> None:
-        nonlocal awaited_start
+        nonlocal pending_start
         point = np.array(event.data_out.mip_solution)
-        if awaited_start is not None:
+        if pending_start is not None:
             # HiGHS announces a start that it took as its first incumbent, before it has any bound.
-            if np.allclose(point, awaited_start) and event.data_out.mip_dual_bound == -np.inf:
+            if np.allclose(point, pending_start) and event.data_out.mip_dual_bound == -np.inf:
                 monitor.used_start("accepted")
-            elif task.program.value(point) > task.program.value(awaited_start) + 1e-6:
+            elif task.program.value(point) > task.program.value(pending_start) + 1e-6:
                 monitor.used_start("rejected")
-            awaited_start = None
+            pending_start = None
         monitor.found(point)
 
-    def on_pause(event: Any) -> None:
+    def on_interrupt_check(event: Any) -> None:
         monitor.proved(event.data_out.mip_dual_bound)
         monitor.searched(event.data_out.mip_node_count)
         if monitor.should_stop:
@@ -191,4 +208,4 @@ def _subscribe(highs: Any, task: Task, monitor: Monitor) -> None:
     if task.start is not None:
         highs.cbLogging.subscribe(on_log)
     highs.cbMipImprovingSolution.subscribe(on_incumbent)
-    highs.cbMipInterrupt.subscribe(on_pause)
+    highs.cbMipInterrupt.subscribe(on_interrupt_check)

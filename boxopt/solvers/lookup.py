@@ -1,4 +1,4 @@
-"""From what a user wrote to a solver that can run."""
+"""Finding the solver that a user names or passes, and checking that it can run."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from boxopt.solvers.gurobi import Gurobi
 from boxopt.solvers.highs import Highs
 
 ADAPTERS: dict[str, Callable[[], Solver]] = {"highs": Highs, "cbc": Cbc, "glpk": Glpk, "gurobi": Gurobi}
-_MEMBERS = ("name", "capabilities", "availability", "check_options", "run")
+_REQUIRED_MEMBERS = ("name", "capabilities", "availability", "check_options", "run")
 
 
 def find_solver(solver: object) -> Solver:
@@ -23,10 +23,10 @@ def find_solver(solver: object) -> Solver:
     elif isinstance(solver, type) and hasattr(solver, "run"):
         solver = solver()
     if not isinstance(solver, Solver):
-        lacking = ", ".join(name for name in _MEMBERS if not hasattr(solver, name))
+        missing = ", ".join(name for name in _REQUIRED_MEMBERS if not hasattr(solver, name))
         raise InputError(
             "the solver must be a name or an adapter (see boxopt.solvers.Solver), "
-            f"but this {type(solver).__name__} has no {lacking}"
+            f"but this {type(solver).__name__} has no {missing}"
         )
     try:
         availability = solver.availability()

@@ -12,7 +12,7 @@ from boxopt.errors import InputError
 
 
 def parse_options(pairs: Iterable[str]) -> dict[str, str]:
-    """From ``key=value`` texts. The values stay text: each adapter reads them by the option's type."""
+    """Parse ``key=value`` pairs. The values stay text: each adapter reads them by the option's type."""
     options = {}
     for pair in pairs:
         name, _, value = (part.strip() for part in pair.partition("="))
@@ -55,15 +55,18 @@ def bad_value(solver: str, name: str, value: object) -> InputError:
     return InputError(f"the {solver} option {name!r} cannot be {value!r}")
 
 
-def check_keeps_proofs(solver: str, name: str, value: Any, unsafe: Mapping[str, float | None]) -> None:
-    """`unsafe` has the greatest safe value of an option, or None if it has no safe value."""
+def check_option_is_safe(solver: str, name: str, value: Any, unsafe: Mapping[str, float | None]) -> None:
+    """Refuse an option that would make proofs untrue.
+
+    `unsafe` maps each such option to its greatest safe value, or to None if it has no safe value.
+    """
     if name not in unsafe:
         return
-    most = unsafe[name]
-    if most is None:
+    maximum = unsafe[name]
+    if maximum is None:
         raise InputError(f"the {solver} option {name!r} would make proofs untrue; leave it out")
-    if as_number(solver, name, value) > most:
-        raise InputError(f"the {solver} option {name!r} would make proofs untrue above {most:g}")
+    if as_number(solver, name, value) > maximum:
+        raise InputError(f"the {solver} option {name!r} would make proofs untrue above {maximum:g}")
 
 
 def as_number(solver: str, name: str, value: Any) -> float:

@@ -17,12 +17,13 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any, Self, cast
+from typing import IO, Any, Self, cast, get_args
 
 from boxopt.errors import BoxoptError, InputError
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.spawning import cause_of_death, python_command
 from boxopt.solvers.contract import Ending, Solver, Task
+from boxopt.solvers.messages import Reply, Request
 from boxopt.solvers.program import Vector
 
 # How long a solver has to stop by itself. What it found has arrived already, so little is lost after that.
@@ -31,8 +32,8 @@ _POLL_SECONDS = 0.05
 
 
 @dataclass
-class Run:
-    """What the solver has told so far. None is unknown. `failure` says how it died, if it did."""
+class RunState:
+    """What the solver has reported so far. None is unknown. `failure` says how it died, if it did."""
 
     point: Vector | None = None
     bound: float | None = None
@@ -49,12 +50,12 @@ class SolverProcess:
     def __init__(self, solver: Solver, options: Mapping[str, Any]) -> None:
         self._name = solver.name
         self._grace_seconds = getattr(solver, "grace_seconds", GRACE_SECONDS)
-        self._run = Run()
-        self._is_ready = False
-        self._began: float | None = None
-        self._inbox: queue.SimpleQueue[tuple[str, Any, float]] = queue.SimpleQueue()
-        self._outbox: queue.SimpleQueue[tuple[str, Any] | None] = queue.SimpleQueue()
-        self._outbox.put(("solver", (_pickled(solver), dict(options))))
+        self._run = RunState()
+        self._options_are_checked = False
+        self._started_at: float | None = None
+        self._inbox: queue.SimpleQueue[tuple[Reply, Any, float]] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[tuple[Request, Any] | None] = queue.SimpleQueue()
+        self._outbox.put((Request.LOAD, (_pickle_adapter(solver), dict(options))))
         self._folder = ""
         self._is_closed = False
 
@@ -82,27 +83,29 @@ class SolverProcess:
     def __exit__(self, *_: object) -> None:
         self._close()
 
-    def await_option_check(self, deadline: Deadline) -> None:
+    def wait_for_option_check(self, deadline: Deadline) -> None:
         """Raises `InputError` if the solver refuses an option."""
-        while not (self._is_ready or self._is_over or deadline.expired):
+        while not (self._options_are_checked or self._is_over or deadline.expired):
             self._receive(_POLL_SECONDS)
 
-    def run(self, task: Task, deadline: Deadline, on_news: Callable[[Run], None]) -> Run:
-        """Run to the end or just past the deadline, calling `on_news` a few times a second and at the end."""
-        self._outbox.put(("task", (task, deadline.ends)))
+    def run(self, task: Task, deadline: Deadline, on_update: Callable[[RunState], None]) -> RunState:
+        """Run to the end or just past the deadline, calling `on_update` at each poll and at the end."""
+        self._outbox.put((Request.RUN, (task, deadline.ends)))
         kill_at = math.inf
         while not self._is_over and time.monotonic() < kill_at:
             if deadline.expired and kill_at == math.inf:
-                self._outbox.put(("stop", None))
-                # One that has not begun has nothing to give.
-                kill_at = time.monotonic() + (GRACE_SECONDS if self._began is None else self._grace_seconds)
+                self._outbox.put((Request.STOP, None))
+                # A solver that has not started has no point to report, so it needs no extra time.
+                kill_at = time.monotonic() + (
+                    GRACE_SECONDS if self._started_at is None else self._grace_seconds
+                )
             self._receive(_POLL_SECONDS)
-            on_news(self._run)
+            on_update(self._run)
         if not self._is_over:
             self._close()
             self._receive(0)
             self._run.failure = None
-            on_news(self._run)
+            on_update(self._run)
         self._close()
         return self._run
 
@@ -111,40 +114,46 @@ class SolverProcess:
         return self._run.ending is not None or self._run.failure is not None
 
     def _receive(self, seconds: float) -> None:
-        """Take the messages of the next `seconds`, and any that wait."""
+        """Handle the messages that are waiting, and those that arrive within `seconds`."""
         until = time.monotonic() + seconds
         with suppress(queue.Empty):
             while not self._is_over:
                 kind, content, arrived = self._inbox.get(timeout=max(0.0, until - time.monotonic()))
-                self._take(kind, content, arrived)
+                self._handle(kind, content, arrived)
                 if seconds and arrived > until:
                     return
         # A program that the solver started may hold the pipe open after the solver's own death.
         if not self._is_over and self._inbox.empty() and self._process.poll() is not None:
             self._threads[0].join(_POLL_SECONDS)
             if self._inbox.empty():
-                self._take("gone", None, time.monotonic())
+                self._handle(Reply.EXITED, None, time.monotonic())
 
-    def _take(self, kind: str, content: Any, arrived: float) -> None:
-        if self._began is not None:
-            self._run.seconds = arrived - self._began
+    def _handle(self, kind: Reply, content: Any, arrived: float) -> None:
+        if self._started_at is not None:
+            self._run.seconds = arrived - self._started_at
         match kind:
-            case "point" | "bound" | "nodes" | "start":
-                setattr(self._run, kind, content)
-            case "ready":
-                self._is_ready = True
-            case "began":
-                self._began = arrived
-            case "ended" if content in Ending.__args__:  # type: ignore[attr-defined]
+            case Reply.POINT:
+                self._run.point = content
+            case Reply.BOUND:
+                self._run.bound = content
+            case Reply.NODES:
+                self._run.nodes = content
+            case Reply.START_STATUS:
+                self._run.start = content
+            case Reply.OPTIONS_CHECKED:
+                self._options_are_checked = True
+            case Reply.STARTED:
+                self._started_at = arrived
+            case Reply.ENDED if content in get_args(Ending):
                 self._run.ending = content
-            case "ended":
+            case Reply.ENDED:
                 self._run.failure = f"its run returned {content!r}, which is no Ending"
-            case "refused":
+            case Reply.USER_ERROR:
                 is_bad_input, message = content
                 raise (InputError if is_bad_input else BoxoptError)(message)
-            case "failed":
+            case Reply.FAILED:
                 self._run.failure = " ".join(content.split())
-            case "gone":
+            case Reply.EXITED:
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(GRACE_SECONDS)
                 self._run.failure = cause_of_death(self._process.returncode)
@@ -157,10 +166,10 @@ class SolverProcess:
             while True:
                 kind, content = pickle.load(pipe)
                 self._inbox.put((kind, content, time.monotonic()))
-        self._inbox.put(("gone", None, time.monotonic()))
+        self._inbox.put((Reply.EXITED, None, time.monotonic()))
 
     def _write(self) -> None:
-        """In a thread, since a solver that hangs would block a write to its pipe."""
+        """Send the requests. This has its own thread, since a hung solver would block a write to its pipe."""
         with suppress(OSError), cast(IO[bytes], self._process.stdin) as pipe:
             while (message := self._outbox.get()) is not None:
                 pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
@@ -185,8 +194,8 @@ class SolverProcess:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _pickled(solver: Solver) -> bytes:
-    """An adapter from a script, a notebook or a lone file goes by value: the child could not import it."""
+def _pickle_adapter(solver: Solver) -> bytes:
+    """An adapter from a script, notebook or single file is pickled by value: the child cannot import it."""
     module_name = type(solver).__module__
     if module_name.startswith("boxopt."):
         return pickle.dumps(solver)

@@ -22,7 +22,7 @@ from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram
 # The point comes only with the solver's return, so it is asked to stop this much early.
 _RETURN_SHARE, _MAX_RETURN_SECONDS = 0.15, 3.0
 # These older interfaces take `timelimit=` and ignore it.
-_OWN_TIME_OPTIONS = {"gurobi_direct": "TimeLimit", "gurobi_persistent": "TimeLimit"}
+_TIME_LIMIT_OPTIONS = {"gurobi_direct": "TimeLimit", "gurobi_persistent": "TimeLimit"}
 _ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(["optimal", "globallyOptimal"], "finished"),
     **dict.fromkeys(["maxTimeLimit", "userInterrupt"], "stopped"),
@@ -37,6 +37,8 @@ def is_pyomo_solver(name: str) -> bool:
 
 
 class PyomoSolver:
+    """The adapter for a solver that has no adapter of its own, through Pyomo's `SolverFactory`."""
+
     grace_seconds = 1.0
 
     def __init__(self, name: str) -> None:
@@ -44,7 +46,7 @@ class PyomoSolver:
         remedy = "install it where Pyomo can find it, or see `boxopt solvers` for the others"
         self._availability = Availability(installed=False, remedy=remedy)
         self.capabilities = Capabilities()
-        # Interfaces fail, and log, in many ways when their solver is absent. Some print as they come and go.
+        # Interfaces fail, and log, in many ways when their solver is absent. Some print when made or freed.
         silence = LoggingIntercept(module="pyomo", level=logging.CRITICAL)
         with silence, redirect_stdout(io.StringIO()), suppress(Exception):
             self._describe(pyo.SolverFactory(name))
@@ -92,14 +94,14 @@ class PyomoSolver:
             seconds = max(0.1, stop_at - time.monotonic())
             # Several interfaces take only whole seconds.
             arguments["timelimit"] = int(seconds) or seconds
-            if self.name in _OWN_TIME_OPTIONS:
-                interface.options[_OWN_TIME_OPTIONS[self.name]] = seconds
+            if self.name in _TIME_LIMIT_OPTIONS:
+                interface.options[_TIME_LIMIT_OPTIONS[self.name]] = seconds
         for name, value in task.options.items():
-            interface.options[name] = _typed(value)
-        return _pass_on(interface.solve(model, **arguments), model, task, monitor)
+            interface.options[name] = _parse_value(value)
+        return _report_results(interface.solve(model, **arguments), model, task, monitor)
 
 
-def _typed(value: Any) -> Any:
+def _parse_value(value: Any) -> Any:
     """Text from the command line, as the number or truth value that a library would want."""
     if not isinstance(value, str):
         return value
@@ -110,8 +112,8 @@ def _typed(value: Any) -> Any:
 
 
 def _as_pyomo(program: LinearProgram) -> pyo.ConcreteModel:
-    def ends(lower: Any, upper: Any) -> list[float | None]:
-        return [float(end) if math.isfinite(end) else None for end in (lower, upper)]
+    def finite_bounds(lower: Any, upper: Any) -> list[float | None]:
+        return [float(bound) if math.isfinite(bound) else None for bound in (lower, upper)]
 
     def linear(columns: Any, coefficients: Any) -> Any:
         terms = zip(coefficients.tolist(), columns.tolist(), strict=True)
@@ -121,24 +123,24 @@ def _as_pyomo(program: LinearProgram) -> pyo.ConcreteModel:
     model.x = pyo.Var(
         range(program.n_variables),
         within=lambda _, j: pyo.Integers if program.is_integer[j] else pyo.Reals,
-        bounds=lambda _, j: tuple(ends(program.lower[j], program.upper[j])),
+        bounds=lambda _, j: tuple(finite_bounds(program.lower[j], program.upper[j])),
     )
     # Some interfaces leave a constant out of the bound.
     model.one = pyo.Var(bounds=(1, 1), initialize=1)
-    priced = np.flatnonzero(program.cost)
-    model.cost = pyo.Objective(expr=linear(priced, program.cost[priced]) + program.offset * model.one)
+    with_cost = np.flatnonzero(program.cost)
+    model.cost = pyo.Objective(expr=linear(with_cost, program.cost[with_cost]) + program.offset * model.one)
     model.rows = pyo.ConstraintList()
     matrix = program.matrix().tocsr()
     for i in range(program.n_constraints):
         span = slice(matrix.indptr[i], matrix.indptr[i + 1])
         body = linear(matrix.indices[span], matrix.data[span])
-        lower, upper = ends(program.row_lower[i], program.row_upper[i])
+        lower, upper = finite_bounds(program.row_lower[i], program.row_upper[i])
         model.rows.add(body == lower if lower == upper else (lower, body, upper))
     return model
 
 
-def _pass_on(results: Any, model: pyo.ConcreteModel, task: Task, monitor: Monitor) -> Ending:
-    """The word "optimal" proves nothing, as it is also said at a solver's default gap. A bound does."""
+def _report_results(results: Any, model: pyo.ConcreteModel, task: Task, monitor: Monitor) -> Ending:
+    """Report the point and the bound. The status "optimal" is no proof, as solvers also give it at a gap."""
     program, condition = task.program, str(results.solver.termination_condition)
     if condition == "infeasibleOrUnbounded" and np.isfinite(program.least_value):
         condition = "infeasible"

@@ -26,7 +26,7 @@ from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.files import atomic_write
 from boxopt.runtime.states import Phase, StopReason
 from boxopt.solvers.contract import Solver, Task
-from boxopt.solvers.process import Run, SolverProcess
+from boxopt.solvers.process import RunState, SolverProcess
 from boxopt.solvers.program import Vector
 
 # Freeing a Pyomo model cannot be interrupted, and takes about this share of the time that built it.
@@ -82,7 +82,7 @@ class MilpBackend(Backend):
             check_licence_early(self.solver, self._availability, self._traits, self._problem)
         with SolverProcess(self._adapter, self._options) as self._process:
             if self._options:
-                self._process.await_option_check(self._tracker.deadline)
+                self._process.wait_for_option_check(self._tracker.deadline)
             yield
 
     def check_size(self, n_boxes: int) -> None:
@@ -137,7 +137,7 @@ class MilpBackend(Backend):
         is_infeasible = run.ending == "infeasible"
         return Outcome(incumbent.best, incumbent.bound(run), is_infeasible, report, run.seconds, tolerance)
 
-    def _note_warnings(self, run: Run, incumbent: Incumbent) -> str | None:
+    def _note_warnings(self, run: RunState, incumbent: Incumbent) -> str | None:
         """Add a note for each thing that went wrong in the run, and return them as one message."""
         warnings = []
         if run.failure:

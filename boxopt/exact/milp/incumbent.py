@@ -8,7 +8,7 @@ from boxopt.exact.evaluator import Evaluator
 from boxopt.exact.milp.model import BuiltModel
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.states import StopReason
-from boxopt.solvers.process import Run
+from boxopt.solvers.process import RunState
 from boxopt.solvers.program import Vector
 
 # A solver treats a value this near an integer as integer, which gives the loss the same relative error.
@@ -27,7 +27,7 @@ class Incumbent:
         self._loss: float | None = None
         self.last_point_is_rejected = False
 
-    def update(self, run: Run) -> None:
+    def update(self, run: RunState) -> None:
         if run.point is not None and run.point is not self._point:
             self._point = run.point
             boxes = self._model.decode(run.point)
@@ -37,10 +37,10 @@ class Incumbent:
                 self.best, self._loss = found
         self._report(self._loss, self.bound(run))
 
-    def bound(self, run: Run) -> float | None:
+    def bound(self, run: RunState) -> float | None:
         return None if run.bound is None else run.bound / self._model.scale
 
-    def gap_is_closed(self, run: Run) -> bool:
+    def gap_is_closed(self, run: RunState) -> bool:
         """Whether the solver's bound reached the value of its own last point."""
         if run.point is None or run.bound is None or self.last_point_is_rejected:
             return False
@@ -48,7 +48,7 @@ class Incumbent:
         pruning = _PRUNING_TOLERANCE * abs(value) if run.ending == "finished" else 0.0
         return value - run.bound <= max(self._model.tolerance * self._model.scale, pruning)
 
-    def rounding_error(self, run: Run) -> float:
+    def rounding_error(self, run: RunState) -> float:
         """How far the true loss is above a closed bound, if the solver's tolerances explain that."""
         bound = self.bound(run)
         if self._loss is None or bound is None:
@@ -59,7 +59,7 @@ class Incumbent:
         )
 
 
-def stop_reason(run: Run, gap_is_closed: bool, deadline: Deadline) -> StopReason:
+def stop_reason(run: RunState, gap_is_closed: bool, deadline: Deadline) -> StopReason:
     if run.failure:
         return StopReason.FAILURE
     if run.ending == "infeasible" or gap_is_closed:

@@ -44,7 +44,7 @@ class Incumbent:
             searches = [
                 partial(polisher.search, _MAX_STALL_ROUNDS, _UNLIMITED_ROUNDS) for polisher in polishers
             ]
-            run_until(deadline.share(1, most=_SECONDS_BETWEEN_REPORTS), self._stop, searches)
+            run_until(deadline.share(1, max_seconds=_SECONDS_BETWEEN_REPORTS), self._stop, searches)
             for polisher in polishers:
                 self.offer(self._grid.to_boxes(polisher.best()))
             self._polishers = [each if each.stall_rounds < _MAX_STALL_ROUNDS else None for each in polishers]

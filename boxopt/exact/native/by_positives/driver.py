@@ -74,7 +74,7 @@ class BranchAndBound:
             if seconds_to_prove <= _PREDICTION_MARGIN * deadline.remaining:
                 self._advance(proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
             elif self._may_polish and seconds >= _MIN_POLISHING_SECONDS:
-                self._incumbent.polish(deadline.share(1, most=seconds / 2))
+                self._incumbent.polish(deadline.share(1, max_seconds=seconds / 2))
             growth = min(GROWTH, 0.75 * deadline.remaining / max(seconds, 1e-6))
             if growth < _MIN_GROWTH:
                 # No further pass can end in time.
