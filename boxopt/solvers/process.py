@@ -19,6 +19,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, Self, cast, get_args
 
+import cloudpickle
+
 from boxopt.errors import BoxoptError, InputError
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.spawning import cause_of_death, python_command
@@ -197,12 +199,8 @@ class SolverProcess:
 def _pickle_adapter(solver: Solver) -> bytes:
     """An adapter from a script, notebook or single file is pickled by value: the child cannot import it."""
     module_name = type(solver).__module__
-    if module_name.startswith("boxopt."):
-        return pickle.dumps(solver)
-    import cloudpickle
-
-    module = sys.modules.get(module_name)
-    if module and not importlib.machinery.PathFinder.find_spec(module_name.partition(".")[0]):
+    module, package = sys.modules.get(module_name), module_name.partition(".")[0]
+    if module and package != "boxopt" and not importlib.machinery.PathFinder.find_spec(package):
         cloudpickle.register_pickle_by_value(module)
     try:
         return cloudpickle.dumps(solver)

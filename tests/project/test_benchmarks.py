@@ -1,5 +1,6 @@
 """Every benchmark script runs, on a small table."""
 
+import importlib.util
 import json
 import re
 import subprocess
@@ -15,10 +16,10 @@ from tests.support.manual import DOCS, blocks, commands
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 
 
-def run(script, *arguments, exit_codes=(0,)):
+def run(script, *arguments, exit_code=0):
     command = [sys.executable, EXPERIMENTS / script, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, encoding="utf-8", check=False)
-    assert done.returncode in exit_codes, done.stderr
+    assert done.returncode == exit_code, done.stderr
     assert "Traceback" not in done.stderr
     return done.stdout
 
@@ -47,6 +48,7 @@ def test_the_page_names_only_these_scripts_and_their_options():
         assert [word for word in arguments if word.startswith("--") and f'"{word}"' not in source] == []
 
 
+@pytest.mark.slow
 def test_proofs_runs_each_method_once_and_checks_the_reference(data_dir):
     log, reference = data_dir / "log.jsonl", data_dir / "known.csv"
     reference.write_text("dataset,boxes,loss,proved\nline,1,0.1,yes\n")
@@ -59,12 +61,31 @@ def test_proofs_runs_each_method_once_and_checks_the_reference(data_dir):
     ]
 
 
+@pytest.mark.slow
 def test_tall_table():
     printed = run("tall_table.py", "--rows", 5000, "--positive-share", 0.03, "--boxes", 3, "--time-limit", 2)
     assert "planted: 3 boxes, 18 conditions" in printed
     assert "found: " in printed
 
 
-def test_fast_boxes_speed():
-    # Its targets are for the full size, so a miss here is no failure.
-    assert "5,000 rows" in run("fast_boxes_speed.py", "--rows", 5000, "--positives", 0.1, exit_codes=(0, 1))
+@pytest.mark.slow
+def test_fast_boxes_speed_misses_its_memory_target_on_a_tiny_table():
+    """The interpreter alone takes far more than three times this table's 1.2 MB."""
+    assert "5,000 rows" in run("fast_boxes_speed.py", "--rows", 5000, "--positives", 0.1, exit_code=1)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "memory", "seconds_for_a_tenth", "exit_code"),
+    [(10, 2, 1, 0), (30, 2, 3, 1), (10, 4, 1, 1), (10, 2, 0.5, 1)],
+    ids=["all met", "slow", "large", "superlinear"],
+)
+def test_fast_boxes_speed_fails_only_if_a_target_is_missed(
+    seconds, memory, seconds_for_a_tenth, exit_code, monkeypatch
+):
+    spec = importlib.util.spec_from_file_location("speed", EXPERIMENTS / "fast_boxes_speed.py")
+    script = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(script)
+    times = {("fast", 1000): seconds, ("fast", 100): seconds_for_a_tenth, ("cart", 1000): 100}
+    script.measure_alone = lambda method, n_rows, *_: script.Measurement(times[method, n_rows], memory, 1.0)
+    monkeypatch.setattr(sys, "argv", ["fast_boxes_speed.py", "--rows", "1000"])
+    assert script.main() == exit_code

@@ -1,5 +1,7 @@
 """Seeded small problems with ties, duplicates, weights, costs, categories and missing values."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 
@@ -68,3 +70,37 @@ def random_boxes(problem, seed, n_boxes=3):
 def noise_table(n_rows=60, n_positives=15, seed=0):
     """Three random features, and labels that have nothing to do with them."""
     return np.random.default_rng(seed).random((n_rows, 3)), np.arange(n_rows) < n_positives
+
+
+def noisy_problem(n_rows=60, n_features=2, seed=0, **settings):
+    """The label is a noisy threshold on the first feature."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((n_rows, n_features))
+    return Problem(X, (X[:, 0] + rng.normal(0, 0.3, n_rows) > 0.8).astype(int), **settings)
+
+
+def awkward_problem(seed, **settings):
+    """Infinities, rows of weight 0, and a feature that no positive has."""
+    rng = np.random.default_rng([seed, 3])
+    X, y, _ = random_table(seed, n_rows=12)
+    X["x0"] = X["x0"].replace({0.0: -np.inf, X["x0"].max(): np.inf})
+    X["rare"] = np.where((y == 0) & (rng.random(12) < seed % 2 / 2), 1.0, np.nan)
+    weights = rng.integers(0, 3, 12)
+    weights[[y.argmax(), y.argmin()]] = 1
+    return Problem(X, y, sample_weight=weights, **random_prices(seed), **settings)
+
+
+def cloud(**prices):
+    """Positives around one centre in three dimensions, with noise."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 3)).round(1)
+    return Problem(X, np.abs(X - 0.3).sum(axis=1) + rng.normal(size=80) < 1.5, **prices)
+
+
+def every_condition(problem, feature):
+    levels = problem.features[feature].levels
+    if problem.features[feature].kind == "category":
+        sizes = range(1, len(levels) + 1)
+        return [LevelSet(feature, named) for size in sizes for named in combinations(levels, size)]
+    values = set(problem.X[:, feature][~np.isnan(problem.X[:, feature])])
+    return [Interval(feature, low, high) for low in {-np.inf, *values} for high in {np.inf, *values}]

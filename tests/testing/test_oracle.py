@@ -1,21 +1,19 @@
+"""`brute_force`, against enumeration with no pruning."""
+
 from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from boxopt import InputError, Interval, LevelSet, Problem
+from boxopt import InputError, Problem
 from boxopt.testing import brute_force
-from tests.support.problems import random_problem, random_requirements
-
-
-def every_condition(problem, feature):
-    levels = problem.features[feature].levels
-    if problem.features[feature].kind == "category":
-        sizes = range(1, len(levels) + 1)
-        return [LevelSet(feature, named) for size in sizes for named in combinations(levels, size)]
-    values = set(problem.X[:, feature][~np.isnan(problem.X[:, feature])])
-    return [Interval(feature, low, high) for low in {-np.inf, *values} for high in {np.inf, *values}]
+from tests.support.marks import slow_after
+from tests.support.problems import (
+    every_condition,
+    random_problem,
+    random_requirements,
+)
 
 
 def least_loss_with_no_pruning(problem, n_boxes):
@@ -31,7 +29,7 @@ def least_loss_with_no_pruning(problem, n_boxes):
     return min((problem.score(model).loss for model in models), default=None)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", slow_after(2, range(30)))
 def test_equals_enumeration_with_no_pruning(seed):
     problem = random_problem(seed, n_rows=6, most_positives=3, **random_requirements(seed))
     n_boxes = 1 + seed % 2

@@ -7,32 +7,15 @@ import numpy as np
 import pytest
 
 import boxopt
-from boxopt import BoxoptError, InputError, Problem, Status
-from boxopt.exact import starts
-from boxopt.exact.milp import size
-from boxopt.formulations import Ladder
-from boxopt.testing import brute_force
-from tests.support.problems import random_table
+from boxopt import InputError, Problem, Status
+from tests.support.problems import (
+    noisy_problem,
+    random_table,
+)
+from tests.support.solvers import assert_equals_brute_force
 
 
-def noisy_problem(n_rows=60, n_features=2, seed=0, **settings):
-    rng = np.random.default_rng(seed)
-    X = rng.random((n_rows, n_features))
-    return Problem(X, (X[:, 0] + rng.normal(0, 0.3, n_rows) > 0.8).astype(int), **settings)
-
-
-def assert_equals_brute_force(problem, n_boxes, result):
-    best = brute_force(problem, n_boxes)
-    if best is None:
-        assert (result.status, result.boxes, result.bound) == (Status.INFEASIBLE, None, None)
-        return
-    assert result.status == Status.OPTIMAL, result.notes
-    assert result.loss == pytest.approx(problem.score(best).loss, abs=result.tolerance, rel=0)
-    assert result.loss == problem.score(result.boxes).loss == result.loss_bound
-    assert result.boxes.n_boxes <= n_boxes
-    assert not problem.broken_requirements(result.boxes)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "negative_weight"), [(1e-9, 0.7), (1e9, 0.7), (1, 1e-6), (1, 1e6)])
 def test_proofs_hold_at_any_scale_of_weights(unit, negative_weight):
     X, y, _ = random_table(3, n_rows=24, messy=False)
@@ -43,7 +26,7 @@ def test_proofs_hold_at_any_scale_of_weights(unit, negative_weight):
     assert result.tolerance <= max(problem.tolerance, 1e-9 * result.loss)
 
 
-def test_result_and_callbacks_tell_one_story():
+def test_result_and_callbacks_agree():
     points, notes = [], []
     result = boxopt.solve(
         noisy_problem(), options={"presolve": "on"}, on_progress=points.append, on_note=notes.append
@@ -75,6 +58,7 @@ def test_a_loss_of_zero_is_its_own_proof():
     assert (result.solver_report.start, result.solver_seconds) == ("unused", 0)
 
 
+@pytest.mark.slow
 def test_a_stop_at_the_gap_is_not_optimal():
     result = boxopt.solve(noisy_problem(70, 3, seed=4), 1, solver="highs", gap=0.95, warm_start="fast")
     assert (result.status, result.solver_report.stopped_by) == (Status.FEASIBLE, "gap")
@@ -93,29 +77,6 @@ def test_a_start_that_breaks_a_requirement_is_replaced():
     assert not result.fast_boxes.meets_requirements
     assert result.solver_report.start == "accepted"
     assert_equals_brute_force(problem, 1, result)
-
-
-def test_a_model_too_large_is_refused_before_the_heuristics(monkeypatch):
-    monkeypatch.setattr(starts, "fit_fast_boxes", lambda *_, **__: pytest.fail("Fast Boxes ran"))
-    with pytest.raises(BoxoptError, match=r"paper model with 9 boxes is too large.*million nonzeros.*fewer"):
-        boxopt.solve(noisy_problem(20_000, 10), 9, "paper")
-
-
-def test_many_equal_rows_are_not_too_large():
-    X = np.random.default_rng(0).integers(0, 2, (200_000, 4))
-    problem = Problem(X, X.sum(axis=1) == 4)
-    assert Ladder().estimate_nonzeros(problem, 9) > size.MAX_NONZEROS
-    size.check_size(Ladder(), "ladder", problem, 9)
-
-
-def test_a_chosen_number_of_boxes_too_large_to_build_gives_the_start(monkeypatch):
-    problem = noisy_problem()
-    monkeypatch.setattr(size, "MAX_NONZEROS", Ladder().estimate_nonzeros(problem, 1))
-    run = starts.run_fast_boxes
-    monkeypatch.setattr(starts, "run_fast_boxes", lambda problem, _, *rest: run(problem, 2, *rest))
-    result = boxopt.solve(problem, solver="highs")
-    assert (result.status, result.loss) == (Status.FEASIBLE, result.polished.loss)
-    assert any("too large" in note for note in result.notes)
 
 
 @pytest.mark.parametrize(
@@ -143,3 +104,9 @@ def test_a_chosen_number_of_boxes_too_large_to_build_gives_the_start(monkeypatch
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         boxopt.solve(**{"problem": noisy_problem(), **arguments})
+
+
+def test_the_shortest_time_limit_still_gives_a_model():
+    result = boxopt.solve(noisy_problem(), time_limit=1e-9)
+    assert result.status == Status.FEASIBLE
+    assert result.loss <= result.fast_boxes.loss

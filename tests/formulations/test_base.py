@@ -9,9 +9,17 @@ import pytest
 from boxopt import InputError, Problem
 from boxopt.formulations import Ladder, Paper
 from boxopt.testing import brute_force
-from tests.formulations.test_formulations import both, broken_constraints, minimum
-from tests.support.problems import random_problem, random_table
-from tests.testing.test_oracle import every_condition
+from tests.support.formulations import (
+    both,
+    broken_constraints,
+    minimum,
+)
+from tests.support.marks import slow_after
+from tests.support.problems import (
+    every_condition,
+    random_problem,
+    random_table,
+)
 
 
 def every_model_of_one_box(problem):
@@ -27,7 +35,7 @@ def flagged_weight(model, problem, rows):
 
 
 @both
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", slow_after(2, range(8)))
 def test_recall_within_each_group(formulation, seed):
     problem = random_problem(seed, n_rows=10, negative_weight=3)
     groups = [np.flatnonzero(problem.y)[start::2] for start in (0, 1)]
@@ -46,7 +54,7 @@ def test_recall_within_each_group(formulation, seed):
 
 
 @both
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", slow_after(2, range(10)))
 def test_a_price_for_each_feature_acts_when_conditions_are_free(formulation, seed):
     X, y, weights = random_table(seed)
     problem = Problem(X, y, sample_weight=weights)
@@ -65,7 +73,7 @@ def test_a_price_for_each_feature_acts_when_conditions_are_free(formulation, see
     assert problem.score(boxes).loss + 0.7 * len(boxes.used_features) == least
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", slow_after(2, range(8)))
 def test_paper_is_exact_under_a_budget_of_flagged_rows(seed):
     problem = random_problem(seed, n_rows=10)
     budget = problem.total_positive / 2

@@ -8,7 +8,9 @@ import boxopt
 from boxopt import BoxoptError, InputError, Problem, Status
 from boxopt.formulations import Ladder, Paper
 from boxopt.testing import brute_force
-from tests.exact.test_solve import noisy_problem
+from tests.support.problems import (
+    noisy_problem,
+)
 
 
 class Extended(Ladder):
@@ -30,6 +32,7 @@ def full_recall_by_fixing(model, problem):
         model.covered[i].fix(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extend", "warm_start"),
     [(full_recall, "polished"), (full_recall, "none"), (full_recall_by_fixing, "fast")],
@@ -47,8 +50,9 @@ def test_a_side_constraint_equals_the_same_requirement(extend, warm_start):
     assert all(point.loss is None or point.loss >= result.loss - 1e-9 for point in result.trajectory)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sense", [pyo.minimize, pyo.maximize])
-def test_a_custom_objective_prices_the_result_and_the_stages(sense):
+def test_a_custom_objective_evaluates_the_result_and_the_stages(sense):
     def price_conditions(model, problem):
         model.objective.deactivate()
         model.own = pyo.Objective(expr=sense * (model.loss + 0.8 * model.conditions), sense=sense)
@@ -58,12 +62,13 @@ def test_a_custom_objective_prices_the_result_and_the_stages(sense):
     assert result.status == Status.OPTIMAL
     assert same.score(result.boxes).loss == pytest.approx(same.score(brute_force(same, 2)).loss)
     assert result.custom_objective
-    for priced in (result, result.fast_boxes, result.polished):
-        value = priced.loss if sense == pyo.minimize else -priced.objective
-        assert value == pytest.approx(same.score(priced.boxes).loss)
-        assert priced.loss + priced.objective == pytest.approx(problem.perfect_objective)
+    for fit in (result, result.fast_boxes, result.polished):
+        value = fit.loss if sense == pyo.minimize else -fit.objective
+        assert value == pytest.approx(same.score(fit.boxes).loss)
+        assert fit.loss + fit.objective == pytest.approx(problem.perfect_objective)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("initial", [None, 0, 1.0])
 def test_variables_that_encode_leaves_unset_are_completed(initial):
     def price_boxes(model, problem):
@@ -90,6 +95,7 @@ def test_an_encode_that_leaves_the_boxes_open_is_an_error():
         boxopt.solve(noisy_problem(20), 1, Lazy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_start_is_found_for_a_recall_floor_in_each_group(seed):
     def floors(model, problem):
@@ -116,7 +122,7 @@ def test_finishing_keeps_what_a_constraint_needs():
     assert (result.status, result.loss, result.boxes.used_features) == (Status.OPTIMAL, 0, (0, 1))
 
 
-def test_a_margin_is_priced_by_its_model():
+def test_a_margin_is_evaluated_by_its_model():
     problem = Problem([[0.0], [4.9], [5.1], [10]], [0, 0, 1, 1])
     result = boxopt.solve(problem, 1, Paper(margin=0.2))
     assert (result.status, result.formulation) == (Status.OPTIMAL, "paper")
@@ -151,7 +157,7 @@ def misspelt(model, problem):
     [
         (nonlinear, InputError, r"product.*nonlinear"),
         (second_objective, InputError, "one active objective, not 2"),
-        (misspelt, BoxoptError, r"Extended.build failed \(test_solve_custom.py, line \d+\).*coverd"),
+        (misspelt, BoxoptError, r"Extended.build failed \(test_model.py, line \d+\).*coverd"),
     ],
 )
 def test_a_faulty_formulation_gets_one_line(extend, error, message):

@@ -6,7 +6,9 @@ import pytest
 from boxopt import InputError, Interval, Problem
 from boxopt.formulations import Ladder, Paper
 from boxopt.testing import check_formulation
-from tests.support.problems import random_problem
+from tests.support.problems import (
+    random_problem,
+)
 
 
 def adding(extend, base=Ladder):
@@ -39,6 +41,7 @@ def maximise_hits(m, problem):
     m.gain = pyo.Objective(expr=3 * m.true_positives - m.false_positives - m.conditions, sense=pyo.maximize)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "formulation", ["ladder", Paper, Paper(margin=0.3), limit(few_flagged, Paper), adding(maximise_hits)]
 )
@@ -106,6 +109,7 @@ def product(m):
     return m.covered[0] * m.used[0] <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mutant", "message"),
     [
@@ -131,6 +135,7 @@ def test_mutants_are_caught(mutant, message):
         check_formulation(mutant)
 
 
+@pytest.mark.slow
 def test_a_loss_function_tells_a_constraint_too_tight_or_too_loose():
     def at_most_two_conditions(problem, boxes):
         return problem.score(boxes).loss if boxes.n_conditions <= 2 else None
@@ -153,6 +158,7 @@ def test_a_failure_shows_the_users_own_problem():
         check_formulation(short, problem, loss="problem")
 
 
+@pytest.mark.slow
 def test_what_is_unsupported_must_be_refused():
     def refuse_costs(model, problem):
         if problem.box_cost:

@@ -1,4 +1,4 @@
-"""Every solver through `solve` and the command line: optima, names, files, licences and written models."""
+"""Every solver through `solve` and the command line: optima, names, remedies and written models."""
 
 import json
 import re
@@ -9,16 +9,15 @@ import pyomo.environ as pyo
 import pytest
 
 import boxopt
-from boxopt import BoxoptError, InputError, Status
+from boxopt import Status
 from boxopt.cli import main
-from boxopt.exact import starts
-from boxopt.formulations import Ladder, Paper
-from boxopt.formulations.paper import count_face_tests
-from boxopt.runtime.plugins import load_plugin
+from boxopt.formulations import Ladder
 from boxopt.testing import brute_force
-from tests.exact.test_solve import assert_equals_brute_force, noisy_problem
-from tests.support.problems import random_problem
-from tests.support.solvers import BUILT_IN, EXAMPLES, FOLDER, need
+from tests.support.problems import (
+    noisy_problem,
+    random_problem,
+)
+from tests.support.solvers import BUILT_IN, EXAMPLES, assert_equals_brute_force, need
 
 STARTS = ["polished", "fast", "none"]
 REQUIREMENTS = {
@@ -46,6 +45,7 @@ def problem_that_needs_a_solver(first_seed, n_boxes, requirements):
     raise AssertionError("no such problem")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("requirement", REQUIREMENTS)
 @pytest.mark.parametrize("warm_start", STARTS)
 @pytest.mark.parametrize("formulation", ["ladder", "paper"])
@@ -61,6 +61,7 @@ def test_equals_brute_force(solver, formulation, warm_start, requirement):
     assert result.solver_report.version and result.solver_report.nonzeros
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [*BUILT_IN, *EXAMPLES])
 def test_infeasible_requirements_are_proved(solver):
     problem = noisy_problem(30, min_recall=1, max_false_alarms=0)
@@ -76,6 +77,7 @@ class Maximised(Ladder):
         return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [*BUILT_IN, *EXAMPLES])
 def test_a_negative_maximum_with_a_constant_and_a_start(solver):
     problem = noisy_problem(30)
@@ -85,6 +87,7 @@ def test_a_negative_maximum_with_a_constant_and_a_start(solver):
     assert result.solver_report.start == ("cutoff" if solver == "glpk" else "accepted")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "needs"), [("appsi_highs", "highs"), ("gurobi_direct", "gurobi")])
 def test_another_pyomo_solver_works_by_name(name, needs):
     need(needs)
@@ -103,32 +106,7 @@ def test_a_missing_solver_gives_the_remedy(name, remedy, monkeypatch, tmp_path, 
     assert re.fullmatch(f"Error: the solver {name} is not installed: .*{remedy}.*\n", capsys.readouterr().err)
 
 
-@pytest.fixture
-def limited_licence():
-    if not need("gurobi").availability().size_limit:
-        pytest.skip("this licence has no size limit")
-
-
-@pytest.mark.parametrize("n_rows", [100, 400, 5000])
-def test_a_licence_limit_is_told_before_polishing(limited_licence, n_rows, monkeypatch):
-    monkeypatch.setattr(starts, "run_polishing", lambda *_: pytest.fail("polishing ran"))
-    with pytest.raises(BoxoptError, match=r"allows 2,000 variables.*GRB_LICENSE_FILE"):
-        boxopt.solve(noisy_problem(n_rows, 4), 2, "paper", "gurobi")
-
-
-def test_a_licence_limit_is_told_even_with_no_time_to_build(limited_licence):
-    with pytest.raises(BoxoptError, match="has over 6,400 constraints"):
-        boxopt.solve(noisy_problem(400, 4), 2, "paper", "gurobi", time_limit=1e-9)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_the_count_that_refuses_early_is_of_constraints_that_exist(seed):
-    problem = random_problem(seed)
-    model = Paper().build(problem, 1)
-    built = model.lower_passed, model.lower_failed, model.upper_passed, model.upper_failed
-    assert count_face_tests(problem) == sum(map(len, built))
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("formulation", ["ladder", "paper"])
 @pytest.mark.parametrize(("suffix", "flag"), [(".lp", "--lp"), (".mps", "--freemps")])
 def test_a_written_model_has_the_same_optimum_elsewhere(formulation, suffix, flag, tmp_path):
@@ -168,71 +146,3 @@ def test_the_solvers_command_lists_each_with_its_remedy(monkeypatch, tmp_path, c
     assert (rows["highs"]["available"], rows["cbc"]["available"]) == (True, False)
     assert main(["solvers"]) == 0
     assert re.search(r"cbc +not installed.*coinor-cbc", capsys.readouterr().out, re.DOTALL)
-
-
-@pytest.fixture
-def table(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    problem = noisy_problem(40)
-    lines = [f"{a},{b},{label:d}" for (a, b), label in zip(problem.X, problem.y.tolist(), strict=True)]
-    (tmp_path / "table.csv").write_text("\n".join(["a,b,y", *lines]))
-    return "table.csv"
-
-
-def test_an_option_overrides_the_profile(table, tmp_path, capsys):
-    (tmp_path / "stop.toml").write_text("[highs]\ntime_limit = 0\n[cbc]\nother = 1")
-    command = ["solve", table, "--boxes=1", "--json", "--solver=highs", "--profile=stop.toml"]
-    for more, status in (([], "feasible"), (["--option", "time_limit=60", "--write-model=m.lp"], "optimal")):
-        assert main([*command, *more]) == 0
-        assert json.loads(capsys.readouterr().out)["status"] == status
-    assert (tmp_path / "m.lp").exists()
-
-
-def test_an_adapter_from_a_file_runs_with_a_profile(table, capsys):
-    need("scip")
-    assert (
-        main(["solve", table, "--json", "--solver", EXAMPLES["scip"], f"--profile={FOLDER}/prove.toml"]) == 0
-    )
-    result = json.loads(capsys.readouterr().out)
-    assert (result["solver"], result["status"]) == ("scip", "optimal")
-
-
-@pytest.mark.parametrize(
-    ("argument", "text", "message"),
-    [
-        ("--option=presolve", "", "key=value"),
-        ("--write-model=model.txt", "", "must end in .lp or .mps"),
-        ("--write-model=nowhere/model.lp", "", "does not exist"),
-        ("--profile=absent.toml", "", "cannot read"),
-        ("--profile=own.py", "[highs", "not TOML"),
-        ("--profile=own.py", "presolve = 'off'", "under a solver's table"),
-        ("--profile=own.py", "[cbc]", "no table [highs]; it has cbc"),
-        ("--profile=own.py", "[highs]\npresolve = [1]", "must be a number"),
-        ("--solver=own.py", "", "FILE.py:Name"),
-        ("--solver=absent.py:Own", "", "cannot read the solver file"),
-        ("--solver=own.py:Own", "class Other: pass", "it defines Other"),
-        ("--solver=own.py:Own", "class Own: name = 'own'", "has no capabilities"),
-        ("--solver=own.py:Own", "\n1 / 0", "(own.py, line 2): ZeroDivisionError"),
-        ("--solver=own.py:Own", "\n\ndef (", "(own.py, line 3): SyntaxError"),
-        ("--solver=own.py:Own", "raise SystemExit", "SystemExit"),
-    ],
-)
-def test_bad_solver_input_gets_one_line(argument, text, message, table, tmp_path, capsys):
-    (tmp_path / "own.py").write_text(text)
-    assert main(["solve", table, argument]) == 2
-    printed = capsys.readouterr()
-    assert (printed.out, printed.err.count("\n")) == ("", 1)
-    assert message in printed.err
-
-
-def test_a_file_is_loaded_once_for_each_version(tmp_path):
-    file = tmp_path / "numpy.py"
-    source = (
-        "from __future__ import annotations\nimport dataclasses, numpy\n@dataclasses.dataclass\nclass A:\n"
-    )
-    file.write_text(source + "    size: int = int(numpy.sqrt(4))")
-    first, again = (load_plugin(f"{file}:A", "solver") for _ in range(2))
-    assert (type(first), first.size) == (type(again), 2)
-    file.write_text(source + "    size: int")
-    with pytest.raises(InputError, match=r"cannot make the solver A\(\).*size"):
-        load_plugin(f"{file}:A", "solver")

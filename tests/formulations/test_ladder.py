@@ -12,15 +12,20 @@ from boxopt.formulations import Ladder
 from boxopt.formulations.tight import TightLadder
 from boxopt.runtime.deadline import Deadline
 from boxopt.testing import brute_force
-from tests.formulations.test_formulations import (
+from tests.support.formulations import (
+    arbitrary_boxes,
     assert_equals_brute_force,
-    awkward_problem,
     broken_constraints,
-    cloud,
     minimum,
-    random_boxes,
 )
-from tests.support.problems import random_problem, random_requirements, random_table
+from tests.support.marks import slow_after
+from tests.support.problems import (
+    awkward_problem,
+    cloud,
+    random_problem,
+    random_requirements,
+    random_table,
+)
 
 ladders = pytest.mark.parametrize("ladder", [Ladder(), TightLadder()], ids=["open", "tight"])
 
@@ -33,14 +38,14 @@ def free_problem(seed, n_rows=22, **settings):
     return Problem(X, y, sample_weight=weights, box_cost=seed % 3 / 2, **settings)
 
 
-@pytest.mark.parametrize("seed", range(200, 224))
+@pytest.mark.parametrize("seed", slow_after(3, range(200, 224)))
 def test_order_and_cliques_keep_the_optimum(seed):
     make = random_problem if seed % 4 else awkward_problem
     problem = make(seed, **(random_requirements(seed) if seed % 3 == 0 else {}))
     assert_equals_brute_force(Ladder(), problem, 2 + (seed % 4 == 1))
 
 
-@pytest.mark.parametrize("seed", range(70))
+@pytest.mark.parametrize("seed", slow_after(3, range(70)))
 def test_the_tight_model_equals_brute_force(seed):
     wanted = [{}, {}, {"min_recall": 0.9}, {"min_precision": 0.8}, {"max_false_alarms": 1}][seed % 5]
     n_boxes = 2 + (seed % 7 == 0)
@@ -56,6 +61,7 @@ def test_the_tight_model_is_not_used_where_conditions_matter(settings):
     assert not TightLadder.is_applicable(cloud(**settings), 2)
 
 
+@pytest.mark.slow
 def test_solve_uses_the_tight_model_only_for_the_ladder_itself():
     class Extended(Ladder):
         pass
@@ -76,12 +82,13 @@ def test_the_limits_of_the_cliques_alone_bound_the_loss(ladder):
         assert bound <= problem.score(brute_force(problem, 2)).loss + 1e-9
 
 
+@pytest.mark.slow
 @ladders
 @pytest.mark.parametrize("problem", [cloud(), free_problem(4), free_problem(5)])
 def test_boxes_encode_to_a_feasible_point_in_every_order(ladder, problem):
     model, rng = ladder.build(problem, 3), np.random.default_rng(0)
     for _ in range(12):
-        boxes = random_boxes(problem, rng, 3)
+        boxes = arbitrary_boxes(problem, rng, 3)
         for order in permutations(boxes):
             ladder.encode(model, problem, boxes.with_boxes(order))
             assert not broken_constraints(model)

@@ -1,7 +1,8 @@
 """What every adapter must do, run in its own process as `solve` runs it."""
 
+from copy import copy
 from dataclasses import replace
-from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.solvers import LinearProgram, Solver, Task
 from boxopt.solvers.options import read_profile
 from boxopt.solvers.process import SolverProcess
-from tests.support.patience import given_time
+from tests.support.clock import LONG
 from tests.support.solvers import BUILT_IN, EXAMPLES, FOLDER, need
 
 
@@ -47,10 +48,13 @@ def planted_equalities():
     return binary_program(rng.integers(1, 9, 80), matrix, matrix @ point, matrix @ point, offset=7), point
 
 
-def run(solver, task, seconds=60, on_news=lambda run, deadline: None):
+def run(solver, task, seconds=LONG, on_update=lambda run, deadline: None):
+    """The solver is never killed after a stop, so one that ignores the stop hangs the test."""
+    solver = copy(solver)
+    solver.grace_seconds = LONG
     deadline = Deadline.after(seconds)
     with SolverProcess(solver, task.options) as process:
-        return process.run(task, deadline, lambda run: on_news(run, deadline))
+        return process.run(task, deadline, lambda run: on_update(run, deadline))
 
 
 def test_describes_itself(solver):
@@ -66,6 +70,7 @@ def test_proves_an_optimum_with_its_offset(solver):
     assert answer.start is None
 
 
+@pytest.mark.slow
 def test_solves_a_program_with_no_integers(solver):
     answer = run(
         solver, Task(replace(KNAPSACK, is_integer=np.zeros(4, dtype=bool), row_upper=np.array([3.0])))
@@ -73,11 +78,13 @@ def test_solves_a_program_with_no_integers(solver):
     assert answer.bound == pytest.approx(100 - 3 - 4 / 3)
 
 
+@pytest.mark.slow
 def test_proves_infeasibility(solver):
     answer = run(solver, Task(binary_program([1, 1], [[2, 2]], [1], [1])))
     assert (answer.ending, answer.point) == ("infeasible", None)
 
 
+@pytest.mark.slow
 def test_keeps_every_digit_and_every_kind_of_limit(solver):
     """x0 is free, x1 a negative integer, x2 has only an upper limit, and the second row is a range."""
     third = 1 / 3
@@ -92,23 +99,21 @@ def test_keeps_every_digit_and_every_kind_of_limit(solver):
     assert -1e-4 < answer.bound - program.value(answer.point) < 1e-10
 
 
+@pytest.mark.slow
 def test_the_start_reaches_the_solver_and_survives_an_interrupt(solver):
     program, point = planted_equalities()
 
-    def is_under_way(run):
-        return run.start not in (None, "sent") and run.bound is not None and run.bound > 7
+    def interrupt_once_under_way(run, deadline):
+        if run.start not in (None, "sent") and run.bound is not None and run.bound > 7:
+            deadline.interrupt()
 
-    def interrupt_once_under_way(run, clock):
-        if is_under_way(run):
-            clock.interrupt()
-
-    attempt = partial(run, solver, Task(program, point), on_news=interrupt_once_under_way)
-    answer = given_time(attempt, 4, until=is_under_way)
+    answer = run(solver, Task(program, point), on_update=interrupt_once_under_way)
     assert (answer.start, answer.failure) == ("cutoff" if solver.name == "glpk" else "accepted", None)
     assert answer.point == pytest.approx(point)
     assert 7 < answer.bound < program.value(point)
 
 
+@pytest.mark.slow
 def test_an_optimal_start_is_proved_and_a_poor_one_is_beaten(solver):
     for start in ([0.0, 1, 1, 0], [0.0, 0, 0, 1]):
         answer = run(solver, Task(KNAPSACK, np.array(start)))
@@ -123,28 +128,36 @@ def hard_knapsack(n=150, n_rows=20):
     return binary_program(-gains, sizes, [-np.inf] * n_rows, sizes.sum(axis=1) / 2, offset=gains.sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["deadline", "interrupt"])
-def test_an_incumbent_survives_a_stop(solver, how):
+def test_an_incumbent_survives_a_stop(solver, how, clock):
     program = hard_knapsack()
 
-    def stop_after(seconds):
-        def interrupt(run, clock):
-            if clock.elapsed > seconds and run.bound is not None:
-                clock.interrupt()
+    def stop_at_the_first_incumbent(run, deadline):
+        # CBC gives its point only as it exits. It has one after the root node, where it first counts nodes.
+        has_incumbent = run.nodes is not None if solver.name == "cbc" else run.point is not None
+        if has_incumbent and run.bound is not None and run.bound > 0:
+            clock.expire() if how == "deadline" else deadline.interrupt()
 
-        if how == "deadline":
-            return run(solver, Task(program), seconds + 1)
-        return run(solver, Task(program), seconds + 60, interrupt)
-
-    # CBC gives its point only as it exits, so there is no sign to wait for.
-    answer = given_time(
-        stop_after, 1.5, until=lambda run: run.failure or (run.point is not None and run.bound)
-    )
-    assert answer.failure is None
+    answer = run(solver, Task(program), on_update=stop_at_the_first_incumbent)
+    assert (answer.ending, answer.failure) == ("stopped", None)
     assert program.is_feasible(answer.point, 1e-5)
     assert 0 < answer.bound < program.value(answer.point)
 
 
+@pytest.mark.slow
+def test_cbc_stops_itself_before_the_deadline_and_gives_its_point(monkeypatch):
+    """It runs in this process. After the root node its clock jumps to half a second before the limit."""
+    program, monitor = hard_knapsack(), Mock(should_stop=False)
+    monkeypatch.setattr(
+        "boxopt.solvers.cbc.time", Mock(monotonic=lambda: LONG - 0.5 if monitor.searched.called else 0.0)
+    )
+    assert need("cbc").run(Task(program, seconds=LONG), monitor) == "stopped"
+    (point,) = monitor.found.call_args.args
+    assert program.is_feasible(point, 1e-5)
+
+
+@pytest.mark.slow
 def test_a_stop_at_the_gap_gives_a_bound_short_of_the_point(solver):
     program = hard_knapsack()
     answer = run(solver, Task(program, gap=0.2))
@@ -152,12 +165,15 @@ def test_a_stop_at_the_gap_gives_a_bound_short_of_the_point(solver):
     assert 1e-4 < 1 - answer.bound / program.value(answer.point) <= 0.2
 
 
-def test_a_stop_with_nothing_found_gives_no_point(solver):
+@pytest.mark.slow
+def test_a_solver_stops_at_its_own_time_limit_and_with_nothing_found_gives_no_point(solver, clock):
+    """The deadline's clock stands still, so no stop is sent, and only the solver's own limit ends the run."""
     answer = run(solver, Task(planted_equalities()[0]), seconds=1)
     assert (answer.point, answer.failure) == (None, None)
-    assert answer.ending in ("stopped", None)
+    assert answer.ending == "stopped"
 
 
+@pytest.mark.slow
 def test_an_unknown_option_is_an_error(solver):
     with pytest.raises(InputError, match="no_such_option"):
         run(solver, Task(KNAPSACK, options={"no_such_option": 1}))
@@ -173,6 +189,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.slow
 def test_a_raw_option_reaches_the_solver(solver):
     answer = run(solver, Task(planted_equalities()[0], options={OPTIONS[solver.name][0]: "1"}))
     assert (answer.ending, answer.point) == ("solver_limit", None)
@@ -193,6 +210,7 @@ def test_cbc_takes_no_command_as_an_option(name):
         need("cbc").check_options({name: "0"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("profile", sorted(FOLDER.glob("*.toml")), ids=lambda path: path.stem)
 def test_every_profile_works(solver, profile):
     options = read_profile(profile, solver.name)

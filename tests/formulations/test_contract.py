@@ -1,110 +1,60 @@
+"""What both built-in formulations must do, against brute force."""
+
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
-from pyomo.contrib.solver.common.factory import SolverFactory
-from pyomo.contrib.solver.common.results import TerminationCondition
 from pyomo.core.expr import identify_variables
 
-from boxopt import InputError, Interval, LevelSet, Problem
+from boxopt import InputError, Interval, Problem
 from boxopt.formulations import Formulation, Ladder, Paper
 from boxopt.formulations.lookup import find_formulation
-from boxopt.testing import brute_force
-from tests.support.problems import random_prices, random_problem, random_requirements, random_table
-
-both = pytest.mark.parametrize("formulation", [Ladder(), Paper()], ids=["ladder", "paper"])
-
-
-def minimum(model):
-    """The optimum, with its solution loaded, or None if the model is infeasible."""
-    results = SolverFactory("highs").solve(
-        model, rel_gap=0, load_solutions=False, raise_exception_on_nonoptimal_result=False
-    )
-    if results.termination_condition == TerminationCondition.provenInfeasible:
-        return None
-    assert results.termination_condition == TerminationCondition.convergenceCriteriaSatisfied
-    results.solution_loader.load_vars()
-    return results.incumbent_objective
-
-
-def broken_constraints(model):
-    for variable in model.component_data_objects(pyo.Var):
-        assert variable.lb <= variable.value <= variable.ub
-        assert variable.is_continuous() or variable.value in (0, 1)
-    rows = model.component_data_objects(pyo.Constraint)
-    return {row.parent_component().name for row in rows if row.slack() < -1e-9}
-
-
-def assert_equals_brute_force(formulation, problem, n_boxes):
-    best = brute_force(problem, n_boxes)
-    model = formulation.build(problem, n_boxes)
-    found = minimum(model)
-    if best is None:
-        assert found is None
-        return
-    loss = pytest.approx(problem.score(best).loss, abs=1e-4)
-    boxes = formulation.decode(model, problem)
-    assert found == loss
-    assert problem.score(boxes).loss == loss
-    assert not problem.broken_requirements(boxes)
-    formulation.encode(model, problem, best)
-    assert pyo.value(model.loss) == loss
-    assert not broken_constraints(model)
-
-
-def awkward_problem(seed, **settings):
-    """Infinities, rows of weight 0, and a feature that no positive has."""
-    rng = np.random.default_rng([seed, 3])
-    X, y, _ = random_table(seed, n_rows=12)
-    X["x0"] = X["x0"].replace({0.0: -np.inf, X["x0"].max(): np.inf})
-    X["rare"] = np.where((y == 0) & (rng.random(12) < seed % 2 / 2), 1.0, np.nan)
-    weights = rng.integers(0, 3, 12)
-    weights[[y.argmax(), y.argmin()]] = 1
-    return Problem(X, y, sample_weight=weights, **random_prices(seed), **settings)
-
-
-def random_boxes(problem, rng, most):
-    def condition(j):
-        levels = problem.features[j].levels
-        if levels:
-            return LevelSet(j, rng.choice(levels, rng.integers(1, 4)))
-        lower, upper = rng.integers(-1, 8) / 2, rng.integers(2, 14) / 2
-        return Interval(j, rng.choice([-np.inf, lower]), rng.choice([np.inf, upper]))
-
-    return problem.make_boxes(
-        [condition(j) for j in range(problem.n_features) if rng.random() < 0.6]
-        for _ in range(rng.integers(most + 1))
-    )
+from boxopt.formulations.traits import traits_of
+from tests.support.formulations import (
+    arbitrary_boxes,
+    assert_equals_brute_force,
+    both,
+    broken_constraints,
+    minimum,
+)
+from tests.support.marks import slow_after
+from tests.support.problems import (
+    awkward_problem,
+    cloud,
+    random_problem,
+    random_requirements,
+    random_table,
+)
 
 
 @both
-@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("seed", slow_after(3, range(45)))
 def test_equals_brute_force(formulation, seed):
     n_boxes = 1 + seed % 3
     assert_equals_brute_force(formulation, random_problem(seed, n_features=2 + (n_boxes == 1)), n_boxes)
 
 
 @both
-@pytest.mark.parametrize("seed", range(100, 150))
+@pytest.mark.parametrize("seed", slow_after(3, range(100, 150)))
 def test_equals_brute_force_under_requirements(formulation, seed):
     assert_equals_brute_force(formulation, random_problem(seed, **random_requirements(seed)), 1 + seed % 2)
 
 
 @both
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", slow_after(3, range(24)))
 def test_equals_brute_force_on_awkward_data(formulation, seed):
     requirements = random_requirements(seed) if seed % 3 else {}
     assert_equals_brute_force(formulation, awkward_problem(seed, **requirements), 1 + seed // 12)
 
 
 @both
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", slow_after(3, range(30)))
 def test_any_boxes_encode_to_a_feasible_point(formulation, seed):
     problem = awkward_problem(seed) if seed % 2 else random_problem(seed, n_features=3)
     model = formulation.build(problem, 3)
     rng = np.random.default_rng(seed)
     for _ in range(8):
-        boxes = random_boxes(problem, rng, 3)
+        boxes = arbitrary_boxes(problem, rng, 3)
         score = problem.score(boxes)
         formulation.encode(model, problem, boxes)
         assert not broken_constraints(model)
@@ -161,16 +111,10 @@ def test_dates_are_numeric(formulation):
     assert formulation.decode(model, problem).rules() == ["2024-02-01 ≤ day ≤ 2024-03-01"]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", slow_after(3, range(25)))
 def test_neighbour_cuts_keep_the_optimum(seed):
     problem = random_problem(seed, n_rows=60, n_features=3, **(random_requirements(seed) if seed % 2 else {}))
     assert_equals_brute_force(Ladder(), problem, 1)
-
-
-def cloud(**prices):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(80, 3)).round(1)
-    return Problem(X, np.abs(X - 0.3).sum(axis=1) + rng.normal(size=80) < 1.5, **prices)
 
 
 @pytest.mark.parametrize(
@@ -220,3 +164,11 @@ def test_formulations_are_found_by_name_class_or_object():
         find_formulation("stairs")
     with pytest.raises(InputError, match="no method build, decode"):
         find_formulation(type("Half", (), {"encode": print})())
+
+
+@pytest.mark.parametrize("base", [Ladder, Paper])
+def test_a_subclass_keeps_the_guaranteed_names_but_is_not_taken_for_the_standard_model(base):
+    own, inherited = traits_of(base()), traits_of(type("Mine", (base,), {})())
+    assert (own.name, own.is_standard) == (base.__name__.lower(), True)
+    assert (inherited.name, inherited.is_standard, inherited.has_guaranteed_names) == ("Mine", False, True)
+    assert (inherited.count_constraints, inherited.compact_form(cloud(), 2)) == (None, None)

@@ -15,8 +15,10 @@ import boxopt
 from boxopt import Boxes, InputError, Problem, Status
 from boxopt.cli import main
 from boxopt.testing import brute_force, check_formulation
-from tests.support.problems import random_problem
-from tests.testing.test_oracle import every_condition
+from tests.support.problems import (
+    every_condition,
+    random_problem,
+)
 
 FOLDER = Path(__file__).parents[2] / "formulations"
 FILES = sorted(FOLDER.glob("*.py"))
@@ -90,12 +92,14 @@ def solve_table(tmp_path, monkeypatch, capfd):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECS)
 def test_every_example_passes_the_checker(name):
     unsupported = ["requirements"] if name == "ConditionMenu" else []
     check_formulation(SPECS[name], boxes=1 if name.startswith("Paper") else 2, unsupported=unsupported)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["GroupRecall", "SensorPrice"])
 def test_extensions_run_on_the_bundled_data(name, capfd):
     assert main(["solve", "--threads=1", "--json", "--formulation", SPECS[name]]) == 0
@@ -110,6 +114,7 @@ def test_examples_are_listed_and_use_only_public_names(file):
     assert ours <= {"boxopt", "boxopt.formulations"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     ("name", "settings", "loss"),
@@ -130,6 +135,7 @@ def test_extensions_equal_enumeration_on_both_bases(name, settings, loss, seed):
         assert loss(problem, result.boxes) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_menu_equals_brute_force(seed):
     problem = random_problem(seed)
@@ -138,6 +144,7 @@ def test_the_menu_equals_brute_force(seed):
     assert result.score.loss == pytest.approx(problem.score(brute_force(problem, 2)).loss)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "loss"),
     [
@@ -161,6 +168,7 @@ def test_the_command_line_saves_the_optimum(solve_table, name, loss):
     assert answer["loss"] == pytest.approx(min(loss(part, brute_force(part, 1)) for part in parts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["GroupRecall", "PaperGroupRecall"])
 def test_a_start_that_breaks_the_constraint_is_marked_and_not_returned(solve_table, name):
     code, out, err = solve_table(name, "--negative-weight", "5")
@@ -171,6 +179,7 @@ def test_a_start_that_breaks_the_constraint_is_marked_and_not_returned(solve_tab
     assert Boxes.load("model.json").predict(TABLE)[2] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["GroupRecall", "PaperGroupRecall"])
 def test_an_impossible_constraint_is_infeasible(solve_table, name):
     result = boxopt.solve(faults(max_false_alarms=0), 1, example(name, recall=0.5, column="site"))
@@ -179,8 +188,9 @@ def test_an_impossible_constraint_is_infeasible(solve_table, name):
     assert (code, "Proved infeasible" in out, Path("model.json").exists()) == (1, True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SensorPrice", "PaperSensorPrice"])
-def test_every_method_is_priced_by_the_custom_objective(solve_table, name):
+def test_every_method_is_evaluated_by_the_custom_objective(solve_table, name):
     problem = faults()
     result = boxopt.solve(problem, 1, SPECS[name], threads=1)
     report = solve_table(name, "--solver", "highs")[1]
