@@ -24,15 +24,16 @@ def python_command(module: str, *arguments: str | int) -> list[str]:
     return [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(settings)]
 
 
-def take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
-    """In the child: keep the pipes to ourselves. What a library prints goes to standard error."""
+def reserve_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+    """In the child: take the pipes for messages, and send whatever a library prints to standard error."""
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return incoming, outgoing
 
 
-def cause_of_death(code: int | None) -> str:
+def describe_exit(code: int | None) -> str:
+    """How a process ended, for a message. A negative code is the signal that ended it."""
     if code is None or code >= 0:
         return f"its process ended with exit code {code}"
     hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
@@ -40,7 +41,7 @@ def cause_of_death(code: int | None) -> str:
 
 
 def _search_path() -> list[str]:
-    """`sys.path` with the user's own folders last, where their files cannot stand in for a library."""
+    """`sys.path` with the user's own folders last, so that their files cannot shadow a library."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     own = {os.path.realpath("."), os.path.realpath(Path(script).parent if script else ".")}
     folders = [os.path.realpath(entry) for entry in sys.path if isinstance(entry, str)]

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from boxopt.errors import BoxoptError, InputError
-from boxopt.runtime.spawning import take_standard_streams
+from boxopt.runtime.spawning import reserve_standard_streams
 from boxopt.solvers.contract import StartStatus
 from boxopt.solvers.messages import Reply, Request
 from boxopt.solvers.program import Vector
@@ -33,7 +33,7 @@ class _PipeMonitor:
         self.should_stop = False
         self.requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._folder, self._parent = folder, parent
-        self._incoming, self._outgoing = take_standard_streams()
+        self._incoming, self._outgoing = reserve_standard_streams()
         self._send_lock = threading.RLock()
         self._bound = -math.inf
         self._unsent: dict[Reply, float] = {}

@@ -23,7 +23,7 @@ import cloudpickle
 
 from boxopt.errors import BoxoptError, InputError
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.spawning import cause_of_death, python_command
+from boxopt.runtime.spawning import describe_exit, python_command
 from boxopt.solvers.contract import Ending, Solver, Task
 from boxopt.solvers.messages import Reply, Request
 from boxopt.solvers.program import Vector
@@ -158,7 +158,7 @@ class SolverProcess:
             case Reply.EXITED:
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(GRACE_SECONDS)
-                self._run.failure = cause_of_death(self._process.returncode)
+                self._run.failure = describe_exit(self._process.returncode)
 
     def _read(self) -> None:
         with (

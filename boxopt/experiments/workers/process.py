@@ -18,7 +18,7 @@ from boxopt.errors import BoxoptError
 from boxopt.experiments.workers import child
 from boxopt.experiments.workers.protocol import Record, Task
 from boxopt.experiments.workers.supervisor import SIGNAL_OFFSET
-from boxopt.runtime.spawning import cause_of_death
+from boxopt.runtime.spawning import describe_exit
 
 _POLL_SECONDS = 0.1
 _CLEANUP_SECONDS = 10
@@ -76,8 +76,8 @@ class WorkerProcess:
         if may_retry and (not has_started or code in (-signal.SIGTERM, -signal.SIGINT)):
             return self.run(task, data, is_cancelled, may_retry=False)
         if not has_started:
-            raise BoxoptError(f"cannot start a run: {cause_of_death(code)}")
-        return cause_of_death(code)
+            raise BoxoptError(f"cannot start a run: {describe_exit(code)}")
+        return describe_exit(code)
 
     def stop(self) -> None:
         """End the process and all that it started."""
