@@ -57,7 +57,7 @@ class FastBoxesClassifier(BoxesClassifier):
         The two labels.
     n_features_in_ : int
         The number of training columns.
-    feature_names_in_ : array of shape (n_features_in_,)
+    feature_names_in_ : array of shape (n_features,)
         Their names. Set only after fitting on a DataFrame whose column names are all text.
 
     Examples
@@ -131,7 +131,7 @@ class ExactBoxesClassifier(BoxesClassifier):
         The two labels.
     n_features_in_ : int
         The number of training columns.
-    feature_names_in_ : array of shape (n_features_in_,)
+    feature_names_in_ : array of shape (n_features,)
         Their names. Set only after fitting on a DataFrame whose column names are all text.
 
     Examples

@@ -125,12 +125,19 @@ def test_no_example_escapes_the_tests(page):
         assert f'"{page}"' in test_file.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", [DOCS / page for page in PAGES], ids=PAGES)
-def test_links_lead_to_a_file_and_a_heading(page):
+def test_every_page_is_listed_in_the_readme_and_in_the_index():
+    readme, index = ((DOCS / page).read_text(encoding="utf-8") for page in (README, "index.md"))
+    assert [page.name for page in DOCS.glob("*.md") if f"](docs/{page.name}" not in readme] == []
+    assert [page for page in PAGES if f"]({page}) |" not in index] == ["index.md"]
+
+
+@pytest.mark.parametrize("name", [*PAGES, "../CONTRIBUTING.md"])
+def test_links_lead_to_a_file_and_a_heading(name):
+    page = DOCS / name
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
-        assert target.exists(), path
+        assert target.is_file(), f"{path} is not a file, and the site cannot link to a folder"
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), flags=re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
