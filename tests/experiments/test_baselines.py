@@ -131,7 +131,7 @@ def test_the_forest_follows_its_seed_and_not_what_was_fitted_before():
     problem, rows = Problem(rng.random((60, 3)), rng.random(60) < 0.4), rng.random((300, 3))
     first, other = (predict("forest", problem, rows, seed).flagged for seed in (1, 2))
     assert (first != other).any()
-    scikit._FORESTS.clear()
+    scikit._FOREST_CACHE.clear()
     predict("forest", problem.with_negative_weight(0.1), rows, 1)
     assert (predict("forest", problem, rows, 1).flagged == first).all()
 
