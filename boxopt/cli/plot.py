@@ -30,9 +30,9 @@ def plot(
 
     from boxopt.boxes import Boxes
     from boxopt.data.matching import read_for_model
+    from boxopt.render.figure import save_picture
     from boxopt.render.plots import scene_figure
     from boxopt.render.scene import Scene, features_to_show
-    from boxopt.render.sheet import save_picture
 
     boxes = Boxes.load(model)
     rows = read_for_model(data, boxes, file.style(), weight=weight, extra=features_to_show(boxes))

@@ -90,7 +90,7 @@ def tradeoff(
     if out_dir is not None:
         print_err(f"Saved each model N to {one_line(Path(out_dir, 'model-N.json'))}")
     if plot is not None and file_format is not None:
-        from boxopt.render.sheet import save_picture
+        from boxopt.render.figure import save_picture
         from boxopt.render.tradeoff_plot import tradeoff_figure
 
         save_picture(tradeoff_figure(points, _CAPTION), plot, file_format)

@@ -8,7 +8,7 @@ from boxopt.result import Progress
 
 
 def problem_facts(problem: Problem, source: str) -> dict[str, str]:
-    """The table, the labels and the prices in force, each under a short heading."""
+    """The table, the labels and the loss, each under a short heading."""
     labels = problem.labels
     total = problem.total_positive + problem.total_negative
     size = f"{numbers.counted(problem.n_rows, 'row')}, {numbers.counted(problem.n_features, 'feature')}"
@@ -27,12 +27,12 @@ def problem_facts(problem: Problem, source: str) -> dict[str, str]:
 
 
 def loss_formula(problem: Problem) -> str:
-    prices = {
+    costs = {
         "false alarms": problem.negative_weight,
         "boxes": problem.box_cost,
         "conditions": problem.condition_cost,
     }
-    return " + ".join(["misses", *(f"{price:.4g} × {name}" for name, price in prices.items() if price)])
+    return " + ".join(["misses", *(f"{cost:.4g} × {name}" for name, cost in costs.items() if cost)])
 
 
 def progress_figures(progress: Progress) -> list[str]:
@@ -47,10 +47,10 @@ def progress_figures(progress: Progress) -> list[str]:
 
 
 def _requirements(problem: Problem) -> list[str]:
-    asked = problem.requirements
-    shares = {"recall": asked.min_recall, "precision": asked.min_precision}
-    caps = {"false alarms": asked.max_false_alarms, "conditions": asked.max_conditions}
-    sides = {"≥": asked.only_above, "≤": asked.only_below}
+    required = problem.requirements
+    shares = {"recall": required.min_recall, "precision": required.min_precision}
+    caps = {"false alarms": required.max_false_alarms, "conditions": required.max_conditions}
+    sides = {"≥": required.only_above, "≤": required.only_below}
     return [
         *(f"{name} ≥ {100 * share:.10g}%" for name, share in shares.items() if share is not None),
         *(f"{name} ≤ {cap:,.10g}" for name, cap in caps.items() if cap is not None),

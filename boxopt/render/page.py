@@ -1,4 +1,4 @@
-"""The report: one HTML file with no script, which asks for nothing from elsewhere."""
+"""The report: one self-contained HTML file with no script."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from boxopt.render import plots
 from boxopt.render.charts import MARKERS
 from boxopt.render.exporting import export
 from boxopt.render.facts import problem_facts
+from boxopt.render.figure import picture_bytes
 from boxopt.render.holdout import held_out_sentence, held_out_table
 from boxopt.render.scene import Scene
-from boxopt.render.sheet import picture_bytes
 from boxopt.result import Result
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -68,7 +68,7 @@ def report_page(
     labels = problem.labels
     target = "the label" if labels.target is None else labels.target
     title = f"Rules for {target} = {labels.positive}"
-    # The page is passed on, and its readers have no use for the author's folders.
+    # The page is shared, so it should not reveal the author's folders.
     file_name = PurePath(source).name
     notes = [note.replace(source, file_name) for note in [*notes, *result.notes]]
     facts = problem_facts(problem, file_name)
@@ -113,7 +113,7 @@ def _pictures(scene: Scene) -> list[str]:
     panels = plots.plan_panels(scene)
     legend = "".join(
         f'<li><span aria-hidden="true" style="color:{MARKERS[outcome].colour}">'
-        f"{'•' if MARKERS[outcome].is_dot else _GLYPHS[MARKERS[outcome].marker]}</span> {escape(text)}</li>"
+        f"{'•' if MARKERS[outcome].is_dot else _GLYPHS[MARKERS[outcome].symbol]}</span> {escape(text)}</li>"
         for outcome, text in plots.legend_entries(scene).items()
     )
     return [

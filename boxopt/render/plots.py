@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition
@@ -23,20 +23,21 @@ from boxopt.display.wording import rules_heading
 from boxopt.errors import InputError
 from boxopt.features import Flags
 from boxopt.render.charts import MARKERS, Chart, ChartDrawer
+from boxopt.render.figure import BODY, BOLD, NOTE, PlotFigure, Style
+from boxopt.render.fonts import escape_missing_glyphs, text_width
 from boxopt.render.scene import Outcome, Scene
-from boxopt.render.sheet import LARGE, MARGIN, MUTED, NORMAL, SMALL, Sheet, drawable, line_height, text_width
 
 _MAX_PANELS = 12
 _MAX_STRIPS = 8
 _MAX_RULE_LINES = 14
-_PANEL_WIDTH, _LONE_PANEL_WIDTH, _GAP = 3.7, 6.6, 0.35
-_STRIP_HEIGHT, _LONE_STRIP_HEIGHT = 0.55, 2.0
-_HOLLOW_NOTE = "Hollow marks are rows that another box flags."
+# In inches.
+_PANEL_WIDTH, _SINGLE_PANEL_WIDTH, _GAP = 3.7, 6.8, 0.4
+_STRIP_HEIGHT, _SINGLE_STRIP_HEIGHT = 0.55, 2.0
 
 
 @dataclass(frozen=True)
 class Panel:
-    """The boxes at some positions: one main chart, then a strip for each condition that it leaves out."""
+    """The charts of one or more boxes: a main chart, then a strip for each condition that it leaves out."""
 
     boxes: tuple[int, ...]
     charts: tuple[Chart, ...]
@@ -58,7 +59,23 @@ def plot(boxes: Boxes, X: Any, y: Any = None) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
-        Unknown to pyplot. Save it with ``savefig``, or leave it last in a notebook cell.
+        It is not registered with pyplot. Save it with ``savefig``, or leave it last in a notebook cell.
+
+    Raises
+    ------
+    InputError
+        If `X` has no rows or lacks a column that the rules use, or `y` does not fit `X` or the model.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from boxopt import Interval, Problem, plot
+    >>> X, y = pd.DataFrame({"torque": [40, 50, 70]}), ["ok", "ok", "fault"]
+    >>> boxes = Problem(X, y).make_boxes([[Interval(0, lower=65)]])
+    >>> figure = plot(boxes, X, y)
+    >>> figure.axes[0].get_xlabel()
+    'torque'
+    >>> figure.savefig("rules.png")
     """
     if not isinstance(boxes, Boxes):
         raise InputError(
@@ -70,33 +87,17 @@ def plot(boxes: Boxes, X: Any, y: Any = None) -> Figure:
 def scene_figure(scene: Scene) -> Figure:
     panels = plan_panels(scene)
     n_columns = 2 if len(panels) == 4 else min(3, len(panels))
-    width = _LONE_PANEL_WIDTH if n_columns == 1 else _PANEL_WIDTH
-    text_room = n_columns * (width + _GAP) - _GAP
-    sheet = Sheet(text_room + 2 * MARGIN)
-    drawer = ChartDrawer(scene, sheet)
-    top = sheet.write(rules_heading(scene.boxes), MARGIN, MARGIN * 0.7, text_room, size=LARGE, bold=True)
-    top = _write_legend(scene, sheet, top + 0.04)
-    for first in range(0, len(panels), n_columns):
-        row = {
-            MARGIN + at * (width + _GAP): each for at, each in enumerate(panels[first : first + n_columns])
-        }
-        top = max(_write_rules(scene, sheet, panel, left, top + 0.16, width) for left, panel in row.items())
-        top = max(_draw_charts(sheet, drawer, panel, left, top + 0.08, width) for left, panel in row.items())
-    notes = [*scene_notes(scene, panels), *_drawing_notes(drawer)]
-    if notes:
-        top = sheet.write(" ".join(notes), MARGIN, top + 0.08, text_room, size=SMALL, colour=MUTED)
-    return sheet.finish(top)
+    width = _SINGLE_PANEL_WIDTH if n_columns == 1 else _PANEL_WIDTH
+    figure, notes = _draw_panels(scene, panels, n_columns, width)
+    legend = {text: _legend_marker(outcome) for outcome, text in legend_entries(scene).items()}
+    figure.add_title(rules_heading(scene.boxes), legend)
+    return figure.finish(*scene_notes(scene, panels), *notes)
 
 
 def panel_figure(scene: Scene, panel: Panel) -> Figure:
     """One panel with no legend, narrow enough to read on a phone."""
-    sheet = Sheet(_PANEL_WIDTH + 2 * MARGIN)
-    drawer = ChartDrawer(scene, sheet)
-    top = _write_rules(scene, sheet, panel, MARGIN, MARGIN / 2, _PANEL_WIDTH)
-    top = _draw_charts(sheet, drawer, panel, MARGIN, top + 0.08, _PANEL_WIDTH)
-    for note in _drawing_notes(drawer):
-        top = sheet.write(note, MARGIN, top, _PANEL_WIDTH, size=SMALL, colour=MUTED)
-    return sheet.finish(top)
+    figure, notes = _draw_panels(scene, [panel], 1, _PANEL_WIDTH)
+    return figure.finish(*notes)
 
 
 def plan_panels(scene: Scene) -> list[Panel]:
@@ -108,9 +109,7 @@ def plan_panels(scene: Scene) -> list[Panel]:
     remark = (
         "" if scene.boxes.used_features else "No rule names a feature, so the first in the table are shown."
     )
-    return [
-        Panel(boxes, (Chart(_across_and_up(scene, list(scene.columns)), boxes, scene.weights > 0, remark),))
-    ]
+    return [Panel(boxes, (Chart(_axis_order(scene, list(scene.columns)), boxes, scene.weights > 0, remark),))]
 
 
 def legend_entries(scene: Scene) -> dict[Outcome, str]:
@@ -118,10 +117,10 @@ def legend_entries(scene: Scene) -> dict[Outcome, str]:
     totals = scene.totals()
     has_labels = scene.is_labelled.any()
     entries = {}
-    for outcome, mark in MARKERS.items():
+    for outcome, marker in MARKERS.items():
         needs_label = outcome < Outcome.FLAGGED
         if totals[outcome] or needs_label == has_labels:
-            name = mark.name + (", no label" if has_labels and not needs_label else "")
+            name = marker.name + (", no label" if has_labels and not needs_label else "")
             entries[outcome] = f"{name}: {numbers.count(totals[outcome])}"
     return entries
 
@@ -144,11 +143,6 @@ def box_summary(scene: Scene, position: int) -> str:
     return f"{numbers.count(totals[Outcome.CAUGHT])} caught, {alarms}"
 
 
-def _drawing_notes(drawer: ChartDrawer) -> list[str]:
-    spread = "Rows that share a labelled value are spread out to be seen."
-    return [_HOLLOW_NOTE] * drawer.has_hollow_marks + [spread] * drawer.has_jitter
-
-
 def _box_panel(scene: Scene, position: int) -> Panel:
     box, features = scene.boxes.boxes[position], scene.boxes.features
     if not box:
@@ -167,7 +161,7 @@ def _box_panel(scene: Scene, position: int) -> Panel:
         others = rest[0].describe(features[rest[0].feature])
         which = f"where {others}" if len(rest) == 1 else f"that meet the other {len(rest)} conditions"
         remark = f"Only the {numbers.counted(int(rows.sum()), 'row')} {which}."
-    charts = [Chart(_across_and_up(scene, [each.feature for each in main]), (position,), rows, remark)]
+    charts = [Chart(_axis_order(scene, [each.feature for each in main]), (position,), rows, remark)]
     charts += [Chart((each.feature,), (position,), passing_all_but([each])) for each in rest[:_MAX_STRIPS]]
     remark = "A strip has only the rows that meet the box's other conditions." if rest else ""
     if len(rest) > _MAX_STRIPS:
@@ -175,73 +169,86 @@ def _box_panel(scene: Scene, position: int) -> Panel:
     return Panel((position,), tuple(charts), remark)
 
 
-def _across_and_up(scene: Scene, features: list[int]) -> tuple[int, ...]:
+def _axis_order(scene: Scene, features: list[int]) -> tuple[int, ...]:
     """Levels read best down the side, and dates along the bottom."""
     order = {"date": 0, "number": 1, "category": 2}
     return tuple(sorted(features, key=lambda index: (order[scene.boxes.features[index].kind], index)))
 
 
-def _write_legend(scene: Scene, sheet: Sheet, top: float) -> float:
-    left = MARGIN
-    for outcome, text in legend_entries(scene).items():
-        mark, width = MARKERS[outcome], text_width(text, NORMAL) + 0.17
-        if left + width > sheet.width - MARGIN:
-            left, top = MARGIN, top + line_height(NORMAL)
-        sheet.figure.add_artist(
-            Line2D(
-                [left + 0.06],
-                [-top - line_height(NORMAL) * 0.45],
-                marker=mark.marker,
-                markersize=1.45 * math.sqrt(mark.area + 2),
-                markerfacecolor=mark.colour,
-                markeredgewidth=0,
-                transform=sheet.from_top,
-            )
-        )
-        sheet.write(text, left + 0.17, top, width)
-        left += width + 0.22
-    return top + line_height(NORMAL)
+def _legend_marker(outcome: Outcome) -> Style:
+    marker = MARKERS[outcome]
+    size = 1.45 * math.sqrt(marker.area + 2)
+    return {"marker": marker.symbol, "color": marker.colour, "ms": size, "mew": 0, "linestyle": "none"}
 
 
-def _write_rules(scene: Scene, sheet: Sheet, panel: Panel, left: float, top: float, width: float) -> float:
+def _draw_panels(
+    scene: Scene, panels: Sequence[Panel], n_columns: int, width: float
+) -> tuple[PlotFigure, list[str]]:
+    """The unfinished figure, and the footnotes that its charts need."""
+    heights: list[float] = []
+    first_rows = []
+    for first in range(0, len(panels), n_columns):
+        row = panels[first : first + n_columns]
+        first_rows.append(len(heights))
+        heights.append(max(_main_height(panel, width) for panel in row))
+        heights += [_STRIP_HEIGHT] * (max(len(panel.charts) for panel in row) - 1)
+    figure = PlotFigure(n_columns * (width + _GAP), heights, n_columns)
+    drawer = ChartDrawer(scene, figure)
+    for index, panel in enumerate(panels):
+        row_index, column = first_rows[index // n_columns], index % n_columns
+        main = figure.add_chart(row_index, column)
+        _add_heading(main, _heading(scene, figure, panel, width))
+        if not panel.charts:
+            main.set(xticks=[], yticks=[], frame_on=False)
+        for offset, chart in enumerate(panel.charts):
+            axes = figure.add_chart(row_index + offset, column) if offset else main
+            remarks = drawer.draw(axes, chart, width, heights[row_index + offset])
+            remarks += [panel.remark] * (chart is panel.charts[-1])
+            text = "\n".join(figure.wrap(remark, width, NOTE, max_lines=4) for remark in remarks if remark)
+            corner = (axes.yaxis.label, axes.xaxis.label)
+            axes.annotate(text, (0, 0), (0, -3), corner, "offset points", va="top", **NOTE)
+    figure.align_ylabels()
+    notes = ["Hollow marks are rows that another box flags."] * drawer.has_hollow_marks
+    return figure, notes + ["Rows that share a labelled value are spread out to be seen."] * drawer.has_jitter
+
+
+def _main_height(panel: Panel, width: float) -> float:
+    if not panel.charts:
+        return _STRIP_HEIGHT
+    is_wide_strip = len(panel.charts[0].features) == 1 and width > _PANEL_WIDTH
+    return _SINGLE_STRIP_HEIGHT if is_wide_strip else min(4.2, 0.75 * width)
+
+
+def _heading(scene: Scene, figure: PlotFigure, panel: Panel, width: float) -> list[tuple[str, Style]]:
+    paragraphs = []
     for position in panel.boxes[:_MAX_PANELS]:
-        name = f"Box {position + 1}"
-        indent = text_width(name, NORMAL, bold=True) + 0.1
-        sheet.write(name, left, top, width, bold=True)
-        top = sheet.write(box_summary(scene, position), left + indent, top, width - indent, colour=MUTED)
-        for line in _rule_lines(scene.boxes, position, width):
-            top = sheet.write(line, left, top, width, most_lines=3)
-        top += 0.04
+        rule = [figure.wrap(line, width, max_lines=3) for line in _rule_lines(scene.boxes, position, width)]
+        summary = figure.wrap(f"Box {position + 1}: {box_summary(scene, position)}", width, BOLD)
+        paragraphs += [(summary, BOLD), ("\n".join(rule), BODY)]
     if len(panel.boxes) > _MAX_PANELS:
-        top = sheet.write(f"… and {len(panel.boxes) - _MAX_PANELS} more", left, top, width, colour=MUTED)
-    return top
+        paragraphs.append((f"… and {len(panel.boxes) - _MAX_PANELS} more", NOTE))
+    return paragraphs
+
+
+def _add_heading(axes: Axes, paragraphs: Sequence[tuple[str, Style]]) -> None:
+    """Stack the paragraphs above the chart, flush with its y label. An axes title has only one style."""
+    below: Any = "axes fraction"
+    for text, style in reversed(paragraphs):
+        offset = (0, 1 if style is BOLD else 6)
+        corner = (axes.yaxis.label, below)
+        below = axes.annotate(text, (0, 1), offset, corner, "offset points", va="bottom", **style)
 
 
 def _rule_lines(boxes: Boxes, position: int, width: float) -> list[str]:
-    """Lines break between conditions where they can."""
-    first, *rest = [each.describe(boxes.features[each.feature]) for each in boxes.boxes[position]] or [
-        "always"
-    ]
-    lines = [first]
-    for n_written, condition in enumerate(rest):
+    """The rule, with line breaks between conditions where they can be."""
+    conditions = [each.describe(boxes.features[each.feature]) for each in boxes.boxes[position]]
+    lines = conditions[:1] or ["always"]
+    for n_written, condition in enumerate(conditions[1:], start=1):
         joined = f"{lines[-1]} and {condition}"
-        if text_width(drawable(joined), NORMAL) <= width:
+        if text_width(escape_missing_glyphs(joined), BODY) <= width:
             lines[-1] = joined
         elif len(lines) < _MAX_RULE_LINES:
             lines.append(f"and {condition}")
         else:
-            return [*lines, f"and {len(rest) - n_written} more"]
+            return [*lines, f"and {len(conditions) - n_written} more"]
     return lines
-
-
-def _draw_charts(
-    sheet: Sheet, drawer: ChartDrawer, panel: Panel, left: float, top: float, width: float
-) -> float:
-    for position, chart in enumerate(panel.charts):
-        if position:
-            top = drawer.draw(chart, left, top + 0.1, width, _STRIP_HEIGHT)
-        else:
-            is_low = len(chart.features) == 1 and width > _PANEL_WIDTH
-            height = _LONE_STRIP_HEIGHT if is_low else min(4.2, 0.78 * width)
-            top = drawer.draw(chart, left, top, width, height)
-    return sheet.write(panel.remark, left, top, width, size=SMALL, colour=MUTED) if panel.remark else top

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from boxopt.experiments.frame import runs_frame
 from boxopt.experiments.report import write_report
-from boxopt.experiments.report.pictures import _line_looks
+from boxopt.experiments.report.pictures import _line_styles
 from tests.support.run_records import held_out, heuristic, lost, solved
 
 SETS = [f"set{number}" for number in range(7)]
@@ -148,6 +148,7 @@ def test_a_longer_limit_wins_no_test_of_time(tmp_path):
         (solved("a", 12, 12, boxes=2, solver="cbc", formulation="mine.py:Mine"), False),
     ],
 )
+@pytest.mark.slow
 def test_a_bound_above_a_loss_is_flagged(tmp_path, claim, is_wrong):
     page = report(tmp_path, [heuristic("a", 10, boxes=2), claim])
     assert ("Warning: 1 bound is above a loss" in page.text) == is_wrong
@@ -161,6 +162,7 @@ def test_a_model_that_breaks_a_requirement_is_no_rival(tmp_path):
     assert page.table("All instances")["Fast Boxes"]["Distance"] == "100%"
 
 
+@pytest.mark.slow
 def test_custom_formulations_settle_nothing_about_the_plain_problem(tmp_path):
     records = [
         solved("a", 10, 4, solver="cbc"),
@@ -176,6 +178,7 @@ def test_custom_formulations_settle_nothing_about_the_plain_problem(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_starts_are_held_against_none_on_the_same_instances(tmp_path):
     times = {("polished", 0): 0.1, ("polished", 1): 0.7, ("none", 0): 1.5, ("none", 1): 1.5}
     records = [
@@ -196,6 +199,7 @@ def test_starts_are_held_against_none_on_the_same_instances(tmp_path):
     assert (each["Holm p"], page.table(title)["polished against none"]["Holm p"]) == ("0.031", "0.016")
 
 
+@pytest.mark.slow
 def test_what_the_chosen_number_of_boxes_loses(tmp_path):
     records = [solved("a", 8, 8, boxes="auto", chosen=1), solved("a", 8, 8), solved("a", 6, 5, boxes=2)]
     for fold, (boxes, recall) in itertools.product((0, 1), {1: 0.6, 2: 0.9, "auto": None}.items()):
@@ -269,6 +273,7 @@ def sweep(data, method, points, **settings):
     ]
 
 
+@pytest.mark.slow
 def test_auh_ranks_reference_and_trivial_models(tmp_path):
     records = []
     for data, negatives, recall in (("a", 200, 0.5), ("b", 900, 0.7), ("c", 5000, 0.9)):
@@ -317,6 +322,7 @@ def test_auh_ranks_reference_and_trivial_models(tmp_path):
     ],
     ids=["html", "inline", "number", "links", "rule"],
 )
+@pytest.mark.slow
 def test_users_text_stays_text(tmp_path, text):
     records = [solved(text, 1, 1, solver=text), solved(text, 1, 1), lost(text, "fast", reason=text)]
     page = report(tmp_path, records, title=text, description=text, skipped={text: text})
@@ -327,6 +333,7 @@ def test_users_text_stays_text(tmp_path, text):
     assert not {"script", "a"} & Page((tmp_path / "report.html").read_text("utf-8")).tags
 
 
+@pytest.mark.slow
 def test_no_folder_or_host_is_named(tmp_path):
     reason = r"cannot read '/home/ann/x.csv' or C:\Users\ann\y.csv on tcp://node7:8786, 1/2 and/or more"
     records = [
@@ -338,6 +345,7 @@ def test_no_folder_or_host_is_named(tmp_path):
     assert len(page.table("All instances")) == 2
 
 
+@pytest.mark.slow
 def test_a_report_repeats_itself_and_clears_only_its_own_pictures(tmp_path):
     def contents():
         return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
@@ -355,14 +363,14 @@ def test_a_report_repeats_itself_and_clears_only_its_own_pictures(tmp_path):
 
 
 def test_a_label_looks_the_same_in_every_panel_of_a_profile():
-    looks = _line_looks([["a, none", "a, fast", "a, polished"], ["b, none", "b, polished"]])
-    assert looks["a, polished"] == looks["b, polished"] != looks["a, fast"]
+    styles = _line_styles([["a, none", "a, fast", "a, polished"], ["b, none", "b, polished"]])
+    assert styles["a, polished"] == styles["b, polished"] != styles["a, fast"]
 
 
 def test_lines_of_one_panel_differ_however_many_labels_there_are():
     panels = [[f"solver {panel}, option {panel}.{line}" for line in range(6)] for panel in range(3)]
-    looks = _line_looks(panels)
-    assert [len({looks[name]["color"] for name in names}) for names in panels] == [6, 6, 6]
+    styles = _line_styles(panels)
+    assert [len({styles[name]["color"] for name in names}) for names in panels] == [6, 6, 6]
 
 
 def every_kind_of_run():
@@ -389,6 +397,7 @@ def damaged_grid(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_any_part_of_a_grid_can_be_reported(tmp_path, seed):
     records = list(damaged_grid(seed))
     reference = pd.DataFrame({"data": ["a"], "method": ["fast"], "auh": [0.9], "sd": [0.1]})

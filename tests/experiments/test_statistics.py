@@ -3,22 +3,24 @@ import itertools
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.spatial import ConvexHull
 
 from boxopt.errors import InputError
 from boxopt.experiments import auh
-from boxopt.experiments.statistics import holm, least_pairs, performance_ratios, signed_rank_test
+from boxopt.experiments.statistics import holm, min_pairs, performance_ratios, signed_rank_test
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_auh_is_the_area_of_the_hull_closed_at_the_bottom_right(seed):
+def test_auh_is_the_area_under_the_highest_chords(seed):
     random = np.random.default_rng(seed)
     points = random.random((random.integers(1, 12), 2))
     if seed % 2:
         # Repeated and collinear points, and points on the edges.
         points = np.round(points * 4) / 4
-    hull = ConvexHull([*points, (0, 0), (1, 1), (1, 0)])
-    assert auh(*points.T) == pytest.approx(hull.volume, abs=1e-12)
+    corners = sorted(map(tuple, [*points, (0, 0), (1, 1)]))
+    chords = [(a, b) for a, b in itertools.combinations(corners, 2) if a[0] < b[0]]
+    xs = sorted({x for x, _ in corners})
+    ys = [max(np.interp(x, *zip(a, b, strict=True)) for a, b in chords if a[0] <= x <= b[0]) for x in xs]
+    assert auh(*points.T) == pytest.approx(np.trapezoid(ys, xs), abs=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -76,11 +78,11 @@ def test_holm_is_the_closure_of_bonferroni(seed):
 
 
 @pytest.mark.parametrize("n_tests", [1, 2, 9, 26])
-def test_least_pairs_is_where_a_clean_sweep_first_counts(n_tests):
+def test_min_pairs_is_where_winning_every_pair_first_counts(n_tests):
     def best_p(n_pairs):
         return min(holm([signed_rank_test(np.arange(1, n_pairs + 1)).p] * n_tests))
 
-    needed = least_pairs(n_tests, 0.05)
+    needed = min_pairs(n_tests, 0.05)
     assert best_p(needed) < 0.05 <= best_p(needed - 1)
 
 

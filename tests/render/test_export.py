@@ -113,7 +113,9 @@ def fill(database, types, rows):
     database.execute(f"INSERT INTO t VALUES {marks}", [cell for row in rows for cell in row])
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize(
+    "seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 60))]
+)
 def test_random_models_agree_on_every_row(seed, databases):
     rng = random.Random(seed)
     names = rng.sample(NAMES, 3)
@@ -242,6 +244,7 @@ def test_the_command(tmp_path, capsys, monkeypatch):
         assert cause in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_code_is_utf_8_in_any_locale_and_nothing_heavy_is_loaded(tmp_path, monkeypatch):
     boxes = Boxes((Feature("温度"),), [[Interval(0, 1.5)]])
     boxes.save(tmp_path / "m.json")

@@ -11,13 +11,15 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import rc_context
+from matplotlib import rc_context, rcParams
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
 
 import boxopt
 from boxopt import InputError, Interval, LevelSet, Problem
 from boxopt.cli import main
-from boxopt.render.sheet import picture_bytes
+from boxopt.render import fonts
+from boxopt.render.figure import picture_bytes
 from boxopt.render.tradeoff_plot import tradeoff_figure
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -47,8 +49,13 @@ def random_box(problem, random, features):
             yield Interval(index, random.choice([lower, -np.inf]), random.choice([upper, np.inf]))
 
 
+def texts(figure):
+    ticks = {label for axes in figure.axes for label in axes.xaxis.findobj(Text) + axes.yaxis.findobj(Text)}
+    return [text for text in figure.findobj(Text) if text.get_text() and text not in ticks]
+
+
 def words(figure):
-    return " ".join(text.get_text() for text in figure.texts)
+    return "".join(text.get_text().replace("\n", " ") + " " for text in texts(figure))
 
 
 def marks(axes, *, shaded):
@@ -84,7 +91,9 @@ def run_plot(saved, data, out, *options):
     return main(["plot", model, data, "--out", out, *options])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, *range(3, 12)))]
+)
 def test_a_mark_is_shaded_exactly_when_its_row_is_in_the_box(seed):
     X, y = mixed_table(seed)
     problem, random = Problem(X, y), np.random.default_rng(seed)
@@ -169,6 +178,7 @@ def test_models_that_name_no_feature(saved):
     assert "Not flagged: 300" in words(boxopt.plot(saved.boxes.with_boxes([]), saved.X[["grade"]]))
 
 
+@pytest.mark.slow
 def test_what_is_left_out_of_a_huge_model_is_stated():
     X = np.random.default_rng(0).normal(size=(30, 14))
     rules = [[Interval(index, -2) for index in range(14)], *([Interval(index, 1)] for index in range(13))]
@@ -176,17 +186,41 @@ def test_what_is_left_out_of_a_huge_model_is_stated():
     assert "first 12 of the 14 boxes" in text and "The 4 that keep out the fewest rows" in text
 
 
-def test_names_stay_text_and_on_the_sheet_whatever_the_settings():
+def test_names_stay_text_and_in_the_figure_whatever_the_settings():
     X, y = mixed_table(0)
     rules = [[Interval(0, 0), Interval(1, 1)], [LevelSet(2, ["$1$"]), Interval(4, 2)]]
     with rc_context({"text.usetex": True, "figure.constrained_layout.use": True}):
         figure = boxopt.plot(Problem(X, y).make_boxes(rules), X, y)
         FigureCanvasAgg(figure).draw()
     assert "$x$ ≥ 0" in words(figure) and NAMES[1] in words(figure) and "Температура" in words(figure)
-    for text in figure.texts:
+    assert not any(text.get_parse_math() for text in figure.findobj(Text) if "$" in text.get_text())
+    labels = [label for axes in figure.axes for label in (axes.xaxis.label, axes.yaxis.label)]
+    for text in texts(figure) + labels:
         assert not text.get_parse_math()
         assert all(figure.bbox.contains(*corner) for corner in text.get_window_extent().get_points())
     assert not list(ElementTree.fromstring(picture_bytes(figure, "svg")).iterfind(".//{*}script"))
+
+
+def test_drawing_leaves_matplotlibs_settings_alone(saved):
+    before = dict.copy(rcParams)
+    picture_bytes(boxopt.plot(saved.boxes, saved.X, saved.y), "svg")
+    assert dict.copy(rcParams) == before
+
+
+def test_crowded_tick_labels_give_way_to_thresholds_and_to_missing():
+    X = np.append(np.linspace(0, 1e9, 99), np.nan)[:, None]
+    boxes = Problem(X, X[:, 0] > 5e8).make_boxes([[Interval(0, 400_000_001)]])
+    labels = boxopt.plot(boxes, X).axes[0].get_xticklabels(which="both")
+    assert {"0", "400000001", "missing"} <= {label.get_text() for label in labels}
+    areas = [label.get_window_extent() for label in labels]
+    assert not any(one.overlaps(other) for one, other in combinations(areas, 2))
+
+
+def test_characters_that_no_font_has_are_escaped_and_explained(monkeypatch):
+    monkeypatch.setattr(fonts, "_family_for", lambda char: None if char == "é" else "DejaVu Sans")
+    X = pd.DataFrame({"café": [0.0, 1.0]})
+    text = words(boxopt.plot(Problem(X, [0, 1]).make_boxes([[Interval(0, 1)]]), X))
+    assert "caf\\xe9 ≥ 1" in text and "written as escapes" in text
 
 
 def test_labels_may_be_missing_but_not_wrong(saved):
@@ -203,6 +237,7 @@ def test_labels_may_be_missing_but_not_wrong(saved):
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.PNG", b"\x89PNG"), ("a.svg", b"<?xml"), ("a.pdf", b"%PDF")])
+@pytest.mark.slow
 def test_the_command_draws_what_the_function_draws(saved, name, start):
     assert run_plot(saved, "rows.csv", name) == 0
     written = (saved.folder / name).read_bytes()
@@ -210,6 +245,7 @@ def test_the_command_draws_what_the_function_draws(saved, name, start):
     assert written == picture_bytes(boxopt.plot(saved.boxes, saved.X, saved.y), name[-3:].lower())
 
 
+@pytest.mark.slow
 def test_the_command_works_without_labels_and_with_weights(saved, capsys):
     assert run_plot(saved, "new.csv", "new.svg") == 0
     assert "lacks the model's label column" in capsys.readouterr().err
@@ -232,6 +268,7 @@ def test_a_refusal_leaves_the_old_file(saved, capsys, data, out, cause):
     assert (saved.folder / out).read_text() == "old"
 
 
+@pytest.mark.slow
 def test_the_command_loads_no_solver_and_no_pyplot(saved):
     program = (
         "import sys; from boxopt.cli import main;"

@@ -170,7 +170,7 @@ def to_csv(comparison: Comparison) -> str:
 
 def save_plot(comparison: Comparison, path: PathLike) -> None:
     from boxopt.experiments.comparison.plot import comparison_figure
-    from boxopt.render.sheet import save_picture
+    from boxopt.render.figure import save_picture
 
     save_picture(comparison_figure(comparison), path, picture_format(path))
 

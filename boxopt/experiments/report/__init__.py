@@ -46,9 +46,9 @@ def _sections(
 ) -> list[Block]:
     runs = tabulate(records)
     tried = runs[runs["outcome"] != "skipped"]
-    searched = searches.judge(tried)
+    searched = searches.score_runs(tried)
     blocks = [*solving.contradictions(searched), *overview.section(runs, records, skipped)]
-    compared = searches.worth_comparing(searched)
+    compared = searches.solver_comparison_runs(searched)
     blocks += [*solving.section(compared, focus), *starts.section(compared), *box_count.section(searched)]
     for folds, split in tried.groupby("folds", sort=False):
         detail = f"{folds} folds" if tried["folds"][tried["folds"] != ""].nunique() > 1 else ""

@@ -7,7 +7,13 @@ import pandas as pd
 from boxopt.experiments.report import cells, pictures, scores
 from boxopt.experiments.report.document import Block, Heading, Text
 from boxopt.experiments.report.paired import Measure, against_focus
-from boxopt.experiments.report.runs import OWN_METHODS, competitors, fixed_settings, focus_among, some_of
+from boxopt.experiments.report.runs import (
+    OWN_METHODS,
+    abbreviated_list,
+    competitors,
+    fixed_settings,
+    focus_competitor,
+)
 
 ACCURACY = Measure("balanced accuracy", cells.score, is_higher_better=True)
 _CONDITIONS = Measure("conditions", cells.tenths)
@@ -46,13 +52,13 @@ def fit_times(runs: pd.DataFrame) -> pd.Series:
 def _blocks(runs: pd.DataFrame, rows: str, focus: str | None, heading: str) -> list[Block]:
     runs = runs.assign(competitor=competitors(runs, scores.MODEL_SETTINGS))
     accuracy = scores.Scores.of(runs, scores.balanced_accuracy(runs, rows))
-    conditions = accuracy.beside(runs, runs["n_conditions"])
+    conditions = accuracy.means_of(runs, runs["n_conditions"])
     figures = {
         "Balanced accuracy": (accuracy.means, cells.score),
         "Conditions": (conditions, cells.tenths),
-        "Fit time": (accuracy.beside(runs, fit_times(runs)), cells.seconds),
+        "Fit time": (accuracy.means_of(runs, fit_times(runs)), cells.seconds),
     }
-    boxes = {"Boxes": (accuracy.beside(runs, runs["n_boxes"]), cells.tenths)}
+    boxes = {"Boxes": (accuracy.means_of(runs, runs["n_boxes"]), cells.tenths)}
     blocks = scores.summaries(runs, figures | boxes, _NO_MODEL if runs["loss"].isna().any() else "")
     sized = conditions.dropna(how="all").dropna(axis="columns")
     if len(sized) and len(sized.columns) > 1:
@@ -60,10 +66,12 @@ def _blocks(runs: pd.DataFrame, rows: str, focus: str | None, heading: str) -> l
             pictures.accuracy_by_size(accuracy.means.loc[sized.index, sized.columns], sized, heading)
         )
         if absent := [str(name) for name in conditions if name not in sized]:
-            blocks.append(Text(f"Not drawn, for want of a size on every data set: {some_of(absent)}."))
-    for name, (means, show) in figures.items():
+            blocks.append(
+                Text(f"Not drawn, for want of a size on every data set: {abbreviated_list(absent)}.")
+            )
+    for name, (means, format_cell) in figures.items():
         if means.notna().to_numpy().any():
-            blocks += scores.by_data_set(f"{name} by data set", means.map(show), runs)
-    chosen = focus_among(runs, focus)
+            blocks += scores.by_data_set(f"{name} by data set", means.map(format_cell), runs)
+    chosen = focus_competitor(runs, focus)
     blocks += against_focus(accuracy.by_fold, chosen, ACCURACY)
     return blocks + against_focus(scores.Scores.of(runs, runs["n_conditions"]).by_fold, chosen, _CONDITIONS)

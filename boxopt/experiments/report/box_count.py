@@ -14,28 +14,34 @@ from boxopt.experiments.report import cells, scores
 from boxopt.experiments.report.accuracy import ACCURACY
 from boxopt.experiments.report.document import Block, Heading
 from boxopt.experiments.report.paired import pair, tests_table
-from boxopt.experiments.report.runs import SEARCH, SPLIT, TERMS, by_competitor, competitors
+from boxopt.experiments.report.runs import (
+    PROBLEM_SETTINGS,
+    SEARCH_SETTINGS,
+    SPLIT_SETTINGS,
+    by_competitor,
+    competitors,
+)
 from boxopt.experiments.statistics import TIE_DECIMALS
 
 _AUTO = "K=auto"
-_REPLICATE = ["data", *SPLIT, "seed"]
+_REPLICATE = ["data", *SPLIT_SETTINGS, "seed"]
 
 
-def section(judged: pd.DataFrame) -> list[Block]:
+def section(scored: pd.DataFrame) -> list[Block]:
     blocks: list[Block] = []
-    for folds, split in judged.groupby("folds", sort=False):
+    for folds, split in scored.groupby("folds", sort=False):
         for name, runs in _families(split):
             blocks += _held_out(f"{name}, {folds!s} folds", runs) if folds else _training(name, runs)
     return [Heading("Number of boxes"), *blocks] if blocks else []
 
 
 def _families(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Runs that differ only in their boxes, which are their competitor here, wherever all those ran."""
-    settings = [name for name in (*SEARCH, *TERMS) if name != "inner_folds"]
+    """Groups of runs that differ only in K, on the replicates that have every K. K is the competitor."""
+    settings = [name for name in (*SEARCH_SETTINGS, *PROBLEM_SETTINGS) if name != "inner_folds"]
     if not (runs["boxes"] == "auto").any():
         return
     for name, group in runs.groupby(competitors(runs, settings), sort=False):
-        # A fixed number mostly has no inner folds, and is the yardstick for each way of choosing.
+        # Runs with a fixed K usually have no inner folds, and are the baseline for each way of choosing.
         ways = group["inner_folds"][group["boxes"] == "auto"].unique()
         for way in ways:
             family = group[group["inner_folds"].isin([way, ""])]
@@ -47,7 +53,7 @@ def _families(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _means(runs: pd.DataFrame, values: pd.Series) -> tuple[pd.Series, pd.DataFrame]:
-    """By data set: under "auto", and under each fixed number in order."""
+    """Means by data set: for "auto", and for each fixed K in order."""
     means = by_competitor(runs, values, ["data"])
     fixed = sorted(set(means.columns) - {_AUTO}, key=lambda name: (len(name), name))
     return means[_AUTO], means[fixed]
@@ -89,7 +95,7 @@ def _training(name: str, runs: pd.DataFrame) -> list[Block]:
         "Unless boxes have a cost, one more never raises the optimal training loss.",
         "? Not proved optimal." if is_open.to_numpy().any() else "",
     )
-    return [cells.table_of(f"Training loss: {name}", columns, footnotes)]
+    return [cells.make_table(f"Training loss: {name}", columns, footnotes)]
 
 
 def _held_out(name: str, runs: pd.DataFrame) -> list[Block]:
@@ -107,11 +113,11 @@ def _held_out(name: str, runs: pd.DataFrame) -> list[Block]:
     pairs = {str(choice): pair(auto, fixed[choice]) for choice in fixed}
     title = f"Paired tests of the chosen K: {name}"
     return [
-        cells.table_of(f"Held-out balanced accuracy: {name}", columns, footnotes),
+        cells.make_table(f"Held-out balanced accuracy: {name}", columns, footnotes),
         *tests_table(title, pairs, ACCURACY, ("Against", "Choice", "Fixed")),
     ]
 
 
-def _best(merits: pd.DataFrame) -> list[str]:
+def _best(values: pd.DataFrame) -> list[str]:
     """The smallest K of those that tie."""
-    return [str(choice).removeprefix("K=") for choice in merits.round(TIE_DECIMALS).idxmax(axis="columns")]
+    return [str(choice).removeprefix("K=") for choice in values.round(TIE_DECIMALS).idxmax(axis="columns")]

@@ -1,4 +1,4 @@
-"""Figures as the cells of a table. NaN is unknown."""
+"""Formatting numbers as table cells. NaN is shown as unknown."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from boxopt.display import numbers
 from boxopt.display.tables import Table
 
-Show = Callable[[float], str]
+Formatter = Callable[[float], str]
 Columns = Mapping[str, Iterable[str]]
 
 FEWER, FAILURES, PARTLY_KNOWN = "†", "‡", "§"
 _PAGE_CHARACTERS, _PADDING = 125, 3
 
 
-def _or_unknown(show: Show) -> Show:
-    return lambda value: numbers.UNKNOWN if math.isnan(value) else show(float(value))
+def _or_unknown(format_cell: Formatter) -> Formatter:
+    return lambda value: numbers.UNKNOWN if math.isnan(value) else format_cell(float(value))
 
 
 def _percent(share: float) -> str:
@@ -39,7 +39,7 @@ difference = _or_unknown(lambda value: f"{value:+z.3f}")
 whole = _or_unknown(lambda value: f"{value:z,.0f}")
 tenths = _or_unknown(lambda value: f"{value:z,.1f}")
 hundredths = _or_unknown(lambda value: f"{value:z,.2f}")
-chance = _or_unknown(lambda p: "<0.001" if p < 0.001 else f"{p:.3f}")
+p_value = _or_unknown(lambda p: "<0.001" if p < 0.001 else f"{p:.3f}")
 
 
 def out_of(part: float, total: float) -> str:
@@ -52,7 +52,7 @@ def marked(text: str, mark: str, is_marked: object) -> str:
     return mark if text == numbers.UNKNOWN else f"{text} {mark}"
 
 
-def table_of(title: str, columns: Columns, footnotes: Iterable[str] = ()) -> Table:
+def make_table(title: str, columns: Columns, footnotes: Iterable[str] = ()) -> Table:
     """Columns in which nothing is known are left out, and so are empty footnotes."""
     listed = {name: tuple(cells) for name, cells in columns.items()}
     known = {name: cells for name, cells in listed.items() if set(cells) != {numbers.UNKNOWN}}
@@ -61,8 +61,8 @@ def table_of(title: str, columns: Columns, footnotes: Iterable[str] = ()) -> Tab
     )
 
 
-def side_by_side(title: str, leading: Columns, others: Columns, footnotes: Sequence[str]) -> list[Table]:
-    """As many tables as it takes for the other columns to fit on a page, each with the leading ones."""
+def split_wide_table(title: str, leading: Columns, others: Columns, footnotes: Sequence[str]) -> list[Table]:
+    """Split the other columns over as many tables as fit the page. Each repeats the leading columns."""
     first, rest = ([(name, *cells) for name, cells in part.items()] for part in (leading, others))
     room = max(_PAGE_CHARACTERS / 2, _PAGE_CHARACTERS - sum(map(_width, first)))
     n_parts = min(len(rest), math.ceil(sum(map(_width, rest)) / room))

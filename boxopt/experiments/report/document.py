@@ -44,7 +44,7 @@ class Picture:
 
 Block = Heading | Text | Items | Table | Picture
 
-_MARKDOWN_SIGNS = re.compile(
+_MARKDOWN_SPECIALS = re.compile(
     r"""[\\`*\[\]<>|&~$#@]
     | (?<![^\W_])_ | _(?![^\W_])    # inside a word, an underscore means nothing
     | :(?=//|\w+:) | (?<=www)\.     # GitHub's links and emoji
@@ -92,7 +92,7 @@ def _markdown_row(cells: Iterable[str]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", printable(text)).strip()
+    return _MARKDOWN_SPECIALS.sub(r"\\\g<0>", printable(text)).strip()
 
 
 def _paragraph(text: str) -> str:

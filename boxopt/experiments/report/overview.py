@@ -11,24 +11,24 @@ import pandas as pd
 from boxopt.display.numbers import count, counted
 from boxopt.experiments.records import Record
 from boxopt.experiments.report.document import Block, Heading, Items, Text
-from boxopt.experiments.report.runs import competitors, some_of, without_places
+from boxopt.experiments.report.runs import abbreviated_list, competitors, strip_paths_and_hosts
 
 _MAX_LINES = 12
-_LONGEST_REASON = 400
+_MAX_REASON_LENGTH = 400
 
 
 def section(runs: pd.DataFrame, records: Sequence[Record], skipped: Mapping[str, str]) -> list[Block]:
     outcomes = Counter(runs["outcome"])
     tally = ", ".join(f"{count(outcomes[outcome])} {outcome}" for outcome in ("done", "failed", "skipped"))
     sentence = f"{counted(len(runs), 'run')} on {counted(runs['data'].nunique(), 'data set')}: {tally}."
-    if modelless := int(((runs["outcome"] == "done") & ~runs["has_model"]).sum()):
-        sentence += f" Of those done, {count(modelless)} gave no model that meets the requirements."
+    if n_without_model := int(((runs["outcome"] == "done") & ~runs["has_model"]).sum()):
+        sentence += f" Of those done, {count(n_without_model)} gave no model that meets the requirements."
     blocks: list[Block] = [Heading("Overview"), Text(sentence)]
 
     who = list(zip(competitors(runs, ("solver", "formulation")), runs["data"], records, strict=True))
     lists = {
         "Hardware and versions": _environments(records),
-        "Absent data sets": [f"{name}: {without_places(reason)}" for name, reason in skipped.items()],
+        "Absent data sets": [f"{name}: {strip_paths_and_hosts(reason)}" for name, reason in skipped.items()],
         **{
             f"{outcome.capitalize()} runs": _grouped(
                 (record["reason"] or "", name, data)
@@ -63,19 +63,18 @@ def _environments(records: Sequence[Record]) -> list[str]:
 
 
 def _grouped(remarks: Iterable[tuple[str, str, str]]) -> list[str]:
-    """A line for each remark, commonest first. Those that differ only in their numbers are one."""
+    """A line for each remark, commonest first. Remarks that differ only in their numbers share a line."""
     groups: dict[str, list[tuple[str, str, str]]] = {}
     for remark in remarks:
         groups.setdefault(re.sub(r"\d[\d,.]*", "0", remark[0]), []).append(remark)
     lines = []
     for group in sorted(groups.values(), key=len, reverse=True)[:_MAX_LINES]:
         texts, names, data = zip(*group, strict=True)
-        text = without_places(texts[0])
-        text = text if len(text) <= _LONGEST_REASON else f"{text[:_LONGEST_REASON]}…"
+        text = strip_paths_and_hosts(texts[0])
+        text = text if len(text) <= _MAX_REASON_LENGTH else f"{text[:_MAX_REASON_LENGTH]}…"
         example = ", for example" if len(set(texts)) > 1 else ""
-        lines.append(
-            f"{counted(len(group), 'run')} ({some_of(names, 3)}, on {some_of(data, 3)}){example}: {text}"
-        )
+        where = f"{abbreviated_list(names, 3)}, on {abbreviated_list(data, 3)}"
+        lines.append(f"{counted(len(group), 'run')} ({where}){example}: {text}")
     if len(groups) > _MAX_LINES:
         lines.append(f"runs.csv has {count(len(groups) - _MAX_LINES)} more kinds.")
     return lines

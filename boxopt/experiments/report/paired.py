@@ -9,15 +9,15 @@ import pandas as pd
 
 from boxopt.experiments.report import cells
 from boxopt.experiments.report.document import Block
-from boxopt.experiments.statistics import holm, least_pairs, signed_rank_test
+from boxopt.experiments.statistics import holm, min_pairs, signed_rank_test
 
-_LEVEL = 0.05
+_ALPHA = 0.05
 
 
 @dataclass(frozen=True)
 class Measure:
     name: str
-    show: cells.Show
+    format: cells.Formatter
     is_higher_better: bool = False
 
 
@@ -47,19 +47,19 @@ def tests_table(
     columns = {
         headers[0]: list(pairs),
         "Data sets": [cells.whole(len(means)) for means in pairs.values()],
-        headers[1]: [measure.show(means["one"].mean()) for means in pairs.values()],
-        headers[2]: [measure.show(means["other"].mean()) for means in pairs.values()],
+        headers[1]: [measure.format(means["one"].mean()) for means in pairs.values()],
+        headers[2]: [measure.format(means["other"].mean()) for means in pairs.values()],
         "Wins/ties/losses": [f"{test.wins}/{test.ties}/{test.losses}" for test in tests],
-        "p": [cells.chance(test.p) for test in tests],
-        "Holm p": map(cells.chance, holm([test.p for test in tests])),
+        "p": [cells.p_value(test.p) for test in tests],
+        "Holm p": map(cells.p_value, holm([test.p for test in tests])),
     }
     footnotes = [
         "Two-sided Wilcoxon signed-rank tests over data sets, on what both ran. "
         f"Wins are the {headers[1].lower()}'s.",
     ]
-    needed = least_pairs(len(tests), _LEVEL)
+    needed = min_pairs(len(tests), _ALPHA)
     if max(test.wins + test.losses for test in tests) < needed:
         footnotes.append(
-            f"Too few data sets for any Holm p below {_LEVEL}: that takes {needed} on which the two differ."
+            f"Too few data sets for any Holm p below {_ALPHA}: that takes {needed} on which the two differ."
         )
-    return [cells.table_of(title, columns, footnotes)]
+    return [cells.make_table(title, columns, footnotes)]

@@ -1,4 +1,4 @@
-"""The runs as the sections see them, and the names of their competitors and instances."""
+"""The table of runs that the report's sections share, and the names of competitors and instances."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from boxopt.experiments.records import Record
 
 OWN_METHODS = {"fast": "Fast Boxes", "polished": "Polished", "exact": "Exact Boxes", "sparse": "Sparse Boxes"}
 REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions")
-TERMS = ("negative_weight", "box_cost", "condition_cost", *REQUIREMENTS)
-"""What a problem asks for, apart from the number of boxes."""
-SEARCH = (
+PROBLEM_SETTINGS = ("negative_weight", "box_cost", "condition_cost", *REQUIREMENTS)
+"""The settings that define the problem, apart from the number of boxes."""
+SEARCH_SETTINGS = (
     "solver",
     "formulation",
     "options",
@@ -30,12 +30,12 @@ SEARCH = (
     "inner_folds",
     "time_limit",
 )
-"""How a method goes about it."""
-SPLIT = ("folds", "split_seed", "fold")
+"""The settings that control the search."""
+SPLIT_SETTINGS = ("folds", "split_seed", "fold")
 
-_SETTINGS = (*TERMS, *SEARCH, *SPLIT, "boxes", "seed")
-# Leaving one of these out is a choice. Any other is absent only where it does not apply.
-_OPTIONAL = ("options", "threads", *REQUIREMENTS, *SPLIT)
+_SETTINGS = (*PROBLEM_SETTINGS, *SEARCH_SETTINGS, *SPLIT_SETTINGS, "boxes", "seed")
+# For these, "absent" is a value of its own. Any other setting is absent only where it does not apply.
+_OPTIONAL = ("options", "threads", *REQUIREMENTS, *SPLIT_SETTINGS)
 _PHRASES = {
     **dict.fromkeys(("solver", "formulation", "options"), "{}"),
     "warm_start": "start {}",
@@ -52,7 +52,7 @@ def tabulate(records: Sequence[Record]) -> pd.DataFrame:
     """`runs_frame`, with each setting as text ("" if absent) to group by, and every figure as a float."""
     runs = runs_frame(records)
     texts: dict[str, pd.Series] = {
-        name: _each_distinct(runs[name], _options if name == "options" else _text) for name in _SETTINGS
+        name: _map_distinct(runs[name], _options if name == "options" else _text) for name in _SETTINGS
     }
     figures = {str(name): column.astype(float) for name, column in runs.select_dtypes("Int64").items()}
     added = {
@@ -74,16 +74,16 @@ def competitors(runs: pd.DataFrame, settings: Sequence[str]) -> pd.Series:
     """Each run's method, with those of the settings that vary within that method."""
     named = {method: _varying(group, settings) for method, group in runs.groupby("method")}
     has_one_kind_of_solve = not {"exact", "sparse"} <= named.keys()
-    told = runs[["method", *settings]].copy()
+    shown = runs[["method", *settings]].copy()
     for name in settings:
-        told.loc[~told["method"].isin([method for method in named if name in named[method]]), name] = ""
+        shown.loc[~shown["method"].isin([method for method in named if name in named[method]]), name] = ""
 
     def label(row: dict[str, str]) -> str:
-        is_plain_from_solver = row.get("solver") and has_one_kind_of_solve
-        title = [] if is_plain_from_solver else [method_title(row["method"])]
+        is_implied_by_solver = row.get("solver") and has_one_kind_of_solve
+        title = [] if is_implied_by_solver else [method_title(row["method"])]
         return ", ".join([*title, *_phrases(row, settings)])
 
-    return _names(told, ["method", *settings], label)
+    return _names(shown, ["method", *settings], label)
 
 
 def instances(runs: pd.DataFrame, settings: Sequence[str]) -> pd.Series:
@@ -93,21 +93,21 @@ def instances(runs: pd.DataFrame, settings: Sequence[str]) -> pd.Series:
 
 
 def fixed_settings(runs: pd.DataFrame) -> str:
-    """What the labels leave unsaid."""
-    settings = ("boxes", *TERMS, *SEARCH)
+    """Sentences that give the settings that do not vary, which the competitors' names omit."""
+    settings = ("boxes", *PROBLEM_SETTINGS, *SEARCH_SETTINGS)
     sentences = []
     for method, group in runs.groupby("method", sort=False):
         values = {name: set(group[name]) - {""} for name in settings}
         fixed = {name: values[name].pop() for name in settings if len(values[name]) == 1}
-        unsaid = [name for name in fixed if name not in _varying(group, list(fixed)) and fixed[name] != "0"]
-        sentences.append((method_title(str(method)), ", ".join(_phrases(fixed, unsaid))))
+        omitted = [name for name in fixed if name not in _varying(group, list(fixed)) and fixed[name] != "0"]
+        sentences.append((method_title(str(method)), ", ".join(_phrases(fixed, omitted))))
     titles: dict[str, list[str]] = {}
     for title, phrases in sentences:
         titles.setdefault(phrases, []).append(title)
     return " ".join(f"{'; '.join(names)}: {phrases}." for phrases, names in titles.items() if phrases)
 
 
-def focus_among(runs: pd.DataFrame, focus: str | None) -> str:
+def focus_competitor(runs: pd.DataFrame, focus: str | None) -> str:
     """The first competitor with that method, or else the first of all."""
     return str([*runs["competitor"][runs["method"] == focus].head(1), runs["competitor"].iloc[0]][0])
 
@@ -119,12 +119,12 @@ def by_competitor(runs: pd.DataFrame, values: pd.Series, keys: Sequence[str]) ->
     return means.unstack("competitor").reindex(index=rows, columns=runs["competitor"].unique())
 
 
-def without_places(text: str) -> str:
-    """A report is passed on, and its readers have no use for the author's folders and hosts."""
+def strip_paths_and_hosts(text: str) -> str:
+    """Reports are shared, so they should not reveal the author's folders and hosts."""
     return _FOLDERS.sub("", _ADDRESS.sub("ADDRESS", text))
 
 
-def some_of(names: Iterable[str], most: int = 6) -> str:
+def abbreviated_list(names: Iterable[str], most: int = 6) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {numbers.count(len(distinct) - most)} more" if len(distinct) > most else ""
     return "; ".join(distinct[:most]) + more
@@ -140,7 +140,7 @@ def _varying(runs: pd.DataFrame, settings: Sequence[str]) -> list[str]:
 
 def _phrases(row: dict[str, str], settings: Sequence[str]) -> list[str]:
     return [
-        without_places(_PHRASES.get(name, name.replace("_", " ") + " {}").format(row[name]))
+        strip_paths_and_hosts(_PHRASES.get(name, name.replace("_", " ") + " {}").format(row[name]))
         for name in settings
         if row[name]
     ]
@@ -157,7 +157,7 @@ def _names(runs: pd.DataFrame, columns: list[str], label: Callable[[dict[str, st
     return pd.Series([names[key] for key in keys], index=runs.index, dtype=object)
 
 
-def _each_distinct(values: pd.Series, convert: Callable[[Any], str]) -> pd.Series:
+def _map_distinct(values: pd.Series, convert: Callable[[Any], str]) -> pd.Series:
     codes, distinct = pd.factorize(values)
     return pd.Series(np.array([*map(convert, distinct), ""], dtype=object)[codes], dtype=object)
 

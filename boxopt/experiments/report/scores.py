@@ -11,10 +11,10 @@ import pandas as pd
 from boxopt.display.tables import Table
 from boxopt.experiments.report import cells
 from boxopt.experiments.report.document import Block
-from boxopt.experiments.report.runs import SEARCH, TERMS, by_competitor
+from boxopt.experiments.report.runs import PROBLEM_SETTINGS, SEARCH_SETTINGS, by_competitor
 from boxopt.experiments.statistics import TIE_DECIMALS
 
-MODEL_SETTINGS = (*SEARCH, "boxes", *TERMS)
+MODEL_SETTINGS = (*SEARCH_SETTINGS, "boxes", *PROBLEM_SETTINGS)
 """Baselines have no boxes or costs, so where accuracy is compared these belong to the competitor."""
 FOLD = ["data", "split_seed", "fold"]
 _CHANCE = 0.5
@@ -39,7 +39,7 @@ class Scores:
 
     @cached_property
     def means(self) -> pd.DataFrame:
-        """By data set. A mean over only some of the folds would be of another task, so it is NaN."""
+        """By data set. A mean over only some of the folds is not comparable, so it is NaN."""
         folds = self.by_fold.groupby(level="data", sort=False)
         return folds.mean().where(folds.count().eq(folds.size(), axis="index"))
 
@@ -47,8 +47,8 @@ class Scores:
     def deviations(self) -> pd.DataFrame:
         return self.by_fold.groupby(level="data", sort=False).std().where(self.means.notna())
 
-    def beside(self, runs: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
-        """Another figure's means, on the data sets where this one has them and no model lacks it."""
+    def means_of(self, runs: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
+        """Means of another measure, on data sets where this one has a mean and every model has a value."""
         lacking = by_competitor(runs, (values.isna() & runs["loss"].notna()).astype(float), ["data"])
         means = by_competitor(runs, values, FOLD).groupby(level="data", sort=False).mean()
         return means.where(lacking == 0).reindex_like(self.means).where(self.means.notna())
@@ -62,7 +62,7 @@ def ranks(means: pd.DataFrame) -> pd.DataFrame:
 
 
 def summaries(
-    runs: pd.DataFrame, figures: Mapping[str, tuple[pd.DataFrame, cells.Show]], footnote: str
+    runs: pd.DataFrame, figures: Mapping[str, tuple[pd.DataFrame, cells.Formatter]], footnote: str
 ) -> list[Block]:
     """Means over data sets. The first of the figures is the one that is ranked."""
     main = next(iter(figures.values()))[0].dropna(how="all")
@@ -83,17 +83,17 @@ def summaries(
         if len(lacking):
             columns["Runs with no model"] = map(cells.whole, lacking.reindex(means.columns, fill_value=0))
         footnotes = [footnote, _FEWER if (counts < len(means)).any() else ""]
-        for name, (values, show) in figures.items():
+        for name, (values, format_cell) in figures.items():
             known = values.loc[means.index]
             is_partial = known.count().between(1, counts - 1)
             columns[name] = [
-                cells.marked(show(mean), cells.PARTLY_KNOWN, partial)
+                cells.marked(format_cell(mean), cells.PARTLY_KNOWN, partial)
                 for mean, partial in zip(known.mean(), is_partial, strict=True)
             ]
             if is_partial.any() and _PARTLY_KNOWN not in footnotes:
                 footnotes.append(_PARTLY_KNOWN)
         columns["Mean rank"] = map(cells.hundredths, ranks(means).mean().reindex(means.columns))
-        blocks.append(cells.table_of(title, columns, footnotes))
+        blocks.append(cells.make_table(title, columns, footnotes))
     return blocks
 
 
@@ -109,4 +109,4 @@ def by_data_set(title: str, texts: pd.DataFrame, runs: pd.DataFrame, footnote: s
         for name in texts
     }
     mark = f"{cells.FAILURES} A run failed, or found no model." if lacking.to_numpy().any() else ""
-    return cells.side_by_side(title, {"Data set": list(texts.index)}, others, [footnote, mark])
+    return cells.split_wide_table(title, {"Data set": list(texts.index)}, others, [footnote, mark])

@@ -1,4 +1,4 @@
-"""Each run of boxopt's own methods, judged against all that is known of its instance."""
+"""Scoring each run of boxopt's own methods against the best loss and bound known for its instance."""
 
 from __future__ import annotations
 
@@ -8,31 +8,38 @@ import pandas as pd
 from boxopt.experiments.metrics import distance, primal_integral
 from boxopt.experiments.report import cells
 from boxopt.experiments.report.paired import Measure
-from boxopt.experiments.report.runs import OWN_METHODS, SEARCH, SPLIT, TERMS, competitors, instances
+from boxopt.experiments.report.runs import (
+    OWN_METHODS,
+    PROBLEM_SETTINGS,
+    SEARCH_SETTINGS,
+    SPLIT_SETTINGS,
+    competitors,
+    instances,
+)
 
 TIME_SHIFT, NODE_SHIFT = 0.1, 10
 PLAIN_FORMULATIONS = ("", "ladder", "paper")
 
-_PROBLEM = [*SPLIT, *TERMS, "objective_of"]
+_PROBLEM = [*SPLIT_SETTINGS, *PROBLEM_SETTINGS, "objective_of"]
 _ROUNDING = 1e-9
 
 
 def log_time(seconds: pd.Series) -> pd.Series:
-    """The scale on which a mean is the shifted geometric mean."""
+    """Shifted log times, whose mean gives the shifted geometric mean."""
     return pd.Series(np.log(seconds + TIME_SHIFT))
 
 
-def shown_time(mean_log: float) -> str:
+def format_log_time(mean_log: float) -> str:
     return cells.seconds(np.exp(mean_log) - TIME_SHIFT)
 
 
-TIME = Measure("time to proof", shown_time)
+TIME = Measure("time to proof", format_log_time)
 DISTANCE = Measure("distance from the best loss", cells.percent)
 INTEGRAL = Measure("primal integral", cells.seconds)
 
 
-def judge(tried: pd.DataFrame) -> pd.DataFrame:
-    """The runs, with what they proved and how far they are from the best. A failed run has nothing."""
+def score_runs(tried: pd.DataFrame) -> pd.DataFrame:
+    """Add columns for what each run proved and its distance from the best loss. A failed run has no model."""
     runs = tried[tried["method"].isin(list(OWN_METHODS))].copy()
     runs["loss"] = runs["loss"].where(runs["has_model"])
     runs["is_solve"] = runs["solver"] != ""
@@ -47,13 +54,13 @@ def judge(tried: pd.DataFrame) -> pd.DataFrame:
     slack = tolerance + _ROUNDING * runs["best_loss"].abs().fillna(0)
 
     claimed = runs["loss_bound"].mask(runs["status"] == "infeasible", np.inf)
-    runs["rival_loss"] = _least_loss_under_bound(runs)
-    runs["is_refuted"] = claimed > runs["rival_loss"] + slack
+    runs["covered_loss"] = _best_covered_loss(runs)
+    runs["is_refuted"] = claimed > runs["covered_loss"] + slack
     runs["is_proved"] = runs["status"].isin(["optimal", "infeasible"]) & ~runs["is_refuted"]
     # A custom formulation may rule out models, so its bound says nothing of the plain problem.
-    speaks = (runs["is_plain"] | has_own_objective) & ~runs["is_refuted"]
-    runs["best_bound"] = claimed.where(speaks).groupby(by_instance).transform("max")
-    is_settled = (runs["is_proved"] & speaks).groupby(by_instance).transform("any")
+    is_valid_bound = (runs["is_plain"] | has_own_objective) & ~runs["is_refuted"]
+    runs["best_bound"] = claimed.where(is_valid_bound).groupby(by_instance).transform("max")
+    is_settled = (runs["is_proved"] & is_valid_bound).groupby(by_instance).transform("any")
     runs["has_optimum"] = is_settled & runs["best_loss"].notna()
 
     is_best = runs["loss"] <= runs["best_loss"] + slack
@@ -65,16 +72,16 @@ def judge(tried: pd.DataFrame) -> pd.DataFrame:
     return runs
 
 
-def worth_comparing(judged: pd.DataFrame) -> pd.DataFrame:
-    """The runs that are about solving, with their competitors, instances and times."""
-    with_folds = judged[judged["folds"] != ""]
+def solver_comparison_runs(scored: pd.DataFrame) -> pd.DataFrame:
+    """The runs that compare ways of solving, with columns for their competitors, instances and times."""
+    with_folds = scored[scored["folds"] != ""]
     ways = with_folds[with_folds["is_solve"]][["solver", "formulation", "options", "warm_start"]]
-    runs = judged if len(ways.drop_duplicates()) > 1 else judged[judged["folds"] == ""]
+    runs = scored if len(ways.drop_duplicates()) > 1 else scored[scored["folds"] == ""]
     # Beside fixed numbers of boxes, "auto" would only count one of those instances twice.
     is_fixed = runs["boxes"] != "auto"
     runs = runs[is_fixed | ~is_fixed.groupby([runs["problem"], runs["method"]]).transform("any")].copy()
 
-    runs["competitor"] = competitors(runs, SEARCH)
+    runs["competitor"] = competitors(runs, SEARCH_SETTINGS)
     runs["instance"] = instances(runs.assign(boxes=runs["k"]), ["boxes", *_PROBLEM])
     runs["seconds"] = runs["solve_seconds"].fillna(runs["seconds"])
     runs["nodes"] = runs["nodes"].mask(runs["nodes"].isna() & (runs["solver_seconds"] == 0), 0)
@@ -82,7 +89,7 @@ def worth_comparing(judged: pd.DataFrame) -> pd.DataFrame:
     runs["time"] = runs["seconds"].where(is_finished, runs["limit"])
     runs["solver_time"] = runs["solver_seconds"].where(is_finished, runs["limit"])
 
-    # Over the shortest limit, more time is no advantage.
+    # Runs are compared up to the shortest time limit, so that a longer limit is no advantage.
     shortest = runs["limit"].where(runs["is_solve"]).groupby(runs["instance"]).transform("min")
     runs["horizon"] = shortest.fillna(runs["limit"].groupby(runs["instance"]).transform("min"))
     has_longer = runs["limit"] > runs["horizon"]
@@ -97,15 +104,18 @@ def worth_comparing(judged: pd.DataFrame) -> pd.DataFrame:
 
 
 def _number_of_boxes(runs: pd.DataFrame) -> pd.Series:
-    """A run that failed before "auto" gave a number goes with the others on its problem."""
+    """Each run's K. One that failed before "auto" chose takes the K of other runs on its problem."""
     chosen = runs["max_boxes"].where(runs["boxes"] == "auto")
-    for keys in (["data", *SPLIT, *TERMS, "seed"], ["data", *SPLIT, *TERMS]):
+    for keys in (
+        ["data", *SPLIT_SETTINGS, *PROBLEM_SETTINGS, "seed"],
+        ["data", *SPLIT_SETTINGS, *PROBLEM_SETTINGS],
+    ):
         chosen = chosen.fillna(chosen.groupby([runs[key] for key in keys]).transform("first"))
     numbers = pd.Series(["auto" if np.isnan(k) else f"{k:.0f}" for k in chosen], runs.index, dtype=object)
     return runs["boxes"].where(runs["boxes"] != "auto", numbers)
 
 
-def _least_loss_under_bound(runs: pd.DataFrame) -> pd.Series:
+def _best_covered_loss(runs: pd.DataFrame) -> pd.Series:
     """The least loss of the models that each run's bound covers.
 
     For the plain problem those are all with as many boxes or fewer; else, its own formulation's.

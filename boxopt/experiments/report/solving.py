@@ -1,4 +1,4 @@
-"""Proofs, times, gaps and distances, from the runs that `searches` has judged."""
+"""Proofs, times, gaps and distances, from the runs that `searches` has scored."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from boxopt.experiments.report import cells, pictures
 from boxopt.experiments.report.document import Block, Heading, Items, Text
 from boxopt.experiments.report.paired import against_focus
 from boxopt.experiments.report.runs import (
-    SEARCH,
-    SPLIT,
-    TERMS,
+    PROBLEM_SETTINGS,
+    SEARCH_SETTINGS,
+    SPLIT_SETTINGS,
     by_competitor,
     competitors,
     fixed_settings,
-    focus_among,
+    focus_competitor,
     instances,
 )
 from boxopt.experiments.report.searches import (
@@ -26,8 +26,8 @@ from boxopt.experiments.report.searches import (
     NODE_SHIFT,
     TIME,
     TIME_SHIFT,
+    format_log_time,
     log_time,
-    shown_time,
 )
 from boxopt.experiments.statistics import performance_ratios
 
@@ -43,12 +43,12 @@ _DEFINITIONS = (
 )
 
 
-def contradictions(judged: pd.DataFrame) -> list[Block]:
-    refuted = judged[judged["is_refuted"]]
+def contradictions(scored: pd.DataFrame) -> list[Block]:
+    refuted = scored[scored["is_refuted"]]
     if refuted.empty:
         return []
-    names = competitors(judged, SEARCH)
-    places = instances(judged.assign(boxes=judged["k"]), ["boxes", *SPLIT, *TERMS])
+    names = competitors(scored, SEARCH_SETTINGS)
+    places = instances(scored.assign(boxes=scored["k"]), ["boxes", *SPLIT_SETTINGS, *PROBLEM_SETTINGS])
     lines = [
         f"{names[at]}, on {places[at]}, claims "
         + (
@@ -56,7 +56,7 @@ def contradictions(judged: pd.DataFrame) -> list[Block]:
             if run["status"] == "infeasible"
             else f"a bound of {run['loss_bound']:.10g}"
         )
-        + f", but a model has a loss of {run['rival_loss']:.10g} (run {run['key']})."
+        + f", but a model has a loss of {run['covered_loss']:.10g} (run {run['key']})."
         for at, run in zip(refuted.index, refuted.head(_MAX_CONTRADICTIONS).to_dict("records"), strict=False)
     ]
     warning = (
@@ -90,13 +90,13 @@ def section(runs: pd.DataFrame, focus: str | None) -> list[Block]:
         times = solves["time"].where(solves["is_proved_in_horizon"], np.inf)
         blocks += _profile(solves, times, TIME.name)
         capped = by_competitor(solves, log_time(times.clip(upper=solves["horizon"])), _INSTANCE)
-        blocks += against_focus(capped, focus_among(solves, focus), TIME)
+        blocks += against_focus(capped, focus_competitor(solves, focus), TIME)
     if runs["competitor"].nunique() > 1:
-        scored = runs[runs["best_loss"].notna()]
-        blocks += _profile(scored, scored["integral"].mask(scored["is_failed"], np.inf), INTEGRAL.name)
+        known = runs[runs["best_loss"].notna()]
+        blocks += _profile(known, known["integral"].mask(known["is_failed"], np.inf), INTEGRAL.name)
         for measure, column in ((INTEGRAL, "integral"), (DISTANCE, "distance")):
             values = by_competitor(runs, runs[column], _INSTANCE)
-            blocks += against_focus(values, focus_among(runs, focus), measure)
+            blocks += against_focus(values, focus_competitor(runs, focus), measure)
     return blocks
 
 
@@ -141,7 +141,7 @@ def _summary(title: str, runs: pd.DataFrame) -> Table:
     lacks_nodes = groups["nodes"].count().between(1, groups["key"].count() - 1)
     columns |= {
         "Optimum": share("is_optimum", "has_optimum"),
-        "Time": map(shown_time, mean(log_time(runs["time"]))),
+        "Time": map(format_log_time, mean(log_time(runs["time"]))),
         "Nodes": [
             cells.marked(cells.whole(each), cells.PARTLY_KNOWN, lacks)
             for each, lacks in zip(nodes, lacks_nodes, strict=True)
@@ -160,7 +160,7 @@ def _summary(title: str, runs: pd.DataFrame) -> Table:
         else "",
         f"{cells.PARTLY_KNOWN} Over the runs that gave a count." if lacks_nodes.any() else "",
     )
-    return cells.table_of(title, columns, footnotes)
+    return cells.make_table(title, columns, footnotes)
 
 
 def _by_instance(runs: pd.DataFrame) -> list[Table]:
@@ -195,7 +195,7 @@ def _by_instance(runs: pd.DataFrame) -> list[Table]:
         if len(shown) < len(known)
         else "",
     )
-    return cells.side_by_side("Distance from the best loss, by instance", leading, others, footnotes)
+    return cells.split_wide_table("Distance from the best loss, by instance", leading, others, footnotes)
 
 
 def _bound(has_optimum: bool, bound: float, decimals: int) -> str:

@@ -1,4 +1,4 @@
-"""What a warm start buys, all else being equal."""
+"""The effect of a warm start, with all other settings equal."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import pandas as pd
 from boxopt.experiments.report import cells
 from boxopt.experiments.report.document import Block, Heading, Text
 from boxopt.experiments.report.paired import Measure, pair, tests_table
-from boxopt.experiments.report.runs import SEARCH, by_competitor, competitors
+from boxopt.experiments.report.runs import SEARCH_SETTINGS, by_competitor, competitors
 from boxopt.experiments.report.searches import INTEGRAL, TIME, TIME_SHIFT, log_time
 
-_COLDEST_FIRST = ("none", "fast", "polished")
+_START_ORDER = ("none", "fast", "polished")
 _INSTANCE = ["data", "instance"]
 
 
@@ -36,10 +36,10 @@ def section(compared: pd.DataFrame) -> list[Block]:
         del columns["Failed"]
     blocks: list[Block] = [
         Heading("Starts"),
-        cells.table_of("Each start, by configuration", columns, footnotes),
+        cells.make_table("Each start, by configuration", columns, footnotes),
     ]
-    if fates := _fates(groups):
-        blocks.append(Text(f"What the solvers did with a start: {fates}."))
+    if outcomes := _start_outcomes(groups):
+        blocks.append(Text(f"What the solvers did with a start: {outcomes}."))
     return [*blocks, *_tests(groups, TIME), *_tests(groups, INTEGRAL)]
 
 
@@ -57,20 +57,20 @@ def _tests(groups: dict[str, pd.DataFrame], measure: Measure) -> list[Block]:
     blocks = tests_table(f"Paired tests of starts: {measure.name}", each, measure, headers)
     if len(groups) == 1:
         return blocks
-    # A small family of tests can find what a large one, adjusted for its size, cannot.
+    # Pooling leaves fewer tests, so Holm's adjustment costs less power.
     means_of = {name: pd.concat(parts).groupby(level="data").mean() for name, parts in pooled.items()}
     title = f"Paired tests of starts, over the configurations that ran on each data set: {measure.name}"
     return tests_table(title, means_of, measure, headers) + blocks
 
 
 def _groups(solves: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Runs that differ only in their start, which is their competitor here."""
-    configurations = competitors(solves, [name for name in SEARCH if name != "warm_start"])
+    """Groups of runs that differ only in their start. The start is the competitor."""
+    configurations = competitors(solves, [name for name in SEARCH_SETTINGS if name != "warm_start"])
     for name, runs in solves.groupby(configurations, sort=False):
         n_starts = runs["warm_start"].nunique()
         common = runs[runs.groupby("instance")["warm_start"].transform("nunique") == n_starts]
         if n_starts > 1 and len(common):
-            ordered = common.sort_values("warm_start", key=lambda starts: starts.map(_COLDEST_FIRST.index))
+            ordered = common.sort_values("warm_start", key=lambda starts: starts.map(_START_ORDER.index))
             yield str(name), ordered.assign(competitor=ordered["warm_start"])
 
 
@@ -84,7 +84,7 @@ def _rows(name: str, runs: pd.DataFrame) -> Iterator[dict[str, str]]:
 
     whole, alone = mean(log_time(runs["time"])), mean(log_time(runs["solver_time"]))
     figures = {
-        "Time": whole.map(TIME.show),
+        "Time": whole.map(TIME.format),
         "Time ratio": np.exp(whole - whole.iloc[0]).map(cells.hundredths),
         "Solver alone": np.exp(alone - alone.iloc[0]).map(cells.hundredths),
         "Distance": mean(runs["distance"]).map(cells.percent),
@@ -104,10 +104,10 @@ def _rows(name: str, runs: pd.DataFrame) -> Iterator[dict[str, str]]:
         }
 
 
-def _fates(groups: dict[str, pd.DataFrame]) -> str:
+def _start_outcomes(groups: dict[str, pd.DataFrame]) -> str:
     runs = pd.concat(groups.values())
     started = runs[(runs["warm_start"] != "none") & runs["start"].notna()]
     return "; ".join(
-        f"{solver}, " + ", ".join(f"{fate} {n:,}" for fate, n in Counter(own["start"]).most_common())
+        f"{solver}, " + ", ".join(f"{outcome} {n:,}" for outcome, n in Counter(own["start"]).most_common())
         for solver, own in started.groupby("solver", sort=False)
     )

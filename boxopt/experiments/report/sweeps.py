@@ -11,7 +11,13 @@ from boxopt.experiments.report import cells, pictures, scores
 from boxopt.experiments.report.accuracy import fit_times
 from boxopt.experiments.report.document import Block, Heading, Text
 from boxopt.experiments.report.paired import Measure, against_focus
-from boxopt.experiments.report.runs import by_competitor, competitors, fixed_settings, focus_among, some_of
+from boxopt.experiments.report.runs import (
+    abbreviated_list,
+    by_competitor,
+    competitors,
+    fixed_settings,
+    focus_competitor,
+)
 from boxopt.experiments.statistics import TIE_DECIMALS, auh
 
 _AUH = Measure("AUH", cells.score, is_higher_better=True)
@@ -42,18 +48,20 @@ def section(
     is_complete = runs.groupby(_SWEEP)["negative_weight"].transform("nunique") == n_weights
     if n_partial := len(runs[~is_complete].drop_duplicates(_SWEEP)):
         partial = numbers.counted(n_partial, "sweep lacks", "sweeps lack")
-        blocks.append(Text(f"Left out: {partial} a weight ({some_of(runs['competitor'][~is_complete])})."))
+        blocks.append(
+            Text(f"Left out: {partial} a weight ({abbreviated_list(runs['competitor'][~is_complete])}).")
+        )
     runs = runs[is_complete]
     if runs.empty:
         return blocks
 
     areas = _areas(runs)
-    accuracy = areas.beside(runs, scores.balanced_accuracy(runs))
+    accuracy = areas.means_of(runs, scores.balanced_accuracy(runs))
     figures = {
         "AUH": (areas.means, cells.score),
         "Balanced accuracy": (accuracy, cells.score),
-        "Conditions": (areas.beside(runs, runs["n_conditions"]), cells.tenths),
-        "Fit time": (areas.beside(runs, fit_times(runs)), cells.seconds),
+        "Conditions": (areas.means_of(runs, runs["n_conditions"]), cells.tenths),
+        "Fit time": (areas.means_of(runs, fit_times(runs)), cells.seconds),
     }
     no_model = "A run with no model flags nothing." if runs["loss"].isna().any() else ""
     blocks += scores.summaries(runs, figures, no_model)
@@ -61,8 +69,8 @@ def section(
     blocks += scores.by_data_set("AUH by data set", spreads, runs, "Mean ± standard deviation over folds.")
     blocks += scores.by_data_set("Balanced accuracy by data set", accuracy.map(cells.score), runs)
     if reference is not None:
-        blocks += _beside_reference(runs, areas, reference)
-    chosen = focus_among(runs, focus)
+        blocks += _reference_tables(runs, areas, reference)
+    chosen = focus_competitor(runs, focus)
     blocks += against_focus(areas.by_fold, chosen, _AUH)
     return blocks + _rank_by_imbalance(runs, areas.means.dropna(how="all"), chosen, heading) + _trivial(runs)
 
@@ -79,11 +87,11 @@ def _protocol(runs: pd.DataFrame) -> list[Block]:
 
 def _areas(runs: pd.DataFrame) -> scores.Scores:
     alarms = runs["test_false_positives"]
-    across = (alarms / (alarms + runs["test_true_negatives"])).fillna(0).to_numpy()
-    up = runs["test_recall"].fillna(0).to_numpy()
+    false_rates = (alarms / (alarms + runs["test_true_negatives"])).fillna(0).to_numpy()
+    true_rates = runs["test_recall"].fillna(0).to_numpy()
     areas = np.empty(len(runs))
     for rows in runs.groupby(_SWEEP).indices.values():
-        areas[rows] = auh(across[rows], up[rows])
+        areas[rows] = auh(false_rates[rows], true_rates[rows])
     return scores.Scores.of(runs, pd.Series(areas, runs.index))
 
 
@@ -91,7 +99,7 @@ def _with_deviations(means: pd.DataFrame, deviations: pd.DataFrame) -> pd.DataFr
     return means.map(cells.score) + deviations.map(lambda sd: "" if np.isnan(sd) else f" ± {sd:.3f}")
 
 
-def _beside_reference(runs: pd.DataFrame, areas: scores.Scores, reference: pd.DataFrame) -> list[Block]:
+def _reference_tables(runs: pd.DataFrame, areas: scores.Scores, reference: pd.DataFrame) -> list[Block]:
     blocks: list[Block] = []
     names = dict(zip(runs["source"], runs["data"], strict=True))
     known = reference.dropna(subset="auh").assign(data=lambda rows: [names.get(n, n) for n in rows["data"]])
@@ -118,7 +126,7 @@ def _beside_reference(runs: pd.DataFrame, areas: scores.Scores, reference: pd.Da
         total = numbers.counted(len(theirs), "data set")
         verdict = f"Within {_MARGIN} of the reference, or better, on {is_close.sum()} of {total}"
         absent = f", of which {ahead.isna().sum()} did not run here" if ahead.isna().any() else ""
-        blocks.append(cells.table_of(f"AUH beside the reference: {name}", columns, [f"{verdict}{absent}."]))
+        blocks.append(cells.make_table(f"AUH beside the reference: {name}", columns, [f"{verdict}{absent}."]))
     return blocks
 
 
@@ -130,11 +138,11 @@ def _rank_by_imbalance(runs: pd.DataFrame, means: pd.DataFrame, focus: str, head
         return []
     sizes = runs.drop_duplicates("data").set_index("data").loc[ranks.index]
     ratios = ((sizes["rows"] - sizes["positives"]) / sizes["positives"]).sort_values(kind="stable")
-    own, field = ranks[focus][ratios.index], means.loc[ratios.index, ranks.columns]
+    own, all_means = ranks[focus][ratios.index], means.loc[ratios.index, ranks.columns]
     if len(own) > 2 and own.nunique() > 1 and ratios.nunique() > 1:
         rho, p = spearmanr(ratios, own)
         finding = (
-            f"Spearman's ρ between ratio and rank is {rho:z.2f} (approximate p: {cells.chance(p)}); "
+            f"Spearman's ρ between ratio and rank is {rho:z.2f} (approximate p: {cells.p_value(p)}); "
             "below 0, it ranks better where positives are rarer."
         )
     else:
@@ -146,12 +154,12 @@ def _rank_by_imbalance(runs: pd.DataFrame, means: pd.DataFrame, focus: str, head
         "Data set": list(ratios.index),
         "Negatives per positive": map(cells.tenths, ratios),
         "Rank": map(cells.tenths, own),
-        "AUH": map(cells.score, field[focus]),
-        "Best other": map(cells.score, field.drop(columns=focus).max(axis="columns")),
+        "AUH": map(cells.score, all_means[focus]),
+        "Best other": map(cells.score, all_means.drop(columns=focus).max(axis="columns")),
     }
     title = f"Rank against imbalance: {focus}"
     return [
-        cells.table_of(title, columns, [among, finding]),
+        cells.make_table(title, columns, [among, finding]),
         pictures.rank_by_imbalance(ratios, own, len(ranks.columns), title, f"{among} {finding}", heading),
     ]
 
@@ -172,13 +180,13 @@ def _trivial(runs: pd.DataFrame) -> list[Block]:
         "Data sets": map(cells.whole, fitted.groupby("competitor", sort=False)["data"].nunique()),
         "Models": map(cells.whole, fitted.groupby("competitor", sort=False).size()),
     }
-    for name, is_so in kinds.items():
-        columns[name] = map(cells.percent, is_so.groupby(fitted["competitor"], sort=False).mean())
+    for name, is_kind in kinds.items():
+        columns[name] = map(cells.percent, is_kind.groupby(fitted["competitor"], sort=False).mean())
     shares = by_competitor(fitted, kinds["Trivial"].astype(float), ["data"])
     footnote = (
         "A model is trivial if it flags none of its training rows, or all. Shares are over folds and weights."
     )
-    blocks: list[Block] = [cells.table_of("Trivial models", columns, [footnote])]
+    blocks: list[Block] = [cells.make_table("Trivial models", columns, [footnote])]
     affected = shares[(shares > 0).any(axis="columns")]
     if len(affected):
         omitted = "No model is trivial on the other data sets." if len(affected) < len(shares) else ""
