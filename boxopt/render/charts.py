@@ -86,6 +86,7 @@ class ChartDrawer:
     def __init__(self, scene: Scene, figure: PlotFigure) -> None:
         self._scene, self._figure = scene, figure
         self._random = np.random.default_rng(0)
+        self._y_label_width = 0.0
         self.has_hollow_marks = self.has_jitter = False
 
     def draw(self, axes: Axes, chart: Chart, width: float, height: float) -> list[str]:
@@ -105,8 +106,9 @@ class ChartDrawer:
         jitter = self._jitter_by_class(rows) if is_by_class else self._random.random(len(rows))
         self._scatter(axes, chart, rows, scales[0].place(columns[0], jitter), y, width * height)
         y_labels = [label.get_text() for label in axes.get_yticklabels(which="both")]
-        indent = 0.3 + max((text_width(label, _BOLD_TICK) for label in y_labels), default=0)
-        self._label_axis(axes.xaxis, scales[0], width - indent)
+        # Charts share their margins, so the widest y label so far narrows this one too.
+        self._y_label_width = max([self._y_label_width, *(text_width(each, _BOLD_TICK) for each in y_labels)])
+        self._label_axis(axes.xaxis, scales[0], width - 0.3 - self._y_label_width)
         for position in chart.boxes:
             sides = [
                 scale.spans(self._condition(position, feature))

@@ -44,7 +44,8 @@ class PlotFigure(Figure):
         self.set_layout_engine("none")
         self._row_heights = row_heights
         self._grid = self.add_gridspec(len(row_heights), n_columns, height_ratios=row_heights)
-        self._text_width = width - 2 * PADDING
+        # Font hinting makes drawn text a few percent wider than it measures.
+        self._text_width = 0.95 * (width - 2 * PADDING)
         self._has_escapes = False
 
     def add_chart(self, row: int = 0, column: int = 0, *, grid: bool = False) -> Axes:
@@ -80,12 +81,15 @@ class PlotFigure(Figure):
         self._has_escapes |= escaped != printable(text)
         if text_width(escaped, style) <= width:
             return escaped
-        n_chars = max(3, int(0.96 * len(escaped) * width / text_width(escaped, style)))
-        lines = textwrap.wrap(escaped, n_chars, break_on_hyphens=False)
-        if len(lines) > max_lines:
-            half = (n_chars - 1) // 2
-            lines[max_lines - 1 :] = [f"{lines[max_lines - 1][:half]}…{escaped[-half:]}"]
-        return "\n".join(lines)
+        n_chars = max(3, int(len(escaped) * width / text_width(escaped, style)))
+        while True:
+            lines = textwrap.wrap(escaped, n_chars, break_on_hyphens=False)
+            if len(lines) > max_lines:
+                half = (n_chars - 1) // 2
+                lines[max_lines - 1 :] = [f"{lines[max_lines - 1][:half]}…{escaped[-half:]}"]
+            if n_chars == 3 or all(text_width(line, style) <= width for line in lines):
+                return "\n".join(lines)
+            n_chars = max(3, int(0.95 * n_chars))
 
     def finish(self, *notes: str) -> PlotFigure:
         """Add the footnotes, and lay the figure out so that each row of charts has its height."""

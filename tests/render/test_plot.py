@@ -152,6 +152,7 @@ def test_rows_piled_on_one_spot_are_pointed_out():
     [[5.0], [np.nan] * 3, [np.inf] * 9, [-1.7e308, 2, 1.7e308], [0, 5e-324, 1e-320],
      [1, 1 + 2e-16, 1 + 4e-16], [*range(99), 1e300], [*np.arange(99) * 1e-300, -1e300]],
 )  # fmt: skip
+@pytest.mark.slow
 def test_odd_columns_are_drawn(values):
     boxes = Problem([[0.0], [1.0]], [0, 1]).make_boxes([[Interval(0, 1)]])
     figure = boxopt.plot(boxes, np.array(values, dtype=float)[:, None])
@@ -169,6 +170,7 @@ def test_dates_are_labelled_as_dates(step):
     assert others and all(X["when"].min() <= moment <= X["when"].max() for moment in others)
 
 
+@pytest.mark.slow
 def test_models_that_name_no_feature(saved):
     empty = boxopt.plot(saved.boxes.with_boxes([]), saved.X, saved.y)
     assert "The model is empty" in words(empty)
@@ -201,6 +203,13 @@ def test_names_stay_text_and_in_the_figure_whatever_the_settings():
     assert not list(ElementTree.fromstring(picture_bytes(figure, "svg")).iterfind(".//{*}script"))
 
 
+def test_a_name_of_wide_and_narrow_letters_does_not_squeeze_the_chart():
+    X = pd.DataFrame({"W" * 150 + "i" * 150: [0.0, 1.0]})
+    figure = boxopt.plot(Problem(X, [0, 1]).make_boxes([[Interval(0, 1)]]), X)
+    assert all(text.get_window_extent().x1 <= figure.bbox.x1 for text in texts(figure))
+    assert figure.axes[0].get_position().width > 0.8
+
+
 def test_drawing_leaves_matplotlibs_settings_alone(saved):
     before = dict.copy(rcParams)
     picture_bytes(boxopt.plot(saved.boxes, saved.X, saved.y), "svg")
@@ -223,6 +232,7 @@ def test_characters_that_no_font_has_are_escaped_and_explained(monkeypatch):
     assert "caf\\xe9 ≥ 1" in text and "written as escapes" in text
 
 
+@pytest.mark.slow
 def test_labels_may_be_missing_but_not_wrong(saved):
     some = [None, *saved.y[1:]]
     assert ", no label: 1" in words(boxopt.plot(saved.boxes, saved.X, some))
