@@ -189,7 +189,7 @@ class ChartDrawer:
         return np.concatenate(parts), f"Thinned at random to {'; '.join(thinned)}." if thinned else ""
 
     def _overplotting_note(self, chart: Chart, scales: list[FeatureAxis]) -> str:
-        """Many rows on one spot style like one row, so they are pointed out."""
+        """Many rows on one spot look like one row, so they are pointed out."""
         if not all(scale.is_continuous for scale in scales):
             return ""
         values = pd.DataFrame({at: self._scene.columns[at][chart.rows] for at in chart.features})

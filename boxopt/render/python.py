@@ -37,7 +37,7 @@ def _cell(row, name):
     for spelling in (str, _loose):
         found = [key for key in keys if spelling(key) == spelling(name)]
         if len(found) > 1:
-            raise ValueError(f"more than one column is selected {name!r}")
+            raise ValueError(f"more than one column is named {name!r}")
         if found:
             return row[found[0]]
     raise KeyError(f"the row has no column {name!r}, which the rules use")

@@ -210,6 +210,8 @@ def test_python_names_a_missing_column_and_a_typo():
     assert [box({"\ufeff load": cell}) for cell in ("2", pd.NA, np.float32("nan"), True)] == [1, 0, 0, 1]
     with pytest.raises(KeyError, match="no column 'Load'"):
         box({"other": 1})
+    with pytest.raises(ValueError, match="more than one column is named 'Load'"):
+        box({"load": 1, "LOAD": 2})
     with pytest.raises(ValueError, match="'Load': '1,5' is not a plain number"):
         box({"Load": "1,5"})
 
