@@ -101,7 +101,7 @@ def test_every_example_passes_the_checker(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["GroupRecall", "SensorPrice"])
-def test_extensions_run_on_the_bundled_data(name, capfd):
+def test_extensions_run_on_the_bundled_data(name, capfd, clock):
     assert main(["solve", "--threads=1", "--json", "--formulation", SPECS[name]]) == 0
     assert json.loads(capfd.readouterr().out)["training"]["recall"] > (0.95 if name == "GroupRecall" else 0.5)
 
