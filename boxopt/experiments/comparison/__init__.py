@@ -102,8 +102,8 @@ def compare(
     >>> rows = boxopt.compare(problem, boxes=1, solver="native", warm_start="polished")
     >>> rows["name"].tolist()
     ['Fast Boxes', 'Polished start', 'Native polished']
-    >>> rows[["status", "loss"]].iloc[-1].tolist()
-    ['optimal', 0.5]
+    >>> print(*rows[["status", "loss"]].iloc[-1])
+    optimal 0.5
     """
     if not isinstance(problem, Problem):
         raise InputError(f"compare takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")

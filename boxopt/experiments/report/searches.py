@@ -16,9 +16,10 @@ from boxopt.experiments.report.runs import (
     competitors,
     instances,
 )
+from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
 
 TIME_SHIFT, NODE_SHIFT = 0.1, 10
-PLAIN_FORMULATIONS = ("", "ladder", "paper")
+PLAIN_FORMULATIONS = ("", *BUILT_IN_FORMULATIONS)
 
 _PROBLEM = [*SPLIT_SETTINGS, *PROBLEM_SETTINGS, "objective_of"]
 _ROUNDING = 1e-9
