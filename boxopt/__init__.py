@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from boxopt.boxes import Boxes
-    from boxopt.conditions import Interval, LevelSet
+    from boxopt.conditions import Interval, LevelSet, Missing
     from boxopt.errors import BoxoptError, InputError
     from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier, SparseBoxesClassifier
     from boxopt.exact import solve
@@ -31,6 +31,7 @@ _MODULE_OF = {
     "InputError": "errors",
     "Interval": "conditions",
     "LevelSet": "conditions",
+    "Missing": "conditions",
     "Problem": "problem",
     "Result": "result",
     "SparseBoxesClassifier": "estimators",
@@ -50,6 +51,7 @@ __all__ = [
     "InputError",
     "Interval",
     "LevelSet",
+    "Missing",
     "Problem",
     "Result",
     "SparseBoxesClassifier",

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxopt import model_file
-from boxopt.conditions import Box, Condition, Interval, LevelSet
+from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box
 from boxopt.display.markup import boxes_html
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, encode_columns
@@ -30,7 +30,7 @@ class Boxes:
     features : tuple
         The `name`, `kind` ("number", "date" or "category") and `levels` of each training column.
     boxes : tuple of tuple
-        The conditions of each box: `Interval` and `LevelSet`, at most one for each feature.
+        The conditions of each box: `Interval`, `LevelSet` and `Missing`, at most one for each feature.
     labels : object
         The `negative` and `positive` labels, and the name of the `target` column, if it had one.
 
@@ -80,7 +80,7 @@ class Boxes:
         Returns
         -------
         lower, upper : array of shape (n_boxes, n_features)
-            Infinite where a face is open or the feature is categorical.
+            Infinite where a face is open. Sets of levels, and what is said of missing values, are left out.
         """
         lower = np.full((self.n_boxes, len(self.features)), -np.inf)
         upper = -lower
@@ -154,11 +154,7 @@ class Boxes:
         list of str
             One line for each box. The printed thresholds are exactly those used to predict.
         """
-        return [
-            " and ".join(condition.describe(self.features[condition.feature]) for condition in box)
-            or "always"
-            for box in self
-        ]
+        return [" and ".join(describe_box(self.features, box)) for box in self]
 
     def with_boxes(self, boxes: Iterable[Iterable[Condition]]) -> Boxes:
         """Make another model over the same features and labels.
@@ -255,20 +251,25 @@ class Boxes:
                 raise InputError(
                     f"a box names feature {condition.feature}, but there are {len(self.features)}"
                 )
-            feature = self.features[condition.feature]
-            if isinstance(condition, LevelSet) != (feature.kind == "category"):
-                raise InputError(
-                    f"{feature.name!r} is a {feature.kind}: it takes no {type(condition).__name__}"
-                )
-            if isinstance(condition, LevelSet) and not set(condition.levels) <= set(feature.levels):
-                raise InputError(f"a box names a level that {feature.name!r} does not have")
-        return tuple(self._on_whole_microseconds(condition) for condition in conditions)
+        return tuple(_checked_condition(self.features[each.feature], each) for each in conditions)
 
-    def _on_whole_microseconds(self, condition: Condition) -> Condition:
-        """Round a date's thresholds inwards. Dates are whole microseconds, so no row changes sides."""
-        if isinstance(condition, Interval) and self.features[condition.feature].kind == "date":
-            return Interval(condition.feature, np.ceil(condition.lower), np.floor(condition.upper))
-        return condition
+
+def _checked_condition(feature: Feature, condition: Condition) -> Condition:
+    if isinstance(condition, LevelSet):
+        if feature.kind != "category":
+            raise InputError(f"{feature.name!r} is a {feature.kind}: it takes no LevelSet")
+        if not set(condition.levels) <= set(feature.levels):
+            raise InputError(f"a box names a level that {feature.name!r} does not have")
+    elif isinstance(condition, Interval) and (condition.has_lower or condition.has_upper):
+        if feature.kind == "category" and not feature.ordered:
+            raise InputError(f"{feature.name!r} is a category: it takes no Interval")
+        ends = [end for end in (condition.lower, condition.upper) if np.isfinite(end)]
+        if feature.ordered and not all(end in range(len(feature.levels)) for end in ends):
+            raise InputError(f"a threshold on {feature.name!r} must be the position of one of its levels")
+        if feature.kind == "date":
+            # Dates are whole microseconds, so rounding inwards moves no row to the other side.
+            return replace(condition, lower=np.ceil(condition.lower), upper=np.floor(condition.upper))
+    return condition
 
 
 def box_membership(boxes: Boxes, n_rows: int, columns: Mapping[int, Floats] | Floats) -> Flags:

@@ -1,34 +1,44 @@
-"""The conditions that make up a box. A missing value fails every condition, as NULL does in SQL."""
+"""The conditions that make up a box.
+
+A missing value fails every condition that does not name it, as NULL does in SQL. A level that training did
+not see is not missing, equals no known level, and has no place in an order.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, Level, plain, to_datetime
 
+_OR_MISSING = " or missing"
+
 
 @dataclass(frozen=True)
 class Interval:
-    """The condition ``lower ≤ value ≤ upper`` on a numeric or date feature.
+    """The condition ``lower ≤ value ≤ upper`` on a number, a date or ordered levels.
 
     An infinite end is open, and does not count as a condition. With both ends open, the interval requires
-    only that the value is not missing, which counts as one condition.
+    only that the value is not missing, which counts as one condition and suits any feature.
 
     Parameters
     ----------
     feature : int
         The position of the feature among the columns.
     lower, upper : float, optional
-        The thresholds. For a date they are microseconds since 1970.
+        The thresholds. For a date they are microseconds since 1970, and for ordered levels they are
+        positions in the feature's `levels`.
+    or_missing : bool, default False
+        Whether a missing value passes too. That adds nothing to the count of conditions.
 
     Raises
     ------
     InputError
-        An end is NaN, `lower` is +∞, or `upper` is −∞.
+        An end is NaN, `lower` is +∞, or `upper` is −∞; or `or_missing` is set with both ends open.
 
     Examples
     --------
@@ -39,18 +49,26 @@ class Interval:
     2
     >>> problem.make_boxes([[between]]).rules()
     ['3 ≤ x0 ≤ 5']
+    >>> problem.make_boxes([[Interval(0, lower=3, or_missing=True)]]).rules()
+    ['x0 ≥ 3 or missing']
     """
 
     feature: int
     lower: float = -math.inf
     upper: float = math.inf
+    or_missing: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "feature", int(self.feature))
         object.__setattr__(self, "lower", float(self.lower))
         object.__setattr__(self, "upper", float(self.upper))
+        object.__setattr__(self, "or_missing", bool(self.or_missing))
         if not (self.lower < math.inf and self.upper > -math.inf):
             raise InputError(f"an interval cannot run from {self.lower} to {self.upper}")
+        if self.or_missing and not (self.has_lower or self.has_upper):
+            raise InputError(
+                "an interval with both ends open and or_missing holds for every row; leave it out"
+            )
 
     @property
     def has_lower(self) -> bool:
@@ -81,7 +99,10 @@ class Interval:
         -------
         bool array of shape (n_rows,)
         """
-        return (column >= self.lower) & (column <= self.upper)
+        # An unseen level is encoded below 0.
+        lower = max(self.lower, 0) if feature.ordered and self.has_upper else self.lower
+        passes = (column >= lower) & (column <= self.upper)
+        return passes | np.isnan(column) if self.or_missing else passes
 
     def describe(self, feature: Feature) -> str:
         """Write the condition as it appears in a rule.
@@ -95,26 +116,44 @@ class Interval:
         -------
         str
         """
-        name = printable(feature.name)
+        name, ending = printable(feature.name), _OR_MISSING * self.or_missing
         if self.has_lower and self.has_upper:
-            return f"{threshold_text(feature, self.lower)} ≤ {name} ≤ {threshold_text(feature, self.upper)}"
+            lower, upper = threshold_text(feature, self.lower), threshold_text(feature, self.upper)
+            return f"{lower} ≤ {name} ≤ {upper}{ending}"
         if self.has_lower:
-            return f"{name} ≥ {threshold_text(feature, self.lower)}"
+            return f"{name} ≥ {threshold_text(feature, self.lower)}{ending}"
         if self.has_upper:
-            return f"{name} ≤ {threshold_text(feature, self.upper)}"
+            return f"{name} ≤ {threshold_text(feature, self.upper)}{ending}"
         return f"{name} is not missing"
 
 
 @dataclass(frozen=True)
+class Equals(Interval):
+    """An interval whose ends are one value, for a number that has just two. It counts as one condition."""
+
+    @property
+    def n_conditions(self) -> int:
+        return 1
+
+    def describe(self, feature: Feature) -> str:
+        value = threshold_text(feature, self.lower)
+        return f"{printable(feature.name)} is {value}{_OR_MISSING * self.or_missing}"
+
+
+@dataclass(frozen=True)
 class LevelSet:
-    """The condition that a categorical feature takes one of some levels.
+    """The condition that a categorical feature takes one of some levels, or none of them.
 
     Parameters
     ----------
     feature : int
         The position of the feature among the columns.
     levels : tuple of str, bool, int or float
-        The levels that pass. Each counts as one condition.
+        The levels named. Each counts as one condition.
+    negated : bool, default False
+        Whether the named levels fail, and all others pass, those unseen in training included.
+    or_missing : bool, default False
+        Whether a missing value passes too. Unless the set is negated, that counts as one more level.
 
     Raises
     ------
@@ -128,21 +167,27 @@ class LevelSet:
     >>> problem = Problem(pd.DataFrame({"shift": ["day", "late", "night"]}), [0, 1, 1])
     >>> problem.make_boxes([[LevelSet(0, ("late", "night"))]]).rules()
     ['shift is one of {late, night}']
+    >>> problem.make_boxes([[LevelSet(0, ("day",), negated=True)]]).rules()
+    ['shift is not day']
     """
 
     feature: int
     levels: tuple[Level, ...]
+    negated: bool = field(default=False, kw_only=True)
+    or_missing: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "feature", int(self.feature))
         object.__setattr__(self, "levels", tuple(dict.fromkeys(plain(level) for level in self.levels)))
+        object.__setattr__(self, "negated", bool(self.negated))
+        object.__setattr__(self, "or_missing", bool(self.or_missing))
         if not self.levels:
             raise InputError("a set of levels cannot be empty")
 
     @property
     def n_conditions(self) -> int:
-        """The number of levels."""
-        return len(self.levels)
+        """The number of levels, and 1 more if a missing value passes beside them."""
+        return len(self.levels) + (self.or_missing and not self.negated)
 
     def holds(self, feature: Feature, column: Floats) -> Flags:
         """Test each value of a column.
@@ -159,7 +204,9 @@ class LevelSet:
         bool array of shape (n_rows,)
         """
         named = set(self.levels)
-        return np.isin(column, [position for position, level in enumerate(feature.levels) if level in named])
+        positions = [position for position, level in enumerate(feature.levels) if level in named]
+        passes = np.isin(column, positions, invert=self.negated)
+        return np.where(np.isnan(column), self.or_missing, passes)
 
     def describe(self, feature: Feature) -> str:
         """Write the condition as it appears in a rule.
@@ -175,15 +222,97 @@ class LevelSet:
         """
         levels = [_level_text(level) for level in self.levels]
         listed = levels[0] if len(levels) == 1 else f"one of {{{', '.join(levels)}}}"
-        return f"{printable(feature.name)} is {listed}"
+        return f"{printable(feature.name)} is {'not ' * self.negated}{listed}{_OR_MISSING * self.or_missing}"
 
 
-Condition = Interval | LevelSet
+@dataclass(frozen=True)
+class Missing:
+    """The condition that a feature has no value. It counts as one condition.
+
+    Parameters
+    ----------
+    feature : int
+        The position of the feature among the columns.
+
+    Examples
+    --------
+    >>> from boxopt import Missing, Problem
+    >>> problem = Problem([[1], [None], [9]], [0, 1, 0], condition_types="all")
+    >>> problem.make_boxes([[Missing(0)]]).rules()
+    ['x0 is missing']
+    """
+
+    feature: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "feature", int(self.feature))
+
+    @property
+    def or_missing(self) -> bool:
+        """Whether a missing value passes, which it always does."""
+        return True
+
+    @property
+    def n_conditions(self) -> int:
+        """Always 1."""
+        return 1
+
+    def holds(self, feature: Feature, column: Floats) -> Flags:
+        """Test each value of a column.
+
+        Parameters
+        ----------
+        feature : object
+            The feature's entry in `Problem.features`.
+        column : float array of shape (n_rows,)
+            The feature's column of `Problem.X`.
+
+        Returns
+        -------
+        bool array of shape (n_rows,)
+        """
+        return np.isnan(column)
+
+    def describe(self, feature: Feature) -> str:
+        """Write the condition as it appears in a rule.
+
+        Parameters
+        ----------
+        feature : object
+            The feature's entry in `Problem.features`.
+
+        Returns
+        -------
+        str
+        """
+        return f"{printable(feature.name)} is missing"
+
+
+Condition = Interval | LevelSet | Missing
 Box = tuple[Condition, ...]
+
+
+def is_basic(feature: Feature, condition: Condition) -> bool:
+    """Whether ``condition_types="basic"`` has this kind of condition, as version 1 of the model file does."""
+    if isinstance(condition, Missing | Equals) or condition.or_missing:
+        return False
+    return not condition.negated if isinstance(condition, LevelSet) else feature.kind != "category"
+
+
+def describe_box(features: Sequence[Feature], box: Box) -> list[str]:
+    """The texts to join with "and". One that has an "or" is in brackets, unless it stands alone."""
+    texts = []
+    for condition in box:
+        text = condition.describe(features[condition.feature])
+        has_or = condition.or_missing and not isinstance(condition, Missing)
+        texts.append(f"({text})" if has_or and len(box) > 1 else text)
+    return texts or ["always"]
 
 
 def threshold_text(feature: Feature, threshold: float) -> str:
     """The shortest text that reads back as exactly this threshold."""
+    if feature.ordered:
+        return _level_text(feature.levels[int(threshold)])
     if feature.kind == "date":
         return to_datetime(threshold).isoformat(sep=" ").removesuffix(" 00:00:00")
     return repr(threshold + 0.0).removesuffix(".0")
@@ -196,5 +325,6 @@ def printable(text: object) -> str:
 
 def _level_text(level: Level) -> str:
     text = printable(level)
-    needs_quotes = not text or text != text.strip() or text == "not missing" or " and " in text or "," in text
+    reads_as_rule = text == "missing" or text.startswith(("not ", "one of ")) or text.endswith(_OR_MISSING)
+    needs_quotes = not text or text != text.strip() or reads_as_rule or " and " in text or "," in text
     return f'"{text}"' if needs_quotes else text

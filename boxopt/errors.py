@@ -72,6 +72,11 @@ def checked_time_limit(seconds: object) -> float | None:
     return checked_number("the time limit", seconds, positive=True)
 
 
+def checked_digits(digits: object) -> int | None:
+    """The significant digits to round thresholds to, or None to leave them."""
+    return None if digits is None else checked_count("the number of digits", digits, minimum=1)
+
+
 def checked_threads(threads: object) -> int:
     """Return the number of threads. None means all the cores that this process may use."""
     if threads is not None:

@@ -11,7 +11,7 @@ from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError, is_auto
 from boxopt.features import Level, Name
 from boxopt.heuristics.fast_boxes import fit_fast_boxes
-from boxopt.problem import Problem
+from boxopt.problem import ConditionTypes, Problem
 from boxopt.result import Result, Status
 from boxopt.runtime import defaults
 from boxopt.scikit.classifier import BoxesClassifier
@@ -42,6 +42,8 @@ class FastBoxesClassifier(BoxesClassifier):
         The cost of each condition. "auto" is 0.25·√P.
     only_above, only_below : feature names, optional
         Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
+    condition_types : "basic" or "all"
+        As in `Problem`.
     positive : label, optional
         The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
     random_state : int, RandomState or None
@@ -83,6 +85,7 @@ class FastBoxesClassifier(BoxesClassifier):
         condition_cost: float | Literal["auto"] = 0,
         only_above: Name | Iterable[Name] | None = None,
         only_below: Name | Iterable[Name] | None = None,
+        condition_types: ConditionTypes = "basic",
         positive: Level | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
@@ -94,6 +97,7 @@ class FastBoxesClassifier(BoxesClassifier):
         self.condition_cost = condition_cost
         self.only_above = only_above
         self.only_below = only_below
+        self.condition_types = condition_types
         self.positive = positive
         self.random_state = random_state
 
@@ -110,11 +114,11 @@ class ExactBoxesClassifier(BoxesClassifier):
     ----------
     n_boxes : int or "auto"
         The maximum number of boxes. With "auto", Fast Boxes chooses.
-    negative_weight, box_cost, condition_cost, positive
+    negative_weight, box_cost, condition_cost, condition_types, positive
         As in `Problem`.
     min_recall, min_precision, max_false_alarms, max_conditions, only_above, only_below : optional
         Requirements, as in `Problem`. `fit` raises `BoxoptError` if it finds no model that meets them.
-    formulation, solver, time_limit, gap, threads, options
+    formulation, solver, time_limit, gap, threads, options, digits
         As in `solve`. At the time limit the best model so far is kept.
     start : "polished", "fast" or "none"
         The `warm_start` of `solve`. In scikit-learn that name means continuing from an earlier fit.
@@ -146,6 +150,9 @@ class ExactBoxesClassifier(BoxesClassifier):
     optimal
     """
 
+    # The default for pickles from before this parameter.
+    digits: int | None = None
+
     def __init__(
         self,
         n_boxes: int | Literal["auto"] = "auto",
@@ -159,6 +166,7 @@ class ExactBoxesClassifier(BoxesClassifier):
         max_conditions: int | None = None,
         only_above: Name | Iterable[Name] | None = None,
         only_below: Name | Iterable[Name] | None = None,
+        condition_types: ConditionTypes = "basic",
         positive: Level | None = None,
         formulation: str | Formulation = "ladder",
         solver: str = "auto",
@@ -167,6 +175,7 @@ class ExactBoxesClassifier(BoxesClassifier):
         gap: float = 0,
         threads: int | None = None,
         options: Mapping[str, Any] | None = None,
+        digits: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_boxes = n_boxes
@@ -179,6 +188,7 @@ class ExactBoxesClassifier(BoxesClassifier):
         self.max_conditions = max_conditions
         self.only_above = only_above
         self.only_below = only_below
+        self.condition_types = condition_types
         self.positive = positive
         self.formulation = formulation
         self.solver = solver
@@ -187,6 +197,7 @@ class ExactBoxesClassifier(BoxesClassifier):
         self.gap = gap
         self.threads = threads
         self.options = options
+        self.digits = digits
         self.random_state = random_state
 
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
@@ -208,6 +219,7 @@ class ExactBoxesClassifier(BoxesClassifier):
             threads=self.threads,
             seed=seed,
             options=self.options,
+            digits=self.digits,
         )
         boxes = _boxes_or_raise(result)
         self.result_ = result
@@ -217,7 +229,7 @@ class ExactBoxesClassifier(BoxesClassifier):
 class SparseBoxesClassifier(ExactBoxesClassifier):
     """A few short rules, as `boxopt fit` finds them: Exact Boxes with a cost on each condition.
 
-    The parameters and attributes are those of `ExactBoxesClassifier`. Three defaults differ.
+    The parameters and attributes are those of `ExactBoxesClassifier`. Four defaults differ.
 
     Parameters
     ----------
@@ -225,6 +237,8 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
         The maximum number of boxes. The costs decide how many of them are used.
     condition_cost : float or "auto", default "auto"
         "auto" is 0.25·√P, so a condition has to save more than chance would.
+    condition_types : "basic" or "all", default "all"
+        "all" adds ``is missing``, ``or missing``, ``is not`` and thresholds on ordered levels.
     time_limit : float or None, default 10
         Seconds for the whole fit. None is no limit.
 
@@ -251,6 +265,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
         max_conditions: int | None = None,
         only_above: Name | Iterable[Name] | None = None,
         only_below: Name | Iterable[Name] | None = None,
+        condition_types: ConditionTypes = defaults.CONDITION_TYPES,
         positive: Level | None = None,
         formulation: str | Formulation = "ladder",
         solver: str = "auto",
@@ -259,6 +274,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
         gap: float = 0,
         threads: int | None = None,
         options: Mapping[str, Any] | None = None,
+        digits: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         super().__init__(
@@ -272,6 +288,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
             max_conditions=max_conditions,
             only_above=only_above,
             only_below=only_below,
+            condition_types=condition_types,
             positive=positive,
             formulation=formulation,
             solver=solver,
@@ -280,6 +297,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
             gap=gap,
             threads=threads,
             options=options,
+            digits=digits,
             random_state=random_state,
         )
 

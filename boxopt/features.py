@@ -1,7 +1,7 @@
 """What each column is, and how a table becomes one float64 matrix.
 
 In the matrix a number is itself, a date is microseconds since 1970 (UTC, if it has a zone), a level
-is its position in `Feature.levels`, and a missing value or an unseen level is NaN.
+is its position in `Feature.levels`, a level that is not among those is `UNSEEN`, and a missing value is NaN.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ Name = str | int
 Level = str | bool | int | float
 Kind = Literal["number", "date", "category"]
 
+UNSEEN = -1.0
 _EPOCH = dt.datetime(1970, 1, 1)
 # If this share of a text column parses as numbers, it is a numeric column with typos, not a category.
 NUMERIC_SHARE = 0.8
@@ -31,11 +32,12 @@ NUMERIC_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Feature:
-    """A column of the training table. Only a category has `levels`."""
+    """A column of the training table. Only a category has `levels`, which may be `ordered`."""
 
     name: Name
     kind: Kind = "number"
     levels: tuple[Level, ...] = ()
+    ordered: bool = False
 
 
 def to_datetime(microseconds: float) -> dt.datetime:
@@ -69,8 +71,11 @@ def find_name(name: Name, names: Sequence[Any]) -> int | None:
     return None
 
 
-def learn_features(table: Any) -> tuple[tuple[Feature, ...], Floats]:
-    """Infer the kind of each column of a training table, and encode it. A float64 array is not copied."""
+def learn_features(table: Any, *, keep_order: bool = False) -> tuple[tuple[Feature, ...], Floats]:
+    """Infer the kind of each column of a training table, and encode it. A float64 array is not copied.
+
+    With `keep_order`, an ordered `Categorical` gives an ordered feature.
+    """
     table = _as_table(table)
     if table.shape[0] == 0:
         raise InputError("the table has no rows")
@@ -85,7 +90,9 @@ def learn_features(table: Any) -> tuple[tuple[Feature, ...], Floats]:
     repeated = [name for name, count in Counter(map(str, names)).items() if count > 1]
     if repeated:
         raise InputError(f"more than one column is named {repeated[0]!r}; rename all but one")
-    features = tuple(_learn_feature(name, table.iloc[:, position]) for position, name in enumerate(names))
+    features = tuple(
+        _learn_feature(name, table.iloc[:, position], keep_order) for position, name in enumerate(names)
+    )
     matrix = np.empty(table.shape, order="F")
     for position, feature in enumerate(features):
         matrix[:, position] = encode_column(feature, table.iloc[:, position])
@@ -163,7 +170,9 @@ def _plain_name(name: Any) -> Name:
     return name if isinstance(name, int) and not isinstance(name, bool) else str(name)
 
 
-def _learn_feature(name: Name, column: pd.Series) -> Feature:
+def _learn_feature(name: Name, column: pd.Series, keep_order: bool) -> Feature:
+    if keep_order and isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
+        return Feature(name, "category", tuple(map(plain, column.dtype.categories)), ordered=True)
     if column.dtype.kind in "fiucm":
         return Feature(name)
     if column.dtype.kind == "M":
@@ -192,7 +201,7 @@ def _encode_levels(feature: Feature, column: pd.Series) -> Floats:
     codes, seen = _factorize(feature.name, column)
     position_of: dict[Level, int] = {str(level): position for position, level in enumerate(feature.levels)}
     position_of |= {level: position for position, level in enumerate(feature.levels)}
-    positions = [position_of.get(plain(level), position_of.get(str(level), np.nan)) for level in seen]
+    positions = [position_of.get(plain(level), position_of.get(str(level), UNSEEN)) for level in seen]
     return np.array([*positions, np.nan], dtype=np.float64)[codes]
 
 

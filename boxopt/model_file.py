@@ -9,14 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from boxopt.conditions import Box, Condition, Interval, LevelSet, threshold_text
+from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, is_basic, threshold_text
 from boxopt.errors import InputError
-from boxopt.features import Feature, from_datetime
+from boxopt.features import Feature, Level, from_datetime
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike, write_text
 
 FORMAT = "boxopt-model"
-VERSION = 1
+VERSION = 2
+# A model with only basic conditions is still written as this, so that an earlier boxopt can read it.
+_BASIC_VERSION = 1
 
 Model = TypeVar("Model")
 MakeModel = Callable[[tuple[Feature, ...], tuple[Box, ...], Labels], Model]
@@ -24,14 +26,16 @@ _SCALAR = (str, bool, int, float)
 
 
 def to_document(features: tuple[Feature, ...], boxes: tuple[Box, ...], labels: Labels) -> dict[str, Any]:
+    all_basic = all(is_basic(features[part.feature], part) for box in boxes for part in box)
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": _BASIC_VERSION if all_basic else VERSION,
         "labels": {"target": labels.target, "negative": labels.negative, "positive": labels.positive},
         "boxes": [[_write_condition(features[part.feature], part) for part in box] for box in boxes],
         "features": [
             {"name": feature.name, "kind": feature.kind}
             | ({"levels": list(feature.levels)} if feature.kind == "category" else {})
+            | ({"ordered": True} if feature.ordered else {})
             for feature in features
         ],
     }
@@ -81,26 +85,40 @@ def read(path: PathLike, make: MakeModel[Model]) -> Model:
 
 
 def _write_condition(feature: Feature, condition: Condition) -> dict[str, Any]:
-    if isinstance(condition, LevelSet):
-        return {"feature": feature.name, "levels": list(condition.levels)}
-
-    def end(threshold: float) -> float | str | None:
+    def end(threshold: float) -> Level | None:
         if math.isinf(threshold):
             return None
+        if feature.ordered:
+            return feature.levels[int(threshold)]
         return threshold_text(feature, threshold) if feature.kind == "date" else threshold
 
-    return {"feature": feature.name, "lower": end(condition.lower), "upper": end(condition.upper)}
+    entry: dict[str, Any] = {"feature": feature.name}
+    if isinstance(condition, Missing):
+        return entry | {"is_missing": True}
+    if isinstance(condition, LevelSet):
+        entry["not_levels" if condition.negated else "levels"] = list(condition.levels)
+    elif isinstance(condition, Equals):
+        entry["equals"] = end(condition.lower)
+    else:
+        entry |= {"lower": end(condition.lower), "upper": end(condition.upper)}
+    return entry | ({"or_missing": True} if condition.or_missing else {})
 
 
 def _read_feature(entry: Any) -> Feature:
     name, kind = _checked_type(_checked_type(entry, dict)["name"], str, int), entry["kind"]
     if kind not in ("number", "date", "category"):
         raise ValueError(f"{kind!r} is no kind of feature")
-    return Feature(name, kind, _read_levels(entry) if kind == "category" else ())
+    if kind != "category":
+        return Feature(name, kind)
+    return Feature(name, kind, _read_levels(entry["levels"]), _read_flag(entry, "ordered"))
 
 
-def _read_levels(entry: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(_checked_type(level, *_SCALAR) for level in _checked_type(entry["levels"], list))
+def _read_flag(entry: dict[str, Any], key: str) -> bool:
+    return _checked_type(entry.get(key, False), bool)
+
+
+def _read_levels(levels: Any) -> tuple[Level, ...]:
+    return tuple(_checked_type(level, *_SCALAR) for level in _checked_type(levels, list))
 
 
 def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict[Any, int]) -> Condition:
@@ -108,17 +126,29 @@ def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict
     if name not in position_of:
         raise ValueError(f"a box names {name!r}, which is not among its features")
     position = position_of[name]
-    if features[position].kind == "category":
-        return LevelSet(position, _read_levels(entry))
+    feature, or_missing = features[position], _read_flag(entry, "or_missing")
 
     def end(key: str, when_open: float) -> float:
         if entry[key] is None:
             return when_open
-        if features[position].kind == "date":
+        if feature.kind == "category":
+            if entry[key] not in feature.levels:
+                raise ValueError(f"a box names a level that {name!r} does not have")
+            return feature.levels.index(entry[key])
+        if feature.kind == "date":
             return from_datetime(dt.datetime.fromisoformat(_checked_type(entry[key], str)))
         return float(_checked_type(entry[key], int, float))
 
-    return Interval(position, end("lower", -math.inf), end("upper", math.inf))
+    if _read_flag(entry, "is_missing"):
+        return Missing(position)
+    if "equals" in entry:
+        value = end("equals", math.nan)
+        return Equals(position, value, value, or_missing=or_missing)
+    if "not_levels" in entry:
+        return LevelSet(position, _read_levels(entry["not_levels"]), negated=True, or_missing=or_missing)
+    if feature.kind == "category" and "lower" not in entry:
+        return LevelSet(position, _read_levels(entry["levels"]), or_missing=or_missing)
+    return Interval(position, end("lower", -math.inf), end("upper", math.inf), or_missing=or_missing)
 
 
 def _read_labels(entry: Any) -> Labels:

@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from boxopt.features import Flags, Floats, Level, Name, learn_features
 from boxopt.labels import learn_labels
 from boxopt.requirements import Requirements, one_sided_positions
 from boxopt.score import Counts, Score
+
+ConditionTypes = Literal["basic", "all"]
 
 _AUTO_CONDITION_COST = 0.25
 # Losses closer than this share of the empty model's loss are taken as equal.
@@ -51,6 +53,9 @@ class Problem:
         Requirements on the whole model, measured on these rows.
     only_above, only_below : feature names
         Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
+    condition_types : "basic" or "all"
+        "basic" has thresholds on numbers and dates, and sets of levels. "all" adds ``is missing``,
+        ``or missing``, ``is not``, and thresholds on the levels of an ordered `Categorical`.
 
     Attributes
     ----------
@@ -81,6 +86,9 @@ class Problem:
     (0.0, 1.0, 0.75)
     """
 
+    # The default for pickles from before this attribute.
+    condition_types: ConditionTypes = "basic"
+
     def __init__(
         self,
         X: Any,
@@ -97,8 +105,12 @@ class Problem:
         max_conditions: int | None = None,
         only_above: Name | Iterable[Name] = (),
         only_below: Name | Iterable[Name] = (),
+        condition_types: ConditionTypes = "basic",
     ) -> None:
-        self.features, matrix = learn_features(X)
+        if not (isinstance(condition_types, str) and condition_types in get_args(ConditionTypes)):
+            raise InputError(f'the condition types must be "basic" or "all", not {condition_types!r}')
+        self.condition_types = condition_types
+        self.features, matrix = learn_features(X, keep_order=condition_types == "all")
         weights = _checked_weights(sample_weight, len(matrix))
         self.labels, is_positive = learn_labels(y, weights, positive)
         self.requirements = Requirements(
@@ -219,7 +231,7 @@ class Problem:
 
         Parameters
         ----------
-        boxes : iterable of iterables of Interval or LevelSet, optional
+        boxes : iterable of iterables of Interval, LevelSet or Missing, optional
             The conditions of each box. By default there is no box.
 
         Returns
@@ -342,6 +354,13 @@ def with_costs(
     other = copy.copy(problem)
     other._set_costs(negative_weight, box_cost, condition_cost)
     other.requirements = replace(problem.requirements, **requirements)
+    return other
+
+
+def with_basic_conditions(problem: Problem) -> Problem:
+    """Copy the problem for a method that knows no other kinds of condition. The data is shared."""
+    other = copy.copy(problem)
+    other.condition_types = "basic"
     return other
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Interval
+from boxopt.conditions import Condition, Interval, LevelSet
 from boxopt.errors import InputError, checked_count, checked_number
 from boxopt.features import Feature, Name, find_name
 from boxopt.score import Counts
@@ -44,14 +44,14 @@ class Requirements:
         broken = self.broken_by_counts(counts)
         if self.max_conditions is not None and boxes.n_conditions > self.max_conditions:
             broken.append("max_conditions")
-        intervals = [condition for box in boxes for condition in box if isinstance(condition, Interval)]
+        conditions = [condition for box in boxes for condition in box]
         unusable = self.only_above & self.only_below
         if any(
-            part.feature in unusable or (part.has_upper and part.feature in self.only_above)
-            for part in intervals
+            part.feature in unusable or (part.feature in self.only_above and _limits_above(part))
+            for part in conditions
         ):
             broken.append("only_above")
-        if any(part.has_lower and part.feature in self.only_below for part in intervals):
+        if any(part.feature in self.only_below and _limits_below(part) for part in conditions):
             broken.append("only_below")
         return broken
 
@@ -69,6 +69,14 @@ class Requirements:
         return broken
 
 
+def _limits_above(condition: Condition) -> bool:
+    return condition.has_upper if isinstance(condition, Interval) else isinstance(condition, LevelSet)
+
+
+def _limits_below(condition: Condition) -> bool:
+    return condition.has_lower if isinstance(condition, Interval) else isinstance(condition, LevelSet)
+
+
 def one_sided_positions(
     option: str, named: Name | Iterable[Name], features: Sequence[Feature]
 ) -> frozenset[int]:
@@ -81,7 +89,7 @@ def one_sided_positions(
             position = int(name)
         if position is None:
             raise InputError(f"{option}: there is no feature {name!r}")
-        if features[position].kind == "category":
+        if features[position].kind == "category" and not features[position].ordered:
             raise InputError(f"{option}: {name!r} is a category, which has no above or below")
         positions.add(position)
     return frozenset(positions)

@@ -151,6 +151,8 @@ class Result:
         Whether the problem had requirements, and row weights.
     was_interrupted : bool
         Whether Ctrl-C ended the search.
+    rounding_cost : float or None
+        What rounding the thresholds added to the loss, if `digits` asked for that.
 
     Examples
     --------
@@ -186,6 +188,7 @@ class Result:
     has_requirements: bool = False
     is_weighted: bool = False
     was_interrupted: bool = False
+    rounding_cost: float | None = None
 
     @property
     def gap(self) -> float | None:
@@ -223,6 +226,7 @@ class Result:
             "solver_seconds": self.solver_seconds,
             "fast_boxes": self.fast_boxes and self.fast_boxes.to_dict(),
             "polished": self.polished and self.polished.to_dict(),
+            "rounding_cost": self.rounding_cost,
             "trajectory": [asdict(point) for point in self.trajectory],
             "notes": list(self.notes),
             "model": boxes and boxes.to_dict(),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from html import escape
 
-from boxopt.conditions import printable
+from boxopt.conditions import describe_box, printable
 from boxopt.display import tables, wording
 from boxopt.display.tables import Table
 from boxopt.display.views import BoxesView, ResultView
@@ -41,7 +41,7 @@ def element(tag: str, text: object, css_class: str = "") -> str:
 def rules_html(boxes: BoxesView) -> str:
     items = []
     for number, box in enumerate(boxes, start=1):
-        conditions = [each.describe(boxes.features[each.feature]) for each in box] or ["always"]
+        conditions = describe_box(boxes.features, box)
         rule = " and ".join(element("span", condition, "boxopt-condition") for condition in conditions)
         items.append(f"<li><b>Box {number}</b> <span>{rule}</span></li>")
     return f'<ul class="boxopt-rules">{"".join(items)}</ul>' if items else ""

@@ -22,6 +22,8 @@ _SOLVER_NAMES = {
     "native": "Native solver",
 }
 _STOP_PHRASES: dict[str, str] = {
+    # A proof without the status "optimal" is one of the model before it was rounded.
+    StopReason.PROOF: "the thresholds were rounded after the proof",
     StopReason.GAP: "the search reached the gap that was asked for",
     StopReason.TIME_LIMIT: "the time ran out",
     StopReason.INTERRUPT: "the search was interrupted",

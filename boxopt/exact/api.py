@@ -12,6 +12,7 @@ from boxopt.errors import (
     InputError,
     checked_boxes,
     checked_count,
+    checked_digits,
     checked_number,
     checked_threads,
     checked_time_limit,
@@ -21,7 +22,8 @@ from boxopt.exact.pipeline import run_steps
 from boxopt.exact.selection import choose_backend
 from boxopt.exact.starting import Settings
 from boxopt.exact.tracking import COMPILING, Tracker
-from boxopt.problem import Problem, has_requirements
+from boxopt.geometry.columns import Columns
+from boxopt.problem import Problem, has_requirements, with_basic_conditions
 from boxopt.result import Progress, Result
 from boxopt.runtime.files import PathLike, check_writable
 from boxopt.runtime.states import WarmStart
@@ -46,6 +48,7 @@ def solve(
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
     write_model: PathLike | None = None,
+    digits: int | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_note: Callable[[str], None] | None = None,
 ) -> Result:
@@ -79,6 +82,9 @@ def solve(
         The solver's own options, by its own names. One that it does not know is an error.
     write_model : path, optional
         An ``.lp`` or ``.mps`` file for the MILP, which is written before it is solved.
+    digits : int, optional
+        Round the thresholds on numbers to this many significant digits. The result's figures are then those
+        of the rounded model, and `Result.rounding_cost` is what that added to the loss.
     on_progress, on_note : callable, optional
         Called in the calling thread with each new point of `Result.trajectory`, and each of `Result.notes`.
 
@@ -119,6 +125,7 @@ def solve(
         gap=checked_number("the gap", gap, maximum=1),
         threads=checked_threads(threads),
         seed=checked_count("the seed", seed),
+        digits=checked_digits(digits),
     )
     tracker = Tracker(on_progress, on_note)
     backend = choose_backend(
@@ -128,6 +135,14 @@ def solve(
     for setting, is_asked in asked.items():
         if is_asked and not getattr(backend.abilities, setting):
             tracker.note(f"The solver {backend.solver} cannot honour the {setting} setting.")
+
+    if not backend.abilities.all_conditions:
+        if not Columns(problem).are_features:
+            tracker.note(
+                f'The formulation {backend.formulation} does not declare condition_types = "all", so the '
+                "rules have only basic conditions."
+            )
+        problem = with_basic_conditions(problem)
 
     backend.load()
     if _may_polish(problem, backend, settings.warm_start):

@@ -28,6 +28,8 @@ class Abilities:
     """It takes a solver's own options."""
     model_file: bool = False
     """It writes its model to a file."""
+    all_conditions: bool = True
+    """It has the kinds of condition that ``condition_types="all"`` adds."""
     gap: bool = True
     threads: bool = True
     seed: bool = True

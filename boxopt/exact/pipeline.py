@@ -8,6 +8,7 @@ from boxopt.boxes import Boxes
 from boxopt.exact.backend import Backend, Outcome, SearchTask
 from boxopt.exact.evaluator import Candidate, best_of
 from boxopt.exact.rescoring import rescore
+from boxopt.exact.rounding import round_thresholds
 from boxopt.exact.starting import Settings, Start
 from boxopt.exact.tracking import Tracker
 from boxopt.geometry.finishing import finish
@@ -33,7 +34,10 @@ def run_steps(problem: Problem, backend: Backend, settings: Settings, tracker: T
     if tracker.deadline.interrupted:
         tracker.note("Interrupted; this is the best found so far.")
     best = _finish(start, outcome, backend, tracker)
-    return rescore(problem, backend, start, outcome, best, tracker)
+    rounded = None
+    if best and start.evaluator and settings.digits:
+        rounded = round_thresholds(start.evaluator, best, settings.digits, tracker)
+    return rescore(problem, backend, start, outcome, best, tracker, rounded)
 
 
 def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, tracker: Tracker) -> Outcome:

@@ -20,6 +20,7 @@ def rescore(
     outcome: Outcome,
     best: Candidate | None,
     tracker: Tracker,
+    rounded: Candidate | None = None,
 ) -> Result:
     """The result for `best`, the finished model. No claim that a known model disproves is passed on."""
     evaluator = start.evaluator
@@ -51,6 +52,13 @@ def rescore(
     if best is not None and best.boxes.n_boxes == 0:
         tracker.note(_why_empty(problem, status, backend.is_custom))
 
+    rounding_cost = None
+    if best is not None and rounded is not None:
+        rounding_cost, best = rounded.loss - best.loss, rounded
+        if bound is not None:
+            is_proved = best.loss - bound <= tolerance
+            status, bound = (Status.OPTIMAL, best.loss) if is_proved else (Status.FEASIBLE, bound)
+
     tracker.close(best.loss if best else None, bound)
     score = problem.score(best.boxes) if best else None
     differs = bool(best and score and abs(best.loss - score.loss) > tolerance)
@@ -80,6 +88,7 @@ def rescore(
         custom_objective=has_own_objective,
         has_requirements=has_requirements(problem),
         is_weighted=is_weighted(problem),
+        rounding_cost=rounding_cost,
         was_interrupted=tracker.deadline.interrupted,
     )
 

@@ -27,6 +27,7 @@ class Settings:
     gap: float
     threads: int
     seed: int
+    digits: int | None = None
 
 
 class Start:

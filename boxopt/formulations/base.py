@@ -5,21 +5,29 @@ A formulation adds the positions of the faces, and the constraints by which they
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyomo.environ as pyo
 from numpy.typing import ArrayLike, NDArray
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Condition, Interval, LevelSet
 from boxopt.errors import InputError, checked_count
 from boxopt.features import Floats
 from boxopt.formulations.requirements import add_requirements
+from boxopt.geometry.columns import Columns, Face, Role, Side
 from boxopt.problem import Problem
 
 Model: TypeAlias = pyo.ConcreteModel
+
+
+class ColumnVariables(NamedTuple):
+    """The guaranteed variables of these names, for each derived column. If none is derived, the very same."""
+
+    has_lower: pyo.Var
+    has_upper: pyo.Var
+    has_condition: pyo.Var
 
 
 def build_base_model(
@@ -27,16 +35,21 @@ def build_base_model(
     problem: Problem,
     n_boxes: int,
     example_of_row: NDArray[np.intp],
+    columns: Columns,
     levels: Mapping[int, Iterable[int]],
 ) -> Model:
     """A model that minimises the loss, with nothing yet tying `covered` to the boxes.
 
     `example_of_row` numbers the positives first, and is −1 for a row of weight 0. `levels` has, for each
-    categorical feature, the positions of the levels that a box may name.
+    categorical column, the positions of the levels that a box may name.
     """
     m = build_coverage_model(name, problem, n_boxes, example_of_row)
+    m.derived = columns
     m.features = pyo.Set(initialize=range(problem.n_features))
-    m.numeric_features = pyo.Set(initialize=[j for j in m.features if j not in levels], dimen=1)
+    m.columns = pyo.Set(initialize=range(len(columns)))
+    m.numeric_columns = pyo.Set(initialize=[j for j in m.columns if j not in levels], dimen=1)
+    with_order = {columns[j].feature for j in m.numeric_columns if columns[j].role is not Role.EXCLUSION}
+    m.numeric_features = pyo.Set(initialize=sorted(with_order), dimen=1)
     m.levels = pyo.Set(initialize=[(j, int(level)) for j in levels for level in levels[j]], dimen=2)
     _add_conditions(m)
     add_loss(m, problem, m.conditions)
@@ -80,7 +93,7 @@ def _add_conditions(m: Model) -> None:
 
     ::
 
-        condition_marks_feature     c ≤ has_condition[k, j]       for each c of box k on feature j
+        condition_marks_feature     c ≤ has_condition[k, j]       for each c of box k on column j
         mark_needs_condition        has_condition[k, j] ≤ Σ c
         condition_needs_box         has_condition[k, j] ≤ used[k]
     """
@@ -88,28 +101,64 @@ def _add_conditions(m: Model) -> None:
     m.has_upper = pyo.Var(m.boxes, m.numeric_features, within=pyo.Binary)
     m.has_level = pyo.Var(m.boxes, m.levels, within=pyo.Binary)
     m.has_condition = pyo.Var(m.boxes, m.features, within=pyo.Binary)
-    conditions = _conditions_by_feature(m)
+    m.by_column = ColumnVariables(m.has_lower, m.has_upper, m.has_condition)
+    if len(m.columns) > len(m.features):
+        _add_derived_columns(m)
+    has_lower, has_upper, has_condition = m.by_column
+    conditions: dict[tuple[int, int], list[Any]] = {index: [] for index in has_condition}
+    for variable in (has_lower, has_upper, m.has_level):
+        for index, condition in variable.items():
+            conditions[index[:2]].append(condition)
     m.conditions = pyo.Expression(expr=sum(c for group in conditions.values() for c in group))
 
     @m.Constraint([(k, j, n) for (k, j), group in conditions.items() for n in range(len(group))])
     def condition_marks_feature(m: Model, k: int, j: int, n: int) -> Any:
-        return conditions[k, j][n] <= m.has_condition[k, j]
+        return conditions[k, j][n] <= has_condition[k, j]
 
-    @m.Constraint(m.boxes, m.features)
+    @m.Constraint(m.boxes, m.columns)
     def mark_needs_condition(m: Model, k: int, j: int) -> Any:
-        return m.has_condition[k, j] <= sum(conditions[k, j])
+        return has_condition[k, j] <= sum(conditions[k, j])
 
-    @m.Constraint(m.boxes, m.features)
+    @m.Constraint(m.boxes, m.columns)
     def condition_needs_box(m: Model, k: int, j: int) -> Any:
-        return m.has_condition[k, j] <= m.used[k]
+        return has_condition[k, j] <= m.used[k]
 
 
-def _conditions_by_feature(m: Model) -> dict[tuple[int, int], list[Any]]:
-    conditions: dict[tuple[int, int], list[Any]] = {index: [] for index in m.has_condition}
-    for variable in (m.has_lower, m.has_upper, m.has_level):
-        for index, condition in variable.items():
-            conditions[index[:2]].append(condition)
-    return conditions
+def _add_derived_columns(m: Model) -> None:
+    """Each guaranteed variable v is 1 if the same variable is 1 on any column derived from its feature.
+
+    ::
+
+        column_marks_feature        v[k, column] ≤ v[k, feature]
+        feature_needs_column        v[k, feature] ≤ Σ v[k, column]
+    """
+    m.column_has_lower = pyo.Var(m.boxes, m.numeric_columns, within=pyo.Binary)
+    m.column_has_upper = pyo.Var(m.boxes, m.numeric_columns, within=pyo.Binary)
+    m.column_has_condition = pyo.Var(m.boxes, m.columns, within=pyo.Binary)
+    m.by_column = ColumnVariables(m.column_has_lower, m.column_has_upper, m.column_has_condition)
+    for (_, j), has_upper in m.column_has_upper.items():
+        if m.derived[j].role is Role.EXCLUSION:
+            has_upper.setub(0)
+    groups = _grouped_by_feature(m)
+
+    @m.Constraint([(g, n) for g, (_, members) in enumerate(groups) for n in range(len(members))])
+    def column_marks_feature(m: Model, g: int, n: int) -> Any:
+        return groups[g][1][n] <= groups[g][0]
+
+    @m.Constraint(range(len(groups)))
+    def feature_needs_column(m: Model, g: int) -> Any:
+        return groups[g][0] <= sum(groups[g][1])
+
+
+def _grouped_by_feature(m: Model) -> list[tuple[Any, list[Any]]]:
+    """Each guaranteed variable on a feature, with the same variable on that feature's columns."""
+    groups = []
+    for guaranteed, derived in zip((m.has_lower, m.has_upper, m.has_condition), m.by_column, strict=True):
+        members: dict[tuple[int, int], list[Any]] = {index: [] for index in guaranteed}
+        for (k, j), variable in derived.items():
+            members.get((k, m.derived[j].feature), []).append(variable)
+        groups += [(guaranteed[index], each) for index, each in members.items()]
+    return groups
 
 
 def add_loss(m: Model, problem: Problem, conditions: Any) -> None:
@@ -128,8 +177,8 @@ def add_loss(m: Model, problem: Problem, conditions: Any) -> None:
 def excludes_value(m: Model, k: int, j: int, value: float) -> Any:
     """1 if box k excludes this level or missing value, as any condition on j does unless it names it."""
     if (j, value) in m.levels:
-        return m.has_condition[k, j] - m.has_level[k, j, int(value)]
-    return m.has_condition[k, j]
+        return m.by_column.has_condition[k, j] - m.has_level[k, j, int(value)]
+    return m.by_column.has_condition[k, j]
 
 
 def check_solved(m: Model) -> None:
@@ -150,50 +199,39 @@ def flagged_shares(m: Model, problem: Problem, boxes: Boxes) -> Floats:
     return np.bincount(examples, weights=flagged) / np.bincount(examples, weights=weights)
 
 
-def encode_base(m: Model, problem: Problem, boxes: Boxes, covered: Floats) -> None:
-    """Set the base model's variables. The boxes keep their order. "Is not missing" counts as one face."""
+def encode_base(m: Model, boxes: Sequence[Iterable[Face]], covered: Floats) -> None:
+    """Set the base model's variables from the faces of each box. The boxes keep their order."""
     assign(m.covered, covered)
-    assign(m.used, np.arange(len(m.boxes)) < boxes.n_boxes)
-    for variable in (m.has_lower, m.has_upper, m.has_level, m.has_condition):
+    assign(m.used, np.arange(len(m.boxes)) < len(boxes))
+    has_lower, has_upper, has_condition = m.by_column
+    for variable in (*m.by_column, m.has_level):
         assign(variable, np.zeros(len(variable)))
-    for k, box in enumerate(boxes):
-        for condition in box:
-            j = condition.feature
-            m.has_condition[k, j].value = 1
-            if isinstance(condition, LevelSet):
-                for level in condition.levels:
-                    m.has_level[k, j, problem.features[j].levels.index(level)].value = 1
-            elif condition.has_lower or condition.has_upper:
-                m.has_lower[k, j].value = int(condition.has_lower)
-                m.has_upper[k, j].value = int(condition.has_upper)
+    for k, faces in enumerate(boxes):
+        for j, side, value in faces:
+            has_condition[k, j].value = 1
+            if side is Side.LEVEL:
+                m.has_level[k, j, int(value)].value = 1
             else:
-                (m.has_upper if j in problem.requirements.only_below else m.has_lower)[k, j].value = 1
+                (has_lower if side is Side.LOWER else has_upper)[k, j].value = 1
+    if has_condition is not m.has_condition:
+        for guaranteed, members in _grouped_by_feature(m):
+            guaranteed.value = max(member.value for member in members)
 
 
-def decode_base(m: Model, problem: Problem, faces: Callable[[int, int], tuple[float, float]]) -> Boxes:
-    """Read the used boxes. `faces(k, j)` gives the values of the lower and the upper face."""
+def decode_base(m: Model, problem: Problem, ends: Callable[[int, int], tuple[float, float]]) -> Boxes:
+    """Read the used boxes. `ends(k, j)` gives the values of the lower and the upper face on a column."""
     check_solved(m)
-    largest = np.finfo(np.float64).max
 
-    def condition(k: int, j: int) -> Condition:
-        if j not in m.numeric_features:
-            named = enumerate(problem.features[j].levels)
-            return LevelSet(
-                j, tuple(level for n, level in named if (j, n) in m.levels and is_one(m.has_level[k, j, n]))
-            )
-        lower, upper = faces(k, j)
-        # A face that admits only infinite values still needs a finite threshold.
-        return Interval(
-            j,
-            min(lower, largest) if is_one(m.has_lower[k, j]) else -np.inf,
-            max(upper, -largest) if is_one(m.has_upper[k, j]) else np.inf,
-        )
+    def faces(k: int) -> Iterator[Face]:
+        yield from (Face(j, Side.LEVEL, level) for j, level in m.levels if is_one(m.has_level[k, j, level]))
+        for j in m.numeric_columns:
+            if is_one(m.by_column.has_lower[k, j]):
+                yield Face(j, Side.LOWER, ends(k, j)[0])
+            if is_one(m.by_column.has_upper[k, j]):
+                yield Face(j, Side.UPPER, ends(k, j)[1])
 
-    return problem.make_boxes(
-        [condition(k, j) for j in m.features if is_one(m.has_condition[k, j])]
-        for k in m.boxes
-        if is_one(m.used[k])
-    )
+    boxes = (m.derived.box_of(faces(k)) for k in m.boxes if is_one(m.used[k]))
+    return problem.make_boxes(box for box in boxes if box is not None)
 
 
 def assign(variable: pyo.Var, values: ArrayLike) -> None:

@@ -17,6 +17,7 @@ from boxopt.formulations.hulls import Hulls
 from boxopt.formulations.symmetry import MAX_ANCHORS, add_box_order, box_order
 from boxopt.formulations.tight import TightLadder
 from boxopt.formulations.traits import Traits
+from boxopt.geometry.columns import Columns
 from boxopt.geometry.grid import MISSING, Grid, GridBoxes
 from boxopt.problem import Problem
 
@@ -52,13 +53,15 @@ class Ladder:
             is_standard=True,
             has_guaranteed_names=True,
             may_split_examples=True,
+            has_all_conditions=True,
             compact_form=_tight_if_applicable,
         )
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         """Build the model that minimises the loss with at most `n_boxes` boxes."""
         rungs = _Rungs(Grid.of(problem))
-        m = base.build_base_model("ladder", problem, n_boxes, rungs.grid.example_of_row, rungs.levels)
+        grid = rungs.grid
+        m = base.build_base_model("ladder", problem, n_boxes, grid.example_of_row, grid.columns, rungs.levels)
         m.ladders = rungs
         _add_faces(m, rungs)
         _add_coverage(m, rungs)
@@ -83,7 +86,8 @@ class Ladder:
         if len(model.boxes) > 1:
             order = box_order(model, grid.contains(cells))
             cells = GridBoxes(*(part[order] for part in cells))
-        base.encode_base(model, problem, grid.to_boxes(cells), base.flagged_shares(model, problem, boxes))
+        faces = [grid.faces_of(cells, k) for k in np.flatnonzero(cells.used)]
+        base.encode_base(model, faces, base.flagged_shares(model, problem, boxes))
         if len(model.boxes) > 1:
             encode_cliques(model)
         features, rungs = np.array(list(model.rungs), dtype=int).reshape(-1, 2).T
@@ -91,10 +95,6 @@ class Ladder:
         base.assign(model.upper_reaches, cells.upper[:, features] <= rungs)
         holds = grid.contains(cells)[:, : grid.n_positives]
         base.assign(model.inside, holds & (holds.cumsum(axis=0) == 1))
-        # A face on an infinite value is open in `to_boxes`, but in this model it is on a rung.
-        for k, j in model.has_lower:
-            model.has_lower[k, j].value = int(cells.lower[k, j] >= 0)
-            model.has_upper[k, j].value = int(cells.upper[k, j] < grid.n_cells[j])
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
         """Read the boxes from the variables' values. Each finite face is on a positive's value."""
@@ -112,7 +112,7 @@ class Ladder:
         """Estimate the model's nonzeros from above. Equal rows merge, so it may have far fewer."""
         n_positives = int(problem.y.sum())
         n_negatives = problem.n_rows - n_positives
-        d = problem.n_features
+        d = len(Columns(problem))
         per_box = n_positives * (8 * d + 2) + n_negatives * (2 * d + 2) + 13 * d
         if n_boxes == 1:
             return per_box + min(n_negatives, _MAX_NEIGHBOURS * n_positives) * (2 * d + 2)
@@ -182,19 +182,19 @@ def _add_faces(m: Model, rungs: _Rungs) -> None:
     def lower_face_climbs(m: Model, k: int, j: int, t: int) -> Any:
         before = rungs.below(j, t)
         if before is None:
-            return m.lower_reaches[k, j, t] == m.has_lower[k, j]
+            return m.lower_reaches[k, j, t] == m.by_column.has_lower[k, j]
         return m.lower_reaches[k, j, t] <= m.lower_reaches[k, j, before]
 
     @m.Constraint(m.boxes, m.rungs)
     def upper_face_descends(m: Model, k: int, j: int, t: int) -> Any:
         before = rungs.above(j, t)
         if before is None:
-            return m.upper_reaches[k, j, t] == m.has_upper[k, j]
+            return m.upper_reaches[k, j, t] == m.by_column.has_upper[k, j]
         return m.upper_reaches[k, j, t] <= m.upper_reaches[k, j, before]
 
     @m.Constraint(m.boxes, [j for j in rungs.by_feature if not rungs.by_feature[j]])
     def no_face_without_rungs(m: Model, k: int, j: int) -> Any:
-        return m.has_condition[k, j] == 0
+        return m.by_column.has_condition[k, j] == 0
 
 
 def _add_coverage(m: Model, rungs: _Rungs) -> None:
@@ -219,7 +219,7 @@ def _add_coverage(m: Model, rungs: _Rungs) -> None:
         by_upper = 0 if below is None else m.upper_reaches[k, j, below]
         return by_lower + by_upper
 
-    @m.Constraint(m.boxes, m.positives, m.features)
+    @m.Constraint(m.boxes, m.positives, m.columns)
     def inside_passes_feature(m: Model, k: int, i: int, j: int) -> Any:
         return m.inside[k, i] + keeps_out(k, j, cell_of[i][j]) <= m.used[k]
 
@@ -249,7 +249,7 @@ def _add_neighbour_cuts(m: Model, rungs: _Rungs) -> None:
         if cell_p == cell_i:
             return 0
         if grid.is_category[j] or MISSING in (cell_p, cell_i):
-            return m.has_condition[k, j]
+            return m.by_column.has_condition[k, j]
         reaches, beyond = (
             (m.lower_reaches, rungs.above) if cell_i < cell_p else (m.upper_reaches, rungs.below)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from boxopt.features import Floats
 from boxopt.formulations import base
 from boxopt.formulations.base import Model
 from boxopt.formulations.traits import Traits
+from boxopt.geometry.columns import MISSING, Columns, Face, Role, Side
 from boxopt.problem import Problem
 
 
@@ -57,6 +59,7 @@ class Paper:
             # A margin changes what the model counts as an error.
             is_standard=not self.margin,
             has_guaranteed_names=True,
+            has_all_conditions=True,
             smaller_formulation="ladder",
             count_constraints=count_face_tests,
         )
@@ -64,7 +67,9 @@ class Paper:
     def build(self, problem: Problem, n_boxes: int) -> Model:
         """Build the model that minimises the loss with at most `n_boxes` boxes."""
         ranks = _Ranks(problem, self.margin)
-        m = base.build_base_model("paper", problem, n_boxes, ranks.example_of_row, ranks.levels)
+        m = base.build_base_model(
+            "paper", problem, n_boxes, ranks.example_of_row, ranks.columns, ranks.levels
+        )
         m.ranks = ranks
         _add_faces(m, ranks)
         _add_face_tests(m, ranks)
@@ -78,22 +83,20 @@ class Paper:
         """
         base.check_box_count(model, boxes)
         ranks = model.ranks
-        lower, upper = ranks.of_faces(boxes)
-        is_nonempty = (lower <= upper).all(axis=1)
-        boxes = boxes.with_boxes(box for box, fits in zip(boxes, is_nonempty, strict=True) if fits)
-        n_unused = len(model.boxes) - boxes.n_boxes
-        lower, upper = ranks.of_faces(boxes.with_boxes([*boxes, *[()] * n_unused]))
+        faces = [ranks.columns.faces_of(box) for box in boxes]
+        faces = [each for each in faces if np.less_equal(*ranks.of_faces([each])).all()]
+        lower, upper = ranks.of_faces([*faces, *[[]] * (len(model.boxes) - len(faces))])
         passes_lower = lower[:, None, :] <= ranks.at_lower
         passes_upper = upper[:, None, :] >= ranks.at_upper
 
         inside = (passes_lower & passes_upper | ~ranks.is_ranked).all(axis=2)
-        inside[boxes.n_boxes :] = False
-        for k, box in enumerate(boxes):
-            for condition in box:
-                j = condition.feature
-                inside[k] &= ranks.is_ranked[:, j] | condition.holds(problem.features[j], ranks.X[:, j])
+        inside[len(faces) :] = False
+        for k, box in enumerate(faces):
+            for j in {face.column for face in box}:
+                named = [face.value for face in box if face.column == j and face.side is Side.LEVEL]
+                inside[k] &= ranks.is_ranked[:, j] | np.isin(ranks.X[:, j], named)
 
-        base.encode_base(model, problem, boxes, inside.any(axis=0))
+        base.encode_base(model, faces, inside.any(axis=0))
         base.assign(model.lower, lower[:, list(ranks.values)])
         base.assign(model.upper, upper[:, list(ranks.values)])
         base.assign(model.passes_lower, passes_lower[:, ranks.is_ranked])
@@ -111,7 +114,7 @@ class Paper:
 
     def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
         """Estimate the model's nonzeros from above. Identical rows merge, so it may have fewer."""
-        d = problem.n_features
+        d = len(Columns(problem))
         return n_boxes * (problem.n_rows * (12 * d + 8) + 15 * d)
 
 
@@ -132,36 +135,54 @@ class _Ranks:
         _, kept, examples = np.unique(np.column_stack(keys), axis=0, return_index=True, return_inverse=True)
         self.example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
         self.example_of_row[rows] = examples.ravel()
-        self.X = problem.X[rows[kept]]
-        is_category = np.array([feature.kind == "category" for feature in problem.features])
-        self.is_ranked = ~np.isnan(self.X) & ~is_category
+        self.columns = columns = Columns(problem)
+        source = problem.X[rows[kept]]
+        self.X = np.column_stack([each.values(problem, source[:, each.feature]) for each in columns])
         self.levels = {
-            j: range(len(problem.features[j].levels)) for j in np.flatnonzero(is_category).tolist()
+            j: range(len(problem.features[each.feature].levels) + (each.role is Role.LEVELS_AND_BLANK))
+            for j, each in enumerate(columns)
+            if each.is_category
         }
 
         # Each row is shifted by the margin towards being misclassified, and only then ranked.
         self.values: dict[int, Floats] = {}
-        self.at_lower, self.at_upper = np.zeros((2, *self.X.shape), dtype=int)
-        for j in np.flatnonzero(~is_category).tolist():
-            column, known = self.X[:, j], self.is_ranked[:, j]
-            width = margin * _half_range(column)
-            if problem.features[j].kind == "date":
+        at_faces = np.full((2, *self.X.shape), MISSING, dtype=np.int32)
+        for j, column in enumerate(columns):
+            if column.is_category:
+                continue
+            values, known, kind = self.X[:, j], ~np.isnan(self.X[:, j]), problem.features[column.feature].kind
+            width = 0.0 if kind == "category" else margin * _half_range(values)
+            if kind == "date":
                 width = np.ceil(width)
             shift = np.where(problem.y[rows[kept]], width, -width)
-            moved = np.stack([column - shift, column + shift])[:, known]
-            self.values[j] = np.unique(moved) if known.any() else np.zeros(1)
-            self.at_lower[known, j], self.at_upper[known, j] = np.searchsorted(self.values[j], moved)
+            moved = np.stack([values - shift, values + shift])[:, known]
+            distinct = np.unique(moved) if known.any() else np.zeros(1)
+            at_faces[:, known, j] = np.searchsorted(distinct, moved)
+            at_faces[:, :, j] = column.place_blanks(at_faces[:, :, j], len(distinct))
+            self.values[j] = column.with_blank(distinct)
+        self.at_lower, self.at_upper = at_faces
+        self.is_ranked = self.at_lower != MISSING
 
     def max_rank(self, j: int) -> int:
         return len(self.values[j]) - 1
 
-    def of_faces(self, boxes: Boxes) -> tuple[Any, Any]:
-        """The least and greatest rank that each box admits, each of shape (n_boxes, n_features)."""
-        lows, highs = boxes.bounds()
-        lower, upper = np.zeros((2, *lows.shape), dtype=int)
-        for j, values in self.values.items():
-            lower[:, j] = np.searchsorted(values, lows[:, j], side="left")
-            upper[:, j] = np.searchsorted(values, highs[:, j], side="right") - 1
+    def of_faces(self, boxes: Sequence[Sequence[Face]]) -> tuple[Any, Any]:
+        """The least and greatest rank that each box admits, each of shape (n_boxes, n_columns)."""
+        lower, upper = np.zeros((2, len(boxes), len(self.columns)), dtype=int)
+        upper[:, list(self.values)] = [self.max_rank(j) for j in self.values]
+        for k, faces in enumerate(boxes):
+            for j, side, value in faces:
+                if side is Side.LEVEL:
+                    continue
+                # NumPy sorts NaN last, so the rank of blanks that come first is added apart.
+                n_below = int(self.columns[j].role is Role.BLANKS_BELOW)
+                values = self.values[j][n_below:]
+                if side is Side.LOWER:
+                    lower[k, j] = n_below + np.searchsorted(values, value, side="left")
+                else:
+                    upper[k, j] = (
+                        0 if np.isnan(value) else n_below + np.searchsorted(values, value, "right") - 1
+                    )
         return lower, upper
 
 
@@ -179,20 +200,20 @@ def _add_faces(m: Model, ranks: _Ranks) -> None:
         lower_open_unless_counted   lower ≤ R·has_lower
         upper_open_unless_counted   R − upper ≤ R·has_upper
     """
-    m.lower = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: (0, ranks.max_rank(j)))
-    m.upper = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: (0, ranks.max_rank(j)))
+    m.lower = pyo.Var(m.boxes, m.numeric_columns, bounds=lambda m, k, j: (0, ranks.max_rank(j)))
+    m.upper = pyo.Var(m.boxes, m.numeric_columns, bounds=lambda m, k, j: (0, ranks.max_rank(j)))
 
-    @m.Constraint(m.boxes, m.numeric_features)
+    @m.Constraint(m.boxes, m.numeric_columns)
     def faces_in_order(m: Model, k: int, j: int) -> Any:
         return m.lower[k, j] <= m.upper[k, j]
 
-    @m.Constraint(m.boxes, m.numeric_features)
+    @m.Constraint(m.boxes, m.numeric_columns)
     def lower_open_unless_counted(m: Model, k: int, j: int) -> Any:
-        return m.lower[k, j] <= ranks.max_rank(j) * m.has_lower[k, j]
+        return m.lower[k, j] <= ranks.max_rank(j) * m.by_column.has_lower[k, j]
 
-    @m.Constraint(m.boxes, m.numeric_features)
+    @m.Constraint(m.boxes, m.numeric_columns)
     def upper_open_unless_counted(m: Model, k: int, j: int) -> Any:
-        return ranks.max_rank(j) - m.upper[k, j] <= ranks.max_rank(j) * m.has_upper[k, j]
+        return ranks.max_rank(j) - m.upper[k, j] <= ranks.max_rank(j) * m.by_column.has_upper[k, j]
 
 
 def _add_face_tests(m: Model, ranks: _Ranks) -> None:
@@ -209,7 +230,7 @@ def _add_face_tests(m: Model, ranks: _Ranks) -> None:
     m.passes_lower = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
     m.passes_upper = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
     at_lower, at_upper = ranks.at_lower.tolist(), ranks.at_upper.tolist()
-    big_m = {j: ranks.max_rank(j) + 1 for j in m.numeric_features}
+    big_m = {j: ranks.max_rank(j) + 1 for j in m.numeric_columns}
 
     @m.Constraint(m.boxes, m.ranked)
     def lower_passed(m: Model, k: int, i: int, j: int) -> Any:

@@ -21,6 +21,7 @@ from boxopt.formulations.hulls import Hulls, members, to_bitset
 from boxopt.formulations.requirements import add_requirements
 from boxopt.formulations.symmetry import add_box_order, box_order
 from boxopt.formulations.traits import Traits
+from boxopt.geometry.columns import Columns
 from boxopt.geometry.grid import MISSING, Grid
 from boxopt.problem import Problem
 
@@ -49,7 +50,10 @@ class TightLadder:
         required = problem.requirements
         limits_conditions = required.max_conditions is not None or required.only_above or required.only_below
         conditions_are_free = not (problem.condition_cost or limits_conditions)
-        return conditions_are_free and n_boxes > 1 and int(problem.y.sum()) <= _MAX_POSITIVES
+        is_small = int(problem.y.sum()) <= _MAX_POSITIVES
+        # A hull has faces on both sides of every column.
+        is_two_sided = all(column.may_have_upper for column in Columns(problem))
+        return conditions_are_free and is_two_sided and n_boxes > 1 and is_small
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         grid = Grid.of(problem)

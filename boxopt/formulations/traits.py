@@ -20,6 +20,8 @@ class Traits:
     """The model has the guaranteed names, and any variable that `encode` leaves alone is a user's."""
     may_split_examples: bool = False
     """Boxes may flag only some of the rows that share an example."""
+    has_all_conditions: bool = False
+    """The model has the kinds of condition that ``condition_types="all"`` adds."""
     smaller_formulation: str | None = None
     """A built-in formulation to suggest if this one is too large."""
     count_constraints: Callable[[Problem], int] | None = None
@@ -33,6 +35,7 @@ class Traits:
             name,
             has_guaranteed_names=self.has_guaranteed_names,
             may_split_examples=self.may_split_examples,
+            has_all_conditions=self.has_all_conditions,
             smaller_formulation=self.smaller_formulation,
         )
 
@@ -42,6 +45,7 @@ def traits_of(formulation: Formulation) -> Traits:
     kind = type(formulation)
     declare = getattr(formulation, "__boxopt_traits__", None)
     if declare is None:
-        return Traits(kind.__name__)
+        has_all = getattr(formulation, "condition_types", "basic") == "all"
+        return Traits(kind.__name__, has_all_conditions=has_all)
     traits: Traits = declare()
     return traits if "__boxopt_traits__" in vars(kind) else traits.inherited_by(kind.__name__)

@@ -5,7 +5,6 @@ Sets of rows are Python integers, one bit a row, so trying a change costs a few 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -17,7 +16,9 @@ import numpy as np
 from boxopt.boxes import Boxes
 from boxopt.conditions import Box, Condition, Interval, LevelSet
 from boxopt.features import Flags, Floats, Level
-from boxopt.geometry.thresholds import short_threshold
+from boxopt.geometry.parts import join, split
+from boxopt.geometry.rewording import rewordings, with_equalities
+from boxopt.geometry.thresholds import has_whole_values, short_threshold
 from boxopt.problem import Problem
 from boxopt.score import Counts
 
@@ -45,7 +46,7 @@ def finish(
 
 
 class _Finisher:
-    """A model being finished. Each box is a tuple of parts: single faces, and sets of levels."""
+    """A model being finished. Each box is a tuple of parts, as `split` gives them."""
 
     def __init__(
         self, problem: Problem, boxes: Boxes, keep_shape: bool, accepts: Callable[[Boxes], bool] | None
@@ -54,7 +55,7 @@ class _Finisher:
         self.all_rows = _to_rows(problem.weights > 0)
         self.positives = _to_rows(problem.y) & self.all_rows
         self.is_weighted = bool(np.any((problem.weights != 1) & (problem.weights != 0)))
-        self.boxes = [tuple(part for condition in box for part in _split(condition)) for box in boxes]
+        self.boxes = [tuple(part for condition in box for part in split(problem, condition)) for box in boxes]
         self._passing: dict[Condition, Rows] = {}
         self._cached_column = (-1, np.empty(0))
         self._cached_other_rows = (-1, 0)
@@ -71,8 +72,11 @@ class _Finisher:
         order = sorted(
             range(len(self.boxes)), key=lambda box: -self.weight(self.box_rows[box] & self.positives)
         )
-        best_first = self.model([self.boxes[box] for box in order])
-        return best_first if self.accepts is None or self.accepts(best_first) else self.model(self.boxes)
+        model = self.model([self.boxes[box] for box in order])
+        if self.accepts is not None and not self.accepts(model):
+            model = self.model(self.boxes)
+        reworded = with_equalities(self.problem, model)
+        return reworded if reworded == model or self.accepts is None or self.accepts(reworded) else model
 
     def drop_redundant(self) -> bool:
         size = self.size()
@@ -80,7 +84,17 @@ class _Finisher:
             self.try_replace(box, None)
         for box in range(len(self.boxes)):
             self.drop_parts(box)
+            if self.problem.condition_types == "all":
+                self.reword(box)
         return self.size() < size
+
+    def reword(self, box: int) -> None:
+        """Replace each condition by the first plainer one that is no worse."""
+        for condition in join(self.problem, self.boxes[box]) or ():
+            rest = tuple(part for part in self.boxes[box] if part.feature != condition.feature)
+            for plainer in rewordings(self.problem, condition):
+                if self.try_replace(box, (*rest, *split(self.problem, plainer))):
+                    break
 
     def drop_parts(self, box: int) -> None:
         """Drop a box's redundant parts, in linear time, since a wide table gives thousands of them."""
@@ -96,7 +110,11 @@ class _Finisher:
                 del kept[part]
                 self.box_rows[box] = inside
                 continue
-            if isinstance(part, LevelSet) and (fewer := self.fewer_levels(box, kept, part)) != part:
+            if (
+                isinstance(part, LevelSet)
+                and not part.negated
+                and (fewer := self.fewer_levels(box, kept, part)) != part
+            ):
                 del kept[part]
                 kept[fewer], part = None, fewer
             within_earlier &= self.passing(part)
@@ -109,14 +127,14 @@ class _Finisher:
 
         def parts_without(level: Level) -> Iterator[Condition]:
             yield from rest
-            yield LevelSet(part.feature, tuple(other for other in kept if other != level))
+            yield replace(part, levels=tuple(other for other in kept if other != level))
 
         for level in part.levels:
             inside = self.box_rows[box] & ~_to_rows(self.column(part.feature) == positions.get(level, -1))
             if len(kept) > 1 and self.allows(box, parts_without(level), inside, -1):
                 del kept[level]
                 self.box_rows[box] = inside
-        return LevelSet(part.feature, tuple(kept))
+        return replace(part, levels=tuple(kept))
 
     def place_faces(self) -> None:
         for box in range(len(self.boxes)):
@@ -141,15 +159,14 @@ class _Finisher:
         outside = values(depends_on_face & ~(self.box_rows[box] if self.keep_shape else self.positives))
         outside = outside[outside < kept]
         if not len(outside):
-            return Interval(face.feature)
+            return face if face.or_missing else Interval(face.feature)
         excluded = outside.max()
         if not self.keep_shape:
             reachable_positives = values(depends_on_face & self.positives)
             kept = reachable_positives[reachable_positives > excluded].min(initial=kept)
-        kind = self.problem.features[face.feature].kind
-        short = sign * short_threshold(
-            kind, float(excluded), float(kept), threshold if self.keep_shape else None
-        )
+        kind, near = self.problem.features[face.feature].kind, threshold if self.keep_shape else None
+        is_whole = has_whole_values(self.column(face.feature)[self.problem.weights > 0])
+        short = sign * short_threshold(kind, float(excluded), float(kept), near, is_whole=is_whole)
         return replace(face, lower=short + 0.0) if face.has_lower else replace(face, upper=short + 0.0)
 
     def try_replace(self, box: int, parts: Box | None) -> bool:
@@ -207,7 +224,8 @@ class _Finisher:
         return len(self.boxes) + _n_conditions(self.boxes)
 
     def model(self, boxes: Sequence[Box]) -> Boxes:
-        return self.problem.make_boxes(_join(parts) for parts in boxes)
+        joined = (join(self.problem, parts) for parts in boxes)
+        return self.problem.make_boxes(box for box in joined if box is not None)
 
     def passing(self, part: Condition) -> Rows:
         if part not in self._passing:
@@ -247,21 +265,3 @@ def _to_rows(flags: Flags) -> Rows:
 
 def _n_conditions(boxes: Sequence[Box]) -> int:
     return sum(part.n_conditions for parts in boxes for part in parts)
-
-
-def _split(condition: Condition) -> Iterator[Condition]:
-    if isinstance(condition, Interval) and condition.has_lower and condition.has_upper:
-        yield replace(condition, upper=math.inf)
-        yield replace(condition, lower=-math.inf)
-    else:
-        yield condition
-
-
-def _join(parts: Box) -> list[Condition]:
-    joined: dict[int, Condition] = {}
-    for part in parts:
-        other = joined.get(part.feature)
-        if isinstance(part, Interval) and isinstance(other, Interval):
-            part = Interval(part.feature, max(part.lower, other.lower), min(part.upper, other.upper))
-        joined[part.feature] = part
-    return list(joined.values())

@@ -1,13 +1,13 @@
 """The problem in rank coordinates, which every exact method and polishing work on.
 
-On a numeric feature, neighbouring values that hold only one and the same class form one cell: no
-optimal face needs to fall inside such a run. On a categorical feature each level with a positive is a
-cell, and all other levels share a last one. Rows of one class with equal cells merge into one example.
+The grid's features are the problem's derived columns (see `columns`). On a numeric one, neighbouring values
+that hold only one and the same class form one cell: no optimal face needs to fall inside such a run. On a
+categorical one each level with a positive is a cell, and all other levels share a last one. Rows of one class
+with equal cells merge into one example.
 """
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,13 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Box, Condition, Interval, LevelSet
 from boxopt.features import Flags, Floats
+from boxopt.geometry.columns import MISSING, Column, Columns, Face, Side
 from boxopt.problem import Problem
 from boxopt.runtime.deadline import Deadline
 
 Codes = NDArray[np.int32]
-MISSING = -1
 OPEN_LOWER = -1
 
 
@@ -43,6 +42,7 @@ class Grid:
     """The examples, in an order that does not depend on the rows'. The first `n_positives` are positive."""
 
     problem: Problem
+    columns: Columns
     codes: Codes  # (n_features, n_examples): the cell, or MISSING
     weights: Floats  # (n_examples,): summed row weights, without the negative weight
     n_positives: int
@@ -58,23 +58,44 @@ class Grid:
         """Build the grid, or raise `OutOfTimeError` if the deadline passes first."""
         rows = np.flatnonzero(problem.weights > 0)
         is_positive = problem.y[rows]
-        is_category = np.array([feature.kind == "category" for feature in problem.features])
-        codes = np.empty((problem.n_features, len(rows)), dtype=np.int32)
-        cell_min, cell_max = [], []
-        for feature in range(problem.n_features):
+        columns = Columns(problem)
+        # One column for each feature tells the rows apart, unless a category has further ones.
+        is_refined = {column.feature for column in list(columns)[problem.n_features :]}
+        keys = np.empty((problem.n_features, len(rows)), dtype=np.int32)
+        bounds: dict[int, tuple[Floats, Floats]] = {}
+        for j, feature in enumerate(problem.features):
             if deadline:
                 deadline.check()
-            find_cells = _level_cells if is_category[feature] else _number_cells
-            codes[feature], lows, highs = find_cells(problem.X[:, feature][rows], is_positive)
-            cell_min.append(lows)
-            cell_max.append(highs)
-        kept, example_of_kept_row = _merge_equal_rows(codes, is_positive)
+            values = problem.X[:, j][rows]
+            if feature.kind == "category" and j in is_refined:
+                keys[j] = np.nan_to_num(values, nan=MISSING)
+            else:
+                find_cells = _level_cells if columns[j].is_category else _number_cells
+                keys[j], lows, highs = find_cells(values, is_positive)
+                bounds[j] = lows, highs
+        kept, example_of_kept_row = _merge_equal_rows(keys, is_positive)
         example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
         example_of_row[rows] = example_of_kept_row
+
+        codes = np.empty((len(columns), len(kept)), dtype=np.int32)
+        cell_min, cell_max = [], []
+        for j, column in enumerate(columns):
+            if deadline:
+                deadline.check()
+            cells = keys[column.feature, kept]
+            if column.feature in bounds:
+                lows, highs = bounds[column.feature]
+            else:
+                cells, lows, highs = _cells_by_level(problem, column, cells, is_positive[kept])
+            codes[j] = column.place_blanks(cells, len(lows))
+            cell_min.append(column.with_blank(lows))
+            cell_max.append(column.with_blank(highs))
+        is_category = np.array([column.is_category for column in columns])
         n_cells = np.array([len(lows) for lows in cell_min], dtype=np.int32)
         return cls(
             problem=problem,
-            codes=np.take(codes, kept, axis=1),
+            columns=columns,
+            codes=codes,
             weights=np.bincount(example_of_kept_row, weights=problem.weights[rows]).astype(np.float64),
             n_positives=int(is_positive[kept].sum()),
             example_of_row=example_of_row,
@@ -132,13 +153,14 @@ class Grid:
         useful = [(box, examples) for box, examples in zip(boxes, held, strict=True) if len(examples)]
         for position, (box, examples) in enumerate(useful):
             cells.used[position] = True
-            for condition in box:
-                self._close(cells, position, condition, self.codes[condition.feature, examples])
+            for face in self.columns.faces_of(box):
+                self._close(cells, position, face, self.codes[face.column, examples])
         return cells
 
     def to_boxes(self, cells: GridBoxes) -> Boxes:
         """The model with each face on the outermost value that it admits. Empty boxes are left out."""
-        boxes = (self._box(cells, box) for box in np.flatnonzero(cells.used).tolist())
+        faces = (self.faces_of(cells, box) for box in np.flatnonzero(cells.used).tolist())
+        boxes = (self.columns.box_of(each) for each in faces if each is not None)
         return self.problem.make_boxes(box for box in boxes if box is not None)
 
     def closed_features(self, cells: GridBoxes, box: int) -> list[int]:
@@ -146,38 +168,48 @@ class Grid:
         has_upper = ~self.is_category & (cells.upper[box] < self.n_cells)
         return np.flatnonzero((cells.lower[box] != OPEN_LOWER) | has_upper).tolist()
 
-    def _close(self, cells: GridBoxes, box: int, condition: Condition, codes: Codes) -> None:
-        feature = condition.feature
-        if isinstance(condition, LevelSet):
-            cells.lower[box, feature] = 0
-            cells.allowed[box, self.first_cell[feature] + codes] = True
-            return
-        is_not_missing_test = not (condition.has_lower or condition.has_upper)
-        lower_is_banned = feature in self.problem.requirements.only_below
-        if condition.has_lower or (is_not_missing_test and not lower_is_banned):
-            cells.lower[box, feature] = codes.min()
-        if condition.has_upper or (is_not_missing_test and lower_is_banned):
-            cells.upper[box, feature] = codes.max()
-
-    def _box(self, cells: GridBoxes, box: int) -> Box | None:
-        conditions: list[Condition] = []
-        for feature in self.closed_features(cells, box):
-            cell_min, cell_max = self.cell_min[feature], self.cell_max[feature]
-            if self.is_category[feature]:
-                positions = cell_min[cells.allowed[box, self.cells_of(feature)] & (cell_min >= 0)]
+    def faces_of(self, cells: GridBoxes, box: int) -> list[Face] | None:
+        """A box's faces, each on the outermost value that it admits. None if they admit no cell."""
+        faces = []
+        for j in self.closed_features(cells, box):
+            cell_min, cell_max = self.cell_min[j], self.cell_max[j]
+            if self.is_category[j]:
+                positions = cell_min[cells.allowed[box, self.cells_of(j)] & (cell_min >= 0)]
                 if not len(positions):
                     return None
-                levels = self.problem.features[feature].levels
-                conditions.append(LevelSet(feature, tuple(levels[int(position)] for position in positions)))
+                faces += [Face(j, Side.LEVEL, position) for position in positions]
                 continue
-            lower, upper = cells.lower[box, feature], cells.upper[box, feature]
+            lower, upper = cells.lower[box, j], cells.upper[box, j]
             if max(lower, 0) > min(upper, len(cell_min) - 1):
                 return None
-            # A face that admits only infinite values still needs a finite threshold.
-            low = -np.inf if lower == OPEN_LOWER else min(cell_min[lower], sys.float_info.max)
-            high = np.inf if upper == len(cell_min) else max(cell_max[upper], -sys.float_info.max)
-            conditions.append(Interval(feature, low, high))
-        return tuple(conditions)
+            if lower != OPEN_LOWER:
+                faces.append(Face(j, Side.LOWER, cell_min[lower]))
+            if upper < len(cell_min):
+                faces.append(Face(j, Side.UPPER, cell_max[upper]))
+        return faces
+
+    def _close(self, cells: GridBoxes, box: int, face: Face, codes: Codes) -> None:
+        if face.side is Side.LEVEL:
+            cells.lower[box, face.column] = 0
+            cells.allowed[box, self.first_cell[face.column] + codes] = True
+        elif face.side is Side.LOWER:
+            cells.lower[box, face.column] = codes.min()
+        else:
+            cells.upper[box, face.column] = codes.max()
+
+
+def _cells_by_level(
+    problem: Problem, column: Column, levels: Codes, is_positive: Flags
+) -> tuple[Codes, Floats, Floats]:
+    """The cells of a column derived from a category, found on one row for each level and class."""
+    # Slot 0 is for the missing values.
+    slots = 2 * (levels + 1) + is_positive
+    present = np.flatnonzero(np.bincount(slots))
+    values = column.values(problem, np.where(present < 2, np.nan, present // 2 - 1))
+    find_cells = _level_cells if column.is_category else _number_cells
+    cell_of_slot = np.zeros(present[-1] + 1, dtype=np.int32)
+    cell_of_slot[present], lows, highs = find_cells(values, present % 2 == 1)
+    return cell_of_slot[slots], lows, highs
 
 
 def _number_cells(values: Floats, is_positive: Flags) -> tuple[Codes, Floats, Floats]:

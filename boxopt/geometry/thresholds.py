@@ -3,14 +3,21 @@
 import math
 import sys
 
-from boxopt.features import Kind
+import numpy as np
+
+from boxopt.features import Floats, Kind
 
 _DAY = 86_400_000_000
 _CLOCK_UNITS = (3_600_000_000, 60_000_000, 1_000_000, 1_000, 1)
 
 
-def short_threshold(kind: Kind, excluded: float, kept: float, near: float | None = None) -> float:
-    """A short t with ``excluded < t ≤ kept``, within a quarter of that gap of `near`, or of the middle."""
+def short_threshold(
+    kind: Kind, excluded: float, kept: float, near: float | None = None, *, is_whole: bool = False
+) -> float:
+    """A short t with ``excluded < t ≤ kept``, within a quarter of that gap of `near`, or of the middle.
+
+    With `is_whole`, the ends are whole numbers, and so is t.
+    """
     low, high = _finite_gap(excluded, kept)
     radius = high / 4 - low / 4
     centre = low / 2 + high / 2 if near is None else min(max(near, low), high)
@@ -25,7 +32,13 @@ def short_threshold(kind: Kind, excluded: float, kept: float, near: float | None
         magnitude = math.floor(math.log10(max(abs(start), abs(end), sys.float_info.min)))
         digits = range(max(-magnitude - 1, -sys.float_info.max_10_exp + 2), -magnitude + 17)
         candidates = [t for places in digits if start <= (t := _rounded(centre, places)) <= end]
+        if is_whole:
+            candidates = [*(t for t in candidates if t.is_integer()), math.ceil(centre), math.ceil(high)]
     return float(next((t for t in candidates if excluded < t <= kept), high))
+
+
+def has_whole_values(values: Floats) -> bool:
+    return bool((np.isnan(values) | (values == np.floor(values))).all())
 
 
 def _finite_gap(excluded: float, kept: float) -> tuple[float, float]:

@@ -8,6 +8,7 @@ DEFAULT_FORMULATION: Final = "ladder"
 # An analyst's defaults, for `fit`, `tradeoff` and `SparseBoxesClassifier`.
 MAX_BOXES: Final = 5
 CONDITION_COST: Final = "auto"
+CONDITION_TYPES: Final = "all"
 TIME_LIMIT: Final = 10
 FOLDS: Final = 5
 LARGEST_SEED: Final = 2**31 - 1

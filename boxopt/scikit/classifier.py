@@ -18,7 +18,7 @@ from boxopt.boxes import Boxes
 from boxopt.errors import InputError, checked_count
 from boxopt.features import Floats, Level, plain
 from boxopt.labels import list_labels
-from boxopt.problem import Problem
+from boxopt.problem import ConditionTypes, Problem
 
 # Added to the weight of each class in a box, so that a small pure box gets no probability of 1.
 _SMOOTHING = 0.5
@@ -35,6 +35,7 @@ _PROBLEM_SETTINGS = (
     "max_conditions",
     "only_above",
     "only_below",
+    "condition_types",
 )
 
 
@@ -45,6 +46,8 @@ class _CellTypeError(InputError, TypeError):
 class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     """The base class. A subclass stores its parameters and implements `_find_boxes`."""
 
+    # The default for pickles from before this parameter.
+    condition_types: ConditionTypes = "basic"
     positive: Level | None
     random_state: int | np.random.RandomState | None
 

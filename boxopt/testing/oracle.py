@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Condition, Interval, LevelSet
+from boxopt.conditions import Condition, Interval, LevelSet, Missing
 from boxopt.errors import InputError, checked_count
 from boxopt.features import Flags
 from boxopt.problem import Problem
@@ -100,20 +100,34 @@ def _choices_on(problem: Problem, feature: int) -> list[_Choice]:
 
 def conditions_on(problem: Problem, feature: int) -> Iterator[Condition]:
     """Every condition on this feature that the requirements permit, with thresholds on the data's values."""
-    if problem.features[feature].kind == "category":
-        levels = problem.features[feature].levels
-        _check_size(_MAX_LEVELS, len(levels), "levels in one feature")
-        for size in range(1, len(levels) + 1):
-            yield from (LevelSet(feature, named) for named in combinations(levels, size))
+    described, column = problem.features[feature], problem.X[:, feature]
+    has_all = problem.condition_types == "all"
+    has_blanks = has_all and bool(np.isnan(column[problem.weights > 0]).any())
+    endings = (False, True) if has_blanks else (False,)
+    has_lower, has_upper = (
+        feature not in banned for banned in (problem.requirements.only_below, problem.requirements.only_above)
+    )
+    has_order = described.kind != "category" or (described.ordered and has_all)
+    if not (has_lower or has_upper):
         return
-    column = problem.X[:, feature]
-    thresholds = np.unique(column[~np.isnan(column)].clip(-sys.float_info.max, sys.float_info.max)).tolist()
-    lowers = [] if feature in problem.requirements.only_below else thresholds
-    uppers = [] if feature in problem.requirements.only_above else thresholds
-    if lowers or uppers:
-        for lower, upper in product([-math.inf, *lowers], [math.inf, *uppers]):
-            if lower <= upper:
-                yield Interval(feature, lower, upper)
+    if has_blanks:
+        yield Missing(feature)
+    if has_order or has_all:
+        yield Interval(feature)
+    if described.kind == "category" and has_lower and has_upper:
+        _check_size(_MAX_LEVELS, len(described.levels), "levels in one feature")
+        negations = (False, True) if has_all and not has_order else (False,)
+        for size in range(1, len(described.levels) + 1):
+            for named, negated, or_missing in product(
+                combinations(described.levels, size), negations, endings
+            ):
+                yield LevelSet(feature, named, negated=negated, or_missing=or_missing)
+    if has_order:
+        values = np.unique(column[~np.isnan(column)].clip(-sys.float_info.max, sys.float_info.max)).tolist()
+        lowers, uppers = [-math.inf, *values * has_lower], [math.inf, *values * has_upper]
+        for lower, upper, or_missing in product(lowers, uppers, endings):
+            if lower <= upper and (lower, upper) != (-math.inf, math.inf):
+                yield Interval(feature, lower, upper, or_missing=or_missing)
 
 
 def _extend(

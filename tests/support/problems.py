@@ -51,6 +51,28 @@ def random_problem(seed, *, n_rows=14, n_features=2, messy=True, most_positives=
     return Problem(X, y, sample_weight=weights, **(random_prices(seed) | settings))
 
 
+def rich_table(seed, *, n_rows=14, most_positives=6):
+    """Like `random_table`, with a number or ordered levels, a second column of any kind, and more blanks."""
+    rng = np.random.default_rng([seed, 4])
+    _, y, weights = random_table(seed, n_rows=n_rows, most_positives=most_positives)
+
+    def column(kind):
+        codes = rng.integers(0, rng.integers(2, 6), n_rows)
+        if kind == "number":
+            return codes * [1.0, 0.7][rng.integers(2)]
+        return pd.Categorical.from_codes(codes, list("ecdab"), ordered=kind == "ordered")
+
+    kinds = rng.choice(["number", "number", "ordered"]), rng.choice(["number", "text", "text", "ordered"])
+    X = pd.DataFrame({f"x{j}": column(kind) for j, kind in enumerate(kinds)})
+    return X.mask(rng.random(X.shape) < rng.choice([0, 0.2, 0.35], 2)), y, weights
+
+
+def rich_problem(seed, *, n_rows=14, most_positives=6, **settings):
+    """A problem with every kind of condition. Feature x0 can be one-sided."""
+    X, y, weights = rich_table(seed, n_rows=n_rows, most_positives=most_positives)
+    return Problem(X, y, sample_weight=weights, condition_types="all", **(random_prices(seed) | settings))
+
+
 def random_boxes(problem, seed, n_boxes=3):
     """Boxes with faces on and between the values of `random_table`."""
     rng = np.random.default_rng([seed, 3])

@@ -20,7 +20,7 @@ from boxopt.exact.milp.size import check_licence, check_licence_early, check_siz
 from boxopt.exact.tracking import Tracker
 from boxopt.formulations import Formulation
 from boxopt.formulations.traits import traits_of
-from boxopt.problem import Problem
+from boxopt.problem import Problem, with_basic_conditions
 from boxopt.result import SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.files import atomic_write
@@ -57,6 +57,8 @@ class MilpBackend(Backend):
         self._problem, self._formulation, self._adapter = problem, formulation, adapter
         self._options, self._model_file, self._tracker = options, model_file, tracker
         self._traits, self._availability = traits_of(formulation), adapter.availability()
+        if not self._traits.has_all_conditions:
+            self._problem = with_basic_conditions(problem)
         self._built: Evaluator | None = None
         self._teardown_seconds = 0.0
 
@@ -66,6 +68,7 @@ class MilpBackend(Backend):
             formulations=True,
             options=True,
             model_file=True,
+            all_conditions=self._traits.has_all_conditions,
             gap=adapter.capabilities.gap,
             threads=adapter.capabilities.threads,
             seed=adapter.capabilities.seed,

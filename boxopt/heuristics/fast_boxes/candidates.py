@@ -115,7 +115,8 @@ def _intervals_with_missing_values(
 def _level_sets(problem: Problem, sample: Rows, is_own: Flags) -> Iterator[_OptionalCondition]:
     own, negative = sample.weights * is_own, sample.weights * ~sample.y
     cases = np.where(sample.recurring(), 2, 1)
-    for feature in sample.categories:
+    one_sided = problem.requirements.only_above | problem.requirements.only_below
+    for feature in (each for each in sample.categories if each not in one_sided):
         # Missing values take slot 0.
         slots = np.nan_to_num(sample.X[:, feature], nan=-1).astype(np.intp) + 1
         own_weight, negative_weight = np.bincount(slots, own), np.bincount(slots, negative)

@@ -15,6 +15,7 @@ from boxopt.geometry.finishing import finish
 from boxopt.heuristics.fast_boxes.candidates import complete_box
 from boxopt.heuristics.fast_boxes.clusters import fit_clusters
 from boxopt.heuristics.fast_boxes.faces import compute_face_sums, place_faces
+from boxopt.heuristics.fast_boxes.refining import refine
 from boxopt.heuristics.fast_boxes.rows import Rows
 from boxopt.heuristics.fast_boxes.tuning import N_FOLDS, Settings, tune
 from boxopt.problem import Problem
@@ -71,7 +72,7 @@ def fit_fast_boxes(
         boxes = _fit_boxes(problem, rows, sample, settings, seed, deadline)
     except OutOfTimeError:
         boxes = _fit_boxes(problem, sample, sample, settings, seed, Deadline.after(None))
-    boxes = finish(problem, boxes, keep_shape=True)
+    boxes = finish(problem, refine(problem, boxes, deadline), keep_shape=True)
     return FastFit(_without_unprofitable_boxes(problem, boxes), *settings)
 
 

@@ -155,8 +155,8 @@ def _examples(grid: Grid) -> Examples:
         grid.n_cells,
         grid.is_category,
         grid.first_cell,
-        may_have_lower=~np.isin(np.arange(grid.n_features), list(grid.problem.requirements.only_below)),
-        may_have_upper=~np.isin(np.arange(grid.n_features), list(grid.problem.requirements.only_above)),
+        may_have_lower=np.array([column.may_have_lower for column in grid.columns]),
+        may_have_upper=np.array([column.may_have_upper for column in grid.columns]),
     )
 
 

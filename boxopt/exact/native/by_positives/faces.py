@@ -64,14 +64,14 @@ class Faces:
 
 
 def _numeric_faces(grid: Grid, feature: int, codes: Codes, n_positives: int) -> Iterator[Face]:
-    n_cells, requirements = int(grid.n_cells[feature]), grid.problem.requirements
-    if feature not in requirements.only_below:
+    n_cells, column = int(grid.n_cells[feature]), grid.columns[feature]
+    if column.may_have_lower:
         breakpoints, ranks = _breakpoints(
             np.where(codes == MISSING, n_cells, n_cells - 1 - codes), n_cells, n_positives
         )
         if len(breakpoints):
             yield Face(feature, "lower", n_cells - 1 - breakpoints, ranks)
-    if feature not in requirements.only_above:
+    if column.may_have_upper:
         breakpoints, ranks = _breakpoints(np.where(codes == MISSING, n_cells, codes), n_cells, n_positives)
         if len(breakpoints):
             yield Face(feature, "upper", breakpoints, ranks)
