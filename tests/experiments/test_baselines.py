@@ -221,6 +221,7 @@ def test_an_absent_program_is_reported_with_the_remedy(name, program, remedy, mo
 
 
 @pytest.mark.parametrize(("exists", "cause"), [(False, "no file"), (True, "Weka stopped.*apt install")])
+@pytest.mark.slow
 def test_a_wrong_weka_jar_is_reported(exists, cause, monkeypatch, tmp_path):
     need("c45")
     monkeypatch.setattr(c45.WEKA, "_process", None)
@@ -232,6 +233,7 @@ def test_a_wrong_weka_jar_is_reported(exists, cause, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "program"), [("c45", c45.WEKA), ("c50", c50.R)], ids=["c45", "c50"])
+@pytest.mark.slow
 def test_one_process_serves_every_fit_and_is_replaced_after_a_failure(name, program):
     problem = Problem(*corner(100))
     expected, process = predict(name, problem).flagged, program._process
@@ -243,6 +245,7 @@ def test_one_process_serves_every_fit_and_is_replaced_after_a_failure(name, prog
 
 
 @pytest.mark.parametrize("name", ["c45", "c50"])
+@pytest.mark.slow
 def test_the_program_ends_with_a_killed_parent_and_leaves_no_file(name, tmp_path):
     need(name)
     script = f"from boxopt.experiments.baselines import BASELINES as B; print(B['{name}'].load()); input()"

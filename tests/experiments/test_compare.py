@@ -18,9 +18,9 @@ from boxopt.formulations import Ladder, Paper
 from boxopt.solvers import Availability
 from boxopt.solvers.highs import Highs
 from boxopt.testing import brute_force
-from tests.cli.test_cli import TABLE
 from tests.support.manual import DOCS
 from tests.support.problems import random_problem, random_requirements
+from tests.support.tables import MACHINES as TABLE
 
 X, y = TABLE.drop(columns="state"), TABLE["state"]
 PROBLEM = boxopt.Problem(X, y)
@@ -117,6 +117,7 @@ def test_runs_share_the_boxes_that_fast_boxes_chose_and_a_cold_one_pays_for_no_s
     assert list(rows["start_loss"].iloc[3:]) == list(rows["loss"].iloc[:2])
 
 
+@pytest.mark.slow
 def test_each_custom_formulation_is_a_problem_of_its_own():
     rows = boxopt.compare(boxopt.Problem(X, y, 3), formulation=[Surcharge(), CatchAll], **QUICK)
     plain, priced, bound = (rows[rows["group"].fillna("") == name] for name in ("", "Surcharge", "CatchAll"))
@@ -225,6 +226,7 @@ def test_bad_arguments(nothing_may_run, arguments, message):
         boxopt.compare(PROBLEM, **arguments)
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_same_rows_as_json_and_csv(capsys):
     Path("a,b.py").write_text(
         "from boxopt.formulations import Ladder\nprint('loading')\nclass Mine(Ladder): pass\n",
@@ -246,6 +248,7 @@ def test_the_command_gives_the_same_rows_as_json_and_csv(capsys):
     assert {*answer, *answer["rows"][0]} <= documented
 
 
+@pytest.mark.slow
 def test_the_command_with_no_options_answers_both_questions(capsys):
     assert main(["compare"]) == 0
     out = capsys.readouterr().out

@@ -90,6 +90,7 @@ def test_a_run_far_worse_than_the_heuristics_is_named_and_does_not_flatten_the_p
     assert [text.get_text() for text in axes.texts] == ["Start none: ended at 500 ↑"]
 
 
+@pytest.mark.slow
 def test_a_plot_of_24_runs_has_every_run_and_line_within_its_axes():
     starts = ("none", "fast", "polished")
     runs = [run_row(start, 10 + n, 10, 2 + n, f"s{n}") for n in range(8) for start in starts]

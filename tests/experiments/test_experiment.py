@@ -90,6 +90,7 @@ def test_the_held_out_rows_change_nothing_that_is_learnt():
         assert all(old[name] == new[name] for name in ("loss", "training", "model", "n_conditions"))
 
 
+@pytest.mark.slow
 def test_no_method_beats_the_optimum_and_every_solver_shares_the_chosen_boxes():
     done = run_all(
         'method = ["exact", "polished", "fast"]\nsolver = ["native", "highs"]\nnegative_weight = 0.7'
@@ -114,6 +115,7 @@ def test_too_few_positives_for_the_folds_is_the_reason_of_a_failure():
     assert "30 folds need 30 rows of each class" in run_all('method = "cart"\nfolds = 30')[0]["reason"]
 
 
+@pytest.mark.slow
 def test_failed_and_skipped_runs_are_recorded_and_stop_no_other(capsys):
     Path("broken.py").write_text(BROKEN)
     Path("absent.py").write_text(ABSENT)
@@ -131,6 +133,7 @@ def test_failed_and_skipped_runs_are_recorded_and_stop_no_other(capsys):
     assert json.loads(command(capsys, "--dry-run", "--json", "--retry-failed")[1])["to_do"] == 2
 
 
+@pytest.mark.slow
 def test_a_wider_grid_adds_only_its_new_runs_and_a_damaged_record_is_done_again():
     first = run_experiment(spec('method = "cart"\nseed = [0, 1]'), "out", jobs=1)
     kept, damaged = (Path(f"out/runs/{key}.json") for key in first.key)
@@ -193,6 +196,7 @@ def test_what_a_custom_file_prints_stays_out_of_the_json(capsys):
     assert (json.loads(out)["runs"], "loading" in err) == (1, True)
 
 
+@pytest.mark.slow
 def test_the_example_of_the_manual_runs_as_shown(capsys):
     manual.save_files("experiments.md")
     for line in manual.commands("experiments.md"):
@@ -230,6 +234,7 @@ def test_a_newer_record_is_refused_and_left_alone(capsys):
 
 
 @pytest.mark.parametrize("version", range(1, records.VERSION + 1))
+@pytest.mark.slow
 def test_the_records_of_every_version_open_whole_and_still_count_as_done(version, capsys):
     shutil.copytree(SAMPLES / f"experiment-v{version}", ".", dirs_exist_ok=True)
     saved = [json.loads(path.read_text()) for path in sorted(Path("results/s/runs").glob("*.json"))]

@@ -17,6 +17,7 @@ def start(jobs, n_workers=1, on_start=lambda _: None):
     return run_jobs(jobs, n_workers=n_workers, scheduler=None, on_start=on_start)
 
 
+@pytest.mark.slow
 def test_each_job_gives_one_record_from_a_few_lasting_processes():
     told = []
     records = list(start([FakeJob(str(key)) for key in range(200)], 2, told.append))
@@ -42,6 +43,7 @@ def test_a_data_set_is_sent_once_and_keeps_its_name_beside_an_equal_one():
         ("run_out_of_memory", "its process was ended by signal 9, perhaps for lack of memory"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_dies_harms_no_other(tmp_path, act, reason):
     jobs = [FakeJob("beside", "await_go", tmp_path), FakeJob("bad", act, tmp_path), FakeJob("after")]
     records = start(jobs, 2)
@@ -88,6 +90,7 @@ def test_a_death_between_runs_is_blamed_on_neither():
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.slow
 def test_a_run_that_is_asked_to_end_is_done_again(tmp_path, name):
     job = FakeJob("job", "hang_once", tmp_path)
     with ThreadPoolExecutor() as pool:
@@ -130,10 +133,20 @@ def test_closing_stops_a_run_in_native_code(tmp_path):
     assert leftovers.is_gone()
 
 
-def test_a_file_in_the_users_folder_does_not_replace_a_standard_module(tmp_path, monkeypatch):
-    (tmp_path / "argparse.py").write_text("raise SystemExit(7)")
-    monkeypatch.chdir(tmp_path)
-    assert [record["reason"] for record in start([FakeJob("job")])] == [None]
+@pytest.mark.slow
+def test_no_process_imports_the_users_files_or_warns_at_the_end(tmp_path):
+    for name in ("argparse", "random"):
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w').close()")
+    script = (
+        "from boxopt.experiments.workers import run_jobs; from fake_jobs import FakeJob\n"
+        "[record] = run_jobs([FakeJob('job', 'make_lock')], n_workers=1, scheduler=None, on_start=int)\n"
+        "print(record['reason'])"
+    )
+    environment = {**os.environ, "PYTHONPATH": PYTHONPATH}
+    # The folder is not on the parent's path, as it is not on that of the command `boxopt`.
+    command = [sys.executable, "-c", f"import sys; del sys.path[0]\n{script}"]
+    ended = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (ended.stdout, ended.stderr, (tmp_path / "imported").exists()) == ("None\n", "", False)
 
 
 def test_a_process_that_cannot_start_is_an_error_and_no_failed_run(monkeypatch):

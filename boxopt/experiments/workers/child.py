@@ -1,5 +1,6 @@
 """The functions that a `WorkerProcess` calls in its child, which keeps the job and its data between calls."""
 
+import multiprocessing
 import os
 import pickle
 import signal
@@ -17,6 +18,8 @@ def initialize(parent: int) -> None:
         os.dup2(devnull, stream)
     if os.name == "posix":
         fork_under_supervisor(parent)
+        # Under loky's start method, a lock that Pyomo makes would be reported as leaked when this is stopped.
+        multiprocessing.set_start_method("fork", force=True)
     # Python's handler would let a solve end early, and its record pass for that of a whole run.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-import multiprocessing
+import multiprocessing.resource_tracker
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, wait
+from functools import cache
 from typing import Any
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
+from loky.backend import resource_tracker
 from loky.backend.context import LokyContext
 
 from boxopt.errors import BoxoptError
@@ -29,6 +32,25 @@ _ENVIRONMENT = {
     # Otherwise loky replaces a worker that has grown by 300 MB, as one does that loads a large table.
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",
 }
+_starting = threading.Lock()
+
+
+@cache
+def _start_resource_trackers() -> None:
+    """Start loky's two helper processes, which take their environment only from this process.
+
+    They too must not import the user's files, and after a kill they should remove semaphores in silence.
+    """
+    original = dict(os.environ)
+    os.environ.update(PYTHONSAFEPATH="1", PYTHONWARNINGS="ignore")
+    try:
+        resource_tracker.ensure_running()
+        if os.name == "posix":
+            multiprocessing.resource_tracker.ensure_running()
+    finally:
+        for name in ("PYTHONSAFEPATH", "PYTHONWARNINGS"):
+            del os.environ[name]
+            os.environ.update({name: original[name]} if name in original else {})
 
 
 class _Context(LokyContext):
@@ -108,6 +130,8 @@ class WorkerProcess:
         limits = () if "OMP_NUM_THREADS" in os.environ else _THREAD_LIMITS
         environment = _ENVIRONMENT | {name: os.environ.get(name, "1") for name in limits}
         try:
+            with _starting:
+                _start_resource_trackers()
             executor = ProcessPoolExecutor(
                 1,
                 context=self._context,

@@ -1,6 +1,7 @@
 """Jobs that misbehave on demand, and ways to watch their processes."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -58,6 +59,10 @@ class FakeJob:
         """By more than loky allows, and for longer than it waits between checks."""
         KEPT.append(b"x" * 350_000_000)
         time.sleep(1.1)
+
+    def make_lock(self):
+        """As Pyomo does."""
+        KEPT.append(multiprocessing.Lock())
 
     def leave_mark(self):
         (self.folder / self.key).touch()
