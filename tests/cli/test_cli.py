@@ -17,16 +17,10 @@ import pytest
 import boxopt
 from boxopt.cli import COMMANDS, main
 from boxopt.testing import brute_force
+from tests.support.tables import MACHINES as TABLE
 
 BOXOPT = [sys.executable, "-m", "boxopt"]
 QUICK = ["--solver", "highs", "--boxes", "1", "--warm-start", "fast", "--threads", "1"]
-TABLE = pd.DataFrame(
-    {
-        "Torque [Nm]": [10, 20, 30, 40, 50, 60, 70, 80, 80, 90, 35, 65],
-        "Größe": [5, 3, 8, 1, 9, 2, 7, 6, 6, 4, 2, 9],
-        "state": ["ok", "fault", "ok", "ok", "ok", "ok", "fault", "fault", "ok", "fault", "ok", "ok"],
-    }
-)
 
 
 @dataclass

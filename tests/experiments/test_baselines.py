@@ -23,7 +23,16 @@ from tests.support.optional import skip_if_absent
 from tests.support.problems import random_problem
 
 GREEDY = ["cart", "c45", "c50", "hellinger", "prim"]
-every_baseline = pytest.mark.parametrize("name", PUBLISHED)
+
+
+def for_each(names):
+    """The ensembles, and the baselines that start Java or R, are slow."""
+    slow = ("forest", "adaboost", "c45", "c50")
+    cases = [pytest.param(name, marks=[pytest.mark.slow] if name in slow else []) for name in names]
+    return pytest.mark.parametrize("name", cases)
+
+
+every_baseline = for_each(PUBLISHED)
 
 
 def need(name):
@@ -64,7 +73,7 @@ def test_learns_a_planted_box_at_any_scale(name, scale, offset):
     assert held_out_accuracy(name, X * scale + offset, y) > (0.85 if name == "logistic" else 0.92)
 
 
-@pytest.mark.parametrize("name", GREEDY)
+@for_each(GREEDY)
 def test_a_planted_box_counts_as_one_box_of_three_conditions(name):
     X = np.array(list(itertools.product(range(10), repeat=2)) * 4)
     y = (X[:, 0] >= 3) & (X[:, 0] <= 6) & (X[:, 1] >= 6)
@@ -73,7 +82,7 @@ def test_a_planted_box_counts_as_one_box_of_three_conditions(name):
     assert (prediction.n_boxes, prediction.n_conditions) == (1, 3)
 
 
-@pytest.mark.parametrize("name", GREEDY)
+@for_each(GREEDY)
 @pytest.mark.parametrize(("negative_weight", "size"), [(0.1, (1, 0)), (1, (0, 0))])
 def test_a_trivial_model_has_no_condition(name, negative_weight, size):
     prediction = predict(name, Problem(*groups([30, 30]), negative_weight))
@@ -202,6 +211,7 @@ def test_a_tree_counts_a_repeated_face_once_and_an_idle_split_never():
 
 
 @pytest.mark.parametrize(("name", "size"), [("c45", (2, 2)), ("c50", (1, 2))])
+@pytest.mark.slow
 def test_each_level_named_is_a_condition(name, size):
     X = pd.DataFrame({"kind": list("abcde") * 40})
     prediction = predict(name, Problem(X, X["kind"].isin(["b", "d"])))

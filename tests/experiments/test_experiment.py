@@ -173,6 +173,21 @@ def test_a_record_that_was_edited_badly_is_never_reported(edit, capsys):
         read_runs("results/s")
 
 
+def test_a_solvers_message_is_optional_in_a_record_but_must_be_text():
+    [record] = run_all("boxes = 1")
+    Path("out/runs").mkdir(parents=True)
+    store, report = records.Store("out"), record["solve"]["solver_report"]
+    for message in ({"message": "it stopped"}, {"message": None}, {}):
+        report.pop("message")
+        report.update(message)
+        store.write(record)
+        assert store.read(record["key"]) == record
+    report["message"] = 3
+    store.write(record)
+    with pytest.raises(boxopt.InputError, match=r"damaged.*solver_report\.message"):
+        read_runs("out")
+
+
 @pytest.mark.parametrize(("time_limit", "to_do"), [(60, 0), (5, 1)])
 def test_a_record_counts_only_with_the_settings_of_its_key(time_limit, to_do, capsys):
     [record] = run_all('method = "cart"')

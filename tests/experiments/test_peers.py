@@ -15,6 +15,9 @@ from boxopt.experiments.baselines import peers
 from boxopt.experiments.baselines.peers import PEERS
 from tests.support.optional import skip_if_absent
 
+# The peers' libraries take seconds to load, and one takes a minute to compile.
+pytestmark = pytest.mark.slow
+
 
 def run(name, problem, rows=None, *, seed=0, time_limit=600):
     with skip_if_absent():

@@ -150,6 +150,7 @@ def test_no_process_imports_the_users_files_or_warns_at_the_end(tmp_path):
 
 
 def test_a_process_that_cannot_start_is_an_error_and_no_failed_run(monkeypatch):
+    list(start([FakeJob("starts the resource trackers, which later tests share")]))
     monkeypatch.setenv("PYTHONHOME", os.devnull)
     with pytest.raises(BoxoptError, match="cannot start a run: its process ended with exit code 1"):
         next(start([FakeJob("job")]))
