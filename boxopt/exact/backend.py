@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from boxopt.boxes import Boxes
 from boxopt.exact.evaluator import Evaluator
 from boxopt.geometry.grid import Grid
+from boxopt.geometry.side_constraints import SideConstraints
 from boxopt.result import SolverReport
 from boxopt.runtime.deadline import Deadline
 
@@ -30,6 +31,8 @@ class Abilities:
     """It writes its model to a file."""
     all_conditions: bool = True
     """It has the kinds of condition that ``condition_types="all"`` adds."""
+    side_constraints: bool = False
+    """It honours `SearchTask.side_constraints`."""
     gap: bool = True
     threads: bool = True
     seed: bool = True
@@ -54,6 +57,7 @@ class SearchTask:
     seed: int = 0
     report: Report = lambda loss, loss_bound: None
     start_is_polished: bool = False
+    side_constraints: SideConstraints | None = None
 
 
 class Outcome(NamedTuple):
@@ -80,6 +84,8 @@ class Backend(Protocol):
     formulation: str | None = None
     is_custom: bool = False
     """Whether its objective or constraints go beyond the problem's, so that only it can evaluate boxes."""
+    side_constraints: SideConstraints | None = None
+    """What goes beyond the problem, if it has that form. It is known by the end of `prepare`."""
 
     def load(self) -> None:
         """Import and compile, before the clock starts."""
