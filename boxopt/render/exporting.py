@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import printable
+from boxopt.conditions import LevelSet, printable
 from boxopt.display.wording import rules_heading
 from boxopt.errors import InputError
 from boxopt.render.python import to_python
@@ -56,8 +56,13 @@ def _to_text(boxes: Boxes) -> str:
     if boxes.n_boxes:
         lines += [f"  Box {number}: {rule}" for number, rule in enumerate(boxes.rules(), start=1)]
         lines.append(f"Otherwise predict {printable(boxes.labels.negative)}.")
-    if boxes.used_features:
+    conditions = [condition for box in boxes for condition in box]
+    if any(condition.or_missing for condition in conditions):
+        lines.append('A missing value fails every condition that does not say "missing".')
+    elif conditions:
         lines.append("A missing value fails every condition on its column.")
+    if any(isinstance(condition, LevelSet) and condition.negated for condition in conditions):
+        lines.append('A level unseen in training passes "is not".')
     return "\n".join(lines)
 
 

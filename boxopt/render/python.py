@@ -6,15 +6,17 @@ import textwrap
 from collections.abc import Iterable
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Condition, LevelSet, threshold_text
+from boxopt.conditions import Condition, LevelSet, Missing, threshold_text
 from boxopt.data.cells import MISSING_TEXT, MISSING_VALUE
 from boxopt.data.columns import LevelMatcher
 from boxopt.features import Feature, Level
+from boxopt.render.levels import passing_levels
 
 _MODULE_TEMPLATE = '''\
 """Rules exported by boxopt: predict(row) gives the label, and box(row) the rule that fired.
 
-A row maps column names to values or to their text. A missing value fails every condition on its column.
+A row maps column names to values or to their text. A missing value fails every condition that does not
+say "missing". A level unseen in training passes "is not", and fails every other condition.
 """
 {imports}
 POSITIVE = {positive}
@@ -63,9 +65,10 @@ def _number(row, name):
         return None
     try:
         # float() takes 1_000, which in a table is a code.
-        return float(text.replace("_", "?") if isinstance(cell, str) else cell)
+        value = float(text.replace("_", "?") if isinstance(cell, str) else cell)
     except (TypeError, ValueError):
         raise ValueError(f"column {name!r}: {cell!r} is not a plain number") from None
+    return None if isnan(value) else value
 """,
     "date": """
 def _date(row, name):
@@ -81,7 +84,7 @@ def _date(row, name):
 """,
     "category": '''
 def _category(row, name):
-    """The level as it was spelled in training; None if it is missing or was never seen."""
+    """The level as it was spelled in training; its own text if it is unseen, and None if missing."""
     cell = _cell(row, name)
     levels, other_spellings = _LEVELS[name]
     if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>")):
@@ -94,12 +97,13 @@ def _category(row, name):
         return None
     key = _loose(unicodedata.normalize("NFKC", text))
     key = key.removesuffix(".") or key
-    if key in other_spellings:
-        return other_spellings[key]
-    try:
-        return other_spellings.get(float({"true": "1", "false": "0"}.get(key, key).replace("_", "?")))
-    except ValueError:
-        return None
+    if key not in other_spellings:
+        try:
+            key = float({"true": "1", "false": "0"}.get(key, key).replace("_", "?"))
+        except ValueError:
+            return text
+    level = other_spellings.get(key)
+    return text if level is None else level
 ''',
 }
 
@@ -109,7 +113,7 @@ def to_python(boxes: Boxes) -> str:
     kinds = {feature.kind for feature in used.values()}
     imports = ["import unicodedata"] * bool(kinds)
     imports += ["from datetime import datetime, timezone"] * ("date" in kinds)
-    imports += ["from math import inf"] * bool(kinds)
+    imports += ["from math import isnan"] * ("number" in kinds)
     module = _MODULE_TEMPLATE.format(
         imports="".join(f"\n{line}" for line in imports) + "\n" * bool(imports),
         positive=repr(boxes.labels.positive),
@@ -134,14 +138,20 @@ def _box_function_body(boxes: Boxes, used: dict[int, Feature]) -> list[str]:
 
 
 def _condition_code(variable: str, feature: Feature, condition: Condition) -> str:
-    if isinstance(condition, LevelSet):
-        selected = [str(level) for level in feature.levels if level in condition.levels]
-        return f"{variable} in {selected!r}"
-    if not condition.has_lower and not condition.has_upper:
-        # Text such as "+nan" parses as NaN, which also counts as missing.
-        return f"{variable} is not None" + f" and {variable} <= inf" * (feature.kind == "number")
-    ends = [_threshold_code(feature, end) for end in (condition.lower, condition.upper)]
-    return f"{variable} is not None and " + " <= ".join(filter(None, [ends[0], variable, ends[1]]))
+    if isinstance(condition, Missing):
+        return f"{variable} is None"
+    if isinstance(condition, LevelSet) and condition.negated:
+        named = [str(level) for level in feature.levels if level in condition.levels]
+        test = f"{variable} not in {named!r}"
+    elif not (isinstance(condition, LevelSet) or condition.has_lower or condition.has_upper):
+        return f"{variable} is not None"
+    elif isinstance(condition, LevelSet) or feature.ordered:
+        passing = [*map(str, passing_levels(feature, condition)), *[None] * condition.or_missing]
+        return f"{variable} in {passing!r}"
+    else:
+        ends = [_threshold_code(feature, end) for end in (condition.lower, condition.upper)]
+        test = " <= ".join(filter(None, [ends[0], variable, ends[1]]))
+    return f"({variable} is None or {test})" if condition.or_missing else f"{variable} is not None and {test}"
 
 
 def _threshold_code(feature: Feature, threshold: float) -> str | None:

@@ -5,19 +5,21 @@
 
 import math
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Box, Condition, Interval, LevelSet
+from boxopt.conditions import Box, Condition, Interval, LevelSet, Missing
 from boxopt.data.cells import MISSING_TEXT, any_number, clean, spelling_key
 from boxopt.data.columns import LevelMatcher
 from boxopt.errors import InputError
 from boxopt.features import Feature, Level, to_datetime
+from boxopt.render.levels import passing_levels
 
 # SQLite reads TRUE and FALSE as columns, if the table has columns of those names.
 _TRUE, _FALSE = "1 = 1", "1 = 0"
 _INFINITY = "9e999"
+_DATE_PATTERN = "'____-__-__%'"
 _MAX_EXACT_INTEGER = 2**53
 _SCALE = 2.0**500
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
@@ -56,11 +58,38 @@ def _box_sql(boxes: Boxes, box: Box) -> str:
 
 def _condition_sql(feature: Feature, condition: Condition) -> str:
     column = _quoted(str(feature.name), '"')
+    if isinstance(condition, Missing):
+        return _missing_condition(column, feature)
     if isinstance(condition, LevelSet):
-        return _level_condition(column, feature, condition)
-    return (
-        _date_condition(column, condition) if feature.kind == "date" else _number_condition(column, condition)
-    )
+        test = _level_condition(column, feature, condition.levels)
+        if condition.negated:
+            # A marker such as 'NA' is none of the levels, so it would pass unless it were tested for.
+            present = "" if condition.or_missing else f" AND NOT {_missing_condition(column, feature)}"
+            test = f"NOT ({test}){present}"
+    elif feature.kind == "date":
+        test = _date_condition(column, condition)
+    elif feature.kind == "number":
+        test = _number_condition(column, condition)
+    elif condition.has_lower or condition.has_upper:
+        test = _level_condition(column, feature, passing_levels(feature, condition))
+    else:
+        test = f"NOT {_missing_condition(column, feature)}"
+    return f"({test}\n      OR {_missing_condition(column, feature)})" if condition.or_missing else test
+
+
+def _missing_condition(column: str, feature: Feature) -> str:
+    """True for NULL, NaN and a marker such as 'NA'. It is never NULL, so it can be negated."""
+    text = f"CAST({column} AS VARCHAR)"
+    if feature.kind == "number":
+        return f"({column} IS NULL OR {column} > {_double(math.inf)})"
+    if feature.kind == "date":
+        return f"({column} IS NULL OR {text} NOT LIKE {_DATE_PATTERN})"
+    levels = [str(level) for level in feature.levels]
+    markers = sorted(MISSING_TEXT.difference(levels))
+    test = f"TRIM({text}) IN ({', '.join(map(_quoted, markers))})"
+    if padded := [level for level in levels if level.strip(" ") in markers]:
+        test += f" AND {text} NOT IN ({', '.join(map(_quoted, padded))})"
+    return f"({column} IS NULL OR {test})"
 
 
 def _quoted(text: str, quote: str = "'") -> str:
@@ -108,7 +137,7 @@ def _date_condition(column: str, interval: Interval) -> str:
     """
     text = f"CAST({column} AS VARCHAR)"
     timestamp = f"SUBSTR(RTRIM(REPLACE({text}, 'T', ' '), 'Z'), 1, 26)"
-    tests = [f"{text} LIKE '____-__-__%'"]
+    tests = [f"{text} LIKE {_DATE_PATTERN}"]
     if interval.has_lower:
         shortest = _full_timestamp(interval.lower).rstrip("0").removesuffix(".")
         tests.append(f"{timestamp} >= '{shortest.removesuffix(':00').removesuffix(' 00:00')}'")
@@ -121,28 +150,30 @@ def _full_timestamp(microseconds: float) -> str:
     return to_datetime(microseconds).isoformat(" ", "microseconds")
 
 
-def _level_condition(column: str, feature: Feature, condition: LevelSet) -> str:
+def _level_condition(column: str, feature: Feature, levels: Sequence[Level]) -> str:
+    if not levels:
+        return _FALSE
     if all(type(level) in (int, float) for level in feature.levels) and any(
         isinstance(level, float) for level in feature.levels
     ):
         # The databases print a float in different ways, so these are compared as numbers.
-        tests = [f"{column} = {_double(float(level))}" for level in condition.levels]
+        tests = [f"{column} = {_double(float(level))}" for level in levels]
     else:
         text = f"CAST({column} AS VARCHAR)"
         tests = [
             f"{template.format(text)} IN ({', '.join(map(_quoted, spellings))})"
-            for template, spellings in _spellings(feature, condition).items()
+            for template, spellings in _spellings(feature, levels).items()
         ]
     return tests[0] if len(tests) == 1 else f"({' OR '.join(tests)})"
 
 
-def _spellings(feature: Feature, condition: LevelSet) -> dict[str, dict[str, None]]:
+def _spellings(feature: Feature, levels: Sequence[Level]) -> dict[str, dict[str, None]]:
     """The strings to match, by normaliser template.
 
     Each level uses the loosest normaliser under which it matches no other level and no missing marker.
     """
     matcher = LevelMatcher(feature.levels)
-    selected = set(condition.levels)
+    selected = set(levels)
     others = {*MISSING_TEXT, *(str(level) for level in feature.levels if level not in selected)}
     excluded = {template: set(map(normalise, others)) for template, normalise in _NORMALISERS.items()}
     excluded["{}"] = set()

@@ -9,14 +9,16 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import boxopt
-from boxopt import Boxes, InputError, Interval, LevelSet
+from boxopt import Boxes, InputError, Interval, LevelSet, Missing
 from boxopt.cli import main
+from boxopt.conditions import Equals
 from boxopt.features import Feature, from_datetime
 from boxopt.labels import Labels
 from tests.support.optional import need_module
@@ -84,6 +86,22 @@ def random_condition(rng, index, feature, ends):
     return Interval(index, rng.choice([-math.inf, *ends]), rng.choice([math.inf, max(ends)]))
 
 
+def any_condition(rng, index, feature, ends):
+    """A condition of any kind that the feature can take."""
+    or_missing = rng.random() < 0.5
+    choices = [Missing(index), Interval(index)]
+    if feature.kind == "category":
+        levels = rng.sample(feature.levels, rng.randint(1, 2))
+        choices += [LevelSet(index, levels, negated=no, or_missing=or_missing) for no in (False, True, True)]
+        ends = [rng.randrange(len(feature.levels)) for _ in range(2)] * feature.ordered
+    if feature.kind == "number":
+        choices.append(Equals(index, ends[0], ends[0], or_missing=or_missing))
+    if ends:
+        spans = [(ends[0], math.inf), (-math.inf, ends[0]), ends]
+        choices += [Interval(index, *span, or_missing=or_missing) for span in spans]
+    return rng.choice(choices)
+
+
 def exported(boxes):
     module = {}
     exec(boxopt.export(boxes, "python"), module)
@@ -113,20 +131,23 @@ def fill(database, types, rows):
     database.execute(f"INSERT INTO t VALUES {marks}", [cell for row in rows for cell in row])
 
 
+@pytest.mark.parametrize("make_condition", [random_condition, any_condition])
 @pytest.mark.parametrize(
     "seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 60))]
 )
-def test_random_models_agree_on_every_row(seed, databases):
+def test_random_models_agree_on_every_row(seed, make_condition, databases):
     rng = random.Random(seed)
     names = rng.sample(NAMES, 3)
     features, types, cells, ends = zip(*(random_column(rng, name) for name in names), strict=True)
+    if make_condition is any_condition:
+        features = tuple(replace(one, ordered=bool(one.levels) and rng.random() < 0.5) for one in features)
     rows = [[rng.choice([*column, None]) for column in cells] for _ in range(50)]
     table = pd.DataFrame(rows, columns=names, dtype=object)
     for database in databases:
         fill(database, dict(zip(names, types, strict=True)), rows)
     for _ in range(5):
         shapes = [rng.sample(range(3), rng.randint(1, 2)) for _ in range(rng.randint(1, 2))]
-        parts = [[random_condition(rng, at, features[at], ends[at]) for at in shape] for shape in shapes]
+        parts = [[make_condition(rng, at, features[at], ends[at]) for at in shape] for shape in shapes]
         boxes = Boxes(features, parts, rng.choice([Labels(), Labels('"""', "'\\\n"), Labels(False, True)]))
         numbers, module = boxes.apply(table).tolist(), exported(boxes)
         assert [module["box"](dict(zip(names, row, strict=True))) for row in rows] == numbers
@@ -203,6 +224,66 @@ def test_a_csv_loaded_as_analysts_load_it_agrees_with_the_predict_command(tmp_pa
         assert [box(row) for row in csv.DictReader(io.StringIO(MESSY))] == expected, boxes
         assert [box(row) for _, row in pd.read_csv(path).iterrows()] == expected, boxes
         assert selected(lite, boxes) == selected(duck, boxes) == expected, boxes
+
+
+@pytest.mark.slow
+def test_files_with_blanks_and_unseen_levels_in_every_column_agree_everywhere(tmp_path, capsys, databases):
+    rng = random.Random(0)
+    features = (
+        Feature("load"),
+        Feature("day", "date"),
+        Feature("team", "category", ("A", "B", "C")),
+        Feature("size", "category", ("small", "medium", "large"), ordered=True),
+    )
+    ends = [[2.0, 5.0], [from_datetime(dt.datetime(2024, 1, day)) for day in (2, 5)], [], []]
+    cells = [
+        ["1", "2", "3.5", "5", "9"],
+        [f"2024-01-0{day}" for day in (1, 2, 3, 5, 9)],
+        ["A", "B", "C", " b", "D", "unseen"],
+        ["small", "medium", "large", "LARGE", "huge"],
+    ]
+    names, markers = [feature.name for feature in features], ["", "NA", "?"]
+    rows = [[rng.choice([*column, *markers]) for column in cells] for _ in range(120)]
+    path, model = tmp_path / "t.csv", tmp_path / "m.json"
+    path.write_text("".join(",".join(row) + ",x\n" for row in [names, *rows]))
+    lite, duck = databases
+    # SQLite keeps the markers as text, as its own CSV import does. DuckDB does so in the text columns.
+    fill(lite, dict.fromkeys(names, "TEXT"), rows)
+    typed = [[None if cell in markers else cell for cell in row[:2]] + row[2:] for row in rows]
+    fill(duck, dict(zip(names, ["DOUBLE", "DATE", "VARCHAR", "VARCHAR"], strict=True)), typed)
+    for _ in range(50):
+        shapes = [rng.sample(range(4), rng.randint(1, 2)) for _ in range(rng.randint(1, 2))]
+        parts = [[any_condition(rng, at, features[at], ends[at]) for at in shape] for shape in shapes]
+        boxes = Boxes(features, parts)
+        boxes.save(model)
+        assert main(["predict", str(model), str(path)]) == 0
+        expected = [int(row["box"]) for row in csv.DictReader(io.StringIO(capsys.readouterr().out))]
+        box = exported(boxes)["box"]
+        assert [box(dict(zip(names, row, strict=True))) for row in rows] == expected, boxes
+        assert selected(lite, boxes) == selected(duck, boxes) == [number > 0 for number in expected], boxes
+
+
+@pytest.mark.parametrize(
+    ("condition", "passing"),
+    [
+        (LevelSet(0, ["low"]), ["low"]),
+        (LevelSet(0, ["low"], or_missing=True), ["low", ""]),
+        (LevelSet(0, ["low"], negated=True), ["mid", "high", "new"]),
+        (LevelSet(0, ["low"], negated=True, or_missing=True), ["mid", "high", "new", ""]),
+        (Interval(0, upper=1), ["low", "mid"]),
+        (Interval(0, lower=1, or_missing=True), ["mid", "high", ""]),
+        (Interval(0), ["low", "mid", "high", "new"]),
+        (Missing(0), [""]),
+    ],
+)
+def test_the_stated_rule_for_a_blank_and_an_unseen_level(tmp_path, capsys, condition, passing):
+    boxes = Boxes((Feature("risk", "category", ("low", "mid", "high"), ordered=True),), [[condition]])
+    boxes.save(tmp_path / "m.json")
+    (tmp_path / "t.csv").write_text("n,risk\n1,low\n2,mid\n3,high\n4,new\n5,\n")
+    assert main(["predict", str(tmp_path / "m.json"), str(tmp_path / "t.csv")]) == 0
+    out, err = capsys.readouterr()
+    assert [row["risk"] for row in csv.DictReader(io.StringIO(out)) if row["box"] == "1"] == passing
+    assert ('they pass "is not"' in err) == ("new" in passing)
 
 
 def test_python_names_a_missing_column_and_a_typo():
