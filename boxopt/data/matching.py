@@ -21,7 +21,7 @@ from boxopt.data.style import FileStyle
 from boxopt.data.table import Batch, Cells, Table, listed
 from boxopt.display.numbers import counted
 from boxopt.errors import InputError
-from boxopt.features import Flags, Floats, Name, find_name
+from boxopt.features import UNSEEN, Feature, Flags, Floats, Name, find_name
 from boxopt.runtime.files import PathLike
 
 _MISSING, _UNSEEN = -1, -2
@@ -97,10 +97,7 @@ class ModelReader:
             elif feature.kind == "date":
                 columns[feature.name] = self._values.dates(batch, at)
             else:
-                codes = np.maximum(self._levels[at].codes(batch.columns[at]), _MISSING)
-                columns[feature.name] = pd.Categorical.from_codes(
-                    codes, pd.Index(feature.levels, dtype=object)
-                )
+                columns[feature.name] = _categorical(feature, self._levels[at].codes(batch.columns[at]))
         X = pd.DataFrame(columns, index=pd.RangeIndex(n_rows), copy=False)
         weights = np.ones(n_rows) if self._weight_at is None else self._values.weights(batch, self._weight_at)
         if self.target_at is None:
@@ -113,10 +110,20 @@ class ModelReader:
     def notes(self) -> list[str]:
         """The notes for the user about the batches read so far."""
         notes = list(self.table.notes)
+        passing_unseen = {
+            self._positions[part.feature]
+            for box in self._boxes
+            for part in box
+            if part.holds(self._boxes.features[part.feature], np.array([UNSEEN]))[0]
+        }
         notes += [
             f"Column {self.table.names[at]!r} has levels that the model never saw in "
             f"{counted(known.n_unseen, 'row')}, such as {listed(known.examples)}; "
-            "they fail any condition on it."
+            + (
+                'they pass "is not", and fail any other condition on it.'
+                if at in passing_unseen
+                else "they fail any condition on it."
+            )
             for at, known in self._levels.items()
             if known.n_unseen
         ]
@@ -155,6 +162,13 @@ class _LevelEncoder:
         if len(self.examples) < _MAX_EXAMPLES and text not in self.examples:
             self.examples.append(text)
         return _UNSEEN
+
+
+def _categorical(feature: Feature, codes: NDArray[np.intp]) -> pd.Categorical:
+    """An unseen level is not missing. All of them become one more level, longer than any known one."""
+    unseen = "?" + max(map(str, feature.levels), key=len, default="")
+    levels = pd.Index([*feature.levels, unseen], dtype=object)
+    return pd.Categorical.from_codes(np.where(codes == _UNSEEN, len(feature.levels), codes), levels)
 
 
 def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[dict[int, int], int | None]:

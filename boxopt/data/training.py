@@ -248,7 +248,7 @@ def _features(
     if incomplete:
         table.note(
             f"Some values are missing in {listed(incomplete)}; "
-            "a missing value fails any condition on its column."
+            'a missing value fails any condition on its column that does not say "missing".'
         )
     if not kept:
         why = (
