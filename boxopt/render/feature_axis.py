@@ -16,8 +16,8 @@ import numpy as np
 from matplotlib import dates, scale, ticker
 from matplotlib.transforms import Transform
 
-from boxopt.conditions import Condition, Interval, printable, threshold_text
-from boxopt.features import Feature, Floats, from_datetime, to_datetime
+from boxopt.conditions import Condition, Interval, LevelSet, printable, threshold_text
+from boxopt.features import UNSEEN, Feature, Flags, Floats, from_datetime, to_datetime
 
 _MAX_BANDS = 12
 _EXTRA_BAND_WIDTH = 0.13
@@ -53,6 +53,9 @@ class Band:
     values: tuple[float, ...]
 
 
+_MISSING = Band("missing", (math.nan,))
+
+
 class FeatureAxis:
     """Bands for levels or a few repeated values, or else a continuous scale; and bands for ±∞ and missing."""
 
@@ -61,8 +64,10 @@ class FeatureAxis:
         finite = column[np.isfinite(column)]
         before = [Band("−∞", (-math.inf,))] if (column == -math.inf).any() else []
         after = [Band("+∞", (math.inf,))] if (column == math.inf).any() else []
-        if np.isnan(column).any():
-            after.append(Band("missing or new" if feature.kind == "category" else "missing", (math.nan,)))
+        if feature.kind == "category" and (column == UNSEEN).any():
+            after.append(Band("new levels", (UNSEEN,)))
+        if np.isnan(column).any() or any(each.or_missing for each in conditions):
+            after.append(_MISSING)
         middle = self._level_bands(finite) if feature.kind == "category" else self._value_bands(finite)
         self._scale = None if middle is not None else _ContinuousScale(feature, finite, self._thresholds())
         self.bands = [*before, *(middle or ()), *after]
@@ -87,7 +92,7 @@ class FeatureAxis:
         """`jitter`, from 0 to 1, says where in its band each row goes."""
         positions = self._scaled(values) if self._scale else np.zeros(len(values))
         for band, start in zip(self.bands, self._starts, strict=True):
-            held = np.isnan(values) if math.isnan(band.values[0]) else np.isin(values, band.values)
+            held = np.isnan(values) if band is _MISSING else np.isin(values, band.values)
             positions[held] = start + self._band_width * (0.12 + 0.76 * jitter[held])
         return positions
 
@@ -96,24 +101,23 @@ class FeatureAxis:
             return [Span()]
         if self._scale and isinstance(condition, Interval):
             start, end = self._scaled(np.array([condition.lower, condition.upper]))
-            has_missing = bool(self.bands) and math.isnan(self.bands[-1].values[0])
-            open_end = self._starts[-1] if has_missing else 1
+            stops_short = _MISSING in self.bands and not condition.or_missing
+            open_end = self._starts[-1] if stops_short else 1
             is_closed = condition.has_lower, condition.has_upper
             span = Span(start if is_closed[0] else 0, end if is_closed[1] else open_end, *is_closed)
-            return [span] if condition.lower <= condition.upper else []
-        is_interval = isinstance(condition, Interval)
+            spans = [span] if condition.lower <= condition.upper else []
+            if condition.or_missing and condition.has_upper:
+                spans.append(Span(self._starts[-1], 1, is_start_closed=True))
+            return spans
         spans = []
         for holds, run in groupby(range(len(self.bands)), lambda at: self._holds(condition, self.bands[at])):
             if holds:
                 starts = [self._starts[at] for at in run]
-                spans.append(
-                    Span(
-                        starts[0] + 0.005,
-                        starts[-1] + self._band_width - 0.005,
-                        not is_interval or getattr(condition, "has_lower", False),
-                        not is_interval or getattr(condition, "has_upper", False),
-                    )
-                )
+                is_only_missing = condition.or_missing and starts[0] == self._starts[-1]
+                is_closed = (True, True)
+                if isinstance(condition, Interval) and not is_only_missing:
+                    is_closed = condition.has_lower, condition.has_upper
+                spans.append(Span(starts[0] + 0.005, starts[-1] + self._band_width - 0.005, *is_closed))
         return spans
 
     def dividers(self) -> list[float]:
@@ -125,7 +129,7 @@ class FeatureAxis:
             Tick(
                 start + self._band_width / 2,
                 band.label,
-                not self._scale and any(self._holds(condition, band) for condition in self._conditions),
+                any(self._is_in_rule(condition, band) for condition in self._conditions),
             )
             for band, start in zip(self.bands, self._starts, strict=True)
         ]
@@ -143,6 +147,16 @@ class FeatureAxis:
 
     def _holds(self, condition: Condition, band: Band) -> bool:
         return bool(condition.holds(self.feature, np.array(band.values[:1]))[0])
+
+    def _is_in_rule(self, condition: Condition, band: Band) -> bool:
+        if band is _MISSING:
+            return condition.or_missing
+        return not self._scale and bool(self._selected(condition, np.array(band.values[:1]))[0])
+
+    def _selected(self, condition: Condition, values: Floats) -> Flags:
+        """The values that a condition picks out: those that pass, or for "is not", those that it names."""
+        holds = condition.holds(self.feature, values)
+        return ~holds if isinstance(condition, LevelSet) and condition.negated else holds
 
     def _scaled(self, values: Floats) -> Floats:
         assert self._scale
@@ -165,8 +179,10 @@ class FeatureAxis:
     def _level_bands(self, codes: Floats) -> list[Band]:
         """Levels that the rules treat alike stand together, and the rarest of them share a band."""
         levels = self.feature.levels
-        counts = np.bincount(codes.astype(np.intp), minlength=len(levels))
-        fails = [~each.holds(self.feature, np.arange(len(levels), dtype=float)) for each in self._conditions]
+        fails = [~self._selected(each, np.arange(len(levels), dtype=float)) for each in self._conditions]
+        if self.feature.ordered:
+            return self._ordered_bands(fails)
+        counts = np.bincount(codes[codes != UNSEEN].astype(np.intp), minlength=len(levels))
         groups: dict[tuple[bool, ...], list[int]] = {}
         for code in np.argsort(-counts, kind="stable").tolist():
             groups.setdefault(tuple(bool(failed[code]) for failed in fails), []).append(code)
@@ -178,6 +194,19 @@ class FeatureAxis:
             if rest := group[n_named:]:
                 label = "other levels" if all(failures) else "levels in the rule"
                 bands.append(Band(f"{len(rest):,} {label}", tuple(rest)))
+        return bands
+
+    def _ordered_bands(self, fails: Sequence[Flags]) -> list[Band]:
+        """Levels keep their order. If there are many, neighbours that the rules treat alike share a band."""
+        names = [printable(level) or '""' for level in self.feature.levels]
+        size = math.ceil(len(names) / _MAX_BANDS)
+        bands = []
+        for _, run in groupby(range(len(names)), lambda code: [failed[code] for failed in fails]):
+            codes = list(run)
+            for start in range(0, len(codes), size):
+                part = codes[start : start + size]
+                label = names[part[0]] + f" … {names[part[-1]]}" * (len(part) > 1)
+                bands.append(Band(label, tuple(part)))
         return bands
 
 

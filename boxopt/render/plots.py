@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Condition
+from boxopt.conditions import Condition, describe_box
 from boxopt.display import numbers
 from boxopt.display.wording import rules_heading
 from boxopt.errors import InputError
@@ -241,8 +241,8 @@ def _add_heading(axes: Axes, paragraphs: Sequence[tuple[str, Style]]) -> None:
 
 def _rule_lines(boxes: Boxes, position: int, width: float) -> list[str]:
     """The rule, with line breaks between conditions where they can be."""
-    conditions = [each.describe(boxes.features[each.feature]) for each in boxes.boxes[position]]
-    lines = conditions[:1] or ["always"]
+    conditions = describe_box(boxes.features, boxes.boxes[position])
+    lines = conditions[:1]
     for n_written, condition in enumerate(conditions[1:], start=1):
         joined = f"{lines[-1]} and {condition}"
         if text_width(escape_missing_glyphs(joined), BODY) <= width:

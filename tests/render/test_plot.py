@@ -16,7 +16,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
 import boxopt
-from boxopt import InputError, Interval, LevelSet, Problem
+from boxopt import InputError, Interval, LevelSet, Missing, Problem
 from boxopt.cli import main
 from boxopt.render import fonts
 from boxopt.render.figure import picture_bytes
@@ -105,6 +105,39 @@ def test_a_mark_is_shaded_exactly_when_its_row_is_in_the_box(seed):
         assert marks(axes, shaded=True) == held(boxes.predict(X), y)
         assert set(marks(axes, shaded=False)) <= {"Missed", "True negatives"}
     assert picture_bytes(figure, "png").startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "box",
+    [
+        [Missing(0), Interval(1, 1, or_missing=True)],
+        [Interval(0, upper=0, or_missing=True), LevelSet(2, ["$1$", "$2$"], negated=True)],
+        [Interval(0, lower=0, or_missing=True), LevelSet(2, ["$1$"], negated=True, or_missing=True)],
+        [Interval(3, 1.57e15, 1.6e15, or_missing=True), Interval(5, upper=7)],
+        [Interval(5, 3, 20, or_missing=True), Interval(4, upper=1, or_missing=True)],
+        [Missing(5), LevelSet(2, ["$3$", "$4$"], or_missing=True)],
+        [Interval(2), Interval(5, lower=12)],
+    ],
+)
+def test_every_kind_of_condition_is_shaded_exactly_with_blanks_and_unseen_levels(box):
+    X, y = mixed_table(0)
+    bands = [f"band {number}" for number in range(30)]
+    X["band"] = pd.Categorical(np.random.default_rng(0).choice([*bands, None], len(X)), bands, ordered=True)
+    boxes = Problem(X, y, condition_types="all").make_boxes([box])
+    X = X.astype({"band": object})
+    X.loc[::7, [NAMES[2], "band"]] = "unseen"
+    X.loc[::11, [NAMES[2], "band"]] = None
+    (axes,) = boxopt.plot(boxes, X, y).axes
+    assert marks(axes, shaded=True) == held(boxes.predict(X), y) != {}
+
+
+def test_ordered_levels_are_drawn_in_order_and_an_or_is_bracketed():
+    levels = ["low", "mid", "high"]
+    X = pd.DataFrame({"x": range(4), "risk": pd.Categorical(["high", "low", "mid", None], levels, True)})
+    problem = Problem(X, [1, 0, 0, 1], condition_types="all")
+    figure = boxopt.plot(problem.make_boxes([[Interval(0, 1), Interval(1, upper=1, or_missing=True)]]), X)
+    assert [label.get_text() for label in figure.axes[0].get_yticklabels(minor=True)] == [*levels, "missing"]
+    assert "x ≥ 1 and (risk ≤ mid or missing)" in words(figure)
 
 
 def test_each_box_has_its_own_panel_and_the_legend_counts_the_whole_model():
