@@ -28,6 +28,7 @@ class Settings(Struct, kw_only=True):
     negative_weight: Number | str
     box_cost: Number | None = None
     condition_cost: Number | str | None = None
+    condition_types: str | None = None
     min_recall: Number | None = None
     min_precision: Number | None = None
     max_false_alarms: Number | None = None

@@ -47,6 +47,7 @@ def split(data: Problem, settings: Settings) -> tuple[Problem, Flags]:
         settings.get("condition_cost", 0),
         **{name: settings[name] for name in REQUIREMENTS if name in settings},
     )
+    problem.condition_types = settings.get("condition_types", "basic")
     return problem, is_test
 
 

@@ -41,6 +41,7 @@ _HEURISTIC: Settings = {
     "boxes": "auto",
     "box_cost": 0.0,
     "condition_cost": 0.0,
+    "condition_types": "basic",
     "inner_folds": N_FOLDS,
     **dict.fromkeys(REQUIREMENTS),
 }
@@ -57,6 +58,7 @@ _SPARSE: Settings = {
     **_EXACT,
     "boxes": defaults.MAX_BOXES,
     "condition_cost": defaults.CONDITION_COST,
+    "condition_types": defaults.CONDITION_TYPES,
     "time_limit": float(defaults.TIME_LIMIT),
 }
 DEFAULTS: Mapping[str, Settings] = {
@@ -146,6 +148,7 @@ CHECKS: Mapping[str, Check] = {
     "negative_weight": _or_word("balanced", partial(checked_number, positive=True)),
     "box_cost": checked_number,
     "condition_cost": _or_word("auto", checked_number),
+    "condition_types": _one_of(("basic", "all")),
     "min_recall": _share,
     "min_precision": _share,
     "max_false_alarms": checked_number,
@@ -169,6 +172,9 @@ def effective_settings(chosen: Settings) -> Settings:
     settings = {name: value for name, value in chosen.items() if value is not None or name == "folds"}
     if settings["folds"] is None:
         del settings["split_seed"]
+    if settings.get("condition_types") == "basic":
+        # Records from before this setting keep their keys.
+        del settings["condition_types"]
     if settings["method"] != "fast" and settings.get("boxes") != "auto":
         settings.pop("inner_folds", None)
     if settings.get("solver") == "auto":

@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.tree import DecisionTreeClassifier
+from threadpoolctl import threadpool_limits
 
 from boxopt import BoxoptError, Problem
 from boxopt.errors import UnavailableError
@@ -127,6 +129,24 @@ def test_answers_for_tiny_messy_problems(name):
         problem = random_problem(seed)
         flagged = predict(name, problem, problem.X[:seed]).flagged
         assert (flagged.shape, flagged.dtype) == ((seed,), bool)
+
+
+@pytest.mark.slow
+def test_boosting_is_scikit_learns_with_blanks_kept_and_flags_above_the_base_rate():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 9, (400, 2)).astype(float)
+    X[rng.random(400) < 0.2, 0] = np.nan
+    y = rng.random(400) < np.where(np.isnan(X[:, 0]), 0.6, X[:, 1] / 30)
+    with threadpool_limits(1):
+        model = HistGradientBoostingClassifier(max_depth=4, learning_rate=0.05, max_iter=200).fit(X, y)
+        expected = model.predict_proba(X)[:, 1] > y.mean()
+    with_an_empty_column = np.column_stack([X, np.full(400, np.nan)])
+    assert (predict("boosting", Problem(with_an_empty_column, y)).flagged == expected).all()
+
+
+def test_the_small_tree_can_split_on_a_blank():
+    x = np.tile([1, 2, 2, 2, 3, np.nan], 20)
+    assert (predict("cart8", Problem(x[:, None], np.isnan(x))).flagged == np.isnan(x)).all()
 
 
 def test_adaboost_says_when_no_stump_helps():

@@ -21,6 +21,8 @@ SECTIONS = {
     "peers": ["Held-out accuracy"],
     "warm_start": ["Solving", "Starts"],
 }
+# No package has these studies' tables, so not even their small versions can run here.
+NEEDS_OWN_TABLES = {"real"}
 
 
 def need_data(spec):
@@ -31,8 +33,8 @@ def need_data(spec):
 
 def test_every_study_has_a_command_and_a_summary():
     page = (DOCS / "studies.md").read_text(encoding="utf-8")
-    assert {path.stem for path in FOLDER.glob("*.toml")} == set(SECTIONS)
-    assert set(re.findall(r"boxopt experiment experiments/(\w+)\.toml", page)) == set(SECTIONS)
+    assert {path.stem for path in FOLDER.glob("*.toml")} == {*SECTIONS, *NEEDS_OWN_TABLES}
+    assert set(re.findall(r"boxopt experiment experiments/(\w+)\.toml", page)) == {*SECTIONS, *NEEDS_OWN_TABLES}
     assert {path.parent.name for path in FOLDER.glob("results/*/report.md")} >= set(SECTIONS)
 
 

@@ -18,15 +18,16 @@ def cost_weights(problem: Problem) -> Floats:
     return problem.weights * np.where(problem.y, 1.0, problem.negative_weight)
 
 
-def numeric_matrices(problem: Problem, rows: Floats) -> tuple[Floats, Floats]:
+def numeric_matrices(problem: Problem, rows: Floats, *, keep_missing: bool = False) -> tuple[Floats, Floats]:
     """The training rows, and `rows`, as finite numbers that survive float32. Only the former are learnt from.
 
-    A missing number becomes the median. A category becomes one 0/1 column for each of its commonest levels.
+    A missing number becomes the median, or stays NaN with `keep_missing`. A category becomes one 0/1 column
+    for each of its commonest levels.
     """
     columns = []
     for feature, column in zip(problem.features, scaled_columns(problem, rows).T, strict=True):
         if feature.kind != "category":
-            columns.append(np.nan_to_num(column))
+            columns.append(column if keep_missing else np.nan_to_num(column))
             continue
         known = _known(problem, column)
         levels, counts = np.unique(known if len(known) else [-1], return_counts=True)
@@ -62,9 +63,11 @@ def _scaled(column: Floats, known: Floats) -> Floats:
     return np.clip(scaled, -_MAX_MAGNITUDE, _MAX_MAGNITUDE)
 
 
-def weighted_rows(problem: Problem, rows: Floats) -> tuple[Floats, Flags, Floats, Floats]:
+def weighted_rows(
+    problem: Problem, rows: Floats, *, keep_missing: bool = False
+) -> tuple[Floats, Flags, Floats, Floats]:
     """`numeric_matrices` as (train, y, costs, rows), less weightless rows. The costs average 1."""
-    train, rows = numeric_matrices(problem, rows)
+    train, rows = numeric_matrices(problem, rows, keep_missing=keep_missing)
     counted = problem.weights > 0
     return train[counted], problem.y[counted], scaled_to_mean_one(cost_weights(problem)[counted]), rows
 

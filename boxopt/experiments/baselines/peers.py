@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module, metadata
 from typing import Any
 
@@ -225,7 +225,13 @@ def _peer(
 
 
 PEERS: dict[str, Baseline] = {
-    "cart8": _peer("CART, 8 leaves", "scikit-learn", _cart8, is_greedy=True),
+    "cart8": _peer(
+        "CART, 8 leaves",
+        "scikit-learn",
+        _cart8,
+        encode=partial(weighted_rows, keep_missing=True),
+        is_greedy=True,
+    ),
     "figs": _peer("FIGS, 8 splits", "imodels", _figs, is_greedy=True),
     "fast_small_tree": _peer("FastSmallTree", "imodels", _fast_small_tree),
     "streed": _peer("STreeD, depth 3", "pystreed", _streed),

@@ -1,4 +1,4 @@
-"""The published baselines that scikit-learn has."""
+"""The baselines that scikit-learn has."""
 
 from __future__ import annotations
 
@@ -85,6 +85,24 @@ def adaboost(problem: Problem, rows: Floats, seed: int) -> Prediction:
     return Prediction(_flag(model.predict, rows), seconds, notes=notes)
 
 
+def boosting(problem: Problem, rows: Floats, seed: int) -> Prediction:
+    """It estimates probabilities, and c sets the one that a row needs: for "balanced", the base rate."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    train, y, _, rows = weighted_rows(problem, rows, keep_missing=True)
+    weights = scaled_to_mean_one(problem.weights[problem.weights > 0])
+    # scikit-learn cannot bin a column that has no value.
+    train[:, np.isnan(train).all(axis=0)] = 0
+    model = HistGradientBoostingClassifier(
+        max_depth=4, learning_rate=0.05, max_iter=200, random_state=seed % _N_SEEDS
+    )
+    seconds, notes = _fit(model, train, y, weights if np.ptp(weights) else None)
+    needed = problem.negative_weight / (1 + problem.negative_weight)
+    with _thread_pools().limit(limits=1):
+        flagged = _flag(lambda some: model.predict_proba(some)[:, 1] > needed, rows)
+    return Prediction(flagged, seconds, notes=notes)
+
+
 def cart(problem: Problem, rows: Floats, seed: int) -> Prediction:
     from sklearn.tree import DecisionTreeClassifier
 
@@ -128,7 +146,7 @@ def _standardised(model: Any, problem: Problem, rows: Floats) -> Prediction:
     return Prediction(_flag(lambda some: model.predict(scaler.transform(some)), rows), seconds, notes=notes)
 
 
-def _fit(model: Any, train: Floats, y: Flags, weights: Floats) -> tuple[float, tuple[str, ...]]:
+def _fit(model: Any, train: Floats, y: Flags, weights: Floats | None) -> tuple[float, tuple[str, ...]]:
     """The seconds that fitting took on one thread, and the first line of each warning."""
     with _thread_pools().limit(limits=1), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

@@ -18,7 +18,7 @@ from boxopt.experiments.records import Record
 
 OWN_METHODS = {"fast": "Fast Boxes", "polished": "Polished", "exact": "Exact Boxes", "sparse": "Sparse Boxes"}
 REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions")
-PROBLEM_SETTINGS = ("negative_weight", "box_cost", "condition_cost", *REQUIREMENTS)
+PROBLEM_SETTINGS = ("negative_weight", "box_cost", "condition_cost", "condition_types", *REQUIREMENTS)
 """The settings that define the problem, apart from the number of boxes."""
 SEARCH_SETTINGS = (
     "solver",
@@ -35,7 +35,7 @@ SPLIT_SETTINGS = ("folds", "split_seed", "fold")
 
 _SETTINGS = (*PROBLEM_SETTINGS, *SEARCH_SETTINGS, *SPLIT_SETTINGS, "boxes", "seed")
 # For these, "absent" is a value of its own. Any other setting is absent only where it does not apply.
-_OPTIONAL = ("options", "threads", *REQUIREMENTS, *SPLIT_SETTINGS)
+_OPTIONAL = ("options", "threads", "condition_types", *REQUIREMENTS, *SPLIT_SETTINGS)
 _PHRASES = {
     **dict.fromkeys(("solver", "formulation", "options"), "{}"),
     "warm_start": "start {}",
