@@ -50,7 +50,7 @@ def test_a_model_file_saved_again_by_an_editor_opens(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "upgrade boxopt"),
+        ('"version": 1', '"version": 3', "upgrade boxopt"),
         ('"version": 1', '"version": "x"', "damaged"),
         ('"boxopt-model"', '"other"', "not a boxopt model"),
         ('"features"', '"feature list"', "lacks 'features'"),

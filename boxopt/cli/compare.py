@@ -12,6 +12,7 @@ from boxopt.cli.destination import check_destination
 from boxopt.cli.options import (
     ColumnOptions,
     ComparisonOptions,
+    ConditionOptions,
     CostOptions,
     Data,
     FileOptions,
@@ -42,6 +43,7 @@ def compare(
     csv: Csv = None,
     plot: Picture = None,
     as_json: Json = False,
+    conditions: ConditionOptions,
     costs: CostOptions,
     requirements: RequirementOptions,
     file: FileOptions,
@@ -70,7 +72,7 @@ def compare(
     # A user's file may print as it loads.
     with redirect_stdout(sys.stderr):
         plan = make_plan(**arguments)
-    job = load_input(data, file, columns, costs, requirements)
+    job = load_input(data, file, columns, conditions, costs, requirements)
     print_problem(job, as_json, formulation=next(iter(plan.custom), None))
     _announce_runs(plan, as_json)
     with monitoring("starting") as monitor:

@@ -6,6 +6,7 @@ from boxopt.cli.destination import check_destination
 from boxopt.cli.options import (
     BoxCount,
     ColumnOptions,
+    ConditionOptions,
     CostOptions,
     Data,
     FileOptions,
@@ -30,6 +31,7 @@ def fast(
     time_limit: TimeLimit = 60,
     seed: Seed = 0,
     output: OutputOptions,
+    conditions: ConditionOptions,
     costs: CostOptions,
     file: FileOptions,
 ) -> None:
@@ -44,7 +46,7 @@ def fast(
     from boxopt.cli.progress import monitoring
     from boxopt.heuristics.fast_boxes import fit_fast_boxes
 
-    loaded = load_input(data, file, columns, costs)
+    loaded = load_input(data, file, columns, conditions, costs)
     print_problem(loaded, output.json)
     deadline = Deadline.after(time_limit)
     with monitoring("Fast Boxes") as monitor, deadline.catching_ctrl_c():

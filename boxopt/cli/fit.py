@@ -7,6 +7,7 @@ from boxopt.cli.destination import check_destination, check_report
 from boxopt.cli.options import (
     ANALYST_COSTS,
     ColumnOptions,
+    ConditionOptions,
     CostOptions,
     FileOptions,
     OutputOptions,
@@ -46,6 +47,7 @@ def fit(
     output: OutputOptions,
     report: Report = None,
     folds: Folds = defaults.FOLDS,
+    conditions: ConditionOptions,
     costs: CostOptions = ANALYST_COSTS,
     requirements: RequirementOptions,
     search: SearchOptions = _DEFAULT_SEARCH,
@@ -71,7 +73,9 @@ def fit(
     from boxopt.display.wording import analysts_verdict
     from boxopt.exact import api as exact
 
-    loaded = load_input(data, file, columns, costs, requirements)
+    loaded = load_input(
+        data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
+    )
     print_problem(loaded, output.json, formulation=search.formulation, for_analyst=True)
     warnings = leak_warnings(loaded.problem)
     with monitoring("searching for rules", for_analyst=True) as monitor:
@@ -121,7 +125,7 @@ def _estimate(
 
     if result.solver_report.stopped_by == "interrupt":
         return HeldOut(n_asked=n_folds, missing="the search was interrupted")
-    shared = {name: getattr(search, name) for name in ("boxes", "time_limit", "threads", "seed")}
+    shared = {name: getattr(search, name) for name in ("boxes", "time_limit", "threads", "seed", "digits")}
     others = {name: value for name, value in vars(search).items() if name not in shared} | {
         "options": options
     }

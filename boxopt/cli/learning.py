@@ -9,14 +9,22 @@ import typer
 
 from boxopt.cli.advice import advice
 from boxopt.cli.fit_report import add_warnings
-from boxopt.cli.options import ColumnOptions, CostOptions, FileOptions, OutputOptions, RequirementOptions
+from boxopt.cli.options import (
+    ColumnOptions,
+    ConditionOptions,
+    CostOptions,
+    FileOptions,
+    OutputOptions,
+    RequirementOptions,
+)
+from boxopt.cli.ordering import with_ordered_levels
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.cli.terminal import Page
 from boxopt.data.leaks import counter_warnings
 from boxopt.data.training import load_training
 from boxopt.display import tables, wording
 from boxopt.evaluation.holdout import HeldOut
-from boxopt.problem import Problem
+from boxopt.problem import ConditionTypes, Problem
 from boxopt.render.facts import problem_facts
 from boxopt.result import Result, Status
 from boxopt.runtime.files import write_text
@@ -38,9 +46,13 @@ def load_input(
     data: str | None,
     file: FileOptions,
     columns: ColumnOptions,
+    conditions: ConditionOptions,
     costs: CostOptions,
     requirements: RequirementOptions | None = None,
+    *,
+    default_types: ConditionTypes = "basic",
 ) -> LoadedProblem:
+    condition_types = conditions.types(default_types)
     table = load_training(
         data,
         target=columns.target,
@@ -53,7 +65,13 @@ def load_input(
         name: value for name, value in vars(requirements or RequirementOptions()).items() if value is not None
     }
     problem = Problem(
-        table.X, table.y, **vars(costs), sample_weight=table.weights, positive=table.positive, **given
+        with_ordered_levels(table.X, conditions.order or ()),
+        table.y,
+        **vars(costs),
+        sample_weight=table.weights,
+        positive=table.positive,
+        condition_types=condition_types,
+        **given,
     )
     return LoadedProblem(problem, table.source, tuple(table.notes))
 

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from boxopt.cli.parsing import choice, number
+from boxopt.errors import InputError
 from boxopt.runtime import defaults
 
 if TYPE_CHECKING:
     from boxopt.data.style import FileStyle
+    from boxopt.problem import ConditionTypes
 
 
 def option(names: str, metavar: str | None, text: str, parser: Any = None) -> Any:
@@ -114,6 +116,35 @@ class ColumnOptions:
 
 
 @dataclass(frozen=True)
+class ConditionOptions:
+    """The kinds of condition that rules may use."""
+
+    condition_types: Annotated[
+        Any,
+        option(
+            "--condition-types",
+            "basic|all",
+            'all adds "is missing", "or missing" and "is not" to thresholds and sets of levels.  '
+            "[default: all for fit and tradeoff, else basic]",
+            choice("basic", "all"),
+        ),
+    ] = None
+    order: Annotated[
+        list[str] | None,
+        option(
+            "--order",
+            "COL=a,b,c",
+            "A text column's levels, lowest first, for rules such as COL >= b. Implies all. Repeatable.",
+        ),
+    ] = None
+
+    def types(self, default: "ConditionTypes") -> "ConditionTypes":
+        if self.order and self.condition_types == "basic":
+            raise InputError("--order needs --condition-types all, as basic has no thresholds on levels")
+        return "all" if self.order else self.condition_types or default
+
+
+@dataclass(frozen=True)
 class CostOptions:
     """The costs in the loss, under the names that `Problem` takes."""
 
@@ -200,6 +231,15 @@ class SearchOptions:
     gap: Gap = 0
     threads: Threads = None
     seed: Seed = 0
+    digits: Annotated[
+        int | None,
+        option(
+            "--digits",
+            "N",
+            "Round the thresholds to N significant digits, and say what that cost.",
+            number(whole=True, above_zero=True),
+        ),
+    ] = None
 
     def check(self) -> None:
         """Refuse a solver or a formulation that cannot be used, before a large table is read for it."""

@@ -3,6 +3,7 @@
 from boxopt.cli.destination import check_destination, check_report
 from boxopt.cli.options import (
     ColumnOptions,
+    ConditionOptions,
     CostOptions,
     Data,
     FileOptions,
@@ -22,6 +23,7 @@ def solve(
     milp: SolverOptions,
     output: OutputOptions,
     report: Report = None,
+    conditions: ConditionOptions,
     costs: CostOptions,
     requirements: RequirementOptions,
     file: FileOptions,
@@ -40,7 +42,7 @@ def solve(
     from boxopt.cli.progress import monitoring
     from boxopt.exact import api as exact
 
-    loaded = load_input(data, file, columns, costs, requirements)
+    loaded = load_input(data, file, columns, conditions, costs, requirements)
     print_problem(loaded, output.json, formulation=search.formulation)
     with monitoring("starting") as monitor:
         result = exact.solve(loaded.problem, **arguments, on_progress=monitor.update, on_note=monitor.note)

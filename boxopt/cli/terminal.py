@@ -12,6 +12,7 @@ from rich.text import Text
 
 from boxopt.boxes import Boxes
 from boxopt.cli.streams import is_terminal
+from boxopt.conditions import describe_box
 from boxopt.display.tables import Table
 from boxopt.display.wording import rules_heading
 
@@ -55,8 +56,7 @@ class Page:
     def add_rules(self, boxes: Boxes, prefix: str = "") -> None:
         self.add_paragraph(prefix + rules_heading(boxes), "bold")
         for number, box in enumerate(boxes, start=1):
-            conditions = [part.describe(boxes.features[part.feature]) for part in box] or ["always"]
-            self._console.print(self._rule(f"{_INDENT}Box {number}: ", conditions))
+            self._console.print(self._rule(f"{_INDENT}Box {number}: ", describe_box(boxes.features, box)))
 
     def add_table(self, table: Table) -> None:
         self.add_paragraph(table.title, "bold")

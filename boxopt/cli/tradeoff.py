@@ -13,6 +13,7 @@ from boxopt.cli.options import (
     ANALYST_COSTS,
     BoxCount,
     ColumnOptions,
+    ConditionOptions,
     CostOptions,
     FileOptions,
     Json,
@@ -48,6 +49,7 @@ def tradeoff(
     time_limit: TimeLimit = defaults.TIME_LIMIT,
     threads: Threads = None,
     seed: Seed = 0,
+    conditions: ConditionOptions,
     costs: CostOptions = ANALYST_COSTS,
     requirements: RequirementOptions,
     file: FileOptions,
@@ -67,7 +69,9 @@ def tradeoff(
     from boxopt.cli.progress import monitoring
     from boxopt.tradeoff import sweep
 
-    loaded = load_input(data, file, columns, costs, requirements)
+    loaded = load_input(
+        data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
+    )
     print_problem(loaded, as_json, for_analyst=True, with_loss=False)
     warnings = leak_warnings(loaded.problem)
     notes = [*warnings, *loaded.notes]

@@ -81,6 +81,7 @@ def cross_validate(
     time_limit: float | None = defaults.TIME_LIMIT,
     threads: int | None = None,
     seed: int = 0,
+    digits: int | None = None,
     solver_arguments: Mapping[str, Any] | None = None,
 ) -> HeldOut:
     """Fit without each fold in turn, and score on that fold. Ctrl-C abandons the estimate.
@@ -111,13 +112,20 @@ def cross_validate(
         def search(number: int, limit: Deadline) -> _FoldFit:
             if deadline.interrupted:
                 return _FoldFit(None)
-            result = quick.quick_search(part(number), boxes, seed, limit)
-            return _FoldFit(result.boxes, result.polished is None)
+            training = part(number)
+            result = quick.quick_search(training, boxes, seed, limit)
+            return _FoldFit(_rounded(training, result.boxes, digits), result.polished is None)
 
         if solver_arguments is None:
             fits = quick.run_in_parallel(search, len(folds), threads, deadline)
         else:
-            arguments = {**solver_arguments, "boxes": boxes, "threads": threads, "seed": seed}
+            arguments = {
+                **solver_arguments,
+                "boxes": boxes,
+                "threads": threads,
+                "seed": seed,
+                "digits": digits,
+            }
             fits = _solve_folds(part, len(folds), arguments, deadline)
     if deadline.interrupted:
         return HeldOut(n_asked=n_folds, seconds=deadline.elapsed, missing="it was interrupted")
@@ -147,6 +155,18 @@ def _training_problem(problem: Problem, weights: Floats) -> Problem:
         scaled = cap * part.total_negative / problem.total_negative
         part.requirements = replace(problem.requirements, max_false_alarms=scaled)
     return part
+
+
+def _rounded(training: Problem, boxes: Boxes | None, digits: int | None) -> Boxes | None:
+    """A fold's model is rounded as the final one is, on its own training rows."""
+    from boxopt.exact.evaluator import Evaluator
+    from boxopt.exact.rounding import round_thresholds
+    from boxopt.exact.tracking import Tracker
+
+    evaluator = Evaluator(training)
+    if digits is None or (model := evaluator.candidate(boxes)) is None:
+        return boxes
+    return round_thresholds(evaluator, model, digits, Tracker(None, None)).boxes
 
 
 def _solve_folds(

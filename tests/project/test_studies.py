@@ -34,7 +34,10 @@ def need_data(spec):
 def test_every_study_has_a_command_and_a_summary():
     page = (DOCS / "studies.md").read_text(encoding="utf-8")
     assert {path.stem for path in FOLDER.glob("*.toml")} == {*SECTIONS, *NEEDS_OWN_TABLES}
-    assert set(re.findall(r"boxopt experiment experiments/(\w+)\.toml", page)) == {*SECTIONS, *NEEDS_OWN_TABLES}
+    assert set(re.findall(r"boxopt experiment experiments/(\w+)\.toml", page)) == {
+        *SECTIONS,
+        *NEEDS_OWN_TABLES,
+    }
     assert {path.parent.name for path in FOLDER.glob("results/*/report.md")} >= set(SECTIONS)
 
 
