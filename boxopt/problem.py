@@ -15,7 +15,7 @@ from boxopt.conditions import Condition, Interval
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Flags, Floats, Level, Name, learn_features
 from boxopt.labels import learn_labels
-from boxopt.requirements import Requirements, one_sided_positions
+from boxopt.requirements import Requirements, checked_budget, feature_positions, one_sided_positions
 from boxopt.score import Counts, Score
 
 ConditionTypes = Literal["basic", "all"]
@@ -51,6 +51,10 @@ class Problem:
         The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
     min_recall, min_precision, max_false_alarms, max_conditions : optional
         Requirements on the whole model, measured on these rows.
+    max_flagged : float, int or str, optional
+        An alert budget: a share of the rows' weight, as 0.05 or "5%", or a whole count.
+    ignore : feature names
+        Features that no rule may use. They stay in `X`, for constraints and reports.
     only_above, only_below : feature names
         Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
     condition_types : "basic" or "all"
@@ -106,6 +110,8 @@ class Problem:
         only_above: Name | Iterable[Name] = (),
         only_below: Name | Iterable[Name] = (),
         condition_types: ConditionTypes = "basic",
+        max_flagged: float | str | None = None,
+        ignore: Name | Iterable[Name] = (),
     ) -> None:
         if not (isinstance(condition_types, str) and condition_types in get_args(ConditionTypes)):
             raise InputError(f'the condition types must be "basic" or "all", not {condition_types!r}')
@@ -120,6 +126,8 @@ class Problem:
             max_conditions,
             one_sided_positions("only_above", only_above, self.features),
             one_sided_positions("only_below", only_below, self.features),
+            checked_budget(max_flagged),
+            feature_positions("ignore", ignore, self.features),
         )
         self._set_rows(matrix, is_positive, weights)
         self._set_costs(negative_weight, box_cost, condition_cost)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Interval, LevelSet
@@ -20,7 +23,8 @@ class Requirements:
     """The constraints on a model. None means no constraint, and features are given by position.
 
     A feature in `only_above` may appear only as ``x ≥ t``, one in `only_below` only as ``x ≤ t``, and one
-    in both not at all. A model that flags nothing raises no false alarm, so it meets any precision.
+    in both not at all. A feature in `ignore` is in both. A model that flags nothing raises no false alarm,
+    so it meets any precision. `max_flagged` is a share of the rows' weight if below 1, and else a count.
     """
 
     min_recall: float | None = None
@@ -29,8 +33,13 @@ class Requirements:
     max_conditions: int | None = None
     only_above: frozenset[int] = frozenset()
     only_below: frozenset[int] = frozenset()
+    max_flagged: float | None = None
+    ignore: frozenset[int] = frozenset()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "max_flagged", checked_budget(self.max_flagged))
+        for name in ("only_above", "only_below"):
+            object.__setattr__(self, name, getattr(self, name) | self.ignore)
         for name in ("min_recall", "min_precision"):
             if getattr(self, name) is not None:
                 checked_number(name, getattr(self, name), maximum=1)
@@ -39,12 +48,20 @@ class Requirements:
         if self.max_conditions is not None:
             checked_count("max_conditions", self.max_conditions)
 
+    def flagged_limit(self, total_weight: float) -> float | None:
+        """The most weight that a model may flag among rows of this total weight."""
+        if self.max_flagged is None:
+            return None
+        return self.max_flagged * total_weight if self.max_flagged < 1 else self.max_flagged
+
     def broken_by(self, boxes: Boxes, counts: Counts) -> list[str]:
         """The names of the requirements that these boxes, with these counts, do not meet."""
         broken = self.broken_by_counts(counts)
         if self.max_conditions is not None and boxes.n_conditions > self.max_conditions:
             broken.append("max_conditions")
-        conditions = [condition for box in boxes for condition in box]
+        if self.ignore.intersection(boxes.used_features):
+            broken.append("ignore")
+        conditions = [part for box in boxes for part in box if part.feature not in self.ignore]
         unusable = self.only_above & self.only_below
         if any(
             part.feature in unusable or (part.feature in self.only_above and _limits_above(part))
@@ -66,7 +83,29 @@ class Requirements:
             1 + ROUNDING
         ):
             broken.append("max_false_alarms")
+        flagged = counts.true_positives + counts.false_positives
+        limit = self.flagged_limit(flagged + counts.false_negatives + counts.true_negatives)
+        if limit is not None and flagged > limit * (1 + ROUNDING):
+            broken.append("max_flagged")
         return broken
+
+
+def checked_budget(budget: object) -> float | None:
+    """A share below 1 or a whole count, from a number or from text such as "5%". None is no limit."""
+    if budget is None:
+        return None
+    is_percentage = isinstance(budget, str) and budget.strip().endswith("%")
+    number = math.nan
+    if isinstance(budget, str | Real) and not isinstance(budget, bool):
+        with suppress(ValueError, OverflowError):
+            number = float(budget.strip().removesuffix("%") if isinstance(budget, str) else budget)
+    if is_percentage and 0 <= number <= 100:
+        return number / 100 if number < 100 else None
+    if not is_percentage and number >= 0 and (number < 1 or number.is_integer()):
+        return number if number < 1 else int(number)
+    raise InputError(
+        f'max_flagged must be a share below 1, a percentage such as "5%", or a whole count, not {budget!r}'
+    )
 
 
 def _limits_above(condition: Condition) -> bool:
@@ -77,7 +116,7 @@ def _limits_below(condition: Condition) -> bool:
     return condition.has_lower if isinstance(condition, Interval) else isinstance(condition, LevelSet)
 
 
-def one_sided_positions(
+def feature_positions(
     option: str, named: Name | Iterable[Name], features: Sequence[Feature]
 ) -> frozenset[int]:
     """Find features by name. An integer that names none is a position."""
@@ -89,7 +128,15 @@ def one_sided_positions(
             position = int(name)
         if position is None:
             raise InputError(f"{option}: there is no feature {name!r}")
-        if features[position].kind == "category" and not features[position].ordered:
-            raise InputError(f"{option}: {name!r} is a category, which has no above or below")
         positions.add(position)
     return frozenset(positions)
+
+
+def one_sided_positions(
+    option: str, named: Name | Iterable[Name], features: Sequence[Feature]
+) -> frozenset[int]:
+    positions = feature_positions(option, named, features)
+    for feature in (features[position] for position in sorted(positions)):
+        if feature.kind == "category" and not feature.ordered:
+            raise InputError(f"{option}: {feature.name!r} is a category, which has no above or below")
+    return positions

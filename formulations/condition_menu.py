@@ -17,6 +17,7 @@ REQUIREMENTS = (
     "min_recall",
     "min_precision",
     "max_false_alarms",
+    "max_flagged",
     "max_conditions",
     "only_above",
     "only_below",

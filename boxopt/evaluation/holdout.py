@@ -149,11 +149,14 @@ def cross_validate(
 
 
 def _training_problem(problem: Problem, weights: Floats) -> Problem:
-    """The problem on a fold's training rows. A cap on false alarms is scaled to their negatives."""
+    """The problem on a fold's training rows. A cap on a count is scaled to them."""
     part = weighted_subset(problem, weights)
     if (cap := problem.requirements.max_false_alarms) is not None:
         scaled = cap * part.total_negative / problem.total_negative
         part.requirements = replace(problem.requirements, max_false_alarms=scaled)
+    total = problem.total_positive + problem.total_negative
+    if (budget := problem.requirements.flagged_limit(total)) is not None:
+        part.requirements = replace(part.requirements, max_flagged=budget / total if budget < total else None)
     return part
 
 

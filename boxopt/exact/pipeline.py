@@ -59,6 +59,7 @@ def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, trac
         settings.seed,
         tracker.report,
         start_is_polished=settings.warm_start == WarmStart.POLISHED,
+        side_constraints=grid.side_constraints,
     )
     return backend.search(task)
 

@@ -10,6 +10,7 @@ from boxopt.errors import InputError, is_auto
 from boxopt.exact.backend import Abilities, Backend
 from boxopt.exact.native.backend import NativeBackend, is_native
 from boxopt.exact.tracking import Tracker
+from boxopt.geometry.side_constraints import SideConstraints, with_budget
 from boxopt.problem import Problem
 from boxopt.result import RoutineNote
 from boxopt.runtime.defaults import DEFAULT_FORMULATION
@@ -18,6 +19,8 @@ from boxopt.solvers.lookup import find_solver
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
+
+_MAX_NATIVE_LIMITS = 24
 
 
 def missing_ability(
@@ -39,6 +42,19 @@ def native_obstacle(formulation: object, options: Mapping[str, object], model_fi
     return missing_ability(NativeBackend.abilities, formulation, options, model_file)
 
 
+def side_constraint_obstacle(side: SideConstraints | None) -> str | None:
+    """Why the native solver cannot honour these side constraints, or None."""
+    if side is None:
+        return None
+    if not NativeBackend.abilities.side_constraints:
+        return "honour side constraints"
+    if len(side.limits) > _MAX_NATIVE_LIMITS:
+        return f"honour more than {_MAX_NATIVE_LIMITS} side constraints"
+    if any(min(each.per_box, each.per_condition) < 0 for each in (*side.limits, side.loss) if each):
+        return "reward a model for being larger"
+    return None
+
+
 def choose_backend(
     problem: Problem,
     formulation: str | Formulation,
@@ -48,7 +64,9 @@ def choose_backend(
     tracker: Tracker,
 ) -> Backend:
     """Choose the native search if it is named, or under "auto" if it can; otherwise a MILP solver."""
-    obstacle = native_obstacle(formulation, options, model_file)
+    obstacle = native_obstacle(formulation, options, model_file) or side_constraint_obstacle(
+        with_budget(problem)
+    )
     if is_native(solver) and obstacle:
         raise InputError(f"the native solver cannot {obstacle}; the solver highs can")
     if is_native(solver) or (is_auto(solver) and not obstacle):

@@ -57,7 +57,7 @@ class Start:
         """Prepare the backend, polish, and look for feasible boxes if need be. May raise `OutOfTimeError`."""
         # This comes first, as under a custom formulation no start can be evaluated without its model.
         self._prepare_backend()
-        grid = Grid.of(self._problem, self._deadline)
+        grid = Grid.of(self._problem, self._deadline, self._backend.side_constraints)
         if self._settings.warm_start == WarmStart.POLISHED:
             self._polish(grid)
         if self._settings.warm_start != WarmStart.NONE and self.best is None:

@@ -227,7 +227,7 @@ def _add_coverage(m: Model, rungs: _Rungs) -> None:
     def positive_needs_box(m: Model, i: int) -> Any:
         return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)
 
-    @m.Constraint(m.boxes, m.negatives)
+    @m.Constraint(m.boxes, grid.examples_of(grid.directions.can_hurt))
     def negative_covered_unless_kept_out(m: Model, k: int, i: int) -> Any:
         return m.covered[i] + sum(keeps_out(k, j, cell) for j, cell in enumerate(cell_of[i])) >= m.used[k]
 

@@ -15,6 +15,7 @@ def add_requirements(m: pyo.ConcreteModel, problem: Problem) -> None:
         min_recall r          TP ≥ r·P
         min_precision p       (1 − p)·TP ≥ p·FP
         max_false_alarms f    FP ≤ f
+        max_flagged b         TP + FP ≤ b
         max_conditions n      conditions ≤ n
         only_above j          has_upper[k, j] = 0
         only_below j          has_lower[k, j] = 0
@@ -32,6 +33,8 @@ def add_requirements(m: pyo.ConcreteModel, problem: Problem) -> None:
         m.min_precision = pyo.Constraint(expr=(1 - share) * true_positives >= share * false_positives)
     if required.max_false_alarms is not None:
         m.max_false_alarms = pyo.Constraint(expr=false_positives <= required.max_false_alarms / unit)
+    if (budget := required.flagged_limit(problem.total_positive + problem.total_negative)) is not None:
+        m.max_flagged = pyo.Constraint(expr=true_positives + false_positives <= budget / unit)
     if required.max_conditions is not None:
         m.max_conditions = pyo.Constraint(expr=m.conditions <= required.max_conditions)
     if required.only_above:

@@ -53,7 +53,8 @@ class TightLadder:
         is_small = int(problem.y.sum()) <= _MAX_POSITIVES
         # A hull has faces on both sides of every column.
         is_two_sided = all(column.may_have_upper for column in Columns(problem))
-        return conditions_are_free and is_two_sided and n_boxes > 1 and is_small
+        misses_never_help = required.max_flagged is None
+        return conditions_are_free and is_two_sided and n_boxes > 1 and is_small and misses_never_help
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         grid = Grid.of(problem)

@@ -141,9 +141,13 @@ class _Finisher:
             for part in self.boxes[box]:
                 if isinstance(part, Interval) and (part.has_lower or part.has_upper):
                     rest = tuple(other for other in self.boxes[box] if other != part)
-                    self.try_replace(box, (*rest, self.placed_face(box, part, self.inside(rest))))
+                    # Under a budget or a side constraint, a box may have to keep exactly its rows.
+                    for keeps_rows in dict.fromkeys((self.keep_shape, True)):
+                        placed = self.placed_face(box, part, self.inside(rest), keeps_rows)
+                        if self.try_replace(box, (*rest, placed)):
+                            break
 
-    def placed_face(self, box: int, face: Interval, within_rest: Rows) -> Interval:
+    def placed_face(self, box: int, face: Interval, within_rest: Rows, keeps_rows: bool) -> Interval:
         """Move a face to its final threshold. An upper face is a lower one on the negated values."""
         sign, threshold = (1.0, face.lower) if face.has_lower else (-1.0, -face.upper)
         depends_on_face = within_rest & ~self.other_boxes_rows(box)
@@ -152,16 +156,16 @@ class _Finisher:
             found = sign * self.problem.X[self.indices(rows), face.feature]
             return found[~np.isnan(found)]
 
-        held = values(self.box_rows[box] if self.keep_shape else self.box_rows[box] & self.positives)
+        held = values(self.box_rows[box] if keeps_rows else self.box_rows[box] & self.positives)
         if not len(held):
             return face
         kept = held.min()
-        outside = values(depends_on_face & ~(self.box_rows[box] if self.keep_shape else self.positives))
+        outside = values(depends_on_face & ~(self.box_rows[box] if keeps_rows else self.positives))
         outside = outside[outside < kept]
         if not len(outside):
             return face if face.or_missing else Interval(face.feature)
         excluded = outside.max()
-        if not self.keep_shape:
+        if not keeps_rows:
             reachable_positives = values(depends_on_face & self.positives)
             kept = reachable_positives[reachable_positives > excluded].min(initial=kept)
         kind, near = self.problem.features[face.feature].kind, threshold if self.keep_shape else None

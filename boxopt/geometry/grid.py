@@ -4,6 +4,10 @@ The grid's features are the problem's derived columns (see `columns`). On a nume
 that hold only one and the same class form one cell: no optimal face needs to fall inside such a run. On a
 categorical one each level with a positive is a cell, and all other levels share a last one. Rows of one class
 with equal cells merge into one example.
+
+Under side constraints, "positive" and "negative" there become "can help" and "can hurt" (see `Directions`).
+A value with both is a cell of its own. So some optimal model has all its faces on the edges of cells, any
+cell may carry a face, and an example's coefficient is the sum of its rows'.
 """
 
 from __future__ import annotations
@@ -17,11 +21,14 @@ from numpy.typing import NDArray
 from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
 from boxopt.geometry.columns import MISSING, Column, Columns, Face, Side
+from boxopt.geometry.side_constraints import Directions, SideConstraints, with_budget
 from boxopt.problem import Problem
 from boxopt.runtime.deadline import Deadline
 
 Codes = NDArray[np.int32]
 OPEN_LOWER = -1
+# The bits of a row's signs.
+_HELPS, _HURTS = 1, 2
 
 
 class GridBoxes(NamedTuple):
@@ -52,12 +59,26 @@ class Grid:
     first_cell: Codes  # (n_features + 1,): where a categorical feature's cells start in `allowed`
     cell_min: tuple[Floats, ...]  # for each feature, each cell's minimum, or its level's position
     cell_max: tuple[Floats, ...]
+    directions: Directions  # for each row of the problem
+    side_constraints: SideConstraints | None  # all that a search must honour, `max_flagged` included
 
     @classmethod
-    def of(cls, problem: Problem, deadline: Deadline | None = None) -> Grid:
-        """Build the grid, or raise `OutOfTimeError` if the deadline passes first."""
+    def of(
+        cls,
+        problem: Problem,
+        deadline: Deadline | None = None,
+        side_constraints: SideConstraints | None = None,
+        directions: Directions | None = None,
+    ) -> Grid:
+        """Build the grid, or raise `OutOfTimeError` if the deadline passes first.
+
+        It keeps the reductions that are valid under `max_flagged` and `side_constraints`, or else under the
+        `directions` given.
+        """
         rows = np.flatnonzero(problem.weights > 0)
         is_positive = problem.y[rows]
+        directions = directions or Directions.of(problem, side_constraints)
+        signs = (directions.can_help[rows] * _HELPS + directions.can_hurt[rows] * _HURTS).astype(np.int8)
         columns = Columns(problem)
         # One column for each feature tells the rows apart, unless a category has further ones.
         is_refined = {column.feature for column in list(columns)[problem.n_features :]}
@@ -71,11 +92,14 @@ class Grid:
                 keys[j] = np.nan_to_num(values, nan=MISSING)
             else:
                 find_cells = _level_cells if columns[j].is_category else _number_cells
-                keys[j], lows, highs = find_cells(values, is_positive)
+                keys[j], lows, highs = find_cells(values, signs)
                 bounds[j] = lows, highs
         kept, example_of_kept_row = _merge_equal_rows(keys, is_positive)
         example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
         example_of_row[rows] = example_of_kept_row
+        example_signs = np.zeros(len(kept), dtype=np.int8)
+        for sign in (_HELPS, _HURTS):
+            example_signs[example_of_kept_row[signs & sign > 0]] |= sign
 
         codes = np.empty((len(columns), len(kept)), dtype=np.int32)
         cell_min, cell_max = [], []
@@ -86,7 +110,7 @@ class Grid:
             if column.feature in bounds:
                 lows, highs = bounds[column.feature]
             else:
-                cells, lows, highs = _cells_by_level(problem, column, cells, is_positive[kept])
+                cells, lows, highs = _cells_by_level(problem, column, cells, example_signs)
             codes[j] = column.place_blanks(cells, len(lows))
             cell_min.append(column.with_blank(lows))
             cell_max.append(column.with_blank(highs))
@@ -104,6 +128,8 @@ class Grid:
             first_cell=np.concatenate([[0], np.cumsum(n_cells * is_category)]).astype(np.int32),
             cell_min=tuple(cell_min),
             cell_max=tuple(cell_max),
+            directions=directions,
+            side_constraints=with_budget(problem, side_constraints),
         )
 
     @property
@@ -113,6 +139,10 @@ class Grid:
     @property
     def n_examples(self) -> int:
         return self.codes.shape[1]
+
+    def examples_of(self, rows: Flags) -> list[int]:
+        """The examples that have any of these rows."""
+        return np.unique(self.example_of_row[rows & (self.example_of_row >= 0)]).tolist()
 
     def cells_of(self, feature: int) -> slice:
         """A categorical feature's columns in `GridBoxes.allowed`."""
@@ -145,10 +175,10 @@ class Grid:
         """Convert boxes to cells, tightening each closed face to the positives that the box holds.
 
         That keeps every positive and adds no negative or condition. Boxes with no positive are left out, and
-        the used ones come first.
+        the used ones come first. Under side constraints, every row that can help counts as a positive.
         """
         cells = self.unused_boxes(n_boxes)
-        positive_rows = self.problem.y & (self.example_of_row >= 0)
+        positive_rows = self.directions.can_help & (self.example_of_row >= 0)
         held = [self.example_of_row[inside & positive_rows] for inside in self.problem.contains(boxes)]
         useful = [(box, examples) for box, examples in zip(boxes, held, strict=True) if len(examples)]
         for position, (box, examples) in enumerate(useful):
@@ -199,37 +229,37 @@ class Grid:
 
 
 def _cells_by_level(
-    problem: Problem, column: Column, levels: Codes, is_positive: Flags
+    problem: Problem, column: Column, levels: Codes, signs: NDArray[np.int8]
 ) -> tuple[Codes, Floats, Floats]:
-    """The cells of a column derived from a category, found on one row for each level and class."""
-    # Slot 0 is for the missing values.
-    slots = 2 * (levels + 1) + is_positive
+    """The cells of a column derived from a category, found on one row for each level and sign."""
+    # The first four slots are for the missing values.
+    slots = 4 * (levels + 1) + signs
     present = np.flatnonzero(np.bincount(slots))
-    values = column.values(problem, np.where(present < 2, np.nan, present // 2 - 1))
+    values = column.values(problem, np.where(present < 4, np.nan, present // 4 - 1))
     find_cells = _level_cells if column.is_category else _number_cells
     cell_of_slot = np.zeros(present[-1] + 1, dtype=np.int32)
-    cell_of_slot[present], lows, highs = find_cells(values, present % 2 == 1)
+    cell_of_slot[present], lows, highs = find_cells(values, (present % 4).astype(np.int8))
     return cell_of_slot[slots], lows, highs
 
 
-def _number_cells(values: Floats, is_positive: Flags) -> tuple[Codes, Floats, Floats]:
+def _number_cells(values: Floats, signs: NDArray[np.int8]) -> tuple[Codes, Floats, Floats]:
     known = ~np.isnan(values)
     codes = np.full(len(values), MISSING, dtype=np.int32)
     if not known.any():
         return codes, np.empty(0), np.empty(0)
     distinct, ranks = np.unique(values[known], return_inverse=True)
-    has_positive, has_negative = np.zeros((2, len(distinct)), dtype=bool)
-    has_positive[ranks[is_positive[known]]] = True
-    has_negative[ranks[~is_positive[known]]] = True
-    is_mixed = has_positive & has_negative
-    begins_cell = np.append(True, is_mixed[1:] | is_mixed[:-1] | (has_positive[1:] != has_positive[:-1]))
+    helps, hurts = np.zeros((2, len(distinct)), dtype=bool)
+    helps[ranks[signs[known] & _HELPS > 0]] = True
+    hurts[ranks[signs[known] & _HURTS > 0]] = True
+    is_mixed = helps & hurts
+    begins_cell = np.append(True, is_mixed[1:] | is_mixed[:-1] | (helps[1:] != helps[:-1]))
     codes[known] = (np.cumsum(begins_cell, dtype=np.int32) - 1)[ranks]
     return codes, distinct[begins_cell], distinct[np.append(begins_cell[1:], True)]
 
 
-def _level_cells(values: Floats, is_positive: Flags) -> tuple[Codes, Floats, Floats]:
+def _level_cells(values: Floats, signs: NDArray[np.int8]) -> tuple[Codes, Floats, Floats]:
     known = ~np.isnan(values)
-    levels = np.unique(values[known & is_positive])
+    levels = np.unique(values[known & (signs & _HELPS > 0)])
     codes = np.where(np.isin(values, levels), np.searchsorted(levels, values), len(levels))
     positions = np.append(levels, -1.0)
     return np.where(known, codes, MISSING).astype(np.int32), positions, positions

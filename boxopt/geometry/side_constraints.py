@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from boxopt.features import Flags, Floats
+from boxopt.problem import Problem
+from boxopt.requirements import ROUNDING
 
 
 class LinearTerms(NamedTuple):
@@ -33,3 +35,33 @@ class SideConstraints:
     """Each must be at most 0. Any feasibility tolerance is already in its constant."""
     loss: LinearTerms | None = None
     """The loss to minimise in place of the problem's."""
+
+
+class Directions(NamedTuple):
+    """For each row, whether flagging it can ever help a model, and whether it can ever hurt.
+
+    A box loses nothing by shrinking to the rows that can help, or by taking in rows that cannot hurt.
+    """
+
+    can_help: Flags
+    can_hurt: Flags
+
+    @classmethod
+    def of(cls, problem: Problem, side_constraints: SideConstraints | None = None) -> Directions:
+        """Read the signs. Whatever they are, a positive can help and a negative can hurt."""
+        can_help, can_hurt = problem.y, ~problem.y
+        side = with_budget(problem, side_constraints) or SideConstraints()
+        for terms in (*side.limits, *filter(None, [side.loss])):
+            can_help, can_hurt = can_help | (terms.per_row < 0), can_hurt | (terms.per_row > 0)
+        return cls(can_help, can_hurt)
+
+
+def with_budget(problem: Problem, added: SideConstraints | None = None) -> SideConstraints | None:
+    """Add `max_flagged` as a limit. The searches know the problem's other requirements, but not this one."""
+    limit = problem.requirements.flagged_limit(problem.total_positive + problem.total_negative)
+    if limit is None:
+        return added
+    # Half the scorer's allowance for rounding, so that the scorer agrees with whatever passes here.
+    budget = LinearTerms(problem.weights, 0.0, 0.0, -limit * (1 + ROUNDING / 2))
+    added = added or SideConstraints()
+    return SideConstraints((budget, *added.limits), added.loss)

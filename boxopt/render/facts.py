@@ -50,7 +50,8 @@ def _requirements(problem: Problem) -> list[str]:
     required = problem.requirements
     shares = {"recall": required.min_recall, "precision": required.min_precision}
     caps = {"false alarms": required.max_false_alarms, "conditions": required.max_conditions}
-    sides = {"≥": required.only_above, "≤": required.only_below}
+    caps["flagged"] = required.flagged_limit(problem.total_positive + problem.total_negative)
+    sides = {"≥": required.only_above - required.ignore, "≤": required.only_below - required.ignore}
     return [
         *(f"{name} ≥ {100 * share:.10g}%" for name, share in shares.items() if share is not None),
         *(f"{name} ≤ {cap:,.10g}" for name, cap in caps.items() if cap is not None),
@@ -59,4 +60,5 @@ def _requirements(problem: Problem) -> list[str]:
             for sign, positions in sides.items()
             for position in sorted(positions)
         ),
+        *(f"{printable(problem.features[position].name)} in no rule" for position in sorted(required.ignore)),
     ]

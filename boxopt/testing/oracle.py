@@ -66,15 +66,17 @@ def brute_force(problem: Problem, n_boxes: int) -> Boxes | None:
     _check_size(_MAX_ROWS, problem.n_rows, "rows")
     positives, negatives = _to_bitset(problem.y), _to_bitset(~problem.y)
 
+    # Under a budget, a model that catches one more positive may be worse.
+    contested = 0 if problem.requirements.max_flagged is None else positives
     boxes = [_Choice(positives | negatives, 0, ())]
     for feature in range(problem.n_features):
-        boxes = _extend(boxes, _choices_on(problem, feature), and_, negatives)
+        boxes = _extend(boxes, _choices_on(problem, feature), and_, negatives, contested)
     whole_boxes = [_Choice(box.rows, box.n_conditions, (box.parts,)) for box in boxes]
 
     models = [_Choice(0, 0, ())]
     candidates = list(models)
     for _ in range(min(n_boxes, positives.bit_count())):
-        models = _extend(models, whole_boxes, or_, negatives)
+        models = _extend(models, whole_boxes, or_, negatives, contested)
         candidates += models
 
     costs = (problem.weights * np.where(problem.y, 1, problem.negative_weight)).tolist()
@@ -131,16 +133,26 @@ def conditions_on(problem: Problem, feature: int) -> Iterator[Condition]:
 
 
 def _extend(
-    choices: list[_Choice], additions: list[_Choice], join: Callable[[int, int], int], negatives: int
+    choices: list[_Choice],
+    additions: list[_Choice],
+    join: Callable[[int, int], int],
+    negatives: int,
+    contested: int,
 ) -> list[_Choice]:
-    """Every choice joined with every addition, keeping the fewest conditions for each set of rows."""
+    """Every choice joined with every addition, keeping the fewest conditions for each set of rows.
+
+    Only choices that agree on the `contested` rows can dominate one another.
+    """
     _check_size(_MAX_PAIRS, len(choices) * len(additions), "combinations in one step")
     shortest: dict[int, _Choice] = {}
     for choice, addition in product(choices, additions):
         rows, n_conditions = join(choice.rows, addition.rows), choice.n_conditions + addition.n_conditions
         if rows not in shortest or n_conditions < shortest[rows].n_conditions:
             shortest[rows] = _Choice(rows, n_conditions, choice.parts + addition.parts)
-    return _undominated(list(shortest.values()), negatives)
+    groups: dict[int, list[_Choice]] = {}
+    for rows, choice in shortest.items():
+        groups.setdefault(rows & contested, []).append(choice)
+    return [choice for group in groups.values() for choice in _undominated(group, negatives)]
 
 
 def _undominated(choices: list[_Choice], negatives: int) -> list[_Choice]:

@@ -31,7 +31,7 @@ from boxopt.requirements import ROUNDING
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, Vector
 
-_COUNT_REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms")
+_COUNT_REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_flagged")
 
 _FORMATS = {"lp": ProblemFormat.cpxlp, "mps": ProblemFormat.mps}
 
