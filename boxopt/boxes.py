@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,9 +14,11 @@ from boxopt import model_file
 from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box
 from boxopt.display.markup import boxes_html
 from boxopt.errors import InputError
-from boxopt.features import Feature, Flags, Floats, encode_columns
+from boxopt.features import Feature, Flags, Floats, encode_columns, find_name, learn_features
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike
+from boxopt.runtime.quoting import nearest
+from boxopt.syntax.reading import parse_rules
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,7 +26,7 @@ class Boxes:
     """A union of closed, axis-parallel boxes: a row is positive if it lies in any of them.
 
     `solve` and the classifiers return one. To make your own, use `Problem.make_boxes` or
-    `Problem.boxes_from_bounds`; to read one, use `Boxes.load`. Iterating gives the boxes.
+    `Boxes.parse`; to read one, use `Boxes.load`. Iterating gives the boxes.
 
     Attributes
     ----------
@@ -52,6 +55,10 @@ class Boxes:
     features: tuple[Feature, ...]
     boxes: tuple[Box, ...]
     labels: Labels = field(default_factory=Labels)
+    # What the rules did on their training rows, for warnings of drift.
+    _training: model_file.TrainingFigures | None = field(default=None, compare=False)
+    # For rules read from text: the line that first names each feature, for messages.
+    _mentions: tuple[tuple[int, str], ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "boxes", tuple(self._checked(box) for box in self.boxes))
@@ -143,6 +150,10 @@ class Boxes:
         bool array of shape (n_boxes, n_rows)
             True where the box holds the row.
         """
+        if not self.features:
+            # Rules from text that have no condition.
+            return np.ones((self.n_boxes, len(X)), dtype=bool)
+        check_mentions(self, getattr(X, "columns", None))
         n_rows, columns = encode_columns(self.features, X, self.used_features)
         return box_membership(self, n_rows, columns)
 
@@ -168,7 +179,7 @@ class Boxes:
         -------
         Boxes
         """
-        return replace(self, boxes=tuple(tuple(box) for box in boxes))
+        return replace(self, boxes=tuple(tuple(box) for box in boxes), _training=None, _mentions=())
 
     def to_dict(self) -> dict[str, Any]:
         """Convert the model to plain values.
@@ -178,7 +189,7 @@ class Boxes:
         dict
             The JSON document that `save` writes.
         """
-        return model_file.to_document(self.features, self.boxes, self.labels)
+        return model_file.to_document(self.features, self.boxes, self.labels, self._training)
 
     @classmethod
     def from_dict(cls, document: Any) -> Boxes:
@@ -215,7 +226,7 @@ class Boxes:
 
     @classmethod
     def load(cls, path: PathLike) -> Boxes:
-        """Read a model file that this or any earlier release saved.
+        """Read a model file that this or any earlier release saved, or rules as text, as `parse` does.
 
         Parameters
         ----------
@@ -230,7 +241,51 @@ class Boxes:
         InputError
             The file cannot be read, is not a model, or has a newer format than this boxopt reads.
         """
-        return model_file.read(path, cls)
+        text = model_file.read_text(path)
+        if model_file.is_json(path, text):
+            return model_file.from_json(text, cls, path)
+        return cls.parse(text, source=str(path))
+
+    @classmethod
+    def parse(cls, text: str, like: Any = None, *, source: str | None = None) -> Boxes:
+        """Read rules from text: one on each line, as `export` writes them. The text is never run.
+
+        Parameters
+        ----------
+        text : str
+            ``>=`` and ``<=`` may stand for ``≥`` and ``≤``. Without a heading, the labels are 0 and 1.
+        like : Problem, Boxes or DataFrame, optional
+            Make the model over its features, and its labels if it has any, so that a `Problem` can score it.
+        source : str, optional
+            The name of the text in messages.
+
+        Returns
+        -------
+        Boxes
+
+        Raises
+        ------
+        InputError
+            The text has a mistake. The message gives its line and its cause.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from boxopt import Boxes
+        >>> boxes = Boxes.parse("heat >= 80 and shift is not day")
+        >>> boxes.predict(pd.DataFrame({"heat": [85, 85], "shift": ["night", "day"]})).tolist()
+        [1, 0]
+        """
+        if not isinstance(text, str):
+            raise InputError(f"Boxes.parse takes text, not {type(text).__name__}; for a file, use Boxes.load")
+        labels = getattr(like, "labels", None)
+        if not isinstance(labels, Labels):
+            labels, known = None, None if like is None else learn_features(like, keep_order=True)[0]
+        else:
+            known = like.features
+        parsed = parse_rules(text, known, source)
+        labels = labels or parsed.labels or Labels()
+        return cls(parsed.features, parsed.boxes, labels, None, tuple(parsed.mentions.items()))
 
     def __str__(self) -> str:
         lines = [f"Box {number}: {rule}" for number, rule in enumerate(self.rules(), start=1)]
@@ -242,8 +297,16 @@ class Boxes:
     def _repr_html_(self) -> str:
         return boxes_html(self)
 
+    def _by_position(self, condition: Condition) -> Condition:
+        if not isinstance(name := condition.feature, str):
+            return condition
+        names = [feature.name for feature in self.features]
+        if (position := find_name(name, names)) is None:
+            raise InputError(f"there is no feature {name!r}{nearest(name, names)}")
+        return replace(condition, feature=position)
+
     def _checked(self, box: Iterable[Condition]) -> Box:
-        conditions = tuple(sorted(box, key=lambda condition: condition.feature))
+        conditions = tuple(sorted(map(self._by_position, box), key=lambda condition: condition.feature))
         if len({condition.feature for condition in conditions}) < len(conditions):
             raise InputError("a box has two conditions on one feature; join them into one")
         for condition in conditions:
@@ -270,6 +333,17 @@ def _checked_condition(feature: Feature, condition: Condition) -> Condition:
             # Dates are whole microseconds, so rounding inwards moves no row to the other side.
             return replace(condition, lower=np.ceil(condition.lower), upper=np.floor(condition.upper))
     return condition
+
+
+def check_mentions(boxes: Boxes, names: Sequence[Any] | None) -> None:
+    """Refuse rules from text that name a column which a table lacks, with the line and the nearest name."""
+    if names is None or all(re.fullmatch(r"x?\d+", str(feature.name)) for feature in boxes.features):
+        # A model of an array is matched by position.
+        return
+    for feature, place in boxes._mentions:
+        name = boxes.features[feature].name
+        if find_name(name, list(names)) is None:
+            raise InputError(f"{place}: the table has no column {name!r}{nearest(name, names)}")
 
 
 def box_membership(boxes: Boxes, n_rows: int, columns: Mapping[int, Floats] | Floats) -> Flags:

@@ -14,6 +14,8 @@ import numpy as np
 
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, Level, plain, to_datetime
+from boxopt.runtime.quoting import level_text, name_text
+from boxopt.runtime.quoting import printable as printable
 
 _OR_MISSING = " or missing"
 
@@ -27,8 +29,8 @@ class Interval:
 
     Parameters
     ----------
-    feature : int
-        The position of the feature among the columns.
+    feature : int or str
+        The position of the feature among the columns, or its name, which `Boxes` turns into the position.
     lower, upper : float, optional
         The thresholds. For a date they are microseconds since 1970, and for ordered levels they are
         positions in the feature's `levels`.
@@ -49,7 +51,7 @@ class Interval:
     2
     >>> problem.make_boxes([[between]]).rules()
     ['3 ≤ x0 ≤ 5']
-    >>> problem.make_boxes([[Interval(0, lower=3, or_missing=True)]]).rules()
+    >>> problem.make_boxes([[Interval("x0", lower=3, or_missing=True)]]).rules()
     ['x0 ≥ 3 or missing']
     """
 
@@ -59,7 +61,7 @@ class Interval:
     or_missing: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "feature", int(self.feature))
+        object.__setattr__(self, "feature", _name_or_position(self.feature))
         object.__setattr__(self, "lower", float(self.lower))
         object.__setattr__(self, "upper", float(self.upper))
         object.__setattr__(self, "or_missing", bool(self.or_missing))
@@ -116,7 +118,7 @@ class Interval:
         -------
         str
         """
-        name, ending = printable(feature.name), _OR_MISSING * self.or_missing
+        name, ending = name_text(feature.name), _OR_MISSING * self.or_missing
         if self.has_lower and self.has_upper:
             lower, upper = threshold_text(feature, self.lower), threshold_text(feature, self.upper)
             return f"{lower} ≤ {name} ≤ {upper}{ending}"
@@ -137,7 +139,7 @@ class Equals(Interval):
 
     def describe(self, feature: Feature) -> str:
         value = threshold_text(feature, self.lower)
-        return f"{printable(feature.name)} is {value}{_OR_MISSING * self.or_missing}"
+        return f"{name_text(feature.name)} is {value}{_OR_MISSING * self.or_missing}"
 
 
 @dataclass(frozen=True)
@@ -146,8 +148,8 @@ class LevelSet:
 
     Parameters
     ----------
-    feature : int
-        The position of the feature among the columns.
+    feature : int or str
+        The position of the feature among the columns, or its name, which `Boxes` turns into the position.
     levels : tuple of str, bool, int or float
         The levels named. Each counts as one condition.
     negated : bool, default False
@@ -167,7 +169,7 @@ class LevelSet:
     >>> problem = Problem(pd.DataFrame({"shift": ["day", "late", "night"]}), [0, 1, 1])
     >>> problem.make_boxes([[LevelSet(0, ("late", "night"))]]).rules()
     ['shift is one of {late, night}']
-    >>> problem.make_boxes([[LevelSet(0, ("day",), negated=True)]]).rules()
+    >>> problem.make_boxes([[LevelSet("shift", ("day",), negated=True)]]).rules()
     ['shift is not day']
     """
 
@@ -177,7 +179,7 @@ class LevelSet:
     or_missing: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "feature", int(self.feature))
+        object.__setattr__(self, "feature", _name_or_position(self.feature))
         object.__setattr__(self, "levels", tuple(dict.fromkeys(plain(level) for level in self.levels)))
         object.__setattr__(self, "negated", bool(self.negated))
         object.__setattr__(self, "or_missing", bool(self.or_missing))
@@ -220,9 +222,9 @@ class LevelSet:
         -------
         str
         """
-        levels = [_level_text(level) for level in self.levels]
+        levels = [level_text(level, feature.levels) for level in self.levels]
         listed = levels[0] if len(levels) == 1 else f"one of {{{', '.join(levels)}}}"
-        return f"{printable(feature.name)} is {'not ' * self.negated}{listed}{_OR_MISSING * self.or_missing}"
+        return f"{name_text(feature.name)} is {'not ' * self.negated}{listed}{_OR_MISSING * self.or_missing}"
 
 
 @dataclass(frozen=True)
@@ -231,8 +233,8 @@ class Missing:
 
     Parameters
     ----------
-    feature : int
-        The position of the feature among the columns.
+    feature : int or str
+        The position of the feature among the columns, or its name, which `Boxes` turns into the position.
 
     Examples
     --------
@@ -245,7 +247,7 @@ class Missing:
     feature: int
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "feature", int(self.feature))
+        object.__setattr__(self, "feature", _name_or_position(self.feature))
 
     @property
     def or_missing(self) -> bool:
@@ -285,7 +287,7 @@ class Missing:
         -------
         str
         """
-        return f"{printable(feature.name)} is missing"
+        return f"{name_text(feature.name)} is missing"
 
 
 Condition = Interval | LevelSet | Missing
@@ -312,19 +314,11 @@ def describe_box(features: Sequence[Feature], box: Box) -> list[str]:
 def threshold_text(feature: Feature, threshold: float) -> str:
     """The shortest text that reads back as exactly this threshold."""
     if feature.ordered:
-        return _level_text(feature.levels[int(threshold)])
+        return level_text(feature.levels[int(threshold)], feature.levels)
     if feature.kind == "date":
         return to_datetime(threshold).isoformat(sep=" ").removesuffix(" 00:00:00")
     return repr(threshold + 0.0).removesuffix(".0")
 
 
-def printable(text: object) -> str:
-    """Escape line breaks and control codes, so that a user's text cannot control a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
-
-
-def _level_text(level: Level) -> str:
-    text = printable(level)
-    reads_as_rule = text == "missing" or text.startswith(("not ", "one of ")) or text.endswith(_OR_MISSING)
-    needs_quotes = not text or text != text.strip() or reads_as_rule or " and " in text or "," in text
-    return f'"{text}"' if needs_quotes else text
+def _name_or_position(feature: int | str) -> int | str:
+    return feature if isinstance(feature, str) else int(feature)

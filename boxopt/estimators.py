@@ -14,6 +14,7 @@ from boxopt.heuristics.fast_boxes import fit_fast_boxes
 from boxopt.problem import ConditionTypes, Problem
 from boxopt.result import Result, Status
 from boxopt.runtime import defaults
+from boxopt.sampling.figures import with_training_figures
 from boxopt.scikit.classifier import BoxesClassifier
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ class FastBoxesClassifier(BoxesClassifier):
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
         fit = fit_fast_boxes(problem, self.n_boxes, beta=self.beta, expand=self.expand, seed=seed)
         self.n_clusters_, self.beta_, self.expand_ = fit.n_boxes, fit.beta, fit.expand
-        return fit.boxes
+        return with_training_figures(problem, fit.boxes)
 
 
 class ExactBoxesClassifier(BoxesClassifier):

@@ -7,11 +7,11 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, is_basic, threshold_text
-from boxopt.errors import InputError
-from boxopt.features import Feature, Level, from_datetime
+from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.features import Feature, Level, Name, from_datetime
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike, write_text
 
@@ -20,12 +20,32 @@ VERSION = 2
 # A model with only basic conditions is still written as this, so that an earlier boxopt can read it.
 _BASIC_VERSION = 1
 
+
+class ColumnFigures(NamedTuple):
+    """The shares of a column's training rows that were missing, and that had its commonest value."""
+
+    name: Name
+    missing: float
+    commonest: float
+
+
+class TrainingFigures(NamedTuple):
+    """What new data is compared with. Only `weighted_share` counts a row by its weight."""
+
+    rows: int
+    flagged: int
+    weighted_share: float
+    columns: tuple[ColumnFigures, ...]
+
+
 Model = TypeVar("Model")
-MakeModel = Callable[[tuple[Feature, ...], tuple[Box, ...], Labels], Model]
+MakeModel = Callable[[tuple[Feature, ...], tuple[Box, ...], Labels, TrainingFigures | None], Model]
 _SCALAR = (str, bool, int, float)
 
 
-def to_document(features: tuple[Feature, ...], boxes: tuple[Box, ...], labels: Labels) -> dict[str, Any]:
+def to_document(
+    features: tuple[Feature, ...], boxes: tuple[Box, ...], labels: Labels, training: TrainingFigures | None
+) -> dict[str, Any]:
     all_basic = all(is_basic(features[part.feature], part) for box in boxes for part in box)
     return {
         "format": FORMAT,
@@ -38,6 +58,8 @@ def to_document(features: tuple[Feature, ...], boxes: tuple[Box, ...], labels: L
             | ({"ordered": True} if feature.ordered else {})
             for feature in features
         ],
+        # These change no prediction, and an earlier boxopt ignores them, so they need no new version.
+        **({} if training is None else {"training": _write_training(training)}),
     }
 
 
@@ -60,7 +82,9 @@ def from_document(document: Any, make: MakeModel[Model], source: str = "the mode
             tuple(_read_condition(entry, features, position_of) for entry in _checked_type(box, list))
             for box in _checked_type(document["boxes"], list)
         )
-        return make(features, boxes, _read_labels(document["labels"]))
+        return make(
+            features, boxes, _read_labels(document["labels"]), _read_training(document.get("training"))
+        )
     except KeyError as error:
         raise InputError(f"{source} is damaged: it lacks {error}") from error
     except (ValueError, TypeError, OverflowError) as error:
@@ -71,12 +95,31 @@ def write(path: PathLike, document: dict[str, Any]) -> None:
     write_text(path, json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def read(path: PathLike, make: MakeModel[Model]) -> Model:
+def read_text(path: PathLike) -> str:
     try:
-        # From bytes, json detects a byte-order mark and UTF-16, which editors and shells add.
-        document = json.loads(Path(path).read_bytes())
+        content = Path(path).read_bytes()
+        # This detects a byte-order mark and UTF-16, which editors and shells add.
+        return content.decode(json.detect_encoding(content), "surrogatepass")
     except OSError as error:
         raise InputError(f"cannot read the model file {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path} is damaged or is not a boxopt model file: line {line} is not UTF-8; if it holds rules, "
+            "save it as UTF-8"
+        ) from error
+
+
+def is_json(path: PathLike, text: str) -> bool:
+    """A damaged model file should be reported as one, so its name counts unless it plainly holds rules."""
+    start = text.lstrip()
+    is_exported = start.startswith(("Predict ", "The model is empty", "Box "))
+    return start.startswith("{") or (Path(path).suffix.lower() == ".json" and not is_exported)
+
+
+def from_json(text: str, make: MakeModel[Model], path: PathLike) -> Model:
+    try:
+        document = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is damaged or is not a boxopt model file: it is not JSON ({error})"
@@ -156,6 +199,26 @@ def _read_labels(entry: Any) -> Labels:
     return Labels(
         _checked_type(entry["negative"], *_SCALAR), _checked_type(entry["positive"], *_SCALAR), target
     )
+
+
+def _write_training(training: TrainingFigures) -> dict[str, Any]:
+    return training._asdict() | {"columns": [column._asdict() for column in training.columns]}
+
+
+def _read_training(entry: Any) -> TrainingFigures | None:
+    def share(value: Any) -> float:
+        return checked_number("a share of the training rows", value, maximum=1)
+
+    if entry is None:
+        return None
+    rows = checked_count("its number of training rows", _checked_type(entry, dict)["rows"], minimum=1)
+    flagged = checked_count("its number of flagged rows", entry["flagged"])
+    share(flagged / float(rows))
+    columns = tuple(
+        ColumnFigures(_checked_type(each["name"], str, int), share(each["missing"]), share(each["commonest"]))
+        for each in _checked_type(entry["columns"], list)
+    )
+    return TrainingFigures(rows, flagged, share(entry["weighted_share"]), columns)
 
 
 def _checked_type(value: Any, *types: type) -> Any:

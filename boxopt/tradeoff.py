@@ -18,6 +18,7 @@ from boxopt.requirements import Requirements
 from boxopt.result import counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
+from boxopt.sampling.figures import with_training_figures
 from boxopt.sampling.folds import stratified_sample, weighted_subset
 from boxopt.score import Score
 
@@ -190,6 +191,11 @@ def _best_per_weight(problem: Problem, weights: list[float], models: list[Boxes]
         ]
         chosen.setdefault(ranks.index(min(ranks)), weight)
     return [
-        TradeoffPoint(number, weight, models[at], problem.with_negative_weight(weight).score(models[at]))
+        TradeoffPoint(
+            number,
+            weight,
+            with_training_figures(problem, models[at]),
+            problem.with_negative_weight(weight).score(models[at]),
+        )
         for number, (at, weight) in enumerate(sorted(chosen.items(), key=lambda pair: pair[1]), start=1)
     ]

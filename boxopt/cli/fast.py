@@ -61,6 +61,7 @@ def _as_result(problem: "Problem", fit: "FastFit", deadline: Deadline) -> "Resul
     from boxopt.display.wording import FAST_BOXES
     from boxopt.problem import is_weighted
     from boxopt.result import Result, SolverReport, Stage, Status
+    from boxopt.sampling.figures import with_training_figures
 
     seconds = deadline.elapsed
     stopped_by = deadline.stop_reason if deadline.expired else StopReason.FINISHED
@@ -70,7 +71,7 @@ def _as_result(problem: "Problem", fit: "FastFit", deadline: Deadline) -> "Resul
     score = problem.score(fit.boxes)
     return Result(
         status=Status.FEASIBLE,
-        boxes=fit.boxes,
+        boxes=with_training_figures(problem, fit.boxes),
         objective=score.objective,
         loss=score.loss,
         bound=None,

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.boxes import Boxes
+from boxopt.boxes import Boxes, check_mentions
 from boxopt.data.cells import MISSING_TEXT, clean
 from boxopt.data.columns import LevelMatcher, ValueReader, factorize
 from boxopt.data.inference import infer_types
@@ -179,6 +179,7 @@ def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[di
         if names != table.names:
             table.note("Columns were matched to the model's features by position, for want of names.")
         return {index: index for index in wanted}, len(names) if len(table.names) > len(names) else None
+    check_mentions(boxes, table.names)
     found = {index: find_name(names[index], table.names) for index in wanted}
     absent = [names[index] for index in boxes.used_features if found[index] is None]
     if len(absent) > 1:

@@ -11,6 +11,7 @@ from boxopt.exact.tracking import Tracker
 from boxopt.problem import Problem, has_requirements, is_weighted
 from boxopt.result import Result, Status
 from boxopt.runtime.states import StopReason, WarmStart
+from boxopt.sampling.figures import with_training_figures
 
 
 def rescore(
@@ -67,7 +68,7 @@ def rescore(
         tracker.note("The objective is the formulation's own: every loss and bound is measured by it.")
     return Result(
         status=status,
-        boxes=best.boxes if best else None,
+        boxes=with_training_figures(problem, best.boxes) if best else None,
         objective=problem.perfect_objective - best.loss if best else None,
         loss=best.loss if best else None,
         bound=None if bound is None else problem.perfect_objective - bound,

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import LevelSet, printable
-from boxopt.display.wording import rules_heading
 from boxopt.errors import InputError
 from boxopt.render.python import to_python
 from boxopt.render.sql import to_sql
+from boxopt.syntax.writing import write_rules
 
 
 def export(boxes: Boxes, format: str = "text") -> str:
@@ -52,18 +51,7 @@ def export(boxes: Boxes, format: str = "text") -> str:
 
 
 def _to_text(boxes: Boxes) -> str:
-    lines = [rules_heading(boxes)]
-    if boxes.n_boxes:
-        lines += [f"  Box {number}: {rule}" for number, rule in enumerate(boxes.rules(), start=1)]
-        lines.append(f"Otherwise predict {printable(boxes.labels.negative)}.")
-    conditions = [condition for box in boxes for condition in box]
-    if any(condition.or_missing for condition in conditions):
-        lines.append('A missing value fails every condition that does not say "missing".')
-    elif conditions:
-        lines.append("A missing value fails every condition on its column.")
-    if any(isinstance(condition, LevelSet) and condition.negated for condition in conditions):
-        lines.append('A level unseen in training passes "is not".')
-    return "\n".join(lines)
+    return write_rules(boxes.features, boxes.boxes, boxes.labels)
 
 
 _WRITERS: dict[str, Callable[[Boxes], str]] = {"text": _to_text, "sql": to_sql, "python": to_python}

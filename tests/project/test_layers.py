@@ -14,7 +14,7 @@ LAYERS = [
     "errors __version__",
     "runtime features",
     "conditions labels score",
-    "display model_file",
+    "display model_file syntax",
     "boxes",
     "requirements result",
     "problem",

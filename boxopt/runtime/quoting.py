@@ -1,0 +1,66 @@
+"""Users' names and levels as text that is safe to print, and that reads back as itself."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+Scalar = str | bool | int | float
+
+OPERATOR = "[≥≤≠]|[<>=!]=|=[<>]|<>|[<>=]"
+ESCAPE = re.compile(r'\\(?:[\\"nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4})')
+# Text that `Boxes.parse` would take for part of the rule round it.
+_MISLEADING = re.compile(
+    rf"""(?i)\A\Z|\A[ '`“‘#]| \Z|["\\]|(?<![^ ])(?:and|or|is|#|{OPERATOR})(?![^ ])|\Athe label\Z"""
+)
+_MISLEADING_NAME = re.compile(r"(?i)\A[({]|\A(?:box|rule) *\d*:")
+_MISLEADING_LEVEL = re.compile(r"(?i)[{},]|\Amissing\Z|\A(?:not|one +of)(?![^ ])")
+
+
+def printable(text: object) -> str:
+    """Escape line breaks and control codes, so that a user's text cannot control a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def name_text(name: object) -> str:
+    """A column's name, in quotes if it could be read as more than a name."""
+    text = str(name)
+    return _quoted(text) if _MISLEADING.search(text) or _MISLEADING_NAME.search(text) else printable(text)
+
+
+def typed_text(value: Scalar) -> str:
+    """A label or a level, written so that the text "1" and the number 1 differ."""
+    is_disguised = isinstance(value, str) and not isinstance(bare_value(value), str)
+    return _quoted(str(value)) if is_disguised else level_text(value)
+
+
+def bare_value(text: str) -> Scalar:
+    """The value that text without quotes stands for: a boolean or a number only if it prints just so."""
+    if text in ("True", "False"):
+        return text == "True"
+    for kind in (int, float):
+        with suppress(ValueError):
+            if str(value := kind(text)) == text != "nan":
+                return value
+    return text
+
+
+def nearest(wanted: object, known: Iterable[object]) -> str:
+    """The end of a message about a misspelt name, or nothing if no name is known."""
+    spelled = {str(name).casefold(): name for name in known}
+    found = difflib.get_close_matches(str(wanted).casefold(), spelled, n=1, cutoff=0)
+    return f"; the nearest is {spelled[found[0]]!r}" if found else ""
+
+
+def level_text(level: Scalar, among: Sequence[Scalar] = ()) -> str:
+    text = str(level)
+    has_twin = isinstance(level, str) and (twin := bare_value(level)) != level and twin in among
+    return (
+        _quoted(text)
+        if has_twin or _MISLEADING.search(text) or _MISLEADING_LEVEL.search(text)
+        else printable(text)
+    )
+
+
+def _quoted(text: str) -> str:
+    return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
