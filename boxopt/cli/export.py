@@ -23,27 +23,43 @@ def export(
         str | None,
         option("--format", "text|sql|python", "By default text, or what an --out in .sql or .py implies."),
     ] = None,
+    dialect: Annotated[
+        str | None,
+        option(
+            "--dialect",
+            "NAME",
+            "Write SQL for sqlite, duckdb, postgres, mysql or spark, or another that sqlglot knows.",
+        ),
+    ] = None,
+    which_rule: Annotated[
+        bool,
+        option("--which-rule", None, "Write SQL that gives the number of the first rule that holds, or 0."),
+    ] = False,
     out: Annotated[str | None, option("--out", "FILE", "Write here, not to standard output.")] = None,
 ) -> None:
     """Write a saved model as text, SQL or Python.
 
-    MODEL is a file saved with --out. The SQL is one expression for a WHERE clause, in SQLite or DuckDB. The
-    Python is a module with predict(row) and box(row) that needs only the standard library.
+    MODEL is a file saved with --out, or rules as text. The text can be edited, and used as a MODEL. The SQL
+    is one expression for a WHERE clause, by default for SQLite or DuckDB. The Python is a module with
+    predict(row) and box(row) that needs only the standard library.
     """
     out = None if out == "-" else out
     check_destination(out, model)
-    format = (
-        _FORMAT_OF_SUFFIX.get(Path(out or "").suffix.lower(), "text") if format is None else format.lower()
+    implied = (
+        "sql" if dialect or which_rule else _FORMAT_OF_SUFFIX.get(Path(out or "").suffix.lower(), "text")
     )
+    format = implied if format is None else format.lower()
 
     from boxopt.boxes import Boxes
     from boxopt.cli.predictions import print_bytes
     from boxopt.render import exporting
 
     boxes = Boxes.load(model)
-    text = exporting.export(boxes, format)
-    if format == "sql" and any(
-        re.fullmatch(r"column\d+", str(boxes.features[index].name)) for index in boxes.used_features
+    text = exporting.export(boxes, format, dialect=dialect, which_rule=which_rule)
+    if (
+        format == "sql"
+        and dialect in (None, "duckdb")
+        and any(re.fullmatch(r"column\d+", str(boxes.features[index].name)) for index in boxes.used_features)
     ):
         print_note(
             "The rules count unnamed columns from column1, but DuckDB's read_csv counts from column0. "

@@ -9,7 +9,9 @@ from boxopt.render.sql import to_sql
 from boxopt.syntax.writing import write_rules
 
 
-def export(boxes: Boxes, format: str = "text") -> str:
+def export(
+    boxes: Boxes, format: str = "text", *, dialect: str | None = None, which_rule: bool = False
+) -> str:
     """Write a model in a form that works without boxopt.
 
     Parameters
@@ -18,7 +20,12 @@ def export(boxes: Boxes, format: str = "text") -> str:
         The model, such as ``result.boxes`` or an estimator's ``boxes_``.
     format : {"text", "sql", "python"}, default "text"
         The rules in words, one SQL expression for a WHERE clause, or the source of a Python module that
-        needs only the standard library.
+        needs only the standard library. `Boxes.parse` reads the text back.
+    dialect : str, optional
+        The database that the SQL is for: "sqlite", "duckdb", "postgres", "mysql" or "spark", or another of
+        sqlglot's dialects, which is untested. Without it, one expression suits both SQLite and DuckDB.
+    which_rule : bool, default False
+        Whether the SQL gives the number of the first rule that holds, or 0, in place of true or false.
 
     Returns
     -------
@@ -28,7 +35,7 @@ def export(boxes: Boxes, format: str = "text") -> str:
     Raises
     ------
     InputError
-        If the format is unknown, or SQL cannot express a name or a level that the rules use.
+        If the format or the dialect is unknown, or SQL cannot express a name or a level that the rules use.
 
     Examples
     --------
@@ -40,6 +47,11 @@ def export(boxes: Boxes, format: str = "text") -> str:
     COALESCE(
       ("torque" BETWEEN CAST(65 AS DOUBLE) AND CAST(9e999 AS DOUBLE)),
       1 = 0)
+    >>> print(export(boxes, "sql", dialect="mysql", which_rule=True), end="")
+    CASE
+      WHEN `torque` >= 65 THEN 1
+      ELSE 0
+    END
     """
     if not isinstance(boxes, Boxes):
         raise InputError(
@@ -47,6 +59,14 @@ def export(boxes: Boxes, format: str = "text") -> str:
         )
     if format not in _WRITERS:
         raise InputError(f"the format must be text, sql or python, not {format!r}")
+    if format != "sql" and (dialect is not None or which_rule):
+        raise InputError(f"a dialect and which_rule are for the format sql, not {format}")
+    if dialect is not None:
+        from boxopt.render.dialects import checked_dialect, to_dialect
+
+        return to_dialect(boxes, checked_dialect(dialect), which_rule) + "\n"
+    if which_rule:
+        return to_sql(boxes, which_rule) + "\n"
     return _WRITERS[format](boxes) + "\n"
 
 

@@ -24,7 +24,7 @@ _MAX_EXACT_INTEGER = 2**53
 _SCALE = 2.0**500
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 # DuckDB's read_csv turns a column of either pair into BOOLEAN.
-_BOOLEAN_WORDS = ({"yes": "true", "no": "false"}, {"t": "true", "f": "false"})
+BOOLEAN_WORDS = ({"yes": "true", "no": "false"}, {"t": "true", "f": "false"})
 # Ways to normalise a cell before it is compared, loosest first: an SQL template and its Python equivalent.
 _NORMALISERS: dict[str, Callable[[str], str]] = {
     "LOWER(RTRIM(TRIM({}), '.'))": lambda text: text.strip(" ").rstrip(".").lower(),
@@ -33,16 +33,21 @@ _NORMALISERS: dict[str, Callable[[str], str]] = {
 }
 
 
-def to_sql(boxes: Boxes) -> str:
-    """True for the rows that a box holds, false for the others, and never NULL."""
+def to_sql(boxes: Boxes, which_rule: bool = False) -> str:
+    """Whether a box holds the row, or the number of the first that does. It is never NULL."""
+    if which_rule:
+        check_names(boxes)
+        tests = [_box_sql(boxes, box) if box else _TRUE for box in boxes] or [_FALSE]
+        cases = [f"  WHEN {test} THEN {number}" for number, test in enumerate(tests, start=1)]
+        return "\n".join(["CASE", *cases, "  ELSE 0", "END"])
     if not boxes.n_boxes or not all(boxes):
         return f"({_TRUE if boxes.n_boxes else _FALSE})"
-    _check_names(boxes)
+    check_names(boxes)
     disjunction = "\n  OR ".join(_box_sql(boxes, box) for box in boxes)
     return f"COALESCE(\n  {disjunction},\n  {_FALSE})"
 
 
-def _check_names(boxes: Boxes) -> None:
+def check_names(boxes: Boxes) -> None:
     names = [str(feature.name) for feature in boxes.features]
     for name in (names[index] for index in boxes.used_features):
         if not name:
@@ -92,10 +97,14 @@ def _missing_condition(column: str, feature: Feature) -> str:
     return f"({column} IS NULL OR {test})"
 
 
-def _quoted(text: str, quote: str = "'") -> str:
+def without_nul(text: str) -> str:
     if "\0" in text:
         raise InputError(f"SQL cannot hold the NUL character in {text!r}; remove it and fit again")
-    return quote + text.replace(quote, quote * 2) + quote
+    return text
+
+
+def _quoted(text: str, quote: str = "'") -> str:
+    return quote + without_nul(text).replace(quote, quote * 2) + quote
 
 
 def _number_condition(column: str, interval: Interval) -> str:
@@ -109,10 +118,10 @@ def _number_condition(column: str, interval: Interval) -> str:
 
 def _double(value: float) -> str:
     """The cast makes SQLite compare as numbers, even where the column holds them as text."""
-    return f"CAST({_float_literal(value)} AS DOUBLE)"
+    return f"CAST({float_literal(value)} AS DOUBLE)"
 
 
-def _float_literal(value: float) -> str:
+def float_literal(value: float) -> str:
     """Text that both databases read as exactly this float. Without an exponent, DuckDB reads a DECIMAL."""
     if math.isinf(value):
         return _INFINITY if value > 0 else f"-{_INFINITY}"
@@ -178,7 +187,7 @@ def _spellings(feature: Feature, levels: Sequence[Level]) -> dict[str, dict[str,
     excluded = {template: set(map(normalise, others)) for template, normalise in _NORMALISERS.items()}
     excluded["{}"] = set()
     keys = {spelling_key(str(level)) for level in feature.levels}
-    booleans = next((words for words in _BOOLEAN_WORDS if keys <= set(words)), {})
+    booleans = next((words for words in BOOLEAN_WORDS if keys <= set(words)), {})
     found: dict[str, dict[str, None]] = {}
     for position, level in enumerate(feature.levels):
         if level not in selected:
@@ -191,7 +200,7 @@ def _spellings(feature: Feature, levels: Sequence[Level]) -> dict[str, dict[str,
             if normalise(str(level)) not in excluded[template]
             and matcher.find(normalise(str(level))) == position
         )
-        stored = [text for text in _stored_forms(level) if matcher.find(text) == position]
+        stored = [text for text in stored_forms(level) if matcher.find(text) == position]
         stored += [booleans[spelling_key(str(level))]] if booleans else []
         spellings = [normalise(text) for text in stored]
         if normalise("A") == "a":
@@ -205,7 +214,7 @@ def _spellings(feature: Feature, levels: Sequence[Level]) -> dict[str, dict[str,
     return found
 
 
-def _stored_forms(level: Level) -> Iterator[str]:
+def stored_forms(level: Level) -> Iterator[str]:
     """The forms that a level may have in a database, whose loader may make it a number or a boolean."""
     text = str(level)
     yield from (text, text.lower(), text.upper(), text.title(), text.capitalize())

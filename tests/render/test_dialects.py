@@ -1,0 +1,139 @@
+"""The SQL of each tested dialect, run on a real engine, against `predict`."""
+
+import datetime as dt
+import math
+import os
+import random
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import sqlglot
+
+from boxopt import Boxes, InputError, Interval, export
+from boxopt.cli import main
+from boxopt.features import Feature, from_datetime
+from tests.support import databases
+from tests.support.models import NAMES, any_condition, any_float, around, random_column
+
+# Spark takes minutes, so it runs only when asked for.
+ENGINES = ["sqlite", "duckdb", "postgres", "mysql", *["spark"] * bool(os.environ.get("BOXOPT_TEST_SPARK"))]
+RULES = Boxes.parse("(load >= 43.68 or missing) and team is not C\nday <= 2024-01-05 and 1 <= n <= 3")
+MORE_LEVELS = [("Koln", "Köln", "e", "é"), ("C:\\new", "50%", "a_b", "${env:HOME}", "x'); --"), ("Yes", "No")]
+
+
+def typed_column(rng, name, dialect):
+    """As `random_column`, but with only what this engine's own types can hold."""
+    feature, kind, cells, ends = random_column(rng, name)
+    if feature.kind == "date":
+        # SQLite's times have milliseconds.
+        tick = dt.timedelta(microseconds=1000 if dialect == "sqlite" else 1)
+        moments = [dt.datetime(2020, 10, 10), dt.datetime(2020, 10, 20, 23, 30) + tick]
+        cells = [
+            moment + step * size
+            for moment in moments
+            for step in (-1, 0, 1)
+            for size in (tick, dt.timedelta(1))
+        ]
+        kind, ends = rng.choice(["DATE", "TIMESTAMP", "TIMESTAMPTZ"]), list(map(from_datetime, moments))
+        if kind == "DATE":
+            cells = [cell.date() for cell in cells]
+        elif kind == "TIMESTAMPTZ" and dialect != "mysql":
+            zone = dt.timezone(dt.timedelta(hours=-7))
+            cells = [cell.replace(tzinfo=dt.UTC).astimezone(zone) for cell in cells]
+    elif feature.kind == "number" and rng.random() < 0.3:
+        kind, cells, ends = "BIGINT", [-2, 0, 1, 2, 3], [0.5, 2.0]
+    elif feature.kind == "number" and dialect == "mysql":
+        cells = [cell for cell in cells if math.isfinite(cell)]
+    elif kind == "VARCHAR" and rng.random() < 0.4:
+        levels = rng.choice(MORE_LEVELS)
+        feature, cells = replace(feature, levels=levels), [*levels, "unseen"]
+    return replace(feature, ordered=bool(feature.levels) and rng.random() < 0.3), kind, cells, ends
+
+
+def check_random_models(database, dialect):
+    for seed in range(20):
+        rng = random.Random(seed)
+        names = rng.sample(NAMES, 4)
+        features, types, cells, ends = zip(*(typed_column(rng, name, dialect) for name in names), strict=True)
+        rows = [[rng.choice([*column, None]) for column in cells] for _ in range(50)]
+        database.fill(dict(zip(names, types, strict=True)), rows)
+        table = pd.DataFrame(rows, columns=names, dtype=object)
+        for _ in range(5):
+            shapes = [rng.sample(range(4), rng.choice([1, 1, 2, 2, 2, 0])) for _ in range(rng.randint(0, 3))]
+            boxes = Boxes(
+                features, [[any_condition(rng, at, features[at], ends[at]) for at in one] for one in shapes]
+            )
+            expected = boxes.apply(table).tolist()
+            sql = export(boxes, "sql", dialect=dialect, which_rule=True)
+            assert database.select(sql) == expected, sql
+            sql = export(boxes, "sql", dialect=dialect)
+            assert database.select(f"NOT {sql}") == [number == 0 for number in expected], sql
+
+
+def check_thresholds(database, dialect):
+    rng = random.Random(0)
+    values = [any_float(rng) for _ in range(40)] + [0.1, 43.68, 0.1 + 0.2, 1e-7, 2.0**53]
+    cells = [cell for value in values for cell in around(value)]
+    database.fill({"x": "DOUBLE"}, [[cell] for cell in cells])
+    boxes = Boxes((Feature("x"),), [[Interval(0, value, value)] for value in values])
+    expected = boxes.apply(pd.DataFrame({"x": cells})).tolist()
+    assert database.select(export(boxes, "sql", dialect=dialect, which_rule=True)) == expected
+
+
+def check_spellings(database, dialect):
+    database.fill(
+        {"town": "VARCHAR"}, [["Bonn"], [" BONN "], ["Bönn"], ["KÖLN"], ["Koln"], [""], ["NA"], [None]]
+    )
+    for rule, passing in {
+        "town is Bonn": [0, 1],
+        "town is Köln": [3],
+        "town is not Bonn": [2, 3, 4],
+        "town is not Köln or missing": [0, 1, 2, 4, 5, 6, 7],
+        "town is missing": [5, 6, 7],
+    }.items():
+        flags = database.select(export(Boxes.parse(rule), "sql", dialect=dialect))
+        assert flags == [row in passing for row in range(8)], rule
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dialect", ENGINES)
+def test_the_sql_selects_the_rows_that_predict_flags(dialect):
+    # One test for each engine, so that its server starts once however the tests are shared out.
+    with getattr(databases, dialect)() as database:
+        for check in (check_random_models, check_thresholds, check_spellings):
+            check(database, dialect)
+
+
+def test_each_rule_is_one_line():
+    assert export(RULES, "sql", dialect="sqlite").splitlines() == [
+        "COALESCE(",
+        """     (("load" >= 43.68 OR "load" IS NULL) AND LOWER(TRIM("team")) """
+        "NOT IN ('c', '', '?', 'na', 'n/a', 'nan', 'null'))",
+        """  OR (JULIANDAY("day") <= JULIANDAY('2024-01-05 00:00:00') AND "n" BETWEEN 1 AND 3),""",
+        "  0)",
+    ]
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "tsql", "oracle", "trino", "clickhouse"])
+def test_another_dialect_parses_and_is_marked_as_untested(dialect):
+    sql = export(RULES, "sql", dialect=dialect)
+    assert sql.startswith("/* Untested")
+    columns = sqlglot.parse_one(f"SELECT 1 FROM t WHERE {sql}", dialect).find_all(sqlglot.exp.Column)
+    assert {column.name for column in columns} == {"load", "team", "day", "n"}
+
+
+def test_which_rule_without_a_dialect():
+    with databases.sqlite() as database:
+        database.fill({"x": "DOUBLE"}, [[1], [5], [9], [None]])
+        assert database.select(export(Boxes.parse("x >= 9\nx >= 5"), "sql", which_rule=True)) == [0, 2, 1, 0]
+
+
+def test_the_command_and_its_refusals(tmp_path, capsys):
+    RULES.save(model := str(tmp_path / "m.json"))
+    assert main(["export", model, "--dialect", "PostgreSQL", "--which-rule"]) == 0
+    assert capsys.readouterr().out == export(RULES, "sql", dialect="postgres", which_rule=True)
+    with pytest.raises(InputError, match="the nearest is 'postgres'"):
+        export(RULES, "sql", dialect="postgress")
+    with pytest.raises(InputError, match="for the format sql"):
+        export(RULES, "python", dialect="mysql")
