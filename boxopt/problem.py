@@ -21,8 +21,10 @@ from boxopt.score import Counts, Score
 ConditionTypes = Literal["basic", "all"]
 
 _AUTO_CONDITION_COST = 0.25
-# Losses closer than this share of the empty model's loss are taken as equal.
+# Losses are taken as equal if they are closer than this share of a typical miss, and of the cheapest error.
 _TOLERANCE = 1e-6
+_TOLERANCE_PER_CHEAPEST = 1e-3
+_FLOAT_ERROR = 1e-13
 
 
 class Problem:
@@ -150,7 +152,8 @@ class Problem:
     @property
     def tolerance(self) -> float:
         """The tolerance of a proof: `optimal` means that no model's loss is lower by more than this."""
-        return _TOLERANCE * min(self.total_positive, float(self.weights[self.y & (self.weights > 0)].mean()))
+        usual = _TOLERANCE * float(self.weights[self.y & (self.weights > 0)].mean())
+        return min(usual, max(negligible_loss(self), _FLOAT_ERROR * self.perfect_objective))
 
     def score(self, boxes: Boxes) -> Score:
         """Score a model on these rows. Every training figure that boxopt reports comes from here.
@@ -370,6 +373,15 @@ def with_basic_conditions(problem: Problem) -> Problem:
     other = copy.copy(problem)
     other.condition_types = "basic"
     return other
+
+
+def negligible_loss(problem: Problem) -> float:
+    """A loss far below that of any one error, box or condition."""
+    costs = np.append(
+        problem.weights * np.where(problem.y, 1.0, problem.negative_weight),
+        [problem.box_cost, problem.condition_cost],
+    )
+    return _TOLERANCE_PER_CHEAPEST * float(costs[costs > 0].min())
 
 
 def is_weighted(problem: Problem) -> bool:

@@ -28,17 +28,23 @@ class Progress:
         What the solve was doing, such as "polishing" or "solving".
     loss, loss_bound : float or None
         The best loss so far, and the proved lower bound on it. None is unknown.
+    maximised_from : float or None
+        Set if a custom objective is maximised. Its value is this less the loss.
     """
 
     seconds: float
     stage: str
     loss: float | None
     loss_bound: float | None
+    maximised_from: float | None = None
 
     @property
     def gap(self) -> float | None:
         """The relative gap at this point, as in `Result.gap`."""
-        return relative_gap(self.loss, self.loss_bound)
+        return relative_gap(self.loss, self.loss_bound, self.maximised_from)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("seconds", "stage", "loss", "loss_bound")}
 
 
 @dataclass(frozen=True)
@@ -147,6 +153,10 @@ class Result:
         Sentences about choices that were made, and anything that went wrong.
     custom_objective : bool
         Whether the losses and bounds are a custom formulation's own. `score` then has the plain loss.
+    maximised : bool
+        Whether that objective is maximised. Its value is then `objective`, and `gap` is a share of it.
+    extensions : tuple of str
+        The names of the functions that `extend` gave.
     has_requirements, is_weighted : bool
         Whether the problem had requirements, and row weights.
     was_interrupted : bool
@@ -189,10 +199,17 @@ class Result:
     is_weighted: bool = False
     was_interrupted: bool = False
     rounding_cost: float | None = None
+    maximised: bool = False
+    extensions: tuple[str, ...] = ()
 
     @property
     def gap(self) -> float | None:
-        """(bound − objective) / loss: the share of the loss that a better model might save, or None."""
+        """(bound − objective) / loss: the share of the loss that a better model might save, or None.
+
+        Under a custom objective that is maximised, it is (bound − objective) / objective.
+        """
+        if self.maximised and self.objective is not None and self.bound is not None:
+            return relative_gap(-self.objective, -self.bound)
         return relative_gap(self.loss, self.loss_bound)
 
     def to_dict(self) -> dict[str, Any]:
@@ -221,13 +238,15 @@ class Result:
             "solver": self.solver,
             "formulation": self.formulation,
             "custom_objective": self.custom_objective,
+            "maximised": self.maximised,
+            "extensions": list(self.extensions),
             "solver_report": asdict(self.solver_report),
             "seconds": self.seconds,
             "solver_seconds": self.solver_seconds,
             "fast_boxes": self.fast_boxes and self.fast_boxes.to_dict(),
             "polished": self.polished and self.polished.to_dict(),
             "rounding_cost": self.rounding_cost,
-            "trajectory": [asdict(point) for point in self.trajectory],
+            "trajectory": [point.to_dict() for point in self.trajectory],
             "notes": list(self.notes),
             "model": boxes and boxes.to_dict(),
         }

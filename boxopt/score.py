@@ -66,10 +66,17 @@ class Score(Counts):
     objective: float
 
 
-def relative_gap(loss: float | None, loss_bound: float | None) -> float | None:
-    """The share of the loss that a better model might still save. None is unknown."""
+def relative_gap(
+    loss: float | None, loss_bound: float | None, maximised_from: float | None = None
+) -> float | None:
+    """The share of the loss that a better model might still save. None is unknown.
+
+    A user's maximised objective is ``maximised_from − loss``, and the gap is then a share of that.
+    """
     if loss is None or loss_bound is None:
         return None
+    if maximised_from is not None:
+        loss, loss_bound = loss - maximised_from, loss_bound - maximised_from
     if loss == 0:
         # A custom objective can go below 0, and then the relative gap is not finite.
         return 0.0 if loss_bound >= 0 else None

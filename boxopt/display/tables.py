@@ -60,6 +60,7 @@ def methods_table(result: ResultView) -> Table:
     stages = {"Fast Boxes": result.fast_boxes, "Polished start": result.polished}
     ran = {name: stage for name, stage in stages.items() if stage is not None}
     decimals = loss_decimals(result)
+    maximised_from = next((each.loss + each.objective for each in ran.values() if result.maximised), None)
 
     def row(
         name: str, fit: StageView | ResultView, bound: float | None, gap: float | None, seconds: float | None
@@ -68,7 +69,7 @@ def methods_table(result: ResultView) -> Table:
         return (name, *_size(fit.boxes), *amounts, numbers.percent(gap), numbers.seconds(seconds))
 
     rows = [
-        row(name, stage, None, relative_gap(stage.loss, result.loss_bound), stage.seconds)
+        row(name, stage, None, relative_gap(stage.loss, result.loss_bound, maximised_from), stage.seconds)
         if stage.meets_requirements
         else row(f"{name}*", stage, None, None, stage.seconds)
         for name, stage in ran.items()
@@ -85,7 +86,8 @@ def methods_table(result: ResultView) -> Table:
     if result.custom_objective:
         footnotes.append("Losses and objectives are the formulation's own.")
     if result.bound is not None:
-        footnotes.append("Bound: no objective can be higher. Gap: (bound − objective) / loss.")
+        base = "objective" if result.maximised else "loss"
+        footnotes.append(f"Bound: no objective can be higher. Gap: (bound − objective) / {base}.")
     header = ("", "Boxes", "Conditions", "Loss", "Objective", "Bound", "Gap", "Time")
     return Table(f"Methods ({numbers.seconds(result.seconds)} in all)", header, tuple(rows), tuple(footnotes))
 

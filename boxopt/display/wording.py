@@ -52,9 +52,10 @@ def is_custom(formulation: str | None) -> bool:
 
 def restrictions(result: ResultView) -> str:
     """Name the constraints that an infeasible model breaks."""
-    if not is_custom(result.formulation):
+    if not (is_custom(result.formulation) or result.extensions):
         return "the requirements"
-    return f"{'the requirements and ' if result.has_requirements else ''}the formulation's constraints"
+    added = "the formulation's constraints" if is_custom(result.formulation) else "the added constraints"
+    return f"{'the requirements and ' if result.has_requirements else ''}{added}"
 
 
 def model_class(result: ResultView) -> str:
@@ -62,6 +63,8 @@ def model_class(result: ResultView) -> str:
     kind = f"model with at most {numbers.counted(result.max_boxes, 'box', 'boxes')}"
     if is_custom(result.formulation):
         kind += f" in the formulation {printable(result.formulation)}"
+    if result.extensions:
+        kind += f" under {' and '.join(map(printable, result.extensions))}"
     if result.has_requirements and result.status != Status.INFEASIBLE:
         return f"{kind} that meets the requirements"
     return kind
@@ -73,12 +76,22 @@ def proof_sentence(result: ResultView) -> str:
     if result.status == Status.INFEASIBLE:
         return f"Proved infeasible: no {other} meets {restrictions(result)}."
     if result.status == Status.OPTIMAL:
-        return f"Proved optimal: no {other} has a lower training loss (tolerance {result.tolerance:.3g})."
+        better = "a higher objective" if result.maximised else "a lower training loss"
+        return f"Proved optimal: no {other} has {better} (tolerance {result.tolerance:.3g})."
     if result.solver == FAST_BOXES:
         return "Not proved optimal: Fast Boxes is a heuristic, and gives no bound."
     stop = _STOP_PHRASES.get(result.solver_report.stopped_by, "the solver ended without a proof")
     if result.loss is None:
         return f"No model was found: {stop}. There may still be a {other}."
+    if result.maximised and result.objective is not None and result.bound is not None:
+        decimals = numbers.decimals_for([result.objective, result.bound])
+        # The bound is rounded up, so that the printed number is a true bound too.
+        bound = math.ceil(result.bound * 10**decimals) / 10**decimals
+        return (
+            f"Not proved optimal: {stop}. This model's objective is "
+            f"{numbers.amount(result.objective, decimals)}, and no {other} has one above "
+            f"{numbers.amount(bound, decimals)} (gap {numbers.percent(result.gap)})."
+        )
     if not result.loss_bound:
         return f"Not proved optimal: {stop}. No useful bound is known, so a {other} may do far better."
     decimals = numbers.decimals_for([result.loss, result.loss_bound])

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from boxopt.boxes import Boxes
 from boxopt.errors import (
     InputError,
     checked_boxes,
@@ -19,8 +21,8 @@ from boxopt.errors import (
 )
 from boxopt.exact.backend import Backend
 from boxopt.exact.pipeline import run_steps
-from boxopt.exact.selection import choose_backend
-from boxopt.exact.starting import Settings
+from boxopt.exact.selection import choose_backend, is_named
+from boxopt.exact.starting import Settings, checked_start
 from boxopt.exact.tracking import COMPILING, Tracker
 from boxopt.geometry.columns import Columns
 from boxopt.problem import Problem, has_requirements, with_basic_conditions
@@ -31,18 +33,20 @@ from boxopt.solvers.contract import Solver
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
+    from boxopt.formulations.extended import Extension
 
-WARM_STARTS = tuple(start.value for start in WarmStart)
+WARM_STARTS = tuple(start.value for start in WarmStart if start != WarmStart.GIVEN)
 
 
 def solve(
     problem: Problem,
     boxes: int | Literal["auto"] = "auto",
-    formulation: str | Formulation = "ladder",
+    formulation: str | Formulation = "auto",
     solver: str | Solver = "auto",
     time_limit: float | None = 60,
     *,
-    warm_start: str = "polished",
+    warm_start: str | Boxes = "polished",
+    extend: Extension | str | Iterable[Extension | str] = (),
     gap: float = 0,
     threads: int | None = None,
     seed: int = 0,
@@ -62,16 +66,20 @@ def solve(
         The data, the costs and the requirements.
     boxes : int or "auto"
         The maximum number of boxes. With "auto", Fast Boxes chooses by cross-validation.
-    formulation : "ladder", "paper", "FILE.py:Name" or a Formulation
+    formulation : "auto", "ladder", "tight", "paper", "FILE.py:Name" or a Formulation
+        The model for a MILP solver. "auto" is "tight" where that is the better one, and else "ladder".
         Under a custom objective, `loss` is its value if it is minimised and `objective` if it is maximised.
         The two always sum to ``problem.perfect_objective``.
     solver : "auto", "native", "highs", "cbc", "glpk", "gurobi", a Pyomo name, "FILE.py:Name" or a Solver
-        "auto" is "native", unless `formulation`, `options` or `write_model` call for a MILP; then "highs".
+        "auto" is "native", unless another argument calls for a MILP; then it is "highs", and a note says why.
     time_limit : float or None
         Seconds for the whole solve: the heuristics, building the model and the solver. None is no limit.
-    warm_start : "polished", "fast" or "none"
-        The solver starts from Fast Boxes after polishing, from Fast Boxes, or from nothing. With "none",
-        Fast Boxes is still run for comparison, but its boxes are not used.
+    warm_start : "polished", "fast", "none" or Boxes
+        The solver starts from Fast Boxes after polishing, from Fast Boxes, from nothing, or from your own
+        model. With the last two, Fast Boxes is still run for comparison, but its boxes are not used.
+    extend : function, "FILE.py:name" or a list of them
+        Each ``f(model, problem)`` adds constraints or an objective to the Pyomo model, on its guaranteed
+        names. Polishing and the native search honour what is linear in `covered` and in the model's size.
     gap : float
         Stop once no model can save more than this share of the loss.
     threads : int, optional
@@ -113,15 +121,18 @@ def solve(
     """
     if not isinstance(problem, Problem):
         raise InputError(f"solve takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
-    if not (isinstance(warm_start, str) and warm_start in WARM_STARTS):
-        raise InputError(f"the warm start must be polished, fast or none, not {warm_start!r}")
+    given = warm_start if isinstance(warm_start, Boxes) else None
+    if given is None and not is_named(warm_start, *WARM_STARTS):
+        raise InputError(f"the warm start must be polished, fast or none, or a Boxes, not {warm_start!r}")
     for name, callback in (("on_progress", on_progress), ("on_note", on_note)):
         if callback is not None and not callable(callback):
             raise InputError(f"{name} must be a function, not {callback!r}")
     time_limit = checked_time_limit(time_limit)
     settings = Settings(
         n_boxes=checked_boxes(boxes),
-        warm_start=WarmStart(warm_start),
+        warm_start=WarmStart(warm_start.strip().casefold())
+        if isinstance(warm_start, str)
+        else WarmStart.GIVEN,
         gap=checked_number("the gap", gap, maximum=1),
         threads=checked_threads(threads),
         seed=checked_count("the seed", seed),
@@ -129,7 +140,13 @@ def solve(
     )
     tracker = Tracker(on_progress, on_note)
     backend = choose_backend(
-        problem, formulation, solver, _checked_options(options), checked_model_file(write_model), tracker
+        problem,
+        formulation,
+        solver,
+        _checked_options(options),
+        checked_model_file(write_model),
+        tracker,
+        extend,
     )
     asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
     for setting, is_asked in asked.items():
@@ -144,6 +161,9 @@ def solve(
             )
         problem = with_basic_conditions(problem)
 
+    if given is not None:
+        settings = replace(settings, given=checked_start(problem, given, settings.n_boxes))
+
     backend.load()
     if _may_polish(problem, backend, settings.warm_start):
         from boxopt.heuristics.local_search import polish
@@ -155,7 +175,7 @@ def solve(
 
 def _may_polish(problem: Problem, backend: Backend, warm_start: WarmStart) -> bool:
     """Whether the local search must be compiled. It also repairs a start that is not feasible."""
-    if warm_start == WarmStart.FAST:
+    if warm_start in (WarmStart.FAST, WarmStart.GIVEN):
         return has_requirements(problem) or backend.is_custom or backend.abilities.polishes
     return warm_start == WarmStart.POLISHED
 

@@ -84,6 +84,8 @@ class Backend(Protocol):
     formulation: str | None = None
     is_custom: bool = False
     """Whether its objective or constraints go beyond the problem's, so that only it can evaluate boxes."""
+    extensions: tuple[str, ...] = ()
+    """The names of the functions that added to the model."""
     side_constraints: SideConstraints | None = None
     """What goes beyond the problem, if it has that form. It is known by the end of `prepare`."""
 

@@ -54,7 +54,7 @@ def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, trac
         start.n_boxes,
         start.best.boxes if start.best else None,
         replace(deadline, ends=deadline.ends - reserve),
-        settings.gap,
+        _gap_in_loss(settings.gap, start),
         settings.threads,
         settings.seed,
         tracker.report,
@@ -62,6 +62,15 @@ def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, trac
         side_constraints=grid.side_constraints,
     )
     return backend.search(task)
+
+
+def _gap_in_loss(gap: float, start: Start) -> float:
+    """A share of the loss that is within this share of a maximised objective, which can only rise."""
+    evaluator, best = start.evaluator, start.best
+    if not gap or evaluator is None or not evaluator.maximises_own(best):
+        return gap
+    objective = evaluator.problem.perfect_objective - best.loss if best else 0.0
+    return min(gap, gap * objective / best.loss) if best and min(objective, best.loss) > 0 else 0.0
 
 
 def _out_of_time(start: Start, tracker: Tracker) -> Outcome:
@@ -86,7 +95,7 @@ def _finish(start: Start, outcome: Outcome, backend: Backend, tracker: Tracker) 
         return None
     tracker.enter(Phase.FINISHING)
     polished = start.stages.get(WarmStart.POLISHED)
-    if polished and best.boxes is polished.boxes:
+    if polished and best.boxes is polished.boxes and not backend.is_custom:
         # Polishing has finished it already.
         return best
     limit = Deadline.after(max(tracker.deadline.remaining, _FINISHING_GRACE_SECONDS))
@@ -95,8 +104,13 @@ def _finish(start: Start, outcome: Outcome, backend: Backend, tracker: Tracker) 
         if limit.expired:
             tracker.note("The time ran out while finishing, so some conditions may be needless.")
             return False
-        candidate = evaluator.candidate(boxes)
-        return candidate is not None and candidate.loss <= best.loss + evaluator.tolerance / 1000
+        return evaluator.is_no_worse(boxes, best)
 
-    boxes = finish(evaluator.problem, best.boxes, accepts=accepts if backend.is_custom else None)
+    boxes = evaluator.with_faces_on_values(best.boxes) if evaluator.constrains_faces else best.boxes
+    boxes = finish(
+        evaluator.problem,
+        boxes,
+        accepts=accepts if backend.is_custom else None,
+        moves_faces=not evaluator.constrains_faces,
+    )
     return evaluator.candidate(boxes) or best

@@ -8,7 +8,7 @@ from boxopt.exact.backend import Backend, Outcome
 from boxopt.exact.evaluator import Candidate, Evaluator
 from boxopt.exact.starting import Start
 from boxopt.exact.tracking import Tracker
-from boxopt.problem import Problem, has_requirements, is_weighted
+from boxopt.problem import Problem, has_requirements, is_weighted, negligible_loss
 from boxopt.result import Result, Status
 from boxopt.runtime.states import StopReason, WarmStart
 from boxopt.sampling.figures import with_training_figures
@@ -44,7 +44,7 @@ def rescore(
     elif best is None:
         status = Status.NO_SOLUTION
     elif bound is not None and best.loss - bound <= tolerance:
-        status, bound = Status.OPTIMAL, best.loss
+        status, bound = Status.OPTIMAL, _closed_bound(problem, best.loss, bound)
     else:
         status = Status.FEASIBLE
         if outcome.report.stopped_by == StopReason.PROOF:
@@ -58,12 +58,12 @@ def rescore(
         rounding_cost, best = rounded.loss - best.loss, rounded
         if bound is not None:
             is_proved = best.loss - bound <= tolerance
-            status, bound = (Status.OPTIMAL, best.loss) if is_proved else (Status.FEASIBLE, bound)
+            status = Status.OPTIMAL if is_proved else Status.FEASIBLE
+            bound = _closed_bound(problem, best.loss, bound) if is_proved else bound
 
     tracker.close(best.loss if best else None, bound)
     score = problem.score(best.boxes) if best else None
-    differs = bool(best and score and abs(best.loss - score.loss) > tolerance)
-    has_own_objective = differs or (evaluator is not None and evaluator.has_own_objective)
+    has_own_objective = evaluator is not None and evaluator.is_own_objective(best)
     if has_own_objective:
         tracker.note("The objective is the formulation's own: every loss and bound is measured by it.")
     return Result(
@@ -87,11 +87,18 @@ def rescore(
         trajectory=tuple(tracker.trajectory),
         notes=tuple(tracker.notes),
         custom_objective=has_own_objective,
+        maximised=evaluator is not None and evaluator.maximises_own(best),
+        extensions=backend.extensions,
         has_requirements=has_requirements(problem),
         is_weighted=is_weighted(problem),
         rounding_cost=rounding_cost,
         was_interrupted=tracker.deadline.interrupted,
     )
+
+
+def _closed_bound(problem: Problem, loss: float, bound: float) -> float:
+    """The loss itself if the bound misses it only by rounding. A tolerance alone never raises a bound."""
+    return loss if loss - bound <= negligible_loss(problem) else bound
 
 
 def _disproved_claim(start: Start, outcome: Outcome, best: Candidate | None, tolerance: float) -> str | None:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from boxopt.errors import InputError, is_auto
 from boxopt.exact.backend import Abilities, Backend
 from boxopt.exact.native.backend import NativeBackend, is_native
+from boxopt.exact.native_first import NativeFirst, native_refusal, side_constraint_obstacle
 from boxopt.exact.tracking import Tracker
-from boxopt.geometry.side_constraints import SideConstraints, with_budget
+from boxopt.geometry.side_constraints import with_budget
 from boxopt.problem import Problem
 from boxopt.result import RoutineNote
 from boxopt.runtime.defaults import DEFAULT_FORMULATION
@@ -20,15 +20,17 @@ from boxopt.solvers.lookup import find_solver
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
 
-_MAX_NATIVE_LIMITS = 24
+
+def is_named(choice: object, *names: str) -> bool:
+    return isinstance(choice, str) and choice.strip().casefold() in names
 
 
 def missing_ability(
     abilities: Abilities, formulation: object, options: Mapping[str, object], model_file: object
 ) -> str | None:
     """The part of this request that a backend cannot do, such as "write a MILP file", or None."""
-    is_default = isinstance(formulation, str) and formulation == DEFAULT_FORMULATION
-    if not is_default and not abilities.formulations:
+    # "ladder" was once the default, so it too leaves the native search free to run.
+    if not is_named(formulation, DEFAULT_FORMULATION, "ladder") and not abilities.formulations:
         return "run a Pyomo formulation"
     if options and not abilities.options:
         return "take raw solver options"
@@ -42,19 +44,6 @@ def native_obstacle(formulation: object, options: Mapping[str, object], model_fi
     return missing_ability(NativeBackend.abilities, formulation, options, model_file)
 
 
-def side_constraint_obstacle(side: SideConstraints | None) -> str | None:
-    """Why the native solver cannot honour these side constraints, or None."""
-    if side is None:
-        return None
-    if not NativeBackend.abilities.side_constraints:
-        return "honour side constraints"
-    if len(side.limits) > _MAX_NATIVE_LIMITS:
-        return f"honour more than {_MAX_NATIVE_LIMITS} side constraints"
-    if any(min(each.per_box, each.per_condition) < 0 for each in (*side.limits, side.loss) if each):
-        return "reward a model for being larger"
-    return None
-
-
 def choose_backend(
     problem: Problem,
     formulation: str | Formulation,
@@ -62,24 +51,39 @@ def choose_backend(
     options: Mapping[str, Any],
     model_file: Path | None,
     tracker: Tracker,
+    extend: object = (),
 ) -> Backend:
     """Choose the native search if it is named, or under "auto" if it can; otherwise a MILP solver."""
+    is_automatic = is_named(solver, "auto")
+    may_be_native = is_automatic or is_native(solver)
+    is_extended = not (extend is None or (isinstance(extend, list | tuple) and not extend))
     obstacle = native_obstacle(formulation, options, model_file) or side_constraint_obstacle(
         with_budget(problem)
     )
-    if is_native(solver) and obstacle:
-        raise InputError(f"the native solver cannot {obstacle}; the solver highs can")
-    if is_native(solver) or (is_auto(solver) and not obstacle):
-        if is_auto(solver):
+    if may_be_native and not obstacle and not is_extended:
+        if is_automatic:
             tracker.note(RoutineNote("Solver auto chose native."))
         return NativeBackend(tracker)
 
     # Imported here, as Pyomo takes over a second to load.
     from boxopt.exact.milp.backend import MilpBackend
+    from boxopt.formulations.extended import Extended, find_extensions
     from boxopt.formulations.lookup import find_formulation
+    from boxopt.formulations.traits import traits_of
 
     chosen = find_formulation(formulation)
-    adapter = find_solver("highs" if is_auto(solver) else solver)
-    if is_auto(solver):
+    traits = traits_of(chosen)
+    if traits.has_guaranteed_names and not traits.is_standard:
+        # Whether a subclass needs a MILP depends on what it adds.
+        obstacle = native_obstacle(DEFAULT_FORMULATION, options, model_file)
+    if is_native(solver) and obstacle:
+        raise native_refusal(obstacle)
+    if is_extended:
+        chosen = Extended(chosen, find_extensions(extend))
+    adapter = find_solver("highs" if may_be_native else solver)
+    milp = MilpBackend(problem, chosen, adapter, options, model_file, tracker, is_named(formulation, "auto"))
+    if may_be_native and not obstacle:
+        return NativeFirst(problem, milp, is_native(solver), tracker)
+    if is_automatic:
         tracker.note(f"Solver auto chose {adapter.name}, as native cannot {obstacle}.")
-    return MilpBackend(problem, chosen, adapter, options, model_file, tracker)
+    return milp

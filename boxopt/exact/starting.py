@@ -5,13 +5,15 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from boxopt.boxes import Boxes
-from boxopt.errors import BoxoptError
+from boxopt.boxes import Boxes, restated
+from boxopt.conditions import Condition, Interval, LevelSet
+from boxopt.errors import BoxoptError, InputError
 from boxopt.exact import starts
 from boxopt.exact.backend import Backend
 from boxopt.exact.evaluator import Candidate, Evaluator, best_of
 from boxopt.exact.starts import TimedBoxes
 from boxopt.exact.tracking import Tracker
+from boxopt.features import Feature
 from boxopt.geometry.grid import Grid
 from boxopt.problem import Problem
 from boxopt.result import Stage
@@ -28,6 +30,29 @@ class Settings:
     threads: int
     seed: int
     digits: int | None = None
+    given: Boxes | None = None
+    """The user's own start."""
+
+
+def checked_start(problem: Problem, boxes: Boxes, n_boxes: int | None) -> Boxes:
+    """The user's start over the problem's features, if it is among the models that the search covers."""
+    boxes = restated(boxes, problem.features, problem.labels, "the warm start")
+    if n_boxes is not None and boxes.n_boxes > n_boxes:
+        raise InputError(f"the warm start has {boxes.n_boxes} boxes, but at most {n_boxes} are allowed")
+    for condition in (condition for box in boxes for condition in box):
+        feature = problem.features[condition.feature]
+        if problem.condition_types == "basic" and not _is_basic(feature, condition):
+            raise InputError(
+                f"the warm start has the condition {condition.describe(feature)}, which needs the condition "
+                'types "all"'
+            )
+    return boxes
+
+
+def _is_basic(feature: Feature, condition: Condition) -> bool:
+    if isinstance(condition, LevelSet):
+        return not (condition.negated or condition.or_missing)
+    return type(condition) is Interval and not condition.or_missing and feature.kind != "category"
 
 
 class Start:
@@ -51,7 +76,9 @@ class Start:
         self.fast, self.n_boxes = starts.run_fast_boxes(
             problem, settings.n_boxes, settings.seed, self._deadline
         )
-        self._record_stage(WarmStart.FAST, self.fast)
+        if settings.given is not None:
+            self.n_boxes = max(self.n_boxes, settings.given.n_boxes)
+        self._record_first_models()
 
     def improve(self) -> Grid:
         """Prepare the backend, polish, and look for feasible boxes if need be. May raise `OutOfTimeError`."""
@@ -81,7 +108,12 @@ class Start:
             return
         if evaluator := self._backend.prepare(self.n_boxes, self._deadline):
             self.evaluator = evaluator
-            self._record_stage(WarmStart.FAST, self.fast)
+            self._record_first_models()
+
+    def _record_first_models(self) -> None:
+        self._record_stage(WarmStart.FAST, self.fast)
+        if self._settings.given is not None:
+            self._record_stage(WarmStart.GIVEN, TimedBoxes(self._settings.given, 0.0))
 
     def _polish(self, grid: Grid) -> None:
         self._deadline.check()
@@ -126,10 +158,13 @@ class Start:
         began = time.monotonic()
         stage = self.stages[heuristic] = found.evaluated(self.evaluator)
         self.evaluation_seconds = time.monotonic() - began
-        is_usable = stage.meets_requirements and self._settings.warm_start != WarmStart.NONE
+        asked = self._settings.warm_start
+        is_usable = stage.meets_requirements and asked in (heuristic, WarmStart.POLISHED)
         self._update_best(Candidate(stage.boxes, stage.loss) if is_usable else None)
 
     def _update_best(self, candidate: Candidate | None) -> None:
         assert self.evaluator is not None
         self.best = best_of(candidate, self.best)
+        maximises = self.evaluator.maximises_own(self.best)
+        self._tracker.maximised_from = self._problem.perfect_objective if maximises else None
         self._tracker.report(self.best.loss if self.best else None, self.evaluator.min_loss)

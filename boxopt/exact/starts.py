@@ -6,11 +6,12 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 from boxopt.boxes import Boxes
-from boxopt.exact.evaluator import Candidate, Evaluator, best_of
+from boxopt.exact.evaluator import Candidate, Evaluator, SideEvaluator, best_of
 from boxopt.geometry.finishing import finish
 from boxopt.geometry.grid import Grid
 from boxopt.heuristics.fast_boxes import fit_fast_boxes
@@ -73,7 +74,7 @@ def run_polishing(grid: Grid, start: Boxes, n_boxes: int, seed: int, deadline: D
 
     began = time.monotonic()
     polished = polish(grid, start, _useful_n_boxes(grid, n_boxes), seed=seed, deadline=deadline)
-    return TimedBoxes(finish(grid.problem, polished), time.monotonic() - began)
+    return TimedBoxes(_finished(grid, polished), time.monotonic() - began)
 
 
 def find_feasible_start(
@@ -89,8 +90,8 @@ def find_feasible_start(
 
     def polished(other: Problem, limit: Deadline) -> Boxes:
         reweighted = replace(grid, problem=other)
-        return finish(
-            other, polish(reweighted, None, n_boxes, seed=seed, deadline=limit, effort=_REPAIR_EFFORT)
+        return _finished(
+            reweighted, polish(reweighted, None, n_boxes, seed=seed, deadline=limit, effort=_REPAIR_EFFORT)
         )
 
     deadline = deadline.share(_REPAIR_SHARE)
@@ -102,9 +103,19 @@ def find_feasible_start(
     )
 
 
+def _finished(grid: Grid, boxes: Boxes) -> Boxes:
+    """Finish the boxes, and keep the side constraints that they meet."""
+    if grid.side_constraints is None:
+        return finish(grid.problem, boxes)
+    evaluator = SideEvaluator(grid.problem, grid.side_constraints)
+    if (before := evaluator.candidate(boxes)) is None:
+        return finish(grid.problem, boxes)
+    return finish(grid.problem, boxes, accepts=partial(evaluator.is_no_worse, than=before))
+
+
 def _useful_n_boxes(grid: Grid, n_boxes: int) -> int:
     """Cap the boxes at the number of positives, since each allowed box costs polishing time and memory."""
-    return min(n_boxes, int(grid.problem.y.sum()))
+    return min(n_boxes, int(grid.directions.can_help.sum()))
 
 
 def _nearest_feasible(

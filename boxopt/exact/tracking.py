@@ -22,6 +22,7 @@ class Tracker:
         self.deadline = Deadline.after(None)
         self.trajectory: list[Progress] = []
         self.notes: list[str] = []
+        self.maximised_from: float | None = None
         self._stage = ""
         self._loss: float | None = None
         self._loss_bound: float | None = None
@@ -63,7 +64,7 @@ class Tracker:
         loss, bound = self._loss, self._loss_bound
         if loss is not None and bound is not None:
             bound = min(bound, loss)
-        point = Progress(self.deadline.elapsed, self._stage, loss, bound)
+        point = Progress(self.deadline.elapsed, self._stage, loss, bound, self.maximised_from)
         if self.trajectory and replace(self.trajectory[-1], seconds=point.seconds) == point:
             return
         self.trajectory.append(point)

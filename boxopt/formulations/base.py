@@ -30,6 +30,29 @@ class ColumnVariables(NamedTuple):
     has_condition: pyo.Var
 
 
+def distinct_rows(problem: Problem) -> NDArray[np.intp]:
+    """Each row's example, if only identical rows share one. Positives come first, and weight 0 is −1."""
+    rows = np.flatnonzero(problem.weights > 0)
+    keys = [~problem.y[rows], *(np.unique(column, return_inverse=True)[1] for column in problem.X[rows].T)]
+    example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
+    example_of_row[rows] = np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel()
+    return example_of_row
+
+
+def first_rows(example_of_row: NDArray[np.intp]) -> NDArray[np.intp]:
+    """One row of each example."""
+    examples, rows = np.unique(example_of_row, return_index=True)
+    return rows[examples >= 0]
+
+
+def all_levels(problem: Problem, columns: Columns) -> dict[int, range]:
+    return {
+        j: range(len(problem.features[each.feature].levels) + (each.role is Role.LEVELS_AND_BLANK))
+        for j, each in enumerate(columns)
+        if each.is_category
+    }
+
+
 def build_base_model(
     name: str,
     problem: Problem,

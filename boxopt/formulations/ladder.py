@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -10,15 +12,18 @@ import numpy as np
 import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
-from boxopt.formulations import base
+from boxopt.formulations import base, outline
 from boxopt.formulations.base import Model
 from boxopt.formulations.cliques import add_cliques, encode_cliques
+from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
 from boxopt.formulations.hulls import Hulls
+from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, Reductions, reductions_for
 from boxopt.formulations.symmetry import MAX_ANCHORS, add_box_order, box_order
 from boxopt.formulations.tight import TightLadder
-from boxopt.formulations.traits import Traits
-from boxopt.geometry.columns import Columns
-from boxopt.geometry.grid import MISSING, Grid, GridBoxes
+from boxopt.formulations.traits import Traits, traits_of
+from boxopt.geometry.columns import Columns, Side
+from boxopt.geometry.grid import MISSING, Codes, Grid, GridBoxes
+from boxopt.geometry.side_constraints import Directions
 from boxopt.problem import Problem
 
 _MAX_NEIGHBOURS = 20
@@ -30,9 +35,9 @@ class Ladder:
     """Exact Boxes with no big M and no tolerance.
 
     A box loses nothing by shrinking to the positives that it holds, so faces sit only on positives' values,
-    the rungs. `covered` never overstates a positive and never understates a negative. So an added constraint
-    or objective is sound if it never gains from missing a positive, flagging a negative, or having more
-    boxes or conditions, and if it treats all boxes alike. For any other, use `Paper`.
+    the rungs, and the boxes are put in an order. What a subclass or ``solve(extend=...)`` adds is always
+    sound, as only the reductions that it leaves valid are made. A model from ``Ladder().build`` itself has
+    them all, so add to it by hand only what never gains from an error or from a larger model.
 
     Examples
     --------
@@ -52,49 +57,53 @@ class Ladder:
             "ladder",
             is_standard=True,
             has_guaranteed_names=True,
-            may_split_examples=True,
             has_all_conditions=True,
             compact_form=_tight_if_applicable,
         )
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         """Build the model that minimises the loss with at most `n_boxes` boxes."""
-        rungs = _Rungs(Grid.of(problem))
+        reductions = reductions_for(problem)
+        if reductions is None:
+            reductions = Reductions.of(problem) if traits_of(self).is_standard else NO_REDUCTIONS
+        if reductions is OUTLINE:
+            return outline.build_outline("ladder", problem, n_boxes)
+        rungs = _Rungs(problem, reductions)
         grid = rungs.grid
         m = base.build_base_model("ladder", problem, n_boxes, grid.example_of_row, grid.columns, rungs.levels)
         m.ladders = rungs
         _add_faces(m, rungs)
         _add_coverage(m, rungs)
+        if rungs.are_exact:
+            _add_exact_boxes(m, rungs)
         if n_boxes == 1:
             _add_neighbour_cuts(m, rungs)
         else:
-            hulls = Hulls(rungs.grid)
-            add_box_order(m, hulls)
+            hulls = Hulls(grid)
+            if not rungs.are_exact:
+                add_box_order(m, hulls)
             add_cliques(m, hulls)
-        return m
+        return outline.seal(m)
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
         """Set every variable to its value for these boxes.
 
-        Faces shrink to the nearest rungs, and boxes and levels that hold no positive are left out.
-        The boxes are put in the model's order, and each positive is assigned to the first that holds it.
-        `covered` is still that of the boxes as given: the share of each example's weight that they flag.
+        In a reduced model, faces shrink to the nearest rungs, and boxes and levels that hold no positive are
+        left out. The boxes are put in the model's order, and each positive is assigned to the first that
+        holds it. `covered` is always that of the boxes as given: the share of each example's weight that they
+        flag.
         """
         base.check_box_count(model, boxes)
-        grid = model.ladders.grid
-        cells = grid.from_boxes(boxes, len(model.boxes))
-        if len(model.boxes) > 1:
-            order = box_order(model, grid.contains(cells))
-            cells = GridBoxes(*(part[order] for part in cells))
-        faces = [grid.faces_of(cells, k) for k in np.flatnonzero(cells.used)]
-        base.encode_base(model, faces, base.flagged_shares(model, problem, boxes))
+        if outline.is_outline(model):
+            outline.encode_outline(model, problem, boxes)
+            return
+        encode = _encode_exactly if model.ladders.are_exact else _encode_shrunk
+        lower, upper = encode(model, problem, boxes)
         if len(model.boxes) > 1:
             encode_cliques(model)
         features, rungs = np.array(list(model.rungs), dtype=int).reshape(-1, 2).T
-        base.assign(model.lower_reaches, cells.lower[:, features] >= rungs)
-        base.assign(model.upper_reaches, cells.upper[:, features] <= rungs)
-        holds = grid.contains(cells)[:, : grid.n_positives]
-        base.assign(model.inside, holds & (holds.cumsum(axis=0) == 1))
+        base.assign(model.lower_reaches, lower[:, features] >= rungs)
+        base.assign(model.upper_reaches, upper[:, features] <= rungs)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
         """Read the boxes from the variables' values. Each finite face is on a positive's value."""
@@ -124,34 +133,63 @@ def _tight_if_applicable(problem: Problem, n_boxes: int) -> TightLadder | None:
     return TightLadder() if TightLadder.is_applicable(problem, n_boxes) else None
 
 
-def splits_an_example(m: Model, problem: Problem, boxes: Boxes) -> bool:
-    """Whether the boxes flag only some of the rows of an example."""
-    shares = base.flagged_shares(m, problem, boxes)
-    return bool(((shares > 0) & (shares < 1)).any())
-
-
-def count_splits_as_errors(m: Model) -> None:
-    """After `encode`, round `covered` down for a positive and up for a negative."""
-    for i, covered in m.covered.items():
-        if 0 < covered.value < 1:
-            covered.value = int(i in m.negatives)
+def _encode_shrunk(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:
+    """Set the base model and `inside`, and return the cells of the lower and the upper faces."""
+    grid = m.ladders.grid
+    cells = grid.from_boxes(boxes, len(m.boxes))
     if len(m.boxes) > 1:
-        encode_cliques(m)
+        order = box_order(m, grid.contains(cells))
+        cells = GridBoxes(*(part[order] for part in cells))
+    faces = [grid.faces_of(cells, k) for k in np.flatnonzero(cells.used)]
+    base.encode_base(m, faces, base.flagged_shares(m, problem, boxes))
+    holds = grid.contains(cells)[:, m.ladders.can_help]
+    base.assign(m.inside, holds & (holds.cumsum(axis=0) == 1))
+    return cells.lower, cells.upper
+
+
+def _encode_exactly(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:
+    """Likewise, but a box is left out only if its faces on some feature have no value between them."""
+    grid, values = m.ladders.grid, m.ladders.values
+    faces = [grid.columns.faces_of(box) for box in boxes]
+    lower, upper = ranks_of_faces(grid.columns, values, faces)
+    kept = [k for k in range(len(faces)) if (lower[k] <= upper[k]).all()]
+    base.encode_base(m, [faces[k] for k in kept], base.flagged_shares(m, problem, boxes))
+    inside = np.zeros((len(m.boxes), len(m.examples)), dtype=bool)
+    inside[: len(kept)] = problem.contains(boxes)[kept][:, base.first_rows(m.example_of_row)]
+    base.assign(m.inside, inside)
+    cells = grid.unused_boxes(len(m.boxes))
+    for position, k in enumerate(kept):
+        for j, side, _ in faces[k]:
+            if side is Side.LOWER:
+                cells.lower[position, j] = lower[k, j]
+            elif side is Side.UPPER:
+                cells.upper[position, j] = upper[k, j]
+    return cells.lower, cells.upper
 
 
 class _Rungs:
-    """The rungs of each numeric feature and the levels of each category: the cells that hold a positive."""
+    """The rungs of each numeric feature and the levels of each category: the cells of rows that can help.
 
-    def __init__(self, grid: Grid) -> None:
-        self.grid = grid
+    Those are the positives, unless something added gains from a false alarm. With no reduction, they are all.
+    """
+
+    def __init__(self, problem: Problem, reductions: Reductions) -> None:
+        every_row = np.ones(problem.n_rows, dtype=bool)
+        self.are_exact = reductions.directions is None
+        grid = Grid.of(problem, directions=reductions.directions or Directions(every_row, every_row))
+        self.grid = grid = grid if reductions.merges_rows else _with_distinct_rows(grid)
+        self.can_help, self.can_hurt = map(grid.examples_of, grid.directions)
         self.by_feature: dict[int, list[int]] = {}
-        self.levels: dict[int, list[int]] = {}
-        for j, codes in enumerate(grid.codes[:, : grid.n_positives]):
+        self.levels: dict[int, Sequence[int]] = {}
+        for j, codes in enumerate(grid.codes[:, self.can_help]):
             cells = np.unique(codes[codes != MISSING])
             if grid.is_category[j]:
                 self.levels[j] = grid.cell_min[j][cells].astype(int).tolist()
             else:
-                self.by_feature[j] = cells.tolist()
+                self.by_feature[j] = np.arange(grid.n_cells[j]).tolist() if self.are_exact else cells.tolist()
+        if self.are_exact:
+            self.levels.update(base.all_levels(problem, grid.columns))
+        self.values = {j: grid.cell_min[j] for j in self.by_feature}
 
     def above(self, j: int, cell: int) -> int | None:
         """The first rung of feature j above this cell, if there is one."""
@@ -163,6 +201,19 @@ class _Rungs:
         """The last rung of feature j below this cell, if there is one."""
         position = bisect_left(self.by_feature[j], cell)
         return self.by_feature[j][position - 1] if position else None
+
+
+def _with_distinct_rows(grid: Grid) -> Grid:
+    """The same cells, and the examples of the outline."""
+    example_of_row, weights = base.distinct_rows(grid.problem), grid.problem.weights
+    rows = base.first_rows(example_of_row)
+    return replace(
+        grid,
+        codes=grid.codes[:, grid.example_of_row[rows]],
+        weights=np.bincount(example_of_row[weights > 0], weights[weights > 0]).astype(np.float64),
+        n_positives=int(grid.problem.y[rows].sum()),
+        example_of_row=example_of_row,
+    )
 
 
 def _add_faces(m: Model, rungs: _Rungs) -> None:
@@ -198,17 +249,21 @@ def _add_faces(m: Model, rungs: _Rungs) -> None:
 
 
 def _add_coverage(m: Model, rungs: _Rungs) -> None:
-    """Tie `covered` to the faces, for each positive p and each negative i.
+    """Tie `covered` to the faces, for each example p that can help and each i that can hurt.
 
     With keeps_out[k, j, i] = lower_reaches[next rung above i] + upper_reaches[next rung below i]::
 
         inside_passes_feature               inside[k, p] + keeps_out[k, j, p] ≤ used[k]
         positive_needs_box                  covered[p] ≤ Σ_k inside[k, p]
         negative_covered_unless_kept_out    covered[i] + Σ_j keeps_out[k, j, i] ≥ used[k]
+
+    With no reduction, `inside` is exact::
+
+        inside_unless_kept_out              inside[k, i] + Σ_j keeps_out[k, j, i] ≥ used[k]
     """
     grid = rungs.grid
     cell_of = grid.codes.T.tolist()
-    m.inside = pyo.Var(m.boxes, m.positives, within=pyo.Binary)
+    m.inside = pyo.Var(m.boxes, rungs.can_help, within=pyo.Binary)
 
     @cache
     def keeps_out(k: int, j: int, cell: int) -> Any:
@@ -219,17 +274,45 @@ def _add_coverage(m: Model, rungs: _Rungs) -> None:
         by_upper = 0 if below is None else m.upper_reaches[k, j, below]
         return by_lower + by_upper
 
-    @m.Constraint(m.boxes, m.positives, m.columns)
+    @m.Constraint(m.boxes, rungs.can_help, m.columns)
     def inside_passes_feature(m: Model, k: int, i: int, j: int) -> Any:
         return m.inside[k, i] + keeps_out(k, j, cell_of[i][j]) <= m.used[k]
 
-    @m.Constraint(m.positives)
+    @m.Constraint(rungs.can_help)
     def positive_needs_box(m: Model, i: int) -> Any:
         return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)
 
-    @m.Constraint(m.boxes, grid.examples_of(grid.directions.can_hurt))
+    @m.Constraint(m.boxes, rungs.can_hurt)
     def negative_covered_unless_kept_out(m: Model, k: int, i: int) -> Any:
+        if rungs.are_exact:
+            return m.covered[i] >= m.inside[k, i]
         return m.covered[i] + sum(keeps_out(k, j, cell) for j, cell in enumerate(cell_of[i])) >= m.used[k]
+
+    @m.Constraint(m.boxes, m.examples if rungs.are_exact else [])
+    def inside_unless_kept_out(m: Model, k: int, i: int) -> Any:
+        return m.inside[k, i] + sum(keeps_out(k, j, cell) for j, cell in enumerate(cell_of[i])) >= m.used[k]
+
+
+def _add_exact_boxes(m: Model, rungs: _Rungs) -> None:
+    """Keep a value between each box's faces, and name the faces' values.
+
+    ::
+
+        faces_in_order      lower_reaches[t] + upper_reaches[t − 1] ≤ 1
+    """
+
+    @m.Constraint(m.boxes, [(j, t) for j, t in m.rungs if t])
+    def faces_in_order(m: Model, k: int, j: int, t: int) -> Any:
+        return m.lower_reaches[k, j, t] + m.upper_reaches[k, j, t - 1] <= 1
+
+    add_face_values(
+        m,
+        FaceTests(
+            rungs.values,
+            lambda k, j, r: m.lower_reaches[k, j, r + 1],
+            lambda k, j, r: m.upper_reaches[k, j, r - 1],
+        ),
+    )
 
 
 def _add_neighbour_cuts(m: Model, rungs: _Rungs) -> None:

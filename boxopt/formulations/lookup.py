@@ -8,9 +8,15 @@ from boxopt.errors import InputError
 from boxopt.formulations.contract import Formulation
 from boxopt.formulations.ladder import Ladder
 from boxopt.formulations.paper import Paper
+from boxopt.formulations.tight import TightLadder
 from boxopt.runtime.plugins import is_plugin, load_plugin
 
-BUILT_IN: dict[str, type[Formulation]] = {"ladder": Ladder, "paper": Paper}
+BUILT_IN: dict[str, type[Formulation]] = {
+    "auto": Ladder,
+    "ladder": Ladder,
+    "tight": TightLadder,
+    "paper": Paper,
+}
 
 
 def find_formulation(formulation: str | Formulation | type[Formulation]) -> Formulation:
@@ -21,8 +27,9 @@ def find_formulation(formulation: str | Formulation | type[Formulation]) -> Form
         return _instance(load_plugin(formulation, "formulation"))
     name = formulation.strip().casefold()
     if name not in BUILT_IN:
+        others = ", ".join(each for each in BUILT_IN if each not in ("ladder", "paper"))
         raise InputError(
-            f"there is no formulation {formulation!r}; choose {' or '.join(BUILT_IN)}, "
+            f"there is no formulation {formulation!r}; choose ladder or paper, one of {others}, "
             "or your own as FILE.py:Name"
         )
     return BUILT_IN[name]()

@@ -9,12 +9,14 @@ import numpy as np
 import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
-from boxopt.errors import checked_number
 from boxopt.features import Floats
-from boxopt.formulations import base
+from boxopt.formulations import base, outline
 from boxopt.formulations.base import Model
+from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
+from boxopt.formulations.margins import Margin, checked_margin, margins_of
+from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, NoOutlineError, reductions_for
 from boxopt.formulations.traits import Traits
-from boxopt.geometry.columns import MISSING, Columns, Face, Role, Side
+from boxopt.geometry.columns import MISSING, Columns, Face, Side
 from boxopt.problem import Problem
 
 
@@ -25,15 +27,16 @@ class Paper:
 
     Parameters
     ----------
-    margin : float, optional
+    margin : float or dict, optional
         On features scaled to [−1, 1], a positive counts as covered only this far inside a box, and a negative
         as excluded only further than this outside every box. The model's `loss` then counts rows near a face
-        as errors, and so can exceed the problem's loss. By default there is no margin.
+        as errors, and so can exceed the problem's loss. A dict gives a margin for each feature that it names.
+        By default there is none.
 
     Raises
     ------
     InputError
-        If the margin is negative or not a number.
+        If the margin is negative or not a number, or names no feature.
 
     Examples
     --------
@@ -48,10 +51,10 @@ class Paper:
     (2.0, 1.0)
     """
 
-    margin = 0.0
+    margin: Margin = 0.0
 
-    def __init__(self, margin: float | None = None) -> None:
-        self.margin = checked_number("the margin", self.margin if margin is None else margin)
+    def __init__(self, margin: Margin | None = None) -> None:
+        self.margin = checked_margin(self.margin if margin is None else margin)
 
     def __boxopt_traits__(self) -> Traits:
         return Traits(
@@ -66,6 +69,11 @@ class Paper:
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         """Build the model that minimises the loss with at most `n_boxes` boxes."""
+        reductions = reductions_for(problem) or NO_REDUCTIONS
+        if reductions is OUTLINE and self.margin:
+            raise NoOutlineError
+        if reductions is OUTLINE:
+            return outline.build_outline("paper", problem, n_boxes)
         ranks = _Ranks(problem, self.margin)
         m = base.build_base_model(
             "paper", problem, n_boxes, ranks.example_of_row, ranks.columns, ranks.levels
@@ -74,7 +82,9 @@ class Paper:
         _add_faces(m, ranks)
         _add_face_tests(m, ranks)
         _add_coverage(m, ranks)
-        return m
+        if reductions.directions is None and not self.margin:
+            add_face_values(m, _face_tests(m, ranks))
+        return outline.seal(m)
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
         """Set every variable to its value for these boxes.
@@ -82,6 +92,9 @@ class Paper:
         A box is left out if its two faces on some feature have no value between them.
         """
         base.check_box_count(model, boxes)
+        if outline.is_outline(model):
+            outline.encode_outline(model, problem, boxes)
+            return
         ranks = model.ranks
         faces = [ranks.columns.faces_of(box) for box in boxes]
         faces = [each for each in faces if np.less_equal(*ranks.of_faces([each])).all()]
@@ -126,23 +139,12 @@ def count_face_tests(problem: Problem) -> int:
 class _Ranks:
     """The distinct rows, positives first, and the rank at which each meets a lower and an upper face."""
 
-    def __init__(self, problem: Problem, margin: float) -> None:
-        rows = np.flatnonzero(problem.weights > 0)
-        keys = [
-            ~problem.y[rows],
-            *(np.unique(column, return_inverse=True)[1] for column in problem.X[rows].T),
-        ]
-        _, kept, examples = np.unique(np.column_stack(keys), axis=0, return_index=True, return_inverse=True)
-        self.example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
-        self.example_of_row[rows] = examples.ravel()
+    def __init__(self, problem: Problem, margin: Margin) -> None:
+        self.example_of_row = base.distinct_rows(problem)
+        rows, margins = base.first_rows(self.example_of_row), margins_of(problem, margin)
         self.columns = columns = Columns(problem)
-        source = problem.X[rows[kept]]
-        self.X = np.column_stack([each.values(problem, source[:, each.feature]) for each in columns])
-        self.levels = {
-            j: range(len(problem.features[each.feature].levels) + (each.role is Role.LEVELS_AND_BLANK))
-            for j, each in enumerate(columns)
-            if each.is_category
-        }
+        self.X = np.column_stack([each.values(problem, problem.X[rows, each.feature]) for each in columns])
+        self.levels = base.all_levels(problem, columns)
 
         # Each row is shifted by the margin towards being misclassified, and only then ranked.
         self.values: dict[int, Floats] = {}
@@ -151,10 +153,10 @@ class _Ranks:
             if column.is_category:
                 continue
             values, known, kind = self.X[:, j], ~np.isnan(self.X[:, j]), problem.features[column.feature].kind
-            width = 0.0 if kind == "category" else margin * _half_range(values)
+            width = 0.0 if kind == "category" else margins[column.feature] * _half_range(values)
             if kind == "date":
                 width = np.ceil(width)
-            shift = np.where(problem.y[rows[kept]], width, -width)
+            shift = np.where(problem.y[rows], width, -width)
             moved = np.stack([values - shift, values + shift])[:, known]
             distinct = np.unique(moved) if known.any() else np.zeros(1)
             at_faces[:, known, j] = np.searchsorted(distinct, moved)
@@ -167,23 +169,7 @@ class _Ranks:
         return len(self.values[j]) - 1
 
     def of_faces(self, boxes: Sequence[Sequence[Face]]) -> tuple[Any, Any]:
-        """The least and greatest rank that each box admits, each of shape (n_boxes, n_columns)."""
-        lower, upper = np.zeros((2, len(boxes), len(self.columns)), dtype=int)
-        upper[:, list(self.values)] = [self.max_rank(j) for j in self.values]
-        for k, faces in enumerate(boxes):
-            for j, side, value in faces:
-                if side is Side.LEVEL:
-                    continue
-                # NumPy sorts NaN last, so the rank of blanks that come first is added apart.
-                n_below = int(self.columns[j].role is Role.BLANKS_BELOW)
-                values = self.values[j][n_below:]
-                if side is Side.LOWER:
-                    lower[k, j] = n_below + np.searchsorted(values, value, side="left")
-                else:
-                    upper[k, j] = (
-                        0 if np.isnan(value) else n_below + np.searchsorted(values, value, "right") - 1
-                    )
-        return lower, upper
+        return ranks_of_faces(self.columns, self.values, boxes)
 
 
 def _half_range(column: Floats) -> float:
@@ -247,6 +233,16 @@ def _add_face_tests(m: Model, ranks: _Ranks) -> None:
     @m.Constraint(m.boxes, m.ranked)
     def upper_failed(m: Model, k: int, i: int, j: int) -> Any:
         return m.upper[k, j] - big_m[j] * m.passes_upper[k, i, j] <= at_upper[i][j] - 1
+
+
+def _face_tests(m: Model, ranks: _Ranks) -> FaceTests:
+    """With no margin, any example of a rank tells whether a face keeps that rank out."""
+    example = {j: {r: i for i, r in enumerate(ranks.at_lower[:, j].tolist())} for j in ranks.values}
+    return FaceTests(
+        {j: values[: len(example[j])] for j, values in ranks.values.items()},
+        lambda k, j, r: 1 - m.passes_lower[k, example[j][r], j],
+        lambda k, j, r: 1 - m.passes_upper[k, example[j][r], j],
+    )
 
 
 def _add_coverage(m: Model, ranks: _Ranks) -> None:

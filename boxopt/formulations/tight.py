@@ -14,6 +14,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
+from boxopt.errors import InputError
 from boxopt.formulations import base
 from boxopt.formulations.base import Model
 from boxopt.formulations.cliques import add_cliques, encode_cliques
@@ -37,30 +38,38 @@ Rungs = tuple[Rung, ...]
 
 
 class TightLadder:
-    """A much smaller model than `Ladder`, with the same optimum where it `is_applicable`.
+    """A much smaller model than `Ladder`, with the same optimum where conditions are free.
 
     It has no variables for conditions, so no constraint on them can be added to it.
     """
 
     def __boxopt_traits__(self) -> Traits:
-        return Traits("ladder", is_standard=True)
+        return Traits("tight", is_standard=True, has_all_conditions=True, is_extensible=False)
 
     @staticmethod
-    def is_applicable(problem: Problem, n_boxes: int) -> bool:
+    def has_same_optimum(problem: Problem) -> bool:
         required = problem.requirements
         limits_conditions = required.max_conditions is not None or required.only_above or required.only_below
         conditions_are_free = not (problem.condition_cost or limits_conditions)
-        is_small = int(problem.y.sum()) <= _MAX_POSITIVES
         # A hull has faces on both sides of every column.
         is_two_sided = all(column.may_have_upper for column in Columns(problem))
-        misses_never_help = required.max_flagged is None
-        return conditions_are_free and is_two_sided and n_boxes > 1 and is_small and misses_never_help
+        return conditions_are_free and is_two_sided and required.max_flagged is None
+
+    @classmethod
+    def is_applicable(cls, problem: Problem, n_boxes: int) -> bool:
+        """Whether it is also the better model."""
+        return cls.has_same_optimum(problem) and n_boxes > 1 and int(problem.y.sum()) <= _MAX_POSITIVES
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
+        if not self.has_same_optimum(problem):
+            raise InputError(
+                "the tight formulation needs free conditions: no condition cost, cap on conditions, budget, "
+                'one-sided or ignored feature, or "is not"; use ladder or auto'
+            )
         grid = Grid.of(problem)
         grid, rungs_of = _merge_negatives(grid, [_minimal(rungs) for rungs in _rungs_of_negatives(grid)])
 
-        m = base.build_coverage_model("ladder", problem, n_boxes, grid.example_of_row)
+        m = base.build_coverage_model("tight", problem, n_boxes, grid.example_of_row)
         base.add_loss(m, problem, conditions=0)
         add_requirements(m, problem)
         m.grid, m.rungs_of = grid, rungs_of

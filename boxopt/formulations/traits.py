@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from boxopt.formulations.contract import Formulation
 from boxopt.problem import Problem
@@ -18,8 +18,6 @@ class Traits:
     """The model has the problem's own loss and requirements, and nothing more."""
     has_guaranteed_names: bool = False
     """The model has the guaranteed names, and any variable that `encode` leaves alone is a user's."""
-    may_split_examples: bool = False
-    """Boxes may flag only some of the rows that share an example."""
     has_all_conditions: bool = False
     """The model has the kinds of condition that ``condition_types="all"`` adds."""
     smaller_formulation: str | None = None
@@ -28,15 +26,22 @@ class Traits:
     """A lower bound on the model's constraints that needs no building."""
     compact_form: Callable[[Problem, int], Formulation | None] = lambda problem, n_boxes: None
     """A smaller model with the same optimum for this problem and number of boxes, if there is one."""
+    has_own_decode: bool = False
+    """A subclass reads the boxes in its own way, so only the MILP gives its answer."""
+    is_extensible: bool = True
+    """Constraints may be added to the model."""
+    extensions: tuple[str, ...] = ()
+    """The names of the functions that add to the model."""
 
     def inherited_by(self, name: str) -> Traits:
         """The traits that still hold for a subclass, which may change the objective and the constraints."""
         return Traits(
             name,
             has_guaranteed_names=self.has_guaranteed_names,
-            may_split_examples=self.may_split_examples,
             has_all_conditions=self.has_all_conditions,
             smaller_formulation=self.smaller_formulation,
+            has_own_decode=self.has_own_decode,
+            is_extensible=self.is_extensible,
         )
 
 
@@ -48,4 +53,9 @@ def traits_of(formulation: Formulation) -> Traits:
         has_all = getattr(formulation, "condition_types", "basic") == "all"
         return Traits(kind.__name__, has_all_conditions=has_all)
     traits: Traits = declare()
-    return traits if "__boxopt_traits__" in vars(kind) else traits.inherited_by(kind.__name__)
+    declaring = next(each for each in kind.__mro__ if "__boxopt_traits__" in vars(each))
+    if declaring is kind:
+        return traits
+    return replace(
+        traits.inherited_by(kind.__name__), has_own_decode=kind.decode is not vars(declaring).get("decode")
+    )

@@ -32,17 +32,18 @@ def finish(
     *,
     keep_shape: bool = False,
     accepts: Callable[[Boxes], bool] | None = None,
+    moves_faces: bool = True,
 ) -> Boxes:
     """Drop redundant boxes, conditions and levels, centre each face in its gap, and shorten its threshold.
 
     The loss never rises, and no requirement that held is broken. With `keep_shape`, every training row keeps
     its prediction and faces stay about where they are. `accepts` can veto any step.
     """
-    finished = _Finisher(problem, boxes, keep_shape, None).run()
+    finished = _Finisher(problem, boxes, keep_shape, None).run(moves_faces)
     # `accepts` is slow, so it is called at every step only if it rejects the result without it.
     if accepts is None or accepts(finished):
         return finished
-    return _Finisher(problem, boxes, keep_shape, accepts).run()
+    return _Finisher(problem, boxes, keep_shape, accepts).run(moves_faces)
 
 
 class _Finisher:
@@ -63,12 +64,12 @@ class _Finisher:
             self.passing(part)
         self.box_rows = [self.inside(box) for box in self.boxes]
 
-    def run(self) -> Boxes:
+    def run(self, moves_faces: bool) -> Boxes:
         while self.drop_redundant():
             pass
-        self.place_faces()
-        while self.drop_redundant():
+        while moves_faces:
             self.place_faces()
+            moves_faces = self.drop_redundant()
         order = sorted(
             range(len(self.boxes)), key=lambda box: -self.weight(self.box_rows[box] & self.positives)
         )

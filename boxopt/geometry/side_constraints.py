@@ -12,6 +12,11 @@ from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
 
+# Each limit takes an array as long as the table, and slows every step of a search.
+MAX_LIMITS = 24
+# Sums of coefficients differ by about this share when they are added in another order.
+SUM_ERROR = 1e-12
+
 
 class LinearTerms(NamedTuple):
     """A linear function of a model. Each coefficient may have either sign."""
@@ -21,6 +26,13 @@ class LinearTerms(NamedTuple):
     per_box: float
     per_condition: float
     constant: float
+
+    @property
+    def magnitude(self) -> float:
+        """The scale of the rounding error in its value."""
+        return (
+            float(abs(self.per_row).sum()) + abs(self.per_box) + abs(self.per_condition) + abs(self.constant)
+        )
 
     def value(self, flagged: Flags, n_boxes: int, n_conditions: int) -> float:
         by_size = self.per_box * n_boxes + self.per_condition * n_conditions

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-BUILT_IN_FORMULATIONS: Final = ("ladder", "paper")
-DEFAULT_FORMULATION: Final = "ladder"
+BUILT_IN_FORMULATIONS: Final = ("auto", "ladder", "tight", "paper")
+DEFAULT_FORMULATION: Final = "auto"
 
 # An analyst's defaults, for `fit`, `tradeoff` and `SparseBoxesClassifier`.
 MAX_BOXES: Final = 5

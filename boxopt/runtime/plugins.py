@@ -9,9 +9,10 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 
-from boxopt.errors import InputError
+from boxopt.errors import BoxoptError, InputError
+from boxopt.runtime.deadline import OutOfTimeError
 from boxopt.runtime.files import resolve_path
 
 _LOAD_LOCK = threading.RLock()
@@ -50,7 +51,9 @@ def load_plugin(
         defined = [
             key
             for key, value in vars(module).items()
-            if isinstance(value, type) and value.__module__ == module.__name__ and not key.startswith("_")
+            if isinstance(value, type | FunctionType)
+            and value.__module__ == module.__name__
+            and not key.startswith("_")
         ]
         choice = f"; it defines {', '.join(defined)}" if defined else ""
         raise InputError(f"{file} has no {role} named {name}{choice}")
@@ -77,6 +80,21 @@ def _load_module(path: Path, source: bytes) -> ModuleType:
             # A worker process cannot import this module, so it must be sent by value.
             cloudpickle.register_pickle_by_value(module)
         return sys.modules[name]
+
+
+@contextmanager
+def reporting_errors(what: str) -> Iterator[None]:
+    """Turn an error in a user's code into one line that says where it arose."""
+    try:
+        yield
+    except (BoxoptError, OutOfTimeError):
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if "site-packages" not in Path(frame.filename).parts] or frames
+        place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}"
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise BoxoptError(f"{what} failed ({place}): {cause}") from error
 
 
 @contextmanager

@@ -54,3 +54,5 @@ class WarmStart(StrEnum):
     POLISHED = "polished"
     FAST = "fast"
     NONE = "none"
+    GIVEN = "given"
+    """The user's own model."""

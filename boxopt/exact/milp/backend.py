@@ -11,18 +11,24 @@ from pathlib import Path
 from typing import Any
 
 from boxopt.boxes import Boxes
+from boxopt.errors import BoxoptError
 from boxopt.exact.backend import Abilities, Backend, Outcome, SearchTask
-from boxopt.exact.evaluator import Evaluation, Evaluator
+from boxopt.exact.evaluator import Evaluation, Evaluator, SideEvaluator
+from boxopt.exact.milp.additions import Additions, read_additions
 from boxopt.exact.milp.incumbent import Incumbent, stop_reason
 from boxopt.exact.milp.interruptible import run_pyomo
 from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
 from boxopt.exact.milp.size import check_licence, check_licence_early, check_size
 from boxopt.exact.tracking import Tracker
 from boxopt.formulations import Formulation
+from boxopt.formulations.outline import is_outline
+from boxopt.formulations.reductions import OUTLINE, NoOutlineError
 from boxopt.formulations.traits import traits_of
+from boxopt.geometry.side_constraints import SideConstraints
 from boxopt.problem import Problem, with_basic_conditions
-from boxopt.result import SolverReport
+from boxopt.result import RoutineNote, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
+from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
 from boxopt.runtime.files import atomic_write
 from boxopt.runtime.states import Phase, StopReason
 from boxopt.solvers.contract import Solver, Task
@@ -53,17 +59,25 @@ class MilpBackend(Backend):
         options: Mapping[str, Any],
         model_file: Path | None,
         tracker: Tracker,
+        may_be_compact: bool = False,
     ) -> None:
+        """With `may_be_compact`, a smaller model with the same optimum is solved if there is one."""
+        self._may_be_compact = may_be_compact
         self._problem, self._formulation, self._adapter = problem, formulation, adapter
         self._options, self._model_file, self._tracker = options, model_file, tracker
         self._traits, self._availability = traits_of(formulation), adapter.availability()
         if not self._traits.has_all_conditions:
             self._problem = with_basic_conditions(problem)
         self._built: Evaluator | None = None
+        self._additions: Additions | None = None
+        self._outline_error: BoxoptError | None = None
+        self.evaluator: Evaluator | None = None
+        """What evaluates boxes with no need for the whole model, once the additions are read."""
         self._teardown_seconds = 0.0
 
         self.solver, self.formulation = adapter.name, self._traits.name
-        self.is_custom = not self._traits.is_standard
+        self.is_custom, self.extensions = not self._traits.is_standard, self._traits.extensions
+        self.is_subclass = self.formulation not in BUILT_IN_FORMULATIONS
         self.abilities = Abilities(
             formulations=True,
             options=True,
@@ -82,17 +96,64 @@ class MilpBackend(Backend):
         if self._availability.caveat:
             self._tracker.note(self._availability.caveat)
         if not self.is_custom and self._model_file is None:
-            check_licence_early(self.solver, self._availability, self._traits, self._problem)
+            check_licence_early(
+                self.solver, self._availability, self._traits, self._problem, self._may_be_compact
+            )
         with SolverProcess(self._adapter, self._options) as self._process:
             if self._options:
                 self._process.wait_for_option_check(self._tracker.deadline)
             yield
 
     def check_size(self, n_boxes: int) -> None:
-        check_size(self._formulation, self._traits.name, self._problem, n_boxes)
+        try:
+            check_size(self._formulation, self._traits.name, self._problem, n_boxes)
+        except BoxoptError as error:
+            if self._outline_error is None:
+                raise
+            raise BoxoptError(
+                f"{self._outline_error}; and on more than the guaranteed names, {error}"
+            ) from error
+
+    def read_additions(self, n_boxes: int, deadline: Deadline) -> Additions:
+        """Run the user's code on the outline of the model, if it needs no more than that."""
+        if self._additions is not None:
+            return self._additions
+        self._additions = Additions()
+        if not (self.is_custom and self._traits.has_guaranteed_names):
+            return self._additions
+        self._tracker.enter(Phase.BUILDING)
+        try:
+            outline, self._additions = run_pyomo(partial(self._read, n_boxes, deadline), deadline)
+        except (NoOutlineError, TriviallyInfeasibleError):
+            return self._additions
+        except BoxoptError as error:
+            # If the fault is the user's, building the whole model raises it again.
+            self._outline_error = error
+            self._additions = Additions(obstacle="run a model that needs the MILP's own variables")
+            return self._additions
+        self.evaluator, self.side_constraints = outline, self._additions.side_constraints
+        if not is_outline(outline.model):
+            self._built = outline
+        elif self._additions.obstacle is None:
+            self.evaluator = SideEvaluator(self._problem, self.side_constraints or SideConstraints(), outline)
+        return self._additions
+
+    def _read(self, n_boxes: int, deadline: Deadline) -> tuple[BuiltModel, Additions]:
+        outline = BuiltModel(self._formulation, self._problem, n_boxes, deadline, OUTLINE)
+        if not is_outline(outline.model):
+            return outline, Additions()
+        additions = read_additions(outline)
+        # A subclass's own `encode` may need more than the outline too.
+        outline.encode(self._problem.make_boxes([[]]))
+        if self._traits.has_own_decode:
+            additions = additions._replace(obstacle=additions.obstacle or "run a Pyomo formulation")
+        return outline, additions
 
     def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
         """Write the model and check it against the licence, before any time is spent on a start."""
+        if self._may_be_compact and (compact := self._traits.compact_form(self._problem, n_boxes)):
+            self._choose_compact(compact, n_boxes, deadline)
+        self.read_additions(n_boxes, deadline)
         if self._model_file is not None:
             self._write(self._model_file, n_boxes, deadline)
         if self._availability.size_limit is not None:
@@ -101,7 +162,21 @@ class MilpBackend(Backend):
                 columns, rows = model.program.n_variables, model.program.n_constraints
                 size = f"{columns:,} and {rows:,}"
                 check_licence(self.solver, self._availability, max(columns, rows), size)
-        return self._build(n_boxes, deadline) if self.is_custom else None
+        return self.evaluator or (self._build(n_boxes, deadline) if self.is_custom else None)
+
+    def _choose_compact(self, compact: Formulation, n_boxes: int, deadline: Deadline) -> None:
+        """Take the compact model, unless the licence allows only the other."""
+        usual, self._formulation = self._formulation, compact
+        if (limit := self._availability.size_limit) is not None:
+            model = self._build(n_boxes, deadline)
+            if (
+                isinstance(model, BuiltModel)
+                and max(model.program.n_variables, model.program.n_constraints) > limit
+            ):
+                self._formulation, self._built = usual, None
+                return
+        self.formulation = traits_of(compact).name
+        self._tracker.note(RoutineNote(f"Formulation auto chose {self.formulation}, as conditions are free."))
 
     def search(self, task: SearchTask) -> Outcome:
         model = self._build(task.n_boxes, task.deadline)
@@ -120,7 +195,9 @@ class MilpBackend(Backend):
             model.scale,
             start_is_polished=task.start_is_polished and point is not None,
         )
-        incumbent = Incumbent(model, model if self.is_custom else Evaluator(self._problem), task.report)
+        incumbent = Incumbent(
+            model, self.evaluator or (model if self.is_custom else Evaluator(self._problem)), task.report
+        )
         deadline.check()
         self._tracker.enter(Phase.SOLVING)
         run = self._process.run(solver_task, deadline, incumbent.update)
@@ -171,8 +248,8 @@ class MilpBackend(Backend):
         if self._built is None:
             self._tracker.enter(Phase.BUILDING)
             started = time.monotonic()
-            formulation = self._traits.compact_form(self._problem, n_boxes) or self._formulation
-            build = partial(BuiltModel, formulation, self._problem, n_boxes, deadline)
+            reductions = self.read_additions(n_boxes, deadline).reductions if self.is_custom else None
+            build = partial(BuiltModel, self._formulation, self._problem, n_boxes, deadline, reductions)
             try:
                 self._built = run_pyomo(build, deadline.share(1 - _TEARDOWN_SHARE))
             except TriviallyInfeasibleError as error:

@@ -45,7 +45,11 @@ class Incumbent:
         if run.point is None or run.bound is None or self.last_point_is_rejected:
             return False
         value = self._model.program.value(run.point)
-        pruning = _PRUNING_TOLERANCE * abs(value) if run.ending == "finished" else 0.0
+        pruning = (
+            _PRUNING_TOLERANCE * self._size(value / self._model.scale) * self._model.scale
+            if run.ending == "finished"
+            else 0.0
+        )
         return value - run.bound <= max(self._model.tolerance * self._model.scale, pruning)
 
     def rounding_error(self, run: RunState) -> float:
@@ -55,8 +59,15 @@ class Incumbent:
             return 0.0
         excess = self._loss - bound
         return (
-            2 * excess if self._model.tolerance < excess <= _INTEGRALITY_TOLERANCE * abs(self._loss) else 0.0
+            2 * excess
+            if self._model.tolerance < excess <= _INTEGRALITY_TOLERANCE * self._size(self._loss)
+            else 0.0
         )
+
+    def _size(self, loss: float) -> float:
+        """What a relative tolerance is a share of. The loss of a small maximised objective is a large one."""
+        objective = self._model.problem.perfect_objective - loss
+        return min(abs(loss), abs(objective)) if self._model.maximises else abs(loss)
 
 
 def stop_reason(run: RunState, gap_is_closed: bool, deadline: Deadline) -> StopReason:

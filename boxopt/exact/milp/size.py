@@ -43,12 +43,18 @@ def check_licence(solver: str, availability: Availability, size: int, descriptio
         )
 
 
-def check_licence_early(solver: str, availability: Availability, traits: Traits, problem: Problem) -> None:
+def check_licence_early(
+    solver: str, availability: Availability, traits: Traits, problem: Problem, may_be_compact: bool
+) -> None:
     """Check a lower bound on the model's size, since building the model could use up the time limit."""
     if availability.size_limit is None:
         return
     if traits.has_guaranteed_names and problem.n_rows > availability.size_limit:
-        n_examples = Grid.of(problem).n_examples
+        grid = Grid.of(problem)
+        # The compact model merges more of the negatives.
+        n_examples = (
+            grid.n_positives if may_be_compact and traits.compact_form(problem, 2) else grid.n_examples
+        )
         check_licence(solver, availability, n_examples, f"over {n_examples:,} variables")
     if traits.count_constraints:
         n_constraints = traits.count_constraints(problem)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from boxopt.boxes import Boxes
@@ -129,7 +129,7 @@ class Group:
 
     def record(self, row: Row) -> dict[str, Any]:
         """The row's columns, as plain values."""
-        trajectory = [asdict(point) for point in row.trajectory]
+        trajectory = [point.to_dict() for point in row.trajectory]
         integral = None
         # An interrupted run might have done better by the horizon.
         if row.has_run and row.stopped_by != StopReason.INTERRUPT and self.best_loss is not None:

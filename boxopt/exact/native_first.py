@@ -1,0 +1,80 @@
+"""The backend for a model with additions: the native search if it can honour them, and else a MILP solver."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from boxopt.errors import InputError
+from boxopt.exact.backend import Backend, Outcome, SearchTask
+from boxopt.exact.evaluator import Evaluator
+from boxopt.exact.native.backend import NativeBackend
+from boxopt.exact.tracking import Tracker
+from boxopt.geometry.side_constraints import MAX_LIMITS, SideConstraints, with_budget
+from boxopt.problem import Problem
+from boxopt.result import RoutineNote
+from boxopt.runtime.deadline import Deadline
+
+if TYPE_CHECKING:
+    from boxopt.exact.milp.backend import MilpBackend
+
+
+def side_constraint_obstacle(side: SideConstraints | None) -> str | None:
+    """Why the native solver cannot honour these side constraints, or None."""
+    if side is not None and not NativeBackend.abilities.side_constraints:
+        return "honour side constraints"
+    if side is not None and len(side.limits) > MAX_LIMITS:
+        return f"honour more than {MAX_LIMITS} side constraints"
+    return None
+
+
+def native_refusal(obstacle: str) -> InputError:
+    return InputError(f"the native solver cannot {obstacle}; the solver highs can")
+
+
+class NativeFirst(Backend):
+    """It chooses in `prepare`, since the additions can be read only once the number of boxes is known."""
+
+    is_custom = True
+
+    def __init__(self, problem: Problem, milp: MilpBackend, must_be_native: bool, tracker: Tracker) -> None:
+        self._problem, self._milp, self._native = problem, milp, NativeBackend(tracker)
+        self._must_be_native, self._tracker = must_be_native, tracker
+        self._chosen: Backend = milp
+        self.solver, self.formulation, self.extensions = milp.solver, milp.formulation, milp.extensions
+        self.abilities = milp.abilities
+
+    def load(self) -> None:
+        self._native.load()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with ExitStack() as self._held:
+            yield
+
+    def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
+        additions = self._milp.read_additions(n_boxes, deadline)
+        side = self.side_constraints = self._milp.side_constraints
+        obstacle = additions.obstacle or side_constraint_obstacle(with_budget(self._problem, side))
+        if side is None and not self.extensions:
+            # A subclass that adds nothing can only be there for its MILP.
+            obstacle = obstacle or "run a Pyomo formulation"
+        if obstacle and self._must_be_native:
+            raise native_refusal(obstacle)
+        if obstacle:
+            self._tracker.note(f"Solver auto chose {self.solver}, as native cannot {obstacle}.")
+            self._milp.check_size(n_boxes)
+            self._held.enter_context(self._milp.running())
+            return self._milp.prepare(n_boxes, deadline)
+        if not self._must_be_native:
+            self._tracker.note(RoutineNote("Solver auto chose native."))
+        self._chosen, self.solver = self._native, self._native.solver
+        self.abilities = replace(self._native.abilities, resizes=False)
+        if not self._milp.is_subclass:
+            self.formulation = None
+        return self._milp.evaluator
+
+    def search(self, task: SearchTask) -> Outcome:
+        return self._chosen.search(task)

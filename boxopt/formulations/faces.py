@@ -1,0 +1,113 @@
+"""The faces of a model that makes no reduction: their values, and one way only to write each condition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyomo.environ as pyo
+from numpy.typing import NDArray
+
+from boxopt.features import Floats
+from boxopt.formulations.base import Model
+from boxopt.geometry.columns import Columns, Face, Role, Side
+
+
+class FaceTests(NamedTuple):
+    """How a formulation says that a face of box k on column j keeps out the value of rank r."""
+
+    values: Mapping[int, Floats]
+    """Each numeric column's values by rank. NaN stands for the missing ones, where they have a rank."""
+    lower_excludes: Callable[[int, int, int], Any]
+    upper_excludes: Callable[[int, int, int], Any]
+
+
+def ranks_of_faces(
+    columns: Columns, values: Mapping[int, Floats], boxes: Sequence[Sequence[Face]]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The least and greatest rank that each box admits, each of shape (n_boxes, n_columns)."""
+    lower, upper = np.zeros((2, len(boxes), len(columns)), dtype=np.intp)
+    upper[:, list(values)] = [max(0, len(each) - 1) for each in values.values()]
+    for k, faces in enumerate(boxes):
+        for j, side, value in faces:
+            if side is Side.LEVEL:
+                continue
+            # NumPy sorts NaN last, so the rank of blanks that come first is added apart.
+            n_below = int(columns[j].role is Role.BLANKS_BELOW)
+            known = values[j][n_below:]
+            if side is Side.LOWER:
+                lower[k, j] = n_below + np.searchsorted(known, value, side="left")
+            else:
+                upper[k, j] = 0 if np.isnan(value) else n_below + np.searchsorted(known, value, "right") - 1
+    return lower, upper
+
+
+def add_face_values(m: Model, tests: FaceTests) -> None:
+    """The least and the greatest of a feature's finite values v[0] < ... < v[n] that a box admits.
+
+    ::
+
+        lower_face[k, j] = v[0] + Σ_r (v[r + 1] − v[r])·lower_excludes[r]
+        upper_face[k, j] = v[n] − Σ_r (v[r + 1] − v[r])·upper_excludes[r + 1]
+    """
+    ordered: dict[int, list[int]] = {j: [] for j in m.numeric_features}
+    for j in m.numeric_columns:
+        if m.derived[j].role is not Role.EXCLUSION:
+            ordered[m.derived[j].feature].append(j)
+
+    def face(k: int, feature: int, is_lower: bool) -> Any:
+        end, terms = 0.0, []
+        for j in ordered[feature]:
+            values = tests.values[j].tolist()
+            ranks = np.flatnonzero(np.isfinite(values)).tolist()[:: 1 if is_lower else -1]
+            excludes = tests.lower_excludes if is_lower else tests.upper_excludes
+            end = values[ranks[0]] if ranks else end
+            terms += [(values[after] - values[r]) * excludes(k, j, r) for r, after in pairwise(ranks)]
+        return end + sum(terms)
+
+    m.lower_face = pyo.Expression(m.boxes, m.numeric_features, rule=lambda m, k, j: face(k, j, True))
+    m.upper_face = pyo.Expression(m.boxes, m.numeric_features, rule=lambda m, k, j: face(k, j, False))
+    if len(m.columns) > len(m.features):
+        m.one_way_to_write = pyo.ConstraintList()
+        for k in m.boxes:
+            for feature in m.features:
+                for row in _one_way_to_write(m, tests, k, feature):
+                    m.one_way_to_write.add(row)
+
+
+def _one_way_to_write(m: Model, tests: FaceTests, k: int, feature: int) -> Iterator[Any]:
+    """Rule out the faces on a feature's columns that would decode to fewer or other conditions.
+
+    Without these rows, a model that gains from its size could count conditions that its boxes do not have.
+    """
+    has_lower, has_upper, has_condition = m.by_column
+    own = {j: m.derived[j] for j in m.columns if m.derived[j].feature == feature}
+    ordered = [j for j in own if own[j].role in (Role.VALUES, Role.BLANKS_ABOVE, Role.BLANKS_BELOW)]
+    alone = {j: has_condition[k, j] for j in own if own[j].is_category}
+    if len(ordered) > 1:
+        yield sum(has_lower[k, j] for j in ordered) <= 1
+        yield sum(has_upper[k, j] for j in ordered) <= 1
+    for j, column in own.items():
+        top = len(tests.values.get(j, ())) - 1
+        if column.role in (Role.EXCLUSION, Role.BLANKS_BELOW):
+            yield has_lower[k, j] <= (tests.lower_excludes(k, j, 0) if top > 0 else 0)
+        if column.role is Role.BLANKS_ABOVE:
+            yield has_upper[k, j] <= (tests.upper_excludes(k, j, top) if top > 0 else 0)
+        if column.role is Role.EXCLUSION and column.level is None:
+            alone[j] = has_condition[k, j]
+        elif column.role is Role.BLANKS_ABOVE and top > 0:
+            alone[j] = tests.lower_excludes(k, j, top - 1)
+        elif column.role is Role.BLANKS_BELOW and top > 0:
+            # "Is missing" is written with a lower face, if the feature may have one.
+            alone[j] = tests.upper_excludes(k, j, 1)
+            if column.may_have_lower:
+                yield alone[j] <= 0
+    for j, stands_alone in alone.items():
+        yield from (stands_alone + has_condition[k, other] <= 1 for other in own if other != j)
+    if len(ordered) > 1:
+        above, below = ordered
+        for r in range(len(tests.values[above]) - 2):
+            yield tests.lower_excludes(k, above, r) + tests.upper_excludes(k, below, r + 2) <= 1
+            yield tests.lower_excludes(k, below, r + 1) + tests.upper_excludes(k, above, r + 1) <= 1

@@ -1,0 +1,101 @@
+"""The outline of a built-in model, on which a user's additions are read and boxes are evaluated."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyomo.environ as pyo
+
+from boxopt.boxes import Boxes
+from boxopt.features import Floats
+from boxopt.formulations.base import (
+    Model,
+    all_levels,
+    build_base_model,
+    distinct_rows,
+    encode_base,
+    flagged_shares,
+)
+from boxopt.geometry.columns import Columns
+from boxopt.problem import Problem
+
+
+class AsBuilt(NamedTuple):
+    """What a built-in `build` made, so that a user's additions and changes can be told from it."""
+
+    components: frozenset[str]
+    expressions: tuple[Any, ...]
+    """Those of the base model's constraints, and of the named sums that they contain."""
+    bounds_by_name: dict[tuple[str, Any], tuple[float, float]]
+    """The bounds that are not 0 and 1."""
+
+    def bounds(self, variables: Sequence[Any]) -> tuple[Floats, Floats]:
+        found = [
+            self.bounds_by_name.get((v.parent_component().local_name, v.index()), (0, 1)) for v in variables
+        ]
+        lower, upper = np.array(found, dtype=np.float64).T
+        return lower, upper
+
+
+def build_outline(name: str, problem: Problem, n_boxes: int) -> Model:
+    """The base model, with one example for each distinct row, and every level."""
+    columns = Columns(problem)
+    m = build_base_model(
+        name, problem, n_boxes, distinct_rows(problem), columns, all_levels(problem, columns)
+    )
+    m.is_outline = True
+    closed = (index for index, each in m.by_column.has_upper.items() if each.ub == 0)
+    bounds = {(m.by_column.has_upper.local_name, index): (0.0, 0.0) for index in closed}
+    m.as_built = AsBuilt(frozenset(m.component_map()), _expressions(m, m.component_map()), bounds)
+    return m
+
+
+def seal(m: Model) -> Model:
+    """Record the end of a built-in `build`."""
+    m.as_built = AsBuilt(frozenset(m.component_map()), (), {})
+    return m
+
+
+def is_outline(m: Model) -> bool:
+    return getattr(m, "is_outline", False)
+
+
+def is_added(m: Model, part: Any) -> bool:
+    """Whether a constraint, or a variable, is the user's."""
+    return part.parent_block() is not m or part.parent_component().local_name not in m.as_built.components
+
+
+def is_intact(m: Model) -> bool:
+    """Whether the outline's own constraints, and the domains of its variables, are still as built."""
+    names = m.as_built.components
+    if not names - {"objective"} <= set(m.component_map()):
+        return False
+    now, before = _expressions(m, names), m.as_built.expressions
+    own = [variable for k in m.boxes for variable in variables_of_box(m, k)]
+    return (
+        len(now) == len(before)
+        and all(map(operator.is_, now, before))
+        and all(variable.is_binary() for variable in own)
+    )
+
+
+def _expressions(m: Model, names: Iterable[str]) -> tuple[Any, ...]:
+    own = [each for name, each in m.component_map(pyo.Constraint).items() if name in names]
+    rows = [row.expr for each in own for row in each.values() if row.active]
+    return (*rows, m.true_positives.expr, m.false_positives.expr, m.conditions.expr)
+
+
+def variables_of_box(m: Model, k: int) -> list[Any]:
+    """A box's variables in the base model, `used` first, in the same order for every box."""
+    kinds = {
+        id(each): each for each in (m.has_lower, m.has_upper, m.has_condition, *m.by_column, m.has_level)
+    }
+    return [m.used[k], *(each for kind in kinds.values() for index, each in kind.items() if index[0] == k)]
+
+
+def encode_outline(m: Model, problem: Problem, boxes: Boxes) -> None:
+    """Set the variables to the boxes exactly as they are."""
+    encode_base(m, [m.derived.faces_of(box) for box in boxes], flagged_shares(m, problem, boxes))
