@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from boxopt.boxes import Boxes
     from boxopt.conditions import Interval, LevelSet, Missing
+    from boxopt.data.api import read_table
     from boxopt.errors import BoxoptError, InputError
     from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier, SparseBoxesClassifier
     from boxopt.exact import solve
@@ -39,6 +40,7 @@ _MODULE_OF = {
     "compare": "experiments.comparison",
     "export": "render.exporting",
     "plot": "render.plots",
+    "read_table": "data.api",
     "solve": "exact",
     "sweep": "tradeoff",
 }
@@ -59,6 +61,7 @@ __all__ = [
     "compare",
     "export",
     "plot",
+    "read_table",
     "solve",
     "sweep",
 ]

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxopt import model_file
+from boxopt.columns.encoding import encode_columns, learn_features
 from boxopt.conditions import Box, Condition, Interval, LevelSet, Missing, describe_box
 from boxopt.display.markup import boxes_html
 from boxopt.errors import InputError
-from boxopt.features import Feature, Flags, Floats, encode_columns, find_name, learn_features
+from boxopt.features import Feature, Flags, Floats, find_name
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.quoting import nearest

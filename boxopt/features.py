@@ -1,4 +1,4 @@
-"""What each column is, and how a table becomes one float64 matrix.
+"""What each column is, how it was read, and how it is held in one float64 matrix.
 
 In the matrix a number is itself, a date is microseconds since 1970 (UTC, if it has a zone), a level
 is its position in `Feature.levels`, a level that is not among those is `UNSEEN`, and a missing value is NaN.
@@ -7,13 +7,12 @@ is its position in `Feature.levels`, a level that is not among those is `UNSEEN`
 from __future__ import annotations
 
 import datetime as dt
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
@@ -28,20 +27,96 @@ UNSEEN = -1.0
 _EPOCH = dt.datetime(1970, 1, 1)
 # If this share of a text column parses as numbers, it is a numeric column with typos, not a category.
 NUMERIC_SHARE = 0.8
+TYPE_KINDS: dict[str, Kind] = {"number": "number", "date": "date", "text": "category"}
+# Dates written as a count: the microseconds in a step, and the count at the start of 1970.
+COUNTED_DATES = {"excel": (86_400e6, 25_569), "unix": (1e6, 0), "unix-ms": (1e3, 0)}
+_DECIMAL_NAMES = {"point": ".", "dot": ".", "comma": ",", ".": ".", ",": ","}
+_FIRST_MOMENT, _LAST_MOMENT = (
+    (moment - _EPOCH) // dt.timedelta(microseconds=1) for moment in (dt.datetime.min, dt.datetime.max)
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The user's overrides for reading a table, which a model keeps. What is None or absent is detected."""
+
+    types: Mapping[str, str] = field(default_factory=dict)
+    date_formats: Mapping[str, str] = field(default_factory=dict)
+    missing: Sequence[str] | None = None
+    header_rows: Sequence[int] | None = None
+    """The first and the last line of the header, counted from 1."""
+    latest_year: int | None = None
+    date_order: str | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("types", "date_formats"):
+            given = getattr(self, name) or {}
+            if not isinstance(given, Mapping) or not all(isinstance(text, str) for text in given.values()):
+                raise InputError(f"{name} must map column names to text, not {given!r}")
+            self._set(name, {str(column): text for column, text in given.items()})
+        for column, kind in self.types.items():
+            if kind not in TYPE_KINDS:
+                raise InputError(f"the --type of {column!r} must be number, date or text, not {kind!r}")
+        for column, pattern in self.date_formats.items():
+            _check_date_format(column, pattern)
+            if self.types.get(column, "date") != "date":
+                raise InputError(f"{column!r} has a --date-format, so its --type can only be date")
+        if self.missing is not None:
+            markers = self.missing if isinstance(self.missing, list | tuple | set) else [self.missing]
+            self._set("missing", tuple(sorted({str(marker).strip() for marker in markers})))
+        if self.header_rows is not None:
+            self._set("header_rows", _checked_rows(self.header_rows))
+        if self.latest_year is not None and self.latest_year not in range(100, 10_000):
+            raise InputError(f"--latest-year must be a year in full, such as 2025, not {self.latest_year!r}")
+        if self.decimal is not None:
+            if str(self.decimal).lower() not in _DECIMAL_NAMES:
+                raise InputError(f"--decimal must be point or comma, not {self.decimal!r}")
+            self._set("decimal", _DECIMAL_NAMES[self.decimal.lower()])
+        if self.date_order is not None:
+            if str(self.date_order).lower() not in ("dmy", "mdy"):
+                raise InputError(f"--date-order must be dmy or mdy, not {self.date_order!r}")
+            self._set("date_order", self.date_order.lower())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The overrides that are set, as JSON holds them."""
+        values = {name: getattr(self, name) for name in Reading.__dataclass_fields__}
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+            if value not in (None, {})
+        }
+
+    def renamed(self, new_names: Mapping[str, str]) -> Reading:
+        """The same for columns with other names. Overrides of any other column are dropped."""
+        types, date_formats = (
+            {new_names[name]: text for name, text in given.items() if name in new_names}
+            for given in (self.types, self.date_formats)
+        )
+        return replace(self, types=types, date_formats=date_formats)
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
 
 
 @dataclass(frozen=True)
 class Feature:
-    """A column of the training table. Only a category has `levels`, which may be `ordered`."""
+    """A column of the training table. Only a category has `levels`, which may be `ordered`.
+
+    `reading` holds the table's overrides, and `doubt` a guess about the column that may be wrong.
+    """
 
     name: Name
     kind: Kind = "number"
     levels: tuple[Level, ...] = ()
     ordered: bool = False
+    reading: Reading | None = field(default=None, compare=False, repr=False)
+    doubt: str = field(default="", compare=False, repr=False)
 
 
 def to_datetime(microseconds: float) -> dt.datetime:
-    return _EPOCH + dt.timedelta(microseconds=int(microseconds))
+    # As a float, the last moment of 9999 rounds up to a year that Python cannot hold.
+    return _EPOCH + dt.timedelta(microseconds=int(min(max(microseconds, _FIRST_MOMENT), _LAST_MOMENT)))
 
 
 def from_datetime(moment: dt.datetime) -> float:
@@ -71,156 +146,30 @@ def find_name(name: Name, names: Sequence[Any]) -> int | None:
     return None
 
 
-def learn_features(table: Any, *, keep_order: bool = False) -> tuple[tuple[Feature, ...], Floats]:
-    """Infer the kind of each column of a training table, and encode it. A float64 array is not copied.
-
-    With `keep_order`, an ordered `Categorical` gives an ordered feature.
-    """
-    table = _as_table(table)
-    if table.shape[0] == 0:
-        raise InputError("the table has no rows")
-    if table.shape[1] == 0:
-        raise InputError("the table has no feature columns")
-    if isinstance(table, np.ndarray):
-        features = tuple(Feature(f"x{position}") for position in range(table.shape[1]))
-        if table.dtype.kind in "fiub":
-            return features, np.asarray(table, dtype=np.float64)
-        table = pd.DataFrame(table, columns=[feature.name for feature in features])
-    names = [_plain_name(name) for name in table.columns]
-    repeated = [name for name, count in Counter(map(str, names)).items() if count > 1]
-    if repeated:
-        raise InputError(f"more than one column is named {repeated[0]!r}; rename all but one")
-    features = tuple(
-        _learn_feature(name, table.iloc[:, position], keep_order) for position, name in enumerate(names)
-    )
-    matrix = np.empty(table.shape, order="F")
-    for position, feature in enumerate(features):
-        matrix[:, position] = encode_column(feature, table.iloc[:, position])
-    return features, matrix
-
-
-def encode_columns(
-    features: Sequence[Feature], table: Any, wanted: Iterable[int]
-) -> tuple[int, dict[int, Floats]]:
-    """Return a new table's row count and wanted features: by name from a DataFrame, else by position."""
-    table = _as_table(table)
-    wanted = list(wanted)
-    if isinstance(table, pd.DataFrame) and not _lacks_names(features, table):
-        positions = {index: find_name(features[index].name, list(table.columns)) for index in wanted}
-    elif table.shape[1] == len(features):
-        positions = {index: index for index in wanted}
-    else:
-        raise InputError(
-            f"the table has {table.shape[1]} columns, but the model was fitted on {len(features)}"
-        )
-    absent = [repr(features[index].name) for index, position in positions.items() if position is None]
-    if absent:
-        raise InputError(f"the table has no column {', '.join(absent)}, which the rules use")
-    cells: Any = table.iloc if isinstance(table, pd.DataFrame) else table
-    return len(table), {
-        index: encode_column(features[index], pd.Series(cells[:, position], copy=False))
-        for index, position in positions.items()
-    }
-
-
-def encode_column(feature: Feature, column: pd.Series) -> Floats:
-    if feature.kind == "category":
-        return _encode_levels(feature, column)
-    if column.dtype.kind == "c" or (feature.kind == "number" and column.dtype.kind in "mM"):
-        raise InputError(f"column {feature.name!r} holds {column.dtype} values; convert them to real numbers")
-    if feature.kind == "number" and column.dtype.kind in "fiub":
-        return column.to_numpy(dtype=np.float64, na_value=np.nan)
-    values = _parse_numbers(column) if feature.kind == "number" else _parse_dates(column)
-    unparsed = np.flatnonzero(np.isnan(values) & column.notna().to_numpy())
-    if len(unparsed):
-        raise InputError(
-            f"column {feature.name!r}, row {unparsed[0] + 1}: {column.iloc[unparsed[0]]!r} is not a "
-            f"{feature.kind}; correct it, or make it a missing value"
-        )
-    return values
-
-
-def _as_table(table: Any) -> pd.DataFrame | NDArray[Any]:
-    if isinstance(table, pd.DataFrame):
-        return table
-    if hasattr(table, "tocsr"):
-        raise InputError("sparse matrices are not supported; pass X.toarray()")
-    if hasattr(table, "columns") and hasattr(table, "to_pandas"):
-        return table.to_pandas()
+def _check_date_format(column: str, pattern: str) -> None:
+    if pattern in COUNTED_DATES:
+        return
     try:
-        array = np.asarray(table)
-    except ValueError as error:
-        raise InputError("X must be a table whose rows all have the same length") from error
-    if array.ndim != 2:
-        raise InputError(f"X must be a table with rows and columns, not an array of shape {array.shape}")
-    # NumPy turns a list that mixes text and numbers into text, NaN included.
-    return np.asarray(table, dtype=object) if array.dtype.kind == "U" else array
-
-
-def _lacks_names(features: Sequence[Feature], table: pd.DataFrame) -> bool:
-    """Whether the model was fitted on an array, and this DataFrame has none of the names x0, x1, etc."""
-    default_names = [f"x{position}" for position in range(len(features))]
-    return [feature.name for feature in features] == default_names and not set(default_names) & set(
-        table.columns
+        dt.datetime.strptime(dt.datetime(2001, 2, 3, tzinfo=dt.UTC).strftime(pattern), pattern)
+        if "%" in pattern:
+            return
+    except (ValueError, re.error):
+        pass
+    raise InputError(
+        f"the --date-format of {column!r} must be a pattern such as %d/%m/%Y, or one of "
+        f"{', '.join(COUNTED_DATES)}, not {pattern!r}"
     )
 
 
-def _plain_name(name: Any) -> Name:
-    name = plain(name)
-    return name if isinstance(name, int) and not isinstance(name, bool) else str(name)
+def _checked_rows(rows: object) -> tuple[int, int]:
+    """The first and last of 3, "1-2" or (1, 2)."""
+    text = "-".join(map(str, rows)) if isinstance(rows, list | tuple | range) else str(rows)
+    numbers = [int(part) for part in re.findall(r"[0-9]{1,9}", text)]
+    if not re.fullmatch(r"[0-9]{1,9}( ?[-,] ?[0-9]{1,9})*", text) or not 1 <= numbers[0] <= numbers[-1]:
+        raise InputError(f"--header-rows must be a line such as 3, or lines such as 1-2, not {rows!r}")
+    return numbers[0], numbers[-1]
 
 
-def _learn_feature(name: Name, column: pd.Series, keep_order: bool) -> Feature:
-    if keep_order and isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
-        return Feature(name, "category", tuple(map(plain, column.dtype.categories)), ordered=True)
-    if column.dtype.kind in "fiucm":
-        return Feature(name)
-    if column.dtype.kind == "M":
-        return Feature(name, "date")
-    known = column.dropna()
-    if column.dtype.kind != "b" and not isinstance(column.dtype, pd.CategoricalDtype):
-        inferred = pd.api.types.infer_dtype(known)
-        if inferred in ("date", "datetime", "datetime64"):
-            return Feature(name, "date")
-        if inferred != "boolean" and (
-            known.empty or np.mean(~np.isnan(_parse_numbers(known))) >= NUMERIC_SHARE
-        ):
-            return Feature(name)
-    levels = {plain(level) for level in _factorize(name, known)[1]}
-    return Feature(name, "category", tuple(sorted(levels, key=lambda level: (isinstance(level, str), level))))
-
-
-def _factorize(name: Name, column: pd.Series) -> tuple[NDArray[np.intp], Any]:
-    try:
-        return pd.factorize(column)
-    except TypeError as error:
-        raise InputError(f"column {name!r} holds values that are neither text nor numbers") from error
-
-
-def _encode_levels(feature: Feature, column: pd.Series) -> Floats:
-    codes, seen = _factorize(feature.name, column)
-    position_of: dict[Level, int] = {str(level): position for position, level in enumerate(feature.levels)}
-    position_of |= {level: position for position, level in enumerate(feature.levels)}
-    positions = [position_of.get(plain(level), position_of.get(str(level), UNSEEN)) for level in seen]
-    return np.array([*positions, np.nan], dtype=np.float64)[codes]
-
-
-def _parse_numbers(column: pd.Series) -> Floats:
-    # float() rounds correctly, where pandas' own parser can miss by one bit and so cross a threshold.
-    def parse(cell: Any) -> float:
-        try:
-            return np.nan if isinstance(cell, str) and "_" in cell else float(cell)
-        except (TypeError, ValueError):
-            return np.nan
-
-    return np.fromiter(map(parse, column.to_numpy(dtype=object)), dtype=np.float64, count=len(column))
-
-
-def _parse_dates(column: pd.Series) -> Floats:
-    if column.dtype.kind in "fiub":
-        return np.full(len(column), np.nan)
-    if column.dtype.kind != "M":
-        column = column.astype(object)
-    timestamps = pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601").dt.tz_localize(None)
-    microseconds = timestamps.to_numpy().astype("datetime64[us]").astype(np.int64).astype(np.float64)
-    return np.where(timestamps.isna().to_numpy(), np.nan, microseconds)
+def doubt_warnings(features: Sequence[Feature], used: Iterable[int]) -> list[str]:
+    """A warning for each column that the rules use and whose reading was a doubtful guess."""
+    return [f"The rules rest on a guess. {features[at].doubt}" for at in used if features[at].doubt]

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import datetime as dt
+import difflib
 import json
 import math
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, is_basic, threshold_text
 from boxopt.errors import InputError, checked_count, checked_number
-from boxopt.features import Feature, Level, Name, from_datetime
+from boxopt.features import Feature, Level, Name, Reading, from_datetime
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike, write_text
 
 FORMAT = "boxopt-model"
 VERSION = 2
-# A model with only basic conditions is still written as this, so that an earlier boxopt can read it.
+# A model with only basic conditions and no overrides is written as this, so an earlier boxopt can read it.
 _BASIC_VERSION = 1
 
 
@@ -41,15 +44,17 @@ class TrainingFigures(NamedTuple):
 Model = TypeVar("Model")
 MakeModel = Callable[[tuple[Feature, ...], tuple[Box, ...], Labels, TrainingFigures | None], Model]
 _SCALAR = (str, bool, int, float)
+_SECTIONS = ("format", "version", "labels", "boxes", "features", "reading", "training")
 
 
 def to_document(
     features: tuple[Feature, ...], boxes: tuple[Box, ...], labels: Labels, training: TrainingFigures | None
 ) -> dict[str, Any]:
     all_basic = all(is_basic(features[part.feature], part) for box in boxes for part in box)
+    reading = next((feature.reading.to_dict() for feature in features if feature.reading), {})
     return {
         "format": FORMAT,
-        "version": _BASIC_VERSION if all_basic else VERSION,
+        "version": _BASIC_VERSION if all_basic and not reading else VERSION,
         "labels": {"target": labels.target, "negative": labels.negative, "positive": labels.positive},
         "boxes": [[_write_condition(features[part.feature], part) for part in box] for box in boxes],
         "features": [
@@ -58,6 +63,7 @@ def to_document(
             | ({"ordered": True} if feature.ordered else {})
             for feature in features
         ],
+        **({"reading": reading} if reading else {}),
         # These change no prediction, and an earlier boxopt ignores them, so they need no new version.
         **({} if training is None else {"training": _write_training(training)}),
     }
@@ -74,9 +80,16 @@ def from_document(document: Any, make: MakeModel[Model], source: str = "the mode
     try:
         if type(version) is not int or version < 1:
             raise ValueError(f"its version is {version!r}")
-        features = tuple(_read_feature(entry) for entry in _checked_type(document["features"], list))
+        entries = _checked_type(document["features"], list)
+        # Other keys are left for notes that change no prediction.
+        for key in document.keys() - _SECTIONS:
+            if near := difflib.get_close_matches(str(key).lower(), _SECTIONS, n=1, cutoff=0.8):
+                raise ValueError(f"it has the key {key!r}, which may be meant for {near[0]!r}")
+        overrides = _checked_keys(document.get("reading", {}), *Reading.__dataclass_fields__)
+        reading = Reading(**overrides) if overrides else None
+        features = tuple(replace(_read_feature(entry), reading=reading) for entry in entries)
         position_of = {feature.name: position for position, feature in enumerate(features)}
-        if len(position_of) < len(features):
+        if len(set(map(str, position_of))) < len(features):
             raise ValueError("two features have one name")
         boxes = tuple(
             tuple(_read_condition(entry, features, position_of) for entry in _checked_type(box, list))
@@ -151,6 +164,7 @@ def _read_feature(entry: Any) -> Feature:
     name, kind = _checked_type(_checked_type(entry, dict)["name"], str, int), entry["kind"]
     if kind not in ("number", "date", "category"):
         raise ValueError(f"{kind!r} is no kind of feature")
+    _checked_keys(entry, "name", "kind", *("levels", "ordered") * (kind == "category"))
     if kind != "category":
         return Feature(name, kind)
     return Feature(name, kind, _read_levels(entry["levels"]), _read_flag(entry, "ordered"))
@@ -161,7 +175,16 @@ def _read_flag(entry: dict[str, Any], key: str) -> bool:
 
 
 def _read_levels(levels: Any) -> tuple[Level, ...]:
-    return tuple(_checked_type(level, *_SCALAR) for level in _checked_type(levels, list))
+    found = tuple(map(_read_level, _checked_type(levels, list)))
+    if repeated := [level for level, count in Counter(found).items() if count > 1]:
+        raise ValueError(f"it lists the level {repeated[0]!r} twice")
+    return found
+
+
+def _read_level(level: Any) -> Level:
+    if isinstance(level, float) and math.isnan(level):
+        raise ValueError("it has NaN as a level or a label")
+    return _checked_type(level, *_SCALAR)
 
 
 def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict[Any, int]) -> Condition:
@@ -182,6 +205,8 @@ def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict
             return from_datetime(dt.datetime.fromisoformat(_checked_type(entry[key], str)))
         return float(_checked_type(entry[key], int, float))
 
+    form = next((key for key in ("is_missing", "equals", "not_levels", "levels") if key in entry), None)
+    _checked_keys(entry, "feature", "or_missing", *([form] if form else ["lower", "upper"]))
     if _read_flag(entry, "is_missing"):
         return Missing(position)
     if "equals" in entry:
@@ -191,14 +216,18 @@ def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict
         return LevelSet(position, _read_levels(entry["not_levels"]), negated=True, or_missing=or_missing)
     if feature.kind == "category" and "lower" not in entry:
         return LevelSet(position, _read_levels(entry["levels"]), or_missing=or_missing)
-    return Interval(position, end("lower", -math.inf), end("upper", math.inf), or_missing=or_missing)
+    lower, upper = end("lower", -math.inf), end("upper", math.inf)
+    if lower > upper:
+        raise ValueError(f"a condition on {name!r} has its lower end above its upper end")
+    return Interval(position, lower, upper, or_missing=or_missing)
 
 
 def _read_labels(entry: Any) -> Labels:
-    target = _checked_type(_checked_type(entry, dict)["target"], str, int, type(None))
-    return Labels(
-        _checked_type(entry["negative"], *_SCALAR), _checked_type(entry["positive"], *_SCALAR), target
-    )
+    _checked_keys(entry, "target", "negative", "positive")
+    negative, positive = _read_level(entry["negative"]), _read_level(entry["positive"])
+    if negative == positive:
+        raise ValueError(f"both of its labels are {positive!r}")
+    return Labels(negative, positive, _checked_type(entry["target"], str, int, type(None)))
 
 
 def _write_training(training: TrainingFigures) -> dict[str, Any]:
@@ -219,6 +248,13 @@ def _read_training(entry: Any) -> TrainingFigures | None:
         for each in _checked_type(entry["columns"], list)
     )
     return TrainingFigures(rows, flagged, share(entry["weighted_share"]), columns)
+
+
+def _checked_keys(entry: Any, *keys: str) -> dict[str, Any]:
+    for key in _checked_type(entry, dict):
+        if key not in keys:
+            raise ValueError(f"it has the key {str(key)[:40]!r} where only {', '.join(keys)} belong")
+    return entry
 
 
 def _checked_type(value: Any, *types: type) -> Any:

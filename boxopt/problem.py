@@ -11,9 +11,10 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from boxopt.boxes import Boxes, box_membership
+from boxopt.columns.encoding import learn_features
 from boxopt.conditions import Condition, Interval
 from boxopt.errors import InputError, checked_number
-from boxopt.features import Flags, Floats, Level, Name, learn_features
+from boxopt.features import Flags, Floats, Level, Name
 from boxopt.labels import learn_labels
 from boxopt.requirements import Requirements, checked_budget, feature_positions, one_sided_positions
 from boxopt.score import Counts, Score

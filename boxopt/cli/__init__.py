@@ -11,7 +11,19 @@ from typing import Annotated
 import typer
 
 from boxopt import __version__
-from boxopt.cli import compare, experiment, export, fast, fit, plot, predict, solve, solvers, tradeoff
+from boxopt.cli import (
+    compare,
+    experiment,
+    export,
+    fast,
+    fit,
+    inspect,
+    plot,
+    predict,
+    solve,
+    solvers,
+    tradeoff,
+)
 from boxopt.cli.groups import with_option_groups
 from boxopt.cli.streams import one_line, prepare_streams, print_err, print_out
 from boxopt.errors import BoxoptError
@@ -21,6 +33,7 @@ COMMANDS: list[Callable[..., None]] = [
     tradeoff.tradeoff,
     solve.solve,
     fast.fast,
+    inspect.inspect,
     predict.predict,
     export.export,
     plot.plot,

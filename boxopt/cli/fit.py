@@ -69,7 +69,7 @@ def fit(
     from boxopt.cli.fit_report import fit_page, held_out_json, leak_warnings
     from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
-    from boxopt.data.leaks import counter_warnings
+    from boxopt.data.leaks import rule_warnings
     from boxopt.display.wording import analysts_verdict
     from boxopt.exact import api as exact
 
@@ -86,7 +86,7 @@ def fit(
             on_progress=monitor.update,
             on_note=monitor.note,
         )
-    warnings = [*counter_warnings(loaded.problem, result.boxes), *warnings]
+    warnings = [*rule_warnings(loaded.problem, result.boxes), *warnings]
     held_out = None
     if folds and result.boxes is not None:
         if output.out is not None:

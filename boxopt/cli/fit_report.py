@@ -8,9 +8,9 @@ from typing import Any
 
 from boxopt.cli.advice import advice
 from boxopt.cli.terminal import Page
+from boxopt.columns.table import listed
 from boxopt.conditions import printable
 from boxopt.data.leaks import adjacent_flags, find_leaks
-from boxopt.data.table import listed
 from boxopt.display import tables, wording
 from boxopt.evaluation.holdout import HeldOut
 from boxopt.problem import Problem

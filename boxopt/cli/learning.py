@@ -20,7 +20,7 @@ from boxopt.cli.options import (
 from boxopt.cli.ordering import with_ordered_levels
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.cli.terminal import Page
-from boxopt.data.leaks import counter_warnings
+from boxopt.data.leaks import rule_warnings
 from boxopt.data.training import load_training
 from boxopt.display import tables, wording
 from boxopt.evaluation.holdout import HeldOut
@@ -148,7 +148,7 @@ def report(result: Result, problem: Problem) -> Page:
     if result.boxes is not None:
         page.add_gap()
         page.add_rules(result.boxes)
-    add_warnings(page, counter_warnings(problem, result.boxes))
+    add_warnings(page, rule_warnings(problem, result.boxes))
     training = tables.training_table(result)
     for table in filter(None, [training, tables.methods_table(result)]):
         page.add_gap()

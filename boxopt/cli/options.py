@@ -93,12 +93,57 @@ class FileOptions:
         list[str] | None,
         option("--category", "COL", "Read this column as text, even if it holds numbers. Repeatable."),
     ] = None
+    types: Annotated[
+        list[str] | None,
+        option(
+            "--type", "COL=number|date|text", "A column's type. number also reads 1.2k and <0.5. Repeatable."
+        ),
+    ] = None
+    date_formats: Annotated[
+        list[str] | None,
+        option(
+            "--date-format",
+            "COL=FORMAT",
+            "A pattern such as %d/%m/%Y, or excel, unix or unix-ms. Repeatable.",
+        ),
+    ] = None
+    missing: Annotated[
+        list[str] | None,
+        option(
+            "--missing",
+            "TEXT",
+            'A missing value, in place of NA, NULL, ? and so on; "" for none. Repeatable.',
+        ),
+    ] = None
+    header_rows: Annotated[
+        str | None, option("--header-rows", "N|N-M", "The line or lines that hold the header, from 1.")
+    ] = None
+    latest_year: Annotated[
+        int | None,
+        option(
+            "--latest-year",
+            "YEAR",
+            "The latest year that two digits can mean.  [default: 2068]",
+            number(whole=True),
+        ),
+    ] = None
 
     def style(self) -> "FileStyle":
         from boxopt.data.style import FileStyle
 
         given = {name: value for name, value in vars(self).items() if name != "category"}
+        given["types"] = _by_column("--type", self.types)
+        given["date_formats"] = _by_column("--date-format", self.date_formats)
+        given["missing"] = self.missing or None
         return FileStyle(**given, categories=tuple(self.category or ()))
+
+
+def _by_column(flag: str, pairs: list[str] | None) -> dict[str, str]:
+    """Split each COL=VALUE at its last "=", since a name may hold one."""
+    for pair in pairs or ():
+        if "=" not in pair:
+            raise InputError(f"{flag} needs a column and a value, as COL=VALUE, not {pair!r}")
+    return {name: value for name, _, value in (pair.rpartition("=") for pair in pairs or ())}
 
 
 @dataclass(frozen=True)

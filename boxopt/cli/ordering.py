@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from boxopt.data.columns import LevelMatcher
-from boxopt.data.table import listed
+from boxopt.columns.levels import LevelMatcher
+from boxopt.columns.table import listed
 from boxopt.errors import InputError
 from boxopt.features import find_name
 
@@ -51,7 +51,7 @@ def _ordered(name: str, column: pd.Series, given: list[str]) -> pd.Series:
     for text in given:
         position = matcher.find(text)
         if position is None:
-            hint = "; put a level that has a comma in double quotes" * any("," in each for each in known)
+            hint = "; put a level that has a comma in double quotes" * any("," in str(each) for each in known)
             raise InputError(
                 f"column {name!r} has no level {text!r} for --order; it has {listed(known)}{hint}"
             )

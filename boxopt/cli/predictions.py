@@ -10,8 +10,9 @@ import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.cli.streams import print_err, print_note
+from boxopt.columns.table import Table
 from boxopt.data.matching import ModelReader
-from boxopt.data.table import Table, unique_names
+from boxopt.data.table import unique_names
 from boxopt.data.writing import csv_header, csv_rows
 from boxopt.display import numbers
 from boxopt.errors import BoxoptError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from boxopt.data.cells import clean, is_missing_value, is_value
-from boxopt.data.table import Batch, Table, batch_rows, quoted
+from boxopt.columns.cells import any_number, clean, is_missing_value, is_value, parse_number
+from boxopt.columns.table import Batch, Table, quoted
+from boxopt.data.table import batch_rows
 from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 
@@ -42,7 +44,7 @@ class Body:
 
     def batches(self, rows: Iterator[Row]) -> Iterator[Batch]:
         body = self._rows(rows)
-        size = batch_rows(self.right)
+        size = batch_rows(self.right, self.table.row_bytes)
         # The last rows are held back until it is known whether they end the file.
         buffer = list(islice(body, _MAX_FOOTER_ROWS))
         while True:
@@ -95,7 +97,7 @@ class Body:
             raise InputError(
                 f"{self.table.source}, {self.table.line_word} {line} has more cells than the table's "
                 f"{counted(self.right - self.left, 'column')} ({quoted(outside[0])} is left over); "
-                "name every column, and put quotes round cells that hold the separator"
+                "name every column, one of row names too, and put quotes round cells that hold the separator"
             )
         if len(cells) < self.right:
             self.first_short_line = self.first_short_line or line
@@ -124,7 +126,9 @@ class Body:
             return False
         word, has_gaps = first.rstrip(": "), count_filled(row) < self.right - self.left
         if _TOTAL.fullmatch(word) or (_STATISTIC.fullmatch(word) and has_gaps):
-            return True
+            return _may_summarise(
+                word.lower(), row, [cells for _, cells in rows[:at][-2 * _MAX_FOOTER_ROWS :]]
+            )
         if position > self.left or count_filled(row) > max(1, min(2, (self.right - self.left - 1) // 2)):
             return False
         follows_gap = rows[at][0] > rows[at - 1][0] + 1
@@ -135,6 +139,34 @@ class Body:
             or is_remark
             or (self.starts_with_values and count_filled(row) == 1)
         )
+
+
+def _may_summarise(word: str, row: list[str], above: list[list[Any]]) -> bool:
+    """Whether the row's numbers fit its word, unlike those of a person named Max or a firm named Total."""
+    above = [cells for cells in above if not _is_summary(first_filled(list(map(clean, cells))))]
+    for position, cell in enumerate(row):
+        others = [clean(cells[position]) for cells in above if position < len(cells)]
+        if any_number(cell) is None:
+            if cell in others and not is_missing_value(cell) and all(row):
+                return False
+            continue
+        # Whichever the decimal mark is, it is the same in the whole column.
+        fits = False
+        for mark in ".,":
+            values = [other.value for text in others if (other := parse_number(text, mark))]
+            if number := parse_number(cell, mark):
+                limits = {
+                    "max": number.value >= max(values, default=-math.inf),
+                    "min": number.value <= min(values, default=math.inf),
+                }
+                fits = fits or limits.get(word, True)
+        if not fits:
+            return False
+    return True
+
+
+def _is_summary(text: str) -> bool:
+    return bool(_TOTAL.fullmatch(text.rstrip(": ")) or _STATISTIC.fullmatch(text.rstrip(": ")))
 
 
 def count_filled(row: list[str]) -> int:

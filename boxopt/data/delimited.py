@@ -1,7 +1,8 @@
 """Reading delimited text, such as CSV and TSV.
 
 Rows are split by the csv module. `pd.read_csv` pads a short row in silence and does not say on which line a
-row starts, and our messages need both. It is also slower when cells must stay text, as `predict` needs.
+row starts, and our messages need both. It is also slower when cells must stay text, as `predict` needs,
+and it cannot take rows of different lengths, as titles and footers are, without being told the longest.
 """
 
 from __future__ import annotations
@@ -11,12 +12,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
+from boxopt.columns.cells import any_number, clean
+from boxopt.columns.table import Table
 from boxopt.data.body import Row
-from boxopt.data.cells import any_number, clean
 from boxopt.data.layout import find_table
 from boxopt.data.style import WHITESPACE, FileStyle
-from boxopt.data.table import Table
 from boxopt.errors import InputError
 from boxopt.features import Name, normalise_name
 
@@ -36,11 +38,9 @@ def read_delimited(source: str, read_lines: ReadLines, style: FileStyle, expecte
     if head and re.match(r'\s*(\{\s*("|$)|\[\s*([{\[]|$)|<(\?xml|!doctype|html|table))', head[0], re.I):
         raise InputError(f"{source} holds JSON, XML or HTML rather than a table; save it as CSV")
     separator = style.separator or (declared[1] if declared else _guess_separator(head, expected))
-    table = find_table(
-        source, lambda: _rows(source, read_lines(), separator, bool(declared)), style.header, expected
+    return find_table(
+        source, lambda: _rows(source, read_lines(), separator, bool(declared)), style, expected, separator
     )
-    table.separator = separator
-    return table
 
 
 def _head(lines: Iterator[str]) -> list[str]:
@@ -64,9 +64,7 @@ def _guess_separator(head: list[str], expected: Sequence[Name]) -> str:
 def _separator_score(head: list[str], separator: str) -> float:
     rows: list[list[str]] = []
     try:
-        rows.extend(
-            csv.reader(_normalize_whitespace(head, separator), delimiter=separator, skipinitialspace=True)
-        )
+        rows.extend(_reader(head, separator))
     except csv.Error:
         rows = rows or [[]]
     widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -83,14 +81,29 @@ def _separator_score(head: list[str], separator: str) -> float:
     )
 
 
-def _normalize_whitespace(lines: Iterable[str], separator: str) -> Iterable[str]:
+def _reader(lines: Iterable[str], separator: str) -> Any:
     if separator == WHITESPACE:
-        return (line.replace("\t", " ").strip() + "\n" for line in lines)
-    return lines
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    lines = (_doubled_quotes(line, separator) if '\\"' in line else line for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _doubled_quotes(line: str, separator: str) -> str:
+    """A line in which a backslash escapes quotes, as in R's and Spark's files, with them doubled instead.
+
+    The csv module's own `escapechar` would also drop the backslashes of a path.
+    """
+
+    def is_well_formed(text: str) -> bool:
+        cell = rf'(?: *+"(?:[^"]|"")*+"|[^"{re.escape(separator)}]*+)'
+        return re.fullmatch(rf"{cell}(?:{re.escape(separator)}{cell})*+\s*+", text) is not None
+
+    doubled = re.sub(r'\\(["\\])', lambda escape: '""' if escape[1] == '"' else "\\", line)
+    return doubled if not is_well_formed(line) and is_well_formed(doubled) else line
 
 
 def _rows(source: str, lines: Iterator[str], separator: str, has_separator_line: bool) -> Iterator[Row]:
-    reader = csv.reader(_normalize_whitespace(lines, separator), delimiter=separator, skipinitialspace=True)
+    reader = _reader(lines, separator)
     line, width = 1, 0
     try:
         for cells in reader:

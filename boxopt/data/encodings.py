@@ -23,7 +23,7 @@ _NOT_WESTERN = re.compile(r"[^\x00-\x7f]{4}|[A-Za-z][¡-¬®-±³¶¸-¿ƒ„†
 
 
 def detect_encoding(source: str, open_bytes: OpenBytes, notes: list[str]) -> str:
-    """The name of the file's encoding. If it is a guess, a note says so."""
+    """The encoding of a small file, or of part of a large one. If it is a guess, a note says so."""
     with open_bytes() as stream:
         block = stream.read(4096)
         for mark, encoding in _BYTE_ORDER_MARKS.items():
@@ -36,14 +36,11 @@ def detect_encoding(source: str, open_bytes: OpenBytes, notes: list[str]) -> str
             raise InputError(
                 f"{source} is not a table that boxopt reads (CSV, TSV, Excel, Parquet, KEEL or ARFF)"
             )
-        # The first byte beyond ASCII may be anywhere in the file.
-        while block and block.isascii():
-            block = stream.read(1 << 20)
-        block += stream.read(1 << 20)
+        block += stream.read()
     # A few bad bytes among many good characters mean damaged UTF-8, which is refused when it is read.
     text = codecs.getincrementaldecoder("utf-8")("replace").decode(block)
     n_bad = text.count("\ufffd") - block.count("\ufffd".encode())
-    if not block or len(text) - len(text.encode("ascii", "ignore")) > 5 * n_bad:
+    if block.isascii() or len(text) - len(text.encode("ascii", "ignore")) > 5 * n_bad:
         return "utf-8"
     encoding = _guess_legacy(block)
     notes.append(

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import datetime as dt
+import io
+import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import IO, Any
+from xml.etree.ElementTree import ParseError
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
 
+from boxopt.columns.table import Table, listed, quoted
 from boxopt.data.body import Row
 from boxopt.data.layout import find_table
 from boxopt.data.style import FileStyle
-from boxopt.data.table import Table, listed, quoted
+from boxopt.data.workbook_size import STRAY_ADVICE, check_sheets, check_unpacked_size
 from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 from boxopt.features import Name, find_name
@@ -26,16 +30,22 @@ _MAX_STRAYS = 10
 
 
 def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Sequence[Name]) -> Table:
+    content = stream.read()
+    archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
     try:
-        workbook = CalamineWorkbook.from_filelike(stream)
-        sheets = [workbook.get_sheet_by_name(name) for name in _candidates(source, workbook, style.sheet)]
+        if archive:
+            check_unpacked_size(source, archive)
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        names = _candidates(source, workbook, style.sheet)
+        if archive:
+            check_sheets(source, archive, names)
+        sheets = [workbook.get_sheet_by_name(name) for name in names]
     except PasswordError as error:
         raise InputError(f"{source} is protected by a password; save a copy without one") from error
-    except CalamineError as error:
+    except (CalamineError, ParseError) as error:
         if "cell limit" in str(error).lower():
             raise InputError(
-                f"a sheet of {source} spans too many cells; delete any stray cell far from the table "
-                "(Ctrl+End finds it), or save the table as CSV"
+                f"a sheet of {source} spans more cells than the limit of 100,000,000; {STRAY_ADVICE}"
             ) from error
         raise InputError(f"{source} is damaged or is not a workbook: {error}") from error
     sheets = [sheet for sheet in sheets if sheet.height]
@@ -46,12 +56,16 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
     largest = max(sheet.height * sheet.width for sheet in sheets)
     sheet = next(sheet for sheet in sheets if sheet.height * sheet.width >= _SIDE_SHEET_SHARE * largest)
     first_line = (sheet.start or (0, 0))[0] + 1
-    rows, strays = _without_strays(sheet.to_python(skip_empty_area=True))
+    cells = sheet.to_python(skip_empty_area=True)
+    n_merged = _fill_merged(cells, sheet)
+    rows, strays = _without_strays(cells)
 
     def read_rows() -> Iterator[Row]:
         return enumerate(rows, start=first_line)
 
-    table = find_table(source, read_rows, style.header, expected, "row")
+    table = find_table(source, read_rows, style, expected)
+    if n_merged:
+        table.note("Cells that are merged down several rows gave their value to each of those rows.")
     if strays:
         table.note(
             f"Skipped {counted(len(strays), 'cell')} far right of the table, from {quoted(strays[0])}."
@@ -60,6 +74,19 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
         others = [other.name for other in sheets if other is not sheet]
         table.notes.insert(0, f"Read sheet {sheet.name!r}; --sheet chooses another ({listed(others)}).")
     return table
+
+
+def _fill_merged(cells: list[list[Any]], sheet: Any) -> int:
+    """Copy each merged cell down its rows, and count them. One merged across is a title or a heading."""
+    top, left = sheet.start
+    n_merged = 0
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        rows, at = cells[first - top : last - top + 1], column - left
+        if first >= top and len(rows) > 1 and 0 <= at < len(rows[0]) and rows[0][at] != "":
+            n_merged += 1
+            for row in rows[1:]:
+                row[at] = rows[0][at]
+    return n_merged
 
 
 def _without_strays(sheet: list[list[Any]]) -> tuple[list[list[Any]], list[Any]]:
@@ -91,10 +118,8 @@ def _candidates(source: str, workbook: CalamineWorkbook, wanted: str | None) -> 
     return [names[position]]
 
 
-def _cell(value: Any) -> str | float:
-    """Numbers stay numbers, since no decimal mark applies to them. The rest becomes text, as in a CSV."""
+def _cell(value: Any) -> str | float | dt.timedelta:
+    """Numbers and durations stay so, as no decimal mark applies. The rest becomes text, as in a CSV."""
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, dt.timedelta):
-        return value.total_seconds()
-    return value if isinstance(value, str | float | int) else str(value)
+    return value if isinstance(value, str | float | int | dt.timedelta) else str(value)

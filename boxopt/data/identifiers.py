@@ -1,4 +1,4 @@
-"""Detecting ID columns, row counters and spreadsheet date serials."""
+"""Detecting ID columns, row counters and dates written as numbers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from boxopt.columns.cells import parse_formatted_date
 from boxopt.features import Floats
 
 _MIN_ROWS = 10
@@ -17,7 +18,11 @@ _COUNTER_WORDS |= {"serial", "record", "case", "sample", "obs", "counter", "colu
 _COUNTER_WORDS |= {"#", "№"}
 _DATE_WORDS = {"date", "day", "datetime", "timestamp", "time", "when", "datum", "fecha", "dob", "at", "on"}
 # A spreadsheet's numbers for the days from about 1954 to 2064.
-_FIRST_DAY, _LAST_DAY = 20_000, 60_000
+_DAYS = (20_000, 60_000)
+# Those from 2000 to 2039, a range so narrow that it needs no telling name.
+_RECENT_DAYS = (36_526, 51_135)
+# The seconds since 1970 from 1990 to 2039.
+_SECONDS = (6.3e8, 2.2e9)
 
 
 def is_unique_text(n_levels: int, n_known: int) -> bool:
@@ -32,12 +37,15 @@ def is_counter(values: Floats) -> bool:
     return bool(steps.min() >= 1 and np.mean(steps == 1) >= _UNIQUE_SHARE)
 
 
-def is_numeric_id(name: str, values: Floats) -> bool:
+def is_numeric_id(name: str, values: Floats, is_row_name: bool) -> bool:
     """Values alone cannot tell a row number from an hour or a cycle, so the name has to agree."""
+    values = values[~np.isnan(values)]
     last = (_words(name) or [name])[-1]
     if last not in _ID_WORDS | _COUNTER_WORDS or len(values) < _MIN_ROWS or not _is_whole(values):
         return False
     n_distinct = len(np.unique(values))
+    if is_row_name:
+        return n_distinct == len(values)
     if last in _ID_WORDS:
         return is_unique_text(n_distinct, len(values))
     return is_counter(values) or (n_distinct == len(values) and float(np.ptp(values)) < 1.5 * len(values))
@@ -48,11 +56,23 @@ def is_sorted_by_label(labels: NDArray[np.intp]) -> bool:
     return bool(np.count_nonzero(np.diff(labels)) == labels.max())
 
 
-def is_date_serial(name: str, values: Floats) -> bool:
-    """Whether these look like dates that lost their format in a spreadsheet."""
-    if not _DATE_WORDS & set(_words(name)):
-        return False
-    return bool(np.nanmin(values) >= _FIRST_DAY and np.nanmax(values) <= _LAST_DAY)
+def likely_date_format(name: str, values: Floats) -> str | None:
+    """The format, if these numbers look like dates."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    if low < _DAYS[0] or low == high:
+        return None
+    known, is_named = values[~np.isnan(values)], bool(_DATE_WORDS & set(_words(name)))
+    for pattern, scale in (("%Y%m", 1e2), ("%Y%m%d", 1e4), ("%Y%m%d%H%M%S", 1e10)):
+        if 1900 * scale < low and high < 2100 * scale and _is_whole(known):
+            is_date = all(parse_formatted_date(f"{value:.0f}", pattern) is not None for value in known[:100])
+            return pattern if is_date else None
+    first, last = _DAYS if is_named else _RECENT_DAYS
+    if first <= low and high <= last and (is_named or (len(known) >= _MIN_ROWS and _is_whole(known))):
+        return "excel"
+    for pattern, scale in (("unix", 1), ("unix-ms", 1000)):
+        if is_named and _SECONDS[0] * scale <= low and high <= _SECONDS[1] * scale:
+            return pattern
+    return None
 
 
 def _words(name: str) -> list[str]:

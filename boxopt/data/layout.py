@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from dataclasses import dataclass
+from itertools import chain, pairwise, takewhile
 from statistics import median_high
 
+from boxopt.columns.cells import clean, is_missing_value, is_value, spelling_key
+from boxopt.columns.table import Table, listed, quoted
 from boxopt.data.body import Body, Row, count_filled, first_filled
-from boxopt.data.cells import clean, is_missing_value, is_value, spelling_key
-from boxopt.data.table import Table, check_width, quoted, unique_names
+from boxopt.data.headers import count_unclear, joined_names
+from boxopt.data.style import FileStyle
+from boxopt.data.table import BATCH_BYTES, check_width, unique_names
 from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 from boxopt.features import Name, normalise_name
@@ -19,17 +23,38 @@ ReadRows = Callable[[], Iterator[Row]]
 _SAMPLE_CELLS = 20_000
 _SAMPLE_ROWS = 300
 _FIRST_YEAR = 1900
+_MAX_HEADER_ROWS = 4
+# Below this, a level that occurs once says nothing.
+_MIN_ROWS_FOR_LEVELS = 20
+
+
+@dataclass(frozen=True)
+class _Head:
+    """The names, the first and last lines of the header if there is one, and the rows below it."""
+
+    names: list[str]
+    lines: tuple[int, int] | None
+    sample: _Sample
+    body_at: int
+    first_row: list[str]
 
 
 def find_table(
-    source: str, read_rows: ReadRows, header: bool | None, expected: Sequence[Name], line_word: str = "line"
+    source: str, read_rows: ReadRows, style: FileStyle, expected: Sequence[Name], separator: str | None = None
 ) -> Table:
+    """`separator` is None for a sheet."""
     notes: list[str] = []
-    sample = _Sample(source, read_rows())
-    header_at, body_at = sample.locate(header, expected)
-    top = body_at if header_at is None else header_at
-    body = sample.rows[body_at:]
-    names = [] if header_at is None else sample.names(header_at, body, notes)
+    line_word = "line" if separator else "row"
+    head = None
+    if lines := style.header_rows or (style.kept_header_rows if style.header is None else None):
+        head = _stated_head(source, read_rows, lines, None if style.header_rows else expected)
+        if head is None and style.header_rows:
+            raise InputError(f"{source} has no header with rows below it at --header-rows {_span(*lines)}")
+        if head and not style.header_rows:
+            notes.append(f"The header was taken from {line_word} {_span(*lines)}, as in training.")
+    head = head or _detected_head(_Sample(source, read_rows()), style.header, expected, line_word, notes)
+    sample, body = head.sample, head.sample.rows[head.body_at :]
+    names = _aligned(head.names, body, separator, notes) if head.lines else []
     table_rows = [row for row in [names, *body] if sample.is_table_row(row)] or [names, *body]
     left = min(next((at for at, cell in enumerate(row) if cell), len(row)) for row in table_rows if row)
     right = _filled_width(names) if names else 0
@@ -37,28 +62,115 @@ def find_table(
     right = max(right, *(min(_filled_width(row), len(names) or len(row)) for row in table_rows))
     if not names:
         right = min(right, Counter(map(len, table_rows)).most_common(1)[0][0])
-
-    if top:
-        notes.append(
-            f"Skipped {counted(top, line_word)} above the table, from {quoted(first_filled(sample.rows[0]))}."
-        )
-    if header_at is None and header is None:
-        notes.append("No header row was found, so the columns are named column1, column2, ...")
-    if header_at is not None and body_at > header_at + 1:
-        notes.append(
-            f"Skipped {line_word} {sample.lines[header_at + 1]}, which holds units rather than data."
-        )
     table = Table(
         source,
         unique_names((names + [""] * right)[left:right], notes),
         lambda: reader.batches(read_rows()),
         notes,
-        has_header=header_at is not None,
+        has_header=head.lines is not None,
+        has_row_names=names[left : left + 1] == [""] and all(names[left + 1 : right]),
         line_word=line_word,
+        separator=separator,
     )
-    first_line = sample.lines[body_at] if body else sample.lines[-1] + 1
-    reader = Body(table, first_line, left, right, names, left in sample.value_columns)
+    if head.lines and not style.header_rows:
+        for line, row in zip(sample.lines[head.body_at :], body[:2], strict=False):
+            advice = f"if {line_word} {line} is part of the header, pass --header-rows {head.lines[0]}-{line}"
+            if row is body[0] and count_unclear(names[left:right], right - left):
+                table.note(f"Some columns have no name of their own; {advice}.")
+            if len(body) >= _MIN_ROWS_FOR_LEVELS and not sample.is_like_data(row):
+                table.header_advice[line] = f"; {advice}"
+    first_line = sample.lines[head.body_at] if body else sample.lines[-1] + 1
+    repeated = names if head.names == head.first_row else head.first_row
+    reader = Body(table, first_line, left, right, repeated, left in sample.value_columns)
     return table
+
+
+def _stated_head(
+    source: str, read_rows: ReadRows, lines: Sequence[int], expected: Sequence[Name] | None
+) -> _Head | None:
+    """The header on these lines, if there is one. With `expected`, it must look like that model's header."""
+    first, last = lines
+    above = takewhile(lambda row: row[0] <= last, read_rows())
+    rows = [_one_line_cells(cells) for line, cells in above if line >= first and any(map(clean, cells))]
+    below = (row for row in read_rows() if row[0] > last and any(map(clean, row[1])))
+    if not rows or (start := next(below, None)) is None:
+        return None
+    check_width(source, max(map(len, rows)))
+    sample, names = _Sample(source, chain([start], below)), joined_names(rows)
+    if expected is not None and (
+        not _has_names(names, expected)
+        or (_has_names(rows[0], expected) and any(map(sample.is_like_data, rows[1:])))
+    ):
+        return None
+    return _Head(names, (first, last), sample, 0, rows[0])
+
+
+def _detected_head(
+    sample: _Sample, header: bool | None, expected: Sequence[Name], line_word: str, notes: list[str]
+) -> _Head:
+    header_at, body_at = sample.locate(header, expected)
+    top = body_at if header_at is None else header_at
+    names = [] if header_at is None else _one_line_cells(sample.rows[header_at])
+    is_joined = False
+    if header_at is not None and not (expected and _has_names(names, expected)):
+        width = max(map(_filled_width, sample.rows[header_at : body_at + 1]))
+        has_heading = header_at > 0 and sample.is_heading(header_at - 1)
+        start = header_at - has_heading
+        joined = joined_names(list(map(_one_line_cells, sample.rows[start:body_at])), header_at - start)
+        if is_joined := count_unclear(joined, width) < count_unclear(names, width):
+            top, names = start, joined
+    if top:
+        notes.append(
+            f"Skipped {counted(top, line_word)} above the table, from {quoted(first_filled(sample.rows[0]))}."
+            + " If the header is elsewhere, pass --header-rows."
+        )
+    if header_at is None:
+        if header is None:
+            notes.append(
+                "No header row was found, so the columns are named column1, column2, ...; "
+                "if there is one, pass --header."
+            )
+        return _Head([], None, sample, body_at, [])
+    first, last = sample.lines[top], sample.lines[body_at - 1]
+    remedy = f"if that is wrong, pass --header-rows {sample.lines[header_at]}."
+    if is_joined:
+        notes.append(
+            f"Joined {line_word}s {_span(first, last)} into the names {listed(names, limit=4)}; {remedy}"
+        )
+    elif body_at > header_at + 1:
+        skipped = _span(sample.lines[header_at + 1], last)
+        notes.append(f"Skipped {line_word} {skipped} as units or headings rather than data; {remedy}")
+    return _Head(names, (first, last), sample, body_at, _one_line_cells(sample.rows[top]))
+
+
+def _aligned(names: list[str], body: list[list[str]], separator: str | None, notes: list[str]) -> list[str]:
+    """The names without a comment sign before them, and with a blank for R's row names."""
+    if names[0] == "#" and body and len(names) == len(body[0]) + 1:
+        return names[1:]
+    if names[0].startswith("# ") and not names[0].lower().startswith("# of "):
+        names = [names[0][2:], *names[1:]]
+    is_short = all(len(row) == len(names) + 1 for row in body) and any(row[-1] for row in body)
+    # Among commas, a whole number before the rest may be the start of a number with a decimal comma.
+    are_names = all(
+        row[0] == str(at) or not is_value(row[0]) or (separator != "," and row[0].isdecimal())
+        for at, row in enumerate(body, start=1)
+    )
+    if is_short and are_names and len({row[0] for row in body}) == len(body) > 2:
+        notes.append("The header is one name short, so the first column was taken for row names.")
+        return ["", *names]
+    return names
+
+
+def _has_names(names: list[str], expected: Sequence[Name]) -> bool:
+    return set(map(normalise_name, expected)) <= set(map(normalise_name, unique_names(names, [])))
+
+
+def _one_line_cells(cells: Sequence[object]) -> list[str]:
+    return [" ".join(clean(cell).splitlines()) for cell in cells]
+
+
+def _span(first: int, last: int) -> str:
+    return f"{first}-{last}" if last > first else str(first)
 
 
 class _Sample:
@@ -67,12 +179,17 @@ class _Sample:
     def __init__(self, source: str, rows: Iterator[Row]) -> None:
         self.lines: list[int] = []
         self.rows: list[list[str]] = []
+        size = 0
         for line, cells in rows:
             check_width(source, len(cells))
             if any(row := [clean(cell) for cell in cells]):
                 self.lines.append(line)
                 self.rows.append(row)
-                if len(self.rows) >= min(_SAMPLE_ROWS, max(20, _SAMPLE_CELLS // len(row))):
+                size += sum(map(len, row))
+                if (
+                    len(self.rows) >= min(_SAMPLE_ROWS, max(20, _SAMPLE_CELLS // len(row)))
+                    or size > BATCH_BYTES
+                ):
                     break
         if not self.rows:
             raise InputError(f"{source} is empty")
@@ -107,22 +224,18 @@ class _Sample:
         if header_at is None:
             counts = enumerate(map(self._count_values_and_words, self.rows[: table_rows[0]]))
             return None, next((at for at, (values, words) in counts if values and not words), table_rows[0])
-        has_units = header_at + 2 < len(self.rows) and self._is_units(self.rows[header_at + 1])
-        return header_at, header_at + 1 + has_units
+        further = range(header_at + 1, min(header_at + _MAX_HEADER_ROWS, len(self.rows) - 1))
+        return header_at, header_at + 1 + len(list(takewhile(self._continues_header, further)))
 
-    def names(self, header_at: int, body: list[list[str]], notes: list[str]) -> list[str]:
-        names = [" ".join(name.splitlines()) for name in self.rows[header_at]]
-        if names[0] == "#" and body and len(names) == len(body[0]) + 1:
-            return names[1:]
-        if names[0].startswith("# ") and not names[0].lower().startswith("# of "):
-            names[0] = names[0][2:]
-        # R writes row names with no heading above them.
-        is_short = all(len(row) == len(names) + 1 for row in body) and any(row[-1] for row in body)
-        are_names = all(row[0] == str(at) or not is_value(row[0]) for at, row in enumerate(body, start=1))
-        if is_short and are_names and len({row[0] for row in body}) == len(body) > 2:
-            notes.append("The header is one name short, so the first column was taken for row names.")
-            return ["", *names]
-        return names
+    def is_like_data(self, row: list[str]) -> bool:
+        return self._count_values_and_words(row)[0] > 0 or any(
+            cell in below for cell, below in self._text_cells(row)
+        )
+
+    def is_heading(self, at: int) -> bool:
+        """Whether a row may name groups of the columns in the next: unlike a title, it has several words."""
+        words = [cell for cell in self.rows[at] if cell and not is_value(cell) and not cell.endswith(":")]
+        return self.lines[at + 1] == self.lines[at] + 1 and len(words) == count_filled(self.rows[at]) > 1
 
     def _find_expected(self, expected: Sequence[Name]) -> int | None:
         wanted = {normalise_name(name) for name in expected if not is_value(str(name))}
@@ -189,12 +302,23 @@ class _Sample:
             and not self._repeats_levels(row)
         )
 
-    def _is_units(self, row: list[str]) -> bool:
+    def _continues_header(self, at: int) -> bool:
+        """Whether a row below the header holds a ruled line, units or further headings."""
+        row = self.rows[at]
         if all(set(cell) <= set("-=:+") for cell in row) and any("---" in cell for cell in row):
             return True
-        values, words = self._count_values_and_words(row)
-        is_like_data = any(cell in below for cell, below in self._text_cells(row))
-        return not values and words > 0 and not is_like_data and (words > 1 or not self._text_cells(row))
+        if self.is_like_data(row):
+            return False
+        words, texts = self._count_values_and_words(row)[1], self._text_cells(row)
+        # In a column of a few levels, a word that no other row has is hardly one of them.
+        n_strange = sum(
+            len(self.rows) >= _MIN_ROWS_FOR_LEVELS
+            and 4 * len(self.seen[column]) <= self.seen[column].total()
+            and not any(other[column : column + 1] == [cell] for other in self.rows[at + 1 :])
+            for column, cell in enumerate(row)
+            if column in self.seen and column not in self.value_columns and not is_missing_value(cell)
+        )
+        return words > 1 or (words > 0 and not texts) or n_strange >= 3
 
     def _is_numbered_header(self, row: list[str]) -> bool:
         """Whether the row holds names such as 0, 1, 2 or 2021, 2022, 2023, or 400, 450, label."""

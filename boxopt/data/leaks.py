@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from boxopt.boxes import Boxes
+from boxopt.columns.table import listed, quoted
 from boxopt.conditions import threshold_text
 from boxopt.data.identifiers import is_counter
-from boxopt.data.table import listed, quoted
-from boxopt.features import Feature, Flags, Floats
+from boxopt.features import Feature, Flags, Floats, doubt_warnings
 from boxopt.problem import Problem
 
 _MIN_PRECISION = 0.98
@@ -63,9 +63,16 @@ def adjacent_flags(problem: Problem, leaks: Collection[int]) -> list[int]:
     return neighbours
 
 
-def counter_warnings(problem: Problem, boxes: Boxes | None) -> list[str]:
+def rule_warnings(problem: Problem, boxes: Boxes | None) -> list[str]:
+    """The warnings about the columns that the rules use."""
+    if boxes is None:
+        return []
+    return [*_counter_warnings(problem, boxes), *doubt_warnings(problem.features, boxes.used_features)]
+
+
+def _counter_warnings(problem: Problem, boxes: Boxes) -> list[str]:
     """A warning for each row counter that the rules use, if the positives are contiguous."""
-    if boxes is None or np.count_nonzero(np.diff(problem.y, prepend=False, append=False)) > 2:
+    if np.count_nonzero(np.diff(problem.y, prepend=False, append=False)) > 2:
         return []
     used = {at: problem.features[at] for at in boxes.used_features}
     return [

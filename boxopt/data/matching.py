@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes, check_mentions
-from boxopt.data.cells import MISSING_TEXT, clean
-from boxopt.data.columns import LevelMatcher, ValueReader, factorize
-from boxopt.data.inference import infer_types
+from boxopt.columns.encoding import FeatureReader, array_positions
+from boxopt.columns.levels import MISSING_CODE, UNSEEN_CODE, LevelEncoder, LevelMatcher
+from boxopt.columns.table import Batch, Table, listed
 from boxopt.data.opening import open_table
 from boxopt.data.style import FileStyle
-from boxopt.data.table import Batch, Cells, Table, listed
 from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 from boxopt.features import UNSEEN, Feature, Flags, Floats, Name, find_name
 from boxopt.runtime.files import PathLike
-
-_MISSING, _UNSEEN = -1, -2
-_MAX_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -61,6 +57,8 @@ def read_for_model(
 def open_for_model(
     source: PathLike, boxes: Boxes, style: FileStyle, *, weight: str | None = None, extra: Iterable[int] = ()
 ) -> Iterator[ModelReader]:
+    kept = boxes.features[0].reading if boxes.features else None
+    style = replace(style, kept_header_rows=kept.header_rows if kept else None)
     with open_table(source, style, [boxes.features[index].name for index in boxes.used_features]) as table:
         yield ModelReader(table, boxes, style, weight, extra)
 
@@ -76,35 +74,29 @@ class ModelReader:
         self._weight_at = None if weight is None else table.position(weight, "--weight")
         if weight is not None and self.target_at is None:
             raise InputError(f"--weight is for scoring, but {table.source} lacks the model's label column")
-        self._values = ValueReader(table, style, lambda _: "correct it, or leave the cell empty")
         features = {at: boxes.features[index] for index, at in self._positions.items()}
-        self._types = infer_types(table, [at for at, feature in features.items() if feature.kind == "number"])
-        self._levels = {
-            at: _LevelEncoder(LevelMatcher(feature.levels))
-            for at, feature in features.items()
-            if feature.kind == "category"
-        }
-        self._labels = _LevelEncoder(LevelMatcher([boxes.labels.negative, boxes.labels.positive]))
+        self._reader = FeatureReader(table, features, style)
+        self._values, self._levels = self._reader.values, self._reader.levels
+        self._labels = LevelEncoder([boxes.labels.negative, boxes.labels.positive], self._values.markers)
         self._is_one_against_rest = boxes.labels.negative == f"not {boxes.labels.positive}"
 
     def read(self, batch: Batch) -> ModelData:
         n_rows = len(batch.lines)
         columns: dict[Name, Any] = {}
         for index, at in self._positions.items():
-            feature = self._boxes.features[index]
-            if feature.kind == "number":
-                columns[feature.name] = self._values.numbers(batch, at, self._types[at].unit)
-            elif feature.kind == "date":
-                columns[feature.name] = self._values.dates(batch, at)
-            else:
-                columns[feature.name] = _categorical(feature, self._levels[at].codes(batch.columns[at]))
+            feature, values = self._boxes.features[index], self._reader.read(batch, at)
+            columns[feature.name] = _categorical(feature, values) if feature.kind == "category" else values
         X = pd.DataFrame(columns, index=pd.RangeIndex(n_rows), copy=False)
-        weights = np.ones(n_rows) if self._weight_at is None else self._values.weights(batch, self._weight_at)
+        weights = np.ones(n_rows) if batch.weights is None else batch.weights
+        if self._weight_at is not None:
+            weights = self._values.weights(batch, self._weight_at)
+        elif batch.weights is not None:
+            self.table.note("Rows count with the weights that the file gives them.")
         if self.target_at is None:
             return ModelData(X, None, np.zeros(n_rows, dtype=bool), weights)
         codes = self._labels.codes(batch.columns[self.target_at])
         return ModelData(
-            X, codes == 1, codes != _MISSING if self._is_one_against_rest else codes >= 0, weights
+            X, codes == 1, codes != MISSING_CODE if self._is_one_against_rest else codes >= 0, weights
         )
 
     def notes(self) -> list[str]:
@@ -137,38 +129,11 @@ class ModelReader:
         return notes
 
 
-class _LevelEncoder:
-    """Encodes cells as positions among known levels, and counts the missing and unseen ones."""
-
-    def __init__(self, matcher: LevelMatcher) -> None:
-        self._matcher = matcher
-        self.n_unseen = self.n_missing = 0
-        self.examples: list[str] = []
-
-    def codes(self, cells: Cells) -> NDArray[np.intp]:
-        rows, distinct = factorize(cells)
-        codes = np.array([self._code(cell) for cell in distinct], dtype=np.intp)[rows]
-        self.n_unseen += int(np.count_nonzero(codes == _UNSEEN))
-        self.n_missing += int(np.count_nonzero(codes == _MISSING))
-        return codes
-
-    def _code(self, cell: object) -> int:
-        position = self._matcher.find(cell)
-        if position is not None:
-            return position
-        text = clean(cell)
-        if text in MISSING_TEXT:
-            return _MISSING
-        if len(self.examples) < _MAX_EXAMPLES and text not in self.examples:
-            self.examples.append(text)
-        return _UNSEEN
-
-
 def _categorical(feature: Feature, codes: NDArray[np.intp]) -> pd.Categorical:
     """An unseen level is not missing. All of them become one more level, longer than any known one."""
     unseen = "?" + max(map(str, feature.levels), key=len, default="")
     levels = pd.Index([*feature.levels, unseen], dtype=object)
-    return pd.Categorical.from_codes(np.where(codes == _UNSEEN, len(feature.levels), codes), levels)
+    return pd.Categorical.from_codes(np.where(codes == UNSEEN_CODE, len(feature.levels), codes), levels)
 
 
 def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[dict[int, int], int | None]:
@@ -181,6 +146,11 @@ def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[di
         return {index: index for index in wanted}, len(names) if len(table.names) > len(names) else None
     check_mentions(boxes, table.names)
     found = {index: find_name(names[index], table.names) for index in wanted}
+    if table.has_header and (shifted := array_positions(names, table.names)):
+        table.note(
+            "Columns were matched to the model's features by position, since it was fitted on an array."
+        )
+        found = {index: shifted[index] for index in wanted}
     absent = [names[index] for index in boxes.used_features if found[index] is None]
     if len(absent) > 1:
         raise InputError(

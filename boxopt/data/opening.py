@@ -16,12 +16,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from boxopt.columns.table import Table, listed
 from boxopt.data.arff import is_arff, read_arff
 from boxopt.data.delimited import read_delimited
 from boxopt.data.encodings import OpenBytes, detect_encoding
 from boxopt.data.parquet import read_parquet
 from boxopt.data.style import FileStyle
-from boxopt.data.table import Table, listed
+from boxopt.data.table import MAX_LINE_BYTES
 from boxopt.errors import InputError
 from boxopt.features import Name
 from boxopt.runtime.files import PathLike
@@ -30,17 +31,21 @@ from boxopt.runtime.files import PathLike
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 _READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_MAX_LINE_CHARACTERS = 1 << 24
 _HEAD_BYTES = 1 << 20
 
 
 @contextmanager
-def open_table(source: PathLike, style: FileStyle, expected: Sequence[Name] = ()) -> Iterator[Table]:
-    """`source` is a path, or "-" for standard input. `expected` names columns that the file should have."""
+def open_table(
+    source: PathLike, style: FileStyle, expected: Sequence[Name] = (), max_rows: int | None = None
+) -> Iterator[Table]:
+    """`source` is a path, or "-" for standard input. `expected` names columns that the file should have.
+
+    A text file's lines are counted only up to just beyond `max_rows`.
+    """
     name = "standard input" if source == "-" else str(source)
     with ExitStack() as cleanup:
         try:
-            table = _read(name, _seekable_path(source, cleanup), style, expected, cleanup)
+            table = _read(name, _seekable_path(source, cleanup), style, expected, max_rows, cleanup)
         except _READ_ERRORS as error:
             raise _read_error(name, error) from error
         yield table
@@ -71,7 +76,14 @@ def _copy_to_disk(stream: IO[bytes], cleanup: ExitStack) -> Path:
     return path
 
 
-def _read(name: str, path: Path, style: FileStyle, expected: Sequence[Name], cleanup: ExitStack) -> Table:
+def _read(
+    name: str,
+    path: Path,
+    style: FileStyle,
+    expected: Sequence[Name],
+    max_rows: int | None,
+    cleanup: ExitStack,
+) -> Table:
     open_bytes = _decompressing_opener(name, path, cleanup)
     with open_bytes() as stream:
         head = stream.read(_HEAD_BYTES)
@@ -83,10 +95,18 @@ def _read(name: str, path: Path, style: FileStyle, expected: Sequence[Name], cle
     if style.sheet is not None:
         raise InputError(f"--sheet is for workbooks, and {name} is not one")
     if head.startswith(_PARQUET):
+        if style.header_rows:
+            raise InputError(
+                f"--header-rows is for text files and workbooks, and {name} names its own columns"
+            )
         return read_parquet(name, open_bytes)
 
     notes: list[str] = []
-    encoding = style.encoding or detect_encoding(name, open_bytes, notes)
+    # This refuses what is no text at all, before a large file is read through.
+    encoding = style.encoding or detect_encoding(name, lambda: io.BytesIO(head), [])
+    n_lines, n_bytes, beyond_ascii = _measure(name, open_bytes, max_rows)
+    if not style.encoding and not encoding.startswith(("utf-16", "utf-32", "utf-8-sig")):
+        encoding = detect_encoding(name, lambda: io.BytesIO(beyond_ascii), notes)
 
     def read_lines() -> Iterator[str]:
         return _lines(name, open_bytes, encoding)
@@ -97,9 +117,27 @@ def _read(name: str, path: Path, style: FileStyle, expected: Sequence[Name], cle
         else read_delimited(name, read_lines, style, expected)
     )
     table.notes[:0] = notes
-    # Halved, since later lines may be longer: an estimate must never refuse a file within the limits.
-    table.estimated_rows = head.count(b"\n") * path.stat().st_size // (2 * max(len(head), 1))
+    table.estimated_rows, table.row_bytes = n_lines, n_bytes // max(n_lines, 1)
     return table
+
+
+def _measure(name: str, open_bytes: OpenBytes, max_lines: int | None) -> tuple[int, int, bytes]:
+    """The numbers of lines and bytes, and the text from the first block that is not all ASCII.
+
+    Going through the bytes takes a small part of the time that parsing does, so a limit is found early.
+    """
+    n_lines = n_bytes = unbroken = 0
+    beyond_ascii: list[bytes] = []
+    with open_bytes() as stream:
+        while (max_lines is None or n_lines <= max_lines) and (block := stream.read(_HEAD_BYTES)):
+            n_breaks = block.count(b"\n") or block.count(b"\r")
+            n_lines, n_bytes = n_lines + n_breaks, n_bytes + len(block)
+            unbroken = 0 if n_breaks else unbroken + len(block)
+            if unbroken >= MAX_LINE_BYTES:
+                raise InputError(f"{name} has a line beyond the limit of {MAX_LINE_BYTES:,} bytes")
+            if len(beyond_ascii) == 1 or not (beyond_ascii or block.isascii()):
+                beyond_ascii.append(block)
+    return n_lines, n_bytes, b"".join(beyond_ascii)
 
 
 def _decompressing_opener(name: str, path: Path, cleanup: ExitStack) -> OpenBytes:
@@ -132,14 +170,8 @@ def _only_member(name: str, archive: zipfile.ZipFile) -> str:
 def _lines(name: str, open_bytes: OpenBytes, encoding: str) -> Iterator[str]:
     try:
         with io.TextIOWrapper(open_bytes(), encoding=encoding, newline="") as text:
-            line = text.readline(_MAX_LINE_CHARACTERS).lstrip("\ufeff")
-            while line:
-                if len(line) >= _MAX_LINE_CHARACTERS:
-                    raise InputError(
-                        f"{name} has a line beyond the limit of {_MAX_LINE_CHARACTERS:,} characters"
-                    )
-                yield line
-                line = text.readline(_MAX_LINE_CHARACTERS)
+            yield text.readline().lstrip("\ufeff")
+            yield from text
     except UnicodeDecodeError as error:
         with io.TextIOWrapper(open_bytes(), encoding=encoding, errors="replace") as text:
             number = next((number for number, line in enumerate(text, start=1) if "\ufffd" in line), 1)

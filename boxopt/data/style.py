@@ -1,9 +1,11 @@
-"""The user's options for reading a file. The command line imports this module, so it loads no pandas."""
+"""The user's options for reading a file."""
 
 import codecs
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from boxopt.errors import InputError
+from boxopt.features import Reading
 
 WHITESPACE = " "
 _SEPARATOR_NAMES = {
@@ -15,36 +17,30 @@ _SEPARATOR_NAMES = {
     "space": WHITESPACE,
     "whitespace": WHITESPACE,
 }
-_DECIMAL_NAMES = {"point": ".", "dot": ".", "comma": ",", ".": ".", ",": ","}
 
 
 @dataclass(frozen=True)
-class FileStyle:
-    """An option that is None is detected from the file. `categories` names columns to read as text."""
+class FileStyle(Reading):
+    """Adds the options that describe one file, which no model keeps. `categories` are read as text."""
 
     separator: str | None = None
     encoding: str | None = None
-    decimal: str | None = None
     header: bool | None = None
-    date_order: str | None = None
     sheet: str | None = None
     categories: tuple[str, ...] = ()
+    kept_header_rows: Sequence[int] | None = None
+    """Where a model's training file had its header. It counts only if this file has it there too."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.header is False and self.header_rows:
+            raise InputError("pass either --no-header or --header-rows")
         object.__setattr__(self, "categories", tuple(self.categories or ()))
         if self.separator is not None:
             separator = _SEPARATOR_NAMES.get(self.separator.lower(), self.separator)
             if len(separator) != 1 or separator in '"\r\n':
                 raise InputError(f"--separator must be one character, tab or space, not {self.separator!r}")
             object.__setattr__(self, "separator", separator)
-        if self.decimal is not None:
-            if self.decimal.lower() not in _DECIMAL_NAMES:
-                raise InputError(f"--decimal must be point or comma, not {self.decimal!r}")
-            object.__setattr__(self, "decimal", _DECIMAL_NAMES[self.decimal.lower()])
-        if self.date_order is not None:
-            if self.date_order.lower() not in ("dmy", "mdy"):
-                raise InputError(f"--date-order must be dmy or mdy, not {self.date_order!r}")
-            object.__setattr__(self, "date_order", self.date_order.lower())
         if self.encoding is not None and not _is_text_encoding(self.encoding):
             raise InputError(f"--encoding {self.encoding!r} is unknown; try utf-8, utf-16 or cp1252")
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from boxopt.data.table import quoted
+from boxopt.columns.table import quoted
 from boxopt.features import Floats
 
 _SUBTOTAL = re.compile(r"sub[ -]?totals?|zwischensumme|teilergebnis|sous-total|小计|小計", re.I)
@@ -22,7 +22,7 @@ def total_warning(X: pd.DataFrame) -> str | None:
                 "but it was read as data. If it is a total, delete it."
             )
         levels = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
-        if level := next(filter(_SUBTOTAL.fullmatch, levels), None):
+        if level := next(filter(_SUBTOTAL.fullmatch, map(str, levels)), None):
             return (
                 f"WARNING: rows with {quoted(level)} in {name!r} were read as data. "
                 "If they are sums of other rows, delete them."

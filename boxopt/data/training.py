@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from boxopt.data.cells import any_number
-from boxopt.data.columns import LevelCollector, LevelMatcher, ValueReader
+from boxopt.columns.cells import any_number, as_text
+from boxopt.columns.encoding import ATTRS_KEY
+from boxopt.columns.levels import LevelMatcher
+from boxopt.columns.table import Batch, Table, listed, override, quoted
 from boxopt.data.identifiers import (
     is_counter,
-    is_date_serial,
     is_numeric_id,
     is_sorted_by_label,
     is_unique_text,
+    likely_date_format,
 )
-from boxopt.data.inference import ColumnType, infer_types
 from boxopt.data.opening import open_table
+from boxopt.data.store import ColumnStore, Limits
 from boxopt.data.style import FileStyle
-from boxopt.data.table import Batch, Table, listed, quoted
 from boxopt.data.totals import total_warning
 from boxopt.display.numbers import counted
 from boxopt.errors import InputError
-from boxopt.features import Floats, Level
+from boxopt.features import TYPE_KINDS, Floats, Level, Reading
 from boxopt.labels import rarer
 from boxopt.runtime.files import PathLike
 
@@ -35,16 +35,28 @@ MAX_CELLS = 1_000_000_000
 MAX_LEVELS = 10_000
 
 
+class ColumnSummary(NamedTuple):
+    """How a column was read. One that was not read at all has only its name and role."""
+
+    name: str
+    role: str
+    type: str | None = None
+    decided_by: str | None = None
+    missing: int | None = None
+    values: str | None = None
+
+
 @dataclass(frozen=True)
 class TrainingData:
     """A loaded table. `source` names it in messages, and `notes` say what was skipped or guessed."""
 
     X: pd.DataFrame
     y: pd.Series
-    positive: Level
+    positive: Level | None
     weights: Floats | None
     source: str
     notes: tuple[str, ...]
+    columns: tuple[ColumnSummary, ...] = ()
 
 
 def load_training(
@@ -55,12 +67,16 @@ def load_training(
     drop: Sequence[str] = (),
     weight: str | None = None,
     style: FileStyle = FileStyle(),  # noqa: B008
+    any_labels: bool = False,
 ) -> TrainingData:
-    """Read a file, "-" for standard input, or None for the bundled example."""
+    """Read a file, "-" for standard input, or None for the bundled example.
+
+    With `any_labels`, labels that settle no positive class give a note rather than an error.
+    """
     if source is None:
-        return _load(_example(), target, positive, drop, weight, style)
-    with open_table(source, style) as table:
-        return _load(table, target, positive, drop, weight, style)
+        return load_table(_example(), target, positive, drop, weight, style, any_labels)
+    with open_table(source, style, max_rows=MAX_ROWS) as table:
+        return load_table(table, target, positive, drop, weight, style, any_labels)
 
 
 def _example() -> Table:
@@ -72,19 +88,26 @@ def _example() -> Table:
     return Table(source, [*wine.feature_names, "cultivar"], lambda: iter([batch]), line_word="row")
 
 
-def _load(
+def load_table(
     table: Table,
     target: str | None,
     positive: Level | None,
     drop: Sequence[str],
     weight: str | None,
     style: FileStyle,
+    any_labels: bool,
 ) -> TrainingData:
     weight_at = None if weight is None else table.position(weight, "--weight")
     dropped = {table.position(name, "--drop") for name in drop}
     target_at = _target_position(table, target, dropped, weight_at)
-    features = [at for at in range(len(table.names)) if at not in {*dropped, target_at, weight_at}]
-    columns = _ColumnStore(table, style, features, target_at, weight_at)
+    roles = dict.fromkeys(table.declared_unused, "not an input") | dict.fromkeys(dropped, "dropped")
+    roles |= {target_at: "target"} | ({} if weight_at is None else {weight_at: "weight"})
+    if unused := [table.names[at] for at, role in roles.items() if role == "not an input"]:
+        table.note(f"Left out, since @inputs does not name them: {listed(unused)}.")
+    features = [at for at in range(len(table.names)) if at not in roles]
+    columns = ColumnStore(
+        table, style, features, target_at, weight_at, Limits(MAX_ROWS, MAX_CELLS, MAX_LEVELS)
+    )
 
     labels = columns.levels(target_at)
     labelled = labels.codes >= 0
@@ -96,8 +119,8 @@ def _load(
             f"Left out {counted(int(np.sum(~labelled)), 'row')} with no label in {table.names[target_at]!r}, "
             f"first on {table.line_word} {columns.lines[np.argmin(labelled)]}."
         )
-    weights = None if weight_at is None else columns.values(weight_at)[rows]
-    y = _typed_labels(labels[rows], table.names[target_at])
+    weights = None if columns.weights is None else columns.weights[rows]
+    y = _typed_labels(labels[rows], table.names[target_at], columns.types[target_at].is_declared)
     if not labelled.all() and y.nunique() == 1:
         raise InputError(
             f"column {y.name!r} has only one class ({quoted(labels[rows][0])}) and is empty in "
@@ -105,11 +128,40 @@ def _load(
             + "; if the labels are in another column, name it with --target"
             * (target is None)
         )
-    chosen = _choose_positive(y, weights, positive, is_default=target is None)
-    X = _features(table, columns, features, rows, y)
+    try:
+        chosen = _choose_positive(y, weights, positive, is_default=target is None)
+    except InputError as error:
+        # A label that only the first row has may be a heading.
+        advice = table.header_advice.get(columns.lines[0], "") * int(np.sum(y == y.iloc[0]) == 1)
+        if positive is not None or not any_labels:
+            raise InputError(f"{error}{advice}") from None
+        chosen = None
+        table.note(f"Not ready to fit: {error}{advice}.")
+    X, summaries = _features(table, columns, features, rows, y)
+    summaries |= {at: ColumnSummary(table.names[at], role) for at, role in roles.items()}
+    summaries[target_at] = _summary(table, columns, target_at, "target", labels)
+    if weight_at is not None:
+        summaries[weight_at] = ColumnSummary(
+            table.names[weight_at], "weight", "number", "option", 0, _range(weights)
+        )
     if warning := total_warning(X):
         table.note(warning)
-    return TrainingData(X, y, chosen, weights, table.source, tuple(table.notes))
+    # This is how the overrides and doubts reach a model, through whichever function is given X.
+    doubts = {table.names[at]: doubt for at, doubt in table.doubts.items()}
+    X.attrs[ATTRS_KEY] = {"reading": _kept_reading(table, style, X).to_dict(), "doubts": doubts}
+    in_order = tuple(summaries[at] for at in range(len(table.names)))
+    return TrainingData(X, y, chosen, weights, table.source, tuple(table.notes), in_order)
+
+
+def _kept_reading(table: Table, style: FileStyle, X: pd.DataFrame) -> Reading:
+    """The overrides that matter for new rows, under the table's own spelling of the names."""
+    names = {
+        name: table.names[table.position(name, "--type")] for name in [*style.types, *style.date_formats]
+    }
+    # A feature's kind already says that it is text or a date.
+    numbers = {name: kind for name, kind in style.types.items() if kind == "number"}
+    reading = replace(Reading(**style.to_dict()), types=numbers)
+    return reading.renamed({name: own for name, own in names.items() if own in X})
 
 
 def _target_position(table: Table, target: str | None, dropped: set[int], weight_at: int | None) -> int:
@@ -130,119 +182,47 @@ def _target_position(table: Table, target: str | None, dropped: set[int], weight
     return max(left)
 
 
-class _ColumnStore:
-    """Reads the table in one pass, and stores the wanted columns as typed arrays."""
-
-    def __init__(
-        self, table: Table, style: FileStyle, features: list[int], target_at: int, weight_at: int | None
-    ) -> None:
-        self._table, self._target_at = table, target_at
-        self._check_size(table.estimated_rows, len(features))
-        self.forced_text = {table.position(name, "--category") for name in style.categories}
-        text = self.forced_text | table.declared_text
-        self.types = infer_types(table, [at for at in features if at not in text])
-        self.types |= {at: ColumnType("category") for at in [*features, target_at] if at not in self.types}
-        self._texts = {
-            at: LevelCollector() for at, column_type in self.types.items() if column_type.kind == "category"
-        }
-        self._parts: dict[int, list[Any]] = {at: [] for at in self.types if at not in self._texts}
-        self.unique_text: set[int] = set()
-        reader = ValueReader(table, style, self._advice)
-        lines, weights, n_rows = [], [], 0
-        for batch in table.batches():
-            n_rows += len(batch.lines)
-            self._check_size(n_rows, len(features))
-            lines.append(np.array(batch.lines))
-            self._add(batch, reader)
-            if weight_at is not None:
-                weights.append(reader.weights(batch, weight_at))
-        if not n_rows:
-            raise InputError(f"{table.source} has a header but no rows")
-        self.lines = np.concatenate(lines)
-        if weight_at is not None:
-            self._parts[weight_at] = weights
-
-    def values(self, position: int) -> NDArray[Any]:
-        return np.concatenate(self._parts.pop(position))
-
-    def levels(self, position: int) -> pd.Categorical:
-        column, merged = self._texts.pop(position).finish()
-        if merged:
-            pairs = ", ".join(f"{quoted(spelling)} as {quoted(level)}" for spelling, level in merged[:4])
-            rest = f" and {len(merged) - 4:,} more" if len(merged) > 4 else ""
-            self._table.note(f"Merged spellings in {self._table.names[position]!r}: read {pairs}{rest}.")
-        return column
-
-    def _add(self, batch: Batch, reader: ValueReader) -> None:
-        for position, parts in self._parts.items():
-            kind, unit, _ = self.types[position]
-            parts.append(
-                reader.dates(batch, position) if kind == "date" else reader.numbers(batch, position, unit)
-            )
-        for position, collector in list(self._texts.items()):
-            collector.add(batch.columns[position])
-            if collector.n_spellings <= MAX_LEVELS:
-                continue
-            name = self._table.names[position]
-            if position == self._target_at:
-                raise InputError(
-                    f"column {name!r} has over {MAX_LEVELS:,} labels; choose another with --target"
-                )
-            if position in self.forced_text or not is_unique_text(collector.n_spellings, collector.n_known):
-                raise InputError(
-                    f"column {name!r} has more levels than the limit of {MAX_LEVELS:,}; "
-                    f"group them, or leave it out with --drop {name!r}"
-                )
-            self.unique_text.add(position)
-            del self._texts[position]
-
-    def _advice(self, position: int) -> str:
-        if position not in self.types:
-            return "correct it"
-        return f"correct it, or read the column as text with --category {self._table.names[position]!r}"
-
-    def _check_size(self, n_rows: int, n_features: int) -> None:
-        if n_rows > MAX_ROWS or n_rows * n_features > MAX_CELLS:
-            raise InputError(
-                f"{self._table.source} is beyond the limit for training of {MAX_ROWS:,} rows and "
-                f"{MAX_CELLS:,} cells; train on a sample (predict has no such limit)"
-            )
-
-
 def _features(
-    table: Table, columns: _ColumnStore, positions: list[int], rows: Any, y: pd.Series
-) -> pd.DataFrame:
+    table: Table, columns: ColumnStore, positions: list[int], rows: Any, y: pd.Series
+) -> tuple[pd.DataFrame, dict[int, ColumnSummary]]:
     kept: dict[str, Any] = {}
-    identifiers: list[str] = []
-    empty: list[str] = []
-    incomplete: list[str] = []
+    summaries: dict[int, ColumnSummary] = {}
     for position in positions:
         name, column_type = table.names[position], columns.types[position]
+        is_stated = position in columns.stated
+        if column_type.doubt:
+            table.doubt(position, column_type.doubt)
         if position in columns.unique_text:
-            identifiers.append(name)
+            summaries[position] = ColumnSummary(
+                name, "ID", "text", "file" if column_type.is_declared else "guess"
+            )
             continue
         column: Any = columns.levels(position) if column_type.kind == "category" else columns.values(position)
         if column_type.kind == "category":
-            column = column[rows].remove_unused_categories()
-            is_id = position not in columns.forced_text and is_unique_text(
-                len(column.categories), int(column.notna().sum())
-            )
+            column = column[rows] if column.ordered else column[rows].remove_unused_categories()
+            is_id = not is_stated and is_unique_text(len(column.categories), int(column.notna().sum()))
         else:
-            is_id = column_type.kind == "number" and is_numeric_id(name, column)
+            is_id = (
+                not is_stated
+                and column_type.kind == "number"
+                and is_numeric_id(name, column, position == 0 and table.has_row_names)
+            )
             column = column[rows]
-        n_missing = int(pd.isna(column).sum())
-        if is_id or n_missing == len(column):
-            (identifiers if is_id else empty).append(name)
-            continue
-        kept[name] = column
-        if n_missing:
-            incomplete.append(name)
-        if column_type.caveat:
-            table.note(f"Column {name!r} {column_type.caveat}.")
-        if column_type.kind == "number" and (caveat := _numeric_caveat(name, column, y)):
-            table.note(caveat)
+        role = "ID" if is_id else "empty" if pd.isna(column).all() else "feature"
+        summaries[position] = _summary(table, columns, position, role, column)
+        if role == "feature":
+            kept[name] = column
+            if column_type.kind == "number" and not is_stated:
+                _check_numbers(table, position, column, y)
+    identifiers, empty = (
+        [each.name for each in summaries.values() if each.role == role] for role in ("ID", "empty")
+    )
+    incomplete = [each.name for each in summaries.values() if each.role == "feature" and each.missing]
     if identifiers:
-        table.note(f"Left out as IDs, which differ from row to row: {listed(identifiers)}.")
+        table.note(
+            f"Left out as IDs, which differ from row to row: {listed(identifiers)}. "
+            "To use one, give its --type or --date-format."
+        )
     if empty:
         table.note(f"Left out as empty: {listed(empty)}.")
     if incomplete:
@@ -255,31 +235,48 @@ def _features(
             f", having left out {listed(identifiers + empty)} as IDs or empty" if identifiers or empty else ""
         )
         raise InputError(f"{table.source} has no column left to make rules from{why}")
-    return pd.DataFrame(kept, copy=False)
+    return pd.DataFrame(kept, copy=False), summaries
 
 
-def _numeric_caveat(name: str, values: Floats, y: pd.Series) -> str | None:
-    """A note if a numeric column looks like dates or a row counter, or else None."""
-    if is_date_serial(name, values):
-        return (
-            f"Column {name!r} was read as numbers, but looks like a spreadsheet's dates. "
-            "For rules with dates, format it as dates and save the file again."
+def _check_numbers(table: Table, position: int, values: Floats, y: pd.Series) -> None:
+    """Say so if a numeric column looks like dates or a row counter."""
+    name = table.names[position]
+    if pattern := likely_date_format(name, values):
+        look = "a spreadsheet's dates" if pattern == "excel" else "dates"
+        option = override("--date-format", name, pattern)
+        table.doubt(
+            position, f"was read as numbers, but looks like {look}; for rules with dates, pass {option}"
         )
-    if not is_counter(values):
-        return None
-    if is_sorted_by_label(pd.factorize(y)[0]):
-        return (
+    elif is_counter(values) and is_sorted_by_label(pd.factorize(y)[0]):
+        table.note(
             f"WARNING: column {name!r} counts the rows, and the file is sorted by label, so a rule on it "
             f"looks perfect and may mean nothing. Unless it is a real measurement, pass --drop {name!r}."
         )
-    return f"Column {name!r} counts the rows. If it is only an ID, leave it out with --drop {name!r}."
+    elif is_counter(values):
+        table.note(
+            f"Column {name!r} counts the rows. If it is only an ID, leave it out with --drop {name!r}."
+        )
 
 
-def _typed_labels(labels: pd.Categorical, name: str) -> pd.Series:
-    """Labels that are all numbers become numbers, so that 1 and 1.0 are one label."""
-    numbers = [any_number(text) for text in labels.categories]
+def _summary(table: Table, columns: ColumnStore, position: int, role: str, column: Any) -> ColumnSummary:
+    column_type = columns.types[position]
+    word = next(word for word, kind in TYPE_KINDS.items() if kind == column_type.kind)
+    decided_by = "option" if position in columns.stated else "file" if column_type.is_declared else "guess"
+    is_missing = pd.isna(column)
+    values = listed(list(column.categories), limit=4) if word == "text" else _range(column[~is_missing])
+    return ColumnSummary(table.names[position], role, word, decided_by, int(is_missing.sum()), values)
+
+
+def _range(values: Any) -> str:
+    ends = (values.min(), values.max()) if len(values) else ()
+    return " to ".join(as_text(end.item()) for end in ends)
+
+
+def _typed_labels(labels: pd.Categorical, name: str, is_declared: bool) -> pd.Series:
+    """Labels that are all numbers become numbers, so 1 and 1.0 are one label unless both are declared."""
+    numbers = [any_number(str(text)) for text in labels.categories]
     values = np.array([number.value for number in numbers if number and not number.unit])
-    if len(values) < len(numbers) or not (np.abs(values) < 2**53).all():
+    if len(set(values) if is_declared else values) < len(numbers) or not (np.abs(values) < 2**53).all():
         return pd.Series(np.asarray(labels, dtype=object), name=name, dtype=object)
     is_whole = (values == np.round(values)).all()
     return pd.Series((values.astype(np.int64) if is_whole else values)[labels.codes], name=name)

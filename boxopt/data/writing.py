@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from boxopt.data.cells import any_number, as_text
-from boxopt.data.table import Cells
+from boxopt.columns.cells import any_number, as_text
+from boxopt.columns.table import Cells
 
 _STARTS_FORMULA = re.compile(r"[\t\r]|\s*[=@+-]")
 # Searched for in a whole column at once, each cell between two NULs. Plain signed numbers pass.
@@ -33,7 +33,9 @@ def csv_of_frame(frame: pd.DataFrame) -> str:
 
 
 def _format_column(cells: Cells) -> list[str]:
-    texts = cells.tolist()
+    if cells.dtype.kind == "M":
+        return [text.replace("T", " ") if text != "NaT" else "" for text in cells.astype(str).tolist()]
+    texts = (cells / np.timedelta64(1, "s") if cells.dtype.kind == "m" else cells).tolist()
     try:
         joined = "\0".join(texts)
     except TypeError:

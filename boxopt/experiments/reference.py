@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from boxopt.data.cells import clean
-from boxopt.data.columns import ValueReader
+from boxopt.columns.cells import clean
+from boxopt.columns.values import ValueReader
 from boxopt.data.opening import open_table
 from boxopt.data.style import FileStyle
 from boxopt.errors import InputError

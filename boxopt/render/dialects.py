@@ -10,9 +10,9 @@ import sqlglot
 from sqlglot import exp
 
 from boxopt.boxes import Boxes
+from boxopt.columns.cells import MISSING_TEXT, any_number, spelling_key
+from boxopt.columns.levels import LevelMatcher
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing
-from boxopt.data.cells import MISSING_TEXT, any_number, spelling_key
-from boxopt.data.columns import LevelMatcher
 from boxopt.errors import InputError
 from boxopt.features import Feature, Level, to_datetime
 from boxopt.render.levels import passing_levels

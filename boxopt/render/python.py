@@ -6,9 +6,9 @@ import textwrap
 from collections.abc import Iterable
 
 from boxopt.boxes import Boxes
+from boxopt.columns.cells import MISSING_TEXT, MISSING_VALUE
+from boxopt.columns.levels import LevelMatcher
 from boxopt.conditions import Condition, LevelSet, Missing, threshold_text
-from boxopt.data.cells import MISSING_TEXT, MISSING_VALUE
-from boxopt.data.columns import LevelMatcher
 from boxopt.features import Feature, Level
 from boxopt.render.levels import passing_levels
 

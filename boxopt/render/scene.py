@@ -13,8 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes, box_membership
+from boxopt.columns.encoding import encode_columns
 from boxopt.errors import InputError
-from boxopt.features import Flags, Floats, encode_columns, find_name, plain
+from boxopt.features import Flags, Floats, find_name, plain
 from boxopt.labels import Labels
 from boxopt.problem import Problem
 

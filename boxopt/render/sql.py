@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
 from boxopt.boxes import Boxes
+from boxopt.columns.cells import MISSING_TEXT, any_number, clean, spelling_key
+from boxopt.columns.levels import LevelMatcher
 from boxopt.conditions import Box, Condition, Interval, LevelSet, Missing
-from boxopt.data.cells import MISSING_TEXT, any_number, clean, spelling_key
-from boxopt.data.columns import LevelMatcher
 from boxopt.errors import InputError
 from boxopt.features import Feature, Level, to_datetime
 from boxopt.render.levels import passing_levels

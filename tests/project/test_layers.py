@@ -13,7 +13,7 @@ PACKAGE = Path(boxopt.__file__).parent
 LAYERS = [
     "errors __version__",
     "runtime features",
-    "conditions labels score",
+    "columns conditions labels score",
     "display model_file syntax",
     "boxes",
     "requirements result",

@@ -11,9 +11,12 @@ import datetime as dt
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from boxopt.features import from_datetime, normalise_name
+import pandas as pd
+
+from boxopt.features import COUNTED_DATES, normalise_name
 
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 _SPREADSHEET_ERRORS |= {"#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#N/D", "#N/B", "#VALEUR!", "#NOMBRE!"}
@@ -28,6 +31,8 @@ MISSING_VALUE = frozenset(
     | {"none", "nil", "nat", "-nan", "missing", "unknown", "n.a.", "-", "--", "---", "–", "—", "."}
 )
 
+# The longest float has 309 digits before its point. The patterns are slow on a long text.
+_MAX_VALUE_LENGTH = 500
 _PADDING = " \t\r\n\0\ufeff\u200b"
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY)"
 _FORMATTED_NUMBER = re.compile(
@@ -42,6 +47,14 @@ _DIGITS = {
     )
     for mark, group in ((".", ","), (",", r"\."))
 }
+_BOUND = re.compile(r"([<>]=?|[≤≥]) ?")
+_POWERS = {"k": 3, "thousand": 3, "tsd": 3, "m": 6, "mn": 6, "mln": 6, "mio": 6, "million": 6}
+_POWERS |= {"b": 9, "g": 9, "bn": 9, "mrd": 9, "billion": 9, "t": 12, "tn": 12, "trillion": 12}
+# A small g or t, and a small m after a space, are grams, tonnes and metres.
+_MAGNITUDE = re.compile(
+    rf"(?<=\d)( ?(?:[kKMB]|(?i:{'|'.join(word for word in _POWERS if len(word) > 1)}))|[mbGT])\.?"
+    rf"(?= ?{_CURRENCY}?\)?$)"
+)
 _SIGNS = str.maketrans({"−": "-", "–": "-", "‐": "-", "’": "'"})
 _INFINITIES = {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")
@@ -62,7 +75,7 @@ _MONTHS = {
 } | {"mrz": 3}
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d(?:$|[T ])")
 _TIME = re.compile(
-    r"(?:,? +|T|(?<=/\d{4}):)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?([ap]m)?"
+    r"(?:,? +|T|(?<=[/a-z]\d{4}):|(?<=[a-z]\d\d):)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?([ap]m)?"
     r" ?(?:z|utc|gmt)?([+-]\d\d:?(?:\d\d)?)?$",
     re.I,
 )
@@ -83,17 +96,49 @@ _NAMED_MONTH = [
     )
 ]
 
+# Two digits mean 1969 to 2068, as in POSIX.
+LATEST_YEAR = 2068
+_EPOCH, _MICROSECOND = dt.datetime(1970, 1, 1), dt.timedelta(microseconds=1)
+_MAX_MICROSECONDS = (dt.datetime.max - _EPOCH) // _MICROSECOND
+
+
+class Markers:
+    """The texts that mean a missing value in any column: the user's, or else the usual ones."""
+
+    def __init__(self, given: Iterable[str] | None = None) -> None:
+        self.are_given = given is not None
+        self.texts = MISSING_TEXT if given is None else frozenset({"", *given})
+        # A marker such as -999 also stands for -999.0.
+        self.numbers = {number for text in given or () if (number := plain_number(text)) is not None}
+
+    def has(self, text: str) -> bool:
+        return text in self.texts or (bool(self.numbers) and plain_number(text) in self.numbers)
+
+    def has_value(self, text: str) -> bool:
+        """Whether the text is missing in a column of numbers or dates."""
+        return is_missing_value(text) or self.has(text)
+
 
 class Number(NamedTuple):
     value: float
     unit: str = ""
 
 
+def is_null(cell: object) -> bool:
+    return cell is None or cell is pd.NaT or cell is pd.NA or (isinstance(cell, float) and math.isnan(cell))
+
+
 def as_text(cell: object) -> str:
     """The cell as a text file would hold it."""
+    if isinstance(cell, str):
+        return cell
+    if is_null(cell):
+        return ""
+    if isinstance(cell, dt.timedelta):
+        cell = cell.total_seconds()
     if isinstance(cell, float):
-        return "" if math.isnan(cell) else repr(float(cell)).removesuffix(".0")
-    return str(cell)
+        return repr(float(cell)).removesuffix(".0")
+    return str(cell).removesuffix(" 00:00:00")
 
 
 def clean(cell: object) -> str:
@@ -120,6 +165,8 @@ def is_currency(unit: str) -> bool:
 
 def parse_number(text: str, mark: str) -> Number | None:
     """Parse cleaned text with this decimal mark. One call of float() does all the rounding."""
+    if len(text) > _MAX_VALUE_LENGTH:
+        return None
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
     in_brackets = text.startswith("(") and text.endswith(")")
@@ -135,20 +182,74 @@ def parse_number(text: str, mark: str) -> Number | None:
     return Number(float(f"{sign}{digits.replace(',', '.')}e{exponent}"), unit)
 
 
+def parse_amount(text: str, mark: str) -> Number | None:
+    """Like `parse_number`, but 1.2k is 1200, and <0.5 is the nearest number below 0.5."""
+    bound = _BOUND.match(text)
+    text = _MAGNITUDE.sub(
+        lambda suffix: f"e{_POWERS[suffix[1].strip().lower()]}", text[bound.end() :] if bound else text
+    )
+    number = parse_number(text, mark)
+    if number is None or bound is None or bound[1] not in ("<", ">"):
+        return number
+    return Number(math.nextafter(number.value, -math.inf if bound[1] == "<" else math.inf), number.unit)
+
+
+def any_amount(text: str) -> Number | None:
+    return parse_amount(text, ".") or parse_amount(text, ",")
+
+
+def has_magnitude(text: str) -> bool:
+    return _MAGNITUDE.search(text) is not None
+
+
+def plain_number(cell: object) -> float | None:
+    """What float() makes of a cell, but for 1_000, which in a table is a code."""
+    try:
+        return None if isinstance(cell, str) and "_" in cell else float(cell)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def is_padded_code(text: str) -> bool:
+    """Whether this is digits with a leading zero. Shorter ones are mostly hours, days and months."""
+    return len(text) >= 3 and text.startswith("0") and text.isdecimal()
+
+
 def any_number(text: str) -> Number | None:
     """Parse cleaned text with either decimal mark."""
     return parse_number(text, ".") or parse_number(text, ",")
 
 
-def parse_date(text: str, order: str) -> float | None:
+def parse_date(text: str, order: str, latest_year: int = LATEST_YEAR) -> int | None:
     """Microseconds since 1970, in UTC if the text has a zone. `order` is "dmy" or "mdy"."""
     try:
-        moment = _parse_datetime(text, order)
-        if moment is not None and moment.tzinfo is not None:
-            moment = moment.astimezone(dt.UTC).replace(tzinfo=None)
+        moment = _parse_datetime(text, order, latest_year) if len(text) <= _MAX_VALUE_LENGTH else None
     except (ValueError, OverflowError):
         return None
-    return None if moment is None else from_datetime(moment)
+    return None if moment is None else _microseconds(moment)
+
+
+def parse_formatted_date(text: str, pattern: str, latest_year: int = LATEST_YEAR) -> int | None:
+    """Like `parse_date`, for a pattern of `strptime` or a name in `COUNTED_DATES`."""
+    try:
+        if pattern in COUNTED_DATES:
+            step, origin = COUNTED_DATES[pattern]
+            # A spreadsheet's fraction of a day is good to about a millisecond.
+            count = round((float(text) - origin) * step, -3 if pattern == "excel" else 0)
+            return _microseconds(_EPOCH + int(count) * _MICROSECOND)
+        moment = dt.datetime.strptime(text, pattern)
+        # strptime takes 2024111 for the first of November.
+        if text.isdecimal() and len(text) != len(moment.replace(year=2000).strftime(pattern)):
+            return None
+        if "%y" in pattern:
+            moment = moment.replace(year=_full_year(f"{moment.year % 100:02}", latest_year))
+        return _microseconds(moment)
+    except (ValueError, OverflowError):
+        return None
+
+
+def is_iso_date(text: str) -> bool:
+    return _ISO_START.match(text) is not None and parse_date(text, "dmy") is not None
 
 
 def is_date(text: str) -> bool:
@@ -156,10 +257,15 @@ def is_date(text: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    return any_number(cell) is not None or is_date(cell)
+    return plain_number(cell) is not None or any_amount(cell) is not None or is_date(cell)
 
 
-def _parse_datetime(text: str, order: str) -> dt.datetime | None:
+def _microseconds(moment: dt.datetime) -> int:
+    offset = moment.utcoffset() or dt.timedelta()
+    return min((moment.replace(tzinfo=None) - _EPOCH - offset) // _MICROSECOND, _MAX_MICROSECONDS)
+
+
+def _parse_datetime(text: str, order: str, latest_year: int) -> dt.datetime | None:
     if _ISO_START.match(text):
         try:
             return dt.datetime.fromisoformat(text)
@@ -167,7 +273,7 @@ def _parse_datetime(text: str, order: str) -> dt.datetime | None:
             pass
     text = " ".join(text.split())
     time_parts = _TIME.search(text)
-    day = _parse_day(text[: time_parts.start()] if time_parts else text, order)
+    day = _parse_day(text[: time_parts.start()] if time_parts else text, order, latest_year)
     if day is None or time_parts is None:
         return day
     hour, minute, second, fraction, am_pm, zone = time_parts.groups("")
@@ -176,21 +282,20 @@ def _parse_datetime(text: str, order: str) -> dt.datetime | None:
     return dt.datetime.combine(day, time)
 
 
-def _parse_day(text: str, order: str) -> dt.datetime | None:
+def _parse_day(text: str, order: str, latest_year: int) -> dt.datetime | None:
     if parts := _YEAR_FIRST.fullmatch(text):
         return dt.datetime(int(parts[1]), int(parts[3] or parts[5]), int(parts[4] or 1))
     if parts := _YEAR_LAST.fullmatch(text):
         if parts[2] == "." and len(parts[4]) == 2 and len(text) < len("dd.mm.yy"):
             return None  # A version, such as 1.2.10.
         day, month = (parts[1], parts[3]) if order == "dmy" else (parts[3], parts[1])
-        return dt.datetime(_full_year(parts[4]), int(month), int(day))
+        return dt.datetime(_full_year(parts[4], latest_year), int(month), int(day))
     for pattern in _NAMED_MONTH:
         if (parts := pattern.fullmatch(text)) and parts["month"].lower() in _MONTHS:
             month_number = _MONTHS[parts["month"].lower()]
-            return dt.datetime(_full_year(parts["year"]), month_number, int(parts["day"] or 1))
+            return dt.datetime(_full_year(parts["year"], latest_year), month_number, int(parts["day"] or 1))
     return None
 
 
-def _full_year(digits: str) -> int:
-    """Two digits mean 1969 to 2068, as in POSIX."""
-    return int(digits) if len(digits) == 4 else int(digits) + (1900 if int(digits) >= 69 else 2000)
+def _full_year(digits: str, latest_year: int) -> int:
+    return int(digits) if len(digits) == 4 else latest_year - (latest_year - int(digits)) % 100

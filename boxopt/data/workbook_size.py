@@ -1,0 +1,106 @@
+"""Refusing a workbook that would fill the memory.
+
+calamine holds a sheet as one dense grid with its own copy of each text, and aborts the interpreter if that
+does not fit. It cannot be asked for the size first, so this reads it from an .xlsx file's XML.
+"""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from collections.abc import Collection, Iterator
+from pathlib import PurePosixPath
+from typing import IO
+from xml.etree import ElementTree
+
+from boxopt.errors import InputError
+
+MAX_UNPACKED_BYTES = 4_000_000_000
+MAX_TEXT_BYTES = 500_000_000
+MAX_EMPTY_CELLS = 20_000_000
+STRAY_ADVICE = "delete any stray cell far from the table (Ctrl+End finds it), or save the table as CSV"
+
+_BLOCK_BYTES = 1 << 22
+_MIN_CELL_BYTES = len('<c t="s"><v>0</v></c>')
+# A cell that only has a style closes itself, and takes no room.
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,9})"[^>]*+(?<!/)>(?!</)')
+_SHARED_TEXT = re.compile(rb't="s"[^>]*+>\s*+<(?:\w+:)?v>(\d{1,9})<')
+_TEXT_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si ?/>")
+
+
+def check_unpacked_size(source: str, archive: zipfile.ZipFile) -> None:
+    for entry in archive.infolist():
+        # The shared texts are held whole.
+        is_text = entry.filename.lower().startswith("xl/sharedstrings")
+        if entry.file_size > (limit := MAX_TEXT_BYTES if is_text else MAX_UNPACKED_BYTES):
+            raise InputError(
+                f"{source} unpacks to more than the limit of {limit:,} bytes; save the table as CSV"
+            )
+
+
+def check_sheets(source: str, archive: zipfile.ZipFile, names: Collection[str]) -> None:
+    parts = {name.lower(): name for name in archive.namelist()}
+    if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= parts.keys():
+        return
+    lengths: list[int] = []
+    if "xl/sharedstrings.xml" in parts:
+        lengths = list(map(len, _TEXT_END.split(archive.read(parts["xl/sharedstrings.xml"]))))
+    text_bytes = 0
+    for name, part in _sheet_parts(archive, parts).items():
+        if name not in names or part not in parts:
+            continue
+        most_cells = archive.getinfo(parts[part]).file_size // _MIN_CELL_BYTES
+        may_be_long = text_bytes + most_cells * max(lengths, default=0) > MAX_TEXT_BYTES
+        n_filled, columns, rows = 0, set(), []
+        with archive.open(parts[part]) as stream:
+            for block in _blocks(stream):
+                if cells := _FILLED_CELL.findall(block):
+                    n_filled += len(cells)
+                    columns |= {column for column, _ in cells}
+                    rows += [int(cells[0][1]), int(cells[-1][1])]
+                if may_be_long:
+                    text_bytes += sum(
+                        lengths[at] for at in map(int, _SHARED_TEXT.findall(block)) if at < len(lengths)
+                    )
+                if text_bytes > MAX_TEXT_BYTES:
+                    raise InputError(
+                        f"the cells of {source} hold more text than the limit of {MAX_TEXT_BYTES:,} bytes; "
+                        "delete the column of long text"
+                    )
+        numbers = [_column_number(column) for column in columns]
+        if (
+            rows
+            and (max(rows) - min(rows) + 1) * (max(numbers) - min(numbers) + 1)
+            > 4 * n_filled + MAX_EMPTY_CELLS
+        ):
+            raise InputError(
+                f"sheet {name!r} of {source} spans more empty cells than the limit of {MAX_EMPTY_CELLS:,}; "
+                f"{STRAY_ADVICE}"
+            )
+
+
+def _sheet_parts(archive: zipfile.ZipFile, parts: dict[str, str]) -> dict[str, str]:
+    """The path in the archive of each sheet, in lower case."""
+    links = ElementTree.fromstring(archive.read(parts["xl/_rels/workbook.xml.rels"]))
+    paths = {
+        link.get("Id"): str(PurePosixPath("/xl", link.get("Target", ""))).lstrip("/").lower()
+        for link in links
+    }
+    return {
+        sheet.get("name", ""): paths.get(link, "")
+        for sheet in ElementTree.fromstring(archive.read(parts["xl/workbook.xml"])).iterfind(".//{*}sheet")
+        for key, link in sheet.items()
+        if key.endswith("}id")
+    }
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """The XML in pieces that end with a row."""
+    rest = b""
+    while block := stream.read(_BLOCK_BYTES):
+        whole, _, rest = (rest[-_BLOCK_BYTES:] + block).rpartition(b"row>")
+        yield whole
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
