@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from boxopt import model_file
 from boxopt.columns.encoding import encode_columns, learn_features
-from boxopt.conditions import Box, Condition, Interval, LevelSet, Missing, describe_box
+from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box
 from boxopt.display.markup import boxes_html
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, find_name
@@ -357,33 +357,3 @@ def box_membership(boxes: Boxes, n_rows: int, columns: Mapping[int, Floats] | Fl
                 if condition.feature == feature:
                     inside[position] &= condition.holds(boxes.features[feature], column)
     return inside
-
-
-def restated(boxes: Boxes, features: Sequence[Feature], labels: Labels, role: str) -> Boxes:
-    """The same rules over the features of another table, matched by name. `role` is for error messages.
-
-    A level that the table lacks is left out, and so is a box that could then hold none of its rows.
-    """
-    names = [feature.name for feature in features]
-
-    def restate(condition: Condition) -> list[Condition] | None:
-        old = boxes.features[condition.feature]
-        if (position := find_name(old.name, names)) is None:
-            raise InputError(f"{role} uses the column {old.name!r}, which this table does not have")
-        new, condition = features[position], replace(condition, feature=position)
-        has_threshold = isinstance(condition, Interval) and (condition.has_lower or condition.has_upper)
-        if (has_threshold or isinstance(condition, LevelSet)) and old.kind != new.kind:
-            raise InputError(f"{role} takes {old.name!r} for a {old.kind}, but here it is a {new.kind}")
-        if has_threshold and old.kind == "category" and (old.levels != new.levels or not new.ordered):
-            raise InputError(f"{role} needs the levels of {old.name!r} in the order that it was made with")
-        if not isinstance(condition, LevelSet):
-            return [condition]
-        if levels := tuple(level for level in condition.levels if level in new.levels):
-            return [replace(condition, levels=levels)]
-        if condition.negated:
-            return [] if condition.or_missing else [Interval(position)]
-        return [Missing(position)] if condition.or_missing else None
-
-    parts = ([restate(condition) for condition in box] for box in boxes)
-    kept = (tuple(each for part in box for each in part or ()) for box in parts if None not in box)
-    return Boxes(tuple(features), tuple(kept), labels)

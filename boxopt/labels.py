@@ -79,3 +79,21 @@ def _distinct_labels(y: Any, n_rows: int) -> tuple[NDArray[np.intp], list[Level]
     if len(missing):
         raise InputError(f"{len(missing)} of the rows have no label; the first is row {missing[0] + 1}")
     return codes, [plain(value) for value in values]
+
+
+def checked_weights(sample_weight: Any, n_rows: int) -> Floats:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    try:
+        weights = np.array(sample_weight, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"row weights must be numbers: {error}") from error
+    if weights.shape != (n_rows,):
+        raise InputError(f"there must be one weight for each of the {n_rows} rows, not shape {weights.shape}")
+    unusable = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if len(unusable):
+        row = unusable[0]
+        raise InputError(f"row weights must be finite and not negative, but row {row + 1} has {weights[row]}")
+    if not weights.any():
+        raise InputError("every row weight is zero; at least one row of each class needs a weight")
+    return weights

@@ -15,7 +15,7 @@ from boxopt.columns.encoding import learn_features
 from boxopt.conditions import Condition, Interval
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Flags, Floats, Level, Name
-from boxopt.labels import learn_labels
+from boxopt.labels import checked_weights, learn_labels
 from boxopt.requirements import Requirements, checked_budget, feature_positions, one_sided_positions
 from boxopt.score import Counts, Score
 
@@ -120,7 +120,7 @@ class Problem:
             raise InputError(f'the condition types must be "basic" or "all", not {condition_types!r}')
         self.condition_types = condition_types
         self.features, matrix = learn_features(X, keep_order=condition_types == "all")
-        weights = _checked_weights(sample_weight, len(matrix))
+        weights = checked_weights(sample_weight, len(matrix))
         self.labels, is_positive = learn_labels(y, weights, positive)
         self.requirements = Requirements(
             min_recall,
@@ -292,9 +292,7 @@ class Problem:
         """
         part = copy.copy(self)
         matrix = self.X[rows]
-        weights = (
-            self.weights[rows] if sample_weight is None else _checked_weights(sample_weight, len(matrix))
-        )
+        weights = self.weights[rows] if sample_weight is None else checked_weights(sample_weight, len(matrix))
         part._set_rows(matrix, self.y[rows], weights)
         part._set_costs(*self._prices_as_given)
         return part
@@ -391,21 +389,3 @@ def is_weighted(problem: Problem) -> bool:
 
 def has_requirements(problem: Problem) -> bool:
     return problem.requirements != Requirements()
-
-
-def _checked_weights(sample_weight: Any, n_rows: int) -> Floats:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    try:
-        weights = np.array(sample_weight, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"row weights must be numbers: {error}") from error
-    if weights.shape != (n_rows,):
-        raise InputError(f"there must be one weight for each of the {n_rows} rows, not shape {weights.shape}")
-    unusable = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
-    if len(unusable):
-        row = unusable[0]
-        raise InputError(f"row weights must be finite and not negative, but row {row + 1} has {weights[row]}")
-    if not weights.any():
-        raise InputError("every row weight is zero; at least one row of each class needs a weight")
-    return weights

@@ -1,8 +1,8 @@
 """How soon each exact method proves the optimum, from the same polished start.
 
 A case is one data set with at most 1, 2 or 3 boxes and balanced weights. The methods are the native solver,
-and HiGHS on `ladder` and on `paper`. Each run is appended to the log as it ends, and runs that the log
-already holds are not repeated; `--methods` with no value only summarises the log.
+and HiGHS on `ladder` (or `tight`, as `auto` chooses) and on `paper`. Each run is appended to the log as it
+ends, and runs that the log already holds are not repeated; `--methods` with no value only summarises it.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ SETS = (
 )
 METHODS = {
     "native": {"solver": "native"},
-    "ladder": {"solver": "highs", "formulation": "ladder"},
+    "ladder": {"solver": "highs", "formulation": "auto"},
     "paper": {"solver": "highs", "formulation": "paper"},
 }
 CASE = ["dataset", "boxes", "condition_cost", "time_limit"]

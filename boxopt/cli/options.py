@@ -261,8 +261,13 @@ class SearchOptions:
         ),
     ] = "auto"
     formulation: Annotated[
-        str, option("--formulation", "ladder|paper|FILE.py:Name", "The MILP: built in, or your own class.")
-    ] = "ladder"
+        str,
+        option(
+            "--formulation",
+            "NAME",
+            "The MILP: ladder, tight, paper or FILE.py:Name. auto chooses ladder or tight.",
+        ),
+    ] = "auto"
     warm_start: Annotated[
         str,
         option(
@@ -291,7 +296,7 @@ class SearchOptions:
         from boxopt.exact.native.backend import is_native
         from boxopt.solvers.lookup import find_solver
 
-        if self.formulation != "ladder":
+        if self.formulation.strip().casefold() not in defaults.BUILT_IN_FORMULATIONS:
             from boxopt.formulations.lookup import find_formulation
 
             find_formulation(self.formulation)

@@ -18,7 +18,11 @@ def solvers(json: Annotated[bool, option("--json", None, "Print one JSON object.
     from boxopt.solvers.lookup import ADAPTERS
 
     adapters = [make() for make in ADAPTERS.values()]
-    built_in = Availability(installed=True, version=__version__, caveat="It takes no custom formulation.")
+    built_in = Availability(
+        installed=True,
+        version=__version__,
+        caveat="Of a custom model, it takes only linear constraints on rows and size.",
+    )
     rows = [_row(NATIVE, built_in, Capabilities(start=True, gap=True, threads=True, seed=True))]
     rows += [_row(adapter.name, adapter.availability(), adapter.capabilities) for adapter in adapters]
     print_out(json_module.dumps({"solvers": rows}) if json else _listing(rows))

@@ -47,7 +47,7 @@ def rules_heading(boxes: BoxesView) -> str:
 
 
 def is_custom(formulation: str | None) -> bool:
-    return formulation is not None and formulation not in BUILT_IN_FORMULATIONS
+    return formulation is not None and formulation.strip().casefold() not in BUILT_IN_FORMULATIONS
 
 
 def restrictions(result: ResultView) -> str:

@@ -73,7 +73,7 @@ class SideEvaluator(Evaluator):
         if source and side.loss:
             self.tolerance, self.min_loss = source.tolerance, source.min_loss
         if source:
-            self.has_own_objective = source.has_own_objective or side.loss is not None
+            self.has_own_objective = source.has_own_objective
             self.maximises = source.maximises
 
     def evaluate(self, boxes: Boxes) -> Evaluation:
@@ -81,7 +81,9 @@ class SideEvaluator(Evaluator):
         model = np.logical_or.reduce(self.problem.contains(boxes)), boxes.n_boxes, boxes.n_conditions
         # A search adds the same terms in another order, and whatever passes there must pass here.
         fits = all(each.value(*model) <= SUM_ERROR * each.magnitude for each in self._side.limits)
-        return Evaluation(self._side.loss.value(*model) if self._side.loss else loss, is_feasible and fits)
+        own = self._side.loss.value(*model) if self._side.loss else loss
+        # Where the two agree, the problem's figure has less rounding in it.
+        return Evaluation(loss if abs(own - loss) < self.tolerance / 10 else own, is_feasible and fits)
 
 
 def best_of(*candidates: Candidate | None) -> Candidate | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from boxopt.boxes import Boxes, restated
+from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Interval, LevelSet
 from boxopt.errors import BoxoptError, InputError
 from boxopt.exact import starts
@@ -18,6 +18,7 @@ from boxopt.geometry.grid import Grid
 from boxopt.problem import Problem
 from boxopt.result import Stage
 from boxopt.runtime.states import Phase, WarmStart
+from boxopt.syntax.restating import restated
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Settings:
 
 def checked_start(problem: Problem, boxes: Boxes, n_boxes: int | None) -> Boxes:
     """The user's start over the problem's features, if it is among the models that the search covers."""
-    boxes = restated(boxes, problem.features, problem.labels, "the warm start")
+    boxes = problem.make_boxes(restated(boxes, boxes.features, problem.features, "the warm start"))
     if n_boxes is not None and boxes.n_boxes > n_boxes:
         raise InputError(f"the warm start has {boxes.n_boxes} boxes, but at most {n_boxes} are allowed")
     for condition in (condition for box in boxes for condition in box):

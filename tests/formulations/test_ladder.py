@@ -62,15 +62,17 @@ def test_the_tight_model_is_not_used_where_conditions_matter(settings):
 
 
 @pytest.mark.slow
-def test_solve_uses_the_tight_model_only_for_the_ladder_itself():
+def test_only_auto_chooses_the_tight_model_and_says_so():
     class Extended(Ladder):
         pass
 
     problem = free_problem(1)
-    plain, extended = (solve(problem, 2, each, "highs", threads=1) for each in ("ladder", Extended()))
-    assert plain.status == extended.status == "optimal"
-    assert plain.loss == pytest.approx(extended.loss)
-    assert plain.solver_report.variables < extended.solver_report.variables
+    results = [solve(problem, 2, each, "highs", threads=1) for each in ("Auto", "LADDER", Extended())]
+    assert [result.formulation for result in results] == ["tight", "ladder", "Extended"]
+    assert {result.status for result in results} == {"optimal"}
+    assert results[0].loss == pytest.approx(results[1].loss) == results[2].loss
+    tight, ladder, extended = (result.solver_report.variables for result in results)
+    assert tight < ladder == extended
 
 
 @ladders

@@ -30,6 +30,11 @@ def test_a_released_call_still_binds(folder, name, released, python_names):
     if released is None:
         return
     now = python_names[name]
+    if name != "boxopt.compare":
+        # The choice between two models that "ladder" once made is now called "auto".
+        released = [
+            each | {"default": "'auto'"} if each["default"] == "'ladder'" else each for each in released
+        ]
     positional = [parameter for parameter in released if parameter["kind"] != "KEYWORD_ONLY"]
     assert now[: len(positional)] == positional
     assert all(parameter in now for parameter in released)

@@ -96,7 +96,7 @@ class _Rows:
         if (self.on_boxes.data < 0).any():
             return False
         has_derived = len(self.m.columns) > len(self.m.features)
-        for row in np.flatnonzero(np.diff(self.on_boxes.indptr)) if has_derived or len(self.m.levels) else ():
+        for row in np.flatnonzero(np.diff(self.on_boxes.indptr)).tolist():
             # A reduced model lacks some levels, and may write "is missing" with either face.
             sizes = self.sizes(row)
             if sizes[:, self.is_level].any() and not _are_equal(sizes[:, self.is_condition]):
