@@ -108,6 +108,20 @@ def checked_budget(budget: object) -> float | None:
     )
 
 
+def count_limits(required: Requirements, total_positive: float) -> list[tuple[float, float, float]]:
+    """Each requirement on counts as (a, b, limit), for a·misses + b·false alarms ≤ limit."""
+    # Half the scorer's allowance for rounding, so that the scorer accepts whatever passes here.
+    slack, rows = ROUNDING / 2, []
+    if required.min_recall:
+        rows.append((1.0, 0.0, (1 - required.min_recall + slack) * total_positive))
+    if required.min_precision:
+        share = required.min_precision - slack
+        rows.append((1 - share, share, (1 - share) * total_positive))
+    if required.max_false_alarms is not None:
+        rows.append((0.0, 1.0, required.max_false_alarms * (1 + slack)))
+    return rows
+
+
 def _limits_above(condition: Condition) -> bool:
     return condition.has_upper if isinstance(condition, Interval) else isinstance(condition, LevelSet)
 

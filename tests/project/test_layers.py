@@ -19,6 +19,7 @@ LAYERS = [
     "requirements result",
     "problem",
     "geometry sampling data solvers scikit",
+    "bitsets",
     "heuristics formulations",
     "exact",
     "estimators tradeoff evaluation testing",

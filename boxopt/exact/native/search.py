@@ -1,50 +1,54 @@
-"""The entry point of the native solver: it runs a branch and bound, and reports how that ended."""
+"""The entry point of the native solver: it runs the searches, and reports how that ended."""
 
 from __future__ import annotations
 
+import math
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from boxopt import __version__
 from boxopt.exact.backend import Outcome, SearchTask
-from boxopt.exact.native.by_positives.driver import BranchAndBound
-from boxopt.exact.native.by_positives.sampling import fits_in_memory
-from boxopt.exact.native.incumbent import Incumbent
+from boxopt.exact.native.searches import Searches
+from boxopt.exact.native.time_sharing import share_time
+from boxopt.exact.native.work_limit import prove_what_is_quick
 from boxopt.result import SolverReport
 from boxopt.runtime.deadline import OutOfTimeError
 from boxopt.runtime.states import StopReason
 
-_POLISHING_SHARE_BEFORE_SAMPLING = 0.5
-
 
 def search(task: SearchTask) -> Outcome:
     """Look for the best model and a bound on its loss. Without a start, no heuristic is used at all."""
-    began, deadline = time.monotonic(), task.deadline
-    task = replace(task, n_boxes=min(task.n_boxes, task.grid.n_positives))
-    incumbent = Incumbent(task)
-    report = SolverReport(version=__version__, start="none" if task.start is None else "accepted", nodes=0)
-    if task.start is not None:
-        incumbent.offer(task.start)
-        if not fits_in_memory(task.grid, task.n_boxes):
-            # A sample seldom gives a proof, and is best drawn around a good model.
-            incumbent.polish(deadline.share(_POLISHING_SHARE_BEFORE_SAMPLING))
-    try:
-        tree = BranchAndBound(task, incumbent)
-    except OutOfTimeError:
-        report = replace(report, stopped_by=deadline.stop_reason)
-        return Outcome(incumbent.boxes, None, False, report, time.monotonic() - began)
-    tree.run()
-    if not tree.is_within_gap and task.start is not None:
-        incumbent.polish(deadline)
-    report = replace(report, stopped_by=_stop_reason(task, tree, incumbent), nodes=tree.n_nodes)
-    loss_bound = None if tree.is_infeasible else tree.loss_bound
-    return Outcome(incumbent.boxes, loss_bound, tree.is_infeasible, report, time.monotonic() - began)
+    began, threads = time.monotonic(), task.threads
+    searches = Searches(replace(task, n_boxes=task.grid.useful_boxes(task.n_boxes)))
+    with suppress(OutOfTimeError):
+        (prove_what_is_quick if task.limits_work else share_time)(searches)
+    bound, sizes = searches.loss_bound, searches.sizes
+    report = SolverReport(
+        version=__version__,
+        stopped_by=_stop_reason(searches),
+        start="none" if task.start is None else "accepted",
+        nodes=searches.n_nodes,
+    )
+    next_size_seconds = None
+    if sizes and sizes.work_left and not searches.is_proved:
+        next_size_seconds = sizes.predicted_seconds / (threads if task.limits_work else 1)
+    return Outcome(
+        searches.incumbent.boxes,
+        bound if math.isfinite(bound) else None,
+        bound == math.inf,
+        report,
+        time.monotonic() - began,
+        size_bounds=tuple(sizes.bounds) if sizes else (),
+        next_size_seconds=next_size_seconds,
+    )
 
 
-def _stop_reason(task: SearchTask, tree: BranchAndBound, incumbent: Incumbent) -> StopReason:
-    if tree.is_infeasible:
-        return StopReason.PROOF
-    if tree.is_within_gap:
-        is_optimal = incumbent.loss - tree.loss_bound <= task.grid.problem.tolerance
+def _stop_reason(searches: Searches) -> StopReason:
+    task, bound = searches.task, searches.loss_bound
+    if searches.is_proved:
+        is_optimal = bound == math.inf or searches.incumbent.loss - bound <= task.grid.problem.tolerance
         return StopReason.PROOF if is_optimal else StopReason.GAP
-    return task.deadline.stop_reason if task.deadline.expired else StopReason.SOLVER_LIMIT
+    if task.deadline.expired:
+        return task.deadline.stop_reason
+    return StopReason.WORK_LIMIT if task.limits_work else StopReason.SOLVER_LIMIT

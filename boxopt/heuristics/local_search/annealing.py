@@ -17,8 +17,17 @@ from boxopt.heuristics.local_search.moves import (
     improve_box,
     mark_covered,
 )
-from boxopt.heuristics.local_search.perturbations import NO_FEATURE, Random, perturb, random_index, uniform
-from boxopt.runtime.jit import as_int, by_reference, inlined, kernel, subroutine
+from boxopt.heuristics.local_search.perturbations import NO_FEATURE, perturb
+from boxopt.runtime.jit import (
+    Random,
+    as_int,
+    by_reference,
+    inlined,
+    kernel,
+    random_index,
+    subroutine,
+    uniform,
+)
 
 # Positions in `Chain.statistics`.
 BEST_VIOLATION, BEST_LOSS, PENALTY, ROUNDS, LAST_GAIN_ROUND = range(5)

@@ -1,8 +1,5 @@
 """Random perturbations, which move a model out of a local optimum."""
 
-import numpy as np
-from numpy.typing import NDArray
-
 from boxopt.geometry.grid import MISSING, OPEN_LOWER
 from boxopt.heuristics.local_search.moves import (
     Examples,
@@ -12,25 +9,9 @@ from boxopt.heuristics.local_search.moves import (
     set_interval,
     set_levels,
 )
-from boxopt.runtime.jit import as_int, inlined, subroutine
+from boxopt.runtime.jit import Random, as_int, inlined, random_index, subroutine, uniform
 
-Random = NDArray[np.uint64]
 NO_FEATURE = -1
-
-
-@subroutine
-def uniform(random: Random) -> float:
-    """SplitMix64 on a state of our own, so that searches on different threads stay repeatable."""
-    random[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = random[0]
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
-
-
-@subroutine
-def random_index(random: Random, limit: int) -> int:
-    return int(uniform(random) * limit)
 
 
 @subroutine

@@ -18,7 +18,7 @@ from boxopt.heuristics.local_search.moves import Costs, Examples, Scratch, State
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.jit import on_first_compile, run_until
+from boxopt.runtime.jit import on_first_compile, random_state, run_until
 
 # A cost too small to matter to the loss, which makes the shorter of two equal models win.
 _TIE_BREAK = 1e-9
@@ -119,7 +119,7 @@ class Polisher:
             accepted=np.empty_like(memory),
             best=np.zeros(len(memory) - self._state.failures.size, dtype=np.int32),
             statistics=np.array([np.inf, np.inf, 1.0, 0.0, 0.0]),
-            random=np.random.SeedSequence(seed).generate_state(1, np.uint64).astype(np.uint64),
+            random=random_state(seed),
             stop=self.stop,
             initial_temperature=_initial_temperature(grid),
         )

@@ -9,6 +9,7 @@ from boxopt.runtime.jit.blocks import (
     BLOCK_WORDS,
     WORD_BITS,
     Bits,
+    add_popcounts,
     aligned_zeros,
     bit_mask,
     block_and,
@@ -17,12 +18,17 @@ from boxopt.runtime.jit.blocks import (
     is_zero,
     load_block,
     popcount,
+    private_zeros,
     store_block,
+    take_next,
+    total_of,
     trailing_zeros,
     weighted_popcount,
     zero_block,
+    zero_sums,
 )
 from boxopt.runtime.jit.compiling import as_int, has_cache, inlined, kernel, on_first_compile, subroutine
+from boxopt.runtime.jit.randomness import Random, random_index, random_state, uniform
 from boxopt.runtime.jit.references import by_reference
 from boxopt.runtime.jit.threads import run_until, threads_within_memory
 
@@ -31,6 +37,8 @@ __all__ = [
     "BLOCK_WORDS",
     "WORD_BITS",
     "Bits",
+    "Random",
+    "add_popcounts",
     "aligned_zeros",
     "as_int",
     "bit_mask",
@@ -45,11 +53,18 @@ __all__ = [
     "load_block",
     "on_first_compile",
     "popcount",
+    "private_zeros",
+    "random_index",
+    "random_state",
     "run_until",
     "store_block",
     "subroutine",
+    "take_next",
     "threads_within_memory",
+    "total_of",
     "trailing_zeros",
+    "uniform",
     "weighted_popcount",
     "zero_block",
+    "zero_sums",
 ]

@@ -40,12 +40,32 @@ class _BlockModel(models.PrimitiveModel):
         super().__init__(manager, block_type, _WORDS)
 
 
+class _SumsType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="boxopt.Sums")
+
+
+_SUMS = _SumsType()
+
+
+@register_model(_SumsType)
+class _SumsModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, sums_type: Any) -> None:
+        super().__init__(manager, sums_type, _FLOATS)
+
+
 def aligned_zeros(*shape: int) -> Bits:
     """Zeroed words whose blocks do not straddle cache lines."""
     size = int(np.prod(shape))
     memory = np.zeros(size + BLOCK_WORDS, dtype=np.uint64)
     skipped = -(memory.ctypes.data // 8) % BLOCK_WORDS
     return memory[skipped : skipped + size].reshape(shape)
+
+
+def private_zeros(dtype: type, *shape: int) -> Any:
+    """Zeros on cache lines of their own, which another thread's writes do not disturb."""
+    size = int(np.prod(shape))
+    return aligned_zeros(size + BLOCK_WORDS).view(dtype)[:size].reshape(shape)
 
 
 def _address(context: Any, builder: Any, array_type: Any, place: Any, vector: Any) -> Any:
@@ -129,6 +149,50 @@ def weighted_popcount(_: Any, block: Any, word_weights: Any, offset: Any) -> Any
         )
 
     return types.float64(_BLOCK, word_weights, types.int64), generate
+
+
+@intrinsic
+def zero_sums(_: Any) -> Any:
+    """Eight running sums, one for each word of a block. Adding across them is slow, so it is done last."""
+    return _SUMS(), lambda *_: ir.Constant(_FLOATS, None)
+
+
+@intrinsic
+def add_popcounts(_: Any, sums: Any, block: Any, word_weights: Any, offset: Any) -> Any:
+    """Add to each sum its word's number of set bits, times that word's weight."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        counts = builder.sitofp(_call(builder, "llvm.ctpop.v8i64", _WORDS, arguments[1]), _FLOATS)
+        weights = builder.load(_address(context, builder, word_weights, arguments[2:], _FLOATS), align=8)
+        return _call(builder, "llvm.fma.v8f64", _FLOATS, counts, weights, arguments[0])
+
+    return _SUMS(_SUMS, _BLOCK, word_weights, types.int64), generate
+
+
+@intrinsic
+def total_of(_: Any, sums: Any) -> Any:
+    """The sum of the eight. The order is fixed, so that every processor rounds alike."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        for half in (4, 2, 1):
+            lanes = ir.VectorType(ir.IntType(32), half)
+            low, high = (lanes(list(range(start, start + half))) for start in (0, half))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, each) for each in (low, high)))
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return types.float64(_SUMS), generate
+
+
+@intrinsic
+def take_next(_: Any, counter: Any) -> Any:
+    """Add 1 to ``counter[0]`` atomically, and return its old value."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        data = context.make_array(counter)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), generate
 
 
 @intrinsic

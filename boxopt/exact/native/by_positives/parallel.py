@@ -24,7 +24,7 @@ from boxopt.exact.native.by_positives.arrays import (
 from boxopt.exact.native.by_positives.tree import depth_first_search
 from boxopt.geometry.grid import Codes
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.jit import BLOCK_WORDS, aligned_zeros, run_until
+from boxopt.runtime.jit import BLOCK_WORDS, aligned_zeros, private_zeros, run_until
 
 _INITIAL_STACK_HEIGHT = 64
 # Below this many nodes, threads cost more than they save.
@@ -187,21 +187,21 @@ class ParallelSearch:
             uncharged=aligned_zeros(n_words),
             scratch=aligned_zeros(4, n_words),
             candidates=aligned_zeros(n_boxes, n_words),
-            members=_unshared_zeros(np.int32, n_boxes + 1, n_positives),
-            n_members=_unshared_zeros(np.int32, n_boxes + 1),
-            blocks=_unshared_zeros(np.int64, n_boxes, n_words // BLOCK_WORDS),
-            n_blocks=_unshared_zeros(np.int32, n_boxes),
+            members=private_zeros(np.int32, n_boxes + 1, n_positives),
+            n_members=private_zeros(np.int32, n_boxes + 1),
+            blocks=private_zeros(np.int64, n_boxes, n_words // BLOCK_WORDS),
+            n_blocks=private_zeros(np.int32, n_boxes),
             induced_negatives=aligned_zeros(n_boxes, n_positives, n_words - tables.positive_words),
-            induced_costs=_unshared_zeros(np.float64, n_boxes, n_positives),
-            distances=_unshared_zeros(np.float32, n_boxes, n_positives),
-            duals=_unshared_zeros(np.float64, n_positives),
-            gains=_unshared_zeros(np.float64, n_positives),
-            scores=_unshared_zeros(np.float64, n_positives),
-            queue=_unshared_zeros(np.int32, N_BUCKETS + n_positives),
-            offsets=_unshared_zeros(np.int64, n_faces),
+            induced_costs=private_zeros(np.float64, n_boxes, n_positives),
+            distances=private_zeros(np.float32, n_boxes, n_positives),
+            duals=private_zeros(np.float64, n_positives),
+            gains=private_zeros(np.float64, n_positives),
+            scores=private_zeros(np.float64, n_positives),
+            queue=private_zeros(np.int32, N_BUCKETS + n_positives),
+            offsets=private_zeros(np.int64, n_faces),
             passing=aligned_zeros(n_groups, n_words),
-            undecided=_unshared_zeros(np.int32, n_groups),
-            reduced_costs=_unshared_zeros(np.float64, n_boxes, n_groups),
+            undecided=private_zeros(np.int32, n_groups),
+            reduced_costs=private_zeros(np.float64, n_boxes, n_groups),
         )
         state = SearchState(
             cutoff=self._cutoff,
@@ -211,12 +211,6 @@ class ParallelSearch:
             n_boxes=np.full(1, -1, dtype=np.int32),
         )
         return _Worker(self._new_stack(_INITIAL_STACK_HEIGHT), work, state)
-
-
-def _unshared_zeros(dtype: type, *shape: int) -> np.ndarray:
-    """Zeros on cache lines of their own, which another thread's writes do not disturb."""
-    size = math.prod(shape)
-    return aligned_zeros(size + BLOCK_WORDS).view(dtype)[:size].reshape(shape)
 
 
 def _node_copy(stack: Node, level: int) -> Node:

@@ -1,0 +1,1 @@
+"""The rows that pass each condition, as bitsets. The searches over conditions share them."""

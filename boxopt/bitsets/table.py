@@ -1,0 +1,75 @@
+"""The table of faces for a grid, and translating its thresholds to and from boxes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from boxopt.bitsets.building import SCRATCH_SETS, make_sets
+from boxopt.bitsets.faces import useful_faces
+from boxopt.bitsets.functions import linear_functions
+from boxopt.boxes import Boxes
+from boxopt.geometry.columns import Face, Side
+from boxopt.geometry.grid import OPEN_LOWER, Grid
+from boxopt.geometry.side_constraints import SideConstraints
+from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.jit import threads_within_memory
+
+Model = list[list[int]]
+"""The thresholds of each box. Levels of one column are alternatives, and all else must hold together."""
+N_CHAINS = 2
+"""The local search runs this many chains on any number of threads, and each needs scratch sets."""
+
+
+class FaceTable:
+    """Every threshold that a model needs to try, with its examples. Making one may raise `OutOfTimeError`."""
+
+    def __init__(
+        self, grid: Grid, threads: int, deadline: Deadline, side: SideConstraints | None = None
+    ) -> None:
+        functions = linear_functions(grid, side)
+        self.grid, self.loss = grid, functions[0]
+        self._faces = useful_faces(grid, functions, deadline)
+        self.n_faces = len(self._faces)
+        self.n_threads = threads_within_memory(threads, len(functions) * grid.n_examples)
+        n_scratches = max(self.n_threads, N_CHAINS)
+        self.sets, self._first_scratch = make_sets(grid, functions, self._faces, n_scratches, deadline)
+
+    @property
+    def has_constraints(self) -> bool:
+        return len(self.sets.fixed) > 1
+
+    def scratch(self, thread: int) -> int:
+        """The first of a thread's own sets, which follow one another."""
+        return self._first_scratch + thread * SCRATCH_SETS * self.sets.n_words
+
+    def face_of(self, threshold: int) -> int:
+        return int(np.searchsorted(self.sets.first_threshold, threshold, side="right")) - 1
+
+    def feature_of(self, threshold: int) -> int:
+        return self.grid.columns[self._faces[self.face_of(threshold)].column].feature
+
+    def to_boxes(self, model: Iterable[Iterable[int]]) -> Boxes:
+        boxes = (self.grid.columns.box_of(map(self._face_at, box)) for box in model)
+        return self.grid.problem.make_boxes(box for box in boxes if box is not None)
+
+    def from_boxes(self, boxes: Boxes) -> Model:
+        """Each face moved out to the nearest threshold, or left out if there is none."""
+        cells = self.grid.from_boxes(boxes, boxes.n_boxes)
+        model: Model = [[] for _ in range(int(cells.used.sum()))]
+        for face, first in zip(self._faces, self.sets.first_threshold.tolist(), strict=False):
+            for k, box in enumerate(model):
+                lower, upper = cells.lower[k, face.column], cells.upper[k, face.column]
+                if face.side is Side.LEVEL:
+                    is_named = cells.allowed[k, self.grid.first_cell[face.column] + face.cells[0]]
+                    box += [first] if is_named and lower != OPEN_LOWER else []
+                elif (fits := face.cells <= lower if face.side is Side.LOWER else face.cells >= upper).any():
+                    box.append(first + int(fits.argmax()))
+        return model
+
+    def _face_at(self, threshold: int) -> Face:
+        number = self.face_of(threshold)
+        column, side, cells, _ = self._faces[number]
+        values = self.grid.cell_max if side is Side.UPPER else self.grid.cell_min
+        return Face(column, side, values[column][cells[threshold - int(self.sets.first_threshold[number])]])

@@ -1,0 +1,163 @@
+"""Running the search of one size on several threads, and predicting its work."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from boxopt.bitsets.table import FaceTable, Model
+from boxopt.exact.native.by_conditions import arrays
+from boxopt.exact.native.by_conditions.arrays import MAX_SIZE, N_PARTS, NO_UNIT, Size, Worker
+from boxopt.exact.native.by_conditions.structures import search_units
+from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.jit import private_zeros, run_until
+
+# So that a unit's number times the stride fits in 63 bits.
+_MAX_UNITS = 2**31
+_GOLDEN_SECTION = 0.618
+_ABOVE_ANY_LOSS = 1e300
+
+
+def shapes_of(size: int, max_boxes: int, shortest: int = 1) -> Iterator[tuple[int, ...]]:
+    """Each way to split so many conditions into boxes, with the shorter boxes first."""
+    if size >= shortest and max_boxes:
+        yield (size,)
+    for first in range(shortest, size // 2 + 1) if max_boxes > 1 else ():
+        yield from ((first, *rest) for rest in shapes_of(size - first, max_boxes - 1, first))
+
+
+def count_structures(n_faces: int, size: int, max_boxes: int) -> int:
+    def of_shape(shape: tuple[int, ...]) -> int:
+        lengths = Counter(shape).items()
+        return math.prod(
+            math.comb(max(0, math.comb(n_faces, each) + (n - 1) * (each > 1)), n) for each, n in lengths
+        )
+
+    return sum(map(of_shape, shapes_of(size, max_boxes)))
+
+
+class SizeSearch:
+    """A search for any model with exactly `size` conditions and a loss below `best_loss`. It can be resumed.
+
+    With a `capacity`, it keeps the best model of each structure that is below that loss, up to so many for
+    each thread, in place of the best of all.
+    """
+
+    def __init__(
+        self,
+        table: FaceTable,
+        size: int,
+        max_boxes: int,
+        best_loss: float,
+        n_threads: int = 1,
+        *,
+        gap: float = 0.0,
+        capacity: int = 0,
+    ) -> None:
+        self.size, self._table = size, table
+        shapes = list(shapes_of(size, max_boxes))
+        box_of = np.array([np.repeat(np.arange(len(shape)), shape) for shape in shapes], dtype=np.int64)
+        n_fixed = 2 if size > 2 and len(shapes) * table.n_faces**2 < _MAX_UNITS else 1
+        n_units = len(shapes) * table.n_faces**n_fixed
+        strides = range(int(_GOLDEN_SECTION * n_units), n_units + 2)
+        self._shared = Size(
+            box_of,
+            n_fixed,
+            n_units,
+            stride=next(stride for stride in strides if math.gcd(stride, n_units) == 1),
+            next_unit=private_zeros(np.int64, 1),
+            best_loss=private_zeros(np.float64, 1),
+            gap=float(gap),
+            collects=capacity > 0,
+            stop=private_zeros(np.int64, 1),
+        )
+        self._shared.best_loss[0] = min(best_loss, _ABOVE_ANY_LOSS)
+        self._workers = [
+            _new_worker(table.scratch(thread), size, capacity)
+            for thread in range(min(n_threads, table.n_threads))
+        ]
+
+    @property
+    def is_complete(self) -> bool:
+        return self.share_done == 1
+
+    @property
+    def share_done(self) -> float:
+        n_units = self._shared.n_units
+        n_unfinished = sum(worker.counts[arrays.UNFINISHED_UNIT] != NO_UNIT for worker in self._workers)
+        return (min(int(self._shared.next_unit[0]), n_units) - n_unfinished) / n_units if n_units else 1
+
+    @property
+    def n_nodes(self) -> int:
+        return sum(int(worker.counts[arrays.NODES]) for worker in self._workers)
+
+    @property
+    def work(self) -> int:
+        """In words of a set that were read. It is the same on any machine."""
+        return sum(int(worker.counts[arrays.WORK]) for worker in self._workers)
+
+    @property
+    def best_loss(self) -> float:
+        """The loss to beat. Once the search is complete, no model of this size is below it by the gap."""
+        found = () if self._shared.collects else (worker.found_loss[0] for worker in self._workers)
+        return float(min([self._shared.best_loss[0], *found]))
+
+    @property
+    def has_overflowed(self) -> bool:
+        return any(worker.counts[arrays.N_FOUND] >= len(worker.found) for worker in self._workers)
+
+    def advance(
+        self,
+        deadline: Deadline,
+        best_loss: float = math.inf,
+        max_work: float = math.inf,
+        on_tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Search until the size is complete, each thread has done `max_work` more, or the time is up."""
+        table, shared = self._table, self._shared
+        shared.best_loss[0] = min(self.best_loss, best_loss)
+        for worker in self._workers:
+            worker.counts[arrays.MAX_WORK] = min(int(worker.counts[arrays.WORK]) + max_work, 2**62)
+            # Another search may have used the scratch sets.
+            worker.held[:] = -1
+        jobs = [partial(search_units, table.sets, shared, worker) for worker in self._workers]
+        run_until(deadline, shared.stop, jobs, on_tick)
+
+    def models(self) -> Iterator[tuple[float, Model]]:
+        """Each model found, with its loss."""
+        for worker in self._workers:
+            for row in np.flatnonzero(worker.found_loss < np.inf):
+                thresholds, box_of = worker.found[row, :-1], self._shared.box_of[worker.found[row, -1]]
+                yield (
+                    worker.found_loss[row],
+                    [thresholds[box_of == box].tolist() for box in range(box_of[-1] + 1)],
+                )
+
+
+def _new_worker(scratch: int, size: int, capacity: int) -> Worker:
+    worker = Worker(
+        scratch,
+        counts=private_zeros(np.int64, 8),
+        faces=private_zeros(np.int64, size),
+        ranges=private_zeros(np.uint32, size + 1, size, 2),
+        condition_of=private_zeros(np.uint32, MAX_SIZE),
+        box_end=private_zeros(np.uint32, MAX_SIZE),
+        inner=private_zeros(np.int64, MAX_SIZE),
+        outer=private_zeros(np.int64, MAX_SIZE),
+        held=private_zeros(np.int64, MAX_SIZE, 2),
+        stack=private_zeros(np.uint32, arrays.STACK_HEIGHT, MAX_SIZE, 2),
+        undecided=private_zeros(np.float64, MAX_SIZE),
+        own_undecided=private_zeros(np.float64, MAX_SIZE),
+        part_first=private_zeros(np.uint32, MAX_SIZE, N_PARTS + 1),
+        costs=private_zeros(np.float64, MAX_SIZE, N_PARTS),
+        least_costs=private_zeros(np.float64, MAX_SIZE),
+        open_parts=private_zeros(np.int64, MAX_SIZE),
+        found=private_zeros(np.uint32, capacity + 1, size + 1),
+        found_loss=np.full(capacity + 1, np.inf),
+    )
+    worker.counts[arrays.UNFINISHED_UNIT] = NO_UNIT
+    return worker
