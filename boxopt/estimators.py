@@ -172,7 +172,7 @@ class ExactBoxesClassifier(BoxesClassifier):
         formulation: str | Formulation = "auto",
         solver: str = "auto",
         start: Literal["polished", "fast", "none"] = "polished",
-        time_limit: float | None = 60,
+        time_limit: float | Literal["auto"] | None = 60,
         gap: float = 0,
         threads: int | None = None,
         options: Mapping[str, Any] | None = None,
@@ -240,8 +240,8 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
         "auto" is 0.25·√P, so a condition has to save more than chance would.
     condition_types : "basic" or "all", default "all"
         "all" adds ``is missing``, ``or missing``, ``is not`` and thresholds on ordered levels.
-    time_limit : float or None, default 10
-        Seconds for the whole fit. None is no limit.
+    time_limit : float, "auto" or None, default "auto"
+        Seconds for the whole fit, or None for no limit. "auto" stops when more time would buy little.
 
     Examples
     --------
@@ -271,7 +271,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
         formulation: str | Formulation = "auto",
         solver: str = "auto",
         start: Literal["polished", "fast", "none"] = "polished",
-        time_limit: float | None = defaults.TIME_LIMIT,
+        time_limit: float | Literal["auto"] | None = "auto",
         gap: float = 0,
         threads: int | None = None,
         options: Mapping[str, Any] | None = None,

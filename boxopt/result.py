@@ -89,8 +89,8 @@ class SolverReport:
     version : str or None
         The solver's version.
     stopped_by : str
-        "proof", "gap", "time_limit", "interrupt", "solver_limit" or "failure"; or "finished", for a
-        heuristic alone that ran to its end.
+        "proof", "gap", "time_limit", "interrupt", "solver_limit" or "failure"; "work_limit", under a time
+        limit of "auto"; or "finished", for a heuristic alone that ran to its end.
     start : str
         What became of the warm start: "none", "accepted", "cutoff" (only its loss was used), "rejected",
         "sent" (the solver did not say) or "unused".
@@ -163,6 +163,11 @@ class Result:
         Whether Ctrl-C ended the search.
     rounding_cost : float or None
         What rounding the thresholds added to the loss, if `digits` asked for that.
+    proved_conditions : int or None
+        No model with this many conditions or fewer, within `max_boxes`, has a lower loss. For an optimal
+        result it is `max_conditions`, or else as many as the boxes can hold. None if nothing is proved.
+    next_proof_seconds : float or None
+        A prediction of how long the search would need to prove that for one more condition.
 
     Examples
     --------
@@ -201,6 +206,8 @@ class Result:
     rounding_cost: float | None = None
     maximised: bool = False
     extensions: tuple[str, ...] = ()
+    proved_conditions: int | None = None
+    next_proof_seconds: float | None = None
 
     @property
     def gap(self) -> float | None:
@@ -229,6 +236,8 @@ class Result:
             "loss_bound": self.loss_bound,
             "gap": self.gap,
             "tolerance": self.tolerance,
+            "proved_conditions": self.proved_conditions,
+            "next_proof_seconds": self.next_proof_seconds,
             "max_boxes": self.max_boxes,
             "n_boxes": boxes and boxes.n_boxes,
             "n_conditions": boxes and boxes.n_conditions,

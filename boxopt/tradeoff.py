@@ -12,7 +12,7 @@ from boxopt.boxes import Boxes
 from boxopt.errors import InputError, checked_count, checked_number, checked_time_limit
 from boxopt.exact import quick
 from boxopt.exact.tracking import COMPILING
-from boxopt.heuristics.local_search import polish
+from boxopt.heuristics import polishing
 from boxopt.problem import Problem
 from boxopt.requirements import Requirements
 from boxopt.result import counts_to_dict
@@ -138,7 +138,7 @@ def sweep(
     weights = _checked_weights(negative_weights, problem.negative_weight)
     time_limit = checked_time_limit(time_limit)
     seed, note = checked_count("the seed", seed), on_note or (lambda _: None)
-    polish.prepare(lambda: note(COMPILING))
+    polishing.prepare(lambda: note(COMPILING))
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
         searched, max_rows = problem, quick.max_sample_rows(problem, len(weights), threads, deadline)

@@ -34,15 +34,16 @@ class Sets(NamedTuple):
     them form bins of about equal weight, and only the sets at the two ends of a bin are stored. A set is
     named by the position of its first word in `words`.
 
-    The loss is function 0, and each further function is a constraint that must be at most 0. Each has two
-    sections of a set: its positives, which add their weight unless they are flagged, and then its negatives,
-    which add theirs if they are.
+    The loss is function 0. The next `n_limits` are constraints that must be at most 0, and any others are
+    lower bounds on a feasible model's loss. Each has two sections of a set: its positives, which add their
+    weight unless they are flagged, and then its negatives, which add theirs if they are.
     """
 
     words: Bits
     n_words: int
     sections: Ints  # the first word of each section, and then `n_words`
     fixed: Floats  # for each function: its value without errors, its cost of a box and of a condition
+    n_limits: int
     tolerance: float
     word_weights: Floats
     bit_weights: Floats
@@ -100,7 +101,7 @@ def fixed_cost(sets: Sets, function: int, n_boxes: int, n_conditions: int) -> fl
 def exact_loss(sets: Sets, flagged: int, n_boxes: int, n_conditions: int) -> float:
     """The loss of a model, with each example's whole weight. It is infinite if a constraint is broken."""
     value = 0.0
-    for function in range(len(sets.fixed) - 1, -1, -1):
+    for function in range(sets.n_limits, -1, -1):
         value = 0.0
         for word in range(sets.sections[2 * function], sets.sections[2 * function + 2]):
             bits = sets.words[flagged + word]

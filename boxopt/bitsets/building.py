@@ -7,23 +7,28 @@ import numpy as np
 from boxopt.bitsets.arrays import ALL_ROWS, NOT_A_LEVEL, NOT_STORED, Indices, Ints, Sets
 from boxopt.bitsets.bins import Bins
 from boxopt.bitsets.faces import Thresholds
-from boxopt.bitsets.functions import Function
+from boxopt.bitsets.functions import Function, lagrangian_bounds
 from boxopt.bitsets.packing import NO_EXAMPLE, pack
 from boxopt.geometry.columns import Side
 from boxopt.geometry.grid import Codes, Grid
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import WORD_BITS, Bits, aligned_zeros, bit_mask, kernel
 
-SCRATCH_SETS = 56
+SCRATCH_SETS = 130
 """How many sets each thread has for its own use."""
-_TARGET_BYTES = 32_000_000
+_TARGET_BYTES, _MAX_BYTES = 32_000_000, 600_000_000
 _MIN_BINS, _MAX_BINS = 12, 256
+
+
+class TooLargeError(Exception):
+    """The stored sets would take too much memory."""
 
 
 def make_sets(
     grid: Grid, functions: list[Function], faces: list[Thresholds], n_threads: int, deadline: Deadline
 ) -> tuple[Sets, int]:
     """The arrays for these faces, and the first set after those that are stored."""
+    n_limits, functions = len(functions) - 1, functions + lagrangian_bounds(functions[0], functions[1:])
     sections = [pack(sign * function.per_example) for function in functions for sign in (-1, 1)]
     examples, word_weights, bit_weights = map(np.concatenate, zip(*sections, strict=True))
     n_words = len(word_weights)
@@ -31,6 +36,8 @@ def make_sets(
     n_bins = min(max(_TARGET_BYTES // max(1, 16 * n_words * n_long), _MIN_BINS), _MAX_BINS)
     bins = Bins(faces, n_bins)
     first_scratch = (2 + len(bins.stored)) * n_words
+    if 8 * first_scratch > _MAX_BYTES:
+        raise TooLargeError
     words = aligned_zeros(first_scratch + n_threads * SCRATCH_SETS * n_words)
     words[ALL_ROWS * n_words : 2 * n_words] = np.packbits(examples != NO_EXAMPLE, bitorder="little").view(
         "<u8"
@@ -66,7 +73,8 @@ def make_sets(
         n_words,
         np.cumsum([0, *(len(section.word_weights) for section in sections)], dtype=np.int64),
         np.array([function[1:] for function in functions], dtype=np.float64),
-        grid.problem.tolerance,
+        n_limits,
+        grid.tolerance,
         word_weights,
         bit_weights,
         bins.first_threshold,
@@ -82,6 +90,12 @@ def make_sets(
         order.ravel(),
     )
     return sets, first_scratch
+
+
+def load_kernels() -> None:
+    """Load the one that a small table does not use."""
+    slots = np.zeros(1, dtype=np.uint32)
+    _sort_by_slot(slots, np.zeros(1, dtype=np.int64), slots.copy())
 
 
 def _first_sets(face: Thresholds, stored: Indices, n_cells: int) -> Codes:

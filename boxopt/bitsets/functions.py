@@ -29,9 +29,9 @@ class Function(NamedTuple):
         return float(np.abs(self.per_example).sum())
 
 
-def linear_functions(grid: Grid, side: SideConstraints | None) -> list[Function]:
+def linear_functions(grid: Grid) -> list[Function]:
     """The loss, and then each constraint, scaled to about the loss's size."""
-    problem, side = grid.problem, side or SideConstraints()
+    problem, side = grid.problem, grid.side_constraints or SideConstraints()
     is_positive = np.arange(grid.n_examples) < grid.n_positives
 
     def of_counts(per_miss: float, per_alarm: float) -> Floats:
@@ -44,6 +44,25 @@ def linear_functions(grid: Grid, side: SideConstraints | None) -> list[Function]
     limits = [Function(of_counts(per_miss, per_alarm), -limit) for per_miss, per_alarm, limit in required]
     limits += [_on_examples(grid, limit) for limit in side.limits]
     return [loss, *(_scaled_to(limit, loss.spread) for limit in limits)]
+
+
+def lagrangian_bounds(loss: Function, limits: list[Function]) -> list[Function]:
+    """Further functions that a feasible model's loss is never below.
+
+    Under a budget, each false alarm takes the place of a catch. Adding to the loss the multiple of that limit
+    which cancels the catches says so.
+    """
+    bounds = []
+    for limit in limits:
+        is_contested = (loss.per_example < 0) & (limit.per_example > 0)
+        if is_contested.any() and limit.per_example.min() >= 0:
+            ratios = -loss.per_example[is_contested] / limit.per_example[is_contested]
+            summed = Function(
+                *(one + np.median(ratios) * other for one, other in zip(loss, limit, strict=True))
+            )
+            uncaught = np.minimum(summed.per_example, 0) - np.minimum(loss.per_example, 0)
+            bounds.append(summed._replace(least=summed.least + math.fsum(uncaught)))
+    return bounds
 
 
 def _on_examples(grid: Grid, terms: LinearTerms) -> Function:

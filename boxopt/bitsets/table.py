@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 
-from boxopt.bitsets.building import SCRATCH_SETS, make_sets
+from boxopt.bitsets.building import SCRATCH_SETS, TooLargeError, make_sets
 from boxopt.bitsets.faces import useful_faces
 from boxopt.bitsets.functions import linear_functions
 from boxopt.boxes import Boxes
 from boxopt.geometry.columns import Face, Side
-from boxopt.geometry.grid import OPEN_LOWER, Grid
-from boxopt.geometry.side_constraints import SideConstraints
+from boxopt.geometry.grid import Grid
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import threads_within_memory
 
@@ -23,22 +23,21 @@ N_CHAINS = 2
 
 
 class FaceTable:
-    """Every threshold that a model needs to try, with its examples. Making one may raise `OutOfTimeError`."""
+    """Every threshold that a model needs to try, with its examples."""
 
-    def __init__(
-        self, grid: Grid, threads: int, deadline: Deadline, side: SideConstraints | None = None
-    ) -> None:
-        functions = linear_functions(grid, side)
-        self.grid, self.loss = grid, functions[0]
+    def __init__(self, grid: Grid, threads: int, deadline: Deadline) -> None:
+        functions = linear_functions(grid)
+        self.grid = grid
         self._faces = useful_faces(grid, functions, deadline)
         self.n_faces = len(self._faces)
         self.n_threads = threads_within_memory(threads, len(functions) * grid.n_examples)
         n_scratches = max(self.n_threads, N_CHAINS)
         self.sets, self._first_scratch = make_sets(grid, functions, self._faces, n_scratches, deadline)
 
-    @property
-    def has_constraints(self) -> bool:
-        return len(self.sets.fixed) > 1
+    def min_loss(self, size: int) -> float:
+        """What a model with so many conditions costs before any error. Infinite if none is feasible."""
+        loss, *limits = self.sets.fixed[: 1 + self.sets.n_limits] @ (1, 1, size)
+        return math.inf if any(limit > 0 for limit in limits) else float(loss)
 
     def scratch(self, thread: int) -> int:
         """The first of a thread's own sets, which follow one another."""
@@ -58,12 +57,15 @@ class FaceTable:
         """Each face moved out to the nearest threshold, or left out if there is none."""
         cells = self.grid.from_boxes(boxes, boxes.n_boxes)
         model: Model = [[] for _ in range(int(cells.used.sum()))]
-        for face, first in zip(self._faces, self.sets.first_threshold.tolist(), strict=False):
-            for k, box in enumerate(model):
+        for k, box in enumerate(model):
+            closed = set(self.grid.closed_features(cells, k))
+            for face, first in zip(self._faces, self.sets.first_threshold.tolist(), strict=False):
+                if face.column not in closed:
+                    continue
                 lower, upper = cells.lower[k, face.column], cells.upper[k, face.column]
                 if face.side is Side.LEVEL:
                     is_named = cells.allowed[k, self.grid.first_cell[face.column] + face.cells[0]]
-                    box += [first] if is_named and lower != OPEN_LOWER else []
+                    box += [first] if is_named else []
                 elif (fits := face.cells <= lower if face.side is Side.LOWER else face.cells >= upper).any():
                     box.append(first + int(fits.argmax()))
         return model
@@ -73,3 +75,11 @@ class FaceTable:
         column, side, cells, _ = self._faces[number]
         values = self.grid.cell_max if side is Side.UPPER else self.grid.cell_min
         return Face(column, side, values[column][cells[threshold - int(self.sets.first_threshold[number])]])
+
+
+def make_table(grid: Grid, threads: int, deadline: Deadline) -> FaceTable | None:
+    """The grid's table, or None if it would take too much memory. May raise `OutOfTimeError`."""
+    try:
+        return FaceTable(grid, threads, deadline)
+    except TooLargeError:
+        return None

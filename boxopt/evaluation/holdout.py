@@ -90,9 +90,9 @@ def cross_validate(
     goes through `solve`. `final`, the result on all rows, is used only for the caveats, and never in a fit.
     """
     from boxopt.exact import quick
-    from boxopt.heuristics.local_search import polish
+    from boxopt.heuristics import polishing
 
-    polish.prepare(lambda: None)
+    polishing.prepare(lambda: None)
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
         folds = stratified_folds(problem, n_folds, seed=seed)

@@ -18,6 +18,7 @@ from boxopt.errors import (
     checked_number,
     checked_threads,
     checked_time_limit,
+    is_auto,
 )
 from boxopt.exact.backend import Backend
 from boxopt.exact.pipeline import run_steps
@@ -27,6 +28,7 @@ from boxopt.exact.tracking import COMPILING, Tracker
 from boxopt.geometry.columns import Columns
 from boxopt.problem import Problem, has_requirements, with_basic_conditions
 from boxopt.result import Progress, Result
+from boxopt.runtime import defaults
 from boxopt.runtime.files import PathLike, check_writable
 from boxopt.runtime.states import WarmStart
 from boxopt.solvers.contract import Solver
@@ -43,7 +45,7 @@ def solve(
     boxes: int | Literal["auto"] = "auto",
     formulation: str | Formulation = "auto",
     solver: str | Solver = "auto",
-    time_limit: float | None = 60,
+    time_limit: float | Literal["auto"] | None = 60,
     *,
     warm_start: str | Boxes = "polished",
     extend: Extension | str | Iterable[Extension | str] = (),
@@ -72,8 +74,10 @@ def solve(
         The two always sum to ``problem.perfect_objective``.
     solver : "auto", "native", "highs", "cbc", "glpk", "gurobi", a Pyomo name, "FILE.py:Name" or a Solver
         "auto" is "native", unless another argument calls for a MILP; then it is "highs", and a note says why.
-    time_limit : float or None
+    time_limit : float, "auto" or None
         Seconds for the whole solve: the heuristics, building the model and the solver. None is no limit.
+        With "auto", the native solver stops once polishing has converged and the next proof would take
+        long. It decides by counted work, not by the clock. A MILP solver gets 10 seconds.
     warm_start : "polished", "fast", "none" or Boxes
         The solver starts from Fast Boxes after polishing, from Fast Boxes, from nothing, or from your own
         model. With the last two, Fast Boxes is still run for comparison, but its boxes are not used.
@@ -127,7 +131,7 @@ def solve(
     for name, callback in (("on_progress", on_progress), ("on_note", on_note)):
         if callback is not None and not callable(callback):
             raise InputError(f"{name} must be a function, not {callback!r}")
-    time_limit = checked_time_limit(time_limit)
+    seconds = defaults.TIME_LIMIT if is_auto(time_limit) else checked_time_limit(time_limit)
     settings = Settings(
         n_boxes=checked_boxes(boxes),
         warm_start=WarmStart(warm_start.strip().casefold())
@@ -148,6 +152,8 @@ def solve(
         tracker,
         extend,
     )
+    if is_auto(time_limit) and backend.abilities.limits_work:
+        settings, seconds = replace(settings, limits_work=True), None
     asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
     for setting, is_asked in asked.items():
         if is_asked and not getattr(backend.abilities, setting):
@@ -166,10 +172,10 @@ def solve(
 
     backend.load()
     if _may_polish(problem, backend, settings.warm_start):
-        from boxopt.heuristics.local_search import polish
+        from boxopt.heuristics import polishing
 
-        polish.prepare(partial(tracker.note, COMPILING))
-    with tracker.start_clock(time_limit).catching_ctrl_c(), backend.running():
+        polishing.prepare(partial(tracker.note, COMPILING))
+    with tracker.start_clock(seconds).catching_ctrl_c(), backend.running():
         return run_steps(problem, backend, settings, tracker)
 
 

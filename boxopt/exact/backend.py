@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from boxopt.boxes import Boxes
 from boxopt.exact.evaluator import Evaluator
@@ -14,6 +14,9 @@ from boxopt.geometry.grid import Grid
 from boxopt.geometry.side_constraints import SideConstraints
 from boxopt.result import SolverReport
 from boxopt.runtime.deadline import Deadline
+
+if TYPE_CHECKING:
+    from boxopt.bitsets.table import FaceTable
 
 Report = Callable[[float | None, float | None], None]
 """Takes the loss of the best model found and the proved bound on the loss. None is unknown."""
@@ -40,6 +43,8 @@ class Abilities:
     """The number of boxes may still change after `Backend.prepare`."""
     polishes: bool = False
     """Its search runs the local search too, if it has a start."""
+    limits_work: bool = False
+    """It honours `SearchTask.limits_work`, and so ends soon without a deadline."""
     polishing_share: float = 0.4
     """The largest share of the remaining time that polishing the start may take."""
 
@@ -58,6 +63,10 @@ class SearchTask:
     report: Report = lambda loss, loss_bound: None
     start_is_polished: bool = False
     side_constraints: SideConstraints | None = None
+    faces: FaceTable | None = None
+    """The grid's table, if polishing has made it."""
+    limits_work: bool = False
+    """Stop when more work would buy little."""
 
 
 class Outcome(NamedTuple):
@@ -70,6 +79,10 @@ class Outcome(NamedTuple):
     seconds: float
     tolerance: float = 0.0
     """Set where the proof holds only to a larger tolerance than the evaluator's."""
+    size_bounds: tuple[float, ...] = ()
+    """For m = 0, 1, ..., a bound on the loss of the models with at most m conditions."""
+    next_size_seconds: float | None = None
+    """About how long the bound for the next m would take."""
 
 
 class Backend(Protocol):

@@ -60,6 +60,8 @@ def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, trac
         tracker.report,
         start_is_polished=settings.warm_start == WarmStart.POLISHED,
         side_constraints=grid.side_constraints,
+        faces=start.faces,
+        limits_work=settings.limits_work,
     )
     return backend.search(task)
 

@@ -37,7 +37,7 @@ def rescore(
         outcome = _mark_failed(
             outcome, f"The solver {backend.solver} {claim}, so its proof was rejected.", tracker
         )
-        outcome = outcome._replace(loss_bound=None, infeasible=False)
+        outcome = outcome._replace(loss_bound=None, infeasible=False, size_bounds=(), next_size_seconds=None)
     bound = max((each for each in (outcome.loss_bound, min_loss) if each is not None), default=None)
     if outcome.infeasible:
         status, bound = Status.INFEASIBLE, None
@@ -92,6 +92,8 @@ def rescore(
         has_requirements=has_requirements(problem),
         is_weighted=is_weighted(problem),
         rounding_cost=rounding_cost,
+        proved_conditions=_proved_conditions(problem, start.n_boxes, outcome, status, best, tolerance),
+        next_proof_seconds=None if rounding_cost or status != Status.FEASIBLE else outcome.next_size_seconds,
         was_interrupted=tracker.deadline.interrupted,
     )
 
@@ -99,6 +101,19 @@ def rescore(
 def _closed_bound(problem: Problem, loss: float, bound: float) -> float:
     """The loss itself if the bound misses it only by rounding. A tolerance alone never raises a bound."""
     return loss if loss - bound <= negligible_loss(problem) else bound
+
+
+def _proved_conditions(
+    problem: Problem, n_boxes: int, outcome: Outcome, status: Status, best: Candidate | None, tolerance: float
+) -> int | None:
+    if best is None:
+        return None
+    if status == Status.OPTIMAL:
+        per_box = sum(max(2, len(feature.levels or ()) + 1) for feature in problem.features)
+        cap = problem.requirements.max_conditions
+        return n_boxes * per_box if cap is None else int(cap)
+    n_sizes = sum(best.loss - bound <= tolerance for bound in outcome.size_bounds)
+    return n_sizes - 1 if n_sizes else None
 
 
 def _disproved_claim(start: Start, outcome: Outcome, best: Candidate | None, tolerance: float) -> str | None:

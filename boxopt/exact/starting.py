@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Interval, LevelSet
@@ -20,6 +21,9 @@ from boxopt.result import Stage
 from boxopt.runtime.states import Phase, WarmStart
 from boxopt.syntax.restating import restated
 
+if TYPE_CHECKING:
+    from boxopt.bitsets.table import FaceTable
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -31,6 +35,7 @@ class Settings:
     threads: int
     seed: int
     digits: int | None = None
+    limits_work: bool = False
     given: Boxes | None = None
     """The user's own start."""
 
@@ -71,11 +76,12 @@ class Start:
         self.best: Candidate | None = None
         self.evaluation_seconds = 0.0
         self.is_too_large = False
+        self.faces: FaceTable | None = None
 
         backend.check_size(settings.n_boxes or 1)
         tracker.enter(Phase.FAST_BOXES)
         self.fast, self.n_boxes = starts.run_fast_boxes(
-            problem, settings.n_boxes, settings.seed, self._deadline
+            problem, settings.n_boxes, settings.seed, self._deadline, is_quick=settings.limits_work
         )
         if settings.given is not None:
             self.n_boxes = max(self.n_boxes, settings.given.n_boxes)
@@ -120,8 +126,12 @@ class Start:
         self._deadline.check()
         self._tracker.enter(Phase.POLISHING)
         initial = self._reconsider_n_boxes(grid)
+        settings = self._settings
+        self.faces = starts.table_for_polishing(grid, settings.threads, self._deadline)
         limit = self._deadline.share(self._backend.abilities.polishing_share)
-        polished = starts.run_polishing(grid, initial, self.n_boxes, self._settings.seed, limit)
+        polished = starts.run_polishing(
+            grid, initial, self.n_boxes, settings.seed, limit, self.faces, is_quick=settings.limits_work
+        )
         self._record_stage(WarmStart.POLISHED, polished)
 
     def _reconsider_n_boxes(self, grid: Grid) -> Boxes:

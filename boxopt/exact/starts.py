@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from boxopt.boxes import Boxes
 from boxopt.exact.evaluator import Candidate, Evaluator, SideEvaluator, best_of
@@ -19,6 +19,9 @@ from boxopt.problem import Problem
 from boxopt.result import Stage
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.defaults import MAX_BOXES
+
+if TYPE_CHECKING:
+    from boxopt.bitsets.table import FaceTable
 
 # Each step's share of the time that is left when it begins.
 _FAST_SHARE = 0.25
@@ -44,10 +47,14 @@ class TimedBoxes(NamedTuple):
 
 
 def run_fast_boxes(
-    problem: Problem, n_boxes: int | None, seed: int, deadline: Deadline
+    problem: Problem, n_boxes: int | None, seed: int, deadline: Deadline, *, is_quick: bool = False
 ) -> tuple[TimedBoxes, int]:
     """Fast Boxes' model, and the number of boxes, which it chooses if none is given."""
     began = time.monotonic()
+    if is_quick and n_boxes:
+        # Clustering and tuning would take longer than polishing, which does as well without them.
+        boxes = fit_fast_boxes(problem, 1, beta=0, expand=False, seed=seed, deadline=deadline).boxes
+        return TimedBoxes(boxes, time.monotonic() - began), n_boxes
     fit = fit_fast_boxes(problem, n_boxes or "auto", seed=seed, deadline=deadline.share(_FAST_SHARE))
     return TimedBoxes(fit.boxes, time.monotonic() - began), fit.n_boxes
 
@@ -69,11 +76,28 @@ def boxes_worth_their_cost(grid: Grid, seed: int, deadline: Deadline) -> Boxes:
     return polish(replace(grid, problem=costed), None, MAX_BOXES, seed=seed, deadline=limit, effort=0.1)
 
 
-def run_polishing(grid: Grid, start: Boxes, n_boxes: int, seed: int, deadline: Deadline) -> TimedBoxes:
-    from boxopt.heuristics.local_search.polish import polish
+def table_for_polishing(grid: Grid, threads: int, deadline: Deadline) -> FaceTable | None:
+    """The table that polishing by swaps needs, if that suits the problem. May raise `OutOfTimeError`."""
+    from boxopt.bitsets.table import make_table
+    from boxopt.heuristics.swaps.search import suits_swaps
+
+    return make_table(grid, threads, deadline) if suits_swaps(grid) else None
+
+
+def run_polishing(
+    grid: Grid,
+    start: Boxes,
+    n_boxes: int,
+    seed: int,
+    deadline: Deadline,
+    table: FaceTable | None = None,
+    *,
+    is_quick: bool = False,
+) -> TimedBoxes:
+    from boxopt.heuristics.polishing import polish
 
     began = time.monotonic()
-    polished = polish(grid, start, _useful_n_boxes(grid, n_boxes), seed=seed, deadline=deadline)
+    polished = polish(grid, table, start, _useful_n_boxes(grid, n_boxes), seed, deadline, is_quick=is_quick)
     return TimedBoxes(_finished(grid, polished), time.monotonic() - began)
 
 

@@ -99,9 +99,9 @@ def load_method(
         return dict(BASELINES[method].load())
     _warm_up_fast_boxes()
     if method != "fast":
-        from boxopt.heuristics.local_search import polish
+        from boxopt.heuristics import polishing
 
-        polish.prepare(on_compile)
+        polishing.prepare(on_compile)
     if is_native(solver):
         from boxopt.exact.native import preparing
 

@@ -140,6 +140,24 @@ class Grid:
     def n_examples(self) -> int:
         return self.codes.shape[1]
 
+    @property
+    def min_loss(self) -> float:
+        """A loss that no model is below."""
+        loss = self.side_constraints and self.side_constraints.loss
+        return 0.0 if loss is None else loss.constant + float(np.minimum(loss.per_row, 0).sum())
+
+    @property
+    def tolerance(self) -> float:
+        """The problem's, scaled down if the loss to minimise is on a smaller scale than its own."""
+        loss, problem = self.side_constraints and self.side_constraints.loss, self.problem
+        scale = 0.0 if loss is None else float(np.abs(loss.per_row).sum()) + loss.per_box + loss.per_condition
+        return problem.tolerance * min(1.0, scale / problem.perfect_objective or 1.0)
+
+    def useful_boxes(self, n_boxes: int) -> int:
+        """So many boxes, or fewer if there are not enough examples that a box can gain from."""
+        n_helping = np.count_nonzero(self.directions.can_help)
+        return min(n_boxes, self.n_positives if self.side_constraints is None else int(n_helping))
+
     def examples_of(self, rows: Flags) -> list[int]:
         """The examples that have any of these rows."""
         return np.unique(self.example_of_row[rows & (self.example_of_row >= 0)]).tolist()

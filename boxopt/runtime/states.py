@@ -29,6 +29,8 @@ class StopReason(StrEnum):
     PROOF = "proof"
     GAP = "gap"
     TIME_LIMIT = "time_limit"
+    WORK_LIMIT = "work_limit"
+    """Under a time limit of "auto", more work would have bought little."""
     INTERRUPT = "interrupt"
     SOLVER_LIMIT = "solver_limit"
     FAILURE = "failure"

@@ -17,7 +17,7 @@ def is_native(solver: object) -> bool:
 
 class NativeBackend(Backend):
     solver = NATIVE
-    abilities = Abilities(polishes=True)
+    abilities = Abilities(polishes=True, side_constraints=True, limits_work=True)
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker

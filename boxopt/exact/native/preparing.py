@@ -9,7 +9,7 @@ from pathlib import Path
 from subprocess import DEVNULL
 
 from boxopt.exact.backend import SearchTask
-from boxopt.exact.native.search import search
+from boxopt.exact.native.searches import Searches
 from boxopt.geometry.grid import Grid
 from boxopt.heuristics.local_search.annealing import anneal
 from boxopt.problem import Problem
@@ -21,8 +21,8 @@ import sys
 sys.path.insert(0, sys.argv[1])
 import boxopt
 del sys.path[0]
-from boxopt.heuristics.local_search import polish
-polish.prepare(lambda: None)
+from boxopt.heuristics import polishing
+polishing.prepare(lambda: None)
 """
 
 
@@ -42,7 +42,7 @@ def prepare(on_compile: Callable[[], None]) -> None:
 def _compiling_polishing_in_child() -> Iterator[None]:
     """Numba compiles one thing at a time, so another process fills the cache for polishing meanwhile.
 
-    If that fails, `polish.prepare` simply compiles it later.
+    If that fails, `polishing.prepare` simply compiles it later.
     """
     child = None
     if has_cache(anneal):
@@ -61,5 +61,8 @@ def _compiling_polishing_in_child() -> Iterator[None]:
 
 @cache
 def _search_once() -> None:
-    problem = Problem([[0.0], [1.0]], [0, 1])
-    search(SearchTask(Grid.of(problem), 1, None, Deadline.after(None)))
+    deadline = Deadline.after(None)
+    searches = Searches(SearchTask(Grid.of(Problem([[0.0], [1.0]], [0, 1])), 1, None, deadline))
+    assert searches.sizes is not None
+    searches.made_tree().try_proof(1)
+    searches.sizes.advance(deadline, 1)

@@ -20,7 +20,8 @@ from boxopt.runtime.states import StopReason
 def search(task: SearchTask) -> Outcome:
     """Look for the best model and a bound on its loss. Without a start, no heuristic is used at all."""
     began, threads = time.monotonic(), task.threads
-    searches = Searches(replace(task, n_boxes=task.grid.useful_boxes(task.n_boxes)))
+    n_boxes = task.grid.useful_boxes(task.n_boxes)
+    searches = Searches(replace(task, n_boxes=n_boxes, threads=1 if task.limits_work else threads))
     with suppress(OutOfTimeError):
         (prove_what_is_quick if task.limits_work else share_time)(searches)
     bound, sizes = searches.loss_bound, searches.sizes
@@ -47,7 +48,7 @@ def search(task: SearchTask) -> Outcome:
 def _stop_reason(searches: Searches) -> StopReason:
     task, bound = searches.task, searches.loss_bound
     if searches.is_proved:
-        is_optimal = bound == math.inf or searches.incumbent.loss - bound <= task.grid.problem.tolerance
+        is_optimal = bound == math.inf or searches.incumbent.loss - bound <= task.grid.tolerance
         return StopReason.PROOF if is_optimal else StopReason.GAP
     if task.deadline.expired:
         return task.deadline.stop_reason

@@ -51,7 +51,7 @@ class Searches:
     def is_proved(self) -> bool:
         """Whether the incumbent is within the gap of the optimum, or no model is feasible."""
         loss, bound = self.incumbent.loss, self.loss_bound
-        margin = self.task.gap * abs(loss) + 1.5 * self.task.grid.problem.tolerance
+        margin = self.task.gap * abs(loss) + self.task.grid.tolerance
         return bound == math.inf or (loss < math.inf and bound >= loss - margin)
 
     @property

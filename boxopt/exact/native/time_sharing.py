@@ -30,7 +30,7 @@ def share_time(searches: Searches) -> None:
     task, sizes = searches.task, searches.sizes
     deadline, first = task.deadline, task.deadline.share(_FIRST_SHARE)
     while sizes and not sizes.has_ended and not searches.is_over:
-        if not sizes.advance(first, 1 if sizes.size == 1 else task.threads, _FIRST_WORK) or sizes.size > 2:
+        if not sizes.advance(first, task.threads, _FIRST_WORK) or sizes.size > 2:
             break
     is_sampled = not fits_in_memory(task.grid, task.n_boxes)
     # Counting its set-up in advance keeps the search by positives from delaying a quick proof.

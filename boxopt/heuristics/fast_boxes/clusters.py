@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from sklearn.cluster import KMeans
 from threadpoolctl import ThreadpoolController
 
 from boxopt.features import Floats
@@ -77,6 +76,9 @@ def _centres(points: Floats, weights: Floats, n_clusters: int, seed: int) -> Flo
     distinct = list({point.tobytes(): point for point in points + 0.0}.values())
     if len(distinct) <= n_clusters:
         return np.array(distinct)
+    # Imported here, as it takes a second to load and the default `fit` has one cluster.
+    from sklearn.cluster import KMeans
+
     means = KMeans(n_clusters, n_init=_RESTARTS, random_state=seed % 2**32)
     # On so few points threads cost more than they save, and their sums depend on timing.
     with _thread_pools().limit(limits=1, user_api="openmp"):

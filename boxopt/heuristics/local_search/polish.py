@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +14,11 @@ from boxopt.geometry.grid import MISSING, OPEN_LOWER, Codes, Grid, GridBoxes
 from boxopt.heuristics.local_search import annealing
 from boxopt.heuristics.local_search.annealing import Chain, Limits
 from boxopt.heuristics.local_search.moves import Costs, Examples, Scratch, State
+from boxopt.heuristics.ranking import sort_key
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.jit import on_first_compile, random_state, run_until
+from boxopt.runtime.jit import random_state, run_until
 
 # A cost too small to matter to the loss, which makes the shorter of two equal models win.
 _TIE_BREAK = 1e-9
@@ -66,7 +66,6 @@ def _with_fewer_negatives(grid: Grid, seed: int) -> Grid | None:
 def _polish(
     grid: Grid, start: Boxes | None, n_boxes: int, seed: int, deadline: Deadline, effort: float
 ) -> Boxes:
-    problem = grid.problem
     polisher = Polisher(grid, start, n_boxes, seed)
     max_stall_rounds = (
         effort * min(n_boxes, 3) ** 2 * min(_STALL_ROUNDS_PER_POSITIVE * grid.n_positives, _MAX_STALL_ROUNDS)
@@ -74,24 +73,7 @@ def _polish(
     max_rounds = effort * _MAX_CELL_VISITS / (grid.n_examples * n_boxes + int(grid.n_cells.sum()))
     run_until(deadline, polisher.stop, [lambda: polisher.search(max_stall_rounds, max_rounds)])
     polished = grid.to_boxes(polisher.best())
-    return polished if start is None else min(polished, start, key=partial(sort_key, problem))
-
-
-def sort_key(problem: Problem, boxes: Boxes) -> tuple[bool, float]:
-    """Orders models from best to worst: first by whether a requirement is broken, and then by loss."""
-    score = problem.score(boxes)
-    return bool(problem.requirements.broken_by(boxes, score)), score.loss
-
-
-def prepare(on_compile: Callable[[], None]) -> None:
-    """Load the kernels, compiling them if they are not cached, so that no time limit pays for that."""
-    with on_first_compile(on_compile):
-        _search_once()
-
-
-@cache
-def _search_once() -> None:
-    Polisher(Grid.of(Problem([[0.0], [1.0]], [0, 1])), None, 1, seed=0).search(1, 1)
+    return polished if start is None else min(polished, start, key=partial(sort_key, grid))
 
 
 class Polisher:

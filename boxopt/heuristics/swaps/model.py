@@ -111,7 +111,7 @@ def weigh(sets: Sets, chain: Chain, one: int, other: int, row: int) -> None:
     """Fill a row of `admitted` with the weight that two sets share in each section."""
     words, weights = sets.words, sets.word_weights
     chain.counts[WORK] += sets.n_words + _OVERHEAD_WORDS
-    for section in range(len(sets.sections) - 1):
+    for section in range(len(chain.totals)):
         sums = zero_sums()
         for word in range(sets.sections[section], sets.sections[section + 1], BLOCK_WORDS):
             both = block_and(load_block(words, one + word), load_block(words, other + word))

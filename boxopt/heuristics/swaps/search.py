@@ -8,7 +8,9 @@ from functools import partial
 import numpy as np
 
 from boxopt.bitsets.arrays import ALL_ROWS
-from boxopt.bitsets.table import N_CHAINS, FaceTable, Model
+from boxopt.bitsets.table import N_CHAINS, FaceTable
+from boxopt.boxes import Boxes
+from boxopt.geometry.grid import Grid
 from boxopt.heuristics.swaps import model as fields
 from boxopt.heuristics.swaps.model import BOX, MAX_CONDITIONS, NONE, THRESHOLD, Chain
 from boxopt.heuristics.swaps.rounds import run_rounds
@@ -18,6 +20,20 @@ from boxopt.runtime.jit import private_zeros, random_state, run_until
 _UNLIMITED = 2**62
 _MAX_RANGES = 64
 _FIRST_PENALTY = 10.0
+_MAX_TIGHT_CAP = 12
+
+
+def suits_swaps(grid: Grid) -> bool:
+    """Whether conditions are scarce, or there are side constraints. Otherwise annealing does better."""
+    problem = grid.problem
+    is_scarce = problem.condition_cost > 0 or problem.requirements.max_conditions is not None
+    return is_scarce or grid.side_constraints is not None
+
+
+def needs_only_swaps(grid: Grid) -> bool:
+    """Whether annealing would add nothing: it is weak under a cap, and knows no side constraints."""
+    cap = grid.problem.requirements.max_conditions
+    return grid.side_constraints is not None or (cap is not None and cap <= _MAX_TIGHT_CAP)
 
 
 class SwapSearch:
@@ -31,12 +47,19 @@ class SwapSearch:
         self._chains = [self._new_chain(number, seed) for number in range(n_chains if self._max_boxes else 0)]
 
     @property
-    def work(self) -> int:
-        """In words of a set that were read. It is the same on any machine."""
-        return sum(int(chain.counts[fields.WORK]) for chain in self._chains)
+    def best_loss(self) -> float:
+        return min((float(chain.values[fields.BEST_LOSS]) for chain in self._chains), default=math.inf)
 
-    def start_from(self, model: Model) -> None:
+    @property
+    def stall_rounds(self) -> float:
+        stalls = (
+            chain.counts[fields.ROUNDS] - chain.counts[fields.LAST_GAIN_ROUND] for chain in self._chains
+        )
+        return float(max(stalls, default=math.inf))
+
+    def start_from(self, boxes: Boxes) -> None:
         """Let the chain with the worst model go on from this one, if it fits."""
+        model = self._table.from_boxes(boxes)
         conditions = [
             (threshold, self._table.face_of(threshold), box)
             for box, thresholds in enumerate(model)
@@ -51,7 +74,8 @@ class SwapSearch:
         """Search until each chain has gone so many rounds without a gain, or has done `max_work` more."""
         for chain in self._chains:
             chain.counts[fields.MAX_WORK] = min(int(chain.counts[fields.WORK]) + max_work, _UNLIMITED)
-            chain.counts[fields.LAST_GAIN_ROUND] = chain.counts[fields.ROUNDS]
+            if chain.counts[fields.ROUNDS] - chain.counts[fields.LAST_GAIN_ROUND] >= max_stall_rounds:
+                chain.counts[fields.LAST_GAIN_ROUND] = chain.counts[fields.ROUNDS]
             # Another search may have used the scratch sets.
             chain.held[:] = NONE
 
@@ -64,14 +88,14 @@ class SwapSearch:
                 deadline, self._stop, [partial(run, self._chains[job::n_jobs]) for job in range(n_jobs)]
             )
 
-    def best(self) -> Model | None:
+    def best(self) -> Boxes | None:
         """The best model found that meets the constraints."""
         found = [chain for chain in self._chains if chain.values[fields.BEST_LOSS] < math.inf]
         if not found:
             return None
         slots = min(found, key=lambda chain: chain.values[fields.BEST_LOSS]).best
         boxes = (sorted(slots[slots[:, BOX] == box, THRESHOLD].tolist()) for box in range(self._max_boxes))
-        return [box for box in boxes if box]
+        return self._table.to_boxes(box for box in boxes if box)
 
     def _new_chain(self, number: int, seed: int) -> Chain:
         table, sets = self._table, self._table.sets
@@ -80,6 +104,7 @@ class SwapSearch:
         everyone = sets.words[ALL_ROWS * sets.n_words :][: sets.n_words]
         weights = np.unpackbits(everyone.view(np.uint8)).reshape(-1, 64).sum(axis=1) * sets.word_weights
         totals = np.array([math.fsum(each) for each in np.split(weights, sets.sections[1:-1])])
+        totals = totals[: 2 + 2 * sets.n_limits]
         chain = Chain(
             table.scratch(number),
             slots,
@@ -90,7 +115,7 @@ class SwapSearch:
             counts=private_zeros(np.int64, 8),
             values=private_zeros(np.float64, 3),
             totals=totals,
-            offsets=private_zeros(np.float64, len(sets.fixed)),
+            offsets=private_zeros(np.float64, 1 + sets.n_limits),
             admitted=private_zeros(np.float64, int(np.diff(sets.first_stored).max()) + 3, len(totals)),
             ranges=private_zeros(np.int64, _MAX_RANGES, 2),
             # Local optima differ by about the noise in a count of positives.

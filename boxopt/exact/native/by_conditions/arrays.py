@@ -5,10 +5,9 @@ from typing import NamedTuple
 from boxopt.bitsets.arrays import Indices, Ints
 from boxopt.features import Floats
 
-MAX_SIZE = 12
+MAX_SIZE = 32
 N_PARTS = 4
 """A bound splits each range of thresholds into this many parts."""
-STACK_HEIGHT = 40 * MAX_SIZE
 TIGHTEST, LOOSEST = range(2)
 
 # A thread's scratch sets.
@@ -20,7 +19,7 @@ SURELY_FLAGGED = 4 * MAX_SIZE
 CHARGED = SURELY_FLAGGED + 1  # the examples that no further condition may be charged for
 
 # Positions in `Worker.counts`.
-N_SLOTS, N_BOXES, NODES, WORK, MAX_WORK, UNFINISHED_UNIT, N_FOUND, SHAPE = range(8)
+N_SLOTS, N_BOXES, NODES, WORK, MAX_WORK, UNFINISHED_UNIT, DEPTH, N_FOUND, SHAPE = range(9)
 NO_UNIT = -1
 
 
@@ -55,12 +54,12 @@ class Worker(NamedTuple):
     box_end: Indices  # for each box, the slot after its last
     inner: Ints  # the set at the tightest threshold
     outer: Ints
-    held: Ints  # (MAX_SIZE, 2): the thresholds whose sets are in the slot's scratch sets
-    stack: Indices  # (STACK_HEIGHT, MAX_SIZE, 2): open nodes, as a range of thresholds for each slot
+    held: Ints  # (size, 2): the thresholds whose sets are in the slot's scratch sets
+    stack: Indices  # (height, size, 2): open nodes, as a range of thresholds for each slot
     # The last bound's findings, for each slot and part.
     undecided: Floats
     own_undecided: Floats  # by the last function alone
-    part_first: Indices  # (MAX_SIZE, N_PARTS + 1)
+    part_first: Indices  # (size, N_PARTS + 1)
     costs: Floats  # infinite where a part is ruled out
     least_costs: Floats
     open_parts: Ints  # one bit for each part that is not ruled out

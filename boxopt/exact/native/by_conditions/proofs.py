@@ -26,7 +26,7 @@ class SizeProofs:
         # The two models without a condition flag no row, and every row.
         incumbent.offer(problem.make_boxes())
         incumbent.offer(problem.make_boxes([[]]))
-        self.bounds = [incumbent.loss - problem.tolerance / 2]
+        self.bounds = [incumbent.loss - table.sets.tolerance / 2]
         """No model with at most m conditions has a loss below ``bounds[m]``."""
         self._search: SizeSearch | None = None
         self._seconds, self._earlier_nodes = 0.0, 0
@@ -68,11 +68,16 @@ class SizeProofs:
         return self.work_left * self._seconds / max(self.work, 1)
 
     @property
+    def predicted_seconds(self) -> float:
+        """For the whole of this size."""
+        return self._seconds + self.seconds_left
+
+    @property
     def seconds_to_prove(self) -> float:
         """A rough prediction for this size and all that must follow it."""
         for last in range(self.size, MAX_SIZE + 1):
             if self._is_hopeless(last + 1):
-                return (self._seconds + self.seconds_left) * _GROWTH ** (last - self.size) - self._seconds
+                return self.predicted_seconds * _GROWTH ** (last - self.size) - self._seconds
         return math.inf
 
     def advance(self, deadline: Deadline, n_threads: int, max_work: float = math.inf) -> bool:

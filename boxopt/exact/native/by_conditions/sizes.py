@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -11,13 +10,15 @@ import numpy as np
 
 from boxopt.bitsets.table import FaceTable, Model
 from boxopt.exact.native.by_conditions import arrays
-from boxopt.exact.native.by_conditions.arrays import MAX_SIZE, N_PARTS, NO_UNIT, Size, Worker
+from boxopt.exact.native.by_conditions.arrays import N_PARTS, NO_UNIT, Size, Worker
 from boxopt.exact.native.by_conditions.structures import search_units
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import private_zeros, run_until
 
 # So that a unit's number times the stride fits in 63 bits.
 _MAX_UNITS = 2**31
+# Each branching leaves at most half of a range's quantiles, or of the thresholds within a bin.
+_NODES_PER_SLOT = 64
 _GOLDEN_SECTION = 0.618
 _ABOVE_ANY_LOSS = 1e300
 
@@ -28,16 +29,6 @@ def shapes_of(size: int, max_boxes: int, shortest: int = 1) -> Iterator[tuple[in
         yield (size,)
     for first in range(shortest, size // 2 + 1) if max_boxes > 1 else ():
         yield from ((first, *rest) for rest in shapes_of(size - first, max_boxes - 1, first))
-
-
-def count_structures(n_faces: int, size: int, max_boxes: int) -> int:
-    def of_shape(shape: tuple[int, ...]) -> int:
-        lengths = Counter(shape).items()
-        return math.prod(
-            math.comb(max(0, math.comb(n_faces, each) + (n - 1) * (each > 1)), n) for each, n in lengths
-        )
-
-    return sum(map(of_shape, shapes_of(size, max_boxes)))
 
 
 class SizeSearch:
@@ -59,8 +50,9 @@ class SizeSearch:
         capacity: int = 0,
     ) -> None:
         self.size, self._table = size, table
-        shapes = list(shapes_of(size, max_boxes))
+        shapes = [shape for shape in shapes_of(size, max_boxes) if shape[-1] <= table.n_faces]
         box_of = np.array([np.repeat(np.arange(len(shape)), shape) for shape in shapes], dtype=np.int64)
+        box_of = box_of.reshape(-1, size)
         n_fixed = 2 if size > 2 and len(shapes) * table.n_faces**2 < _MAX_UNITS else 1
         n_units = len(shapes) * table.n_faces**n_fixed
         strides = range(int(_GOLDEN_SECTION * n_units), n_units + 2)
@@ -99,6 +91,13 @@ class SizeSearch:
     def work(self) -> int:
         """In words of a set that were read. It is the same on any machine."""
         return sum(int(worker.counts[arrays.WORK]) for worker in self._workers)
+
+    @property
+    def predicted_work(self) -> float:
+        """For the whole size. The units begun are a fair sample, and one that is unfinished counts half."""
+        n_units = self._shared.n_units
+        n_done = (self.share_done * n_units + min(int(self._shared.next_unit[0]), n_units)) / 2
+        return self.work * n_units / n_done if n_done else 0.0
 
     @property
     def best_loss(self) -> float:
@@ -141,21 +140,21 @@ class SizeSearch:
 def _new_worker(scratch: int, size: int, capacity: int) -> Worker:
     worker = Worker(
         scratch,
-        counts=private_zeros(np.int64, 8),
+        counts=private_zeros(np.int64, 9),
         faces=private_zeros(np.int64, size),
         ranges=private_zeros(np.uint32, size + 1, size, 2),
-        condition_of=private_zeros(np.uint32, MAX_SIZE),
-        box_end=private_zeros(np.uint32, MAX_SIZE),
-        inner=private_zeros(np.int64, MAX_SIZE),
-        outer=private_zeros(np.int64, MAX_SIZE),
-        held=private_zeros(np.int64, MAX_SIZE, 2),
-        stack=private_zeros(np.uint32, arrays.STACK_HEIGHT, MAX_SIZE, 2),
-        undecided=private_zeros(np.float64, MAX_SIZE),
-        own_undecided=private_zeros(np.float64, MAX_SIZE),
-        part_first=private_zeros(np.uint32, MAX_SIZE, N_PARTS + 1),
-        costs=private_zeros(np.float64, MAX_SIZE, N_PARTS),
-        least_costs=private_zeros(np.float64, MAX_SIZE),
-        open_parts=private_zeros(np.int64, MAX_SIZE),
+        condition_of=private_zeros(np.uint32, size),
+        box_end=private_zeros(np.uint32, size),
+        inner=private_zeros(np.int64, size),
+        outer=private_zeros(np.int64, size),
+        held=private_zeros(np.int64, size, 2),
+        stack=private_zeros(np.uint32, _NODES_PER_SLOT * size, size, 2),
+        undecided=private_zeros(np.float64, size),
+        own_undecided=private_zeros(np.float64, size),
+        part_first=private_zeros(np.uint32, size, N_PARTS + 1),
+        costs=private_zeros(np.float64, size, N_PARTS),
+        least_costs=private_zeros(np.float64, size),
+        open_parts=private_zeros(np.int64, size),
         found=private_zeros(np.uint32, capacity + 1, size + 1),
         found_loss=np.full(capacity + 1, np.inf),
     )

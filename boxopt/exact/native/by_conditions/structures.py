@@ -2,6 +2,7 @@
 
 from boxopt.bitsets.arrays import ALL_ROWS, NO_ROWS, NOT_A_LEVEL, Sets
 from boxopt.exact.native.by_conditions.arrays import (
+    DEPTH,
     INNER_SETS,
     LOOSEST,
     N_BOXES,
@@ -100,9 +101,9 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
         faces[condition], rest = rest % n_faces, rest // n_faces
         if faces[condition] < _first_face(size, worker, condition):
             return True
-    last = as_int(0)
+    last = worker.counts[DEPTH]
     while True:
-        is_open = False
+        is_open, worker.counts[DEPTH] = False, last
         if faces[last] < n_faces:
             for condition in range(last):
                 ranges[last + 1, condition, TIGHTEST] = ranges[last, condition, TIGHTEST]
@@ -136,14 +137,14 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
 
 @kernel
 def search_units(sets: Sets, size: Size, worker: Worker) -> None:
-    """Take units until none is left. If it is stopped, it does its last unit again at the next call."""
+    """Take units until none is left. If it is stopped, it does its last structure again at the next call."""
     counts = worker.counts
     while True:
         if counts[UNFINISHED_UNIT] == NO_UNIT:
             number = take_next(size.next_unit)
             if number >= size.n_units:
                 return
-            counts[UNFINISHED_UNIT] = number * size.stride % size.n_units
+            counts[UNFINISHED_UNIT], counts[DEPTH] = number * size.stride % size.n_units, 0
         unit = counts[UNFINISHED_UNIT]
         if not _search_unit(by_reference(sets), by_reference(size), by_reference(worker), unit):
             return

@@ -71,7 +71,7 @@ def narrow(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float) -> 
         if stack[node, slot, TIGHTEST] <= stack[node, slot, LOOSEST]:
             _point_at_sets(sets, worker, node, slot)
     for function in range(len(sets.fixed)):
-        slack = (0.0 if function else cutoff) - certain_errors(sets, worker, function)
+        slack = (0.0 if 0 < function <= sets.n_limits else cutoff) - certain_errors(sets, worker, function)
         slack -= fixed_cost(sets, function, worker.counts[N_BOXES], size.box_of.shape[1])
         room, box, all_undecided = slack, 0, 0.0
         for slot in range(n_slots):

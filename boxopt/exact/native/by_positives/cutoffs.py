@@ -39,8 +39,8 @@ class CutoffSchedule:
         """A cutoff whose pass should take `growth` times the last one's nodes, and its node limit."""
         last = self.finished[-1] if self.finished else PassSize(0.0, 0)
         step = min(_MAX_STEP_SHARE * target, max(2 * last.cutoff, _FIRST_SHARE * target))
-        if self._slope > 0:
-            step = min(step, max(math.log(growth) / self._slope, _MIN_STEP_SHARE * target))
+        if self.slope > 0:
+            step = min(step, max(math.log(growth) / self.slope, _MIN_STEP_SHARE * target))
         # After a pass that hit its node limit, take a smaller step and allow more nodes.
         backoff = 2**self.n_overruns
         return PassSize(
@@ -55,10 +55,10 @@ class CutoffSchedule:
 
     def predict_nodes(self, cutoff: float) -> float:
         last = self.finished[-1]
-        return last.n_nodes * math.exp(min(50.0, self._slope * (cutoff - last.cutoff)))
+        return last.n_nodes * math.exp(min(50.0, self.slope * (cutoff - last.cutoff)))
 
     @property
-    def _slope(self) -> float:
+    def slope(self) -> float:
         if len(self.finished) < 2:
             return 0.0
         before, last = self.finished[-2:]

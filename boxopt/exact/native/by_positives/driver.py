@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import time
+from collections.abc import Generator, Iterator
 
 from boxopt.exact.backend import SearchTask
 from boxopt.exact.native.by_positives.cutoffs import GROWTH, CutoffSchedule, PassSize
@@ -11,6 +11,7 @@ from boxopt.exact.native.by_positives.parallel import ParallelSearch, Pass
 from boxopt.exact.native.by_positives.sampling import choose_examples, fits_in_memory
 from boxopt.exact.native.by_positives.tables import make_parameters, make_tables
 from boxopt.exact.native.incumbent import Incumbent
+from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import WORD_BITS, threads_within_memory
 
 _FIRST_PROOF_NODES = 300
@@ -27,9 +28,9 @@ class BranchAndBound:
 
     def __init__(self, task: SearchTask, incumbent: Incumbent) -> None:
         grid, n_boxes, problem = task.grid, task.n_boxes, task.grid.problem
-        self._problem, self._deadline, self._report = problem, task.deadline, task.report
-        self._incumbent, self._may_polish = incumbent, incumbent.boxes is not None
-        self._has_all_examples = fits_in_memory(grid, n_boxes)
+        self._deadline, self._turn, self._report = task.deadline, task.deadline, task.report
+        self._incumbent, self._may_polish = incumbent, task.start is not None
+        self._is_relaxation = not fits_in_memory(grid, n_boxes) or grid.side_constraints is not None
         positives, negatives = choose_examples(grid, n_boxes, incumbent.boxes, task.seed)
         self._faces, tables = make_tables(grid, positives, negatives, task.deadline)
         n_threads = threads_within_memory(task.threads, n_boxes * len(positives) * len(negatives) / WORD_BITS)
@@ -38,7 +39,10 @@ class BranchAndBound:
         max_box_cost = problem.box_cost + problem.condition_cost * len(tables.max_extent)
         above_any_loss = 1.01 * (problem.perfect_objective + n_boxes * max_box_cost)
         self._proof = self._search.new_pass(min(above_any_loss, self._search.cutoff_to_beat(incumbent.loss)))
+        self._passes = self._run_passes()
         self.loss_bound = 0.0
+        self.has_ended = False
+        self.seconds_to_prove = math.inf
 
     @property
     def n_nodes(self) -> int:
@@ -49,41 +53,64 @@ class BranchAndBound:
         """Whether it is proved that no model meets the requirements."""
         return self._proof.is_complete and self._search.best_loss == math.inf
 
-    @property
-    def is_within_gap(self) -> bool:
-        """Whether the incumbent is proved to be within the gap of the optimum."""
-        cutoff = self._search.cutoff_to_beat(self._incumbent.loss)
-        return self.loss_bound >= cutoff - self._problem.tolerance / 2
+    def run(self, turn: Deadline) -> None:
+        """Go on from the last call, until the search has ended or this turn has."""
+        self._turn = turn
+        self.has_ended = next(self._passes, True)
 
-    def run(self) -> None:
-        """Alternate between passes with rising cutoffs and the one pass that would prove the incumbent."""
+    def try_proof(self, max_nodes: float) -> None:
+        """Work on the proof alone, in a way that does not depend on the clock."""
+        self._advance_in_turn(self._proof, max_nodes)
+
+    def _run_passes(self) -> Iterator[bool]:
+        """Alternate between passes with rising cutoffs and the one pass that would prove the incumbent.
+
+        It yields False whenever a turn is over.
+        """
         proof, deadline = self._proof, self._deadline
         schedule, growth = CutoffSchedule(), GROWTH
-        self._advance(proof, _FIRST_PROOF_NODES)
-        while self.loss_bound < proof.cutoff and not deadline.expired:
+        yield from self._advance(proof, _FIRST_PROOF_NODES)
+        while self.loss_bound < proof.cutoff:
             planned = schedule.next(proof.cutoff, growth)
             if planned.cutoff >= proof.cutoff:
-                return self._advance(proof, math.inf)
-            began, bounding = time.monotonic(), self._search.new_pass(planned.cutoff)
-            self._advance(bounding, planned.n_nodes)
-            seconds = time.monotonic() - began
+                break
+            bounding = self._search.new_pass(planned.cutoff)
+            seconds = yield from self._advance(bounding, planned.n_nodes)
             schedule.record(PassSize(planned.cutoff, bounding.n_nodes), bounding.is_complete)
             if not bounding.is_complete or self.loss_bound >= proof.cutoff:
                 continue
             seconds_to_prove = schedule.predict_nodes(proof.cutoff) * seconds / bounding.n_nodes
+            self.seconds_to_prove = seconds_to_prove if schedule.slope else math.inf
             if seconds_to_prove <= _PREDICTION_MARGIN * deadline.remaining:
-                self._advance(proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
+                yield from self._advance(proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
             elif self._may_polish and seconds >= _MIN_POLISHING_SECONDS:
                 self._incumbent.polish(deadline.share(1, max_seconds=seconds / 2))
             growth = min(GROWTH, 0.75 * deadline.remaining / max(seconds, 1e-6))
             if growth < _MIN_GROWTH:
                 # No further pass can end in time.
-                return None if self._may_polish else self._advance(proof, math.inf)
+                if self._may_polish:
+                    return
+                break
+        if self.loss_bound < proof.cutoff:
+            yield from self._advance(proof, math.inf)
 
-    def _advance(self, current: Pass, max_nodes: float) -> None:
+    def _advance(self, current: Pass, max_nodes: float) -> Generator[bool, None, float]:
+        """Work on a pass over as many turns as it takes. Returns the seconds that it took."""
+        node_limit, seconds = current.n_nodes + max_nodes, 0.0
+        while True:
+            if self._turn.expired:
+                yield False
+            began = self._turn.elapsed
+            self._advance_in_turn(current, node_limit - current.n_nodes)
+            seconds += self._turn.elapsed - began
+            if current.is_complete or current.n_nodes >= node_limit or not self._turn.expired:
+                return seconds
+
+    def _advance_in_turn(self, current: Pass, max_nodes: float) -> None:
         search = self._search
         search.set_incumbent(self._incumbent.loss)
-        search.advance(current, self._deadline, max_nodes, self._report_loss)
+        current.cutoff = min(current.cutoff, search.cutoff_to_beat(search.best_loss))
+        search.advance(current, self._turn, max_nodes, self._report_loss)
         for extents in search.pop_solutions():
             self._incumbent.offer(self._faces.grid.to_boxes(self._faces.to_cells(extents)))
         self._proof.cutoff = min(self._proof.cutoff, search.cutoff_to_beat(search.best_loss))
@@ -93,6 +120,5 @@ class BranchAndBound:
                 self._report(None, self.loss_bound)
 
     def _report_loss(self) -> None:
-        # On a sample, the search's losses are not the problem's.
-        if self._has_all_examples and self._search.best_loss < self._incumbent.loss:
+        if not self._is_relaxation and self._search.best_loss < self._incumbent.loss:
             self._report(self._search.best_loss, None)
