@@ -39,7 +39,9 @@ def useful_faces(grid: Grid, functions: list[Function], deadline: Deadline) -> l
     for column, (codes, n_cells) in enumerate(zip(grid.codes, grid.n_cells.tolist(), strict=True)):
         deadline.check()
         # Slot 0 is for the missing values, which no face admits.
-        by_slot = [np.bincount(codes[span] + 1, weights, n_cells + 1) for span, weights in classes]
+        by_slot = [
+            np.bincount(codes[span] + 1, weights, n_cells + 1).astype(float) for span, weights in classes
+        ]
         faces += _faces_on(grid, column, by_slot[0], by_slot[1], min_gain)
     return faces
 

@@ -56,12 +56,11 @@ def lagrangian_bounds(loss: Function, limits: list[Function]) -> list[Function]:
     for limit in limits:
         is_contested = (loss.per_example < 0) & (limit.per_example > 0)
         if is_contested.any() and limit.per_example.min() >= 0:
-            ratios = -loss.per_example[is_contested] / limit.per_example[is_contested]
-            summed = Function(
-                *(one + np.median(ratios) * other for one, other in zip(loss, limit, strict=True))
-            )
-            uncaught = np.minimum(summed.per_example, 0) - np.minimum(loss.per_example, 0)
-            bounds.append(summed._replace(least=summed.least + math.fsum(uncaught)))
+            factor = float(np.median(-loss.per_example[is_contested] / limit.per_example[is_contested]))
+            per_example = loss.per_example + factor * limit.per_example
+            least, *by_size = np.add(loss[1:], np.multiply(factor, limit[1:])).tolist()
+            least += math.fsum(np.minimum(per_example, 0) - np.minimum(loss.per_example, 0))
+            bounds.append(Function(per_example, least, *by_size))
     return bounds
 
 
@@ -69,7 +68,7 @@ def _on_examples(grid: Grid, terms: LinearTerms) -> Function:
     has_example = grid.example_of_row >= 0
     summed = np.bincount(grid.example_of_row[has_example], terms.per_row[has_example], grid.n_examples)
     least = terms.constant + math.fsum(summed[summed < 0])
-    return Function(summed, least, terms.per_box, terms.per_condition)
+    return Function(summed.astype(np.float64), least, terms.per_box, terms.per_condition)
 
 
 def _scaled_to(function: Function, spread: float) -> Function:

@@ -36,8 +36,8 @@ class FaceTable:
 
     def min_loss(self, size: int) -> float:
         """What a model with so many conditions costs before any error. Infinite if none is feasible."""
-        loss, *limits = self.sets.fixed[: 1 + self.sets.n_limits] @ (1, 1, size)
-        return math.inf if any(limit > 0 for limit in limits) else float(loss)
+        values, limits = self.sets.fixed @ (1, 1, size), slice(1, 1 + self.sets.n_limits)
+        return math.inf if (values[limits] > 0).any() else float(np.delete(values, limits).max())
 
     def scratch(self, thread: int) -> int:
         """The first of a thread's own sets, which follow one another."""

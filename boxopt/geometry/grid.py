@@ -143,13 +143,13 @@ class Grid:
     @property
     def min_loss(self) -> float:
         """A loss that no model is below."""
-        loss = self.side_constraints and self.side_constraints.loss
+        loss = (self.side_constraints or SideConstraints()).loss
         return 0.0 if loss is None else loss.constant + float(np.minimum(loss.per_row, 0).sum())
 
     @property
     def tolerance(self) -> float:
         """The problem's, scaled down if the loss to minimise is on a smaller scale than its own."""
-        loss, problem = self.side_constraints and self.side_constraints.loss, self.problem
+        loss, problem = (self.side_constraints or SideConstraints()).loss, self.problem
         scale = 0.0 if loss is None else float(np.abs(loss.per_row).sum()) + loss.per_box + loss.per_condition
         return problem.tolerance * min(1.0, scale / problem.perfect_objective or 1.0)
 

@@ -1,14 +1,19 @@
 """A clock that moves only with the work that the compiled searches do, whatever the machine's speed."""
 
 from boxopt.exact.native import incumbent
-from boxopt.exact.native.by_positives import driver, parallel
+from boxopt.exact.native.by_conditions import arrays, sizes
+from boxopt.exact.native.by_positives import parallel
 from boxopt.heuristics.local_search import annealing, polish
+from boxopt.heuristics.swaps import model
+from boxopt.heuristics.swaps import search as swaps
 from boxopt.runtime import deadline
 
 SECONDS_PER_NODE = 1e-4
 SECONDS_PER_ROUND = 1e-4
-# The deadline is checked after this many nodes or rounds.
+SECONDS_PER_WORK = 2e-8
+# The deadline is checked after this many nodes or rounds, or this much work.
 STEP = 100
+WORK_STEP = 500_000
 
 
 class WorkClock:
@@ -19,9 +24,10 @@ class WorkClock:
         self._search, self._anneal = parallel.depth_first_search, annealing.anneal
         monkeypatch.setattr(parallel, "depth_first_search", self._counted_search)
         monkeypatch.setattr(annealing, "anneal", self._counted_anneal)
-        for module in (deadline, driver):
-            monkeypatch.setattr(module, "time", self)
-        for module in (incumbent, parallel, polish):
+        monkeypatch.setattr(sizes, "search_units", self._counted(sizes.search_units, 2, arrays))
+        monkeypatch.setattr(swaps, "run_rounds", self._counted(swaps.run_rounds, 1, model))
+        monkeypatch.setattr(deadline, "time", self)
+        for module in (incumbent, parallel, polish, sizes, swaps):
             monkeypatch.setattr(module, "run_until", self._run_until)
 
     def monotonic(self):
@@ -37,6 +43,24 @@ class WorkClock:
         self._now += seconds
         if self._deadline and self._deadline.expired:
             self._stop[0] = 1
+
+    def _counted(self, kernel, position, fields):
+        """For a kernel that counts its work in the `counts` of one of its arguments."""
+
+        def run(*arguments):
+            counts, step = arguments[position].counts, WORK_STEP
+            limit = counts[fields.MAX_WORK]
+            while True:
+                before = counts[fields.WORK]
+                counts[fields.MAX_WORK] = min(limit, before + step)
+                kernel(*arguments)
+                self._advance((counts[fields.WORK] - before) * SECONDS_PER_WORK)
+                if self._stop[0] or not before + step <= counts[fields.WORK] < limit:
+                    return
+                # A step that is cut short is begun again, so the next must be longer.
+                step += WORK_STEP
+
+        return run
 
     def _counted_search(self, *arguments):
         *others, max_nodes = arguments

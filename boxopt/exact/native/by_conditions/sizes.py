@@ -103,7 +103,8 @@ class SizeSearch:
     def best_loss(self) -> float:
         """The loss to beat. Once the search is complete, no model of this size is below it by the gap."""
         found = () if self._shared.collects else (worker.found_loss[0] for worker in self._workers)
-        return float(min([self._shared.best_loss[0], *found]))
+        loss = float(min([self._shared.best_loss[0], *found]))
+        return loss if loss < _ABOVE_ANY_LOSS else math.inf
 
     @property
     def has_overflowed(self) -> bool:
@@ -118,7 +119,7 @@ class SizeSearch:
     ) -> None:
         """Search until the size is complete, each thread has done `max_work` more, or the time is up."""
         table, shared = self._table, self._shared
-        shared.best_loss[0] = min(self.best_loss, best_loss)
+        shared.best_loss[0] = min(self.best_loss, best_loss, _ABOVE_ANY_LOSS)
         for worker in self._workers:
             worker.counts[arrays.MAX_WORK] = min(int(worker.counts[arrays.WORK]) + max_work, 2**62)
             # Another search may have used the scratch sets.

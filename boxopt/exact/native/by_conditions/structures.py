@@ -33,11 +33,9 @@ from boxopt.runtime.jit import (
 def _first_face(size: Size, worker: Worker, condition: int) -> int:
     """Faces rise within a box, and boxes of equal length are in order."""
     box_of, faces = size.box_of[worker.counts[SHAPE]], worker.faces
-    start, end = condition, condition + 1
+    start, end = condition, condition + 1 + _n_later(size, worker, condition)
     while start > 0 and box_of[start - 1] == box_of[condition]:
         start -= 1
-    while end < len(box_of) and box_of[end] == box_of[condition]:
-        end += 1
     first, length = faces[condition - 1] + 1 if condition > start else 0, end - start
     if start < length or box_of[start - length] != box_of[start - 1]:
         return first
@@ -46,6 +44,15 @@ def _first_face(size: Size, worker: Worker, condition: int) -> int:
             return first
     # Of two boxes that each have just one and the same face, the tighter is idle.
     return max(first, faces[condition - length] + (length == 1))
+
+
+@subroutine
+def _n_later(size: Size, worker: Worker, condition: int) -> int:
+    """How many conditions of its box follow this one. Each needs a later face."""
+    box_of, end = size.box_of[worker.counts[SHAPE]], condition + 1
+    while end < len(box_of) and box_of[end] == box_of[condition]:
+        end += 1
+    return end - condition - 1
 
 
 @inlined
@@ -104,7 +111,7 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
     last = worker.counts[DEPTH]
     while True:
         is_open, worker.counts[DEPTH] = False, last
-        if faces[last] < n_faces:
+        if faces[last] + _n_later(size, worker, last) < n_faces:
             for condition in range(last):
                 ranges[last + 1, condition, TIGHTEST] = ranges[last, condition, TIGHTEST]
                 ranges[last + 1, condition, LOOSEST] = ranges[last, condition, LOOSEST]
@@ -119,6 +126,8 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
             else:
                 cutoff = cutoff_to_beat(sets, size, size.best_loss[0])
                 is_open = narrow(sets, size, worker, as_int(0), cutoff)
+        elif last < size.n_fixed:
+            return True
         else:
             last -= 1
         if is_open:

@@ -1,4 +1,4 @@
-"""The native solver against brute force and HiGHS."""
+"""The native solver with the search by positives alone, against brute force and HiGHS."""
 
 import itertools
 import os
@@ -10,6 +10,7 @@ import pytest
 
 import boxopt
 from boxopt import InputError, Problem
+from boxopt.bitsets import building
 from boxopt.exact.backend import SearchTask
 from boxopt.exact.native import search
 from boxopt.exact.native.by_positives import driver, parallel, sampling
@@ -44,6 +45,13 @@ def search_without_start(
     """With no start, so that no heuristic can hide a fault."""
     deadline = deadline or Deadline.after(None)
     return search.search(SearchTask(Grid.of(problem), n_boxes, None, deadline, gap, threads, 0, report))
+
+
+@pytest.fixture(autouse=True)
+def no_search_by_conditions(monkeypatch):
+    """Leave no memory for the other search's table, so that it cannot hide a fault."""
+    boxopt.solve(Problem([[0], [1]], [0, 1]), 1)
+    monkeypatch.setattr(building, "_MAX_BYTES", 0)
 
 
 @pytest.fixture
