@@ -151,6 +151,7 @@ def solve(
         checked_model_file(write_model),
         tracker,
         extend,
+        settings.n_boxes,
     )
     if is_auto(time_limit) and backend.abilities.limits_work:
         settings, seconds = replace(settings, limits_work=True), None

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from boxopt.boxes import Boxes
-from boxopt.geometry.side_constraints import SUM_ERROR, SideConstraints
+from boxopt.geometry.side_constraints import SideConstraints
 from boxopt.problem import Problem
 
 
@@ -78,12 +76,11 @@ class SideEvaluator(Evaluator):
 
     def evaluate(self, boxes: Boxes) -> Evaluation:
         loss, is_feasible = super().evaluate(boxes)
-        model = np.logical_or.reduce(self.problem.contains(boxes)), boxes.n_boxes, boxes.n_conditions
-        # A search adds the same terms in another order, and whatever passes there must pass here.
-        fits = all(each.value(*model) <= SUM_ERROR * each.magnitude for each in self._side.limits)
-        own = self._side.loss.value(*model) if self._side.loss else loss
+        own, fits = self._side.evaluate(self.problem, boxes)
         # Where the two agree, the problem's figure has less rounding in it.
-        return Evaluation(loss if abs(own - loss) < self.tolerance / 10 else own, is_feasible and fits)
+        if own is not None and abs(own - loss) >= self.tolerance / 10:
+            loss = own
+        return Evaluation(loss, is_feasible and fits)
 
 
 def best_of(*candidates: Candidate | None) -> Candidate | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -20,14 +21,31 @@ from boxopt.runtime.deadline import Deadline
 if TYPE_CHECKING:
     from boxopt.exact.milp.backend import MilpBackend
 
+_MAX_SMALL_ROWS = 100
+_MAX_STRUCTURES = 500_000
+_MAX_COUNTED_SIZE = 40
+
 
 def side_constraint_obstacle(side: SideConstraints | None) -> str | None:
     """Why the native solver cannot honour these side constraints, or None."""
-    if side is not None and not NativeBackend.abilities.side_constraints:
-        return "honour side constraints"
     if side is not None and len(side.limits) > MAX_LIMITS:
         return f"honour more than {MAX_LIMITS} side constraints"
     return None
+
+
+def reason_to_prefer_milp(problem: Problem, n_boxes: int, side: SideConstraints | None) -> str | None:
+    """Under side constraints only the search by conditions applies, and it suits short models.
+
+    On a few rows, a MILP solver proves long ones sooner.
+    """
+    if side is None or problem.n_rows > _MAX_SMALL_ROWS:
+        return None
+    n_faces = sum(len(feature.levels) or 2 for feature in problem.features)
+    n_slots = min(n_boxes, problem.n_rows) * n_faces * (2 if problem.condition_types == "all" else 1)
+    cap = problem.requirements.max_conditions
+    sizes = range(min(n_slots, _MAX_COUNTED_SIZE, n_slots if cap is None else cap) + 1)
+    n_structures = sum(math.comb(n_slots, size) for size in sizes) // math.factorial(min(n_boxes, 3))
+    return "quickly prove long rules under side constraints" if n_structures > _MAX_STRUCTURES else None
 
 
 def native_refusal(obstacle: str) -> InputError:
@@ -63,6 +81,10 @@ class NativeFirst(Backend):
             obstacle = obstacle or "run a Pyomo formulation"
         if obstacle and self._must_be_native:
             raise native_refusal(obstacle)
+        if not self._must_be_native:
+            obstacle = obstacle or reason_to_prefer_milp(
+                self._problem, n_boxes, with_budget(self._problem, side)
+            )
         if obstacle:
             self._tracker.note(f"Solver auto chose {self.solver}, as native cannot {obstacle}.")
             self._milp.check_size(n_boxes)

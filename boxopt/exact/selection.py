@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from boxopt.exact.backend import Abilities, Backend
 from boxopt.exact.native.backend import NativeBackend, is_native
-from boxopt.exact.native_first import NativeFirst, native_refusal, side_constraint_obstacle
+from boxopt.exact.native_first import (
+    NativeFirst,
+    native_refusal,
+    reason_to_prefer_milp,
+    side_constraint_obstacle,
+)
 from boxopt.exact.tracking import Tracker
 from boxopt.geometry.side_constraints import with_budget
 from boxopt.problem import Problem
@@ -19,6 +24,8 @@ from boxopt.solvers.lookup import find_solver
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
+
+_USUAL_BOXES = 2
 
 
 def is_named(choice: object, *names: str) -> bool:
@@ -52,6 +59,7 @@ def choose_backend(
     model_file: Path | None,
     tracker: Tracker,
     extend: object = (),
+    n_boxes: int | None = None,
 ) -> Backend:
     """Choose the native search if it is named, or under "auto" if it can; otherwise a MILP solver."""
     is_automatic = is_named(solver, "auto")
@@ -60,6 +68,8 @@ def choose_backend(
     obstacle = native_obstacle(formulation, options, model_file) or side_constraint_obstacle(
         with_budget(problem)
     )
+    if is_automatic and not is_extended:
+        obstacle = obstacle or reason_to_prefer_milp(problem, n_boxes or _USUAL_BOXES, with_budget(problem))
     if may_be_native and not obstacle and not is_extended:
         if is_automatic:
             tracker.note(RoutineNote("Solver auto chose native."))

@@ -8,6 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
@@ -47,6 +50,13 @@ class SideConstraints:
     """Each must be at most 0. Any feasibility tolerance is already in its constant."""
     loss: LinearTerms | None = None
     """The loss to minimise in place of the problem's."""
+
+    def evaluate(self, problem: Problem, boxes: Boxes) -> tuple[float | None, bool]:
+        """The model's `loss`, if there is one, and whether it is within the limits."""
+        model = np.logical_or.reduce(problem.contains(boxes)), boxes.n_boxes, boxes.n_conditions
+        # A search adds the same terms in another order, and whatever passes there must pass here.
+        fits = all(each.value(*model) <= SUM_ERROR * each.magnitude for each in self.limits)
+        return self.loss.value(*model) if self.loss else None, fits
 
 
 class Directions(NamedTuple):

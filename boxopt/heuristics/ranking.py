@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from boxopt.boxes import Boxes
 from boxopt.geometry.grid import Grid
 
@@ -13,8 +11,5 @@ def sort_key(grid: Grid, boxes: Boxes) -> tuple[bool, float]:
     problem, side = grid.problem, grid.side_constraints
     score = problem.score(boxes)
     is_broken = bool(problem.requirements.broken_by(boxes, score))
-    if side is None:
-        return is_broken, score.loss
-    model = np.logical_or.reduce(problem.contains(boxes)), boxes.n_boxes, boxes.n_conditions
-    is_broken |= any(limit.value(*model) > 0 for limit in side.limits)
-    return is_broken, score.loss if side.loss is None else side.loss.value(*model)
+    own_loss, fits = (None, True) if side is None else side.evaluate(problem, boxes)
+    return is_broken or not fits, score.loss if own_loss is None else own_loss

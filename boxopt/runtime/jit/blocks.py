@@ -5,6 +5,7 @@ that the processor has, so nothing here is tied to one processor. Numba's own ve
 loops as short as ours.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -56,15 +57,15 @@ class _SumsModel(models.PrimitiveModel):
 
 def aligned_zeros(*shape: int) -> Bits:
     """Zeroed words whose blocks do not straddle cache lines."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     memory = np.zeros(size + BLOCK_WORDS, dtype=np.uint64)
-    skipped = -(memory.ctypes.data // 8) % BLOCK_WORDS
+    skipped = -(memory.__array_interface__["data"][0] // 8) % BLOCK_WORDS
     return memory[skipped : skipped + size].reshape(shape)
 
 
 def private_zeros(dtype: type, *shape: int) -> Any:
     """Zeros on cache lines of their own, which another thread's writes do not disturb."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     return aligned_zeros(size + BLOCK_WORDS).view(dtype)[:size].reshape(shape)
 
 
