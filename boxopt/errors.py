@@ -33,6 +33,10 @@ class InputError(BoxoptError, ValueError):
     """
 
 
+class InputWarning(UserWarning):
+    """The data was usable, but may not have been read as it was meant."""
+
+
 class UnavailableError(BoxoptError):
     """An optional solver, licence, library or data set is absent here. An experiment skips what needs it."""
 

@@ -47,6 +47,7 @@ class FastBoxesClassifier(BoxesClassifier):
         As in `Problem`.
     positive : label, optional
         The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
+        Meta-estimators recode labels as a NumPy array of 0 and 1, so there it is 0 if over 60% are 1.
     random_state : int, RandomState or None
         Seeds every random choice.
 
@@ -115,8 +116,10 @@ class ExactBoxesClassifier(BoxesClassifier):
     ----------
     n_boxes : int or "auto"
         The maximum number of boxes. With "auto", Fast Boxes chooses.
-    negative_weight, box_cost, condition_cost, condition_types, positive
+    negative_weight, box_cost, condition_cost, condition_types
         As in `Problem`.
+    positive : label, optional
+        As in `FastBoxesClassifier`.
     min_recall, min_precision, max_false_alarms, max_conditions, only_above, only_below : optional
         Requirements, as in `Problem`. `fit` raises `BoxoptError` if it finds no model that meets them.
     formulation, solver, time_limit, gap, threads, options, digits

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.errors import InputError
+from boxopt.errors import InputError, InputWarning
 from boxopt.features import Flags, Floats, Level, Name, plain
 
 _MAX_LISTED = 10
@@ -57,6 +58,24 @@ def learn_labels(y: Any, weights: Floats, positive: Level | None = None) -> tupl
     return Labels(negative, values[chosen], target), codes == chosen
 
 
+def check_row_order(X: Any, **others: Any) -> None:
+    """Warn if pandas objects have one index in two orders, since rows are paired by position."""
+    for name, other in others.items():
+        if not (isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame)):
+            continue
+        if (
+            not X.index.equals(other.index)
+            and X.index.isin(other.index).all()
+            and other.index.isin(X.index).all()
+        ):
+            warnings.warn(
+                f"X and {name} have the same index in different orders, but rows are paired by position; "
+                f"to pair them by index, pass {name}.loc[X.index]",
+                InputWarning,
+                stacklevel=3,
+            )
+
+
 def rarer(values: list[Level], totals: Floats) -> int:
     """The position of the label with the least weight. A tie goes to the one that sorts last."""
     tied = np.flatnonzero(totals == totals.min())
@@ -97,3 +116,8 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Floats:
     if not weights.any():
         raise InputError("every row weight is zero; at least one row of each class needs a weight")
     return weights
+
+
+def row_weight(weights: Floats) -> float:
+    """The weight that stands for one row. Weights that are all below 1 are shares, and cannot be counts."""
+    return 1.0 if weights.max() >= 1 else float(weights[weights > 0].mean())

@@ -15,8 +15,14 @@ from boxopt.columns.encoding import learn_features
 from boxopt.conditions import Condition, Interval
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Flags, Floats, Level, Name
-from boxopt.labels import checked_weights, learn_labels
-from boxopt.requirements import Requirements, checked_budget, feature_positions, one_sided_positions
+from boxopt.labels import check_row_order, checked_weights, learn_labels, row_weight
+from boxopt.requirements import (
+    Requirements,
+    check_false_alarms,
+    checked_budget,
+    feature_positions,
+    one_sided_positions,
+)
 from boxopt.score import Counts, Score
 
 ConditionTypes = Literal["basic", "all"]
@@ -49,7 +55,8 @@ class Problem:
     condition_cost : float or "auto"
         The cost of each condition. "auto" is 0.25·√P.
     sample_weight : array of shape (n_rows,), optional
-        A weight of 2 is the same as the row twice.
+        A weight of 2 is the same as the row twice. If all are below 1, as when they sum to 1, "auto" takes
+        their mean for one row.
     positive : label, optional
         The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
     min_recall, min_precision, max_false_alarms, max_conditions : optional
@@ -134,6 +141,8 @@ class Problem:
         )
         self._set_rows(matrix, is_positive, weights)
         self._set_costs(negative_weight, box_cost, condition_cost)
+        check_false_alarms(max_false_alarms, weights[~is_positive])
+        check_row_order(X, y=y, sample_weight=sample_weight)
 
     @property
     def n_rows(self) -> int:
@@ -349,7 +358,7 @@ class Problem:
         if isinstance(negative_weight, str) and negative_weight == "balanced":
             negative_weight = self.total_positive / self.total_negative
         if isinstance(condition_cost, str) and condition_cost == "auto":
-            condition_cost = _AUTO_CONDITION_COST * math.sqrt(self.total_positive)
+            condition_cost = _AUTO_CONDITION_COST * math.sqrt(self.total_positive * row_weight(self.weights))
         self.negative_weight = checked_number(
             'the negative weight, if not "balanced",', negative_weight, positive=True
         )

@@ -11,7 +11,7 @@ from numbers import Real
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Interval, LevelSet
 from boxopt.errors import InputError, checked_count, checked_number
-from boxopt.features import Feature, Name, find_name
+from boxopt.features import Feature, Floats, Name, find_name
 from boxopt.score import Counts
 
 # Sums of weights carry rounding error: 7 of 10 must meet a floor of 0.7.
@@ -154,3 +154,12 @@ def one_sided_positions(
         if feature.kind == "category" and not feature.ordered:
             raise InputError(f"{option}: {feature.name!r} is a category, which has no above or below")
     return positions
+
+
+def check_false_alarms(limit: float | None, negative_weights: Floats) -> None:
+    """Refuse a limit that was meant as a share."""
+    if limit and limit < min(1, negative_weights[negative_weights > 0].min()):
+        raise InputError(
+            f"the most false alarms is a count, not a share, so {limit:g} allows none; "
+            f"for that share of the negatives, give {limit * negative_weights.sum():.6g}"
+        )

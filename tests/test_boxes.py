@@ -60,6 +60,12 @@ def test_a_model_file_saved_again_by_an_editor_opens(tmp_path, encoding):
         ('"feature": 7', '"feature": 8', "not among its features"),
         ("2024-03-01", "March", "damaged"),
         ("\n}", "", "not JSON"),
+        ('"2024-03-01', '"2025-03-01', "lower end above its upper"),
+        ('["L", "M"]', '["L", "L"]', "level 'L' twice"),
+        ('["L", "M"]', '["L", NaN]', "NaN as a level"),
+        ('"yes"', '"no"', "both of its labels"),
+        ('"upper"', '"or_mising": true, "upper"', "key 'or_mising'"),
+        ('"labels"', '"readings": {}, "labels"', "meant for 'reading'"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_with_its_cause(tmp_path, old, new, message):

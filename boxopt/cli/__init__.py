@@ -5,8 +5,10 @@ raising `BoxoptError`.
 """
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Annotated
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
 
 import typer
 
@@ -25,8 +27,9 @@ from boxopt.cli import (
     tradeoff,
 )
 from boxopt.cli.groups import with_option_groups
-from boxopt.cli.streams import one_line, prepare_streams, print_err, print_out
-from boxopt.errors import BoxoptError
+from boxopt.cli.streams import one_line, prepare_streams, print_err, print_note, print_out
+from boxopt.errors import BoxoptError, InputWarning
+from boxopt.runtime.signals import cleaning_up_on_signals
 
 COMMANDS: list[Callable[..., None]] = [
     fit.fit,
@@ -52,7 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     prepare_streams()
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        return _run(arguments) or 0
+        with cleaning_up_on_signals(), _warnings_as_notes():
+            return _run(arguments) or 0
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "boxopt"
@@ -65,6 +69,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("out of memory; use fewer rows, columns or boxes")
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
+
+
+@contextmanager
+def _warnings_as_notes() -> Iterator[None]:
+    """Print boxopt's own warnings as notes, without the line of code that Python adds."""
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if issubclass(category, InputWarning):
+            print_note(str(message))
+        else:
+            usual(message, category, *where, **more)
+
+    with warnings.catch_warnings():
+        usual, warnings.showwarning = warnings.showwarning, show
+        yield
 
 
 def _fail(reason: str) -> int:

@@ -30,6 +30,8 @@ def write_predictions(boxes: Boxes, reader: ModelReader, out: str | None, *, is_
     if out is not None:
         with atomic_write(out) as scratch, scratch.open("wb") as file:
             file.writelines(pieces)
+            # `out` may be the input, and Windows cannot replace a file that is open.
+            reader.table.close()
     elif not all(map(print_bytes, pieces)):
         return
     for note in reader.notes():

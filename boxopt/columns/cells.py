@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from boxopt.features import COUNTED_DATES, normalise_name
+from boxopt.features import COUNTED_DATES, Feature, normalise_name
 
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 _SPREADSHEET_ERRORS |= {"#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#N/D", "#N/B", "#VALEUR!", "#NOMBRE!"}
@@ -109,7 +109,16 @@ class Markers:
         self.are_given = given is not None
         self.texts = MISSING_TEXT if given is None else frozenset({"", *given})
         # A marker such as -999 also stands for -999.0.
-        self.numbers = {number for text in given or () if (number := plain_number(text)) is not None}
+        self.numbers = {
+            number
+            for text in given or ()
+            if (number := plain_number(text)) is not None and math.isfinite(number)
+        }
+
+    @classmethod
+    def of(cls, feature: Feature) -> Markers:
+        """The markers that the feature was learnt with."""
+        return cls(feature.reading.missing if feature.reading else None)
 
     def has(self, text: str) -> bool:
         return text in self.texts or (bool(self.numbers) and plain_number(text) in self.numbers)

@@ -67,6 +67,7 @@ class Table:
     header_advice: dict[int, str] = field(default_factory=dict)
     """For each of the first lines of data, how to say that it belongs to the header."""
     doubts: dict[int, str] = field(default_factory=dict)
+    close: Callable[[], None] = lambda: None
 
     def note(self, text: str) -> None:
         if text not in self._noted:

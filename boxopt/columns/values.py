@@ -281,7 +281,7 @@ def _shorten(values: Floats, dtype: np.dtype[Any]) -> None:
     """Replace each value with the decimal of fewest digits that is the same in `dtype`."""
     pending = np.flatnonzero(np.isfinite(values) & (values != 0))
     exponents = np.floor(np.log10(np.abs(values[pending]))).astype(np.intp)
-    is_extreme = (exponents < -13) | (exponents > 22)
+    is_extreme = (exponents < -13) | (exponents > 22) | (dtype == np.float16)
     values[pending[is_extreme]] = values[pending[is_extreme]].astype(dtype).astype(str).astype(np.float64)
     pending, exponents = pending[~is_extreme], exponents[~is_extreme]
     for digits in range(np.finfo(dtype).precision, 10):

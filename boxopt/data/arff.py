@@ -22,8 +22,9 @@ from boxopt.features import Reading
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s++({_QUOTED}|[^\s{{]+)\s*+(.*)", re.I)
 _CELL = re.compile(rf"(?:^|,)\s*+((?:\d++\s++)?(?:{_QUOTED})(?=\s*+(?:,|$))|[^,]*+)\s*+")
-# A % starts a comment unless it is in quotes or, as KEEL's files have it, inside a word.
-_COMMENT = re.compile(rf"(?<![^\s,{{])(?:{_QUOTED})|(?<![^\s'\"}}])(%)")
+# A % outside quotes starts a comment. KEEL's files also have it in names and in cells such as 5%.
+_HEADER_COMMENT = re.compile(rf"(?<![^\s,{{])(?:{_QUOTED})|(?<![^\s'\"}}])(%)")
+_ROW_COMMENT = re.compile(rf"{_HEADER_COMMENT.pattern}|(%)(?![^\s,%]*+\s*+,|\s*+$)")
 _WEIGHT = re.compile(r"(?<=[\s,}])\{([^{},]*+)\}$")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _NO_VALUE = {"?", "<null>", ""}
@@ -117,7 +118,8 @@ def _date_part(part: re.Match[str]) -> str:
 def _statements(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
     for line, text in enumerate(lines, start=1):
         if "%" in text:
-            text = text[: next((found.start() for found in _COMMENT.finditer(text) if found[1]), None)]
+            comment = _HEADER_COMMENT if text.lstrip().startswith("@") else _ROW_COMMENT
+            text = text[: next((found.start() for found in comment.finditer(text) if found.lastindex), None)]
         if text := text.strip():
             yield line, text
 

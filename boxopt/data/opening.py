@@ -48,6 +48,7 @@ def open_table(
             table = _read(name, _seekable_path(source, cleanup), style, expected, max_rows, cleanup)
         except _READ_ERRORS as error:
             raise _read_error(name, error) from error
+        table.close = cleanup.close
         yield table
 
 
@@ -84,7 +85,12 @@ def _read(
     max_rows: int | None,
     cleanup: ExitStack,
 ) -> Table:
-    open_bytes = _decompressing_opener(name, path, cleanup)
+    opener = _decompressing_opener(name, path, cleanup)
+
+    def open_bytes() -> IO[bytes]:
+        # A reader that only looked ahead never gets to the end, where it would close its stream.
+        return cleanup.enter_context(opener())
+
     with open_bytes() as stream:
         head = stream.read(_HEAD_BYTES)
     if head.startswith((_ZIP, _OLD_EXCEL)):

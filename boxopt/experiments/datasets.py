@@ -37,6 +37,10 @@ def _names(name: str, value: Any) -> tuple[str, ...]:
     return tuple(_label(name, each) for each in (value if isinstance(value, list) else [value]))
 
 
+def _by_column(name: str, value: Any) -> tuple[tuple[str, str], ...]:
+    return tuple(conforming(dict[str, str], 'a table such as { column = "text" }')(name, value).items())
+
+
 _COLUMN_KEYS: Mapping[str, Check] = {"target": _label, "positive": _label, "drop": _names, "weight": _label}
 _STYLE_KEYS: Mapping[str, Check] = {
     **dict.fromkeys(("encoding", "decimal", "date_order"), checked_text),
@@ -45,6 +49,10 @@ _STYLE_KEYS: Mapping[str, Check] = {
     "sheet": _label,
     "header": conforming(bool, "true or false"),
     "category": _names,
+    "missing": lambda name, value: tuple(map(str, value if isinstance(value, list) else [value])),
+    **dict.fromkeys(("types", "date_formats"), _by_column),
+    "header_rows": _label,
+    "latest_year": conforming(int, "a year"),
 }
 _KEYS: Mapping[str, Mapping[str, Check]] = {
     "keel": {},
@@ -141,6 +149,7 @@ def _find(location: str, beside: Path, data_dir: Path | None) -> Path:
 
 def _read_file(path: Path, options: dict[str, Any]) -> TrainingData:
     columns = {key: options.pop(key) for key in _COLUMN_KEYS if key in options}
+    options |= {key: dict(options[key]) for key in ("types", "date_formats") if key in options}
     try:
         style = FileStyle(categories=options.pop("category", ()), **options)
         return load_training(path, style=style, **columns)

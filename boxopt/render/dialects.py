@@ -10,7 +10,7 @@ import sqlglot
 from sqlglot import exp
 
 from boxopt.boxes import Boxes
-from boxopt.columns.cells import MISSING_TEXT, any_number, spelling_key
+from boxopt.columns.cells import Markers, any_number, spelling_key
 from boxopt.columns.levels import LevelMatcher
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing
 from boxopt.errors import InputError
@@ -84,10 +84,12 @@ class _Writer:
         return _all([self._condition(features[part.feature], part) for part in box])
 
     def _condition(self, feature: Feature, condition: Condition) -> Node:
-        column = exp.column(without_nul(str(feature.name)), quoted=True)
+        column: Node = exp.column(without_nul(str(feature.name)), quoted=True)
         are_numbers = feature.levels and all(type(level) in (int, float) for level in feature.levels)
         if feature.kind == "category" and not are_numbers:
             return self._text_condition(column, feature, condition)
+        for marker in sorted(Markers.of(feature).numbers) if feature.kind != "date" else ():
+            column = exp.Nullif(this=column, expression=self._number(marker))
         is_nan = self._is_nan(column) if feature.kind != "date" and self._dialect in _HAS_NAN else None
         missing = [column.is_(exp.null()), *filter(None, [is_nan])]
         if isinstance(condition, Missing):
@@ -204,9 +206,12 @@ def _normaliser(
     folded = {text.strip(" ").lower() for text in texts}
     # Databases disagree on the lower case of letters beyond ASCII.
     is_ascii = all(str(level).isascii() for level in named)
-    if is_ascii and len(folded) == len(texts) and folded.isdisjoint(_COMMON_MARKERS):
+    known = Markers.of(feature)
+    if is_ascii and not known.are_given and len(folded) == len(texts) and folded.isdisjoint(_COMMON_MARKERS):
         return lambda text: text.strip(" ").lower(), [exp.Trim, exp.Lower], list(_COMMON_MARKERS)
-    markers = sorted(text for text in MISSING_TEXT.difference(texts) if text.lower() in _COMMON_MARKERS)
+    markers = sorted(
+        text for text in known.texts.difference(texts) if known.are_given or text.lower() in _COMMON_MARKERS
+    )
     if all(text == text.strip(" ") for text in texts):
         return lambda text: text.strip(" "), [exp.Trim], markers
     return str, [], markers
@@ -215,7 +220,7 @@ def _normaliser(
 def _spellings(
     feature: Feature, levels: Sequence[Level], normalise: Callable[[str], str], dialect: str
 ) -> list[str]:
-    matcher = LevelMatcher(feature.levels)
+    matcher = LevelMatcher(feature.levels, Markers.of(feature))
     keys = {spelling_key(str(level)) for level in feature.levels}
     booleans = next((words for words in BOOLEAN_WORDS if keys <= set(words) and dialect == "duckdb"), {})
     found = []

@@ -1,9 +1,11 @@
 """A model in a form that works without boxopt."""
 
+import warnings
 from collections.abc import Callable
 
 from boxopt.boxes import Boxes
-from boxopt.errors import InputError
+from boxopt.errors import InputError, InputWarning
+from boxopt.features import Reading
 from boxopt.render.python import to_python
 from boxopt.render.sql import to_sql
 from boxopt.syntax.writing import write_rules
@@ -61,6 +63,8 @@ def export(
         raise InputError(f"the format must be text, sql or python, not {format!r}")
     if format != "sql" and (dialect is not None or which_rule):
         raise InputError(f"a dialect and which_rule are for the format sql, not {format}")
+    if format == "sql":
+        _warn_of_raw_columns(boxes)
     if dialect is not None:
         from boxopt.render.dialects import checked_dialect, to_dialect
 
@@ -68,6 +72,26 @@ def export(
     if which_rule:
         return to_sql(boxes, which_rule) + "\n"
     return _WRITERS[format](boxes) + "\n"
+
+
+def _warn_of_raw_columns(boxes: Boxes) -> None:
+    """SQL compares typed values, so it cannot apply an override that parses text."""
+    for feature in (boxes.features[at] for at in boxes.used_features):
+        name, reading = str(feature.name), feature.reading or Reading()
+        if name in reading.date_formats or (
+            feature.kind == "date" and (reading.date_order or reading.latest_year or reading.missing)
+        ):
+            needed = "dates, or NULL where one is missing"
+        elif reading.types.get(name) == "number":
+            needed = "plain numbers"
+        else:
+            continue
+        warnings.warn(
+            f"Column {name!r} was read with an override, which SQL does not apply; "
+            f"in the database it must hold {needed}.",
+            InputWarning,
+            stacklevel=3,
+        )
 
 
 def _to_text(boxes: Boxes) -> str:

@@ -6,10 +6,10 @@ import textwrap
 from collections.abc import Iterable
 
 from boxopt.boxes import Boxes
-from boxopt.columns.cells import MISSING_TEXT, MISSING_VALUE
+from boxopt.columns.cells import LATEST_YEAR, MISSING_VALUE, Markers
 from boxopt.columns.levels import LevelMatcher
 from boxopt.conditions import Condition, LevelSet, Missing, threshold_text
-from boxopt.features import Feature, Level
+from boxopt.features import COUNTED_DATES, Feature, Level
 from boxopt.render.levels import passing_levels
 
 _MODULE_TEMPLATE = '''\
@@ -45,6 +45,13 @@ def _cell(row, name):
     raise KeyError(f"the row has no column {name!r}, which the rules use")
 
 
+def _is_marker(text):
+    try:
+        return text in _MARKERS or float(text) in _NUMERIC_MARKERS
+    except ValueError:
+        return False
+
+
 def _loose(name):
     return " ".join(_text(name).split()).casefold()
 
@@ -61,11 +68,11 @@ _READERS = {
 def _number(row, name):
     cell = _cell(row, name)
     text = _text(cell)
-    if text.casefold() in _NO_VALUE:
+    if text.casefold() in _NO_VALUE or _is_marker(text):
         return None
     try:
-        # float() takes 1_000, which in a table is a code.
-        value = float(text.replace("_", "?") if isinstance(cell, str) else cell)
+        # float() takes 1_000, which in a table is a code. A float32 counts as the decimal that it prints as.
+        value = float(cell if text in ("True", "False") else text.replace("_", "?"))
     except (TypeError, ValueError):
         raise ValueError(f"column {name!r}: {cell!r} is not a plain number") from None
     return None if isnan(value) else value
@@ -74,7 +81,7 @@ def _number(row, name):
 def _date(row, name):
     cell = _cell(row, name)
     text = _text(cell)
-    if text.casefold() in _NO_VALUE:
+    if text.casefold() in _NO_VALUE or _is_marker(text):
         return None
     try:
         moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
@@ -93,7 +100,7 @@ def _category(row, name):
     for spelling in (str(cell), text):
         if spelling in levels:
             return spelling
-    if text in _NO_LEVEL:
+    if _is_marker(text):
         return None
     key = _loose(unicodedata.normalize("NFKC", text))
     key = key.removesuffix(".") or key
@@ -107,12 +114,33 @@ def _category(row, name):
 ''',
 }
 
+_FORMATTED_DATE = '''
+def _formatted_date(row, name, pattern, latest_year):
+    """`pattern` is for strptime, or the microseconds in a step and the count at the start of 1970."""
+    cell = _cell(row, name)
+    text = _text(cell).removesuffix(".0") if isinstance(cell, float) else _text(cell)
+    try:
+        if text.casefold() in _NO_VALUE or _is_marker(text) or hasattr(cell, "year"):
+            return _date(row, name)
+        if isinstance(pattern, tuple):
+            step, origin = pattern
+            count = round((float(text) - origin) * step, -3 if origin else 0)
+            return datetime(1970, 1, 1) + timedelta(microseconds=int(count))
+        moment = datetime.strptime(text, pattern)
+    except ValueError:
+        return _date(row, name)
+    if "%y" in pattern:
+        moment = moment.replace(year=latest_year - (latest_year - moment.year) % 100)
+    return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
+'''
+
 
 def to_python(boxes: Boxes) -> str:
     used = {index: boxes.features[index] for index in boxes.used_features}
     kinds = {feature.kind for feature in used.values()}
     imports = ["import unicodedata"] * bool(kinds)
-    imports += ["from datetime import datetime, timezone"] * ("date" in kinds)
+    has_formats = any(map(_date_format, used.values()))
+    imports += [f"from datetime import datetime, {'timedelta, ' * has_formats}timezone"] * ("date" in kinds)
     imports += ["from math import isnan"] * ("number" in kinds)
     module = _MODULE_TEMPLATE.format(
         imports="".join(f"\n{line}" for line in imports) + "\n" * bool(imports),
@@ -121,6 +149,7 @@ def to_python(boxes: Boxes) -> str:
         body=textwrap.indent("\n".join(_box_function_body(boxes, used)), "    "),
     )
     parts = [module, *(code for kind, code in _READERS.items() if kind in kinds)]
+    parts += [_FORMATTED_DATE] * has_formats
     if kinds:
         parts += [_CELL_HELPERS, _lookup_tables(list(used.values()))]
     return "\n\n\n".join(part.strip() for part in parts)
@@ -128,13 +157,23 @@ def to_python(boxes: Boxes) -> str:
 
 def _box_function_body(boxes: Boxes, used: dict[int, Feature]) -> list[str]:
     variables = {index: f"x{number}" for number, index in enumerate(used, start=1)}
-    lines = [
-        f"{variables[index]} = _{feature.kind}(row, {feature.name!r})" for index, feature in used.items()
-    ]
+    lines = [f"{variables[index]} = {_reader_call(feature)}" for index, feature in used.items()]
     for number, (box, rule) in enumerate(zip(boxes, boxes.rules(), strict=True), start=1):
         tests = [_condition_code(variables[part.feature], used[part.feature], part) for part in box]
         lines += [f"# Box {number}: {rule}", f"if {' and '.join(tests) or True}:", f"    return {number}"]
     return [*lines, "return 0"]
+
+
+def _reader_call(feature: Feature) -> str:
+    pattern = _date_format(feature)
+    if feature.reading is None or pattern is None:
+        return f"_{feature.kind}(row, {feature.name!r})"
+    how = COUNTED_DATES.get(pattern, pattern)
+    return f"_formatted_date(row, {feature.name!r}, {how!r}, {feature.reading.latest_year or LATEST_YEAR})"
+
+
+def _date_format(feature: Feature) -> str | None:
+    return feature.reading.date_formats.get(str(feature.name)) if feature.reading else None
 
 
 def _condition_code(variable: str, feature: Feature, condition: Condition) -> str:
@@ -164,12 +203,13 @@ def _threshold_code(feature: Feature, threshold: float) -> str | None:
 
 def _lookup_tables(features: list[Feature]) -> str:
     levels = {feature.name: _spellings(feature.levels) for feature in features if feature.kind == "category"}
-    tables = []
+    markers = Markers.of(features[0])
+    tables = [f"_MARKERS = {_set_literal(markers.texts)}", f"_NUMERIC_MARKERS = {sorted(markers.numbers)!r}"]
     if len(levels) < len(features):
         tables.append(f"_NO_VALUE = {_set_literal(MISSING_VALUE)}")
     if levels:
         entries = textwrap.indent(pprint.pformat(levels, width=96, compact=True, sort_dicts=False), "    ")
-        tables += [f"_NO_LEVEL = {_set_literal(MISSING_TEXT)}", f"_LEVELS = (\n{entries}\n)"]
+        tables.append(f"_LEVELS = (\n{entries}\n)")
     return "\n".join(tables)
 
 
@@ -180,5 +220,5 @@ def _spellings(levels: tuple[Level, ...]) -> tuple[list[str], dict[object, str |
 
 def _set_literal(markers: Iterable[str]) -> str:
     """The items are sorted, so that a model always gives the same file."""
-    listed = textwrap.fill(", ".join(map(repr, sorted(markers))), 96, break_on_hyphens=False)
+    listed = pprint.pformat(sorted(markers), indent=1, width=96, compact=True)[1:-1].replace("\n ", "\n")
     return "{\n" + textwrap.indent(listed, "    ") + ",\n}"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
 from boxopt.boxes import Boxes
-from boxopt.columns.cells import MISSING_TEXT, any_number, clean, spelling_key
+from boxopt.columns.cells import Markers, any_number, clean, spelling_key
 from boxopt.columns.levels import LevelMatcher
 from boxopt.conditions import Box, Condition, Interval, LevelSet, Missing
 from boxopt.errors import InputError
@@ -63,6 +63,9 @@ def _box_sql(boxes: Boxes, box: Box) -> str:
 
 def _condition_sql(feature: Feature, condition: Condition) -> str:
     column = _quoted(str(feature.name), '"')
+    if feature.kind == "number" and (markers := sorted(Markers.of(feature).numbers)):
+        is_marker = " OR ".join(f"{column} = {_double(marker)}" for marker in markers)
+        column = f"(CASE WHEN {is_marker} THEN NULL ELSE {column} END)"
     if isinstance(condition, Missing):
         return _missing_condition(column, feature)
     if isinstance(condition, LevelSet):
@@ -90,7 +93,7 @@ def _missing_condition(column: str, feature: Feature) -> str:
     if feature.kind == "date":
         return f"({column} IS NULL OR {text} NOT LIKE {_DATE_PATTERN})"
     levels = [str(level) for level in feature.levels]
-    markers = sorted(MISSING_TEXT.difference(levels))
+    markers = sorted(Markers.of(feature).texts.difference(levels))
     test = f"TRIM({text}) IN ({', '.join(map(_quoted, markers))})"
     if padded := [level for level in levels if level.strip(" ") in markers]:
         test += f" AND {text} NOT IN ({', '.join(map(_quoted, padded))})"
@@ -181,9 +184,9 @@ def _spellings(feature: Feature, levels: Sequence[Level]) -> dict[str, dict[str,
 
     Each level uses the loosest normaliser under which it matches no other level and no missing marker.
     """
-    matcher = LevelMatcher(feature.levels)
+    matcher = LevelMatcher(feature.levels, Markers.of(feature))
     selected = set(levels)
-    others = {*MISSING_TEXT, *(str(level) for level in feature.levels if level not in selected)}
+    others = {*matcher.markers.texts, *(str(level) for level in feature.levels if level not in selected)}
     excluded = {template: set(map(normalise, others)) for template, normalise in _NORMALISERS.items()}
     excluded["{}"] = set()
     keys = {spelling_key(str(level)) for level in feature.levels}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABCMeta, abstractmethod
 from numbers import Integral
 from typing import Any, Self
@@ -15,14 +16,16 @@ from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from boxopt.boxes import Boxes
-from boxopt.errors import InputError, checked_count
-from boxopt.features import Floats, Level, plain
-from boxopt.labels import list_labels
+from boxopt.errors import InputError, InputWarning, checked_count
+from boxopt.features import Floats, Level, doubt_warnings, plain
+from boxopt.labels import checked_weights, list_labels, row_weight
 from boxopt.problem import ConditionTypes, Problem
 
 # Added to the weight of each class in a box, so that a small pure box gets no probability of 1.
 _SMOOTHING = 0.5
 _MIN_LOG_ODDS = 1e-6
+# Where 0 and 1 are about as common, 1 stays the positive label, as users of those two expect.
+_MAX_SHARE_OF_ONES = 0.6
 # A subclass's parameters with these names go to `Problem`.
 _PROBLEM_SETTINGS = (
     "negative_weight",
@@ -79,8 +82,13 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         y, values, labels = self._checked_labels(y)
         parameters = self.get_params(deep=False)
         settings = {name: parameters[name] for name in _PROBLEM_SETTINGS if parameters.get(name) is not None}
+        may_be_codes = isinstance(y, np.ndarray) and labels.dtype.kind == "i" and labels.tolist() == [0, 1]
+        if may_be_codes and self.positive not in (0, 1):
+            settings["positive"] = self._rarer_code(values, sample_weight)
         problem = Problem(X, y, sample_weight=sample_weight, **settings)
         self.boxes_ = self._find_boxes(problem, self._seed())
+        for warning in doubt_warnings(problem.features, self.boxes_.used_features):
+            warnings.warn(warning, InputWarning, stacklevel=2)
 
         self._is_one_against_rest = len(labels) > 2
         if self._is_one_against_rest:
@@ -239,6 +247,20 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         except TypeError:
             return y, values, labels[np.argsort(labels.astype(str))]
 
+    def _rarer_code(self, codes: NDArray[Any], sample_weight: Any) -> int:
+        """Meta-estimators recode any two labels as an array of 0 and 1, so 1 need not be the event."""
+        weights = checked_weights(sample_weight, len(codes))
+        max_share = _MAX_SHARE_OF_ONES if self.positive is None else 0.5
+        code = int(weights[codes == 1].sum() <= max_share * weights.sum())
+        if self.positive is not None:
+            warnings.warn(
+                f"positive={self.positive!r} is not among the labels, which are 0 and 1, as a meta-estimator "
+                f"recodes them; the boxes look for the rarer, {code}",
+                InputWarning,
+                stacklevel=3,
+            )
+        return code
+
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
             return checked_count("random_state", self.random_state)
@@ -253,5 +275,6 @@ def _log_odds(problem: Problem, boxes: Boxes) -> Floats:
     negatives, positives = np.bincount(
         region + problem.y * (boxes.n_boxes + 1), problem.weights, minlength=2 * (boxes.n_boxes + 1)
     ).reshape(2, -1)
-    log_odds = np.log(positives + _SMOOTHING) - np.log(problem.negative_weight * negatives + _SMOOTHING)
+    smoothing = _SMOOTHING * row_weight(problem.weights)
+    log_odds = np.log(positives + smoothing) - np.log(problem.negative_weight * negatives + smoothing)
     return np.concatenate([log_odds[:1].clip(max=-_MIN_LOG_ODDS), log_odds[1:].clip(min=_MIN_LOG_ODDS)])

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from boxopt.errors import BoxoptError, InputError
-from boxopt.runtime.spawning import reserve_standard_streams
+from boxopt.runtime.spawning import kill_descendants, reserve_standard_streams
 from boxopt.solvers.contract import StartStatus
 from boxopt.solvers.messages import Reply, Request
 from boxopt.solvers.program import Vector
@@ -95,6 +95,7 @@ class _PipeMonitor:
             shutil.rmtree(self._folder, ignore_errors=True)
         if os.name == "posix":
             os.killpg(0, signal.SIGKILL)
+        kill_descendants(os.getpid())
         os._exit(1)
 
 

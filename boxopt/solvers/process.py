@@ -23,7 +23,7 @@ import cloudpickle
 
 from boxopt.errors import BoxoptError, InputError
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.spawning import describe_exit, python_command
+from boxopt.runtime.spawning import describe_exit, kill_descendants, python_command
 from boxopt.solvers.contract import Ending, Solver, Task
 from boxopt.solvers.messages import Reply, Request
 from boxopt.solvers.program import Vector
@@ -184,6 +184,8 @@ class SolverProcess:
         if os.name == "posix":
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+        else:
+            kill_descendants(self._process.pid)
         self._process.kill()
         self._process.wait()
         self._outbox.put(None)

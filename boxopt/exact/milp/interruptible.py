@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import logging
 import threading
 from collections.abc import Callable, Iterator
@@ -57,13 +58,16 @@ def run_pyomo(work: Callable[[], T], deadline: Deadline) -> T:
     deadline.check()
     while not _PYOMO_LOCK.acquire(timeout=_POLL_SECONDS):
         deadline.check()
-    thread = _CancellableThread(work)
+    thread, was_collecting = _CancellableThread(work), gc.isenabled()
     try:
         thread.start()
         while not thread.is_done.wait(_POLL_SECONDS):
             deadline.check()
     finally:
         thread.cancel()
+        # A build pauses the garbage collector, and one that was cancelled may never resume it.
+        if was_collecting:
+            gc.enable()
         _PYOMO_LOCK.release()
     if thread.error is not None:
         raise thread.error

@@ -97,7 +97,11 @@ def _wait_for_threads(client: Any, address: str) -> int:
     """The number of worker threads, once there are any. Workers may be in a batch system's queue."""
 
     def count() -> int:
-        return sum(client.nthreads(callback_timeout=_ANSWER_SECONDS).values())
+        # `client.nthreads` also counts the workers that are paused or retiring.
+        workers = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=_ANSWER_SECONDS)[
+            "workers"
+        ]
+        return sum(worker["nthreads"] for worker in workers.values() if worker["status"] == "running")
 
     if not (n_threads := count()):
         logging.getLogger("boxopt").warning(

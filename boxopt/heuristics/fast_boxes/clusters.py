@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from functools import cache
 
@@ -16,6 +17,8 @@ _RESTARTS = 3
 _MAX_LEVELS = 12
 # Rounding hides the noise of a change of scale, which would otherwise break ties differently.
 _DECIMALS = 6
+# KMeans limits the whole process's BLAS and then restores it, so two at once would leave it at one thread.
+_KMEANS_LOCK = threading.Lock()
 
 
 def fit_clusters(sample: Rows, n_clusters: int, seed: int) -> Callable[[Rows], Positions]:
@@ -81,7 +84,7 @@ def _centres(points: Floats, weights: Floats, n_clusters: int, seed: int) -> Flo
 
     means = KMeans(n_clusters, n_init=_RESTARTS, random_state=seed % 2**32)
     # On so few points threads cost more than they save, and their sums depend on timing.
-    with _thread_pools().limit(limits=1, user_api="openmp"):
+    with _KMEANS_LOCK, _thread_pools().limit(limits=1, user_api="openmp"):
         return means.fit(points, sample_weight=weights / weights.mean()).cluster_centers_
 
 
