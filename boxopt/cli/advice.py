@@ -33,7 +33,7 @@ def _steps_to_a_proof(result: Result, problem: Problem) -> list[str]:
         return []
     if stopped_by == "gap":
         return ["a smaller --gap"]
-    steps = ["a longer --time-limit" if stopped_by == "time_limit" else "another --solver"]
+    steps = ["a longer --time-limit" if stopped_by in ("time_limit", "work_limit") else "another --solver"]
     if result.status == Status.NO_SOLUTION:
         if result.polished is None:
             steps.append("--warm-start polished")

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from boxopt.problem import Problem
     from boxopt.result import Result
 
-_DEFAULT_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit=defaults.TIME_LIMIT)
+_DEFAULT_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit="auto")
 _MAX_FOLDS = 100
 Folds = Annotated[
     int,

@@ -277,7 +277,15 @@ class SearchOptions:
             choice("polished", "fast", "none"),
         ),
     ] = "polished"
-    time_limit: TimeLimit = 60
+    time_limit: Annotated[
+        Any,
+        option(
+            "--time-limit",
+            "S",
+            "Seconds allowed, once the table is read; or auto, to stop when more time would buy little.",
+            number(above_zero=True, word="auto"),
+        ),
+    ] = 60
     gap: Gap = 0
     threads: Threads = None
     seed: Seed = 0

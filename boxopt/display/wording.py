@@ -13,6 +13,8 @@ FAST_BOXES = "fast_boxes"
 """`Result.solver` when Fast Boxes ran alone."""
 
 _MAX_INFORMATIVE_GAP = 0.5
+_PREDICTION_MARGIN = 3
+_TIME_LIMITS = (10, 20, 60, 120, 300, 600, 1800, 3600, 7200, 14400)
 _SOLVER_NAMES = {
     FAST_BOXES: "Fast Boxes",
     "highs": "HiGHS",
@@ -26,6 +28,7 @@ _STOP_PHRASES: dict[str, str] = {
     StopReason.PROOF: "the thresholds were rounded after the proof",
     StopReason.GAP: "the search reached the gap that was asked for",
     StopReason.TIME_LIMIT: "the time ran out",
+    StopReason.WORK_LIMIT: "the search stopped when more time would have bought little",
     StopReason.INTERRUPT: "the search was interrupted",
     StopReason.SOLVER_LIMIT: "the solver reached one of its limits",
     StopReason.FAILURE: "the solver failed",
@@ -72,6 +75,10 @@ def model_class(result: ResultView) -> str:
 
 def proof_sentence(result: ResultView) -> str:
     """Whether the result is proved and among which models, or else what is known."""
+    return f"{_bound_sentence(result)} {size_sentence(result)}".rstrip()
+
+
+def _bound_sentence(result: ResultView) -> str:
     other = model_class(result)
     if result.status == Status.INFEASIBLE:
         return f"Proved infeasible: no {other} meets {restrictions(result)}."
@@ -102,16 +109,45 @@ def proof_sentence(result: ResultView) -> str:
     )
 
 
+def size_sentence(result: ResultView) -> str:
+    """What is proved of the shorter models, if the whole proof is not complete. Otherwise empty."""
+    size = result.proved_conditions
+    if result.status != Status.FEASIBLE or not size:
+        return ""
+    rules = f"rules with {numbers.counted(size, 'condition')}{' or fewer' * (size > 1)}"
+    if size > result.max_boxes:
+        rules += f", in at most {numbers.counted(result.max_boxes, 'box', 'boxes')},"
+    if result.has_requirements or result.extensions or is_custom(result.formulation):
+        rules += " that meet the constraints"
+    return f"No {rules} do better on this table."
+
+
 def analysts_verdict(result: ResultView) -> str:
     """The proof sentence, without bounds and gaps."""
-    if result.status == Status.FEASIBLE and result.solver_report.stopped_by == StopReason.TIME_LIMIT:
-        found = f"These are the best rules found in {numbers.seconds(result.seconds)}, but not proved optimal"
-        if result.gap is None or result.gap > _MAX_INFORMATIVE_GAP:
-            return f"{found}: rules with a lower training loss may exist."
+    stop = result.solver_report.stopped_by
+    if result.status != Status.FEASIBLE or stop not in (StopReason.TIME_LIMIT, StopReason.WORK_LIMIT):
+        return proof_sentence(result)
+    when = f" in {numbers.seconds(result.seconds)}" if stop == StopReason.TIME_LIMIT else ""
+    found, proved = f"These are the best rules found{when}, but not proved optimal", size_sentence(result)
+    if result.gap is None or result.gap > _MAX_INFORMATIVE_GAP:
+        found += f": {'longer ' * bool(proved)}rules with a lower training loss may exist."
+    else:
         # Rounded up, so that the printed number is a true bound too.
         percent = math.ceil(100 * result.gap)
-        return f"{found}: a {model_class(result)} could have a training loss up to {percent}% lower."
-    return proof_sentence(result)
+        found += f": a {model_class(result)} could have a training loss up to {percent}% lower."
+    return " ".join(filter(None, [proved, found, _next_proof(result)]))
+
+
+def _next_proof(result: ResultView) -> str:
+    if result.next_proof_seconds is None or result.proved_conditions is None:
+        return ""
+    size = numbers.counted(result.proved_conditions + 1, "condition")
+    # The prediction is rough, and the heuristics run first.
+    needed = _PREDICTION_MARGIN * (result.next_proof_seconds + result.seconds)
+    limit = next((each for each in _TIME_LIMITS if each >= needed), None)
+    if limit is None:
+        return f"A proof for {size} would probably take hours or more."
+    return f"A --time-limit of {limit} would probably extend the proof to {size}."
 
 
 def target_name(labels: Labels) -> str:

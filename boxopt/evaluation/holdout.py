@@ -78,7 +78,7 @@ def cross_validate(
     n_folds: int = defaults.FOLDS,
     *,
     boxes: int | Literal["auto"] = defaults.MAX_BOXES,
-    time_limit: float | None = defaults.TIME_LIMIT,
+    time_limit: float | Literal["auto"] | None = "auto",
     threads: int | None = None,
     seed: int = 0,
     digits: int | None = None,
@@ -93,13 +93,17 @@ def cross_validate(
     from boxopt.heuristics import polishing
 
     polishing.prepare(lambda: None)
-    deadline = Deadline.after(time_limit)
+    is_quick = time_limit == "auto" and solver_arguments is None
+    seconds = defaults.TIME_LIMIT if time_limit == "auto" else time_limit
+    deadline = Deadline.after(None if is_quick else seconds)
     with deadline.catching_ctrl_c():
         folds = stratified_folds(problem, n_folds, seed=seed)
         if not folds:
             return HeldOut(n_asked=n_folds, missing="each class needs at least two distinct rows")
         max_rows = problem.n_rows
-        if solver_arguments is None:
+        if is_quick:
+            max_rows = quick.max_quick_rows(problem)
+        elif solver_arguments is None:
             max_rows = quick.max_sample_rows(problem, len(folds), threads, deadline)
         all_weights = sum(folds, np.zeros(problem.n_rows))
         is_sampled = any(np.count_nonzero(all_weights > fold) > max_rows for fold in folds)
@@ -113,7 +117,7 @@ def cross_validate(
             if deadline.interrupted:
                 return _FoldFit(None)
             training = part(number)
-            result = quick.quick_search(training, boxes, seed, limit)
+            result = quick.quick_search(training, boxes, seed, limit, limits_work=is_quick)
             return _FoldFit(_rounded(training, result.boxes, digits), result.polished is None)
 
         if solver_arguments is None:

@@ -23,6 +23,7 @@ _POLL_SECONDS = 0.1
 # A search that is given this many cells for each second spends most of its time polishing.
 _CELLS_PER_SECOND = 300_000
 _MIN_SAMPLE_ROWS = 20_000
+_MAX_QUICK_CELLS = 2_000_000
 
 
 class _NoSearch(Backend):
@@ -35,11 +36,20 @@ class _NoSearch(Backend):
         return Outcome(None, None, False, SolverReport(stopped_by=StopReason.FINISHED), 0.0)
 
 
-def quick_search(problem: Problem, boxes: int | Literal["auto"], seed: int, deadline: Deadline) -> Result:
+def quick_search(
+    problem: Problem,
+    boxes: int | Literal["auto"],
+    seed: int,
+    deadline: Deadline,
+    *,
+    limits_work: bool = False,
+) -> Result:
     """Fast Boxes, polishing and, if need be, the search for a model that meets the requirements."""
     tracker = Tracker(None, None)
     tracker.deadline = deadline
-    settings = Settings(checked_boxes(boxes), WarmStart.POLISHED, gap=0, threads=1, seed=seed)
+    settings = Settings(
+        checked_boxes(boxes), WarmStart.POLISHED, gap=0, threads=1, seed=seed, limits_work=limits_work
+    )
     return run_steps(problem, _NoSearch(), settings, tracker)
 
 
@@ -47,6 +57,11 @@ def max_sample_rows(problem: Problem, n_searches: int, threads: int | None, dead
     """The largest sample with which every search has time to reach polishing."""
     seconds = (deadline.ends - deadline.began) / math.ceil(n_searches / checked_threads(threads))
     return int(min(problem.n_rows, max(_MIN_SAMPLE_ROWS, seconds * _CELLS_PER_SECOND / problem.n_features)))
+
+
+def max_quick_rows(problem: Problem) -> int:
+    """The largest sample for a search that limits its own work. It is the same on any machine."""
+    return min(problem.n_rows, max(_MIN_SAMPLE_ROWS, _MAX_QUICK_CELLS // problem.n_features))
 
 
 def run_in_parallel(

@@ -30,7 +30,9 @@ def test_a_chosen_number_of_boxes_too_large_to_build_gives_the_start(monkeypatch
     problem = noisy_problem()
     monkeypatch.setattr(size, "MAX_NONZEROS", Ladder().estimate_nonzeros(problem, 1))
     run = starts.run_fast_boxes
-    monkeypatch.setattr(starts, "run_fast_boxes", lambda problem, _, *rest: run(problem, 2, *rest))
+    monkeypatch.setattr(
+        starts, "run_fast_boxes", lambda problem, _, *rest, **more: run(problem, 2, *rest, **more)
+    )
     result = boxopt.solve(problem, solver="highs")
     assert (result.status, result.loss) == (Status.FEASIBLE, result.polished.loss)
     assert any("too large" in note for note in result.notes)
