@@ -15,10 +15,13 @@ if TYPE_CHECKING:
     from boxopt.data.api import read_table
     from boxopt.errors import BoxoptError, InputError
     from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier, SparseBoxesClassifier
+    from boxopt.evaluation.api import evaluate
+    from boxopt.evaluation.validation import validate
     from boxopt.exact import solve
     from boxopt.experiments.comparison import compare
     from boxopt.problem import Problem
     from boxopt.render.exporting import export
+    from boxopt.render.page import report
     from boxopt.render.plots import plot
     from boxopt.result import Result, Status
     from boxopt.tradeoff import sweep
@@ -38,11 +41,14 @@ _MODULE_OF = {
     "SparseBoxesClassifier": "estimators",
     "Status": "result",
     "compare": "experiments.comparison",
+    "evaluate": "evaluation.api",
     "export": "render.exporting",
     "plot": "render.plots",
     "read_table": "data.api",
+    "report": "render.page",
     "solve": "exact",
     "sweep": "tradeoff",
+    "validate": "evaluation.validation",
 }
 
 __all__ = [
@@ -59,11 +65,14 @@ __all__ = [
     "SparseBoxesClassifier",
     "Status",
     "compare",
+    "evaluate",
     "export",
     "plot",
     "read_table",
+    "report",
     "solve",
     "sweep",
+    "validate",
 ]
 
 

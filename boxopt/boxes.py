@@ -132,11 +132,7 @@ class Boxes:
         int array of shape (n_rows,)
             The number of the box, counted from 1, or 0 where no box holds the row.
         """
-        inside = self.contains(X)
-        first = np.zeros(inside.shape[1], dtype=np.intp)
-        for position in reversed(range(self.n_boxes)):
-            first[inside[position]] = position + 1
-        return first
+        return first_box(self.contains(X))
 
     def contains(self, X: Any) -> Flags:
         """Test each row against each box.
@@ -151,12 +147,7 @@ class Boxes:
         bool array of shape (n_boxes, n_rows)
             True where the box holds the row.
         """
-        if not self.features:
-            # Rules from text that have no condition.
-            return np.ones((self.n_boxes, len(X)), dtype=bool)
-        check_mentions(self, getattr(X, "columns", None))
-        n_rows, columns = encode_columns(self.features, X, self.used_features)
-        return box_membership(self, n_rows, columns)
+        return box_membership(self, *encoded_for(self, X))
 
     def rules(self) -> list[str]:
         """Describe each box in words.
@@ -334,6 +325,22 @@ def _checked_condition(feature: Feature, condition: Condition) -> Condition:
             # Dates are whole microseconds, so rounding inwards moves no row to the other side.
             return replace(condition, lower=np.ceil(condition.lower), upper=np.floor(condition.upper))
     return condition
+
+
+def first_box(inside: Flags) -> NDArray[np.intp]:
+    first = np.zeros(inside.shape[1], dtype=np.intp)
+    for position in reversed(range(len(inside))):
+        first[inside[position]] = position + 1
+    return first
+
+
+def encoded_for(boxes: Boxes, X: Any) -> tuple[int, dict[int, Floats]]:
+    """A table's number of rows, and the columns that the rules use."""
+    if not boxes.features:
+        # Rules from text that have no condition.
+        return len(X), {}
+    check_mentions(boxes, getattr(X, "columns", None))
+    return encode_columns(boxes.features, X, boxes.used_features)
 
 
 def check_mentions(boxes: Boxes, names: Sequence[Any] | None) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from boxopt.boxes import Boxes, box_membership
+from boxopt.columns.amounts import checked_amounts, mean_amount, relative_amounts
 from boxopt.columns.encoding import learn_features
 from boxopt.conditions import Condition, Interval
 from boxopt.errors import InputError, checked_number
@@ -63,6 +64,9 @@ class Problem:
         Requirements on the whole model, measured on these rows.
     max_flagged : float, int or str, optional
         An alert budget: a share of the rows' weight, as 0.05 or "5%", or a whole count.
+    amount : array of shape (n_rows,) or feature name, optional
+        What each positive is worth, such as a loan. A miss then costs its amount over the positives' mean,
+        and recall is the share of the amount caught. `max_flagged` still counts rows.
     ignore : feature names
         Features that no rule may use. They stay in `X`, for constraints and reports.
     only_above, only_below : feature names
@@ -78,7 +82,7 @@ class Problem:
     y : bool array of shape (n_rows,)
         True for the positives.
     weights : float64 array of shape (n_rows,)
-        The row weights.
+        The row weights, times the relative amounts of the positives if there are `amounts`.
     features : tuple
         The `name`, `kind` ("number", "date" or "category") and `levels` of each column.
     total_positive, total_negative : float
@@ -100,8 +104,9 @@ class Problem:
     (0.0, 1.0, 0.75)
     """
 
-    # The default for pickles from before this attribute.
+    # The defaults for pickles from before these attributes.
     condition_types: ConditionTypes = "basic"
+    amounts: Floats | None = None
 
     def __init__(
         self,
@@ -122,6 +127,7 @@ class Problem:
         condition_types: ConditionTypes = "basic",
         max_flagged: float | str | None = None,
         ignore: Name | Iterable[Name] = (),
+        amount: Any = None,
     ) -> None:
         if not (isinstance(condition_types, str) and condition_types in get_args(ConditionTypes)):
             raise InputError(f'the condition types must be "basic" or "all", not {condition_types!r}')
@@ -139,6 +145,13 @@ class Problem:
             checked_budget(max_flagged),
             feature_positions("ignore", ignore, self.features),
         )
+        if amount is not None:
+            if min_precision is not None:
+                raise InputError(
+                    "min_precision counts cases, so it cannot go with an amount; use max_flagged"
+                )
+            self.amounts = checked_amounts(amount, self.features, matrix, is_positive)
+            self._mean_amount = mean_amount(self.amounts, is_positive, weights)
         self._set_rows(matrix, is_positive, weights)
         self._set_costs(negative_weight, box_cost, condition_cost)
         check_false_alarms(max_false_alarms, weights[~is_positive])
@@ -223,7 +236,7 @@ class Problem:
         """
         if self.requirements == Requirements():
             return []
-        return self.requirements.broken_by(boxes, self.score(boxes))
+        return self.requirements.broken_by(boxes, self.score(boxes), row_counts(self, boxes))
 
     def contains(self, boxes: Boxes) -> Flags:
         """Test each of these rows against each box.
@@ -301,7 +314,9 @@ class Problem:
         """
         part = copy.copy(self)
         matrix = self.X[rows]
-        weights = self.weights[rows] if sample_weight is None else checked_weights(sample_weight, len(matrix))
+        weights = row_weights(self)[rows]
+        weights = weights if sample_weight is None else checked_weights(sample_weight, len(matrix))
+        part.amounts = None if self.amounts is None else self.amounts[rows]
         part._set_rows(matrix, self.y[rows], weights)
         part._set_costs(*self._prices_as_given)
         return part
@@ -344,6 +359,9 @@ class Problem:
         )
 
     def _set_rows(self, matrix: Floats, is_positive: Flags, weights: Floats) -> None:
+        if self.amounts is not None:
+            self._row_weights = weights
+            weights = weights * relative_amounts(self.amounts, self._mean_amount, is_positive)
         self.X, self.y, self.weights = matrix.view(), is_positive.view(), weights.view()
         for view in (self.X, self.y, self.weights):
             view.flags.writeable = False
@@ -390,6 +408,22 @@ def negligible_loss(problem: Problem) -> float:
         [problem.box_cost, problem.condition_cost],
     )
     return _TOLERANCE_PER_CHEAPEST * float(costs[costs > 0].min())
+
+
+def row_weights(problem: Problem, weights: Floats | None = None) -> Floats:
+    """The problem's weights, or a share of each, without the amounts: what each row counts as in a budget."""
+    if problem.amounts is None:
+        return problem.weights if weights is None else weights
+    if weights is None:
+        return problem._row_weights
+    return problem._row_weights * (weights / np.where(problem.weights > 0, problem.weights, 1))
+
+
+def row_counts(problem: Problem, boxes: Boxes) -> Counts | None:
+    """The counts without the amounts, or None if the problem has none."""
+    if problem.amounts is None:
+        return None
+    return Counts.tally(np.logical_or.reduce(problem.contains(boxes)), problem.y, row_weights(problem))
 
 
 def is_weighted(problem: Problem) -> bool:

@@ -54,9 +54,12 @@ class Requirements:
             return None
         return self.max_flagged * total_weight if self.max_flagged < 1 else self.max_flagged
 
-    def broken_by(self, boxes: Boxes, counts: Counts) -> list[str]:
-        """The names of the requirements that these boxes, with these counts, do not meet."""
-        broken = self.broken_by_counts(counts)
+    def broken_by(self, boxes: Boxes, counts: Counts, rows: Counts | None = None) -> list[str]:
+        """The names of the requirements that these boxes, with these counts, do not meet.
+
+        Where `counts` weigh the positives by an amount, `rows` are the counts that do not.
+        """
+        broken = self.broken_by_counts(counts, rows)
         if self.max_conditions is not None and boxes.n_conditions > self.max_conditions:
             broken.append("max_conditions")
         if self.ignore.intersection(boxes.used_features):
@@ -72,7 +75,7 @@ class Requirements:
             broken.append("only_below")
         return broken
 
-    def broken_by_counts(self, counts: Counts) -> list[str]:
+    def broken_by_counts(self, counts: Counts, rows: Counts | None = None) -> list[str]:
         broken = []
         if self.min_recall is not None and (counts.recall or 0) < self.min_recall - ROUNDING:
             broken.append("min_recall")
@@ -83,8 +86,9 @@ class Requirements:
             1 + ROUNDING
         ):
             broken.append("max_false_alarms")
-        flagged = counts.true_positives + counts.false_positives
-        limit = self.flagged_limit(flagged + counts.false_negatives + counts.true_negatives)
+        rows = rows or counts
+        flagged = rows.true_positives + rows.false_positives
+        limit = self.flagged_limit(flagged + rows.false_negatives + rows.true_negatives)
         if limit is not None and flagged > limit * (1 + ROUNDING):
             broken.append("max_flagged")
         return broken

@@ -42,6 +42,16 @@ class Counts:
         return _share(self.true_positives, self.false_positives)
 
     @property
+    def share_flagged(self) -> float | None:
+        """The share of all rows that are flagged, or None if there is no row."""
+        return _share(self.true_positives + self.false_positives, self.false_negatives + self.true_negatives)
+
+    @property
+    def lift(self) -> float | None:
+        """The precision over the share of positives, or None if no row is flagged or none is positive."""
+        return self.recall / self.share_flagged if self.recall is not None and self.share_flagged else None
+
+    @property
     def balanced_accuracy(self) -> float | None:
         """The mean of recall and specificity, or None if a class is absent."""
         specificity = _share(self.true_negatives, self.false_positives)

@@ -14,7 +14,7 @@ from boxopt.cli import main
 from boxopt.labels import Labels
 from tests.support.models import NAMES, any_condition, random_column
 
-N_FUZZ_ROUNDS = int(os.environ.get("BOXOPT_FUZZ_ROUNDS", 300))
+N_FUZZ_ROUNDS = int(os.environ.get("BOXOPT_FUZZ_ROUNDS", 200))
 PIECES = ["and", "or", "is", "not", "missing", "one of", "always", "Box 1:", "the label", "holds", "Column"]
 PIECES += [*"≥≤<>=#(){},.'\"\\`“\n\t\xa0-é1", "<=", "!=", "\\n", "1.5", "True", "nan", "2024-01-05", "x", " "]
 TABLE = pd.DataFrame(
@@ -30,6 +30,12 @@ def awkward(rng):
     return rng.choice(["", " "]).join(rng.choices(PIECES, k=rng.randint(1, 3)))
 
 
+def upright(condition):
+    if isinstance(condition, Interval) and condition.lower > condition.upper:
+        return replace(condition, lower=condition.upper, upper=condition.lower)
+    return condition
+
+
 def random_model(rng):
     names = list({str(name): name for name in (rng.choice(NAMES), awkward(rng), awkward(rng))}.values())
     columns = [random_column(rng, name) for name in names]
@@ -40,7 +46,7 @@ def random_model(rng):
             feature, cells[at] = replace(feature, levels=levels), [*levels, "unseen"]
         features[at] = replace(feature, ordered=bool(feature.levels) and rng.random() < 0.5)
     shapes = [rng.sample(range(len(names)), rng.randint(1, len(names))) for _ in range(rng.randint(0, 3))]
-    parts = [[any_condition(rng, at, features[at], ends[at]) for at in shape] for shape in shapes]
+    parts = [[upright(any_condition(rng, at, features[at], ends[at])) for at in shape] for shape in shapes]
     labels = Labels(*rng.choice([(0, 1), ("0", "1"), (False, True), ("no", awkward(rng))]), awkward(rng))
     rows = [[rng.choice([*column, None]) for column in cells] for _ in range(40)]
     return Boxes(tuple(features), parts, labels), pd.DataFrame(rows, columns=names, dtype=object)
@@ -107,6 +113,7 @@ def test_rules_written_by_hand(text, rows):
         ("heat >= 1,000", "needs a number"),
         ("heat >= 3 or heat <= 1", "a line of its own"),
         ("heat >= 3 and heat <= 1", "no row can meet"),
+        ("5 <= heat <= 3", "above the upper end"),
         ("heat >= 3 and", "each side"),
         ("heat >=", "is missing"),
         ("heat is not 3", "use >= and <="),

@@ -15,6 +15,7 @@ import typer
 from boxopt import __version__
 from boxopt.cli import (
     compare,
+    evaluate,
     experiment,
     export,
     fast,
@@ -27,6 +28,7 @@ from boxopt.cli import (
     tradeoff,
 )
 from boxopt.cli.groups import with_option_groups
+from boxopt.cli.invocation import ARGUMENTS
 from boxopt.cli.streams import one_line, prepare_streams, print_err, print_note, print_out
 from boxopt.errors import BoxoptError, InputWarning
 from boxopt.runtime.signals import cleaning_up_on_signals
@@ -37,6 +39,7 @@ COMMANDS: list[Callable[..., None]] = [
     solve.solve,
     fast.fast,
     inspect.inspect,
+    evaluate.evaluate,
     predict.predict,
     export.export,
     plot.plot,
@@ -54,6 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     prepare_streams()
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    ARGUMENTS.set(tuple(arguments))
     try:
         with cleaning_up_on_signals(), _warnings_as_notes():
             return _run(arguments) or 0

@@ -1,7 +1,7 @@
 """The `fit` command."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 from boxopt.cli.destination import check_destination, check_report
 from boxopt.cli.options import (
@@ -16,9 +16,8 @@ from boxopt.cli.options import (
     RequirementOptions,
     SearchOptions,
     SolverOptions,
-    option,
 )
-from boxopt.cli.parsing import number
+from boxopt.cli.validating import ValidationOptions
 from boxopt.errors import InputError
 from boxopt.runtime import defaults
 
@@ -26,18 +25,9 @@ if TYPE_CHECKING:
     from boxopt.evaluation.holdout import HeldOut
     from boxopt.problem import Problem
     from boxopt.result import Result
+    from boxopt.sampling.splits import Scheme
 
 _DEFAULT_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit="auto")
-_MAX_FOLDS = 100
-Folds = Annotated[
-    int,
-    option(
-        "--folds",
-        "N",
-        "Cross-validate with N folds, which together take at most about the time limit again. 0 skips it.",
-        number(whole=True, maximum=_MAX_FOLDS),
-    ),
-]
 
 
 def fit(
@@ -46,7 +36,7 @@ def fit(
     columns: ColumnOptions,
     output: OutputOptions,
     report: Report = None,
-    folds: Folds = defaults.FOLDS,
+    validation: ValidationOptions,
     conditions: ConditionOptions,
     costs: CostOptions = ANALYST_COSTS,
     requirements: RequirementOptions,
@@ -59,9 +49,9 @@ def fit(
     DATA is a table with one row for each example, or - for standard input. Ctrl-C stops the search or the
     estimate, and keeps the best model so far.
     """
-    if folds == 1:
-        raise InputError("--folds needs 2 or more, or 0 to skip the estimate")
-    check_destination(output.out, data)
+    validation.check()
+    check_destination(output.out, data, validation.test)
+    check_destination(report, validation.test, flag="--report")
     check_report(report, output.out, data)
     search.check()
     solver_settings = milp.arguments(search.solver)
@@ -71,11 +61,21 @@ def fit(
     from boxopt.cli.progress import monitoring
     from boxopt.data.leaks import rule_warnings
     from boxopt.display.wording import analysts_verdict
+    from boxopt.evaluation.time_markers import time_warnings
     from boxopt.exact import api as exact
 
     loaded = load_input(
-        data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
+        data,
+        file,
+        columns,
+        conditions,
+        costs,
+        requirements,
+        default_types=defaults.CONDITION_TYPES,
+        split_by=validation.columns(),
     )
+    scheme, folds = validation.scheme(loaded), validation.folds
+    validation.check_test_file(loaded, file)
     print_problem(loaded, output.json, formulation=search.formulation, for_analyst=True)
     warnings = leak_warnings(loaded.problem)
     with monitoring("searching for rules", for_analyst=True) as monitor:
@@ -86,14 +86,21 @@ def fit(
             on_progress=monitor.update,
             on_note=monitor.note,
         )
-    warnings = [*rule_warnings(loaded.problem, result.boxes), *warnings]
+    warnings = [
+        *rule_warnings(loaded.problem, result.boxes),
+        *time_warnings(loaded.problem, result.boxes, scheme),
+        *warnings,
+    ]
     held_out = None
-    if folds and result.boxes is not None:
+    if validation.test is not None and result.boxes is not None:
+        held_out = validation.on_test_file(result.boxes, file, columns, costs)
+    elif folds and result.boxes is not None:
         if output.out is not None:
             _save_early(result, output.out)
         with monitoring(f"cross-validating ({folds} folds)", for_analyst=True) as monitor:
             monitor.begin(result.seconds)
-            held_out = _estimate(loaded.problem, result, folds, search, solver_settings["options"])
+            held_out = _estimate(loaded.problem, result, folds, scheme, search, solver_settings["options"])
+    warnings += held_out.warnings if held_out else ()
     write_result(
         replace(loaded, notes=(*warnings, *loaded.notes)),
         result,
@@ -102,6 +109,7 @@ def fit(
         held_out=held_out,
         page=fit_page(loaded.problem, result, held_out, warnings),
         verdict=analysts_verdict(result),
+        warnings=warnings,
         extra_json={"held_out": held_out_json(held_out), "warnings": warnings},
     )
 
@@ -118,7 +126,12 @@ def _save_early(result: "Result", out: str) -> None:
 
 
 def _estimate(
-    problem: "Problem", result: "Result", n_folds: int, search: SearchOptions, options: dict[str, Any]
+    problem: "Problem",
+    result: "Result",
+    n_folds: int,
+    scheme: "Scheme",
+    search: SearchOptions,
+    options: dict[str, Any],
 ) -> "HeldOut":
     from boxopt.display.wording import is_custom
     from boxopt.evaluation.holdout import HeldOut, cross_validate
@@ -135,6 +148,7 @@ def _estimate(
             result,
             n_folds,
             **shared,
+            scheme=scheme,
             solver_arguments=others if is_custom(result.formulation) else None,
         )
     except KeyboardInterrupt:

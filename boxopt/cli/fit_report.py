@@ -11,10 +11,11 @@ from boxopt.cli.terminal import Page
 from boxopt.columns.table import listed
 from boxopt.conditions import printable
 from boxopt.data.leaks import adjacent_flags, find_leaks
-from boxopt.display import tables, wording
-from boxopt.evaluation.holdout import HeldOut
+from boxopt.display import wording
+from boxopt.evaluation.estimates import HeldOut
 from boxopt.problem import Problem
-from boxopt.render.holdout import held_out_sentence, held_out_table
+from boxopt.render.evaluation import training_figures
+from boxopt.render.holdout import held_out_sentence, held_out_table, periods_table, stability_table
 from boxopt.result import Result, Status
 
 _LOW_PRECISION = 0.5
@@ -60,7 +61,15 @@ def fit_page(problem: Problem, result: Result, held_out: HeldOut | None, warning
         if held_out.counts:
             page.add_table(held_out_table(held_out))
         page.add_paragraph(held_out_sentence(held_out), indent="  " if held_out.counts else "")
-    if training := tables.training_table(result):
+        stability = held_out.stability
+        details = [
+            periods_table(held_out),
+            stability_table(stability) if stability and stability.conditions else None,
+        ]
+        for table in filter(None, details):
+            page.add_gap()
+            page.add_table(table)
+    if training := training_figures(problem, result):
         page.add_gap()
         page.add_table(training)
     page.add_gap()
@@ -71,7 +80,7 @@ def fit_page(problem: Problem, result: Result, held_out: HeldOut | None, warning
             page.add_paragraph(sentence)
     elif result.score and (result.score.precision or 0) < _LOW_PRECISION:
         page.add_paragraph(
-            "Most flagged rows are false alarms. For fewer, at the price of more misses, see boxopt tradeoff "
-            "or set --min-precision."
+            "Most flagged rows are false alarms. For fewer, at the price of more misses, see boxopt "
+            "tradeoff, or set --max-flagged or --min-precision."
         )
     return page

@@ -1,14 +1,15 @@
 """The first and last steps of every command that learns a model: read the problem, write the result."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import typer
 
 from boxopt.cli.advice import advice
 from boxopt.cli.fit_report import add_warnings
+from boxopt.cli.invocation import shareable_command
 from boxopt.cli.options import (
     ColumnOptions,
     ConditionOptions,
@@ -20,11 +21,13 @@ from boxopt.cli.options import (
 from boxopt.cli.ordering import with_ordered_levels
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.cli.terminal import Page
+from boxopt.data.aside import Wanted
 from boxopt.data.leaks import rule_warnings
 from boxopt.data.training import load_training
 from boxopt.display import tables, wording
-from boxopt.evaluation.holdout import HeldOut
+from boxopt.evaluation.estimates import HeldOut
 from boxopt.problem import ConditionTypes, Problem
+from boxopt.render.evaluation import training_figures
 from boxopt.render.facts import problem_facts
 from boxopt.result import Result, Status
 from boxopt.runtime.files import write_text
@@ -40,6 +43,8 @@ class LoadedProblem:
     problem: Problem
     source: str
     notes: tuple[str, ...]
+    aside: Mapping[str, Any] = field(default_factory=dict)
+    """The columns that were read beside the features, by flag."""
 
 
 def load_input(
@@ -51,29 +56,34 @@ def load_input(
     requirements: RequirementOptions | None = None,
     *,
     default_types: ConditionTypes = "basic",
+    split_by: Mapping[str, Wanted] | None = None,
 ) -> LoadedProblem:
+    """`split_by` has the columns that split the rows, by flag. They are left out of the features."""
+    split_by = split_by or {}
     condition_types = conditions.types(default_types)
     table = load_training(
         data,
         target=columns.target,
         positive=columns.positive,
-        drop=columns.drop or (),
+        drop=[*(columns.drop or ()), *(column.name for column in split_by.values())],
         weight=columns.weight,
         style=file.style(),
+        aside={**split_by, **({} if costs.amount is None else {"--amount": Wanted(costs.amount, "number")})},
     )
     given = {
         name: value for name, value in vars(requirements or RequirementOptions()).items() if value is not None
     }
+    priced: dict[str, Any] = vars(costs) | {"amount": table.aside.get("--amount")}
     problem = Problem(
         with_ordered_levels(table.X, conditions.order or ()),
         table.y,
-        **vars(costs),
+        **priced,
         sample_weight=table.weights,
         positive=table.positive,
         condition_types=condition_types,
         **given,
     )
-    return LoadedProblem(problem, table.source, tuple(table.notes))
+    return LoadedProblem(problem, table.source, tuple(table.notes), table.aside)
 
 
 def print_problem(
@@ -111,6 +121,7 @@ def write_result(
     held_out: HeldOut | None = None,
     page: Page | None = None,
     verdict: str | None = None,
+    warnings: Sequence[str] | None = None,
     extra_json: Mapping[str, Any] | None = None,
 ) -> None:
     """Save the model, and print it even if saving fails. `page` replaces the default report."""
@@ -136,6 +147,8 @@ def write_result(
             notes=loaded.notes,
             held_out=held_out,
             verdict=verdict,
+            warnings=rule_warnings(loaded.problem, result.boxes) if warnings is None else warnings,
+            options=shareable_command(),
         )
         write_text(report_file, html)
         print_err(f"Saved the report to {one_line(report_file)}")
@@ -149,7 +162,7 @@ def report(result: Result, problem: Problem) -> Page:
         page.add_gap()
         page.add_rules(result.boxes)
     add_warnings(page, rule_warnings(problem, result.boxes))
-    training = tables.training_table(result)
+    training = training_figures(problem, result)
     for table in filter(None, [training, tables.methods_table(result)]):
         page.add_gap()
         page.add_table(table)

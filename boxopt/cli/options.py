@@ -212,6 +212,10 @@ class CostOptions:
             number(word="auto"),
         ),
     ] = 0
+    amount: Annotated[
+        str | None,
+        option("--amount", "COL", "Weigh each positive by this column, to catch money and not just cases."),
+    ] = None
 
 
 ANALYST_COSTS = CostOptions(condition_cost=defaults.CONDITION_COST)
@@ -221,6 +225,12 @@ ANALYST_COSTS = CostOptions(condition_cost=defaults.CONDITION_COST)
 class RequirementOptions:
     """What the whole model must satisfy, under the names that `Problem` takes."""
 
+    max_flagged: Annotated[
+        str | None,
+        option(
+            "--max-flagged", "N|P%", "An alert budget: flag at most this many rows, or this share of them."
+        ),
+    ] = None
     min_recall: Annotated[
         float | None,
         option("--min-recall", "R", "Catch at least this share of the positives.", number(maximum=1)),

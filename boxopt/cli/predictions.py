@@ -8,21 +8,22 @@ from itertools import chain
 
 import numpy as np
 
-from boxopt.boxes import Boxes
-from boxopt.cli.streams import print_err, print_note
+from boxopt.boxes import Boxes, box_membership, first_box
+from boxopt.cli.streams import one_line, print_err, print_note
 from boxopt.columns.table import Table
 from boxopt.data.matching import ModelReader
 from boxopt.data.table import unique_names
 from boxopt.data.writing import csv_header, csv_rows
 from boxopt.display import numbers
 from boxopt.errors import BoxoptError
+from boxopt.evaluation.drift import DriftCheck
 from boxopt.features import normalise_name
 from boxopt.runtime.files import atomic_write
 from boxopt.score import Counts
 
 
 def write_predictions(boxes: Boxes, reader: ModelReader, out: str | None, *, is_weighted: bool) -> None:
-    totals = _Totals()
+    totals = _Totals(boxes)
     header = csv_header(_output_names(boxes, reader.table))
     rows = _predicted_rows(boxes, reader, totals)
     # The header waits for the first rows, so that a file refused at once prints nothing.
@@ -37,10 +38,13 @@ def write_predictions(boxes: Boxes, reader: ModelReader, out: str | None, *, is_
     for note in reader.notes():
         print_note(note)
     print_err(totals.summary(is_weighted))
+    for warning in totals.drift.warnings():
+        print_err(f"Warning: {one_line(warning)}")
 
 
 class _Totals:
-    def __init__(self) -> None:
+    def __init__(self, boxes: Boxes) -> None:
+        self.drift = DriftCheck(boxes)
         self.n_rows = self.n_flagged = self.n_labelled = 0
         self.counts = np.zeros(4)
 
@@ -63,9 +67,10 @@ def _predicted_rows(boxes: Boxes, reader: ModelReader, totals: _Totals) -> Itera
     labels = np.array([str(boxes.labels.negative), str(boxes.labels.positive)], dtype=object)
     for batch in reader.table.batches():
         rows = reader.read(batch)
-        # With no condition there is no column to read: there is no box, or the first holds everything.
-        box = boxes.apply(rows.X) if boxes.used_features else np.full(len(rows.X), min(boxes.n_boxes, 1))
+        columns = rows.encoded(boxes)
+        box = first_box(box_membership(boxes, len(rows.X), columns))
         flagged = box > 0
+        totals.drift.add(columns, flagged)
         totals.n_rows += len(box)
         totals.n_flagged += int(flagged.sum())
         if rows.is_positive is not None:

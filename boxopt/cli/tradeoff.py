@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,15 +26,19 @@ from boxopt.cli.options import (
     option,
 )
 from boxopt.cli.streams import one_line, print_err, print_out
+from boxopt.cli.validating import ValidationOptions
 from boxopt.errors import InputError
 from boxopt.runtime import defaults
 from boxopt.runtime.files import check_writable, picture_format
 
 if TYPE_CHECKING:
     from boxopt.cli.terminal import Page
+    from boxopt.evaluation.estimates import HeldOut
+    from boxopt.problem import Problem
     from boxopt.tradeoff import TradeoffPoint
 
 _CAPTION = "Training figures (expect lower on new data)"
+_THREE_FOLDS = ValidationOptions(folds=3)
 Folder = Annotated[str | None, option("--out-dir", "DIR", "Save each model in this folder, as model-N.json.")]
 Picture = Annotated[str | None, option("--plot", "FILE", "Draw the trade-off in a .png, .svg or .pdf file.")]
 
@@ -49,6 +54,7 @@ def tradeoff(
     time_limit: TimeLimit = defaults.TIME_LIMIT,
     threads: Threads = None,
     seed: Seed = 0,
+    validation: ValidationOptions = _THREE_FOLDS,
     conditions: ConditionOptions,
     costs: CostOptions = ANALYST_COSTS,
     requirements: RequirementOptions,
@@ -57,21 +63,35 @@ def tradeoff(
     """List models from high recall to high precision, to choose among.
 
     DATA is a table with one row for each example, or - for standard input. The cost of a false alarm is
-    varied around --negative-weight. The time limit covers the whole sweep.
+    varied around --negative-weight. The time limit covers the whole sweep, and the folds take about as long
+    again.
     """
-    check_destination(plot, data, flag="--plot")
+    validation.check()
+    check_destination(plot, data, validation.test, flag="--plot")
     file_format = None if plot is None else picture_format(plot)
     if out_dir is not None:
         _check_folder(out_dir)
 
-    from boxopt.cli.fit_report import leak_warnings
+    from boxopt.cli.fit_report import held_out_json, leak_warnings
     from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
+    from boxopt.evaluation.sweeps import cross_validate_sweep
+    from boxopt.evaluation.time_markers import time_warnings
+    from boxopt.render.sweeps import training_counts
     from boxopt.tradeoff import sweep
 
     loaded = load_input(
-        data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
+        data,
+        file,
+        columns,
+        conditions,
+        costs,
+        requirements,
+        default_types=defaults.CONDITION_TYPES,
+        split_by=validation.columns(),
     )
+    scheme = validation.scheme(loaded)
+    validation.check_test_file(loaded, file)
     print_problem(loaded, as_json, for_analyst=True, with_loss=False)
     warnings = leak_warnings(loaded.problem)
     notes = [*warnings, *loaded.notes]
@@ -83,12 +103,45 @@ def tradeoff(
 
         monitor.begin()
         points = sweep(loaded.problem, boxes, time_limit=time_limit, threads=threads, seed=seed, on_note=note)
+    dated = dict.fromkeys(
+        each for point in points for each in time_warnings(loaded.problem, point.boxes, scheme)
+    )
+    warnings, notes = [*warnings, *dated], [*notes, *dated]
+    estimates: list[HeldOut] = []
+    if validation.test is not None:
+        estimates = [validation.on_test_file(point.boxes, file, columns, costs) for point in points]
+    elif validation.folds and points:
+        with monitoring(f"cross-validating ({validation.folds} folds)", for_analyst=True) as monitor:
+            monitor.begin()
+            weights = [point.negative_weight for point in points]
+            estimates = cross_validate_sweep(
+                loaded.problem,
+                weights,
+                validation.folds,
+                scheme,
+                boxes=boxes,
+                time_limit=time_limit,
+                threads=threads,
+                seed=seed,
+            )
     try:
         if out_dir is not None and points:
             _save_models(points, Path(out_dir))
     finally:
-        answer = {"models": [point.to_dict() for point in points], "warnings": warnings, "notes": notes}
-        print_out(json.dumps(answer, allow_nan=False) if as_json else str(_page(points, warnings, out_dir)))
+        models = [
+            point.to_dict()
+            | {
+                "share_flagged": training_counts(loaded.problem, point.boxes).share_flagged,
+                "held_out": held_out_json(estimate),
+            }
+            for point, estimate in zip_longest(points, estimates)
+        ]
+        answer = {"models": models, "warnings": warnings, "notes": notes}
+        print_out(
+            json.dumps(answer, allow_nan=False)
+            if as_json
+            else str(_page(loaded.problem, points, estimates, warnings, out_dir))
+        )
     if not points:
         raise typer.Exit(1)
     if out_dir is not None:
@@ -117,11 +170,17 @@ def _save_models(points: Sequence["TradeoffPoint"], folder: Path) -> None:
         point.boxes.save(folder / f"model-{point.number}.json")
 
 
-def _page(points: Sequence["TradeoffPoint"], warnings: Sequence[str], out_dir: str | None) -> "Page":
+def _page(
+    problem: "Problem",
+    points: Sequence["TradeoffPoint"],
+    estimates: Sequence["HeldOut"],
+    warnings: Sequence[str],
+    out_dir: str | None,
+) -> "Page":
     from boxopt.cli.fit_report import add_warnings
     from boxopt.cli.terminal import Page
-    from boxopt.display import numbers
-    from boxopt.display.tables import Table
+    from boxopt.render.holdout import held_out_sentence
+    from boxopt.render.sweeps import held_out_sweep_table, sweep_table
 
     page = Page()
     for point in points:
@@ -133,23 +192,16 @@ def _page(points: Sequence["TradeoffPoint"], warnings: Sequence[str], out_dir: s
         page.add_paragraph("No model that meets the requirements was found, though one may exist.", "red")
         page.add_paragraph("Try looser requirements, more --boxes or a longer --time-limit.")
         return page
-    rows = tuple(
-        (
-            str(point.number),
-            f"{point.negative_weight:.4g}",
-            numbers.percent(point.recall),
-            numbers.percent(point.precision),
-            numbers.count(point.score.false_positives),
-            str(point.n_boxes),
-            str(point.n_conditions),
-        )
-        for point in points
-    )
-    header = ("Model", "Weight", "Recall", "Precision", "False alarms", "Boxes", "Conditions")
-    footnote = "Weight: the cost of a false alarm, where a miss costs 1. No model is proved optimal."
-    page.add_table(Table(_CAPTION, header, rows, (footnote,)))
+    page.add_table(sweep_table(_CAPTION, problem, points))
     page.add_gap()
+    if any(estimate.counts for estimate in estimates):
+        page.add_table(held_out_sweep_table(points, estimates))
+        page.add_gap()
+    elif estimates:
+        page.add_paragraph(held_out_sentence(estimates[0]))
     if out_dir is None:
         page.add_paragraph("To save the models, add --out-dir DIR.")
-    page.add_paragraph("For an estimate on new data, give a model's weight to boxopt fit --negative-weight.")
+    page.add_paragraph(
+        "For a longer search and a fuller estimate, give a model's weight to boxopt fit --negative-weight."
+    )
     return page

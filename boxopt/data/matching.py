@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.boxes import Boxes, check_mentions
+from boxopt.boxes import Boxes, check_mentions, encoded_for
 from boxopt.columns.encoding import FeatureReader, array_positions
 from boxopt.columns.levels import MISSING_CODE, UNSEEN_CODE, LevelEncoder, LevelMatcher
 from boxopt.columns.table import Batch, Table, listed
@@ -33,6 +33,10 @@ class ModelData:
     is_labelled: Flags
     weights: Floats
     notes: tuple[str, ...] = ()
+
+    def encoded(self, boxes: Boxes) -> dict[int, Floats]:
+        """The columns that the rules use. With no condition, `X` has no column to match."""
+        return encoded_for(boxes, self.X)[1] if boxes.used_features else {}
 
 
 def read_for_model(
@@ -80,6 +84,10 @@ class ModelReader:
         self._labels = LevelEncoder([boxes.labels.negative, boxes.labels.positive], self._values.markers)
         self._is_one_against_rest = boxes.labels.negative == f"not {boxes.labels.positive}"
 
+    def weigh_by(self, name: str) -> None:
+        """Read row weights from this column, whether or not the table has labels."""
+        self._weight_at = self.table.position(name, "--weight")
+
     def read(self, batch: Batch) -> ModelData:
         n_rows = len(batch.lines)
         columns: dict[Name, Any] = {}
@@ -117,7 +125,8 @@ class ModelReader:
                 else "they fail any condition on it."
             )
             for at, known in self._levels.items()
-            if known.n_unseen
+            # Rules that were typed know only the levels that they name.
+            if known.n_unseen and not self._boxes._mentions
         ]
         if self._labels.n_unseen and not self._is_one_against_rest:
             notes.append(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from boxopt.columns.cells import any_number, as_text
 from boxopt.columns.encoding import ATTRS_KEY
 from boxopt.columns.levels import LevelMatcher
 from boxopt.columns.table import Batch, Table, listed, override, quoted
+from boxopt.data.aside import AsideReader, Wanted
 from boxopt.data.identifiers import (
     is_counter,
     is_numeric_id,
@@ -57,6 +58,7 @@ class TrainingData:
     source: str
     notes: tuple[str, ...]
     columns: tuple[ColumnSummary, ...] = ()
+    aside: Mapping[str, pd.Series] = field(default_factory=dict)
 
 
 def load_training(
@@ -68,15 +70,17 @@ def load_training(
     weight: str | None = None,
     style: FileStyle = FileStyle(),  # noqa: B008
     any_labels: bool = False,
+    aside: Mapping[str, Wanted] | None = None,
 ) -> TrainingData:
     """Read a file, "-" for standard input, or None for the bundled example.
 
-    With `any_labels`, labels that settle no positive class give a note rather than an error.
+    With `any_labels`, labels that settle no positive class give a note rather than an error. `aside` asks
+    for columns by flag, whether or not they are dropped.
     """
     if source is None:
-        return load_table(_example(), target, positive, drop, weight, style, any_labels)
+        return load_table(_example(), target, positive, drop, weight, style, any_labels, aside)
     with open_table(source, style, max_rows=MAX_ROWS) as table:
-        return load_table(table, target, positive, drop, weight, style, any_labels)
+        return load_table(table, target, positive, drop, weight, style, any_labels, aside)
 
 
 def _example() -> Table:
@@ -96,7 +100,9 @@ def load_table(
     weight: str | None,
     style: FileStyle,
     any_labels: bool,
+    aside: Mapping[str, Wanted] | None = None,
 ) -> TrainingData:
+    extra = AsideReader(table, style, aside) if aside else None
     weight_at = None if weight is None else table.position(weight, "--weight")
     dropped = {table.position(name, "--drop") for name in drop}
     target_at = _target_position(table, target, dropped, weight_at)
@@ -150,7 +156,8 @@ def load_table(
     doubts = {table.names[at]: doubt for at, doubt in table.doubts.items()}
     X.attrs[ATTRS_KEY] = {"reading": _kept_reading(table, style, X).to_dict(), "doubts": doubts}
     in_order = tuple(summaries[at] for at in range(len(table.names)))
-    return TrainingData(X, y, chosen, weights, table.source, tuple(table.notes), in_order)
+    beside = {flag: column[rows] for flag, column in extra.read_all().items()} if extra else {}
+    return TrainingData(X, y, chosen, weights, table.source, tuple(table.notes), in_order, beside)
 
 
 def _kept_reading(table: Table, style: FileStyle, X: pd.DataFrame) -> Reading:

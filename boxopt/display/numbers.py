@@ -30,6 +30,10 @@ def percent(share: float | None) -> str:
     return {"0.0%": "<0.1%", "100.0%": ">99.9%" if share < 1 else text}.get(text, text)
 
 
+def ratio(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.1f}"
+
+
 def seconds(value: float | None) -> str:
     if value is None:
         return UNKNOWN

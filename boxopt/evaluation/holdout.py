@@ -2,68 +2,37 @@
 
 from __future__ import annotations
 
-import statistics
-from collections.abc import Callable, Mapping
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from boxopt.boxes import Boxes
+from boxopt.display.numbers import counted, percent
 from boxopt.errors import BoxoptError
+from boxopt.evaluation.estimates import Fold
+from boxopt.evaluation.estimates import HeldOut as HeldOut
+from boxopt.evaluation.stability import stability_of
 from boxopt.features import Floats
-from boxopt.problem import Problem
-from boxopt.result import Result, counts_to_dict
+from boxopt.problem import Problem, row_weights
+from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
-from boxopt.sampling.folds import stratified_folds, stratified_sample, weighted_subset
+from boxopt.sampling.folds import stratified_sample, weighted_subset
+from boxopt.sampling.splits import Scheme, Split, make_splits
 from boxopt.score import Counts
 
-MEASURES = ("recall", "precision", "balanced_accuracy")
 # Losses that differ by this share suggest that one of the searches stopped well short.
 _CLEAR_DIFFERENCE = 0.1
-
-
-class Estimate(NamedTuple):
-    """A measure over all held-out rows together, and its spread over the folds. None is undefined."""
-
-    value: float | None
-    std: float | None
-    lowest: float | None
-    highest: float | None
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """A held-out estimate. `counts` has each fold that gave a model; if it is empty, `missing` says why."""
-
-    counts: tuple[Counts, ...] = ()
-    n_folds: int = 0
-    n_asked: int = 0
-    seconds: float = 0.0
-    used_solver: bool = False
-    sample_rows: int | None = None
-    """About how many rows each fold learnt from, if that was a sample."""
-    missing: str | None = None
-    caveats: tuple[str, ...] = ()
-
-    @property
-    def total(self) -> Counts:
-        return Counts(*(sum(astuple(fold)[at] for fold in self.counts) for at in range(4)))
-
-    def estimate(self, measure: str) -> Estimate:
-        values = [value for fold in self.counts if (value := getattr(fold, measure)) is not None]
-        std = statistics.stdev(values) if len(values) > 1 else None
-        value = getattr(self.total, measure)
-        return Estimate(value, std, min(values, default=None), max(values, default=None))
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            **{measure: self.estimate(measure)._asdict() for measure in MEASURES},
-            "n_folds": self.n_folds,
-            "folds": [counts_to_dict(fold) for fold in self.counts],
-            "seconds": self.seconds,
-        }
+# A lift or a share flagged that changes by this factor is worth a warning, if enough rows show it.
+_LARGE_CHANGE = 1.5
+_MIN_FLAGGED = 30
+_TOO_FEW_ROWS = {
+    "random": "each class needs at least two distinct rows",
+    "time": "no period has earlier rows of both classes to learn from",
+    "group": "each class needs rows in at least two groups",
+}
 
 
 class _FoldFit(NamedTuple):
@@ -83,11 +52,12 @@ def cross_validate(
     seed: int = 0,
     digits: int | None = None,
     solver_arguments: Mapping[str, Any] | None = None,
+    scheme: Scheme = Scheme(),  # noqa: B008
 ) -> HeldOut:
     """Fit without each fold in turn, and score on that fold. Ctrl-C abandons the estimate.
 
     `time_limit` is for all folds together. With `solver_arguments`, as a custom formulation needs, each fold
-    goes through `solve`. `final`, the result on all rows, is used only for the caveats, and never in a fit.
+    goes through `solve`. `final`, the result on all rows, is compared with the folds, and is in no fit.
     """
     from boxopt.exact import quick
     from boxopt.heuristics import polishing
@@ -97,20 +67,19 @@ def cross_validate(
     seconds = defaults.TIME_LIMIT if time_limit == "auto" else time_limit
     deadline = Deadline.after(None if is_quick else seconds)
     with deadline.catching_ctrl_c():
-        folds = stratified_folds(problem, n_folds, seed=seed)
-        if not folds:
-            return HeldOut(n_asked=n_folds, missing="each class needs at least two distinct rows")
+        splits = make_splits(problem, scheme, n_folds, seed)
+        if not splits:
+            return no_splits(scheme, n_folds)
         max_rows = problem.n_rows
         if is_quick:
             max_rows = quick.max_quick_rows(problem)
         elif solver_arguments is None:
-            max_rows = quick.max_sample_rows(problem, len(folds), threads, deadline)
-        all_weights = sum(folds, np.zeros(problem.n_rows))
-        is_sampled = any(np.count_nonzero(all_weights > fold) > max_rows for fold in folds)
+            max_rows = quick.max_sample_rows(problem, len(splits), threads, deadline)
+        is_sampled = any(np.count_nonzero(split.training) > max_rows for split in splits)
 
         def part(number: int) -> Problem:
-            return _training_problem(
-                problem, stratified_sample(problem.y, all_weights - folds[number], max_rows, seed)
+            return training_problem(
+                problem, stratified_sample(problem.y, splits[number].training, max_rows, seed)
             )
 
         def search(number: int, limit: Deadline) -> _FoldFit:
@@ -121,7 +90,7 @@ def cross_validate(
             return _FoldFit(_rounded(training, result.boxes, digits), result.polished is None)
 
         if solver_arguments is None:
-            fits = quick.run_in_parallel(search, len(folds), threads, deadline)
+            fits = quick.run_in_parallel(search, len(splits), threads, deadline)
         else:
             arguments = {
                 **solver_arguments,
@@ -130,38 +99,82 @@ def cross_validate(
                 "seed": seed,
                 "digits": digits,
             }
-            fits = _solve_folds(part, len(folds), arguments, deadline)
+            fits = _solve_folds(part, len(splits), arguments, deadline)
     if deadline.interrupted:
         return HeldOut(n_asked=n_folds, seconds=deadline.elapsed, missing="it was interrupted")
-    flags = [None if fit.boxes is None else np.logical_or.reduce(problem.contains(fit.boxes)) for fit in fits]
-    counts = tuple(
-        Counts.tally(flagged, problem.y, fold)
-        for flagged, fold in zip(flags, folds, strict=True)
-        if flagged is not None
-    )
-    caveats = _caveats(problem, final, fits, counts)
-    return HeldOut(
-        counts,
-        n_folds=len(folds),
+    held_out = scored(problem, scheme, splits, [fit.boxes for fit in fits])
+    models = [fold.boxes for fold in held_out.folds]
+    return replace(
+        held_out,
         n_asked=n_folds,
         seconds=deadline.elapsed,
         used_solver=solver_arguments is not None,
         sample_rows=max_rows if is_sampled else None,
-        missing=None if counts else "no fold gave a model",
-        caveats=caveats,
+        caveats=_caveats(problem, final, fits, held_out.counts, scheme),
+        stability=stability_of(final.boxes, models) if final.boxes is not None and len(models) > 1 else None,
+        warnings=_changes_over_time(held_out),
     )
 
 
-def _training_problem(problem: Problem, weights: Floats) -> Problem:
+def no_splits(scheme: Scheme, n_folds: int) -> HeldOut:
+    return HeldOut(n_asked=n_folds, missing=_TOO_FEW_ROWS[scheme.kind], scheme=scheme.kind)
+
+
+def scored(
+    problem: Problem, scheme: Scheme, splits: Sequence[Split], models: Sequence[Boxes | None]
+) -> HeldOut:
+    """Score each split's model on its held-out rows. A row counts as a row, whatever its amount."""
+    counts, by_amount, folds = [], [], []
+    for split, model in zip(splits, models, strict=True):
+        if model is None:
+            continue
+        flagged = np.logical_or.reduce(problem.contains(model))
+        training, test = (row_weights(problem, weights) for weights in (split.training, split.test))
+        counts.append(Counts.tally(flagged, problem.y, test))
+        if problem.amounts is not None:
+            by_amount.append(Counts.tally(flagged, problem.y, test * problem.amounts))
+        folds.append(Fold(split.name, model, Counts.tally(flagged, problem.y, training)))
+    return HeldOut(
+        tuple(counts),
+        n_folds=len(splits),
+        missing=None if counts else "no fold gave a model",
+        scheme=scheme.kind,
+        column=None if scheme.column is None else scheme.column.name,
+        folds=tuple(folds),
+        by_amount=tuple(by_amount),
+    )
+
+
+def training_problem(problem: Problem, weights: Floats) -> Problem:
     """The problem on a fold's training rows. A cap on a count is scaled to them."""
     part = weighted_subset(problem, weights)
     if (cap := problem.requirements.max_false_alarms) is not None:
         scaled = cap * part.total_negative / problem.total_negative
         part.requirements = replace(problem.requirements, max_false_alarms=scaled)
-    total = problem.total_positive + problem.total_negative
+    total = float(row_weights(problem).sum())
     if (budget := problem.requirements.flagged_limit(total)) is not None:
         part.requirements = replace(part.requirements, max_flagged=budget / total if budget < total else None)
     return part
+
+
+def _changes_over_time(held_out: HeldOut) -> tuple[str, ...]:
+    """The period in which the lift fell most, and that in which the share flagged moved most."""
+    if held_out.scheme != "time":
+        return ()
+    falls, moves = [], []
+    for fold, later in zip(held_out.folds, held_out.counts, strict=True):
+        earlier = fold.training
+        before, after = earlier.share_flagged or 0, later.share_flagged or 0
+        if max(before, after) * sum(astuple(later)) < _MIN_FLAGGED:
+            continue
+        if earlier.lift and later.lift is not None and after * sum(astuple(later)) >= _MIN_FLAGGED:
+            change = f"from {earlier.lift:.1f} on the earlier rows to {later.lift:.1f} on {fold.name}"
+            falls.append((later.lift / earlier.lift, f"Over time, the lift of a fold's rules fell {change}."))
+        change = f"from {percent(before)} of the earlier rows to {percent(after)} of {fold.name}"
+        moves.append(
+            (min(before, after) / max(before, after), f"Over time, the share flagged went {change}.")
+        )
+    return tuple(min(found)[1] for found in (falls, moves) if found and min(found)[0] < 1 / _LARGE_CHANGE)
 
 
 def _rounded(training: Problem, boxes: Boxes | None, digits: int | None) -> Boxes | None:
@@ -199,7 +212,7 @@ def _solve_folds(
 
 
 def _caveats(
-    problem: Problem, final: Result, fits: list[_FoldFit], counts: tuple[Counts, ...]
+    problem: Problem, final: Result, fits: list[_FoldFit], counts: tuple[Counts, ...], scheme: Scheme
 ) -> tuple[str, ...]:
     def folds(number: int) -> str:
         return f"{number} of the {len(fits)} folds"
@@ -216,7 +229,13 @@ def _caveats(
             f"The time ran out early in {folds(n_timed_out)}; a longer time limit may change the estimate."
         )
     used = [problem.features[at] for at in final.boxes.used_features] if final.boxes else []
-    if counts and (date := next((feature for feature in used if feature.kind == "date"), None)):
+    if scheme.kind == "time" and scheme.keys is not None and (n_undated := int(np.isnan(scheme.keys).sum())):
+        caveats.append(f"The folds leave out {counted(n_undated, 'row')} with no time.")
+    if (
+        counts
+        and scheme.kind != "time"
+        and (date := next((feature for feature in used if feature.kind == "date"), None))
+    ):
         caveats.append(
             f"The rules use the date {date.name!r}, and the folds mix earlier rows with later ones, so the "
             "estimate may not hold beyond the dates in this table."

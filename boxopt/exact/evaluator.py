@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from boxopt.boxes import Boxes
 from boxopt.geometry.side_constraints import SideConstraints
-from boxopt.problem import Problem
+from boxopt.problem import Problem, row_counts
 
 
 class Evaluation(NamedTuple):
@@ -35,7 +35,8 @@ class Evaluator:
 
     def evaluate(self, boxes: Boxes) -> Evaluation:
         score = self.problem.score(boxes)
-        return Evaluation(score.loss, not self.problem.requirements.broken_by(boxes, score))
+        broken = self.problem.requirements.broken_by(boxes, score, row_counts(self.problem, boxes))
+        return Evaluation(score.loss, not broken)
 
     def with_faces_on_values(self, boxes: Boxes) -> Boxes:
         """The boxes with their faces where the constraints take them to be."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pyomo.environ as pyo
 
-from boxopt.problem import Problem
+from boxopt.problem import Problem, row_weights
 
 
 def add_requirements(m: pyo.ConcreteModel, problem: Problem) -> None:
@@ -33,8 +34,14 @@ def add_requirements(m: pyo.ConcreteModel, problem: Problem) -> None:
         m.min_precision = pyo.Constraint(expr=(1 - share) * true_positives >= share * false_positives)
     if required.max_false_alarms is not None:
         m.max_false_alarms = pyo.Constraint(expr=false_positives <= required.max_false_alarms / unit)
-    if (budget := required.flagged_limit(problem.total_positive + problem.total_negative)) is not None:
-        m.max_flagged = pyo.Constraint(expr=true_positives + false_positives <= budget / unit)
+    if (budget := required.flagged_limit(float(row_weights(problem).sum()))) is not None:
+        caught = true_positives
+        if problem.amounts is not None:
+            # The weights of the positives hold their amounts, but the budget counts rows.
+            is_kept = m.example_of_row >= 0
+            sizes = (np.bincount(m.example_of_row[is_kept], row_weights(problem)[is_kept]) / unit).tolist()
+            caught = sum(sizes[i] * m.covered[i] for i in m.positives)
+        m.max_flagged = pyo.Constraint(expr=caught + false_positives <= budget / unit)
     if required.max_conditions is not None:
         m.max_conditions = pyo.Constraint(expr=m.conditions <= required.max_conditions)
     if required.only_above:

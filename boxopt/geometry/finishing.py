@@ -19,7 +19,7 @@ from boxopt.features import Flags, Floats, Level
 from boxopt.geometry.parts import join, split
 from boxopt.geometry.rewording import rewordings, with_equalities
 from boxopt.geometry.thresholds import has_whole_values, short_threshold
-from boxopt.problem import Problem
+from boxopt.problem import Problem, row_weights
 from boxopt.score import Counts
 
 Rows = int
@@ -209,9 +209,14 @@ class _Finisher:
             + cost_change
         )
         broken_by = problem.requirements.broken_by_counts
-        return rise > _LOSS_TOLERANCE * problem.total_positive or not set(broken_by(new)) <= set(
-            broken_by(old)
-        )
+        if rise > _LOSS_TOLERANCE * problem.total_positive:
+            return True
+        return not set(broken_by(new, self.row_counts(after))) <= set(broken_by(old, self.row_counts(before)))
+
+    def row_counts(self, flagged: Rows) -> Counts | None:
+        if self.problem.amounts is None or self.problem.requirements.max_flagged is None:
+            return None
+        return Counts.tally(self.flags(flagged).astype(bool), self.problem.y, row_weights(self.problem))
 
     def counts(self, flagged: Rows) -> Counts:
         true_positives, false_positives = (

@@ -12,7 +12,7 @@ import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
-from boxopt.problem import Problem
+from boxopt.problem import Problem, row_weights
 from boxopt.requirements import ROUNDING
 
 # Each limit takes an array as long as the table, and slows every step of a search.
@@ -80,10 +80,10 @@ class Directions(NamedTuple):
 
 def with_budget(problem: Problem, added: SideConstraints | None = None) -> SideConstraints | None:
     """Add `max_flagged` as a limit. The searches know the problem's other requirements, but not this one."""
-    limit = problem.requirements.flagged_limit(problem.total_positive + problem.total_negative)
+    limit = problem.requirements.flagged_limit(float(row_weights(problem).sum()))
     if limit is None:
         return added
     # Half the scorer's allowance for rounding, so that the scorer agrees with whatever passes here.
-    budget = LinearTerms(problem.weights, 0.0, 0.0, -limit * (1 + ROUNDING / 2))
+    budget = LinearTerms(row_weights(problem), 0.0, 0.0, -limit * (1 + ROUNDING / 2))
     added = added or SideConstraints()
     return SideConstraints((budget, *added.limits), added.loss)

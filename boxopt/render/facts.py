@@ -3,18 +3,19 @@
 from boxopt.conditions import printable
 from boxopt.display import numbers
 from boxopt.display.wording import target_name
-from boxopt.problem import Problem, has_requirements, is_weighted
+from boxopt.problem import Problem, has_requirements, row_weights
 from boxopt.result import Progress
 
 
 def problem_facts(problem: Problem, source: str) -> dict[str, str]:
     """The table, the labels and the loss, each under a short heading."""
     labels = problem.labels
-    total = problem.total_positive + problem.total_negative
+    weights = row_weights(problem)
+    total, n_positive = float(weights.sum()), float(weights[problem.y].sum())
     size = f"{numbers.counted(problem.n_rows, 'row')}, {numbers.counted(problem.n_features, 'feature')}"
-    unit = "by weight" if is_weighted(problem) else "rows"
-    positives = f"{numbers.count(problem.total_positive)} of {numbers.count(total)} {unit}"
-    share = numbers.percent(problem.total_positive / total)
+    unit = "by weight" if (weights != 1).any() else "rows"
+    positives = f"{numbers.count(n_positive)} of {numbers.count(total)} {unit}"
+    share = numbers.percent(n_positive / total)
     facts = {
         "Data": f"{printable(source)} ({size})",
         "Target": target_name(labels),
@@ -32,7 +33,8 @@ def loss_formula(problem: Problem) -> str:
         "boxes": problem.box_cost,
         "conditions": problem.condition_cost,
     }
-    return " + ".join(["misses", *(f"{cost:.4g} × {name}" for name, cost in costs.items() if cost)])
+    misses = "misses" if problem.amounts is None else "misses (by amount, 1 on average)"
+    return " + ".join([misses, *(f"{cost:.4g} × {name}" for name, cost in costs.items() if cost)])
 
 
 def progress_figures(progress: Progress) -> list[str]:
@@ -50,7 +52,7 @@ def _requirements(problem: Problem) -> list[str]:
     required = problem.requirements
     shares = {"recall": required.min_recall, "precision": required.min_precision}
     caps = {"false alarms": required.max_false_alarms, "conditions": required.max_conditions}
-    caps["flagged"] = required.flagged_limit(problem.total_positive + problem.total_negative)
+    caps["flagged"] = required.flagged_limit(float(row_weights(problem).sum()))
     sides = {"≥": required.only_above - required.ignore, "≤": required.only_below - required.ignore}
     return [
         *(f"{name} ≥ {100 * share:.10g}%" for name, share in shares.items() if share is not None),

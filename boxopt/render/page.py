@@ -7,21 +7,24 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import PurePath
 
-from boxopt import __version__
 from boxopt.boxes import Boxes
 from boxopt.conditions import printable
 from boxopt.display import markup, tables, wording
 from boxopt.display.markup import element, table_html
-from boxopt.evaluation.holdout import HeldOut
+from boxopt.errors import InputError
+from boxopt.evaluation.estimates import HeldOut
+from boxopt.evaluation.validation import data_warnings
 from boxopt.problem import Problem
-from boxopt.render import plots
+from boxopt.render import plots, review
 from boxopt.render.charts import MARKERS
+from boxopt.render.evaluation import training_figures
 from boxopt.render.exporting import export
 from boxopt.render.facts import problem_facts
 from boxopt.render.figure import picture_bytes
-from boxopt.render.holdout import held_out_sentence, held_out_table
+from boxopt.render.holdout import held_out_sentence, held_out_table, periods_table, stability_table
 from boxopt.render.scene import Scene
 from boxopt.result import Result
+from boxopt.runtime.files import PathLike
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _GLYPHS = {"o": "●", "X": "✖\ufe0e", "^": "▲"}
@@ -41,7 +44,15 @@ pre{margin:0;padding:.8rem;background:#f3f5f7;border-radius:.3rem;white-space:pr
 .panels{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(19rem,100%),1fr));gap:1rem .5rem}
 .panels img{width:100%;max-width:30rem;align-self:start}
 .panels img:only-child{grid-column:1/-1}
-footer{margin-top:2rem}
+.summary{max-width:48rem;font-size:1.08em}
+.warnings{max-width:48rem;padding:.4em .8em .4em 1.8em;border-left:4px solid #d9951a;background:#fdf6e9}
+.warnings li+li{margin-top:.4em}
+.boxopt .rates{width:calc(100% - 1.5rem);max-width:32rem;align-self:start}
+.boxopt .rates th:first-child{overflow-wrap:anywhere}
+.boxopt .rates .bar{width:28%;padding:.6em 0 .6em 1em;background:
+linear-gradient(90deg,#0000 var(--overall),#1f2933 0 calc(var(--overall) + 1px),#0000 0),
+linear-gradient(90deg,#4a9bd1 var(--rate),#edf0f3 0);
+background-origin:content-box;background-clip:content-box}
 @media(max-width:30rem){
 main{font-size:.875rem}h1{font-size:1.2rem}h2{font-size:1rem}
 .boxopt table{font-size:.75rem}.boxopt th,.boxopt td{padding-left:.6em;font-weight:400}}
@@ -52,6 +63,51 @@ h2,h3,.legend{break-after:avoid}img,table,li,pre{break-inside:avoid}
 """
 
 
+def report(
+    problem: Problem,
+    result: Result,
+    held_out: HeldOut | None = None,
+    *,
+    source: PathLike = "a table in memory",
+) -> str:
+    """Make the HTML report that ``--report`` writes: one page, with no script and no outside file.
+
+    Parameters
+    ----------
+    problem : Problem
+    result : Result
+        What `solve` gave for it.
+    held_out : HeldOut, optional
+        What `validate` gave for them.
+    source : str or path, optional
+        The table's name. If it is a file, the page gives that file's hash.
+
+    Returns
+    -------
+    str
+        The page. Save it as UTF-8.
+
+    Raises
+    ------
+    InputError
+        An argument is not of its type, or the result is of another problem.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from boxopt import Problem, report, solve
+    >>> problem = Problem([[1], [2], [3], [4]], [0, 0, 0, 1])
+    >>> page = report(problem, solve(problem, boxes=1))
+    >>> _ = Path("rules.html").write_text(page, encoding="utf-8")
+    """
+    if not (
+        isinstance(problem, Problem) and isinstance(result, Result) and isinstance(held_out, HeldOut | None)
+    ):
+        raise InputError("report takes a Problem, the Result of solve, and perhaps what validate returned")
+    warnings = data_warnings(problem, result.boxes) if held_out is None else held_out.warnings
+    return report_page(problem, result, source=str(source), notes=(), warnings=warnings, held_out=held_out)
+
+
 def report_page(
     problem: Problem,
     result: Result,
@@ -60,33 +116,33 @@ def report_page(
     notes: Sequence[str],
     held_out: HeldOut | None = None,
     verdict: str | None = None,
+    warnings: Sequence[str] = (),
+    options: str | None = None,
 ) -> str:
     """`held_out` is None if no estimate was made. The result's own notes are included.
 
-    `verdict` replaces the proof sentence.
+    `verdict` replaces the proof sentence, and `options` are those of the command.
     """
     labels = problem.labels
     target = "the label" if labels.target is None else labels.target
     title = f"Rules for {target} = {labels.positive}"
     # The page is shared, so it should not reveal the author's folders.
     file_name = PurePath(source).name
-    notes = [note.replace(source, file_name) for note in [*notes, *result.notes]]
+    notes = [note.replace(source, file_name) for note in [*notes, *result.notes] if note not in warnings]
     facts = problem_facts(problem, file_name)
     if result.custom_objective:
         facts["Loss"] = f"the objective of the formulation {result.formulation}"
-    parts = [
-        element("h1", title),
-        f"<dl>{''.join(element('dt', name) + element('dd', fact) for name, fact in facts.items())}</dl>",
-    ]
+    parts = [element("h1", title)]
     if result.boxes is not None:
+        parts.append(review.summary_html(problem, result.boxes, held_out, len(warnings)))
         parts += [element("h2", wording.rules_heading(result.boxes)), markup.rules_html(result.boxes)]
-    if warnings := dict.fromkeys(notes):
-        items = "".join(element("li", note) for note in warnings)
-        parts += [element("h2", "Warnings and notes"), f'<ul class="notes">{items}</ul>']
+    parts += _list("Warnings", warnings)
+    if result.boxes is not None and result.boxes.used_features:
+        parts += [element("h2", "What each column shows"), review.rates_html(problem, result.boxes)]
     if held_out is not None:
         parts += _held_out(held_out)
-    if training := tables.training_table(result):
-        parts += [element("h2", training.title), table_html(training)]
+    if table := training_figures(problem, result):
+        parts += [element("h2", table.title), table_html(table)]
     if result.boxes is not None:
         parts += _pictures(Scene.from_problem(problem, result.boxes))
     methods = tables.methods_table(result)
@@ -98,14 +154,26 @@ def report_page(
     ]
     if result.boxes is not None:
         parts += _sql(result.boxes)
-    parts.append(element("footer", f"Made by boxopt {__version__}", "boxopt-small"))
+    facts |= review.provenance_facts(problem, result, source, options)
+    parts += [*_list("Notes", notes), element("h2", "Provenance"), review.facts_html(facts)]
     return html_document(title, "\n".join(parts))
 
 
 def _held_out(held_out: HeldOut) -> list[str]:
     table = held_out_table(held_out)
     figures = "" if held_out.missing else table_html(table)
-    return [element("h2", table.title), figures, element("p", held_out_sentence(held_out))]
+    parts = [element("h2", table.title), figures, element("p", held_out_sentence(held_out))]
+    if periods := periods_table(held_out):
+        parts += [element("h3", periods.title), table_html(periods)]
+    if held_out.stability and held_out.stability.conditions:
+        stability = stability_table(held_out.stability)
+        parts += [element("h2", stability.title), table_html(stability)]
+    return parts
+
+
+def _list(heading: str, sentences: Sequence[str]) -> list[str]:
+    items = "".join(element("li", sentence) for sentence in dict.fromkeys(sentences))
+    return [element("h2", heading), f'<ul class="{heading.lower()}">{items}</ul>'] if items else []
 
 
 def _pictures(scene: Scene) -> list[str]:

@@ -8,10 +8,13 @@ from contextlib import suppress
 Scalar = str | bool | int | float
 
 OPERATOR = "[≥≤≠]|[<>=!]=|=[<>]|<>|[<>=]"
+# A quote inside a word, as in 5" disk, opens nothing.
+OPENING_QUOTE = r'(?:(?<![^\s{,<>=≥≤≠:])|(?<=\s\()|(?<=^\())"'
 ESCAPE = re.compile(r'\\(?:[\\"nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4})')
 # Text that `Boxes.parse` would take for part of the rule round it.
 _MISLEADING = re.compile(
-    rf"""(?i)\A\Z|\A[ '`“‘#]| \Z|["\\]|(?<![^ ])(?:and|or|is|#|{OPERATOR})(?![^ ])|\Athe label\Z"""
+    rf"""(?i)\A\Z|\A[ '`“‘#]| \Z|\\|{OPENING_QUOTE}|"""
+    rf"""(?<![^ ])(?:and|or|is|#|{OPERATOR})(?![^ ])|\Athe label\Z"""
 )
 _MISLEADING_NAME = re.compile(r"(?i)\A[({]|\A(?:box|rule) *\d*:")
 _MISLEADING_LEVEL = re.compile(r"(?i)[{},]|\Amissing\Z|\A(?:not|one +of)(?![^ ])")

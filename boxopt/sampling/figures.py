@@ -6,7 +6,7 @@ import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.model_file import ColumnFigures, TrainingFigures
-from boxopt.problem import Problem
+from boxopt.problem import Problem, row_weights
 
 _MAX_SAMPLE_ROWS = 20_000
 
@@ -23,7 +23,7 @@ def with_training_figures(problem: Problem, boxes: Boxes) -> Boxes:
         columns.append(
             ColumnFigures(boxes.features[at].name, float(np.isnan(column).mean()), float(commonest))
         )
-    share = min(1.0, float(problem.weights[flagged].sum() / problem.weights.sum()))
+    share = min(1.0, float(row_weights(problem)[flagged].sum() / row_weights(problem).sum()))
     return replace(
         boxes, _training=TrainingFigures(problem.n_rows, int(flagged.sum()), share, tuple(columns))
     )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from boxopt.errors import checked_count
 from boxopt.features import Flags, Floats
-from boxopt.problem import Problem
+from boxopt.problem import Problem, row_weights
 
 _MAX_COARSE_VALUES = 20
 # A negative with this many times the usual number of copies is an everyday state, such as an idle machine.
@@ -85,7 +85,7 @@ def stratified_sample(is_positive: Flags, weights: Floats, max_rows: int, seed: 
 def weighted_subset(problem: Problem, weights: Floats) -> Problem:
     """The problem on the rows that have a weight here, with "balanced" and "auto" from those alone."""
     rows = np.flatnonzero(weights > 0)
-    return problem.subset(rows, weights[rows])
+    return problem.subset(rows, row_weights(problem, weights)[rows])
 
 
 def _row_hashes(problem: Problem) -> NDArray[np.uint64]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from boxopt.runtime.quoting import ESCAPE, OPERATOR
+from boxopt.runtime.quoting import ESCAPE, OPENING_QUOTE, OPERATOR
 
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+_QUOTED = re.compile(OPENING_QUOTE + r'(?:[^"\\]|\\.)*"')
 _OTHER_QUOTES = ("''", "``", "“”", "‘’")
 _CONTROL_CODES = {"n": "\n", "r": "\r", "t": "\t"}
 _SPELLINGS = {"≥": ">=", "≤": "<=", "=>": ">=", "=<": "<=", "==": "=", "≠": "!=", "<>": "!="}
@@ -59,7 +59,7 @@ class Span:
             raise RuleError(f"{role} is missing")
         if _QUOTED.fullmatch(self.text):
             return Word(_unescaped(self.text[1:-1]), True)
-        if '"' in self.text:
+        if "\0" in self.masked or re.search(OPENING_QUOTE, self.text):
             raise RuleError(f"the quotes in {self.text!r} must be round all of {role}")
         if len(self.text) > 1 and self.text[0] + self.text[-1] in _OTHER_QUOTES:
             return Word(_unescaped(self.text[1:-1]), True)
@@ -84,7 +84,7 @@ def keyword(pattern: str) -> str:
 def read_clauses(rule: Span) -> list[Clause]:
     if not rule.text:
         raise RuleError("the rule has no condition")
-    if '"' in rule.masked:
+    if re.search(OPENING_QUOTE, rule.masked):
         raise RuleError("a double quote is not closed")
     if rule.match("always") is not None:
         return []

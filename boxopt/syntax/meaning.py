@@ -51,7 +51,10 @@ def condition_of(position: int, feature: Feature, clause: Clause) -> Condition:
         value = _threshold(feature, words[0])
         return Equals(position, value, value, or_missing=or_missing)
     ends = {sign[0]: _inclusive_end(feature, sign, words[0]) for sign, words in clause.tests}
-    return Interval(position, ends.get(">", -math.inf), ends.get("<", math.inf), or_missing=or_missing)
+    lower, upper = ends.get(">", -math.inf), ends.get("<", math.inf)
+    if lower > upper:
+        raise RuleError(f"the lower end for {feature.name!r} is above the upper end, so no row can meet it")
+    return Interval(position, lower, upper, or_missing=or_missing)
 
 
 def joined(feature: Feature, first: Condition, second: Condition) -> Condition:

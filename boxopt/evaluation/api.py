@@ -1,0 +1,137 @@
+"""`evaluate`: what a model does on a table."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from boxopt.boxes import Boxes, encoded_for
+from boxopt.columns.amounts import usable_amounts
+from boxopt.columns.encoding import learn_features
+from boxopt.columns.frames import as_frame
+from boxopt.columns.levels import LevelMatcher
+from boxopt.errors import InputError
+from boxopt.evaluation.bands import Bands, bands_of
+from boxopt.evaluation.measuring import NEGATIVE, POSITIVE, UNLABELLED, Rows, measure
+from boxopt.evaluation.results import Evaluation
+from boxopt.features import Level, find_name, plain
+from boxopt.labels import Labels, checked_weights, learn_labels, list_labels
+from boxopt.runtime.quoting import nearest
+
+_MAX_SEGMENTS = 25
+
+
+def evaluate(
+    boxes: Boxes,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    positive: Level | None = None,
+    by: Any = None,
+    amount: Any = None,
+    against: Boxes | None = None,
+) -> Evaluation:
+    """Measure a model on a table, with 95% confidence intervals.
+
+    Parameters
+    ----------
+    boxes : Boxes
+        The model.
+    X : DataFrame or array of shape (n_rows, n_features)
+        The rows, as `Boxes.predict` takes them.
+    y : array of shape (n_rows,), optional
+        Their labels. A row with none counts only in the share flagged.
+    sample_weight : array of shape (n_rows,), optional
+        If all are whole, a weight of 2 is the row twice. Otherwise each row is one observation.
+    positive : label, optional
+        The label in `y` that the rules look for, if it is not the model's own.
+    by : column name or array of shape (n_rows,), optional
+        Also measure each segment. Many dates are grouped into periods, and many numbers into ranges.
+    amount : column name or array of shape (n_rows,), optional
+        What each row is worth.
+    against : Boxes, optional
+        Another model, to compare on the same rows.
+
+    Returns
+    -------
+    Evaluation
+        With `flagged`; `share_flagged`, `recall`, `precision` and `lift`, each with a `value`, `low` and
+        `high`; `rules`, `segments`, `against` and `warnings`; and `to_dict()`.
+
+    Raises
+    ------
+    InputError
+        The data or an argument is not usable.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from boxopt import Boxes, evaluate
+    >>> X = pd.DataFrame({"heat": range(100)})
+    >>> found = evaluate(Boxes.parse("heat >= 80"), X, X["heat"] >= 75)
+    >>> found.flagged, found.recall.value, round(found.recall.low, 2), found.lift.value
+    (20, 0.8, 0.61, 4.0)
+    """
+    for model in (boxes, *([] if against is None else [against])):
+        if not isinstance(model, Boxes):
+            raise InputError(f"evaluate takes Boxes, such as result.boxes, not {type(model).__name__}")
+    X = as_frame(X)
+    n_rows, columns = encoded_for(boxes, X)
+    if not n_rows:
+        raise InputError("the table has no rows")
+    outcomes = outcomes_of(y, n_rows, boxes, positive)
+    amounts = None if amount is None else usable_amounts(_values(amount, X, "amount"), outcomes == POSITIVE)
+    return measure(
+        boxes,
+        columns,
+        Rows(outcomes, checked_weights(sample_weight, n_rows), amounts),
+        None if by is None else segments_of(_values(by, X, "by"), n_rows),
+        None if against is None else np.logical_or.reduce(against.contains(X)),
+    )
+
+
+def outcomes_of(y: Any, n_rows: int, boxes: Boxes, positive: Level | None) -> NDArray[np.int8]:
+    if y is None:
+        return np.full(n_rows, UNLABELLED, dtype=np.int8)
+    if np.shape(y) == (n_rows, 1):
+        y = np.asarray(y)[:, 0]
+    if np.shape(y) != (n_rows,):
+        raise InputError(f"y must hold one label for each of the {n_rows} rows, but has shape {np.shape(y)}")
+    codes, distinct = pd.factorize(pd.Series(y))
+    values, labels = [plain(value) for value in distinct], boxes.labels
+    matcher = LevelMatcher([labels.negative, labels.positive])
+    found = [matcher.find(value) for value in values]
+    if positive is None and boxes._mentions and labels == Labels() and None in found:
+        # Rules typed with no heading do not say what they look for, so choose as `fit` would.
+        known = codes[codes >= 0]
+        positive = learn_labels(np.array(values, dtype=object)[known], np.ones(len(known)))[0].positive
+    if positive is not None:
+        if (position := LevelMatcher(values).find(positive)) is None:
+            raise InputError(f"no row has the label {positive!r}; the labels are {list_labels(values)}")
+        found = [at == position for at in range(len(values))]
+    elif None in found and labels.negative != f"not {labels.positive}":
+        raise InputError(
+            f"the label {values[found.index(None)]!r} is neither of the model's, {labels.negative!r} and "
+            f"{labels.positive!r}; correct it, or name the positive label"
+        )
+    return np.array([*(POSITIVE if at else NEGATIVE for at in found), UNLABELLED], dtype=np.int8)[codes]
+
+
+def segments_of(values: Any, n_rows: int) -> Bands:
+    if np.shape(values) != (n_rows,):
+        raise InputError(f"by needs a column's name, or a value for each of the {n_rows} rows")
+    (feature,), matrix = learn_features(pd.Series(values).to_frame("by"), keep_order=True)
+    return bands_of(feature, matrix[:, 0], _MAX_SEGMENTS)
+
+
+def _values(given: Any, X: Any, argument: str) -> Any:
+    if not isinstance(given, str | int):
+        return given
+    names = list(getattr(X, "columns", ()))
+    if (position := find_name(given, names)) is None:
+        raise InputError(f"the table has no column {given!r} for {argument}{nearest(given, names)}")
+    return X.iloc[:, position]

@@ -1,0 +1,141 @@
+"""`HeldOut`: what rules achieved on rows that they were not learnt from."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import astuple, dataclass
+from typing import Any, NamedTuple
+
+from boxopt.boxes import Boxes
+from boxopt.evaluation.results import Evaluation
+from boxopt.evaluation.stability import Stability
+from boxopt.features import Name
+from boxopt.result import counts_to_dict
+from boxopt.score import Counts
+
+MEASURES = ("recall", "precision", "balanced_accuracy", "share_flagged", "lift")
+
+
+class Estimate(NamedTuple):
+    """A measure over all held-out rows together, and its spread over the folds. None is undefined."""
+
+    value: float | None
+    std: float | None
+    lowest: float | None
+    highest: float | None
+
+
+class Fold(NamedTuple):
+    """A fold's rules, and their counts on the rows that they were learnt from."""
+
+    name: str
+    boxes: Boxes
+    training: Counts
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What `validate` returns.
+
+    Attributes
+    ----------
+    counts : tuple of Counts
+        On the held-out rows of each fold that gave a model.
+    missing : str or None
+        Why there is no estimate, if `counts` is empty.
+    scheme : {"random", "time", "group", "test"}
+        How the rows were split.
+    folds : tuple
+        For each of `counts`, the fold's `name`, its `boxes`, and their `training` counts.
+    stability : object or None
+        For the `columns` used and the model's `conditions`, the `n_folds` that used each, and the `lowest`
+        and `highest` of its thresholds.
+    test : Evaluation or None
+        On a test set.
+    caveats, warnings : tuple of str
+        The limits of this estimate, and signs that the rules will do worse than it says.
+    """
+
+    counts: tuple[Counts, ...] = ()
+    n_folds: int = 0
+    n_asked: int = 0
+    seconds: float = 0.0
+    used_solver: bool = False
+    sample_rows: int | None = None
+    """About how many rows each fold learnt from, if that was a sample."""
+    missing: str | None = None
+    caveats: tuple[str, ...] = ()
+    scheme: str = "random"
+    column: Name | None = None
+    """The name of the time or the group. None for the order of the rows."""
+    folds: tuple[Fold, ...] = ()
+    by_amount: tuple[Counts, ...] = ()
+    """As `counts`, but of amounts, if there are any."""
+    stability: Stability | None = None
+    test: Evaluation | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def total(self) -> Counts:
+        """The counts of all folds together."""
+        return _summed(self.counts)
+
+    @property
+    def measures(self) -> tuple[str, ...]:
+        """The measures that `estimate` takes."""
+        return MEASURES + ("amount_recall",) * bool(self.by_amount)
+
+    def estimate(self, measure: str) -> Estimate:
+        """Give a measure over all held-out rows, and its spread over the folds.
+
+        Parameters
+        ----------
+        measure : str
+            "recall", "precision", "balanced_accuracy", "share_flagged", "lift" or "amount_recall".
+
+        Returns
+        -------
+        tuple
+            The `value`, and its `std`, `lowest` and `highest` among the folds. None is undefined.
+        """
+        counts = self.counts
+        if measure == "amount_recall":
+            counts, measure = self.by_amount, "recall"
+        values = [value for fold in counts if (value := getattr(fold, measure)) is not None]
+        std = statistics.stdev(values) if len(values) > 1 else None
+        value = _pooled_lift(counts) if measure == "lift" else getattr(_summed(counts), measure)
+        return Estimate(value, std, min(values, default=None), max(values, default=None))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Convert to plain values, as ``boxopt fit --json`` prints them under "held_out"."""
+        details = [
+            {"name": fold.name, "rules": fold.boxes.rules(), "training": _figures(fold.training)}
+            for fold in self.folds
+        ]
+        return {
+            **{measure: self.estimate(measure)._asdict() for measure in self.measures},
+            "n_folds": self.n_folds,
+            "folds": [
+                _figures(counts) | (details[at] if details else {}) for at, counts in enumerate(self.counts)
+            ],
+            "seconds": self.seconds,
+            "scheme": self.scheme,
+            "stability": self.stability and self.stability.to_dict(),
+            "test": self.test and self.test.to_dict(),
+        }
+
+
+def _figures(counts: Counts) -> dict[str, Any]:
+    return counts_to_dict(counts) | {"share_flagged": counts.share_flagged, "lift": counts.lift}
+
+
+def _summed(counts: tuple[Counts, ...]) -> Counts:
+    return Counts(*(sum(astuple(fold)[at] for fold in counts) for at in range(4)))
+
+
+def _pooled_lift(counts: tuple[Counts, ...]) -> float | None:
+    """Against chance within each fold, so that a period's own rate of positives is not taken for skill."""
+    by_chance = sum(
+        (fold.share_flagged or 0) * (fold.true_positives + fold.false_negatives) for fold in counts
+    )
+    return sum(fold.true_positives for fold in counts) / by_chance if by_chance else None

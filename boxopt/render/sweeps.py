@@ -1,0 +1,61 @@
+"""The models of a sweep as tables."""
+
+from collections.abc import Sequence
+
+from boxopt.boxes import Boxes
+from boxopt.display import numbers
+from boxopt.display.tables import Table
+from boxopt.evaluation.estimates import HeldOut
+from boxopt.problem import Problem, row_counts
+from boxopt.render.holdout import held_out_title, split_sentence
+from boxopt.score import Counts
+from boxopt.tradeoff import TradeoffPoint
+
+
+def training_counts(problem: Problem, boxes: Boxes) -> Counts:
+    """Counts of rows, whatever their amounts."""
+    return row_counts(problem, boxes) or problem.score(boxes)
+
+
+def sweep_table(title: str, problem: Problem, points: Sequence[TradeoffPoint]) -> Table:
+    has_amounts, rows = problem.amounts is not None, []
+    for point in points:
+        counts = training_counts(problem, point.boxes)
+        rows.append(
+            (
+                str(point.number),
+                f"{point.negative_weight:.4g}",
+                numbers.percent(counts.recall),
+                numbers.percent(counts.precision),
+                numbers.count(counts.false_positives),
+                str(point.n_boxes),
+                str(point.n_conditions),
+                numbers.percent(counts.share_flagged),
+                *[numbers.percent(point.recall)] * has_amounts,
+            )
+        )
+    header = ("Model", "Weight", "Recall", "Precision", "False alarms", "Boxes", "Conditions", "Flagged")
+    footnote = "Weight: the cost of a false alarm, where a miss costs 1. No model is proved optimal."
+    return Table(title, header + ("Amount caught",) * has_amounts, tuple(rows), (footnote,))
+
+
+def held_out_sweep_table(points: Sequence[TradeoffPoint], estimates: Sequence[HeldOut]) -> Table:
+    first = next(estimate for estimate in estimates if estimate.counts)
+    headings = {"recall": "Recall", "precision": "Precision", "share_flagged": "Flagged", "lift": "Lift"}
+    headings |= {"amount_recall": "Amount caught"} if "amount_recall" in first.measures else {}
+    rows = tuple(
+        (
+            str(point.number),
+            *(
+                (numbers.ratio if name == "lift" else numbers.percent)(estimate.estimate(name).value)
+                for name in headings
+            ),
+        )
+        for point, estimate in zip(points, estimates, strict=True)
+    )
+    how = "These very models were scored on the test rows."
+    if first.scheme != "test":
+        how = f"{split_sentence(first)} Rules were learnt afresh for each, at each model's weight."
+    return Table(
+        held_out_title(first), ("Model", *headings.values()), rows, (" ".join([how, *first.caveats]),)
+    )
