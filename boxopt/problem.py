@@ -22,6 +22,7 @@ from boxopt.requirements import (
     check_false_alarms,
     checked_budget,
     feature_positions,
+    features_and_boxes_to_keep,
     one_sided_positions,
 )
 from boxopt.score import Counts, Score
@@ -69,6 +70,9 @@ class Problem:
         and recall is the share of the amount caught. `max_flagged` still counts rows.
     ignore : feature names
         Features that no rule may use. They stay in `X`, for constraints and reports.
+    keep : Boxes, optional
+        Rules that stay as they are, matched to the columns by name. The search adds boxes after them. They
+        count in the loss, in the requirements and in the number of boxes.
     only_above, only_below : feature names
         Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
     condition_types : "basic" or "all"
@@ -128,11 +132,13 @@ class Problem:
         max_flagged: float | str | None = None,
         ignore: Name | Iterable[Name] = (),
         amount: Any = None,
+        keep: Boxes | None = None,
     ) -> None:
         if not (isinstance(condition_types, str) and condition_types in get_args(ConditionTypes)):
             raise InputError(f'the condition types must be "basic" or "all", not {condition_types!r}')
         self.condition_types = condition_types
         self.features, matrix = learn_features(X, keep_order=condition_types == "all")
+        self.features, kept = features_and_boxes_to_keep(keep, self.features)
         weights = checked_weights(sample_weight, len(matrix))
         self.labels, is_positive = learn_labels(y, weights, positive)
         self.requirements = Requirements(
@@ -144,6 +150,7 @@ class Problem:
             one_sided_positions("only_below", only_below, self.features),
             checked_budget(max_flagged),
             feature_positions("ignore", ignore, self.features),
+            kept,
         )
         if amount is not None:
             if min_precision is not None:
@@ -168,6 +175,11 @@ class Problem:
         return self.X.shape[1]
 
     @property
+    def keep(self) -> Boxes:
+        """The rules that every model must begin with. By default there are none."""
+        return self.make_boxes(self.requirements.keep)
+
+    @property
     def perfect_objective(self) -> float:
         """P + c·N, the objective at a loss of 0. A model's objective and loss always sum to this."""
         return self.total_positive + self.negative_weight * self.total_negative
@@ -176,7 +188,7 @@ class Problem:
     def tolerance(self) -> float:
         """The tolerance of a proof: `optimal` means that no model's loss is lower by more than this."""
         usual = _TOLERANCE * float(self.weights[self.y & (self.weights > 0)].mean())
-        return min(usual, max(negligible_loss(self), _FLOAT_ERROR * self.perfect_objective))
+        return min(usual, max(self._negligible_loss(), _FLOAT_ERROR * self.perfect_objective))
 
     def score(self, boxes: Boxes) -> Score:
         """Score a model on these rows. Every training figure that boxopt reports comes from here.
@@ -358,6 +370,12 @@ class Problem:
             f"condition_cost={self.condition_cost:g})"
         )
 
+    def _negligible_loss(self) -> float:
+        """A loss far below that of any one error, box or condition."""
+        errors = self.weights * np.where(self.y, 1.0, self.negative_weight)
+        costs = np.append(errors, [self.box_cost, self.condition_cost])
+        return _TOLERANCE_PER_CHEAPEST * float(costs[costs > 0].min())
+
     def _set_rows(self, matrix: Floats, is_positive: Flags, weights: Floats) -> None:
         if self.amounts is not None:
             self._row_weights = weights
@@ -399,15 +417,6 @@ def with_basic_conditions(problem: Problem) -> Problem:
     other = copy.copy(problem)
     other.condition_types = "basic"
     return other
-
-
-def negligible_loss(problem: Problem) -> float:
-    """A loss far below that of any one error, box or condition."""
-    costs = np.append(
-        problem.weights * np.where(problem.y, 1.0, problem.negative_weight),
-        [problem.box_cost, problem.condition_cost],
-    )
-    return _TOLERANCE_PER_CHEAPEST * float(costs[costs > 0].min())
 
 
 def row_weights(problem: Problem, weights: Floats | None = None) -> Floats:

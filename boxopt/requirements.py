@@ -7,15 +7,30 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any, NamedTuple
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Condition, Interval, LevelSet
+from boxopt.conditions import Box, Condition, Interval, LevelSet
 from boxopt.errors import InputError, checked_count, checked_number
 from boxopt.features import Feature, Floats, Name, find_name
 from boxopt.score import Counts
+from boxopt.syntax.restating import restated, with_levels_of
 
 # Sums of weights carry rounding error: 7 of 10 must meet a floor of 0.7.
 ROUNDING = 1e-9
+
+
+class PrecisionFloor(NamedTuple):
+    """A minimum precision of a model together with rules that already have these hits and false alarms."""
+
+    share: float
+    true_positives: float
+    false_positives: float
+
+    def shortfall(self, true_positives: Any, false_positives: Any) -> Any:
+        """At most 0 if the floor is met."""
+        hits, alarms = self.true_positives + true_positives, self.false_positives + false_positives
+        return self.share * alarms - (1 - self.share) * hits
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,8 @@ class Requirements:
     only_below: frozenset[int] = frozenset()
     max_flagged: float | None = None
     ignore: frozenset[int] = frozenset()
+    keep: tuple[Box, ...] = ()
+    precision_floor: PrecisionFloor | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "max_flagged", checked_budget(self.max_flagged))
@@ -62,6 +79,8 @@ class Requirements:
         broken = self.broken_by_counts(counts, rows)
         if self.max_conditions is not None and boxes.n_conditions > self.max_conditions:
             broken.append("max_conditions")
+        if not set(self.keep) <= set(boxes):
+            broken.append("keep")
         if self.ignore.intersection(boxes.used_features):
             broken.append("ignore")
         conditions = [part for box in boxes for part in box if part.feature not in self.ignore]
@@ -81,6 +100,10 @@ class Requirements:
             broken.append("min_recall")
         precision = 1 if counts.precision is None else counts.precision
         if self.min_precision is not None and precision < self.min_precision - ROUNDING:
+            broken.append("min_precision")
+        if (floor := self.precision_floor) and floor._replace(share=floor.share - ROUNDING).shortfall(
+            counts.true_positives, counts.false_positives
+        ) > 0:
             broken.append("min_precision")
         if self.max_false_alarms is not None and counts.false_positives > self.max_false_alarms * (
             1 + ROUNDING
@@ -167,3 +190,15 @@ def check_false_alarms(limit: float | None, negative_weights: Floats) -> None:
             f"the most false alarms is a count, not a share, so {limit:g} allows none; "
             f"for that share of the negatives, give {limit * negative_weights.sum():.6g}"
         )
+
+
+def features_and_boxes_to_keep(
+    keep: Boxes | None, features: tuple[Feature, ...]
+) -> tuple[tuple[Feature, ...], tuple[Box, ...]]:
+    """The features, with any level that only the kept rules name, and those rules over them."""
+    if keep is None:
+        return features, ()
+    if not isinstance(keep, Boxes):
+        raise InputError(f"keep takes Boxes, as from Boxes.load or Boxes.parse, not {type(keep).__name__}")
+    features = with_levels_of(keep, keep.features, features)
+    return features, Boxes(features, restated(keep, keep.features, features, "a rule to keep")).boxes

@@ -100,6 +100,10 @@ class SolverReport:
         The size of the MILP.
     message : str or None
         What happened, after a failure or a solver's limit.
+    lp_bound : float or None
+        The bound on the loss from the LP relaxation, if `solve` was asked for it.
+    root_bound : float or None
+        The solver's bound on the loss before it branched, with its presolve and cuts.
     """
 
     version: str | None = None
@@ -110,6 +114,8 @@ class SolverReport:
     constraints: int | None = None
     nonzeros: int | None = None
     message: str | None = None
+    lp_bound: float | None = None
+    root_bound: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stopped_by", str(self.stopped_by))
@@ -157,6 +163,8 @@ class Result:
         Whether that objective is maximised. Its value is then `objective`, and `gap` is a share of it.
     extensions : tuple of str
         The names of the functions that `extend` gave.
+    constrained : bool
+        Whether a custom model is known to rule out boxes that the problem allows.
     has_requirements, is_weighted : bool
         Whether the problem had requirements, and row weights.
     was_interrupted : bool
@@ -208,6 +216,7 @@ class Result:
     extensions: tuple[str, ...] = ()
     proved_conditions: int | None = None
     next_proof_seconds: float | None = None
+    constrained: bool = False
 
     @property
     def gap(self) -> float | None:
@@ -247,6 +256,7 @@ class Result:
             "solver": self.solver,
             "formulation": self.formulation,
             "custom_objective": self.custom_objective,
+            "constrained": self.constrained,
             "maximised": self.maximised,
             "extensions": list(self.extensions),
             "solver_report": asdict(self.solver_report),

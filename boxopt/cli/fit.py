@@ -53,6 +53,7 @@ def fit(
     check_destination(output.out, data, validation.test)
     check_destination(report, validation.test, flag="--report")
     check_report(report, output.out, data)
+    milp.check_files(data, output.out, report)
     search.check()
     solver_settings = milp.arguments(search.solver)
 
@@ -142,6 +143,9 @@ def _estimate(
     others = {name: value for name, value in vars(search).items() if name not in shared} | {
         "options": options
     }
+    if not isinstance(search.warm_start, str):
+        # The user's start may have seen the rows that a fold holds out.
+        others["warm_start"] = "polished"
     try:
         return cross_validate(
             problem,
@@ -149,7 +153,7 @@ def _estimate(
             n_folds,
             **shared,
             scheme=scheme,
-            solver_arguments=others if is_custom(result.formulation) else None,
+            solver_arguments=others if is_custom(result.formulation) or result.extensions else None,
         )
     except KeyboardInterrupt:
         return HeldOut(n_asked=n_folds, missing="it was interrupted")

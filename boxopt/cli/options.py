@@ -5,11 +5,13 @@ A command takes a whole group as one parameter, such as ``file: FileOptions``; s
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from boxopt.cli.parsing import choice, number
+from boxopt.cli.destination import check_destination
+from boxopt.cli.parsing import choice, choice_or_file, number
 from boxopt.errors import InputError
 from boxopt.runtime import defaults
 
@@ -248,6 +250,10 @@ class RequirementOptions:
         int | None,
         option("--max-conditions", "N", "Use at most this many conditions in all.", number(whole=True)),
     ] = None
+    ignore: Annotated[
+        list[str] | None,
+        option("--ignore", "COL", "Keep this column for constraints, but use it in no rule. Repeatable."),
+    ] = None
     only_above: Annotated[
         list[str] | None, option("--only-above", "COL", "Use this column only as COL >= t. Repeatable.")
     ] = None
@@ -275,16 +281,20 @@ class SearchOptions:
         option(
             "--formulation",
             "NAME",
-            "The MILP: ladder, tight, paper or FILE.py:Name. auto chooses ladder or tight.",
+            "The MILP: ladder, tight, paper, goh_rudin or FILE.py:Name. auto chooses ladder or tight.",
         ),
     ] = "auto"
+    extend: Annotated[
+        list[str] | None,
+        option("--extend", "FILE.py:f", "A function f(model, problem) that adds to the model. Repeatable."),
+    ] = None
     warm_start: Annotated[
-        str,
+        Any,
         option(
             "--warm-start",
-            "NAME",
-            "The solver's first model: polished (Fast Boxes, then polishing), fast or none.",
-            choice("polished", "fast", "none"),
+            "NAME|FILE",
+            "The solver's first model: polished (Fast Boxes, then polishing), fast, none, or your own.",
+            choice_or_file("polished", "fast", "none"),
         ),
     ] = "polished"
     time_limit: Annotated[
@@ -311,14 +321,24 @@ class SearchOptions:
 
     def check(self) -> None:
         """Refuse a solver or a formulation that cannot be used, before a large table is read for it."""
-        from boxopt.exact.native.backend import is_native
+        from boxopt.exact.native.backend import NATIVE
+        from boxopt.exact.requests import NO_SOLVER
+        from boxopt.exact.selection import is_named
         from boxopt.solvers.lookup import find_solver
 
         if self.formulation.strip().casefold() not in defaults.BUILT_IN_FORMULATIONS:
             from boxopt.formulations.lookup import find_formulation
 
             find_formulation(self.formulation)
-        if self.solver != "auto" and not is_native(self.solver):
+        if self.extend:
+            from boxopt.formulations.extended import find_extensions
+
+            find_extensions(self.extend)
+        if isinstance(self.warm_start, Path):
+            from boxopt.boxes import Boxes
+
+            Boxes.load(self.warm_start)
+        if not is_named(self.solver, "auto", NATIVE, NO_SOLVER):
             find_solver(self.solver)
 
 
@@ -338,7 +358,11 @@ class ComparisonOptions:
     ] = None
     formulation: Annotated[
         list[str] | None,
-        option("--formulation", "NAME,...", "ladder, paper or FILE.py:Name. Repeatable.  [default: ladder]"),
+        option(
+            "--formulation",
+            "NAME,...",
+            "auto, ladder, tight, paper, goh_rudin or FILE.py:Name. Repeatable.  [default: ladder]",
+        ),
     ] = None
     warm_start: Annotated[
         list[str] | None,
@@ -381,13 +405,26 @@ class SolverOptions:
         str | None, option("--profile", "FILE.toml", "Solver options, in a table for each solver.")
     ] = None
     write_model: Annotated[
-        str | None, option("--write-model", "FILE.lp|.mps", "Write the MILP to this file, then solve it.")
+        str | None,
+        option("--write-model", "FILE.lp|.mps", "Write the MILP to this file. --solver none stops there."),
     ] = None
+    write_start: Annotated[
+        str | None, option("--write-start", "FILE.mst", "Write the start of that MILP to this file.")
+    ] = None
+    write_log: Annotated[str | None, option("--write-log", "FILE", "Save the MILP solver's own log.")] = None
+    lp_bound: Annotated[bool, option("--lp-bound", None, "Also solve the LP relaxation, for its bound.")] = (
+        False
+    )
+
+    def check_files(self, *others: str | None) -> None:
+        """Refuse to write over the table, or over another of the command's files."""
+        check_destination(self.write_start, *others, flag="--write-start")
+        check_destination(self.write_log, *others, flag="--write-log")
 
     def arguments(self, solver: str) -> dict[str, Any]:
         """Return the checked options, under the names that `boxopt.solve` takes."""
-        from boxopt.exact.api import checked_model_file
         from boxopt.exact.native.backend import is_native
+        from boxopt.exact.requests import MilpRequests
         from boxopt.solvers.lookup import find_solver
         from boxopt.solvers.options import parse_options, read_profile
 
@@ -395,7 +432,11 @@ class SolverOptions:
         if self.profile is not None:
             name = "highs" if solver == "auto" or is_native(solver) else find_solver(solver).name
             options = read_profile(self.profile, name) | options
-        return {"options": options, "write_model": checked_model_file(self.write_model)}
+        given = {
+            name: getattr(self, name) for name in ("write_model", "write_start", "write_log", "lp_bound")
+        }
+        MilpRequests.checked(options, *given.values())
+        return {"options": options, **given}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Reading numbers from the command line, so that a bad one is refused before any work is done."""
 
 import math
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -39,5 +41,19 @@ def choice(*words: str) -> Callable[[str], str]:
         if text.lower() not in words:
             raise typer.BadParameter(f"give {', '.join(words[:-1])} or {words[-1]}, not {text!r}")
         return text.lower()
+
+    return parse
+
+
+def choice_or_file(*words: str) -> Callable[[str], str | Path]:
+    def parse(text: str) -> str | Path:
+        if text.lower() in words:
+            return text.lower()
+        # Unlike pathlib's, this takes any text without raising.
+        if not os.path.exists(text):  # noqa: PTH110
+            raise typer.BadParameter(
+                f"give {', '.join(words[:-1])} or {words[-1]}, or a model file, not {text!r}"
+            )
+        return Path(text)
 
     return parse

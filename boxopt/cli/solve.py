@@ -35,6 +35,7 @@ def solve(
     """
     check_destination(output.out, data)
     check_report(report, output.out, data)
+    milp.check_files(data, output.out, report)
     search.check()
     arguments = vars(search) | milp.arguments(search.solver)
 
@@ -43,7 +44,7 @@ def solve(
     from boxopt.exact import api as exact
 
     loaded = load_input(data, file, columns, conditions, costs, requirements)
-    print_problem(loaded, output.json, formulation=search.formulation)
+    print_problem(loaded, output.json, formulation=(search.extend or [search.formulation])[0])
     with monitoring("starting") as monitor:
         result = exact.solve(loaded.problem, **arguments, on_progress=monitor.update, on_note=monitor.note)
     write_result(loaded, result, output, report_file=report)

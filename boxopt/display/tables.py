@@ -85,6 +85,14 @@ def methods_table(result: ResultView) -> Table:
         footnotes.append(f"* Does not meet {restrictions(result)}.")
     if result.custom_objective:
         footnotes.append("Losses and objectives are the formulation's own.")
+    if (lp_bound := result.solver_report.lp_bound) is not None:
+        bounds = {"the LP relaxation": lp_bound, "the solver's root": result.solver_report.root_bound}
+        shown = (
+            f"{numbers.amount_at_least(x, decimals)} from {name}"
+            for name, x in bounds.items()
+            if x is not None
+        )
+        footnotes.append(f"Bounds on the loss: {', '.join(shown)}.")
     if result.bound is not None:
         base = "objective" if result.maximised else "loss"
         footnotes.append(f"Bound: no objective can be higher. Gap: (bound − objective) / {base}.")

@@ -44,6 +44,10 @@ class StageView(Protocol):
 class ReportView(Protocol):
     @property
     def stopped_by(self) -> str: ...
+    @property
+    def lp_bound(self) -> float | None: ...
+    @property
+    def root_bound(self) -> float | None: ...
 
 
 class ResultView(Protocol):

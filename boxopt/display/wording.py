@@ -22,6 +22,7 @@ _SOLVER_NAMES = {
     "glpk": "GLPK",
     "gurobi": "Gurobi",
     "native": "Native solver",
+    "none": "A solver",
 }
 _STOP_PHRASES: dict[str, str] = {
     # A proof without the status "optimal" is one of the model before it was rounded.
@@ -32,6 +33,7 @@ _STOP_PHRASES: dict[str, str] = {
     StopReason.INTERRUPT: "the search was interrupted",
     StopReason.SOLVER_LIMIT: "the solver reached one of its limits",
     StopReason.FAILURE: "the solver failed",
+    StopReason.FINISHED: "no solver was run",
 }
 
 

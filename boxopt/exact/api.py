@@ -21,7 +21,9 @@ from boxopt.errors import (
     is_auto,
 )
 from boxopt.exact.backend import Backend
+from boxopt.exact.keeping import searched_part
 from boxopt.exact.pipeline import run_steps
+from boxopt.exact.requests import MilpRequests
 from boxopt.exact.selection import choose_backend, is_named
 from boxopt.exact.starting import Settings, checked_start
 from boxopt.exact.tracking import COMPILING, Tracker
@@ -29,7 +31,7 @@ from boxopt.geometry.columns import Columns
 from boxopt.problem import Problem, has_requirements, with_basic_conditions
 from boxopt.result import Progress, Result
 from boxopt.runtime import defaults
-from boxopt.runtime.files import PathLike, check_writable
+from boxopt.runtime.files import PathLike
 from boxopt.runtime.states import WarmStart
 from boxopt.solvers.contract import Solver
 
@@ -47,13 +49,17 @@ def solve(
     solver: str | Solver = "auto",
     time_limit: float | Literal["auto"] | None = 60,
     *,
-    warm_start: str | Boxes = "polished",
+    warm_start: str | Boxes | Path = "polished",
     extend: Extension | str | Iterable[Extension | str] = (),
     gap: float = 0,
     threads: int | None = None,
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
     write_model: PathLike | None = None,
+    write_start: PathLike | None = None,
+    write_log: PathLike | None = None,
+    lp_bound: bool = False,
+    tune_to_start: bool = True,
     digits: int | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_note: Callable[[str], None] | None = None,
@@ -68,7 +74,7 @@ def solve(
         The data, the costs and the requirements.
     boxes : int or "auto"
         The maximum number of boxes. With "auto", Fast Boxes chooses by cross-validation.
-    formulation : "auto", "ladder", "tight", "paper", "FILE.py:Name" or a Formulation
+    formulation : "auto", "ladder", "tight", "paper", "goh_rudin", "FILE.py:Name" or a Formulation
         The model for a MILP solver. "auto" is "tight" where that is the better one, and else "ladder".
         Under a custom objective, `loss` is its value if it is minimised and `objective` if it is maximised.
         The two always sum to ``problem.perfect_objective``.
@@ -78,7 +84,7 @@ def solve(
         Seconds for the whole solve: the heuristics, building the model and the solver. None is no limit.
         With "auto", the native solver stops once polishing has converged and the next proof would take
         long. It decides by counted work, not by the clock. A MILP solver gets 10 seconds.
-    warm_start : "polished", "fast", "none" or Boxes
+    warm_start : "polished", "fast", "none", Boxes or the Path of a model
         The solver starts from Fast Boxes after polishing, from Fast Boxes, from nothing, or from your own
         model. With the last two, Fast Boxes is still run for comparison, but its boxes are not used.
     extend : function, "FILE.py:name" or a list of them
@@ -93,7 +99,14 @@ def solve(
     options : dict, optional
         The solver's own options, by its own names. One that it does not know is an error.
     write_model : path, optional
-        An ``.lp`` or ``.mps`` file for the MILP, which is written before it is solved.
+        An ``.lp`` or ``.mps`` file for the MILP, which is written before it is solved. The solver "none"
+        stops there, and returns the start.
+    write_start, write_log : path, optional
+        Files for the start, as a name and a value on each line, and for the MILP solver's own log.
+    lp_bound : bool
+        Solve the LP relaxation first, within the time limit, for `SolverReport.lp_bound`.
+    tune_to_start : bool
+        Let a MILP solver change its settings for a polished start. Turn it off to compare starts.
     digits : int, optional
         Round the thresholds on numbers to this many significant digits. The result's figures are then those
         of the rounded model, and `Result.rounding_cost` is what that added to the loss.
@@ -125,6 +138,8 @@ def solve(
     """
     if not isinstance(problem, Problem):
         raise InputError(f"solve takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    if isinstance(warm_start, os.PathLike):
+        warm_start = Boxes.load(warm_start)
     given = warm_start if isinstance(warm_start, Boxes) else None
     if given is None and not is_named(warm_start, *WARM_STARTS):
         raise InputError(f"the warm start must be polished, fast or none, or a Boxes, not {warm_start!r}")
@@ -141,18 +156,12 @@ def solve(
         threads=checked_threads(threads),
         seed=checked_count("the seed", seed),
         digits=checked_digits(digits),
+        tunes_to_start=bool(tune_to_start),
     )
     tracker = Tracker(on_progress, on_note)
-    backend = choose_backend(
-        problem,
-        formulation,
-        solver,
-        _checked_options(options),
-        checked_model_file(write_model),
-        tracker,
-        extend,
-        settings.n_boxes,
-    )
+    requests = MilpRequests.checked(options, write_model, write_start, write_log, lp_bound)
+    searched = searched_part(problem, settings.n_boxes)
+    backend = choose_backend(searched, formulation, solver, requests, tracker, extend, settings.n_boxes)
     if is_auto(time_limit) and backend.abilities.limits_work:
         settings, seconds = replace(settings, limits_work=True), None
     asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
@@ -185,20 +194,3 @@ def _may_polish(problem: Problem, backend: Backend, warm_start: WarmStart) -> bo
     if warm_start in (WarmStart.FAST, WarmStart.GIVEN):
         return has_requirements(problem) or backend.is_custom or backend.abilities.polishes
     return warm_start == WarmStart.POLISHED
-
-
-def _checked_options(options: object) -> dict[str, Any]:
-    if options is None:
-        return {}
-    if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
-        raise InputError(f"options must map the solver's option names to values, not {options!r}")
-    return dict(options)
-
-
-def checked_model_file(path: object) -> Path | None:
-    if path is None:
-        return None
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".lp", ".mps"):
-        raise InputError(f"the file to write the model to must end in .lp or .mps, not {str(path)!r}")
-    check_writable(path)
-    return Path(path)

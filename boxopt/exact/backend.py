@@ -97,6 +97,8 @@ class Backend(Protocol):
     formulation: str | None = None
     is_custom: bool = False
     """Whether its objective or constraints go beyond the problem's, so that only it can evaluate boxes."""
+    is_constrained: bool = False
+    """Whether constraints are known to be added. Like `side_constraints`, it is set by `prepare`."""
     extensions: tuple[str, ...] = ()
     """The names of the functions that added to the model."""
     side_constraints: SideConstraints | None = None
@@ -119,6 +121,10 @@ class Backend(Protocol):
 
         May raise `BoxoptError` or `OutOfTimeError`.
         """
+        return None
+
+    def take_start(self, start: Boxes | None, deadline: Deadline) -> None:
+        """See the start, even if no search is needed."""
         return None
 
     @abstractmethod

@@ -75,6 +75,7 @@ class NativeFirst(Backend):
     def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
         additions = self._milp.read_additions(n_boxes, deadline)
         side = self.side_constraints = self._milp.side_constraints
+        self.is_constrained = additions.has_constraints
         obstacle = additions.obstacle or side_constraint_obstacle(with_budget(self._problem, side))
         if side is None and not self.extensions:
             # A subclass that adds nothing can only be there for its MILP.

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from boxopt.boxes import Boxes
+from boxopt.display.numbers import counted
 from boxopt.exact.backend import Backend, Outcome, SearchTask
 from boxopt.exact.evaluator import Candidate, best_of
+from boxopt.exact.keeping import Remainder, objective_at_no_loss, searched_part, without_search
 from boxopt.exact.rescoring import rescore
 from boxopt.exact.rounding import round_thresholds
 from boxopt.exact.starting import Settings, Start
@@ -14,7 +16,7 @@ from boxopt.exact.tracking import Tracker
 from boxopt.geometry.finishing import finish
 from boxopt.geometry.grid import Grid
 from boxopt.problem import Problem
-from boxopt.result import Result, SolverReport
+from boxopt.result import Result, RoutineNote, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.states import Phase, StopReason, WarmStart
 
@@ -25,9 +27,12 @@ _FINISHING_GRACE_SECONDS = 1.0
 
 def run_steps(problem: Problem, backend: Backend, settings: Settings, tracker: Tracker) -> Result:
     """Solve the problem on a backend that is loaded and running, under the tracker's deadline."""
+    if problem.requirements.keep:
+        return _add_to_kept(problem, backend, settings, tracker)
     start = Start(problem, backend, settings, tracker)
     try:
         grid = start.improve()
+        backend.take_start(start.best.boxes if start.best else None, tracker.deadline)
         outcome = _search(grid, start, backend, settings, tracker)
     except OutOfTimeError:
         outcome = _out_of_time(start, tracker)
@@ -38,6 +43,18 @@ def run_steps(problem: Problem, backend: Backend, settings: Settings, tracker: T
     if best and start.evaluator and settings.digits:
         rounded = round_thresholds(start.evaluator, best, settings.digits, tracker)
     return rescore(problem, backend, start, outcome, best, tracker, rounded)
+
+
+def _add_to_kept(problem: Problem, backend: Backend, settings: Settings, tracker: Tracker) -> Result:
+    rest = searched_part(problem, settings.n_boxes)
+    if not isinstance(rest, Remainder):
+        result = without_search(problem, settings.n_boxes, backend.solver, backend.is_custom)
+        tracker.note(*result.notes)
+        return result
+    tracker.loss_offset = rest.loss_offset
+    settings = replace(settings, n_boxes=settings.n_boxes and settings.n_boxes - problem.keep.n_boxes)
+    tracker.note(RoutineNote(f"Kept {counted(problem.keep.n_boxes, 'rule')}, and searched for what to add."))
+    return rest.whole_result(run_steps(rest, backend, settings, tracker))
 
 
 def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, tracker: Tracker) -> Outcome:
@@ -58,7 +75,7 @@ def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, trac
         settings.threads,
         settings.seed,
         tracker.report,
-        start_is_polished=settings.warm_start == WarmStart.POLISHED,
+        start_is_polished=settings.warm_start == WarmStart.POLISHED and settings.tunes_to_start,
         side_constraints=grid.side_constraints,
         faces=start.faces,
         limits_work=settings.limits_work,
@@ -71,7 +88,7 @@ def _gap_in_loss(gap: float, start: Start) -> float:
     evaluator, best = start.evaluator, start.best
     if not gap or evaluator is None or not evaluator.maximises_own(best):
         return gap
-    objective = evaluator.problem.perfect_objective - best.loss if best else 0.0
+    objective = objective_at_no_loss(evaluator.problem) - best.loss if best else 0.0
     return min(gap, gap * objective / best.loss) if best and min(objective, best.loss) > 0 else 0.0
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from boxopt.exact.backend import Backend, Outcome
 from boxopt.exact.evaluator import Candidate, Evaluator
+from boxopt.exact.keeping import Remainder
 from boxopt.exact.starting import Start
 from boxopt.exact.tracking import Tracker
-from boxopt.problem import Problem, has_requirements, is_weighted, negligible_loss
+from boxopt.problem import Problem, has_requirements, is_weighted
 from boxopt.result import Result, Status
 from boxopt.runtime.states import StopReason, WarmStart
 from boxopt.sampling.figures import with_training_figures
@@ -89,6 +90,11 @@ def rescore(
         custom_objective=has_own_objective,
         maximised=evaluator is not None and evaluator.maximises_own(best),
         extensions=backend.extensions,
+        constrained=backend.is_constrained
+        or any(
+            not stage.meets_requirements and not problem.broken_requirements(stage.boxes)
+            for stage in start.stages.values()
+        ),
         has_requirements=has_requirements(problem),
         is_weighted=is_weighted(problem),
         rounding_cost=rounding_cost,
@@ -100,7 +106,7 @@ def rescore(
 
 def _closed_bound(problem: Problem, loss: float, bound: float) -> float:
     """The loss itself if the bound misses it only by rounding. A tolerance alone never raises a bound."""
-    return loss if loss - bound <= negligible_loss(problem) else bound
+    return loss if loss - bound <= problem._negligible_loss() else bound
 
 
 def _proved_conditions(
@@ -135,6 +141,8 @@ def _mark_failed(outcome: Outcome, message: str, tracker: Tracker) -> Outcome:
 
 
 def _why_empty(problem: Problem, status: Status, is_custom: bool) -> str:
+    if isinstance(problem, Remainder):
+        return f"No box {'is worth adding' if status == Status.OPTIMAL else 'was found to add'} to the kept rules."
     if status != Status.OPTIMAL:
         return "The model is empty: no box that beats predicting no positives was found before the stop."
     if is_custom:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from boxopt.errors import InputError
 from boxopt.exact.backend import Abilities, Backend
 from boxopt.exact.native.backend import NativeBackend, is_native
 from boxopt.exact.native_first import (
@@ -14,6 +14,7 @@ from boxopt.exact.native_first import (
     reason_to_prefer_milp,
     side_constraint_obstacle,
 )
+from boxopt.exact.requests import NO_SOLVER, MilpRequests
 from boxopt.exact.tracking import Tracker
 from boxopt.geometry.side_constraints import with_budget
 from boxopt.problem import Problem
@@ -51,12 +52,17 @@ def native_obstacle(formulation: object, options: Mapping[str, object], model_fi
     return missing_ability(NativeBackend.abilities, formulation, options, model_file)
 
 
+def _obstacle(formulation: object, requests: MilpRequests) -> str | None:
+    if obstacle := native_obstacle(formulation, requests.options, requests.model_file):
+        return obstacle
+    return "give a MILP solver's log or LP bound" if requests.log_file or requests.lp_bound else None
+
+
 def choose_backend(
     problem: Problem,
     formulation: str | Formulation,
     solver: str | Solver,
-    options: Mapping[str, Any],
-    model_file: Path | None,
+    requests: MilpRequests,
     tracker: Tracker,
     extend: object = (),
     n_boxes: int | None = None,
@@ -65,9 +71,7 @@ def choose_backend(
     is_automatic = is_named(solver, "auto")
     may_be_native = is_automatic or is_native(solver)
     is_extended = not (extend is None or (isinstance(extend, list | tuple) and not extend))
-    obstacle = native_obstacle(formulation, options, model_file) or side_constraint_obstacle(
-        with_budget(problem)
-    )
+    obstacle = _obstacle(formulation, requests) or side_constraint_obstacle(with_budget(problem))
     if is_automatic and not is_extended:
         obstacle = obstacle or reason_to_prefer_milp(problem, n_boxes or _USUAL_BOXES, with_budget(problem))
     if may_be_native and not obstacle and not is_extended:
@@ -77,6 +81,7 @@ def choose_backend(
 
     # Imported here, as Pyomo takes over a second to load.
     from boxopt.exact.milp.backend import MilpBackend
+    from boxopt.exact.milp.unsolved import UnsolvedBackend
     from boxopt.formulations.extended import Extended, find_extensions
     from boxopt.formulations.lookup import find_formulation
     from boxopt.formulations.traits import traits_of
@@ -85,13 +90,18 @@ def choose_backend(
     traits = traits_of(chosen)
     if traits.has_guaranteed_names and not traits.is_standard:
         # Whether a subclass needs a MILP depends on what it adds.
-        obstacle = native_obstacle(DEFAULT_FORMULATION, options, model_file)
+        obstacle = _obstacle(DEFAULT_FORMULATION, requests)
     if is_native(solver) and obstacle:
         raise native_refusal(obstacle)
     if is_extended:
         chosen = Extended(chosen, find_extensions(extend))
+    may_be_compact = is_named(formulation, "auto")
+    if is_named(solver, NO_SOLVER):
+        if requests.options or requests.log_file or requests.lp_bound:
+            raise InputError("options, a log and the LP bound need a solver, not none")
+        return UnsolvedBackend(problem, chosen, find_solver("highs"), requests, tracker, may_be_compact)
     adapter = find_solver("highs" if may_be_native else solver)
-    milp = MilpBackend(problem, chosen, adapter, options, model_file, tracker, is_named(formulation, "auto"))
+    milp = MilpBackend(problem, chosen, adapter, requests, tracker, may_be_compact)
     if may_be_native and not obstacle:
         return NativeFirst(problem, milp, is_native(solver), tracker)
     if is_automatic:

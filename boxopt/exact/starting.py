@@ -12,6 +12,7 @@ from boxopt.errors import BoxoptError, InputError
 from boxopt.exact import starts
 from boxopt.exact.backend import Backend
 from boxopt.exact.evaluator import Candidate, Evaluator, best_of
+from boxopt.exact.keeping import objective_at_no_loss
 from boxopt.exact.starts import TimedBoxes
 from boxopt.exact.tracking import Tracker
 from boxopt.features import Feature
@@ -36,15 +37,17 @@ class Settings:
     seed: int
     digits: int | None = None
     limits_work: bool = False
+    tunes_to_start: bool = True
     given: Boxes | None = None
     """The user's own start."""
 
 
 def checked_start(problem: Problem, boxes: Boxes, n_boxes: int | None) -> Boxes:
-    """The user's start over the problem's features, if it is among the models that the search covers."""
+    """The user's start over the problem's features, less any kept rules, if the search covers it."""
     boxes = problem.make_boxes(restated(boxes, boxes.features, problem.features, "the warm start"))
-    if n_boxes is not None and boxes.n_boxes > n_boxes:
-        raise InputError(f"the warm start has {boxes.n_boxes} boxes, but at most {n_boxes} are allowed")
+    boxes = boxes.with_boxes(box for box in boxes if box not in problem.requirements.keep)
+    if n_boxes is not None and (size := boxes.n_boxes + problem.keep.n_boxes) > n_boxes:
+        raise InputError(f"the warm start has {size} boxes, but at most {n_boxes} are allowed")
     for condition in (condition for box in boxes for condition in box):
         feature = problem.features[condition.feature]
         if problem.condition_types == "basic" and not _is_basic(feature, condition):
@@ -177,5 +180,6 @@ class Start:
         assert self.evaluator is not None
         self.best = best_of(candidate, self.best)
         maximises = self.evaluator.maximises_own(self.best)
-        self._tracker.maximised_from = self._problem.perfect_objective if maximises else None
+        best_possible = objective_at_no_loss(self._problem) + self._tracker.loss_offset
+        self._tracker.maximised_from = best_possible if maximises else None
         self._tracker.report(self.best.loss if self.best else None, self.evaluator.min_loss)

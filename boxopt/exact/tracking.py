@@ -23,6 +23,8 @@ class Tracker:
         self.trajectory: list[Progress] = []
         self.notes: list[str] = []
         self.maximised_from: float | None = None
+        self.loss_offset = 0.0
+        """Added to each figure that is reported. It is the cost of any rules that are kept."""
         self._stage = ""
         self._loss: float | None = None
         self._loss_bound: float | None = None
@@ -42,6 +44,7 @@ class Tracker:
         self._record()
 
     def report(self, loss: float | None, loss_bound: float | None) -> None:
+        loss, loss_bound = self._shifted(loss), self._shifted(loss_bound)
         if loss is not None and (self._loss is None or loss < self._loss):
             self._loss = loss
         if loss_bound is not None and (self._loss_bound is None or loss_bound > self._loss_bound):
@@ -50,6 +53,7 @@ class Tracker:
 
     def close(self, loss: float | None, loss_bound: float | None) -> None:
         """End on the result's own figures. An earlier bound above the final one was withdrawn."""
+        loss, loss_bound = self._shifted(loss), self._shifted(loss_bound)
         if loss_bound is not None:
             self.trajectory = [
                 replace(point, loss_bound=min(point.loss_bound, loss_bound)) if point.loss_bound else point
@@ -59,6 +63,9 @@ class Tracker:
             self.trajectory = [replace(point, loss_bound=None) for point in self.trajectory]
         self._loss, self._loss_bound = loss, loss_bound
         self._record()
+
+    def _shifted(self, loss: float | None) -> float | None:
+        return None if loss is None else loss + self.loss_offset
 
     def _record(self) -> None:
         loss, bound = self._loss, self._loss_bound

@@ -19,6 +19,7 @@ _RENAMED = {
     ("data", "name"): "data",
     ("settings", "gap"): "gap_limit",
     ("solve", "solver"): "solver_used",
+    ("solve", "formulation"): "formulation_used",
     ("solve", "seconds"): "solve_seconds",
     ("solver_report", "version"): "solver_version",
 }
@@ -50,7 +51,7 @@ def _columns(struct: type[Struct], parent: str, parts: list[Any]) -> Iterator[tu
         if isinstance(inner := get_args(optional)[0], type(Struct)):
             yield from _columns(inner, field.name, values)
             continue
-        if field.name == "options":
+        if field.name in ("options", "arguments"):
             values = [json.dumps(each, sort_keys=True) if each else None for each in values]
         name = f"{parent}_{field.name}" if parent in _PREFIXED else field.name
         yield _RENAMED.get((parent, field.name), name), _DTYPES.get(optional, "object"), values

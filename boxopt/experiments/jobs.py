@@ -5,18 +5,21 @@ from __future__ import annotations
 import datetime as dt
 import hashlib
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from boxopt.boxes import Boxes
 from boxopt.experiments.datasets import Dataset
 from boxopt.experiments.environment import describe_environment
 from boxopt.experiments.methods import CHOOSING_SHARE, Outcome, RunResult, load_method, run_method
 from boxopt.experiments.records import Record, new_record, to_json
 from boxopt.experiments.scoring import score_run, split
 from boxopt.experiments.settings import Settings
+from boxopt.formulations.lookup import with_arguments
 from boxopt.runtime.plugins import load_plugin
 
 # A run is stopped by force this long after its time limit. Some baselines take no limit at all.
@@ -25,7 +28,7 @@ _GRACE_SHARE, _GRACE_SECONDS = 0.25, 10.0
 
 @dataclass(frozen=True)
 class PluginFile:
-    """A custom formulation or solver as the spec names it, with the file's content when the spec was read."""
+    """A user's file as the spec names it, with its content when the spec was read. `role` is its setting."""
 
     spec: str
     role: str
@@ -34,15 +37,26 @@ class PluginFile:
 
     @property
     def file(self) -> str:
-        return self.spec.rpartition(":")[0]
+        return self.spec if self.role == "warm_start" else self.spec.rpartition(":")[0]
 
     @property
     def digest(self) -> str:
         # A checkout on Windows has other line ends, and is the same file.
         return hashlib.sha256(self.source.replace(b"\r\n", b"\n")).hexdigest()
 
-    def load(self) -> object:
-        return load_plugin(self.spec, self.role, folder=self.folder, source=self.source)
+    def load(self, arguments: Settings | None = None) -> object:
+        if self.role == "warm_start":
+            return Boxes.from_dict(json.loads(self.source))
+        return load_plugin(self.spec, self.role, folder=self.folder, source=self.source, arguments=arguments)
+
+
+def loaded_settings(settings: Settings, files: Sequence[PluginFile]) -> Settings:
+    """The settings, with an object in place of each file's name, and of a formulation with arguments."""
+    arguments = settings.get("arguments")
+    loaded = {each.role: each.load(arguments if each.role == "formulation" else None) for each in files}
+    if arguments and "formulation" not in loaded:
+        loaded["formulation"] = with_arguments(settings["formulation"], arguments)
+    return settings | loaded
 
 
 @dataclass(frozen=True)
@@ -89,8 +103,7 @@ class Job:
         return {plugin.file: plugin.digest for plugin in self.plugins}
 
     def _loaded_settings(self) -> Settings:
-        """The settings, with the object in place of each ``FILE.py:Name``."""
-        return self.settings | {plugin.role: plugin.load() for plugin in self.plugins}
+        return loaded_settings(self.settings, self.plugins)
 
     def _record(self, run: RunResult, **figures: Any) -> Record:
         return new_record(

@@ -27,7 +27,18 @@ from boxopt.solvers.lookup import find_solver
 CHOOSING_SHARE = 0.25
 """With boxes = "auto", this share of the time limit is allowed beforehand for choosing them."""
 
-_SOLVE_SETTINGS = ("formulation", "solver", "time_limit", "warm_start", "gap", "threads", "seed", "options")
+_SOLVE_SETTINGS = (
+    "formulation",
+    "solver",
+    "time_limit",
+    "warm_start",
+    "gap",
+    "threads",
+    "seed",
+    "options",
+    "extend",
+    "lp_bound",
+)
 
 
 class Outcome(StrEnum):
@@ -141,7 +152,12 @@ def _fit_boxes(
         return RunResult(max_boxes=n_boxes, boxes=result.boxes, loss=result.loss, notes=result.notes)
 
     arguments = {name: settings[name] for name in _SOLVE_SETTINGS if name in settings}
-    result = solve(problem, n_boxes, **arguments, on_progress=on_progress, on_note=on_note)
+    if isinstance(start := arguments.get("warm_start"), Boxes) and settings["boxes"] == "auto":
+        n_boxes = max(n_boxes, start.n_boxes)
+    # Runs that differ only in their start must not differ in the solver's settings too.
+    result = solve(
+        problem, n_boxes, **arguments, tune_to_start=False, on_progress=on_progress, on_note=on_note
+    )
     run = RunResult(
         max_boxes=n_boxes, boxes=result.boxes, loss=result.loss, notes=result.notes, result=result
     )

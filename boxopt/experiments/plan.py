@@ -10,17 +10,23 @@ from pathlib import Path
 
 import pandas as pd
 
+from boxopt.boxes import Boxes
 from boxopt.errors import InputError, UnavailableError
+from boxopt.exact.api import WARM_STARTS
 from boxopt.exact.native.backend import is_native
 from boxopt.experiments.datasets import Dataset, load_dataset
-from boxopt.experiments.jobs import Job, PluginFile
+from boxopt.experiments.jobs import Job, PluginFile, loaded_settings
 from boxopt.experiments.reference import read_reference
 from boxopt.experiments.scoring import why_not_split
 from boxopt.experiments.settings import Settings
 from boxopt.experiments.spec import Spec
+from boxopt.formulations.extended import find_extensions
 from boxopt.formulations.lookup import find_formulation
+from boxopt.runtime.files import resolve_path
 from boxopt.runtime.plugins import is_plugin, read_plugin
 from boxopt.solvers.lookup import find_solver
+
+_PLUGIN_ROLES = ("formulation", "solver", "extend")
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,11 @@ def _warnings(plan: Plan) -> Iterator[str]:
             yield f"{first} and {name} are the same table. They share their runs, but the report counts both."
         if reason := why_not_split(job.data.problem, job.settings["folds"]):
             yield f"Runs on {name} will fail: {reason}."
+    if any(
+        job.settings["folds"] and job.settings.get("warm_start", "none") not in WARM_STARTS
+        for job in plan.jobs
+    ):
+        yield "A start of your own may have seen the rows that a fold holds out, which would flatter its score."
     if plan.reference is None:
         return
     if len({job.settings["negative_weight"] for job in plan.jobs}) < 2:
@@ -103,24 +114,31 @@ class _SolverChecker:
         self._checked: dict[str, tuple[PluginFile, ...]] = {}
 
     def check(self, settings: Settings) -> tuple[PluginFile, ...]:
-        if "solver" not in settings or is_native(settings["solver"]):
+        if "solver" not in settings:
             return ()
-        key = json.dumps([settings[name] for name in ("formulation", "solver", "options")])
+        key = json.dumps(
+            [settings.get(name) for name in (*_PLUGIN_ROLES, "arguments", "options", "warm_start")]
+        )
         if key not in self._checked:
             self._checked[key] = self._check(settings)
         return self._checked[key]
 
     def _check(self, settings: Settings) -> tuple[PluginFile, ...]:
-        files = {
-            role: PluginFile(spec, role, self._folder, read_plugin(spec, role, self._folder))
-            for role in ("formulation", "solver")
-            if is_plugin(spec := settings[role])
-        }
-        if "formulation" in files:
-            find_formulation(files["formulation"].load())  # type: ignore[arg-type]
-        # A solver that is missing here may be on the workers. If not, its runs are skipped there.
-        with suppress(UnavailableError):
-            solver = find_solver(files["solver"].load() if "solver" in files else settings["solver"])
-            if settings["options"]:
-                solver.check_options(settings["options"])
-        return tuple(files.values())
+        files = [
+            PluginFile(spec, role, self._folder, read_plugin(spec, role, self._folder))
+            for role in _PLUGIN_ROLES
+            if (spec := settings.get(role)) and (is_plugin(spec) or role == "extend")
+        ]
+        if (start := settings["warm_start"]) not in WARM_STARTS:
+            model = Boxes.load(resolve_path(self._folder, start))
+            files.append(PluginFile(start, "warm_start", self._folder, json.dumps(model.to_dict()).encode()))
+        loaded = loaded_settings(settings, files)
+        find_extensions(loaded.get("extend", ()))
+        if not is_native(settings["solver"]):
+            find_formulation(loaded["formulation"])
+            # A solver that is missing here may be on the workers. If not, its runs are skipped there.
+            with suppress(UnavailableError):
+                solver = find_solver(loaded["solver"])
+                if settings["options"]:
+                    solver.check_options(settings["options"])
+        return tuple(files)

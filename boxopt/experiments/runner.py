@@ -172,6 +172,7 @@ class Experiment:
             skipped=self.plan.skipped_data,
             focus=spec.focus,
             reference=self.plan.reference,
+            latex=spec.latex,
         )
         return runs
 

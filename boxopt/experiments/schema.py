@@ -33,8 +33,11 @@ class Settings(Struct, kw_only=True):
     min_precision: Number | None = None
     max_false_alarms: Number | None = None
     max_conditions: Whole | None = None
+    max_flagged: Number | None = None
     solver: str | None = None
     formulation: str | None = None
+    arguments: dict[str, Any] | None = None
+    extend: str | None = None
     warm_start: str | None = None
     options: dict[str, Any] | None = None
     gap: Number | None = None
@@ -66,6 +69,8 @@ class SolverReport(Struct):
     constraints: Whole | None
     nonzeros: Whole | None
     message: str | None = None
+    lp_bound: Number | None = None
+    root_bound: Number | None = None
 
 
 class Start(Struct):
@@ -93,6 +98,8 @@ class Solve(Struct):
     fast_boxes: Start | None
     polished: Start | None
     trajectory: list[Point]
+    formulation: str | None = None
+    constrained: bool | None = None
 
 
 class Environment(Struct):

@@ -16,7 +16,7 @@ from boxopt.score import Counts
 
 _SOLVE_KEYS = (
     *("status", "bound", "loss_bound", "gap", "tolerance", "solver", "custom_objective", "solver_report"),
-    *("seconds", "solver_seconds", "fast_boxes", "polished", "trajectory"),
+    *("seconds", "solver_seconds", "fast_boxes", "polished", "trajectory", "formulation", "constrained"),
 )
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import json
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -18,6 +20,7 @@ from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.schema import Number
 from boxopt.formulations.lookup import BUILT_IN
 from boxopt.heuristics.fast_boxes.tuning import N_FOLDS
+from boxopt.requirements import checked_budget
 from boxopt.runtime import defaults
 from boxopt.runtime.plugins import is_plugin
 from boxopt.solvers.lookup import ADAPTERS
@@ -25,7 +28,7 @@ from boxopt.solvers.lookup import ADAPTERS
 Settings = dict[str, Any]
 Check = Callable[[str, Any], Any]
 
-REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions")
+REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions", "max_flagged")
 BACKSLASH_ADVICE = "a backslash between double quotes is an escape, so write paths with /"
 _MAX_SECONDS = 10**9
 
@@ -49,10 +52,12 @@ _EXACT: Settings = {
     **_HEURISTIC,
     "solver": "auto",
     "formulation": "ladder",
+    "extend": None,
     "warm_start": "polished",
     "gap": 0.0,
     "threads": 1,
     "options": {},
+    "lp_bound": None,
 }
 _SPARSE: Settings = {
     **_EXACT,
@@ -119,9 +124,31 @@ def _one_of(known: Iterable[str]) -> Check:
     return check
 
 
-def _formulation(name: str, value: Any) -> str:
+def _formulation(name: str, value: Any) -> str | Settings:
+    """A name, or a table of the name and the arguments of its class."""
+    if isinstance(value, dict):
+        arguments = {key: each for key, each in sorted(value.items()) if key != "name"}
+        if "name" not in value or not _is_json(arguments):
+            raise InputError(
+                f'{name} takes its arguments as {{ name = "paper", margin = 0.05 }}, not {value!r}'
+            )
+        chosen = _formulation(name, checked_text(name, value["name"]))
+        return {"name": chosen, "arguments": arguments} if arguments else chosen
     text = checked_path(name, value)
     return text if is_plugin(text) else _one_of(BUILT_IN)(name, text)
+
+
+def _is_json(value: object) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _warm_start(name: str, value: Any) -> str:
+    text = checked_path(name, value)
+    return text if Path(text).suffix else _one_of(WARM_STARTS)(name, text)
 
 
 def _solver(name: str, value: Any) -> str:
@@ -153,10 +180,13 @@ CHECKS: Mapping[str, Check] = {
     "min_precision": _share,
     "max_false_alarms": checked_number,
     "max_conditions": whole_number(0),
+    "max_flagged": lambda name, value: checked_budget(value),
     "solver": _solver,
     "formulation": _formulation,
     "options": lambda name, value: dict(sorted(_options(name, value).items())),
-    "warm_start": _one_of(WARM_STARTS),
+    "extend": checked_path,
+    "warm_start": _warm_start,
+    "lp_bound": conforming(bool, "true or false"),
     "time_limit": _seconds,
     "gap": _share,
     "threads": whole_number(1),
@@ -179,8 +209,14 @@ def effective_settings(chosen: Settings) -> Settings:
         settings.pop("inner_folds", None)
     if settings.get("solver") == "auto":
         needs_milp = native_obstacle(settings["formulation"], settings["options"], None)
-        settings["solver"] = "highs" if needs_milp else NATIVE
+        settings["solver"] = (
+            "highs" if needs_milp or "extend" in settings or settings.get("lp_bound") else NATIVE
+        )
     if is_native(settings.get("solver")):
         del settings["formulation"]
         settings["options"] = {}
+    if is_native(settings.get("solver")) or not settings.get("lp_bound"):
+        settings.pop("lp_bound", None)
+    if isinstance(formulation := settings.get("formulation"), dict):
+        settings |= {"formulation": formulation["name"], "arguments": formulation["arguments"]}
     return settings

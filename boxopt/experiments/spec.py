@@ -25,6 +25,7 @@ from boxopt.experiments.settings import (
     Settings,
     checked_path,
     checked_text,
+    conforming,
     effective_settings,
     unknown_name_error,
 )
@@ -34,7 +35,7 @@ MAX_RUNS = 1_000_000
 Axes = dict[str, list[Any]]
 
 _SECTIONS = ("title", "description", "runs", "small", "report")
-_REPORT_KEYS = ("focus", "reference")
+_REPORT_KEYS = ("focus", "reference", "latex")
 _SYNTAX_HINTS = (
     (r"[“”„‘’]", 'use straight quotes, as "this"'),
     (r"\xa0", "that line has a no-break space, so type its spaces again"),
@@ -80,6 +81,7 @@ class Spec:
     blocks: tuple[Block, ...]
     focus: str | None
     reference: Path | None
+    latex: bool = False
 
 
 def read_spec(path: PathLike, *, small: bool = False) -> Spec:
@@ -106,6 +108,7 @@ def read_spec(path: PathLike, *, small: bool = False) -> Spec:
             blocks,
             report.get("focus"),
             path.parent / report["reference"] if "reference" in report else None,
+            report.get("latex", False),
         )
 
 
@@ -226,13 +229,16 @@ def _check_native(axes: Axes) -> None:
                 raise InputError(f"the native solver cannot {obstacle}; the solver highs can")
 
 
-def _report(table: Mapping[str, Any], blocks: Sequence[Block]) -> dict[str, str]:
+def _report(table: Mapping[str, Any], blocks: Sequence[Block]) -> dict[str, Any]:
     for name in table:
         if name in (*CHECKS, "data", *_SECTIONS):
             raise InputError(f"{name} is not about the report; move it above the first table")
         if name not in _REPORT_KEYS:
             raise unknown_name_error("key", name, _REPORT_KEYS)
-    report = {name: checked_path(name, value) for name, value in table.items()}
+    is_on = conforming(bool, "true or false")
+    report = {
+        name: (is_on if name == "latex" else checked_path)(name, value) for name, value in table.items()
+    }
     if "focus" in report:
         report["focus"] = report["focus"].lower()
     methods = dict.fromkeys(method for block in blocks for method in block.axes["method"])

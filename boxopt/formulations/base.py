@@ -75,6 +75,8 @@ def build_base_model(
     m.numeric_features = pyo.Set(initialize=sorted(with_order), dimen=1)
     m.levels = pyo.Set(initialize=[(j, int(level)) for j in levels for level in levels[j]], dimen=2)
     _add_conditions(m)
+    if problem.requirements.keep:
+        _add_kept_rules(m, problem)
     add_loss(m, problem, m.conditions)
     add_requirements(m, problem)
     return m
@@ -109,6 +111,13 @@ def build_coverage_model(
         return m.used[k] <= m.used[k - 1] if k else pyo.Constraint.Skip
 
     return m
+
+
+def _add_kept_rules(m: Model, problem: Problem) -> None:
+    """The model's boxes are those to add. `covered`, `conditions` and `loss` count the kept rules too."""
+    m.conditions.expr += problem.keep.n_conditions
+    for i in np.flatnonzero(flagged_shares(m, problem, problem.make_boxes())).tolist():
+        m.covered[i].fix(1)
 
 
 def _add_conditions(m: Model) -> None:
@@ -192,7 +201,9 @@ def add_loss(m: Model, problem: Problem, conditions: Any) -> None:
         expr=problem.total_positive - m.true_positives + problem.negative_weight * m.false_positives
     )
     m.loss = pyo.Expression(
-        expr=m.errors + problem.box_cost * sum(m.used.values()) + problem.condition_cost * conditions
+        expr=m.errors
+        + problem.box_cost * (sum(m.used.values()) + problem.keep.n_boxes)
+        + problem.condition_cost * conditions
     )
     m.objective = pyo.Objective(expr=m.loss, sense=pyo.minimize)
 
@@ -218,6 +229,7 @@ def flagged_shares(m: Model, problem: Problem, boxes: Boxes) -> Floats:
     """The share of each example's weight that the boxes flag. It is exactly 0 or 1 unless they split it."""
     has_weight = m.example_of_row >= 0
     examples, weights = m.example_of_row[has_weight], problem.weights[has_weight]
+    boxes = boxes.with_boxes([*problem.keep, *boxes]) if problem.requirements.keep else boxes
     flagged = (problem.weights * problem.contains(boxes).any(axis=0))[has_weight]
     return np.bincount(examples, weights=flagged) / np.bincount(examples, weights=weights)
 

@@ -39,7 +39,10 @@ def add_cliques(m: Model, hulls: Hulls) -> None:
     bounds then bound the loss before the first relaxation is solved.
     """
     grid = hulls.grid
-    m.packing = packing = tuple(_greedy_packing(hulls, len(m.boxes) + 1))
+    # A kept rule may catch a positive that no box of the model holds.
+    m.packing = packing = (
+        () if grid.problem.requirements.keep else tuple(_greedy_packing(hulls, len(m.boxes) + 1))
+    )
     m.cliques = pyo.RangeSet(0, len(packing) - 1)
     m.clique_errors = pyo.Var(m.cliques, bounds=lambda m, q: (1, len(packing[q].shares)))
 

@@ -280,6 +280,8 @@ def _add_coverage(m: Model, rungs: _Rungs) -> None:
 
     @m.Constraint(rungs.can_help)
     def positive_needs_box(m: Model, i: int) -> Any:
+        if m.covered[i].fixed:
+            return pyo.Constraint.Skip
         return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)
 
     @m.Constraint(m.boxes, rungs.can_hurt)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from boxopt.errors import InputError
 from boxopt.formulations.contract import Formulation
+from boxopt.formulations.goh_rudin import GohRudin
 from boxopt.formulations.ladder import Ladder
 from boxopt.formulations.paper import Paper
 from boxopt.formulations.tight import TightLadder
@@ -16,6 +19,7 @@ BUILT_IN: dict[str, type[Formulation]] = {
     "ladder": Ladder,
     "tight": TightLadder,
     "paper": Paper,
+    "goh_rudin": GohRudin,
 }
 
 
@@ -33,6 +37,15 @@ def find_formulation(formulation: str | Formulation | type[Formulation]) -> Form
             "or your own as FILE.py:Name"
         )
     return BUILT_IN[name]()
+
+
+def with_arguments(name: str, arguments: Mapping[str, Any]) -> Formulation:
+    """The built-in formulation of this name, made with these arguments."""
+    try:
+        return BUILT_IN[name](**arguments)
+    except TypeError as error:
+        known = ", ".join(inspect.signature(BUILT_IN[name]).parameters) or "no arguments"
+        raise InputError(f"the formulation {name} takes {known}, not {', '.join(arguments)}") from error
 
 
 def _instance(formulation: Any) -> Formulation:

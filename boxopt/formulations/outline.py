@@ -49,6 +49,7 @@ def build_outline(name: str, problem: Problem, n_boxes: int) -> Model:
     m.is_outline = True
     closed = (index for index, each in m.by_column.has_upper.items() if each.ub == 0)
     bounds = {(m.by_column.has_upper.local_name, index): (0.0, 0.0) for index in closed}
+    bounds |= {("covered", i): (1.0, 1.0) for i, each in m.covered.items() if each.fixed}
     m.as_built = AsBuilt(frozenset(m.component_map()), _expressions(m, m.component_map()), bounds)
     return m
 

@@ -61,6 +61,7 @@ class Paper:
             "paper",
             # A margin changes what the model counts as an error.
             is_standard=not self.margin,
+            counts_errors_its_own_way=bool(self.margin),
             has_guaranteed_names=True,
             has_all_conditions=True,
             smaller_formulation="ladder",
@@ -109,7 +110,8 @@ class Paper:
                 named = [face.value for face in box if face.column == j and face.side is Side.LEVEL]
                 inside[k] &= ranks.is_ranked[:, j] | np.isin(ranks.X[:, j], named)
 
-        base.encode_base(model, faces, inside.any(axis=0))
+        kept = base.flagged_shares(model, problem, problem.make_boxes()) > 0
+        base.encode_base(model, faces, inside.any(axis=0) | kept)
         base.assign(model.lower, lower[:, list(ranks.values)])
         base.assign(model.upper, upper[:, list(ranks.values)])
         base.assign(model.passes_lower, passes_lower[:, ranks.is_ranked])
@@ -283,4 +285,6 @@ def _add_coverage(m: Model, ranks: _Ranks) -> None:
 
     @m.Constraint(m.examples)
     def covered_only_if_inside(m: Model, i: int) -> Any:
+        if m.covered[i].fixed:
+            return pyo.Constraint.Skip
         return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)

@@ -28,7 +28,7 @@ class Reductions:
     @classmethod
     def of(cls, problem: Problem) -> Reductions:
         """All that hold if nothing is added."""
-        return cls(Directions.of(problem), merges_rows=True)
+        return cls(Directions.of(problem), merges_rows=not problem.requirements.keep)
 
 
 NO_REDUCTIONS = Reductions()

@@ -32,6 +32,10 @@ def add_requirements(m: pyo.ConcreteModel, problem: Problem) -> None:
     if required.min_precision:
         share = required.min_precision
         m.min_precision = pyo.Constraint(expr=(1 - share) * true_positives >= share * false_positives)
+    if floor := required.precision_floor:
+        m.min_precision = pyo.Constraint(
+            expr=floor.shortfall(m.true_positives, m.false_positives) / unit <= 0
+        )
     if required.max_false_alarms is not None:
         m.max_false_alarms = pyo.Constraint(expr=false_positives <= required.max_false_alarms / unit)
     if (budget := required.flagged_limit(float(row_weights(problem).sum()))) is not None:

@@ -53,7 +53,7 @@ class TightLadder:
         conditions_are_free = not (problem.condition_cost or limits_conditions)
         # A hull has faces on both sides of every column.
         is_two_sided = all(column.may_have_upper for column in Columns(problem))
-        return conditions_are_free and is_two_sided and required.max_flagged is None
+        return conditions_are_free and is_two_sided and required.max_flagged is None and not required.keep
 
     @classmethod
     def is_applicable(cls, problem: Problem, n_boxes: int) -> bool:

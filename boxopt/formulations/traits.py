@@ -26,6 +26,8 @@ class Traits:
     """A lower bound on the model's constraints that needs no building."""
     compact_form: Callable[[Problem, int], Formulation | None] = lambda problem, n_boxes: None
     """A smaller model with the same optimum for this problem and number of boxes, if there is one."""
+    counts_errors_its_own_way: bool = False
+    """A row near a face is an error, so the model's loss is not the problem's."""
     has_own_decode: bool = False
     """A subclass reads the boxes in its own way, so only the MILP gives its answer."""
     is_extensible: bool = True
@@ -40,6 +42,7 @@ class Traits:
             has_guaranteed_names=self.has_guaranteed_names,
             has_all_conditions=self.has_all_conditions,
             smaller_formulation=self.smaller_formulation,
+            counts_errors_its_own_way=self.counts_errors_its_own_way,
             has_own_decode=self.has_own_decode,
             is_extensible=self.is_extensible,
         )

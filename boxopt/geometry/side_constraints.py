@@ -79,11 +79,17 @@ class Directions(NamedTuple):
 
 
 def with_budget(problem: Problem, added: SideConstraints | None = None) -> SideConstraints | None:
-    """Add `max_flagged` as a limit. The searches know the problem's other requirements, but not this one."""
-    limit = problem.requirements.flagged_limit(float(row_weights(problem).sum()))
-    if limit is None:
-        return added
+    """Add the limits that the searches do not know as requirements: the budget, and a floor under `keep`."""
+    required, limits = problem.requirements, []
     # Half the scorer's allowance for rounding, so that the scorer agrees with whatever passes here.
-    budget = LinearTerms(row_weights(problem), 0.0, 0.0, -limit * (1 + ROUNDING / 2))
+    if (budget := required.flagged_limit(float(row_weights(problem).sum()))) is not None:
+        limits.append(LinearTerms(row_weights(problem), 0.0, 0.0, -budget * (1 + ROUNDING / 2)))
+    if floor := required.precision_floor:
+        floor = floor._replace(share=floor.share - ROUNDING / 2)
+        limits.append(
+            LinearTerms(problem.weights * (floor.share - problem.y), 0.0, 0.0, floor.shortfall(0, 0))
+        )
+    if not limits:
+        return added
     added = added or SideConstraints()
-    return SideConstraints((budget, *added.limits), added.loss)
+    return SideConstraints((*limits, *added.limits), added.loss)

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-BUILT_IN_FORMULATIONS: Final = ("auto", "ladder", "tight", "paper")
+BUILT_IN_FORMULATIONS: Final = ("auto", "ladder", "tight", "paper", "goh_rudin")
 DEFAULT_FORMULATION: Final = "auto"
 
 # An analyst's defaults, for `fit`, `tradeoff` and `SparseBoxesClassifier`.

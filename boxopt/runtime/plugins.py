@@ -6,10 +6,11 @@ import hashlib
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import FunctionType, ModuleType
+from typing import Any
 
 from boxopt.errors import BoxoptError, InputError
 from boxopt.runtime.deadline import OutOfTimeError
@@ -36,11 +37,16 @@ def read_plugin(spec: str, role: str, folder: Path = _CURRENT_FOLDER) -> bytes:
 
 
 def load_plugin(
-    spec: str, role: str, *, folder: Path = _CURRENT_FOLDER, source: bytes | None = None
+    spec: str,
+    role: str,
+    *,
+    folder: Path = _CURRENT_FOLDER,
+    source: bytes | None = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> object:
     """Load the object that ``FILE.py:Name`` names, or an instance if it is a class.
 
-    If `source` is given, it is run in place of the file.
+    If `source` is given, it is run in place of the file. `arguments` are for the class.
     """
     source = read_plugin(spec, role, folder) if source is None else source
     file, _, name = spec.rpartition(":")
@@ -59,7 +65,7 @@ def load_plugin(
         raise InputError(f"{file} has no {role} named {name}{choice}")
     plugin = getattr(module, name)
     with _as_input_error(f"cannot make the {role} {name}() of {file}", path):
-        return plugin() if isinstance(plugin, type) else plugin
+        return plugin(**arguments or {}) if isinstance(plugin, type) or arguments else plugin
 
 
 def _load_module(path: Path, source: bytes) -> ModuleType:

@@ -146,7 +146,7 @@ def _solve(task: Task, options: Mapping[str, Any], folder: Path, stop_at: float,
     log, is_stopping = _LogParser(task, monitor, stop_at), False
     status_file = folder / "status.txt"
     status_file.unlink(missing_ok=True)
-    with RunningProgram(_command(task, options, stop_at - time.monotonic()), folder) as cbc:
+    with RunningProgram(_command(task, options, stop_at - time.monotonic()), folder, task.log_file) as cbc:
         for line in cbc.lines():
             log.read(line)
             if monitor.should_stop and not line and not log.has_new_point:
@@ -204,6 +204,7 @@ class _LogParser:
         elif found := re.match(rf"Continuous objective value is {NUMBER}", line):
             # The value of a relaxation that was cut short is no bound.
             if time.monotonic() < self._stop_at and not monitor.should_stop:
+                monitor.searched(0)
                 monitor.proved(rounded_down(found[1], 6))
         elif found := re.search(rf"After (\d+) nodes.* {NUMBER} best solution, best possible {NUMBER}", line):
             self._progress(int(found[1]), found[2], found[3])

@@ -125,6 +125,8 @@ class Task:
         The program's objective is the loss times this, chosen to suit absolute tolerances near 1e-6.
     start_is_polished : bool, default False
         A polished start is nearly always optimal, so a solver given one may spend its time on the proof.
+    log_file : str, optional
+        A file to which the solver's own log is appended.
 
     Examples
     --------
@@ -156,6 +158,7 @@ class Task:
     options: Mapping[str, Any] = field(default_factory=dict)
     objective_scale: float = 1.0
     start_is_polished: bool = False
+    log_file: str | None = None
 
 
 class Monitor(Protocol):

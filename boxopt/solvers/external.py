@@ -59,7 +59,7 @@ def rounded_down(printed: str, digits: int) -> float:
 class RunningProgram:
     """A program in `folder`, which is killed when the block ends."""
 
-    def __init__(self, command: list[str], folder: Path) -> None:
+    def __init__(self, command: list[str], folder: Path, log_file: str | None = None) -> None:
         # On a pipe, a program holds its log back until a buffer is full. On a terminal it does not.
         try:
             reading, writing = os.openpty()
@@ -74,7 +74,7 @@ class RunningProgram:
             os.close(writing)
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._last: deque[str] = deque(maxlen=2)
-        threading.Thread(target=self._read, args=(reading,), daemon=True).start()
+        threading.Thread(target=self._read, args=(reading, log_file or os.devnull), daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
@@ -100,12 +100,18 @@ class RunningProgram:
         ended = f"was ended by signal {-code}" if code < 0 else f"gave no answer (exit code {code})"
         return RuntimeError(f"its program {ended} after {' '.join(self._last)!r}")
 
-    def _read(self, descriptor: int) -> None:
+    def _read(self, descriptor: int, log_file: str) -> None:
         # A terminal ends with an error where a pipe ends with nothing.
-        with suppress(OSError), os.fdopen(descriptor, errors="replace") as log:
-            for line in filter(None, map(str.strip, log)):
-                self._last.append(line)
-                self._lines.put(line)
+        with (
+            suppress(OSError),
+            os.fdopen(descriptor, errors="replace") as log,
+            Path(log_file).open("a", buffering=1, encoding="utf-8") as saved,
+        ):
+            for written in log:
+                saved.write(written)
+                if line := written.strip():
+                    self._last.append(line)
+                    self._lines.put(line)
         self._lines.put(None)
 
 

@@ -84,7 +84,7 @@ class Glpk:
             settings = {"pcost": True, "tmlim": seconds, "mipgap": task.gap, **task.options}
             # With --save each incumbent is written at once, so none is lost when glpsol is killed.
             files = ["--freemps", "model.mps", "--save", "point*.txt", "--write", "last.txt"]
-            with RunningProgram(["glpsol", *files, *_arguments(settings)], folder) as glpsol:
+            with RunningProgram(["glpsol", *files, *_arguments(settings)], folder, task.log_file) as glpsol:
                 ending = _follow_log(glpsol, folder, task, cutoff, monitor)
         if ending == "infeasible" and task.start is not None:
             monitor.proved(cutoff)

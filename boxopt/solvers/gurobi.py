@@ -130,6 +130,7 @@ def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
         "LogToConsole": 0,
         # The log is the only evidence of what became of the start.
         "OutputFlag": 1,
+        **({"LogFile": task.log_file} if task.log_file else {}),
         **options,
         **{
             name: options[name] * task.objective_scale

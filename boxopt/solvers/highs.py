@@ -127,6 +127,8 @@ def _configure(highs: Any, task: Task) -> None:
         "threads": task.threads,
         "random_seed": task.seed % 2**31,
     }
+    if task.log_file:
+        highs.setOptionValue("log_file", task.log_file)
     if task.start_is_polished and not float(task.options.get("mip_heuristic_effort", 0)):
         # An older HiGHS lacks some of these.
         defaults |= {
@@ -195,8 +197,8 @@ def _subscribe(highs: Any, task: Task, monitor: Monitor) -> None:
         monitor.found(point)
 
     def on_interrupt_check(event: Any) -> None:
-        monitor.proved(event.data_out.mip_dual_bound)
         monitor.searched(event.data_out.mip_node_count)
+        monitor.proved(event.data_out.mip_dual_bound)
         if monitor.should_stop:
             event.interrupt()
 

@@ -39,6 +39,7 @@ class RunState:
 
     point: Vector | None = None
     bound: float | None = None
+    root_bound: float | None = None
     nodes: int | None = None
     start: str | None = None
     ending: Ending | None = None
@@ -138,6 +139,9 @@ class SolverProcess:
                 self._run.point = content
             case Reply.BOUND:
                 self._run.bound = content
+                # Solvers differ on whether the root counts as a node.
+                if self._run.nodes in (0, 1):
+                    self._run.root_bound = content
             case Reply.NODES:
                 self._run.nodes = content
             case Reply.START_STATUS:

@@ -27,6 +27,7 @@ _REQUIREMENTS: tuple[dict[str, Any], ...] = (
     {"max_conditions": 1},
     {"only_above": ["x0"]},
     {"only_below": ["x0"]},
+    {"max_flagged": 3},
 )
 
 
@@ -115,7 +116,7 @@ def describe(case: Case) -> str:
     requirements = [
         f"{name}={sorted(value) if isinstance(value, frozenset) else value}"
         for name, value in vars(problem.requirements).items()
-        if value not in (None, frozenset())
+        if value not in (None, frozenset(), ())
     ]
     settings = ", ".join([f"n_boxes={case.n_boxes}", *requirements])
     return f"Found on {case.name}: {problem}, {settings}\n{table.to_string(max_rows=30)}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
@@ -12,8 +13,10 @@ import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError
+from boxopt.exact.milp.additions import read_additions
 from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
 from boxopt.formulations import Formulation
+from boxopt.formulations.traits import traits_of
 from boxopt.runtime.deadline import Deadline
 from boxopt.solvers.contract import Task
 from boxopt.solvers.highs import Highs
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 _ROUND_TRIPS = 12
 # Evaluating through `encode` is slow, and a feasible point can beat the optimum only if the solver erred.
 _MAX_ENCODED = 30
+_MAX_RANKED, _MAX_ALLOWED = 300, 3
 _RELATIVE_ERROR = 1e-5
 _SOLVER_SECONDS = 60
 _STATE_ADVICE = "store what encode and decode need on the model"
@@ -54,14 +58,25 @@ class CaseChecker:
                 self.check_stateless(self.built, models[0], other)
                 for boxes in models[:_ROUND_TRIPS]:
                     self.check_round_trip(self.built, boxes)
-            candidates = models if callable(self.loss) else models[:_MAX_ENCODED]
+            candidates = (
+                models if callable(self.loss) else [*models[:_MAX_ENCODED], *self.best_allowed(models)]
+            )
             is_solved = self.check_optimum(min(candidates, key=self.true_loss))
         self.check_attributes(attributes)
         return is_solved
 
+    def best_allowed(self, models: list[Boxes]) -> list[Boxes]:
+        """The models of least plain loss that the model allows. An invalid reduction hides one of these."""
+        if self.loss != "encode":
+            return []
+        ranked = sorted(models, key=lambda boxes: self.problem.score(boxes).loss)[:_MAX_RANKED]
+        return list(islice((boxes for boxes in ranked if self.true_loss(boxes) < math.inf), _MAX_ALLOWED))
+
     def build(self, case: Case) -> BuiltModel | None:
         try:
-            return BuiltModel(self.formulation, case.problem, case.n_boxes, Deadline.after(None))
+            arguments = self.formulation, case.problem, case.n_boxes, Deadline.after(None)
+            is_standard = traits_of(self.formulation).is_standard
+            return BuiltModel(*arguments, None if is_standard else read_additions(*arguments).reductions)
         except TriviallyInfeasibleError:
             return None
 

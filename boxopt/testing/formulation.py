@@ -12,6 +12,7 @@ from boxopt.testing.loss import Loss
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
+    from boxopt.formulations.extended import Extension
 
 
 def check_formulation(
@@ -22,6 +23,7 @@ def check_formulation(
     loss: Loss | Literal["auto"] = "auto",
     unsupported: Collection[str] = (),
     seed: int = 0,
+    extend: Extension | str | Iterable[Extension | str] = (),
 ) -> None:
     """Test a formulation against enumeration on small problems.
 
@@ -47,6 +49,8 @@ def check_formulation(
         "requirements". To ignore one silently is a failure.
     seed : int, default 0
         Seeds the problems and the models that are tried on them.
+    extend : function, "FILE.py:name" or a list of them, optional
+        What ``solve(extend=...)`` would add to the formulation's model.
 
     Raises
     ------
@@ -73,6 +77,7 @@ def check_formulation(
     AssertionError: DecodesNothing fails a round trip: ...
     """
     # Imported here, so that `brute_force` can be used without loading Pyomo.
+    from boxopt.formulations.extended import Extended, find_extensions
     from boxopt.formulations.lookup import find_formulation
     from boxopt.formulations.traits import traits_of
     from boxopt.testing.checks import CaseChecker
@@ -93,9 +98,12 @@ def check_formulation(
         chosen = find_formulation(formulation)
     except InputError as error:
         raise AssertionError(str(error)) from error
+    if functions := find_extensions(extend):
+        chosen = Extended(chosen, functions)
     if loss == "auto":
         traits = traits_of(chosen)
-        loss = "encode" if traits.has_guaranteed_names and not traits.is_standard else "problem"
+        is_extended = functions or (traits.has_guaranteed_names and not traits.is_standard)
+        loss = "encode" if is_extended or traits.counts_errors_its_own_way else "problem"
 
     name = type(chosen).__name__
     is_solved = False

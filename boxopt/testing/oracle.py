@@ -73,9 +73,14 @@ def brute_force(problem: Problem, n_boxes: int) -> Boxes | None:
         boxes = _extend(boxes, _choices_on(problem, feature), and_, negatives, contested)
     whole_boxes = [_Choice(box.rows, box.n_conditions, (box.parts,)) for box in boxes]
 
-    models = [_Choice(0, 0, ())]
+    kept = problem.keep
+    models = [
+        _Choice(_to_bitset(np.logical_or.reduce(problem.contains(kept))), kept.n_conditions, kept.boxes)
+    ]
+    if kept.n_boxes > n_boxes:
+        return None
     candidates = list(models)
-    for _ in range(min(n_boxes, positives.bit_count())):
+    for _ in range(min(n_boxes - kept.n_boxes, positives.bit_count())):
         models = _extend(models, whole_boxes, or_, negatives, contested)
         candidates += models
 

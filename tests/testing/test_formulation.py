@@ -5,6 +5,8 @@ import pytest
 
 from boxopt import InputError, Interval, Problem
 from boxopt.formulations import Ladder, Paper
+from boxopt.formulations.reductions import Reductions, building
+from boxopt.geometry.side_constraints import Directions
 from boxopt.testing import check_formulation
 from tests.support.problems import (
     random_problem,
@@ -43,7 +45,15 @@ def maximise_hits(m, problem):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "formulation", ["ladder", Paper, Paper(margin=0.3), limit(few_flagged, Paper), adding(maximise_hits)]
+    "formulation",
+    [
+        "ladder",
+        Paper,
+        Paper(margin=0.3),
+        limit(few_flagged, Paper),
+        limit(few_flagged),
+        adding(maximise_hits),
+    ],
 )
 def test_correct_formulations_pass(formulation):
     assert check_formulation(formulation, boxes=2 if formulation == "ladder" else 1, seed=1) is None
@@ -101,6 +111,16 @@ class RemembersOnItsClass(Ladder):
         return super().decode(self.last, problem)
 
 
+class ForcesItsReductions(Ladder):
+    """A budget on a model in which `covered` may understate a positive."""
+
+    def build(self, problem, n_boxes):
+        with building(problem, Reductions(Directions(problem.y, ~problem.y))):
+            model = super().build(problem, n_boxes)
+        model.limit = pyo.Constraint(expr=few_flagged(model))
+        return model
+
+
 def ignore(name):
     return lambda m, problem: m.del_component(name)
 
@@ -124,7 +144,7 @@ def product(m):
         (Wrapper(limit(lambda m: m.conditions <= 1)), "cuts off.*constraint limit.*pass loss="),
         (adding(ignore("min_recall")), "break the requirement min_recall"),
         (adding(ignore("only_below")), "break the requirement only_below"),
-        (limit(few_flagged), "not sound"),
+        (ForcesItsReductions, "not sound|cuts off the optimum"),
         (limit(product), "breaks the contract.*nonlinear"),
         (limit(lambda m: m.used[0] >= 2), "infeasible on every problem"),
         (object(), "not a formulation"),

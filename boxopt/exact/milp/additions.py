@@ -12,12 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from boxopt.errors import BoxoptError
+from boxopt.exact.keeping import Remainder
 from boxopt.exact.milp.compiler import variable_bounds
-from boxopt.exact.milp.model import BuiltModel
+from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
 from boxopt.features import Flags, Floats
-from boxopt.formulations.outline import is_added, is_intact, variables_of_box
-from boxopt.formulations.reductions import NO_REDUCTIONS, Reductions
+from boxopt.formulations import Formulation
+from boxopt.formulations.outline import is_added, is_intact, is_outline, variables_of_box
+from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, NoOutlineError, Reductions
+from boxopt.formulations.traits import traits_of
 from boxopt.geometry.side_constraints import MAX_LIMITS, SUM_ERROR, Directions, LinearTerms, SideConstraints
+from boxopt.problem import Problem
+from boxopt.runtime.deadline import Deadline
 
 
 class Additions(NamedTuple):
@@ -25,15 +31,35 @@ class Additions(NamedTuple):
     side_constraints: SideConstraints | None = None
     obstacle: str | None = "run a Pyomo formulation"
     """What a search would have to do to honour them, if they cannot be stated as side constraints."""
+    has_constraints: bool = False
+    outline: BuiltModel | None = None
+    """What evaluates boxes exactly, with no need for the whole model."""
+    error: BoxoptError | None = None
+    """What the user's code raised on the outline. If the fault is its own, the whole model raises it too."""
 
 
-def read_additions(outline: BuiltModel) -> Additions:
-    """Call this before any boxes are encoded, while each fixed variable has the user's value."""
-    if not is_intact(outline.model):
-        return Additions(obstacle="run a model whose own constraints were changed")
-    rows = _Rows(outline)
-    obstacle = rows.obstacle()
-    return Additions(rows.reductions(), None if obstacle else rows.side_constraints(), obstacle)
+def read_additions(formulation: Formulation, problem: Problem, n_boxes: int, deadline: Deadline) -> Additions:
+    """Run the user's code on the outline of the model, if it needs no more than that."""
+    traits = traits_of(formulation)
+    if traits.is_standard or not traits.has_guaranteed_names:
+        return Additions()
+    try:
+        outline = BuiltModel(formulation, problem, n_boxes, deadline, OUTLINE)
+        if not is_outline(outline.model):
+            return Additions()
+        # This comes before `encode`, which overwrites the value of a variable that the user fixed.
+        rows = _Rows(outline) if is_intact(outline.model) else None
+        # A subclass's own `encode` may need more than the outline too.
+        outline.encode(problem.make_boxes([[]]))
+    except (NoOutlineError, TriviallyInfeasibleError):
+        return Additions()
+    except BoxoptError as error:
+        return Additions(obstacle="run a model that needs the MILP's own variables", error=error)
+    if rows is None:
+        return Additions(obstacle="run a model whose own constraints were changed", outline=outline)
+    obstacle = rows.obstacle() or ("run a Pyomo formulation" if traits.has_own_decode else None)
+    side = None if obstacle else rows.side_constraints()
+    return Additions(rows.reductions(), side, obstacle, len(rows.constants) > 1, outline)
 
 
 class _Rows:
@@ -90,7 +116,8 @@ class _Rows:
         helps, hurts = (self.rows_of(entries.col[sign * entries.data > 0]) for sign in (-1, 1))
         usual = Directions.of(problem)
         directions = Directions(usual.can_help | helps, usual.can_hurt | hurts)
-        return Reductions(directions, merges_rows=not entries.row.any() and self.prices_errors_as_usual())
+        may_merge = not entries.row.any() and self.prices_errors_as_usual()
+        return Reductions(directions, merges_rows=may_merge and not isinstance(problem, Remainder))
 
     def boxes_may_shrink_and_swap(self) -> bool:
         if (self.on_boxes.data < 0).any():
@@ -154,7 +181,8 @@ class _Rows:
     def per_row(self, row: int) -> Floats:
         """The rows of an example are identical, so they may share its coefficient in any way."""
         example_of_row, weights = self.m.example_of_row, self.problem.weights
-        totals = np.bincount(example_of_row[weights > 0], weights[weights > 0])
+        totals = np.bincount(example_of_row[weights > 0], weights[weights > 0], self.n_examples)
+        totals[totals == 0] = 1
         return self.on_examples[[row]].toarray()[0][example_of_row] * (weights / totals[example_of_row])
 
     def prices_errors_as_usual(self) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError
@@ -19,17 +20,16 @@ from boxopt.exact.milp.incumbent import Incumbent, stop_reason
 from boxopt.exact.milp.interruptible import run_pyomo
 from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
 from boxopt.exact.milp.size import check_licence, check_licence_early, check_size
+from boxopt.exact.requests import MilpRequests
 from boxopt.exact.tracking import Tracker
 from boxopt.formulations import Formulation
-from boxopt.formulations.outline import is_outline
-from boxopt.formulations.reductions import OUTLINE, NoOutlineError
 from boxopt.formulations.traits import traits_of
 from boxopt.geometry.side_constraints import SideConstraints
 from boxopt.problem import Problem, with_basic_conditions
 from boxopt.result import RoutineNote, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
-from boxopt.runtime.files import atomic_write
+from boxopt.runtime.files import atomic_write, write_text
 from boxopt.runtime.states import Phase, StopReason
 from boxopt.solvers.contract import Solver, Task
 from boxopt.solvers.process import RunState, SolverProcess
@@ -39,6 +39,7 @@ from boxopt.solvers.program import Vector
 _TEARDOWN_SHARE = 0.15
 # Building the model and the solver's root need most of a short time limit.
 _POLISHING_SHARE = 0.1
+_RELAXATION_SHARE = 0.5
 
 
 class _InfeasibleModel(Evaluator):
@@ -56,21 +57,19 @@ class MilpBackend(Backend):
         problem: Problem,
         formulation: Formulation,
         adapter: Solver,
-        options: Mapping[str, Any],
-        model_file: Path | None,
+        requests: MilpRequests,
         tracker: Tracker,
         may_be_compact: bool = False,
     ) -> None:
         """With `may_be_compact`, a smaller model with the same optimum is solved if there is one."""
         self._may_be_compact = may_be_compact
         self._problem, self._formulation, self._adapter = problem, formulation, adapter
-        self._options, self._model_file, self._tracker = options, model_file, tracker
+        self._requests, self._tracker = requests, tracker
         self._traits, self._availability = traits_of(formulation), adapter.availability()
         if not self._traits.has_all_conditions:
             self._problem = with_basic_conditions(problem)
         self._built: Evaluator | None = None
         self._additions: Additions | None = None
-        self._outline_error: BoxoptError | None = None
         self.evaluator: Evaluator | None = None
         """What evaluates boxes with no need for the whole model, once the additions are read."""
         self._teardown_seconds = 0.0
@@ -95,12 +94,12 @@ class MilpBackend(Backend):
     def running(self) -> Iterator[None]:
         if self._availability.caveat:
             self._tracker.note(self._availability.caveat)
-        if not self.is_custom and self._model_file is None:
+        if not self.is_custom and self._requests.model_file is None:
             check_licence_early(
                 self.solver, self._availability, self._traits, self._problem, self._may_be_compact
             )
-        with SolverProcess(self._adapter, self._options) as self._process:
-            if self._options:
+        with SolverProcess(self._adapter, self._requests.options) as self._process:
+            if self._requests.options:
                 self._process.wait_for_option_check(self._tracker.deadline)
             yield
 
@@ -108,54 +107,31 @@ class MilpBackend(Backend):
         try:
             check_size(self._formulation, self._traits.name, self._problem, n_boxes)
         except BoxoptError as error:
-            if self._outline_error is None:
+            if self._additions is None or self._additions.error is None:
                 raise
             raise BoxoptError(
-                f"{self._outline_error}; and on more than the guaranteed names, {error}"
+                f"{self._additions.error}; and on more than the guaranteed names, {error}"
             ) from error
 
     def read_additions(self, n_boxes: int, deadline: Deadline) -> Additions:
-        """Run the user's code on the outline of the model, if it needs no more than that."""
-        if self._additions is not None:
-            return self._additions
-        self._additions = Additions()
-        if not (self.is_custom and self._traits.has_guaranteed_names):
-            return self._additions
-        self._tracker.enter(Phase.BUILDING)
-        try:
-            outline, self._additions = run_pyomo(partial(self._read, n_boxes, deadline), deadline)
-        except (NoOutlineError, TriviallyInfeasibleError):
-            return self._additions
-        except BoxoptError as error:
-            # If the fault is the user's, building the whole model raises it again.
-            self._outline_error = error
-            self._additions = Additions(obstacle="run a model that needs the MILP's own variables")
-            return self._additions
-        self.evaluator, self.side_constraints = outline, self._additions.side_constraints
-        if not is_outline(outline.model):
-            self._built = outline
-        elif self._additions.obstacle is None:
-            self.evaluator = SideEvaluator(self._problem, self.side_constraints or SideConstraints(), outline)
-        return self._additions
-
-    def _read(self, n_boxes: int, deadline: Deadline) -> tuple[BuiltModel, Additions]:
-        outline = BuiltModel(self._formulation, self._problem, n_boxes, deadline, OUTLINE)
-        if not is_outline(outline.model):
-            return outline, Additions()
-        additions = read_additions(outline)
-        # A subclass's own `encode` may need more than the outline too.
-        outline.encode(self._problem.make_boxes([[]]))
-        if self._traits.has_own_decode:
-            additions = additions._replace(obstacle=additions.obstacle or "run a Pyomo formulation")
-        return outline, additions
+        if self._additions is None and self.is_custom:
+            self._tracker.enter(Phase.BUILDING)
+            read = partial(read_additions, self._formulation, self._problem, n_boxes, deadline)
+            self._additions = additions = run_pyomo(read, deadline)
+            self.evaluator, self.side_constraints = additions.outline, additions.side_constraints
+            self.is_constrained = additions.has_constraints
+            if additions.obstacle is None:
+                side = additions.side_constraints or SideConstraints()
+                self.evaluator = SideEvaluator(self._problem, side, additions.outline)
+        return self._additions or Additions()
 
     def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
         """Write the model and check it against the licence, before any time is spent on a start."""
         if self._may_be_compact and (compact := self._traits.compact_form(self._problem, n_boxes)):
             self._choose_compact(compact, n_boxes, deadline)
         self.read_additions(n_boxes, deadline)
-        if self._model_file is not None:
-            self._write(self._model_file, n_boxes, deadline)
+        if self._requests.model_file is not None:
+            self._write(self._requests.model_file, n_boxes, deadline)
         if self._availability.size_limit is not None:
             model = self._build(n_boxes, deadline)
             if isinstance(model, BuiltModel):
@@ -183,6 +159,7 @@ class MilpBackend(Backend):
         if not isinstance(model, BuiltModel):
             return Outcome(None, None, True, SolverReport(stopped_by=StopReason.PROOF), 0.0)
         deadline = replace(task.deadline, ends=task.deadline.ends - self._teardown_seconds)
+        lp_bound = self._relaxation_bound(model, task, deadline) if self._requests.lp_bound else None
         point = None if task.start is None else self._start_point(model, task.start, deadline)
         solver_task = Task(
             model.program,
@@ -191,7 +168,7 @@ class MilpBackend(Backend):
             task.gap,
             task.threads,
             task.seed,
-            self._options,
+            self._requests.options,
             model.scale,
             start_is_polished=task.start_is_polished and point is not None,
         )
@@ -200,7 +177,8 @@ class MilpBackend(Backend):
         )
         deadline.check()
         self._tracker.enter(Phase.SOLVING)
-        run = self._process.run(solver_task, deadline, incumbent.update)
+        with self._saving_log() as log_file:
+            run = self._process.run(replace(solver_task, log_file=log_file), deadline, incumbent.update)
 
         gap_is_closed = incumbent.gap_is_closed(run)
         report = SolverReport(
@@ -212,10 +190,49 @@ class MilpBackend(Backend):
             constraints=model.program.n_constraints,
             nonzeros=model.program.n_nonzeros,
             message=self._note_warnings(run, incumbent),
+            lp_bound=lp_bound,
+            root_bound=None if run.root_bound is None else run.root_bound / model.scale,
         )
         tolerance = max(model.tolerance, incumbent.rounding_error(run) if gap_is_closed else 0.0)
         is_infeasible = run.ending == "infeasible"
         return Outcome(incumbent.best, incumbent.bound(run), is_infeasible, report, run.seconds, tolerance)
+
+    def _relaxation_bound(self, model: BuiltModel, task: SearchTask, deadline: Deadline) -> float | None:
+        relaxed = replace(model.program, is_integer=np.zeros_like(model.program.is_integer))
+        limit = deadline.share(_RELAXATION_SHARE)
+        with SolverProcess(self._adapter, {}) as process:
+            run = process.run(
+                Task(relaxed, seconds=limit.remaining, threads=task.threads), limit, lambda _: None
+            )
+        if run.ending == "finished" and run.bound is not None:
+            return run.bound / model.scale
+        reason = "is infeasible" if run.ending == "infeasible" else "was not solved in its share of the time"
+        self._tracker.note(f"The LP relaxation {reason}.")
+        return None
+
+    @contextmanager
+    def _saving_log(self) -> Iterator[str | None]:
+        if (path := self._requests.log_file) is None:
+            yield None
+            return
+        with atomic_write(path) as scratch:
+            scratch.touch()
+            yield str(scratch)
+            has_log = scratch.stat().st_size > 0
+        self._tracker.note(
+            f"Saved the solver's log to {path}." if has_log else f"The solver {self.solver} gave no log."
+        )
+
+    def take_start(self, start: Boxes | None, deadline: Deadline) -> None:
+        if (path := self._requests.start_file) is None:
+            return
+        if start is not None and isinstance(model := self._built, BuiltModel):
+            point, is_feasible = run_pyomo(partial(model.encode, start), deadline)
+            if is_feasible:
+                write_text(path, model.start_text(point))
+                self._tracker.note(f"Wrote the start to {path}.")
+                return
+        self._tracker.note(f"Nothing was written to {path}, as there is no feasible start.")
 
     def _note_warnings(self, run: RunState, incumbent: Incumbent) -> str | None:
         """Add a note for each thing that went wrong in the run, and return them as one message."""

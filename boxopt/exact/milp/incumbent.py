@@ -5,6 +5,7 @@ from __future__ import annotations
 from boxopt.boxes import Boxes
 from boxopt.exact.backend import Report
 from boxopt.exact.evaluator import Evaluator
+from boxopt.exact.keeping import objective_at_no_loss
 from boxopt.exact.milp.model import BuiltModel
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.states import StopReason
@@ -66,7 +67,7 @@ class Incumbent:
 
     def _size(self, loss: float) -> float:
         """What a relative tolerance is a share of. The loss of a small maximised objective is a large one."""
-        objective = self._model.problem.perfect_objective - loss
+        objective = objective_at_no_loss(self._model.problem) - loss
         return min(abs(loss), abs(objective)) if self._model.maximises else abs(loss)
 
 

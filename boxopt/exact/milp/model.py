@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from pyomo.opt import ProblemFormat
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError
 from boxopt.exact.evaluator import Evaluation, Evaluator
+from boxopt.exact.keeping import Remainder
 from boxopt.exact.milp.compiler import compile_model, variable_bounds
 from boxopt.exact.milp.completion import complete
 from boxopt.exact.milp.interruptible import pyomo_lock
@@ -55,18 +57,27 @@ class BuiltModel(Evaluator):
         self._name = type(
             getattr(formulation, "base", formulation) if self._traits.extensions else formulation
         ).__name__
+        # A user's additions are about the whole model, and so they see the kept rules too.
+        self._stated, loss_offset = problem, 0.0
+        if (
+            isinstance(problem, Remainder)
+            and self._traits.has_guaranteed_names
+            and not self._traits.is_standard
+        ):
+            self._stated, loss_offset = problem.whole, problem.loss_offset
         reductions = reductions or (Reductions.of(problem) if self._traits.is_standard else NO_REDUCTIONS)
-        with reporting_errors(f"{self._name}.build"), PauseGC(), building(problem, reductions):
-            self.model = formulation.build(problem, n_boxes)
+        with reporting_errors(f"{self._name}.build"), PauseGC(), building(self._stated, reductions):
+            self.model = formulation.build(self._stated, n_boxes)
         if not isinstance(self.model, pyo.Block):
             raise InputError(f"{self._name}.build must return a Pyomo ConcreteModel, not {self.model!r}")
         try:
-            compiled = compile_model(self.model, problem)
+            compiled = compile_model(self.model, self._stated)
         except InfeasibleConstraintException as error:
             raise TriviallyInfeasibleError(str(error)) from error
         except ValueError as error:
             raise InputError(f"{self._name} cannot be solved: {' '.join(str(error).split())}") from error
         self.program, self.scale, self.tolerance = compiled.program, compiled.scale, compiled.tolerance
+        self.program = replace(self.program, offset=self.program.offset - loss_offset * self.scale)
         bound = self.program.least_value / self.scale
         self.min_loss = None if math.isinf(bound) else 0.0 if abs(bound) < self.tolerance / 10 else bound
 
@@ -85,6 +96,9 @@ class BuiltModel(Evaluator):
         if self._traits.has_guaranteed_names and not self._traits.is_standard:
             self.has_own_objective = self._objective.expr is not getattr(self.model, "loss", None)
             self.constrains_faces = self._mentions_faces()
+        if self._traits.counts_errors_its_own_way:
+            # Its objective has the problem's large constant, so a gap is still a share of the loss.
+            self.has_own_objective, self.maximises = True, self.maximises and self.has_own_objective
 
     def evaluate(self, boxes: Boxes) -> Evaluation:
         plain = super().evaluate(boxes)
@@ -103,7 +117,7 @@ class BuiltModel(Evaluator):
         with pyomo_lock(self._deadline):
             self._assign(self._initial_values)
             with reporting_errors(f"{self._name}.encode"):
-                self._formulation.encode(self.model, self.problem, boxes)
+                self._formulation.encode(self.model, self._stated, boxes)
             values = [variable.value for variable in self.columns]
             others = np.array([variable.value for variable in self._others], dtype=np.float64)
         point = np.array(values, dtype=np.float64)
@@ -122,7 +136,7 @@ class BuiltModel(Evaluator):
             return None
         with pyomo_lock(self._deadline), reporting_errors(f"{self._name}.decode"):
             self._assign(np.where(self.program.is_integer, np.round(point), point).tolist())
-            boxes = self._formulation.decode(self.model, self.problem)
+            boxes = self._formulation.decode(self.model, self._stated)
         if not isinstance(boxes, Boxes):
             raise InputError(f"{self._name}.decode must return Boxes, not {type(boxes).__name__}")
         if boxes.n_boxes > self._n_boxes:
@@ -137,7 +151,14 @@ class BuiltModel(Evaluator):
             # Minimising is the default, and not every reader knows the section that would say so.
             settings["skip_objective_sense"] = self._objective.sense == pyo.minimize
         with pyomo_lock(self._deadline):
-            self.model.write(str(path), format=_FORMATS[kind], io_options=settings)
+            _, symbols = self.model.write(str(path), format=_FORMATS[kind], io_options=settings)
+        self._written_names = self.model.solutions.symbol_map[symbols].byObject
+
+    def start_text(self, point: Vector) -> str:
+        """A point under the names in the model that was written, one variable on each line."""
+        values = dict(zip(map(id, self.columns), point.tolist(), strict=True))
+        lines = (f"{name} {values[key]:.17g}\n" for key, name in self._written_names.items() if key in values)
+        return "".join(lines)
 
     def _mentions_faces(self) -> bool:
         """Whether the objective, or a constraint of the user's, has a variable that places a face."""

@@ -91,7 +91,10 @@ def make_plan(
             raise InputError(f"the warm start must be polished, fast or none, not {start!r}")
     wanted = _choices("formulation", formulation)
     found = [find_formulation(each) for each in wanted]
-    labels = _labels(wanted, (traits_of(each).name for each in found))
+    names = (
+        "auto" if is_auto(given) else traits_of(each).name for given, each in zip(wanted, found, strict=True)
+    )
+    labels = _labels(wanted, names)
     formulations = dict(zip(labels, found, strict=True))
     return Plan(
         runs=tuple(_runs(_choices("solver", solver), list(formulations), starts, gap)),
@@ -108,7 +111,7 @@ def _runs(solvers: list[Any], formulations: list[str], starts: list[str], gap: f
     # The native solver always runs, so "auto" stands for the default MILP solver.
     wanted = _choices("solver", ["highs" if is_auto(each) else each for each in solvers])
     milp = [each for each in wanted if _normalized(each) != NATIVE]
-    if not milp and formulations != ["ladder"]:
+    if not milp and formulations not in (["ladder"], ["auto"]):
         raise InputError("the native solver cannot run a Pyomo formulation; add a solver such as highs")
     if len(milp) < len(wanted):
         runs = [Run(NATIVE, None, start, gap) for start in dict.fromkeys([*starts, WarmStart.POLISHED.value])]

@@ -48,6 +48,7 @@ class Row:
     start_loss: float | None = None
     trajectory: tuple[Progress, ...] = ()
     notes: tuple[str, ...] = ()
+    maximised: bool = False
 
     @property
     def has_run(self) -> bool:
@@ -70,6 +71,8 @@ class Row:
 
     @property
     def gap(self) -> float | None:
+        if self.maximised and self.objective is not None and self.bound is not None:
+            return relative_gap(-self.objective, -self.bound)
         return relative_gap(self.loss, self.loss_bound)
 
     @property

@@ -172,7 +172,9 @@ class _ComparisonLoop:
             "seed": plan.seed,
         }
         if run.formulation is not None:
-            settings["formulation"] = plan.formulations[run.formulation]
+            settings["formulation"] = (
+                "auto" if run.formulation == "auto" else plan.formulations[run.formulation]
+            )
         stage = f"{number}/{len(plan.runs)} {run.name}"
         try:
             ended = run_method(
@@ -240,6 +242,7 @@ def _with_result(blank: Row, result: Result) -> Row:
         bound=result.bound,
         loss_bound=result.loss_bound,
         tolerance=result.tolerance,
+        maximised=result.maximised,
         nodes=report.nodes,
         seconds=result.seconds - unused,
         solver_seconds=result.solver_seconds,

@@ -11,6 +11,7 @@ import pandas as pd
 from boxopt.experiments.records import Record
 from boxopt.experiments.report import accuracy, box_count, overview, searches, solving, starts, sweeps
 from boxopt.experiments.report.document import Block, Picture, Text, pictures_in, to_html, to_markdown
+from boxopt.experiments.report.latex import to_latex
 from boxopt.experiments.report.runs import tabulate
 from boxopt.runtime.files import atomic_write
 
@@ -24,12 +25,15 @@ def write_report(
     skipped: Mapping[str, str],
     focus: str | None,
     reference: pd.DataFrame | None,
+    latex: bool = False,
 ) -> None:
     """Write report.md with its pictures, and report.html. `skipped` says why each absent data set is so."""
     blocks: list[Block] = [Text(" ".join(part.split())) for part in re.split(r"\n\s*\n", description)]
     blocks += _sections(records, skipped, focus, reference)
     files = {picture.file: picture.png for picture in blocks if isinstance(picture, Picture)}
     files["report.html"] = to_html(title, blocks).encode()
+    if latex:
+        files["tables.tex"] = to_latex(blocks).encode()
     markdown = folder / "report.md"
     files[markdown.name] = to_markdown(title, blocks).encode()
 

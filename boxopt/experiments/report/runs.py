@@ -17,7 +17,7 @@ from boxopt.experiments.frame import runs_frame
 from boxopt.experiments.records import Record
 
 OWN_METHODS = {"fast": "Fast Boxes", "polished": "Polished", "exact": "Exact Boxes", "sparse": "Sparse Boxes"}
-REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions")
+REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions", "max_flagged")
 PROBLEM_SETTINGS = ("negative_weight", "box_cost", "condition_cost", "condition_types", *REQUIREMENTS)
 """The settings that define the problem, apart from the number of boxes."""
 SEARCH_SETTINGS = (
@@ -54,12 +54,18 @@ def tabulate(records: Sequence[Record]) -> pd.DataFrame:
     texts: dict[str, pd.Series] = {
         name: _map_distinct(runs[name], _options if name == "options" else _text) for name in _SETTINGS
     }
+    # Arguments or an extension make another formulation of it.
+    arguments = _map_distinct(runs["arguments"], lambda text: f" ({_options(text)})")
+    extension = _map_distinct(runs["extend"], lambda text: f" + {text}")
+    texts["formulation"] = (texts["formulation"] + arguments + extension).str.strip()
     figures = {str(name): column.astype(float) for name, column in runs.select_dtypes("Int64").items()}
     added = {
         "data": _names(runs, ["data", "fingerprint"], lambda row: row["data"]),
         "limit": runs["time_limit"],
         "is_failed": runs["outcome"] == "failed",
         "custom_objective": runs["custom_objective"].fillna(False).astype(bool),
+        "constrained": runs["constrained"].fillna(False).astype(bool),
+        "extension": extension.str.strip(),
         "has_model": runs["loss"].notna() & runs["meets_requirements"].fillna(True).astype(bool),
         "trajectory": pd.Series([_trajectory(record) for record in records], dtype=object),
     }

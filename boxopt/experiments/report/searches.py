@@ -16,10 +16,9 @@ from boxopt.experiments.report.runs import (
     competitors,
     instances,
 )
-from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
 
 TIME_SHIFT, NODE_SHIFT = 0.1, 10
-PLAIN_FORMULATIONS = ("", *BUILT_IN_FORMULATIONS)
+PLAIN_FORMULATIONS = ("", "auto", "ladder", "tight", "paper")
 
 _PROBLEM = [*SPLIT_SETTINGS, *PROBLEM_SETTINGS, "objective_of"]
 _ROUNDING = 1e-9
@@ -45,8 +44,14 @@ def score_runs(tried: pd.DataFrame) -> pd.DataFrame:
     runs["loss"] = runs["loss"].where(runs["has_model"])
     runs["is_solve"] = runs["solver"] != ""
     runs["is_plain"] = runs["formulation"].isin(PLAIN_FORMULATIONS)
-    has_own_objective = runs["formulation"].isin(runs["formulation"][runs["custom_objective"]])
-    runs["objective_of"] = runs["formulation"].where(has_own_objective, "")
+    # Another objective, or a further constraint, makes another problem.
+    has_own_objective = runs["formulation"].isin(
+        runs["formulation"][runs["custom_objective"] | runs["constrained"]]
+    )
+    has_own_objective &= ~runs["is_plain"]
+    bases = pd.Series(map(str.removesuffix, runs["formulation"], runs["extension"]), runs.index, dtype=object)
+    own_problem = runs["extension"].where(bases.str.strip().isin(PLAIN_FORMULATIONS), runs["formulation"])
+    runs["objective_of"] = own_problem.where(has_own_objective, "")
     runs["k"] = _number_of_boxes(runs)
     runs["problem"] = runs.groupby(["data", *_PROBLEM]).ngroup()
     by_instance = [runs["problem"], runs["k"]]

@@ -108,9 +108,8 @@ def _cautions(runs: pd.DataFrame) -> list[Block]:
         ),
         "A custom formulation's proofs and gaps are about its own model, and never settle the plain "
         "problem's optimum.": not runs["is_plain"].all(),
-        "A custom objective makes instances of its own, and is never compared with the plain loss.": (
-            runs["objective_of"] != ""
-        ).any(),
+        "A custom objective makes instances of its own, and is never compared with the plain loss. So does "
+        "an added constraint.": (runs["objective_of"] != "").any(),
     }
     return [Text(caution) for caution, applies in cautions.items() if applies]
 

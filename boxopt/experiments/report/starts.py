@@ -14,7 +14,7 @@ from boxopt.experiments.report.paired import Measure, pair, tests_table
 from boxopt.experiments.report.runs import SEARCH_SETTINGS, by_competitor, competitors
 from boxopt.experiments.report.searches import INTEGRAL, TIME, TIME_SHIFT, log_time
 
-_START_ORDER = ("none", "fast", "polished")
+_START_ORDER = {"none": 0, "fast": 1, "polished": 2}
 _INSTANCE = ["data", "instance"]
 
 
@@ -70,7 +70,11 @@ def _groups(solves: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
         n_starts = runs["warm_start"].nunique()
         common = runs[runs.groupby("instance")["warm_start"].transform("nunique") == n_starts]
         if n_starts > 1 and len(common):
-            ordered = common.sort_values("warm_start", key=lambda starts: starts.map(_START_ORDER.index))
+            ordered = common.sort_values(
+                "warm_start",
+                key=lambda starts: starts.map(_START_ORDER).fillna(len(_START_ORDER)),
+                kind="stable",
+            )
             yield str(name), ordered.assign(competitor=ordered["warm_start"])
 
 

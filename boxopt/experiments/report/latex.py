@@ -1,0 +1,61 @@
+"""A report's tables as LaTeX. They need the booktabs and amssymb packages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from boxopt.conditions import printable
+from boxopt.display.tables import Table
+from boxopt.experiments.report.document import Block
+
+_COMMANDS = {
+    **{special: f"\\{special}" for special in "#$%&_{}"},
+    # After a line's end, LaTeX would take a bracket or a star for an argument.
+    **{special: f"{{{special}}}" for special in "[]*"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "✓": r"$\checkmark$",
+    "−": "$-$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+    "∞": r"$\infty$",
+    "ρ": r"$\rho$",
+    "◦": r"$\circ$",
+}
+_ESCAPES = str.maketrans(_COMMANDS)
+
+
+def to_latex(blocks: Sequence[Block]) -> str:
+    tables = (_table(block) for block in blocks if isinstance(block, Table))
+    return "\n\n".join([r"% Needs \usepackage{amssymb,booktabs}.", *tables]) + "\n"
+
+
+def _table(table: Table) -> str:
+    footnotes = _escaped(" ".join(filter(None, table.footnotes)))
+    lines = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{_escaped(table.title)}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        r"\toprule",
+        _row(table.header),
+        r"\midrule",
+        *map(_row, table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        *([rf"\par\smallskip\footnotesize {footnotes}"] if footnotes else []),
+        r"\end{table}",
+    ]
+    return "\n".join(lines)
+
+
+def _row(cells: Iterable[str]) -> str:
+    return " & ".join(map(_escaped, cells)) + r" \\"
+
+
+def _escaped(text: str) -> str:
+    return printable(text).translate(_ESCAPES)

@@ -1,0 +1,166 @@
+"""Exact Boxes as Goh and Rudin wrote it (KDD 2014): big M on the raw values, with a margin."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from boxopt.boxes import Boxes
+from boxopt.errors import InputError, checked_number
+from boxopt.features import Floats
+from boxopt.formulations import base
+from boxopt.formulations.base import Model
+from boxopt.formulations.margins import Margin, checked_margin, margins_of
+from boxopt.formulations.traits import Traits
+from boxopt.problem import Problem, has_requirements
+
+
+class GohRudin:
+    """The published model, row for row, for comparisons. `Paper` is its numerically safe form.
+
+    A row within the margin of a face counts as an error, and all boxes are paid for, so its optimum is not
+    the problem's. It takes finite numbers only, with no condition cost and no requirement, and does not
+    have the guaranteed names.
+
+    Parameters
+    ----------
+    margin : float or dict, default 0.05
+        v, in the units of the data. A dict gives a margin for each feature that it names.
+    big_m : float, default 1e4
+        M, which must exceed the range of every feature.
+    epsilon : float, default 1e-5
+        ε, the step that stands for a strict inequality.
+
+    Examples
+    --------
+    >>> from boxopt import Problem, solve
+    >>> from boxopt.formulations import GohRudin
+    >>> problem = Problem([[1], [2], [3], [4], [5]], [0, 1, 1, 0, 0])
+    >>> print(solve(problem, boxes=1, formulation=GohRudin(margin=0.1)).boxes)
+    Box 1: 1.5 ≤ x0 ≤ 3.5
+    """
+
+    def __init__(self, margin: Margin = 0.05, big_m: float = 1e4, epsilon: float = 1e-5) -> None:
+        self.margin = checked_margin(margin)
+        self.big_m = checked_number("big_m", big_m, positive=True)
+        self.epsilon = checked_number("epsilon", epsilon, positive=True)
+
+    def __boxopt_traits__(self) -> Traits:
+        return Traits("goh_rudin", counts_errors_its_own_way=True, smaller_formulation="ladder")
+
+    def build(self, problem: Problem, n_boxes: int) -> Model:
+        """Build the model. ``[e > 0] = b`` stands for ``e ≤ M·b`` and ``M·(b − 1) + ε ≤ e``.
+
+        With S = Σ_j (lower_test + upper_test), over d features and K boxes::
+
+                            positive i                              negative i
+            lower_test      [x − l − v > 0]                         [l − v − x > 0]
+            upper_test      [u − v − x > 0]                         [x − u − v > 0]
+            inside w        S − 2d + 1 ≤ w,  2d·w ≤ S               S ≤ 2d·(1 − w),  1 − w ≤ S
+            correct z       Σ_k w ≤ K·z,  z ≤ Σ_k w                 Σ_k w ≤ K·(1 − z),  1 − z ≤ Σ_k w
+
+        With l ≤ u, it maximises Σ z over the positives, plus c·Σ z over the negatives, less box_cost·K.
+        """
+        self._check(problem)
+        m = Model("goh_rudin")
+        m.rows = pyo.Set(initialize=np.flatnonzero(problem.weights > 0).tolist())
+        m.features = pyo.Set(initialize=range(problem.n_features))
+        m.boxes = pyo.Set(initialize=range(n_boxes))
+        m.lower, m.upper = pyo.Var(m.boxes, m.features), pyo.Var(m.boxes, m.features)
+        m.lower_test = pyo.Var(m.boxes, m.rows, m.features, within=pyo.Binary)
+        m.upper_test = pyo.Var(m.boxes, m.rows, m.features, within=pyo.Binary)
+        m.inside = pyo.Var(m.boxes, m.rows, within=pyo.Binary)
+        m.correct = pyo.Var(m.rows, within=pyo.Binary)
+        x, v, is_positive = problem.X.tolist(), margins_of(problem, self.margin), problem.y.tolist()
+        n_tests = 2 * problem.n_features
+
+        m.faces_in_order = pyo.Constraint(
+            m.boxes, m.features, rule=lambda m, k, j: m.lower[k, j] <= m.upper[k, j]
+        )
+        m.face_tests, m.in_box, m.is_correct = (pyo.ConstraintList() for _ in range(3))
+        for i in m.rows:
+            sign = 1 if is_positive[i] else -1
+            for k in m.boxes:
+                for j in m.features:
+                    self._add_test(m, sign * (x[i][j] - m.lower[k, j]) - v[j], m.lower_test[k, i, j])
+                    self._add_test(m, sign * (m.upper[k, j] - x[i][j]) - v[j], m.upper_test[k, i, j])
+                tests, w = (
+                    sum(m.lower_test[k, i, j] + m.upper_test[k, i, j] for j in m.features),
+                    m.inside[k, i],
+                )
+                m.in_box.add(tests - n_tests + 1 <= w if is_positive[i] else tests <= n_tests * (1 - w))
+                m.in_box.add(n_tests * w <= tests if is_positive[i] else 1 - w <= tests)
+            n_inside = sum(m.inside[k, i] for k in m.boxes)
+            flagged = m.correct[i] if is_positive[i] else 1 - m.correct[i]
+            m.is_correct.add(n_inside <= n_boxes * flagged)
+            m.is_correct.add(flagged <= n_inside)
+
+        worth = (problem.weights * np.where(problem.y, 1, problem.negative_weight)).tolist()
+        m.objective = pyo.Objective(
+            expr=sum(worth[i] * m.correct[i] for i in m.rows) - problem.box_cost * n_boxes, sense=pyo.maximize
+        )
+        return m
+
+    def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
+        """Set every variable. An open face lies just beyond the data, and so does a box that is not used."""
+        base.check_box_count(model, boxes)
+        rows, v = list(model.rows), np.array(margins_of(problem, self.margin))
+        X, is_positive = problem.X[rows], problem.y[rows]
+        below, above = self._ends(problem)
+        lower, upper = np.tile(above, (2, len(model.boxes), 1))
+        for k, (low, high) in enumerate(zip(*boxes.bounds(), strict=True)):
+            if (low <= high).all():
+                lower[k], upper[k] = np.clip([low, high], below, above)
+        sign = np.where(is_positive, 1.0, -1.0)[:, None]
+        tests = [sign * slack - v > self.epsilon / 2 for slack in (X - lower[:, None], upper[:, None] - X)]
+        inside = np.where(is_positive, (tests[0] & tests[1]).all(axis=2), ~(tests[0] | tests[1]).any(axis=2))
+        values = lower, upper, *tests, inside, inside.any(axis=0) == is_positive
+        variables = model.lower, model.upper, model.lower_test, model.upper_test, model.inside, model.correct
+        for variable, each in zip(variables, values, strict=True):
+            base.assign(variable, each)
+
+    def decode(self, model: Model, problem: Problem) -> Boxes:
+        """Put each box around its positives, as a solver's tolerance times M can misplace `lower` and `upper`."""
+        if any(each.value is None for each in model.inside.values()):
+            raise InputError("this model holds no solution to decode; solve it and load the solution first")
+        held = [
+            [i for i in model.rows if problem.y[i] and base.is_one(model.inside[k, i])] for k in model.boxes
+        ]
+        room = np.array(margins_of(problem, self.margin)) + self.epsilon
+        hulls = [problem.X[rows] for rows in held if rows]
+        return problem.boxes_from_bounds(
+            [hull.min(axis=0) - room for hull in hulls], [hull.max(axis=0) + room for hull in hulls]
+        )
+
+    def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
+        """Count the model's nonzeros from above."""
+        self._check(problem)
+        return n_boxes * (problem.n_rows * (12 * problem.n_features + 6) + 2 * problem.n_features)
+
+    def _add_test(self, m: Model, slack: Any, is_passed: Any) -> None:
+        m.face_tests.add(slack <= self.big_m * is_passed)
+        m.face_tests.add(self.big_m * (is_passed - 1) + self.epsilon <= slack)
+
+    def _ends(self, problem: Problem) -> tuple[Floats, Floats]:
+        X, room = (
+            problem.X[problem.weights > 0],
+            np.array(margins_of(problem, self.margin)) + 2 * self.epsilon,
+        )
+        return X.min(axis=0) - room, X.max(axis=0) + room
+
+    def _check(self, problem: Problem) -> None:
+        if problem.condition_cost or has_requirements(problem):
+            raise InputError("goh_rudin has no condition cost and no requirements; use paper")
+        is_finite = np.isfinite(problem.X[problem.weights > 0]).all(axis=0)
+        for j, feature in enumerate(problem.features):
+            if feature.kind != "number" or not is_finite[j]:
+                raise InputError(f"goh_rudin takes only finite numbers, unlike {feature.name!r}; use paper")
+        below, above = self._ends(problem)
+        if (above - below).max() > self.big_m:
+            name = problem.features[int((above - below).argmax())].name
+            raise InputError(
+                f"the range of {name!r} is above goh_rudin's M of {self.big_m:g}, which would cut off models; "
+                "scale the column, or use paper"
+            )
