@@ -142,7 +142,8 @@ def _mark_failed(outcome: Outcome, message: str, tracker: Tracker) -> Outcome:
 
 def _why_empty(problem: Problem, status: Status, is_custom: bool) -> str:
     if isinstance(problem, Remainder):
-        return f"No box {'is worth adding' if status == Status.OPTIMAL else 'was found to add'} to the kept rules."
+        verdict = "is worth adding" if status == Status.OPTIMAL else "was found to add"
+        return f"No box {verdict} to the kept rules."
     if status != Status.OPTIMAL:
         return "The model is empty: no box that beats predicting no positives was found before the stop."
     if is_custom:

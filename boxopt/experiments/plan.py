@@ -72,7 +72,7 @@ def _warnings(plan: Plan) -> Iterator[str]:
         job.settings["folds"] and job.settings.get("warm_start", "none") not in WARM_STARTS
         for job in plan.jobs
     ):
-        yield "A start of your own may have seen the rows that a fold holds out, which would flatter its score."
+        yield "A start of your own may have seen the rows that a fold holds out, and so flatter its score."
     if plan.reference is None:
         return
     if len({job.settings["negative_weight"] for job in plan.jobs}) < 2:

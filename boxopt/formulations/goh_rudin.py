@@ -122,7 +122,7 @@ class GohRudin:
             base.assign(variable, each)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
-        """Put each box around its positives, as a solver's tolerance times M can misplace `lower` and `upper`."""
+        """Put each box around its positives, as M times a solver's tolerance can misplace its faces."""
         if any(each.value is None for each in model.inside.values()):
             raise InputError("this model holds no solution to decode; solve it and load the solution first")
         held = [
@@ -161,6 +161,6 @@ class GohRudin:
         if (above - below).max() > self.big_m:
             name = problem.features[int((above - below).argmax())].name
             raise InputError(
-                f"the range of {name!r} is above goh_rudin's M of {self.big_m:g}, which would cut off models; "
-                "scale the column, or use paper"
+                f"the range of {name!r} is above goh_rudin's M of {self.big_m:g}, which would cut off "
+                "models; scale the column, or use paper"
             )

@@ -1,47 +1,66 @@
 """What a user adds to a model, by `extend` or by a subclass, against plain enumeration."""
 
+import os
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
 
 from boxopt import BoxoptError, InputError, Interval, LevelSet, Problem, solve
+from boxopt.exact.milp.additions import read_additions
+from boxopt.exact.milp.model import BuiltModel
 from boxopt.formulations import Ladder, Paper
-from tests.support.additions import KINDS, RandomAddition, describe
-from tests.support.enumeration import least_loss, tiny_problem
+from boxopt.runtime.deadline import Deadline
+from boxopt.testing.checks import _optimal_point
+from tests.support.additions import KINDS, random_case
 from tests.support.problems import noisy_problem
 from tests.support.solvers import need
 
-SOLVERS = ("auto", "highs", "cbc", "glpk", "gurobi")
+SOLVERS = ("highs", "cbc", "glpk", "gurobi")
 
 
-def assert_equals_enumeration(seed, kind, ways):
-    """`ways` has a solver, a base and whether to subclass it, for each solve."""
-    n_boxes = 1 + (seed % 4 > 0)
-    problem = tiny_problem(seed, n_rows=8, n_values=3 if n_boxes == 2 else 5)
-    addition = RandomAddition(seed, kind, problem, n_boxes)
-    expected = least_loss(problem, n_boxes, addition.loss, describe)
-    for solver, base, is_subclass in ways:
-        if solver not in ("auto", "native"):
-            need(solver)
-        formulation, extend = (
-            (addition.subclass(base), ()) if is_subclass else (base.__name__, addition.extend)
-        )
-        result = solve(problem, n_boxes, formulation, solver, extend=extend, threads=1)
-        if expected is None:
-            assert result.status == "infeasible"
-            continue
-        assert result.status == "optimal", result.notes
-        assert result.loss == pytest.approx(expected, abs=1e-6)
-        assert addition.loss_of(result.boxes) == pytest.approx(expected, abs=1e-6)
+# CONTRIBUTING.md tells how to widen these two tests.
+SEEDS = range(int(os.environ.get("BOXOPT_TEST_SEEDS", "0")))
+EVERY_WAY = list(product(SOLVERS, (Ladder, Paper), (False, True)))
+
+
+@pytest.mark.parametrize("seed", SEEDS or range(2))
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("condition_types", ["basic", "all"])
+@pytest.mark.slow
+def test_the_reductions_that_are_kept_keep_the_optimum(condition_types, kind, seed):
+    problem, n_boxes, addition = random_case(seed + 2 * KINDS.index(kind), kind, condition_types)
+    expected = addition.least_loss()
+    for base in (Ladder, Paper) if SEEDS or seed else (Ladder,):
+        arguments = addition.subclass(base), problem, n_boxes, Deadline.after(None)
+        built = BuiltModel(*arguments, read_additions(*arguments).reductions)
+        point = _optimal_point(built.program)
+        assert (point is None) == (expected is None)
+        if point is not None:
+            assert built.program.value(point) / built.scale == pytest.approx(expected, abs=1e-5)
+            assert addition.loss_of(built.decode(point)) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", SEEDS or range(1))
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_additions_equal_enumeration(kind, seed):
-    turn = seed + KINDS.index(kind)
-    assert_equals_enumeration(seed, kind, [(SOLVERS[turn % 5], Paper if turn == 3 else Ladder, turn % 2)])
+    """Each case takes the next solver, base, and way of adding, and also lets `solve` choose."""
+    turn = seed * len(KINDS) + KINDS.index(kind)
+    problem, n_boxes, addition = random_case(turn + seed, kind)
+    expected = addition.least_loss()
+    solver, base, is_subclass = EVERY_WAY[(5 * turn + turn // len(EVERY_WAY)) % len(EVERY_WAY)]
+    formulation, extend = (addition.subclass(base), ()) if is_subclass else (base.__name__, addition.extend)
+    results = [solve(problem, n_boxes, formulation, need(solver), extend=extend, threads=1)]
+    if kind.startswith("rows"):
+        results.append(solve(problem, n_boxes, extend=addition.extend, threads=1))
+    for result in results:
+        assert result.status == ("infeasible" if expected is None else "optimal"), result.notes
+        if expected is not None:
+            assert result.loss == pytest.approx(expected, abs=1e-6)
+            assert addition.loss_of(result.boxes) == pytest.approx(expected, abs=1e-6)
 
 
 def equal_recall(group):

@@ -36,7 +36,7 @@ def test_its_margin_is_in_the_units_of_the_data():
     assert (result.custom_objective, result.maximised) == (True, False)
 
 
-@pytest.mark.parametrize(("margin", "loss"), [({"x1": 0.2}, 0), ({"X0": 0.2}, 1)])
+@pytest.mark.parametrize(("margin", "loss"), [({"x0": 0.05, "x1": 0.2}, 0), ({"X0": 0.2, "x1": 0.05}, 1)])
 @pytest.mark.parametrize("kind", [GohRudin, Paper])
 def test_each_feature_may_have_its_own_margin(kind, margin, loss):
     problem = Problem([[-1, 0], [-0.1, 0], [0.1, 0], [1, 0]], [0, 0, 1, 1])

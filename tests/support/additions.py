@@ -1,23 +1,26 @@
 """Random constraints and objectives, each stated once for Pyomo and once for the enumeration."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyomo.environ as pyo
 
 from boxopt import Interval
-from tests.support.enumeration import plain_loss
+from tests.support.enumeration import least_loss, plain_loss, tiny_problem
 
 # What the coefficients are on. The last three tell the boxes apart, or need their own variables.
 KINDS = ("rows", "rows and size", "features", "each box", "inside")
 
 
-def describe(box):
+def describe(box, categories):
     """What the guaranteed names say of a box: its size, and for each feature its condition and faces."""
     marks = np.zeros((2, 3), dtype=int)
     for part in box:
-        has_faces = isinstance(part, Interval)
-        marks[part.feature] = 1, has_faces and part.has_lower, has_faces and part.has_upper
+        has_upper = isinstance(part, Interval) and part.has_upper
+        # On a number, "is missing" and "is not missing" count as a lower face.
+        marks[part.feature] = 1, not has_upper or part.has_lower, has_upper
+        marks[part.feature, 1:] *= part.feature not in categories
     return sum(part.n_conditions for part in box), *marks.ravel().tolist()
 
 
@@ -70,6 +73,8 @@ class RandomAddition:
     def __init__(self, seed, kind, problem, n_boxes):
         rng = np.random.default_rng([seed, KINDS.index(kind)])
         self.problem, self.seed = problem, seed
+        categories = [j for j, feature in enumerate(problem.features) if feature.kind == "category"]
+        self.describe = partial(describe, categories=categories)
         self.limited, self.priced = (Linear.random(rng, kind, problem.n_rows, n_boxes) for _ in range(2))
         self.high = int(rng.integers(-1, 5))
         self.low = self.high - 3 if seed % 2 else None
@@ -99,5 +104,15 @@ class RandomAddition:
         plain = plain_loss(self.problem, inside.any(axis=0), len(described), n_conditions)
         return plain + self.price * self.priced.value(described, inside)
 
+    def least_loss(self):
+        return least_loss(self.problem, len(self.limited.per_box), self.loss, self.describe)
+
     def loss_of(self, boxes):
-        return self.loss([describe(box) for box in boxes], self.problem.contains(boxes))
+        return self.loss([self.describe(box) for box in boxes], self.problem.contains(boxes))
+
+
+def random_case(seed, kind, condition_types="basic"):
+    """A problem, its number of boxes, and an addition."""
+    n_boxes = 1 + (seed % 4 > 0 and condition_types == "basic")
+    problem = tiny_problem(seed, 8, 3 if n_boxes == 2 else 4, condition_types=condition_types)
+    return problem, n_boxes, RandomAddition(seed, kind, problem, n_boxes)

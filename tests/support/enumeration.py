@@ -1,4 +1,4 @@
-"""Every model of a tiny table, from the definitions alone. No reduction is made, and no code is shared."""
+"""Every model of a tiny table, from the definitions alone. No reduction is made."""
 
 from itertools import combinations, product
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from boxopt import Interval, LevelSet, Problem
+from boxopt.testing.oracle import conditions_on
 
 
 def tiny_problem(seed, n_rows=10, n_values=3, **settings):
@@ -22,6 +23,8 @@ def tiny_problem(seed, n_rows=10, n_values=3, **settings):
 
 
 def _conditions(problem, j):
+    if problem.condition_types == "all":
+        return list(conditions_on(problem, j))
     feature, column = problem.features[j], problem.X[:, j]
     if feature.kind == "category":
         sizes = range(1, len(feature.levels) + 1)
@@ -32,7 +35,7 @@ def _conditions(problem, j):
 
 
 def every_box(problem):
-    """Each box with basic conditions, and the rows that it holds."""
+    """Each box, and the rows that it holds."""
     options = [[None, *_conditions(problem, j)] for j in range(problem.n_features)]
     boxes = [tuple(filter(None, parts)) for parts in product(*options)]
     return boxes, problem.contains(problem.make_boxes(boxes))
