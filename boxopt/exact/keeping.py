@@ -94,7 +94,7 @@ class Remainder(Problem):
             loss_bound=loss_bound,
             bound=bound,
             max_boxes=result.max_boxes + kept.n_boxes,
-            score=boxes and whole.score(boxes),
+            score=whole.score(boxes) if boxes else None,
             box_counts=tuple(whole.box_counts(boxes)) if boxes else (),
             fast_boxes=stage(result.fast_boxes),
             polished=stage(result.polished),

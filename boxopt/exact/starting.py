@@ -95,6 +95,9 @@ class Start:
         # This comes first, as under a custom formulation no start can be evaluated without its model.
         self._prepare_backend()
         grid = Grid.of(self._problem, self._deadline, self._backend.side_constraints)
+        if self.evaluator and grid.side_constraints:
+            # The searches prove to the grid's tolerance, which follows a custom loss in another way.
+            self.evaluator.tolerance = max(self.evaluator.tolerance, grid.tolerance)
         if self._settings.warm_start == WarmStart.POLISHED:
             self._polish(grid)
         if self._settings.warm_start != WarmStart.NONE and self.best is None:

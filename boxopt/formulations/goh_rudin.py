@@ -153,7 +153,7 @@ class GohRudin:
     def _check(self, problem: Problem) -> None:
         if problem.condition_cost or has_requirements(problem):
             raise InputError("goh_rudin has no condition cost and no requirements; use paper")
-        is_finite = np.isfinite(problem.X[problem.weights > 0]).all(axis=0)
+        is_finite = np.logical_and.reduce(np.isfinite(problem.X[problem.weights > 0]))
         for j, feature in enumerate(problem.features):
             if feature.kind != "number" or not is_finite[j]:
                 raise InputError(f"goh_rudin takes only finite numbers, unlike {feature.name!r}; use paper")
