@@ -11,7 +11,6 @@ import typer
 from boxopt.cli.destination import check_destination
 from boxopt.cli.options import (
     ColumnOptions,
-    ComparisonOptions,
     ConditionOptions,
     CostOptions,
     Data,
@@ -20,6 +19,7 @@ from boxopt.cli.options import (
     RequirementOptions,
     option,
 )
+from boxopt.cli.solver_options import ComparisonOptions
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.errors import InputError
 from boxopt.runtime.files import picture_format, write_text

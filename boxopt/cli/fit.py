@@ -15,8 +15,8 @@ from boxopt.cli.options import (
     RequiredData,
     RequirementOptions,
     SearchOptions,
-    SolverOptions,
 )
+from boxopt.cli.solver_options import SolverOptions
 from boxopt.cli.validating import ValidationOptions
 from boxopt.errors import InputError
 from boxopt.runtime import defaults

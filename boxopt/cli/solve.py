@@ -11,8 +11,8 @@ from boxopt.cli.options import (
     Report,
     RequirementOptions,
     SearchOptions,
-    SolverOptions,
 )
+from boxopt.cli.solver_options import SolverOptions
 
 
 def solve(

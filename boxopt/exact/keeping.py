@@ -8,7 +8,7 @@ import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError
-from boxopt.problem import Problem, has_requirements, is_weighted
+from boxopt.problem import Problem, has_requirements, is_weighted, row_weights
 from boxopt.requirements import PrecisionFloor
 from boxopt.result import Result, SolverReport, Stage
 from boxopt.runtime.states import Status, StopReason
@@ -33,13 +33,14 @@ class Remainder(Problem):
         rest = cls.__new__(cls)
         vars(rest).update(vars(whole))
         rest.whole, rest.loss_offset = whole, kept.loss - kept.false_negatives
-        rest._set_rows(whole.X, whole.y, np.where(whole.contains(whole.keep).any(axis=0), 0.0, whole.weights))
+        is_kept, sizes = np.logical_or.reduce(whole.contains(whole.keep)), row_weights(whole)
+        rest._set_rows(whole.X, whole.y, np.where(is_kept, 0.0, sizes))
         rest._set_costs(whole.negative_weight, whole.box_cost, whole.condition_cost)
 
         def less(limit: float | None, spent: float) -> float | None:
             return None if limit is None else max(0, limit - spent)
 
-        flagged, left = kept.true_positives + kept.false_positives, kept.false_negatives + kept.true_negatives
+        flagged, left = float(sizes[is_kept].sum()), float(sizes[~is_kept].sum())
         budget = less(required.flagged_limit(flagged + left), flagged)
         hits = less((required.min_recall or 0) * whole.total_positive, kept.true_positives)
         share = required.min_precision

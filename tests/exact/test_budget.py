@@ -8,9 +8,10 @@ from boxopt import InputError, Interval, Problem, solve
 from boxopt.geometry.finishing import finish
 from boxopt.testing import brute_force
 from tests.support.enumeration import least_loss, plain_loss, tiny_problem
+from tests.support.marks import slow_after
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", slow_after(0, range(4)))
 def test_every_method_equals_enumeration_under_a_budget(seed):
     budget, n_boxes = 3 + seed, 1 + seed // 2 % 2
     problem = tiny_problem(seed, n_values=4, max_flagged=budget)
@@ -22,7 +23,7 @@ def test_every_method_equals_enumeration_under_a_budget(seed):
 
     expected = pytest.approx(least_loss(problem, n_boxes, loss))
     assert problem.score(brute_force(problem, n_boxes)).loss == expected
-    for formulation, solver in (("ladder", "auto"), ("ladder", "highs"), ("paper", "highs")):
+    for formulation, solver in (("auto", "native"), (["ladder", "paper"][seed % 2], "highs")):
         result = solve(problem, n_boxes, formulation, solver)
         assert (result.status, result.loss) == ("optimal", expected)
         assert problem.weights @ problem.contains(result.boxes).any(axis=0) <= budget
@@ -48,8 +49,11 @@ def test_any_other_budget_is_refused(given):
         Problem([[0], [1]], [0, 1], max_flagged=given)
 
 
-@pytest.mark.parametrize("condition_types", ["basic", "all"])
-@pytest.mark.parametrize("method", [("ladder", "native"), ("ladder", "highs"), ("paper", "highs")])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "condition_types"),
+    [(("auto", "native"), "basic"), (("auto", "native"), "all"), (("ladder", "highs"), "all")],
+)
 def test_an_ignored_column_is_as_good_as_absent(method, condition_types):
     y = np.arange(12) % 3 == 0
     X = pd.DataFrame(

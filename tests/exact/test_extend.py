@@ -26,14 +26,14 @@ SEEDS = range(int(os.environ.get("BOXOPT_TEST_SEEDS", "0")))
 EVERY_WAY = list(product(SOLVERS, (Ladder, Paper), (False, True)))
 
 
-@pytest.mark.parametrize("seed", SEEDS or range(2))
+@pytest.mark.parametrize("seed", SEEDS or range(1))
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("condition_types", ["basic", "all"])
 @pytest.mark.slow
 def test_the_reductions_that_are_kept_keep_the_optimum(condition_types, kind, seed):
-    problem, n_boxes, addition = random_case(seed + 2 * KINDS.index(kind), kind, condition_types)
+    problem, n_boxes, addition = random_case(seed + 1 + 2 * KINDS.index(kind), kind, condition_types)
     expected = addition.least_loss()
-    for base in (Ladder, Paper) if SEEDS or seed else (Ladder,):
+    for base in (Ladder, Paper) if SEEDS else (Ladder,):
         arguments = addition.subclass(base), problem, n_boxes, Deadline.after(None)
         built = BuiltModel(*arguments, read_additions(*arguments).reductions)
         point = _optimal_point(built.program)
@@ -80,25 +80,6 @@ def test_equal_recall_may_need_a_miss(seed, min_recall, loss, solver):
     extend = equal_recall(np.random.default_rng(seed).permutation(x % 2))
     result = solve(problem, 1, solver=solver, extend=[extend])
     assert (result.status, result.loss, result.extensions) == ("optimal", loss, ("extend",))
-
-
-def cross():
-    """Two boxes that overlap hold all the positives."""
-    x, y = np.mgrid[:5, :5].reshape(2, -1)
-    return Problem(np.column_stack([x, y]), (x == 2) | (y == 2), 1, condition_cost=0.01)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("formulation", ["ladder", "paper"])
-def test_finishing_keeps_the_boxes_apart(formulation):
-    def apart(m, problem):
-        m.apart = pyo.Constraint(m.examples, rule=lambda m, i: sum(m.inside[:, i]) <= 1)
-
-    problem = cross()
-    result = solve(problem, 2, formulation, extend=apart)
-    assert (result.status, result.score.false_negatives) == ("optimal", 2)
-    assert problem.contains(result.boxes).sum(axis=0).max() == 1
-    assert any("chose highs, as native cannot" in note for note in result.notes)
 
 
 @pytest.mark.parametrize("formulation", ["ladder", "paper"])

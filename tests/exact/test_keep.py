@@ -16,6 +16,7 @@ REQUIREMENTS = [
     {"max_false_alarms": 4, "negative_weight": 0.1},
     {"max_conditions": 2},
     {"max_flagged": 9},
+    {"max_flagged": 12, "amount": np.arange(1.0, 15)},
 ]
 
 

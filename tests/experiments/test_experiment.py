@@ -14,6 +14,8 @@ import boxopt
 from boxopt.cli import main
 from boxopt.experiments import read_runs, records, run_experiment
 from boxopt.experiments.plan import make_plan
+from boxopt.experiments.report.runs import tabulate
+from boxopt.experiments.report.searches import score_runs
 from boxopt.experiments.runner import open_experiment
 from boxopt.experiments.spec import read_spec
 from boxopt.testing import brute_force
@@ -259,3 +261,59 @@ def test_the_records_of_every_version_open_whole_and_still_count_as_done(version
     assert set(runs.outcome) == {"done", "failed"}
     assert all(boxopt.Boxes.from_dict(record["model"]).n_boxes for record in saved if record["model"])
     assert json.loads(command(capsys, "--json")[1])["to_do"] == 0
+
+
+SHORT = """
+import pyomo.environ as pyo
+def short(model, problem):
+    model.short = pyo.Constraint(expr=model.conditions <= 0)
+"""
+LISTENS = """
+from boxopt.solvers import Highs
+class Listens(Highs):
+    def run(self, task, monitor):
+        assert not task.start_is_polished
+        return super().run(task, monitor)
+"""
+
+
+@pytest.mark.slow
+def test_each_run_is_scored_on_its_own_problem_and_with_the_same_settings():
+    for name, text in {"short.py": SHORT, "listens.py": LISTENS, "my_start.txt": "a >= 2"}.items():
+        Path(name).write_text(text)
+    runs = run_experiment(
+        spec("""boxes = 1
+        [[runs]]
+        solver = "listens.py:Listens"
+        warm_start = ["polished", "my_start.txt"]
+        [[runs]]
+        formulation = { name = "paper", margin = 0.6 }
+        [[runs]]
+        solver = "native"
+        extend = "short.py:short"
+        [report]
+        latex = true
+        """),
+        jobs=1,
+    )
+    assert runs.status.tolist() == ["optimal"] * 4
+    assert runs.loss[0] == runs.loss[1] < runs.loss[2:].min()
+    scored = score_runs(tabulate([json.loads(each.read_text()) for each in Path("results/s/runs").iterdir()]))
+    assert (scored["problem"].nunique(), scored["distance"].max()) == (3, 0)
+    latex = Path("results/s/tables.tex").read_text(encoding="utf-8")
+    assert latex.count(r"\begin{tabular}") == Path("results/s/report.md").read_text("utf-8").count("\n|:--|")
+    assert r"my\_start.txt" in latex
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('formulation = { name = "paper", margn = 1 }', "takes margin, not margn"),
+        ("formulation = { margin = 1 }", "takes its arguments as"),
+        ('warm_start = "absent.json"', "absent.json"),
+        ('extend = "short"', "FILE.py:Name"),
+    ],
+)
+def test_a_bad_formulation_or_start_is_refused_before_any_run(line, message):
+    with pytest.raises(boxopt.InputError, match=message):
+        make_plan(read_spec(spec(line)), None, print)

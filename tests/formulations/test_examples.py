@@ -171,10 +171,10 @@ def test_the_command_line_saves_the_optimum(solve_table, name, loss):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["GroupRecall", "PaperGroupRecall"])
 def test_a_start_that_breaks_the_constraint_is_marked_and_not_returned(solve_table, name):
-    code, out, err = solve_table(name, "--negative-weight", "5")
+    assert "Polished start*" not in solve_table(name, "--negative-weight", "5")[1]
+    code, out, err = solve_table(name, "--negative-weight", "5", "--warm-start", "fast")
     assert code == 0
     assert "Fast Boxes*" in out
-    assert "Polished start*" in out
     assert "start does not meet" in err
     assert Boxes.load("model.json").predict(TABLE)[2] == 1
 
@@ -236,3 +236,50 @@ def test_a_wrong_file_or_name_gets_one_line(solve_table, spec, message):
     code, out, err = solve_table(spec)
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+def function(name):
+    return f"{FOLDER / name}.py:{name}"
+
+
+@pytest.mark.slow
+def test_the_best_f1_equals_enumeration():
+    def minus_f1(problem, boxes):
+        score = problem.score(boxes)
+        return (
+            -2
+            * score.true_positives
+            / (problem.total_positive + score.true_positives + score.false_positives)
+        )
+
+    problem = random_problem(1, n_rows=14)
+    result = boxopt.solve(problem, 1, extend=function("best_f1"))
+    assert (result.status, result.gap, result.maximised) == ("optimal", 0, True)
+    assert -result.objective == pytest.approx(least(minus_f1, problem, 1)) == minus_f1(problem, result.boxes)
+
+
+@pytest.mark.slow
+def test_no_overlap_equals_enumeration():
+    def loss(problem, boxes):
+        return problem.score(boxes).loss if problem.contains(boxes).sum(axis=0).max() <= 1 else None
+
+    x, y = np.mgrid[:3, :3].reshape(2, -1)
+    problem = Problem(np.column_stack([x, y]), (x == 1) | (y == 1), 1, condition_cost=0.01, positive=True)
+    result = boxopt.solve(problem, 2, extend=function("no_overlap"))
+    assert loss(problem, result.boxes) == pytest.approx(least(loss, problem, 2))
+    assert result.loss > problem.score(brute_force(problem, 2)).loss
+
+
+@pytest.mark.slow
+def test_equal_recall_from_the_command_line_and_ones_own_start(solve_table):
+    def loss(problem, boxes):
+        caught = problem.contains(boxes).any(axis=0)[problem.y]
+        is_fair = abs(caught[0] - caught[1:].mean()) <= 0.05
+        return problem.score(boxes).loss if is_fair and 2 not in boxes.used_features else None
+
+    Path("start.txt").write_text("heat >= 30")
+    more = "--extend", function("equal_recall"), "--ignore", "site", "--warm-start", "start.txt", "--json"
+    code, out, _ = solve_table("auto", *more)
+    answer = json.loads(out)
+    assert (code, answer["solver"], answer["solver_report"]["start"]) == (0, "native", "accepted")
+    assert answer["loss"] == pytest.approx(least(loss, faults(), 1))

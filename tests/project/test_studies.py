@@ -55,7 +55,8 @@ def test_the_small_version_runs_and_the_whole_one_is_sound(study, tmp_path):
     if os.environ.get("BOXOPT_REQUIRE_SOLVERS"):
         assert set(done.method) == set(runs.method)
         assert set(done.solver.dropna()) == set(runs.solver.dropna())
-    for _, same in done[done.status == "optimal"].groupby(
+    # A margin makes another objective.
+    for _, same in done[(done.status == "optimal") & done.custom_objective.ne(True)].groupby(
         ["data", "negative_weight", "max_boxes", "fold"], dropna=False
     ):
         assert same.loss.max() - same.loss.min() < 1e-5
