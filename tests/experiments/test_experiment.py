@@ -298,7 +298,9 @@ def test_each_run_is_scored_on_its_own_problem_and_with_the_same_settings():
     )
     assert runs.status.tolist() == ["optimal"] * 4
     assert runs.loss[0] == runs.loss[1] < runs.loss[2:].min()
-    scored = score_runs(tabulate([json.loads(each.read_text()) for each in Path("results/s/runs").iterdir()]))
+    scored = score_runs(
+        tabulate([json.loads(each.read_text()) for each in Path("results/s/runs").glob("*.json")])
+    )
     assert (scored["problem"].nunique(), scored["distance"].max()) == (3, 0)
     latex = Path("results/s/tables.tex").read_text(encoding="utf-8")
     assert latex.count(r"\begin{tabular}") == Path("results/s/report.md").read_text("utf-8").count("\n|:--|")

@@ -101,8 +101,10 @@ def test_a_start_is_found_for_a_recall_floor_in_each_group(seed):
     def floors(model, problem):
         def floor(m, group):
             rows = np.flatnonzero(problem.y & ((problem.X[:, 0] > 0.6) == group))
-            return sum(m.covered[int(m.example_of_row[row])] for row in rows) >= 0.9 * len(rows)
+            return sum(m.covered[int(m.example_of_row[row])] for row in rows) >= m.share * len(rows)
 
+        # A variable of the user's own hides the constraint from polishing.
+        model.share = pyo.Var(bounds=(0.9, 1))
         model.floor = pyo.Constraint([False, True], rule=floor)
 
     problem = noisy_problem(150, 3, seed)
