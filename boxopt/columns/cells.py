@@ -152,7 +152,7 @@ def as_text(cell: object) -> str:
 
 def clean(cell: object) -> str:
     """The cell without padding, or the quotes that some programs leave inside it."""
-    text = as_text(cell).strip(_PADDING).strip()
+    text = (cell if type(cell) is str else as_text(cell)).strip(_PADDING).strip()
     if len(text) > 1 and text[0] == text[-1] == "'":
         text = text[1:-1].strip()
     return text if text.isascii() else unicodedata.normalize("NFC", text)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.columns.frames import as_frame, column_names, frame_table
@@ -69,6 +70,10 @@ def learn_features(X: Any, *, keep_order: bool = False) -> tuple[tuple[Feature, 
     attrs = getattr(frame, "attrs", {}).get(ATTRS_KEY, {})
     reading, doubts = Reading(**attrs.get("reading", {})), attrs.get("doubts", {})
     kept = None if reading == Reading() else reading
+    if isinstance(frame, pd.DataFrame) and set(frame.dtypes) == {np.dtype(np.float64)}:
+        # Taking the columns of a wide table one by one is slow.
+        numbers = (Feature(name, reading=kept, doubt=doubts.get(name, "")) for name in names)
+        return tuple(numbers), np.array(frame.to_numpy(), order="F")
     table = frame_table(frame, names, range(len(names)), typed=True)
     (batch,) = table.batches()
     values = ValueReader(table, Reading(), lambda _: 'correct it, or use astype("category") for levels')

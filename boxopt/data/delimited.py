@@ -1,8 +1,8 @@
 """Reading delimited text, such as CSV and TSV.
 
 Rows are split by the csv module. `pd.read_csv` pads a short row in silence and does not say on which line a
-row starts, and our messages need both. It is also slower when cells must stay text, as `predict` needs,
-and it cannot take rows of different lengths, as titles and footers are, without being told the longest.
+row starts, and our messages need both. It is quicker only if it types the columns itself, which loses the
+cells that `predict` writes back; as text, it takes nearly twice as long.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import datetime as dt
 import io
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
@@ -58,12 +58,8 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
     first_line = (sheet.start or (0, 0))[0] + 1
     cells = sheet.to_python(skip_empty_area=True)
     n_merged = _fill_merged(cells, sheet)
-    rows, strays = _without_strays(cells)
-
-    def read_rows() -> Iterator[Row]:
-        return enumerate(rows, start=first_line)
-
-    table = find_table(source, read_rows, style, expected)
+    rows, strays = _without_strays(cells, first_line)
+    table = find_table(source, lambda: iter(rows), style, expected)
     if n_merged:
         table.note("Cells that are merged down several rows gave their value to each of those rows.")
     if strays:
@@ -89,7 +85,7 @@ def _fill_merged(cells: list[list[Any]], sheet: Any) -> int:
     return n_merged
 
 
-def _without_strays(sheet: list[list[Any]]) -> tuple[list[list[Any]], list[Any]]:
+def _without_strays(sheet: list[list[Any]], first_line: int) -> tuple[list[Row], list[Any]]:
     """The rows up to the table's right edge, and the few cells that lie far beyond it."""
     width = len(sheet[0])
     filled = [row for row in sheet if row.count("") < width]
@@ -100,7 +96,9 @@ def _without_strays(sheet: list[list[Any]]) -> tuple[list[list[Any]], list[Any]]
         width = next((edge for edge in gaps if sum(fills[at] for at in fills if at >= edge) <= few), width)
     strays = [cell for row in filled for cell in row[width:] if cell != ""]
     blank = [""] * width
-    return [blank if row[:width] == blank else list(map(_cell, row[:width])) for row in sheet], strays
+    # In a table of one column, an empty cell is a missing value rather than a blank row.
+    rows = ((line, row[:width]) for line, row in enumerate(sheet, start=first_line))
+    return [(line, list(map(_cell, row))) for line, row in rows if row != blank or width == 1], strays
 
 
 def _candidates(source: str, workbook: CalamineWorkbook, wanted: str | None) -> list[str]:

@@ -59,7 +59,8 @@ def predicted(capfd):
     "name", ['a "b" [c]', "x=1", "select", "温度", "7", "=1+1", "<script>", "'; DROP", "$x$"]
 )
 def test_awkward_names_survive(learn, predicted, name):
-    assert learn({name: X, "y": Y})["rules"][0].startswith(f"{name} ≥ 9")
+    model = boxopt.Boxes.parse(learn({name: X, "y": Y})["rules"][0])
+    assert (str(model.features[0].name), model.boxes) == (name, ((boxopt.Interval(0, 10),),))
     assert predicted() == list(Y)
 
 

@@ -17,6 +17,7 @@ import boxopt
 from boxopt import Boxes, InputError, Interval, LevelSet, Missing, Problem, read_table
 from boxopt.cli import main
 from boxopt.errors import InputWarning
+from boxopt.experiments.datasets import load_dataset, read_entry
 from tests.support.formats import save_csv, save_sheet, save_workbook
 
 N_ROWS = 40
@@ -253,3 +254,17 @@ def test_a_wrong_option_is_one_line(run, option, message):
     save_csv(Path("t.csv"), {"x": LOAD, "y": Y})
     printed = run("fit", "t.csv", *option.split(), code=2)
     assert re.fullmatch(f"Error: .*{message}.*\n", printed)
+
+
+def test_a_saved_sample_keeps_every_override():
+    sample = Path(__file__).parents[1] / "samples" / "model-v2-reading.json"
+    model = Boxes.load(sample)
+    rows = pd.DataFrame({"cost": ["1.5k", "2.5k", "-1", "7"], "born": ["311250"] * 3 + ["311225"]})
+    assert model.apply(rows).tolist() == [1, 0, 0, 0]
+    assert model.to_dict() == json.loads(sample.read_text())
+
+
+def test_a_spec_takes_the_overrides(tmp_path):
+    save_csv(tmp_path / "t.csv", {"x": ["1k", "-1", "3"], "y": [1, 0, 0]})
+    entry = read_entry({"source": "t.csv", "types": {"x": "number"}, "missing": -1, "header_rows": 1})
+    assert load_dataset(entry, tmp_path, None, print).problem.X[[0, 2], 0].tolist() == [1000, 3]

@@ -14,6 +14,7 @@ import pytest
 import boxopt
 from boxopt.errors import BoxoptError, UnavailableError
 from boxopt.experiments.workers import run_jobs
+from boxopt.experiments.workers.cluster import _wait_for_threads
 from tests.support.cluster import Cluster, need_dask
 from tests.support.doubles import PYTHONPATH, TIMEOUT, FakeJob, Leftovers, Table, is_running, until
 
@@ -221,3 +222,19 @@ def test_without_dask_the_remedy_is_given(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(UnavailableError, match=r'pip install "dask\[distributed\]"'):
         next(start([FakeJob("job")], "nonsense://unused"))
+
+
+def test_a_paused_worker_is_not_counted():
+    need_dask()
+    from distributed import Client
+    from distributed.core import Status
+
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
+    with Client(
+        n_workers=2, threads_per_worker=1, processes=False, protocol="tcp://", memory_limit=0, **settings
+    ) as client:
+        assert _wait_for_threads(client, "") == 2
+        worker = client.cluster.workers[0]
+        worker.loop.add_callback(setattr, worker, "status", Status.paused)
+        until(lambda: len(client.cluster.scheduler.running) == 1)
+        assert _wait_for_threads(client, "") == 1

@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.manual import MAIN_JOB
 from tests.support.optional import need_module
@@ -118,3 +120,15 @@ def test_a_git_url_installs_the_whole_package_and_its_script(source, project, tm
     printed = run(site / "bin" / "boxopt", *MAIN_JOB, *quickly, env=environment, cwd=project)
 
     assert json.loads(printed)["status"] == "optimal"
+
+
+@pytest.mark.parametrize(
+    ("name", "version"), [("highspy", "1.14.0"), ("python-calamine", "0.10.0"), ("numba", "0.63.0")]
+)
+def test_releases_known_to_fail_are_excluded(name, version):
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    intel_mac = {"sys_platform": "darwin", "platform_machine": "x86_64"}
+    bounds = [each for each in map(Requirement, project["dependencies"]) if each.name == name]
+    assert any(
+        version not in each.specifier for each in bounds if not each.marker or each.marker.evaluate(intel_mac)
+    )

@@ -6,7 +6,6 @@ Each seed damages a sound file in its own way. The parser must read it or raise 
 """
 
 import faulthandler
-import json
 import random
 import re
 import sys
@@ -58,15 +57,6 @@ boxes = 1
 [report]
 focus = "exact"
 """
-READING = {
-    "types": {"x": "number"},
-    "date_formats": {"Serviced": "%d/%m/%y"},
-    "missing": ["-1"],
-    "header_rows": [1, 2],
-    "latest_year": 2030,
-    "date_order": "dmy",
-    "decimal": ",",
-}
 PIECES = [
     *"{}[](),'\"\\%@?=#-. \t\n\r\0é\u2028",
     "\ufeff",
@@ -151,11 +141,9 @@ def texts(folder, pattern):
     return [path.read_text(encoding="utf-8") for path in sorted((ROOT / folder).glob(pattern))]
 
 
-MODELS = texts("tests/samples", "model-v*.json")
-MODELS.append(json.dumps(json.loads(MODELS[0]) | {"version": 2, "reading": READING}))
 TARGETS = {
     "arff": (use_table, [ARFF, KEEL]),
-    "model": (use_model, MODELS),
+    "model": (use_model, texts("tests/samples", "model-v*.json")),
     "spec": (use_spec, [SPEC, *texts("experiments", "*.toml")]),
 }
 
