@@ -122,6 +122,10 @@ class ExactBoxesClassifier(BoxesClassifier):
         As in `FastBoxesClassifier`.
     min_recall, min_precision, max_false_alarms, max_conditions, only_above, only_below : optional
         Requirements, as in `Problem`. `fit` raises `BoxoptError` if it finds no model that meets them.
+    max_flagged, keep, ignore : optional
+        An alert budget, rules to keep as they are, and features that no rule may use, as in `Problem`.
+    amount : feature name, optional
+        The column of `X` that says what each positive is worth.
     formulation, solver, time_limit, gap, threads, options, digits
         As in `solve`. At the time limit the best model so far is kept.
     start : "polished", "fast" or "none"
@@ -154,8 +158,12 @@ class ExactBoxesClassifier(BoxesClassifier):
     optimal
     """
 
-    # The default for pickles from before this parameter.
+    # The defaults for pickles from before these parameters.
     digits: int | None = None
+    max_flagged: float | str | None = None
+    keep: Boxes | None = None
+    ignore: Name | Iterable[Name] | None = None
+    amount: Name | None = None
 
     def __init__(
         self,
@@ -168,6 +176,10 @@ class ExactBoxesClassifier(BoxesClassifier):
         min_precision: float | None = None,
         max_false_alarms: float | None = None,
         max_conditions: int | None = None,
+        max_flagged: float | str | None = None,
+        keep: Boxes | None = None,
+        ignore: Name | Iterable[Name] | None = None,
+        amount: Name | None = None,
         only_above: Name | Iterable[Name] | None = None,
         only_below: Name | Iterable[Name] | None = None,
         condition_types: ConditionTypes = "basic",
@@ -190,6 +202,10 @@ class ExactBoxesClassifier(BoxesClassifier):
         self.min_precision = min_precision
         self.max_false_alarms = max_false_alarms
         self.max_conditions = max_conditions
+        self.max_flagged = max_flagged
+        self.keep = keep
+        self.ignore = ignore
+        self.amount = amount
         self.only_above = only_above
         self.only_below = only_below
         self.condition_types = condition_types
@@ -267,6 +283,10 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
         min_precision: float | None = None,
         max_false_alarms: float | None = None,
         max_conditions: int | None = None,
+        max_flagged: float | str | None = None,
+        keep: Boxes | None = None,
+        ignore: Name | Iterable[Name] | None = None,
+        amount: Name | None = None,
         only_above: Name | Iterable[Name] | None = None,
         only_below: Name | Iterable[Name] | None = None,
         condition_types: ConditionTypes = defaults.CONDITION_TYPES,
@@ -290,6 +310,10 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
             min_precision=min_precision,
             max_false_alarms=max_false_alarms,
             max_conditions=max_conditions,
+            max_flagged=max_flagged,
+            keep=keep,
+            ignore=ignore,
+            amount=amount,
             only_above=only_above,
             only_below=only_below,
             condition_types=condition_types,

@@ -59,6 +59,7 @@ def test_exported_text_predicts_the_same():
         text = export(boxes)
         parsed = Boxes.parse(text)
         assert parsed.apply(table).tolist() == boxes.apply(table).tolist(), text
+        assert parsed.rules() == boxes.rules()
         assert repr(parsed.labels) == repr(boxes.labels), text
         assert Boxes.parse(text, like=boxes) == boxes, text
 

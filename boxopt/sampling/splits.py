@@ -15,6 +15,8 @@ from boxopt.problem import Problem, row_weights
 from boxopt.runtime.quoting import nearest
 from boxopt.sampling.folds import stratified_folds
 
+_DAY = 86_400e6
+
 
 class Split(NamedTuple):
     """The weights to learn from, and those to test on. Each is 0 for the rows outside it."""
@@ -103,6 +105,8 @@ def _by_time(problem: Problem, times: Floats, column: Feature | None, n_folds: i
         if column is None:
             name = f"rows {first + 1:,.0f} to {last + 1:,.0f}"
         else:
+            if column.kind == "date" and last - first >= 7 * _DAY:
+                first, last = first // _DAY * _DAY, last // _DAY * _DAY
             name = " to ".join(dict.fromkeys(threshold_text(column, end) for end in (first, last)))
         splits.append(Split(problem.weights * (period < number), problem.weights * (period == number), name))
     return splits

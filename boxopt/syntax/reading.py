@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from boxopt.conditions import Box, Condition
@@ -118,15 +119,25 @@ class _Document:
 
     def features(self) -> tuple[Feature, ...]:
         names = list(self._all_names or self._declared)
+        earlier: dict[Name, list[Name]] = {}
         clauses: dict[Name, list[Clause]] = {}
-        for number, clause in (each for rule in self.rules for each in rule):
-            with self.at(number):
-                clause = _column_first(clause, names)
+        for rule in self.rules:
+            seen: list[Name] = []
+            for number, clause in rule:
+                with self.at(number):
+                    clause = _column_first(clause, names)
                 # Names that differ only in case may be two columns, so each spelling is a feature.
-                name = clause.column.text
+                name: Name = clause.column.text
                 if self._all_names is None and name not in names:
                     names.append(name)
                 clauses.setdefault(name, []).append(clause)
+                if name not in seen:
+                    earlier.setdefault(name, []).extend(seen[-1:])
+                    seen.append(name)
+        if self._all_names is None:
+            # A box lists its conditions in the order of the features, which should be that of the text.
+            with suppress(CycleError):
+                names = list(dict.fromkeys([*TopologicalSorter(earlier).static_order(), *names]))
         return tuple(
             self._declared.get(name)
             or (inferred_feature(name, clauses[name]) if name in clauses else Feature(name))
