@@ -47,8 +47,10 @@ pre{margin:0;padding:.8rem;background:#f3f5f7;border-radius:.3rem;white-space:pr
 .summary{max-width:48rem;font-size:1.08em}
 .warnings{max-width:48rem;padding:.4em .8em .4em 1.8em;border-left:4px solid #d9951a;background:#fdf6e9}
 .warnings li+li{margin-top:.4em}
-.boxopt .rates{width:calc(100% - 1.5rem);max-width:32rem;align-self:start}
-.boxopt .rates th:first-child{overflow-wrap:anywhere}
+.columns{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(26rem,100%),1fr));gap:1rem 3rem}
+.boxopt .rates{width:100%;align-self:start}
+.boxopt .rates thead th:first-child{font-weight:600}
+.boxopt .rates th:first-child{width:38%;overflow-wrap:anywhere}
 .boxopt .rates .bar{width:28%;padding:.6em 0 .6em 1em;background:
 linear-gradient(90deg,#0000 var(--overall),#1f2933 0 calc(var(--overall) + 1px),#0000 0),
 linear-gradient(90deg,#4a9bd1 var(--rate),#edf0f3 0);
@@ -203,8 +205,9 @@ def _image(scene: Scene, panel: plots.Panel) -> str:
 def _sql(boxes: Boxes) -> list[str]:
     return [
         element("h2", "SQL"),
-        element("p", "This expression, in a WHERE clause, selects the rows that the rules flag."),
-        f"<pre><code>{escape(export(boxes, 'sql').strip())}</code></pre>",
+        element("p", "For your own database, use boxopt export with --dialect."),
+        f"<details>{element('summary', 'A WHERE clause for SQLite or DuckDB only')}",
+        f"<pre><code>{escape(export(boxes, 'sql').strip())}</code></pre></details>",
     ]
 
 

@@ -52,6 +52,9 @@ def summary_html(problem: Problem, boxes: Boxes, held_out: HeldOut | None, n_war
             sentences.append(
                 f"To see what to expect in use, {_TESTED_ON[held_out.scheme]} they {_achievement(*measured)}"
             )
+            if held_out.by_amount:
+                caught = numbers.percent(held_out.estimate("amount_recall").value)
+                sentences[-1] += f" By amount, they caught {caught} of what the positives are worth."
         else:
             sentences.append(
                 "On the rows that they were learnt from, they "
@@ -94,7 +97,7 @@ def rates_html(problem: Problem, boxes: Boxes) -> str:
         "The share of positives among the training rows, for each column that the rules use, taken alone. "
         f"Bars run from 0 to 100%, and the line marks the share among all rows, {numbers.percent(overall)}."
     )
-    return f'{element("p", meaning)}<div class="panels">{"".join(parts)}</div>'
+    return f'{element("p", meaning)}<div class="columns">{"".join(parts)}</div>'
 
 
 def _band_rates(problem: Problem, boxes: Boxes, at: int) -> Iterator[tuple[str, float, float]]:

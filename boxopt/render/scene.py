@@ -17,7 +17,7 @@ from boxopt.columns.encoding import encode_columns
 from boxopt.errors import InputError
 from boxopt.features import Flags, Floats, find_name, plain
 from boxopt.labels import Labels
-from boxopt.problem import Problem
+from boxopt.problem import Problem, row_weights
 
 
 class Outcome(IntEnum):
@@ -60,7 +60,7 @@ class Scene:
     @staticmethod
     def from_problem(problem: Problem, boxes: Boxes) -> Scene:
         columns = {index: problem.X[:, index] for index in features_to_show(boxes)}
-        return Scene(boxes, columns, problem.y, np.ones(problem.n_rows, dtype=bool), problem.weights)
+        return Scene(boxes, columns, problem.y, np.ones(problem.n_rows, dtype=bool), row_weights(problem))
 
     @property
     def n_rows(self) -> int:
