@@ -85,10 +85,13 @@ def evaluate(
         raise InputError("the table has no rows")
     outcomes = outcomes_of(y, n_rows, boxes, positive)
     amounts = None if amount is None else usable_amounts(_values(amount, X, "amount"), outcomes == POSITIVE)
+    weights = (
+        np.broadcast_to(1.0, n_rows) if sample_weight is None else checked_weights(sample_weight, n_rows)
+    )
     return measure(
         boxes,
         columns,
-        Rows(outcomes, checked_weights(sample_weight, n_rows), amounts),
+        Rows(outcomes, weights, amounts),
         None if by is None else segments_of(_values(by, X, "by"), n_rows),
         None if against is None else np.logical_or.reduce(against.contains(X)),
     )
@@ -101,8 +104,14 @@ def outcomes_of(y: Any, n_rows: int, boxes: Boxes, positive: Level | None) -> ND
         y = np.asarray(y)[:, 0]
     if np.shape(y) != (n_rows,):
         raise InputError(f"y must hold one label for each of the {n_rows} rows, but has shape {np.shape(y)}")
-    codes, distinct = pd.factorize(pd.Series(y))
-    values, labels = [plain(value) for value in distinct], boxes.labels
+    y, labels = pd.Series(y, copy=False), boxes.labels
+    if positive is None and isinstance(y.dtype, np.dtype) and y.dtype.kind in "biuf":
+        # Comparing numbers is far quicker than finding the distinct ones.
+        is_positive = y.to_numpy() == labels.positive
+        if (is_positive | (y.to_numpy() == labels.negative)).all():
+            return is_positive.astype(np.int8)
+    codes, distinct = pd.factorize(y)
+    values = [plain(value) for value in distinct]
     matcher = LevelMatcher([labels.negative, labels.positive])
     found = [matcher.find(value) for value in values]
     if positive is None and boxes._mentions and labels == Labels() and None in found:

@@ -40,17 +40,33 @@ class Rows:
 
     @cached_property
     def has_labels(self) -> bool:
-        return bool((self.outcomes != UNLABELLED).any())
+        return self._classes[UNLABELLED][1] < len(self.outcomes)
 
     @cached_property
     def are_counts(self) -> bool:
-        return bool((self.weights == self.weights.round()).all())
+        return self._is_unweighted or bool((self.weights == self.weights.round()).all())
+
+    @cached_property
+    def _is_unweighted(self) -> bool:
+        return bool((self.weights == 1).all())
+
+    @cached_property
+    def _classes(self) -> list[tuple[Flags, int]]:
+        """The rows of each outcome, and their number."""
+        classes = (self.outcomes == outcome for outcome in (NEGATIVE, POSITIVE, UNLABELLED))
+        return [(rows, int(np.count_nonzero(rows))) for rows in classes]
 
     def performance(self, flagged: Flags) -> Performance:
         return Performance(**self.figures(flagged)[0])
 
     def figures(self, flagged: Flags, bands: Bands | None = None) -> list[dict[str, Any]]:
         """The fields of a `Performance`, for all rows or for each band."""
+        if bands is None and self.amounts is None and self._is_unweighted:
+            # Counting flags is many times quicker than summing weights, and this runs twice for each rule.
+            sizes = np.array([size for _, size in self._classes], dtype=np.float64)
+            hits = np.array([size and np.count_nonzero(rows & flagged) for rows, size in self._classes])
+            totals = np.concatenate([sizes - hits, hits])
+            return [self._fields(Cells(totals, totals), None)]
         cell: Any = (flagged * np.int8(3) + self.outcomes).astype(np.intp)
         size = _N_CELLS * (1 if bands is None else len(bands.names))
         cell = cell if bands is None else cell + _N_CELLS * bands.codes
@@ -104,8 +120,10 @@ def measure(
     flagged_by_other: Flags | None = None,
 ) -> Evaluation:
     inside = box_membership(boxes, len(rows.weights), columns)
-    n_rules_holding = inside.sum(axis=0, dtype=np.int32)
-    flagged, is_flagged_once = n_rules_holding > 0, n_rules_holding == 1
+    flagged, is_flagged_twice = np.zeros((2, len(rows.weights)), dtype=bool)
+    for holds in inside:
+        is_flagged_twice |= flagged & holds
+        flagged |= holds
     drift = DriftCheck(boxes)
     drift.add(columns, flagged)
     segments = zip(bands.names, rows.figures(flagged, bands), strict=True) if bands else ()
@@ -113,7 +131,7 @@ def measure(
         **rows.figures(flagged)[0],
         rules=tuple(
             RulePerformance(
-                **rows.figures(holds)[0], rule=rule, adds=rows.performance(holds & is_flagged_once)
+                **rows.figures(holds)[0], rule=rule, adds=rows.performance(holds & ~is_flagged_twice)
             )
             for rule, holds in zip(boxes.rules(), inside, strict=True)
         ),
