@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import boxopt
 from boxopt import InputError, Problem
@@ -73,3 +74,22 @@ def test_a_subset_keeps_the_amounts():
 def test_unusable_amounts_are_refused(arguments, cause):
     with pytest.raises(InputError, match=cause):
         Problem([[0], [1]], [0, 1], **arguments)
+
+
+@pytest.mark.slow
+def test_a_classifier_passes_on_its_budget_amount_and_kept_rules():
+    X = pd.DataFrame(
+        [("a", 10)] * 8 + [("b", 900)] * 4 + [("c", 10)] * 2 + [("d", 10)] * 26, columns=["kind", "loan"]
+    )
+    settings = {
+        "max_flagged": 10,
+        "keep": boxopt.Boxes.parse("kind is c"),
+        "ignore": "loan",
+        "time_limit": None,
+    }
+    model = boxopt.SparseBoxesClassifier(2, **settings)
+    assert clone(model).fit(X, X["kind"] != "d").boxes_.rules() == ["kind is c", "kind is a"]
+    assert model.set_params(amount="loan").fit(X, X["kind"] != "d").boxes_.rules() == [
+        "kind is c",
+        "kind is b",
+    ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import typer
 
+from boxopt.boxes import Boxes, check_mentions
 from boxopt.cli.advice import advice
 from boxopt.cli.fit_report import add_warnings
 from boxopt.cli.invocation import shareable_command
@@ -61,6 +62,7 @@ def load_input(
     """`split_by` has the columns that split the rows, by flag. They are left out of the features."""
     split_by = split_by or {}
     condition_types = conditions.types(default_types)
+    kept = None if requirements is None or requirements.keep is None else Boxes.load(requirements.keep)
     table = load_training(
         data,
         target=columns.target,
@@ -73,6 +75,9 @@ def load_input(
     given = {
         name: value for name, value in vars(requirements or RequirementOptions()).items() if value is not None
     }
+    if kept is not None:
+        check_mentions(kept, list(table.X.columns))
+        given["keep"] = kept
     priced: dict[str, Any] = vars(costs) | {"amount": table.aside.get("--amount")}
     problem = Problem(
         with_ordered_levels(table.X, conditions.order or ()),
@@ -83,7 +88,16 @@ def load_input(
         condition_types=condition_types,
         **given,
     )
-    return LoadedProblem(problem, table.source, tuple(table.notes), table.aside)
+    notes = list(table.notes)
+    if (
+        kept is not None
+        and kept.labels.target is not None
+        and str(kept.labels.positive) != str(table.positive)
+    ):
+        notes.append(
+            f"The kept rules predict {kept.labels.positive!r}, but here they flag {table.positive!r}."
+        )
+    return LoadedProblem(problem, table.source, tuple(notes), table.aside)
 
 
 def print_problem(

@@ -231,6 +231,12 @@ class RequirementOptions:
             "--max-flagged", "N|P%", "An alert budget: flag at most this many rows, or this share of them."
         ),
     ] = None
+    keep: Annotated[
+        str | None,
+        option(
+            "--keep", "MODEL", "Keep these rules as they are, and find what to add. They count in --boxes."
+        ),
+    ] = None
     min_recall: Annotated[
         float | None,
         option("--min-recall", "R", "Catch at least this share of the positives.", number(maximum=1)),

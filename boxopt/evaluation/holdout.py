@@ -228,6 +228,10 @@ def _caveats(
         caveats.append(
             f"The time ran out early in {folds(n_timed_out)}; a longer time limit may change the estimate."
         )
+    if counts and problem.requirements.keep:
+        caveats.append(
+            "Every fold has the kept rules, which flatters them if they were learnt from these rows."
+        )
     used = [problem.features[at] for at in final.boxes.used_features] if final.boxes else []
     if scheme.kind == "time" and scheme.keys is not None and (n_undated := int(np.isnan(scheme.keys).sum())):
         caveats.append(f"The folds leave out {counted(n_undated, 'row')} with no time.")

@@ -116,6 +116,8 @@ def validate(
             settings["time_limit"] = defaults.TIME_LIMIT
         weights = [point.negative_weight for point in result]
         estimates = cross_validate_sweep(problem, weights, folds, scheme, **settings)
+    elif result.extensions and "extend" not in solve_arguments:
+        raise InputError("the result was solved with extend=, so pass that too")
     elif is_custom(result.formulation) and "formulation" not in solve_arguments:
         raise InputError(f"the result has the formulation {result.formulation}; pass it as formulation= too")
     else:

@@ -189,3 +189,15 @@ def test_a_rule_on_a_column_that_only_marks_time_gets_a_warning(rule, time, reas
 def test_a_time_and_a_group_cannot_go_together():
     with pytest.raises(InputError, match="not by both"):
         checked_scheme(Problem([[0], [1]], [0, 1]), [1, 2], [1, 2])
+
+
+@pytest.mark.slow
+def test_kept_rules_stay_in_the_model_and_in_every_fold(fit, capfd):
+    Path("ours.txt").write_text("x <= 0")
+    keep = ["fit", "early.csv", "--keep", "ours.txt", *ONE_BOX, "--boxes", "2"]
+    assert main([*keep, "--json"]) == 0
+    answer = json.loads(capfd.readouterr().out)
+    assert [each["rules"] for each in (answer, *answer["held_out"]["folds"])] == [["x ≤ 0", "x ≥ 8"]] * 3
+    Path("ours.txt").write_text("x <= 0\nxx >= 9")
+    assert main(keep) == 2
+    assert "ours.txt, line 2: the table has no column 'xx'; the nearest is 'x'" in capfd.readouterr().err
