@@ -83,25 +83,26 @@ def test_damaged_text_is_read_or_refused_in_one_line():
     assert n_refused > N_FUZZ_ROUNDS
 
 
-@pytest.mark.parametrize(
-    ("text", "rows"),
-    [
-        ("heat >= 80", [1, 2]),
-        ("HEAT>80", [2]),
-        ("80 <= heat  # from the manual", [1, 2]),
-        ("# a remark\n\n81 > heat >= 60\r\n", [0, 1]),
-        ("heat >= 70 AND heat <= 80", [1]),
-        ("Rule 7: heat = 80", [1]),
-        ("heat ≤ 60 or missing", [0, 3]),
-        ("heat < 70\nnight shift is 'c'", [0, 2]),
-        ("night shift != a\n  and night shift is not b", [2]),
-        ("(night shift is one of {a,b} or missing) and night shift is not a", [1]),
-        ("day > 2024-01-02", [2]),
-        ("day <= 2024-01-02T01:00+02:00", [0]),
-        ("day is missing", [3]),
-        ("always", [0, 1, 2, 3]),
-    ],
-)
+BY_HAND = [
+    ("heat >= 80", [1, 2]),
+    ("HEAT>80", [2]),
+    ("80 <= heat  # from the manual", [1, 2]),
+    ("# a remark\n\n81 > heat >= 60\r\n", [0, 1]),
+    ("heat >= 70 AND heat <= 80", [1]),
+    ("Rule 7: heat = 80", [1]),
+    ("heat ≤ 60 or missing", [0, 3]),
+    ("heat < 70\nnight shift is 'c'", [0, 2]),
+    ("night shift != a\n  and night shift is not b", [2]),
+    ("(night shift is one of {a,b} or missing) and night shift is not a", [1]),
+    ("day > 2024-01-02", [2]),
+    ("day <= 2024-01-02T01:00+02:00", [0]),
+    ("day is missing", [3]),
+    ("heat is not missing", [0, 1, 2]),
+    ("always", [0, 1, 2, 3]),
+]
+
+
+@pytest.mark.parametrize(("text", "rows"), BY_HAND)
 def test_rules_written_by_hand(text, rows):
     for like in (None, TABLE):
         assert np.flatnonzero(Boxes.parse(text, like).predict(TABLE)).tolist() == rows
@@ -128,6 +129,18 @@ def test_rules_written_by_hand(text, rows):
 def test_a_mistake_gets_its_line_and_cause(rule, cause):
     with pytest.raises(InputError, match=rf"^line 2: .*{cause}"):
         Boxes.parse(f"heat >= 1\n{rule}", like=TABLE)
+
+
+@pytest.mark.parametrize(("text", "rows"), BY_HAND)
+def test_rules_written_by_hand_read_a_file_as_they_read_a_dataframe(tmp_path, capsys, text, rows):
+    TABLE.assign(n=1).to_csv(table := tmp_path / "t.csv", index=False)
+    (rules := tmp_path / "rules.txt").write_text(text, encoding="utf-8")
+    assert main(["predict", str(rules), str(table)]) == 0
+    lines = capsys.readouterr().out.splitlines()[1:]
+    assert [at for at, line in enumerate(lines) if not line.endswith(",0")] == rows
+    module = {}
+    exec(export(Boxes.parse(text), "python"), module)
+    assert [at for at, row in pd.read_csv(table).iterrows() if module["box"](row)] == rows
 
 
 def test_a_model_of_an_array_still_matches_by_position():

@@ -140,7 +140,7 @@ class ModelReader:
 
 def _categorical(feature: Feature, codes: NDArray[np.intp]) -> pd.Categorical:
     """An unseen level is not missing. All of them become one more level, longer than any known one."""
-    unseen = "?" + max(map(str, feature.levels), key=len, default="")
+    unseen = "unseen " + max(map(str, feature.levels), key=len, default="")
     levels = pd.Index([*feature.levels, unseen], dtype=object)
     return pd.Categorical.from_codes(np.where(codes == UNSEEN_CODE, len(feature.levels), codes), levels)
 

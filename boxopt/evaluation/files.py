@@ -75,4 +75,6 @@ def evaluate_file(
         segments_of(extra["--by"], len(weights)) if by else None,
         np.concatenate(flags) if flags else None,
     )
+    if found.positives == 0:
+        notes.append(f"No row has the positive label, {boxes.labels.positive!r}.")
     return found, notes

@@ -63,4 +63,5 @@ def _requirements(problem: Problem) -> list[str]:
             for position in sorted(positions)
         ),
         *(f"{printable(problem.features[position].name)} in no rule" for position in sorted(required.ignore)),
+        *[f"{numbers.counted(len(required.keep), 'rule')} kept"] * bool(required.keep),
     ]
