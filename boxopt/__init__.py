@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from boxopt.evaluation.api import evaluate
     from boxopt.evaluation.validation import validate
     from boxopt.exact import solve
+    from boxopt.exact.short_models.near_best import alternatives
     from boxopt.experiments.comparison import compare
     from boxopt.problem import Problem
     from boxopt.render.exporting import export
@@ -40,6 +41,7 @@ _MODULE_OF = {
     "Result": "result",
     "SparseBoxesClassifier": "estimators",
     "Status": "result",
+    "alternatives": "exact.short_models.near_best",
     "compare": "experiments.comparison",
     "evaluate": "evaluation.api",
     "export": "render.exporting",
@@ -64,6 +66,7 @@ __all__ = [
     "Result",
     "SparseBoxesClassifier",
     "Status",
+    "alternatives",
     "compare",
     "evaluate",
     "export",

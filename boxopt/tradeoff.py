@@ -1,4 +1,4 @@
-"""Recall against precision: the distinct models along a sweep of negative weights."""
+"""Models to choose among: along a sweep of negative weights, or the best of each size."""
 
 from __future__ import annotations
 
@@ -9,8 +9,17 @@ from typing import Any, Literal
 import numpy as np
 
 from boxopt.boxes import Boxes
-from boxopt.errors import InputError, checked_count, checked_number, checked_time_limit
+from boxopt.errors import (
+    InputError,
+    checked_boxes,
+    checked_count,
+    checked_number,
+    checked_threads,
+    checked_time_limit,
+)
 from boxopt.exact import quick
+from boxopt.exact.short_models.by_size import best_by_size
+from boxopt.exact.short_models.search import prepare
 from boxopt.exact.tracking import COMPILING
 from boxopt.heuristics import polishing
 from boxopt.problem import Problem
@@ -43,12 +52,16 @@ class TradeoffPoint:
         The model.
     score : Score
         Its training figures under that weight.
+    proved : bool
+        Whether it is proved that no model with as many conditions or fewer does better, their cost aside.
+        Only a sweep by size proves that.
     """
 
     number: int
     negative_weight: float
     boxes: Boxes
     score: Score
+    proved: bool = False
 
     @property
     def recall(self) -> float | None:
@@ -77,6 +90,8 @@ class TradeoffPoint:
             "negative_weight": self.negative_weight,
             "n_boxes": self.n_boxes,
             "n_conditions": self.n_conditions,
+            "loss": self.score.loss,
+            "proved": self.proved,
             "rules": self.boxes.rules(),
             "training": counts_to_dict(self.score),
             "model": self.boxes.to_dict(),
@@ -87,15 +102,14 @@ def sweep(
     problem: Problem,
     boxes: int | Literal["auto"] = defaults.MAX_BOXES,
     *,
+    by: Literal["weight", "size"] = "weight",
     negative_weights: Iterable[float] | None = None,
     time_limit: float | None = defaults.TIME_LIMIT,
     threads: int | None = None,
     seed: int = 0,
     on_note: Callable[[str], None] | None = None,
 ) -> list[TradeoffPoint]:
-    """Trade recall against precision, by searching at each of several negative weights.
-
-    Each search is Fast Boxes and polishing, so nothing is proved. Ctrl-C returns the models so far.
+    """Trade recall against precision, or accuracy against size. Ctrl-C returns the models so far.
 
     Parameters
     ----------
@@ -103,6 +117,10 @@ def sweep(
         Its costs and requirements hold at every weight. For short rules, give it ``condition_cost="auto"``.
     boxes : int or "auto"
         The maximum number of boxes in a model.
+    by : "weight" or "size"
+        "weight" runs Fast Boxes and polishing at each of several negative weights, and proves nothing.
+        "size" finds the best model of each number of conditions, up to the problem's `max_conditions` or
+        else 8, and proves as many as the time allows. A size that gains nothing is left out.
     negative_weights : numbers, optional
         By default 13, from an eighth of the problem's own to 16 times it, or to 4 if that is more.
     time_limit : float or None
@@ -117,7 +135,7 @@ def sweep(
     Returns
     -------
     list of TradeoffPoint
-        The distinct models, numbered from 1 by rising weight. Empty if none meets the requirements.
+        The distinct models, numbered from 1 by rising weight or size. Empty if none meets the requirements.
 
     Raises
     ------
@@ -135,9 +153,16 @@ def sweep(
     """
     if not isinstance(problem, Problem):
         raise InputError(f"sweep takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    if not (isinstance(by, str) and by in ("weight", "size")):
+        raise InputError(f'by must be "weight" or "size", not {by!r}')
+    if by == "size" and negative_weights is not None:
+        raise InputError("a sweep by size uses the problem's own negative weight, so it takes no others")
     weights = _checked_weights(negative_weights, problem.negative_weight)
     time_limit = checked_time_limit(time_limit)
     seed, note = checked_count("the seed", seed), on_note or (lambda _: None)
+    if by == "size":
+        n_boxes = checked_boxes(boxes) or defaults.MAX_BOXES
+        return _by_size(problem, n_boxes, time_limit, checked_threads(threads), seed, note)
     polishing.prepare(lambda: note(COMPILING))
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
@@ -161,6 +186,27 @@ def sweep(
     elif n_cut := len(weights) - sum(polished):
         note(f"The time ran out early at {n_cut} of the {len(weights)} weights; more may give better models.")
     return _best_per_weight(problem, weights, [model for model in models if model is not None])
+
+
+def _by_size(
+    problem: Problem,
+    n_boxes: int,
+    seconds: float | None,
+    threads: int,
+    seed: int,
+    note: Callable[[str], None],
+) -> list[TradeoffPoint]:
+    prepare(lambda: note(COMPILING))
+    deadline = Deadline.after(seconds)
+    with deadline.catching_ctrl_c():
+        models = best_by_size(problem, n_boxes, threads, seed, deadline)
+    if deadline.interrupted:
+        note("Interrupted; these are the models found so far.")
+    weight = problem.negative_weight
+    return [
+        TradeoffPoint(number, weight, with_training_figures(problem, boxes), problem.score(boxes), is_proved)
+        for number, (boxes, is_proved) in enumerate(models, start=1)
+    ]
 
 
 def _checked_weights(given: Iterable[float] | None, base: float) -> list[float]:

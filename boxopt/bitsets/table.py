@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 
@@ -23,12 +23,14 @@ N_CHAINS = 2
 
 
 class FaceTable:
-    """Every threshold that a model needs to try, with its examples."""
+    """Every threshold that a model needs to try, with its examples. It has none on a `banned` feature."""
 
-    def __init__(self, grid: Grid, threads: int, deadline: Deadline) -> None:
+    def __init__(self, grid: Grid, threads: int, deadline: Deadline, banned: Container[int] = ()) -> None:
         functions = linear_functions(grid)
         self.grid = grid
-        self._faces = useful_faces(grid, functions, deadline)
+        faces = useful_faces(grid, functions, deadline)
+        self._faces = [face for face in faces if grid.columns[face.column].feature not in banned]
+        self._features = np.array([grid.columns[face.column].feature for face in self._faces], dtype=int)
         self.n_faces = len(self._faces)
         self.n_threads = threads_within_memory(threads, len(functions) * grid.n_examples)
         n_scratches = max(self.n_threads, N_CHAINS)
@@ -44,10 +46,14 @@ class FaceTable:
         return self._first_scratch + thread * SCRATCH_SETS * self.sets.n_words
 
     def face_of(self, threshold: int) -> int:
-        return int(np.searchsorted(self.sets.first_threshold, threshold, side="right")) - 1
+        return int(self.sets.first_threshold.searchsorted(np.uint32(threshold), side="right")) - 1
 
-    def feature_of(self, threshold: int) -> int:
-        return self.grid.columns[self._faces[self.face_of(threshold)].column].feature
+    def features_of(self, model: Model) -> frozenset[int]:
+        thresholds = [threshold for box in model for threshold in box]
+        faces = (
+            self.sets.first_threshold.searchsorted(np.array(thresholds, dtype=np.uint32), side="right") - 1
+        )
+        return frozenset(self._features[faces].tolist())
 
     def to_boxes(self, model: Iterable[Iterable[int]]) -> Boxes:
         boxes = (self.grid.columns.box_of(map(self._face_at, box)) for box in model)

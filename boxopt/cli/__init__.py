@@ -14,6 +14,7 @@ import typer
 
 from boxopt import __version__
 from boxopt.cli import (
+    alternatives,
     compare,
     evaluate,
     experiment,
@@ -36,6 +37,7 @@ from boxopt.runtime.signals import cleaning_up_on_signals
 COMMANDS: list[Callable[..., None]] = [
     fit.fit,
     tradeoff.tradeoff,
+    alternatives.alternatives,
     solve.solve,
     fast.fast,
     inspect.inspect,

@@ -1,15 +1,14 @@
 """The `tradeoff` command."""
 
 import json
-import re
 from collections.abc import Sequence
 from itertools import zip_longest
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from boxopt.cli.destination import check_destination
+from boxopt.cli.model_folder import Folder, check_folder, save_models
 from boxopt.cli.options import (
     ANALYST_COSTS,
     BoxCount,
@@ -25,11 +24,11 @@ from boxopt.cli.options import (
     TimeLimit,
     option,
 )
+from boxopt.cli.parsing import choice
 from boxopt.cli.streams import one_line, print_err, print_out
 from boxopt.cli.validating import ValidationOptions
-from boxopt.errors import InputError
 from boxopt.runtime import defaults
-from boxopt.runtime.files import check_writable, picture_format
+from boxopt.runtime.files import picture_format
 
 if TYPE_CHECKING:
     from boxopt.cli.terminal import Page
@@ -39,7 +38,15 @@ if TYPE_CHECKING:
 
 _CAPTION = "Training figures (expect lower on new data)"
 _THREE_FOLDS = ValidationOptions(folds=3)
-Folder = Annotated[str | None, option("--out-dir", "DIR", "Save each model in this folder, as model-N.json.")]
+By = Annotated[
+    Any,
+    option(
+        "--by",
+        "WHAT",
+        "weight, to vary the cost of a false alarm; or size, for the best model of each size.",
+        choice("weight", "size"),
+    ),
+]
 Picture = Annotated[str | None, option("--plot", "FILE", "Draw the trade-off in a .png, .svg or .pdf file.")]
 
 
@@ -47,6 +54,7 @@ def tradeoff(
     data: RequiredData,
     *,
     columns: ColumnOptions,
+    by: By = "weight",
     out_dir: Folder = None,
     plot: Picture = None,
     as_json: Json = False,
@@ -60,22 +68,21 @@ def tradeoff(
     requirements: RequirementOptions,
     file: FileOptions,
 ) -> None:
-    """List models from high recall to high precision, to choose among.
+    """List models from high recall to high precision, or by size.
 
     DATA is a table with one row for each example, or - for standard input. The cost of a false alarm is
-    varied around --negative-weight. The time limit covers the whole sweep, and the folds take about as long
-    again.
+    varied around --negative-weight. With --by size, the models have up to --max-conditions conditions, or 8.
+    The time limit covers the whole sweep, and the folds take at most about as long again.
     """
     validation.check()
     check_destination(plot, data, validation.test, flag="--plot")
     file_format = None if plot is None else picture_format(plot)
-    if out_dir is not None:
-        _check_folder(out_dir)
+    check_folder(out_dir)
 
     from boxopt.cli.fit_report import held_out_json, leak_warnings
     from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
-    from boxopt.evaluation.sweeps import cross_validate_sweep
+    from boxopt.evaluation.sweeps import cross_validate_sizes, cross_validate_sweep
     from boxopt.evaluation.time_markers import time_warnings
     from boxopt.render.sweeps import training_counts
     from boxopt.tradeoff import sweep
@@ -95,14 +102,17 @@ def tradeoff(
     print_problem(loaded, as_json, for_analyst=True, with_loss=False)
     warnings = leak_warnings(loaded.problem)
     notes = [*warnings, *loaded.notes]
-    with monitoring("sweeping the negative weight", for_analyst=True) as monitor:
+    search: dict[str, Any] = {"time_limit": time_limit, "threads": threads, "seed": seed}
+    with monitoring(
+        "sweeping the negative weight" if by == "weight" else "searching each size", for_analyst=True
+    ) as monitor:
 
         def note(text: str) -> None:
             notes.append(text)
             monitor.note(text)
 
         monitor.begin()
-        points = sweep(loaded.problem, boxes, time_limit=time_limit, threads=threads, seed=seed, on_note=note)
+        points = sweep(loaded.problem, boxes, by=by, **search, on_note=note)
     dated = dict.fromkeys(
         each for point in points for each in time_warnings(loaded.problem, point.boxes, scheme)
     )
@@ -113,20 +123,13 @@ def tradeoff(
     elif validation.folds and points:
         with monitoring(f"cross-validating ({validation.folds} folds)", for_analyst=True) as monitor:
             monitor.begin()
-            weights = [point.negative_weight for point in points]
-            estimates = cross_validate_sweep(
-                loaded.problem,
-                weights,
-                validation.folds,
-                scheme,
-                boxes=boxes,
-                time_limit=time_limit,
-                threads=threads,
-                seed=seed,
-            )
+            values: list[Any] = [
+                each.negative_weight if by == "weight" else each.n_conditions for each in points
+            ]
+            validate = cross_validate_sweep if by == "weight" else cross_validate_sizes
+            estimates = validate(loaded.problem, values, validation.folds, scheme, boxes=boxes, **search)
     try:
-        if out_dir is not None and points:
-            _save_models(points, Path(out_dir))
+        save_models([point.boxes for point in points], out_dir)
     finally:
         models = [
             point.to_dict()
@@ -140,12 +143,10 @@ def tradeoff(
         print_out(
             json.dumps(answer, allow_nan=False)
             if as_json
-            else str(_page(loaded.problem, points, estimates, warnings, out_dir))
+            else str(_page(loaded.problem, points, estimates, warnings, out_dir, by))
         )
     if not points:
         raise typer.Exit(1)
-    if out_dir is not None:
-        print_err(f"Saved each model N to {one_line(Path(out_dir, 'model-N.json'))}")
     if plot is not None and file_format is not None:
         from boxopt.render.figure import save_picture
         from boxopt.render.tradeoff_plot import tradeoff_figure
@@ -154,28 +155,13 @@ def tradeoff(
         print_err(f"Saved the picture to {one_line(plot)}")
 
 
-def _check_folder(name: str) -> None:
-    """Refuse a folder with an earlier sweep's models, which may be in use or be mistaken for new ones."""
-    folder = Path(name)
-    if not name or (folder.exists() and not folder.is_dir()):
-        raise InputError(f"--out-dir needs the name of a folder, not {name!r}")
-    check_writable(folder / "model-1.json" if folder.exists() else folder)
-    if folder.exists() and any(re.fullmatch(r"model-\d+\.json", each.name) for each in folder.iterdir()):
-        raise InputError(f"{name} already holds numbered models; remove them, or choose another --out-dir")
-
-
-def _save_models(points: Sequence["TradeoffPoint"], folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    for point in points:
-        point.boxes.save(folder / f"model-{point.number}.json")
-
-
 def _page(
     problem: "Problem",
     points: Sequence["TradeoffPoint"],
     estimates: Sequence["HeldOut"],
     warnings: Sequence[str],
     out_dir: str | None,
+    by: str,
 ) -> "Page":
     from boxopt.cli.fit_report import add_warnings
     from boxopt.cli.terminal import Page
@@ -192,16 +178,20 @@ def _page(
         page.add_paragraph("No model that meets the requirements was found, though one may exist.", "red")
         page.add_paragraph("Try looser requirements, more --boxes or a longer --time-limit.")
         return page
-    page.add_table(sweep_table(_CAPTION, problem, points))
+    page.add_table(sweep_table(_CAPTION, problem, points, by))
     page.add_gap()
     if any(estimate.counts for estimate in estimates):
-        page.add_table(held_out_sweep_table(points, estimates))
+        page.add_table(held_out_sweep_table(points, estimates, by))
         page.add_gap()
     elif estimates:
         page.add_paragraph(held_out_sentence(estimates[0]))
     if out_dir is None:
         page.add_paragraph("To save the models, add --out-dir DIR.")
-    page.add_paragraph(
-        "For a longer search and a fuller estimate, give a model's weight to boxopt fit --negative-weight."
-    )
+    if by == "weight":
+        page.add_paragraph(
+            "For a longer search and a fuller estimate, give a model's weight to boxopt fit "
+            "--negative-weight."
+        )
+    elif not all(point.proved for point in points):
+        page.add_paragraph("A longer --time-limit may prove more. Each size takes 10 to 100 times the last.")
     return page

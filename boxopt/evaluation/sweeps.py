@@ -8,9 +8,11 @@ from functools import partial
 from typing import Literal
 
 from boxopt.boxes import Boxes
+from boxopt.errors import checked_boxes
 from boxopt.evaluation.estimates import HeldOut
 from boxopt.evaluation.holdout import no_splits, scored, training_problem
 from boxopt.problem import Problem
+from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.sampling.folds import stratified_sample
 from boxopt.sampling.splits import Scheme, make_splits
@@ -62,6 +64,42 @@ def cross_validate_sweep(
         )
         for models in zip(*chosen, strict=True)
     ]
+
+
+def cross_validate_sizes(
+    problem: Problem,
+    sizes: Sequence[int],
+    n_folds: int,
+    scheme: Scheme,
+    *,
+    boxes: int | Literal["auto"],
+    time_limit: float | None,
+    threads: int | None,
+    seed: int,
+) -> list[HeldOut]:
+    """The same for the best model of each number of conditions, without the proofs."""
+    from boxopt.exact import quick
+    from boxopt.exact.short_models.by_size import best_by_size
+
+    deadline, n_boxes = Deadline.after(time_limit), checked_boxes(boxes) or defaults.MAX_BOXES
+    with deadline.catching_ctrl_c():
+        splits = make_splits(problem, scheme, n_folds, seed)
+        if not splits:
+            return [no_splits(scheme, n_folds)] * len(sizes)
+        max_rows = quick.max_quick_rows(problem)
+
+        def search(number: int, limit: Deadline) -> list[Boxes | None]:
+            part = training_problem(
+                problem, stratified_sample(problem.y, splits[number].training, max_rows, seed)
+            )
+            found = [each.boxes for each in best_by_size(part, n_boxes, 1, seed, limit, proves=False)]
+            return [next((each for each in found[::-1] if each.n_conditions <= size), None) for size in sizes]
+
+        chosen = quick.run_in_parallel(search, len(splits), threads, deadline)
+    if deadline.interrupted:
+        return [HeldOut(n_asked=n_folds, missing="it was interrupted")] * len(sizes)
+    estimates = (scored(problem, scheme, splits, models) for models in zip(*chosen, strict=True))
+    return [replace(each, n_asked=n_folds, seconds=deadline.elapsed) for each in estimates]
 
 
 def _search(

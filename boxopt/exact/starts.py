@@ -98,7 +98,7 @@ def run_polishing(
 
     began = time.monotonic()
     polished = polish(grid, table, start, _useful_n_boxes(grid, n_boxes), seed, deadline, is_quick=is_quick)
-    return TimedBoxes(_finished(grid, polished), time.monotonic() - began)
+    return TimedBoxes(finished(grid, polished), time.monotonic() - began)
 
 
 def find_feasible_start(
@@ -114,7 +114,7 @@ def find_feasible_start(
 
     def polished(other: Problem, limit: Deadline) -> Boxes:
         reweighted = replace(grid, problem=other)
-        return _finished(
+        return finished(
             reweighted, polish(reweighted, None, n_boxes, seed=seed, deadline=limit, effort=_REPAIR_EFFORT)
         )
 
@@ -127,7 +127,7 @@ def find_feasible_start(
     )
 
 
-def _finished(grid: Grid, boxes: Boxes) -> Boxes:
+def finished(grid: Grid, boxes: Boxes) -> Boxes:
     """Finish the boxes, and keep the side constraints that they meet."""
     if grid.side_constraints is None:
         return finish(grid.problem, boxes)

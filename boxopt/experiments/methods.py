@@ -154,6 +154,8 @@ def _fit_boxes(
     arguments = {name: settings[name] for name in _SOLVE_SETTINGS if name in settings}
     if isinstance(start := arguments.get("warm_start"), Boxes) and settings["boxes"] == "auto":
         n_boxes = max(n_boxes, start.n_boxes)
+    if method == "fit":
+        arguments["time_limit"] = "auto"
     # Runs that differ only in their start must not differ in the solver's settings too.
     result = solve(
         problem, n_boxes, **arguments, tune_to_start=False, on_progress=on_progress, on_note=on_note

@@ -71,6 +71,8 @@ DEFAULTS: Mapping[str, Settings] = {
     "polished": _HEURISTIC,
     "exact": _EXACT,
     "sparse": _SPARSE,
+    # It stops by itself, so its time limit says only when a run is given up.
+    "fit": {**_SPARSE, "time_limit": 600.0},
     **dict.fromkeys(BASELINES, _COMMON),
 }
 

@@ -11,20 +11,28 @@ from boxopt.render.holdout import held_out_title, split_sentence
 from boxopt.score import Counts
 from boxopt.tradeoff import TradeoffPoint
 
+_SECOND_COLUMNS = {
+    "weight": (
+        "Weight",
+        "Weight: the cost of a false alarm, where a miss costs 1. No model is proved optimal.",
+    ),
+    "size": ("Proved", "Proved: no model with as many conditions or fewer does better on this table."),
+}
+
 
 def training_counts(problem: Problem, boxes: Boxes) -> Counts:
     """Counts of rows, whatever their amounts."""
     return row_counts(problem, boxes) or problem.score(boxes)
 
 
-def sweep_table(title: str, problem: Problem, points: Sequence[TradeoffPoint]) -> Table:
+def sweep_table(title: str, problem: Problem, points: Sequence[TradeoffPoint], by: str) -> Table:
     has_amounts, rows = problem.amounts is not None, []
     for point in points:
         counts = training_counts(problem, point.boxes)
         rows.append(
             (
                 str(point.number),
-                f"{point.negative_weight:.4g}",
+                f"{point.negative_weight:.4g}" if by == "weight" else "yes" if point.proved else "no",
                 numbers.percent(counts.recall),
                 numbers.percent(counts.precision),
                 numbers.count(counts.false_positives),
@@ -34,12 +42,12 @@ def sweep_table(title: str, problem: Problem, points: Sequence[TradeoffPoint]) -
                 *[numbers.percent(point.recall)] * has_amounts,
             )
         )
-    header = ("Model", "Weight", "Recall", "Precision", "False alarms", "Boxes", "Conditions", "Flagged")
-    footnote = "Weight: the cost of a false alarm, where a miss costs 1. No model is proved optimal."
+    heading, footnote = _SECOND_COLUMNS[by]
+    header = ("Model", heading, "Recall", "Precision", "False alarms", "Boxes", "Conditions", "Flagged")
     return Table(title, header + ("Amount caught",) * has_amounts, tuple(rows), (footnote,))
 
 
-def held_out_sweep_table(points: Sequence[TradeoffPoint], estimates: Sequence[HeldOut]) -> Table:
+def held_out_sweep_table(points: Sequence[TradeoffPoint], estimates: Sequence[HeldOut], by: str) -> Table:
     first = next(estimate for estimate in estimates if estimate.counts)
     headings = {"recall": "Recall", "precision": "Precision", "share_flagged": "Flagged", "lift": "Lift"}
     headings |= {"amount_recall": "Amount caught"} if "amount_recall" in first.measures else {}
@@ -55,7 +63,7 @@ def held_out_sweep_table(points: Sequence[TradeoffPoint], estimates: Sequence[He
     )
     how = "These very models were scored on the test rows."
     if first.scheme != "test":
-        how = f"{split_sentence(first)} Rules were learnt afresh for each, at each model's weight."
+        how = f"{split_sentence(first)} Rules were learnt afresh for each, at each model's {by}."
     return Table(
         held_out_title(first), ("Model", *headings.values()), rows, (" ".join([how, *first.caveats]),)
     )

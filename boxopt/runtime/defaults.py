@@ -12,3 +12,4 @@ CONDITION_TYPES: Final = "all"
 TIME_LIMIT: Final = 10
 FOLDS: Final = 5
 LARGEST_SEED: Final = 2**31 - 1
+MAX_ALTERNATIVES: Final = 20

@@ -7,6 +7,7 @@ import ast
 import importlib
 import re
 import shutil
+import subprocess
 import sys
 import traceback
 from contextlib import contextmanager
@@ -292,3 +293,35 @@ def test_a_running_kernel_is_stopped_at_the_deadline():
         deadline, stop, counts = Deadline.after(None), np.zeros(1, np.int64), np.zeros(1, np.int64)
         jit.run_until(deadline, stop, [lambda: spin(stop, counts)], interrupt_once_running)
         assert 0 < counts[0] < 2**36
+
+
+def test_running_sums_of_popcounts():
+    with relying_on("llvm.fma and shuffles on vectors", "blocks.py") as jit:
+
+        @jit.kernel
+        def total(words, weights):
+            sums = jit.zero_sums()
+            for word in range(0, 24, 8):
+                sums = jit.add_popcounts(sums, jit.load_block(words, word), weights, word)
+            return jit.total_of(sums)
+
+        weights = np.arange(24) / 4
+        assert total(WORDS, weights) == np.unpackbits(WORDS.view(np.uint8)).reshape(24, -1).sum(1) @ weights
+
+
+def test_an_atomic_counter():
+    with relying_on("llvmlite's atomic_rmw", "blocks.py") as jit:
+        counter = np.array([7])
+        assert jit.kernel(lambda counter: jit.take_next(counter))(counter) == 7
+        assert counter[0] == 8
+
+
+@pytest.mark.slow
+def test_cached_kernels_load_without_what_compiling_needs():
+    script = (
+        "import sys, boxopt; result = boxopt.solve(boxopt.Problem([[0], [1]], [0, 1]), 1, time_limit='auto');"
+        "print(result.status, 'numba.np.arraymath' in sys.modules)"
+    )
+    with relying_on("Cache._load_overload without a refresh of the context", "compiling.py"):
+        _, cached = (subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2))
+        assert cached.split() == ["optimal", "False"]

@@ -16,7 +16,13 @@ from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.frame import runs_frame
 from boxopt.experiments.records import Record
 
-OWN_METHODS = {"fast": "Fast Boxes", "polished": "Polished", "exact": "Exact Boxes", "sparse": "Sparse Boxes"}
+OWN_METHODS = {
+    "fast": "Fast Boxes",
+    "polished": "Polished",
+    "exact": "Exact Boxes",
+    "sparse": "Sparse Boxes",
+    "fit": "boxopt fit",
+}
 REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions", "max_flagged")
 PROBLEM_SETTINGS = ("negative_weight", "box_cost", "condition_cost", "condition_types", *REQUIREMENTS)
 """The settings that define the problem, apart from the number of boxes."""
@@ -79,7 +85,7 @@ def method_title(method: str) -> str:
 def competitors(runs: pd.DataFrame, settings: Sequence[str]) -> pd.Series:
     """Each run's method, with those of the settings that vary within that method."""
     named = {method: _varying(group, settings) for method, group in runs.groupby("method")}
-    has_one_kind_of_solve = not {"exact", "sparse"} <= named.keys()
+    has_one_kind_of_solve = len({"exact", "sparse", "fit"} & named.keys()) < 2
     shown = runs[["method", *settings]].copy()
     for name in settings:
         shown.loc[~shown["method"].isin([method for method in named if name in named[method]]), name] = ""

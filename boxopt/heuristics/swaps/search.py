@@ -39,9 +39,16 @@ def needs_only_swaps(grid: Grid) -> bool:
 class SwapSearch:
     """A search that can be resumed. Unless a deadline stops it, its result depends on the seed alone."""
 
-    def __init__(self, table: FaceTable, max_boxes: int, seed: int, n_chains: int = N_CHAINS) -> None:
+    def __init__(
+        self,
+        table: FaceTable,
+        max_boxes: int,
+        seed: int,
+        n_chains: int = N_CHAINS,
+        max_conditions: int | None = None,
+    ) -> None:
         self._table, self._stop = table, private_zeros(np.int64, 1)
-        cap = table.grid.problem.requirements.max_conditions
+        cap = table.grid.problem.requirements.max_conditions if max_conditions is None else max_conditions
         self.max_conditions = MAX_CONDITIONS if cap is None else min(int(cap), MAX_CONDITIONS)
         self._max_boxes = min(max_boxes, self.max_conditions) if table.n_faces else 0
         self._chains = [self._new_chain(number, seed) for number in range(n_chains if self._max_boxes else 0)]

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
+from functools import partial
 from numbers import Number
 from pathlib import Path
 from types import ModuleType
@@ -35,10 +36,18 @@ def kernel(function: Function) -> Function:
     # Numba notices a change only in the kernel's own file. It names the cache's files after `__qualname__`.
     function.__qualname__ += f"_{_cache_key(sys.modules[function.__module__]):08x}"
     try:
-        return cast(Function, _njit(cache=True, **_OPTIONS)(function))
+        compiled = _njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         # Neither the package's folder nor the user's cache folder is writable.
         return cast(Function, _njit(**_OPTIONS)(function))
+    compiled._cache.load_overload = partial(_load_cached, compiled._cache)
+    return cast(Function, compiled)
+
+
+def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
+    """Numba's own first imports all that it could compile, with SciPy. That takes a second, for nothing."""
+    with cache._guard_against_spurious_io_errors():
+        return cache._load_overload(signature, context)
 
 
 def _cache_key(module: ModuleType) -> int:

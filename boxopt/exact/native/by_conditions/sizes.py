@@ -80,7 +80,7 @@ class SizeSearch:
     @property
     def share_done(self) -> float:
         n_units = self._shared.n_units
-        n_unfinished = sum(worker.counts[arrays.UNFINISHED_UNIT] != NO_UNIT for worker in self._workers)
+        n_unfinished = sum(int(worker.counts[arrays.UNFINISHED_UNIT]) != NO_UNIT for worker in self._workers)
         return (min(int(self._shared.next_unit[0]), n_units) - n_unfinished) / n_units if n_units else 1
 
     @property
