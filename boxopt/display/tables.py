@@ -103,6 +103,8 @@ def methods_table(result: ResultView) -> Table:
 def loss_decimals(result: ResultView) -> int:
     losses = [fit.loss for fit in (result.fast_boxes, result.polished, result) if fit is not None]
     shows_bound = result.status != Status.OPTIMAL
+    if result.maximised:
+        return numbers.decimals_for([result.objective, result.bound if shows_bound else None])
     return numbers.decimals_for([*losses, result.loss_bound if shows_bound else None])
 
 
