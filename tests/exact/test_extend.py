@@ -148,6 +148,7 @@ def test_a_tolerance_does_not_hide_a_light_row(solver, warm_start):
 
 
 @pytest.mark.parametrize("solver", ["native", "highs", "cbc", "gurobi"])
+@pytest.mark.slow
 def test_a_start_of_ones_own_reaches_the_solver(solver):
     problem = noisy_problem(60)
     start = problem.make_boxes([[Interval(0, lower=0.41)]])

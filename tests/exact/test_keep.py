@@ -43,6 +43,7 @@ def assert_adds_the_best(problem, expected, result):
 
 
 @pytest.mark.parametrize("seed", range(len(REQUIREMENTS)))
+@pytest.mark.slow
 def test_the_best_box_is_added(seed):
     problem = with_a_rule(seed, **REQUIREMENTS[seed])
     expected, best = least_with_one_more(problem), brute_force(problem, 2)
@@ -55,6 +56,7 @@ def test_the_best_box_is_added(seed):
 @pytest.mark.parametrize(
     ("formulation", "solver"), [("auto", "auto"), ("ladder", "highs"), ("paper", "highs")]
 )
+@pytest.mark.slow
 def test_an_extension_counts_the_kept_rules(formulation, solver):
     problem = with_a_rule(4, box_cost=0.1, negative_weight=0.2)
     hits = problem.score(problem.keep).true_positives + 3
