@@ -9,6 +9,7 @@ from boxopt.exact.backend import SearchTask
 from boxopt.exact.native.by_conditions.arrays import MAX_SIZE
 from boxopt.exact.native.by_conditions.sizes import SizeSearch
 from boxopt.exact.native.incumbent import Incumbent
+from boxopt.heuristics.ranking import sort_key
 from boxopt.runtime.deadline import Deadline
 
 # About how many times longer each size takes than the one before.
@@ -24,9 +25,11 @@ class SizeProofs:
         cap = problem.requirements.max_conditions
         self._max_size = min(task.n_boxes * table.n_faces, math.inf if cap is None else cap)
         # The two models without a condition flag no row, and every row.
-        incumbent.offer(problem.make_boxes())
-        incumbent.offer(problem.make_boxes([[]]))
-        self.bounds = [incumbent.loss - table.sets.tolerance / 2]
+        trivial = problem.make_boxes(), problem.make_boxes([[]])
+        for boxes in trivial:
+            incumbent.offer(boxes)
+        is_broken, loss = min(sort_key(task.grid, boxes) for boxes in trivial)
+        self.bounds = [math.inf if is_broken else loss - table.sets.tolerance / 2]
         """No model with at most m conditions has a loss below ``bounds[m]``."""
         self._search: SizeSearch | None = None
         self._seconds, self._earlier_nodes = 0.0, 0
