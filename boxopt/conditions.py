@@ -314,7 +314,7 @@ def describe_box(features: Sequence[Feature], box: Box) -> list[str]:
 def threshold_text(feature: Feature, threshold: float) -> str:
     """The shortest text that reads back as exactly this threshold."""
     if feature.ordered:
-        return level_text(feature.levels[int(threshold)], feature.levels)
+        return level_text(feature.levels[int(threshold)], feature.levels, may_start_rule=True)
     if feature.kind == "date":
         return to_datetime(threshold).isoformat(sep=" ").removesuffix(" 00:00:00")
     return repr(threshold + 0.0).removesuffix(".0")

@@ -98,6 +98,7 @@ BY_HAND = [
     ("day <= 2024-01-02T01:00+02:00", [0]),
     ("day is missing", [3]),
     ("heat is not missing", [0, 1, 2]),
+    ("Predict\xa0y = 1  when this rule holds\nheat\xa0>=\t81", [2]),
     ("always", [0, 1, 2, 3]),
 ]
 
@@ -116,6 +117,7 @@ def test_rules_written_by_hand(text, rows):
         ("heat >= 3 or heat <= 1", "a line of its own"),
         ("heat >= 3 and heat <= 1", "no row can meet"),
         ("5 <= heat <= 3", "above the upper end"),
+        ("Predict y = 1 when one rule holds", "the heading must read"),
         ("heat >= 3 and", "each side"),
         ("heat >=", "is missing"),
         ("heat is not 3", "use >= and <="),

@@ -16,7 +16,7 @@ _MISLEADING = re.compile(
     rf"""(?i)\A\Z|\A[ '`“‘#]| \Z|\\|{OPENING_QUOTE}|"""
     rf"""(?<![^ ])(?:and|or|is|#|{OPERATOR})(?![^ ])|\Athe label\Z"""
 )
-_MISLEADING_NAME = re.compile(r"(?i)\A[({]|\A(?:box|rule) *\d*:")
+_MISLEADING_START = re.compile(r"(?i)\A[({]|\A(?:box|rule) *\d*:")
 _MISLEADING_LEVEL = re.compile(r"(?i)[{},]|\Amissing\Z|\A(?:not|one +of)(?![^ ])")
 
 
@@ -28,7 +28,7 @@ def printable(text: object) -> str:
 def name_text(name: object) -> str:
     """A column's name, in quotes if it could be read as more than a name."""
     text = str(name)
-    return _quoted(text) if _MISLEADING.search(text) or _MISLEADING_NAME.search(text) else printable(text)
+    return _quoted(text) if _MISLEADING.search(text) or _MISLEADING_START.search(text) else printable(text)
 
 
 def typed_text(value: Scalar) -> str:
@@ -55,8 +55,10 @@ def nearest(wanted: object, known: Iterable[object]) -> str:
     return f"; the nearest is {spelled[found[0]]!r}" if found else ""
 
 
-def level_text(level: Scalar, among: Sequence[Scalar] = ()) -> str:
+def level_text(level: Scalar, among: Sequence[Scalar] = (), *, may_start_rule: bool = False) -> str:
     text = str(level)
+    if may_start_rule and _MISLEADING_START.search(text):
+        return _quoted(text)
     has_twin = isinstance(level, str) and (twin := bare_value(level)) != level and twin in among
     return (
         _quoted(text)

@@ -45,8 +45,8 @@ class Span:
         self.text, self.masked = text[start:end], masked[start:end]
 
     def match(self, pattern: str) -> list[Span] | None:
-        """The groups, if the pattern matches all of this."""
-        found = re.fullmatch(pattern, self.masked, re.IGNORECASE)
+        """The groups, if the pattern matches all of this. A space in it stands for any spacing."""
+        found = re.fullmatch(pattern.replace(" ", r"\s+"), self.masked, re.IGNORECASE)
         return found and [self._part(*span) for span in found.regs[1:]]
 
     def split(self, pattern: str) -> list[Span]:

@@ -94,7 +94,12 @@ class _Document:
         if "\0" in text:
             raise RuleError("this is not text, so it is not a boxopt model file or a list of rules")
         line = Span(text).split(r"^#|(?<!\S)#(?!\S)")[0]
-        if not line.text or line.text in REMARKS or self._read_labels(line) or self._read_column(line):
+        if (
+            not line.text
+            or " ".join(line.text.split()) in REMARKS
+            or self._read_labels(line)
+            or self._read_column(line)
+        ):
             return
         if rest := line.match(r"and(?!\S)(.*)"):
             if not self.rules:
@@ -155,6 +160,9 @@ class _Document:
             self._positive = value_of(found[0].word("the label"))
         elif line.text == _NO_BOX:
             self.is_empty = True
+        elif line.match(r"predict .* when .*") is not None:
+            # Left alone, it would be read as a rule.
+            raise RuleError('the heading must read "Predict COLUMN = LABEL when any of these rules holds"')
         else:
             return False
         return True

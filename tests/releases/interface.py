@@ -22,6 +22,7 @@ JSON_COMMANDS = {
     "compare": f"compare {TABLE} --boxes 1 --warm-start fast",
     "experiment": "experiment spec.toml --out json-results --jobs 1",
     "experiment --dry-run": "experiment spec.toml --dry-run",
+    "evaluate": "evaluate model.json table.csv",
     "solvers": "solvers",
 }
 
