@@ -133,6 +133,8 @@ def is_json(path: PathLike, text: str) -> bool:
 def from_json(text: str, make: MakeModel[Model], path: PathLike) -> Model:
     try:
         document = json.loads(text)
+        # JSON can escape half of a character, which nothing can print or write.
+        json.dumps(document, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is damaged or is not a boxopt model file: it is not JSON ({error})"
@@ -182,8 +184,8 @@ def _read_levels(levels: Any) -> tuple[Level, ...]:
 
 
 def _read_level(level: Any) -> Level:
-    if isinstance(level, float) and math.isnan(level):
-        raise ValueError("it has NaN as a level or a label")
+    if isinstance(level, float) and not math.isfinite(level):
+        raise ValueError(f"it has {json.dumps(level)} as a level or a label")
     return _checked_type(level, *_SCALAR)
 
 

@@ -63,6 +63,7 @@ def test_a_model_file_saved_again_by_an_editor_opens(tmp_path, encoding):
         ('"2024-03-01', '"2025-03-01', "lower end above its upper"),
         ('["L", "M"]', '["L", "L"]', "level 'L' twice"),
         ('["L", "M"]', '["L", NaN]', "NaN as a level"),
+        ('"yes"', r'"\ud800"', "damaged"),
         ('"yes"', '"no"', "both of its labels"),
         ('"upper"', '"or_mising": true, "upper"', "key 'or_mising'"),
         ('"labels"', '"readings": {}, "labels"', "meant for 'reading'"),

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.metrics import roc_auc_score
@@ -52,6 +53,8 @@ def test_scikit_learn_checks(estimator, check):
     # This check's table is slow to prove. It compares no two fits, so the clock cannot decide it.
     if check.func.__name__ == "check_dtype_object" and isinstance(estimator, SparseBoxesClassifier):
         estimator = SparseBoxesClassifier(2, time_limit=1)
+    if sklearn.__version__ == "1.6.0" and "sample_weight_equivalence" in check.func.__name__:
+        pytest.skip("this release's check gives its two fits different labels")
     check(estimator)
 
 

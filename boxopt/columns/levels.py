@@ -22,10 +22,12 @@ class LevelCollector:
 
     def __init__(self, column_type: ColumnType, markers: Markers) -> None:
         self._type, self._markers = column_type, markers
-        self._code_of: dict[Level, int] = {level: code for code, level in enumerate(column_type.order)}
+        self._code_of: dict[Level, int] = {}
         self._codes: list[NDArray[np.int32]] = []
         self.n_known = 0
         self.markers_seen: set[str] = set()
+        for level in column_type.order:
+            self._code(level)
 
     @property
     def n_spellings(self) -> int:

@@ -65,6 +65,9 @@ def export(
         raise InputError(f"a dialect and which_rule are for the format sql, not {format}")
     if format == "sql":
         _warn_of_raw_columns(boxes)
+    if format == "text" and any(feature.reading for feature in boxes.features):
+        advice = "Rules as text do not keep the model's overrides; to predict with them, pass those again."
+        warnings.warn(advice, InputWarning, stacklevel=2)
     if dialect is not None:
         from boxopt.render.dialects import checked_dialect, to_dialect
 

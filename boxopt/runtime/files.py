@@ -44,6 +44,8 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         temporary.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+    except UnicodeEncodeError as error:
+        raise InputError(f"cannot write {path}: {error.object[error.start]!r} is not valid text") from error
     finally:
         temporary.unlink(missing_ok=True)
 

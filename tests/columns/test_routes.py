@@ -213,3 +213,10 @@ def test_a_bad_cell_in_python_points_to_read_table():
     model = Boxes((Feature("day", "date"),), [[Interval(0, 0)]])
     with pytest.raises(InputError, match=r"row 1: '01/02/2024'.*--date-order.*read_table"):
         model.predict(pd.DataFrame({"day": ["01/02/2024"]}))
+
+
+def test_an_empty_level_is_missing_in_training_and_in_prediction():
+    X = pd.DataFrame({"size": pd.Categorical(["", "s", "l"], ["", "s", "l"], ordered=True)})
+    problem = Problem(X, [1, 0, 0], condition_types="all")
+    model = problem.make_boxes([[Missing(0)]])
+    assert problem.contains(model).tolist() == model.contains(X).tolist() == [[True, False, False]]
