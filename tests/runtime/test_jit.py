@@ -147,6 +147,20 @@ def test_a_kernel_compiles_with_nowhere_to_cache(monkeypatch):
         assert not jit.has_cache(compiled)
 
 
+@pytest.mark.parametrize(("pattern", "kept"), [("*.nbi", 0), ("*.nbi", 40), ("*.nbc", 40)])
+def test_a_truncated_cache_file_is_compiled_again(tmp_path, pattern, kept):
+    with relying_on("Cache.flush", "compiling.py") as jit:
+
+        def run():
+            compiled = jit.kernel(lambda: 7)
+            return compiled(), sum(compiled.stats.cache_hits.values())
+
+        assert run() == (7, 0)
+        (file,) = tmp_path.rglob(pattern)
+        file.write_bytes(file.read_bytes()[:kept])
+        assert [run(), run()] == [(7, 0), (7, 1)]
+
+
 SOURCES = {
     "entry.py": "from boxopt.runtime.jit import kernel\nfrom sample.near import near\n"
     "@kernel\ndef run():\n    return near()\n",

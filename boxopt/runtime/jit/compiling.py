@@ -46,8 +46,13 @@ def kernel(function: Function) -> Function:
 
 def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
     """Numba's own first imports all that it could compile, with SciPy. That takes a second, for nothing."""
-    with cache._guard_against_spurious_io_errors():
-        return cache._load_overload(signature, context)
+    try:
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+    except Exception:
+        # Unpickling a damaged file can raise anything. With an empty index, Numba compiles and saves again.
+        cache.flush()
+        return None
 
 
 def _cache_key(module: ModuleType) -> int:
