@@ -4,7 +4,6 @@ import csv
 import datetime as dt
 import io
 import random
-import sys
 
 import numpy as np
 import pandas as pd
@@ -155,8 +154,9 @@ def test_polars_needs_no_pyarrow(monkeypatch):
             "wait": [dt.timedelta(minutes=1)] * 3,
         }
     )
-    monkeypatch.setattr(pl.DataFrame, "to_pandas", lambda *_: pytest.fail("this needs pyarrow"))
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    for owner in (pl.DataFrame, pl.Series):
+        for method in ("to_pandas", "to_arrow"):
+            monkeypatch.setattr(owner, method, lambda *_, **__: pytest.fail("this needs pyarrow"))
     problem = Problem(frame, pl.Series([1, 0, 0]), condition_types="all")
     assert [feature.kind for feature in problem.features] == [
         "category",
