@@ -17,7 +17,7 @@ from boxopt.columns.table import Table, listed, quoted
 from boxopt.data.body import Row
 from boxopt.data.layout import find_table
 from boxopt.data.style import FileStyle
-from boxopt.data.workbook_size import STRAY_ADVICE, check_sheets, check_unpacked_size
+from boxopt.data.workbook_size import STRAY_ADVICE, check_open_document, check_sheets, check_unpacked_size
 from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 from boxopt.features import Name, find_name
@@ -35,6 +35,7 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
     try:
         if archive:
             check_unpacked_size(source, archive)
+            check_open_document(source, archive)
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = _candidates(source, workbook, style.sheet)
         if archive:

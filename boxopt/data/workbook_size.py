@@ -1,7 +1,7 @@
 """Refusing a workbook that would fill the memory.
 
 calamine holds a sheet as one dense grid with its own copy of each text, and aborts the interpreter if that
-does not fit. It cannot be asked for the size first, so this reads it from an .xlsx file's XML.
+does not fit. It cannot be asked for the size first, so this reads it from the XML of .xlsx and .ods files.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ MAX_TEXT_BYTES = 500_000_000
 MAX_EMPTY_CELLS = 20_000_000
 STRAY_ADVICE = "delete any stray cell far from the table (Ctrl+End finds it), or save the table as CSV"
 
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_ODS_VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 _BLOCK_BYTES = 1 << 22
 _MIN_CELL_BYTES = len('<c t="s"><v>0</v></c>')
 # A cell that only has a style closes itself, and takes no room.
@@ -62,21 +64,55 @@ def check_sheets(source: str, archive: zipfile.ZipFile, names: Collection[str]) 
                     text_bytes += sum(
                         lengths[at] for at in map(int, _SHARED_TEXT.findall(block)) if at < len(lengths)
                     )
-                if text_bytes > MAX_TEXT_BYTES:
-                    raise InputError(
-                        f"the cells of {source} hold more text than the limit of {MAX_TEXT_BYTES:,} bytes; "
-                        "delete the column of long text"
-                    )
-        numbers = [_column_number(column) for column in columns]
-        if (
-            rows
-            and (max(rows) - min(rows) + 1) * (max(numbers) - min(numbers) + 1)
-            > 4 * n_filled + MAX_EMPTY_CELLS
-        ):
-            raise InputError(
-                f"sheet {name!r} of {source} spans more empty cells than the limit of {MAX_EMPTY_CELLS:,}; "
-                f"{STRAY_ADVICE}"
+                _check_text(source, text_bytes)
+        if rows:
+            numbers = [_column_number(column) for column in columns]
+            _check_span(
+                source, name, (max(rows) - min(rows) + 1) * (max(numbers) - min(numbers) + 1), n_filled
             )
+
+
+def check_open_document(source: str, archive: zipfile.ZipFile) -> None:
+    """An .ods file says how often each row and cell repeats. calamine expands every sheet on opening it."""
+    if "content.xml" not in archive.namelist():
+        return
+    text_bytes = n_filled = n_rows = height = width = 0
+    with archive.open("content.xml") as stream:
+        for _, element in ElementTree.iterparse(stream):
+            if element.tag == f"{_ODS}table-row":
+                copies, column = _repeats(element, "rows"), 0
+                n_rows += copies
+                for cell in element:
+                    column += _repeats(cell, "columns")
+                    if len(cell) or _ODS_VALUE in cell.attrib:
+                        text_bytes += copies * _repeats(cell, "columns") * sum(map(len, cell.itertext()))
+                        n_filled, height, width = n_filled + 1, n_rows, max(width, column)
+                element.clear()
+            elif element.tag == f"{_ODS}table":
+                _check_text(source, text_bytes)
+                _check_span(source, element.get(f"{_ODS}name", ""), height * width, n_filled)
+                n_filled = n_rows = height = width = 0
+
+
+def _repeats(element: ElementTree.Element, direction: str) -> int:
+    count = element.get(f"{_ODS}number-{direction}-repeated", "")
+    return int(count[:20]) if count.isdecimal() else 1
+
+
+def _check_text(source: str, text_bytes: int) -> None:
+    if text_bytes > MAX_TEXT_BYTES:
+        raise InputError(
+            f"the cells of {source} hold more text than the limit of {MAX_TEXT_BYTES:,} bytes; "
+            "delete the column of long text"
+        )
+
+
+def _check_span(source: str, sheet: str, n_spanned: int, n_filled: int) -> None:
+    if n_spanned > 4 * n_filled + MAX_EMPTY_CELLS:
+        raise InputError(
+            f"sheet {sheet!r} of {source} spans more empty cells than the limit of {MAX_EMPTY_CELLS:,}; "
+            f"{STRAY_ADVICE}"
+        )
 
 
 def _sheet_parts(archive: zipfile.ZipFile, parts: dict[str, str]) -> dict[str, str]:

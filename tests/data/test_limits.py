@@ -87,3 +87,28 @@ def test_the_plain_numbers_of_a_wide_table_are_not_parsed_by_pattern(tmp_path, m
     monkeypatch.setattr(cells, "_FORMATTED_NUMBER", Counting())
     assert np.array_equal(read_table(tmp_path / "t.csv").X, values[:, :-1])
     assert len(parsed) < values.size / 10
+
+
+@pytest.mark.parametrize(
+    ("before", "repeats", "limit"),
+    [
+        (
+            '<table:table-row table:number-rows-repeated="999000"><table:table-cell/></table:table-row>',
+            1,
+            "empty cells",
+        ),
+        ("", 900_000, "text"),
+    ],
+)
+def test_repeats_in_an_open_document(request, tmp_path, before, repeats, limit):
+    row = (
+        f'{before}<table:table-row table:number-rows-repeated="{repeats}">'
+        '<table:table-cell table:number-columns-repeated="90"/><table:table-cell office:value-type="string">'
+        f"<text:p>{'a' * 1000}</text:p></table:table-cell></table:table-row></table:table>"
+    )
+    sample = request.path.parents[1] / "samples" / "table.ods"
+    with zipfile.ZipFile(sample) as base, zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
+        for name in base.namelist():
+            book.writestr(name, base.read(name).replace(b"</table:table>", row.encode()))
+    with pytest.raises(InputError, match=f"more {limit} than the limit"):
+        read_table(tmp_path / "t.ods")

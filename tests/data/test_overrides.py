@@ -145,6 +145,7 @@ def test_kept_header_rows_apply_only_where_the_new_file_has_them(run):
     Path("t.csv").write_text(f"x,y\nmm,state\n{body}")
     run("fast", "t.csv", "--header-rows", "1-2", "--boxes", "1", "--out", "m.json")
     assert predictions(run) == Y
+    assert run("evaluate", "m.json", "t.csv", "--json")["flagged"] == Y.count("yes")
     for rows, expected in [(body, Y), ("39,yes\n", ["yes"])]:
         Path("plain.csv").write_text(f"x,y\n{rows}")
         assert predictions(run, "plain.csv") == expected
