@@ -41,6 +41,10 @@ from boxopt.formulations import Ladder
 
 class Logged(Ladder):
     def build(self, problem, n_boxes):
+        model = super().build(problem, n_boxes)
+        # Each run builds an outline first.
+        if not hasattr(model, "inside"):
+            return model
         control = Path({control!r})
         with (control / "log").open("a") as log:
             print(os.getpid(), file=log)
@@ -49,7 +53,7 @@ class Logged(Ladder):
                 (control / "held").symlink_to(str(os.getpid()))
                 while (control / "hold").exists():
                     time.sleep(0.02)
-        return super().build(problem, n_boxes)
+        return model
 """
 
 
