@@ -36,14 +36,16 @@ def main() -> None:
     for data in tomllib.loads(Path(__file__).with_name("real.toml").read_text())["data"]:
         if asked.sets and data["name"] not in asked.sets:
             continue
-        table = boxopt.read_table(asked.data_dir / data["source"])
-        y, X = table.pop(data["target"]), table.drop(columns=data.get("drop", []))
+        table = boxopt.read_table(
+            asked.data_dir / data["source"], target=data["target"], drop=data.get("drop", ())
+        )
+        X, y = table.X, table.y
         fits = partial(ours.fit, X, y), partial(boosting.fit, pd.get_dummies(X).to_numpy(dtype=float), y)
         seconds, others = (min(timeit.repeat(fit, number=1, repeat=asked.repeats)) for fit in fits)
         ratios.append(seconds / others)
         print(
-            f"{data['name']:9} {seconds:5.2f} s, boosting {others:5.2f} s; loss {ours.result_.loss:8.2f} with "
-            f"{ours.boxes_.n_conditions} conditions, proved up to {ours.result_.proved_conditions}",
+            f"{data['name']:9} {seconds:5.2f} s, boosting {others:5.2f} s; loss {ours.result_.loss:8.2f} "
+            f"with {ours.boxes_.n_conditions} conditions, proved up to {ours.result_.proved_conditions}",
             flush=True,
         )
     print(f"{statistics.geometric_mean(ratios):.2f} times as long as boosting, as a geometric mean")

@@ -36,9 +36,9 @@ def load(data_dir: Path, name: str) -> tuple[pd.DataFrame, pd.Series]:
     if name not in REAL:
         table = pd.read_csv(data_dir / f"{name}.csv")
         return table.iloc[:, :-1], table.iloc[:, -1]
-    table, target = boxopt.read_table(data_dir / REAL[name]["source"]), REAL[name]["target"]
-    features = table.drop(columns=[target, *filter(None, [REAL[name].get("drop")])])
-    return features.select_dtypes("number").dropna(axis=1), table[target]
+    real = REAL[name]
+    table = boxopt.read_table(data_dir / real["source"], target=real["target"], drop=real.get("drop", ()))
+    return table.X.select_dtypes("number").dropna(axis=1), table.y
 
 
 def tables(asked: argparse.Namespace) -> Iterator[tuple[str, Any, Any]]:

@@ -99,6 +99,10 @@ def _cells(name: str, column: pd.Series) -> Cells:
         return widened(column.to_numpy(dtype=getattr(dtype, "numpy_dtype", float), na_value=np.nan))
     if isinstance(dtype, pd.CategoricalDtype):
         return np.array([*dtype.categories, None], dtype=object)[column.cat.codes]
+    if getattr(dtype, "storage", None) == "pyarrow" and dtype.kind in "OU" and dtype.type is str:
+        # One object for each distinct text is far quicker to make, and then to hash.
+        codes, texts = column.factorize()
+        return np.array([*texts, None], dtype=object)[codes]
     cells = column.astype(object).to_numpy(copy=True)
     cells[column.isna().to_numpy()] = None
     if dtype.kind == "O" and not all(kind.__hash__ for kind in set(map(type, cells))):
@@ -112,7 +116,7 @@ def _column_type(name: str, column: pd.Series, in_array: bool) -> ColumnType:
         return _TEXT._replace(order=tuple(map(plain, dtype.categories)) if dtype.ordered else ())
     if dtype.kind in "fiumMb":
         return {"M": _DATE, "b": _TEXT}.get(dtype.kind, _NUMBER)
-    known = column.dropna().astype(object)
+    known = _cells(name, column)[column.notna().to_numpy()]
     held = pd.api.types.infer_dtype(known)
     if held in _PYTHON_NUMBERS:
         return _NUMBER

@@ -80,11 +80,17 @@ class Start:
         self.evaluation_seconds = 0.0
         self.is_too_large = False
         self.faces: FaceTable | None = None
+        # Fast Boxes ignores a cap, and a proof under one often takes less time than a thorough start.
+        self._is_quick = settings.limits_work or (
+            backend.abilities.polishes
+            and settings.warm_start == WarmStart.POLISHED
+            and problem.requirements.max_conditions is not None
+        )
 
         backend.check_size(settings.n_boxes or 1)
         tracker.enter(Phase.FAST_BOXES)
         self.fast, self.n_boxes = starts.run_fast_boxes(
-            problem, settings.n_boxes, settings.seed, self._deadline, is_quick=settings.limits_work
+            problem, settings.n_boxes, settings.seed, self._deadline, is_quick=self._is_quick
         )
         if settings.given is not None:
             self.n_boxes = max(self.n_boxes, settings.given.n_boxes)
@@ -136,7 +142,7 @@ class Start:
         self.faces = starts.table_for_polishing(grid, settings.threads, self._deadline)
         limit = self._deadline.share(self._backend.abilities.polishing_share)
         polished = starts.run_polishing(
-            grid, initial, self.n_boxes, settings.seed, limit, self.faces, is_quick=settings.limits_work
+            grid, initial, self.n_boxes, settings.seed, limit, self.faces, is_quick=self._is_quick
         )
         self._record_stage(WarmStart.POLISHED, polished)
 

@@ -18,6 +18,7 @@ from boxopt.runtime.jit import on_first_compile
 
 # Each chain of swaps ends after so many rounds without a gain, or after so much work.
 _STALL_ROUNDS, _QUICK_STALL_ROUNDS = 150, 60
+_STALL_ROUNDS_PER_CONDITION = 15
 _WORK, _QUICK_WORK = 3e8, 5e7
 # A large table gets more: this many passes over each face's sets.
 _PASSES, _QUICK_PASSES = 4000, 2000
@@ -43,6 +44,7 @@ def polish(
         rounds, work, passes = (
             (_QUICK_STALL_ROUNDS, _QUICK_WORK, _QUICK_PASSES) if is_quick else (_STALL_ROUNDS, _WORK, _PASSES)
         )
+        rounds = min(rounds, _STALL_ROUNDS_PER_CONDITION * swaps.max_conditions)
         swaps.advance(deadline, rounds, max(work, passes * table.n_faces * table.sets.n_words))
         start = min(filter(None, [swaps.best(), start]), key=rank)
         is_full = start.n_conditions > 0.8 * swaps.max_conditions
