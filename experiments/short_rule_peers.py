@@ -1,6 +1,6 @@
 """The native solver beside three other searches for short models, each on one thread.
 
-optikon      One conjunction of at most three conditions, with balanced weights. The problem is the same.
+optikon      One conjunction of at most `--conditions`, with balanced weights. The problem is the same.
 pycontree    A tree of depth 2, beside rules with three conditions. Both count errors without weights. A
              tree's root serves both its branches, and three rules need no root, so neither holds the other.
 fastsrs      Errors without weights, plus 0.2% of the rows for each condition. The loss is the same, but
@@ -18,6 +18,7 @@ import io
 import json
 import multiprocessing
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -26,15 +27,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-SETS = "pima yeast1 vehicle2 breast-wdbc page-blocks0 mammography ai4i2020 shuttle"
+SETS = "haberman pima yeast1 vehicle2 page-blocks0 mammography"
 PEERS = ("optikon", "pycontree", "fastsrs")
-SIZE = 3
+TREE_SPLITS = 3
 COST_SHARE = 0.002
 
 
-def with_optikon(X: np.ndarray, y: np.ndarray) -> float:
+def with_optikon(size: int, X: np.ndarray, y: np.ndarray) -> float:
     gains = np.where(y, 1.0, -y.sum() / (~y).sum())
-    return y.sum() - import_module("optikon").max_weighted_support_fips(X, gains, SIZE)[1]
+    return y.sum() - import_module("optikon").max_weighted_support_fips(X, gains, size)[1]
 
 
 def with_pycontree(X: np.ndarray, y: np.ndarray) -> float:
@@ -56,14 +57,14 @@ def with_fastsrs(X: np.ndarray, y: np.ndarray) -> float:
     return errors + COST_SHARE * len(y) * fastsrs.calculate_conditions(rules)
 
 
-def with_boxopt(peer: str, X: np.ndarray, y: np.ndarray) -> float:
+def with_boxopt(peer: str, size: int, X: np.ndarray, y: np.ndarray) -> float:
     import boxopt
 
     if peer == "fastsrs":
         problem = boxopt.Problem(X, y, negative_weight=1, condition_cost=COST_SHARE * len(y))
         return boxopt.solve(problem, 10, time_limit="auto", threads=1).loss
-    weight, n_boxes = ("balanced", 1) if peer == "optikon" else (1, SIZE)
-    problem = boxopt.Problem(X, y, negative_weight=weight, max_conditions=SIZE)
+    weight, n_boxes, size = ("balanced", 1, size) if peer == "optikon" else (1, TREE_SPLITS, TREE_SPLITS)
+    problem = boxopt.Problem(X, y, negative_weight=weight, max_conditions=size)
     result = boxopt.solve(problem, n_boxes, time_limit="auto", threads=1)
     return result.loss if result.status == "optimal" else np.nan
 
@@ -83,11 +84,16 @@ def main() -> None:
     parser.add_argument("--log", type=Path, required=True, help="JSON lines, one a run")
     parser.add_argument("--sets", nargs="+", default=SETS.split())
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--conditions", type=int, default=2, help="beside optikon")
     parser.add_argument("--time-limit", type=float, default=20)
     asked = parser.parse_args()
 
+    warnings.simplefilter("ignore")
+    theirs = dict(
+        zip(PEERS, (partial(with_optikon, asked.conditions), with_pycontree, with_fastsrs), strict=True)
+    )
     for peer in asked.peers:
-        fit = partial(with_boxopt, peer) if asked.side == "boxopt" else globals()[f"with_{peer}"]
+        fit = partial(with_boxopt, peer, asked.conditions) if asked.side == "boxopt" else theirs[peer]
         # Load and compile here, so that each forked run inherits that.
         small = np.random.default_rng(0).random((60, 2))
         timed(fit, small, small[:, 0] > 0.6)

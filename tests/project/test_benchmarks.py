@@ -89,3 +89,35 @@ def test_fast_boxes_speed_fails_only_if_a_target_is_missed(
     script.measure_alone = lambda method, n_rows, *_: script.Measurement(times[method, n_rows], memory, 1.0)
     monkeypatch.setattr(sys, "argv", ["fast_boxes_speed.py", "--rows", "1000"])
     assert script.main() == exit_code
+
+
+@pytest.mark.slow
+def test_short_rules(data_dir):
+    run(
+        "short_rules.py",
+        "--data-dir",
+        data_dir,
+        "--sets",
+        "line",
+        "--conditions",
+        1,
+        3,
+        "--out",
+        data_dir / "o",
+    )
+    runs = pd.read_csv(data_dir / "o")
+    assert (runs.status.tolist(), runs.loss.tolist()) == (["optimal"] * 2, pytest.approx([9 / 21, 0]))
+
+
+@pytest.mark.slow
+def test_our_side_of_the_comparison_with_peers(data_dir):
+    run("short_rule_peers.py", "boxopt", "--data-dir", data_dir, "--sets", "line", "--log", data_dir / "log")
+    assert pd.read_json(data_dir / "log", lines=True).loss.tolist() == pytest.approx([9 / 21, 0, 0.18])
+
+
+@pytest.mark.slow
+def test_fit_speed(data_dir):
+    (data_dir / "real").mkdir()
+    pd.read_csv(data_dir / "line.csv").rename(columns={"label": "BAD"}).to_csv(data_dir / "real" / "hmeq.csv")
+    printed = run("fit_speed.py", "--data-dir", data_dir, "--sets", "hmeq", "--repeats", 1)
+    assert "with 1 conditions" in printed and "times as long as boosting" in printed

@@ -35,6 +35,11 @@ def test_a_released_call_still_binds(folder, name, released, python_names):
         released = [
             each | {"default": "'auto'"} if each["default"] == "'ladder'" else each for each in released
         ]
+    if name == "boxopt.SparseBoxesClassifier":
+        # It now stops by itself. A time limit of 10 that is given is still used in full.
+        released = [
+            each | {"default": "'auto'"} if each["name"] == "time_limit" else each for each in released
+        ]
     positional = [parameter for parameter in released if parameter["kind"] != "KEYWORD_ONLY"]
     assert now[: len(positional)] == positional
     assert all(parameter in now for parameter in released)
