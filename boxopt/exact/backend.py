@@ -43,6 +43,8 @@ class Abilities:
     """The number of boxes may still change after `Backend.prepare`."""
     polishes: bool = False
     """Its search runs the local search too, if it has a start."""
+    proves: bool = True
+    """It searches for a proof, and so needs every feature."""
     limits_work: bool = False
     """It honours `SearchTask.limits_work`, and so ends soon without a deadline."""
     polishing_share: float = 0.4

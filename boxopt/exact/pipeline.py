@@ -12,6 +12,7 @@ from boxopt.exact.keeping import Remainder, objective_at_no_loss, searched_part,
 from boxopt.exact.rescoring import rescore
 from boxopt.exact.rounding import round_thresholds
 from boxopt.exact.starting import Settings, Start
+from boxopt.exact.starts import heuristic_boxes
 from boxopt.exact.tracking import Tracker
 from boxopt.geometry.finishing import finish
 from boxopt.geometry.grid import Grid
@@ -63,7 +64,9 @@ def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, trac
     if start.is_too_large:
         return _without_search(start, StopReason.SOLVER_LIMIT, "the model is too large to build")
     # Finishing takes about as long as evaluating a model once for each face that it may have.
-    finishing_seconds = start.evaluation_seconds * 2 * grid.n_features * start.n_boxes
+    finishing_seconds = (
+        start.evaluation_seconds * 2 * grid.n_features * heuristic_boxes(grid.problem, start.n_boxes)
+    )
     deadline = tracker.deadline
     reserve = min(finishing_seconds, _MAX_FINISHING_SHARE * deadline.remaining)
     task = SearchTask(

@@ -30,7 +30,7 @@ class _NoSearch(Backend):
     """Leaves the polished start as the answer."""
 
     solver = "polishing"
-    abilities = Abilities(polishing_share=0.85)
+    abilities = Abilities(proves=False, polishing_share=0.85)
 
     def search(self, task: SearchTask) -> Outcome:
         return Outcome(None, None, False, SolverReport(stopped_by=StopReason.FINISHED), 0.0)

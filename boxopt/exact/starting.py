@@ -13,6 +13,7 @@ from boxopt.exact import starts
 from boxopt.exact.backend import Backend
 from boxopt.exact.evaluator import Candidate, Evaluator, best_of
 from boxopt.exact.keeping import objective_at_no_loss
+from boxopt.exact.screening import Screen
 from boxopt.exact.starts import TimedBoxes
 from boxopt.exact.tracking import Tracker
 from boxopt.features import Feature
@@ -89,9 +90,11 @@ class Start:
 
         backend.check_size(settings.n_boxes or 1)
         tracker.enter(Phase.FAST_BOXES)
-        self.fast, self.n_boxes = starts.run_fast_boxes(
-            problem, settings.n_boxes, settings.seed, self._deadline, is_quick=self._is_quick
+        self._screen = Screen(problem, settings.seed)
+        self._narrow_fast, self.n_boxes = starts.run_fast_boxes(
+            self._screen.narrow, settings.n_boxes, settings.seed, self._deadline, is_quick=self._is_quick
         )
+        self.fast = self._widened(self._narrow_fast)
         if settings.given is not None:
             self.n_boxes = max(self.n_boxes, settings.given.n_boxes)
         self._record_first_models()
@@ -100,12 +103,11 @@ class Start:
         """Prepare the backend, polish, and look for feasible boxes if need be. May raise `OutOfTimeError`."""
         # This comes first, as under a custom formulation no start can be evaluated without its model.
         self._prepare_backend()
-        grid = Grid.of(self._problem, self._deadline, self._backend.side_constraints)
-        if self.evaluator and grid.side_constraints:
-            # The searches prove to the grid's tolerance, which follows a custom loss in another way.
-            self.evaluator.tolerance = max(self.evaluator.tolerance, grid.tolerance)
+        grid = self._grid(self._screen.narrow)
         if self._settings.warm_start == WarmStart.POLISHED:
             self._polish(grid)
+        if self._screen.is_needed and (self._backend.abilities.proves or self.best is None):
+            grid, self.faces = self._grid(self._problem), None
         if self._settings.warm_start != WarmStart.NONE and self.best is None:
             self._find_feasible(grid)
         return grid
@@ -114,6 +116,16 @@ class Start:
     def cannot_be_beaten(self) -> bool:
         min_loss = self.evaluator.min_loss if self.evaluator else None
         return self.best is not None and min_loss is not None and self.best.loss <= min_loss
+
+    def _grid(self, problem: Problem) -> Grid:
+        grid = Grid.of(problem, self._deadline, self._backend.side_constraints)
+        if self.evaluator and grid.side_constraints:
+            # The searches prove to the grid's tolerance, which follows a custom loss in another way.
+            self.evaluator.tolerance = max(self.evaluator.tolerance, grid.tolerance)
+        return grid
+
+    def _widened(self, found: TimedBoxes) -> TimedBoxes:
+        return found._replace(boxes=self._screen.widened(found.boxes))
 
     def _prepare_backend(self) -> None:
         try:
@@ -144,13 +156,13 @@ class Start:
         polished = starts.run_polishing(
             grid, initial, self.n_boxes, settings.seed, limit, self.faces, is_quick=self._is_quick
         )
-        self._record_stage(WarmStart.POLISHED, polished)
+        self._record_stage(WarmStart.POLISHED, self._widened(polished))
 
     def _reconsider_n_boxes(self, grid: Grid) -> Boxes:
         """Return the model to polish. If Fast Boxes found no useful one, choose the number of boxes again."""
-        fast = self.fast.boxes
+        fast = self._narrow_fast.boxes
         may_change = self._settings.n_boxes is None and self._backend.abilities.resizes
-        if not may_change or not starts.is_uninformative(self._problem, fast):
+        if not may_change or not starts.is_uninformative(grid.problem, fast):
             return fast
         useful = starts.boxes_worth_their_cost(grid, self._settings.seed, self._deadline)
         # Fast Boxes' model is still a candidate, so it must fit.

@@ -30,6 +30,7 @@ _REPAIR_SHARE = 0.25
 # Lower weights on the negatives raise recall, and higher ones raise precision.
 _WEIGHT_FACTORS = (2, 5, 30, 1000)
 _BISECTIONS = 3
+_MIN_HEURISTIC_BOXES, _MAX_BOX_ROWS = 12, 50_000
 _REPAIR_EFFORT = 0.25
 # With balanced weights, this share of the trivial errors is a balanced accuracy of 60%.
 _UNINFORMATIVE_ERROR_SHARE = 0.8
@@ -55,8 +56,14 @@ def run_fast_boxes(
         # Clustering and tuning would take longer than polishing, which does as well without them.
         boxes = fit_fast_boxes(problem, 1, beta=0, expand=False, seed=seed, deadline=deadline).boxes
         return TimedBoxes(boxes, time.monotonic() - began), n_boxes
-    fit = fit_fast_boxes(problem, n_boxes or "auto", seed=seed, deadline=deadline.share(_FAST_SHARE))
-    return TimedBoxes(fit.boxes, time.monotonic() - began), fit.n_boxes
+    n_clusters = n_boxes and heuristic_boxes(problem, n_boxes)
+    fit = fit_fast_boxes(problem, n_clusters or "auto", seed=seed, deadline=deadline.share(_FAST_SHARE))
+    return TimedBoxes(fit.boxes, time.monotonic() - began), n_boxes or fit.n_boxes
+
+
+def heuristic_boxes(problem: Problem, n_boxes: int) -> int:
+    """How many boxes the heuristics try. Each costs time and memory for every row, used or not."""
+    return min(n_boxes, max(_MIN_HEURISTIC_BOXES, _MAX_BOX_ROWS // problem.n_rows))
 
 
 def is_uninformative(problem: Problem, boxes: Boxes) -> bool:
@@ -138,8 +145,7 @@ def finished(grid: Grid, boxes: Boxes) -> Boxes:
 
 
 def _useful_n_boxes(grid: Grid, n_boxes: int) -> int:
-    """Cap the boxes at the number of positives, since each allowed box costs polishing time and memory."""
-    return min(n_boxes, int(grid.directions.can_help.sum()))
+    return min(heuristic_boxes(grid.problem, n_boxes), int(grid.directions.can_help.sum()))
 
 
 def _nearest_feasible(

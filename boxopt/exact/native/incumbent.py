@@ -10,6 +10,7 @@ import numpy as np
 from boxopt.bitsets.table import FaceTable
 from boxopt.boxes import Boxes
 from boxopt.exact.backend import SearchTask
+from boxopt.exact.starts import heuristic_boxes
 from boxopt.heuristics.local_search.polish import Polisher
 from boxopt.heuristics.ranking import sort_key
 from boxopt.heuristics.swaps.search import SwapSearch, needs_only_swaps, suits_swaps
@@ -28,10 +29,11 @@ class Incumbent:
     def __init__(self, task: SearchTask, table: FaceTable | None) -> None:
         self.boxes: Boxes | None = None
         self.loss = math.inf
-        self._grid, self._n_boxes, self._report = task.grid, task.n_boxes, task.report
+        self._grid, self._report = task.grid, task.report
+        self._n_boxes = heuristic_boxes(task.grid.problem, task.n_boxes)
         self._seeds = np.random.default_rng([task.seed, 1])
         self._stop = np.zeros(1, dtype=np.int64)
-        n_threads = threads_within_memory(task.threads, (task.n_boxes + 1) * task.grid.n_examples)
+        n_threads = threads_within_memory(task.threads, (self._n_boxes + 1) * task.grid.n_examples)
         self._polishers: list[Polisher | None] = [None] * n_threads
         self._table = table if suits_swaps(task.grid) else None
         self._swaps: SwapSearch | None = None
@@ -82,4 +84,5 @@ class Incumbent:
     def _new_polisher(self) -> Polisher:
         """Start a local search, at random either from the incumbent or from no boxes."""
         start = self.boxes if self._seeds.random() < 0.5 or not any(self._polishers) else None
-        return Polisher(self._grid, start, self._n_boxes, int(self._seeds.integers(2**32)), self._stop)
+        n_boxes = max(self._n_boxes, start.n_boxes if start else 0)
+        return Polisher(self._grid, start, n_boxes, int(self._seeds.integers(2**32)), self._stop)

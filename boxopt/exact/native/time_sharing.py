@@ -29,13 +29,17 @@ def share_time(searches: Searches) -> None:
     """Run until there is a proof, the time is up, or nothing more can be done. May raise `OutOfTimeError`."""
     task, sizes = searches.task, searches.sizes
     deadline, first = task.deadline, task.deadline.share(_FIRST_SHARE)
-    while sizes and not sizes.has_ended and not searches.is_over:
+    is_sampled = not fits_in_memory(task.grid, task.n_boxes)
+    tree_leads = not (is_sampled or suits_swaps(task.grid))
+    while sizes and not (tree_leads or sizes.has_ended or searches.is_over):
         if not sizes.advance(first, task.threads, _FIRST_WORK) or sizes.size > 2:
             break
-    is_sampled = not fits_in_memory(task.grid, task.n_boxes)
-    # Counting its set-up in advance keeps the search by positives from delaying a quick proof.
-    spent = dict.fromkeys(_Step, 0.0) | {_Step.TREE: _SETUP_SECONDS_PER_CELL * task.grid.codes.size}
-    spent[_Step.POLISHING] = _MIN_SLICE_SECONDS * task.start_is_polished
+    # Counting some time in advance keeps a step from delaying the other's quick proof.
+    spent = {
+        _Step.SIZES: 0.1 * _MIN_SLICE_SECONDS * tree_leads,
+        _Step.TREE: _SETUP_SECONDS_PER_CELL * task.grid.codes.size,
+        _Step.POLISHING: _MIN_SLICE_SECONDS * task.start_is_polished,
+    }
     while not searches.is_over and (shares := _shares(searches, is_sampled)):
         step = min(shares, key=lambda each: spent[each] / shares[each])
         began = deadline.elapsed

@@ -30,6 +30,7 @@ from boxopt.heuristics.swaps.scans import best_addition, model_score, score_of
 from boxopt.runtime.jit import as_int, by_reference, inlined, kernel, random_index, subroutine, uniform
 
 _COOLING_ROUNDS = 100
+_MAX_VISITS_PER_BOX = 200
 _PENALTY_RISE, _PENALTY_FALL = 1.5, 1.2
 _MIN_PENALTY, _MAX_PENALTY = 1e-3, 1e9
 
@@ -106,7 +107,10 @@ def _is_candidate(chain: Chain, box: int) -> bool:
 def _descend(sets: Sets, chain: Chain, box: int) -> None:
     """Settle the thresholds, which is cheap, before each try at swaps. It ends when neither gains."""
     n_boxes, may_swap, n_settled, n_swapped = len(chain.lengths), False, 0, 0
-    while n_swapped < n_boxes and not chain.stop[0]:
+    # Under a huge penalty, rounding could pass for gains without end.
+    for _ in range(_MAX_VISITS_PER_BOX * n_boxes):
+        if n_swapped >= n_boxes or chain.stop[0]:
+            return
         may_swap = n_settled >= n_boxes
         is_tried = chain.lengths[box] > 0 or (may_swap and _is_candidate(chain, box))
         if is_tried and _improve_box(sets, chain, box, may_swap):

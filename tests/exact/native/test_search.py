@@ -10,8 +10,11 @@ import pytest
 
 from boxopt import Problem, SparseBoxesClassifier, solve
 from boxopt.cli import main
+from boxopt.exact import screening
 from boxopt.exact.native import work_limit
+from boxopt.exact.quick import quick_search
 from boxopt.runtime import deadline
+from boxopt.runtime.deadline import Deadline
 from tests.support.work_clock import WorkClock
 
 
@@ -107,3 +110,30 @@ def test_long_rules_under_a_budget_on_a_few_rows_go_to_a_milp(n_features, solver
     X = np.random.default_rng(0).random((12, n_features))
     result = solve(Problem(X, np.arange(12) < 5, max_flagged=4), 2)
     assert (result.status, result.solver, result.loss >= 1) == ("optimal", solver, True)
+
+
+@pytest.mark.slow
+def test_the_heuristics_find_a_rule_among_a_thousand_features(monkeypatch):
+    X = np.random.default_rng(0).random((150, 1100))
+    problem = Problem(
+        X, (X[:, 700] > 0.5) & (X[:, 1050] < 0.5), condition_cost=1, only_above=[700], ignore=[3]
+    )
+    assert quick_search(problem, 3, 0, Deadline.after(None), limits_work=True).boxes.used_features == (
+        700,
+        1050,
+    )
+    # The proof must not rest on the screen, even where that leaves out the best feature.
+    monkeypatch.setattr(screening, "_best_gains", lambda problem, _: -np.arange(1100.0))
+    result = solve(Problem(X, X[:, 1050] > 0.7, max_conditions=1), 1, time_limit="auto")
+    assert (result.status, result.boxes.used_features, result.polished.loss > 0) == ("optimal", (1050,), True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cost", [0, 1])
+def test_the_heuristics_try_few_of_very_many_boxes(cost, monkeypatch):
+    problem = Problem(*noisy_table(5000, 5), condition_cost=cost)
+    solve(Problem([[0], [1]], [0, 1]), 1)
+    WorkClock(monkeypatch)
+    result = solve(problem, 100_000, time_limit=0.3, threads=1)
+    assert result.max_boxes == 100_000
+    assert 0 < result.fast_boxes.boxes.n_boxes <= 12 and 0 < result.polished.boxes.n_boxes <= 12
