@@ -183,7 +183,7 @@ class Result:
     >>> problem = Problem([[1], [2], [3], [4], [5], [6]], [0, 0, 0, 1, 0, 1], condition_cost=0.25)
     >>> result = solve(problem, boxes=1)
     >>> result
-    Result(status='optimal', objective=3.25, loss=0.75, gap=0, boxes=Boxes(['x0 ≥ 3.5']))
+    Result(status='optimal', objective=3.25, loss=0.75, gap=0, boxes=Boxes(['x0 ≥ 4']))
     >>> result.score.recall, result.loss_bound
     (1.0, 0.75)
     """

@@ -148,8 +148,8 @@ def sweep(
     >>> problem = Problem([[x] for x in range(1, 9)], [0, 0, 0, 1, 0, 0, 1, 1], condition_cost=0.1)
     >>> for point in sweep(problem, boxes=1, negative_weights=[0.1, 2]):
     ...     print(point.boxes.rules(), f"recall {point.recall:.0%}, precision {point.precision:.0%}")
-    ['x0 ≥ 3.5'] recall 100%, precision 60%
-    ['x0 ≥ 6.5'] recall 67%, precision 100%
+    ['x0 ≥ 4'] recall 100%, precision 60%
+    ['x0 ≥ 7'] recall 67%, precision 100%
     """
     if not isinstance(problem, Problem):
         raise InputError(f"sweep takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")

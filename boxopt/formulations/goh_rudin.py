@@ -37,9 +37,9 @@ class GohRudin:
     --------
     >>> from boxopt import Problem, solve
     >>> from boxopt.formulations import GohRudin
-    >>> problem = Problem([[1], [2], [3], [4], [5]], [0, 1, 1, 0, 0])
+    >>> problem = Problem([[0.5], [1.5], [2.5], [3.5], [4.5]], [0, 1, 1, 0, 0])
     >>> print(solve(problem, boxes=1, formulation=GohRudin(margin=0.1)).boxes)
-    Box 1: 1.5 ≤ x0 ≤ 3.5
+    Box 1: 1 ≤ x0 ≤ 3
     """
 
     def __init__(self, margin: Margin = 0.05, big_m: float = 1e4, epsilon: float = 1e-5) -> None:

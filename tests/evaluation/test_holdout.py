@@ -25,7 +25,9 @@ def searched(monkeypatch):
     """The problems that reach a search."""
     problems, search = [], quick.quick_search
     monkeypatch.setattr(
-        quick, "quick_search", lambda part, *rest: problems.append(part) or search(part, *rest)
+        quick,
+        "quick_search",
+        lambda part, *rest, **more: problems.append(part) or search(part, *rest, **more),
     )
     return problems
 

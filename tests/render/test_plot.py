@@ -227,7 +227,7 @@ def test_names_stay_text_and_in_the_figure_whatever_the_settings():
     with rc_context({"text.usetex": True, "figure.constrained_layout.use": True}):
         figure = boxopt.plot(Problem(X, y).make_boxes(rules), X, y)
         FigureCanvasAgg(figure).draw()
-    assert "$x$ ≥ 0" in words(figure) and NAMES[1] in words(figure) and "Температура" in words(figure)
+    assert '$x$ ≥ 0 and "<script> & $\\\\bad{$" ≥ 1' in words(figure) and "Температура" in words(figure)
     assert not any(text.get_parse_math() for text in figure.findobj(Text) if "$" in text.get_text())
     labels = [label for axes in figure.axes for label in (axes.xaxis.label, axes.yaxis.label)]
     for text in texts(figure) + labels:

@@ -150,7 +150,8 @@ def test_cbc_stops_itself_before_the_deadline_and_gives_its_point(monkeypatch):
     """It runs in this process. After the root node its clock jumps to half a second before the limit."""
     program, monitor = hard_knapsack(), Mock(should_stop=False)
     monkeypatch.setattr(
-        "boxopt.solvers.cbc.time", Mock(monotonic=lambda: LONG - 0.5 if monitor.searched.called else 0.0)
+        "boxopt.solvers.cbc.time",
+        Mock(monotonic=lambda: LONG - 0.5 if monitor.searched.call_count > 1 else 0.0),
     )
     assert need("cbc").run(Task(program, seconds=LONG), monitor) == "stopped"
     (point,) = monitor.found.call_args.args

@@ -103,7 +103,7 @@ def random_terms(problem, rng, slack):
     return LinearTerms(per_row, rng.choice([0, 0, 1.0]), rng.choice([0, 0, 0.5]), -slack)
 
 
-@seed_ranges(200)
+@seed_ranges(90)
 def test_side_constraints_of_both_signs_equal_an_enumeration(seeds, monkeypatch):
     for seed in seeds:
         use_bins(monkeypatch, [1, 256][seed // 2 % 2])

@@ -66,12 +66,11 @@ def low_thresholds(monkeypatch):
 @pytest.mark.parametrize(
     "seeds", [range(30), *(pytest.param(seeds, marks=pytest.mark.slow) for seeds in SLOW_SEEDS)], ids=str
 )
-@pytest.mark.parametrize("threads", [1, 2])
-def test_it_equals_brute_force_and_no_bound_is_too_high(seeds, threads, request):
-    if threads == 2:
-        request.getfixturevalue("low_thresholds")
-    for seed in seeds:
-        problem, n_boxes, optimum = small_case(seed)
+def test_it_equals_brute_force_and_no_bound_is_too_high(seeds, request):
+    cases = {seed: small_case(seed) for seed in seeds}
+    for threads, (seed, (problem, n_boxes, optimum)) in itertools.product((1, 2), cases.items()):
+        if threads == 2:
+            request.getfixturevalue("low_thresholds")
         bounds = []
         outcome = search_without_start(
             problem, n_boxes, threads, report=lambda _, bound, seen=bounds: seen.append(bound or 0)
