@@ -149,9 +149,10 @@ def tradeoff(
         raise typer.Exit(1)
     if plot is not None and file_format is not None:
         from boxopt.render.figure import save_picture
-        from boxopt.render.tradeoff_plot import tradeoff_figure
+        from boxopt.render.tradeoff_plot import size_figure, tradeoff_figure
 
-        save_picture(tradeoff_figure(points, _CAPTION), plot, file_format)
+        draw = tradeoff_figure if by == "weight" else size_figure
+        save_picture(draw(points, _CAPTION), plot, file_format)
         print_err(f"Saved the picture to {one_line(plot)}")
 
 

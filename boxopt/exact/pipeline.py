@@ -22,6 +22,7 @@ from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.states import Phase, StopReason, WarmStart
 
 _MAX_FINISHING_SHARE = 0.2
+_FACES_PER_START_CONDITION = 4
 # How long finishing may go on evaluating a custom formulation after the deadline.
 _FINISHING_GRACE_SECONDS = 1.0
 
@@ -64,9 +65,10 @@ def _search(grid: Grid, start: Start, backend: Backend, settings: Settings, trac
     if start.is_too_large:
         return _without_search(start, StopReason.SOLVER_LIMIT, "the model is too large to build")
     # Finishing takes about as long as evaluating a model once for each face that it may have.
-    finishing_seconds = (
-        start.evaluation_seconds * 2 * grid.n_features * heuristic_boxes(grid.problem, start.n_boxes)
-    )
+    n_faces = 2 * grid.problem.n_features * heuristic_boxes(grid.problem, start.n_boxes)
+    if start.best and settings.warm_start == WarmStart.POLISHED:
+        n_faces = min(n_faces, _FACES_PER_START_CONDITION * (start.best.boxes.n_conditions + 1))
+    finishing_seconds = start.evaluation_seconds * n_faces
     deadline = tracker.deadline
     reserve = min(finishing_seconds, _MAX_FINISHING_SHARE * deadline.remaining)
     task = SearchTask(

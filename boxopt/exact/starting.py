@@ -26,6 +26,8 @@ from boxopt.syntax.restating import restated
 if TYPE_CHECKING:
     from boxopt.bitsets.table import FaceTable
 
+_RESUMED_POLISHING_SHARE = 0.12
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -152,7 +154,10 @@ class Start:
         initial = self._reconsider_n_boxes(grid)
         settings = self._settings
         self.faces = starts.table_for_polishing(grid, settings.threads, self._deadline)
-        limit = self._deadline.share(self._backend.abilities.polishing_share)
+        abilities = self._backend.abilities
+        # Annealing is slow to stall, and a search that polishes will go on with it if no proof is in reach.
+        is_resumed = abilities.polishes and self.faces is None
+        limit = self._deadline.share(_RESUMED_POLISHING_SHARE if is_resumed else abilities.polishing_share)
         polished = starts.run_polishing(
             grid, initial, self.n_boxes, settings.seed, limit, self.faces, is_quick=self._is_quick
         )

@@ -1,11 +1,11 @@
-"""Recall against precision, for choosing among models."""
+"""Recall against precision, or accuracy against size, for choosing among models."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +15,9 @@ from matplotlib.transforms import Bbox
 
 from boxopt.display import numbers
 from boxopt.render.figure import BLUE, BODY, INK, MUTED, PlotFigure
+
+if TYPE_CHECKING:
+    from boxopt.tradeoff import TradeoffPoint
 
 _MAX_DESCRIBED = 14
 _ANGLES = (0, 180, 45, 225, 90, 270, 135, 315, 20, 200, 160, 340)
@@ -63,6 +66,25 @@ def tradeoff_figure(points: Sequence[Point], caption: str = "") -> Figure:
         absent and f"Not drawn, since flagging nothing has no precision: {absent}.",
     )
     _place_labels(axes, labels, 72 / figure.dpi)
+    return figure
+
+
+def size_figure(points: Sequence[TradeoffPoint], caption: str = "") -> Figure:
+    figure = PlotFigure(7.0, [4.2])
+    figure.add_title("Accuracy against size")
+    axes = figure.add_chart(grid=True)
+    axes.set_title(figure.wrap(caption, 6), loc="left", size=9, color=MUTED)
+    axes.set_xlabel("Conditions", **BODY)
+    axes.set_ylabel("Balanced accuracy", **BODY)
+    axes.yaxis.set_major_formatter("{x:.1%}")
+    places = [(point.n_conditions, point.score.balanced_accuracy or 0.0) for point in points]
+    axes.set_xticks([size for size, _ in places])
+    axes.margins(0.1)
+    axes.plot(*np.transpose(places), color=BLUE, linewidth=1)
+    for point, xy in zip(points, places, strict=True):
+        axes.plot(*xy, "o", ms=8, color=BLUE, mfc=BLUE if point.proved else "white")
+        axes.annotate(f"#{point.number}", xy, (0, 8), textcoords="offset points", size=8, ha="center")
+    figure.finish("#N is the model's row in the table. A filled dot is proved to be the best of its size.")
     return figure
 
 

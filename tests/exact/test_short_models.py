@@ -114,7 +114,8 @@ def test_the_commands(twins, tmp_path, capsys):
     assert main(["alternatives", data, "--within", "5%", "--out-dir", str(tmp_path / "models")]) == 0
     assert "This list is complete for models with at most 2 conditions" in capsys.readouterr().out
     assert Boxes.load(tmp_path / "models" / "model-4.json").used_features == (1, 3)
-    assert main(["tradeoff", data, "--by", "size", "--json"]) == 0
+    assert main(["tradeoff", data, "--by", "size", "--json", "--plot", str(tmp_path / "p.svg")]) == 0
+    assert "Accuracy against size" in (tmp_path / "p.svg").read_text(encoding="utf-8")
     models = json.loads(capsys.readouterr().out)["models"]
     assert [(model["n_conditions"], model["proved"]) for model in models] == [(1, True), (2, True)]
     assert models[1]["held_out"]["recall"]["value"] > 0.9
