@@ -22,6 +22,7 @@ from boxopt.exact.short_models.by_size import best_by_size
 from boxopt.exact.short_models.search import prepare
 from boxopt.exact.tracking import COMPILING
 from boxopt.heuristics import polishing
+from boxopt.heuristics.fast_boxes.clusters import load_kmeans
 from boxopt.problem import Problem
 from boxopt.requirements import Requirements
 from boxopt.result import counts_to_dict
@@ -164,6 +165,7 @@ def sweep(
         n_boxes = checked_boxes(boxes) or defaults.MAX_BOXES
         return _by_size(problem, n_boxes, time_limit, checked_threads(threads), seed, note)
     polishing.prepare(lambda: note(COMPILING))
+    load_kmeans()
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
         searched, max_rows = problem, quick.max_sample_rows(problem, len(weights), threads, deadline)

@@ -18,6 +18,7 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.states import StopReason
 
 if TYPE_CHECKING:
+    from boxopt.heuristics.fast_boxes.clusters import load_kmeans
     from boxopt.heuristics.fast_boxes.fit import FastFit
     from boxopt.problem import Problem
     from boxopt.result import Result
@@ -48,6 +49,7 @@ def fast(
 
     loaded = load_input(data, file, columns, conditions, costs)
     print_problem(loaded, output.json)
+    load_kmeans()
     deadline = Deadline.after(time_limit)
     with monitoring("Fast Boxes") as monitor, deadline.catching_ctrl_c():
         fit = fit_fast_boxes(loaded.problem, boxes, seed=seed, deadline=deadline)

@@ -28,6 +28,7 @@ from boxopt.exact.selection import choose_backend, is_named
 from boxopt.exact.starting import Settings, checked_start
 from boxopt.exact.tracking import COMPILING, Tracker
 from boxopt.geometry.columns import Columns
+from boxopt.heuristics.fast_boxes.clusters import load_kmeans
 from boxopt.problem import Problem, has_requirements, with_basic_conditions
 from boxopt.result import Progress, Result
 from boxopt.runtime import defaults
@@ -181,6 +182,8 @@ def solve(
         settings = replace(settings, given=checked_start(problem, given, settings.n_boxes))
 
     backend.load()
+    if not (settings.limits_work and settings.n_boxes):
+        load_kmeans()
     if _may_polish(problem, backend, settings.warm_start):
         from boxopt.heuristics import polishing
 

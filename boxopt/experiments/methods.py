@@ -18,6 +18,7 @@ from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.baselines.contract import Prediction
 from boxopt.features import Floats
 from boxopt.heuristics.fast_boxes import fit_fast_boxes
+from boxopt.heuristics.fast_boxes.clusters import load_kmeans
 from boxopt.problem import Problem
 from boxopt.result import Progress, Result
 from boxopt.runtime.deadline import Deadline
@@ -128,6 +129,7 @@ def load_method(
 @cache
 def _warm_up_fast_boxes() -> None:
     """The first fit in a process loads k-means, which no later one would pay for."""
+    load_kmeans()
     fit_fast_boxes(
         Problem([[0.0], [1.0], [2.0], [3.0]], [1, 0, 0, 1]), 2, seed=0, deadline=Deadline.after(None)
     )

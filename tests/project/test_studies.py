@@ -38,7 +38,7 @@ def test_every_study_has_a_command_and_a_summary():
         *SECTIONS,
         *NEEDS_OWN_TABLES,
     }
-    assert {path.parent.name for path in FOLDER.glob("results/*/report.md")} >= set(SECTIONS)
+    assert {path.parent.name for path in FOLDER.glob("results/*/report.md")} >= {*SECTIONS, *NEEDS_OWN_TABLES}
 
 
 @pytest.mark.parametrize("study", SECTIONS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -19,6 +20,13 @@ _MAX_LEVELS = 12
 _DECIMALS = 6
 # KMeans limits the whole process's BLAS and then restores it, so two at once would leave it at one thread.
 _KMEANS_LOCK = threading.Lock()
+
+
+def load_kmeans() -> Any:
+    """It takes a second to import, so the default `fit` goes without, and others call this before a clock."""
+    from sklearn.cluster import KMeans
+
+    return KMeans
 
 
 def fit_clusters(sample: Rows, n_clusters: int, seed: int) -> Callable[[Rows], Positions]:
@@ -79,10 +87,7 @@ def _centres(points: Floats, weights: Floats, n_clusters: int, seed: int) -> Flo
     distinct = list({point.tobytes(): point for point in points + 0.0}.values())
     if len(distinct) <= n_clusters:
         return np.array(distinct)
-    # Imported here, as it takes a second to load and the default `fit` has one cluster.
-    from sklearn.cluster import KMeans
-
-    means = KMeans(n_clusters, n_init=_RESTARTS, random_state=seed % 2**32)
+    means = load_kmeans()(n_clusters, n_init=_RESTARTS, random_state=seed % 2**32)
     # On so few points threads cost more than they save, and their sums depend on timing.
     with _KMEANS_LOCK, _thread_pools().limit(limits=1, user_api="openmp"):
         return means.fit(points, sample_weight=weights / weights.mean()).cluster_centers_
