@@ -100,6 +100,7 @@ def test_from_python(asked, formulation, warm_start, solver):
 
 
 @pytest.mark.parametrize("asked", [*SINGLES, EVERYTHING, *IMPOSSIBLE], ids=str)
+@pytest.mark.slow
 def test_from_the_command_line(asked, capfd):
     X.assign(fault=y).to_csv("data.csv", index=False)
     options = [f"--{name.replace('_', '-')}={value}" for name, value in (COSTS | asked).items()]

@@ -18,7 +18,6 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.states import StopReason
 
 if TYPE_CHECKING:
-    from boxopt.heuristics.fast_boxes.clusters import load_kmeans
     from boxopt.heuristics.fast_boxes.fit import FastFit
     from boxopt.problem import Problem
     from boxopt.result import Result
@@ -46,6 +45,7 @@ def fast(
     from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
     from boxopt.heuristics.fast_boxes import fit_fast_boxes
+    from boxopt.heuristics.fast_boxes.clusters import load_kmeans
 
     loaded = load_input(data, file, columns, conditions, costs)
     print_problem(loaded, output.json)

@@ -125,6 +125,7 @@ def test_standard_input_is_read(cli, monkeypatch):
     assert cli("solve", "-", *QUICK, "--json").json["loss"] == pytest.approx(optimal_loss())
 
 
+@pytest.mark.slow
 def test_impossible_requirements_exit_1_and_leave_the_old_model(cli):
     Path("model.json").write_text("old")
     command = ["solve", "data.csv", *QUICK, "--min-recall", 1, "--min-precision", 1, "--out", "model.json"]

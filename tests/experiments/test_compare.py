@@ -78,6 +78,7 @@ def least_loss(problem, n_boxes):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_every_row_is_held_against_the_brute_force_optimum(seed):
     problem = random_problem(seed, **random_requirements(seed))
     rows = boxopt.compare(problem, 2, "paper" if seed % 2 else "ladder", warm_start="none", threads=1)
@@ -178,6 +179,7 @@ def test_an_error_in_a_callback_is_the_callers_and_not_a_failed_run():
         boxopt.compare(PROBLEM, **QUICK, on_progress=lambda point: "Native" in point.stage and 1 / 0)
 
 
+@pytest.mark.slow
 def test_a_limit_too_short_for_anything_proves_nothing():
     rows = boxopt.compare(PROBLEM, 1, time_limit=1e-9, warm_start="none", threads=1, plot="runs.png")
     assert rows["status"][0] == "feasible"
@@ -258,6 +260,7 @@ def test_the_command_with_no_options_answers_both_questions(capsys):
         assert words in out
 
 
+@pytest.mark.slow
 def test_the_command_exits_1_when_no_model_is_allowed(capsys):
     impossible = ["--min-recall", "1", "--max-false-alarms", "0", "--solver", "native", "--plot", "r.png"]
     assert main(["compare", "data.csv", "--boxes", "1", *impossible]) == 1

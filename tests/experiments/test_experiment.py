@@ -61,6 +61,7 @@ def command(capsys, *arguments):
     return code, *capsys.readouterr()
 
 
+@pytest.mark.slow
 def test_each_fold_is_learnt_from_its_own_rows_and_scored_on_the_rest():
     X, splits = TABLE[["a", "b"]], StratifiedKFold(3, shuffle=True, random_state=7)
     done = run_all('solver = "native"\nboxes = 2\nfolds = 3\nsplit_seed = 7\ncondition_cost = "auto"')
@@ -75,6 +76,7 @@ def test_each_fold_is_learnt_from_its_own_rows_and_scored_on_the_rest():
         assert [record["test"][name] for name in names] == counts
 
 
+@pytest.mark.slow
 def test_the_held_out_rows_change_nothing_that_is_learnt():
     text = 'method = ["fast", "sparse", "cart", "logistic", "svm", "prim"]\nfolds = 2\ninner_folds = 2'
     table = TABLE.assign(a=TABLE.a.where(TABLE.index % 7 > 0), b=TABLE.b.map("pqrs".__getitem__))

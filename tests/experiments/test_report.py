@@ -77,6 +77,7 @@ def test_the_frame_has_one_set_of_documented_columns():
     assert [name for name in frame if f"`{re.sub('^(training|test)_', '', name)}`" not in page] == []
 
 
+@pytest.mark.slow
 def test_solving_figures(tmp_path):
     records = [
         heuristic("a", 20),
@@ -107,6 +108,7 @@ def test_seeds_are_averaged_before_instances(tmp_path):
     assert report(tmp_path, records).table("All instances")["Exact Boxes"]["Gap"] == "50.0%"
 
 
+@pytest.mark.slow
 def test_a_competitor_that_was_skipped_shrinks_nobody_else(tmp_path):
     records = [solved(data, 1, 1, 0.9, solver="highs") for data in SETS]
     records += [solved(data, 1, 1, 2 + at, solver="cbc") for at, data in enumerate(SETS)]
@@ -155,6 +157,7 @@ def test_a_bound_above_a_loss_is_flagged(tmp_path, claim, is_wrong):
     assert list(page.table("All instances").values())[1]["Proved"] == ("0/1" if is_wrong else "1/1")
 
 
+@pytest.mark.slow
 def test_a_model_that_breaks_a_requirement_is_no_rival(tmp_path):
     records = [heuristic("a", 1, meets_requirements=False, min_recall=1), solved("a", 5, 5, min_recall=1)]
     page = report(tmp_path, records)

@@ -18,6 +18,7 @@ def swap_search(problem, n_boxes, threads=1):
     return SwapSearch(FaceTable(Grid.of(problem), threads, NEVER), n_boxes, seed=0)
 
 
+@pytest.mark.slow
 def test_its_models_are_feasible_and_nearly_always_optimal():
     n_feasible = n_optimal = 0
     for seed in range(60):

@@ -79,6 +79,7 @@ def test_random_models_agree_on_every_row(seed, make_condition, databases):
             assert selected(database, boxes) == [number > 0 for number in numbers]
 
 
+@pytest.mark.slow
 def test_thresholds_are_read_to_the_last_bit(databases):
     rng = random.Random(0)
     values = [any_float(rng) for _ in range(6000)] + [5e-324, sys.float_info.max, 2.0**53, 2.0**-30]

@@ -119,6 +119,7 @@ def test_pages_for_the_empty_model_and_for_none(problem):
     assert "Proved infeasible" in none.text and not none.all("img", "pre")
 
 
+@pytest.mark.slow
 def test_held_out_figures_stand_apart_from_the_training_figures(problem):
     def section(held_out):
         html = report_page(problem, result_for(problem), source="rows", notes=[], held_out=held_out)
@@ -163,6 +164,7 @@ def test_a_solved_result_knows_its_requirements_and_weights():
     assert "that meets the requirements" in text and "Training figures, weighted" in text
 
 
+@pytest.mark.slow
 def test_a_figure_shows_itself_in_a_notebook(problem):
     image, _ = boxopt.plot(result_for(problem).boxes, ROWS, LABELS)._repr_png_()
     assert image.startswith(b"\x89PNG")

@@ -94,6 +94,7 @@ def run_plot(saved, data, out, *options):
 @pytest.mark.parametrize(
     "seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, *range(3, 12)))]
 )
+@pytest.mark.slow
 def test_a_mark_is_shaded_exactly_when_its_row_is_in_the_box(seed):
     X, y = mixed_table(seed)
     problem, random = Problem(X, y), np.random.default_rng(seed)
@@ -140,6 +141,7 @@ def test_ordered_levels_are_drawn_in_order_and_an_or_is_bracketed():
     assert "x ≥ 1 and (risk ≤ mid or missing)" in words(figure)
 
 
+@pytest.mark.slow
 def test_each_box_has_its_own_panel_and_the_legend_counts_the_whole_model():
     X, y = mixed_table(1)
     boxes = Problem(X, y).make_boxes([[Interval(0, 0), Interval(1, 1)], [Interval(4, 3)]])
@@ -165,6 +167,7 @@ def test_misses_that_no_chart_shows_are_counted():
     assert "in a chart: 1 miss." in words(boxopt.plot(boxes, X, y))
 
 
+@pytest.mark.slow
 def test_a_large_table_is_thinned_and_says_so():
     X = np.random.default_rng(0).normal(size=(50_000, 2))
     y = X[:, 0] > 2.5
@@ -221,6 +224,7 @@ def test_what_is_left_out_of_a_huge_model_is_stated():
     assert "first 12 of the 14 boxes" in text and "The 4 that keep out the fewest rows" in text
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_in_the_figure_whatever_the_settings():
     X, y = mixed_table(0)
     rules = [[Interval(0, 0), Interval(1, 1)], [LevelSet(2, ["$1$"]), Interval(4, 2)]]
@@ -323,6 +327,7 @@ def test_the_command_loads_no_solver_and_no_pyplot(saved):
 
 
 @pytest.mark.parametrize("n_points", [0, 12, 30])
+@pytest.mark.slow
 def test_tradeoff_labels_never_overlap(n_points):
     random = np.random.default_rng(n_points)
     spots = [(0, None), *(1 - 0.05 * random.random((n_points, 2)))]

@@ -170,6 +170,7 @@ def test_a_loss_function_tells_a_constraint_too_tight_or_too_loose():
         check(3)
 
 
+@pytest.mark.slow
 def test_a_failure_shows_the_users_own_problem():
     problem = Problem([[1], [2], [3], [4]], [0, 1, 0, 0])
     short = limit(lambda m: m.conditions <= 1)

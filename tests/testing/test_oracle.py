@@ -30,6 +30,7 @@ def least_loss_with_no_pruning(problem, n_boxes):
 
 
 @pytest.mark.parametrize("seed", slow_after(2, range(30)))
+@pytest.mark.slow
 def test_equals_enumeration_with_no_pruning(seed):
     problem = random_problem(seed, n_rows=6, most_positives=3, **random_requirements(seed))
     n_boxes = 1 + seed % 2

@@ -81,6 +81,7 @@ def test_it_equals_brute_force_on_one_thread_and_on_two(seeds, monkeypatch):
 
 
 @seed_ranges(200)
+@pytest.mark.slow
 def test_every_bound_is_true_wherever_it_stops(seeds):
     n_cut = 0
     for seed in seeds:
@@ -104,6 +105,7 @@ def random_terms(problem, rng, slack):
 
 
 @seed_ranges(90)
+@pytest.mark.slow
 def test_side_constraints_of_both_signs_equal_an_enumeration(seeds, monkeypatch):
     for seed in seeds:
         use_bins(monkeypatch, [1, 256][seed // 2 % 2])

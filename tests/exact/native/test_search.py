@@ -93,6 +93,7 @@ def test_rounding_withdraws_what_it_breaks():
     assert result.rounding_cost > 0 and result.proved_conditions == 0
 
 
+@pytest.mark.slow
 def test_fit_says_what_is_proved_and_what_more_time_would_prove(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(work_limit, "_QUICK_WORK", 1)
     X, y = noisy_table(6000, 12)
