@@ -4,12 +4,14 @@ import multiprocessing
 import os
 import pickle
 import signal
+from typing import Any
 
 from boxopt.errors import BoxoptError
 from boxopt.experiments.workers.protocol import Job, Record, describe_error, with_data
 from boxopt.experiments.workers.supervisor import fork_under_supervisor
 
 _job: Job
+_data: dict[int, Any] = {}
 
 
 def initialize(parent: int) -> None:
@@ -24,11 +26,14 @@ def initialize(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def prepare(job: bytes, data: bytes | None) -> str | None:
-    """Load a job, with the previous job's data if `data` is None. Return the reason if it fails."""
-    global _job
+def prepare(job: bytes, keys: list[int], data: bytes | None) -> str | None:
+    """Load a job on the data set of the last key, and keep only those of `keys`. Return any failure."""
+    global _job, _data
     try:
-        _job = with_data(pickle.loads(job), _job.data if data is None else pickle.loads(data))
+        _data = {key: _data[key] for key in keys if key in _data}
+        if data is not None:
+            _data[keys[-1]] = pickle.loads(data)
+        _job = with_data(pickle.loads(job), _data[keys[-1]])
     except Exception as error:
         raise BoxoptError(f"a run cannot be loaded in its own process: {describe_error(error)}") from error
     try:

@@ -67,7 +67,7 @@ class WorkerProcess:
     def __init__(self) -> None:
         self._context = _Context()
         self._executor: ProcessPoolExecutor | None = None
-        self._data_key: int | None = None
+        self._data_keys: list[int] = []
 
     def run(
         self, task: Task, data: Callable[[], bytes], is_cancelled: Callable[[], bool], may_retry: bool = True
@@ -79,9 +79,10 @@ class WorkerProcess:
         has_started, answer = False, None
         try:
             has_started = self._call(is_cancelled, math.inf, os.getpid) > 0
-            new_data = None if task.data_key == self._data_key else data()
-            self._data_key = task.data_key
-            failure = self._call(is_cancelled, math.inf, child.prepare, task.job, new_data)
+            new_data = None if task.data_key in self._data_keys else data()
+            # The data set before is kept too, since a scheduler may reorder the runs where two sets meet.
+            self._data_keys = [*[key for key in self._data_keys if key != task.data_key][-1:], task.data_key]
+            failure = self._call(is_cancelled, math.inf, child.prepare, task.job, self._data_keys, new_data)
             answer = failure or self._call(is_cancelled, task.longest_seconds, child.run)
             return answer
         except TimeoutError:
@@ -107,7 +108,7 @@ class WorkerProcess:
             self._context.process.terminate()
             self._context.process.join(_CLEANUP_SECONDS)
             self._executor.shutdown(kill_workers=True)
-        self._executor = self._data_key = None
+        self._executor, self._data_keys = None, []
 
     def _call(
         self, is_cancelled: Callable[[], bool], seconds: float, function: Callable[..., Any], *arguments: Any
