@@ -103,7 +103,11 @@ def _run(arguments: list[str]) -> int | None:
     # A named command runs as a program of its own: going through the group doubles the time of its --help.
     named = [command for command in COMMANDS if command.__name__ == arguments[0]]
     for command in named or COMMANDS:
-        app.command()(with_option_groups(command))
+        if command.__name__ in arguments:
+            app.command()(with_option_groups(command))
+        else:
+            # It will only be listed, and declaring every command's options is a third of --help's time.
+            app.command(command.__name__, help=command.__doc__)(lambda: None)
     if not named:
         app.callback()(_program)
     return app(
