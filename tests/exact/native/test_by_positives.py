@@ -14,6 +14,7 @@ from boxopt.bitsets import building
 from boxopt.exact.backend import SearchTask
 from boxopt.exact.native import search
 from boxopt.exact.native.by_positives import driver, parallel, sampling
+from boxopt.exact.native.by_positives.tables import make_parameters, make_tables
 from boxopt.geometry.grid import Grid
 from boxopt.runtime.deadline import Deadline
 from boxopt.testing import brute_force
@@ -171,6 +172,20 @@ def test_two_threads_share_a_long_search_and_agree_with_one():
     alone, shared = (search_without_start(problem, 2, threads) for threads in (1, 2))
     assert shared.report.nodes > 10_000
     assert problem.score(shared.boxes).loss == pytest.approx(problem.score(alone.boxes).loss)
+
+
+@pytest.mark.parametrize("n_boxes", [1, 2])
+def test_the_cache_of_induced_negatives_changes_no_node(monkeypatch, n_boxes):
+    problem, nodes = noisy_problem(2, 300, 3), set()
+    for n_spare in (0, 4, 50):
+        monkeypatch.setattr(parallel, "_MAX_SPARE_ENTRIES", n_spare)
+        grid = Grid.of(problem)
+        _, tables = make_tables(grid, *sampling.choose_examples(grid, n_boxes, None, 0), Deadline.after(None))
+        searcher = parallel.ParallelSearch(tables, make_parameters(problem, 0), n_boxes, 1)
+        searcher.advance(searcher.new_pass(problem.total_positive), Deadline.after(None))
+        nodes.add((searcher.n_nodes, searcher.best_loss))
+    [(n_nodes, _)] = nodes
+    assert n_nodes > 100
 
 
 def test_threads_are_held_to_a_budget_of_memory(monkeypatch):

@@ -63,6 +63,19 @@ class Node(NamedTuple):
     branched_out: Bits  # those that were forbidden by branching, not by reduced cost
 
 
+class InducedSets(NamedTuple):
+    """The negatives that each candidate would add to a box, cached for the last few inner boxes."""
+
+    inner: Codes  # (n_entries, n_faces)
+    candidates: Bits  # (n_entries, n_words): the box's candidates when the entry was made
+    blocks: Integers  # (n_entries, n_words / 8): as in `Workspace`
+    n_blocks: Codes  # (n_entries,)
+    negatives: Bits  # (n_entries, n_positives, n_words): packed in the order of `blocks`
+    costs: Floats  # (n_entries, n_positives)
+    last_use: Integers  # (n_entries,)
+    entry_of: Integers  # (n_boxes,): each box's entry at the current node
+
+
 class Workspace(NamedTuple):
     """What one thread computes about its current node."""
 
@@ -74,7 +87,7 @@ class Workspace(NamedTuple):
     n_members: Codes  # (n_boxes + 1,)
     blocks: Integers  # (n_boxes, n_words / 8): the first word of each block with a negative candidate
     n_blocks: Codes  # (n_boxes,)
-    induced_negatives: Bits  # (n_boxes, n_positives, n_words): packed in the order of `blocks`
+    induced: InducedSets
     induced_costs: Floats  # (n_boxes, n_positives): infinite for a positive that is not a candidate
     distances: Fractions  # (n_boxes, n_positives)
     duals: Floats  # (n_positives,): what each positive contributes to the bound

@@ -17,7 +17,6 @@ from boxopt.runtime.jit import (
     store_block,
     subroutine,
     trailing_zeros,
-    weighted_popcount,
 )
 
 
@@ -57,18 +56,6 @@ def intersect(admitted: Bits, offsets: Integers, n_offsets: int, start: Bits, re
         for position in range(n_offsets):
             block = block_and(block, load_block(admitted, offsets[position] + word))
         store_block(result, word, block)
-
-
-@subroutine
-def induced_weight(induced: Bits, blocks: Integers, n_blocks: int, among: Bits, min_weights: Floats) -> float:
-    """The weight of the induced negatives that are also in `among`."""
-    total = 0.0
-    for position in range(n_blocks):
-        word = blocks[position]
-        total += weighted_popcount(
-            block_and(load_block(induced, position * BLOCK_WORDS), load_block(among, word)), min_weights, word
-        )
-    return total
 
 
 @subroutine

@@ -15,6 +15,7 @@ from boxopt.exact.native.by_positives.arrays import (
     IDLE,
     N_BUCKETS,
     STOP,
+    InducedSets,
     Node,
     Parameters,
     SearchState,
@@ -30,6 +31,8 @@ _INITIAL_STACK_HEIGHT = 64
 # Below this many nodes, threads cost more than they save.
 _MIN_NODES_FOR_THREADS = 2000
 _MAX_NODES_PER_CALL = 2**62
+# Each box needs an entry in the cache. A few more gain speed, and are kept to 4 MB.
+_MAX_SPARE_ENTRIES, _MAX_SPARE_WORDS = 4, 500_000
 
 
 @dataclass
@@ -177,6 +180,20 @@ class ParallelSearch:
         bitsets = aligned_zeros(2, height, self._n_boxes, self._tables.positive_words)
         return Node(np.zeros((height, 1), dtype=np.int32), extents[0], extents[1], bitsets[0], bitsets[1])
 
+    def _new_cache(self) -> InducedSets:
+        (n_positives, n_faces), n_words = self._tables.ranks.shape, len(self._tables.all_examples)
+        n_entries = self._n_boxes + min(_MAX_SPARE_ENTRIES, _MAX_SPARE_WORDS // max(1, n_positives * n_words))
+        return InducedSets(
+            inner=private_zeros(np.int32, n_entries, n_faces),
+            candidates=aligned_zeros(n_entries, n_words),
+            blocks=private_zeros(np.int64, n_entries, n_words // BLOCK_WORDS),
+            n_blocks=private_zeros(np.int32, n_entries),
+            negatives=aligned_zeros(n_entries, n_positives, n_words - self._tables.positive_words),
+            costs=private_zeros(np.float64, n_entries, n_positives),
+            last_use=private_zeros(np.int64, n_entries),
+            entry_of=private_zeros(np.int64, self._n_boxes),
+        )
+
     def _new_worker(self) -> _Worker:
         tables, n_boxes = self._tables, self._n_boxes
         n_positives, n_faces = tables.ranks.shape
@@ -191,7 +208,7 @@ class ParallelSearch:
             n_members=private_zeros(np.int32, n_boxes + 1),
             blocks=private_zeros(np.int64, n_boxes, n_words // BLOCK_WORDS),
             n_blocks=private_zeros(np.int32, n_boxes),
-            induced_negatives=aligned_zeros(n_boxes, n_positives, n_words - tables.positive_words),
+            induced=self._new_cache(),
             induced_costs=private_zeros(np.float64, n_boxes, n_positives),
             distances=private_zeros(np.float32, n_boxes, n_positives),
             duals=private_zeros(np.float64, n_positives),

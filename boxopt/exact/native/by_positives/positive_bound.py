@@ -11,7 +11,8 @@ import math
 import numpy as np
 
 from boxopt.exact.native.by_positives.arrays import N_BUCKETS, Node, Tables, Workspace
-from boxopt.exact.native.by_positives.bitsets import induced_weight, lowest_bits
+from boxopt.exact.native.by_positives.bitsets import lowest_bits
+from boxopt.exact.native.by_positives.induced import induced_weight
 from boxopt.runtime.jit import (
     BLOCK_WORDS,
     as_int,
@@ -22,40 +23,11 @@ from boxopt.runtime.jit import (
     popcount,
     store_block,
     subroutine,
-    weighted_popcount,
     zero_block,
 )
 
 _END = -1
 _ROUNDING = 1 - 1e-12
-
-
-@subroutine
-def find_induced_negatives(tables: Tables, node: Node, work: Workspace, box: int) -> None:
-    """For each of a box's candidates, find the negatives that adding it would add, and their cost."""
-    inner, outer, offsets = node.inner[box], node.outer[box], work.offsets
-    admitted, first_word, min_weights = tables.admitted, tables.first_word, tables.min_weights
-    candidates, blocks, costs = work.candidates[box], work.blocks[box], work.induced_costs[box]
-    for member in range(work.n_members[-1]):
-        costs[work.members[-1, member]] = np.inf
-    for member in range(work.n_members[box]):
-        positive = work.members[box, member]
-        ranks = tables.ranks[positive]
-        induced = work.induced_negatives[box, positive]
-        n_offsets = np.uint64(0)
-        for face in range(len(inner)):
-            extent = ranks[face] if ranks[face] > inner[face] else inner[face]
-            offsets[n_offsets] = first_word[face] + extent * len(candidates)
-            n_offsets += np.uint64(extent < outer[face])
-        cost = 0.0
-        for position in range(work.n_blocks[box]):
-            word = blocks[position]
-            block = load_block(candidates, word)
-            for offset in offsets[:n_offsets]:
-                block = block_and(block, load_block(admitted, offset + word))
-            store_block(induced, position * BLOCK_WORDS, block)
-            cost += weighted_popcount(block, min_weights, word)
-        costs[positive] = cost
 
 
 @subroutine
@@ -87,13 +59,12 @@ def _charge_negatives(tables: Tables, work: Workspace, box: int, positive: int, 
 
     Those that it has already charged for another box count first.
     """
-    induced = work.induced_negatives[box, positive]
-    blocks = work.blocks[box]
-    charged = work.scratch[0]
-    uncharged = work.uncharged
+    entry = work.induced.entry_of[box]
+    induced, blocks = work.induced.negatives[entry, positive], work.induced.blocks[entry]
+    charged, uncharged = work.scratch[0], work.uncharged
     if box > 0:
-        amount -= induced_weight(induced, blocks, work.n_blocks[box], charged, tables.min_weights)
-    for position in range(work.n_blocks[box]):
+        amount -= induced_weight(tables, work, box, positive, charged)
+    for position in range(work.induced.n_blocks[entry]):
         if amount <= 0:
             return
         first = blocks[position]
@@ -121,12 +92,7 @@ def greedy_packing(tables: Tables, node: Node, work: Workspace, limit: float) ->
             dual = tables.weights[positive]
             for box in range(node.n_nonempty[0]):
                 if dual > 0 and work.induced_costs[box, positive] < np.inf:
-                    induced = work.induced_negatives[box, positive]
-                    blocks = work.blocks[box]
-                    n_blocks = work.n_blocks[box]
-                    dual = min(
-                        dual, induced_weight(induced, blocks, n_blocks, work.uncharged, tables.min_weights)
-                    )
+                    dual = min(dual, induced_weight(tables, work, as_int(box), positive, work.uncharged))
             if dual > 0:
                 total += dual
                 work.duals[positive] = dual
@@ -149,14 +115,11 @@ def fix_by_reduced_cost(
     """
     has_forbidden = False
     for box in range(node.n_nonempty[0]):
-        costs, blocks, n_blocks = work.induced_costs[box], work.blocks[box], work.n_blocks[box]
+        costs = work.induced_costs[box]
         for positive in work.members[box, : work.n_members[box]]:
             exceeds_limit = costs[positive] > max_induced_cost
             if 0 < costs[positive] <= max_induced_cost:
-                induced = work.induced_negatives[box, positive]
-                costs[positive] = induced_weight(
-                    induced, blocks, n_blocks, work.uncharged, tables.min_weights
-                )
+                costs[positive] = induced_weight(tables, work, as_int(box), as_int(positive), work.uncharged)
             if exceeds_limit or costs[positive] >= slack:
                 costs[positive], has_forbidden = np.inf, True
                 node.forbidden[box, positive >> 6] |= bit_mask(positive)

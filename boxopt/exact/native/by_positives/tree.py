@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxopt.exact.native.by_positives import branching, condition_bound, positive_bound, propagation
+from boxopt.exact.native.by_positives import branching, condition_bound, induced, positive_bound, propagation
 from boxopt.exact.native.by_positives.arrays import (
     IDLE,
     STOP,
@@ -94,7 +94,7 @@ def _process_node(
     max_induced_cost = min(slack, spare_alarms)
     for box in range(n_nonempty):
         propagation.tighten_outer_box(tables, parameters, node, work, box)
-        positive_bound.find_induced_negatives(tables, node, work, box)
+        induced.find_induced_negatives(tables, node, work, box)
     positive_bound.bucket_sort_by_cost(node, work, n_boxes)
     slack -= positive_bound.greedy_packing(tables, node, work, slack)
     if slack <= 0:
