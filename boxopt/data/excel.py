@@ -17,7 +17,14 @@ from boxopt.columns.table import Table, listed, quoted
 from boxopt.data.body import Row
 from boxopt.data.layout import find_table
 from boxopt.data.style import FileStyle
-from boxopt.data.workbook_size import STRAY_ADVICE, check_open_document, check_sheets, check_unpacked_size
+from boxopt.data.workbook_size import (
+    STRAY_ADVICE,
+    Merges,
+    check_open_document,
+    check_sheets,
+    check_unpacked_size,
+    check_xls,
+)
 from boxopt.display.numbers import counted
 from boxopt.errors import InputError
 from boxopt.features import Name, find_name
@@ -32,14 +39,17 @@ _MAX_STRAYS = 10
 def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Sequence[Name]) -> Table:
     content = stream.read()
     archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
+    merges: Merges = {}
     try:
         if archive:
             check_unpacked_size(source, archive)
-            check_open_document(source, archive)
+            merges = check_open_document(source, archive)
+        else:
+            check_xls(source, content)
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = _candidates(source, workbook, style.sheet)
         if archive:
-            check_sheets(source, archive, names)
+            merges |= check_sheets(source, archive, names)
         sheets = [workbook.get_sheet_by_name(name) for name in names]
     except PasswordError as error:
         raise InputError(f"{source} is protected by a password; save a copy without one") from error
@@ -57,8 +67,16 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
     largest = max(sheet.height * sheet.width for sheet in sheets)
     sheet = next(sheet for sheet in sheets if sheet.height * sheet.width >= _SIDE_SHEET_SHARE * largest)
     first_line = (sheet.start or (0, 0))[0] + 1
-    cells = sheet.to_python(skip_empty_area=True)
-    n_merged = _fill_merged(cells, sheet)
+    try:
+        cells = sheet.to_python(skip_empty_area=True)
+    except OverflowError as error:
+        raise InputError(
+            f"sheet {sheet.name!r} of {source} has a number that is too large for its cell's time format; "
+            "format it as a number"
+        ) from error
+    n_merged = _fill_merged(
+        cells, sheet.start or (0, 0), sheet.merged_cell_ranges or merges.get(sheet.name, [])
+    )
     rows, strays = _without_strays(cells, first_line)
     table = find_table(source, lambda: iter(rows), style, expected)
     if n_merged:
@@ -73,11 +91,11 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
     return table
 
 
-def _fill_merged(cells: list[list[Any]], sheet: Any) -> int:
+def _fill_merged(cells: list[list[Any]], start: tuple[int, int], merged: list[Any]) -> int:
     """Copy each merged cell down its rows, and count them. One merged across is a title or a heading."""
-    top, left = sheet.start
+    top, left = start
     n_merged = 0
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, _) in merged:
         rows, at = cells[first - top : last - top + 1], column - left
         if first >= top and len(rows) > 1 and 0 <= at < len(rows[0]) and rows[0][at] != "":
             n_merged += 1

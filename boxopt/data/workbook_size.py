@@ -1,19 +1,25 @@
 """Refusing a workbook that would fill the memory.
 
 calamine holds a sheet as one dense grid with its own copy of each text, and aborts the interpreter if that
-does not fit. It cannot be asked for the size first, so this reads it from the XML of .xlsx and .ods files.
+does not fit. It cannot be asked for the size first, so this reads it from the file. On the way it
+collects the merged cells of .ods and .xlsb files, which calamine does not report.
 """
 
 from __future__ import annotations
 
 import re
+import struct
 import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 from typing import IO
 from xml.etree import ElementTree
 
+from boxopt.data import excel_records as records
 from boxopt.errors import InputError
+
+# The row and column, from 0, of the first and the last cell of each merged range, by the sheet's name.
+Merges = dict[str, list[tuple[tuple[int, int], tuple[int, int]]]]
 
 MAX_UNPACKED_BYTES = 4_000_000_000
 MAX_TEXT_BYTES = 500_000_000
@@ -40,10 +46,63 @@ def check_unpacked_size(source: str, archive: zipfile.ZipFile) -> None:
             )
 
 
-def check_sheets(source: str, archive: zipfile.ZipFile, names: Collection[str]) -> None:
+def check_xls(source: str, content: bytes) -> None:
+    """A sheet of this format cannot span more cells than the limit, so only its text counts."""
+    _check_text(source, records.xls_text_length(content))
+
+
+def check_sheets(source: str, archive: zipfile.ZipFile, names: Collection[str]) -> Merges:
     parts = {name.lower(): name for name in archive.namelist()}
-    if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= parts.keys():
-        return
+    if {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= parts.keys():
+        _check_xlsx(source, archive, parts, names)
+    elif {"xl/workbook.bin", "xl/_rels/workbook.bin.rels"} <= parts.keys():
+        return _check_xlsb(source, archive, parts, names)
+    return {}
+
+
+def _check_xlsb(
+    source: str, archive: zipfile.ZipFile, parts: dict[str, str], names: Collection[str]
+) -> Merges:
+    def read(part: str) -> Iterator[tuple[int, bytes]]:
+        if part in parts:
+            with archive.open(parts[part]) as stream:
+                yield from records.xlsb_records(stream)
+
+    texts = (data for kind, data in read("xl/sharedstrings.bin") if kind == records.BRT_SST_ITEM)
+    lengths = [int.from_bytes(data[1:5], "little") for data in texts]
+    paths = _linked_parts(archive.read(parts["xl/_rels/workbook.bin.rels"]))
+    sheets = [data[8:] for kind, data in read("xl/workbook.bin") if kind == records.BRT_BUNDLE_SH]
+    merges: Merges = {}
+    text_bytes = 0
+    for texts_of_sheet in (list(records.xlsb_texts(sheet)) for sheet in sheets):
+        if len(texts_of_sheet) < 2 or (name := texts_of_sheet[1]) not in names:
+            continue
+        row, n_filled, rows, columns = b"", 0, set(), set()
+        for kind, data in read(paths.get(texts_of_sheet[0], "")):
+            if kind in records.BRT_FILLED_CELLS:
+                n_filled += 1
+                rows.add(row)
+                columns.add(data[:4])
+                if kind == records.BRT_CELL_ISST and (at := int.from_bytes(data[8:12], "little")) < len(
+                    lengths
+                ):
+                    text_bytes += lengths[at]
+            elif kind == records.BRT_ROW_HDR:
+                row = data[:4]
+            elif kind == records.BRT_MERGE_CELL and len(data) == 16:
+                top, bottom, left, right = struct.unpack("<4I", data)
+                merges.setdefault(name, []).append(((top, left), (bottom, right)))
+        _check_text(source, text_bytes)
+        _check_span(source, name, _extent(rows) * _extent(columns), n_filled)
+    return merges
+
+
+def _extent(positions: set[bytes]) -> int:
+    numbers = [int.from_bytes(position, "little") for position in positions]
+    return max(numbers) - min(numbers) + 1 if numbers else 0
+
+
+def _check_xlsx(source: str, archive: zipfile.ZipFile, parts: dict[str, str], names: Collection[str]) -> None:
     lengths: list[int] = []
     if "xl/sharedstrings.xml" in parts:
         lengths = list(map(len, _TEXT_END.split(archive.read(parts["xl/sharedstrings.xml"]))))
@@ -72,10 +131,12 @@ def check_sheets(source: str, archive: zipfile.ZipFile, names: Collection[str]) 
             )
 
 
-def check_open_document(source: str, archive: zipfile.ZipFile) -> None:
+def check_open_document(source: str, archive: zipfile.ZipFile) -> Merges:
     """An .ods file says how often each row and cell repeats. calamine expands every sheet on opening it."""
     if "content.xml" not in archive.namelist():
-        return
+        return {}
+    merges: Merges = {}
+    merged = []
     text_bytes = n_filled = n_rows = height = width = 0
     with archive.open("content.xml") as stream:
         for _, element in ElementTree.iterparse(stream):
@@ -83,6 +144,9 @@ def check_open_document(source: str, archive: zipfile.ZipFile) -> None:
                 copies, column = _repeats(element, "rows"), 0
                 n_rows += copies
                 for cell in element:
+                    if (n_spanned := _count(cell, "number-rows-spanned")) > 1:
+                        top = n_rows - copies
+                        merged.append(((top, column), (top + n_spanned - 1, column)))
                     column += _repeats(cell, "columns")
                     if len(cell) or _ODS_VALUE in cell.attrib:
                         text_bytes += copies * _repeats(cell, "columns") * sum(map(len, cell.itertext()))
@@ -90,12 +154,19 @@ def check_open_document(source: str, archive: zipfile.ZipFile) -> None:
                 element.clear()
             elif element.tag == f"{_ODS}table":
                 _check_text(source, text_bytes)
-                _check_span(source, element.get(f"{_ODS}name", ""), height * width, n_filled)
+                name = element.get(f"{_ODS}name", "")
+                _check_span(source, name, height * width, n_filled)
+                merges[name], merged = merged, []
                 n_filled = n_rows = height = width = 0
+    return merges
 
 
 def _repeats(element: ElementTree.Element, direction: str) -> int:
-    count = element.get(f"{_ODS}number-{direction}-repeated", "")
+    return _count(element, f"number-{direction}-repeated")
+
+
+def _count(element: ElementTree.Element, attribute: str) -> int:
+    count = element.get(_ODS + attribute, "")
     return int(count[:20]) if count.isdecimal() else 1
 
 
@@ -117,16 +188,19 @@ def _check_span(source: str, sheet: str, n_spanned: int, n_filled: int) -> None:
 
 def _sheet_parts(archive: zipfile.ZipFile, parts: dict[str, str]) -> dict[str, str]:
     """The path in the archive of each sheet, in lower case."""
-    links = ElementTree.fromstring(archive.read(parts["xl/_rels/workbook.xml.rels"]))
-    paths = {
-        link.get("Id"): str(PurePosixPath("/xl", link.get("Target", ""))).lstrip("/").lower()
-        for link in links
-    }
+    paths = _linked_parts(archive.read(parts["xl/_rels/workbook.xml.rels"]))
     return {
         sheet.get("name", ""): paths.get(link, "")
         for sheet in ElementTree.fromstring(archive.read(parts["xl/workbook.xml"])).iterfind(".//{*}sheet")
         for key, link in sheet.items()
         if key.endswith("}id")
+    }
+
+
+def _linked_parts(links: bytes) -> dict[str, str]:
+    return {
+        link.get("Id", ""): str(PurePosixPath("/xl", link.get("Target", ""))).lstrip("/").lower()
+        for link in ElementTree.fromstring(links)
     }
 
 
