@@ -27,7 +27,7 @@ _MIXED_SHARE = 0.3
 _MIN_MEASUREMENTS = 10
 # Fewer amounts, such as <1, 1, 2 and >20, can serve as levels.
 _MIN_AMOUNTS = 30
-_WITHOUT_PLAIN_CHARACTERS = str.maketrans("", "", "0123456789.-\n")
+_WITHOUT_PLAIN_CHARACTERS = str.maketrans("", "", "0123456789.,eE+-\n")
 # Alone in a column, these may be units: kelvins, moles, metres, bytes, and so on.
 _MAGNITUDES_OR_UNITS = ("K", "M", "m", "B", "b", "G", "T")
 
@@ -78,7 +78,7 @@ def _samples(table: Table, positions: Iterable[int], markers: Markers) -> dict[i
     for batch in table.batches() if pending else ():
         for at in list(pending):
             cells = batch.columns[at]
-            if cells.dtype == object and not _are_plain_numbers(cells):
+            if cells.dtype == object and not _are_plain_numbers(cells, markers):
                 samples[at].update(_sample_cells(cells, markers))
                 # A sparse column needs further batches, but only until it has a few cells.
                 if samples[at].total() < 20:
@@ -91,13 +91,17 @@ def _samples(table: Table, positions: Iterable[int], markers: Markers) -> dict[i
     return samples
 
 
-def _are_plain_numbers(cells: Cells) -> bool:
+def _are_plain_numbers(cells: Cells, markers: Markers) -> bool:
     """A quick test that spares most columns of a wide table the patterns."""
     try:
-        texts = list(filter(None, cells[:: max(1, len(cells) // _SAMPLE_CELLS)].tolist()))
-        if len(texts) < 20 or "\n".join(texts).translate(_WITHOUT_PLAIN_CHARACTERS):
+        spread = cells[:: max(1, len(cells) // _SAMPLE_CELLS)].tolist()
+        texts = list(set(spread).difference(markers.texts, [None]))
+        joined = "\n".join([*texts, ""])
+        if joined.translate(_WITHOUT_PLAIN_CHARACTERS) or ",\n" in joined:
             return False
-        sum(map(float, texts))
+        if len(texts) < 20 and sum(map(spread.count, texts)) < 20:
+            return False
+        sum(map(float, joined.replace(",", ".").split() if "," in joined else texts))
     except (TypeError, ValueError):
         return False
     return not all(map(str.isdecimal, texts)) or not any(map(is_padded_code, texts))

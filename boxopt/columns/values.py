@@ -35,8 +35,8 @@ from boxopt.errors import InputError
 from boxopt.features import Floats, Reading, to_datetime
 
 _OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?[+-](?!00(?::?00)?$)\d\d(?::?\d\d)?$")
-# A point that cannot separate thousands, since it has other than three digits after it.
-_DECIMAL_POINT = re.compile(r"^-?\d+\.(?:\d\d?|\d{4,})$", re.M)
+# A mark that cannot separate thousands, since it has other than three digits after it, or an exponent.
+_DECIMAL_MARK = re.compile(r"^-?\d+([.,])(?:\d\d?|\d{4,}|\d+[eE][+-]?\d+)$", re.M)
 _PLAIN = ColumnType("number")
 # The powers of ten that a float64 holds exactly.
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
@@ -193,8 +193,8 @@ class ValueReader:
         if self._given.decimal or ("." not in joined and "," not in joined):
             return self._given.decimal or "."
         if self._mark_of.get(position) is None:
-            is_point = "," not in joined and _DECIMAL_POINT.search(joined)
-            self._mark_of[position] = "." if is_point else self._marks.resolve(position, cells)
+            found = ("," not in joined or "." not in joined) and _DECIMAL_MARK.search(joined)
+            self._mark_of[position] = found[1] if found else self._marks.resolve(position, cells)
         # The point in 1.234 is likely to separate thousands only in a file separated by semicolons.
         if self._mark_of[position] is None and "," not in joined and self._table.separator != ";":
             return "."

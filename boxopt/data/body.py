@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from boxopt.errors import InputError
 Row = tuple[int, list[Any]]
 
 _MAX_FOOTER_ROWS = 30
+# Holding a list for each row of a batch would set off the garbage collector, which doubles the time.
+_CHUNK_ROWS = 100
 _TOTAL = re.compile(
     r"(((grand|sub)[ -]?)?totals?|total (général|general|geral)|totale( complessivo)?|(eind)?totaal"
     r"|(gesamt|end)?summe|(ins)?gesamt|gesamtergebnis|合计|合計|总计|総計|итого)( \(.*\))?",
@@ -41,26 +43,41 @@ class Body:
     header: list[str]
     starts_with_values: bool
     first_short_line: int = 0
+    only_batch: Batch | None = None
+    """A table of one batch is kept, so that looking ahead does not split it again."""
 
     def batches(self, rows: Iterator[Row]) -> Iterator[Batch]:
-        body = self._rows(rows)
+        if self.only_batch:
+            return iter([self.only_batch])
+        return self._batches(self._rows(rows))
+
+    def _batches(self, body: Iterator[Row]) -> Iterator[Batch]:
         size = batch_rows(self.right, self.table.row_bytes)
+        lines: list[int] = []
+        cells: list[Any] = []
+        is_first = True
         # The last rows are held back until it is known whether they end the file.
-        buffer = list(islice(body, _MAX_FOOTER_ROWS))
-        while True:
-            buffer += islice(body, size)
-            if len(buffer) < size + _MAX_FOOTER_ROWS:
-                break
-            yield self._batch(buffer[:size])
-            buffer = buffer[size:]
-        self._drop_footer(buffer)
-        if buffer:
-            yield self._batch(buffer)
+        held = list(islice(body, _MAX_FOOTER_ROWS))
+        while chunk := list(islice(body, min(_CHUNK_ROWS, size - len(lines)))):
+            held += chunk
+            self._extend(lines, cells, held[: len(chunk)])
+            del held[: len(chunk)]
+            if len(lines) == size:
+                yield self._batch(lines, cells)
+                lines, cells, is_first = [], [], False
+        margin, width = [""] * self.left, self.right - self.left
+        last = [(line, margin + cells[at * width : (at + 1) * width]) for at, line in enumerate(lines)] + held
+        self._drop_footer(last)
+        self._extend(lines, cells, last[len(lines) :])
         if self.first_short_line:
             self.table.note(
                 f"Some rows have fewer cells than the table has columns, first on {self.table.line_word} "
                 f"{self.first_short_line}; the cells they lack were read as missing."
             )
+        if lines:
+            batch = self._batch(lines, cells)
+            self.only_batch = batch if is_first else None
+            yield batch
 
     def _rows(self, rows: Iterator[Row]) -> Iterator[Row]:
         left, header = self.left, self.header
@@ -83,13 +100,16 @@ class Body:
                     continue
             yield row
 
-    def _batch(self, rows: list[Row]) -> Batch:
-        lines, cells = zip(*rows, strict=True)
-        if self.left or set(map(len, cells)) != {self.right}:
-            cells = tuple(self._pad_or_trim(*row) for row in rows)
-        width = self.right - self.left
-        grid = np.fromiter(chain.from_iterable(cells), dtype=object, count=len(rows) * width)
-        return Batch(lines, list(grid.reshape(len(rows), width).T))
+    def _extend(self, lines: list[int], cells: list[Any], rows: list[Row]) -> None:
+        """Add rows to a batch, whose cells are one flat list."""
+        whole = -1 if self.left else self.right
+        for line, row in rows:
+            lines.append(line)
+            cells += row if len(row) == whole else self._pad_or_trim(line, row)
+
+    def _batch(self, lines: list[int], cells: list[Any]) -> Batch:
+        grid = np.fromiter(cells, dtype=object, count=len(cells))
+        return Batch(lines, list(grid.reshape(len(lines), self.right - self.left).T))
 
     def _pad_or_trim(self, line: int, cells: list[Any]) -> list[Any]:
         outside = [cell for cell in cells[: self.left] + cells[self.right :] if cell != "" and clean(cell)]

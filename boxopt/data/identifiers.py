@@ -31,7 +31,11 @@ def is_unique_text(n_levels: int, n_known: int) -> bool:
 
 def is_counter(values: Floats) -> bool:
     """Whether the column goes up or down by one from row to row, but for a few gaps."""
-    if len(values) < _MIN_ROWS or not _is_whole(values):
+    if (
+        len(values) < _MIN_ROWS
+        or abs(float(values[-1]) - float(values[0])) < len(values) - 1
+        or not _is_whole(values)
+    ):
         return False
     steps = np.diff(values) * np.sign(values[-1] - values[0])
     return bool(steps.min() >= 1 and np.mean(steps == 1) >= _UNIQUE_SHARE)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise, takewhile
+from functools import cache
+from itertools import chain, pairwise, takewhile, zip_longest
 from statistics import median_high
 
 from boxopt.columns.cells import clean, is_missing_value, is_value, spelling_key
@@ -198,15 +199,16 @@ class _Sample:
             self.typical_width = 1
         table_rows = [row for row in self.rows if self.is_table_row(row)]
         later_half = table_rows[len(table_rows) // 2 :]
-        self.seen: dict[int, Counter[str]] = {}
-        for row in later_half:
-            for position, cell in enumerate(row):
-                if not is_missing_value(cell):
-                    self.seen.setdefault(position, Counter())[cell] += 1
+        self._is_value = cache(is_value)
+        self.seen: dict[int, Counter[str]] = {
+            position: Counter(known)
+            for position, cells in enumerate(zip_longest(*later_half, fillvalue=""))
+            if (known := [cell for cell in cells if not is_missing_value(cell)])
+        }
         self.value_columns = {
             position
             for position, cells in self.seen.items()
-            if 2 * sum(count for cell, count in cells.items() if is_value(cell)) > cells.total()
+            if 2 * sum(count for cell, count in cells.items() if self._is_value(cell)) > cells.total()
         }
 
     def is_table_row(self, row: list[str]) -> bool:
@@ -273,7 +275,7 @@ class _Sample:
     def _count_values_and_words(self, row: list[str]) -> tuple[int, int]:
         """How many values, and how many words, the row has in the columns of values."""
         kinds = [
-            is_value(cell)
+            self._is_value(cell)
             for at, cell in enumerate(row)
             if at in self.value_columns and not is_missing_value(cell)
         ]

@@ -87,7 +87,7 @@ def _flag_default(problem: Problem, position: int) -> str | None:
     """The value that nearly all negatives share, or None if there is none or the column is constant."""
     column = problem.X[:, position]
     usual, is_usual = _usual_value(column, problem)
-    if is_usual.all() or np.mean(is_usual[~problem.y]) < _MIN_FLAG_SPECIFICITY:
+    if is_usual.all() or not _is_flag(is_usual, problem):
         return None
     return _value_text(problem.features[position], usual)
 
@@ -99,7 +99,14 @@ def _usual_value(column: Floats, problem: Problem) -> tuple[float, Flags]:
     return usual, np.isnan(column) if np.isnan(usual) else column == usual
 
 
+def _is_flag(is_usual: Flags, problem: Problem) -> bool:
+    negatives = is_usual[~problem.y]
+    return int(np.count_nonzero(negatives)) / len(negatives) >= _MIN_FLAG_SPECIFICITY
+
+
 def _warning(feature: Feature, evidence: _Evidence, problem: Problem) -> str | None:
+    if not evidence.rows.any():
+        return None
     caught = problem.weights[evidence.rows & problem.y]
     n_caught, marked = np.count_nonzero(caught), problem.weights[evidence.rows].sum()
     base_rate = problem.total_positive / (problem.total_positive + problem.total_negative)
@@ -120,7 +127,7 @@ def _flag_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterat
     is_missing = np.isnan(column)
     yield _Evidence("missing", is_missing, _MIN_LEVEL_RECALL)
     usual, is_usual = _usual_value(column, problem)
-    if np.mean(is_usual[~problem.y]) >= _MIN_FLAG_SPECIFICITY:
+    if _is_flag(is_usual, problem):
         yield _Evidence(f"not {_value_text(feature, usual)}", ~is_usual & ~is_missing, _MIN_FLAG_RECALL)
 
 

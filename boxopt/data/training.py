@@ -150,8 +150,6 @@ def load_table(
         summaries[weight_at] = ColumnSummary(
             table.names[weight_at], "weight", "number", "option", 0, _range(weights)
         )
-    if warning := total_warning(X):
-        table.note(warning)
     # This is how the overrides and doubts reach a model, through whichever function is given X.
     doubts = {table.names[at]: doubt for at, doubt in table.doubts.items()}
     X.attrs[ATTRS_KEY] = {"reading": _kept_reading(table, style, X).to_dict(), "doubts": doubts}
@@ -242,6 +240,8 @@ def _features(
             f", having left out {listed(identifiers + empty)} as IDs or empty" if identifiers or empty else ""
         )
         raise InputError(f"{table.source} has no column left to make rules from{why}")
+    if warning := total_warning(kept):
+        table.note(warning)
     return pd.DataFrame(kept, copy=False), summaries
 
 

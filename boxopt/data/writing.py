@@ -35,6 +35,8 @@ def csv_of_frame(frame: pd.DataFrame) -> str:
 def _format_column(cells: Cells) -> list[str]:
     if cells.dtype.kind == "M":
         return [text.replace("T", " ") if text != "NaT" else "" for text in cells.astype(str).tolist()]
+    if cells.dtype.kind in "iu":
+        return list(map(str, cells.tolist()))
     texts = (cells / np.timedelta64(1, "s") if cells.dtype.kind == "m" else cells).tolist()
     try:
         joined = "\0".join(texts)

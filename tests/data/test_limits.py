@@ -5,10 +5,12 @@ import re
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from boxopt import InputError, read_table
 from boxopt.columns import cells
+from boxopt.columns.table import ColumnType
 from boxopt.data import opening, training
 from boxopt.data.style import FileStyle
 from boxopt.data.table import BATCH_BYTES
@@ -112,3 +114,20 @@ def test_repeats_in_an_open_document(request, tmp_path, before, repeats, limit):
             book.writestr(name, base.read(name).replace(b"</table:table>", row.encode()))
     with pytest.raises(InputError, match=f"more {limit} than the limit"):
         read_table(tmp_path / "t.ods")
+
+
+@pytest.mark.parametrize(
+    "style", [{"sep": ";", "decimal": ","}, {"float_format": "%.3e"}, {"na_rep": "NA"}], ids=str
+)
+def test_nor_are_decimal_commas_exponents_or_missing_markers(tmp_path, monkeypatch, style):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(1, 99, (100, 50)) / 100).add_prefix("g")
+    frame.iloc[-1] = np.nan
+    frame.assign(y=np.arange(100) % 2).to_csv(tmp_path / "t.csv", index=False, **style)
+    for name in ("_infer_type", "FormatResolver.resolve"):
+        monkeypatch.setattr(f"boxopt.columns.inference.{name}", refuse_cells)
+    assert read_table(tmp_path / "t.csv").X.equals(frame)
+
+
+def refuse_cells(_, sample, *more):
+    assert not (more or sample)
+    return ColumnType("number")

@@ -356,3 +356,13 @@ def test_older_and_open_workbooks(request, name):
     assert data.X["Größe"].tolist() == [1.5, -2, 7]
     assert data.X["Day"].astype(str).tolist() == ["2024-01-02", "2024-03-04", "2024-05-06"]
     assert data.y.tolist() == ["no", "yes", "no"]
+
+
+@pytest.mark.parametrize("n_rows", [29, 30, 199, 200, 229, 230, 231, 430])
+def test_a_footer_is_found_wherever_a_batch_ends(tmp_path, monkeypatch, n_rows):
+    monkeypatch.setattr("boxopt.data.table._BATCH_CELLS", 1)
+    rows = [f",site {row % 3},{row / 2},{row % 2}" for row in range(n_rows)]
+    (tmp_path / "t.csv").write_text("\n".join([",site,x,y", *rows, ",Total,1,", ",Source: our own files"]))
+    data = load_training(tmp_path / "t.csv")
+    assert data.X["x"].tolist() == [row / 2 for row in range(n_rows)]
+    assert data.notes == (f"Skipped 2 lines below the table, from 'Total' on line {n_rows + 2}.",)
