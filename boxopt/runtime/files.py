@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from boxopt.errors import InputError
@@ -17,9 +17,14 @@ def check_writable(path: PathLike) -> None:
     target = Path(path)
     if target.is_dir():
         raise InputError(f"cannot write {target}: it is a folder")
+    if os.fspath(path).endswith(("/", os.sep)):
+        raise InputError(f"cannot write {path}: it names a folder")
     if _is_device(target):
         return
-    folder = target.resolve().parent
+    # Before Python 3.13, `Path.resolve` raises RuntimeError on a loop.
+    if (real := Path(os.path.realpath(target))).is_symlink():
+        raise InputError(f"cannot write {target}: it is a link that leads back to itself")
+    folder = real.parent
     if not folder.is_dir():
         raise InputError(f"cannot write {target}: the folder {folder} does not exist")
     if not os.access(folder, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
@@ -30,10 +35,19 @@ def check_writable(path: PathLike) -> None:
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, with the same suffix, that replaces `path` only if the block succeeds."""
     check_writable(path)
-    if _is_device(Path(path)):
-        yield Path(path)
-        return
-    target = Path(path).resolve()
+    try:
+        with (
+            nullcontext(Path(path)) if _is_device(Path(path)) else _replacing(Path(path).resolve()) as scratch
+        ):
+            yield scratch
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+    except UnicodeEncodeError as error:
+        raise InputError(f"cannot write {path}: {error.object[error.start]!r} is not valid text") from error
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
     temporary = target.with_name(f".boxopt-{uuid.uuid4().hex[:12]}{target.suffix}")
     try:
         yield temporary
@@ -42,10 +56,6 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-    except UnicodeEncodeError as error:
-        raise InputError(f"cannot write {path}: {error.object[error.start]!r} is not valid text") from error
     finally:
         temporary.unlink(missing_ok=True)
 
