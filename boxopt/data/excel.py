@@ -53,7 +53,10 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
         sheets = [workbook.get_sheet_by_name(name) for name in names]
     except PasswordError as error:
         raise InputError(f"{source} is protected by a password; save a copy without one") from error
-    except (CalamineError, ParseError) as error:
+    except InputError:
+        raise
+    # zipfile raises the last two if its directory is damaged.
+    except (CalamineError, ParseError, NotImplementedError, ValueError) as error:
         if "cell limit" in str(error).lower():
             raise InputError(
                 f"a sheet of {source} spans more cells than the limit of 100,000,000; {STRAY_ADVICE}"

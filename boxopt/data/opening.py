@@ -30,6 +30,8 @@ from boxopt.runtime.files import PathLike
 # pandas infers compression from a file's name, which standard input lacks, and only for its own readers.
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
+# Apart from its padding, a tar archive of a CSV file would pass for text.
+_TAR, _TAR_OFFSET = (b"ustar\0", b"ustar  \0"), 257
 _READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _HEAD_BYTES = 1 << 20
 
@@ -98,6 +100,8 @@ def _read(
 
         with open_bytes() as stream:
             return read_workbook(name, stream, style, expected)
+    if head.startswith(_TAR, _TAR_OFFSET):
+        raise InputError(f"{name} is a tar archive; unpack it and give one file")
     if style.sheet is not None:
         raise InputError(f"--sheet is for workbooks, and {name} is not one")
     if head.startswith(_PARQUET):

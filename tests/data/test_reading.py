@@ -9,6 +9,7 @@ import lzma
 import random
 import re
 import sys
+import tarfile
 import zipfile
 
 import pandas as pd
@@ -366,3 +367,12 @@ def test_a_footer_is_found_wherever_a_batch_ends(tmp_path, monkeypatch, n_rows):
     data = load_training(tmp_path / "t.csv")
     assert data.X["x"].tolist() == [row / 2 for row in range(n_rows)]
     assert data.notes == (f"Skipped 2 lines below the table, from 'Total' on line {n_rows + 2}.",)
+
+
+@pytest.mark.parametrize("kind", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+def test_a_tar_archive_is_not_taken_for_text(tmp_path, kind):
+    (tmp_path / "t.csv").write_text("x,y\n" + "5,0\n7,1\n" * 20)
+    with tarfile.open(tmp_path / "t.tar.gz", "w:gz", format=kind) as archive:
+        archive.add(tmp_path / "t.csv", "t.csv")
+    with pytest.raises(InputError, match="tar archive; unpack it"):
+        load_training(tmp_path / "t.tar.gz")

@@ -74,3 +74,10 @@ def test_a_number_too_large_for_its_time_format(tmp_path):
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match="format it as a number"):
         read_table(tmp_path / "t.xlsx")
+
+
+def test_a_damaged_directory_of_the_archive(tmp_path):
+    content = re.sub(b"(?s)(?<=PK\x01\x02.{6})..", b"\x63\0", (SAMPLES / "table.ods").read_bytes())
+    (tmp_path / "t.ods").write_bytes(content)
+    with pytest.raises(InputError, match="is damaged"):
+        read_table(tmp_path / "t.ods")
