@@ -339,7 +339,7 @@ def encoded_for(boxes: Boxes, X: Any) -> tuple[int, dict[int, Floats]]:
     if not boxes.features:
         # Rules from text that have no condition.
         return len(X), {}
-    check_mentions(boxes, getattr(X, "columns", None))
+    check_mentions(boxes, getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", None))
     return encode_columns(boxes.features, X, boxes.used_features)
 
 

@@ -63,7 +63,10 @@ class Reading:
             if self.types.get(column, "date") != "date":
                 raise InputError(f"{column!r} has a --date-format, so its --type can only be date")
         if self.missing is not None:
-            markers = self.missing if isinstance(self.missing, list | tuple | set) else [self.missing]
+            if isinstance(self.missing, Mapping):
+                raise InputError("missing markers apply to every column, so give them as a list")
+            is_many = isinstance(self.missing, Iterable) and not isinstance(self.missing, str | bytes)
+            markers = self.missing if is_many else [self.missing]
             self._set("missing", tuple(sorted({str(marker).strip() for marker in markers})))
         if self.header_rows is not None:
             self._set("header_rows", _checked_rows(self.header_rows))
@@ -127,6 +130,9 @@ def plain(value: Any) -> Level:
     """Convert a value to a built-in scalar that JSON can hold."""
     if isinstance(value, np.generic) and not isinstance(value, np.datetime64):
         value = value.item()
+    if isinstance(value, bytes):
+        # SciPy's ARFF reader and `pd.read_sas` give text as bytes.
+        return value.decode("utf-8", "backslashreplace")
     return value if isinstance(value, str | bool | int | float) else str(value)
 
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from boxopt.features import COUNTED_DATES, Feature, normalise_name
+from boxopt.features import COUNTED_DATES, Feature, normalise_name, plain
 
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 _SPREADSHEET_ERRORS |= {"#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#N/D", "#N/B", "#VALEUR!", "#NOMBRE!"}
@@ -99,6 +99,7 @@ _NAMED_MONTH = [
 # Two digits mean 1969 to 2068, as in POSIX.
 LATEST_YEAR = 2068
 _EPOCH, _MICROSECOND = dt.datetime(1970, 1, 1), dt.timedelta(microseconds=1)
+_MIN_MICROSECONDS = (dt.datetime.min - _EPOCH) // _MICROSECOND
 _MAX_MICROSECONDS = (dt.datetime.max - _EPOCH) // _MICROSECOND
 
 
@@ -107,13 +108,16 @@ class Markers:
 
     def __init__(self, given: Iterable[str] | None = None) -> None:
         self.are_given = given is not None
-        self.texts = MISSING_TEXT if given is None else frozenset({"", *given})
-        # A marker such as -999 also stands for -999.0.
+        # A marker stands for its value, however that is written: -999 for -999.0, a day for its midnight.
         self.numbers = {
             number
             for text in given or ()
-            if (number := plain_number(text)) is not None and math.isfinite(number)
+            if (number := _only_number(text)) is not None and math.isfinite(number)
         }
+        self.moments = {moment for text in given or () if (moment := _only_moment(text)) is not None}
+        iso_forms = (_EPOCH + moment * _MICROSECOND for moment in self.moments)
+        spellings = (form for each in iso_forms for form in (as_text(each), str(each), each.isoformat()))
+        self.texts = MISSING_TEXT if given is None else frozenset({"", *given, *spellings})
 
     @classmethod
     def of(cls, feature: Feature) -> Markers:
@@ -143,6 +147,8 @@ def as_text(cell: object) -> str:
         return cell
     if is_null(cell):
         return ""
+    if isinstance(cell, bytes):
+        return str(plain(cell))
     if isinstance(cell, dt.timedelta):
         cell = cell.total_seconds()
     if isinstance(cell, float):
@@ -267,6 +273,22 @@ def is_date(text: str) -> bool:
 
 def is_value(cell: str) -> bool:
     return plain_number(cell) is not None or any_amount(cell) is not None or is_date(cell)
+
+
+def _only_number(text: str) -> float | None:
+    """The value of a number without a unit, unless it may have a comma between thousands."""
+    if (value := plain_number(text)) is not None:
+        return value
+    readings = {parse_number(text, mark) for mark in ".,"}
+    numbers = [number.value for number in readings if number and not number.unit]
+    return numbers[0] if len(numbers) == 1 else None
+
+
+def _only_moment(text: str) -> int | None:
+    """The value of a date that has only one reading."""
+    moments = {parse_date(text, order, year) for order in ("dmy", "mdy") for year in (1968, LATEST_YEAR)}
+    known = [moment for moment in moments if moment is not None and moment >= _MIN_MICROSECONDS]
+    return known[0] if len(known) == 1 else None
 
 
 def _microseconds(moment: dt.datetime) -> int:

@@ -92,6 +92,8 @@ def learn_features(X: Any, *, keep_order: bool = False) -> tuple[tuple[Feature, 
         else:
             with python_advice():
                 matrix[:, at] = _encoded(values.read(batch, at, column_type))
+            if at in table.doubts and not feature.doubt:
+                feature = replace(feature, doubt=f"{table.doubts[at].removesuffix('.')}{_IN_PYTHON}.")
         features.append(feature)
     return tuple(features), matrix
 

@@ -35,13 +35,18 @@ def as_frame(X: Any) -> Frame:
     if hasattr(X, "columns") and hasattr(X, "to_pandas"):
         return X.to_pandas()
     try:
-        array = np.asarray(X)
+        array = np.asarray(unmasked(X))
     except ValueError as error:
         raise InputError("X must be a table whose rows all have the same length") from error
     if array.ndim != 2:
         raise InputError(f"X must be a table with rows and columns, not an array of shape {array.shape}")
     # NumPy turns a list that mixes text and numbers into text, NaN included.
     return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
+
+
+def unmasked(X: Any) -> Any:
+    """A masked array with its masked cells missing. `np.asarray` would bring their values back."""
+    return pd.DataFrame(X).to_numpy() if np.ma.is_masked(X) and X.ndim == 2 else X
 
 
 def column_names(frame: Frame) -> list[Name]:
@@ -60,7 +65,7 @@ def frame_table(frame: Frame, names: Sequence[Name], positions: Sequence[int], *
         # pandas copies these for each column that is taken.
         frame = frame.copy(deep=False)
         frame.attrs = {}
-        columns = [frame.iloc[:, position] for position in positions]
+        columns = [_unpacked(frame.iloc[:, position]) for position in positions]
     else:
         dtype = object if frame.dtype.kind == "O" else None
         columns = [pd.Series(frame[:, position], dtype=dtype, copy=False) for position in positions]
@@ -85,6 +90,16 @@ def _from_polars(column: Any) -> Any:
     return (
         column.to_numpy() if is_complete and kind != "Int128" else pd.Series(column.to_list(), dtype=object)
     )
+
+
+def _unpacked(column: pd.Series) -> pd.Series:
+    """A sparse column as a dense one, and Arrow's dictionary as a `Categorical`."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.SparseDtype):
+        return column.sparse.to_dense()
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+        return column.array.__arrow_array__().to_pandas()
+    return column
 
 
 def _cells(name: str, column: pd.Series) -> Cells:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.columns.cells import Markers, any_number, clean, is_null, spelling_key
+from boxopt.columns.cells import Markers, any_number, clean, is_iso_date, is_null, spelling_key
 from boxopt.columns.table import Cells, ColumnType
 from boxopt.features import Level, plain
 
@@ -100,6 +100,11 @@ class LevelMatcher:
         key, number = spelling_key(text), any_number(text)
         if number is not None and not number.unit:
             return [key, number.value]
+        if key.startswith(("=", "@", "+", "-")):
+            # As `predict` writes it, so that a spreadsheet does not run it.
+            return [key, f"'{key}"]
+        if is_iso_date(text):
+            return list(dict.fromkeys([key, key.removesuffix(" 00:00:00")]))
         return [key, float(key == "true")] if key in ("true", "false") else [key]
 
 

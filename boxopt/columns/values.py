@@ -6,6 +6,7 @@ import datetime as dt
 import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ _DECIMAL_MARK = re.compile(r"^-?\d+([.,])(?:\d\d?|\d{4,}|\d+[eE][+-]?\d+)$", re.
 _PLAIN = ColumnType("number")
 # The powers of ten that a float64 holds exactly.
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+_MAX_EXACT_INTEGER = 2.0**53
+_MAX_CHECKED_CELLS = 100
 _CHUNK_CELLS = 1 << 16
 _AMOUNTS = "1.2k is read as 1200, 3M as 3 million, and <0.5 as just below 0.5"
 
@@ -65,6 +68,7 @@ class ValueReader:
         self._mark_of: dict[int, str | None] = {}
         self._currency_of: dict[int, str] = {}
         self._has_future_year: set[int] = set()
+        self._has_lost_digits: set[int] = set()
 
     def read(self, batch: Batch, position: int, column_type: ColumnType) -> NDArray[Any]:
         if column_type.kind == "date":
@@ -73,6 +77,8 @@ class ValueReader:
 
     def numbers(self, batch: Batch, position: int, column_type: ColumnType = _PLAIN) -> Floats:
         values = self._numbers(batch, position, column_type)
+        if not column_type.is_given and position not in self._has_lost_digits:
+            self._check_digits(position, batch.columns[position], values)
         if self.markers.numbers:
             return np.where(np.isin(values, list(self.markers.numbers)), np.nan, values)
         return values
@@ -115,11 +121,29 @@ class ValueReader:
             raise _CellError(f"is not a date; {self._advice(position)}")
 
         moments = self._parse_distinct(batch, position, read, "datetime64[us]")
+        if self.markers.moments:
+            moments[np.isin(moments.view(np.int64), list(self.markers.moments))] = np.datetime64("NaT", "us")
         if has_offset:
             self._table.note(utc_note(name))
         if self._latest_year is None and position not in self._has_future_year:
             self._check_century(position, cells, moments)
         return moments
+
+    def _check_digits(self, position: int, cells: Cells, values: Floats) -> None:
+        """Whole numbers of 17 digits or so, such as card numbers, can become equal as floats."""
+        if cells.dtype.kind == "f" or not (is_long := np.abs(values) >= _MAX_EXACT_INTEGER).any():
+            return
+        rows = np.flatnonzero(is_long)[:_MAX_CHECKED_CELLS]
+        for cell, value in zip(cells[rows].tolist(), np.abs(values[rows]).tolist(), strict=True):
+            text = clean(cell).lstrip("+-")
+            if text.isdecimal() and Decimal(text) not in (Decimal(value), Decimal(repr(value))):
+                self._has_lost_digits.add(position)
+                self._table.doubt(
+                    position,
+                    f"was read as numbers, which drops the last digits of {quoted(text)}; "
+                    f"if they are codes, pass {override('--type', self._table.names[position], 'text')}",
+                )
+                return
 
     def _check_century(self, position: int, cells: Cells, moments: NDArray[np.datetime64]) -> None:
         """Two digits that were read as a year still to come may be of the last century."""
@@ -174,6 +198,8 @@ class ValueReader:
             and not has_magnitude(f"1{unit}")
             and (mark == "." or (mark and is_text and "." not in joined))
         ):
+            if mark != "." and self.markers.are_given:
+                joined = "\n".join("" if text.strip() in self.markers.texts else text for text in texts)
             values = _plain_numbers(texts if mark == "." else joined.replace(",", ".").split("\n"))
             if values is not None and len(values) == len(texts):
                 return values
@@ -196,9 +222,8 @@ class ValueReader:
             found = ("," not in joined or "." not in joined) and _DECIMAL_MARK.search(joined)
             self._mark_of[position] = found[1] if found else self._marks.resolve(position, cells)
         # The point in 1.234 is likely to separate thousands only in a file separated by semicolons.
-        if self._mark_of[position] is None and "," not in joined and self._table.separator != ";":
-            return "."
-        return self._mark_of[position] or self._kept.decimal
+        usual = "." if "," not in joined and self._table.separator != ";" else None
+        return self._mark_of[position] or self._kept.decimal or usual
 
     def _number(self, cell: object, position: int, mark: str | None, column_type: ColumnType) -> float:
         if isinstance(cell, dt.timedelta):

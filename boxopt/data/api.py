@@ -17,7 +17,7 @@ def read_table(
     *,
     target: str | None = None,
     positive: Level | None = None,
-    drop: str | Sequence[str] = (),
+    drop: str | Sequence[str] | None = (),
     weight: str | None = None,
     types: Mapping[str, str] | None = None,
     date_formats: Mapping[str, str] | None = None,
@@ -100,7 +100,7 @@ def read_table(
         header=header,
         sheet=None if sheet is None else str(sheet),
     )
-    drop = [drop] if isinstance(drop, str) else drop
+    drop = [] if drop is None else [drop] if isinstance(drop, str | int) else drop
     if isinstance(source, str | os.PathLike):
         return load_training(
             source, target=target, positive=positive, drop=drop, weight=weight, style=style, any_labels=True

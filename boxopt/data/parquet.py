@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from boxopt.columns.cells import is_iso_date
 from boxopt.columns.table import Batch, Cells, ColumnType, Table, override
@@ -14,7 +16,7 @@ from boxopt.columns.values import utc_note, widened
 from boxopt.data.encodings import OpenBytes
 from boxopt.data.table import BATCH_BYTES, batch_rows, check_width, unique_names
 from boxopt.errors import BoxoptError, InputError
-from boxopt.features import Kind
+from boxopt.features import Kind, plain
 
 _BUFFER_BYTES = 1 << 16
 
@@ -32,16 +34,16 @@ def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
             with open_bytes() as stream:
                 # Spark's timestamps overflow in nanoseconds, which is pyarrow's default for them.
                 yield pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", **options)
-        except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
+        except (pa.ArrowException, OSError, UnicodeError, OverflowError, JSONDecodeError) as error:
             if isinstance(error, MemoryError):
                 raise
             raise InputError(f"{source} is a damaged Parquet file: {' '.join(str(error).split())}") from error
 
     with opened() as file:
         schema, metadata = file.schema_arrow, file.metadata
+        from_pandas, names = schema.pandas_metadata or {}, schema.names
     check_width(source, len(schema))
     groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
-    from_pandas, names = schema.pandas_metadata or {}, schema.names
     # pandas stores its index after the columns, where it would be taken for the label.
     index = from_pandas.get("index_columns", [])
     order = sorted(range(len(schema)), key=lambda position: names[position] not in index)
@@ -52,6 +54,21 @@ def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
         for entry in from_pandas.get("columns", [])
         if entry.get("pandas_type") == "categorical"
     }
+    # It keeps periods and intervals as the numbers that pandas codes them by.
+    extensions = {
+        at: _pandas_type(source, stored)
+        for entry in from_pandas.get("columns", [])
+        if (stored := str(entry.get("numpy_type"))).startswith(("period[", "interval["))
+        for at in schema.get_all_field_indices(str(entry.get("field_name")))
+    }
+    coded |= {names[at] for at in extensions}
+
+    def column(batch: Any, at: int) -> Any:
+        if at not in extensions:
+            return batch.column(at)
+        values = extensions[at].__from_arrow__(batch.column(at))
+        return pa.array(list(map(str, values)), pa.string(), mask=values.isna())
+
     # A long text that is stored once must not be copied for each row.
     chunks = [group.column(at) for group in groups[:1] for at in range(group.num_columns)]
     shared = [
@@ -69,7 +86,7 @@ def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
         row = 1
         for batch in arrow_batches():
             try:
-                columns, longest = zip(*(_cells(batch.column(at)) for at in order), strict=True)
+                columns, longest = zip(*(_cells(column(batch, at)) for at in order), strict=True)
             except (pa.ArrowException, ValueError, OverflowError) as error:
                 raise InputError(f"{source} holds a value that boxopt cannot read: {error}") from error
             step = max(1, BATCH_BYTES // max(sum(longest), 1))
@@ -98,8 +115,15 @@ def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
         if getattr(stored, "tz", None) not in (None, "UTC", "+00:00"):
             table.note(utc_note(table.names[at]))
         if first is not None and table.declared[at].kind == "category":
-            table.declared[at] = _text_type(table.names[at], first.column(old), stored)
+            table.declared[at] = _text_type(table.names[at], column(first, old), stored)
     return table
+
+
+def _pandas_type(source: str, name: str) -> Any:
+    try:
+        return pd.api.types.pandas_dtype(name)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{source} has a column of type {name}, which this pandas cannot read") from error
 
 
 def _kind(stored: Any) -> Kind:
@@ -153,6 +177,4 @@ def _cells(column: Any) -> tuple[Cells, int]:
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "backslashreplace")
-    return value if value is None or type(value) is int else str(value)
+    return value if value is None or type(value) is int else str(plain(value))

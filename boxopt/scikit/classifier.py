@@ -16,6 +16,7 @@ from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from boxopt.boxes import Boxes
+from boxopt.columns.frames import as_frame, unmasked
 from boxopt.errors import InputError, InputWarning, checked_count
 from boxopt.features import Floats, Level, doubt_warnings, plain
 from boxopt.labels import checked_weights, list_labels, row_weight
@@ -214,8 +215,9 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def _checked_table(self, X: Any) -> Any:
         if hasattr(X, "columns"):
-            return X
-        table = check_array(X, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
+            # The columns of an Arrow table are its data, not their names.
+            return as_frame(X) if hasattr(type(X), "column_names") else X
+        table = check_array(unmasked(X), dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
         if table.dtype.kind == "U":
             # NumPy turns a list that mixes text and numbers into text, NaN included.
             return np.asarray(X, dtype=object)

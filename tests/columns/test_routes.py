@@ -8,6 +8,7 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.io.arff import loadarff
 
 import boxopt
 from boxopt import Boxes, FastBoxesClassifier, InputError, Interval, LevelSet, Missing, Problem, read_table
@@ -220,3 +221,83 @@ def test_an_empty_level_is_missing_in_training_and_in_prediction():
     problem = Problem(X, [1, 0, 0], condition_types="all")
     model = problem.make_boxes([[Missing(0)]])
     assert problem.contains(model).tolist() == model.contains(X).tolist() == [[True, False, False]]
+
+
+def test_the_bytes_of_scipys_arff_reader_match_the_file(tmp_path):
+    (tmp_path / "t.arff").write_text(
+        "@relation r\n@attribute x {a,b}\n@attribute y {p,n}\n@data\na,p\nb,n\nb,n"
+    )
+    frame, data = pd.DataFrame(loadarff(tmp_path / "t.arff")[0]), read_table(tmp_path / "t.arff")
+    for X, y, rows in ((frame[["x"]], frame.y, data.X), (data.X, data.y, frame)):
+        assert Problem(X, y).make_boxes([[LevelSet(0, ["a"])]]).predict(rows).tolist() == ["p", "n", "n"]
+
+
+def test_a_level_saved_as_the_repr_of_bytes_still_matches():
+    model = Boxes((Feature("x", "category", ("b'a'", "b'b'")),), [[LevelSet(0, ["b'a'"])]])
+    assert model.apply(pd.DataFrame({"x": [b"a", b"b"]})).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("dtype", [float, int])
+def test_masked_cells_are_missing(dtype):
+    X = np.ma.masked_equal(np.array([[1], [2], [8], [9], [999]], dtype=dtype), 999)
+    model = FastBoxesClassifier(1).fit(X.data[:4], [0, 0, 1, 1])
+    assert model.predict(X).tolist() == model.boxes_.predict(X).tolist() == [0, 0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "texts"),
+    [
+        (pd.PeriodIndex(["2024Q3", None, "2023Q1"], freq="Q"), ["2024Q3", "2023Q1"]),
+        (pd.IntervalIndex.from_tuples([(0.5, 2), None, (2, 9)]), ["(0.5, 2.0]", "(2.0, 9.0]"]),
+    ],
+)
+def test_periods_and_intervals_in_parquet(tmp_path, cells, texts):
+    need_module("pyarrow")
+    frame = pd.DataFrame({"x": cells, "y": [1, 0, 0]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    for source in (frame, tmp_path / "t.parquet"):
+        assert read_table(source).X["x"].dropna().to_dict() == {0: texts[0], 2: texts[1]}
+
+
+def test_a_categorical_of_days_matches_its_csv():
+    X = pd.DataFrame({"x": pd.to_datetime(["2024-01-01", "2024-02-01", "2024-02-01"])}).astype("category")
+    model, module = Problem(X, [1, 0, 0]).make_boxes([[LevelSet(0, ["2024-01-01 00:00:00"])]]), {}
+    exec(boxopt.export(model, "python"), module)
+    assert model.apply(pd.read_csv(io.StringIO(X.to_csv()))).tolist() == [1, 0, 0]
+    assert module["box"]({"x": "2024-01-01"}) == 1
+
+
+def test_arrow_dictionaries_and_sparse_columns_keep_their_types():
+    pa = need_module("pyarrow")
+    grade = pa.DictionaryArray.from_arrays([1, 0], [30, 10], ordered=True)
+    share = pd.arrays.SparseArray(np.float32([0.7, 0]), fill_value=0)
+    X = pd.DataFrame({"grade": pd.arrays.ArrowExtensionArray(grade), "share": share})
+    problem = Problem(X, [1, 0], condition_types="all")
+    assert (problem.features[0].levels, problem.features[0].ordered) == ((30, 10), True)
+    assert problem.X.tolist() == [[1, 0.7], [0, 0]]
+
+
+def test_an_arrow_table_has_names():
+    table = need_module("pyarrow").table({"heat": [1, 2, 9]})
+    assert FastBoxesClassifier(1).fit(table, [0, 0, 1]).feature_names_in_.tolist() == ["heat"]
+    assert Boxes.parse("heat >= 5").apply(table).tolist() == [0, 0, 1]
+
+
+def test_digits_are_not_lost_in_silence(tmp_path):
+    columns = {"card": [2**62 + 1, 2**61 + 1, 2**61 + 2], "y": [1, 0, 0]}
+    file = save_csv(tmp_path / "t.csv", columns)
+    for X in (read_table(file).X, pd.DataFrame(columns)[["card"]]):
+        with pytest.warns(InputWarning, match=f"last digits of '{2**62 + 1}'.*--type card=text"):
+            FastBoxesClassifier(1).fit(X, columns["y"])
+    assert read_table(file, types={"card": "text"}).X["card"].nunique() == 3
+    assert not read_table(save_csv(file, {"mass": [6e24, 7.1e22, 2**62], "y": [1, 0, 0]})).notes
+
+
+def test_the_output_of_predict_can_be_predicted_again(tmp_path, capsys):
+    columns = {"test": ["+ve", "-ve", "-ve"], "y": ["+ve", "-ve", "-ve"]}
+    problem = Problem(pd.DataFrame(columns)[["test"]], pd.Series(columns["y"], name="y"))
+    problem.make_boxes([[LevelSet(0, ["+ve"])]]).save(tmp_path / "m.json")
+    file = str(save_csv(tmp_path / "t.csv", columns))
+    for _ in range(2):
+        assert main(["predict", str(tmp_path / "m.json"), file, "--out", file]) == 0
+        assert "caught 1, missed 0, false alarms 0" in capsys.readouterr().err

@@ -112,3 +112,10 @@ def test_a_keel_column_that_is_no_input_is_left_out(arff):
 def test_arff_refusals(arff, attribute, row, message):
     with pytest.raises(InputError, match=message):
         arff([attribute], f"{row}\n")
+
+
+def test_damaged_pandas_metadata_in_parquet(tmp_path):
+    table = need_module("pyarrow").table({"x": [5, 7], "y": [0, 1]}, metadata={"pandas": '{"columns'})
+    need_module("pyarrow.parquet").write_table(table, tmp_path / "t")
+    with pytest.raises(InputError, match="damaged Parquet file"):
+        read_table(tmp_path / "t")

@@ -10,6 +10,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -269,3 +270,48 @@ def test_a_spec_takes_the_overrides(tmp_path):
     save_csv(tmp_path / "t.csv", {"x": ["1k", "-1", "3"], "y": [1, 0, 0]})
     entry = read_entry({"source": "t.csv", "types": {"x": "number"}, "missing": -1, "header_rows": 1})
     assert load_dataset(entry, tmp_path, None, print).problem.X[[0, 2], 0].tolist() == [1000, 3]
+
+
+@pytest.mark.parametrize(
+    ("marker", "cells"),
+    [
+        ("-999,0", ["-999,0", "1,5"]),
+        ("-999,0", ["-999", "1,5"]),
+        ("9,999", ["9,999", "1,5"]),
+        ("1900-01-01", ["1900-01-01 00:00:00", "2024-01-31 10:00:00"]),
+        ("9999-12-31", ["31.12.9999 00:00", "31.01.2024 10:00"]),
+        ("31/12/9999", ["9999-12-31", "2024-01-31"]),
+        (np.array([-9, -8]), ["-8", "1"]),
+        (frozenset("x"), ["x", "y"]),
+    ],
+    ids=str,
+)
+def test_a_missing_marker_stands_for_its_value(tmp_path, marker, cells):
+    (tmp_path / "t.csv").write_text("x;y\n" + f"{cells[0]};1\n{cells[1]};0\n" * 3)
+    assert read_table(tmp_path / "t.csv", missing=marker).X["x"].isna().tolist() == [True, False] * 3
+
+
+def test_a_kept_date_marker_holds_for_real_dates_and_in_exported_python():
+    data = read_table(pd.DataFrame({"x": ["2024-01-31", "2024-02-01"], "y": [0, 1]}), missing="31/12/9999")
+    model, module = Problem(data.X, data.y).make_boxes([[Interval(0, 0)]]), {}
+    days = [dt.datetime(9999, 12, 31), dt.datetime(2024, 1, 1)]
+    exec(boxopt.export(model, "python"), module)
+    assert model.apply(pd.DataFrame({"x": pd.Series(days, dtype=object)})).tolist() == [0, 1]
+    assert [module["box"]({"x": day}) for day in days] == [0, 1]
+
+
+def test_missing_markers_for_one_column_are_refused():
+    with pytest.raises(InputError, match="apply to every column"):
+        read_table(pd.DataFrame({"x": [1, -9], "y": [0, 1]}), missing={"x": [-9]})
+
+
+@pytest.mark.parametrize(("drop", "kept"), [(None, ["0", "1"]), (0, ["1"])])
+def test_drop_may_be_none_or_a_name_that_is_a_number(drop, kept):
+    assert list(read_table(pd.DataFrame([[5, 7, 0], [6, 2, 1]]), drop=drop).X) == kept
+
+
+@pytest.mark.parametrize(("cells", "boxes"), [(["1.200", "5"], [1, 0]), (["1.200", "5.5"], [0, 0])])
+def test_a_kept_decimal_comma_settles_an_undecided_point(tmp_path, cells, boxes):
+    data = read_table(save_csv(tmp_path / "t.csv", {"x": ["1.200", "5"], "y": [1, 0]}), decimal="comma")
+    model = Problem(data.X, data.y).make_boxes([[Interval(0, 1000)]])
+    assert model.apply(pd.DataFrame({"x": cells})).tolist() == boxes
