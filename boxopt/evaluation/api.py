@@ -85,9 +85,7 @@ def evaluate(
         raise InputError("the table has no rows")
     outcomes = outcomes_of(y, n_rows, boxes, positive)
     amounts = None if amount is None else usable_amounts(_values(amount, X, "amount"), outcomes == POSITIVE)
-    weights = (
-        np.broadcast_to(1.0, n_rows) if sample_weight is None else checked_weights(sample_weight, n_rows)
-    )
+    weights = None if sample_weight is None else checked_weights(sample_weight, n_rows)
     return measure(
         boxes,
         columns,
@@ -105,11 +103,14 @@ def outcomes_of(y: Any, n_rows: int, boxes: Boxes, positive: Level | None) -> ND
     if np.shape(y) != (n_rows,):
         raise InputError(f"y must hold one label for each of the {n_rows} rows, but has shape {np.shape(y)}")
     y, labels = pd.Series(y, copy=False), boxes.labels
-    if positive is None and isinstance(y.dtype, np.dtype) and y.dtype.kind in "biuf":
-        # Comparing numbers is far quicker than finding the distinct ones.
-        is_positive = y.to_numpy() == labels.positive
-        if (is_positive | (y.to_numpy() == labels.negative)).all():
-            return is_positive.astype(np.int8)
+    is_typed = y.dtype.kind in "biuf" or isinstance(y.dtype, pd.StringDtype | pd.CategoricalDtype)
+    if positive is None and is_typed:
+        # Comparing typed values is quicker than finding the distinct ones.
+        is_positive, is_negative = (
+            (y == label).to_numpy(bool, na_value=False) for label in (labels.positive, labels.negative)
+        )
+        if (is_positive | is_negative).all():
+            return is_positive.view(np.int8)
     codes, distinct = pd.factorize(y)
     values = [plain(value) for value in distinct]
     matcher = LevelMatcher([labels.negative, labels.positive])

@@ -13,6 +13,7 @@ from boxopt.display.numbers import percent
 from boxopt.features import UNSEEN, Flags, Floats
 
 _MIN_ROWS = 20
+_FIRST_ROWS = 1000
 # A change is reported if it is both large and clear: chance gives it less than once in a thousand times.
 _MIN_ODDS_RATIO = 1.5
 _MIN_RISE_IN_MISSING = 0.1
@@ -43,7 +44,11 @@ class DriftCheck:
         for at, (low, high) in self._ranges.items():
             column = columns[at]
             self._n_missing[at] += int(np.count_nonzero(np.isnan(column)))
-            self._ranges[at] = np.fmin.reduce(column, initial=low), np.fmax.reduce(column, initial=high)
+            # The range only tells whether the column varies, and its first rows mostly settle that.
+            for part in (column[:_FIRST_ROWS], column):
+                if not low < high:
+                    low, high = np.fmin.reduce(part, initial=low), np.fmax.reduce(part, initial=high)
+            self._ranges[at] = low, high
         self._unmet_levels = {(at, code) for at, code in self._unmet_levels if code not in columns[at]}
 
     def warnings(self) -> list[str]:

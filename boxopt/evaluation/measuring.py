@@ -32,10 +32,10 @@ _NEGATIVES, _POSITIVES, _FALSE_ALARMS, _CAUGHT = [0, 3], [1, 4], [3], [4]
 
 @dataclass(frozen=True)
 class Rows:
-    """The outcome, the weight and perhaps the amount of each row."""
+    """The outcome, the weight and perhaps the amount of each row. With no weights, each is 1."""
 
     outcomes: NDArray[np.int8]
-    weights: Floats
+    weights: Floats | None
     amounts: Floats | None = None
 
     @cached_property
@@ -43,18 +43,22 @@ class Rows:
         return self._classes[UNLABELLED][1] < len(self.outcomes)
 
     @cached_property
+    def row_weights(self) -> Floats:
+        return np.ones(len(self.outcomes)) if self.weights is None else self.weights
+
+    @cached_property
     def are_counts(self) -> bool:
-        return self._is_unweighted or bool((self.weights == self.weights.round()).all())
+        return self._is_unweighted or bool((self.row_weights == self.row_weights.round()).all())
 
     @cached_property
     def _is_unweighted(self) -> bool:
-        return bool((self.weights == 1).all())
+        return self.weights is None or bool((self.weights == 1).all())
 
     @cached_property
-    def _classes(self) -> list[tuple[Flags, int]]:
-        """The rows of each outcome, and their number."""
+    def _classes(self) -> list[tuple[NDArray[np.uint64], int]]:
+        """The rows of each outcome as bits, and their number."""
         classes = (self.outcomes == outcome for outcome in (NEGATIVE, POSITIVE, UNLABELLED))
-        return [(rows, int(np.count_nonzero(rows))) for rows in classes]
+        return [(bits, _n_set(bits)) for bits in map(_bits, classes)]
 
     def performance(self, flagged: Flags) -> Performance:
         return Performance(**self.figures(flagged)[0])
@@ -62,18 +66,19 @@ class Rows:
     def figures(self, flagged: Flags, bands: Bands | None = None) -> list[dict[str, Any]]:
         """The fields of a `Performance`, for all rows or for each band."""
         if bands is None and self.amounts is None and self._is_unweighted:
-            # Counting flags is many times quicker than summing weights, and this runs twice for each rule.
+            # Counting bits is many times quicker than summing weights, and this runs twice for each rule.
             sizes = np.array([size for _, size in self._classes], dtype=np.float64)
-            hits = np.array([size and np.count_nonzero(rows & flagged) for rows, size in self._classes])
+            bits = _bits(flagged)
+            hits = np.array([_n_set(rows & bits) for rows, _ in self._classes])
             totals = np.concatenate([sizes - hits, hits])
             return [self._fields(Cells(totals, totals), None)]
         cell: Any = (flagged * np.int8(3) + self.outcomes).astype(np.intp)
         size = _N_CELLS * (1 if bands is None else len(bands.names))
         cell = cell if bands is None else cell + _N_CELLS * bands.codes
-        rows = Cells.tally(cell, size, self.weights, self.are_counts)
+        rows = Cells.tally(cell, size, self.row_weights, self.are_counts)
         money = None
         if self.amounts is not None:
-            weighted = self.weights * self.amounts
+            weighted = self.row_weights * self.amounts
             variances = weighted * (self.amounts if self.are_counts else weighted)
             money = Cells(
                 *(np.bincount(cell, each, size).astype(np.float64) for each in (weighted, variances))
@@ -119,8 +124,8 @@ def measure(
     bands: Bands | None = None,
     flagged_by_other: Flags | None = None,
 ) -> Evaluation:
-    inside = box_membership(boxes, len(rows.weights), columns)
-    flagged, is_flagged_twice = np.zeros((2, len(rows.weights)), dtype=bool)
+    inside = box_membership(boxes, len(rows.outcomes), columns)
+    flagged, is_flagged_twice = np.zeros((2, len(rows.outcomes)), dtype=bool)
     for holds in inside:
         is_flagged_twice |= flagged & holds
         flagged |= holds
@@ -144,7 +149,7 @@ def measure(
 def differences(rows: Rows, this: Flags, other: Flags) -> tuple[Figure, Figure]:
     """This model's recall less the other's, and the same for precision."""
     cell = 4 * (rows.outcomes == POSITIVE) + 2 * this + other
-    cells = Cells.tally(cell, 8, rows.weights * (rows.outcomes != UNLABELLED), rows.are_counts)
+    cells = Cells.tally(cell, 8, rows.row_weights * (rows.outcomes != UNLABELLED), rows.are_counts)
     positive, by_this, by_other = ([at for at in range(8) if at & bit] for bit in (4, 2, 1))
     caught, caught_by_other = ([at for at in flagged if at in positive] for flagged in (by_this, by_other))
     return (
@@ -163,6 +168,15 @@ def _compared(rows: Rows, this: Flags, other: Flags) -> ModelComparison:
         recall_difference=recall,
         precision_difference=precision,
     )
+
+
+def _bits(flags: Flags) -> NDArray[np.uint64]:
+    packed = np.packbits(flags)
+    return np.concatenate([packed, np.zeros(-len(packed) % 8, dtype=np.uint8)]).view(np.uint64)
+
+
+def _n_set(bits: NDArray[np.uint64]) -> int:
+    return int(np.bitwise_count(bits).sum())
 
 
 def _total(cells: Cells, members: list[int]) -> float:

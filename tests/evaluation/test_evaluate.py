@@ -191,3 +191,19 @@ def test_rules_with_no_heading_take_their_labels_from_options(trained, capsys, t
     ):
         assert main(["evaluate", "rules.txt", "rows.csv", *options, "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["caught"] == caught
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+@pytest.mark.parametrize("n_blank", [0, 7])
+def test_every_type_of_label_gives_the_same_counts(dtype, n_blank):
+    is_labelled = ROWS.index >= n_blank
+    found = evaluate(Boxes.parse(RULES), ROWS, ROWS["state"].where(is_labelled).astype(dtype))
+    assert (found.flagged, found.caught) == (FLAGGED.sum(), (FLAGGED & BAD & is_labelled).sum())
+    assert (found.positives, found.negatives) == ((BAD & is_labelled).sum(), (~BAD & is_labelled).sum())
+
+
+def test_a_column_that_varies_only_in_its_last_row_is_not_constant():
+    problem = Problem(ROWS[["heat"]], BAD)
+    boxes = with_training_figures(problem, Boxes.parse("heat >= 1000", problem))
+    assert not evaluate(boxes, pd.DataFrame({"heat": [1] * 2000 + [2]})).warnings
+    assert "gone constant" in evaluate(boxes, pd.DataFrame({"heat": [1] * 2001})).warnings[0]
