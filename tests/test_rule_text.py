@@ -172,3 +172,12 @@ def test_conditions_can_name_their_column():
     assert by_name == problem.make_boxes([[Interval(0, 70), LevelSet(1, ("a",))], [Missing(2)]])
     with pytest.raises(InputError, match="no feature 'haet'; the nearest is 'heat'"):
         problem.make_boxes([[Interval("haet", 70)]])
+
+
+@pytest.mark.parametrize("rule", ["job is sales", "job is not sales", "job is one of {7, SALES., pilot}"])
+def test_a_kept_rule_flags_the_rows_that_it_flags_alone(rule):
+    X = pd.DataFrame({"job": pd.Categorical(["Sales", "Office", "07", "Sales", None])})
+    typed = Boxes.parse(rule)
+    problem = Problem(X, [1, 0, 0, 1, 0], keep=typed)
+    assert 0 < typed.contains(X).sum() < 4
+    assert problem.contains(problem.keep).tolist() == typed.contains(X).tolist()

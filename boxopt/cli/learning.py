@@ -22,11 +22,14 @@ from boxopt.cli.options import (
 from boxopt.cli.ordering import with_ordered_levels
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.cli.terminal import Page
+from boxopt.conditions import LevelSet
 from boxopt.data.aside import Wanted
 from boxopt.data.leaks import rule_warnings
 from boxopt.data.training import load_training
 from boxopt.display import tables, wording
+from boxopt.errors import InputError
 from boxopt.evaluation.estimates import HeldOut
+from boxopt.features import normalise_name
 from boxopt.problem import ConditionTypes, Problem
 from boxopt.render.evaluation import training_figures
 from boxopt.render.facts import problem_facts
@@ -76,11 +79,19 @@ def load_input(
         name: value for name, value in vars(requirements or RequirementOptions()).items() if value is not None
     }
     if kept is not None:
+        _check_not_left_out(kept, columns, split_by)
         check_mentions(kept, list(table.X.columns))
         given["keep"] = kept
     priced: dict[str, Any] = vars(costs) | {"amount": table.aside.get("--amount")}
+    X, aside = table.X, dict(table.aside)
+    if (times := aside.get("--split-time")) is None:
+        X = with_ordered_levels(X, conditions.order or ())
+    else:
+        # Periods such as months are text, so the column of times may need an order too.
+        X = with_ordered_levels(X.assign(**{times.name: times.array}), conditions.order or ())
+        aside["--split-time"] = X.pop(times.name)
     problem = Problem(
-        with_ordered_levels(table.X, conditions.order or ()),
+        X,
         table.y,
         **priced,
         sample_weight=table.weights,
@@ -97,7 +108,28 @@ def load_input(
         notes.append(
             f"The kept rules predict {kept.labels.positive!r}, but here they flag {table.positive!r}."
         )
-    return LoadedProblem(problem, table.source, tuple(notes), table.aside)
+    return LoadedProblem(problem, table.source, (*notes, *_unmet_levels(problem)), aside)
+
+
+def _check_not_left_out(kept: Boxes, columns: ColumnOptions, split_by: Mapping[str, Wanted]) -> None:
+    used = [kept.features[at].name for at in kept.used_features]
+    given = [("--drop", name) for name in columns.drop or ()]
+    for flag, name in [*given, *((flag, column.name) for flag, column in split_by.items())]:
+        if normalise_name(name) in map(normalise_name, used):
+            raise InputError(f"a rule to keep uses the column {name!r}, which {flag} leaves out of the rules")
+
+
+def _unmet_levels(problem: Problem) -> list[str]:
+    """A level that only the kept rules have may be misspelt."""
+    notes = []
+    for part in (condition for box in problem.keep for condition in box if isinstance(condition, LevelSet)):
+        feature, column = problem.features[part.feature], problem.X[:, part.feature]
+        notes += [
+            f"No row has the level {level!r} in column {feature.name!r}, which a kept rule names."
+            for level in part.levels
+            if feature.levels.index(level) not in column
+        ]
+    return list(dict.fromkeys(notes))
 
 
 def print_problem(

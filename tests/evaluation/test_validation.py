@@ -201,3 +201,23 @@ def test_kept_rules_stay_in_the_model_and_in_every_fold(fit, capfd):
     Path("ours.txt").write_text("x <= 0\nxx >= 9")
     assert main(keep) == 2
     assert "ours.txt, line 2: the table has no column 'xx'; the nearest is 'x'" in capfd.readouterr().err
+
+
+def test_a_kept_rule_is_checked_against_the_table(fit, capfd):
+    ROWS.assign(team=np.where(ROWS["who"] < 9, "Sales", "Office")).to_csv("teams.csv", index=False)
+    Path("ours.txt").write_text("team is Slaes and who <= 3")
+    keep = ["fit", "teams.csv", "--target", "y", "--keep", "ours.txt", "--boxes", "1"]
+    assert main([*keep, "--folds", "0"]) == 0
+    assert "No row has the level 'Slaes'" in capfd.readouterr().out
+    assert main([*keep, "--split-group", "who"]) == 2
+    assert "'who', which --split-group leaves out" in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_periods_that_are_text_take_an_order(fit, capfd):
+    ROWS[["x", "y"]].assign(month=np.repeat(["jan", "feb", "mar"], 200)).to_csv("months.csv", index=False)
+    by_month = ["--split-time", "month", "--order", "month=jan,feb,mar"]
+    assert main(["fit", "months.csv", "--target", "y", *by_month, *ONE_BOX, "--json"]) == 0
+    answer = json.loads(capfd.readouterr().out)
+    assert [fold["name"] for fold in answer["held_out"]["folds"]] == ["feb", "mar"]
+    assert [feature["name"] for feature in answer["model"]["features"]] == ["x"]
