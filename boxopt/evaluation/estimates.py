@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
 
 from boxopt.boxes import Boxes
+from boxopt.errors import InputError
 from boxopt.evaluation.results import Evaluation
 from boxopt.evaluation.stability import Stability
 from boxopt.features import Name
@@ -98,6 +99,8 @@ class HeldOut:
         tuple
             The `value`, and its `std`, `lowest` and `highest` among the folds. None is undefined.
         """
+        if measure not in (*MEASURES, "amount_recall"):
+            raise InputError(f"there is no measure {measure!r}; there are {', '.join(self.measures)}")
         counts = self.counts
         if measure == "amount_recall":
             counts, measure = self.by_amount, "recall"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -14,9 +14,9 @@ from boxopt.evaluation.api import evaluate
 from boxopt.evaluation.estimates import HeldOut
 from boxopt.evaluation.holdout import cross_validate
 from boxopt.evaluation.results import Evaluation
-from boxopt.evaluation.sweeps import cross_validate_sweep
+from boxopt.evaluation.sweeps import cross_validate_sizes, cross_validate_sweep
 from boxopt.evaluation.time_markers import time_warnings
-from boxopt.problem import Problem
+from boxopt.problem import Problem, row_weights
 from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.sampling.splits import Scheme, checked_scheme
@@ -31,7 +31,7 @@ def validate(
     boxes: int | Literal["auto"] | None = None,
     time: Any = None,
     group: Any = None,
-    test: tuple[Any, Any] | None = None,
+    test: tuple[Any, ...] | None = None,
     time_limit: float | Literal["auto"] | None = "auto",
     threads: int | None = None,
     seed: int = 0,
@@ -55,13 +55,14 @@ def validate(
         Test each period after learning from the earlier ones. True is the order of the rows.
     group : feature name or array of shape (n_rows,), optional
         Keep the rows of each group, such as a customer, on one side of every split.
-    test : (X, y), optional
-        Score the result's own rules on these rows, in place of any folds.
+    test : (X, y) or (X, y, dict), optional
+        Score the result's own rules on these rows, in place of any folds. The dict has further arguments of
+        `evaluate`, such as their `amount` and `sample_weight`.
     time_limit : float, "auto" or None
         Seconds for all folds together. With "auto", each does a fixed amount of work; for a sweep, or
         through `solve`, it is 10.
     threads, seed, digits
-        As in `solve`.
+        As in `solve`. A result that was rounded needs its `digits` again.
     **solve_arguments
         With any, such as a custom `formulation`, each fold goes through `solve` with them.
 
@@ -92,6 +93,8 @@ def validate(
     ]
     if not models:
         raise InputError("the result has no model to validate")
+    for model in models:
+        check_same_features(problem, model)
     scheme = checked_scheme(problem, time, group)
     settings: dict[str, Any] = {
         "boxes": getattr(result, "max_boxes", defaults.MAX_BOXES) if boxes is None else boxes,
@@ -104,9 +107,10 @@ def validate(
             raise InputError(
                 "a test set takes the place of the folds, so it cannot go with a time or a group"
             )
-        if not (isinstance(test, tuple | list) and len(test) == 2):
-            raise InputError("test must be a pair: the rows, and their labels")
-        estimates = [on_test_set(evaluate(model, *test)) for model in models]
+        unused = [name for name, value in {"boxes": boxes, "digits": digits}.items() if value is not None]
+        if unused := [*unused, *solve_arguments]:
+            raise InputError(f"a test set scores the result's own rules, so it takes no {unused[0]}")
+        estimates = [_tested(problem, model, test) for model in models]
     elif not isinstance(result, Result):
         if solve_arguments or digits is not None:
             raise InputError(
@@ -115,7 +119,14 @@ def validate(
         if is_auto(time_limit):
             settings["time_limit"] = defaults.TIME_LIMIT
         weights = [point.negative_weight for point in result]
-        estimates = cross_validate_sweep(problem, weights, folds, scheme, **settings)
+        sizes = [point.n_conditions for point in result]
+        # A sweep by weight has each weight once, and one by size has only the problem's own.
+        if set(weights) == {problem.negative_weight} and any(sizes):
+            estimates = cross_validate_sizes(problem, sizes, folds, scheme, **settings)
+        else:
+            estimates = cross_validate_sweep(problem, weights, folds, scheme, **settings)
+    elif result.rounding_cost is not None and digits is None:
+        raise InputError("the result was rounded with digits=, so pass that too")
     elif result.extensions and "extend" not in solve_arguments:
         raise InputError("the result was solved with extend=, so pass that too")
     elif is_custom(result.formulation) and "formulation" not in solve_arguments:
@@ -128,6 +139,28 @@ def validate(
         for model, estimate in zip(models, estimates, strict=True)
     ]
     return estimates if is_sweep else estimates[0]
+
+
+def check_same_features(problem: Problem, boxes: Boxes) -> None:
+    if boxes.features != problem.features:
+        raise InputError("the result is of another problem: its features differ from this one's")
+
+
+def _tested(problem: Problem, boxes: Boxes, test: Any) -> HeldOut:
+    if not (
+        isinstance(test, tuple | list)
+        and len(test) in (2, 3)
+        and all(isinstance(each, Mapping) for each in test[2:])
+    ):
+        raise InputError("test must be a pair: the rows, and their labels; a dict for evaluate may follow")
+    arguments = test[2] if len(test) == 3 else {}
+    in_training = {"amount": problem.amounts is not None, "sample_weight": (row_weights(problem) != 1).any()}
+    caveats = tuple(
+        f"The training rows had {name}=, but the test rows were given none."
+        for name, was_given in in_training.items()
+        if was_given and name not in arguments
+    )
+    return replace(on_test_set(evaluate(boxes, test[0], test[1], **arguments)), caveats=caveats)
 
 
 def data_warnings(problem: Problem, boxes: Boxes | None, scheme: Scheme = Scheme()) -> tuple[str, ...]:  # noqa: B008

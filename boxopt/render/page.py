@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from base64 import b64encode
 from collections.abc import Sequence
 from html import escape
@@ -13,7 +14,7 @@ from boxopt.display import markup, tables, wording
 from boxopt.display.markup import element, table_html
 from boxopt.errors import InputError
 from boxopt.evaluation.estimates import HeldOut
-from boxopt.evaluation.validation import data_warnings
+from boxopt.evaluation.validation import check_same_features, data_warnings
 from boxopt.problem import Problem
 from boxopt.render import plots, review
 from boxopt.render.charts import MARKERS
@@ -106,6 +107,10 @@ def report(
         isinstance(problem, Problem) and isinstance(result, Result) and isinstance(held_out, HeldOut | None)
     ):
         raise InputError("report takes a Problem, the Result of solve, and perhaps what validate returned")
+    if result.boxes is not None and result.score is not None:
+        check_same_features(problem, result.boxes)
+        if not math.isclose(problem.score(result.boxes).true_negatives, result.score.true_negatives):
+            raise InputError("the result is of another problem: its rows differ from this one's")
     warnings = data_warnings(problem, result.boxes) if held_out is None else held_out.warnings
     return report_page(problem, result, source=str(source), notes=(), warnings=warnings, held_out=held_out)
 

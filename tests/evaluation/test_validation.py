@@ -221,3 +221,34 @@ def test_periods_that_are_text_take_an_order(fit, capfd):
     answer = json.loads(capfd.readouterr().out)
     assert [fold["name"] for fold in answer["held_out"]["folds"]] == ["feb", "mar"]
     assert [feature["name"] for feature in answer["model"]["features"]] == ["x"]
+
+
+@pytest.mark.slow
+def test_each_model_of_a_sweep_by_size_is_validated_at_its_own_size():
+    X = pd.DataFrame(np.random.default_rng(0).integers(0, 10, (300, 2)), columns=["a", "b"])
+    problem = Problem(X, (X["a"] >= 6) & (X["b"] >= 6), max_conditions=2)
+    points = boxopt.sweep(problem, 1, by="size", time_limit=None)
+    estimates = boxopt.validate(problem, points, 2, boxes=1, time_limit=None)
+    assert [[fold.boxes.n_conditions for fold in each.folds] for each in estimates] == [[1, 1], [2, 2]]
+
+
+@pytest.mark.slow
+def test_validate_drops_no_argument_and_takes_no_other_problem():
+    X, y = ROWS[["x", "who"]], ROWS["y"]
+    problem = Problem(X, y, amount="who", condition_cost="auto")
+    result = boxopt.solve(problem, 1, digits=1)
+    flagged = result.boxes.contains(X)[0]
+    tested = boxopt.validate(problem, result, test=(X, y, {"amount": "who"}))
+    expected = (X["who"] * y)[flagged].sum() / (X["who"] * y).sum()
+    assert (tested.estimate("amount_recall").value, tested.caveats) == (pytest.approx(expected), ())
+    assert "had amount=" in boxopt.validate(problem, result, test=(X, y)).caveats[0]
+    for call, cause in [
+        (lambda: boxopt.validate(problem, result), "rounded with digits="),
+        (lambda: boxopt.validate(problem, result, test=(X, y), groups="who"), "takes no groups"),
+        (lambda: boxopt.validate(Problem(X[["who"]], y), result), "another problem"),
+        (lambda: boxopt.report(Problem(X[["who"]], y), result), "another problem"),
+        (lambda: boxopt.report(Problem(X[:300], y[:300]), result), "another problem"),
+        (lambda: tested.estimate("f1"), "no measure 'f1'"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            call()
