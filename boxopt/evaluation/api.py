@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from boxopt.evaluation.bands import Bands, bands_of
 from boxopt.evaluation.measuring import NEGATIVE, POSITIVE, UNLABELLED, Rows, measure
 from boxopt.evaluation.results import Evaluation
 from boxopt.features import Level, find_name, plain
-from boxopt.labels import Labels, checked_weights, learn_labels, list_labels
+from boxopt.labels import Labels, check_row_order, checked_weights, learn_labels, list_labels
 from boxopt.runtime.quoting import nearest
 
 _MAX_SEGMENTS = 25
@@ -79,6 +80,7 @@ def evaluate(
     for model in (boxes, *([] if against is None else [against])):
         if not isinstance(model, Boxes):
             raise InputError(f"evaluate takes Boxes, such as result.boxes, not {type(model).__name__}")
+    check_row_order(X, y=y, sample_weight=sample_weight, by=by, amount=amount)
     X = as_frame(X)
     n_rows, columns = encoded_for(boxes, X)
     if not n_rows:
@@ -86,13 +88,30 @@ def evaluate(
     outcomes = outcomes_of(y, n_rows, boxes, positive)
     amounts = None if amount is None else usable_amounts(_values(amount, X, "amount"), outcomes == POSITIVE)
     weights = None if sample_weight is None else checked_weights(sample_weight, n_rows)
-    return measure(
+    found = measure(
         boxes,
         columns,
         Rows(outcomes, weights, amounts),
         None if by is None else segments_of(_values(by, X, "by"), n_rows),
         None if against is None else np.logical_or.reduce(against.contains(X)),
     )
+    return found if against is None else with_label_warning(found, boxes, against)
+
+
+def with_label_warning(found: Evaluation, boxes: Boxes, against: Boxes) -> Evaluation:
+    """Both models are scored on this one's positives, which is unfair to one that looks for another label."""
+    ours, theirs = boxes.labels.positive, against.labels.positive
+    # Rules typed with no heading do not say what they look for.
+    if found.positives is None or any(map(_has_no_heading, (boxes, against))):
+        return found
+    if LevelMatcher([ours]).find(theirs) is not None:
+        return found
+    warning = f"The other model looks for {theirs!r}, but is scored as if it looked for {ours!r}."
+    return replace(found, warnings=(*found.warnings, warning))
+
+
+def _has_no_heading(boxes: Boxes) -> bool:
+    return bool(boxes._mentions) and boxes.labels == Labels()
 
 
 def outcomes_of(y: Any, n_rows: int, boxes: Boxes, positive: Level | None) -> NDArray[np.int8]:
@@ -115,7 +134,7 @@ def outcomes_of(y: Any, n_rows: int, boxes: Boxes, positive: Level | None) -> ND
     values = [plain(value) for value in distinct]
     matcher = LevelMatcher([labels.negative, labels.positive])
     found = [matcher.find(value) for value in values]
-    if positive is None and boxes._mentions and labels == Labels() and None in found:
+    if positive is None and _has_no_heading(boxes) and None in found:
         # Rules typed with no heading do not say what they look for, so choose as `fit` would.
         known = codes[codes >= 0]
         positive = learn_labels(np.array(values, dtype=object)[known], np.ones(len(known)))[0].positive

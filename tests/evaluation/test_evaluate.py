@@ -9,7 +9,10 @@ from scipy.stats import binomtest
 
 from boxopt import Boxes, InputError, Problem, evaluate
 from boxopt.cli import main
+from boxopt.errors import InputWarning
 from boxopt.evaluation.measuring import Rows, differences
+from boxopt.features import Feature, Reading
+from boxopt.labels import Labels
 from boxopt.sampling.figures import with_training_figures
 
 RULES = "Predict state = bad when any of these rules holds\nheat >= 80\nteam is C\nOtherwise predict ok."
@@ -207,3 +210,34 @@ def test_a_column_that_varies_only_in_its_last_row_is_not_constant():
     boxes = with_training_figures(problem, Boxes.parse("heat >= 1000", problem))
     assert not evaluate(boxes, pd.DataFrame({"heat": [1] * 2000 + [2]})).warnings
     assert "gone constant" in evaluate(boxes, pd.DataFrame({"heat": [1] * 2001})).warnings[0]
+
+
+@pytest.mark.parametrize(("argument", "column"), [("y", "state"), ("by", "team"), ("amount", "loan")])
+def test_rows_in_another_order_get_a_warning(argument, column):
+    with pytest.warns(InputWarning, match=f"pass {argument}.loc"):
+        evaluate(Boxes.parse(RULES), ROWS, **{argument: ROWS[column].sort_values()})
+
+
+def test_another_model_that_looks_for_another_label_gets_a_warning():
+    def warnings(text):
+        return evaluate(Boxes.parse(RULES), ROWS, ROWS["state"], against=Boxes.parse(text)).warnings
+
+    assert "looks for 'ok'" in warnings("Predict state = ok when this rule holds\nheat <= 9")[0]
+    assert warnings("heat >= 9") == warnings(RULES) == ()
+
+
+def test_the_models_overrides_apply_to_segments_and_amounts(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = pd.DataFrame({"day": [45292, 45293] * 2, "loan": [5, -999, 7, 1], "state": ["bad", "ok"] * 2})
+    rows.to_csv("rows.csv", index=False)
+    reading = Reading(date_formats={"day": "excel"}, missing=["-999"])
+    boxes = Boxes((Feature("loan", reading=reading),), [[]], Labels("ok", "bad", "state"))
+    boxes.save("model.json")
+    command = ["evaluate", "model.json", "rows.csv", "--json"]
+    assert main([*command, "--by", "day", "--amount", "loan"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert [each["segment"] for each in found["segments"]] == ["2024-01-01", "2024-01-02"]
+    assert found["amount_flagged"] == 13
+    assert main([*command, "--positive", "ok"]) == 0
+    assert "where 'state' is 'ok'" in json.loads(capsys.readouterr().out)["notes"][-1]
+    assert main([*command, "--by", ""]) == 2
