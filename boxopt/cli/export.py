@@ -46,7 +46,9 @@ def export(
     out = None if out == "-" else out
     check_destination(out, model)
     implied = (
-        "sql" if dialect or which_rule else _FORMAT_OF_SUFFIX.get(Path(out or "").suffix.lower(), "text")
+        "sql"
+        if dialect is not None or which_rule
+        else _FORMAT_OF_SUFFIX.get(Path(out or "").suffix.lower(), "text")
     )
     format = implied if format is None else format.lower()
 
@@ -58,7 +60,7 @@ def export(
     text = exporting.export(boxes, format, dialect=dialect, which_rule=which_rule)
     if (
         format == "sql"
-        and dialect in (None, "duckdb")
+        and (dialect or "duckdb").strip().lower() == "duckdb"
         and any(re.fullmatch(r"column\d+", str(boxes.features[index].name)) for index in boxes.used_features)
     ):
         print_note(

@@ -17,6 +17,7 @@ from boxopt.errors import InputError
 from boxopt.features import Feature, Level, to_datetime
 from boxopt.render.levels import passing_levels
 from boxopt.render.sql import BOOLEAN_WORDS, check_names, float_literal, stored_forms, without_nul
+from boxopt.render.sql_caveats import caveat_comments
 from boxopt.runtime.quoting import nearest
 
 TESTED = ("sqlite", "duckdb", "postgres", "mysql", "spark")
@@ -46,7 +47,7 @@ def to_dialect(boxes: Boxes, dialect: str, which_rule: bool = False) -> str:
     check_names(boxes)
     writer = _Writer(dialect)
     rules = [writer.rule(boxes.features, box) for box in boxes]
-    lines = [f"/* {remark} */" for remark in _remarks(boxes, dialect)]
+    lines = [f"/* {remark} */" for remark in _remarks(boxes, dialect)] + caveat_comments(boxes, dialect)
     cases = [f"  WHEN {writer.text(rule)} THEN {number}" for number, rule in enumerate(rules, start=1)]
     if not rules:
         lines.append("0" if which_rule else "(1 = 0)")

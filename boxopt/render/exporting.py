@@ -1,13 +1,12 @@
 """A model in a form that works without boxopt."""
 
 import warnings
-from collections.abc import Callable
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, InputWarning
-from boxopt.features import Reading
 from boxopt.render.python import to_python
 from boxopt.render.sql import to_sql
+from boxopt.render.sql_caveats import caveat_comments, overridden_columns
 from boxopt.syntax.writing import write_rules
 
 
@@ -59,46 +58,29 @@ def export(
         raise InputError(
             f"export takes Boxes, such as result.boxes or classifier.boxes_, not {type(boxes).__name__}"
         )
-    if format not in _WRITERS:
+    if format not in ("text", "sql", "python"):
         raise InputError(f"the format must be text, sql or python, not {format!r}")
     if format != "sql" and (dialect is not None or which_rule):
         raise InputError(f"a dialect and which_rule are for the format sql, not {format}")
     if format == "sql":
-        _warn_of_raw_columns(boxes)
-    if format == "text" and any(feature.reading for feature in boxes.features):
+        for name, needed in overridden_columns(boxes):
+            advice = (
+                f"Column {name!r} was read with an override, which SQL does not apply; "
+                f"in the database it must hold {needed}."
+            )
+            warnings.warn(advice, InputWarning, stacklevel=2)
+        return commented_sql(boxes, dialect, which_rule) + "\n"
+    if format == "python":
+        return to_python(boxes) + "\n"
+    if any(feature.reading for feature in boxes.features):
         advice = "Rules as text do not keep the model's overrides; to predict with them, pass those again."
         warnings.warn(advice, InputWarning, stacklevel=2)
-    if dialect is not None:
-        from boxopt.render.dialects import checked_dialect, to_dialect
-
-        return to_dialect(boxes, checked_dialect(dialect), which_rule) + "\n"
-    if which_rule:
-        return to_sql(boxes, which_rule) + "\n"
-    return _WRITERS[format](boxes) + "\n"
+    return write_rules(boxes.features, boxes.boxes, boxes.labels) + "\n"
 
 
-def _warn_of_raw_columns(boxes: Boxes) -> None:
-    """SQL compares typed values, so it cannot apply an override that parses text."""
-    for feature in (boxes.features[at] for at in boxes.used_features):
-        name, reading = str(feature.name), feature.reading or Reading()
-        if name in reading.date_formats or (
-            feature.kind == "date" and (reading.date_order or reading.latest_year or reading.missing)
-        ):
-            needed = "dates, or NULL where one is missing"
-        elif reading.types.get(name) == "number":
-            needed = "plain numbers"
-        else:
-            continue
-        warnings.warn(
-            f"Column {name!r} was read with an override, which SQL does not apply; "
-            f"in the database it must hold {needed}.",
-            InputWarning,
-            stacklevel=3,
-        )
+def commented_sql(boxes: Boxes, dialect: str | None = None, which_rule: bool = False) -> str:
+    if dialect is None:
+        return "\n".join([*caveat_comments(boxes, None), to_sql(boxes, which_rule)])
+    from boxopt.render.dialects import checked_dialect, to_dialect
 
-
-def _to_text(boxes: Boxes) -> str:
-    return write_rules(boxes.features, boxes.boxes, boxes.labels)
-
-
-_WRITERS: dict[str, Callable[[Boxes], str]] = {"text": _to_text, "sql": to_sql, "python": to_python}
+    return to_dialect(boxes, checked_dialect(dialect), which_rule)

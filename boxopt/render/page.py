@@ -19,7 +19,7 @@ from boxopt.problem import Problem
 from boxopt.render import plots, review
 from boxopt.render.charts import MARKERS
 from boxopt.render.evaluation import training_figures
-from boxopt.render.exporting import export
+from boxopt.render.exporting import commented_sql
 from boxopt.render.facts import problem_facts
 from boxopt.render.figure import picture_bytes
 from boxopt.render.holdout import held_out_sentence, held_out_table, periods_table, stability_table
@@ -208,11 +208,15 @@ def _image(scene: Scene, panel: plots.Panel) -> str:
 
 
 def _sql(boxes: Boxes) -> list[str]:
+    try:
+        sql = commented_sql(boxes)
+    except InputError as error:
+        return [element("h2", "SQL"), element("p", f"There is none: {error}.")]
     return [
         element("h2", "SQL"),
         element("p", "For your own database, use boxopt export with --dialect."),
         f"<details>{element('summary', 'A WHERE clause for SQLite or DuckDB only')}",
-        f"<pre><code>{escape(export(boxes, 'sql').strip())}</code></pre></details>",
+        f"<pre><code>{escape(sql)}</code></pre></details>",
     ]
 
 

@@ -252,3 +252,9 @@ def test_validate_drops_no_argument_and_takes_no_other_problem():
     ]:
         with pytest.raises(InputError, match=cause):
             call()
+
+
+def test_a_report_is_made_of_rules_that_sql_cannot_express():
+    X = pd.DataFrame({"a": [1, 2, 3, 4], "A": [1, 1, 1, 1]})
+    problem = Problem(X, [0, 0, 0, 1], keep=Boxes.parse("a >= 4"))
+    assert "There is none: SQL cannot tell" in boxopt.report(problem, boxopt.solve(problem, 1))

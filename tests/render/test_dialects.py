@@ -12,7 +12,8 @@ import sqlglot
 
 from boxopt import Boxes, InputError, Interval, export
 from boxopt.cli import main
-from boxopt.features import Feature, from_datetime
+from boxopt.errors import InputWarning
+from boxopt.features import Feature, Reading, from_datetime
 from tests.support import databases
 from tests.support.models import NAMES, any_condition, any_float, around, random_column
 
@@ -107,6 +108,7 @@ def test_the_sql_selects_the_rows_that_predict_flags(dialect):
 
 def test_each_rule_is_one_line():
     assert export(RULES, "sql", dialect="sqlite").splitlines() == [
+        "/* Dates must have a date type, or be text as 2025-03-31. Others select the wrong rows. */",
         "COALESCE(",
         """     (("load" >= 43.68 OR "load" IS NULL) AND LOWER(TRIM("team")) """
         "NOT IN ('c', '', '?', 'na', 'n/a', 'nan', 'null'))",
@@ -137,3 +139,23 @@ def test_the_command_and_its_refusals(tmp_path, capsys):
         export(RULES, "sql", dialect="postgress")
     with pytest.raises(InputError, match="for the format sql"):
         export(RULES, "python", dialect="mysql")
+
+
+@pytest.mark.parametrize("dialect", [None, "sqlite"])
+@pytest.mark.parametrize(("name", "shown"), [("day", "Column day"), ("*/ day", "A column")])
+def test_the_sql_itself_says_that_it_applies_no_date_format(dialect, name, shown):
+    feature = Feature(name, "date", reading=Reading(date_formats={name: "excel"}))
+    with pytest.warns(InputWarning, match="SQL does not apply"):
+        sql = export(Boxes((feature,), [[Interval(0, lower=0)]]), "sql", dialect=dialect)
+    assert sql.startswith(f"/* {shown} must hold dates")
+    with databases.sqlite() as database:
+        database.fill({name: "DATE"}, [[dt.date(1969, 1, 1)], [dt.date(1971, 1, 1)]])
+        assert database.select(sql) == [False, True]
+
+
+@pytest.mark.parametrize("cell", ["'31/01/2024'", "45000"])
+def test_duckdb_refuses_a_date_in_another_form(cell):
+    duckdb = pytest.importorskip("duckdb")
+    sql = export(Boxes.parse("day <= 2024-01-05"), "sql", dialect="duckdb")
+    with pytest.raises(duckdb.Error):
+        duckdb.sql(f"SELECT {sql} FROM (SELECT {cell} AS day)").fetchall()
