@@ -18,6 +18,7 @@ from boxopt.runtime.quoting import level_text, name_text
 from boxopt.runtime.quoting import printable as printable
 
 _OR_MISSING = " or missing"
+_MIN_DIGITS_SAVED = 4
 
 
 @dataclass(frozen=True)
@@ -119,13 +120,14 @@ class Interval:
         str
         """
         name, ending = name_text(feature.name), _OR_MISSING * self.or_missing
+        (lower, is_above), (upper, is_below) = written_ends(feature, self)
         if self.has_lower and self.has_upper:
-            lower, upper = threshold_text(feature, self.lower), threshold_text(feature, self.upper)
-            return f"{lower} ≤ {name} ≤ {upper}{ending}"
+            start = f"{threshold_text(feature, lower)} {'<' if is_above else '≤'}"
+            return f"{start} {name} {'<' if is_below else '≤'} {threshold_text(feature, upper)}{ending}"
         if self.has_lower:
-            return f"{name} ≥ {threshold_text(feature, self.lower)}{ending}"
+            return f"{name} {'>' if is_above else '≥'} {threshold_text(feature, lower)}{ending}"
         if self.has_upper:
-            return f"{name} ≤ {threshold_text(feature, self.upper)}{ending}"
+            return f"{name} {'<' if is_below else '≤'} {threshold_text(feature, upper)}{ending}"
         return f"{name} is not missing"
 
 
@@ -309,6 +311,17 @@ def describe_box(features: Sequence[Feature], box: Box) -> list[str]:
         has_or = condition.or_missing and not isinstance(condition, Missing)
         texts.append(f"({text})" if has_or and len(box) > 1 else text)
     return texts or ["always"]
+
+
+def written_ends(feature: Feature, interval: Interval) -> list[tuple[float, bool]]:
+    """Each end, and whether it is strict. ``x > 2`` is stored as ``x ≥ 2.0000000000000004``."""
+    ends = []
+    for end, outwards in ((interval.lower, -math.inf), (interval.upper, math.inf)):
+        beyond = math.nextafter(end, outwards) + 0.0
+        is_shorter = beyond == 0 or len(repr(beyond)) + _MIN_DIGITS_SAVED <= len(repr(end))
+        is_strict = feature.kind == "number" and math.isfinite(beyond) and is_shorter
+        ends.append((beyond if is_strict else end, is_strict))
+    return ends
 
 
 def threshold_text(feature: Feature, threshold: float) -> str:

@@ -12,7 +12,7 @@ from sqlglot import exp
 from boxopt.boxes import Boxes
 from boxopt.columns.cells import Markers, any_number, spelling_key
 from boxopt.columns.levels import LevelMatcher
-from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing
+from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, written_ends
 from boxopt.errors import InputError
 from boxopt.features import Feature, Level, to_datetime
 from boxopt.render.levels import passing_levels
@@ -126,9 +126,16 @@ class _Writer:
             column = exp.cast(column, "DOUBLE")
         if isinstance(interval, Equals):
             return column.eq(literal(lower))
-        if interval.has_lower and interval.has_upper:
+        # The float next to 0 is too small for some databases, so ``x > 0`` must stay as it was typed.
+        (lower, is_above), (upper, is_below) = written_ends(feature, Interval(0, lower, upper))
+        if interval.has_lower and interval.has_upper and not (is_above or is_below):
             return column.between(literal(lower), literal(upper))
-        return column >= literal(lower) if interval.has_lower else column <= literal(upper)
+        tests: list[Node] = []
+        if interval.has_lower:
+            tests.append(column > literal(lower) if is_above else column >= literal(lower))
+        if interval.has_upper:
+            tests.append(column < literal(upper) if is_below else column <= literal(upper))
+        return _all(tests)
 
     def _number(self, value: float) -> Node:
         """A short decimal converts to exactly its float. A long one may not, so it gets an exponent."""

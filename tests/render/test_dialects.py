@@ -159,3 +159,22 @@ def test_duckdb_refuses_a_date_in_another_form(cell):
     sql = export(Boxes.parse("day <= 2024-01-05"), "sql", dialect="duckdb")
     with pytest.raises(duckdb.Error):
         duckdb.sql(f"SELECT {sql} FROM (SELECT {cell} AS day)").fetchall()
+
+
+@pytest.mark.parametrize(
+    ("rule", "sql", "passing"),
+    [
+        ("x > 0", '"x" > 0', [2, 3]),
+        ("x < 2", '"x" < 2', [0, 1, 2]),
+        ("0 < x ≤ 2 or missing", '"x" > 0 AND "x" <= 2', [2, 3, 4]),
+        ("-1 ≤ x < 0.5", '"x" >= -1 AND "x" < 0.5', [0, 1]),
+    ],
+)
+def test_a_strict_sign_is_written_as_it_was_typed(rule, sql, passing):
+    boxes = Boxes.parse(rule)
+    written = export(boxes, "sql", dialect="sqlite")
+    assert boxes.rules() == [rule]
+    assert sql in written
+    with databases.sqlite() as database:
+        database.fill({"x": "DOUBLE"}, [[-1], [0], [0.5], [2], [None]])
+        assert database.select(written) == [row in passing for row in range(5)]
