@@ -13,12 +13,10 @@ from boxopt.conditions import printable
 from boxopt.data.leaks import adjacent_flags, find_leaks
 from boxopt.display import wording
 from boxopt.evaluation.estimates import HeldOut
-from boxopt.problem import Problem
+from boxopt.problem import Problem, row_counts
 from boxopt.render.evaluation import training_figures
 from boxopt.render.holdout import held_out_sentence, held_out_table, periods_table, stability_table
 from boxopt.result import Result, Status
-
-_LOW_PRECISION = 0.5
 
 
 def leak_warnings(problem: Problem) -> list[str]:
@@ -78,9 +76,14 @@ def fit_page(problem: Problem, result: Result, held_out: HeldOut | None, warning
     if result.boxes is None or result.boxes.n_boxes == 0:
         for sentence in advice(result, problem):
             page.add_paragraph(sentence)
-    elif result.score and (result.score.precision or 0) < _LOW_PRECISION:
+    elif (counts := row_counts(problem, result.boxes) or result.score) and (
+        counts.false_positives > counts.true_positives
+    ):
+        budget = "set" if problem.requirements.max_flagged is None else "lower"
+        # A precision counts cases, so it is refused with an amount.
+        precision = f" or {'set ' * (budget != 'set')}--min-precision" * (problem.amounts is None)
         page.add_paragraph(
             "Most flagged rows are false alarms. For fewer, at the price of more misses, see boxopt "
-            "tradeoff, or set --max-flagged or --min-precision."
+            f"tradeoff, or {budget} --max-flagged{precision}."
         )
     return page

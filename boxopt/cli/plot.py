@@ -20,8 +20,8 @@ def plot(
 ) -> None:
     """Draw a saved model's boxes over a table.
 
-    MODEL is a file saved with --out. DATA is a table, or - for standard input. If DATA has the labels, the
-    positives caught, the misses and the false alarms are marked and counted.
+    MODEL is a file saved with --out, or rules as text. DATA is a table, or - for standard input. If DATA has
+    the labels, the positives caught, the misses and the false alarms are marked and counted.
     """
     check_destination(out, model, data)
     file_format = picture_format(out)
@@ -40,7 +40,8 @@ def plot(
         print_note(note)
     scene = Scene.from_table(boxes, rows.X)
     if rows.is_positive is None:
-        print_note("The table lacks the model's label column, so misses and false alarms are not marked.")
+        lacks = "The model names no" if boxes.labels.target is None else "The table lacks the model's"
+        print_note(f"{lacks} label column, so misses and false alarms are not marked.")
     else:
         scene = replace(
             scene, is_positive=rows.is_positive, is_labelled=rows.is_labelled, weights=rows.weights

@@ -65,7 +65,7 @@ class FeatureAxis:
         before = [Band("−∞", (-math.inf,))] if (column == -math.inf).any() else []
         after = [Band("+∞", (math.inf,))] if (column == math.inf).any() else []
         if feature.kind == "category" and (column == UNSEEN).any():
-            after.append(Band("new levels", (UNSEEN,)))
+            after.append(Band("other values", (UNSEEN,)))
         if np.isnan(column).any() or any(each.or_missing for each in conditions):
             after.append(_MISSING)
         middle = self._level_bands(finite) if feature.kind == "category" else self._value_bands(finite)

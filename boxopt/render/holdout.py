@@ -8,6 +8,9 @@ from boxopt.evaluation.stability import Recurrence, Stability
 from boxopt.render.evaluation import LIFT, RECALL_AND_PRECISION, figures_table, totals_sentence
 
 _BALANCED = "Balanced accuracy: the mean of the two classes' shares predicted right; 50% is chance."
+_BY_PERIOD = (
+    "Lift compares rows within a period. The others also gain if more is flagged when positives are common."
+)
 _ROWS_TESTED = {
     "random": "cross-validated",
     "time": "later rows",
@@ -32,7 +35,8 @@ def held_out_table(held_out: HeldOut) -> Table:
         name = "Amount caught" if measure == "amount_recall" else measure.replace("_", " ").capitalize()
         rows.append((name, shown(value), spread, shown(lowest), shown(highest)))
     header = ("", "Estimate", "Std. dev.", "Lowest fold", "Highest fold")
-    return Table(title, header, tuple(rows), (RECALL_AND_PRECISION, _BALANCED, LIFT))
+    footnotes = (RECALL_AND_PRECISION, _BALANCED, LIFT, *[_BY_PERIOD] * (held_out.scheme == "time"))
+    return Table(title, header, tuple(rows), footnotes)
 
 
 def periods_table(held_out: HeldOut) -> Table | None:

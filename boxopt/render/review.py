@@ -50,7 +50,8 @@ def summary_html(problem: Problem, boxes: Boxes, held_out: HeldOut | None, n_war
                 held_out.estimate(name).value for name in ("share_flagged", "recall", "precision", "lift")
             )
             sentences.append(
-                f"To see what to expect in use, {_TESTED_ON[held_out.scheme]} they {_achievement(*measured)}"
+                f"To see what to expect in use, {_TESTED_ON[held_out.scheme]} they "
+                f"{_achievement(*measured, is_by_time=held_out.scheme == 'time')}"
             )
             if held_out.by_amount:
                 caught = numbers.percent(held_out.estimate("amount_recall").value)
@@ -67,14 +68,19 @@ def summary_html(problem: Problem, boxes: Boxes, held_out: HeldOut | None, n_war
 
 
 def _achievement(
-    flagged: float | None, recall: float | None, precision: float | None, lift: float | None
+    flagged: float | None,
+    recall: float | None,
+    precision: float | None,
+    lift: float | None,
+    *,
+    is_by_time: bool = False,
 ) -> str:
     if precision is None:
         return "flagged no row."
     return (
         f"flagged {numbers.percent(flagged)} of the rows and caught {numbers.percent(recall)} of the "
         f"positives. Of the flagged rows, {numbers.percent(precision)} were positives: "
-        f"{numbers.ratio(lift)} times as many as among rows picked at random."
+        f"{numbers.ratio(lift)} times as many as among rows picked at random{' from the same periods' * is_by_time}."
     )
 
 

@@ -258,3 +258,12 @@ def test_a_report_is_made_of_rules_that_sql_cannot_express():
     X = pd.DataFrame({"a": [1, 2, 3, 4], "A": [1, 1, 1, 1]})
     problem = Problem(X, [0, 0, 0, 1], keep=Boxes.parse("a >= 4"))
     assert "There is none: SQL cannot tell" in boxopt.report(problem, boxopt.solve(problem, 1))
+
+
+def test_the_advice_on_false_alarms_counts_rows_and_fits_the_options(fit, capfd):
+    rows = pd.DataFrame({"x": [1] * 5 + [0] * 5, "loan": [99] + [1] * 9, "y": [1, 0, 0, 0, 0, 1, 1, 1, 1, 0]})
+    rows.to_csv("loans.csv", index=False)
+    Path("ours.txt").write_text("x >= 1")
+    options = ["--keep", "ours.txt", "--boxes", "1", "--folds", "0", "--amount", "loan", "--max-flagged", "5"]
+    assert main(["fit", "loans.csv", *options]) == 0
+    assert " ".join(capfd.readouterr().out.split()).endswith("see boxopt tradeoff, or lower --max-flagged.")
