@@ -1,6 +1,7 @@
 """A model in a form that works without boxopt."""
 
 import warnings
+from collections.abc import Callable
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, InputWarning
@@ -58,7 +59,7 @@ def export(
         raise InputError(
             f"export takes Boxes, such as result.boxes or classifier.boxes_, not {type(boxes).__name__}"
         )
-    if format not in ("text", "sql", "python"):
+    if format not in _WRITERS:
         raise InputError(f"the format must be text, sql or python, not {format!r}")
     if format != "sql" and (dialect is not None or which_rule):
         raise InputError(f"a dialect and which_rule are for the format sql, not {format}")
@@ -70,12 +71,10 @@ def export(
             )
             warnings.warn(advice, InputWarning, stacklevel=2)
         return commented_sql(boxes, dialect, which_rule) + "\n"
-    if format == "python":
-        return to_python(boxes) + "\n"
-    if any(feature.reading for feature in boxes.features):
+    if format == "text" and any(feature.reading for feature in boxes.features):
         advice = "Rules as text do not keep the model's overrides; to predict with them, pass those again."
         warnings.warn(advice, InputWarning, stacklevel=2)
-    return write_rules(boxes.features, boxes.boxes, boxes.labels) + "\n"
+    return _WRITERS[format](boxes) + "\n"
 
 
 def commented_sql(boxes: Boxes, dialect: str | None = None, which_rule: bool = False) -> str:
@@ -84,3 +83,10 @@ def commented_sql(boxes: Boxes, dialect: str | None = None, which_rule: bool = F
     from boxopt.render.dialects import checked_dialect, to_dialect
 
     return to_dialect(boxes, checked_dialect(dialect), which_rule)
+
+
+def _to_text(boxes: Boxes) -> str:
+    return write_rules(boxes.features, boxes.boxes, boxes.labels)
+
+
+_WRITERS: dict[str, Callable[[Boxes], str]] = {"text": _to_text, "sql": commented_sql, "python": to_python}

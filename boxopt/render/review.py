@@ -80,7 +80,8 @@ def _achievement(
     return (
         f"flagged {numbers.percent(flagged)} of the rows and caught {numbers.percent(recall)} of the "
         f"positives. Of the flagged rows, {numbers.percent(precision)} were positives: "
-        f"{numbers.ratio(lift)} times as many as among rows picked at random{' from the same periods' * is_by_time}."
+        f"{numbers.ratio(lift)} times as many as among rows picked at random"
+        f"{' from the same periods' * is_by_time}."
     )
 
 

@@ -1,4 +1,4 @@
-"""What a table must hold for a model's SQL to be right, since SQL compares typed values and parses no text."""
+"""What a table must hold for a model's SQL to be right, since SQL parses no text."""
 
 import re
 from collections.abc import Iterator
