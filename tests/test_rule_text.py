@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boxopt import Boxes, InputError, Interval, LevelSet, Missing, Problem, export
+from boxopt import Boxes, InputError, Interval, LevelSet, Missing, Problem, export, plot
 from boxopt.cli import main
 from boxopt.labels import Labels
 from tests.support.models import NAMES, any_condition, random_column
@@ -181,3 +181,8 @@ def test_a_kept_rule_flags_the_rows_that_it_flags_alone(rule):
     problem = Problem(X, [1, 0, 0, 1, 0], keep=typed)
     assert 0 < typed.contains(X).sum() < 4
     assert problem.contains(problem.keep).tolist() == typed.contains(X).tolist()
+
+
+def test_a_picture_marks_a_strict_threshold_as_it_was_typed():
+    figure = plot(Boxes.parse("x < 30.5"), pd.DataFrame({"x": range(100)}))
+    assert "30.5" in [label.get_text() for axes in figure.axes for label in axes.get_xticklabels()]

@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib import dates, scale, ticker
 from matplotlib.transforms import Transform
 
-from boxopt.conditions import Condition, Interval, LevelSet, printable, threshold_text
+from boxopt.conditions import Condition, Interval, LevelSet, printable, threshold_text, written_ends
 from boxopt.features import UNSEEN, Feature, Flags, Floats, from_datetime, to_datetime
 
 _MAX_BANDS = 12
@@ -165,7 +165,8 @@ class FeatureAxis:
 
     def _thresholds(self) -> list[float]:
         intervals = [each for each in self._conditions if isinstance(each, Interval)]
-        return sorted({end for each in intervals for end in (each.lower, each.upper) if math.isfinite(end)})
+        ends = {end for each in intervals for end, _ in written_ends(self.feature, each)}
+        return sorted(filter(math.isfinite, ends))
 
     def _value_bands(self, finite: Floats) -> list[Band] | None:
         """Rows on a few values would hide each other on a continuous scale."""
