@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from numbers import Integral, Real
 
 
@@ -43,8 +44,9 @@ class UnavailableError(BoxoptError):
 
 def checked_number(name: str, value: object, *, maximum: float = math.inf, positive: bool = False) -> float:
     """Return a finite number from 0 (exclusive if `positive`) to `maximum`, or raise `InputError`."""
-    if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
+    # A whole number can be too large for a float.
+    with suppress(OverflowError):
+        number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
         if math.isfinite(number) and 0 <= number <= maximum and (number > 0 or not positive):
             return number
     wanted = "above 0" if positive else "of 0 or more"

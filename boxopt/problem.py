@@ -162,7 +162,7 @@ class Problem:
         self._set_rows(matrix, is_positive, weights)
         self._set_costs(negative_weight, box_cost, condition_cost)
         check_false_alarms(max_false_alarms, weights[~is_positive])
-        check_row_order(X, y=y, sample_weight=sample_weight)
+        check_row_order(X, y=y, sample_weight=sample_weight, amount=amount)
 
     @property
     def n_rows(self) -> int:

@@ -16,6 +16,10 @@ class RoutineNote(str):
     """A note that needs no attention, so that a front end may leave it out of what it shows."""
 
 
+class InterruptionNote(str):
+    """A note that Ctrl-C ended the search, so that a front end starts no further work."""
+
+
 @dataclass(frozen=True)
 class Progress:
     """One point of a solve's trajectory.

@@ -25,13 +25,14 @@ from boxopt.heuristics import polishing
 from boxopt.heuristics.fast_boxes.clusters import load_kmeans
 from boxopt.problem import Problem
 from boxopt.requirements import Requirements
-from boxopt.result import counts_to_dict
+from boxopt.result import InterruptionNote, counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.sampling.figures import with_training_figures
 from boxopt.sampling.folds import stratified_sample, weighted_subset
 from boxopt.score import Score
 
+_INTERRUPTED = InterruptionNote("Interrupted; these are the models found so far.")
 _FACTORS_BELOW = (1 / 8, 1 / 4, 1 / 2)
 _STEPS_ABOVE = 9
 _MIN_TOP_FACTOR = 16
@@ -184,7 +185,7 @@ def sweep(
 
         models = quick.run_in_parallel(search, len(weights), threads, deadline)
     if deadline.interrupted:
-        note("Interrupted; these are the models found so far.")
+        note(_INTERRUPTED)
     elif n_cut := len(weights) - sum(polished):
         note(f"The time ran out early at {n_cut} of the {len(weights)} weights; more may give better models.")
     return _best_per_weight(problem, weights, [model for model in models if model is not None])
@@ -203,7 +204,7 @@ def _by_size(
     with deadline.catching_ctrl_c():
         models = best_by_size(problem, n_boxes, threads, seed, deadline)
     if deadline.interrupted:
-        note("Interrupted; these are the models found so far.")
+        note(_INTERRUPTED)
     weight = problem.negative_weight
     return [
         TradeoffPoint(number, weight, with_training_figures(problem, boxes), problem.score(boxes), is_proved)

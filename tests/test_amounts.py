@@ -67,6 +67,7 @@ def test_a_subset_keeps_the_amounts():
     [
         ({"amount": [1, np.nan]}, "row 2 has none"),
         ({"amount": [1, 0]}, "mean amount is 0"),
+        ({"amount": pd.to_datetime(["2024-01-01", "2024-01-02"])}, "not dates"),
         ({"amount": "x1"}, "the nearest is 'x0'"),
         ({"amount": [1, 1], "min_precision": 0.5}, "cannot go with an amount"),
     ],

@@ -67,6 +67,7 @@ def test_predictions_come_in_the_users_labels(labels, positive):
         ({"X": pd.DataFrame({"a": ["1", "2", "3", "4x", "5"]})}, "'a', row 4: '4x'"),
         ({"X": pd.DataFrame(np.ones((5, 2)), columns=["a", "a"])}, "more than one column"),
         ({"box_cost": -1}, "box cost"),
+        ({"box_cost": 10**400}, "box cost"),
         ({"condition_cost": float("nan")}, "condition cost"),
         ({"negative_weight": "even"}, "negative weight"),
         ({"sample_weight": [1, 1, -1, 1, 1]}, "row 3"),

@@ -68,10 +68,11 @@ def alternatives(
     """
     check_folder(out_dir)
 
-    from boxopt.cli.fit_report import leak_warnings
+    from boxopt.cli.fit_report import leak_warnings, model_warnings
     from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
     from boxopt.exact.short_models import near_best
+    from boxopt.sampling.splits import Scheme
 
     loaded = load_input(
         data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
@@ -96,6 +97,8 @@ def alternatives(
             seed=seed,
             on_note=note,
         )
+    about_rules = model_warnings(loaded.problem, (model.boxes for model in found), Scheme())
+    warnings, notes = [*warnings, *about_rules], [*notes, *about_rules]
     try:
         save_models([model.boxes for model in found], out_dir)
     finally:

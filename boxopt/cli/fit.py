@@ -57,12 +57,10 @@ def fit(
     search.check()
     solver_settings = milp.arguments(search.solver)
 
-    from boxopt.cli.fit_report import fit_page, held_out_json, leak_warnings
+    from boxopt.cli.fit_report import fit_page, held_out_json, leak_warnings, model_warnings
     from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
-    from boxopt.data.leaks import rule_warnings
     from boxopt.display.wording import analysts_verdict
-    from boxopt.evaluation.time_markers import time_warnings
     from boxopt.exact import api as exact
 
     loaded = load_input(
@@ -87,11 +85,7 @@ def fit(
             on_progress=monitor.update,
             on_note=monitor.note,
         )
-    warnings = [
-        *rule_warnings(loaded.problem, result.boxes),
-        *time_warnings(loaded.problem, result.boxes, scheme),
-        *warnings,
-    ]
+    warnings = [*model_warnings(loaded.problem, [result.boxes], scheme), *warnings]
     held_out = None
     if validation.test is not None and result.boxes is not None:
         held_out = validation.on_test_file(result.boxes, file, columns, costs)

@@ -3,20 +3,24 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
+from boxopt.boxes import Boxes
 from boxopt.cli.advice import advice
 from boxopt.cli.terminal import Page
 from boxopt.columns.table import listed
 from boxopt.conditions import printable
-from boxopt.data.leaks import adjacent_flags, find_leaks
+from boxopt.data.leaks import adjacent_flags, find_leaks, rule_warnings
 from boxopt.display import wording
 from boxopt.evaluation.estimates import HeldOut
+from boxopt.evaluation.time_markers import time_warnings
 from boxopt.problem import Problem, row_counts
 from boxopt.render.evaluation import training_figures
 from boxopt.render.holdout import held_out_sentence, held_out_table, periods_table, stability_table
 from boxopt.result import Result, Status
+from boxopt.sampling.splits import Scheme
 
 
 def leak_warnings(problem: Problem) -> list[str]:
@@ -34,6 +38,12 @@ def leak_warnings(problem: Problem) -> list[str]:
     words = [word for at in sorted([*leaks, *neighbours]) for word in ("--drop", names[at])]
     flags = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
     return [*warnings, f"To leave all of these out, run again with {flags}"]
+
+
+def model_warnings(problem: Problem, models: Iterable[Boxes | None], scheme: Scheme) -> list[str]:
+    """The warnings about the columns that any of these models uses, each once."""
+    found = ([*rule_warnings(problem, boxes), *time_warnings(problem, boxes, scheme)] for boxes in models)
+    return list(dict.fromkeys(chain.from_iterable(found)))
 
 
 def add_warnings(page: Page, warnings: Sequence[str]) -> None:

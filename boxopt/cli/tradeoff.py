@@ -79,12 +79,13 @@ def tradeoff(
     file_format = None if plot is None else picture_format(plot)
     check_folder(out_dir)
 
-    from boxopt.cli.fit_report import held_out_json, leak_warnings
+    from boxopt.cli.fit_report import held_out_json, leak_warnings, model_warnings
     from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
+    from boxopt.evaluation.estimates import HeldOut
     from boxopt.evaluation.sweeps import cross_validate_sizes, cross_validate_sweep
-    from boxopt.evaluation.time_markers import time_warnings
     from boxopt.render.sweeps import training_counts
+    from boxopt.result import InterruptionNote
     from boxopt.tradeoff import sweep
 
     loaded = load_input(
@@ -113,13 +114,11 @@ def tradeoff(
 
         monitor.begin()
         points = sweep(loaded.problem, boxes, by=by, **search, on_note=note)
-    dated = dict.fromkeys(
-        each for point in points for each in time_warnings(loaded.problem, point.boxes, scheme)
-    )
-    warnings, notes = [*warnings, *dated], [*notes, *dated]
     estimates: list[HeldOut] = []
     if validation.test is not None:
         estimates = [validation.on_test_file(point.boxes, file, columns, costs) for point in points]
+    elif validation.folds and any(isinstance(each, InterruptionNote) for each in notes):
+        estimates = [HeldOut(n_asked=validation.folds, missing="the search was interrupted")] * len(points)
     elif validation.folds and points:
         with monitoring(f"cross-validating ({validation.folds} folds)", for_analyst=True) as monitor:
             monitor.begin()
@@ -128,6 +127,12 @@ def tradeoff(
             ]
             validate = cross_validate_sweep if by == "weight" else cross_validate_sizes
             estimates = validate(loaded.problem, values, validation.folds, scheme, boxes=boxes, **search)
+    found = model_warnings(loaded.problem, (point.boxes for point in points), scheme) + [
+        f"Model {point.number}: {warning}"
+        for point, estimate in zip(points, estimates, strict=False)
+        for warning in estimate.warnings
+    ]
+    warnings, notes = [*warnings, *found], [*notes, *found]
     try:
         save_models([point.boxes for point in points], out_dir)
     finally:

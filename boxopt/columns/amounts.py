@@ -34,8 +34,11 @@ def usable_amounts(amount: Any, is_positive: Flags) -> Floats:
         raise InputError(
             f"the amount needs a column's name, or a number for each of the {len(is_positive)} rows"
         )
+    column = pd.Series(amount)
+    if column.dtype.kind in "mM":
+        raise InputError("amounts must be numbers, not dates or durations")
     try:
-        amounts = pd.Series(amount).to_numpy(dtype=np.float64, na_value=np.nan)
+        amounts = column.to_numpy(dtype=np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"amounts must be numbers: {error}") from error
     if len(unusable := np.flatnonzero(is_positive & ~(np.isfinite(amounts) & (amounts >= 0)))):

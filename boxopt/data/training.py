@@ -179,7 +179,9 @@ def _target_position(table: Table, target: str | None, dropped: set[int], weight
     if target is not None:
         position = table.position(target, "--target")
         if position in dropped or position == weight_at:
-            raise InputError(f"{target!r} is the target, so it cannot also be given to --drop or --weight")
+            raise InputError(
+                f"{target!r} is the target, so it cannot also be dropped, or weigh or split the rows"
+            )
         return position
     left = set(range(len(table.names))) - dropped - {weight_at}
     if not left:

@@ -112,7 +112,6 @@ def cross_validate(
         sample_rows=max_rows if is_sampled else None,
         caveats=_caveats(problem, final, fits, held_out.counts, scheme),
         stability=stability_of(final.boxes, models) if final.boxes is not None and len(models) > 1 else None,
-        warnings=_changes_over_time(held_out),
     )
 
 
@@ -134,7 +133,7 @@ def scored(
         if problem.amounts is not None:
             by_amount.append(Counts.tally(flagged, problem.y, test * problem.amounts))
         folds.append(Fold(split.name, model, Counts.tally(flagged, problem.y, training)))
-    return HeldOut(
+    held_out = HeldOut(
         tuple(counts),
         n_folds=len(splits),
         missing=None if counts else "no fold gave a model",
@@ -143,6 +142,7 @@ def scored(
         folds=tuple(folds),
         by_amount=tuple(by_amount),
     )
+    return replace(held_out, warnings=_changes_over_time(held_out))
 
 
 def training_problem(problem: Problem, weights: Floats) -> Problem:

@@ -57,6 +57,7 @@ def _loose(name):
 
 
 def _text(cell):
+    cell = cell.decode("utf-8", "backslashreplace") if isinstance(cell, bytes) else cell
     text = str(cell).strip(" \t\r\n\0\ufeff\u200b").strip()
     if len(text) > 1 and text[0] == text[-1] == "'":
         text = text[1:-1].strip()

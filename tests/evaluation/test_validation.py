@@ -13,6 +13,7 @@ from boxopt import Boxes, InputError, Problem
 from boxopt.cli import main
 from boxopt.evaluation.stability import stability_of
 from boxopt.evaluation.time_markers import time_warnings
+from boxopt.exact import quick
 from boxopt.sampling.splits import checked_scheme, make_splits
 
 ONE_BOX = ["--boxes", "1", "--time-limit", "600", "--folds", "2"]
@@ -106,6 +107,38 @@ def test_tradeoff_has_held_out_figures_and_the_share_flagged(fit):
         (model,) = fit("early.csv", *options, command="tradeoff")["models"]
         assert model["share_flagged"] == ROWS.y[:400].mean()
         assert model["held_out"]["precision"]["value"] == model["held_out"]["recall"]["value"] == 1
+
+
+@pytest.mark.slow
+def test_tradeoff_warns_of_drift_as_fit_does(fit):
+    for arguments in (["ordered.csv", "--split-order"], ["early.csv", "--test", "late.csv"]):
+        warnings = fit(*arguments, command="tradeoff")["warnings"]
+        assert any(each.startswith("Model ") and "share flagged" in each for each in warnings)
+
+
+@pytest.mark.parametrize("command", ["fit", "tradeoff", "alternatives"])
+def test_every_command_warns_of_a_rule_on_a_year(tmp_path, capfd, command):
+    year = np.repeat([2019, 2020, 2021, 2022], 20)
+    pd.DataFrame({"Year": year, "y": (year > 2020) & (np.arange(80) % 5 > 1)}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    assert main([command, str(tmp_path / "a.csv"), "--boxes", "1", "--time-limit", "600", "--json"]) == 0
+    assert (
+        sum("'Year', which is a year" in each for each in json.loads(capfd.readouterr().out)["warnings"]) == 1
+    )
+
+
+def test_ctrl_c_in_a_sweep_skips_the_folds(fit, monkeypatch):
+    run_in_parallel = quick.run_in_parallel
+
+    def interrupted(search, n_searches, threads, deadline):
+        models = run_in_parallel(search, 1, threads, deadline)
+        deadline.interrupt()
+        return models
+
+    monkeypatch.setattr(quick, "run_in_parallel", interrupted)
+    (model,) = fit("early.csv", command="tradeoff")["models"]
+    assert "the search was interrupted" in model["held_out"]["method"]
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import boxopt
-from boxopt import Boxes, InputError, Interval, LevelSet, Missing
+from boxopt import Boxes, InputError, Interval, LevelSet, Missing, Problem
 from boxopt.cli import main
 from boxopt.features import Feature, from_datetime
 from boxopt.labels import Labels
@@ -208,6 +208,17 @@ def test_the_stated_rule_for_a_blank_and_an_unseen_level(tmp_path, capsys, condi
     out, err = capsys.readouterr()
     assert [row["risk"] for row in csv.DictReader(io.StringIO(out)) if row["box"] == "1"] == passing
     assert ('they pass "is not"' in err) == ("new" in passing)
+
+
+def test_python_reads_bytes_as_predict_does():
+    table = pd.DataFrame({"team": [b"caf\xc3\xa9", b"tea"]})
+    problem = Problem(table, [1, 0])
+    boxes = problem.make_boxes([[LevelSet(0, ["café"])]])
+    assert (
+        [exported(boxes)["predict"](row) for row in table.to_dict("records")]
+        == boxes.predict(table).tolist()
+        == [1, 0]
+    )
 
 
 def test_python_names_a_missing_column_and_a_typo():
