@@ -82,6 +82,13 @@ def build_base_model(
     return m
 
 
+def build_unreduced_base_model(name: str, problem: Problem, n_boxes: int) -> Model:
+    """The base model, with one example for each distinct row, and every level."""
+    columns = Columns(problem)
+    levels = all_levels(problem, columns)
+    return build_base_model(name, problem, n_boxes, distinct_rows(problem), columns, levels)
+
+
 def build_coverage_model(
     name: str, problem: Problem, n_boxes: int, example_of_row: NDArray[np.intp]
 ) -> Model:
@@ -116,8 +123,11 @@ def build_coverage_model(
 def _add_kept_rules(m: Model, problem: Problem) -> None:
     """The model's boxes are those to add. `covered`, `conditions` and `loss` count the kept rules too."""
     m.conditions.expr += problem.keep.n_conditions
-    for i in np.flatnonzero(flagged_shares(m, problem, problem.make_boxes())).tolist():
+    flagged = np.flatnonzero(flagged_shares(m, problem, problem.make_boxes())).tolist()
+    for i in flagged:
         m.covered[i].fix(1)
+    # A user's own `fix` or `unfix` would otherwise undo this.
+    m.kept_rules_cover = pyo.Constraint(flagged, rule=lambda m, i: m.covered[i] == 1)
 
 
 def _add_conditions(m: Model) -> None:

@@ -67,7 +67,7 @@ class Ladder:
         if reductions is None:
             reductions = Reductions.of(problem) if traits_of(self).is_standard else NO_REDUCTIONS
         if reductions is OUTLINE:
-            return outline.build_outline("ladder", problem, n_boxes)
+            return outline.build_outline(Ladder, problem, n_boxes)
         rungs = _Rungs(problem, reductions)
         grid = rungs.grid
         m = base.build_base_model("ladder", problem, n_boxes, grid.example_of_row, grid.columns, rungs.levels)

@@ -10,23 +10,18 @@ import numpy as np
 import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
+from boxopt.errors import InputError
 from boxopt.features import Floats
-from boxopt.formulations.base import (
-    Model,
-    all_levels,
-    build_base_model,
-    distinct_rows,
-    encode_base,
-    flagged_shares,
-)
-from boxopt.geometry.columns import Columns
+from boxopt.formulations.base import Model, build_unreduced_base_model, encode_base, flagged_shares
+from boxopt.formulations.contract import Formulation
+from boxopt.formulations.watching import Outline
 from boxopt.problem import Problem
 
 
 class AsBuilt(NamedTuple):
     """What a built-in `build` made, so that a user's additions and changes can be told from it."""
 
-    components: frozenset[str]
+    components: dict[str, Any]
     expressions: tuple[Any, ...]
     """Those of the base model's constraints, and of the named sums that they contain."""
     bounds_by_name: dict[tuple[str, Any], tuple[float, float]]
@@ -40,28 +35,24 @@ class AsBuilt(NamedTuple):
         return lower, upper
 
 
-def build_outline(name: str, problem: Problem, n_boxes: int) -> Model:
-    """The base model, with one example for each distinct row, and every level."""
-    columns = Columns(problem)
-    m = build_base_model(
-        name, problem, n_boxes, distinct_rows(problem), columns, all_levels(problem, columns)
-    )
-    m.is_outline = True
+def build_outline(formulation: type[Formulation], problem: Problem, n_boxes: int) -> Model:
+    """The base model of a built-in formulation, with no reduction."""
+    m = build_unreduced_base_model(formulation.__name__.lower(), problem, n_boxes)
     closed = (index for index, each in m.by_column.has_upper.items() if each.ub == 0)
     bounds = {(m.by_column.has_upper.local_name, index): (0.0, 0.0) for index in closed}
     bounds |= {("covered", i): (1.0, 1.0) for i, each in m.covered.items() if each.fixed}
-    m.as_built = AsBuilt(frozenset(m.component_map()), _expressions(m, m.component_map()), bounds)
-    return m
+    m.as_built = AsBuilt(dict(m.component_map()), _expressions(m, m.component_map()), bounds)
+    return Outline.of(m, formulation)
 
 
 def seal(m: Model) -> Model:
     """Record the end of a built-in `build`."""
-    m.as_built = AsBuilt(frozenset(m.component_map()), (), {})
+    m.as_built = AsBuilt(dict(m.component_map()), (), {})
     return m
 
 
 def is_outline(m: Model) -> bool:
-    return getattr(m, "is_outline", False)
+    return isinstance(m, Outline)
 
 
 def is_added(m: Model, part: Any) -> bool:
@@ -69,17 +60,27 @@ def is_added(m: Model, part: Any) -> bool:
     return part.parent_block() is not m or part.parent_component().local_name not in m.as_built.components
 
 
+def check_variables_remain(m: Model) -> None:
+    """Pyomo only warns when a new component takes a variable's name, and leaves a broken model."""
+    for name, built in m.as_built.components.items():
+        now = m.component(name)
+        if built.ctype is pyo.Var and now is not None and now is not built:
+            raise InputError(f"model.{name} is one of the formulation's variables; give yours another name")
+
+
 def is_intact(m: Model) -> bool:
     """Whether the outline's own constraints, and the domains of its variables, are still as built."""
     names = m.as_built.components
-    if not names - {"objective"} <= set(m.component_map()):
+    if not names.keys() - {"objective"} <= set(m.component_map()):
         return False
     now, before = _expressions(m, names), m.as_built.expressions
     own = [variable for k in m.boxes for variable in variables_of_box(m, k)]
+    kept = [m.covered[i] for name, i in m.as_built.bounds_by_name if name == "covered"]
     return (
         len(now) == len(before)
         and all(map(operator.is_, now, before))
         and all(variable.is_binary() for variable in own)
+        and all(variable.fixed and variable.value == 1 for variable in kept)
     )
 
 

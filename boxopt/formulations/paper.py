@@ -74,7 +74,7 @@ class Paper:
         if reductions is OUTLINE and self.margin:
             raise NoOutlineError
         if reductions is OUTLINE:
-            return outline.build_outline("paper", problem, n_boxes)
+            return outline.build_outline(Paper, problem, n_boxes)
         ranks = _Ranks(problem, self.margin)
         m = base.build_base_model(
             "paper", problem, n_boxes, ranks.example_of_row, ranks.columns, ranks.levels

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from boxopt.errors import BoxoptError
 from boxopt.geometry.side_constraints import Directions
 from boxopt.problem import Problem
 
@@ -36,8 +35,11 @@ OUTLINE = Reductions()
 """Asks for the base model alone, in which nothing ties `covered` to the boxes. It is quick to build."""
 
 
-class NoOutlineError(BoxoptError):
-    """Only the whole model can tell what this formulation asks."""
+class NoOutlineError(BaseException):
+    """Only the whole model can tell what this formulation asks.
+
+    It is not an `Exception`, so that user code does not catch it.
+    """
 
 
 _CURRENT: ContextVar[tuple[Problem, Reductions] | None] = ContextVar("reductions", default=None)
@@ -50,6 +52,11 @@ def building(problem: Problem, reductions: Reductions) -> Iterator[None]:
         yield
     finally:
         _CURRENT.reset(token)
+
+
+def is_outlining() -> bool:
+    """Whether a user's `build` is running on an outline."""
+    return (current := _CURRENT.get()) is not None and current[1] is OUTLINE
 
 
 def reductions_for(problem: Problem) -> Reductions | None:

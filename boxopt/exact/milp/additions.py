@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from boxopt.errors import BoxoptError
 from boxopt.exact.keeping import Remainder
 from boxopt.exact.milp.compiler import variable_bounds
 from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
@@ -23,6 +22,7 @@ from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, NoOutlineErro
 from boxopt.formulations.traits import traits_of
 from boxopt.geometry.side_constraints import MAX_LIMITS, SUM_ERROR, Directions, LinearTerms, SideConstraints
 from boxopt.problem import Problem
+from boxopt.requirements import ROUNDING
 from boxopt.runtime.deadline import Deadline
 
 
@@ -34,8 +34,6 @@ class Additions(NamedTuple):
     has_constraints: bool = False
     outline: BuiltModel | None = None
     """What evaluates boxes exactly, with no need for the whole model."""
-    error: BoxoptError | None = None
-    """What the user's code raised on the outline. If the fault is its own, the whole model raises it too."""
 
 
 def read_additions(formulation: Formulation, problem: Problem, n_boxes: int, deadline: Deadline) -> Additions:
@@ -51,10 +49,10 @@ def read_additions(formulation: Formulation, problem: Problem, n_boxes: int, dea
         rows = _Rows(outline) if is_intact(outline.model) else None
         # A subclass's own `encode` may need more than the outline too.
         outline.encode(problem.make_boxes([[]]))
-    except (NoOutlineError, TriviallyInfeasibleError):
+    except TriviallyInfeasibleError:
         return Additions()
-    except BoxoptError as error:
-        return Additions(obstacle="run a model that needs the MILP's own variables", error=error)
+    except NoOutlineError:
+        return Additions(obstacle="run a model that needs the MILP's own variables")
     if rows is None:
         return Additions(obstacle="run a model whose own constraints were changed", outline=outline)
     obstacle = rows.obstacle() or ("run a Pyomo formulation" if traits.has_own_decode else None)
@@ -101,7 +99,9 @@ class _Rows:
         # A limit that no values can break, such as one half of ``has_lower == 0``, says nothing.
         has_users = np.diff(limits[:, self.n_own :].indptr) > 0
         largest = limits.maximum(0).sum(axis=1) + constants
-        can_bind = np.flatnonzero(np.isfinite(constants) & (has_users | (largest > 0)))
+        # If all of a limit's variables are fixed, what is left of it may be rounding error.
+        allowance = ROUNDING * (np.diff(limits.indptr) == 0)
+        can_bind = np.flatnonzero(np.isfinite(constants) & (has_users | (largest > allowance)))
         cost = scipy.sparse.csr_array(program.cost[None, :] / outline.scale) @ move
         self.matrix = scipy.sparse.csr_array(scipy.sparse.vstack([cost, limits[can_bind]]))
         self.constants = np.append(program.offset / outline.scale, constants[can_bind])
@@ -117,7 +117,8 @@ class _Rows:
         usual = Directions.of(problem)
         directions = Directions(usual.can_help | helps, usual.can_hurt | hurts)
         may_merge = not entries.row.any() and self.prices_errors_as_usual()
-        return Reductions(directions, merges_rows=may_merge and not isinstance(problem, Remainder))
+        may_merge = may_merge and not self.m.has_read_examples and not isinstance(problem, Remainder)
+        return Reductions(directions, merges_rows=may_merge)
 
     def boxes_may_shrink_and_swap(self) -> bool:
         if (self.on_boxes.data < 0).any():

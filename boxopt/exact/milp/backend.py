@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from boxopt.boxes import Boxes
-from boxopt.errors import BoxoptError
 from boxopt.exact.backend import Abilities, Backend, Outcome, SearchTask
 from boxopt.exact.evaluator import Evaluation, Evaluator, SideEvaluator
+from boxopt.exact.keeping import objective_at_no_loss
 from boxopt.exact.milp.additions import Additions, read_additions
 from boxopt.exact.milp.incumbent import Incumbent, stop_reason
 from boxopt.exact.milp.interruptible import run_pyomo
@@ -104,14 +104,7 @@ class MilpBackend(Backend):
             yield
 
     def check_size(self, n_boxes: int) -> None:
-        try:
-            check_size(self._formulation, self._traits.name, self._problem, n_boxes)
-        except BoxoptError as error:
-            if self._additions is None or self._additions.error is None:
-                raise
-            raise BoxoptError(
-                f"{self._additions.error}; and on more than the guaranteed names, {error}"
-            ) from error
+        check_size(self._formulation, self._traits.name, self._problem, n_boxes)
 
     def read_additions(self, n_boxes: int, deadline: Deadline) -> Additions:
         if self._additions is None and self.is_custom:
@@ -161,8 +154,9 @@ class MilpBackend(Backend):
         deadline = replace(task.deadline, ends=task.deadline.ends - self._teardown_seconds)
         lp_bound = self._relaxation_bound(model, task, deadline) if self._requests.lp_bound else None
         point = None if task.start is None else self._start_point(model, task.start, deadline)
+        shift = _objective_shift(model, point) if task.gap == 0 else 0.0
         solver_task = Task(
-            model.program,
+            replace(model.program, offset=model.program.offset - shift),
             point,
             deadline.remaining,
             task.gap,
@@ -178,7 +172,12 @@ class MilpBackend(Backend):
         deadline.check()
         self._tracker.enter(Phase.SOLVING)
         with self._saving_log() as log_file:
-            run = self._process.run(replace(solver_task, log_file=log_file), deadline, incumbent.update)
+            run = self._process.run(
+                replace(solver_task, log_file=log_file),
+                deadline,
+                lambda state: incumbent.update(_shifted(state, shift)),
+            )
+        run = _shifted(run, shift)
 
         gap_is_closed = incumbent.gap_is_closed(run)
         report = SolverReport(
@@ -283,3 +282,20 @@ class MilpBackend(Backend):
         if not is_feasible:
             self._tracker.note("The start is not feasible in the built model; it is kept as a fallback.")
         return point if is_feasible else None
+
+
+def _objective_shift(model: BuiltModel, start: Vector | None) -> float:
+    """The constant to leave out of a maximised objective's loss, if the objective stays the smaller.
+
+    A solver prunes, and prints its bound, to a share of the value. That constant would swamp a ratio.
+    """
+    constant = objective_at_no_loss(model.problem) * model.scale
+    value = model.program.least_value
+    if np.isinf(value) and start is not None:
+        value = model.program.value(start)
+    return constant if model.maximises and abs(value - constant) < abs(value) else 0.0
+
+
+def _shifted(run: RunState, shift: float) -> RunState:
+    bound, root_bound = (None if each is None else each + shift for each in (run.bound, run.root_bound))
+    return replace(run, bound=bound, root_bound=root_bound)

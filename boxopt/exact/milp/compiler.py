@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 import scipy.sparse
+from pyomo.common.errors import InfeasibleConstraintException
 from pyomo.repn.plugins.standard_form import LinearStandardFormCompiler, StandardFormFormat
 
 from boxopt.errors import InputError
 from boxopt.problem import Problem
+from boxopt.requirements import ROUNDING
 from boxopt.solvers.program import LinearProgram, Vector
 
 # Solvers prune within about 1e-6 of the incumbent, so our tolerance is scaled to well above that.
@@ -40,6 +42,7 @@ def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
     objectives = list(model.component_data_objects(pyo.Objective, active=True))
     if len(objectives) != 1:
         raise InputError(f"the model must have one active objective, not {len(objectives)}")
+    _check_fixed_values(model)
     form = LinearStandardFormCompiler().write(
         model, format=StandardFormFormat.MIXED_STANDARD_FORM, set_sense=pyo.minimize
     )
@@ -51,8 +54,12 @@ def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
     scale, tolerance = _objective_scale(cost, offset, problem)
 
     matrix = scipy.sparse.csc_array(form.A)
+    limit = np.asarray(form.rhs, dtype=np.float64)
+    for row in (*matrix.indices[~np.isfinite(matrix.data)], *np.flatnonzero(np.isnan(limit))):
+        name = form.rows[row].constraint.name
+        raise InputError(f"the constraint {name} has an infinite or undefined coefficient")
     row_scale = _row_scale(matrix)
-    limit = np.asarray(form.rhs, dtype=np.float64) * row_scale
+    limit = limit * row_scale
     side = np.array([row.bound_type for row in form.rows], dtype=int)
     lower, upper = variable_bounds(form.columns)
     program = LinearProgram(
@@ -75,6 +82,18 @@ def variable_bounds(variables: list[Any]) -> tuple[Vector, Vector]:
     bounds = [(variable.value,) * 2 if variable.fixed else variable.bounds for variable in variables]
     lower, upper = np.array(bounds, dtype=np.float64).reshape(-1, 2).T
     return np.where(np.isnan(lower), -np.inf, lower), np.where(np.isnan(upper), np.inf, upper)
+
+
+def _check_fixed_values(model: pyo.ConcreteModel) -> None:
+    """Pyomo drops the bounds of a fixed variable, and so would let one addition undo another."""
+    for variable in model.component_data_objects(pyo.Var, active=True):
+        if variable.fixed and variable.value is not None:
+            lower, upper = variable.bounds
+            excess = max(
+                0 if lower is None else lower - variable.value, 0 if upper is None else variable.value - upper
+            )
+            if excess > ROUNDING * max(1, abs(variable.value)):
+                raise InfeasibleConstraintException(f"variable {variable.name} is fixed outside its bounds")
 
 
 def _is_integer(variable: Any) -> bool:

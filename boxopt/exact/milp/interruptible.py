@@ -56,7 +56,9 @@ class _CancellableThread(threading.Thread, Generic[T]):
 def run_pyomo(work: Callable[[], T], deadline: Deadline) -> T:
     """Call `work` under the Pyomo lock, and raise `OutOfTimeError` as soon as the deadline passes."""
     deadline.check()
-    while not _PYOMO_LOCK.acquire(timeout=_POLL_SECONDS):
+    # A user's `build` may call `solve`, and the lock is then held for it already.
+    is_nested = isinstance(threading.current_thread(), _CancellableThread)
+    while not is_nested and not _PYOMO_LOCK.acquire(timeout=_POLL_SECONDS):
         deadline.check()
     thread, was_collecting = _CancellableThread(work), gc.isenabled()
     try:
@@ -68,7 +70,8 @@ def run_pyomo(work: Callable[[], T], deadline: Deadline) -> T:
         # A build pauses the garbage collector, and one that was cancelled may never resume it.
         if was_collecting:
             gc.enable()
-        _PYOMO_LOCK.release()
+        if not is_nested:
+            _PYOMO_LOCK.release()
     if thread.error is not None:
         raise thread.error
     return thread.result

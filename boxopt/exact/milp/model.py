@@ -16,13 +16,13 @@ from pyomo.opt import ProblemFormat
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError
-from boxopt.exact.evaluator import Evaluation, Evaluator
+from boxopt.exact.evaluator import Candidate, Evaluation, Evaluator
 from boxopt.exact.keeping import Remainder
 from boxopt.exact.milp.compiler import compile_model, variable_bounds
 from boxopt.exact.milp.completion import complete
 from boxopt.exact.milp.interruptible import pyomo_lock
 from boxopt.formulations import Formulation
-from boxopt.formulations.outline import is_added, is_outline
+from boxopt.formulations.outline import check_variables_remain, is_added, is_outline
 from boxopt.formulations.reductions import NO_REDUCTIONS, Reductions, building
 from boxopt.formulations.traits import traits_of
 from boxopt.problem import Problem
@@ -70,6 +70,8 @@ class BuiltModel(Evaluator):
             self.model = formulation.build(self._stated, n_boxes)
         if not isinstance(self.model, pyo.Block):
             raise InputError(f"{self._name}.build must return a Pyomo ConcreteModel, not {self.model!r}")
+        if hasattr(self.model, "as_built"):
+            check_variables_remain(self.model)
         try:
             compiled = compile_model(self.model, self._stated)
         except InfeasibleConstraintException as error:
@@ -108,6 +110,13 @@ class BuiltModel(Evaluator):
         if abs(loss - plain.loss) < self.tolerance / 10:
             loss = plain.loss
         return Evaluation(loss, plain.is_feasible and is_feasible)
+
+    def is_no_worse(self, boxes: Boxes, than: Candidate) -> bool:
+        """Refuse a wording whose size the model would miscount, such as "is not missing" for all levels."""
+        columns = getattr(self.model, "derived", None) if self._traits.has_guaranteed_names else None
+        if columns and sum(len(columns.faces_of(box)) for box in boxes) != boxes.n_conditions:
+            return False
+        return super().is_no_worse(boxes, than)
 
     def with_faces_on_values(self, boxes: Boxes) -> Boxes:
         return self.decode(self.encode(boxes)[0]) or boxes

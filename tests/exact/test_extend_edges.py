@@ -1,0 +1,142 @@
+"""Additions that do more than state a constraint: they probe or solve the model, or fix its variables."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+
+from boxopt import BoxoptError, InputError, Interval, Problem, solve
+from boxopt.formulations import Ladder, ladder
+from tests.support.solvers import need
+
+X = np.arange(12.0)[:, None]
+Y = [0, 0, 1, 1, 1, 0, 0, 0, 0, 1, 0, 0]
+PROBLEM = Problem(X, Y, 1)
+
+
+def guarded(m):
+    try:
+        return m.inside
+    except Exception:
+        return None
+
+
+@pytest.mark.parametrize("formulation", ["ladder", "paper"])
+@pytest.mark.parametrize(
+    "find", [lambda m: getattr(m, "inside", None), lambda m: m.component("inside"), guarded]
+)
+def test_code_that_probes_for_a_name_finds_it(find, formulation):
+    def hold_row_9(m, problem):
+        if (inside := find(m)) is not None:
+            m.held = pyo.Constraint(expr=inside[0, m.example_of_row[9]] == 1)
+
+    result = solve(PROBLEM, 1, formulation, extend=hold_row_9)
+    assert (result.status, result.loss) == ("optimal", 3)
+
+
+def test_a_rule_on_inside_logs_no_error(caplog):
+    def apart(m, problem):
+        m.apart = pyo.Constraint(m.examples, rule=lambda m, i: sum(m.inside[:, i]) <= 1)
+
+    with caplog.at_level(logging.WARNING):
+        assert solve(PROBLEM, 2, extend=apart).loss == 0
+    assert not caplog.records
+
+
+def solved_by_pyomo(m, problem):
+    pyo.SolverFactory("highs").solve(m)
+    return pyo.value(m.loss)
+
+
+def solved_by_boxopt(m, problem):
+    result = solve(problem, 1, solver="highs", time_limit=10)
+    assert result.status == "optimal"
+    return result.loss
+
+
+@pytest.mark.parametrize("least_loss", [solved_by_pyomo, solved_by_boxopt])
+def test_a_subclass_may_solve_a_first_stage(least_loss):
+    class ShortestOfTheBest(Ladder):
+        def build(self, problem, n_boxes):
+            m = super().build(problem, n_boxes)
+            m.is_best = pyo.Constraint(expr=m.loss <= least_loss(m, problem) + 0.01)
+            m.objective.expr = m.conditions
+            return m
+
+    result = solve(PROBLEM, 1, ShortestOfTheBest())
+    assert (result.status, result.loss, result.score.loss) == ("optimal", 2, 1)
+
+
+def test_an_error_in_an_extension_comes_before_the_whole_model_is_built(monkeypatch):
+    solve(PROBLEM, 1, extend=lambda m, problem: None)
+    monkeypatch.setattr(ladder, "_Rungs", None)
+    with pytest.raises(BoxoptError, match=r"the extension <lambda> failed.*'coverd'"):
+        solve(PROBLEM, 1, extend=lambda m, problem: m.coverd)
+
+
+def test_rows_do_not_merge_once_the_examples_are_read():
+    def short(m, problem):
+        m.short = pyo.Constraint(expr=m.conditions <= len(m.positives) / 2)
+
+    result = solve(PROBLEM, 1, solver="highs", extend=short, warm_start="none")
+    assert (result.status, result.loss) == ("optimal", 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "loss"),
+    [(lambda v: v.fix(0), None), (lambda v: v.setub(0), None), (lambda v: v.unfix(), 2)],
+)
+def test_a_row_that_a_kept_rule_flags_stays_covered(change, loss):
+    problem = Problem(X, Y, 1, keep=PROBLEM.make_boxes([[Interval(0, lower=9)]]))
+    result = solve(problem, 2, extend=lambda m, _: change(m.covered[m.example_of_row[10]]))
+    assert (result.status, result.loss) == ("infeasible" if loss is None else "optimal", loss)
+
+
+@pytest.mark.parametrize(("factor", "limit"), [(np.inf, 0), (np.nan, 0), (1, np.nan)])
+def test_an_undefined_coefficient_is_refused(factor, limit):
+    def share(m, problem):
+        m.share = pyo.Constraint(expr=factor * m.covered[0] + m.covered[1] <= limit)
+
+    with pytest.raises(InputError, match="constraint share has an infinite or undefined"):
+        solve(PROBLEM, 1, extend=share)
+
+
+def test_taking_the_name_of_a_variable_is_explained():
+    def floor(m, problem):
+        m.lower = pyo.Constraint(expr=m.conditions >= 1)
+
+    with pytest.raises(InputError, match="lower is one of the formulation's variables"):
+        solve(PROBLEM, 1, "paper", "highs", extend=floor)
+
+
+def test_finishing_keeps_a_size_that_a_constraint_needs():
+    def three_levels(m, problem):
+        m.three = pyo.Constraint(expr=m.conditions == 3)
+
+    problem = Problem(
+        pd.DataFrame({"site": list("aabbcca")}), [1] * 6 + [0], 1, condition_types="all", positive=1
+    )
+    result = solve(problem, 1, extend=three_levels)
+    assert (result.status, result.loss, result.boxes.n_conditions) == ("optimal", 1, 3)
+
+
+@pytest.mark.parametrize("warm_start", ["polished", "none"])
+def test_glpk_proves_a_small_maximised_objective(warm_start):
+    def informedness(m, problem):
+        m.objective.expr = m.true_positives / 4000 - m.false_positives / 8000
+        m.objective.sense = pyo.maximize
+
+    problem = Problem(X, Y, 1, sample_weight=np.full(12, 1000))
+    result = solve(problem, 1, solver=need("glpk"), extend=informedness, warm_start=warm_start)
+    assert (result.status, result.objective) == ("optimal", pytest.approx(0.75))
+
+
+def test_rounding_does_not_break_a_constraint_that_kept_rules_meet():
+    def all_of_group(m, problem):
+        m.group = pyo.Constraint(expr=sum(m.covered[m.example_of_row[row]] / 6 for row in range(6, 12)) >= 1)
+
+    problem = Problem(X, Y, 1, keep=PROBLEM.make_boxes([[Interval(0, lower=6)]]))
+    result = solve(problem, 2, extend=all_of_group)
+    assert (result.status, result.loss) == ("optimal", 5)
