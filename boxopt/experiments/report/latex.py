@@ -8,7 +8,14 @@ from boxopt.conditions import printable
 from boxopt.display.tables import Table
 from boxopt.experiments.report.document import Block
 
+# pdfLaTeX stops at a Greek letter. Those left out here look like Latin ones, and have no command.
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
+_GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
 _COMMANDS = {
+    **{
+        letter: f"$\\{name}$"
+        for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)
+    },
     **{special: f"\\{special}" for special in "#$%&_{}"},
     # After a line's end, LaTeX would take a bracket or a star for an argument.
     **{special: f"{{{special}}}" for special in "[]*"},
@@ -23,7 +30,6 @@ _COMMANDS = {
     "≥": r"$\geq$",
     "≤": r"$\leq$",
     "∞": r"$\infty$",
-    "ρ": r"$\rho$",
     "◦": r"$\circ$",
 }
 _ESCAPES = str.maketrans(_COMMANDS)

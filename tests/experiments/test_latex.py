@@ -1,0 +1,10 @@
+"""A report's tables as LaTeX."""
+
+from boxopt.display.tables import Table
+from boxopt.experiments.report.latex import to_latex
+
+
+def test_awkward_names_are_escaped():
+    text = to_latex([Table("50% of a_b", ("Data", "Loss"), (("[α=1] & Ω≥2", "3"),))])
+    assert r"\caption{50\% of a\_b}" in text
+    assert r"{[}$\alpha$=1{]} \& $\Omega$$\geq$2 & 3 \\" in text
