@@ -90,7 +90,9 @@ class NativeFirst(Backend):
             self._tracker.note(f"Solver auto chose {self.solver}, as native cannot {obstacle}.")
             self._milp.check_size(n_boxes)
             self._held.enter_context(self._milp.running())
-            return self._milp.prepare(n_boxes, deadline)
+            evaluator = self._milp.prepare(n_boxes, deadline)
+            self.is_constrained = self._milp.is_constrained
+            return evaluator
         if not self._must_be_native:
             self._tracker.note(RoutineNote("Solver auto chose native."))
         self._chosen, self.solver = self._native, self._native.solver

@@ -36,8 +36,10 @@ class Extended:
     def build(self, problem: Problem, n_boxes: int) -> pyo.ConcreteModel:
         model = self.base.build(problem, n_boxes)
         for function in self.functions:
+            before = _constraints(model)
             with reporting_errors(f"the extension {_name(function)}"):
                 returned = function(model, problem)
+            _check_none_replaced(before, _constraints(model), function)
             # A constraint that is returned and not added would otherwise be dropped in silence.
             if not (returned is None or returned is model or _is_part_of(model, returned)):
                 raise InputError(
@@ -57,6 +59,21 @@ def find_extensions(extend: object) -> list[Extension]:
             raise InputError(f"extend takes functions f(model, problem) or FILE.py:name, not {each!r}")
         functions.append(function)
     return functions
+
+
+def _constraints(model: pyo.ConcreteModel) -> dict[str, object]:
+    attributes = getattr(model, "__dict__", {})
+    return {name: each for name, each in attributes.items() if isinstance(each, pyo.Constraint | pyo.Block)}
+
+
+def _check_none_replaced(before: dict[str, object], after: dict[str, object], function: Extension) -> None:
+    """Pyomo only warns when a name is used twice, and drops the first constraint."""
+    for name, earlier in before.items():
+        if after.get(name, earlier) is not earlier:
+            raise InputError(
+                f"the extension {_name(function)} replaces model.{name}, which would drop that constraint; "
+                "give the new one another name"
+            )
 
 
 def _is_part_of(model: pyo.ConcreteModel, returned: object) -> bool:

@@ -16,6 +16,7 @@ from boxopt.errors import BoxoptError
 from boxopt.exact.milp.additions import read_additions
 from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
 from boxopt.formulations import Formulation
+from boxopt.formulations.extended import Extended
 from boxopt.formulations.traits import traits_of
 from boxopt.runtime.deadline import Deadline
 from boxopt.solvers.contract import Task
@@ -216,7 +217,14 @@ class CaseChecker:
         raise self.failure(fault)
 
     def failure(self, fault: str) -> AssertionError:
-        return AssertionError(f"{type(self.formulation).__name__} {fault}.\n\n{describe(self.case)}")
+        return AssertionError(f"{label(self.formulation)} {fault}.\n\n{describe(self.case)}")
+
+
+def label(formulation: Formulation) -> str:
+    """The formulation's class, and the functions that extend it."""
+    if isinstance(formulation, Extended):
+        return f"{label(formulation.base)} with {', '.join(traits_of(formulation).extensions)}"
+    return type(formulation).__name__
 
 
 class _LastPoint:

@@ -80,7 +80,7 @@ def check_formulation(
     from boxopt.formulations.extended import Extended, find_extensions
     from boxopt.formulations.lookup import find_formulation
     from boxopt.formulations.traits import traits_of
-    from boxopt.testing.checks import CaseChecker
+    from boxopt.testing.checks import CaseChecker, label
 
     sizes = range(1, checked_count("the number of boxes", boxes, minimum=1) + 1)
     seed = checked_count("the seed", seed)
@@ -105,7 +105,7 @@ def check_formulation(
         is_extended = functions or (traits.has_guaranteed_names and not traits.is_standard)
         loss = "encode" if is_extended or traits.counts_errors_its_own_way else "problem"
 
-    name = type(chosen).__name__
+    name = label(chosen)
     is_solved = False
     # Another case is built in the middle of each check, to expose any state that the formulation keeps.
     for case, other in zip(cases, [*cases[1:], cases[0]], strict=True):

@@ -9,6 +9,7 @@ import pytest
 
 from boxopt import BoxoptError, InputError, Interval, Problem, solve
 from boxopt.formulations import Ladder, ladder
+from boxopt.testing import check_formulation
 from tests.support.solvers import need
 
 X = np.arange(12.0)[:, None]
@@ -140,3 +141,45 @@ def test_rounding_does_not_break_a_constraint_that_kept_rules_meet():
     problem = Problem(X, Y, 1, keep=PROBLEM.make_boxes([[Interval(0, lower=6)]]))
     result = solve(problem, 2, extend=all_of_group)
     assert (result.status, result.loss) == ("optimal", 5)
+
+
+@pytest.mark.parametrize("solver", ["auto", "highs"])
+@pytest.mark.parametrize(
+    ("extend", "is_constrained"),
+    [
+        (lambda m, _: m.add_component("few", pyo.Constraint(expr=sum(m.inside[0, :]) <= 11)), True),
+        (lambda m, _: m.inside[0, m.example_of_row[0]].fix(0), True),
+        (lambda m, _: m.inside, False),
+    ],
+)
+def test_a_constraint_is_reported_though_every_start_meets_it(extend, is_constrained, solver):
+    result = solve(PROBLEM, 1, solver=solver, extend=extend)
+    assert (result.loss, result.constrained) == (1, is_constrained)
+
+
+def test_a_failed_check_names_the_extension():
+    def misspelt(m, problem):
+        return m.coverd
+
+    with pytest.raises(AssertionError, match=r"^Ladder with misspelt breaks the contract"):
+        check_formulation("ladder", PROBLEM, extend=misspelt)
+
+
+def test_one_extension_cannot_drop_the_constraint_of_another():
+    def short(m, problem):
+        m.limit = pyo.Constraint(expr=m.conditions <= 1)
+
+    def sure(m, problem):
+        m.limit = pyo.Constraint(expr=m.true_positives >= 4)
+
+    with pytest.raises(InputError, match=r"sure replaces model\.limit"):
+        solve(PROBLEM, 1, extend=[short, sure])
+
+
+def test_a_subclass_that_builds_fewer_boxes_is_not_given_more():
+    class OneBox(Ladder):
+        def build(self, problem, n_boxes):
+            return super().build(problem, 1)
+
+    with pytest.raises(InputError, match="2 boxes do not fit in a model built for 1"):
+        solve(PROBLEM, 2, OneBox())

@@ -43,7 +43,7 @@ def read_additions(formulation: Formulation, problem: Problem, n_boxes: int, dea
         return Additions()
     try:
         outline = BuiltModel(formulation, problem, n_boxes, deadline, OUTLINE)
-        if not is_outline(outline.model):
+        if not is_outline(outline.model) or len(outline.model.boxes) != n_boxes:
             return Additions()
         # This comes before `encode`, which overwrites the value of a variable that the user fixed.
         rows = _Rows(outline) if is_intact(outline.model) else None
@@ -54,7 +54,9 @@ def read_additions(formulation: Formulation, problem: Problem, n_boxes: int, dea
     except NoOutlineError:
         return Additions(obstacle="run a model that needs the MILP's own variables")
     if rows is None:
-        return Additions(obstacle="run a model whose own constraints were changed", outline=outline)
+        return Additions(
+            obstacle="run a model whose own constraints were changed", has_constraints=True, outline=outline
+        )
     obstacle = rows.obstacle() or ("run a Pyomo formulation" if traits.has_own_decode else None)
     side = None if obstacle else rows.side_constraints()
     return Additions(rows.reductions(), side, obstacle, len(rows.constants) > 1, outline)

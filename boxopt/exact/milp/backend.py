@@ -267,7 +267,10 @@ class MilpBackend(Backend):
             reductions = self.read_additions(n_boxes, deadline).reductions if self.is_custom else None
             build = partial(BuiltModel, self._formulation, self._problem, n_boxes, deadline, reductions)
             try:
-                self._built = run_pyomo(build, deadline.share(1 - _TEARDOWN_SHARE))
+                self._built = model = run_pyomo(build, deadline.share(1 - _TEARDOWN_SHARE))
+                if self.is_custom and self.evaluator is None:
+                    # No outline could tell.
+                    self.is_constrained = model.has_added_constraints
             except TriviallyInfeasibleError as error:
                 self._tracker.note(f"The {error}.")
                 self._built = _InfeasibleModel(self._problem)

@@ -102,6 +102,19 @@ class BuiltModel(Evaluator):
             # Its objective has the problem's large constant, so a gap is still a share of the loss.
             self.has_own_objective, self.maximises = True, self.maximises and self.has_own_objective
 
+    @property
+    def has_added_constraints(self) -> bool:
+        """Whether a user's code added a constraint to a built-in model, or fixed one of its variables."""
+        m = self.model
+        if not hasattr(m, "as_built"):
+            return False
+        fixed = (each for each in self._others if each.fixed and not is_added(m, each))
+        # The rows of kept rules are fixed as covered by the model itself.
+        has_fixed = any(
+            each.parent_component() is not m.covered or not self._stated.requirements.keep for each in fixed
+        )
+        return has_fixed or any(is_added(m, each) for each in self.constraints)
+
     def evaluate(self, boxes: Boxes) -> Evaluation:
         plain = super().evaluate(boxes)
         point, is_feasible = self.encode(boxes)
