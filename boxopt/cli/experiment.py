@@ -118,4 +118,4 @@ def _summary_lines(work: "Experiment", summary: dict[str, Any]) -> list[str]:
         lines.append("Pass --retry-failed to do the failed runs again.")
     if skipped_data := work.plan.skipped_data:
         lines.append(f"Left out for want of data: {one_line(', '.join(skipped_data))}.")
-    return [*lines, f"Wrote report.md, report.html and runs.csv in {one_line(work.store.folder)}"]
+    return [*lines, f"Wrote report.md, report.html and the tables in {one_line(work.store.folder)}"]
