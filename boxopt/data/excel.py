@@ -50,7 +50,9 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
         names = _candidates(source, workbook, style.sheet)
         if archive:
             merges |= check_sheets(source, archive, names)
-        sheets = [workbook.get_sheet_by_name(name) for name in names]
+        # Calamine refuses to look for merged cells in an OpenDocument file.
+        has_merges = not (archive and "content.xml" in archive.namelist())
+        sheets = [workbook.get_sheet_by_name(name, load_merged_cells=has_merges) for name in names]
     except PasswordError as error:
         raise InputError(f"{source} is protected by a password; save a copy without one") from error
     except InputError:
@@ -77,9 +79,8 @@ def read_workbook(source: str, stream: IO[bytes], style: FileStyle, expected: Se
             f"sheet {sheet.name!r} of {source} has a number that is too large for its cell's time format; "
             "format it as a number"
         ) from error
-    n_merged = _fill_merged(
-        cells, sheet.start or (0, 0), sheet.merged_cell_ranges or merges.get(sheet.name, [])
-    )
+    merged = (has_merges and sheet.merged_cell_ranges) or merges.get(sheet.name, [])
+    n_merged = _fill_merged(cells, sheet.start or (0, 0), merged)
     rows, strays = _without_strays(cells, first_line)
     table = find_table(source, lambda: iter(rows), style, expected)
     if n_merged:
