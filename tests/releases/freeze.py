@@ -5,10 +5,8 @@ Run it once for each release, at that commit. The folder that it writes is never
 
 import json
 import pickle
-import shutil
+import re
 import sys
-import tempfile
-from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +16,6 @@ import boxopt
 from boxopt.experiments import read_runs, run_experiment
 from boxopt.formulations import Paper
 from boxopt.solvers import Highs
-from tests.releases import interface
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "releases"
 SPEC = """data = { source = "table.csv", target = "state", weight = "weight" }
@@ -63,6 +60,33 @@ def make_table():
     return table
 
 
+def read_rich(folder):
+    return boxopt.read_table(folder / "table.csv", target="state", drop="weight", missing=["", "south"])
+
+
+def make_rich(folder):
+    """A problem with overrides, every kind of condition, an amount, a budget and a rule to keep."""
+    table = read_rich(folder)
+    problem = boxopt.Problem(
+        table.X,
+        table.y,
+        condition_cost=0.1,
+        condition_types="all",
+        amount="heat",
+        max_flagged="40%",
+        keep=boxopt.Boxes.parse("heat >= 18 and (team is not west or missing)"),
+    )
+    return problem, boxopt.solve(problem, 2, time_limit=None)
+
+
+def manual_examples():
+    """The code blocks of each page of the manual, as pairs of a language and its text."""
+    root = Path(boxopt.__file__).parents[1]
+    pages = [root / "README.md", *sorted((root / "docs").glob("*.md"))]
+    fence = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```", flags=re.MULTILINE | re.DOTALL)
+    return {page.name: [[kind, code] for kind, _, code in fence.findall(page.read_text())] for page in pages}
+
+
 def freeze(folder):
     folder.mkdir(parents=True)
     make_table().to_csv(folder / "table.csv", index=False)
@@ -72,6 +96,8 @@ def freeze(folder):
         X, y, condition_cost=0.3, sample_weight=weights, min_recall=0.6, only_above="heat"
     )
     result = boxopt.solve(problem, 2, time_limit=None)
+    rich_problem, rich_result = make_rich(folder)
+    rich_result.boxes.save(folder / "rich-model.json")
     result.boxes.save(folder / "model.json")
     estimators = {
         "fast": boxopt.FastBoxesClassifier(2),
@@ -81,7 +107,18 @@ def freeze(folder):
     }
     points = boxopt.sweep(problem, 2, negative_weights=[0.05, 0.3, 5], time_limit=None)
     saved = {name: each.fit(X, y, weights) for name, each in estimators.items()}
-    for name, value in (saved | {"problem": problem, "result": result, "sweep": points}).items():
+    others = {
+        "problem": problem,
+        "result": result,
+        "sweep": points,
+        "rich-problem": rich_problem,
+        "rich-result": rich_result,
+        "alternatives": boxopt.alternatives(problem, 0.5, boxes=2, time_limit=None),
+        "validation": boxopt.validate(problem, result, folds=2),
+        "evaluation": boxopt.evaluate(result.boxes, X, y),
+        "comparison": boxopt.compare(problem, 1),
+    }
+    for name, value in (saved | others).items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
 
     run_experiment(folder / "spec.toml", jobs=1)
@@ -94,18 +131,14 @@ def freeze(folder):
         "model": result.boxes.predict(X).tolist(),
         "result": result.to_dict(),
         "result_text": str(result),
+        "rich_model": rich_result.boxes.predict(read_rich(folder).X).tolist(),
+        "rich_result": rich_result.to_dict(),
+        **{name: others[name].to_dict() for name in ("alternatives", "validation", "evaluation")},
         "sweep": [point.to_dict() for point in points],
         "runs": json.loads(read_runs(folder / "results" / "spec").to_json(orient="records")),
     }
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
-
-    with tempfile.TemporaryDirectory() as scratch, chdir(shutil.copytree(folder, Path(scratch, "copy"))):
-        described = {
-            "python": interface.python_names(),
-            "flags": {command: interface.flags(command) for command in interface.commands()},
-            "json": {command: interface.json_keys(command) for command in interface.JSON_COMMANDS},
-        }
-    (folder / "interface.json").write_text(json.dumps(described) + "\n")
+    (folder / "examples.json").write_text(json.dumps(manual_examples(), indent=1) + "\n")
 
 
 if __name__ == "__main__":
