@@ -12,20 +12,20 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from boxopt.boxes import Boxes
     from boxopt.conditions import Interval, LevelSet, Missing
-    from boxopt.data.api import read_table
     from boxopt.errors import BoxoptError, InputError
     from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier, SparseBoxesClassifier
-    from boxopt.evaluation.api import evaluate
-    from boxopt.evaluation.validation import validate
-    from boxopt.exact import solve
-    from boxopt.exact.short_models.near_best import alternatives
     from boxopt.experiments.comparison import compare
+    from boxopt.output.exporting import export
+    from boxopt.output.page import report
+    from boxopt.output.plots import plot
     from boxopt.problem import Problem
-    from boxopt.render.exporting import export
-    from boxopt.render.page import report
-    from boxopt.render.plots import plot
     from boxopt.result import Result, Status
+    from boxopt.solving.api import solve
+    from boxopt.solving.near_best import alternatives
+    from boxopt.tables.training import read_table
     from boxopt.tradeoff import sweep
+    from boxopt.validation.evaluating import evaluate
+    from boxopt.validation.validating import validate
 
 # Loaded on first use, so that `--help` and `predict` start quickly.
 _MODULE_OF = {
@@ -41,16 +41,16 @@ _MODULE_OF = {
     "Result": "result",
     "SparseBoxesClassifier": "estimators",
     "Status": "result",
-    "alternatives": "exact.short_models.near_best",
+    "alternatives": "solving.near_best",
     "compare": "experiments.comparison",
-    "evaluate": "evaluation.api",
-    "export": "render.exporting",
-    "plot": "render.plots",
-    "read_table": "data.api",
-    "report": "render.page",
-    "solve": "exact",
+    "evaluate": "validation.evaluating",
+    "export": "output.exporting",
+    "plot": "output.plots",
+    "read_table": "tables.training",
+    "report": "output.page",
+    "solve": "solving.api",
     "sweep": "tradeoff",
-    "validate": "evaluation.validation",
+    "validate": "validation.validating",
 }
 
 __all__ = [

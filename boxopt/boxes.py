@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxopt import model_file
-from boxopt.columns.encoding import encode_columns, learn_features
 from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box
-from boxopt.display.markup import boxes_html
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, find_name
 from boxopt.labels import Labels
+from boxopt.output.markup import boxes_html
+from boxopt.rule_text import parse_rules
 from boxopt.runtime.files import PathLike
-from boxopt.runtime.quoting import nearest
-from boxopt.syntax.reading import parse_rules
+from boxopt.runtime.text import nearest
+from boxopt.tables.encoding import encode_columns, learn_features
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,24 +1,299 @@
-"""Fast Boxes, Exact Boxes and sparse rules as scikit-learn classifiers."""
+"""The scikit-learn classifiers."""
 
 from __future__ import annotations
 
+import warnings
+from abc import ABCMeta, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from boxopt.boxes import Boxes
-from boxopt.errors import BoxoptError, is_auto
-from boxopt.features import Level, Name
-from boxopt.heuristics.fast_boxes import fit_fast_boxes
+from boxopt.errors import BoxoptError, InputError, InputWarning, checked_count, is_auto
+from boxopt.features import Floats, Level, Name, doubt_warnings, plain
+from boxopt.labels import checked_weights, list_labels, row_weight
 from boxopt.problem import ConditionTypes, Problem
 from boxopt.result import Result, Status
 from boxopt.runtime import defaults
-from boxopt.sampling.figures import with_training_figures
-from boxopt.scikit.classifier import BoxesClassifier
+from boxopt.search.fast_boxes import fit_fast_boxes
+from boxopt.solving.figures import with_training_figures
+from boxopt.tables.frames import as_frame, unmasked
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
+
+
+# Added to the weight of each class in a box, so that a small pure box gets no probability of 1.
+_SMOOTHING = 0.5
+_MIN_LOG_ODDS = 1e-6
+# Where 0 and 1 are about as common, 1 stays the positive label, as users of those two expect.
+_MAX_SHARE_OF_ONES = 0.6
+# A subclass's parameters with these names go to `Problem`.
+_PROBLEM_SETTINGS = (
+    "negative_weight",
+    "box_cost",
+    "condition_cost",
+    "positive",
+    "min_recall",
+    "min_precision",
+    "max_false_alarms",
+    "max_conditions",
+    "max_flagged",
+    "keep",
+    "ignore",
+    "amount",
+    "only_above",
+    "only_below",
+    "condition_types",
+)
+
+
+class _CellTypeError(InputError, TypeError):
+    """scikit-learn's callers expect a TypeError here."""
+
+
+class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
+    """The base class. A subclass stores its parameters and implements `_find_boxes`."""
+
+    # The default for pickles from before this parameter.
+    condition_types: ConditionTypes = "basic"
+    positive: Level | None
+    random_state: int | np.random.RandomState | None
+
+    @abstractmethod
+    def _find_boxes(self, problem: Problem, seed: int) -> Boxes: ...
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the boxes.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            Numbers, dates, text and missing values.
+        y : array of shape (n_rows,)
+            Two labels of any type, or more if `positive` names one of them.
+        sample_weight : array of shape (n_rows,), optional
+            A weight of 2 is the same as the row twice.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            The data or a parameter is not usable.
+        """
+        X = self._checked_table(X)
+        y, values, labels = self._checked_labels(y)
+        parameters = self.get_params(deep=False)
+        settings = {name: parameters[name] for name in _PROBLEM_SETTINGS if parameters.get(name) is not None}
+        may_be_codes = isinstance(y, np.ndarray) and labels.dtype.kind == "i" and labels.tolist() == [0, 1]
+        if may_be_codes and self.positive not in (0, 1):
+            settings["positive"] = self._rarer_code(values, sample_weight)
+        problem = Problem(X, y, sample_weight=sample_weight, **settings)
+        self.boxes_ = self._find_boxes(problem, self._seed())
+        for warning in doubt_warnings(problem.features, self.boxes_.used_features):
+            warnings.warn(warning, InputWarning, stacklevel=2)
+
+        self._is_one_against_rest = len(labels) > 2
+        if self._is_one_against_rest:
+            labels = problem.labels.of(np.array([False, True]))
+        self.classes_ = labels
+        self._log_odds = _log_odds(problem, self.boxes_)
+        if not self._is_one_against_rest and labels[0] == values[problem.y.argmax()]:
+            self._log_odds *= -1
+        self.n_features_in_ = problem.n_features
+        if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(X.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        return self
+
+    def apply(self, X: Any) -> NDArray[np.intp]:
+        """Find the first box that holds each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        int array of shape (n_rows,)
+            The number of the box, counted from 1, or 0 where no box holds the row.
+        """
+        check_is_fitted(self, "boxes_")
+        X = self._checked_table(X)
+        if not hasattr(X, "columns") and X.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        return self.boxes_.apply(X)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Compute the log-odds of ``classes_[1]``.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            Above 0 exactly where ``classes_[1]`` is predicted.
+        """
+        box = self.apply(X)
+        return self._log_odds[box]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Estimate each class's share among the training rows that `apply` sends to the same box.
+
+        Negatives count with the negative weight, so this is a probability only when that is 1. Shares are
+        smoothed, and kept on the side of 0.5 that agrees with `predict`.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        array of shape (n_rows, 2)
+            The columns are in the order of `classes_`.
+        """
+        log_odds = self.decision_function(X)
+        return expit(np.column_stack([-log_odds, log_odds]))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Predict the label of each row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            Labels from `classes_`.
+        """
+        is_second = self.decision_function(X) > 0
+        return self.classes_[is_second.astype(np.intp)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Compute the accuracy. With one label against the rest, all the others count as one class.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_features)
+            A DataFrame's columns are matched by name, and an array's by position.
+        y : array of shape (n_rows,)
+            The true labels.
+        sample_weight : array of shape (n_rows,), optional
+            Row weights.
+
+        Returns
+        -------
+        float
+            The weighted share of rows that are predicted correctly.
+        """
+        predicted = self.predict(X)
+        truth = column_or_1d(np.asarray(y, dtype=object if isinstance(y, list | tuple) else None))
+        if len(truth) != len(predicted):
+            raise InputError(f"X has {len(predicted)} rows, but y has {len(truth)} labels")
+        if self._is_one_against_rest:
+            truth, predicted = truth == self.positive, predicted == self.classes_[1]
+        return float(np.average(truth == predicted, weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _checked_table(self, X: Any) -> Any:
+        if hasattr(X, "columns"):
+            # The columns of an Arrow table are its data, not their names.
+            return as_frame(X) if hasattr(type(X), "column_names") else X
+        table = check_array(unmasked(X), dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
+        if table.dtype.kind == "U":
+            # NumPy turns a list that mixes text and numbers into text, NaN included.
+            return np.asarray(X, dtype=object)
+        if table.dtype.kind == "O":
+            for kind in {dict, list, set} & set(map(type, table.flat)):
+                raise _CellTypeError(
+                    f"each cell of the X argument must be a string, a number or a date, not a {kind.__name__}"
+                )
+        return table
+
+    def _checked_labels(self, y: Any) -> tuple[Any, NDArray[Any], NDArray[Any]]:
+        """Return `y` with one dimension, the same as an array, and its sorted distinct labels."""
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+            y = y.iloc[:, 0]
+        values = np.asarray(y)
+        if values.ndim != 1:
+            y = values = column_or_1d(values, warn=True)
+        if values.dtype.kind == "U" and not all(isinstance(label, str) for label in y):
+            values = np.asarray(y, dtype=object)
+        labels = pd.unique(values[~pd.isna(values)]).astype(values.dtype)
+        if len(labels) > 2 and self.positive is None:
+            if labels.dtype.kind == "f" and np.any(labels != labels.round()):
+                raise InputError("Unknown label type: y is continuous, but a classifier needs two labels")
+            raise InputError(
+                f"Only binary classification is supported. y has {len(labels)} labels "
+                f"({list_labels([plain(label) for label in labels])}); name one as `positive`, against "
+                "the rest, or use OneVsRestClassifier"
+            )
+        try:
+            return y, values, np.sort(labels)
+        except TypeError:
+            return y, values, labels[np.argsort(labels.astype(str))]
+
+    def _rarer_code(self, codes: NDArray[Any], sample_weight: Any) -> int:
+        """Meta-estimators recode any two labels as an array of 0 and 1, so 1 need not be the event."""
+        weights = checked_weights(sample_weight, len(codes))
+        max_share = _MAX_SHARE_OF_ONES if self.positive is None else 0.5
+        code = int(weights[codes == 1].sum() <= max_share * weights.sum())
+        if self.positive is not None:
+            warnings.warn(
+                f"positive={self.positive!r} is not among the labels, which are 0 and 1, as a meta-estimator "
+                f"recodes them; the boxes look for the rarer, {code}",
+                InputWarning,
+                stacklevel=3,
+            )
+        return code
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return checked_count("random_state", self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+
+def _log_odds(problem: Problem, boxes: Boxes) -> Floats:
+    """The positive label's log-odds outside every box, then in each box but outside the earlier ones."""
+    region = np.zeros(problem.n_rows, dtype=np.intp)
+    for number, inside in reversed(list(enumerate(problem.contains(boxes), start=1))):
+        region[inside] = number
+    negatives, positives = np.bincount(
+        region + problem.y * (boxes.n_boxes + 1), problem.weights, minlength=2 * (boxes.n_boxes + 1)
+    ).reshape(2, -1)
+    smoothing = _SMOOTHING * row_weight(problem.weights)
+    log_odds = np.log(positives + smoothing) - np.log(problem.negative_weight * negatives + smoothing)
+    return np.concatenate([log_odds[:1].clip(max=-_MIN_LOG_ODDS), log_odds[1:].clip(min=_MIN_LOG_ODDS)])
+
 
 # On a table this small, choosing the number of boxes takes a fraction of a second.
 _SMALL_TABLE_CELLS = 1000
@@ -222,7 +497,7 @@ class ExactBoxesClassifier(BoxesClassifier):
 
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
         # Imported here so that FastBoxesClassifier loads neither Pyomo nor Numba.
-        from boxopt.exact import solve
+        from boxopt.solving.api import solve
 
         n_boxes = self.n_boxes
         if is_auto(n_boxes) and problem.X.size <= _SMALL_TABLE_CELLS:

@@ -11,8 +11,6 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from boxopt.boxes import Boxes, box_membership
-from boxopt.columns.amounts import checked_amounts, mean_amount, relative_amounts
-from boxopt.columns.encoding import learn_features
 from boxopt.conditions import Condition, Interval
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Flags, Floats, Level, Name
@@ -26,6 +24,7 @@ from boxopt.requirements import (
     one_sided_positions,
 )
 from boxopt.score import Counts, Score
+from boxopt.tables.encoding import checked_amounts, learn_features, mean_amount, relative_amounts
 
 ConditionTypes = Literal["basic", "all"]
 

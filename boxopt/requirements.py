@@ -13,8 +13,8 @@ from boxopt.boxes import Boxes
 from boxopt.conditions import Box, Condition, Interval, LevelSet
 from boxopt.errors import InputError, checked_count, checked_number
 from boxopt.features import Feature, Floats, Name, find_name
+from boxopt.rule_text import restated, with_levels_of
 from boxopt.score import Counts
-from boxopt.syntax.restating import restated, with_levels_of
 
 # Sums of weights carry rounding error: 7 of 10 must meet a floor of 0.7.
 ROUNDING = 1e-9

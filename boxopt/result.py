@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from boxopt.boxes import Boxes
-from boxopt.display.markup import result_html
-from boxopt.display.summary import result_text
+from boxopt.output.markup import result_html
+from boxopt.output.summary import result_text
 from boxopt.runtime.states import Status, StopReason
 from boxopt.score import Counts, Score, relative_gap
 

@@ -17,20 +17,19 @@ from boxopt.errors import (
     checked_threads,
     checked_time_limit,
 )
-from boxopt.exact import quick
-from boxopt.exact.short_models.by_size import best_by_size
-from boxopt.exact.short_models.search import prepare
-from boxopt.exact.tracking import COMPILING
-from boxopt.heuristics import polishing
-from boxopt.heuristics.fast_boxes.clusters import load_kmeans
 from boxopt.problem import Problem
 from boxopt.requirements import Requirements
 from boxopt.result import InterruptionNote, counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
-from boxopt.sampling.figures import with_training_figures
-from boxopt.sampling.folds import stratified_sample, weighted_subset
 from boxopt.score import Score
+from boxopt.search import polishing
+from boxopt.search.fast_boxes import load_kmeans
+from boxopt.search.samples import stratified_sample, weighted_subset
+from boxopt.solving import quick
+from boxopt.solving.figures import with_training_figures
+from boxopt.solving.short_models import best_by_size, prepare
+from boxopt.solving.tracking import COMPILING
 
 _INTERRUPTED = InterruptionNote("Interrupted; these are the models found so far.")
 _FACTORS_BELOW = (1 / 8, 1 / 4, 1 / 2)

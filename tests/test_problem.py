@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from boxopt import InputError, Interval, Problem
-from boxopt.geometry.grid import Grid
+from boxopt.search.grid import Grid
 from tests.support.problems import random_boxes, random_table
 
 X = np.array([[1.0], [2.0], [3.0], [4.0], [np.nan]])

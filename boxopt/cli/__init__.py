@@ -32,7 +32,7 @@ from boxopt.cli.groups import with_option_groups
 from boxopt.cli.invocation import ARGUMENTS
 from boxopt.cli.streams import one_line, prepare_streams, print_err, print_note, print_out
 from boxopt.errors import BoxoptError, InputWarning
-from boxopt.runtime.signals import cleaning_up_on_signals
+from boxopt.runtime.processes import cleaning_up_on_signals
 
 COMMANDS: list[Callable[..., None]] = [
     fit.fit,

@@ -1,6 +1,6 @@
 """Suggestions of what to try next, in terms of the command line's options."""
 
-from boxopt.display.wording import FAST_BOXES
+from boxopt.output.wording import FAST_BOXES
 from boxopt.problem import Problem, has_requirements
 from boxopt.result import Result, Status
 

@@ -26,8 +26,8 @@ from boxopt.cli.streams import print_out
 from boxopt.runtime import defaults
 
 if TYPE_CHECKING:
-    from boxopt.cli.terminal import Page
-    from boxopt.exact.short_models.near_best import Alternatives
+    from boxopt.output.terminal import Page
+    from boxopt.solving.near_best import Alternatives
 
 _count = number(whole=True, above_zero=True)
 
@@ -71,8 +71,8 @@ def alternatives(
     from boxopt.cli.fit_report import leak_warnings, model_warnings
     from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
-    from boxopt.exact.short_models import near_best
-    from boxopt.sampling.splits import Scheme
+    from boxopt.solving import near_best
+    from boxopt.validation.splits import Scheme
 
     loaded = load_input(
         data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
@@ -110,9 +110,9 @@ def alternatives(
 
 def _page(found: "Alternatives", warnings: Sequence[str]) -> "Page":
     from boxopt.cli.fit_report import add_warnings
-    from boxopt.cli.terminal import Page
-    from boxopt.display import numbers
-    from boxopt.display.tables import Table
+    from boxopt.output.tables import Table
+    from boxopt.output.terminal import Page
+    from boxopt.runtime import text as numbers
 
     page = Page()
     for position, model in enumerate(found, start=1):
@@ -146,7 +146,7 @@ def _page(found: "Alternatives", warnings: Sequence[str]) -> "Page":
 
 
 def _completeness(found: "Alternatives", size: str) -> str:
-    from boxopt.display import numbers
+    from boxopt.runtime import text as numbers
 
     if found.complete:
         return f"This list is complete for models with {size}, within {100 * found.within:g}% of the best."

@@ -25,9 +25,9 @@ from boxopt.errors import InputError
 from boxopt.runtime.files import picture_format, write_text
 
 if TYPE_CHECKING:
-    from boxopt.cli.terminal import Page
     from boxopt.experiments.comparison.plan import Plan
     from boxopt.experiments.comparison.rows import Comparison
+    from boxopt.output.terminal import Page
 
 Csv = Annotated[str | None, option("--csv", "FILE", "Save the rows, with every column, in this file.")]
 Picture = Annotated[
@@ -95,8 +95,8 @@ def compare(
 
 
 def _announce_runs(plan: "Plan", as_json: bool) -> None:
-    from boxopt.cli.terminal import Page
-    from boxopt.display import numbers
+    from boxopt.output.terminal import Page
+    from boxopt.runtime import text as numbers
 
     n_runs = sum(run.error is None for run in plan.runs)
     runs = f"the heuristics, then {numbers.counted(n_runs, 'solver run')} of up to {plan.time_limit:g} s"
@@ -117,9 +117,9 @@ def _duration(seconds: float) -> str:
 
 
 def _page(comparison: "Comparison") -> "Page":
-    from boxopt.cli.terminal import Page
     from boxopt.experiments.comparison.findings import findings
     from boxopt.experiments.comparison.tables import LEGEND, group_tables
+    from boxopt.output.terminal import Page
 
     page = Page()
     for group in comparison.groups:

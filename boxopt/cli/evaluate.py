@@ -39,9 +39,9 @@ def evaluate(
     labels, it gives the share flagged. It warns if the rows are unlike those that the model was learnt from.
     """
     from boxopt.boxes import Boxes
-    from boxopt.cli.terminal import Page
-    from boxopt.evaluation.files import evaluate_file
-    from boxopt.render.evaluation import evaluation_tables, totals_sentence
+    from boxopt.output.evaluation import evaluation_tables, totals_sentence
+    from boxopt.output.terminal import Page
+    from boxopt.validation.evaluating import evaluate_file
 
     boxes, other = Boxes.load(model), None if against is None else Boxes.load(against)
     found, notes = evaluate_file(

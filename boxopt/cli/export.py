@@ -54,7 +54,7 @@ def export(
 
     from boxopt.boxes import Boxes
     from boxopt.cli.predictions import print_bytes
-    from boxopt.render import exporting
+    from boxopt.output import exporting
 
     boxes = Boxes.load(model)
     text = exporting.export(boxes, format, dialect=dialect, which_rule=which_rule)

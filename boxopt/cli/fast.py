@@ -18,9 +18,9 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.states import StopReason
 
 if TYPE_CHECKING:
-    from boxopt.heuristics.fast_boxes.fit import FastFit
     from boxopt.problem import Problem
     from boxopt.result import Result
+    from boxopt.search.fast_boxes import FastFit
 
 
 def fast(
@@ -44,8 +44,7 @@ def fast(
 
     from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
-    from boxopt.heuristics.fast_boxes import fit_fast_boxes
-    from boxopt.heuristics.fast_boxes.clusters import load_kmeans
+    from boxopt.search.fast_boxes import fit_fast_boxes, load_kmeans
 
     loaded = load_input(data, file, columns, conditions, costs)
     print_problem(loaded, output.json)
@@ -60,10 +59,10 @@ def fast(
 
 
 def _as_result(problem: "Problem", fit: "FastFit", deadline: Deadline) -> "Result":
-    from boxopt.display.wording import FAST_BOXES
+    from boxopt.output.wording import FAST_BOXES
     from boxopt.problem import is_weighted
     from boxopt.result import Result, SolverReport, Stage, Status
-    from boxopt.sampling.figures import with_training_figures
+    from boxopt.solving.figures import with_training_figures
 
     seconds = deadline.elapsed
     stopped_by = deadline.stop_reason if deadline.expired else StopReason.FINISHED

@@ -22,10 +22,10 @@ from boxopt.errors import InputError
 from boxopt.runtime import defaults
 
 if TYPE_CHECKING:
-    from boxopt.evaluation.holdout import HeldOut
     from boxopt.problem import Problem
     from boxopt.result import Result
-    from boxopt.sampling.splits import Scheme
+    from boxopt.validation.folds import HeldOut
+    from boxopt.validation.splits import Scheme
 
 _DEFAULT_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit="auto")
 
@@ -60,8 +60,8 @@ def fit(
     from boxopt.cli.fit_report import fit_page, held_out_json, leak_warnings, model_warnings
     from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
-    from boxopt.display.wording import analysts_verdict
-    from boxopt.exact import api as exact
+    from boxopt.output.wording import analysts_verdict
+    from boxopt.solving import api as exact
 
     loaded = load_input(
         data,
@@ -128,8 +128,8 @@ def _estimate(
     search: SearchOptions,
     options: dict[str, Any],
 ) -> "HeldOut":
-    from boxopt.display.wording import is_custom
-    from boxopt.evaluation.holdout import HeldOut, cross_validate
+    from boxopt.output.wording import is_custom
+    from boxopt.validation.folds import HeldOut, cross_validate
 
     if result.solver_report.stopped_by == "interrupt":
         return HeldOut(n_asked=n_folds, missing="the search was interrupted")

@@ -9,18 +9,17 @@ from typing import Any
 
 from boxopt.boxes import Boxes
 from boxopt.cli.advice import advice
-from boxopt.cli.terminal import Page
-from boxopt.columns.table import listed
 from boxopt.conditions import printable
-from boxopt.data.leaks import adjacent_flags, find_leaks, rule_warnings
-from boxopt.display import wording
-from boxopt.evaluation.estimates import HeldOut
-from boxopt.evaluation.time_markers import time_warnings
+from boxopt.output import wording
+from boxopt.output.evaluation import training_figures
+from boxopt.output.holdout import held_out_sentence, held_out_table, periods_table, stability_table
+from boxopt.output.terminal import Page
 from boxopt.problem import Problem, row_counts
-from boxopt.render.evaluation import training_figures
-from boxopt.render.holdout import held_out_sentence, held_out_table, periods_table, stability_table
 from boxopt.result import Result, Status
-from boxopt.sampling.splits import Scheme
+from boxopt.tables.table import listed
+from boxopt.validation.doubts import adjacent_flags, find_leaks, rule_warnings, time_warnings
+from boxopt.validation.estimates import HeldOut
+from boxopt.validation.splits import Scheme
 
 
 def leak_warnings(problem: Problem) -> list[str]:

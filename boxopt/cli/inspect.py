@@ -12,8 +12,8 @@ def inspect(data: Data = None, *, columns: ColumnOptions, file: FileOptions, as_
     DATA is a table, or - for standard input; without it, a bundled example is used. Each column gets a line
     with its role, its type and what decided that: the file, an option, or a guess from its cells.
     """
-    from boxopt.data.training import load_training
-    from boxopt.display.numbers import counted
+    from boxopt.runtime.text import counted
+    from boxopt.tables.training import load_training
 
     table = load_training(
         data,

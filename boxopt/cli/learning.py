@@ -21,20 +21,19 @@ from boxopt.cli.options import (
 )
 from boxopt.cli.ordering import with_ordered_levels
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
-from boxopt.cli.terminal import Page
 from boxopt.conditions import LevelSet
-from boxopt.data.aside import Wanted
-from boxopt.data.leaks import rule_warnings
-from boxopt.data.training import load_training
-from boxopt.display import tables, wording
 from boxopt.errors import InputError
-from boxopt.evaluation.estimates import HeldOut
 from boxopt.features import normalise_name
+from boxopt.output import tables, wording
+from boxopt.output.evaluation import training_figures
+from boxopt.output.facts import problem_facts
+from boxopt.output.terminal import Page
 from boxopt.problem import ConditionTypes, Problem
-from boxopt.render.evaluation import training_figures
-from boxopt.render.facts import problem_facts
 from boxopt.result import Result, Status
 from boxopt.runtime.files import write_text
+from boxopt.tables.training import Wanted, load_training
+from boxopt.validation.doubts import rule_warnings
+from boxopt.validation.estimates import HeldOut
 
 _EXIT_NO_MODEL = 1
 _VERDICT_STYLES = {Status.OPTIMAL: "green", Status.FEASIBLE: "yellow"}
@@ -184,7 +183,7 @@ def write_result(
         outcome = "Nothing was written to" if result.boxes is None else "Saved the model to"
         print_err(f"{outcome} {one_line(output.out)}")
     if report_file is not None:
-        from boxopt.render.page import report_page
+        from boxopt.output.page import report_page
 
         html = report_page(
             loaded.problem,

@@ -14,8 +14,8 @@ from boxopt.errors import InputError
 from boxopt.runtime import defaults
 
 if TYPE_CHECKING:
-    from boxopt.data.style import FileStyle
     from boxopt.problem import ConditionTypes
+    from boxopt.tables.table import FileStyle
 
 
 def option(names: str, metavar: str | None, text: str, parser: Any = None) -> Any:
@@ -129,7 +129,7 @@ class FileOptions:
     ] = None
 
     def style(self) -> "FileStyle":
-        from boxopt.data.style import FileStyle
+        from boxopt.tables.table import FileStyle
 
         given = {name: value for name, value in vars(self).items() if name != "category"}
         given["types"] = _by_column("--type", self.types)
@@ -325,17 +325,17 @@ class SearchOptions:
 
     def check(self) -> None:
         """Refuse a solver or a formulation that cannot be used, before a large table is read for it."""
-        from boxopt.exact.native.backend import NATIVE
-        from boxopt.exact.requests import NO_SOLVER
-        from boxopt.exact.selection import is_named
         from boxopt.solvers.lookup import find_solver
+        from boxopt.solving.native import NATIVE
+        from boxopt.solving.requests import NO_SOLVER
+        from boxopt.solving.selection import is_named
 
         if self.formulation.strip().casefold() not in defaults.BUILT_IN_FORMULATIONS:
             from boxopt.formulations.lookup import find_formulation
 
             find_formulation(self.formulation)
         if self.extend:
-            from boxopt.formulations.extended import find_extensions
+            from boxopt.formulations.contract import find_extensions
 
             find_extensions(self.extend)
         if isinstance(self.warm_start, Path):

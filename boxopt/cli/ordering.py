@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from boxopt.columns.levels import LevelMatcher
-from boxopt.columns.table import listed
 from boxopt.errors import InputError
 from boxopt.features import find_name
+from boxopt.tables.levels import LevelMatcher
+from boxopt.tables.table import listed
 
 
 def with_ordered_levels(X: pd.DataFrame, orders: Sequence[str]) -> pd.DataFrame:

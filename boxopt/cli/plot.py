@@ -29,10 +29,10 @@ def plot(
     from dataclasses import replace
 
     from boxopt.boxes import Boxes
-    from boxopt.data.matching import read_for_model
-    from boxopt.render.figure import save_picture
-    from boxopt.render.plots import scene_figure
-    from boxopt.render.scene import Scene, features_to_show
+    from boxopt.output.charts import Scene, features_to_show
+    from boxopt.output.figure import save_picture
+    from boxopt.output.plots import scene_figure
+    from boxopt.tables.matching import read_for_model
 
     boxes = Boxes.load(model)
     rows = read_for_model(data, boxes, file.style(), weight=weight, extra=features_to_show(boxes))

@@ -46,7 +46,7 @@ def predict(
 
     from boxopt.boxes import Boxes
     from boxopt.cli.predictions import write_predictions
-    from boxopt.data.matching import open_for_model
+    from boxopt.tables.matching import open_for_model
 
     boxes = Boxes.load(model)
     with open_for_model(data, boxes, file.style(), weight=weight) as reader:

@@ -10,16 +10,15 @@ import numpy as np
 
 from boxopt.boxes import Boxes, box_membership, first_box
 from boxopt.cli.streams import one_line, print_err, print_note
-from boxopt.columns.table import Table
-from boxopt.data.matching import ModelReader
-from boxopt.data.table import unique_names
-from boxopt.data.writing import csv_header, csv_rows
-from boxopt.display import numbers
 from boxopt.errors import BoxoptError
-from boxopt.evaluation.drift import DriftCheck
 from boxopt.features import normalise_name
+from boxopt.output.csv_file import csv_header, csv_rows
+from boxopt.runtime import text as numbers
 from boxopt.runtime.files import atomic_write
 from boxopt.score import Counts
+from boxopt.tables.matching import ModelReader
+from boxopt.tables.table import Table, unique_names
+from boxopt.validation.measuring import DriftCheck
 
 
 def write_predictions(boxes: Boxes, reader: ModelReader, out: str | None, *, is_weighted: bool) -> None:

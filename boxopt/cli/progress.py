@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from boxopt.cli.streams import is_terminal, one_line, print_err, print_note
-from boxopt.render.facts import progress_figures
+from boxopt.output.facts import progress_figures
 from boxopt.result import Progress, RoutineNote
 
 _SECONDS_BETWEEN_LINES = 5

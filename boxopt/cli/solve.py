@@ -41,7 +41,7 @@ def solve(
 
     from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
-    from boxopt.exact import api as exact
+    from boxopt.solving import api as exact
 
     loaded = load_input(data, file, columns, conditions, costs, requirements)
     print_problem(loaded, output.json, formulation=(search.extend or [search.formulation])[0])

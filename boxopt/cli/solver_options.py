@@ -90,10 +90,10 @@ class SolverOptions:
 
     def arguments(self, solver: str) -> dict[str, Any]:
         """Return the checked options, under the names that `boxopt.solve` takes."""
-        from boxopt.exact.native.backend import is_native
-        from boxopt.exact.requests import MilpRequests
         from boxopt.solvers.lookup import find_solver
         from boxopt.solvers.options import parse_options, read_profile
+        from boxopt.solving.native import is_native
+        from boxopt.solving.requests import MilpRequests
 
         options = parse_options(self.pairs or ())
         if self.profile is not None:

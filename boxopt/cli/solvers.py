@@ -13,9 +13,9 @@ _OTHERS = "Any other solver that Pyomo knows works by name, and your own adapter
 def solvers(json: Annotated[bool, option("--json", None, "Print one JSON object.")] = False) -> None:
     """List the solvers that work here, and how to get the others."""
     from boxopt import __version__
-    from boxopt.exact.native.backend import NATIVE
     from boxopt.solvers.contract import Availability, Capabilities
     from boxopt.solvers.lookup import ADAPTERS
+    from boxopt.solving.native import NATIVE
 
     adapters = [make() for make in ADAPTERS.values()]
     built_in = Availability(

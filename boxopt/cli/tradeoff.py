@@ -31,10 +31,10 @@ from boxopt.runtime import defaults
 from boxopt.runtime.files import picture_format
 
 if TYPE_CHECKING:
-    from boxopt.cli.terminal import Page
-    from boxopt.evaluation.estimates import HeldOut
+    from boxopt.output.terminal import Page
     from boxopt.problem import Problem
     from boxopt.tradeoff import TradeoffPoint
+    from boxopt.validation.estimates import HeldOut
 
 _CAPTION = "Training figures (expect lower on new data)"
 _THREE_FOLDS = ValidationOptions(folds=3)
@@ -82,11 +82,11 @@ def tradeoff(
     from boxopt.cli.fit_report import held_out_json, leak_warnings, model_warnings
     from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
-    from boxopt.evaluation.estimates import HeldOut
-    from boxopt.evaluation.sweeps import cross_validate_sizes, cross_validate_sweep
-    from boxopt.render.sweeps import training_counts
+    from boxopt.output.sweeps import training_counts
     from boxopt.result import InterruptionNote
     from boxopt.tradeoff import sweep
+    from boxopt.validation.estimates import HeldOut
+    from boxopt.validation.folds import cross_validate_sizes, cross_validate_sweep
 
     loaded = load_input(
         data,
@@ -153,8 +153,8 @@ def tradeoff(
     if not points:
         raise typer.Exit(1)
     if plot is not None and file_format is not None:
-        from boxopt.render.figure import save_picture
-        from boxopt.render.tradeoff_plot import size_figure, tradeoff_figure
+        from boxopt.output.figure import save_picture
+        from boxopt.output.tradeoff_plot import size_figure, tradeoff_figure
 
         draw = tradeoff_figure if by == "weight" else size_figure
         save_picture(draw(points, _CAPTION), plot, file_format)
@@ -170,9 +170,9 @@ def _page(
     by: str,
 ) -> "Page":
     from boxopt.cli.fit_report import add_warnings
-    from boxopt.cli.terminal import Page
-    from boxopt.render.holdout import held_out_sentence
-    from boxopt.render.sweeps import held_out_sweep_table, sweep_table
+    from boxopt.output.holdout import held_out_sentence
+    from boxopt.output.sweeps import held_out_sweep_table, sweep_table
+    from boxopt.output.terminal import Page
 
     page = Page()
     for point in points:

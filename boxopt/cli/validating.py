@@ -11,9 +11,9 @@ from boxopt.runtime import defaults
 if TYPE_CHECKING:
     from boxopt.boxes import Boxes
     from boxopt.cli.learning import LoadedProblem
-    from boxopt.data.aside import Wanted
-    from boxopt.evaluation.estimates import HeldOut
-    from boxopt.sampling.splits import Scheme
+    from boxopt.tables.training import Wanted
+    from boxopt.validation.estimates import HeldOut
+    from boxopt.validation.splits import Scheme
 
 _MAX_FOLDS = 100
 
@@ -61,21 +61,21 @@ class ValidationOptions:
 
     def columns(self) -> dict[str, "Wanted"]:
         """The columns to read beside the features, by flag."""
-        from boxopt.data.aside import Wanted
+        from boxopt.tables.training import Wanted
 
         if self.split_time is not None:
             return {"--split-time": Wanted(self.split_time)}
         return {} if self.split_group is None else {"--split-group": Wanted(self.split_group, "category")}
 
     def scheme(self, loaded: "LoadedProblem") -> "Scheme":
-        from boxopt.sampling.splits import checked_scheme
+        from boxopt.validation.splits import checked_scheme
 
         time = True if self.split_order else loaded.aside.get("--split-time")
         return checked_scheme(loaded.problem, time, loaded.aside.get("--split-group"))
 
     def check_test_file(self, loaded: "LoadedProblem", file: FileOptions) -> None:
         """Refuse a test file that lacks the labels, before the search."""
-        from boxopt.data.matching import open_for_model
+        from boxopt.tables.matching import open_for_model
 
         if self.test is not None:
             with open_for_model(self.test, loaded.problem.make_boxes(), file.style()) as reader:
@@ -88,9 +88,9 @@ class ValidationOptions:
         """A fault in the test file must not cost the user the search, so it only takes the estimate away."""
         from dataclasses import replace
 
-        from boxopt.evaluation.estimates import HeldOut
-        from boxopt.evaluation.files import evaluate_file
-        from boxopt.evaluation.validation import on_test_set
+        from boxopt.validation.estimates import HeldOut
+        from boxopt.validation.evaluating import evaluate_file
+        from boxopt.validation.validating import on_test_set
 
         try:
             found, notes = evaluate_file(

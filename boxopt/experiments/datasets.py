@@ -12,10 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from boxopt.data.keel import load_keel
-from boxopt.data.style import FileStyle
-from boxopt.data.synthetic import make_synthetic
-from boxopt.data.training import TrainingData, load_training
 from boxopt.errors import InputError, UnavailableError
 from boxopt.experiments.settings import (
     Check,
@@ -27,6 +23,9 @@ from boxopt.experiments.settings import (
 )
 from boxopt.problem import Problem
 from boxopt.runtime.files import resolve_path
+from boxopt.tables.datasets import load_keel, make_synthetic
+from boxopt.tables.table import FileStyle
+from boxopt.tables.training import TrainingData, load_training
 
 
 def _label(name: str, value: Any) -> str:

@@ -11,19 +11,18 @@ from typing import Any
 
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError, UnavailableError
-from boxopt.exact import solve
-from boxopt.exact.native.backend import is_native
-from boxopt.exact.quick import quick_search
 from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.baselines.contract import Prediction
 from boxopt.features import Floats
-from boxopt.heuristics.fast_boxes import fit_fast_boxes
-from boxopt.heuristics.fast_boxes.clusters import load_kmeans
 from boxopt.problem import Problem
 from boxopt.result import Progress, Result
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.states import StopReason
+from boxopt.search.fast_boxes import fit_fast_boxes, load_kmeans
 from boxopt.solvers.lookup import find_solver
+from boxopt.solving.api import solve
+from boxopt.solving.native import is_native
+from boxopt.solving.quick import quick_search
 
 CHOOSING_SHARE = 0.25
 """With boxes = "auto", this share of the time limit is allowed beforehand for choosing them."""
@@ -111,16 +110,16 @@ def load_method(
         return dict(BASELINES[method].load())
     _warm_up_fast_boxes()
     if method != "fast":
-        from boxopt.heuristics import polishing
+        from boxopt.search import polishing
 
         polishing.prepare(on_compile)
     if is_native(solver):
-        from boxopt.exact.native import preparing
+        from boxopt.search import native as preparing
 
         preparing.prepare(on_compile)
     if solver is None or is_native(solver):
         return {}
-    import boxopt.exact.milp.backend  # noqa: F401
+    import boxopt.solving.milp  # noqa: F401
 
     adapter = find_solver(solver)
     return {adapter.name: adapter.availability().version or "unknown"}

@@ -12,19 +12,19 @@ import pandas as pd
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, UnavailableError
-from boxopt.exact.api import WARM_STARTS
-from boxopt.exact.native.backend import is_native
 from boxopt.experiments.datasets import Dataset, load_dataset
 from boxopt.experiments.jobs import Job, PluginFile, loaded_settings
 from boxopt.experiments.reference import read_reference
 from boxopt.experiments.scoring import why_not_split
 from boxopt.experiments.settings import Settings
 from boxopt.experiments.spec import Spec
-from boxopt.formulations.extended import find_extensions
+from boxopt.formulations.contract import find_extensions
 from boxopt.formulations.lookup import find_formulation
 from boxopt.runtime.files import resolve_path
 from boxopt.runtime.plugins import is_plugin, read_plugin
 from boxopt.solvers.lookup import find_solver
+from boxopt.solving.api import WARM_STARTS
+from boxopt.solving.native import is_native
 
 _PLUGIN_ROLES = ("formulation", "solver", "extend")
 

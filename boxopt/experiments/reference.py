@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from boxopt.columns.cells import clean
-from boxopt.columns.values import ValueReader
-from boxopt.data.opening import open_table
-from boxopt.data.style import FileStyle
 from boxopt.errors import InputError
+from boxopt.tables.cells import clean
+from boxopt.tables.opening import open_table
+from boxopt.tables.table import FileStyle
+from boxopt.tables.values import ValueReader
 
 _TEXTS, _NUMBERS = ("data", "method"), ("auh", "sd")
 

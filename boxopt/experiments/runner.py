@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from boxopt.data.writing import csv_of_frame
 from boxopt.errors import InputError, checked_count, checked_threads
 from boxopt.experiments.frame import runs_frame
 from boxopt.experiments.jobs import Job
@@ -19,6 +18,7 @@ from boxopt.experiments.records import DamagedRecordError, Record, Store
 from boxopt.experiments.report import write_report
 from boxopt.experiments.spec import read_spec
 from boxopt.experiments.workers import run_jobs
+from boxopt.output.csv_file import csv_of_frame
 from boxopt.runtime.files import PathLike, write_text
 
 

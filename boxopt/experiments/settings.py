@@ -13,17 +13,17 @@ import msgspec
 from msgspec import Meta
 
 from boxopt.errors import InputError, checked_count, checked_number
-from boxopt.exact.api import WARM_STARTS
-from boxopt.exact.native.backend import NATIVE, is_native
-from boxopt.exact.selection import native_obstacle
 from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.schema import Number
 from boxopt.formulations.lookup import BUILT_IN
-from boxopt.heuristics.fast_boxes.tuning import N_FOLDS
 from boxopt.requirements import checked_budget
 from boxopt.runtime import defaults
 from boxopt.runtime.plugins import is_plugin
+from boxopt.search.fast_boxes import N_FOLDS
 from boxopt.solvers.lookup import ADAPTERS
+from boxopt.solving.api import WARM_STARTS
+from boxopt.solving.native import NATIVE, is_native
+from boxopt.solving.selection import native_obstacle
 
 Settings = dict[str, Any]
 Check = Callable[[str, Any], Any]

@@ -13,10 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from boxopt.data.encodings import detect_encoding
 from boxopt.errors import InputError
-from boxopt.exact.native.backend import is_native
-from boxopt.exact.selection import native_obstacle
 from boxopt.experiments.datasets import FILE_KEYS, DataEntry, read_entry
 from boxopt.experiments.settings import (
     BACKSLASH_ADVICE,
@@ -30,6 +27,9 @@ from boxopt.experiments.settings import (
     unknown_name_error,
 )
 from boxopt.runtime.files import PathLike
+from boxopt.solving.native import is_native
+from boxopt.solving.selection import native_obstacle
+from boxopt.tables.delimited import detect_encoding
 
 MAX_RUNS = 1_000_000
 Axes = dict[str, list[Any]]

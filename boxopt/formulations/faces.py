@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from boxopt.features import Floats
 from boxopt.formulations.base import Model
-from boxopt.geometry.columns import Columns, Face, Role, Side
+from boxopt.search.columns import Columns, Face, Role, Side
 
 
 class FaceTests(NamedTuple):

@@ -12,8 +12,8 @@ from boxopt.errors import InputError, checked_number
 from boxopt.features import Floats
 from boxopt.formulations import base
 from boxopt.formulations.base import Model
+from boxopt.formulations.contract import Traits
 from boxopt.formulations.margins import Margin, checked_margin, margins_of
-from boxopt.formulations.traits import Traits
 from boxopt.problem import Problem, has_requirements
 
 

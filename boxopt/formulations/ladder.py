@@ -14,17 +14,15 @@ import pyomo.environ as pyo
 from boxopt.boxes import Boxes
 from boxopt.formulations import base, outline
 from boxopt.formulations.base import Model
-from boxopt.formulations.cliques import add_cliques, encode_cliques
+from boxopt.formulations.contract import Traits, traits_of
+from boxopt.formulations.cuts import MAX_ANCHORS, Hulls, add_box_order, add_cliques, box_order, encode_cliques
 from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
-from boxopt.formulations.hulls import Hulls
 from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, Reductions, reductions_for
-from boxopt.formulations.symmetry import MAX_ANCHORS, add_box_order, box_order
 from boxopt.formulations.tight import TightLadder
-from boxopt.formulations.traits import Traits, traits_of
-from boxopt.geometry.columns import Columns, Side
-from boxopt.geometry.grid import MISSING, Codes, Grid, GridBoxes
-from boxopt.geometry.side_constraints import Directions
 from boxopt.problem import Problem
+from boxopt.search.columns import Columns, Side
+from boxopt.search.grid import MISSING, Codes, Grid, GridBoxes
+from boxopt.search.side_constraints import Directions
 
 _MAX_NEIGHBOURS = 20
 # Finding neighbours takes positives × negatives × features steps; a larger model is too hard to prove anyway.

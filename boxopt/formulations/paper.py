@@ -12,12 +12,12 @@ from boxopt.boxes import Boxes
 from boxopt.features import Floats
 from boxopt.formulations import base, outline
 from boxopt.formulations.base import Model
+from boxopt.formulations.contract import Traits
 from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
 from boxopt.formulations.margins import Margin, checked_margin, margins_of
 from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, NoOutlineError, reductions_for
-from boxopt.formulations.traits import Traits
-from boxopt.geometry.columns import MISSING, Columns, Face, Side
 from boxopt.problem import Problem
+from boxopt.search.columns import MISSING, Columns, Face, Side
 
 
 class Paper:

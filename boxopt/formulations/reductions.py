@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from boxopt.geometry.side_constraints import Directions
 from boxopt.problem import Problem
+from boxopt.search.side_constraints import Directions
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,15 +16,20 @@ import pyomo.environ as pyo
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError
 from boxopt.formulations import base
-from boxopt.formulations.base import Model
-from boxopt.formulations.cliques import add_cliques, encode_cliques
-from boxopt.formulations.hulls import Hulls, members, to_bitset
-from boxopt.formulations.requirements import add_requirements
-from boxopt.formulations.symmetry import add_box_order, box_order
-from boxopt.formulations.traits import Traits
-from boxopt.geometry.columns import Columns
-from boxopt.geometry.grid import MISSING, Grid
+from boxopt.formulations.base import Model, add_requirements
+from boxopt.formulations.contract import Traits
+from boxopt.formulations.cuts import (
+    Hulls,
+    add_box_order,
+    add_cliques,
+    box_order,
+    encode_cliques,
+    members,
+    to_bitset,
+)
 from boxopt.problem import Problem
+from boxopt.search.columns import Columns
+from boxopt.search.grid import MISSING, Grid
 
 # Comparing sets of positives takes time in the square of their number.
 _MAX_POSITIVES = 1000

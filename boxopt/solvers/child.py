@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from boxopt.errors import BoxoptError, InputError
-from boxopt.runtime.spawning import kill_descendants, reserve_standard_streams
+from boxopt.runtime.processes import kill_descendants, reserve_standard_streams
 from boxopt.solvers.contract import StartStatus
 from boxopt.solvers.messages import Reply, Request
 from boxopt.solvers.program import Vector

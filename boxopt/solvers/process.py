@@ -23,7 +23,7 @@ import cloudpickle
 
 from boxopt.errors import BoxoptError, InputError
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.spawning import describe_exit, kill_descendants, python_command
+from boxopt.runtime.processes import describe_exit, kill_descendants, python_command
 from boxopt.solvers.contract import Ending, Solver, Task
 from boxopt.solvers.messages import Reply, Request
 from boxopt.solvers.program import Vector

@@ -13,20 +13,19 @@ import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError
-from boxopt.exact.milp.additions import read_additions
-from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
 from boxopt.formulations import Formulation
-from boxopt.formulations.extended import Extended
-from boxopt.formulations.traits import traits_of
+from boxopt.formulations.contract import Extended, traits_of
 from boxopt.runtime.deadline import Deadline
 from boxopt.solvers.contract import Task
 from boxopt.solvers.highs import Highs
 from boxopt.solvers.program import LinearProgram, Vector
+from boxopt.solving.additions import read_additions
+from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError
 from boxopt.testing.cases import Case, candidate_models, describe
 from boxopt.testing.oracle import brute_force
 
 if TYPE_CHECKING:
-    from boxopt.testing.loss import Loss
+    from boxopt.testing.oracle import Loss
 
 _ROUND_TRIPS = 12
 # Evaluating through `encode` is slow, and a feasible point can beat the optimum only if the solver erred.

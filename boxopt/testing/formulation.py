@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Literal
 from boxopt.errors import BoxoptError, InputError, checked_count
 from boxopt.problem import Problem
 from boxopt.testing.cases import ASPECTS, Case, cases_with, describe, supported_cases
-from boxopt.testing.loss import Loss
+from boxopt.testing.oracle import Loss
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
-    from boxopt.formulations.extended import Extension
+    from boxopt.formulations.contract import Extension
 
 
 def check_formulation(
@@ -77,9 +77,8 @@ def check_formulation(
     AssertionError: DecodesNothing fails a round trip: ...
     """
     # Imported here, so that `brute_force` can be used without loading Pyomo.
-    from boxopt.formulations.extended import Extended, find_extensions
+    from boxopt.formulations.contract import Extended, find_extensions, traits_of
     from boxopt.formulations.lookup import find_formulation
-    from boxopt.formulations.traits import traits_of
     from boxopt.testing.checks import CaseChecker, label
 
     sizes = range(1, checked_count("the number of boxes", boxes, minimum=1) + 1)

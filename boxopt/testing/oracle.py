@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from itertools import combinations, product
 from operator import and_, or_
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -189,3 +189,6 @@ def _check_size(limit: int, count: int, what: str) -> None:
             f"this problem is too large for brute force: it has more than {limit:,} {what}; "
             "use fewer rows, features or boxes"
         )
+
+
+Loss = Literal["problem", "encode"] | Callable[[Problem, Boxes], float | None]

@@ -11,7 +11,7 @@ import pytest
 
 from boxopt import Boxes, Problem, Status, solve
 from boxopt.cli import main
-from boxopt.exact import quick
+from boxopt.solving import quick
 
 # The searches end by themselves, long before this limit.
 ONE_BOX = ["--boxes", "1", "--time-limit", "600"]
@@ -106,7 +106,7 @@ def test_an_unproved_fit_keeps_its_clock_and_its_wording(capfd, monkeypatch):
         stop = replace(result.solver_report, stopped_by="time_limit")
         return replace(result, status=Status.FEASIBLE, solver_report=stop, loss_bound=None, seconds=70.0)
 
-    monkeypatch.setattr("boxopt.exact.api.solve", unproved)
+    monkeypatch.setattr("boxopt.solving.api.solve", unproved)
     assert main([*FIT, "--report", "r.html"]) == 0
     out, err = capfd.readouterr()
     assert float(next(line for line in err.splitlines() if "cross-validating" in line).split()[0]) >= 70

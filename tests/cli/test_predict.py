@@ -11,10 +11,10 @@ import pytest
 
 from boxopt import Boxes, Interval, LevelSet
 from boxopt.cli import main
-from boxopt.data.matching import read_for_model
-from boxopt.data.style import FileStyle
 from boxopt.features import Feature, from_datetime
 from boxopt.labels import Labels
+from boxopt.tables.matching import read_for_model
+from boxopt.tables.table import FileStyle
 from tests.support.optional import need_module
 
 FEATURES = (
@@ -176,7 +176,7 @@ def test_one_label_against_the_rest_is_scored(predict):
 
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(predict, tmp_path, monkeypatch):
-    monkeypatch.setattr("boxopt.data.table._BATCH_CELLS", 1000)
+    monkeypatch.setattr("boxopt.tables.table._BATCH_CELLS", 1000)
     peaks = []
     for n_rows in (2000, 2000, 30_000):
         (tmp_path / "d.csv").write_text("Torque,Type,Day\n" + "".join(f"{n},t{n},\n" for n in range(n_rows)))

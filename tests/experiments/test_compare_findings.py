@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from boxopt.cli.terminal import Page
 from boxopt.experiments.comparison import to_csv, to_dict
 from boxopt.experiments.comparison.findings import findings
 from boxopt.experiments.comparison.plot import comparison_figure
 from boxopt.experiments.comparison.rows import Comparison, Row
 from boxopt.experiments.comparison.tables import group_tables
+from boxopt.output.terminal import Page
 from boxopt.result import Progress
 
 

@@ -1,7 +1,7 @@
 """A report's tables as LaTeX."""
 
-from boxopt.display.tables import Table
 from boxopt.experiments.report.latex import to_latex
+from boxopt.output.tables import Table
 
 
 def test_awkward_names_are_escaped():

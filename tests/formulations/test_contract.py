@@ -8,8 +8,8 @@ from pyomo.core.expr import identify_variables
 
 from boxopt import InputError, Interval, Problem
 from boxopt.formulations import Formulation, Ladder, Paper
+from boxopt.formulations.contract import traits_of
 from boxopt.formulations.lookup import find_formulation
-from boxopt.formulations.traits import traits_of
 from tests.support.formulations import (
     arbitrary_boxes,
     assert_equals_brute_force,

@@ -7,10 +7,10 @@ import pyomo.environ as pyo
 import pytest
 
 from boxopt import Interval, Problem, solve
-from boxopt.exact.milp.model import BuiltModel
 from boxopt.formulations import Ladder
 from boxopt.formulations.tight import TightLadder
 from boxopt.runtime.deadline import Deadline
+from boxopt.solving.built_model import BuiltModel
 from boxopt.testing import brute_force
 from tests.support.formulations import (
     arbitrary_boxes,

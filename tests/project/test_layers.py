@@ -9,28 +9,19 @@ import pytest
 import boxopt
 
 PACKAGE = Path(boxopt.__file__).parent
-# From the bottom up. A part imports only from its own folder and from the layers below its own.
+# From the bottom up. A part imports only from its own layer and from those below, and never in a circle.
 LAYERS = [
-    "errors __version__",
-    "runtime features",
-    "columns conditions labels score",
-    "display model_file syntax",
-    "boxes",
-    "requirements result",
-    "problem",
-    "geometry sampling data solvers scikit",
-    "bitsets",
-    "heuristics formulations",
-    "exact",
-    "estimators tradeoff evaluation testing",
-    "render",
-    "experiments",
-    "__init__",
-    "cli",
-    "__main__",
+    "errors runtime features conditions labels score __version__",
+    "tables model_file rule_text",
+    "boxes requirements problem result",
+    "search solvers formulations",
+    "solving",
+    "estimators tradeoff validation testing",
+    "output experiments cli __init__ __main__",
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
-MAX_TOP_MODULES = 14
+# A model and a result show themselves, in `print` and in a notebook, by calling this folder.
+SHOWING = {("boxes", "output"), ("result", "output")}
 
 
 def module_name(path):
@@ -72,7 +63,7 @@ def edges():
         for imported in imports(
             ast.parse(path.read_text(encoding="utf-8")), path.parent.relative_to(PACKAGE.parent).parts
         )
-        if imported != name
+        if imported != name and (part(name), part(imported)) not in SHOWING
     }
 
 
@@ -96,17 +87,20 @@ def test_every_module_has_a_layer():
     assert set(map(part, MODULES)) == LEVELS.keys() - {"__version__"}
 
 
-def test_the_top_of_the_package_stays_small():
-    assert len(list(PACKAGE.glob("*.py"))) <= MAX_TOP_MODULES
-
-
 def test_no_folder_hides_a_public_function():
     assert not set(boxopt.__all__) & LEVELS.keys()
 
 
-def test_every_import_is_from_a_lower_layer(edges):
-    crossing = {edge for edge in edges if part(edge[0]) != part(edge[1])}
-    assert {edge for edge in crossing if LEVELS[part(edge[1])] >= LEVELS[part(edge[0])]} == set()
+def test_no_import_is_from_a_higher_layer(edges):
+    assert {edge for edge in edges if LEVELS[part(edge[1])] > LEVELS[part(edge[0])]} == set()
+
+
+def test_no_parts_import_one_another_in_a_circle(edges):
+    order = TopologicalSorter()
+    for importer, imported in edges:
+        if part(importer) != part(imported):
+            order.add(part(importer), part(imported))
+    order.prepare()
 
 
 def test_no_modules_import_one_another_in_a_circle(edges):

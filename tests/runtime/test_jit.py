@@ -73,7 +73,7 @@ def test_a_failure_names_the_internal_the_version_and_the_file():
 
 def test_a_failed_import_is_traced_to_its_line(monkeypatch):
     importlib.import_module("boxopt.runtime.jit")
-    for name in ("boxopt.runtime.jit", "boxopt.runtime.jit.references"):
+    for name in ("boxopt.runtime.jit", "boxopt.runtime.jit"):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "numba.core.imputils", None)
     with (

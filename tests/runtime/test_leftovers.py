@@ -19,11 +19,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from boxopt import Boxes, FastBoxesClassifier, Interval
 from boxopt.cli import main
-from boxopt.exact.milp.interruptible import run_pyomo
 from boxopt.features import Feature
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
-from boxopt.runtime.signals import cleaning_up_on_signals
-from boxopt.runtime.spawning import kill_descendants
+from boxopt.runtime.processes import cleaning_up_on_signals, kill_descendants
+from boxopt.solving.built_model import run_pyomo
 from tests.support.doubles import is_running, until
 
 MODEL = Boxes((Feature("x"),), [[Interval(0, 2)]])

@@ -1,12 +1,12 @@
 """A clock that moves only with the work that the compiled searches do, whatever the machine's speed."""
 
-from boxopt.exact.native import incumbent
-from boxopt.exact.native.by_conditions import arrays, sizes
-from boxopt.exact.native.by_positives import parallel
-from boxopt.heuristics.local_search import annealing, polish
-from boxopt.heuristics.swaps import model
-from boxopt.heuristics.swaps import search as swaps
 from boxopt.runtime import deadline
+from boxopt.search import annealing, incumbent, swaps
+from boxopt.search import annealing as polish
+from boxopt.search import by_conditions as sizes
+from boxopt.search import structures as arrays
+from boxopt.search import swaps as model
+from boxopt.search.by_positives import parallel
 
 SECONDS_PER_NODE = 1e-4
 SECONDS_PER_ROUND = 1e-4

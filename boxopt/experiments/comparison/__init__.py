@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from boxopt.data.writing import csv_of_frame
 from boxopt.errors import InputError
 from boxopt.experiments.comparison.findings import findings
 from boxopt.experiments.comparison.plan import make_plan
 from boxopt.experiments.comparison.rows import Comparison
 from boxopt.experiments.comparison.runs import run_comparison
+from boxopt.output.csv_file import csv_of_frame
 from boxopt.problem import Problem
 from boxopt.result import Progress
 from boxopt.runtime.files import PathLike, check_writable, picture_format
@@ -170,7 +170,7 @@ def to_csv(comparison: Comparison) -> str:
 
 def save_plot(comparison: Comparison, path: PathLike) -> None:
     from boxopt.experiments.comparison.plot import comparison_figure
-    from boxopt.render.figure import save_picture
+    from boxopt.output.figure import save_picture
 
     save_picture(comparison_figure(comparison), path, picture_format(path))
 

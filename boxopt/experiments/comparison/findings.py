@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from boxopt.conditions import printable
-from boxopt.display import numbers
-from boxopt.display.wording import solver_name
 from boxopt.experiments.comparison.rows import EXACT, FAST, NOT_ALLOWED, POLISHED, Comparison, Group, Row
+from boxopt.output.wording import solver_name
+from boxopt.runtime import text as numbers
 from boxopt.runtime.states import Phase, Status, StopReason, WarmStart
 
 # Smaller differences than these come and go between two runs with the same settings.

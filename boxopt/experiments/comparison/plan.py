@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from boxopt.display.wording import solver_name
 from boxopt.errors import (
     BoxoptError,
     InputError,
@@ -19,14 +18,15 @@ from boxopt.errors import (
     checked_time_limit,
     is_auto,
 )
-from boxopt.exact.api import WARM_STARTS
-from boxopt.exact.native.backend import NATIVE
 from boxopt.formulations import Formulation
+from boxopt.formulations.contract import traits_of
 from boxopt.formulations.lookup import find_formulation
-from boxopt.formulations.traits import traits_of
+from boxopt.output.wording import solver_name
 from boxopt.runtime.plugins import is_plugin
 from boxopt.runtime.states import WarmStart
 from boxopt.solvers.lookup import find_solver
+from boxopt.solving.api import WARM_STARTS
+from boxopt.solving.native import NATIVE
 
 MAX_FAST_SHARE = 0.25
 """The most of a time limit that `solve` gives to Fast Boxes."""

@@ -9,11 +9,9 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from boxopt.display import numbers
-from boxopt.display.wording import solver_name
 from boxopt.experiments.comparison.findings import decimals_of
 from boxopt.experiments.comparison.rows import EXACT, FAST, POLISHED, Comparison, Group, Row
-from boxopt.render.figure import (
+from boxopt.output.figure import (
     AMBER,
     BLUE,
     BODY,
@@ -27,6 +25,8 @@ from boxopt.render.figure import (
     add_legend,
     set_log_xaxis,
 )
+from boxopt.output.wording import solver_name
+from boxopt.runtime import text as numbers
 
 _MAX_COLUMNS = 3
 # The figure's width and a panel's height in inches, by the number of columns.

@@ -7,22 +7,21 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from boxopt.exact import starts
-from boxopt.exact.backend import Abilities
-from boxopt.exact.evaluator import Evaluator
-from boxopt.exact.milp.interruptible import run_pyomo
-from boxopt.exact.milp.model import BuiltModel, TriviallyInfeasibleError
-from boxopt.exact.milp.size import check_size
-from boxopt.exact.native.backend import NATIVE
-from boxopt.exact.starts import TimedBoxes
 from boxopt.experiments.comparison.plan import MAX_FAST_SHARE, Plan, Run
 from boxopt.experiments.comparison.rows import EXACT, FAST, HEURISTICS, NOT_ALLOWED, POLISHED, Comparison, Row
 from boxopt.experiments.methods import Outcome, RunResult, load_method, run_method
-from boxopt.geometry.grid import Grid
 from boxopt.problem import Problem
 from boxopt.result import Progress, Result
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.states import Phase, Status, StopReason, WarmStart
+from boxopt.search.grid import Grid
+from boxopt.solving import starts
+from boxopt.solving.backend import Abilities
+from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, run_pyomo
+from boxopt.solving.evaluator import Evaluator
+from boxopt.solving.milp import check_size
+from boxopt.solving.native import NATIVE
+from boxopt.solving.starts import TimedBoxes
 
 _COMPILING = "Compiling the search (first run only); no clock counts that."
 _INTERRUPTED = "the comparison was interrupted"

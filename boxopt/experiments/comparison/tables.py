@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from boxopt.conditions import printable
-from boxopt.display import numbers
-from boxopt.display.tables import Table
 from boxopt.experiments.comparison.findings import decimals_of
 from boxopt.experiments.comparison.rows import Group, Row
+from boxopt.output.tables import Table
+from boxopt.runtime import text as numbers
 
 _STATUSES = {"no_solution": "no model", "not_allowed": "not allowed"}
 _TIMES = ("time_to_first", "time_to_best", "time_to_proof", "primal_integral")

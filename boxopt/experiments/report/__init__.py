@@ -10,9 +10,9 @@ import pandas as pd
 
 from boxopt.experiments.records import Record
 from boxopt.experiments.report import accuracy, box_count, overview, searches, solving, starts, sweeps
-from boxopt.experiments.report.document import Block, Picture, Text, pictures_in, to_html, to_markdown
 from boxopt.experiments.report.latex import to_latex
 from boxopt.experiments.report.runs import tabulate
+from boxopt.output.document import Block, Picture, Text, pictures_in, to_html, to_markdown
 from boxopt.runtime.files import atomic_write
 
 

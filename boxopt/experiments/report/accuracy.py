@@ -5,7 +5,6 @@ from __future__ import annotations
 import pandas as pd
 
 from boxopt.experiments.report import cells, pictures, scores
-from boxopt.experiments.report.document import Block, Heading, Text
 from boxopt.experiments.report.paired import Measure, against_focus
 from boxopt.experiments.report.runs import (
     OWN_METHODS,
@@ -14,6 +13,7 @@ from boxopt.experiments.report.runs import (
     fixed_settings,
     focus_competitor,
 )
+from boxopt.output.document import Block, Heading, Text
 
 ACCURACY = Measure("balanced accuracy", cells.score, is_higher_better=True)
 _CONDITIONS = Measure("conditions", cells.tenths)

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from boxopt.display import numbers
 from boxopt.experiments.metrics import distance
 from boxopt.experiments.report import cells, scores
 from boxopt.experiments.report.accuracy import ACCURACY
-from boxopt.experiments.report.document import Block, Heading
 from boxopt.experiments.report.paired import pair, tests_table
 from boxopt.experiments.report.runs import (
     PROBLEM_SETTINGS,
@@ -22,6 +20,8 @@ from boxopt.experiments.report.runs import (
     competitors,
 )
 from boxopt.experiments.statistics import TIE_DECIMALS
+from boxopt.output.document import Block, Heading
+from boxopt.runtime import text as numbers
 
 _AUTO = "K=auto"
 _REPLICATE = ["data", *SPLIT_SETTINGS, "seed"]

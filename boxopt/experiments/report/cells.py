@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from boxopt.display import numbers
-from boxopt.display.tables import Table
+from boxopt.output.tables import Table
+from boxopt.runtime import text as numbers
 
 Formatter = Callable[[float], str]
 Columns = Mapping[str, Iterable[str]]

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
-from boxopt.display.numbers import count, counted
 from boxopt.experiments.records import Record
-from boxopt.experiments.report.document import Block, Heading, Items, Text
 from boxopt.experiments.report.runs import abbreviated_list, competitors, strip_paths_and_hosts
+from boxopt.output.document import Block, Heading, Items, Text
+from boxopt.runtime.text import count, counted
 
 _MAX_LINES = 12
 _MAX_REASON_LENGTH = 400

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from boxopt.experiments.report import cells
-from boxopt.experiments.report.document import Block
 from boxopt.experiments.statistics import holm, min_pairs, signed_rank_test
+from boxopt.output.document import Block
 
 _ALPHA = 0.05
 

@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator, SymmetricalLogLocator
 from matplotlib.transforms import offset_copy
 from PIL import Image
 
-from boxopt.experiments.report.document import Picture
-from boxopt.render.figure import (
+from boxopt.output.document import Picture
+from boxopt.output.figure import (
     AMBER,
     BLUE,
     BODY,

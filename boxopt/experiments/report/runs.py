@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boxopt.display import numbers
 from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.frame import runs_frame
 from boxopt.experiments.records import Record
+from boxopt.runtime import text as numbers
 
 OWN_METHODS = {
     "fast": "Fast Boxes",

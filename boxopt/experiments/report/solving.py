@@ -5,10 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from boxopt.display import numbers
-from boxopt.display.tables import Table
 from boxopt.experiments.report import cells, pictures
-from boxopt.experiments.report.document import Block, Heading, Items, Text
 from boxopt.experiments.report.paired import against_focus
 from boxopt.experiments.report.runs import (
     PROBLEM_SETTINGS,
@@ -30,6 +27,9 @@ from boxopt.experiments.report.searches import (
     log_time,
 )
 from boxopt.experiments.statistics import performance_ratios
+from boxopt.output.document import Block, Heading, Items, Text
+from boxopt.output.tables import Table
+from boxopt.runtime import text as numbers
 
 _MAX_INSTANCES, _MAX_CONTRADICTIONS = 150, 20
 _INSTANCE = ["data", "instance"]

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from boxopt.experiments.report import cells
-from boxopt.experiments.report.document import Block, Heading, Text
 from boxopt.experiments.report.paired import Measure, pair, tests_table
 from boxopt.experiments.report.runs import SEARCH_SETTINGS, by_competitor, competitors
 from boxopt.experiments.report.searches import INTEGRAL, TIME, TIME_SHIFT, log_time
+from boxopt.output.document import Block, Heading, Text
 
 _START_ORDER = {"none": 0, "fast": 1, "polished": 2}
 _INSTANCE = ["data", "instance"]

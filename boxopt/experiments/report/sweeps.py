@@ -5,11 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from boxopt.display import numbers
 from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.report import cells, pictures, scores
 from boxopt.experiments.report.accuracy import fit_times
-from boxopt.experiments.report.document import Block, Heading, Text
 from boxopt.experiments.report.paired import Measure, against_focus
 from boxopt.experiments.report.runs import (
     abbreviated_list,
@@ -19,6 +17,8 @@ from boxopt.experiments.report.runs import (
     focus_competitor,
 )
 from boxopt.experiments.statistics import TIE_DECIMALS, auh
+from boxopt.output.document import Block, Heading, Text
+from boxopt.runtime import text as numbers
 
 _AUH = Measure("AUH", cells.score, is_higher_better=True)
 _MARGIN = 0.03

@@ -21,7 +21,7 @@ from boxopt.errors import BoxoptError
 from boxopt.experiments.workers import child
 from boxopt.experiments.workers.protocol import Record, Task
 from boxopt.experiments.workers.supervisor import SIGNAL_OFFSET
-from boxopt.runtime.spawning import describe_exit
+from boxopt.runtime.processes import describe_exit
 
 _POLL_SECONDS = 0.1
 _CLEANUP_SECONDS = 10

@@ -1,1 +1,0 @@
-"""From the cells of any table, in a file or in memory, to typed columns."""

@@ -1,1 +1,0 @@
-"""Reading tables, and the data that ships with boxopt."""

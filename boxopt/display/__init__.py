@@ -1,1 +1,0 @@
-"""Text and HTML for `Boxes` and `Result`, which call it to show themselves."""

@@ -1,1 +1,0 @@
-"""The native exact solver: branch and bound, compiled with Numba. Each search has its own folder."""

@@ -1,0 +1,268 @@
+"""Valid inequalities from the hulls of sets of positives: cliques, and the order of the boxes.
+
+The hull is the smallest box around the positives. Any box that holds them covers the negatives in their hull.
+
+Without them the LP relaxation spreads each positive over the boxes, and its bound is 0. They are valid under
+any objective and any further constraint.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyomo.environ as pyo
+from numpy.typing import NDArray
+
+from boxopt.features import Flags
+from boxopt.formulations.base import Model
+from boxopt.search.grid import MISSING, Grid
+
+# The work allowed for comparing one positive with all of the candidates.
+MAX_BIT_OPERATIONS = 100_000_000
+_WEIGHT_STEPS = 1024
+_MAX_REFERENCES = 32
+# An operation on a bitset costs about as much, apart from its length, as one on this many bits.
+_OVERHEAD_BITS = 30_000
+
+
+class Hulls:
+    """A hull is one integer with a block of bits for each face, set for the negatives that pass that face.
+
+    The hull of several positives is then the bitwise OR of their own hulls, and 0 is the hull of none.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+        self._negatives = grid.codes[:, grid.n_positives :]
+        self._n_negatives = self._negatives.shape[1]
+        self.all_negatives = (1 << self._n_negatives) - 1
+        # `negatives_in` ANDs the upper half of the blocks onto the lower half until one block is left.
+        # With an odd number of blocks, the middle one is in both halves.
+        self._fold_shifts = []
+        n_faces = 2 * grid.n_features
+        self.operation_cost = n_faces * self._n_negatives + _OVERHEAD_BITS
+        while n_faces > 1:
+            self._fold_shifts.append(n_faces // 2 * self._n_negatives)
+            n_faces -= n_faces // 2
+
+        # What an error on each example adds to the loss.
+        self.costs = grid.weights.copy()
+        self.costs[grid.n_positives :] *= grid.problem.negative_weight
+        # With weights as whole multiples of a unit, a weighted sum is one popcount for each binary digit.
+        weights = grid.weights[grid.n_positives :]
+        unit = weights.min() if self._n_negatives else 1.0
+        if (weights % unit).any() or (weights > unit * _WEIGHT_STEPS**2).any():
+            unit = weights.max() / _WEIGHT_STEPS
+        counts = np.floor(weights / unit).astype(np.int64)
+        self._unit_cost = float(unit * grid.problem.negative_weight)
+        planes = (
+            (digit, to_bitset(counts >> digit & 1 == 1)) for digit in range(_WEIGHT_STEPS.bit_length() * 2)
+        )
+        self._bit_planes = [(digit, plane) for digit, plane in planes if plane]
+
+    def of_positive(self, positive: int) -> int:
+        """The hull of one positive."""
+        cell, others = self.grid.codes[:, [positive]], self._negatives
+        passes = np.stack([others >= cell, others <= cell]) & (others != MISSING)
+        passes &= (others == cell) | ~self.grid.is_category[:, None]
+        # A box that holds a missing value has no condition on that feature, so every negative passes it.
+        return to_bitset(passes | (cell == MISSING))
+
+    def negatives_in(self, hull: int) -> int:
+        """The negatives that pass every face of the hull."""
+        for shift in self._fold_shifts:
+            hull &= hull >> shift
+        return hull
+
+    def cost(self, negatives: int) -> float:
+        """What covering these negatives adds to the loss. Uneven weights are rounded down."""
+        count = 0
+        for digit, plane in self._bit_planes:
+            count += (negatives & plane).bit_count() << digit
+        return self._unit_cost * count
+
+    def distance(self, one: int, other: int) -> float:
+        """The cost of the negatives in the union of two hulls."""
+        return self.cost(self.negatives_in(one | other))
+
+    def sorted_by_distance(self, positives: list[int]) -> dict[int, int]:
+        """Each positive's hull, by its summed distance to a sample of the others. Outliers come last."""
+        own = {positive: self.of_positive(positive) for positive in positives}
+        references = list(own.values())[:: -(-len(own) // _MAX_REFERENCES)]
+        return dict(
+            sorted(own.items(), key=lambda item: sum(self.distance(item[1], to) for to in references))
+        )
+
+    def sample(self, max_size: int) -> list[int]:
+        """At most `max_size` positives, evenly spaced."""
+        n_positives = self.grid.n_positives
+        return list(range(0, n_positives, -(-n_positives // max(1, max_size))))
+
+
+def to_bitset(flags: Flags) -> int:
+    return int.from_bytes(np.packbits(flags, axis=None, bitorder="little").tobytes(), "little")
+
+
+def members(bits: int) -> NDArray[np.intp]:
+    """The positions of the bits that are set."""
+    as_bytes = np.frombuffer(bits.to_bytes((bits.bit_length() + 7) // 8, "little"), dtype=np.uint8)
+    return np.flatnonzero(np.unpackbits(as_bytes, bitorder="little"))
+
+
+_MAX_CANDIDATES = 256
+# A solver may take a smaller coefficient for 0, which would make the inequality false.
+_MIN_SHARE = 1e-5
+
+
+class Clique(NamedTuple):
+    """The errors on these examples cost at least `cost`. Each error counts for its share of that."""
+
+    cost: float
+    shares: dict[int, float]
+
+
+def add_cliques(m: Model, hulls: Hulls) -> None:
+    """Add an inequality for each clique, and rewrite `errors` in terms of them.
+
+    In the hull of any two of a clique's positives p, the shares of its negatives n add up to 1 or more. So::
+
+        clique_has_error    clique_errors[q] = Σ_p (1 − covered[p]) + Σ_n share[n]·covered[n] ≥ 1
+
+    No example is in two cliques, and the loss counts their errors through these variables. Their lower
+    bounds then bound the loss before the first relaxation is solved.
+    """
+    grid = hulls.grid
+    # A kept rule may catch a positive that no box of the model holds.
+    m.packing = packing = (
+        () if grid.problem.requirements.keep else tuple(_greedy_packing(hulls, len(m.boxes) + 1))
+    )
+    m.cliques = pyo.RangeSet(0, len(packing) - 1)
+    m.clique_errors = pyo.Var(m.cliques, bounds=lambda m, q: (1, len(packing[q].shares)))
+
+    @m.Constraint(m.cliques)
+    def clique_has_error(m: Model, q: int) -> Any:
+        return m.clique_errors[q] == _counted_errors(m, packing[q])
+
+    uncounted = hulls.costs.copy()
+    for clique in packing:
+        for i in clique.shares:
+            uncounted[i] = max(0.0, uncounted[i] - clique.cost)
+    m.errors.expr = sum(clique.cost * m.clique_errors[q] for q, clique in enumerate(packing)) + sum(
+        cost * _error(m, i)
+        for i, cost in zip(range(grid.n_examples), uncounted.tolist(), strict=True)
+        if cost
+    )
+
+
+def encode_cliques(m: Model) -> None:
+    """Set `clique_errors` from `covered`, which must be set already."""
+    for q, clique in enumerate(m.packing):
+        m.clique_errors[q].set_value(pyo.value(_counted_errors(m, clique)), skip_validation=True)
+
+
+def _error(m: Model, i: int) -> Any:
+    return 1 - m.covered[i] if i in m.positives else m.covered[i]
+
+
+def _counted_errors(m: Model, clique: Clique) -> Any:
+    return sum(share * _error(m, i) for i, share in clique.shares.items())
+
+
+def _greedy_packing(hulls: Hulls, size: int) -> Iterator[Clique]:
+    """Disjoint cliques, each a farthest-first traversal from the most outlying positive left."""
+    max_candidates = min(_MAX_CANDIDATES, MAX_BIT_OPERATIONS // hulls.operation_cost)
+    candidates = hulls.sorted_by_distance(hulls.sample(max_candidates))
+    unused_negatives = hulls.all_negatives
+    while len(candidates) >= size:
+        chosen = dict([candidates.popitem()])
+        nearest = dict.fromkeys(candidates, np.inf)
+        while len(chosen) < size:
+            newest = next(reversed(chosen.values()))
+            for p in nearest:
+                between = hulls.negatives_in(newest | candidates[p]) & unused_negatives
+                nearest[p] = min(nearest[p], hulls.cost(between))
+            farthest = max(nearest, key=nearest.__getitem__)
+            if not nearest.pop(farthest):
+                break
+            chosen[farthest] = candidates[farthest]
+        else:
+            pairs = [
+                hulls.negatives_in(one | other) & unused_negatives
+                for one, other in combinations(chosen.values(), 2)
+            ]
+            if clique := _make_clique(hulls, list(chosen), pairs):
+                yield clique
+                for i in clique.shares:
+                    if i < hulls.grid.n_positives:
+                        candidates.pop(i, None)
+                    else:
+                        unused_negatives ^= 1 << (i - hulls.grid.n_positives)
+
+
+def _make_clique(hulls: Hulls, positives: list[int], pairs: list[int]) -> Clique | None:
+    """The clique of these positives, or None if its cost is 0. `pairs` has the negatives of each hull.
+
+    Its cost is that of the cheapest error: missing a positive, or covering one pair's hull. From each hull it
+    takes just enough negatives, the witnesses, to reach that cost, and prefers those that are in many hulls.
+    """
+    costs = hulls.costs
+    inside = [hulls.grid.n_positives + members(negatives) for negatives in pairs]
+    inside = [each[costs[each] >= _MIN_SHARE * min(costs[each].sum(), *costs[positives])] for each in inside]
+    cost = float(min(*costs[positives], *(costs[each].sum() for each in inside)))
+    if not cost:
+        return None
+    n_hulls = np.bincount(np.concatenate(inside))
+    is_witness = np.zeros(len(n_hulls), dtype=bool)
+    for each in inside:
+        each = each[np.lexsort((-n_hulls[each], ~is_witness[each]))]
+        is_witness[each[: np.searchsorted(costs[each].cumsum(), cost) + 1]] = True
+    examples = [*positives, *np.flatnonzero(is_witness).tolist()]
+    return Clique(cost, {i: min(1.0, float(costs[i]) / cost) for i in examples})
+
+
+MAX_ANCHORS = 8
+
+
+def add_box_order(m: Model, hulls: Hulls) -> None:
+    """Each positive is assigned to one box at most, and the boxes are in the order of their first anchors.
+
+    ::
+
+        one_box_for_each_positive   Σ_k inside[k, i] ≤ 1
+        boxes_in_order              inside[k, a] ≤ Σ inside[k − 1, b]     over the anchors b before a
+    """
+    m.anchors = pyo.Set(initialize=_anchors(hulls))
+
+    @m.Constraint(m.positives)
+    def one_box_for_each_positive(m: Model, i: int) -> Any:
+        return sum(m.inside[k, i] for k in m.boxes) <= 1
+
+    @m.Constraint(list(m.boxes)[1:], m.anchors)
+    def boxes_in_order(m: Model, k: int, a: int) -> Any:
+        earlier = list(m.anchors)[: m.anchors.ord(a) - 1]
+        return m.inside[k, a] <= sum(m.inside[k - 1, b] for b in earlier)
+
+
+def box_order(m: Model, holds: Flags) -> list[int]:
+    """An order of the boxes that satisfies `boxes_in_order` if each positive goes to its first box."""
+    order: list[int] = []
+    for anchor in m.anchors:
+        if holds[:, anchor].any() and not holds[order, anchor].any():
+            order.append(int(holds[:, anchor].argmax()))
+    return order + [k for k in m.boxes if k not in order]
+
+
+def _anchors(hulls: Hulls) -> list[int]:
+    """A farthest-first traversal of the positives, from the most outlying one."""
+    others = hulls.sorted_by_distance(hulls.sample(MAX_BIT_OPERATIONS // hulls.operation_cost))
+    distances: dict[int, list[float]] = {positive: [] for positive in others}
+    anchors = [list(others)[-1]]
+    while len(anchors) < min(MAX_ANCHORS, len(distances)):
+        newest = others.pop(anchors[-1])
+        for positive, hull in others.items():
+            distances[positive].append(hulls.distance(newest, hull))
+        anchors.append(max(others, key=lambda positive: (min(distances[positive]), sum(distances[positive]))))
+    return anchors

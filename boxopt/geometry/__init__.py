@@ -1,1 +1,0 @@
-"""The rank grid, simplifying a model, and short thresholds."""

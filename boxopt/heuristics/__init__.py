@@ -1,1 +1,0 @@
-"""Quick methods that find good boxes and prove nothing."""

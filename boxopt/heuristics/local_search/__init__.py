@@ -1,1 +1,0 @@
-"""Polishing: a local search on the true loss, compiled with Numba."""

@@ -1,0 +1,370 @@
+"""Drawing rows and boxes on one feature (a strip) or two (a plane)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
+
+from boxopt.boxes import Boxes, box_membership
+from boxopt.conditions import Condition, threshold_text
+from boxopt.errors import InputError
+from boxopt.features import Flags, Floats, find_name, plain
+from boxopt.labels import Labels
+from boxopt.output.feature_axis import FeatureAxis, Span, Tick
+from boxopt.output.figure import (
+    AMBER,
+    BLUE,
+    BODY,
+    BOLD,
+    CRIMSON,
+    GREY,
+    INK,
+    LIGHT_GREY,
+    NOTE,
+    PlotFigure,
+    Style,
+    text_width,
+)
+from boxopt.problem import Problem, row_weights
+from boxopt.tables.encoding import encode_columns
+
+
+class Outcome(IntEnum):
+    """A row's cell in the confusion matrix, in legend order. The last two are for rows without a label."""
+
+    CAUGHT = 0
+    MISSED = 1
+    FALSE_ALARM = 2
+    TRUE_NEGATIVE = 3
+    FLAGGED = 4
+    NOT_FLAGGED = 5
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A model and the rows to draw it over.
+
+    `columns` maps a feature's index to its encoded values. `is_positive` is valid only where `is_labelled`.
+    """
+
+    boxes: Boxes
+    columns: Mapping[int, Floats]
+    is_positive: Flags
+    is_labelled: Flags
+    weights: Floats
+
+    @staticmethod
+    def from_table(boxes: Boxes, X: Any, y: Any = None) -> Scene:
+        wanted = list(features_to_show(boxes))
+        if not boxes.used_features and isinstance(X, pd.DataFrame):
+            names = list(X.columns)
+            wanted = [index for index in wanted if find_name(boxes.features[index].name, names) is not None]
+        n_rows, columns = encode_columns(boxes.features, X, wanted)
+        if n_rows == 0:
+            raise InputError("the table has no rows")
+        no_rows = np.zeros(n_rows, dtype=bool)
+        is_positive, is_labelled = (no_rows, no_rows) if y is None else _read_labels(boxes.labels, y, n_rows)
+        return Scene(boxes, columns, is_positive, is_labelled, np.ones(n_rows))
+
+    @staticmethod
+    def from_problem(problem: Problem, boxes: Boxes) -> Scene:
+        columns = {index: problem.X[:, index] for index in features_to_show(boxes)}
+        return Scene(boxes, columns, problem.y, np.ones(problem.n_rows, dtype=bool), row_weights(problem))
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.weights)
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool((self.weights != 1).any())
+
+    @cached_property
+    def inside(self) -> Flags:
+        """Whether each box holds each row."""
+        return box_membership(self.boxes, self.n_rows, self.columns)
+
+    @cached_property
+    def outcomes(self) -> NDArray[np.intp]:
+        by_label = np.where(self.is_positive, Outcome.CAUGHT, Outcome.FALSE_ALARM)
+        # In Outcome, adding 1 turns the outcome of a flagged row into that of an unflagged one.
+        return np.where(self.is_labelled, by_label, Outcome.FLAGGED) + ~self.inside.any(axis=0)
+
+    def totals(self, rows: Flags | slice = slice(None)) -> Floats:
+        """The weight of each outcome among these rows."""
+        return np.bincount(self.outcomes[rows], self.weights[rows], len(Outcome)).astype(np.float64)
+
+
+def features_to_show(boxes: Boxes) -> tuple[int, ...]:
+    """The features that the rules use, or the first two if they use none."""
+    return boxes.used_features or tuple(range(min(2, len(boxes.features))))
+
+
+def _read_labels(labels: Labels, y: Any, n_rows: int) -> tuple[Flags, Flags]:
+    y = np.asarray(y, dtype=object)
+    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+    if y.shape != (n_rows,):
+        raise InputError(f"y must hold one label for each of the {n_rows} rows, but has shape {y.shape}")
+    codes, values = pd.factorize(y)
+
+    def codes_of(label: object) -> list[int]:
+        return [code for code, value in enumerate(values) if value == label or str(value) == str(label)]
+
+    positive = codes_of(labels.positive)
+    unknown = set(range(len(values))) - {*positive, *codes_of(labels.negative)}
+    if unknown and labels.negative != f"not {labels.positive}":
+        raise InputError(
+            f"y has the label {plain(values[min(unknown)])!r}, "
+            f"but the model's labels are {labels.negative!r} and {labels.positive!r}"
+        )
+    return np.isin(codes, positive), codes >= 0
+
+
+Rows = NDArray[np.intp]
+
+_BOX_FILL = "#dcebf7"
+_MAX_LABEL_WIDTH = 1.4
+_BOLD_TICK: Style = BOLD | {"size": 8}
+# Rows are subsampled only beyond this multiple of the limit, since it takes a remark to explain.
+_THINNING_SLACK = 1.5
+_MIN_OVERPLOTTED = 20
+_DENSE_POINTS = 1000
+_SHUFFLED_LAYERS = 5
+
+
+@dataclass(frozen=True)
+class MarkerStyle:
+    """The outcomes differ in shape and lightness too, so they can be told apart without colour."""
+
+    name: str
+    symbol: str
+    colour: str
+    area: float
+    zorder: int
+    max_drawn: int
+
+    @property
+    def is_dot(self) -> bool:
+        return self.area < 10
+
+
+MARKERS = {
+    Outcome.CAUGHT: MarkerStyle("Positives caught", "o", BLUE, 20, 3, 1500),
+    Outcome.MISSED: MarkerStyle("Missed", "X", CRIMSON, 36, 5, 1500),
+    Outcome.FALSE_ALARM: MarkerStyle("False alarms", "^", AMBER, 24, 3, 5000),
+    Outcome.TRUE_NEGATIVE: MarkerStyle("True negatives", "o", GREY, 5, 2, 10_000),
+    Outcome.FLAGGED: MarkerStyle("Flagged", "D", "#5e3c99", 12, 3, 3000),
+    Outcome.NOT_FLAGGED: MarkerStyle("Not flagged", "s", "#93a29a", 4, 2, 10_000),
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A scatter plot of some rows on one or two features, with the boxes that have these indices."""
+
+    features: tuple[int, ...]
+    boxes: tuple[int, ...]
+    rows: Flags
+    remark: str = ""
+
+
+class ChartDrawer:
+    """Draws the charts of one scene, and records which footnotes they need."""
+
+    def __init__(self, scene: Scene, figure: PlotFigure) -> None:
+        self._scene, self._figure = scene, figure
+        self._random = np.random.default_rng(0)
+        self._y_label_width = 0.0
+        self.has_hollow_marks = self.has_jitter = False
+
+    def draw(self, axes: Axes, chart: Chart, width: float, height: float) -> list[str]:
+        """Draw the chart in about this many inches, and return the remarks to put under it."""
+        scales = [self._feature_axis(feature, chart) for feature in chart.features]
+        self.has_jitter |= any(scale.bands for scale in scales)
+        rows, thinning = self._sample(chart)
+        columns = [self._scene.columns[feature][rows] for feature in chart.features]
+        is_plane = len(scales) == 2
+        if is_plane:
+            y = scales[1].place(columns[1], self._jitter_by_class(rows))
+            self._label_axis(axes.yaxis, scales[1], height)
+        else:
+            y = self._strip_heights(axes, rows)
+        # The classes are side by side in a band, so that the rare one does not hide the common one.
+        is_by_class = is_plane and scales[1].is_continuous
+        jitter = self._jitter_by_class(rows) if is_by_class else self._random.random(len(rows))
+        self._scatter(axes, chart, rows, scales[0].place(columns[0], jitter), y, width * height)
+        y_labels = [label.get_text() for label in axes.get_yticklabels(which="both")]
+        # Charts share their margins, so the widest y label so far narrows this one too.
+        self._y_label_width = max([self._y_label_width, *(text_width(each, _BOLD_TICK) for each in y_labels)])
+        self._label_axis(axes.xaxis, scales[0], width - 0.3 - self._y_label_width)
+        for position in chart.boxes:
+            sides = [
+                scale.spans(self._condition(position, feature))
+                for scale, feature in zip(scales, chart.features, strict=True)
+            ]
+            parts = list(product(sides[0], sides[1] if is_plane else [Span()]))
+            _draw_box(axes, parts, position + 1 if len(chart.boxes) > 1 else None)
+        axes.set(xlim=(0, 1), ylim=(0, 1))
+        return [chart.remark, thinning, self._overplotting_note(chart, scales)]
+
+    def _strip_heights(self, axes: Axes, rows: Rows) -> Floats:
+        """Random heights that keep the classes apart. Each class is named on the y axis."""
+        is_labelled = self._scene.is_labelled
+        y = self._jitter_by_class(rows)
+        names = {0.3: "negatives", 0.83: "positives"} if is_labelled.any() else {}
+        if is_labelled.any() and not is_labelled.all():
+            y = np.where(is_labelled[rows], 0.3 + 0.7 * y, 0.22 * y)
+            names = {0.15: "no label", 0.5: "negatives", 0.86: "positives"}
+        axes.set_yticks(list(names), list(names.values()))
+        axes.tick_params(axis="y", length=0)
+        axes.set_ylabel(" ", **BODY)  # Headings and remarks are aligned with the y label.
+        return 0.07 + 0.86 * y
+
+    def _label_axis(self, axis: Axis, scale: FeatureAxis, length: float) -> None:
+        """Bands get the minor ticks, whose labels are never hidden to make room for others."""
+        wrap, is_x = self._figure.wrap, axis is axis.axes.xaxis
+        axis.set_label_text(wrap(scale.title, length, max_lines=2), **BODY)
+        bands, values = scale.band_ticks(), scale.value_ticks()
+        labels = [wrap(tick.label, _MAX_LABEL_WIDTH, _BOLD_TICK, max_lines=1) for tick in bands]
+        if is_x and not scale.is_continuous:
+            band_width = length / len(bands)
+            wrapped = [wrap(tick.label, band_width, _BOLD_TICK, max_lines=3) for tick in bands]
+            if all(text.split() == tick.label.split() for text, tick in zip(wrapped, bands, strict=True)):
+                labels = wrapped
+            else:
+                axis.set_tick_params(which="minor", labelrotation=90)
+        axis.set_remove_overlapping_locs(False)
+        _set_ticks(axis, bands, labels, minor=True)
+        _set_ticks(axis, values, [tick.label for tick in values], minor=False)
+        for divider in scale.dividers():
+            (axis.axes.axvline if is_x else axis.axes.axhline)(divider, color=LIGHT_GREY, lw=0.5, zorder=1)
+
+    def _scatter(self, axes: Axes, chart: Chart, rows: Rows, x: Floats, y: Floats, area: float) -> None:
+        outcomes = self._scene.outcomes[rows]
+        is_elsewhere = self._flagged_elsewhere(chart)[rows]
+        self.has_hollow_marks |= bool(is_elsewhere.any())
+        n_large = np.count_nonzero(
+            np.isin(outcomes, [each for each, marker in MARKERS.items() if not marker.is_dot])
+        )
+        shrink = float(np.clip(np.sqrt(25 * area / max(1, int(n_large))), 0.35, 1.2))
+        # Catches and false alarms are interleaved. Either one always on top would misrepresent the box.
+        is_interleaved = np.isin(outcomes, (Outcome.CAUGHT, Outcome.FALSE_ALARM)) & ~is_elsewhere
+        layers = np.where(is_interleaved, self._random.integers(_SHUFFLED_LAYERS, size=len(rows)), 0)
+        for layer, outcome, is_hollow in product(range(_SHUFFLED_LAYERS), reversed(MARKERS), (True, False)):
+            chosen = (outcomes == outcome) & (is_elsewhere == is_hollow) & (layers == layer)
+            if chosen.any():
+                style = _scatter_style(
+                    MARKERS[outcome], shrink, is_hollow, is_dense=int(chosen.sum()) > _DENSE_POINTS
+                )
+                axes.scatter(x[chosen], y[chosen], **style).set_in_layout(False)
+
+    def _flagged_elsewhere(self, chart: Chart) -> Flags:
+        inside = self._scene.inside
+        return np.asarray(inside.any(axis=0) & ~inside[list(chart.boxes)].any(axis=0))
+
+    def _sample(self, chart: Chart) -> tuple[Rows, str]:
+        is_elsewhere = self._flagged_elsewhere(chart)
+        parts, thinned = [], []
+        for (outcome, marker), is_hollow in product(MARKERS.items(), (False, True)):
+            rows = np.flatnonzero(
+                chart.rows & (self._scene.outcomes == outcome) & (is_elsewhere == is_hollow)
+            )
+            if len(rows) > marker.max_drawn * _THINNING_SLACK:
+                name = marker.name.lower() + (" of other boxes" if is_hollow else "")
+                thinned.append(f"{marker.max_drawn:,} of {len(rows):,} {name}")
+                rows = self._random.choice(rows, marker.max_drawn, replace=False)
+            parts.append(rows)
+        return np.concatenate(parts), f"Thinned at random to {'; '.join(thinned)}." if thinned else ""
+
+    def _overplotting_note(self, chart: Chart, scales: list[FeatureAxis]) -> str:
+        """Many rows on one spot look like one row, so they are pointed out."""
+        if not all(scale.is_continuous for scale in scales):
+            return ""
+        values = pd.DataFrame({at: self._scene.columns[at][chart.rows] for at in chart.features})
+        counts = values[np.isfinite(values).all(axis=1)].value_counts()
+        if counts.empty or counts.iloc[0] < max(_MIN_OVERPLOTTED, len(values) / 5):
+            return ""
+        where = " and ".join(
+            f"{scale.feature.name} is {threshold_text(scale.feature, float(value))}"
+            for scale, value in zip(scales, counts.index[0], strict=True)
+        )
+        return f"{counts.iloc[0]:,} rows are piled where {where}."
+
+    def _jitter_by_class(self, rows: Rows) -> Floats:
+        """Random numbers from 0 to 1, higher for the positives than for the negatives."""
+        shares = self._random.random(len(rows))
+        by_class = np.where(self._scene.is_positive[rows], 0.72 + 0.28 * shares, 0.6 * shares)
+        return np.where(self._scene.is_labelled[rows], by_class, shares)
+
+    def _condition(self, box: int, feature: int) -> Condition | None:
+        return next((each for each in self._scene.boxes.boxes[box] if each.feature == feature), None)
+
+    def _feature_axis(self, feature: int, chart: Chart) -> FeatureAxis:
+        conditions = [each for box in chart.boxes if (each := self._condition(box, feature))]
+        return FeatureAxis(
+            self._scene.boxes.features[feature], self._scene.columns[feature][chart.rows], conditions
+        )
+
+
+def _scatter_style(marker: MarkerStyle, shrink: float, is_hollow: bool, *, is_dense: bool) -> Style:
+    style = {"marker": marker.symbol, "rasterized": is_dense, "label": marker.name, "zorder": marker.zorder}
+    if is_hollow:
+        # Other boxes' false alarms lie under the true negatives, which they would otherwise hide.
+        zorder = 1.5 if marker is MARKERS[Outcome.FALSE_ALARM] else 2.5
+        edge = {"facecolors": "none", "edgecolors": marker.colour, "linewidths": 0.5, "alpha": 0.6}
+        return style | edge | {"s": marker.area * shrink * 0.6, "zorder": zorder}
+    if marker.is_dot:
+        area, alpha = (marker.area * 0.7, 0.55) if is_dense else (marker.area * 1.8, 1)
+        return style | {"s": area, "alpha": alpha, "facecolors": marker.colour, "linewidths": 0}
+    edge = {"edgecolors": "white", "linewidths": 0.3 * shrink}
+    return style | edge | {"s": marker.area * shrink, "facecolors": marker.colour}
+
+
+def _set_ticks(axis: Axis, ticks: Sequence[Tick], labels: Sequence[str], *, minor: bool) -> None:
+    axis.set_ticks([tick.position for tick in ticks], labels, minor=minor)
+    for tick, label in zip(ticks, axis.get_ticklabels(minor=minor), strict=True):
+        label.set(**_BOLD_TICK if tick.is_in_rule else NOTE | {"weight": "normal"})
+
+
+def _draw_box(axes: Axes, parts: Sequence[tuple[Span, ...]], number: int | None) -> None:
+    """Shade the box, with a line on each closed side. On an open side the shading runs to the edge."""
+    for x, y in parts:
+        size = (x.end - x.start, y.end - y.start)
+        axes.add_patch(Rectangle((x.start, y.start), *size, facecolor=_BOX_FILL, linewidth=0, zorder=0.5))
+        sides = [
+            ((x.start, x.start), (y.start, y.end), x.is_start_closed),
+            ((x.end, x.end), (y.start, y.end), x.is_end_closed),
+            ((x.start, x.end), (y.start, y.start), y.is_start_closed),
+            ((x.start, x.end), (y.end, y.end), y.is_end_closed),
+        ]
+        for xs, ys, is_closed in sides:
+            if is_closed:
+                axes.plot(xs, ys, color=INK, linewidth=1.1, zorder=4.5, solid_capstyle="projecting")
+    if parts and number is not None:
+        x, y = parts[0]
+        corner = [x.start, y.end]
+        while any(np.allclose(text.xy, corner, atol=0.04) for text in axes.texts):  # type: ignore[attr-defined]
+            corner[1] -= 0.08
+        axes.annotate(
+            str(number),
+            (corner[0], corner[1]),
+            (3.5, -3.5),
+            textcoords="offset points",
+            va="top",
+            bbox={"boxstyle": "square,pad=0.3", "facecolor": INK, "linewidth": 0},
+            zorder=6,
+            size=8,
+            weight="bold",
+            color="white",
+        )

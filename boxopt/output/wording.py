@@ -1,0 +1,156 @@
+"""What a model predicts, and what is proved of it, in plain words."""
+
+import math
+
+from boxopt.conditions import printable
+from boxopt.labels import Labels
+from boxopt.output.views import BoxesView, ResultView
+from boxopt.runtime import text as numbers
+from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
+from boxopt.runtime.states import Status, StopReason
+
+FAST_BOXES = "fast_boxes"
+"""`Result.solver` when Fast Boxes ran alone."""
+
+_MAX_INFORMATIVE_GAP = 0.5
+_PREDICTION_MARGIN = 3
+_TIME_LIMITS = (10, 20, 60, 120, 300, 600, 1800, 3600, 7200, 14400)
+_SOLVER_NAMES = {
+    FAST_BOXES: "Fast Boxes",
+    "highs": "HiGHS",
+    "cbc": "CBC",
+    "glpk": "GLPK",
+    "gurobi": "Gurobi",
+    "native": "Native solver",
+    "none": "A solver",
+}
+_STOP_PHRASES: dict[str, str] = {
+    # A proof without the status "optimal" is one of the model before it was rounded.
+    StopReason.PROOF: "the thresholds were rounded after the proof",
+    StopReason.GAP: "the search reached the gap that was asked for",
+    StopReason.TIME_LIMIT: "the time ran out",
+    StopReason.WORK_LIMIT: "the search stopped when more time would have bought little",
+    StopReason.INTERRUPT: "the search was interrupted",
+    StopReason.SOLVER_LIMIT: "the solver reached one of its limits",
+    StopReason.FAILURE: "the solver failed",
+    StopReason.FINISHED: "no solver was run",
+}
+
+
+def solver_name(solver: str) -> str:
+    return _SOLVER_NAMES.get(solver, printable(solver))
+
+
+def rules_heading(boxes: BoxesView) -> str:
+    labels = boxes.labels
+    if boxes.n_boxes == 0:
+        return (
+            f"The model is empty: predict {target_name(labels)} = {printable(labels.negative)} for every row"
+        )
+    which = "this rule holds" if boxes.n_boxes == 1 else "any of these rules holds"
+    return f"Predict {target_name(labels)} = {printable(labels.positive)} when {which}"
+
+
+def is_custom(formulation: str | None) -> bool:
+    return formulation is not None and formulation.strip().casefold() not in BUILT_IN_FORMULATIONS
+
+
+def restrictions(result: ResultView) -> str:
+    """Name the constraints that an infeasible model breaks."""
+    if not (is_custom(result.formulation) or result.extensions):
+        return "the requirements"
+    added = "the formulation's constraints" if is_custom(result.formulation) else "the added constraints"
+    return f"{'the requirements and ' if result.has_requirements else ''}{added}"
+
+
+def model_class(result: ResultView) -> str:
+    """The kind of model that a bound or a proof is about."""
+    kind = f"model with at most {numbers.counted(result.max_boxes, 'box', 'boxes')}"
+    if is_custom(result.formulation):
+        kind += f" in the formulation {printable(result.formulation)}"
+    if result.extensions:
+        kind += f" under {' and '.join(map(printable, result.extensions))}"
+    if result.has_requirements and result.status != Status.INFEASIBLE:
+        return f"{kind} that meets the requirements"
+    return kind
+
+
+def proof_sentence(result: ResultView) -> str:
+    """Whether the result is proved and among which models, or else what is known."""
+    return f"{_bound_sentence(result)} {size_sentence(result)}".rstrip()
+
+
+def _bound_sentence(result: ResultView) -> str:
+    other = model_class(result)
+    if result.status == Status.INFEASIBLE:
+        return f"Proved infeasible: no {other} meets {restrictions(result)}."
+    if result.status == Status.OPTIMAL:
+        better = "a higher objective" if result.maximised else "a lower training loss"
+        return f"Proved optimal: no {other} has {better} (tolerance {result.tolerance:.3g})."
+    if result.solver == FAST_BOXES:
+        return "Not proved optimal: Fast Boxes is a heuristic, and gives no bound."
+    stop = _STOP_PHRASES.get(result.solver_report.stopped_by, "the solver ended without a proof")
+    if result.loss is None:
+        return f"No model was found: {stop}. There may still be a {other}."
+    if result.maximised and result.objective is not None and result.bound is not None:
+        decimals = numbers.decimals_for([result.objective, result.bound])
+        # The bound is rounded up, so that the printed number is a true bound too.
+        bound = math.ceil(result.bound * 10**decimals) / 10**decimals
+        return (
+            f"Not proved optimal: {stop}. This model's objective is "
+            f"{numbers.amount(result.objective, decimals)}, and no {other} has one above "
+            f"{numbers.amount(bound, decimals)} (gap {numbers.percent(result.gap)})."
+        )
+    if not result.loss_bound:
+        return f"Not proved optimal: {stop}. No useful bound is known, so a {other} may do far better."
+    decimals = numbers.decimals_for([result.loss, result.loss_bound])
+    return (
+        f"Not proved optimal: {stop}. This model's loss is {numbers.amount(result.loss, decimals)}, and no "
+        f"{other} has a loss below {numbers.amount_at_least(result.loss_bound, decimals)} "
+        f"(gap {numbers.percent(result.gap)})."
+    )
+
+
+def size_sentence(result: ResultView) -> str:
+    """What is proved of the shorter models, if the whole proof is not complete. Otherwise empty."""
+    size = result.proved_conditions
+    if result.status != Status.FEASIBLE or not size:
+        return ""
+    rules = f"rules with {numbers.counted(size, 'condition')}{' or fewer' * (size > 1)}"
+    if size > result.max_boxes:
+        rules += f", in at most {numbers.counted(result.max_boxes, 'box', 'boxes')},"
+    if result.has_requirements or result.extensions or is_custom(result.formulation):
+        rules += " that meet the constraints"
+    return f"No {rules} do better on this table."
+
+
+def analysts_verdict(result: ResultView) -> str:
+    """The proof sentence, without bounds and gaps."""
+    stop = result.solver_report.stopped_by
+    if result.status != Status.FEASIBLE or stop not in (StopReason.TIME_LIMIT, StopReason.WORK_LIMIT):
+        return proof_sentence(result)
+    when = f" in {numbers.seconds(result.seconds)}" if stop == StopReason.TIME_LIMIT else ""
+    found, proved = f"These are the best rules found{when}, but not proved optimal", size_sentence(result)
+    if result.gap is None or result.gap > _MAX_INFORMATIVE_GAP:
+        found += f": {'longer ' * bool(proved)}rules with a lower training loss may exist."
+    else:
+        # Rounded up, so that the printed number is a true bound too.
+        percent = math.ceil(100 * result.gap)
+        found += f": a {model_class(result)} could have a training loss up to {percent}% lower."
+    return " ".join(filter(None, [proved, found, _next_proof(result)]))
+
+
+def _next_proof(result: ResultView) -> str:
+    if result.next_proof_seconds is None or result.proved_conditions is None:
+        return ""
+    size = numbers.counted(result.proved_conditions + 1, "condition")
+    # The prediction is rough, and the heuristics run first.
+    needed = _PREDICTION_MARGIN * (result.next_proof_seconds + result.seconds)
+    limit = next((each for each in _TIME_LIMITS if each >= needed), None)
+    if limit is None:
+        return f"A proof for {size} would probably take hours or more."
+    return f"A --time-limit of {limit} would probably extend the proof to {size}."
+
+
+def target_name(labels: Labels) -> str:
+    return "the label" if labels.target is None else printable(labels.target)

@@ -1,0 +1,588 @@
+"""Rules as text that a person can edit: writing a model, and reading it back."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
+
+from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, describe_box
+from boxopt.errors import InputError
+from boxopt.features import Feature, Level, Name, find_name, from_datetime, normalise_name
+from boxopt.labels import Labels
+from boxopt.runtime.text import ESCAPE, OPENING_QUOTE, OPERATOR, bare_value, name_text, nearest, typed_text
+from boxopt.tables.cells import Markers
+from boxopt.tables.levels import LevelMatcher
+
+REMARKS = _SOME_MISSING_PASS, _MISSING_FAILS, _UNSEEN_PASSES = (
+    'A missing value fails every condition that does not say "missing".',
+    "A missing value fails every condition on its column.",
+    'A level unseen in training passes "is not".',
+)
+
+
+def write_rules(features: Sequence[Feature], boxes: Sequence[Box], labels: Labels) -> str:
+    target = "the label" if labels.target is None else name_text(labels.target)
+    negative, positive = typed_text(labels.negative), typed_text(labels.positive)
+    if not boxes:
+        return (
+            f"The model is empty: predict {target} = {negative} for every row\n"
+            f"The positive label is {positive}."
+        )
+    which = "this rule holds" if len(boxes) == 1 else "any of these rules holds"
+    lines = [f"Predict {target} = {positive} when {which}"]
+    for number, box in enumerate(boxes, start=1):
+        lines.append(f"  Box {number}: {' and '.join(describe_box(features, box))}")
+    lines.append(f"Otherwise predict {negative}.")
+    conditions = [condition for box in boxes for condition in box]
+    if conditions:
+        lines.append(_SOME_MISSING_PASS if any(each.or_missing for each in conditions) else _MISSING_FAILS)
+    if any(isinstance(condition, LevelSet) and condition.negated for condition in conditions):
+        lines.append(_UNSEEN_PASSES)
+    return "\n".join([*lines, *_column_lines(features, boxes)])
+
+
+def _column_lines(features: Sequence[Feature], boxes: Sequence[Box]) -> Iterator[str]:
+    """Say what the rules alone do not show: a column's levels, or its kind if it has no threshold."""
+    has_threshold: dict[int, bool] = {}
+    for part in (condition for box in boxes for condition in box):
+        shows = type(part) is Interval and (part.has_lower or part.has_upper)
+        has_threshold[part.feature] = shows or has_threshold.get(part.feature, False)
+    for position in sorted(has_threshold):
+        feature = features[position]
+        start = f"Column {name_text(feature.name)} holds"
+        if feature.kind == "category":
+            levels = ", ".join(map(typed_text, feature.levels))
+            yield f"{start} the {'ordered ' * feature.ordered}levels {{{levels}}}."
+        elif not has_threshold[position]:
+            yield f"{start} {feature.kind}s."
+    # Such columns are matched by position, so the unused ones count too.
+    if all(re.fullmatch(r"(?:x|column|)\d+", str(feature.name)) for feature in features):
+        yield f"The columns are {{{', '.join(str(feature.name) for feature in features)}}}."
+
+
+_QUOTED = re.compile(OPENING_QUOTE + r'(?:[^"\\]|\\.)*"')
+_OTHER_QUOTES = ("''", "``", "“”", "‘’")
+_CONTROL_CODES = {"n": "\n", "r": "\r", "t": "\t"}
+_SPELLINGS = {"≥": ">=", "≤": "<=", "=>": ">=", "=<": "<=", "==": "=", "≠": "!=", "<>": "!="}
+MIRRORED = {">=": "<=", "<=": ">=", ">": "<", "<": ">", "=": "=", "!=": "!="}
+
+
+class RuleError(Exception):
+    """A mistake in one line. The caller adds where it is."""
+
+
+class Word(NamedTuple):
+    """A name, a level or a threshold. One in quotes is never a keyword."""
+
+    text: str
+    is_quoted: bool = False
+
+
+class Clause(NamedTuple):
+    """A column, and its tests: a sign such as ">=", or "=" and "!=" for "is" and "is not", with values.
+
+    "Is missing" and "is not missing" have no values.
+    """
+
+    column: Word
+    tests: tuple[tuple[str, tuple[Word, ...]], ...]
+    or_missing: bool
+
+
+class Span:
+    """A piece of a line. Patterns are matched with quoted text masked, so that they cannot see into it."""
+
+    def __init__(self, text: str, masked: str | None = None) -> None:
+        masked = _QUOTED.sub(lambda found: "\0" * len(found[0]), text) if masked is None else masked
+        start, end = len(masked) - len(masked.lstrip()), len(masked.rstrip())
+        self.text, self.masked = text[start:end], masked[start:end]
+
+    def match(self, pattern: str) -> list[Span] | None:
+        """The groups, if the pattern matches all of this. A space in it stands for any spacing."""
+        found = re.fullmatch(pattern.replace(" ", r"\s+"), self.masked, re.IGNORECASE)
+        return found and [self._part(*span) for span in found.regs[1:]]
+
+    def split(self, pattern: str) -> list[Span]:
+        """The pieces, with the separators between them."""
+        cuts = [at for found in re.finditer(pattern, self.masked, re.IGNORECASE) for at in found.span()]
+        return [self._part(*span) for span in zip([0, *cuts], [*cuts, len(self.text)], strict=True)]
+
+    def word(self, role: str) -> Word:
+        if not self.text:
+            raise RuleError(f"{role} is missing")
+        if _QUOTED.fullmatch(self.text):
+            return Word(_unescaped(self.text[1:-1]), True)
+        if "\0" in self.masked or re.search(OPENING_QUOTE, self.text):
+            raise RuleError(f"the quotes in {self.text!r} must be round all of {role}")
+        if len(self.text) > 1 and self.text[0] + self.text[-1] in _OTHER_QUOTES:
+            return Word(_unescaped(self.text[1:-1]), True)
+        return Word(_unescaped(self.text))
+
+    def words(self) -> tuple[Word, ...]:
+        """A list in braces."""
+        inner = self.match(r"\{([^{}]*)\}")
+        if inner is None:
+            raise RuleError(f"a list stands in braces, as {{a, b}}, not as {self.text!r}")
+        return tuple(part.word("an item of the list") for part in inner[0].split(",")[::2])
+
+    def _part(self, start: int, end: int) -> Span:
+        return Span(self.text[start:end], self.masked[start:end])
+
+
+def keyword(pattern: str) -> str:
+    """A pattern that matches only between spaces."""
+    return rf"(?<!\S)(?:{pattern})(?!\S)"
+
+
+def read_clauses(rule: Span) -> list[Clause]:
+    if not rule.text:
+        raise RuleError("the rule has no condition")
+    if re.search(OPENING_QUOTE, rule.masked):
+        raise RuleError("a double quote is not closed")
+    if rule.match("always") is not None:
+        return []
+    return [_clause(part) for part in rule.split(keyword("and"))[::2]]
+
+
+def _clause(span: Span) -> Clause:
+    if not span.text:
+        raise RuleError('"and" needs a condition on each side')
+    if inner := span.match(r"\((.*)\)"):
+        span = inner[0]
+    elif span.masked.count("(") > span.masked.count(")") and span.masked.startswith("("):
+        raise RuleError(f"the bracket in {span.text!r} is not closed; brackets go round one condition")
+    alternatives = span.split(keyword("or"))
+    or_missing = len(alternatives) == 3 and alternatives[2].match("missing") is not None
+    if len(alternatives) > 1 and not or_missing:
+        raise RuleError(
+            '"or" can only be followed by "missing"; give each alternative a line of its own, write "is one '
+            'of {a, b}", or put a name or level that has "or" in double quotes'
+        )
+    span = alternatives[0]
+    parts = span.split(keyword("is"))
+    if len(parts) == 3:
+        return Clause(parts[0].word("the column's name"), (_level_test(parts[2]),), or_missing)
+    # A name or a level may hold a sign, as "<=5" does, so signs between spaces come first.
+    parts = span.split(keyword(OPERATOR))
+    parts = parts if len(parts) > 1 else span.split(OPERATOR)
+    signs = [_SPELLINGS.get(part.text, part.text) for part in parts[1::2]]
+    if len(signs) == 1:
+        value = parts[2].word(f"the value after {parts[1].text}")
+        return Clause(parts[0].word("the column's name"), ((signs[0], (value,)),), or_missing)
+    if len(signs) == 2 and signs[0][0] == signs[1][0] and signs[0][0] in "<>":
+        left, right = (part.word("a threshold") for part in parts[::4])
+        tests = (MIRRORED[signs[0]], (left,)), (signs[1], (right,))
+        return Clause(parts[2].word("the column's name"), tests, or_missing)
+    raise RuleError(
+        f"{span.text!r} is not a condition; write one as x >= 3, 1 <= x <= 3, x is a or x is missing"
+    )
+
+
+def _level_test(span: Span) -> tuple[str, tuple[Word, ...]]:
+    negated = span.match(r"not(?!\S)(.*)")
+    sign, span = ("!=", negated[0]) if negated else ("=", span)
+    if span.match("missing") is not None:
+        return sign, ()
+    if listed := span.match(r"one\s+of(?![^\s{])(.*)"):
+        return sign, listed[0].words()
+    if len(span.split(keyword(OPERATOR))) > 1 or any(char in span.masked for char in "{},"):
+        raise RuleError(
+            f'{span.text!r} is not one level; write "is one of {{a, b}}", drop "is" before a sign, or put '
+            "the level in double quotes"
+        )
+    return sign, (span.word("the level"),)
+
+
+def _unescaped(text: str) -> str:
+    def character(found: re.Match[str]) -> str:
+        code = found[0][1:]
+        return _CONTROL_CODES.get(code, code) if len(code) == 1 else chr(int(code[1:], 16))
+
+    return ESCAPE.sub(character, text)
+
+
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+
+
+def value_of(word: Word) -> Level:
+    return word.text if word.is_quoted else bare_value(word.text)
+
+
+def is_threshold(word: Word) -> bool:
+    return _number(word) is not None or _date(word) is not None
+
+
+def inferred_feature(name: Name, clauses: Sequence[Clause]) -> Feature:
+    """The column that these clauses imply. Its levels are only those that they name."""
+    tests = [test for clause in clauses for test in clause.tests]
+    thresholds = [words[0] for sign, words in tests if sign[0] in "<>"]
+    if thresholds:
+        return Feature(name, "number" if _date(thresholds[0]) is None else "date")
+    levels = dict.fromkeys(value_of(word) for _, words in tests for word in words)
+    return Feature(name, "category", tuple(levels))
+
+
+def condition_of(position: int, feature: Feature, clause: Clause) -> Condition:
+    sign, words = clause.tests[0]
+    or_missing = clause.or_missing
+    if not words:
+        if sign == "!=" and or_missing:
+            raise RuleError('"is not missing or missing" holds for every row; leave it out')
+        return Missing(position) if sign == "=" else Interval(position)
+    if sign in ("=", "!="):
+        if feature.kind == "category":
+            levels = tuple(feature.levels[_level_position(feature, word)] for word in words)
+            return LevelSet(position, levels, negated=sign == "!=", or_missing=or_missing)
+        if sign == "!=" or len(words) > 1:
+            raise RuleError(
+                f'{feature.name!r} is a {feature.kind}, which takes no "is not" or "one of"; use >= and <='
+            )
+        value = _threshold(feature, words[0])
+        return Equals(position, value, value, or_missing=or_missing)
+    ends = {sign[0]: _inclusive_end(feature, sign, words[0]) for sign, words in clause.tests}
+    lower, upper = ends.get(">", -math.inf), ends.get("<", math.inf)
+    if lower > upper:
+        raise RuleError(f"the lower end for {feature.name!r} is above the upper end, so no row can meet it")
+    return Interval(position, lower, upper, or_missing=or_missing)
+
+
+def joined(feature: Feature, first: Condition, second: Condition) -> Condition:
+    """The one condition that holds where both do, as a box has one for each column."""
+    or_missing = first.or_missing and second.or_missing
+    if isinstance(first, Interval) and isinstance(second, Interval):
+        lower, upper = max(first.lower, second.lower), min(first.upper, second.upper)
+        if lower <= upper:
+            return Interval(first.feature, lower, upper, or_missing=or_missing)
+    elif not isinstance(first, Missing) and not isinstance(second, Missing):
+        (levels, negated), (others, also_negated) = (_as_levels(feature, each) for each in (first, second))
+        if negated and also_negated:
+            return LevelSet(first.feature, (*levels, *others), negated=True, or_missing=or_missing)
+        both = [x for x in feature.levels if (x in levels) != negated and (x in others) != also_negated]
+        if both:
+            return LevelSet(first.feature, tuple(both), or_missing=or_missing)
+    if or_missing:
+        return Missing(first.feature)
+    raise RuleError(
+        f"no row can meet all the conditions on {feature.name!r}; give each alternative a line of its own"
+    )
+
+
+def _as_levels(feature: Feature, condition: Interval | LevelSet) -> tuple[tuple[Level, ...], bool]:
+    """The levels named, and whether they are those that fail."""
+    if isinstance(condition, LevelSet):
+        return condition.levels, condition.negated
+    if not (condition.has_lower or condition.has_upper):
+        return (), True
+    inside = (level for at, level in enumerate(feature.levels) if condition.lower <= at <= condition.upper)
+    return tuple(inside), False
+
+
+def _inclusive_end(feature: Feature, sign: str, word: Word) -> float:
+    """Boxes are closed, so a strict sign moves to the next value."""
+    end = _threshold(feature, word)
+    if sign.endswith("="):
+        return end
+    step = 1 if sign == ">" else -1
+    moved = math.nextafter(end, step * math.inf)
+    if feature.kind != "number":
+        moved = float(math.ceil(moved) if step > 0 else math.floor(moved))
+    if not _in_range(feature, moved):
+        raise RuleError(f"no value of {feature.name!r} is {sign} {word.text}")
+    return moved
+
+
+def _in_range(feature: Feature, end: float) -> bool:
+    if feature.kind == "date":
+        return from_datetime(dt.datetime.min) <= end < from_datetime(dt.datetime.max)
+    return 0 <= end < len(feature.levels) if feature.ordered else math.isfinite(end)
+
+
+def _threshold(feature: Feature, word: Word) -> float:
+    if feature.ordered:
+        return _level_position(feature, word)
+    if feature.kind == "category":
+        raise RuleError(f'the levels of {feature.name!r} have no order; write "is" or "is one of {{a, b}}"')
+    value = _date(word) if feature.kind == "date" else _number(word)
+    if value is None or not _in_range(feature, value):
+        example = "2025-03-31 or 2025-03-31 14:30" if feature.kind == "date" else "1250.5"
+        raise RuleError(f"{feature.name!r} needs a {feature.kind}, written as {example}, not {word.text!r}")
+    return value
+
+
+def _number(word: Word) -> float | None:
+    text = word.text.replace("−", "-")
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+def _date(word: Word) -> float | None:
+    if not re.match(r"\d{4}-\d\d-\d\d", word.text):
+        return None
+    try:
+        moment = dt.datetime.fromisoformat(word.text)
+        return from_datetime(moment.astimezone(dt.UTC).replace(tzinfo=None) if moment.tzinfo else moment)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _level_position(feature: Feature, word: Word) -> int:
+    """A level of the same value wins, then one of the same text, and then one in other case or spacing."""
+    value = value_of(word)
+    if value in feature.levels:
+        return feature.levels.index(value)
+    for spelling in (str, normalise_name):
+        found = [at for at, level in enumerate(feature.levels) if spelling(level) == spelling(word.text)]
+        if len(found) == 1:
+            return found[0]
+    raise RuleError(f"{feature.name!r} has no level {word.text!r}{nearest(word.text, feature.levels)}")
+
+
+_NO_BOX = "No box: every row is predicted negative"
+
+
+class ParsedRules(NamedTuple):
+    """`labels` is None without a heading. `mentions` says where each feature is first used."""
+
+    features: tuple[Feature, ...]
+    boxes: tuple[Box, ...]
+    labels: Labels | None
+    mentions: dict[int, str]
+
+
+def parse_rules(text: str, known: tuple[Feature, ...] | None, source: str | None) -> ParsedRules:
+    """With `known` features, the rules are over just those, whatever the text says of its columns."""
+    document = _Document(source)
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), start=1):
+        with document.at(number):
+            document.read(number, line)
+    if not document.rules and not document.is_empty:
+        raise InputError(f"{source or 'the text'} has no rule; write one on each line, such as x >= 3")
+    features = document.features() if known is None else known
+    names = [feature.name for feature in features]
+    boxes, mentions = [], dict[int, str]()
+    for rule in document.rules:
+        box: dict[int, Condition] = {}
+        for number, clause in rule:
+            with document.at(number):
+                clause = _column_first(clause, names)
+                at = find_name(clause.column.text, names)
+                if at is None:
+                    name = clause.column.text
+                    raise RuleError(f"there is no column {name!r}{nearest(name, names)}")
+                condition = condition_of(at, features[at], clause)
+                box[at] = joined(features[at], box[at], condition) if at in box else condition
+                mentions.setdefault(at, document.place(number))
+        boxes.append(tuple(box.values()))
+    return ParsedRules(features, tuple(boxes), document.labels(), mentions)
+
+
+def _column_first(clause: Clause, names: list[Name]) -> Clause:
+    """Turn ``3 <= x`` round."""
+    sign, words = clause.tests[0]
+    is_comparison = len(clause.tests) == 1 and sign[0] in "<>"
+    if not is_comparison or clause.column.is_quoted or find_name(clause.column.text, names) is not None:
+        return clause
+    if find_name(words[0].text, names) is not None or (
+        is_threshold(clause.column) and not is_threshold(words[0])
+    ):
+        return Clause(words[0], ((MIRRORED[sign], (clause.column,)),), clause.or_missing)
+    return clause
+
+
+class _Document:
+    def __init__(self, source: str | None) -> None:
+        self._source = source
+        self.rules: list[list[tuple[int, Clause]]] = []
+        self.is_empty = False
+        self._declared: dict[Name, Feature] = {}
+        self._all_names: list[Name] | None = None
+        self._target: Name | None = None
+        self._negative: Level | None = None
+        self._positive: Level | None = None
+
+    def place(self, number: int) -> str:
+        return f"line {number}" if self._source is None else f"{self._source}, line {number}"
+
+    @contextmanager
+    def at(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except (RuleError, InputError) as error:
+            raise InputError(f"{self.place(number)}: {error}") from None
+
+    def read(self, number: int, text: str) -> None:
+        if "\0" in text:
+            raise RuleError("this is not text, so it is not a boxopt model file or a list of rules")
+        line = Span(text).split(r"^#|(?<!\S)#(?!\S)")[0]
+        if (
+            not line.text
+            or " ".join(line.text.split()) in REMARKS
+            or self._read_labels(line)
+            or self._read_column(line)
+        ):
+            return
+        if rest := line.match(r"and(?!\S)(.*)"):
+            if not self.rules:
+                raise RuleError('a line that starts with "and" needs a rule above it')
+            self.rules[-1] += [(number, clause) for clause in read_clauses(rest[0])]
+            return
+        rest = line.match(r"(?:box|rule)\s*\d*:(.*)") or [line]
+        self.rules.append([(number, clause) for clause in read_clauses(rest[0])])
+
+    def labels(self) -> Labels | None:
+        positive, negative = self._positive, self._negative
+        if positive is None and negative is None:
+            return None
+        positive = 1 if positive is None else positive
+        if negative is None:
+            negative = type(positive)(0) if positive == 1 else f"not {positive}"
+        if negative == positive:
+            raise InputError(
+                f"{self._source or 'the text'} predicts {positive!r} whether or not a rule holds"
+            )
+        return Labels(negative, positive, self._target)
+
+    def features(self) -> tuple[Feature, ...]:
+        names = list(self._all_names or self._declared)
+        earlier: dict[Name, list[Name]] = {}
+        clauses: dict[Name, list[Clause]] = {}
+        for rule in self.rules:
+            seen: list[Name] = []
+            for number, clause in rule:
+                with self.at(number):
+                    clause = _column_first(clause, names)
+                # Names that differ only in case may be two columns, so each spelling is a feature.
+                name: Name = clause.column.text
+                if self._all_names is None and name not in names:
+                    names.append(name)
+                clauses.setdefault(name, []).append(clause)
+                if name not in seen:
+                    earlier.setdefault(name, []).extend(seen[-1:])
+                    seen.append(name)
+        if self._all_names is None:
+            # A box lists its conditions in the order of the features, which should be that of the text.
+            with suppress(CycleError):
+                names = list(dict.fromkeys([*TopologicalSorter(earlier).static_order(), *names]))
+        return tuple(
+            self._declared.get(name)
+            or (inferred_feature(name, clauses[name]) if name in clauses else Feature(name))
+            for name in names
+        )
+
+    def _read_labels(self, line: Span) -> bool:
+        if found := line.match(r"predict (.*) when (?:this rule|any of these rules) holds:?"):
+            self._positive = self._read_outcome(found[0])
+        elif found := line.match(r"the model is empty: predict (.*) for every row\.?"):
+            self._negative, self.is_empty = self._read_outcome(found[0]), True
+        elif found := line.match(r"otherwise predict (.*?)\.?"):
+            self._negative = value_of(found[0].word("the label"))
+        elif found := line.match(r"the positive label is (.*?)\.?"):
+            self._positive = value_of(found[0].word("the label"))
+        elif line.text == _NO_BOX:
+            self.is_empty = True
+        elif line.match(r"predict .* when .*") is not None:
+            # Left alone, it would be read as a rule.
+            raise RuleError('the heading must read "Predict COLUMN = LABEL when any of these rules holds"')
+        else:
+            return False
+        return True
+
+    def _read_outcome(self, span: Span) -> Level:
+        parts = span.split(keyword("="))
+        if len(parts) != 3:
+            raise RuleError(f"the heading needs a column and its label, as y = 1, not {span.text!r}")
+        self._target = None if parts[0].text == "the label" else _name(parts[0])
+        return value_of(parts[2].word("the label"))
+
+    def _read_column(self, line: Span) -> bool:
+        if found := line.match(r"the columns are (\{.*?)\.?"):
+            self._all_names = list(dict.fromkeys(word.text for word in found[0].words()))
+            return True
+        if found := line.match(r"column (.*) holds (number|date)s\.?"):
+            feature = Feature(_name(found[0]), "date" if found[1].text.lower() == "date" else "number")
+        elif found := line.match(r"column (.*) holds the (ordered |)levels (.*?)\.?"):
+            words = () if found[2].text == "{}" else found[2].words()
+            levels = tuple(value_of(word) for word in words)
+            if len(set(levels)) < len(levels):
+                raise RuleError("a level is listed twice")
+            feature = Feature(_name(found[0]), "category", levels, bool(found[1].text))
+        else:
+            return False
+        if self._declared.setdefault(feature.name, feature) is not feature:
+            raise RuleError(f"column {feature.name!r} is described twice")
+        return True
+
+
+def _name(span: Span) -> Name:
+    return span.word("the column's name").text
+
+
+def restated(
+    boxes: Iterable[Box], old: Sequence[Feature], new: Sequence[Feature], role: str
+) -> tuple[Box, ...]:
+    """Match the features by name. `role`, such as "the warm start", is for error messages.
+
+    A level that the table lacks is left out, and so is a box that could then hold none of its rows.
+    """
+    parts = ([_restate(each, old[each.feature], new, role) for each in box] for box in boxes)
+    return tuple(tuple(each for part in box for each in part or ()) for box in parts if None not in box)
+
+
+def with_levels_of(
+    boxes: Iterable[Box], old: Sequence[Feature], new: Sequence[Feature]
+) -> tuple[Feature, ...]:
+    """Add the levels that the boxes name and the table lacks, so that restating changes no rule."""
+    features, names = list(new), [feature.name for feature in new]
+    for condition in (each for box in boxes for each in box if isinstance(each, LevelSet)):
+        position = find_name(old[condition.feature].name, names)
+        if position is not None and (feature := features[position]).kind == "category":
+            spellings = _spellings(old[condition.feature], feature)
+            absent = [level for level in condition.levels if level not in spellings]
+            if absent and feature.ordered:
+                raise InputError(f"{feature.name!r} has no level {absent[0]!r} in its order")
+            features[position] = replace(feature, levels=(*feature.levels, *absent))
+    return tuple(features)
+
+
+def _spellings(old: Feature, new: Feature) -> dict[Level, list[Level]]:
+    """For each old level that the table has, the table's levels that `predict` would take for it."""
+    matcher, found = LevelMatcher(old.levels, Markers.of(old)), dict[Level, list[Level]]()
+    for level in new.levels:
+        if (position := matcher.find(level)) is not None:
+            found.setdefault(old.levels[position], []).append(level)
+    return found
+
+
+def _restate(
+    condition: Condition, old: Feature, features: Sequence[Feature], role: str
+) -> list[Condition] | None:
+    names = [feature.name for feature in features]
+    if (position := find_name(old.name, names)) is None:
+        raise InputError(
+            f"{role} uses the column {old.name!r}, which this table lacks{nearest(old.name, names)}"
+        )
+    new, condition = features[position], replace(condition, feature=position)
+    if isinstance(condition, LevelSet) and new.kind == "number" and not condition.negated:
+        # Text alone does not tell whether ``x is 1`` is about a number or a level.
+        value, *others = condition.levels
+        if not others and not isinstance(value, str):
+            return [Equals(position, float(value), float(value), or_missing=condition.or_missing)]
+    has_threshold = isinstance(condition, Interval) and (condition.has_lower or condition.has_upper)
+    if (has_threshold or isinstance(condition, LevelSet)) and old.kind != new.kind:
+        advice = "; test it with >= and <=" if old.kind == "category" else ""
+        raise InputError(f"{role} takes {old.name!r} for a {old.kind}, but here it is a {new.kind}{advice}")
+    if has_threshold and old.kind == "category" and (old.levels != new.levels or not new.ordered):
+        raise InputError(f"{role} needs the levels of {old.name!r} in the order that it was made with")
+    if not isinstance(condition, LevelSet):
+        return [condition]
+    spellings = _spellings(old, new)
+    if levels := tuple(each for level in condition.levels for each in spellings.get(level, ())):
+        return [replace(condition, levels=levels)]
+    if condition.negated:
+        return [] if condition.or_missing else [Interval(position)]
+    return [Missing(position)] if condition.or_missing else None

@@ -1,1 +1,0 @@
-"""Seeded stratified folds and samples of a problem's rows."""

@@ -1,0 +1,1 @@
+"""The grid, Fast Boxes, polishing, and the two native searches."""

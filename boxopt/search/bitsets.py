@@ -1,0 +1,172 @@
+"""The examples that pass each condition, as bitsets, and the compiled operations on them.
+
+All 64 bits of a word count with one weight, the least of their examples'. An example whose weight is more
+than that gets a further bit for the rest, in a later word. Equal weights need one bit each.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxopt.features import Floats
+from boxopt.runtime.jit import (
+    BLOCK_WORDS,
+    WORD_BITS,
+    Bits,
+    bit_mask,
+    load_block,
+    store_block,
+    subroutine,
+    trailing_zeros,
+)
+from boxopt.search.grid import Codes
+
+Ints = NDArray[np.int64]
+# Numba tests a signed index for being negative at every use.
+Indices = NDArray[np.uint32]
+
+NOT_STORED = -1
+NOT_A_LEVEL = -1
+# The first two sets of `Sets.words`.
+NO_ROWS, ALL_ROWS = range(2)
+
+
+class Sets(NamedTuple):
+    """Each face's thresholds from the tightest to the loosest, and the examples that they admit.
+
+    A face is a column and a direction, or one level. Thresholds are numbered through all the faces. Runs of
+    them form bins of about equal weight, and only the sets at the two ends of a bin are stored. A set is
+    named by the position of its first word in `words`.
+
+    The loss is function 0. The next `n_limits` are constraints that must be at most 0, and any others are
+    lower bounds on a feasible model's loss. Each has two sections of a set: its positives, which add their
+    weight unless they are flagged, and then its negatives, which add theirs if they are.
+    """
+
+    words: Bits
+    n_words: int
+    sections: Ints  # the first word of each section, and then `n_words`
+    fixed: Floats  # for each function: its value without errors, its cost of a box and of a condition
+    n_limits: int
+    tolerance: float
+    word_weights: Floats
+    bit_weights: Floats
+    # For each face, and one more entry for the end.
+    first_threshold: Indices
+    first_stored: Indices  # a position in `stored`
+    level_column: Ints  # a level's column, or NOT_A_LEVEL
+    stored: Indices  # the thresholds whose sets are stored
+    # For each threshold.
+    set_of: Ints  # or NOT_STORED
+    bin_first: Indices
+    bin_last: Indices
+    quantile: Indices  # a position in `bin_after` that rises evenly with the weight admitted
+    edge: Ints  # the bits between two thresholds of a bin lie between their edges in `order`
+    bin_after: Indices  # for each quantile, the first threshold of the first bin that lies beyond it
+    order: Indices  # for each column with a set that is not stored, its bits sorted by value
+
+
+@subroutine
+def has_bit(words: Bits, start: int, bit: int) -> bool:
+    return words[np.uint64(start + bit // WORD_BITS)] & bit_mask(bit) != 0
+
+
+@subroutine
+def copy_set(sets: Sets, source: int, target: int) -> None:
+    for word in range(0, sets.n_words, BLOCK_WORDS):
+        store_block(sets.words, target + word, load_block(sets.words, source + word))
+
+
+@subroutine
+def threshold_set(sets: Sets, threshold: int, scratch: int, held: int) -> int:
+    """A threshold's set. One that is not stored is made in `scratch`, which has that of `held` if ≥ 0."""
+    if sets.set_of[threshold] != NOT_STORED:
+        return sets.set_of[threshold]
+    first, last = sets.bin_first[threshold], sets.bin_last[threshold]
+    if not first <= held <= last:
+        held = first if threshold - first <= last - threshold else last
+        copy_set(sets, sets.set_of[held], scratch)
+    one, other = sets.edge[held], sets.edge[threshold]
+    words, order = sets.words, sets.order
+    for position in range(min(one, other), max(one, other)):
+        bit = order[np.uint64(position)]
+        words[np.uint64(scratch + bit // WORD_BITS)] ^= bit_mask(bit)
+    return scratch
+
+
+@subroutine
+def fixed_cost(sets: Sets, function: int, n_boxes: int, n_conditions: int) -> float:
+    """A function's value for a model of this size that makes no error."""
+    fixed = sets.fixed
+    return fixed[function, 0] + fixed[function, 1] * n_boxes + fixed[function, 2] * n_conditions
+
+
+@subroutine
+def exact_loss(sets: Sets, flagged: int, n_boxes: int, n_conditions: int) -> float:
+    """The loss of a model, with each example's whole weight. It is infinite if a constraint is broken."""
+    value = 0.0
+    for function in range(sets.n_limits, -1, -1):
+        value = 0.0
+        for word in range(sets.sections[2 * function], sets.sections[2 * function + 2]):
+            bits = sets.words[flagged + word]
+            if word < sets.sections[2 * function + 1]:
+                bits ^= sets.words[ALL_ROWS * sets.n_words + word]
+            while bits:
+                value += sets.bit_weights[word * WORD_BITS + trailing_zeros(bits)]
+                bits &= bits - np.uint64(1)
+        value += fixed_cost(sets, function, n_boxes, n_conditions)
+        if function and value > 0:
+            return np.inf
+    return value
+
+
+NO_EXAMPLE = -1
+# Bounds may leave out this share of the weight. Models are still scored with all of it.
+_NEGLIGIBLE_SHARE = 5e-4
+_MAX_LAYERS = 16
+_ROUNDING = 1e-12
+
+
+class Packing(NamedTuple):
+    example_of_bit: Codes
+    word_weights: Floats
+    bit_weights: Floats
+    """At least the word's weight. An example's bits add up to its whole weight."""
+
+
+def pack(weights: Floats) -> Packing:
+    """A whole number of blocks, for the examples whose weight is above 0."""
+    examples = np.flatnonzero(weights > 0)
+    weights = weights[examples]
+    left = weights.copy()
+    layers: list[Packing] = []
+    while len(layers) < _MAX_LAYERS and (is_left := left > _ROUNDING * weights).any():
+        layer = _layer(left * is_left)
+        if len(layer.word_weights) > BLOCK_WORDS and left.sum() <= _NEGLIGIBLE_SHARE * weights.sum():
+            break
+        is_used = layer.example_of_bit != NO_EXAMPLE
+        left[layer.example_of_bit[is_used]] -= layer.bit_weights[is_used]
+        layers.append(layer)
+    for first in layers[:1]:
+        first.bit_weights[:] += np.where(first.example_of_bit != NO_EXAMPLE, left[first.example_of_bit], 0)
+    n_words = -sum(len(layer.word_weights) for layer in layers) % BLOCK_WORDS
+    n_bits = n_words * WORD_BITS
+    layers.append(Packing(np.full(n_bits, NO_EXAMPLE), np.zeros(n_words), np.zeros(n_bits)))
+    positions, word_weights, bit_weights = map(np.concatenate, zip(*layers, strict=True))
+    return Packing(np.append(examples, NO_EXAMPLE)[positions].astype(np.int32), word_weights, bit_weights)
+
+
+def _layer(weights: Floats) -> Packing:
+    """One bit for each example with any weight. No word holds weights that differ by a factor of 2."""
+    order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    exponents = np.frexp(weights[order])[1]
+    groups = np.split(order, np.flatnonzero(np.diff(exponents)) + 1)
+    examples = np.concatenate(
+        [np.pad(each, (0, -len(each) % WORD_BITS), constant_values=NO_EXAMPLE) for each in groups]
+    )
+    is_used = examples != NO_EXAMPLE
+    word_weights = np.where(is_used, weights[examples], np.inf).reshape(-1, WORD_BITS).min(axis=1)
+    return Packing(examples, word_weights, np.repeat(word_weights, WORD_BITS) * is_used)

@@ -1,0 +1,271 @@
+"""The native search that branches on conditions: every model of one size, then of the next."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.jit import private_zeros, run_until
+from boxopt.search import structures as arrays
+from boxopt.search.face_table import FaceTable, Model
+from boxopt.search.incumbent import Incumbent
+from boxopt.search.ranking import sort_key
+from boxopt.search.structures import MAX_SIZE, N_PARTS, NO_UNIT, Size, Worker, search_units
+from boxopt.solving.backend import SearchTask
+
+# So that a unit's number times the stride fits in 63 bits.
+_MAX_UNITS = 2**31
+# Each branching leaves at most half of a range's quantiles, or of the thresholds within a bin.
+_NODES_PER_SLOT = 64
+_GOLDEN_SECTION = 0.618
+_ABOVE_ANY_LOSS = 1e300
+
+
+def shapes_of(size: int, max_boxes: int, shortest: int = 1) -> Iterator[tuple[int, ...]]:
+    """Each way to split so many conditions into boxes, with the shorter boxes first."""
+    if size >= shortest and max_boxes:
+        yield (size,)
+    for first in range(shortest, size // 2 + 1) if max_boxes > 1 else ():
+        yield from ((first, *rest) for rest in shapes_of(size - first, max_boxes - 1, first))
+
+
+class SizeSearch:
+    """A search for any model with exactly `size` conditions and a loss below `best_loss`. It can be resumed.
+
+    With a `capacity`, it keeps the best model of each structure that is below that loss, up to so many for
+    each thread, in place of the best of all.
+    """
+
+    def __init__(
+        self,
+        table: FaceTable,
+        size: int,
+        max_boxes: int,
+        best_loss: float,
+        n_threads: int = 1,
+        *,
+        gap: float = 0.0,
+        capacity: int = 0,
+    ) -> None:
+        self.size, self._table = size, table
+        shapes = [shape for shape in shapes_of(size, max_boxes) if shape[-1] <= table.n_faces]
+        box_of = np.array([np.repeat(np.arange(len(shape)), shape) for shape in shapes], dtype=np.int64)
+        box_of = box_of.reshape(-1, size)
+        n_fixed = 2 if size > 2 and len(shapes) * table.n_faces**2 < _MAX_UNITS else 1
+        n_units = len(shapes) * table.n_faces**n_fixed
+        strides = range(int(_GOLDEN_SECTION * n_units), n_units + 2)
+        self._shared = Size(
+            box_of,
+            n_fixed,
+            n_units,
+            stride=next(stride for stride in strides if math.gcd(stride, n_units) == 1),
+            next_unit=private_zeros(np.int64, 1),
+            best_loss=private_zeros(np.float64, 1),
+            gap=float(gap),
+            collects=capacity > 0,
+            stop=private_zeros(np.int64, 1),
+        )
+        self._shared.best_loss[0] = min(best_loss, _ABOVE_ANY_LOSS)
+        self._workers = [
+            _new_worker(table.scratch(thread), size, capacity)
+            for thread in range(min(n_threads, table.n_threads))
+        ]
+
+    @property
+    def is_complete(self) -> bool:
+        return self.share_done == 1
+
+    @property
+    def share_done(self) -> float:
+        n_units = self._shared.n_units
+        n_unfinished = sum(int(worker.counts[arrays.UNFINISHED_UNIT]) != NO_UNIT for worker in self._workers)
+        return (min(int(self._shared.next_unit[0]), n_units) - n_unfinished) / n_units if n_units else 1
+
+    @property
+    def n_nodes(self) -> int:
+        return sum(int(worker.counts[arrays.NODES]) for worker in self._workers)
+
+    @property
+    def work(self) -> int:
+        """In words of a set that were read. It is the same on any machine."""
+        return sum(int(worker.counts[arrays.WORK]) for worker in self._workers)
+
+    @property
+    def predicted_work(self) -> float:
+        """For the whole size. The units begun are a fair sample, and one that is unfinished counts half."""
+        n_units = self._shared.n_units
+        n_done = (self.share_done * n_units + min(int(self._shared.next_unit[0]), n_units)) / 2
+        return self.work * n_units / n_done if n_done else 0.0
+
+    @property
+    def best_loss(self) -> float:
+        """The loss to beat. Once the search is complete, no model of this size is below it by the gap."""
+        found = () if self._shared.collects else (worker.found_loss[0] for worker in self._workers)
+        loss = float(min([self._shared.best_loss[0], *found]))
+        return loss if loss < _ABOVE_ANY_LOSS else math.inf
+
+    @property
+    def has_overflowed(self) -> bool:
+        return any(worker.counts[arrays.N_FOUND] >= len(worker.found) for worker in self._workers)
+
+    def advance(
+        self,
+        deadline: Deadline,
+        best_loss: float = math.inf,
+        max_work: float = math.inf,
+        on_tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Search until the size is complete, each thread has done `max_work` more, or the time is up."""
+        table, shared = self._table, self._shared
+        shared.best_loss[0] = min(self.best_loss, best_loss, _ABOVE_ANY_LOSS)
+        for worker in self._workers:
+            worker.counts[arrays.MAX_WORK] = min(int(worker.counts[arrays.WORK]) + max_work, 2**62)
+            # Another search may have used the scratch sets.
+            worker.held[:] = -1
+        jobs = [partial(search_units, table.sets, shared, worker) for worker in self._workers]
+        run_until(deadline, shared.stop, jobs, on_tick)
+
+    def models(self) -> Iterator[tuple[float, Model]]:
+        """Each model found, with its loss."""
+        for worker in self._workers:
+            for row in np.flatnonzero(worker.found_loss < np.inf):
+                thresholds, box_of = worker.found[row, :-1], self._shared.box_of[worker.found[row, -1]]
+                yield (
+                    worker.found_loss[row],
+                    [thresholds[box_of == box].tolist() for box in range(box_of[-1] + 1)],
+                )
+
+
+def _new_worker(scratch: int, size: int, capacity: int) -> Worker:
+    worker = Worker(
+        scratch,
+        counts=private_zeros(np.int64, 9),
+        faces=private_zeros(np.int64, size),
+        ranges=private_zeros(np.uint32, size + 1, size, 2),
+        condition_of=private_zeros(np.uint32, size),
+        box_end=private_zeros(np.uint32, size),
+        inner=private_zeros(np.int64, size),
+        outer=private_zeros(np.int64, size),
+        held=private_zeros(np.int64, size, 2),
+        stack=private_zeros(np.uint32, _NODES_PER_SLOT * size, size, 2),
+        undecided=private_zeros(np.float64, size),
+        own_undecided=private_zeros(np.float64, size),
+        part_first=private_zeros(np.uint32, size, N_PARTS + 1),
+        costs=private_zeros(np.float64, size, N_PARTS),
+        least_costs=private_zeros(np.float64, size),
+        open_parts=private_zeros(np.int64, size),
+        found=private_zeros(np.uint32, capacity + 1, size + 1),
+        found_loss=np.full(capacity + 1, np.inf),
+    )
+    worker.counts[arrays.UNFINISHED_UNIT] = NO_UNIT
+    return worker
+
+
+# About how many times longer each size takes than the one before.
+_GROWTH = 20
+
+
+class SizeProofs:
+    """The search by conditions. It passes its solutions to `incumbent`."""
+
+    def __init__(self, task: SearchTask, table: FaceTable, incumbent: Incumbent) -> None:
+        self._task, self._table, self._incumbent = task, table, incumbent
+        problem = task.grid.problem
+        cap = problem.requirements.max_conditions
+        self._max_size = min(task.n_boxes * table.n_faces, math.inf if cap is None else cap)
+        # The two models without a condition flag no row, and every row.
+        trivial = problem.make_boxes(), problem.make_boxes([[]])
+        for boxes in trivial:
+            incumbent.offer(boxes)
+        is_broken, loss = min(sort_key(task.grid, boxes) for boxes in trivial)
+        self.bounds = [math.inf if is_broken else loss - table.sets.tolerance / 2]
+        """No model with at most m conditions has a loss below ``bounds[m]``."""
+        self._search: SizeSearch | None = None
+        self._seconds, self._earlier_nodes = 0.0, 0
+
+    @property
+    def size(self) -> int:
+        """The least size that is not complete."""
+        return len(self.bounds)
+
+    @property
+    def n_nodes(self) -> int:
+        return self._earlier_nodes + (self._search.n_nodes if self._search else 0)
+
+    @property
+    def loss_bound(self) -> float:
+        """A bound on every model. A longer one costs at least its conditions."""
+        return min(self.bounds[-1], self._min_loss(self.size))
+
+    @property
+    def has_ended(self) -> bool:
+        return self.size > MAX_SIZE or self._is_hopeless(self.size)
+
+    @property
+    def is_last_size(self) -> bool:
+        return self._is_hopeless(self.size + 1)
+
+    @property
+    def work(self) -> int:
+        """The work done on this size."""
+        return self._search.work if self._search else 0
+
+    @property
+    def work_left(self) -> float:
+        """A prediction for this size, which is 0 before any work on it."""
+        return self._search.predicted_work - self.work if self._search else 0.0
+
+    @property
+    def seconds_left(self) -> float:
+        return self.work_left * self._seconds / max(self.work, 1)
+
+    @property
+    def predicted_seconds(self) -> float:
+        """For the whole of this size."""
+        return self._seconds + self.seconds_left
+
+    @property
+    def seconds_to_prove(self) -> float:
+        """A rough prediction for this size and all that must follow it."""
+        for last in range(self.size, MAX_SIZE + 1):
+            if self._is_hopeless(last + 1):
+                return self.predicted_seconds * _GROWTH ** (last - self.size) - self._seconds
+        return math.inf
+
+    def advance(self, deadline: Deadline, n_threads: int, max_work: float = math.inf) -> bool:
+        """Work on this size until it is complete, as in `SizeSearch.advance`. Returns whether it is."""
+        task, incumbent, began = self._task, self._incumbent, deadline.elapsed
+        search = self._search = self._search or SizeSearch(
+            self._table, self.size, task.n_boxes, incumbent.loss, n_threads, gap=task.gap
+        )
+
+        def report_loss() -> None:
+            if search.best_loss < incumbent.loss:
+                task.report(search.best_loss, None)
+
+        search.advance(deadline, incumbent.loss, max_work, report_loss)
+        self._seconds += deadline.elapsed - began
+        for loss, model in search.models():
+            if loss < incumbent.loss:
+                incumbent.offer(self._table.to_boxes(model))
+        if not search.is_complete:
+            return False
+        self.bounds.append(min(self.bounds[-1], self._cutoff(search.best_loss)))
+        self._earlier_nodes, self._search, self._seconds = self.n_nodes, None, 0.0
+        if self.loss_bound < math.inf:
+            task.report(None, self.loss_bound)
+        return True
+
+    def _cutoff(self, loss: float) -> float:
+        margin = self._task.gap * abs(loss) if loss < math.inf else 0.0
+        return loss - margin - self._table.sets.tolerance / 2
+
+    def _min_loss(self, size: int) -> float:
+        return math.inf if size > self._max_size else self._table.min_loss(size)
+
+    def _is_hopeless(self, size: int) -> bool:
+        return self._min_loss(size) >= self._cutoff(self._incumbent.loss)

@@ -1,0 +1,328 @@
+"""The search's tables: for each face and extent a bitset, within a fixed amount of memory.
+
+Every example has a rank on every face, and a box contains the example if no rank exceeds the extent. So the
+hull of some examples is the maximum of their ranks. At its maximum extent a face admits everything and is
+open. A missing value has that rank.
+
+Faces come in groups, which are opened or closed together. The first face of a group, its lead, says which. A
+lower or upper face of a number is a group of one. A category has a lead face of kind "other", for missing
+values and levels with no positive, and then one face with extent 0 or 1 for each remaining level.
+
+If not all examples fit, the search runs on some of them. Leaving examples out can only lower a model's
+loss and ease its requirements, so every bound found that way holds for the whole problem.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxopt.boxes import Boxes
+from boxopt.features import Floats
+from boxopt.problem import Problem
+from boxopt.requirements import ROUNDING
+from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.jit import BLOCK_BITS, WORD_BITS, Bits, aligned_zeros
+from boxopt.search.by_positives.nodes import Fractions, Integers, Parameters, Tables
+from boxopt.search.grid import MISSING, Codes, Grid, GridBoxes
+
+Examples = NDArray[np.intp]
+
+
+class Face(NamedTuple):
+    feature: int
+    kind: Literal["lower", "upper", "other", "level"]
+    cells: Codes  # a numeric face's cell at each extent below the maximum; a level's one cell
+    ranks: Codes  # of the chosen examples
+
+    @property
+    def max_extent(self) -> int:
+        return len(self.cells) if self.kind in ("lower", "upper") else 1
+
+
+@dataclass(frozen=True)
+class Faces:
+    grid: Grid
+    faces: tuple[Face, ...]
+
+    @classmethod
+    def of(cls, grid: Grid, positives: Examples, negatives: Examples) -> Faces:
+        """The faces for these examples. Ranks are listed for `positives`, and then for `negatives`."""
+        examples = np.concatenate([positives, negatives])
+        faces: list[Face] = []
+        for feature in range(grid.n_features):
+            make = _category_faces if grid.is_category[feature] else _numeric_faces
+            faces += make(grid, feature, grid.codes[feature, examples], len(positives))
+        return cls(grid, tuple(faces))
+
+    def to_cells(self, extents: Codes) -> GridBoxes:
+        """The boxes with these extents, of shape (n_boxes, n_faces)."""
+        cells = self.grid.unused_boxes(len(extents))
+        cells.used[:] = True
+        for box, position in np.ndindex(extents.shape):
+            face, extent = self.faces[position], extents[box, position]
+            if face.kind == "level":
+                cells.allowed[box, self.grid.first_cell[face.feature] + face.cells[0]] = extent
+            elif extent < face.max_extent:
+                ends = cells.upper if face.kind == "upper" else cells.lower
+                ends[box, face.feature] = 0 if face.kind == "other" else face.cells[extent]
+        return cells
+
+
+def _numeric_faces(grid: Grid, feature: int, codes: Codes, n_positives: int) -> Iterator[Face]:
+    n_cells, column = int(grid.n_cells[feature]), grid.columns[feature]
+    if column.may_have_lower:
+        breakpoints, ranks = _breakpoints(
+            np.where(codes == MISSING, n_cells, n_cells - 1 - codes), n_cells, n_positives
+        )
+        if len(breakpoints):
+            yield Face(feature, "lower", n_cells - 1 - breakpoints, ranks)
+    if column.may_have_upper:
+        breakpoints, ranks = _breakpoints(np.where(codes == MISSING, n_cells, codes), n_cells, n_positives)
+        if len(breakpoints):
+            yield Face(feature, "upper", breakpoints, ranks)
+
+
+def _breakpoints(distances: Codes, farthest: int, n_positives: int) -> tuple[Codes, Codes]:
+    """The positions that a closed face may take, and the number of the first that admits each example.
+
+    A face lies at a positive, and only if moving on to the next one, or opening, would admit a negative.
+    """
+    breakpoints = np.unique(np.append(distances[:n_positives], farthest))
+    has_negative = np.zeros(len(breakpoints), dtype=bool)
+    has_negative[np.searchsorted(breakpoints, distances[n_positives:])] = True
+    breakpoints = breakpoints[:-1][has_negative[1:]]
+    return breakpoints.astype(np.int32), np.searchsorted(breakpoints, distances).astype(np.int32)
+
+
+def _category_faces(grid: Grid, feature: int, codes: Codes, n_positives: int) -> Iterator[Face]:
+    is_missing = codes == MISSING
+    cells = np.unique(codes[:n_positives][~is_missing[:n_positives]])
+    if not len(cells):
+        return
+    yield Face(feature, "other", cells[:0], (~np.isin(codes, cells)).astype(np.int32))
+    for position, cell in enumerate(cells):
+        yield Face(
+            feature, "level", cells[position : position + 1], ((codes == cell) | is_missing).astype(np.int32)
+        )
+
+
+_PADDING = -1
+_MAX_COPIES = 4
+_WEIGHT_CLASS_RATIO = 1.2
+_MAX_WEIGHT_CLASSES = 24
+_REFERENCE_POSITIVES = 16
+_SAMPLED_WORDS = 500_000
+
+
+def make_parameters(problem: Problem, gap: float) -> Parameters:
+    requirements, total = problem.requirements, problem.total_positive
+    # Just inside the scorer's allowance for rounding, so that the scorer accepts what passes here.
+    slack = 0.99 * ROUNDING
+    precision = (requirements.min_precision or 0) - slack
+    max_alarms = (
+        math.inf if requirements.max_false_alarms is None else requirements.max_false_alarms * (1 + slack)
+    )
+    return Parameters(
+        box_cost=problem.box_cost,
+        condition_cost=problem.condition_cost,
+        max_conditions=2**30
+        if requirements.max_conditions is None
+        else min(int(requirements.max_conditions), 2**30),
+        counts_conditions=problem.condition_cost > 0 or requirements.max_conditions is not None,
+        max_missed=float((1 - (requirements.min_recall or 0) + slack) * total),
+        max_alarms=float(problem.negative_weight * max_alarms),
+        max_alarms_per_positive=float(problem.negative_weight * (1 - precision) / precision)
+        if precision > 0
+        else math.inf,
+        total_positive=total,
+        limits_alarms=bool(precision > 0 or max_alarms < math.inf),
+        gap=float(gap),
+        tolerance=problem.tolerance / 4,
+    )
+
+
+def make_tables(
+    grid: Grid, positives: Examples, negatives: Examples, deadline: Deadline
+) -> tuple[Faces, Tables]:
+    """Tables for these examples alone. Raises `OutOfTimeError` if the deadline passes first."""
+    faces = Faces.of(grid, positives, negatives)
+    n_positives, n_faces = len(positives), len(faces.faces)
+    ranks = np.array([face.ranks for face in faces.faces], dtype=np.int32)
+    ranks = ranks.reshape(n_faces, n_positives + len(negatives))
+    max_extent = np.array([face.max_extent for face in faces.faces], dtype=np.int32)
+    negative_cdf = _negative_cdf(ranks[:, n_positives:], grid.weights[negatives], max_extent)
+
+    negative_slots, negative_weights = _assign_bits(
+        ranks[:, n_positives:], max_extent, grid.weights[negatives]
+    )
+    positive_slots = _padded(np.arange(n_positives), BLOCK_BITS)
+    slots = np.concatenate(
+        [positive_slots, np.where(negative_slots < 0, _PADDING, negative_slots + n_positives)]
+    )
+    bits = np.flatnonzero(slots != _PADDING)
+    weights = np.zeros(len(slots))
+    weights[:n_positives] = grid.weights[positives]
+    weights[len(positive_slots) :] = grid.problem.negative_weight * negative_weights
+    by_word = weights.reshape(-1, WORD_BITS)
+
+    n_words = len(by_word)
+    first_row = np.concatenate([[0], np.cumsum(max_extent + 1, dtype=np.int64)])
+    admitted = aligned_zeros(first_row[-1], n_words)
+    words, masks = bits // WORD_BITS, np.uint64(1) << (bits % WORD_BITS).astype(np.uint64)
+    for face in range(n_faces):
+        deadline.check()
+        rows = admitted[first_row[face] : first_row[face + 1]]
+        # No bit is added twice, so adding is the same as OR, which NumPy scatters far more slowly.
+        np.add.at(rows.reshape(-1), ranks[face, slots[bits]].astype(np.int64) * n_words + words, masks)
+        np.bitwise_or.accumulate(rows, axis=0, out=rows)
+    all_examples = aligned_zeros(n_words)
+    np.add.at(all_examples, words, masks)
+
+    positive_ranks = np.ascontiguousarray(ranks[:, :n_positives].T)
+    cdf_at_positives = negative_cdf[np.arange(n_faces), positive_ranks]
+    max_weights = by_word.max(axis=1)
+    min_weights = np.where(by_word > 0, by_word, max_weights[:, None]).min(axis=1)
+    negative_words = slice(len(positive_slots) // WORD_BITS, None)
+    group_starts = [position for position, face in enumerate(faces.faces) if face.kind != "level"]
+    return faces, Tables(
+        admitted=admitted.reshape(-1),
+        first_word=first_row[:-1] * n_words,
+        max_extent=max_extent,
+        group_start=np.array([*group_starts, n_faces], dtype=np.int32),
+        ranks=positive_ranks,
+        negative_cdf=negative_cdf,
+        cdf_at_positives=np.ascontiguousarray(cdf_at_positives.T),
+        isolation=_isolation(admitted[:, negative_words], first_row[:-1], positive_ranks, cdf_at_positives),
+        all_examples=all_examples,
+        weights=weights,
+        min_weights=min_weights,
+        max_weights=max_weights,
+        positive_words=negative_words.start,
+    )
+
+
+def _negative_cdf(ranks: Codes, weights: Floats, max_extent: Codes) -> Fractions:
+    negative_cdf = np.ones((len(max_extent), max_extent.max(initial=0) + 1), dtype=np.float32)
+    for face, row in enumerate(ranks):
+        negative_cdf[face] = np.cumsum(np.bincount(row, weights, negative_cdf.shape[1])) / weights.sum()
+    return negative_cdf
+
+
+def _padded(slots: Examples, multiple: int) -> Examples:
+    return np.concatenate([slots, np.full(-len(slots) % multiple, _PADDING)])
+
+
+def _assign_bits(ranks: Codes, max_extent: Codes, weights: Floats) -> tuple[Examples, Floats]:
+    """Give each negative its bits, so that a word holds near-equal weights and a block holds neighbours.
+
+    The bounds count each bit of a word at the word's minimum weight, and skip blocks that lie outside a box.
+    """
+    # Merged duplicates are split again, so that the weights in a word stay equal.
+    multiples = weights / weights.min()
+    copies = np.where((multiples == np.round(multiples)) & (multiples <= _MAX_COPIES), multiples, 1).astype(
+        int
+    )
+    if copies.sum() > 2 * len(copies) + BLOCK_BITS:
+        copies[:] = 1
+    negatives, weights = np.repeat(np.arange(len(weights)), copies), weights / copies
+    spread = np.log(weights[negatives] / weights.min())
+    classes = (spread / max(math.log(_WEIGHT_CLASS_RATIO), spread.max() / (_MAX_WEIGHT_CLASSES - 1))).astype(
+        int
+    )
+    parts = [_kd_order(negatives[classes == kind], ranks, max_extent) for kind in np.unique(classes)]
+    slots = _padded(np.concatenate([_padded(part, WORD_BITS) for part in parts]), BLOCK_BITS)
+    return slots, np.where(slots == _PADDING, 0.0, weights[slots])
+
+
+def _kd_order(negatives: Examples, ranks: Codes, max_extent: Codes) -> Examples:
+    """The order of a k-d tree's leaves, each one block long."""
+    if len(negatives) <= BLOCK_BITS or not len(ranks):
+        return negatives
+    sample = ranks[:, negatives[:: max(1, len(negatives) // 256)]]
+    widest = np.argmax(sample.std(axis=1) / max_extent)
+    ordered = negatives[np.argsort(ranks[widest, negatives], kind="stable")]
+    half = max(1, round(len(ordered) / 2 / BLOCK_BITS)) * BLOCK_BITS
+    return np.concatenate([_kd_order(part, ranks, max_extent) for part in (ordered[:half], ordered[half:])])
+
+
+def _isolation(admitted: Bits, first_row: Integers, ranks: Codes, cdf_at_positives: Fractions) -> Floats:
+    """How many negatives lie between each positive and some of the others. Distance breaks ties."""
+    admitted = np.ascontiguousarray(
+        admitted[:, :: math.ceil(ranks.size * admitted.shape[1] / _SAMPLED_WORDS) or 1]
+    )
+    between = np.zeros(len(ranks))
+    for other in range(0, len(ranks), math.ceil(len(ranks) / _REFERENCE_POSITIVES)):
+        hulls = np.full((len(ranks), admitted.shape[1]), ~np.uint64(0))
+        for rows in (first_row + np.maximum(ranks, ranks[other])).T:
+            hulls &= admitted[rows]
+        between += np.bitwise_count(hulls).sum(axis=1) + np.maximum(
+            cdf_at_positives, cdf_at_positives[other]
+        ).sum(axis=1)
+    return between / (between.max() + 1)
+
+
+# In words of 8 bytes.
+_MAX_TABLE_WORDS = 24_000_000
+_MAX_INDUCED_WORDS = 12_000_000
+_MAX_RANKS = 24_000_000
+_SHRINK_FACTOR = 0.8
+_NEGATIVES_PER_POSITIVE = 4
+
+
+def fits_in_memory(grid: Grid, n_boxes: int) -> bool:
+    return _fits(grid, n_boxes, grid.n_positives, grid.n_examples - grid.n_positives)
+
+
+def choose_examples(grid: Grid, n_boxes: int, model: Boxes | None, seed: int) -> tuple[Examples, Examples]:
+    """The positives and negatives to search on: all of them, or else those that matter most to `model`."""
+    positives, negatives = np.arange(grid.n_positives), np.arange(grid.n_positives, grid.n_examples)
+    n_positives, n_negatives = len(positives), len(negatives)
+    while n_positives * n_negatives > 1 and not _fits(grid, n_boxes, n_positives, n_negatives):
+        if n_negatives > _NEGATIVES_PER_POSITIVE * n_positives or n_positives == 1:
+            n_negatives = int(_SHRINK_FACTOR * n_negatives)
+        else:
+            n_positives = int(_SHRINK_FACTOR * n_positives)
+    random = np.random.default_rng(seed)
+    if n_positives < len(positives):
+        positives = np.sort(random.choice(positives, n_positives, replace=False))
+    if n_negatives < len(negatives):
+        # Half are those nearest the model, which decide its faces. The rest are random, for other models.
+        priority = random.random(len(negatives))
+        if model is not None and model.n_boxes:
+            distances = _distances(grid, model)[negatives] + 1e-9 * priority
+            priority[np.argpartition(distances, n_negatives // 2)[: n_negatives // 2]] = -1
+        negatives = np.sort(negatives[np.argpartition(priority, n_negatives)[:n_negatives]])
+    return positives, negatives
+
+
+def _fits(grid: Grid, n_boxes: int, n_positives: int, n_negatives: int) -> bool:
+    breakpoints = np.minimum(grid.n_cells.astype(np.int64), n_positives) + 1
+    n_faces = int(np.where(grid.is_category, breakpoints, 2).sum())
+    return (
+        2 * int(breakpoints.sum()) * (n_positives + n_negatives) / WORD_BITS <= _MAX_TABLE_WORDS
+        and n_boxes * n_positives * n_negatives / WORD_BITS <= _MAX_INDUCED_WORDS
+        and n_faces * (_NEGATIVES_PER_POSITIVE * n_positives + n_negatives) <= _MAX_RANKS
+    )
+
+
+def _distances(grid: Grid, model: Boxes) -> np.ndarray:
+    """How far each example lies outside the nearest box, in shares of each feature's cells."""
+    cells = grid.from_boxes(model, model.n_boxes)
+    nearest = np.full(grid.n_examples, np.inf)
+    for box in np.flatnonzero(cells.used).tolist():
+        distance = np.zeros(grid.n_examples)
+        for feature in grid.closed_features(cells, box):
+            codes = grid.codes[feature]
+            if grid.is_category[feature]:
+                distance += ~cells.allowed[box, grid.cells_of(feature)][codes]
+            else:
+                beyond = np.maximum(cells.lower[box, feature] - codes, codes - cells.upper[box, feature])
+                distance += np.maximum(beyond, 0) / grid.n_cells[feature]
+        np.minimum(nearest, distance, out=nearest)
+    return nearest

@@ -1,0 +1,330 @@
+"""The depth-first search, on an explicit stack whose nodes any thread can take.
+
+The best choice is a positive far from a box: adding it grows the box a lot, and forbidding it should raise
+the bound. Distance is the share of the negatives that each face would move past, summed over the faces.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from boxopt.runtime.jit import as_int, bit_mask, by_reference, inlined, kernel, subroutine
+from boxopt.search.by_positives import bounds as condition_bound
+from boxopt.search.by_positives import bounds as positive_bound
+from boxopt.search.by_positives import nodes as induced
+from boxopt.search.by_positives import nodes as propagation
+from boxopt.search.by_positives.nodes import (
+    IDLE,
+    STOP,
+    Node,
+    Parameters,
+    SearchState,
+    Tables,
+    Workspace,
+    add_positive,
+    contains,
+    find_dominated,
+    word_weight,
+)
+
+NONE = -1
+_MIN_DISTANCE = 0.005
+_MIN_GAIN = 0.01
+# The weight of a positive's distance from the nearest box, relative to a gain in the bound.
+_ISOLATION_GAIN = 0.15
+_GROUP_SCORE_FACTOR = 0.05
+# The full score adds the dominated positives. It is computed only above this share of the best simple score.
+_SHORTLIST_SHARE = 0.5
+
+
+class Branch(NamedTuple):
+    """Whether `box` contains `positive`; or, if that is `NONE`, whether its `group` is open or closed."""
+
+    score: float
+    box: int
+    positive: int
+    group: int
+
+
+@subroutine
+def fix_forced_positives(
+    tables: Tables, node: Node, work: Workspace, n_boxes: int, slack: float, max_missed: float
+) -> bool:
+    """Add each positive that must not be missed, and that only one box can contain, to that box."""
+    has_fixed, n_nonempty = False, node.n_nonempty[0]
+    for positive in work.members[-1, : work.n_members[-1]]:
+        if tables.weights[positive] - work.duals[positive] >= slack or tables.weights[positive] > max_missed:
+            n_eligible, chosen_box = 0, 0
+            for box in range(n_boxes):
+                if contains(work.candidates[box], as_int(positive)):
+                    n_eligible, chosen_box = n_eligible + 1, box
+            if n_eligible == 1 and chosen_box < n_nonempty:
+                add_positive(tables, node, as_int(chosen_box), as_int(positive))
+                has_fixed = True
+    return has_fixed
+
+
+@subroutine
+def measure_distances(tables: Tables, node: Node, work: Workspace, box: int) -> None:
+    """Find the distance from a box to each of its candidates.
+
+    All positives are measured, because one long loop for each face is quicker than a short one for each
+    candidate.
+    """
+    distances = work.distances[box]
+    for positive in range(len(distances)):
+        distances[positive] = _MIN_DISTANCE if work.induced_costs[box, positive] < np.inf else np.inf
+    for face in range(len(tables.max_extent)):
+        at_inner = tables.negative_cdf[face, node.inner[box, face]]
+        cdf = tables.cdf_at_positives[face]
+        for positive in range(len(distances)):
+            distances[positive] += cdf[positive] - at_inner if cdf[positive] > at_inner else np.float32(0)
+
+
+@subroutine
+def choose_first_positive(tables: Tables, node: Node, work: Workspace) -> Branch:
+    """Choose a branch while a box is still empty.
+
+    It is on the positive farthest from the nonempty boxes. Those branch on it before the empty box does.
+    """
+    n_nonempty = as_int(node.n_nonempty[0])
+    best = Branch(0.0, NONE, NONE, NONE)
+    for positive in work.members[n_nonempty, : work.n_members[n_nonempty]]:
+        nearest = len(tables.max_extent) + 1 + tables.isolation[positive]
+        farthest = 0.0
+        chosen_box = n_nonempty
+        for box in range(n_nonempty):
+            distance = work.distances[box, positive]
+            if distance < np.inf:
+                nearest = min(nearest, distance)
+                if distance > farthest:
+                    farthest, chosen_box = distance, box
+        if nearest > best.score:
+            best = Branch(nearest, chosen_box, as_int(positive), NONE)
+    return best
+
+
+@subroutine
+def choose_positive(tables: Tables, node: Node, work: Workspace, box: int, best: Branch) -> Branch:
+    """The better of `best` and the best branch on one of this box's candidates."""
+    gains, scores, best_simple = work.gains, work.scores, 0.0
+    members, distances = work.members[box, : work.n_members[box]], work.distances[box]
+    for positive in members:
+        gain, nearest = max(0.0, tables.weights[positive] - work.duals[positive]), distances[positive]
+        for other in range(node.n_nonempty[0]):
+            if other != box:
+                gain = min(gain, work.induced_costs[other, positive])
+                nearest = min(nearest, work.distances[other, positive])
+        gains[positive], scores[positive] = gain, 0.0
+        if distances[positive] < np.inf:
+            bonus = tables.weights[positive] * (_MIN_GAIN + _ISOLATION_GAIN * nearest)
+            scores[positive] = distances[positive] * (gain + bonus)
+            best_simple = max(best_simple, scores[positive])
+    dominated = work.scratch[0]
+    for positive in members:
+        if scores[positive] > _SHORTLIST_SHARE * best_simple:
+            find_dominated(tables, node.inner[box], as_int(positive), work.candidates[box], dominated)
+            gain = -gains[positive]
+            for word in range(tables.positive_words):
+                gain += word_weight(dominated[word], gains, word)
+            score = scores[positive] + distances[positive] * gain
+            if score > best.score:
+                best = Branch(score, box, as_int(positive), NONE)
+    return best
+
+
+@subroutine
+def choose_group(tables: Tables, node: Node, unit_cost: float, best: Branch) -> Branch:
+    """The better of `best` and a branch on the undecided group that excludes most negatives."""
+    for box in range(node.n_nonempty[0]):
+        for group in range(len(tables.group_start) - 1):
+            lead = tables.group_start[group]
+            if node.inner[box, lead] < tables.max_extent[lead] == node.outer[box, lead]:
+                excluded = _MIN_DISTANCE
+                for face in range(lead, tables.group_start[group + 1]):
+                    excluded += 1 - tables.negative_cdf[face, node.inner[box, face]]
+                score = _GROUP_SCORE_FACTOR * unit_cost * excluded
+                if score > best.score or best.box == NONE:
+                    best = Branch(score, as_int(box), NONE, group)
+    return best
+
+
+# What processing a node can give in place of a box to branch on. A tightened node is processed again.
+_PRUNED, _TIGHTENED = NONE, -2
+# Donating a node costs a return to Python, so process this many first.
+_NODES_BEFORE_SHARING = 32
+
+
+@subroutine
+def _spare_alarms(parameters: Parameters, missed: float, alarms: float) -> float:
+    """The cost of the further false alarms that the requirements allow; negative if they cannot be met."""
+    if missed > parameters.max_missed:
+        return -1.0
+    if parameters.max_alarms_per_positive == np.inf:
+        return parameters.max_alarms - alarms
+    caught = max(0.0, parameters.total_positive - missed)
+    return min(parameters.max_alarms, parameters.max_alarms_per_positive * caught) - alarms
+
+
+@subroutine
+def _update_incumbent(parameters: Parameters, node: Node, state: SearchState, loss: float) -> None:
+    """Keep the inner boxes, which must meet the requirements, if they are the best model so far."""
+    if loss < state.loss[0] - parameters.tolerance:
+        state.loss[0], state.n_boxes[0] = loss, node.n_nonempty[0]
+        for box in range(node.n_nonempty[0]):
+            for face in range(node.inner.shape[1]):
+                state.extents[box, face] = node.inner[box, face]
+        # Two threads may race here. The loser's cutoff is only a little looser than it could be.
+        state.cutoff[0] = min(state.cutoff[0], loss * (1 - parameters.gap) - parameters.tolerance)
+
+
+@inlined
+def _bound_conditions(
+    tables: Tables, parameters: Parameters, node: Node, work: Workspace, unit_cost: float
+) -> float:
+    """A lower bound on what undecided groups add to the loss, or −1 if some group was fixed instead."""
+    total = 0.0
+    for box in range(as_int(node.n_nonempty[0])):
+        n_undecided = condition_bound.find_undecided(tables, node, work, box, unit_cost)
+        if condition_bound.open_unprofitable_groups(tables, parameters, node, work, box, n_undecided):
+            return -1.0
+        condition_bound.count_failed_groups(work, n_undecided)
+        if condition_bound.close_forced_groups(tables, node, work, box, n_undecided):
+            return -1.0
+        total += condition_bound.dual_ascent(tables, work, box, n_undecided)
+    return total
+
+
+@inlined
+def _process_node(
+    tables: Tables, parameters: Parameters, node: Node, work: Workspace, state: SearchState
+) -> Branch:
+    """Bound and tighten a node. The result's `box` is `_PRUNED`, `_TIGHTENED`, or the box to branch on."""
+    pruned, tightened = Branch(0.0, _PRUNED, NONE, NONE), Branch(0.0, _TIGHTENED, NONE, NONE)
+    n_nonempty = as_int(node.n_nonempty[0])
+    n_fixed, n_current = (
+        condition_bound.count_conditions(tables, node) if parameters.counts_conditions else (0, 0)
+    )
+    spare_conditions = parameters.max_conditions - n_fixed
+    alarms = propagation.find_covered(tables, node, work)
+    fixed_loss = alarms + parameters.box_cost * n_nonempty + parameters.condition_cost * n_fixed
+    if n_fixed < 0 or spare_conditions < 0 or fixed_loss >= state.cutoff[0]:
+        return pruned
+
+    n_boxes = min(n_nonempty + 1, len(node.inner))
+    for box in range(n_boxes):
+        propagation.find_candidates(tables, node, work, box)
+    missed, undecided_weight = propagation.uncovered_weight(tables, work, n_boxes)
+    if (
+        n_current <= parameters.max_conditions
+        and _spare_alarms(parameters, missed + undecided_weight, alarms) >= 0
+    ):
+        loss = fixed_loss + missed + undecided_weight + parameters.condition_cost * (n_current - n_fixed)
+        _update_incumbent(parameters, node, state, loss)
+    slack, spare_alarms = state.cutoff[0] - fixed_loss - missed, _spare_alarms(parameters, missed, alarms)
+    if slack <= 0 or spare_alarms < 0:
+        return pruned
+
+    max_induced_cost = min(slack, spare_alarms)
+    for box in range(n_nonempty):
+        propagation.tighten_outer_box(tables, parameters, node, work, box)
+        induced.find_induced_negatives(tables, node, work, box)
+    positive_bound.bucket_sort_by_cost(node, work, n_boxes)
+    slack -= positive_bound.greedy_packing(tables, node, work, slack)
+    if slack <= 0:
+        return pruned
+    has_forbidden = positive_bound.fix_by_reduced_cost(tables, node, work, slack, max_induced_cost)
+
+    # Where the cap binds before the cost does, a Lagrange multiplier raises the cost of a condition.
+    unit_cost = parameters.condition_cost
+    if parameters.counts_conditions:
+        if unit_cost * (spare_conditions + 1) < slack and spare_conditions < n_current - n_fixed:
+            unit_cost = slack
+        charged = _bound_conditions(tables, parameters, node, work, unit_cost)
+        if charged < 0:
+            return tightened
+        remaining = slack - charged + (unit_cost - parameters.condition_cost) * spare_conditions
+        if remaining <= 0:
+            return pruned
+        if condition_bound.fix_faces_by_reduced_cost(tables, node, work, remaining, spare_conditions):
+            return tightened
+        slack = min(slack, remaining)
+    if fix_forced_positives(tables, node, work, n_boxes, slack, parameters.max_missed - missed):
+        return tightened
+
+    for box in range(n_nonempty):
+        measure_distances(tables, node, work, box)
+    if n_nonempty < n_boxes and work.n_members[n_nonempty]:
+        return choose_first_positive(tables, node, work)
+    best = pruned
+    for box in range(n_nonempty):
+        best = choose_positive(tables, node, work, box, best)
+    if parameters.counts_conditions:
+        best = choose_group(tables, node, unit_cost, best)
+    return tightened if best.box == NONE and has_forbidden else best
+
+
+@subroutine
+def _node_at(stack: Node, height: int) -> Node:
+    return Node(
+        stack.n_nonempty[height],
+        stack.inner[height],
+        stack.outer[height],
+        stack.forbidden[height],
+        stack.branched_out[height],
+    )
+
+
+@subroutine
+def _branch(tables: Tables, node: Node, child: Node, branch: Branch) -> None:
+    """Make `child` the branch that adds the positive or opens the group, and `node` the other branch."""
+    child.n_nonempty[0] = node.n_nonempty[0]
+    for box in range(len(node.inner)):
+        for face in range(node.inner.shape[1]):
+            child.inner[box, face], child.outer[box, face] = node.inner[box, face], node.outer[box, face]
+        for word in range(node.forbidden.shape[1]):
+            child.forbidden[box, word] = node.forbidden[box, word]
+            child.branched_out[box, word] = node.branched_out[box, word]
+    if branch.positive == NONE:
+        condition_bound.open_group(tables, child, branch.box, branch.group)
+        node.outer[branch.box, tables.group_start[branch.group]] -= 1
+        return
+    propagation.add_positive(tables, child, branch.box, branch.positive)
+    # Symmetry breaking: the empty boxes are interchangeable, so the positive is forbidden in all of them.
+    for box in range(branch.box, branch.box + 1 if branch.box < node.n_nonempty[0] else len(node.inner)):
+        node.forbidden[box, branch.positive >> 6] |= bit_mask(branch.positive)
+        node.branched_out[box, branch.positive >> 6] |= bit_mask(branch.positive)
+
+
+@kernel
+def depth_first_search(
+    tables: Tables,
+    parameters: Parameters,
+    stack: Node,
+    height: int,
+    work: Workspace,
+    state: SearchState,
+    max_nodes: int,
+) -> tuple[int, int]:
+    """Process the first `height` nodes of the stack. Returns its new height, and the nodes processed.
+
+    It returns early after `max_nodes`, when the stack is full, when told to stop, and when it has work for an
+    idle thread.
+    """
+    tables_ref = by_reference(tables)
+    parameters_ref = by_reference(parameters)
+    work_ref = by_reference(work)
+    state_ref = by_reference(state)
+    n_nodes = 0
+    while 0 < height < len(stack.inner) and n_nodes < max_nodes and not state.signals[STOP]:
+        if state.signals[IDLE] and height > 1 and n_nodes >= _NODES_BEFORE_SHARING:
+            break
+        node = by_reference(_node_at(stack, height - 1))
+        branch = _process_node(tables_ref, parameters_ref, node, work_ref, state_ref)
+        n_nodes += 1
+        if branch.box == _PRUNED:
+            height -= 1
+        elif branch.box != _TIGHTENED:
+            _branch(tables_ref, node, by_reference(_node_at(stack, height)), branch)
+            height += 1
+    return height, n_nodes

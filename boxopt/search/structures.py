@@ -1,0 +1,552 @@
+"""The kernels of the search by conditions: every structure of one size, and its thresholds.
+
+The inner model has every threshold at its tightest, and the outer at its loosest. Any model of the node
+misses the positives outside the outer, and flags the negatives in the inner.
+
+More errors follow from single conditions. A positive that only one box may hold is missed once any condition
+of that box is too tight, and a negative that only one condition keeps out of a box is flagged once that is
+too loose. Each such example is charged to one condition, so the least charge on each range can be added.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from boxopt.features import Floats
+from boxopt.runtime.jit import (
+    BLOCK_WORDS,
+    WORD_BITS,
+    add_popcounts,
+    as_int,
+    block_and,
+    block_and_not,
+    block_or,
+    by_reference,
+    inlined,
+    kernel,
+    load_block,
+    popcount,
+    store_block,
+    subroutine,
+    take_next,
+    total_of,
+    trailing_zeros,
+    zero_block,
+    zero_sums,
+)
+from boxopt.search.bitsets import (
+    ALL_ROWS,
+    NO_ROWS,
+    NOT_A_LEVEL,
+    NOT_STORED,
+    Indices,
+    Ints,
+    Sets,
+    exact_loss,
+    fixed_cost,
+    has_bit,
+    threshold_set,
+)
+
+MAX_SIZE = 32
+N_PARTS = 4
+"""A bound splits each range of thresholds into this many parts."""
+TIGHTEST, LOOSEST = range(2)
+
+# A thread's scratch sets.
+INNER_SETS = 0
+OUTER_SETS = MAX_SIZE
+BOX_OUTER = 2 * MAX_SIZE  # for each box, the examples that it may hold
+BOX_NEAR = 3 * MAX_SIZE  # of those, the negatives that only one condition may keep out
+SURELY_FLAGGED = 4 * MAX_SIZE
+CHARGED = SURELY_FLAGGED + 1  # the examples that no further condition may be charged for
+
+# Positions in `Worker.counts`.
+N_SLOTS, N_BOXES, NODES, WORK, MAX_WORK, UNFINISHED_UNIT, DEPTH, N_FOUND, SHAPE = range(9)
+NO_UNIT = -1
+
+
+class Size(NamedTuple):
+    """The search of all models with one number of conditions, which the threads share.
+
+    A shape splits that number into boxes, and a structure adds a face for each condition. A unit of work is
+    a shape with its first `n_fixed` faces.
+    """
+
+    box_of: Ints  # (n_shapes, size): each condition's box. No box has more conditions than a later one
+    n_fixed: int
+    n_units: int
+    stride: int  # units are taken in this step, so that those done are a fair sample
+    next_unit: Ints
+    best_loss: Floats
+    gap: float
+    collects: bool
+    """Keep each structure's best model below `best_loss`, and never lower that."""
+    stop: Ints
+
+
+class Worker(NamedTuple):
+    """One thread's state. A slot is a condition, or several levels that form one set."""
+
+    scratch: int
+    counts: Ints
+    faces: Ints  # (size,)
+    ranges: Indices  # (size + 1, size, 2): each condition's thresholds, as narrowed by each prefix of faces
+    # For each slot.
+    condition_of: Indices
+    box_end: Indices  # for each box, the slot after its last
+    inner: Ints  # the set at the tightest threshold
+    outer: Ints
+    held: Ints  # (size, 2): the thresholds whose sets are in the slot's scratch sets
+    stack: Indices  # (height, size, 2): open nodes, as a range of thresholds for each slot
+    # The last bound's findings, for each slot and part.
+    undecided: Floats
+    own_undecided: Floats  # by the last function alone
+    part_first: Indices  # (size, N_PARTS + 1)
+    costs: Floats  # infinite where a part is ruled out
+    least_costs: Floats
+    open_parts: Ints  # one bit for each part that is not ruled out
+    # The models found.
+    found: Indices  # (capacity, size + 1): the thresholds, then the shape
+    found_loss: Floats
+
+
+@inlined
+def certain_errors(sets: Sets, worker: Worker, function: int) -> float:
+    """The misses of the outer model and the false alarms of the inner. It fills the scratch sets."""
+    words, weights, n_words = sets.words, sets.word_weights, sets.n_words
+    inner, outer, box_end, n_boxes = worker.inner, worker.outer, worker.box_end, worker.counts[N_BOXES]
+    box_outer, box_near = worker.scratch + BOX_OUTER * n_words, worker.scratch + BOX_NEAR * n_words
+    surely_flagged, charged = worker.scratch + SURELY_FLAGGED * n_words, worker.scratch + CHARGED * n_words
+    errors, first_negative = zero_sums(), sets.sections[2 * function + 1]
+    for word in range(sets.sections[2 * function], first_negative, BLOCK_WORDS):
+        everyone = load_block(words, ALL_ROWS * n_words + word)
+        in_inner = in_outer = in_two = zero_block()
+        first = 0
+        for box in range(n_boxes):
+            surely = possibly = everyone
+            for slot in range(first, box_end[box]):
+                surely = block_and(surely, load_block(words, inner[slot] + word))
+                possibly = block_and(possibly, load_block(words, outer[slot] + word))
+            first = box_end[box]
+            store_block(words, box_outer + box * n_words + word, possibly)
+            in_two = block_or(in_two, block_and(in_outer, possibly))
+            in_inner, in_outer = block_or(in_inner, surely), block_or(in_outer, possibly)
+        store_block(words, surely_flagged + word, in_inner)
+        store_block(words, charged + word, block_or(in_inner, in_two))
+        errors = add_popcounts(errors, block_and_not(everyone, in_outer), weights, word)
+    for word in range(first_negative, sets.sections[2 * function + 2], BLOCK_WORDS):
+        everyone, in_inner, first = load_block(words, ALL_ROWS * n_words + word), zero_block(), 0
+        for box in range(n_boxes):
+            surely = possibly = near = everyone
+            for slot in range(first, box_end[box]):
+                passes = load_block(words, inner[slot] + word)
+                near, surely = block_and(near, block_or(surely, passes)), block_and(surely, passes)
+                possibly = block_and(possibly, load_block(words, outer[slot] + word))
+            first = box_end[box]
+            store_block(words, box_outer + box * n_words + word, possibly)
+            store_block(words, box_near + box * n_words + word, block_and(possibly, near))
+            in_inner = block_or(in_inner, surely)
+        store_block(words, surely_flagged + word, in_inner)
+        store_block(words, charged + word, in_inner)
+        errors = add_popcounts(errors, in_inner, weights, word)
+    return total_of(errors)
+
+
+@inlined
+def _split_range(sets: Sets, worker: Worker, slot: int, tightest: int, loosest: int) -> None:
+    """Split a range into parts of about equal weight: between bins, or evenly if it lies within one.
+
+    If there are too few thresholds, the last parts are empty.
+    """
+    part_first, previous, open_parts = worker.part_first, tightest, 1
+    last_bin, low, high = sets.bin_first[loosest], sets.quantile[tightest], sets.quantile[loosest]
+    part_first[slot, 0], part_first[slot, N_PARTS] = tightest, loosest + 1
+    for part in range(1, N_PARTS):
+        if last_bin > tightest:
+            first = sets.bin_after[low + (high - low) * part // N_PARTS]
+            first = max(min(first, last_bin), sets.bin_last[min(previous, loosest)] + 1)
+        else:
+            first = max(tightest + (loosest + 1 - tightest) * part // N_PARTS, previous + 1)
+        part_first[slot, part] = previous = min(first, loosest + 1)
+        open_parts |= (previous <= loosest) << part
+    worker.open_parts[slot] = open_parts
+
+
+@subroutine
+def _scan_rows(sets: Sets, worker: Worker, function: int, slot: int, box: int) -> None:
+    """The charges for a range within one bin, whose sets are not stored, from its few rows."""
+    words, n_words, part_first, costs = sets.words, sets.n_words, worker.part_first, worker.costs
+    charged = worker.scratch + CHARGED * n_words
+    box_outer, box_near = (
+        worker.scratch + (BOX_OUTER + box) * n_words,
+        worker.scratch + (BOX_NEAR + box) * n_words,
+    )
+    start, first_negative, end = (
+        sets.sections[2 * function],
+        sets.sections[2 * function + 1],
+        sets.sections[2 * function + 2],
+    )
+    loosest = part_first[slot, N_PARTS] - 1
+    for part in range(N_PARTS):
+        costs[slot, part] = 0.0
+    for step in range(2 * N_PARTS - 1):
+        # Even steps cross a part, and odd ones go from it to the next.
+        part, is_between = step // 2, step % 2
+        last = part_first[slot, part + 1] - 1
+        one, other = (
+            sets.edge[last],
+            sets.edge[min(last + 1 if is_between else part_first[slot, part], loosest)],
+        )
+        positives = negatives = 0.0
+        for position in range(min(one, other), max(one, other)):
+            bit = sets.order[np.uint64(position)]
+            word = bit // WORD_BITS
+            is_positive = word < first_negative
+            is_charged = has_bit(words, box_outer if is_positive else box_near, bit) & ~has_bit(
+                words, charged, bit
+            )
+            weight = sets.word_weights[word] * (is_charged & (word >= start) & (word < end))
+            positives, negatives = positives + weight * is_positive, negatives + weight * (not is_positive)
+        for each in range(N_PARTS):
+            costs[slot, each] += positives * (each < part + is_between) + negatives * (each > part)
+
+
+@inlined
+def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box: int) -> float:
+    """Find the errors that each part of a slot's range adds. Returns the weight that it leaves undecided."""
+    tightest, loosest = as_int(worker.stack[node, slot, TIGHTEST]), as_int(worker.stack[node, slot, LOOSEST])
+    if function == 0:
+        _split_range(sets, worker, slot, tightest, loosest)
+    words, weights, n_words, inner = sets.words, sets.word_weights, sets.n_words, worker.inner[slot]
+    box_outer, box_near = (
+        worker.scratch + (BOX_OUTER + box) * n_words,
+        worker.scratch + (BOX_NEAR + box) * n_words,
+    )
+    surely_flagged, charged = worker.scratch + SURELY_FLAGGED * n_words, worker.scratch + CHARGED * n_words
+    part_first, set_of, costs = worker.part_first, sets.set_of, worker.costs
+    # The sets at the loose end of parts 0 to 2, and at the tight end of parts 1 to 3.
+    end0 = end1 = end2 = worker.outer[slot]
+    start1 = start2 = start3 = inner
+    if sets.bin_first[loosest] <= tightest:
+        _scan_rows(sets, worker, function, slot, box)
+    else:
+        costs[slot, 0] = costs[slot, 1] = costs[slot, 2] = costs[slot, 3] = 0.0
+        first1, first2, first3 = part_first[slot, 1], part_first[slot, 2], part_first[slot, 3]
+        end0, start1 = set_of[np.uint64(first1 - 1)], set_of[first1]
+        if first2 <= loosest:
+            end1, start2 = set_of[np.uint64(first2 - 1)], set_of[first2]
+        if first3 <= loosest:
+            end2, start3 = set_of[np.uint64(first3 - 1)], set_of[first3]
+
+    undecided = cost0 = cost1 = cost2 = cost3 = zero_sums()
+    first_negative = sets.sections[2 * function + 1]
+    for word in range(sets.sections[2 * function], first_negative, BLOCK_WORDS):
+        band = block_and_not(load_block(words, box_outer + word), load_block(words, inner + word))
+        taken = load_block(words, charged + word)
+        own = block_and_not(band, taken)
+        store_block(words, charged + word, block_or(taken, band))
+        unflagged = block_and_not(band, load_block(words, surely_flagged + word))
+        undecided = add_popcounts(undecided, unflagged, weights, word)
+        cost0 = add_popcounts(cost0, block_and_not(own, load_block(words, end0 + word)), weights, word)
+        cost1 = add_popcounts(cost1, block_and_not(own, load_block(words, end1 + word)), weights, word)
+        cost2 = add_popcounts(cost2, block_and_not(own, load_block(words, end2 + word)), weights, word)
+    for word in range(first_negative, sets.sections[2 * function + 2], BLOCK_WORDS):
+        passes, taken = load_block(words, inner + word), load_block(words, charged + word)
+        own = block_and_not(load_block(words, box_near + word), block_or(passes, taken))
+        store_block(words, charged + word, block_or(taken, own))
+        decided = block_or(passes, load_block(words, surely_flagged + word))
+        unflagged = block_and_not(load_block(words, box_outer + word), decided)
+        undecided = add_popcounts(undecided, unflagged, weights, word)
+        cost1 = add_popcounts(cost1, block_and(own, load_block(words, start1 + word)), weights, word)
+        cost2 = add_popcounts(cost2, block_and(own, load_block(words, start2 + word)), weights, word)
+        cost3 = add_popcounts(cost3, block_and(own, load_block(words, start3 + word)), weights, word)
+
+    open_parts = worker.open_parts[slot]
+    costs[slot, 0] = costs[slot, 0] + total_of(cost0) if open_parts & 1 else np.inf
+    costs[slot, 1] = costs[slot, 1] + total_of(cost1) if open_parts & 2 else np.inf
+    costs[slot, 2] = costs[slot, 2] + total_of(cost2) if open_parts & 4 else np.inf
+    costs[slot, 3] = costs[slot, 3] + total_of(cost3) if open_parts & 8 else np.inf
+    worker.least_costs[slot] = min(min(costs[slot, 0], costs[slot, 1]), min(costs[slot, 2], costs[slot, 3]))
+    return total_of(undecided)
+
+
+# A slot costs about as much, apart from its sets, as this many of their words.
+_OVERHEAD_WORDS = 120
+_LEAF_WORK = 20
+# A constraint that a node seems to meet already has little say in the branching.
+_SLACK_CONSTRAINT_WEIGHT = 0.01
+
+
+@subroutine
+def should_stop(size: Size, worker: Worker) -> bool:
+    return size.stop[0] != 0 or worker.counts[WORK] > worker.counts[MAX_WORK]
+
+
+@subroutine
+def cutoff_to_beat(sets: Sets, size: Size, loss: float) -> float:
+    return loss - size.gap * abs(loss) - sets.tolerance / 2
+
+
+@inlined
+def _point_at_sets(sets: Sets, worker: Worker, node: int, slot: int) -> None:
+    for side in range(2):
+        threshold = as_int(worker.stack[node, slot, side])
+        start = sets.set_of[threshold]
+        if start == NOT_STORED:
+            scratch = worker.scratch + (slot + (OUTER_SETS if side else INNER_SETS)) * sets.n_words
+            start = threshold_set(sets, threshold, scratch, worker.held[slot, side])
+            worker.held[slot, side] = threshold
+        (worker.outer if side else worker.inner)[slot] = start
+
+
+@subroutine
+def _keep_parts(worker: Worker, node: int, slot: int, parts: int) -> None:
+    """Shrink a slot's range to the least that holds these parts."""
+    last = (parts >= 2) + (parts >= 4) + (parts >= 8)
+    worker.stack[node, slot, TIGHTEST] = worker.part_first[slot, trailing_zeros(np.uint64(parts))]
+    worker.stack[node, slot, LOOSEST] = worker.part_first[slot, last + 1] - 1
+
+
+@subroutine
+def narrow(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float) -> bool:
+    """Bound a node, and narrow its ranges. Returns whether it may still hold a model below the cutoff."""
+    n_slots, stack, costs = worker.counts[N_SLOTS], worker.stack, worker.costs
+    worker.counts[NODES] += 1
+    worker.counts[WORK] += n_slots * (sets.n_words + _OVERHEAD_WORDS * len(sets.fixed))
+    for slot in range(n_slots):
+        worker.undecided[slot] = 0.0
+        if stack[node, slot, TIGHTEST] <= stack[node, slot, LOOSEST]:
+            _point_at_sets(sets, worker, node, slot)
+    for function in range(len(sets.fixed)):
+        slack = (0.0 if 0 < function <= sets.n_limits else cutoff) - certain_errors(sets, worker, function)
+        slack -= fixed_cost(sets, function, worker.counts[N_BOXES], size.box_of.shape[1])
+        room, box, all_undecided = slack, 0, 0.0
+        for slot in range(n_slots):
+            if slack < 0:
+                return False
+            box += slot == worker.box_end[box]
+            worker.own_undecided[slot] = 0.0
+            if stack[node, slot, TIGHTEST] < stack[node, slot, LOOSEST]:
+                worker.own_undecided[slot] = charge(sets, worker, function, node, slot, box)
+                slack, all_undecided = (
+                    slack - worker.least_costs[slot],
+                    all_undecided + worker.own_undecided[slot],
+                )
+        if slack < 0:
+            return False
+        weight = _SLACK_CONSTRAINT_WEIGHT if function and all_undecided <= room else 1.0
+        for slot in range(n_slots):
+            if worker.own_undecided[slot]:
+                worker.undecided[slot] += weight * worker.own_undecided[slot]
+                limit, parts = worker.least_costs[slot] + slack, 0
+                for part in range(N_PARTS):
+                    parts |= (costs[slot, part] <= limit) << part
+                worker.open_parts[slot] = parts
+    for slot in range(n_slots):
+        if worker.undecided[slot]:
+            _keep_parts(worker, node, slot, worker.open_parts[slot])
+    return True
+
+
+@inlined
+def _branching_slot(worker: Worker, node: int) -> tuple[int, bool]:
+    """The slot with the most undecided weight left, or −1; and whether any slot had some."""
+    best, most, is_open = -1, 0.0, False
+    for slot in range(worker.counts[N_SLOTS]):
+        weight = worker.undecided[slot] * popcount(np.uint64(worker.open_parts[slot]))
+        is_open |= weight > 0
+        if (weight > most) & (worker.stack[node, slot, TIGHTEST] < worker.stack[node, slot, LOOSEST]):
+            best, most = slot, weight
+    return best, is_open
+
+
+@inlined
+def _branch(worker: Worker, node: int, slot: int) -> None:
+    """Leave the looser half of a slot's open parts at this node, and push the tighter half."""
+    stack, parts = worker.stack, worker.open_parts[slot]
+    for other in range(worker.counts[N_SLOTS]):
+        stack[node + 1, other, TIGHTEST] = stack[node, other, TIGHTEST]
+        stack[node + 1, other, LOOSEST] = stack[node, other, LOOSEST]
+    looser = parts & (parts - 1)
+    if popcount(np.uint64(parts)) > 2:
+        looser &= looser - 1
+    _keep_parts(worker, node, slot, looser)
+    _keep_parts(worker, node + 1, slot, parts - looser)
+
+
+@inlined
+def _score_leaf(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float) -> float:
+    """Record the node's inner model if it is below the cutoff. Returns its loss if so, and else infinity."""
+    n_conditions = size.box_of.shape[1]
+    worker.counts[WORK] += _LEAF_WORK * sets.n_words
+    loss = exact_loss(
+        sets, worker.scratch + SURELY_FLAGGED * sets.n_words, worker.counts[N_BOXES], n_conditions
+    )
+    if loss > cutoff:
+        return np.inf
+    row = min(worker.counts[N_FOUND], len(worker.found) - 1)
+    for condition in range(n_conditions):
+        worker.found[row, condition] = sets.first_threshold[worker.faces[condition]]
+    for slot in range(worker.counts[N_SLOTS]):
+        if worker.stack[node, slot, TIGHTEST] <= worker.stack[node, slot, LOOSEST]:
+            worker.found[row, worker.condition_of[slot]] = worker.stack[node, slot, TIGHTEST]
+    worker.found[row, n_conditions], worker.found_loss[row] = worker.counts[SHAPE], loss
+    if not size.collects:
+        # Threads may race here. The loser only prunes less, and each keeps its own best model.
+        size.best_loss[0] = min(size.best_loss[0], loss)
+    return loss
+
+
+@inlined
+def search_structure(sets: Sets, size: Size, worker: Worker) -> bool:
+    """Search below the node at the bottom of the stack. Returns False if it was stopped first."""
+    node, own_loss = as_int(0), np.inf if size.collects else worker.found_loss[0]
+    while node >= 0:
+        if should_stop(size, worker):
+            return False
+        cutoff = cutoff_to_beat(sets, size, min(own_loss, size.best_loss[0]))
+        if not narrow(sets, size, worker, node, cutoff):
+            node -= 1
+            continue
+        slot, is_open = _branching_slot(worker, node)
+        if not is_open:
+            own_loss = min(own_loss, _score_leaf(sets, size, worker, node, cutoff))
+            node -= 1
+        elif slot >= 0 and popcount(np.uint64(worker.open_parts[slot])) > 1:
+            _branch(worker, node, slot)
+            node += 1
+        # Otherwise the bound narrowed the node, and it is bounded again.
+    worker.counts[N_FOUND] += size.collects and own_loss < np.inf
+    return True
+
+
+@subroutine
+def _first_face(size: Size, worker: Worker, condition: int) -> int:
+    """Faces rise within a box, and boxes of equal length are in order."""
+    box_of, faces = size.box_of[worker.counts[SHAPE]], worker.faces
+    start, end = condition, condition + 1 + _n_later(size, worker, condition)
+    while start > 0 and box_of[start - 1] == box_of[condition]:
+        start -= 1
+    first, length = faces[condition - 1] + 1 if condition > start else 0, end - start
+    if start < length or box_of[start - length] != box_of[start - 1]:
+        return first
+    for earlier in range(start, condition):
+        if faces[earlier] != faces[earlier - length]:
+            return first
+    # Of two boxes that each have just one and the same face, the tighter is idle.
+    return max(first, faces[condition - length] + (length == 1))
+
+
+@subroutine
+def _n_later(size: Size, worker: Worker, condition: int) -> int:
+    """How many conditions of its box follow this one. Each needs a later face."""
+    box_of, end = size.box_of[worker.counts[SHAPE]], condition + 1
+    while end < len(box_of) and box_of[end] == box_of[condition]:
+        end += 1
+    return end - condition - 1
+
+
+@inlined
+def _add_level(sets: Sets, worker: Worker, slot: int, level: int) -> None:
+    union = worker.scratch + (INNER_SETS + slot) * sets.n_words
+    for word in range(0, sets.n_words, BLOCK_WORDS):
+        both = block_or(
+            load_block(sets.words, worker.inner[slot] + word), load_block(sets.words, level + word)
+        )
+        store_block(sets.words, union + word, both)
+    worker.inner[slot] = worker.outer[slot] = union
+    worker.held[slot, TIGHTEST] = -1
+
+
+@subroutine
+def _make_root(sets: Sets, size: Size, worker: Worker, n_chosen: int) -> None:
+    """Lay out the slots for the first faces, with any further conditions free.
+
+    A slot whose sets are given here, and not by thresholds, gets an empty range.
+    """
+    box_of, faces, root, n_slots = size.box_of[worker.counts[SHAPE]], worker.faces, worker.stack[0], 0
+    column = NOT_A_LEVEL
+    for condition in range(len(box_of)):
+        previous = column if condition and box_of[condition] == box_of[condition - 1] else NOT_A_LEVEL
+        column = sets.level_column[faces[condition]] if condition < n_chosen else NOT_A_LEVEL
+        slot, tightest, loosest = n_slots, 1, 0
+        if condition >= n_chosen:
+            worker.inner[slot], worker.outer[slot] = NO_ROWS * sets.n_words, ALL_ROWS * sets.n_words
+            if previous != NOT_A_LEVEL:
+                # The free condition may add a level to the set before it.
+                worker.outer[slot - 1] = ALL_ROWS * sets.n_words
+        elif column == NOT_A_LEVEL:
+            tightest = worker.ranges[n_chosen, condition, TIGHTEST]
+            loosest = worker.ranges[n_chosen, condition, LOOSEST]
+        elif column == previous:
+            _add_level(sets, worker, slot - 1, sets.set_of[sets.first_threshold[faces[condition]]])
+            continue
+        else:
+            worker.inner[slot] = worker.outer[slot] = sets.set_of[sets.first_threshold[faces[condition]]]
+        root[slot, TIGHTEST], root[slot, LOOSEST], worker.condition_of[slot] = tightest, loosest, condition
+        n_slots += 1
+        worker.box_end[box_of[condition]] = n_slots
+    worker.counts[N_SLOTS], worker.counts[N_BOXES] = n_slots, box_of[-1] + 1
+
+
+@inlined
+def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
+    """Search every structure that begins as the unit does. Returns False if it was stopped first."""
+    faces, ranges, n_faces = worker.faces, worker.ranges, len(sets.level_column)
+    n_shapes, n_conditions = size.box_of.shape
+    worker.counts[SHAPE], rest = unit % n_shapes, unit // n_shapes
+    for condition in range(size.n_fixed):
+        faces[condition], rest = rest % n_faces, rest // n_faces
+        if faces[condition] < _first_face(size, worker, condition):
+            return True
+    last = worker.counts[DEPTH]
+    while True:
+        is_open, worker.counts[DEPTH] = False, last
+        if faces[last] + _n_later(size, worker, last) < n_faces:
+            for condition in range(last):
+                ranges[last + 1, condition, TIGHTEST] = ranges[last, condition, TIGHTEST]
+                ranges[last + 1, condition, LOOSEST] = ranges[last, condition, LOOSEST]
+            ranges[last + 1, last, TIGHTEST] = sets.first_threshold[faces[last]]
+            ranges[last + 1, last, LOOSEST] = sets.first_threshold[faces[last] + 1] - 1
+            _make_root(sets, size, worker, last + 1)
+            if last + 1 == n_conditions:
+                if not search_structure(sets, size, worker):
+                    return False
+            elif should_stop(size, worker):
+                return False
+            else:
+                cutoff = cutoff_to_beat(sets, size, size.best_loss[0])
+                is_open = narrow(sets, size, worker, as_int(0), cutoff)
+        elif last < size.n_fixed:
+            return True
+        else:
+            last -= 1
+        if is_open:
+            for slot in range(worker.counts[N_SLOTS]):
+                if worker.undecided[slot]:
+                    ranges[last + 1, worker.condition_of[slot], TIGHTEST] = worker.stack[0, slot, TIGHTEST]
+                    ranges[last + 1, worker.condition_of[slot], LOOSEST] = worker.stack[0, slot, LOOSEST]
+            last += 1
+            if last >= size.n_fixed:
+                faces[last] = _first_face(size, worker, last)
+        elif last < size.n_fixed:
+            return True
+        else:
+            faces[last] += 1
+
+
+@kernel
+def search_units(sets: Sets, size: Size, worker: Worker) -> None:
+    """Take units until none is left. If it is stopped, it does its last structure again at the next call."""
+    counts = worker.counts
+    while True:
+        if counts[UNFINISHED_UNIT] == NO_UNIT:
+            number = take_next(size.next_unit)
+            if number >= size.n_units:
+                return
+            counts[UNFINISHED_UNIT], counts[DEPTH] = number * size.stride % size.n_units, 0
+        unit = counts[UNFINISHED_UNIT]
+        if not _search_unit(by_reference(sets), by_reference(size), by_reference(worker), unit):
+            return
+        counts[UNFINISHED_UNIT] = NO_UNIT

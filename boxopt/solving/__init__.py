@@ -1,0 +1,1 @@
+"""The pipeline that gives every model, and its two backends."""

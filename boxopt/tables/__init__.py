@@ -1,0 +1,1 @@
+"""Files and frames to typed columns, and screening those columns."""

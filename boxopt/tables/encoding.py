@@ -1,0 +1,210 @@
+"""Encoding a table in memory as float64 columns, for training or for a model's features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from boxopt.errors import InputError
+from boxopt.features import UNSEEN, Feature, Flags, Floats, Name, Reading, find_name
+from boxopt.runtime.text import nearest
+from boxopt.tables.frames import as_frame, column_names, frame_table
+from boxopt.tables.inference import column_types
+from boxopt.tables.levels import MISSING_CODE, UNSEEN_CODE, LevelCollector, LevelEncoder
+from boxopt.tables.table import Batch, Table, override
+from boxopt.tables.values import ValueReader, widened
+
+# The key in `DataFrame.attrs` under which a table that boxopt read keeps its overrides and doubts.
+ATTRS_KEY = "boxopt"
+_IN_PYTHON = " (in Python, such options are arguments of boxopt.read_table, which also takes a DataFrame)"
+
+
+class FeatureReader:
+    """Reads the columns that hold a model's features. `given` overrides the reading that the model keeps."""
+
+    def __init__(self, table: Table, features: Mapping[int, Feature], given: Reading) -> None:
+        self._table = table
+        kept = next((feature.reading for feature in features.values() if feature.reading), Reading())
+        # A model's columns may have been matched by position, or in another spelling.
+        kept = kept.renamed({str(feature.name): table.names[at] for at, feature in features.items()})
+        self.values = ValueReader(table, given, self._advice, kept)
+        kinds = {at: feature.kind for at, feature in features.items()}
+        self._types = column_types(table, kinds, given, kept)
+        self.levels = {
+            at: LevelEncoder(feature.levels, self.values.markers)
+            for at, feature in features.items()
+            if feature.kind == "category"
+        }
+
+    def read(self, batch: Batch, position: int) -> NDArray[Any]:
+        """Numbers, dates, or the codes of levels."""
+        if position in self.levels:
+            return self.levels[position].codes(batch.columns[position])
+        return self.values.read(batch, position, self._types[position])
+
+    def _advice(self, position: int) -> str:
+        if position in self._types and self._types[position].kind == "date":
+            option = override("--date-format", self._table.names[position], "FORMAT")
+            return f"correct it, leave the cell empty, or pass {option}"
+        return "correct it, or leave the cell empty"
+
+
+def learn_features(X: Any, *, keep_order: bool = False) -> tuple[tuple[Feature, ...], Floats]:
+    """Find the kind of each column of a training table, and encode it. A float64 array is not copied.
+
+    With `keep_order`, an ordered `Categorical` gives an ordered feature.
+    """
+    frame = as_frame(X)
+    if frame.shape[0] == 0:
+        raise InputError("the table has no rows")
+    if frame.shape[1] == 0:
+        raise InputError("the table has no feature columns")
+    names = column_names(frame)
+    if isinstance(frame, np.ndarray) and frame.dtype.kind in "fiub":
+        return tuple(map(Feature, names)), np.asarray(widened(frame), dtype=np.float64)
+    attrs = getattr(frame, "attrs", {}).get(ATTRS_KEY, {})
+    reading, doubts = Reading(**attrs.get("reading", {})), attrs.get("doubts", {})
+    kept = None if reading == Reading() else reading
+    if isinstance(frame, pd.DataFrame) and set(frame.dtypes) == {np.dtype(np.float64)}:
+        # Taking the columns of a wide table one by one is slow.
+        numbers = (Feature(name, reading=kept, doubt=doubts.get(name, "")) for name in names)
+        return tuple(numbers), np.array(frame.to_numpy(), order="F")
+    table = frame_table(frame, names, range(len(names)), typed=True)
+    (batch,) = table.batches()
+    values = ValueReader(table, Reading(), lambda _: 'correct it, or use astype("category") for levels')
+    features, matrix = [], np.empty(frame.shape, order="F")
+    for at, name in enumerate(names):
+        column_type = table.declared[at]
+        doubt = column_type.doubt and f"Column {name!r} {column_type.doubt}{_IN_PYTHON}."
+        feature = Feature(name, column_type.kind, reading=kept, doubt=doubts.get(name, doubt))
+        if column_type.kind == "category":
+            order = column_type.order if keep_order else ()
+            collector = LevelCollector(column_type._replace(order=order), values.markers)
+            collector.add(batch.columns[at])
+            column = collector.finish()[0]
+            feature = replace(feature, levels=tuple(column.categories), ordered=bool(order))
+            matrix[:, at] = _encoded(column.codes)
+        else:
+            with python_advice():
+                matrix[:, at] = _encoded(values.read(batch, at, column_type))
+            if at in table.doubts and not feature.doubt:
+                feature = replace(feature, doubt=f"{table.doubts[at].removesuffix('.')}{_IN_PYTHON}.")
+        features.append(feature)
+    return tuple(features), matrix
+
+
+def encode_columns(
+    features: Sequence[Feature], X: Any, wanted: Iterable[int]
+) -> tuple[int, dict[int, Floats]]:
+    """Return a new table's row count and wanted features: by name from a DataFrame, else by position."""
+    frame, wanted = as_frame(X), list(wanted)
+    names = [feature.name for feature in features]
+    columns = list(getattr(frame, "columns", ()))
+    positions = array_positions(names, columns)
+    if isinstance(frame, np.ndarray):
+        if frame.shape[1] != len(features):
+            raise InputError(
+                f"the table has {frame.shape[1]} columns, but the model was fitted on {len(features)}"
+            )
+        positions = list(range(len(features)))
+    found = [positions[at] if positions else find_name(names[at], columns) for at in wanted]
+    absent = [repr(names[index]) for index, position in zip(wanted, found, strict=True) if position is None]
+    if absent:
+        raise InputError(f"the table has no column {', '.join(absent)}, which the rules use")
+    table = frame_table(
+        frame, [names[at] for at in wanted], [at for at in found if at is not None], typed=False
+    )
+    (batch,) = table.batches()
+    with python_advice():
+        reader = FeatureReader(table, {at: features[index] for at, index in enumerate(wanted)}, Reading())
+        return len(frame), {index: _encoded(reader.read(batch, at)) for at, index in enumerate(wanted)}
+
+
+def array_positions(features: Sequence[Name], columns: Sequence[object]) -> list[int] | None:
+    """The column of each feature of a model fitted on an array, whose names x0, x1, ... are boxopt's own.
+
+    None if the model has real names, or the table uses the same ones.
+    """
+    names = [f"x{position}" for position in range(len(features) + 1)]
+    if list(features) != names[:-1]:
+        return None
+    position_of = {str(column).lower(): position for position, column in enumerate(columns)}
+    if "x0" not in position_of and all(name in position_of for name in names[1:]):
+        return [position_of[name] for name in names[1:]]
+    n_shared = sum(name in position_of for name in names[:-1])
+    return list(range(len(columns))) if len(columns) == len(features) >= 2 * n_shared else None
+
+
+@contextmanager
+def python_advice() -> Iterator[None]:
+    """Messages name the command line's options, so tell a Python caller where to find those."""
+    try:
+        yield
+    except InputError as error:
+        if " --" not in str(error):
+            raise
+        raise InputError(f"{error}{_IN_PYTHON}") from None
+
+
+def _encoded(values: NDArray[Any]) -> Floats:
+    if values.dtype.kind == "M":
+        return np.where(np.isnat(values), np.nan, values.astype(np.int64))
+    if values.dtype.kind == "i":
+        return np.where(values == MISSING_CODE, np.nan, np.where(values == UNSEEN_CODE, UNSEEN, values))
+    return values
+
+
+# A row of weight 0 would drop out of the search, but a positive worth nothing still uses up a budget.
+_MIN_RELATIVE_AMOUNT = 1e-3
+
+
+def checked_amounts(amount: Any, features: Sequence[Feature], matrix: Floats, is_positive: Flags) -> Floats:
+    """Amounts from a feature's name, or as `usable_amounts` takes them."""
+    if isinstance(amount, str | int):
+        names = [feature.name for feature in features]
+        if (position := find_name(amount, names)) is None:
+            raise InputError(f"there is no feature {amount!r} for the amount{nearest(amount, names)}")
+        if features[position].kind != "number":
+            raise InputError(f"the amount must be a number, but {amount!r} is a {features[position].kind}")
+        amount = matrix[:, position]
+    return usable_amounts(amount, is_positive)
+
+
+def usable_amounts(amount: Any, is_positive: Flags) -> Floats:
+    """One for each row. A positive must have one of 0 or more; any other row that lacks one counts as 0."""
+    if np.shape(amount) != is_positive.shape:
+        raise InputError(
+            f"the amount needs a column's name, or a number for each of the {len(is_positive)} rows"
+        )
+    column = pd.Series(amount)
+    if column.dtype.kind in "mM":
+        raise InputError("amounts must be numbers, not dates or durations")
+    try:
+        amounts = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"amounts must be numbers: {error}") from error
+    if len(unusable := np.flatnonzero(is_positive & ~(np.isfinite(amounts) & (amounts >= 0)))):
+        found = "none" if np.isnan(amounts[unusable[0]]) else f"{amounts[unusable[0]]:g}"
+        raise InputError(
+            f"each positive needs an amount of 0 or more, but row {unusable[0] + 1:,} has {found} "
+            f"({len(unusable):,} in all); fill those in, or leave the rows out"
+        )
+    return np.where(np.isfinite(amounts), amounts, 0)
+
+
+def mean_amount(amounts: Floats, is_positive: Flags, weights: Floats) -> float:
+    mean = float(np.average(amounts[is_positive], weights=weights[is_positive]))
+    if not 0 < mean < np.inf:
+        raise InputError(f"the positives' mean amount is {mean:g}, so they cannot be weighed by it")
+    return mean
+
+
+def relative_amounts(amounts: Floats, mean: float, is_positive: Flags) -> Floats:
+    """Factors for the row weights. They average 1, so the costs keep their meaning in any currency."""
+    return np.where(is_positive, np.maximum(amounts / mean, _MIN_RELATIVE_AMOUNT), 1.0)

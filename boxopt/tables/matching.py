@@ -1,0 +1,195 @@
+"""Reading new rows for a saved model. The model's features give the type of each column."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from boxopt.boxes import Boxes, check_mentions, encoded_for
+from boxopt.errors import InputError
+from boxopt.features import UNSEEN, Feature, Flags, Floats, Name, find_name
+from boxopt.runtime.files import PathLike
+from boxopt.runtime.text import counted
+from boxopt.tables.encoding import FeatureReader, array_positions
+from boxopt.tables.levels import MISSING_CODE, UNSEEN_CODE, LevelEncoder, LevelMatcher
+from boxopt.tables.opening import open_table
+from boxopt.tables.table import Batch, FileStyle, Table, listed
+
+
+@dataclass(frozen=True)
+class ModelData:
+    """Rows to predict. `is_positive` is None without a label column, and valid only where `is_labelled`."""
+
+    X: pd.DataFrame
+    is_positive: Flags | None
+    is_labelled: Flags
+    weights: Floats
+    notes: tuple[str, ...] = ()
+
+    def encoded(self, boxes: Boxes) -> dict[int, Floats]:
+        """The columns that the rules use. With no condition, `X` has no column to match."""
+        return encoded_for(boxes, self.X)[1] if boxes.used_features else {}
+
+
+def read_for_model(
+    source: PathLike, boxes: Boxes, style: FileStyle, *, weight: str | None = None, extra: Iterable[int] = ()
+) -> ModelData:
+    """Read the features that the rules use, and also those at positions `extra` if the file has them."""
+    with open_for_model(source, boxes, style, weight=weight, extra=extra) as reader:
+        parts = [reader.read(batch) for batch in reader.table.batches()]
+        if not parts:
+            raise InputError(f"{reader.table.source} has a header but no rows")
+        flags = [part.is_positive for part in parts if part.is_positive is not None]
+        return ModelData(
+            pd.concat([part.X for part in parts], ignore_index=True),
+            np.concatenate(flags) if flags else None,
+            np.concatenate([part.is_labelled for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            tuple(reader.notes()),
+        )
+
+
+@contextmanager
+def open_for_model(
+    source: PathLike, boxes: Boxes, style: FileStyle, *, weight: str | None = None, extra: Iterable[int] = ()
+) -> Iterator[ModelReader]:
+    kept = boxes.features[0].reading if boxes.features else None
+    style = replace(style, kept_header_rows=kept.header_rows if kept else None)
+    with open_table(source, style, [boxes.features[index].name for index in boxes.used_features]) as table:
+        yield ModelReader(table, boxes, style, weight, extra)
+
+
+class ModelReader:
+    """Converts batches to the model's features and labels, in constant memory."""
+
+    def __init__(
+        self, table: Table, boxes: Boxes, style: FileStyle, weight: str | None, extra: Iterable[int]
+    ) -> None:
+        self.table, self._boxes = table, boxes
+        self._positions, self.target_at = _match_columns(table, boxes, extra)
+        self._weight_at = None if weight is None else table.position(weight, "--weight")
+        if weight is not None and self.target_at is None:
+            raise InputError(f"--weight is for scoring, but {table.source} lacks the model's label column")
+        features = {at: boxes.features[index] for index, at in self._positions.items()}
+        self._reader = FeatureReader(table, features, style)
+        self._values, self._levels = self._reader.values, self._reader.levels
+        self._labels = LevelEncoder([boxes.labels.negative, boxes.labels.positive], self._values.markers)
+        self._is_one_against_rest = boxes.labels.negative == f"not {boxes.labels.positive}"
+
+    def weigh_by(self, name: str) -> None:
+        """Read row weights from this column, whether or not the table has labels."""
+        self._weight_at = self.table.position(name, "--weight")
+
+    def read(self, batch: Batch) -> ModelData:
+        n_rows = len(batch.lines)
+        columns: dict[Name, Any] = {}
+        for index, at in self._positions.items():
+            feature, values = self._boxes.features[index], self._reader.read(batch, at)
+            columns[feature.name] = _categorical(feature, values) if feature.kind == "category" else values
+        X = pd.DataFrame(columns, index=pd.RangeIndex(n_rows), copy=False)
+        weights = np.ones(n_rows) if batch.weights is None else batch.weights
+        if self._weight_at is not None:
+            weights = self._values.weights(batch, self._weight_at)
+        elif batch.weights is not None:
+            self.table.note("Rows count with the weights that the file gives them.")
+        if self.target_at is None:
+            return ModelData(X, None, np.zeros(n_rows, dtype=bool), weights)
+        codes = self._labels.codes(batch.columns[self.target_at])
+        return ModelData(
+            X, codes == 1, codes != MISSING_CODE if self._is_one_against_rest else codes >= 0, weights
+        )
+
+    def notes(self) -> list[str]:
+        """The notes for the user about the batches read so far."""
+        notes = list(self.table.notes)
+        passing_unseen = {
+            self._positions[part.feature]
+            for box in self._boxes
+            for part in box
+            if part.holds(self._boxes.features[part.feature], np.array([UNSEEN]))[0]
+        }
+        notes += [
+            f"Column {self.table.names[at]!r} has levels that the model never saw in "
+            f"{counted(known.n_unseen, 'row')}, such as {listed(known.examples)}; "
+            + (
+                'they pass "is not", and fail any other condition on it.'
+                if at in passing_unseen
+                else "they fail any condition on it."
+            )
+            for at, known in self._levels.items()
+            # Rules that were typed know only the levels that they name.
+            if known.n_unseen and not self._boxes._mentions
+        ]
+        if self._labels.n_unseen and not self._is_one_against_rest:
+            notes.append(
+                f"Not scored: {counted(self._labels.n_unseen, 'row')} with a label that the model does not "
+                f"have, such as {listed(self._labels.examples)}."
+            )
+        if self._labels.n_missing:
+            notes.append(f"Not scored: {counted(self._labels.n_missing, 'row')} with no label.")
+        return notes
+
+
+def _categorical(feature: Feature, codes: NDArray[np.intp]) -> pd.Categorical:
+    """An unseen level is not missing. All of them become one more level, longer than any known one."""
+    unseen = "unseen " + max(map(str, feature.levels), key=len, default="")
+    levels = pd.Index([*feature.levels, unseen], dtype=object)
+    return pd.Categorical.from_codes(np.where(codes == UNSEEN_CODE, len(feature.levels), codes), levels)
+
+
+def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[dict[int, int], int | None]:
+    """The column of each wanted feature, and that of the label if there is one."""
+    names, target = [feature.name for feature in boxes.features], boxes.labels.target
+    wanted = sorted({*boxes.used_features, *extra})
+    if _matches_by_position(table, boxes):
+        if names != table.names:
+            table.note("Columns were matched to the model's features by position, for want of names.")
+        return {index: index for index in wanted}, len(names) if len(table.names) > len(names) else None
+    check_mentions(boxes, table.names)
+    found = {index: find_name(names[index], table.names) for index in wanted}
+    if table.has_header and (shifted := array_positions(names, table.names)):
+        table.note(
+            "Columns were matched to the model's features by position, since it was fitted on an array."
+        )
+        found = {index: shifted[index] for index in wanted}
+    absent = [names[index] for index in boxes.used_features if found[index] is None]
+    if len(absent) > 1:
+        raise InputError(
+            f"{table.source} has no columns {listed(absent)}, which the rules use; "
+            f"it has {listed(table.names)}"
+        )
+    if absent:
+        table.position(absent[0], "the rules")
+    positions = {index: at for index, at in found.items() if at is not None}
+    return positions, None if target is None else find_name(target, table.names)
+
+
+def _matches_by_position(table: Table, boxes: Boxes) -> bool:
+    """Whether the file or the model lacks names, and the file has the features and at most a label."""
+    names = [str(feature.name) for feature in boxes.features]
+    n_extra = len(table.names) - len(names)
+    is_from_array = names in ([f"{prefix}{index}" for index in range(len(names))] for prefix in ("x", ""))
+    is_from_headerless = all(re.fullmatch(r"column\d+", name) for name in names)
+    if table.has_header:
+        shares_a_name = any(find_name(name, table.names) is not None for name in names)
+        return (is_from_array or is_from_headerless) and not shares_a_name and n_extra == 0
+    if is_from_headerless and n_extra:
+        return False
+    if n_extra == 1:
+        return _ends_with_labels(table, boxes)
+    return n_extra == 0
+
+
+def _ends_with_labels(table: Table, boxes: Boxes) -> bool:
+    matcher = LevelMatcher([boxes.labels.negative, boxes.labels.positive])
+    batch = next(table.batches(), None)
+    return batch is not None and all(
+        matcher.find(cell) is not None for cell in set(batch.columns[-1].tolist())
+    )

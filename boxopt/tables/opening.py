@@ -1,0 +1,199 @@
+"""Opening a file of any format as a `Table`. The format is detected from the content, not from the name."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from boxopt.errors import InputError
+from boxopt.features import Name
+from boxopt.runtime.files import PathLike
+from boxopt.tables.arff import is_arff, read_arff
+from boxopt.tables.delimited import OpenBytes, detect_encoding, read_delimited
+from boxopt.tables.parquet import read_parquet
+from boxopt.tables.table import MAX_LINE_BYTES, FileStyle, Table, listed
+
+# pandas infers compression from a file's name, which standard input lacks, and only for its own readers.
+_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+_ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
+# Apart from its padding, a tar archive of a CSV file would pass for text.
+_TAR, _TAR_OFFSET = (b"ustar\0", b"ustar  \0"), 257
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_HEAD_BYTES = 1 << 20
+
+
+@contextmanager
+def open_table(
+    source: PathLike, style: FileStyle, expected: Sequence[Name] = (), max_rows: int | None = None
+) -> Iterator[Table]:
+    """`source` is a path, or "-" for standard input. `expected` names columns that the file should have.
+
+    A text file's lines are counted only up to just beyond `max_rows`.
+    """
+    name = "standard input" if source == "-" else str(source)
+    with ExitStack() as cleanup:
+        try:
+            table = _read(name, _seekable_path(source, cleanup), style, expected, max_rows, cleanup)
+        except _READ_ERRORS as error:
+            raise _read_error(name, error) from error
+        table.close = cleanup.close
+        yield table
+
+
+def _seekable_path(source: PathLike, cleanup: ExitStack) -> Path:
+    """A path that can be read repeatedly. A pipe is copied, as its last line can decide the format."""
+    if source == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError("nothing is piped to standard input; give a file, or pipe a table in")
+        return _copy_to_disk(sys.stdin.buffer, cleanup)
+    path = Path(source)
+    if path.is_dir():
+        raise InputError(f"{source} is a folder; give a file in it")
+    if path.is_char_device():
+        raise InputError(f"{source} is a device, not a file")
+    if path.is_file():
+        return path
+    with path.open("rb") as pipe:
+        return _copy_to_disk(pipe, cleanup)
+
+
+def _copy_to_disk(stream: IO[bytes], cleanup: ExitStack) -> Path:
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="boxopt-", ignore_cleanup_errors=True))
+    path = Path(folder, "table")
+    with path.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+    return path
+
+
+def _read(
+    name: str,
+    path: Path,
+    style: FileStyle,
+    expected: Sequence[Name],
+    max_rows: int | None,
+    cleanup: ExitStack,
+) -> Table:
+    opener = _decompressing_opener(name, path, cleanup)
+
+    def open_bytes() -> IO[bytes]:
+        # A reader that only looked ahead never gets to the end, where it would close its stream.
+        return cleanup.enter_context(opener())
+
+    with open_bytes() as stream:
+        head = stream.read(_HEAD_BYTES)
+    if head.startswith((_ZIP, _OLD_EXCEL)):
+        from boxopt.tables.excel import read_workbook
+
+        with open_bytes() as stream:
+            return read_workbook(name, stream, style, expected)
+    if head.startswith(_TAR, _TAR_OFFSET):
+        raise InputError(f"{name} is a tar archive; unpack it and give one file")
+    if style.sheet is not None:
+        raise InputError(f"--sheet is for workbooks, and {name} is not one")
+    if head.startswith(_PARQUET):
+        if style.header_rows:
+            raise InputError(
+                f"--header-rows is for text files and workbooks, and {name} names its own columns"
+            )
+        return read_parquet(name, open_bytes)
+
+    notes: list[str] = []
+    # This refuses what is no text at all, before a large file is read through.
+    encoding = style.encoding or detect_encoding(name, lambda: io.BytesIO(head), [])
+    n_lines, n_bytes, beyond_ascii = _measure(name, open_bytes, max_rows)
+    if not style.encoding and not encoding.startswith(("utf-16", "utf-32", "utf-8-sig")):
+        encoding = detect_encoding(name, lambda: io.BytesIO(beyond_ascii), notes)
+
+    def read_lines() -> Iterator[str]:
+        return _lines(name, open_bytes, encoding)
+
+    table = (
+        read_arff(name, read_lines)
+        if is_arff(read_lines())
+        else read_delimited(name, read_lines, style, expected)
+    )
+    table.notes[:0] = notes
+    table.estimated_rows, table.row_bytes = n_lines, n_bytes // max(n_lines, 1)
+    return table
+
+
+def _measure(name: str, open_bytes: OpenBytes, max_lines: int | None) -> tuple[int, int, bytes]:
+    """The numbers of lines and bytes, and the text from the first block that is not all ASCII.
+
+    Going through the bytes takes a small part of the time that parsing does, so a limit is found early.
+    """
+    n_lines = n_bytes = unbroken = 0
+    beyond_ascii: list[bytes] = []
+    with open_bytes() as stream:
+        while (max_lines is None or n_lines <= max_lines) and (block := stream.read(_HEAD_BYTES)):
+            n_breaks = block.count(b"\n") or block.count(b"\r")
+            n_lines, n_bytes = n_lines + n_breaks, n_bytes + len(block)
+            unbroken = 0 if n_breaks else unbroken + len(block)
+            if unbroken >= MAX_LINE_BYTES:
+                raise InputError(f"{name} has a line beyond the limit of {MAX_LINE_BYTES:,} bytes")
+            if len(beyond_ascii) == 1 or not (beyond_ascii or block.isascii()):
+                beyond_ascii.append(block)
+    return n_lines, n_bytes, b"".join(beyond_ascii)
+
+
+def _decompressing_opener(name: str, path: Path, cleanup: ExitStack) -> OpenBytes:
+    with path.open("rb") as stream:
+        magic = stream.read(8)
+    for signature, module in _COMPRESSIONS.items():
+        if magic.startswith(signature):
+            return lambda: module.open(path, "rb")
+    if magic.startswith(_ZIP):
+        archive = cleanup.enter_context(zipfile.ZipFile(path))
+        if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+            member = _only_member(name, archive)
+            return lambda: archive.open(member)
+    return lambda: path.open("rb")
+
+
+def _only_member(name: str, archive: zipfile.ZipFile) -> str:
+    members = [entry for entry in archive.infolist() if not entry.is_dir()]
+    members = [entry for entry in members if not Path(entry.filename).name.startswith(".")]
+    if len(members) != 1:
+        found = listed([entry.filename for entry in members]) or "no file"
+        raise InputError(f"{name} holds {found}; unpack it and give one file")
+    try:
+        archive.open(members[0]).close()
+    except RuntimeError as error:
+        raise InputError(f"{name} is encrypted, or packed in an unknown way; unpack it first") from error
+    return members[0].filename
+
+
+def _lines(name: str, open_bytes: OpenBytes, encoding: str) -> Iterator[str]:
+    try:
+        with io.TextIOWrapper(open_bytes(), encoding=encoding, newline="") as text:
+            yield text.readline().lstrip("\ufeff")
+            yield from text
+    except UnicodeDecodeError as error:
+        with io.TextIOWrapper(open_bytes(), encoding=encoding, errors="replace") as text:
+            number = next((number for number, line in enumerate(text, start=1) if "\ufffd" in line), 1)
+        raise InputError(
+            f"{name}, line {number}: this is not {encoding.removesuffix('-sig')} text; "
+            "correct it, or pass another --encoding"
+        ) from error
+    except UnicodeError as error:
+        raise InputError(f"{name} is not {encoding} text; pass another --encoding") from error
+    except _READ_ERRORS as error:
+        raise _read_error(name, error) from error
+
+
+def _read_error(name: str, error: Exception) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"cannot read {name}: no such file")
+    cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+    return InputError(f"cannot read {name}: {cause}")

@@ -1,0 +1,225 @@
+"""Warnings about columns that give the label away, or that only mark time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from boxopt.boxes import Boxes
+from boxopt.conditions import Interval, LevelSet, threshold_text
+from boxopt.features import Feature, Flags, Floats, doubt_warnings
+from boxopt.problem import Problem
+from boxopt.tables.screening import is_counter
+from boxopt.tables.table import listed, quoted
+from boxopt.validation.splits import Scheme
+
+_MIN_PRECISION = 0.98
+# A column that alone catches this share of the positives is the label under another name.
+_MIN_THRESHOLD_RECALL = 0.98
+# A flag is set in hardly any negative, so a small share of the positives is already suspect.
+_MIN_FLAG_RECALL = 0.05
+_MIN_LEVEL_RECALL = 0.25
+_MIN_FLAG_SPECIFICITY = 0.995
+# The limit on the probability of the evidence by chance, times the number of columns.
+_MAX_P_VALUE = 1e-6
+_MIN_ROWS = 5
+
+
+class _Evidence(NamedTuple):
+    """The rows that meet a condition on one column, and the recall at which that suggests a leak."""
+
+    condition: str
+    rows: Flags
+    min_recall: float
+
+
+def find_leaks(problem: Problem) -> dict[int, str]:
+    """A warning, by position, for each column that seems to record the outcome rather than predict it."""
+    warnings = {}
+    for position, feature in enumerate(problem.features):
+        column = np.ascontiguousarray(problem.X[:, position])
+        find_evidence = _level_evidence if feature.kind == "category" else _threshold_evidence
+        found = [*_flag_evidence(feature, column, problem), *find_evidence(feature, column, problem)]
+        warning = next(filter(None, (_warning(feature, evidence, problem) for evidence in found)), None)
+        if warning:
+            warnings[position] = warning
+    return warnings
+
+
+def adjacent_flags(problem: Problem, leaks: Collection[int]) -> list[int]:
+    """The other columns in a run of similar flags that holds several leaks.
+
+    A flag for a rare or random cause shows nothing in the figures, but is recorded with the others.
+    """
+    if len(leaks) < 2:
+        return []
+    neighbours = []
+    for kind, members in groupby(range(problem.n_features), lambda at: _flag_default(problem, at)):
+        run = list(members)
+        if kind is not None and sum(at in leaks for at in run) >= 2:
+            neighbours += [at for at in run if at not in leaks]
+    return neighbours
+
+
+def rule_warnings(problem: Problem, boxes: Boxes | None) -> list[str]:
+    """The warnings about the columns that the rules use."""
+    if boxes is None:
+        return []
+    return [*_counter_warnings(problem, boxes), *doubt_warnings(problem.features, boxes.used_features)]
+
+
+def _counter_warnings(problem: Problem, boxes: Boxes) -> list[str]:
+    """A warning for each row counter that the rules use, if the positives are contiguous."""
+    if np.count_nonzero(np.diff(problem.y, prepend=False, append=False)) > 2:
+        return []
+    used = {at: problem.features[at] for at in boxes.used_features}
+    return [
+        f"The rules use {feature.name!r}, which counts the rows, and the positives stand together in the "
+        f"file. Unless it is a real measurement, they mean nothing: pass --drop {feature.name!r}."
+        for at, feature in used.items()
+        if feature.kind == "number" and is_counter(problem.X[:, at])
+    ]
+
+
+def _flag_default(problem: Problem, position: int) -> str | None:
+    """The value that nearly all negatives share, or None if there is none or the column is constant."""
+    column = problem.X[:, position]
+    usual, is_usual = _usual_value(column, problem)
+    if is_usual.all() or not _is_flag(is_usual, problem):
+        return None
+    return _value_text(problem.features[position], usual)
+
+
+def _usual_value(column: Floats, problem: Problem) -> tuple[float, Flags]:
+    """The negatives' median, which is the value that nearly all of them share if any is, and its rows."""
+    negatives = column[~problem.y]
+    usual = float(np.partition(negatives, len(negatives) // 2)[len(negatives) // 2])
+    return usual, np.isnan(column) if np.isnan(usual) else column == usual
+
+
+def _is_flag(is_usual: Flags, problem: Problem) -> bool:
+    negatives = is_usual[~problem.y]
+    return int(np.count_nonzero(negatives)) / len(negatives) >= _MIN_FLAG_SPECIFICITY
+
+
+def _warning(feature: Feature, evidence: _Evidence, problem: Problem) -> str | None:
+    if not evidence.rows.any():
+        return None
+    caught = problem.weights[evidence.rows & problem.y]
+    n_caught, marked = np.count_nonzero(caught), problem.weights[evidence.rows].sum()
+    base_rate = problem.total_positive / (problem.total_positive + problem.total_negative)
+    if n_caught < _MIN_ROWS or base_rate**n_caught * problem.n_features > _MAX_P_VALUE:
+        return None
+    precision, share = caught.sum() / marked, caught.sum() / problem.total_positive
+    if precision < max(_MIN_PRECISION, 1 - (1 - base_rate) / 10) or share < evidence.min_recall:
+        return None
+    return (
+        f"Column {feature.name!r} may give the label away: where it is {evidence.condition}, "
+        f"{int(100 * precision)}% of the rows are positive ({int(100 * share)}% of all positives). "
+        f"If it is not known before the outcome, leave it out with --drop {feature.name!r}."
+    )
+
+
+def _flag_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
+    """The rows where the column is missing, and those where it differs from the negatives' usual value."""
+    is_missing = np.isnan(column)
+    yield _Evidence("missing", is_missing, _MIN_LEVEL_RECALL)
+    usual, is_usual = _usual_value(column, problem)
+    if _is_flag(is_usual, problem):
+        yield _Evidence(f"not {_value_text(feature, usual)}", ~is_usual & ~is_missing, _MIN_FLAG_RECALL)
+
+
+def _level_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
+    codes = np.nan_to_num(column, nan=len(feature.levels)).astype(np.intp)
+    positive, total = (
+        np.bincount(codes, weights) for weights in (problem.weights * problem.y, problem.weights)
+    )
+    is_predictive = (positive >= _MIN_PRECISION * total) & (np.bincount(codes) >= _MIN_ROWS) & (total > 0)
+    predictive = np.flatnonzero(is_predictive[: len(feature.levels)])
+    if len(predictive):
+        levels = listed([feature.levels[code] for code in predictive], " or ", limit=4)
+        yield _Evidence(levels, np.isin(codes, predictive), _MIN_LEVEL_RECALL)
+
+
+def _threshold_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
+    """The rows on one side of a threshold, for thresholds that keep nearly every positive."""
+    positives = np.sort(column[problem.y & ~np.isnan(column)])
+    if len(positives):
+        for n_outliers in sorted({0, int((1 - _MIN_THRESHOLD_RECALL) * len(positives))}):
+            low, high = float(positives[n_outliers]), float(positives[-1 - n_outliers])
+            yield _Evidence(f"at least {_value_text(feature, low)}", column >= low, _MIN_THRESHOLD_RECALL)
+            yield _Evidence(f"at most {_value_text(feature, high)}", column <= high, _MIN_THRESHOLD_RECALL)
+
+
+def _value_text(feature: Feature, value: float) -> str:
+    if np.isnan(value):
+        return "missing"
+    return (
+        quoted(feature.levels[int(value)]) if feature.kind == "category" else threshold_text(feature, value)
+    )
+
+
+_YEAR_WORDS = {"year", "yr", "fy", "jahr", "année", "annee", "año", "ano", "vintage"}
+_CALENDAR_WORDS = _YEAR_WORDS | {"month", "quarter", "week", "day", "date", "period", "time", "timestamp"}
+# These say when something else happened than the row, so new rows repeat them.
+_PAST_WORDS = {"birth", "born", "dob", "birthdate", "built", "founded", "model", "made"}
+_FIRST_YEAR, _LAST_YEAR = 1900, 2100
+_MIN_TIME_ROWS = 50
+# The share, of as many changes from row to row as chance gives, below which the values come in long runs.
+_MAX_CHANGES = 0.05
+_MIN_SHARE_IN_ORDER = 0.98
+
+
+def time_warnings(problem: Problem, boxes: Boxes | None, scheme: Scheme = Scheme()) -> list[str]:  # noqa: B008
+    times = scheme.keys if scheme.kind == "time" else None
+    tested = {
+        part.feature
+        for box in boxes or ()
+        for part in box
+        if isinstance(part, LevelSet) or (isinstance(part, Interval) and (part.has_lower or part.has_upper))
+    }
+    warnings = []
+    for at in sorted(tested):
+        feature = problem.features[at]
+        if reason := _why_it_marks_time(feature, problem.X[:, at], times):
+            warnings.append(
+                f"The rules use {feature.name!r}, which {reason}. If it only marks when a row was recorded, "
+                f"they will not hold for later rows: leave it out with --drop {feature.name!r}."
+            )
+    return warnings
+
+
+def _why_it_marks_time(feature: Feature, column: Floats, times: Floats | None) -> str | None:
+    """Without `times`, the file's order may be any, so it counts only if the column's name agrees."""
+    words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*", str(feature.name))}
+    in_order = column if times is None else column[np.argsort(times, kind="stable")]
+    values = in_order[~np.isnan(in_order)]
+    if not words & _PAST_WORDS:
+        if feature.kind == "date":
+            return "is a date"
+        if words & _YEAR_WORDS and _are_years(feature, values):
+            return "is a year"
+    if len(values) < _MIN_TIME_ROWS or (times is None and not words & _CALENDAR_WORDS):
+        return None
+    steps, when = (
+        np.diff(values),
+        "down the file" if times is None else "from the first row in time to the last",
+    )
+    n_changes = np.count_nonzero(steps)
+    shares = np.unique(values, return_counts=True)[1] / len(values)
+    if 0 < n_changes < _MAX_CHANGES * len(steps) * (1 - shares @ shares):
+        return f"changes only {'once' if n_changes == 1 else f'{n_changes:,} times'} {when}"
+    n_rises = np.count_nonzero(steps > 0)
+    if n_changes >= _MIN_TIME_ROWS and max(n_rises, n_changes - n_rises) >= _MIN_SHARE_IN_ORDER * n_changes:
+        return f"{'rises' if 2 * n_rises > n_changes else 'falls'} steadily {when}"
+    return None
+
+
+def _are_years(feature: Feature, values: Floats) -> bool:
+    if feature.kind == "category":
+        return all(re.search(r"(?:19|20)\d\d", str(level)) for level in feature.levels)
+    return bool(((values >= _FIRST_YEAR) & (values <= _LAST_YEAR)).all())

@@ -1,0 +1,236 @@
+"""What rules achieved on rows that they were not learnt from, and how stable they were."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, astuple, dataclass
+from typing import Any, NamedTuple
+
+from boxopt.boxes import Boxes
+from boxopt.conditions import Condition, Equals, Interval, LevelSet, Missing, threshold_text
+from boxopt.errors import InputError
+from boxopt.features import Level, Name
+from boxopt.result import counts_to_dict
+from boxopt.score import Counts
+from boxopt.validation.figures import Evaluation
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """A column or a condition, and the number of folds that used it. A threshold has its range there."""
+
+    column: Name
+    text: str
+    is_in_model: bool
+    n_folds: int
+    lowest: str | None = None
+    highest: str | None = None
+
+
+@dataclass(frozen=True)
+class Stability:
+    """`n_folds` counts the folds that gave a model. `conditions` are those of the final model."""
+
+    n_folds: int
+    columns: tuple[Recurrence, ...]
+    conditions: tuple[Recurrence, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {name: [asdict(each) for each in getattr(self, name)] for name in ("columns", "conditions")}
+        return {"n_folds": self.n_folds, **lists}
+
+
+class _Test(NamedTuple):
+    """One end of an interval, or one level. Tests of one `kind` differ at most in their threshold."""
+
+    kind: object
+    threshold: float | None
+    condition: Condition
+    levels_named: tuple[Level, ...] = ()
+
+
+def stability_of(final: Boxes, models: Sequence[Boxes]) -> Stability:
+    counts = {at: sum(at in model.used_features for model in models) for at in range(len(final.features))}
+    columns = tuple(
+        Recurrence(final.features[at].name, str(final.features[at].name), at in final.used_features, count)
+        for at, count in sorted(
+            counts.items(), key=lambda item: (item[0] not in final.used_features, -item[1])
+        )
+        if count or at in final.used_features
+    )
+    conditions = []
+    for test in dict.fromkeys(_tests(final)):
+        feature = final.features[test.condition.feature]
+        matches = [[other for other in _tests(model) if _agrees(test, other)] for model in models]
+        ends = sorted(_nearest(test, found) for found in matches if found and test.threshold is not None)
+        span = [threshold_text(feature, end) for end in (ends[:1] + ends[-1:])]
+        text = test.condition.describe(feature)
+        conditions.append(Recurrence(feature.name, text, True, sum(map(bool, matches)), *span))
+    return Stability(len(models), columns, tuple(conditions))
+
+
+def _agrees(test: _Test, other: _Test) -> bool:
+    """A fold's "is a" also says "is not b", and its "is not b" lets a through."""
+    mine, theirs = test.condition, other.condition
+    if isinstance(mine, LevelSet) and isinstance(theirs, LevelSet) and mine.negated != theirs.negated:
+        return mine.feature == theirs.feature and mine.levels[0] not in other.levels_named
+    return test.kind == other.kind
+
+
+def _nearest(test: _Test, others: list[_Test]) -> float:
+    """A fold may have several thresholds on one side of a column."""
+    return min(
+        (other.threshold or 0.0 for other in others), key=lambda end: abs(end - (test.threshold or 0.0))
+    )
+
+
+def _tests(boxes: Boxes) -> Iterator[_Test]:
+    for part in (condition for box in boxes for condition in box):
+        at = part.feature
+        if part.or_missing:
+            yield _Test((at, "missing"), None, Missing(at))
+        if isinstance(part, LevelSet):
+            for level in part.levels:
+                yield _Test(
+                    (at, part.negated, level), None, LevelSet(at, (level,), negated=part.negated), part.levels
+                )
+        elif isinstance(part, Equals):
+            yield _Test((at, "is", part.lower), None, Equals(at, part.lower, part.upper))
+        elif isinstance(part, Interval):
+            if part.has_lower:
+                yield _Test((at, "lower"), part.lower, Interval(at, lower=part.lower))
+            if part.has_upper:
+                yield _Test((at, "upper"), part.upper, Interval(at, upper=part.upper))
+            if not (part.has_lower or part.has_upper):
+                yield _Test((at, "present"), None, part)
+
+
+MEASURES = ("recall", "precision", "balanced_accuracy", "share_flagged", "lift")
+
+
+class Estimate(NamedTuple):
+    """A measure over all held-out rows together, and its spread over the folds. None is undefined."""
+
+    value: float | None
+    std: float | None
+    lowest: float | None
+    highest: float | None
+
+
+class Fold(NamedTuple):
+    """A fold's rules, and their counts on the rows that they were learnt from."""
+
+    name: str
+    boxes: Boxes
+    training: Counts
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What `validate` returns.
+
+    Attributes
+    ----------
+    counts : tuple of Counts
+        On the held-out rows of each fold that gave a model.
+    missing : str or None
+        Why there is no estimate, if `counts` is empty.
+    scheme : {"random", "time", "group", "test"}
+        How the rows were split.
+    folds : tuple
+        For each of `counts`, the fold's `name`, its `boxes`, and their `training` counts.
+    stability : object or None
+        For the `columns` used and the model's `conditions`, the `n_folds` that used each, and the `lowest`
+        and `highest` of its thresholds.
+    test : Evaluation or None
+        On a test set.
+    caveats, warnings : tuple of str
+        The limits of this estimate, and signs that the rules will do worse than it says.
+    """
+
+    counts: tuple[Counts, ...] = ()
+    n_folds: int = 0
+    n_asked: int = 0
+    seconds: float = 0.0
+    used_solver: bool = False
+    sample_rows: int | None = None
+    """About how many rows each fold learnt from, if that was a sample."""
+    missing: str | None = None
+    caveats: tuple[str, ...] = ()
+    scheme: str = "random"
+    column: Name | None = None
+    """The name of the time or the group. None for the order of the rows."""
+    folds: tuple[Fold, ...] = ()
+    by_amount: tuple[Counts, ...] = ()
+    """As `counts`, but of amounts, if there are any."""
+    stability: Stability | None = None
+    test: Evaluation | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def total(self) -> Counts:
+        """The counts of all folds together."""
+        return _summed(self.counts)
+
+    @property
+    def measures(self) -> tuple[str, ...]:
+        """The measures that `estimate` takes."""
+        return MEASURES + ("amount_recall",) * bool(self.by_amount)
+
+    def estimate(self, measure: str) -> Estimate:
+        """Give a measure over all held-out rows, and its spread over the folds.
+
+        Parameters
+        ----------
+        measure : str
+            "recall", "precision", "balanced_accuracy", "share_flagged", "lift" or "amount_recall".
+
+        Returns
+        -------
+        tuple
+            The `value`, and its `std`, `lowest` and `highest` among the folds. None is undefined.
+        """
+        if measure not in (*MEASURES, "amount_recall"):
+            raise InputError(f"there is no measure {measure!r}; there are {', '.join(self.measures)}")
+        counts = self.counts
+        if measure == "amount_recall":
+            counts, measure = self.by_amount, "recall"
+        values = [value for fold in counts if (value := getattr(fold, measure)) is not None]
+        std = statistics.stdev(values) if len(values) > 1 else None
+        value = _pooled_lift(counts) if measure == "lift" else getattr(_summed(counts), measure)
+        return Estimate(value, std, min(values, default=None), max(values, default=None))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Convert to plain values, as ``boxopt fit --json`` prints them under "held_out"."""
+        details = [
+            {"name": fold.name, "rules": fold.boxes.rules(), "training": _figures(fold.training)}
+            for fold in self.folds
+        ]
+        return {
+            **{measure: self.estimate(measure)._asdict() for measure in self.measures},
+            "n_folds": self.n_folds,
+            "folds": [
+                _figures(counts) | (details[at] if details else {}) for at, counts in enumerate(self.counts)
+            ],
+            "seconds": self.seconds,
+            "scheme": self.scheme,
+            "stability": self.stability and self.stability.to_dict(),
+            "test": self.test and self.test.to_dict(),
+        }
+
+
+def _figures(counts: Counts) -> dict[str, Any]:
+    return counts_to_dict(counts) | {"share_flagged": counts.share_flagged, "lift": counts.lift}
+
+
+def _summed(counts: tuple[Counts, ...]) -> Counts:
+    return Counts(*(sum(astuple(fold)[at] for fold in counts) for at in range(4)))
+
+
+def _pooled_lift(counts: tuple[Counts, ...]) -> float | None:
+    """Against chance within each fold, so that a period's own rate of positives is not taken for skill."""
+    by_chance = sum(
+        (fold.share_flagged or 0) * (fold.true_positives + fold.false_negatives) for fold in counts
+    )
+    return sum(fold.true_positives for fold in counts) / by_chance if by_chance else None

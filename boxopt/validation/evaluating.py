@@ -1,0 +1,254 @@
+"""`evaluate`: what a model does on a table, in memory or in a file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from boxopt.boxes import Boxes, box_membership, encoded_for
+from boxopt.errors import InputError
+from boxopt.features import Level, Reading, find_name, normalise_name, plain
+from boxopt.labels import Labels, check_row_order, checked_weights, learn_labels, list_labels
+from boxopt.runtime.text import nearest
+from boxopt.tables.encoding import learn_features, usable_amounts
+from boxopt.tables.frames import as_frame
+from boxopt.tables.levels import LevelMatcher
+from boxopt.tables.matching import ModelReader, open_for_model
+from boxopt.tables.table import FileStyle
+from boxopt.tables.training import AsideReader, Wanted
+from boxopt.validation.figures import Evaluation
+from boxopt.validation.measuring import NEGATIVE, POSITIVE, UNLABELLED, Bands, Rows, bands_of, measure
+
+_MAX_SEGMENTS = 25
+
+
+def evaluate(
+    boxes: Boxes,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    positive: Level | None = None,
+    by: Any = None,
+    amount: Any = None,
+    against: Boxes | None = None,
+) -> Evaluation:
+    """Measure a model on a table, with 95% confidence intervals.
+
+    Parameters
+    ----------
+    boxes : Boxes
+        The model.
+    X : DataFrame or array of shape (n_rows, n_features)
+        The rows, as `Boxes.predict` takes them.
+    y : array of shape (n_rows,), optional
+        Their labels. A row with none counts only in the share flagged.
+    sample_weight : array of shape (n_rows,), optional
+        If all are whole, a weight of 2 is the row twice. Otherwise each row is one observation.
+    positive : label, optional
+        The label in `y` that the rules look for, if it is not the model's own.
+    by : column name or array of shape (n_rows,), optional
+        Also measure each segment. Many dates are grouped into periods, and many numbers into ranges.
+    amount : column name or array of shape (n_rows,), optional
+        What each row is worth.
+    against : Boxes, optional
+        Another model, to compare on the same rows.
+
+    Returns
+    -------
+    Evaluation
+        With `flagged`; `share_flagged`, `recall`, `precision` and `lift`, each with a `value`, `low` and
+        `high`; `rules`, `segments`, `against` and `warnings`; and `to_dict()`.
+
+    Raises
+    ------
+    InputError
+        The data or an argument is not usable.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from boxopt import Boxes, evaluate
+    >>> X = pd.DataFrame({"heat": range(100)})
+    >>> found = evaluate(Boxes.parse("heat >= 80"), X, X["heat"] >= 75)
+    >>> found.flagged, found.recall.value, round(found.recall.low, 2), found.lift.value
+    (20, 0.8, 0.61, 4.0)
+    """
+    for model in (boxes, *([] if against is None else [against])):
+        if not isinstance(model, Boxes):
+            raise InputError(f"evaluate takes Boxes, such as result.boxes, not {type(model).__name__}")
+    check_row_order(X, y=y, sample_weight=sample_weight, by=by, amount=amount)
+    X = as_frame(X)
+    n_rows, columns = encoded_for(boxes, X)
+    if not n_rows:
+        raise InputError("the table has no rows")
+    outcomes = outcomes_of(y, n_rows, boxes, positive)
+    amounts = None if amount is None else usable_amounts(_values(amount, X, "amount"), outcomes == POSITIVE)
+    weights = None if sample_weight is None else checked_weights(sample_weight, n_rows)
+    found = measure(
+        boxes,
+        columns,
+        Rows(outcomes, weights, amounts),
+        None if by is None else segments_of(_values(by, X, "by"), n_rows),
+        None if against is None else np.logical_or.reduce(against.contains(X)),
+    )
+    return found if against is None else with_label_warning(found, boxes, against)
+
+
+def with_label_warning(found: Evaluation, boxes: Boxes, against: Boxes) -> Evaluation:
+    """Both models are scored on this one's positives, which is unfair to one that looks for another label."""
+    ours, theirs = boxes.labels.positive, against.labels.positive
+    # Rules typed with no heading do not say what they look for.
+    if found.positives is None or any(map(_has_no_heading, (boxes, against))):
+        return found
+    if LevelMatcher([ours]).find(theirs) is not None:
+        return found
+    warning = f"The other model looks for {theirs!r}, but is scored as if it looked for {ours!r}."
+    return replace(found, warnings=(*found.warnings, warning))
+
+
+def _has_no_heading(boxes: Boxes) -> bool:
+    return bool(boxes._mentions) and boxes.labels == Labels()
+
+
+def outcomes_of(y: Any, n_rows: int, boxes: Boxes, positive: Level | None) -> NDArray[np.int8]:
+    if y is None:
+        return np.full(n_rows, UNLABELLED, dtype=np.int8)
+    if np.shape(y) == (n_rows, 1):
+        y = np.asarray(y)[:, 0]
+    if np.shape(y) != (n_rows,):
+        raise InputError(f"y must hold one label for each of the {n_rows} rows, but has shape {np.shape(y)}")
+    y, labels = pd.Series(y, copy=False), boxes.labels
+    is_typed = y.dtype.kind in "biuf" or isinstance(y.dtype, pd.StringDtype | pd.CategoricalDtype)
+    if positive is None and is_typed:
+        # Comparing typed values is quicker than finding the distinct ones.
+        is_positive, is_negative = (
+            (y == label).to_numpy(bool, na_value=False) for label in (labels.positive, labels.negative)
+        )
+        if (is_positive | is_negative).all():
+            return is_positive.view(np.int8)
+    codes, distinct = pd.factorize(y)
+    values = [plain(value) for value in distinct]
+    matcher = LevelMatcher([labels.negative, labels.positive])
+    found = [matcher.find(value) for value in values]
+    if positive is None and _has_no_heading(boxes) and None in found:
+        # Rules typed with no heading do not say what they look for, so choose as `fit` would.
+        known = codes[codes >= 0]
+        positive = learn_labels(np.array(values, dtype=object)[known], np.ones(len(known)))[0].positive
+    if positive is not None:
+        if (position := LevelMatcher(values).find(positive)) is None:
+            raise InputError(f"no row has the label {positive!r}; the labels are {list_labels(values)}")
+        found = [at == position for at in range(len(values))]
+    elif None in found and labels.negative != f"not {labels.positive}":
+        raise InputError(
+            f"the label {values[found.index(None)]!r} is neither of the model's, {labels.negative!r} and "
+            f"{labels.positive!r}; correct it, or name the positive label"
+        )
+    return np.array([*(POSITIVE if at else NEGATIVE for at in found), UNLABELLED], dtype=np.int8)[codes]
+
+
+def segments_of(values: Any, n_rows: int) -> Bands:
+    if np.shape(values) != (n_rows,):
+        raise InputError(f"by needs a column's name, or a value for each of the {n_rows} rows")
+    (feature,), matrix = learn_features(pd.Series(values).to_frame("by"), keep_order=True)
+    return bands_of(feature, matrix[:, 0], _MAX_SEGMENTS)
+
+
+def _values(given: Any, X: Any, argument: str) -> Any:
+    if not isinstance(given, str | int):
+        return given
+    names = list(getattr(X, "columns", ()))
+    if (position := find_name(given, names)) is None:
+        raise InputError(f"the table has no column {given!r} for {argument}{nearest(given, names)}")
+    return X.iloc[:, position]
+
+
+def evaluate_file(
+    boxes: Boxes,
+    source: str,
+    style: FileStyle,
+    *,
+    target: str | None = None,
+    positive: str | None = None,
+    weight: str | None = None,
+    by: str | None = None,
+    amount: str | None = None,
+    against: Boxes | None = None,
+) -> tuple[Evaluation, list[str]]:
+    """The evaluation, and the notes from reading. `target` and `positive` replace the model's own."""
+    wanted = {} if by is None else {"--by": Wanted(by)}
+    if amount is not None:
+        wanted["--amount"] = Wanted(amount, "number")
+    with open_for_model(source, boxes, style) as reader:
+        table = reader.table
+        if positive is not None and target is None:
+            if reader.target_at is None:
+                raise InputError("--positive needs the column of labels; name it with --target")
+            target = table.names[reader.target_at]
+        if target is not None:
+            wanted["--target"], reader.target_at = Wanted(target, "category"), None
+        if weight is not None:
+            reader.weigh_by(weight)
+        aside = AsideReader(table, _with_kept_overrides(style, boxes, table.names), wanted)
+        other = None if against is None else ModelReader(table, against, style, None, ())
+        parts, columns, flags = [], [], []
+        for batch in table.batches():
+            rows = reader.read(batch)
+            columns.append(rows.encoded(boxes))
+            is_positive = False if rows.is_positive is None else rows.is_positive
+            parts.append((np.where(rows.is_labelled, is_positive, UNLABELLED).astype(np.int8), rows.weights))
+            aside.add(batch)
+            if other is not None and against is not None:
+                flags.append(
+                    box_membership(against, len(rows.X), other.read(batch).encoded(against)).any(axis=0)
+                )
+        if not parts:
+            raise InputError(f"{table.source} has a header but no rows")
+        notes, extra = reader.notes(), aside.finish()
+    outcomes, weights = map(np.concatenate, zip(*parts, strict=True))
+    if not weights.any():
+        raise InputError(f"every row of {table.source} has a weight of zero")
+    if target is not None:
+        outcomes = outcomes_of(extra["--target"], len(weights), boxes, positive)
+        chosen = extra["--target"][outcomes == POSITIVE]
+        if len(chosen) and LevelMatcher([boxes.labels.positive]).find(chosen.iloc[0]) is None:
+            notes.append(f"The positives here are the rows where {chosen.name!r} is {chosen.iloc[0]!r}.")
+    elif reader.target_at is None:
+        lacks = (
+            "The model names no column of labels"
+            if boxes.labels.target is None
+            else f"The table has no column {boxes.labels.target!r}"
+        )
+        notes.append(f"{lacks}, so only the rows flagged are counted. If it has labels, pass --target.")
+    amounts = None if amount is None else usable_amounts(extra["--amount"], outcomes == POSITIVE)
+    found = measure(
+        boxes,
+        {at: np.concatenate([part[at] for part in columns]) for at in boxes.used_features},
+        Rows(outcomes, weights, amounts),
+        None if by is None else segments_of(extra["--by"], len(weights)),
+        np.concatenate(flags) if flags else None,
+    )
+    if found.positives == 0:
+        notes.append(f"No row has the positive label, {boxes.labels.positive!r}.")
+    return found if against is None else with_label_warning(found, boxes, against), notes
+
+
+def _with_kept_overrides(style: FileStyle, boxes: Boxes, names: Sequence[str]) -> FileStyle:
+    """The model's overrides also hold for a column of segments, amounts or labels, unless given anew."""
+    kept = next((feature.reading for feature in boxes.features if feature.reading), Reading())
+    given = {normalise_name(name) for name in (*style.types, *style.date_formats, *style.categories)}
+    open_names = {normalise_name(name): name for name in names if normalise_name(name) not in given}
+    spellings = {name: open_names.get(normalise_name(name)) for name in (*kept.types, *kept.date_formats)}
+    kept = kept.renamed({old: new for old, new in spellings.items() if new is not None})
+    return replace(
+        style,
+        types={**kept.types, **style.types},
+        date_formats={**kept.date_formats, **style.date_formats},
+        missing=kept.missing if style.missing is None else style.missing,
+        latest_year=style.latest_year or kept.latest_year,
+    )

@@ -1,0 +1,386 @@
+"""Measuring a model on rows that are already encoded: in all, by band, and against its training rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from boxopt.boxes import Boxes, box_membership
+from boxopt.conditions import LevelSet, printable, threshold_text
+from boxopt.features import UNSEEN, Feature, Flags, Floats
+from boxopt.runtime.text import percent
+from boxopt.validation.figures import (
+    Cells,
+    Evaluation,
+    Figure,
+    ModelComparison,
+    Performance,
+    RulePerformance,
+    SegmentPerformance,
+)
+
+_N_RANGES = 5
+_PERIODS = ("h", "D", "M", "Q", "Y")
+
+
+class Bands(NamedTuple):
+    """The name of each band that has a row, and each row's band."""
+
+    names: list[str]
+    codes: NDArray[np.intp]
+
+
+def bands_of(
+    feature: Feature, column: Floats, max_bands: int, starts: Iterable[float] = (), ends: Iterable[float] = ()
+) -> Bands:
+    """Ranges start at each of `starts`, and end at each of `ends`. For levels, `starts` are kept apart."""
+    is_known = ~np.isnan(column)
+    values, code_of_row, counts = np.unique(column[is_known], return_inverse=True, return_counts=True)
+    starts, ends = list(starts), list(ends)
+    if feature.kind == "category" and not (feature.ordered and len(values) > max_bands):
+        names, band_of_value = _levels(feature, values, counts, max_bands, starts)
+    elif len(values) <= max_bands:
+        names, band_of_value = [threshold_text(feature, x) for x in values.tolist()], np.arange(len(values))
+    elif feature.kind == "date" and not starts and not ends:
+        names, band_of_value = _periods(values, max_bands)
+    else:
+        names, band_of_value = _ranges(feature, values, counts, starts, ends)
+    codes = np.full(len(column), len(names), dtype=np.intp)
+    codes[is_known] = band_of_value[code_of_row]
+    return Bands(names if is_known.all() else [*names, "(missing)"], codes)
+
+
+def _levels(
+    feature: Feature, values: Floats, counts: NDArray[np.intp], max_bands: int, wanted: list[float]
+) -> tuple[list[str], NDArray[np.intp]]:
+    order = np.lexsort((-counts, ~np.isin(values, wanted)))
+    n_shown = len(values) if len(values) <= max_bands else max(max_bands - 1, len(set(wanted)))
+    shown = np.sort(order[:n_shown])
+    band_of_value = np.full(len(values), len(shown), dtype=np.intp)
+    band_of_value[shown] = np.arange(len(shown))
+    names = [printable(feature.levels[int(code)]) if code >= 0 else "(new levels)" for code in values[shown]]
+    return names + [f"({len(values) - len(shown):,} others)"] * (len(values) > len(shown)), band_of_value
+
+
+def _periods(values: Floats, max_bands: int) -> tuple[list[str], NDArray[np.intp]]:
+    """The shortest calendar periods of which there are few enough, or else years."""
+    hours, hour_of_value = np.unique(
+        values.astype("datetime64[us]").astype("datetime64[h]"), return_inverse=True
+    )
+    options = (
+        pd.factorize(pd.DatetimeIndex(hours.astype("datetime64[us]")).to_period(unit)) for unit in _PERIODS
+    )
+    for codes, periods in options:  # noqa: B007
+        if len(periods) <= max_bands:
+            break
+    return [str(period) for period in periods], codes[hour_of_value]
+
+
+def _ranges(
+    feature: Feature, values: Floats, counts: NDArray[np.intp], starts: list[float], ends: list[float]
+) -> tuple[list[str], NDArray[np.intp]]:
+    """About equal shares of the rows, cut again at the given thresholds."""
+    shares = np.cumsum(counts) / counts.sum()
+    required = {*np.searchsorted(values, starts).tolist(), *np.searchsorted(values, ends, "right").tolist()}
+    required = {cut for cut in required if 0 < cut < len(values)}
+    even = np.searchsorted(shares, np.arange(1, _N_RANGES) / _N_RANGES - 1e-9) + 1
+    # A cut close to a threshold would leave a sliver.
+    spare = {
+        cut for cut in even.tolist() if all(abs(shares[cut - 1] - shares[at - 1]) > 0.05 for at in required)
+    }
+    cuts = sorted({0, *required, *spare, len(values)})
+    names = []
+    for start, end in pairwise(cuts):
+        low, high = float(values[start]), float(values[end - 1])
+        texts = [
+            _short(feature, low, values[start - 1 : start]),
+            _short(feature, high, values[end : end + 1]),
+        ]
+        names.append(texts[0] if low == high else " to ".join(texts))
+    return names, np.repeat(np.arange(len(names)), np.diff(cuts))
+
+
+def _short(feature: Feature, value: float, neighbour: Floats) -> str:
+    """A few digits, or as many as tell a band's end from the next band's start."""
+    if feature.kind == "number" and not value.is_integer():
+        for digits in range(4, 17):
+            if all(f"{value:.{digits}g}" != f"{other:.{digits}g}" for other in neighbour):
+                return threshold_text(feature, float(f"{value:.{digits}g}"))
+    return threshold_text(feature, value)
+
+
+_MIN_ROWS = 20
+_FIRST_ROWS = 1000
+# A change is reported if it is both large and clear: chance gives it less than once in a thousand times.
+_MIN_ODDS_RATIO = 1.5
+_MIN_RISE_IN_MISSING = 0.1
+_MAX_P_VALUE = 1e-3
+_MIN_G_STATISTIC = 10.83
+
+
+class DriftCheck:
+    """Takes rows in batches, in constant memory."""
+
+    def __init__(self, boxes: Boxes) -> None:
+        self._boxes = boxes
+        self._n_rows = self._n_flagged = 0
+        self._n_missing = dict.fromkeys(boxes.used_features, 0)
+        self._ranges = dict.fromkeys(boxes.used_features, (math.inf, -math.inf))
+        # In rules that were typed, a level that no row has is likely to be misspelt.
+        self._unmet_levels = {
+            (part.feature, boxes.features[part.feature].levels.index(level))
+            for box in (boxes if boxes._mentions else ())
+            for part in box
+            if isinstance(part, LevelSet)
+            for level in part.levels
+        }
+
+    def add(self, columns: Mapping[int, Floats], flagged: Flags) -> None:
+        self._n_rows += len(flagged)
+        self._n_flagged += int(np.count_nonzero(flagged))
+        for at, (low, high) in self._ranges.items():
+            column = columns[at]
+            self._n_missing[at] += int(np.count_nonzero(np.isnan(column)))
+            # The range only tells whether the column varies, and its first rows mostly settle that.
+            for part in (column[:_FIRST_ROWS], column):
+                if not low < high:
+                    low, high = np.fmin.reduce(part, initial=low), np.fmax.reduce(part, initial=high)
+            self._ranges[at] = low, high
+        self._unmet_levels = {(at, code) for at, code in self._unmet_levels if code not in columns[at]}
+
+    def warnings(self) -> list[str]:
+        if self._n_rows < _MIN_ROWS:
+            return []
+        return [*self._share_flagged(), *self._columns(), *self._levels()]
+
+    def _share_flagged(self) -> Iterator[str]:
+        training, now = self._boxes._training, self._n_flagged / self._n_rows
+        if training is None:
+            return
+        before = training.flagged / training.rows
+        # Weighted training rows may be a sample like this table, or stand for one.
+        if all(
+            _is_large(now, share) and _is_clear(now, self._n_rows, share, training.rows)
+            for share in (before, training.weighted_share)
+        ):
+            yield (
+                f"The share flagged has moved: {percent(now)} of these rows, against {percent(before)} in "
+                "training. The data has changed, so the rules may no longer do what they did."
+            )
+
+    def _columns(self) -> Iterator[str]:
+        training = self._boxes._training
+        figures = {column.name: column for column in training.columns} if training else {}
+        for at, (low, high) in self._ranges.items():
+            feature, n_known = self._boxes.features[at], self._n_rows - self._n_missing[at]
+            name, missing = repr(feature.name), self._n_missing[at] / self._n_rows
+            before = figures.get(feature.name)
+            if training is None or before is None:
+                if not n_known:
+                    yield f"Column {name} is blank in every row."
+            elif (not n_known or missing - before.missing >= _MIN_RISE_IN_MISSING) and _is_clear(
+                missing, self._n_rows, before.missing, training.rows
+            ):
+                yield (
+                    f"Column {name} has gone blank: it is missing in {percent(missing)} of these rows, "
+                    f"against {percent(before.missing)} in training."
+                )
+            elif low == high and min(1, before.commonest + before.missing) ** n_known < _MAX_P_VALUE:
+                is_unseen = feature.kind == "category" and low == UNSEEN
+                what = "has only levels that are new" if is_unseen else "has gone constant: it has one value"
+                yield f"Column {name} {what} in these rows, where it varied in training."
+
+    def _levels(self) -> Iterator[str]:
+        places = dict(self._boxes._mentions)
+        for at, code in sorted(self._unmet_levels):
+            feature = self._boxes.features[at]
+            yield (
+                f"No row has the level {feature.levels[code]!r} in column {feature.name!r}, which the rules "
+                f"use from {places[at]}. Check its spelling."
+            )
+
+
+def _is_large(now: float, before: float) -> bool:
+    odds = now * (1 - before), before * (1 - now)
+    return max(odds) > _MIN_ODDS_RATIO * min(odds)
+
+
+def _is_clear(now: float, n_now: int, before: float, n_before: int) -> bool:
+    """The G-test of two shares."""
+    pooled = (now * n_now + before * n_before) / (n_now + n_before)
+    statistic = sum(
+        2 * n_rows * seen * math.log(seen / expected)
+        for share, n_rows in ((now, n_now), (before, n_before))
+        for seen, expected in ((share, pooled), (1 - share, 1 - pooled))
+        if seen > 0 and expected > 0
+    )
+    return statistic > _MIN_G_STATISTIC
+
+
+NEGATIVE, POSITIVE, UNLABELLED = range(3)
+_N_CELLS = 6
+# A row's cell is its outcome, plus 3 if it is flagged.
+_ALL, _FLAGGED = list(range(_N_CELLS)), [3, 4, 5]
+_NEGATIVES, _POSITIVES, _FALSE_ALARMS, _CAUGHT = [0, 3], [1, 4], [3], [4]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The outcome, the weight and perhaps the amount of each row. With no weights, each is 1."""
+
+    outcomes: NDArray[np.int8]
+    weights: Floats | None
+    amounts: Floats | None = None
+
+    @cached_property
+    def has_labels(self) -> bool:
+        return self._classes[UNLABELLED][1] < len(self.outcomes)
+
+    @cached_property
+    def row_weights(self) -> Floats:
+        return np.ones(len(self.outcomes)) if self.weights is None else self.weights
+
+    @cached_property
+    def are_counts(self) -> bool:
+        return self._is_unweighted or bool((self.row_weights == self.row_weights.round()).all())
+
+    @cached_property
+    def _is_unweighted(self) -> bool:
+        return self.weights is None or bool((self.weights == 1).all())
+
+    @cached_property
+    def _classes(self) -> list[tuple[NDArray[np.uint64], int]]:
+        """The rows of each outcome as bits, and their number."""
+        classes = (self.outcomes == outcome for outcome in (NEGATIVE, POSITIVE, UNLABELLED))
+        return [(bits, _n_set(bits)) for bits in map(_bits, classes)]
+
+    def performance(self, flagged: Flags) -> Performance:
+        return Performance(**self.figures(flagged)[0])
+
+    def figures(self, flagged: Flags, bands: Bands | None = None) -> list[dict[str, Any]]:
+        """The fields of a `Performance`, for all rows or for each band."""
+        if bands is None and self.amounts is None and self._is_unweighted:
+            # Counting bits is many times quicker than summing weights, and this runs twice for each rule.
+            sizes = np.array([size for _, size in self._classes], dtype=np.float64)
+            bits = _bits(flagged)
+            hits = np.array([_n_set(rows & bits) for rows, _ in self._classes])
+            totals = np.concatenate([sizes - hits, hits])
+            return [self._fields(Cells(totals, totals), None)]
+        cell: Any = (flagged * np.int8(3) + self.outcomes).astype(np.intp)
+        size = _N_CELLS * (1 if bands is None else len(bands.names))
+        cell = cell if bands is None else cell + _N_CELLS * bands.codes
+        rows = Cells.tally(cell, size, self.row_weights, self.are_counts)
+        money = None
+        if self.amounts is not None:
+            weighted = self.row_weights * self.amounts
+            variances = weighted * (self.amounts if self.are_counts else weighted)
+            money = Cells(
+                *(np.bincount(cell, each, size).astype(np.float64) for each in (weighted, variances))
+            )
+        return [
+            self._fields(rows.part(start, _N_CELLS), money and money.part(start, _N_CELLS))
+            for start in range(0, size, _N_CELLS)
+        ]
+
+    def _fields(self, rows: Cells, money: Cells | None) -> dict[str, Any]:
+        found: dict[str, Any] = {
+            "rows": _total(rows, _ALL),
+            "flagged": _total(rows, _FLAGGED),
+            "share_flagged": rows.share(_FLAGGED, _ALL),
+        }
+        if money is not None:
+            found["amount_flagged"] = _total(money, _FLAGGED)
+        if not self.has_labels:
+            return found
+        labelled = Cells(*(each[_NEGATIVES + _POSITIVES] for each in rows))
+        found |= {
+            "positives": _total(rows, _POSITIVES),
+            "negatives": _total(rows, _NEGATIVES),
+            "caught": _total(rows, _CAUGHT),
+            "false_alarms": _total(rows, _FALSE_ALARMS),
+            "recall": rows.share(_CAUGHT, _POSITIVES),
+            "precision": rows.share(_CAUGHT, _CAUGHT + _FALSE_ALARMS),
+            "lift": labelled.lift(flagged=[1, 3], positive=[2, 3]),
+        }
+        if money is not None:
+            found |= {
+                "amount_positive": _total(money, _POSITIVES),
+                "amount_caught": _total(money, _CAUGHT),
+                "amount_recall": money.share(_CAUGHT, _POSITIVES),
+            }
+        return found
+
+
+def measure(
+    boxes: Boxes,
+    columns: Mapping[int, Floats],
+    rows: Rows,
+    bands: Bands | None = None,
+    flagged_by_other: Flags | None = None,
+) -> Evaluation:
+    inside = box_membership(boxes, len(rows.outcomes), columns)
+    flagged, is_flagged_twice = np.zeros((2, len(rows.outcomes)), dtype=bool)
+    for holds in inside:
+        is_flagged_twice |= flagged & holds
+        flagged |= holds
+    drift = DriftCheck(boxes)
+    drift.add(columns, flagged)
+    segments = zip(bands.names, rows.figures(flagged, bands), strict=True) if bands else ()
+    return Evaluation(
+        **rows.figures(flagged)[0],
+        rules=tuple(
+            RulePerformance(
+                **rows.figures(holds)[0], rule=rule, adds=rows.performance(holds & ~is_flagged_twice)
+            )
+            for rule, holds in zip(boxes.rules(), inside, strict=True)
+        ),
+        segments=tuple(SegmentPerformance(**figures, segment=name) for name, figures in segments),
+        against=None if flagged_by_other is None else _compared(rows, flagged, flagged_by_other),
+        warnings=tuple(drift.warnings()),
+    )
+
+
+def differences(rows: Rows, this: Flags, other: Flags) -> tuple[Figure, Figure]:
+    """This model's recall less the other's, and the same for precision."""
+    cell = 4 * (rows.outcomes == POSITIVE) + 2 * this + other
+    cells = Cells.tally(cell, 8, rows.row_weights * (rows.outcomes != UNLABELLED), rows.are_counts)
+    positive, by_this, by_other = ([at for at in range(8) if at & bit] for bit in (4, 2, 1))
+    caught, caught_by_other = ([at for at in flagged if at in positive] for flagged in (by_this, by_other))
+    return (
+        cells.difference((caught, positive), (caught_by_other, positive)),
+        cells.difference((caught, by_this), (caught_by_other, by_other)),
+    )
+
+
+def _compared(rows: Rows, this: Flags, other: Flags) -> ModelComparison:
+    recall, precision = differences(rows, this, other) if rows.has_labels else (None, None)
+    return ModelComparison(
+        other=rows.performance(other),
+        both=rows.performance(this & other),
+        only_this=rows.performance(this & ~other),
+        only_other=rows.performance(other & ~this),
+        recall_difference=recall,
+        precision_difference=precision,
+    )
+
+
+def _bits(flags: Flags) -> NDArray[np.uint64]:
+    packed = np.packbits(flags)
+    return np.concatenate([packed, np.zeros(-len(packed) % 8, dtype=np.uint8)]).view(np.uint64)
+
+
+def _n_set(bits: NDArray[np.uint64]) -> int:
+    return int(np.bitwise_count(bits).sum())
+
+
+def _total(cells: Cells, members: list[int]) -> float:
+    total = float(cells.totals[members].sum())
+    return int(total) if total.is_integer() else total

@@ -1,0 +1,83 @@
+"""Every format of workbook has the same limits, and the same merged cells."""
+
+import gzip
+import re
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from boxopt import InputError, read_table
+from boxopt.tables import workbook_size
+from tests.support.formats import save_xlsb
+from tests.support.optional import need_module
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+# The table starts at B2.
+CELLS = {(1, 1): "site", (1, 2): "y", (2, 1): "West", (4, 1): "East"}
+CELLS |= {(row, 2): float(row == 4) for row in range(2, 7)}
+
+
+def test_merged_cells_in_xlsb(tmp_path):
+    data = read_table(save_xlsb(tmp_path / "t.xlsb", CELLS, [(2, 3, 1, 1), (4, 6, 1, 1)]))
+    assert data.X["site"].tolist() == ["West", "West", "East", "East", "East"]
+
+
+def test_merged_cells_in_an_open_document(tmp_path):
+    def cell(text, n_rows=1):
+        return (
+            f'<table:table-cell office:value-type="string" table:number-rows-spanned="{n_rows}">'
+            f"<text:p>{text}</text:p></table:table-cell>"
+        )
+
+    covered, margin = "<table:covered-table-cell/>", '<table:table-cell table:number-columns-repeated="2"/>'
+    rows = [(cell("site"), "y"), (cell("West", 2), 0), (covered, 0), (cell("East", 3), 1)]
+    body = f'<table:table-row table:number-rows-repeated="3">{margin}</table:table-row>' + "".join(
+        f'<table:table-row table:number-rows-repeated="{copies}">{margin}{site}{cell(y)}</table:table-row>'
+        for site, y, copies in [*((*row, 1) for row in rows), (covered, 0, 2)]
+    )
+    with zipfile.ZipFile(SAMPLES / "table.ods") as base, zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
+        for name in base.namelist():
+            book.writestr(
+                name, re.sub(b"<table:table-row.*</table:table-row>", body.encode(), base.read(name))
+            )
+    assert read_table(tmp_path / "t.ods").X["site"].tolist() == ["West", "West", "East", "East", "East"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "limit"),
+    [
+        ({(999_999, 98): "oops"}, "empty cells"),
+        (dict.fromkeys(((row, 1) for row in range(2, 20_000)), "a" * 30_000), "text"),
+    ],
+)
+def test_xlsb_is_measured(tmp_path, cells, limit):
+    with pytest.raises(InputError, match=f"more {limit} than the limit"):
+        read_table(save_xlsb(tmp_path / "t.xlsb", CELLS | cells))
+
+
+def test_xls_is_measured(tmp_path, monkeypatch):
+    # Below the names "text" and "y", it has four texts ten times each. One is formatted, one is not Latin.
+    (tmp_path / "t.xls").write_bytes(gzip.decompress((SAMPLES / "long-texts.xls.gz").read_bytes()))
+    length = 5 + 10 * (20_000 + 9000 + 8000 + 3)
+    monkeypatch.setattr(workbook_size, "MAX_TEXT_BYTES", length)
+    assert read_table(tmp_path / "t.xls").X["text"].map(len).tolist() == [20_000, 9000, 8000, 3] * 10
+    monkeypatch.setattr(workbook_size, "MAX_TEXT_BYTES", length - 1)
+    with pytest.raises(InputError, match="more text than the limit"):
+        read_table(tmp_path / "t.xls")
+
+
+def test_a_number_too_large_for_its_time_format(tmp_path):
+    book = need_module("openpyxl").Workbook()
+    book.active.append([1e12, 1])
+    book.active["A1"].number_format = "[h]:mm"
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="format it as a number"):
+        read_table(tmp_path / "t.xlsx")
+
+
+def test_a_damaged_directory_of_the_archive(tmp_path):
+    content = re.sub(b"(?s)(?<=PK\x01\x02.{6})..", b"\x63\0", (SAMPLES / "table.ods").read_bytes())
+    (tmp_path / "t.ods").write_bytes(content)
+    with pytest.raises(InputError, match="is damaged"):
+        read_table(tmp_path / "t.ods")
