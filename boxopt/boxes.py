@@ -15,7 +15,6 @@ from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, find_name
 from boxopt.labels import Labels
-from boxopt.output.markup import boxes_html
 from boxopt.rule_text import parse_rules
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.text import nearest
@@ -287,7 +286,9 @@ class Boxes:
         return f"Boxes({self.rules()!r})"
 
     def _repr_html_(self) -> str:
-        return boxes_html(self)
+        from boxopt.output.document import Rules, to_notebook
+
+        return to_notebook([Rules(self)])
 
     def _by_position(self, condition: Condition) -> Condition:
         if not isinstance(name := condition.feature, str):

@@ -110,7 +110,7 @@ def alternatives(
 
 def _page(found: "Alternatives", warnings: Sequence[str]) -> "Page":
     from boxopt.cli.fit_report import add_warnings
-    from boxopt.output.tables import Table
+    from boxopt.output.document import Table
     from boxopt.output.terminal import Page
     from boxopt.runtime import text as numbers
 

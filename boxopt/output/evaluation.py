@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from boxopt.output.tables import Table, training_table
+from boxopt.output.document import Table
+from boxopt.output.tables import training_table
 from boxopt.problem import Problem, row_weights
 from boxopt.result import Result
 from boxopt.runtime import text as numbers

@@ -1,8 +1,8 @@
 """The held-out estimate and the stability of the rules as tables, and how the estimate was made."""
 
 from boxopt.conditions import printable
+from boxopt.output.document import Table
 from boxopt.output.evaluation import LIFT, RECALL_AND_PRECISION, figures_table, totals_sentence
-from boxopt.output.tables import Table
 from boxopt.runtime import text as numbers
 from boxopt.validation.estimates import HeldOut, Recurrence, Stability
 

@@ -5,7 +5,7 @@ from html import escape
 
 from boxopt.conditions import describe_box, printable
 from boxopt.output import tables, wording
-from boxopt.output.tables import Table
+from boxopt.output.document import Table
 from boxopt.output.views import BoxesView, ResultView
 
 # Every selector is scoped, and colours are inherited or translucent, so that any notebook theme suits.
@@ -60,10 +60,6 @@ def table_html(table: Table) -> str:
 
 def verdict_html(result: ResultView, sentence: str | None = None) -> str:
     return element("p", sentence or wording.proof_sentence(result), f"boxopt-verdict boxopt-{result.status}")
-
-
-def boxes_html(boxes: BoxesView) -> str:
-    return _for_notebook([_heading(wording.rules_heading(boxes)), rules_html(boxes)])
 
 
 def result_html(result: ResultView) -> str:

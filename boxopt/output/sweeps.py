@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from boxopt.boxes import Boxes
+from boxopt.output.document import Table
 from boxopt.output.holdout import held_out_title, split_sentence
-from boxopt.output.tables import Table
 from boxopt.problem import Problem, row_counts
 from boxopt.runtime import text as numbers
 from boxopt.score import Counts

@@ -1,29 +1,13 @@
 """The tables of a report, as text cells."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from boxopt.output.document import Row, Table
 from boxopt.output.views import BoxesView, ResultView, StageView
 from boxopt.output.wording import restrictions, solver_name
 from boxopt.runtime import text as numbers
 from boxopt.runtime.states import Status
 from boxopt.score import Counts, relative_gap
-
-Row = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Table:
-    """The first cell of each row names it; the others are figures."""
-
-    title: str
-    header: Row
-    rows: tuple[Row, ...]
-    footnotes: tuple[str, ...] = ()
-
-    def transposed(self) -> "Table":
-        header, *rows = zip(self.header, *self.rows, strict=True)
-        return Table(self.title, header, tuple(rows), self.footnotes)
 
 
 def counts_table(title: str, box_counts: Iterable[Counts], whole: Counts) -> Table:

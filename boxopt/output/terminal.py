@@ -13,7 +13,7 @@ from rich.text import Text
 from boxopt.boxes import Boxes
 from boxopt.cli.streams import is_terminal
 from boxopt.conditions import describe_box
-from boxopt.output.tables import Table
+from boxopt.output.document import Table
 from boxopt.output.wording import rules_heading
 
 _INDENT = "  "

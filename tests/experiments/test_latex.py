@@ -1,7 +1,7 @@
 """A report's tables as LaTeX."""
 
 from boxopt.experiments.report.latex import to_latex
-from boxopt.output.tables import Table
+from boxopt.output.document import Table
 
 
 def test_awkward_names_are_escaped():

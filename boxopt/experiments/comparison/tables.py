@@ -7,7 +7,7 @@ from collections import defaultdict
 from boxopt.conditions import printable
 from boxopt.experiments.comparison.findings import decimals_of
 from boxopt.experiments.comparison.rows import Group, Row
-from boxopt.output.tables import Table
+from boxopt.output.document import Table
 from boxopt.runtime import text as numbers
 
 _STATUSES = {"no_solution": "no model", "not_allowed": "not allowed"}

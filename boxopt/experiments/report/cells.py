@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from boxopt.output.tables import Table
+from boxopt.output.document import Table
 from boxopt.runtime import text as numbers
 
 Formatter = Callable[[float], str]

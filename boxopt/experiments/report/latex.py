@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from boxopt.conditions import printable
-from boxopt.output.document import Block
-from boxopt.output.tables import Table
+from boxopt.output.document import Block, Table
 
 # pdfLaTeX stops at a Greek letter. Those left out here look like Latin ones, and have no command.
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"

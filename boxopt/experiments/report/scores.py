@@ -11,8 +11,7 @@ import pandas as pd
 from boxopt.experiments.report import cells
 from boxopt.experiments.report.runs import PROBLEM_SETTINGS, SEARCH_SETTINGS, by_competitor
 from boxopt.experiments.statistics import TIE_DECIMALS
-from boxopt.output.document import Block
-from boxopt.output.tables import Table
+from boxopt.output.document import Block, Table
 
 MODEL_SETTINGS = (*SEARCH_SETTINGS, "boxes", *PROBLEM_SETTINGS)
 """Baselines have no boxes or costs, so where accuracy is compared these belong to the competitor."""

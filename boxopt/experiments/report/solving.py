@@ -27,8 +27,7 @@ from boxopt.experiments.report.searches import (
     log_time,
 )
 from boxopt.experiments.statistics import performance_ratios
-from boxopt.output.document import Block, Heading, Items, Text
-from boxopt.output.tables import Table
+from boxopt.output.document import Block, Heading, Items, Table, Text
 from boxopt.runtime import text as numbers
 
 _MAX_INSTANCES, _MAX_CONTRADICTIONS = 150, 20
