@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,8 @@ _REQUIREMENTS: tuple[dict[str, Any], ...] = (
     {"max_flagged": 3},
 )
 
+Loss = Literal["problem", "encode"] | Callable[[Problem, Boxes], float | None]
+
 
 class Case(NamedTuple):
     name: str
@@ -52,6 +54,23 @@ def cases_with(aspects: tuple[str, ...], n_boxes: int, seed: int) -> Iterator[Ca
         settings = requirements if "requirements" in aspects else {}
         name = f"a problem with {', '.join(aspects)}" if aspects else "a plain problem"
         yield Case(name, _problem(rng, aspects, n_boxes, settings), n_boxes)
+
+
+def cases_with_all_conditions(unsupported: Collection[str]) -> Iterator[Case]:
+    """Problems whose best rule is one condition that only ``condition_types="all"`` has."""
+    shops = [f"s{number // 2}" for number in range(140)]
+    sizes = pd.Categorical(list("SSMMMMLL"), list("SML"), ordered=True)
+    # The column, the positives, and the aspects that a formulation must support.
+    planted: dict[str, tuple[Any, Any, set[str]]] = {
+        "the rarest of 71 levels to exclude": ([*shops, "outlet"], [1] * 140 + [0], set()),
+        "a middle level to exclude": (sizes, sizes != "M", set()),
+        "text with blanks": ([*"abcd", *[None] * 4], [1] * 4 + [0] * 4, {"missing"}),
+    }
+    for name, (column, y, aspects) in planted.items():
+        if {"categories", "requirements", *aspects}.isdisjoint(unsupported):
+            X = pd.DataFrame({"x0": np.arange(len(y)) % 2, "x1": column})
+            problem = Problem(X, y, negative_weight=1, max_conditions=1, condition_types="all")
+            yield Case(f"a problem with {name}", problem, 1)
 
 
 def _problem(
@@ -93,8 +112,11 @@ def candidate_models(problem: Problem, n_boxes: int, rng: np.random.Generator) -
 def _distinct_boxes(problem: Problem) -> list[Box]:
     """For each set of rows and set of features, a box with the fewest conditions."""
     boxes: list[tuple[Box, Any]] = [((), np.ones(problem.n_rows, dtype=bool))]
+    most = problem.requirements.max_conditions or math.inf
     for j, feature in enumerate(problem.features):
-        conditions = [(part, part.holds(feature, problem.X[:, j])) for part in conditions_on(problem, j)]
+        conditions = [
+            (part, part.holds(feature, problem.X[:, j])) for part in conditions_on(problem, j, most)
+        ]
         if len(boxes) * len(conditions) > _MAX_PAIRS:
             raise InputError(f"{problem} is too large to enumerate; use about 20 rows and 2 or 3 features")
         longer = [((*box, part), rows & holds) for box, rows in boxes for part, holds in conditions]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import pyomo.environ as pyo
@@ -21,11 +21,8 @@ from boxopt.solvers.highs import Highs
 from boxopt.solvers.program import LinearProgram, Vector
 from boxopt.solving.additions import read_additions
 from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError
-from boxopt.testing.cases import Case, candidate_models, describe
+from boxopt.testing.cases import Case, Loss, candidate_models, describe
 from boxopt.testing.oracle import brute_force
-
-if TYPE_CHECKING:
-    from boxopt.testing.oracle import Loss
 
 _ROUND_TRIPS = 12
 # Evaluating through `encode` is slow, and a feasible point can beat the optimum only if the solver erred.

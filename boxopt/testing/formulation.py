@@ -7,8 +7,15 @@ from typing import TYPE_CHECKING, Literal
 
 from boxopt.errors import BoxoptError, InputError, checked_count
 from boxopt.problem import Problem
-from boxopt.testing.cases import ASPECTS, Case, cases_with, describe, supported_cases
-from boxopt.testing.oracle import Loss
+from boxopt.testing.cases import (
+    ASPECTS,
+    Case,
+    Loss,
+    cases_with,
+    cases_with_all_conditions,
+    describe,
+    supported_cases,
+)
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
@@ -99,8 +106,10 @@ def check_formulation(
         raise AssertionError(str(error)) from error
     if functions := find_extensions(extend):
         chosen = Extended(chosen, functions)
+    traits = traits_of(chosen)
+    if problems is None and traits.has_all_conditions:
+        cases += cases_with_all_conditions(unsupported)
     if loss == "auto":
-        traits = traits_of(chosen)
         is_extended = functions or (traits.has_guaranteed_names and not traits.is_standard)
         loss = "encode" if is_extended or traits.counts_errors_its_own_way else "problem"
 

@@ -1,33 +1,41 @@
-"""The optimum of a small problem by enumeration. It shares no code with the grid or with any solver.
+"""The optimum of a small problem by enumeration.
 
-A set of rows is an integer with one bit for each row.
+It has its own definition of the conditions that a problem allows, of what each counts as, and of the
+requirements, so that it can catch a mistake in those of the searches. A set of rows is an integer with one
+bit for each row.
 """
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import combinations, product
 from operator import and_, or_
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Interval, LevelSet, Missing
 from boxopt.errors import InputError, checked_count
-from boxopt.features import Flags
-from boxopt.problem import Problem
+from boxopt.features import Flags, Floats
+from boxopt.problem import Problem, row_weights
 
-_MAX_ROWS = 200
-_MAX_LEVELS = 12
-_MAX_PAIRS = 2_000_000
-_MAX_COMPARISONS = 50_000_000
+_MAX_ROWS = 500
+_MAX_LEVEL_SETS = 200_000
+_MAX_PAIRS = 3_000_000
+# Looking for dominated choices takes quadratic time, so it stops once this many have survived.
+_MAX_UNDOMINATED = 3000
+_BATCH = 10_000
+# Sums of weights carry rounding error: 7 of 10 must meet a floor of 0.7.
+_SLACK = 1e-9
 
 
 class _Choice(NamedTuple):
-    """A box, whose parts are conditions, or a model, whose parts are boxes."""
+    """A box, whose parts are functions that make its conditions, or a model, whose parts are boxes."""
 
     rows: int
     n_conditions: int
@@ -40,7 +48,8 @@ def brute_force(problem: Problem, n_boxes: int) -> Boxes | None:
     Parameters
     ----------
     problem : Problem
-        A small problem, of a few dozen rows and two or three features.
+        A small problem, of a few dozen rows and two or three features. A category may have about 12
+        levels, or about 100 if `max_conditions` is at most 3.
     n_boxes : int
         The most boxes that the model may have.
 
@@ -64,119 +73,156 @@ def brute_force(problem: Problem, n_boxes: int) -> Boxes | None:
     """
     n_boxes = checked_count("the number of boxes", n_boxes)
     _check_size(_MAX_ROWS, problem.n_rows, "rows")
-    positives, negatives = _to_bitset(problem.y), _to_bitset(~problem.y)
-
-    # Under a budget, a model that catches one more positive may be worse.
-    contested = 0 if problem.requirements.max_flagged is None else positives
-    boxes = [_Choice(positives | negatives, 0, ())]
-    for feature in range(problem.n_features):
-        boxes = _extend(boxes, _choices_on(problem, feature), and_, negatives, contested)
-    whole_boxes = [_Choice(box.rows, box.n_conditions, (box.parts,)) for box in boxes]
-
-    kept = problem.keep
-    models = [
-        _Choice(_to_bitset(np.logical_or.reduce(problem.contains(kept))), kept.n_conditions, kept.boxes)
-    ]
-    if kept.n_boxes > n_boxes:
+    kept, limit = problem.keep, problem.requirements.max_conditions
+    most = math.inf if limit is None else limit - kept.n_conditions
+    if kept.n_boxes > n_boxes or most < 0:
         return None
+
+    models = [_Choice(_to_bitset(problem.contains(kept).any(axis=0)), 0, ())]
     candidates = list(models)
-    for _ in range(min(n_boxes - kept.n_boxes, positives.bit_count())):
-        models = _extend(models, whole_boxes, or_, negatives, contested)
-        candidates += models
+    boxes = _boxes(problem, most) if n_boxes > kept.n_boxes else []
+    for _ in range(min(n_boxes - kept.n_boxes, int(problem.y.sum()))):
+        models, full = _extend(problem, models, boxes, or_, most)
+        candidates += models + full
 
-    costs = (problem.weights * np.where(problem.y, 1, problem.negative_weight)).tolist()
-
-    def loss(model: _Choice) -> float:
-        wrong = model.rows ^ positives
-        errors = sum(cost for row, cost in enumerate(costs) if wrong >> row & 1)
-        return errors + problem.box_cost * len(model.parts) + problem.condition_cost * model.n_conditions
-
-    ranked = (problem.make_boxes(model.parts) for model in sorted(candidates, key=loss))
-    return next((model for model in ranked if not problem.broken_requirements(model)), None)
+    batches = (candidates[start : start + _BATCH] for start in range(0, len(candidates), _BATCH))
+    losses = np.concatenate([_losses(problem, batch) for batch in batches])
+    if losses.min() == math.inf:
+        return None
+    added = candidates[losses.argmin()].parts
+    return problem.make_boxes([*kept, *([make() for make in box] for box in added)])
 
 
-def _choices_on(problem: Problem, feature: int) -> list[_Choice]:
-    """No condition on this feature, and each permitted condition."""
-    column = problem.X[:, feature]
-    choices = [_Choice((1 << problem.n_rows) - 1, 0, ())]
-    for condition in conditions_on(problem, feature):
-        rows = _to_bitset(condition.holds(problem.features[feature], column))
-        choices.append(_Choice(rows, condition.n_conditions, (condition,)))
-    return choices
+def conditions_on(problem: Problem, feature: int, most: float = math.inf) -> Iterator[Condition]:
+    """Every condition that the problem allows on this feature, and that counts as `most` or fewer."""
+    return (choice.parts[0]() for choice in _choices_on(problem, feature, most))
 
 
-def conditions_on(problem: Problem, feature: int) -> Iterator[Condition]:
-    """Every condition on this feature that the requirements permit, with thresholds on the data's values."""
+def _choices_on(problem: Problem, feature: int, most: float) -> Iterator[_Choice]:
     described, column = problem.features[feature], problem.X[:, feature]
-    has_all = problem.condition_types == "all"
-    has_blanks = has_all and bool(np.isnan(column[problem.weights > 0]).any())
-    endings = (False, True) if has_blanks else (False,)
-    has_lower, has_upper = (
-        feature not in banned for banned in (problem.requirements.only_below, problem.requirements.only_above)
-    )
-    has_order = described.kind != "category" or (described.ordered and has_all)
-    if not (has_lower or has_upper):
+    has_all, is_category = problem.condition_types == "all", described.kind == "category"
+    has_lower = feature not in problem.requirements.only_below
+    has_upper = feature not in problem.requirements.only_above
+    if most < 1 or not (has_lower or has_upper):
         return
-    if has_blanks:
-        yield Missing(feature)
-    if has_order or has_all:
-        yield Interval(feature)
-    if described.kind == "category" and has_lower and has_upper:
-        _check_size(_MAX_LEVELS, len(described.levels), "levels in one feature")
-        negations = (False, True) if has_all and not has_order else (False,)
-        for size in range(1, len(described.levels) + 1):
-            for named, negated, or_missing in product(
-                combinations(described.levels, size), negations, endings
-            ):
-                yield LevelSet(feature, named, negated=negated, or_missing=or_missing)
-    if has_order:
+    is_one_sided = has_lower != has_upper
+    blanks, known = _to_bitset(np.isnan(column)), _to_bitset(~np.isnan(column))
+    # The rows that each way to end a condition adds: none, or those of "or missing".
+    endings = [0, blanks] if has_all and blanks else [0]
+
+    if has_all and blanks:
+        yield _Choice(blanks, 1, (partial(Missing, feature),))
+    if has_all or not is_category:
+        yield _Choice(known, 1, (partial(Interval, feature),))
+
+    if not is_category or (described.ordered and (has_all or is_one_sided)):
         values = np.unique(column[~np.isnan(column)].clip(-sys.float_info.max, sys.float_info.max)).tolist()
-        lowers, uppers = [-math.inf, *values * has_lower], [math.inf, *values * has_upper]
-        for lower, upper, or_missing in product(lowers, uppers, endings):
-            if lower <= upper and (lower, upper) != (-math.inf, math.inf):
-                yield Interval(feature, lower, upper, or_missing=or_missing)
+        above = {lower: _to_bitset(column >= lower) for lower in [-math.inf, *values * has_lower]}
+        below = {upper: _to_bitset(column <= upper) for upper in [math.inf, *values * has_upper]}
+        for lower, upper, ending in product(above, below, endings):
+            count = math.isfinite(lower) + math.isfinite(upper)
+            if lower <= upper and 1 <= count <= most:
+                make = partial(Interval, feature, lower, upper, or_missing=bool(ending))
+                yield _Choice(above[lower] & below[upper] | ending, count, (make,))
+
+    if is_category and not is_one_sided:
+        levels = described.levels
+        rows_of = [_to_bitset(column == position) for position in range(len(levels))]
+        sizes = range(1, int(min(most, len(levels))) + 1)
+        n_sets = sum(math.comb(len(levels), size) for size in sizes)
+        _check_size(_MAX_LEVEL_SETS, n_sets, f"sets of levels of {described.name!r}")
+        for size, ending, negated in product(sizes, endings, (False, True) if has_all else (False,)):
+            count = size + (bool(ending) and not negated)
+            if count > most:
+                continue
+            make_set = partial(LevelSet, feature, negated=negated, or_missing=bool(ending))
+            for named, rows in zip(combinations(levels, size), combinations(rows_of, size), strict=True):
+                inside = known - sum(rows) if negated else sum(rows)
+                yield _Choice(inside | ending, count, (partial(make_set, named),))
+
+
+def _boxes(problem: Problem, most: float) -> list[_Choice]:
+    """Every box of at most this many conditions that a best model could need, each as a model of its own."""
+    always = _Choice((1 << problem.n_rows) - 1, 0, ())
+    boxes, finished = [always], []
+    for feature in range(problem.n_features):
+        boxes, full = _extend(problem, boxes, [always, *_choices_on(problem, feature, most)], and_, most)
+        finished += full
+    return [_Choice(box.rows, box.n_conditions, (box.parts,)) for box in boxes + finished]
 
 
 def _extend(
+    problem: Problem,
     choices: list[_Choice],
     additions: list[_Choice],
     join: Callable[[int, int], int],
-    negatives: int,
-    contested: int,
-) -> list[_Choice]:
-    """Every choice joined with every addition, keeping the fewest conditions for each set of rows.
-
-    Only choices that agree on the `contested` rows can dominate one another.
-    """
-    _check_size(_MAX_PAIRS, len(choices) * len(additions), "combinations in one step")
+    most: float,
+) -> tuple[list[_Choice], list[_Choice]]:
+    """Every choice joined with every addition: those that have room for a condition more, and the others."""
+    sizes = product(_by_size(choices).items(), _by_size(additions).items())
+    groups = [
+        (size + more, firsts, seconds) for (size, firsts), (more, seconds) in sizes if size + more <= most
+    ]
+    n_pairs = sum(len(firsts) * len(seconds) for _, firsts, seconds in groups)
+    _check_size(_MAX_PAIRS, n_pairs, "combinations in one step")
     shortest: dict[int, _Choice] = {}
-    for choice, addition in product(choices, additions):
-        rows, n_conditions = join(choice.rows, addition.rows), choice.n_conditions + addition.n_conditions
-        if rows not in shortest or n_conditions < shortest[rows].n_conditions:
-            shortest[rows] = _Choice(rows, n_conditions, choice.parts + addition.parts)
-    groups: dict[int, list[_Choice]] = {}
-    for rows, choice in shortest.items():
-        groups.setdefault(rows & contested, []).append(choice)
-    return [choice for group in groups.values() for choice in _undominated(group, negatives)]
+    for size, firsts, seconds in sorted(groups, key=lambda group: group[0]):
+        for first, second in product(firsts, seconds):
+            if (rows := join(first.rows, second.rows)) not in shortest:
+                shortest[rows] = _Choice(rows, size, first.parts + second.parts)
+    joined = shortest.values()
+    with_room = _undominated(problem, (choice for choice in joined if choice.n_conditions < most))
+    return with_room, [choice for choice in joined if choice.n_conditions == most]
 
 
-def _undominated(choices: list[_Choice], negatives: int) -> list[_Choice]:
+def _by_size(choices: list[_Choice]) -> dict[int, list[_Choice]]:
+    groups = defaultdict(list)
+    for choice in choices:
+        groups[choice.n_conditions].append(choice)
+    return groups
+
+
+def _undominated(problem: Problem, choices: Iterable[_Choice]) -> list[_Choice]:
     """Drop a choice if another is right on every row that it is right on, with no more conditions.
 
-    The other stays as good under any intersection or union, for the loss and for every requirement.
+    The other stays as good under any intersection or union, for the loss and for every requirement but a
+    budget. Under one, catching a further positive may be worse, so the two must hold the same positives.
     """
-    kept: dict[int, _Choice] = {}
-    comparisons = 0
+    negatives = _to_bitset(~problem.y)
+    contested = 0 if problem.requirements.max_flagged is None else _to_bitset(problem.y)
+    rivals: dict[int, list[int]] = defaultdict(list)
+    kept = []
     for choice in sorted(choices, key=lambda each: (each.n_conditions, -(each.rows ^ negatives).bit_count())):
-        right = choice.rows ^ negatives
-        comparisons += len(kept)
-        _check_size(_MAX_COMPARISONS, comparisons, "comparisons in one step")
-        for other in kept:
-            if right & other == right:
-                break
-        else:
-            kept[right] = choice
-    return list(kept.values())
+        right, others = choice.rows ^ negatives, rivals[choice.rows & contested]
+        if len(others) >= _MAX_UNDOMINATED or not any(right & other == right for other in others):
+            others.append(right)
+            kept.append(choice)
+    return kept
+
+
+def _losses(problem: Problem, models: list[_Choice]) -> Floats:
+    """The loss of each model less the cost of the kept rules, or infinity if it breaks a requirement."""
+    packed = b"".join(model.rows.to_bytes(problem.n_rows // 8 + 1, "little") for model in models)
+    bits = np.frombuffer(packed, np.uint8).reshape(len(models), -1)
+    flagged = np.unpackbits(bits, axis=1, count=problem.n_rows, bitorder="little")
+    weights = np.array([problem.weights * problem.y, problem.weights * ~problem.y, row_weights(problem)])
+    hits, alarms, alerts = np.einsum("kr,mr->km", weights, flagged)
+    positive, _, total = weights.sum(axis=1)
+
+    required, is_allowed = problem.requirements, np.ones(len(models), dtype=bool)
+    if required.min_recall is not None:
+        is_allowed &= hits >= (required.min_recall - _SLACK) * positive
+    if required.min_precision is not None:
+        is_allowed &= hits >= (required.min_precision - _SLACK) * (hits + alarms)
+    if required.max_false_alarms is not None:
+        is_allowed &= alarms <= required.max_false_alarms * (1 + _SLACK)
+    if (budget := required.max_flagged) is not None:
+        is_allowed &= alerts <= (budget * total if budget < 1 else budget) * (1 + _SLACK)
+
+    sizes = [
+        problem.box_cost * len(each.parts) + problem.condition_cost * each.n_conditions for each in models
+    ]
+    return np.where(is_allowed, positive - hits + problem.negative_weight * alarms + sizes, math.inf)
 
 
 def _to_bitset(flags: Flags) -> int:
@@ -187,8 +233,5 @@ def _check_size(limit: int, count: int, what: str) -> None:
     if count > limit:
         raise InputError(
             f"this problem is too large for brute force: it has more than {limit:,} {what}; "
-            "use fewer rows, features or boxes"
+            "use fewer rows, features or boxes, or set max_conditions"
         )
-
-
-Loss = Literal["problem", "encode"] | Callable[[Problem, Boxes], float | None]

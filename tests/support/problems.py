@@ -73,6 +73,37 @@ def rich_problem(seed, *, n_rows=14, most_positives=6, **settings):
     return Problem(X, y, sample_weight=weights, condition_types="all", **(random_prices(seed) | settings))
 
 
+def rare_level_table(seed, n_levels=70):
+    """The best rule is `load ≥ 1 and shop is not outlet`, and no shop has fewer rows than the outlet."""
+    rng = np.random.default_rng([seed, 5])
+    rows = [(f"s{shop:02}", load) for shop in range(n_levels - 1) for load in (0, 0, rng.integers(1, 3))]
+    X = pd.DataFrame([*rows, ("outlet", 1), ("outlet", 2)], columns=["shop", "load"])
+    is_outlet = X["shop"] == "outlet"
+    y = (X["load"] >= 1) & ~is_outlet
+    if seed % 2:
+        X.loc[[0, 2], "shop"] = None
+    return X, y, np.where(is_outlet, 1.0, rng.choice([1.0, 1.5], len(X)))
+
+
+def middle_level_table(seed):
+    """The positives are at both ends of an order, so the best short rule is `size is not M`."""
+    rng = np.random.default_rng([seed, 6])
+    codes = np.array([0, 0, 1, 1, 3, 3, 4, 4, *[2] * 10, *[-1] * (seed % 2) * 2])
+    sizes = pd.Categorical.from_codes(codes, ["XS", "S", "M", "L", "XL"], ordered=True)
+    X = pd.DataFrame({"size": sizes, "noise": rng.integers(3, size=len(codes))})
+    y = codes != 2
+    y[rng.integers(8, 18)] = True
+    return X, y, rng.integers(1, 3, len(codes))
+
+
+def blank_text_table(seed):
+    """The positives are the rows that have a code, or by turns those that have none or one other."""
+    rng = np.random.default_rng([seed, 7])
+    X = pd.DataFrame({"code": [*"aabbccde", *[None] * 8], "noise": rng.integers(3, size=16)})
+    y = X["code"].isna() | (X["code"] == "a") if seed % 2 else X["code"].notna()
+    return X, y ^ (np.arange(16) == rng.integers(8, 16)), rng.integers(1, 3, 16)
+
+
 def random_boxes(problem, seed, n_boxes=3):
     """Boxes with faces on and between the values of `random_table`."""
     rng = np.random.default_rng([seed, 3])
