@@ -12,7 +12,14 @@ release = boxopt.__version__
 
 extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc"]
 root_doc = "docs/index"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**", "*/README.md", "experiments/results/*/*.md"]
+include_patterns = [
+    "README.md",
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
+    "docs/**",
+    "*/README.md",
+    "experiments/results/*/*.md",
+]
 exclude_patterns = [".*", "build", "experiments/results/*-small"]
 
 html_theme = "furo"
@@ -31,10 +38,12 @@ numpydoc_show_class_members = False
 
 def add_navigation(app, name, source):
     """Make the sidebar from the links in index.md, where a code host would show a directive as code."""
+    if name == "experiments/README":
+        source[0] += "\n```{toctree}\n:hidden:\n:glob:\n\nresults/*/report\n```\n"
     if name != root_doc:
         return
     for section in source[0].split("\n## ")[1:]:
-        pages = re.findall(r"(?m)^\| \[(.*?)\]\((.*?)\)", section)
+        pages = re.findall(r"(?m)^- \[(.*?)\]\((.*?)\)", section)
         entries = "".join(f"{title} <{path}>\n" for title, path in pages)
         source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {section.splitlines()[0]}\n\n{entries}```\n"
 

@@ -1,4 +1,4 @@
-"""Records as a table with one flat row a run. docs/reports.md describes the columns."""
+"""Records as a table with one flat row a run."""
 
 from __future__ import annotations
 

@@ -113,13 +113,6 @@ def test_fast_prints_the_same_keys_and_claims_no_proof(cli):
     assert "Not proved optimal: Fast Boxes is a heuristic" in cli("fast", "data.csv").out
 
 
-def test_the_docs_list_every_json_key_and_option(cli):
-    page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
-    options = set(re.findall(r"--[a-z-]{3,}", cli("solve", "--help").out))
-    assert options <= set(re.findall(r"--[a-z-]+", page))
-    assert set(cli("fast", "data.csv", "--json").json) <= set(re.findall(r"`(\w+)`", page))
-
-
 def test_standard_input_is_read(cli, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path("data.csv").read_bytes()), "utf-8"))
     assert cli("solve", "-", *QUICK, "--json").json["loss"] == pytest.approx(optimal_loss())

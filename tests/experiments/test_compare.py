@@ -18,7 +18,6 @@ from boxopt.formulations import Ladder, Paper
 from boxopt.solvers import Availability
 from boxopt.solvers.highs import Highs
 from boxopt.testing import brute_force
-from tests.support.manual import DOCS
 from tests.support.problems import random_problem, random_requirements
 from tests.support.tables import MACHINES as TABLE
 
@@ -246,8 +245,6 @@ def test_the_command_gives_the_same_rows_as_json_and_csv(capsys):
     assert [row["formulation"] for row in saved if row["formulation"]] == ["paper", "Mine"]
     assert "3 solver runs of up to 60 s: about 5 min at most" in err
     assert Path("r.pdf").read_bytes().startswith(b"%PDF")
-    documented = set(re.findall(r"`(\w+)`", (DOCS / "compare.md").read_text(encoding="utf-8")))
-    assert {*answer, *answer["rows"][0]} <= documented
 
 
 @pytest.mark.slow

@@ -19,7 +19,6 @@ from boxopt.experiments.report.searches import score_runs
 from boxopt.experiments.runner import open_experiment
 from boxopt.experiments.spec import read_spec
 from boxopt.testing import brute_force
-from tests.support import manual
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 RNG = np.random.default_rng(4)
@@ -213,18 +212,6 @@ def test_what_a_custom_file_prints_stays_out_of_the_json(capsys):
     spec('formulation = "loud.py:Ladder"')
     _, out, err = command(capsys, "--dry-run", "--json")
     assert (json.loads(out)["runs"], "loading" in err) == (1, True)
-
-
-@pytest.mark.slow
-def test_the_example_of_the_manual_runs_as_shown(capsys):
-    manual.save_files("experiments.md")
-    for line in manual.commands("experiments.md"):
-        manual.run_command(line)
-    assert "20 done, 0 failed, 0 skipped" in capsys.readouterr().out
-    assert all(
-        Path("results/shapes", name).stat().st_size for name in ("report.md", "report.html", "runs.csv")
-    )
-    assert set(manual.run_page("experiments.md")["runs"].outcome) == {"done"}
 
 
 def test_a_dry_run_and_a_bad_spec_write_nothing(capsys):

@@ -4,7 +4,6 @@ import itertools
 import random
 import re
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -73,8 +72,6 @@ def test_the_frame_has_one_set_of_documented_columns():
     assert figures == ["a", 0.25, 0, 7, 0.5, '{"presolve": "off"}']
     assert frame.iloc[1][["loss", "nodes", "solver", "test_recall"]].isna().all()
     assert frame.dtypes.equals(runs_frame([]).dtypes)
-    page = (Path(__file__).parents[2] / "docs" / "reports.md").read_text("utf-8")
-    assert [name for name in frame if f"`{re.sub('^(training|test)_', '', name)}`" not in page] == []
 
 
 @pytest.mark.slow

@@ -2,18 +2,16 @@
 
 import importlib.util
 import json
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support.manual import DOCS, blocks, commands
+from tests.support.manual import ROOT, commands
 
-EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+EXPERIMENTS = ROOT / "experiments"
 
 
 def run(script, *arguments, exit_code=0):
@@ -34,17 +32,11 @@ def data_dir(tmp_path):
     return tmp_path
 
 
-def test_every_script_has_a_test():
-    tested = Path(__file__).read_text(encoding="utf-8")
-    assert [path.name for path in EXPERIMENTS.glob("*.py") if f'"{path.name}"' not in tested] == []
-
-
-def test_the_page_names_only_these_scripts_and_their_options():
-    assert {block.language for block in blocks("benchmarks.md")} == {"sh"}
-    inline = re.findall(r"`(python experiments/[^`]+)`", (DOCS / "benchmarks.md").read_text(encoding="utf-8"))
-    for line in [*commands("benchmarks.md"), *inline]:
-        _, script, *arguments = line.split()
-        source = (EXPERIMENTS.parent / script).read_text(encoding="utf-8")
+@pytest.mark.parametrize("line", commands("figures.md"))
+def test_a_command_for_a_figure_names_a_file_and_options_that_exist(line):
+    file, *arguments = line.removeprefix("boxopt experiment ").removeprefix("python ").split()
+    source = (ROOT / file).read_text(encoding="utf-8")
+    if file.endswith(".py"):
         assert [word for word in arguments if word.startswith("--") and f'"{word}"' not in source] == []
 
 

@@ -8,8 +8,9 @@ from itertools import pairwise
 
 import pytest
 
-from tests.releases.interface import MODULES
 from tests.support.manual import DOCS, ROOT
+
+MODULES = ["boxopt", "boxopt.formulations", "boxopt.solvers", "boxopt.experiments", "boxopt.testing"]
 
 
 def docstrings(path):

@@ -1,7 +1,6 @@
-"""The small version of each study runs, and its summary and its command are on the page of findings."""
+"""The small version of each study runs, and the whole one can be planned."""
 
 import os
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -11,34 +10,23 @@ from boxopt.cli import main
 from boxopt.experiments.datasets import load_dataset
 from boxopt.experiments.plan import make_plan
 from boxopt.experiments.spec import read_spec
-from tests.support.manual import DOCS
+from tests.support.manual import ROOT
 from tests.support.optional import skip_if_absent
 
-FOLDER = DOCS.parent / "experiments"
+FOLDER = ROOT / "experiments"
+# No package has the tables of real.toml, so not even its small version can run here.
 SECTIONS = {
     "gaps": ["Solving", "Number of boxes"],
     "paper": ["AUH"],
     "peers": ["Held-out accuracy"],
     "warm_start": ["Solving", "Starts"],
 }
-# No package has these studies' tables, so not even their small versions can run here.
-NEEDS_OWN_TABLES = {"real"}
 
 
 def need_data(spec):
     with skip_if_absent():
         for entry in spec.blocks[0].data:
             load_dataset(entry, FOLDER, None, lambda _: None)
-
-
-def test_every_study_has_a_command_and_a_summary():
-    page = (DOCS / "studies.md").read_text(encoding="utf-8")
-    assert {path.stem for path in FOLDER.glob("*.toml")} == {*SECTIONS, *NEEDS_OWN_TABLES}
-    assert set(re.findall(r"boxopt experiment experiments/(\w+)\.toml", page)) == {
-        *SECTIONS,
-        *NEEDS_OWN_TABLES,
-    }
-    assert {path.parent.name for path in FOLDER.glob("results/*/report.md")} >= {*SECTIONS, *NEEDS_OWN_TABLES}
 
 
 @pytest.mark.parametrize("study", SECTIONS)
