@@ -1,78 +1,28 @@
-"""The data of an experiment: files, KEEL sets and synthetic shapes, each identified by its content."""
+"""The tables that a spec names: data sets, each identified by its content, and published figures."""
 
 from __future__ import annotations
 
 import difflib
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from boxopt.errors import InputError, UnavailableError
-from boxopt.experiments.settings import (
-    Check,
-    checked_path,
-    checked_text,
-    conforming,
-    unknown_name_error,
-    whole_number,
-)
+from boxopt.experiments.spec import COLUMN_KEYS, DataEntry
 from boxopt.problem import Problem
 from boxopt.runtime.files import resolve_path
+from boxopt.tables.cells import clean
 from boxopt.tables.datasets import load_keel, make_synthetic
+from boxopt.tables.opening import open_table
 from boxopt.tables.table import FileStyle
 from boxopt.tables.training import TrainingData, load_training
-
-
-def _label(name: str, value: Any) -> str:
-    return str(value) if isinstance(value, int | float) else checked_text(name, value)
-
-
-def _names(name: str, value: Any) -> tuple[str, ...]:
-    return tuple(_label(name, each) for each in (value if isinstance(value, list) else [value]))
-
-
-def _by_column(name: str, value: Any) -> tuple[tuple[str, str], ...]:
-    return tuple(conforming(dict[str, str], 'a table such as { column = "text" }')(name, value).items())
-
-
-_COLUMN_KEYS: Mapping[str, Check] = {"target": _label, "positive": _label, "drop": _names, "weight": _label}
-_STYLE_KEYS: Mapping[str, Check] = {
-    **dict.fromkeys(("encoding", "decimal", "date_order"), checked_text),
-    # A space or a tab is a separator, so it is not stripped.
-    "separator": lambda name, value: value if value in (" ", "\t") else checked_text(name, value),
-    "sheet": _label,
-    "header": conforming(bool, "true or false"),
-    "category": _names,
-    "missing": lambda name, value: tuple(map(str, value if isinstance(value, list) else [value])),
-    **dict.fromkeys(("types", "date_formats"), _by_column),
-    "header_rows": _label,
-    "latest_year": conforming(int, "a year"),
-}
-_KEYS: Mapping[str, Mapping[str, Check]] = {
-    "keel": {},
-    "synthetic": {"seed": whole_number(0), "rows": whole_number(2)},
-    "file": {**_COLUMN_KEYS, **_STYLE_KEYS},
-}
-FILE_KEYS = tuple(_KEYS["file"])
-
-
-@dataclass(frozen=True)
-class DataEntry:
-    """What a spec says of one data set. `location` is a path, or a name within the kind of source."""
-
-    name: str
-    kind: str
-    location: str
-    options: tuple[tuple[str, Any], ...]
-
-    @property
-    def source(self) -> str:
-        return self.location if self.kind == "file" else f"{self.kind}:{self.location}"
+from boxopt.tables.values import ValueReader
 
 
 @dataclass(frozen=True)
@@ -91,28 +41,6 @@ class Dataset:
             "features": self.problem.n_features,
             "positives": int(self.problem.y.sum()),
         }
-
-
-def read_entry(given: object) -> DataEntry:
-    table = dict(given) if isinstance(given, dict) else {"source": given}
-    if "source" not in table:
-        raise InputError(f'the data entry {given!r} needs a source, as source = "table.csv"')
-    source = checked_path("a data source", table.pop("source"))
-    kind, colon, location = source.partition(":")
-    if colon and kind in ("keel", "synthetic"):
-        default_name = location
-    elif colon and kind.isalpha() and len(kind) > 1:
-        raise unknown_name_error("kind of data", kind, ["keel", "synthetic"])
-    else:
-        kind, location, default_name = "file", source, Path(source).stem
-    name = checked_text("name", table.pop("name", default_name or source))
-    for key in table.keys() - _KEYS[kind].keys():
-        raise InputError(
-            f"in the data entry {source}, {unknown_name_error('key', key, ['name', *_KEYS[kind]])}"
-        )
-    return DataEntry(
-        name, kind, location, tuple((key, _KEYS[kind][key](key, table[key])) for key in sorted(table))
-    )
 
 
 def load_dataset(
@@ -147,7 +75,7 @@ def _find(location: str, beside: Path, data_dir: Path | None) -> Path:
 
 
 def _read_file(path: Path, options: dict[str, Any]) -> TrainingData:
-    columns = {key: options.pop(key) for key in _COLUMN_KEYS if key in options}
+    columns = {key: options.pop(key) for key in COLUMN_KEYS if key in options}
     options |= {key: dict(options[key]) for key in ("types", "date_formats") if key in options}
     try:
         style = FileStyle(categories=options.pop("category", ()), **options)
@@ -166,3 +94,34 @@ def _fingerprint(problem: Problem) -> str:
         # Equal values can differ in their bits: −0 and 0, and the many NaNs.
         digest.update(np.where(np.isnan(column), np.nan, column + 0.0).astype("<f8").tobytes())
     return digest.hexdigest()[:32]
+
+
+_TEXTS, _NUMBERS = ("data", "method"), ("auh", "sd")
+
+
+def read_reference(path: Path) -> pd.DataFrame:
+    with open_table(path, FileStyle(), _TEXTS + _NUMBERS) as table:
+        at = {name: table.position(name, "the report's reference") for name in _TEXTS + _NUMBERS}
+        reader = ValueReader(table, FileStyle(), lambda _: "correct it")
+        parts = [
+            pd.DataFrame(
+                {name: list(map(clean, batch.columns[at[name]])) for name in _TEXTS}
+                | {name: reader.numbers(batch, at[name]) for name in _NUMBERS}
+            )
+            for batch in table.batches()
+        ]
+    if not parts:
+        raise InputError(f"the reference {path} has no rows")
+    figures = pd.concat(parts).dropna(subset="auh").reset_index(drop=True)
+    # As in a spec, a method's name may be in any case.
+    figures["method"] = figures["method"].str.lower()
+    if (figures[list(_TEXTS)] == "").any(axis=None):
+        raise InputError(f"the reference {path} has an auh without its data or its method")
+    if not figures["sd"].dropna().between(0, 1).all():
+        raise InputError(f"the reference {path} has an sd that is not from 0 to 1")
+    if not figures["auh"].between(0, 1).all():
+        raise InputError(f"the reference {path} has an auh that is not from 0 to 1")
+    if (repeated := figures.duplicated(list(_TEXTS))).any():
+        data, method = figures.loc[repeated, list(_TEXTS)].iloc[0]
+        raise InputError(f"the reference {path} has two rows for {method} on {data}")
+    return figures

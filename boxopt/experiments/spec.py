@@ -1,37 +1,308 @@
-"""Reading and checking an experiment's TOML file."""
+"""An experiment's TOML file: the settings that it may give, their defaults, and the grids that they make."""
 
 from __future__ import annotations
 
+import difflib
 import io
 import itertools
+import json
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from boxopt.errors import InputError
-from boxopt.experiments.datasets import FILE_KEYS, DataEntry, read_entry
-from boxopt.experiments.settings import (
-    BACKSLASH_ADVICE,
-    CHECKS,
-    DEFAULTS,
-    Settings,
-    checked_path,
-    checked_text,
-    conforming,
-    effective_settings,
-    unknown_name_error,
-)
+import msgspec
+from msgspec import Meta
+
+from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.experiments.baselines import BASELINES
+from boxopt.experiments.records import Number
+from boxopt.formulations.lookup import BUILT_IN
+from boxopt.requirements import checked_budget
+from boxopt.runtime import defaults
 from boxopt.runtime.files import PathLike
-from boxopt.solving.native import is_native
+from boxopt.runtime.plugins import is_plugin
+from boxopt.search.fast_boxes import N_FOLDS
+from boxopt.solvers.lookup import ADAPTERS
+from boxopt.solving.api import WARM_STARTS
+from boxopt.solving.native import NATIVE, is_native
 from boxopt.solving.selection import native_obstacle
 from boxopt.tables.delimited import detect_encoding
 
-MAX_RUNS = 1_000_000
+Settings = dict[str, Any]
+Check = Callable[[str, Any], Any]
+
+REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions", "max_flagged")
+_BACKSLASH_ADVICE = "a backslash between double quotes is an escape, so write paths with /"
+_MAX_SECONDS = 10**9
+
+_COMMON: Settings = {
+    "negative_weight": "balanced",
+    "seed": 0,
+    "time_limit": 60.0,
+    "folds": None,
+    "split_seed": 0,
+}
+_HEURISTIC: Settings = {
+    **_COMMON,
+    "boxes": "auto",
+    "box_cost": 0.0,
+    "condition_cost": 0.0,
+    "condition_types": "basic",
+    "inner_folds": N_FOLDS,
+    **dict.fromkeys(REQUIREMENTS),
+}
+_EXACT: Settings = {
+    **_HEURISTIC,
+    "solver": "auto",
+    "formulation": "ladder",
+    "extend": None,
+    "warm_start": "polished",
+    "gap": 0.0,
+    "threads": 1,
+    "options": {},
+    "lp_bound": None,
+}
+_SPARSE: Settings = {
+    **_EXACT,
+    "boxes": defaults.MAX_BOXES,
+    "condition_cost": defaults.CONDITION_COST,
+    "condition_types": defaults.CONDITION_TYPES,
+    "time_limit": float(defaults.TIME_LIMIT),
+}
+DEFAULTS: Mapping[str, Settings] = {
+    "fast": _HEURISTIC,
+    "polished": _HEURISTIC,
+    "exact": _EXACT,
+    "sparse": _SPARSE,
+    # It stops by itself, so its time limit says only when a run is given up.
+    "fit": {**_SPARSE, "time_limit": 600.0},
+    **dict.fromkeys(BASELINES, _COMMON),
+}
+
+
+def _unknown_name_error(what: str, name: object, known: Iterable[str]) -> InputError:
+    known = list(known)
+    nearest = difflib.get_close_matches(str(name).lower().replace("-", "_"), known, n=1)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
+    return InputError(f"there is no {what} {name!r}; {hint}")
+
+
+def _checked_text(name: str, value: object) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise InputError(f"{name} must be text in quotes, not {value!r}")
+    return value.strip()
+
+
+def _checked_path(name: str, value: object) -> str:
+    text = _checked_text(name, value)
+    if any(character < " " for character in text):
+        raise InputError(f"{name} {text!r} holds a control character; {_BACKSLASH_ADVICE}")
+    return text
+
+
+def _conforming(annotation: Any, description: str) -> Check:
+    """A check that converts a value to this type, or else says what the setting must be."""
+
+    def check(name: str, value: Any) -> Any:
+        try:
+            return msgspec.convert(value, annotation)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{name} must be {description}, not {value!r}") from error
+
+    return check
+
+
+def _whole_number(minimum: int) -> Check:
+    return partial(checked_count, minimum=minimum)
+
+
+def _or_word(word: str, check: Check) -> Check:
+    return lambda name, value: word if value == word else check(f'{name}, if not "{word}",', value)
+
+
+def _one_of(known: Iterable[str]) -> Check:
+    def check(name: str, value: Any) -> str:
+        if (word := _checked_text(name, value).lower()) not in known:
+            raise _unknown_name_error(name, value, known)
+        return word
+
+    return check
+
+
+def _formulation(name: str, value: Any) -> str | Settings:
+    """A name, or a table of the name and the arguments of its class."""
+    if isinstance(value, dict):
+        arguments = {key: each for key, each in sorted(value.items()) if key != "name"}
+        if "name" not in value or not _is_json(arguments):
+            raise InputError(
+                f'{name} takes its arguments as {{ name = "paper", margin = 0.05 }}, not {value!r}'
+            )
+        chosen = _formulation(name, _checked_text(name, value["name"]))
+        return {"name": chosen, "arguments": arguments} if arguments else chosen
+    text = _checked_path(name, value)
+    return text if is_plugin(text) else _one_of(BUILT_IN)(name, text)
+
+
+def _is_json(value: object) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _warm_start(name: str, value: Any) -> str:
+    text = _checked_path(name, value)
+    return text if Path(text).suffix else _one_of(WARM_STARTS)(name, text)
+
+
+def _solver(name: str, value: Any) -> str:
+    text = _checked_path(name, value)
+    return text.lower() if text.lower() in ("auto", NATIVE, *ADAPTERS) else text
+
+
+_share = partial(checked_number, maximum=1)
+_seed = _conforming(
+    Annotated[int, Meta(ge=0, le=defaults.LARGEST_SEED)], f"a whole number from 0 to {defaults.LARGEST_SEED}"
+)
+_seconds = _conforming(
+    Annotated[float, Meta(gt=0, le=_MAX_SECONDS)],
+    f"a finite number above 0, of at most {_MAX_SECONDS:,} seconds",
+)
+_options = _conforming(
+    dict[str, str | bool | int | Number], 'a table of the solver\'s options, as { presolve = "off" }'
+)
+
+# Each check also gives one spelling to equal values, such as 1 and 1.0, since a run's key is made of them.
+_CHECKS: Mapping[str, Check] = {
+    "method": _one_of(DEFAULTS),
+    "boxes": _or_word("auto", _whole_number(1)),
+    "negative_weight": _or_word("balanced", partial(checked_number, positive=True)),
+    "box_cost": checked_number,
+    "condition_cost": _or_word("auto", checked_number),
+    "condition_types": _one_of(("basic", "all")),
+    "min_recall": _share,
+    "min_precision": _share,
+    "max_false_alarms": checked_number,
+    "max_conditions": _whole_number(0),
+    "max_flagged": lambda name, value: checked_budget(value),
+    "solver": _solver,
+    "formulation": _formulation,
+    "options": lambda name, value: dict(sorted(_options(name, value).items())),
+    "extend": _checked_path,
+    "warm_start": _warm_start,
+    "lp_bound": _conforming(bool, "true or false"),
+    "time_limit": _seconds,
+    "gap": _share,
+    "threads": _whole_number(1),
+    "seed": _seed,
+    "folds": _whole_number(2),
+    "split_seed": _seed,
+    "inner_folds": _whole_number(2),
+}
+
+
+def _effective_settings(chosen: Settings) -> Settings:
+    """Drop the settings that cannot affect this run, so that runs which differ only in them share a key."""
+    settings = {name: value for name, value in chosen.items() if value is not None or name == "folds"}
+    if settings["folds"] is None:
+        del settings["split_seed"]
+    if settings.get("condition_types") == "basic":
+        # Records from before this setting keep their keys.
+        del settings["condition_types"]
+    if settings["method"] != "fast" and settings.get("boxes") != "auto":
+        settings.pop("inner_folds", None)
+    if settings.get("solver") == "auto":
+        needs_milp = native_obstacle(settings["formulation"], settings["options"], None)
+        settings["solver"] = (
+            "highs" if needs_milp or "extend" in settings or settings.get("lp_bound") else NATIVE
+        )
+    if is_native(settings.get("solver")):
+        del settings["formulation"]
+        settings["options"] = {}
+    if is_native(settings.get("solver")) or not settings.get("lp_bound"):
+        settings.pop("lp_bound", None)
+    if isinstance(formulation := settings.get("formulation"), dict):
+        settings |= {"formulation": formulation["name"], "arguments": formulation["arguments"]}
+    return settings
+
+
+def _label(name: str, value: Any) -> str:
+    return str(value) if isinstance(value, int | float) else _checked_text(name, value)
+
+
+def _names(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(_label(name, each) for each in (value if isinstance(value, list) else [value]))
+
+
+def _by_column(name: str, value: Any) -> tuple[tuple[str, str], ...]:
+    return tuple(_conforming(dict[str, str], 'a table such as { column = "text" }')(name, value).items())
+
+
+COLUMN_KEYS: Mapping[str, Check] = {"target": _label, "positive": _label, "drop": _names, "weight": _label}
+_STYLE_KEYS: Mapping[str, Check] = {
+    **dict.fromkeys(("encoding", "decimal", "date_order"), _checked_text),
+    # A space or a tab is a separator, so it is not stripped.
+    "separator": lambda name, value: value if value in (" ", "\t") else _checked_text(name, value),
+    "sheet": _label,
+    "header": _conforming(bool, "true or false"),
+    "category": _names,
+    "missing": lambda name, value: tuple(map(str, value if isinstance(value, list) else [value])),
+    **dict.fromkeys(("types", "date_formats"), _by_column),
+    "header_rows": _label,
+    "latest_year": _conforming(int, "a year"),
+}
+_DATA_KEYS: Mapping[str, Mapping[str, Check]] = {
+    "keel": {},
+    "synthetic": {"seed": _whole_number(0), "rows": _whole_number(2)},
+    "file": {**COLUMN_KEYS, **_STYLE_KEYS},
+}
+_FILE_KEYS = tuple(_DATA_KEYS["file"])
+
+
+@dataclass(frozen=True)
+class DataEntry:
+    """What a spec says of one data set. `location` is a path, or a name within the kind of source."""
+
+    name: str
+    kind: str
+    location: str
+    options: tuple[tuple[str, Any], ...]
+
+    @property
+    def source(self) -> str:
+        return self.location if self.kind == "file" else f"{self.kind}:{self.location}"
+
+
+def read_entry(given: object) -> DataEntry:
+    table = dict(given) if isinstance(given, dict) else {"source": given}
+    if "source" not in table:
+        raise InputError(f'the data entry {given!r} needs a source, as source = "table.csv"')
+    source = _checked_path("a data source", table.pop("source"))
+    kind, colon, location = source.partition(":")
+    if colon and kind in ("keel", "synthetic"):
+        default_name = location
+    elif colon and kind.isalpha() and len(kind) > 1:
+        raise _unknown_name_error("kind of data", kind, ["keel", "synthetic"])
+    else:
+        kind, location, default_name = "file", source, Path(source).stem
+    name = _checked_text("name", table.pop("name", default_name or source))
+    for key in table.keys() - _DATA_KEYS[kind].keys():
+        raise InputError(
+            f"in the data entry {source}, {_unknown_name_error('key', key, ['name', *_DATA_KEYS[kind]])}"
+        )
+    return DataEntry(
+        name, kind, location, tuple((key, _DATA_KEYS[kind][key](key, table[key])) for key in sorted(table))
+    )
+
+
+_MAX_RUNS = 1_000_000
 Axes = dict[str, list[Any]]
 
 _SECTIONS = ("title", "description", "runs", "small", "report")
@@ -39,7 +310,7 @@ _REPORT_KEYS = ("focus", "reference", "latex")
 _SYNTAX_HINTS = (
     (r"[“”„‘’]", 'use straight quotes, as "this"'),
     (r"\xa0", "that line has a no-break space, so type its spaces again"),
-    (r"\\", BACKSLASH_ADVICE),
+    (r"\\", _BACKSLASH_ADVICE),
     (r"^[^=]*=[^\[{#]*,", "several values go in brackets, as [1, 2], and a decimal has a point"),
     (r"^[^\"'#]*=[\s\[]*[^\W\d]", 'text goes in quotes, as "this"'),
 )
@@ -60,7 +331,7 @@ class Block:
         for method in self.axes["method"]:
             axes = self._axes_of(method)
             for values in itertools.product(*axes.values()):
-                settings = effective_settings({"method": method, **dict(zip(axes, values, strict=True))})
+                settings = _effective_settings({"method": method, **dict(zip(axes, values, strict=True))})
                 folds = [None] if settings["folds"] is None else range(settings["folds"])
                 yield from (settings | {"fold": fold} for fold in folds)
 
@@ -97,14 +368,14 @@ def read_spec(path: PathLike, *, small: bool = False) -> Spec:
         with _error_context("[small]"):
             small_blocks = _small_version(blocks, small_axes)
         blocks = small_blocks if small else blocks
-        if (count := sum(block.count() for block in blocks)) > MAX_RUNS:
-            raise InputError(f"its grid has {count:,} runs, and the most is {MAX_RUNS:,}")
+        if (count := sum(block.count() for block in blocks)) > _MAX_RUNS:
+            raise InputError(f"its grid has {count:,} runs, and the most is {_MAX_RUNS:,}")
         with _error_context("[report]"):
             report = _report(_table(document.get("report", {})), blocks)
         return Spec(
             path,
-            checked_text("title", document.get("title", path.stem)),
-            checked_text("description", document["description"]) if document.get("description") else "",
+            _checked_text("title", document.get("title", path.stem)),
+            _checked_text("description", document["description"]) if document.get("description") else "",
             blocks,
             report.get("focus"),
             path.parent / report["reference"] if "reference" in report else None,
@@ -161,16 +432,16 @@ def _axes(table: Mapping[str, Any], others: Sequence[str] = ()) -> Axes:
             continue
         if name in _SECTIONS:
             raise InputError(f"{name} belongs at the top of the file, before any table")
-        if name in FILE_KEYS:
+        if name in _FILE_KEYS:
             raise InputError(
                 f'{name} belongs in a data entry, as data = {{ source = "table.csv", {name} = ... }}'
             )
-        if name != "data" and name not in CHECKS:
-            raise unknown_name_error("key", name, ["data", *CHECKS, *others])
+        if name != "data" and name not in _CHECKS:
+            raise _unknown_name_error("key", name, ["data", *_CHECKS, *others])
         values = given if isinstance(given, list) else [given]
         if not values:
             raise InputError(f"{name} is an empty list, so nothing would run")
-        axes[name] = [read_entry(each) if name == "data" else CHECKS[name](name, each) for each in values]
+        axes[name] = [read_entry(each) if name == "data" else _CHECKS[name](name, each) for each in values]
     return axes
 
 
@@ -231,17 +502,17 @@ def _check_native(axes: Axes) -> None:
 
 def _report(table: Mapping[str, Any], blocks: Sequence[Block]) -> dict[str, Any]:
     for name in table:
-        if name in (*CHECKS, "data", *_SECTIONS):
+        if name in (*_CHECKS, "data", *_SECTIONS):
             raise InputError(f"{name} is not about the report; move it above the first table")
         if name not in _REPORT_KEYS:
-            raise unknown_name_error("key", name, _REPORT_KEYS)
-    is_on = conforming(bool, "true or false")
+            raise _unknown_name_error("key", name, _REPORT_KEYS)
+    is_on = _conforming(bool, "true or false")
     report = {
-        name: (is_on if name == "latex" else checked_path)(name, value) for name, value in table.items()
+        name: (is_on if name == "latex" else _checked_path)(name, value) for name, value in table.items()
     }
     if "focus" in report:
         report["focus"] = report["focus"].lower()
     methods = dict.fromkeys(method for block in blocks for method in block.axes["method"])
     if "focus" in report and report["focus"] not in methods:
-        raise unknown_name_error("run of the method", report["focus"], methods)
+        raise _unknown_name_error("run of the method", report["focus"], methods)
     return report

@@ -1,9 +1,16 @@
-"""The statistics of a report, on plain arrays."""
+"""Measures of a search over time, and the statistics of a report, on plain values.
+
+A trajectory is a list of points in order of time, each with `seconds`, and the `loss` of the best model by
+then, which is None while there is no model.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import scipy  # Its submodules load on first use, which keeps the experiment runner quick to start.
@@ -11,6 +18,49 @@ from numpy.typing import ArrayLike
 
 from boxopt.errors import InputError
 from boxopt.features import Floats
+
+Trajectory = Sequence[Mapping[str, Any]]
+
+
+def time_to_first(trajectory: Trajectory) -> float | None:
+    """When there first was a model."""
+    return next((point["seconds"] for point in trajectory if point["loss"] is not None), None)
+
+
+def time_to_best(trajectory: Trajectory, tolerance: float) -> float | None:
+    """When there first was a model as good as the last one, to within `tolerance`."""
+    models = [point for point in trajectory if point["loss"] is not None]
+    return next(
+        (point["seconds"] for point in models if point["loss"] <= models[-1]["loss"] + tolerance), None
+    )
+
+
+def distance(loss: float, optimum: float) -> float:
+    """The share of `loss` that the optimum saves. It has the gap's denominator, so it never exceeds the gap.
+
+    Only a custom objective has an optimum below zero; a loss of zero is then infinitely far from it.
+    """
+    if loss == optimum:
+        return 0.0
+    return (loss - optimum) / abs(loss) if loss else math.copysign(math.inf, -optimum)
+
+
+def primal_integral(trajectory: Trajectory, best_loss: float, horizon: float) -> float:
+    """The integral of the distance from `best_loss`, held between 0 and 1, over the first `horizon` seconds.
+
+    The distance is 1 while there is no model, and the last model holds until the horizon.
+    """
+    steps = [(0.0, None), *((point["seconds"], point["loss"]) for point in trajectory), (math.inf, None)]
+    return math.fsum(
+        (min(until, horizon) - since) * height
+        for (since, loss), (until, _) in pairwise(steps)
+        if since < horizon and (height := _height(loss, best_loss))
+    )
+
+
+def _height(loss: float | None, best_loss: float) -> float:
+    return 1.0 if loss is None else min(1.0, max(0.0, distance(loss, best_loss)))
+
 
 # Values are compared to this many decimals, so that rounding errors in a mean do not break a tie.
 TIE_DECIMALS = 10
@@ -70,23 +120,11 @@ class SignedRankTest:
 
 
 def signed_rank_test(advantages: ArrayLike) -> SignedRankTest:
-    """Wilcoxon's two-sided test. Zeros are dropped, and p is exact even with tied ranks.
-
-    `scipy.stats.wilcoxon` is exact with ties only by trying all 2**n signs, which is too slow for a report.
-    """
+    """Wilcoxon's two-sided test, without the zeros."""
     rounded = np.round(np.asarray(advantages, dtype=float), TIE_DECIMALS)
-    nonzero = rounded[rounded != 0]
-    # Twice a mid-rank is a whole number, so the probability of each sum can be tabulated.
-    ranks = (2 * scipy.stats.rankdata(np.abs(nonzero))).astype(int)
-    smaller_sum = min(ranks[nonzero > 0].sum(), ranks[nonzero < 0].sum())
-    probabilities = np.zeros(smaller_sum + 1)
-    probabilities[0] = 1
-    for rank in ranks:
-        probabilities[rank:] = probabilities[rank:] + probabilities[:-rank]
-        probabilities /= 2
-    wins = int((nonzero > 0).sum())
-    p = min(1.0, 2 * float(probabilities.sum()))
-    return SignedRankTest(wins, len(rounded) - len(nonzero), len(nonzero) - wins, p)
+    wins, losses = int((rounded > 0).sum()), int((rounded < 0).sum())
+    p = float(scipy.stats.wilcoxon(rounded[rounded != 0]).pvalue) if wins + losses else 1.0
+    return SignedRankTest(wins, len(rounded) - wins - losses, losses, p)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from boxopt.cli import main
-from boxopt.experiments.scoring import split
+from boxopt.experiments.runs import split
 from boxopt.experiments.spec import read_spec
 from boxopt.problem import Problem
 

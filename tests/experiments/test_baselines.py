@@ -17,10 +17,8 @@ from threadpoolctl import threadpool_limits
 
 from boxopt import BoxoptError, Problem
 from boxopt.errors import UnavailableError
-from boxopt.experiments.baselines import BASELINES, c45, c50, hellinger, scikit
-from boxopt.experiments.baselines.encoding import numeric_matrices
-from boxopt.experiments.baselines.published import PUBLISHED
-from boxopt.experiments.baselines.trees import binary_tree_size
+from boxopt.experiments.baselines import BASELINES, PUBLISHED, hellinger, programs, scikit
+from boxopt.experiments.baselines.contract import binary_tree_size, numeric_matrices
 from tests.support.optional import skip_if_absent
 from tests.support.problems import random_problem
 
@@ -240,7 +238,7 @@ def test_each_level_named_is_a_condition(name, size):
 
 @pytest.mark.parametrize(
     ("name", "program", "remedy"),
-    [("c45", c45.WEKA, "WEKA_JAR"), ("c50", c50.R, "r-c50")],
+    [("c45", programs.WEKA, "WEKA_JAR"), ("c50", programs.R, "r-c50")],
     ids=["c45", "c50"],
 )
 def test_an_absent_program_is_reported_with_the_remedy(name, program, remedy, monkeypatch, tmp_path):
@@ -254,15 +252,17 @@ def test_an_absent_program_is_reported_with_the_remedy(name, program, remedy, mo
 @pytest.mark.slow
 def test_a_wrong_weka_jar_is_reported(exists, cause, monkeypatch, tmp_path):
     need("c45")
-    monkeypatch.setattr(c45.WEKA, "_process", None)
+    monkeypatch.setattr(programs.WEKA, "_process", None)
     monkeypatch.setenv("WEKA_JAR", str(tmp_path / "weka.jar"))
     if exists:
         (tmp_path / "weka.jar").write_text("not a jar")
     with pytest.raises(UnavailableError, match=cause):
-        c45.load()
+        programs.WEKA.load()
 
 
-@pytest.mark.parametrize(("name", "program"), [("c45", c45.WEKA), ("c50", c50.R)], ids=["c45", "c50"])
+@pytest.mark.parametrize(
+    ("name", "program"), [("c45", programs.WEKA), ("c50", programs.R)], ids=["c45", "c50"]
+)
 @pytest.mark.slow
 def test_one_process_serves_every_fit_and_is_replaced_after_a_failure(name, program):
     problem = Problem(*corner(100))

@@ -105,7 +105,7 @@ def test_runs_share_the_boxes_that_fast_boxes_chose_and_a_cold_one_pays_for_no_s
         results.append(boxopt.solve(*arguments, **keywords))
         return results[-1]
 
-    monkeypatch.setattr("boxopt.experiments.methods.solve", spy)
+    monkeypatch.setattr("boxopt.experiments.runs.solve", spy)
     rows = boxopt.compare(PROBLEM, solver="native", threads=1, time_limit=None).set_index("name")
     chosen = boxopt.solve(PROBLEM, warm_start="fast", threads=1).max_boxes
     assert {result.max_boxes for result in results} == set(rows["max_boxes"]) == {chosen}

@@ -13,10 +13,8 @@ from sklearn.model_selection import StratifiedKFold
 import boxopt
 from boxopt.cli import main
 from boxopt.experiments import read_runs, records, run_experiment
-from boxopt.experiments.plan import make_plan
-from boxopt.experiments.report.runs import tabulate
-from boxopt.experiments.report.searches import score_runs
-from boxopt.experiments.runner import open_experiment
+from boxopt.experiments.report.runs import score_runs, tabulate
+from boxopt.experiments.runner import make_plan, open_experiment
 from boxopt.experiments.spec import read_spec
 from boxopt.testing import brute_force
 

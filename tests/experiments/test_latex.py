@@ -1,6 +1,6 @@
 """A report's tables as LaTeX."""
 
-from boxopt.experiments.report.latex import to_latex
+from boxopt.experiments.report.cells import to_latex
 from boxopt.output.document import Table
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from boxopt.experiments.metrics import distance, primal_integral, time_to_best, time_to_first
+from boxopt.experiments.statistics import distance, primal_integral, time_to_best, time_to_first
 from boxopt.result import relative_gap
 
 

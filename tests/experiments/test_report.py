@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from boxopt.experiments.frame import runs_frame
+from boxopt.experiments.records import runs_frame
 from boxopt.experiments.report import write_report
 from boxopt.experiments.report.pictures import _line_styles
 from tests.support.run_records import held_out, heuristic, lost, solved

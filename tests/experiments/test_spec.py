@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 
 from boxopt import InputError
-from boxopt.experiments.plan import make_plan
-from boxopt.experiments.runner import longest_seconds
+from boxopt.experiments.runner import longest_seconds, make_plan
 from boxopt.experiments.spec import read_spec
 
 TABLE = pd.DataFrame({"x": [0.5 * i for i in range(12)], "kind": list("abc") * 4, "fault": [0] * 8 + [1] * 4})

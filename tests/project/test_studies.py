@@ -8,7 +8,7 @@ import pytest
 
 from boxopt.cli import main
 from boxopt.experiments.datasets import load_dataset
-from boxopt.experiments.plan import make_plan
+from boxopt.experiments.runner import make_plan
 from boxopt.experiments.spec import read_spec
 from tests.support.manual import ROOT
 from tests.support.optional import skip_if_absent

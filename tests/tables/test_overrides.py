@@ -18,7 +18,8 @@ import boxopt
 from boxopt import Boxes, InputError, Interval, LevelSet, Missing, Problem, read_table
 from boxopt.cli import main
 from boxopt.errors import InputWarning
-from boxopt.experiments.datasets import load_dataset, read_entry
+from boxopt.experiments.datasets import load_dataset
+from boxopt.experiments.spec import read_entry
 from tests.support.formats import save_csv, save_sheet, save_workbook
 
 N_ROWS = 40

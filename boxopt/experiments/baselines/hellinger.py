@@ -7,9 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxopt.experiments.baselines.contract import Prediction
-from boxopt.experiments.baselines.encoding import scaled_to_mean_one, weighted_rows
-from boxopt.experiments.baselines.trees import binary_tree_size
+from boxopt.experiments.baselines.contract import (
+    Prediction,
+    binary_tree_size,
+    scaled_to_mean_one,
+    weighted_rows,
+)
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 

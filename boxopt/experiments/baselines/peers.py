@@ -17,9 +17,15 @@ import numpy as np
 import pandas as pd
 
 from boxopt.errors import UnavailableError
-from boxopt.experiments.baselines.contract import Baseline, Prediction
-from boxopt.experiments.baselines.encoding import cost_weights, weighted_rows
-from boxopt.experiments.baselines.trees import binary_tree_size, size_of_paths, tree_size
+from boxopt.experiments.baselines.contract import (
+    Baseline,
+    Prediction,
+    binary_tree_size,
+    cost_weights,
+    size_of_paths,
+    tree_size,
+    weighted_rows,
+)
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 

@@ -11,8 +11,7 @@ import time
 
 import numpy as np
 
-from boxopt.experiments.baselines.contract import Prediction
-from boxopt.experiments.baselines.encoding import weighted_rows
+from boxopt.experiments.baselines.contract import Prediction, weighted_rows
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 

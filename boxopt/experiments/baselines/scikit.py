@@ -13,9 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from boxopt.experiments.baselines.contract import Prediction
-from boxopt.experiments.baselines.encoding import scaled_to_mean_one, weighted_rows
-from boxopt.experiments.baselines.trees import tree_size
+from boxopt.experiments.baselines.contract import Prediction, scaled_to_mean_one, tree_size, weighted_rows
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from boxopt.boxes import Boxes
-from boxopt.experiments import metrics
-from boxopt.experiments.methods import Outcome
+from boxopt.experiments import statistics as metrics
+from boxopt.experiments.runs import Outcome
 from boxopt.result import Progress, relative_gap
 from boxopt.runtime.states import Phase, Status, StopReason
 

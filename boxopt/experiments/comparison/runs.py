@@ -9,7 +9,7 @@ from functools import partial
 
 from boxopt.experiments.comparison.plan import MAX_FAST_SHARE, Plan, Run
 from boxopt.experiments.comparison.rows import EXACT, FAST, HEURISTICS, NOT_ALLOWED, POLISHED, Comparison, Row
-from boxopt.experiments.methods import Outcome, RunResult, load_method, run_method
+from boxopt.experiments.runs import Outcome, RunResult, load_method, run_method
 from boxopt.problem import Problem
 from boxopt.result import Progress, Result
 from boxopt.runtime.deadline import Deadline, OutOfTimeError

@@ -3,17 +3,36 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from boxopt.experiments.records import Record
-from boxopt.experiments.report import accuracy, box_count, overview, searches, solving, starts, sweeps
-from boxopt.experiments.report.latex import to_latex
-from boxopt.experiments.report.runs import tabulate
-from boxopt.output.document import Block, Picture, Text, pictures_in, to_html, to_markdown
+from boxopt.experiments.report.accuracy import (
+    box_count_section,
+    held_out_section,
+    is_swept,
+    sweeps_section,
+    training_section,
+)
+from boxopt.experiments.report.cells import to_latex
+from boxopt.experiments.report.runs import (
+    abbreviated_list,
+    competitors,
+    score_runs,
+    solver_comparison_runs,
+    strip_paths_and_hosts,
+    tabulate,
+)
+from boxopt.experiments.report.solving import contradictions, solving_section, starts_section
+from boxopt.output.document import Block, Heading, Items, Picture, Text, pictures_in, to_html, to_markdown
 from boxopt.runtime.files import atomic_write
+from boxopt.runtime.text import count, counted
+
+_MAX_LINES = 12
+_MAX_REASON_LENGTH = 400
 
 
 def write_report(
@@ -50,16 +69,79 @@ def _sections(
 ) -> list[Block]:
     runs = tabulate(records)
     tried = runs[runs["outcome"] != "skipped"]
-    searched = searches.score_runs(tried)
-    blocks = [*solving.contradictions(searched), *overview.section(runs, records, skipped)]
-    compared = searches.solver_comparison_runs(searched)
-    blocks += [*solving.section(compared, focus), *starts.section(compared), *box_count.section(searched)]
+    searched = score_runs(tried)
+    blocks = [*contradictions(searched), *_overview(runs, records, skipped)]
+    compared = solver_comparison_runs(searched)
+    blocks += [*solving_section(compared, focus), *starts_section(compared), *box_count_section(searched)]
     for folds, split in tried.groupby("folds", sort=False):
         detail = f"{folds} folds" if tried["folds"][tried["folds"] != ""].nunique() > 1 else ""
         if folds == "":
-            blocks += accuracy.training_section(split, focus)
+            blocks += training_section(split, focus)
             continue
-        is_swept = sweeps.is_swept(split)
-        blocks += accuracy.held_out_section(split[~is_swept], focus, detail)
-        blocks += sweeps.section(split[is_swept], focus, reference, detail)
+        swept = is_swept(split)
+        blocks += held_out_section(split[~swept], focus, detail)
+        blocks += sweeps_section(split[swept], focus, reference, detail)
     return blocks
+
+
+def _overview(runs: pd.DataFrame, records: Sequence[Record], skipped: Mapping[str, str]) -> list[Block]:
+    outcomes = Counter(runs["outcome"])
+    tally = ", ".join(f"{count(outcomes[outcome])} {outcome}" for outcome in ("done", "failed", "skipped"))
+    sentence = f"{counted(len(runs), 'run')} on {counted(runs['data'].nunique(), 'data set')}: {tally}."
+    if n_without_model := int(((runs["outcome"] == "done") & ~runs["has_model"]).sum()):
+        sentence += f" Of those done, {count(n_without_model)} gave no model that meets the requirements."
+    blocks: list[Block] = [Heading("Overview"), Text(sentence)]
+
+    who = list(zip(competitors(runs, ("solver", "formulation")), runs["data"], records, strict=True))
+    lists = {
+        "Hardware and versions": _environments(records),
+        "Absent data sets": [f"{name}: {strip_paths_and_hosts(reason)}" for name, reason in skipped.items()],
+        **{
+            f"{outcome.capitalize()} runs": _grouped(
+                (record["reason"] or "", name, data)
+                for name, data, record in who
+                if record["outcome"] == outcome
+            )
+            for outcome in ("failed", "skipped")
+        },
+        "Notes from the runs": _grouped(
+            (note, name, data) for name, data, record in who for note in record["notes"] or ()
+        ),
+    }
+    return blocks + [Items(title, tuple(lines)) for title, lines in lists.items() if lines]
+
+
+def _environments(records: Sequence[Record]) -> list[str]:
+    known = [record["environment"] for record in records if record["environment"]]
+    machines = Counter(
+        (each["processor"], each["cores"], each["memory_gib"], each["system"]) for each in known
+    )
+    lines = [
+        f"{processor}, {counted(cores, 'core')}, {f'{memory:g} GiB, ' if memory else ''}{system}: "
+        f"{counted(n_runs, 'run')}."
+        for (processor, cores, memory, system), n_runs in machines.items()
+    ]
+    if len(machines) > 1:
+        lines.append("Times from different machines are compared as they are.")
+    versions = sorted(
+        {pair for each in known for pair in each["versions"].items()}, key=lambda pair: str(pair).lower()
+    )
+    return [*lines, ", ".join(f"{name} {version}" for name, version in versions) + "."] if versions else lines
+
+
+def _grouped(remarks: Iterable[tuple[str, str, str]]) -> list[str]:
+    """A line for each remark, commonest first. Remarks that differ only in their numbers share a line."""
+    groups: dict[str, list[tuple[str, str, str]]] = {}
+    for remark in remarks:
+        groups.setdefault(re.sub(r"\d[\d,.]*", "0", remark[0]), []).append(remark)
+    lines = []
+    for group in sorted(groups.values(), key=len, reverse=True)[:_MAX_LINES]:
+        texts, names, data = zip(*group, strict=True)
+        text = strip_paths_and_hosts(texts[0])
+        text = text if len(text) <= _MAX_REASON_LENGTH else f"{text[:_MAX_REASON_LENGTH]}…"
+        example = ", for example" if len(set(texts)) > 1 else ""
+        where = f"{abbreviated_list(names, 3)}, on {abbreviated_list(data, 3)}"
+        lines.append(f"{counted(len(group), 'run')} ({where}){example}: {text}")
+    if len(groups) > _MAX_LINES:
+        lines.append(f"runs.csv has {count(len(groups) - _MAX_LINES)} more kinds.")
+    return lines

@@ -1,12 +1,17 @@
-"""Formatting numbers as table cells. NaN is shown as unknown."""
+"""A report's tables: numbers as cells, paired tests, and LaTeX."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from boxopt.output.document import Table
+import pandas as pd
+
+from boxopt.experiments.statistics import holm, min_pairs, signed_rank_test
+from boxopt.output.document import Block, Table
 from boxopt.runtime import text as numbers
+from boxopt.runtime.text import printable
 
 Formatter = Callable[[float], str]
 Columns = Mapping[str, Iterable[str]]
@@ -79,3 +84,116 @@ def split_wide_table(title: str, leading: Columns, others: Columns, footnotes: S
 def _width(column: Sequence[str]) -> int:
     """A header wraps between its words, and a cell does not."""
     return _PADDING + max(map(len, [*column[0].split(), *column[1:]]))
+
+
+_ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    format: Formatter
+    is_higher_better: bool = False
+
+
+def pair(one: pd.Series, other: pd.Series) -> pd.DataFrame:
+    """Each one's mean on each data set, over the instances that both have. The index has a level "data"."""
+    both = pd.DataFrame({"one": one, "other": other}).dropna()
+    return both.groupby(level="data", sort=False).mean()
+
+
+def against_focus(values: pd.DataFrame, focus: str, measure: Measure) -> list[Block]:
+    """`values` has a row for each instance, and a column for each competitor."""
+    pairs = {str(name): pair(values[focus], values[name]) for name in values if name != focus}
+    return tests_table(
+        f"Paired tests of {measure.name}: {focus}", pairs, measure, ("Against", "Focus", "Other")
+    )
+
+
+def tests_table(
+    title: str, pairs: Mapping[str, pd.DataFrame], measure: Measure, headers: tuple[str, str, str]
+) -> list[Block]:
+    """One family of tests. `headers` go over the pairs' names and the two sides' means."""
+    pairs = {name: means for name, means in pairs.items() if len(means)}
+    if not pairs:
+        return []
+    sign = 1 if measure.is_higher_better else -1
+    tests = [signed_rank_test(sign * (means["one"] - means["other"])) for means in pairs.values()]
+    columns = {
+        headers[0]: list(pairs),
+        "Data sets": [whole(len(means)) for means in pairs.values()],
+        headers[1]: [measure.format(means["one"].mean()) for means in pairs.values()],
+        headers[2]: [measure.format(means["other"].mean()) for means in pairs.values()],
+        "Wins/ties/losses": [f"{test.wins}/{test.ties}/{test.losses}" for test in tests],
+        "p": [p_value(test.p) for test in tests],
+        "Holm p": map(p_value, holm([test.p for test in tests])),
+    }
+    footnotes = [
+        "Two-sided Wilcoxon signed-rank tests over data sets, on what both ran. "
+        f"Wins are the {headers[1].lower()}'s.",
+    ]
+    needed = min_pairs(len(tests), _ALPHA)
+    if max(test.wins + test.losses for test in tests) < needed:
+        footnotes.append(
+            f"Too few data sets for any Holm p below {_ALPHA}: that takes {needed} on which the two differ."
+        )
+    return [make_table(title, columns, footnotes)]
+
+
+# pdfLaTeX stops at a Greek letter. Those left out here look like Latin ones, and have no command.
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
+_GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+_COMMANDS = {
+    **{
+        letter: f"$\\{name}$"
+        for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)
+    },
+    **{special: f"\\{special}" for special in "#$%&_{}"},
+    # After a line's end, LaTeX would take a bracket or a star for an argument.
+    **{special: f"{{{special}}}" for special in "[]*"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "✓": r"$\checkmark$",
+    "−": "$-$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+    "∞": r"$\infty$",
+    "◦": r"$\circ$",
+}
+_ESCAPES = str.maketrans(_COMMANDS)
+
+
+def to_latex(blocks: Sequence[Block]) -> str:
+    tables = (_table(block) for block in blocks if isinstance(block, Table))
+    return "\n\n".join([r"% Needs \usepackage{amssymb,booktabs}.", *tables]) + "\n"
+
+
+def _table(table: Table) -> str:
+    footnotes = _escaped(" ".join(filter(None, table.footnotes)))
+    lines = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{_escaped(table.title)}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        r"\toprule",
+        _row(table.header),
+        r"\midrule",
+        *map(_row, table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        *([rf"\par\smallskip\footnotesize {footnotes}"] if footnotes else []),
+        r"\end{table}",
+    ]
+    return "\n".join(lines)
+
+
+def _row(cells: Iterable[str]) -> str:
+    return " & ".join(map(_escaped, cells)) + r" \\"
+
+
+def _escaped(text: str) -> str:
+    return printable(text).translate(_ESCAPES)
