@@ -35,4 +35,4 @@ def no_leftovers(tmp_path, monkeypatch):
     yield folder
     assert not list(folder.glob("boxopt-*"))
     children = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
-    assert not [child for child in children if "boxopt.solvers.child" in " ".join(child.cmdline())]
+    assert not [child for child in children if "boxopt.solvers.process" in " ".join(child.cmdline())]

@@ -12,12 +12,13 @@ import pandas as pd
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, UnavailableError, checked_count, checked_threads
+from boxopt.experiments.cluster import run_on_cluster
 from boxopt.experiments.datasets import Dataset, load_dataset, read_reference
 from boxopt.experiments.records import DamagedRecordError, Record, Store, runs_frame
 from boxopt.experiments.report import write_report
 from boxopt.experiments.runs import Job, Outcome, PluginFile, loaded_settings, why_not_split
 from boxopt.experiments.spec import Settings, Spec, read_spec
-from boxopt.experiments.workers import run_jobs
+from boxopt.experiments.workers import run_locally
 from boxopt.formulations.contract import find_extensions
 from boxopt.formulations.lookup import find_formulation
 from boxopt.output.csv_file import csv_of_frame
@@ -266,10 +267,11 @@ class Experiment:
         """Do the runs that are left. `on_record` is called with each new record, once it is saved."""
         if not self.to_do:
             return
-        n_workers = self.local_workers(n_workers)
-        with closing(
-            run_jobs(self.to_do, n_workers=n_workers, scheduler=scheduler, on_start=on_start)
-        ) as new:
+        if scheduler is None:
+            new = run_locally(self.to_do, self.local_workers(n_workers), on_start)
+        else:
+            new = run_on_cluster(self.to_do, scheduler, on_start)
+        with closing(new):
             for record in new:
                 self.store.write(record)
                 self.records[record["key"]] = record

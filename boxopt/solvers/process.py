@@ -4,33 +4,45 @@ from __future__ import annotations
 
 import importlib.machinery
 import math
-import os
 import pickle
-import queue
-import shutil
-import signal
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import IO, Any, Self, cast, get_args
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any, Self, get_args
 
 import cloudpickle
+import numpy as np
 
 from boxopt.errors import BoxoptError, InputError
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.processes import describe_exit, kill_descendants, python_command
-from boxopt.solvers.contract import Ending, Solver, Task
-from boxopt.solvers.messages import Reply, Request
+from boxopt.runtime.processes import Channel, ChildProcess, describe_error, describe_exit
+from boxopt.solvers.contract import Ending, Solver, StartStatus, Task
 from boxopt.solvers.program import Vector
 
 # How long a solver has to stop by itself. What it found has arrived already, so little is lost after that.
 GRACE_SECONDS = 0.3
 _POLL_SECONDS = 0.05
+
+
+class _Reply(Enum):
+    """What the child sends, each with its content and its time.
+
+    The parent sends the adapter with its options, then the task with its deadline, and then perhaps a stop.
+    """
+
+    OPTIONS_CHECKED = auto()
+    STARTED = auto()
+    POINT = auto()
+    BOUND = auto()
+    NODES = auto()
+    START_STATUS = auto()
+    ENDED = auto()
+    USER_ERROR = auto()
+    FAILED = auto()
 
 
 @dataclass
@@ -56,35 +68,18 @@ class SolverProcess:
         self._run = RunState()
         self._options_are_checked = False
         self._started_at: float | None = None
-        self._inbox: queue.SimpleQueue[tuple[Reply, Any, float]] = queue.SimpleQueue()
-        self._outbox: queue.SimpleQueue[tuple[Request, Any] | None] = queue.SimpleQueue()
-        self._outbox.put((Request.LOAD, (_pickle_adapter(solver), dict(options))))
-        self._folder = ""
-        self._is_closed = False
+        self._adapter = (_pickle_adapter(solver), dict(options))
 
     def __enter__(self) -> Self:
-        with suppress(OSError):  # With nowhere to write, a solver that needs no file still works.
-            self._folder = tempfile.mkdtemp(prefix="boxopt-")
         try:
-            self._process = subprocess.Popen(
-                python_command("boxopt.solvers.child", self._folder, os.getpid()),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "TMPDIR": self._folder},
-                # Ctrl-C then reaches only the parent, and one signal ends all that the solver started.
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
+            self._child = ChildProcess(__name__, {"OPENBLAS_NUM_THREADS": "1"})
         except OSError as error:
-            self._remove_folder()
             raise BoxoptError(f"cannot start a process for the solver {self._name}: {error}") from error
-        self._threads = [threading.Thread(target=job, daemon=True) for job in (self._read, self._write)]
-        for thread in self._threads:
-            thread.start()
+        self._child.send(self._adapter)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._close()
+        self._child.close()
 
     def wait_for_option_check(self, deadline: Deadline) -> None:
         """Raises `InputError` if the solver refuses an option."""
@@ -93,23 +88,22 @@ class SolverProcess:
 
     def run(self, task: Task, deadline: Deadline, on_update: Callable[[RunState], None]) -> RunState:
         """Run to the end or just past the deadline, calling `on_update` at each poll and at the end."""
-        self._outbox.put((Request.RUN, (task, deadline.ends)))
+        self._child.send((task, deadline.ends))
         kill_at = math.inf
         while not self._is_over and time.monotonic() < kill_at:
             if deadline.expired and kill_at == math.inf:
-                self._outbox.put((Request.STOP, None))
+                self._child.send("stop")
                 # A solver that has not started has no point to report, so it needs no extra time.
                 kill_at = time.monotonic() + (
                     GRACE_SECONDS if self._started_at is None else self._grace_seconds
                 )
             self._receive(_POLL_SECONDS)
             on_update(self._run)
+        self._child.close()
         if not self._is_over:
-            self._close()
-            self._receive(0)
+            self._receive(GRACE_SECONDS)
             self._run.failure = None
             on_update(self._run)
-        self._close()
         return self._run
 
     @property
@@ -119,87 +113,45 @@ class SolverProcess:
     def _receive(self, seconds: float) -> None:
         """Handle the messages that are waiting, and those that arrive within `seconds`."""
         until = time.monotonic() + seconds
-        with suppress(queue.Empty):
+        try:
             while not self._is_over:
-                kind, content, arrived = self._inbox.get(timeout=max(0.0, until - time.monotonic()))
-                self._handle(kind, content, arrived)
-                if seconds and arrived > until:
+                kind, content, sent = self._child.receive(max(0.0, until - time.monotonic()))
+                self._handle(kind, content, sent)
+                if sent > until:
                     return
-        # A program that the solver started may hold the pipe open after the solver's own death.
-        if not self._is_over and self._inbox.empty() and self._process.poll() is not None:
-            self._threads[0].join(_POLL_SECONDS)
-            if self._inbox.empty():
-                self._handle(Reply.EXITED, None, time.monotonic())
+        except TimeoutError:
+            pass
+        except EOFError:
+            self._handle(_Reply.FAILED, describe_exit(self._child.close()), time.monotonic())
 
-    def _handle(self, kind: Reply, content: Any, arrived: float) -> None:
+    def _handle(self, kind: _Reply, content: Any, sent: float) -> None:
         if self._started_at is not None:
-            self._run.seconds = arrived - self._started_at
+            self._run.seconds = sent - self._started_at
         match kind:
-            case Reply.POINT:
+            case _Reply.POINT:
                 self._run.point = content
-            case Reply.BOUND:
+            case _Reply.BOUND:
                 self._run.bound = content
                 # Solvers differ on whether the root counts as a node.
                 if self._run.nodes in (0, 1):
                     self._run.root_bound = content
-            case Reply.NODES:
+            case _Reply.NODES:
                 self._run.nodes = content
-            case Reply.START_STATUS:
+            case _Reply.START_STATUS:
                 self._run.start = content
-            case Reply.OPTIONS_CHECKED:
+            case _Reply.OPTIONS_CHECKED:
                 self._options_are_checked = True
-            case Reply.STARTED:
-                self._started_at = arrived
-            case Reply.ENDED if content in get_args(Ending):
+            case _Reply.STARTED:
+                self._started_at = sent
+            case _Reply.ENDED if content in get_args(Ending):
                 self._run.ending = content
-            case Reply.ENDED:
+            case _Reply.ENDED:
                 self._run.failure = f"its run returned {content!r}, which is no Ending"
-            case Reply.USER_ERROR:
+            case _Reply.USER_ERROR:
                 is_bad_input, message = content
                 raise (InputError if is_bad_input else BoxoptError)(message)
-            case Reply.FAILED:
-                self._run.failure = " ".join(content.split())
-            case Reply.EXITED:
-                with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(GRACE_SECONDS)
-                self._run.failure = describe_exit(self._process.returncode)
-
-    def _read(self) -> None:
-        with (
-            suppress(EOFError, OSError, pickle.UnpicklingError),
-            cast(IO[bytes], self._process.stdout) as pipe,
-        ):
-            while True:
-                kind, content = pickle.load(pipe)
-                self._inbox.put((kind, content, time.monotonic()))
-        self._inbox.put((Reply.EXITED, None, time.monotonic()))
-
-    def _write(self) -> None:
-        """Send the requests. This has its own thread, since a hung solver would block a write to its pipe."""
-        with suppress(OSError), cast(IO[bytes], self._process.stdin) as pipe:
-            while (message := self._outbox.get()) is not None:
-                pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
-                pipe.flush()
-
-    def _close(self) -> None:
-        if self._is_closed:
-            return
-        self._is_closed = True
-        if os.name == "posix":
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        else:
-            kill_descendants(self._process.pid)
-        self._process.kill()
-        self._process.wait()
-        self._outbox.put(None)
-        for thread in self._threads:
-            thread.join(GRACE_SECONDS)
-        self._remove_folder()
-
-    def _remove_folder(self) -> None:
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            case _Reply.FAILED:
+                self._run.failure = content
 
 
 def _pickle_adapter(solver: Solver) -> bytes:
@@ -212,3 +164,67 @@ def _pickle_adapter(solver: Solver) -> bytes:
         return cloudpickle.dumps(solver)
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(f"the solver {solver.name} cannot be sent to its own process: {error}") from error
+
+
+class _Monitor:
+    """The `Monitor` that an adapter is given in the child."""
+
+    def __init__(self, parent: Channel) -> None:
+        self.should_stop = False
+        self._parent = parent
+        self._sending = threading.RLock()
+        self._bound = -math.inf
+        self._unsent: dict[_Reply, int] = {}
+
+    def found(self, point: Vector) -> None:
+        self.send(_Reply.POINT, np.array(point, dtype=np.float64))
+
+    def proved(self, bound: float) -> None:
+        if self._bound < bound < math.inf:
+            self._bound = float(bound)
+            self.send(_Reply.BOUND, self._bound)
+
+    def searched(self, nodes: int) -> None:
+        # This changes thousands of times a second, so it is sent only with the next flush.
+        self._unsent[_Reply.NODES] = int(nodes)
+
+    def used_start(self, fate: StartStatus) -> None:
+        self.send(_Reply.START_STATUS, fate)
+
+    def send(self, kind: _Reply, content: object = None) -> None:
+        with self._sending:
+            self._flush()
+            self._parent.send((kind, content, time.monotonic()))
+
+    def listen(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                self._parent.receive(_POLL_SECONDS)
+                self.should_stop = True
+            self._flush()
+
+    def _flush(self) -> None:
+        with self._sending:
+            while self._unsent:
+                self._parent.send((*self._unsent.popitem(), time.monotonic()))
+
+
+def main(parent: Channel) -> None:
+    """The child's side: run the adapter, and report what it finds."""
+    monitor = _Monitor(parent)
+    try:
+        pickled_solver, options = parent.receive()
+        solver = pickle.loads(pickled_solver)
+        solver.check_options(options)
+        monitor.send(_Reply.OPTIONS_CHECKED)
+        task, ends = parent.receive()
+        threading.Thread(target=monitor.listen, daemon=True).start()
+        monitor.send(_Reply.STARTED)
+        ending = solver.run(replace(task, seconds=max(0.0, ends - time.monotonic())), monitor)
+        last: tuple[_Reply, object] = (_Reply.ENDED, ending)
+    except BoxoptError as error:
+        last = (_Reply.USER_ERROR, (isinstance(error, InputError), str(error)))
+    except Exception as error:
+        last = (_Reply.FAILED, describe_error(error))
+    sys.stdout.flush()
+    monitor.send(*last)

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from boxopt import BoxoptError
-from boxopt.experiments.workers import run_jobs
+from boxopt.experiments.workers import run_locally
 from tests.support.doubles import PYTHONPATH, TIMEOUT, FakeJob, Leftovers, Table, is_running, until
 
 
 def start(jobs, n_workers=1, on_start=lambda _: None):
-    return run_jobs(jobs, n_workers=n_workers, scheduler=None, on_start=on_start)
+    return run_locally(jobs, n_workers=n_workers, on_start=on_start)
 
 
 @pytest.mark.slow
@@ -75,12 +75,6 @@ def test_preparing_does_not_count_towards_the_limit():
     assert record["reason"] is None
 
 
-@pytest.mark.slow
-def test_a_process_that_grows_large_is_kept():
-    jobs = [FakeJob("large", "grow"), FakeJob("after")]
-    assert len({record["pid"] for record in start(jobs)}) == 1
-
-
 def test_a_death_between_runs_is_blamed_on_neither():
     records = start([FakeJob("first"), FakeJob("second")])
     child = next(records)["pid"]
@@ -138,8 +132,8 @@ def test_no_process_imports_the_users_files_or_warns_at_the_end(tmp_path):
     for name in ("argparse", "random"):
         (tmp_path / f"{name}.py").write_text("open('imported', 'w').close()")
     script = (
-        "from boxopt.experiments.workers import run_jobs; from fake_jobs import FakeJob\n"
-        "[record] = run_jobs([FakeJob('job', 'make_lock')], n_workers=1, scheduler=None, on_start=int)\n"
+        "from boxopt.experiments.workers import run_locally; from fake_jobs import FakeJob\n"
+        "[record] = run_locally([FakeJob('job', 'make_lock')], n_workers=1, on_start=int)\n"
         "print(record['reason'])"
     )
     environment = {**os.environ, "PYTHONPATH": PYTHONPATH}
@@ -150,7 +144,6 @@ def test_no_process_imports_the_users_files_or_warns_at_the_end(tmp_path):
 
 
 def test_a_process_that_cannot_start_is_an_error_and_no_failed_run(monkeypatch):
-    list(start([FakeJob("starts the resource trackers, which later tests share")]))
     monkeypatch.setenv("PYTHONHOME", os.devnull)
     with pytest.raises(BoxoptError, match="cannot start a run: its process ended with exit code 1"):
         next(start([FakeJob("job")]))
@@ -160,11 +153,11 @@ SCRIPT_WITH_NO_MAIN_GUARD = """
 import sys, time
 from contextlib import closing
 from pathlib import Path
-from boxopt.experiments.workers import run_jobs
+from boxopt.experiments.workers import run_locally
 from fake_jobs import FakeJob
 
 jobs = [FakeJob("slow", "hang", Path.cwd()), FakeJob("quick")]
-with closing(run_jobs(jobs, n_workers=2, scheduler=None, on_start=int)) as records:
+with closing(run_locally(jobs, n_workers=2, on_start=int)) as records:
     for record in records:
         print(record["key"], flush=True)
         time.sleep(float(sys.argv[1]))

@@ -55,11 +55,6 @@ class FakeJob:
     def succeed(self):
         return TABLES_LOADED
 
-    def grow(self):
-        """By more than loky allows, and for longer than it waits between checks."""
-        KEPT.append(b"x" * 350_000_000)
-        time.sleep(1.1)
-
     def make_lock(self):
         """As Pyomo does."""
         KEPT.append(multiprocessing.Lock())

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import logging
 import pickle
+import threading
 import time
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from importlib import import_module
+from typing import Any, cast
 
 import boxopt
 from boxopt.errors import BoxoptError, InputError, UnavailableError
-from boxopt.experiments.workers.protocol import Job, Record, Task, describe_error, pickled, to_record
+from boxopt.experiments.workers import Job, Record, Task, WorkerProcess, grouped_by_data, pickled, to_record
+from boxopt.runtime.processes import describe_error
 
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 60
@@ -23,12 +26,17 @@ _FETCH_SECONDS = 10
 _POLL_SECONDS = 0.1
 # Enough to keep the workers busy, without handing the scheduler a million runs and all their data at once.
 _TASKS_PER_THREAD = 10
+# A client that is killed cannot say that it has finished, so an idle process is stopped after this long.
+_IDLE_SECONDS = 5.0
 
 
-def run_on_cluster(jobs: Sequence[Job], address: str, on_start: Callable[[int], None]) -> Iterator[Record]:
+def run_on_cluster(
+    jobs: Sequence[Job], address: str, on_start: Callable[[int], None]
+) -> Generator[Record, None, None]:
+    """As `run_locally`, but the cluster sets how many run at a time."""
     with _connect(address) as client:
         on_start(min(len(jobs), _wait_for_threads(client, address)))
-        for job, answer in _answers(client, address, jobs):
+        for job, answer in _answers(client, address, grouped_by_data(jobs)):
             yield to_record(job, answer)
 
 
@@ -158,8 +166,47 @@ def _portable_task() -> Callable[..., bytes | str]:
             return f"the Dask worker at {get_worker().address} has no boxopt"
         if found != version:
             return f"the Dask worker at {get_worker().address} has boxopt {found}"
-        from boxopt.experiments.workers.dask_worker import run_task
-
-        return run_task(*arguments)
+        return cast(bytes, import_module("boxopt.experiments.cluster").run_task(*arguments))
 
     return task
+
+
+class _ThreadState(threading.local):
+    """Each thread of a Dask worker keeps a process between runs."""
+
+    def __init__(self) -> None:
+        self.process = WorkerProcess()
+        self.experiment = ""
+        self.idle_timer: threading.Timer | None = None
+
+
+_state = _ThreadState()
+
+
+def run_task(experiment: str, task: bytes, data: bytes) -> bytes:
+    """On a Dask worker: the pickled record, or the pickled reason why there is none."""
+    from distributed import Reschedule, Status, get_worker
+
+    worker = get_worker()
+    scheduled = worker.state.tasks.get(worker.get_current_task())
+
+    def is_cancelled() -> bool:
+        # Dask cannot stop a task that has begun. It only marks it, when its client lets go or is gone.
+        is_closing = worker.status in (Status.closing, Status.closed, Status.failed)
+        return is_closing or scheduled is None or scheduled.state == "cancelled"
+
+    if _state.idle_timer is not None:
+        _state.idle_timer.cancel()
+        _state.idle_timer.join()
+    if _state.experiment != experiment:
+        # No experiment may inherit the modules or the data that another has loaded.
+        _state.process.stop()
+        _state.experiment = experiment
+    try:
+        return pickled(_state.process.run(pickle.loads(task), lambda: data, is_cancelled))
+    except CancelledError:
+        raise Reschedule from None
+    finally:
+        _state.idle_timer = threading.Timer(_IDLE_SECONDS, _state.process.stop)
+        _state.idle_timer.daemon = True
+        _state.idle_timer.start()

@@ -13,8 +13,8 @@ import pytest
 
 import boxopt
 from boxopt.errors import BoxoptError, UnavailableError
-from boxopt.experiments.workers import run_jobs
-from boxopt.experiments.workers.cluster import _wait_for_threads
+from boxopt.experiments.cluster import _wait_for_threads, run_on_cluster
+from boxopt.experiments.workers import run_locally
 from tests.support.cluster import Cluster, need_dask
 from tests.support.doubles import PYTHONPATH, TIMEOUT, FakeJob, Leftovers, Table, is_running, until
 
@@ -35,19 +35,19 @@ def background():
 
 
 def start(jobs, address, on_start=lambda _: None):
-    return run_jobs(jobs, n_workers=1, scheduler=address, on_start=on_start)
+    return run_on_cluster(jobs, address, on_start)
 
 
 CLIENT = """
 import sys
 from pathlib import Path
 from boxopt import BoxoptError
-from boxopt.experiments.workers import run_jobs
+from boxopt.experiments.cluster import run_on_cluster
 from fake_jobs import FakeJob
 
 jobs = [FakeJob("slow", "hang", Path(sys.argv[2]), longest_seconds=1e6)]
 try:
-    print(next(run_jobs(jobs, n_workers=1, scheduler=sys.argv[1], on_start=int)))
+    print(next(run_on_cluster(jobs, sys.argv[1], int)))
 except BoxoptError as error:
     print(error)
 """
@@ -104,7 +104,8 @@ def test_crashes_and_overruns_give_the_same_records_as_locally(cluster, tmp_path
     cluster.scale(2)
     workers = cluster.workers
     jobs = [FakeJob("crash", "exit"), FakeJob("slow", "hang", tmp_path, longest_seconds=1), FakeJob("good")]
-    remote, local = ({r["key"]: r["reason"] for r in start(jobs, place)} for place in (cluster.address, None))
+    places = start(jobs, cluster.address), run_locally(jobs, 1, int)
+    remote, local = ({each["key"]: each["reason"] for each in records} for records in places)
     assert remote == local
     assert [key for key, reason in remote.items() if reason is None] == ["good"]
     assert cluster.workers == workers
@@ -203,7 +204,7 @@ def test_a_lost_scheduler_is_one_line_and_no_failed_run(tmp_path, name):
 
 def test_an_unreachable_scheduler_is_one_line(monkeypatch):
     need_dask()
-    monkeypatch.setattr("boxopt.experiments.workers.cluster._CONNECT_SECONDS", 1)
+    monkeypatch.setattr("boxopt.experiments.cluster._CONNECT_SECONDS", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
