@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from boxopt.estimators import ExactBoxesClassifier, FastBoxesClassifier, SparseBoxesClassifier
     from boxopt.experiments.comparison import compare
     from boxopt.output.exporting import export
-    from boxopt.output.page import report
     from boxopt.output.plots import plot
+    from boxopt.output.report import report
     from boxopt.problem import Problem
     from boxopt.result import Result, Status
     from boxopt.solving.api import solve
@@ -47,7 +47,7 @@ _MODULE_OF = {
     "export": "output.exporting",
     "plot": "output.plots",
     "read_table": "tables.training",
-    "report": "output.page",
+    "report": "output.report",
     "solve": "solving.api",
     "sweep": "tradeoff",
     "validate": "validation.validating",

@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from boxopt.boxes import Boxes
-from boxopt.output.markup import result_html
-from boxopt.output.summary import result_text
 from boxopt.runtime.states import Status, StopReason
 from boxopt.score import Counts, Score, relative_gap
 
@@ -280,10 +278,16 @@ class Result:
         return f"Result(status={self.status.value!r}, {', '.join(shown)}, boxes={self.boxes!r})"
 
     def __str__(self) -> str:
-        return result_text(self)
+        from boxopt.output.document import to_text
+        from boxopt.output.results import describe_result
+
+        return to_text(describe_result(self))
 
     def _repr_html_(self) -> str:
-        return result_html(self)
+        from boxopt.output.document import to_notebook
+        from boxopt.output.results import describe_result
+
+        return to_notebook(describe_result(self))
 
 
 def counts_to_dict(counts: Counts) -> dict[str, float | None]:

@@ -11,6 +11,8 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+import numpy as np
+
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, describe_box
 from boxopt.errors import InputError
 from boxopt.features import Feature, Level, Name, find_name, from_datetime, normalise_name
@@ -586,3 +588,9 @@ def _restate(
     if condition.negated:
         return [] if condition.or_missing else [Interval(position)]
     return [Missing(position)] if condition.or_missing else None
+
+
+def passing_levels(feature: Feature, condition: Condition) -> list[Level]:
+    """The levels seen in training that pass, in the feature's order."""
+    passes = condition.holds(feature, np.arange(len(feature.levels), dtype=np.float64))
+    return [feature.levels[position] for position in np.flatnonzero(passes)]

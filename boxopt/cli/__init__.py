@@ -1,4 +1,4 @@
-"""The command line: one module for each command, which parses arguments, calls the library and prints.
+"""The command line: each command parses its arguments, calls the library and shows what it returns.
 
 A command imports heavy modules inside its function, so that `--help` stays quick. It reports bad input by
 raising `BoxoptError`.
@@ -13,41 +13,27 @@ from typing import Annotated, Any
 import typer
 
 from boxopt import __version__
-from boxopt.cli import (
-    alternatives,
-    compare,
-    evaluate,
-    experiment,
-    export,
-    fast,
-    fit,
-    inspect,
-    plot,
-    predict,
-    solve,
-    solvers,
-    tradeoff,
-)
-from boxopt.cli.groups import with_option_groups
-from boxopt.cli.invocation import ARGUMENTS
-from boxopt.cli.streams import one_line, prepare_streams, print_err, print_note, print_out
+from boxopt.cli import applying, compare, experiment, fast, fitting, inspecting
+from boxopt.cli.parsing import ARGUMENTS, GroupedCommand, with_option_groups
+from boxopt.cli.streams import prepare_streams, print_err, print_note, print_out
 from boxopt.errors import BoxoptError, InputWarning
 from boxopt.runtime.processes import cleaning_up_on_signals
+from boxopt.runtime.text import printable
 
 COMMANDS: list[Callable[..., None]] = [
-    fit.fit,
-    tradeoff.tradeoff,
-    alternatives.alternatives,
-    solve.solve,
+    fitting.fit,
+    fitting.tradeoff,
+    fitting.alternatives,
+    fitting.solve,
     fast.fast,
-    inspect.inspect,
-    evaluate.evaluate,
-    predict.predict,
-    export.export,
-    plot.plot,
+    inspecting.inspect,
+    applying.evaluate,
+    applying.predict,
+    applying.export,
+    applying.plot,
     compare.compare,
     experiment.experiment,
-    solvers.solvers,
+    inspecting.solvers,
 ]
 
 _MAX_HELP_WIDTH = 110
@@ -93,7 +79,7 @@ def _warnings_as_notes() -> Iterator[None]:
 
 
 def _fail(reason: str) -> int:
-    print_err(f"Error: {one_line(reason)}")
+    print_err(f"Error: {printable(reason)}")
     return _EXIT_BAD_INPUT
 
 
@@ -104,7 +90,7 @@ def _run(arguments: list[str]) -> int | None:
     named = [command for command in COMMANDS if command.__name__ == arguments[0]]
     for command in named or COMMANDS:
         if command.__name__ in arguments:
-            app.command()(with_option_groups(command))
+            app.command(cls=GroupedCommand)(with_option_groups(command))
         else:
             # It will only be listed, and declaring every command's options is a third of --help's time.
             app.command(command.__name__, help=command.__doc__)(lambda: None)

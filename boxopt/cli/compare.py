@@ -11,6 +11,7 @@ import typer
 from boxopt.cli.destination import check_destination
 from boxopt.cli.options import (
     ColumnOptions,
+    ComparisonOptions,
     ConditionOptions,
     CostOptions,
     Data,
@@ -19,7 +20,6 @@ from boxopt.cli.options import (
     RequirementOptions,
     option,
 )
-from boxopt.cli.solver_options import ComparisonOptions
 from boxopt.cli.streams import one_line, print_err, print_note, print_out
 from boxopt.errors import InputError
 from boxopt.runtime.files import picture_format, write_text

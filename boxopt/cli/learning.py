@@ -1,16 +1,20 @@
-"""The first and last steps of every command that learns a model: read the problem, write the result."""
+"""The steps that the commands which learn rules share: reading the problem, estimating, and writing out."""
 
-import json
-from collections.abc import Mapping, Sequence
+import csv
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import typer
 
 from boxopt.boxes import Boxes, check_mentions
-from boxopt.cli.advice import advice
-from boxopt.cli.fit_report import add_warnings
-from boxopt.cli.invocation import shareable_command
 from boxopt.cli.options import (
     ColumnOptions,
     ConditionOptions,
@@ -18,36 +22,48 @@ from boxopt.cli.options import (
     FileOptions,
     OutputOptions,
     RequirementOptions,
+    ValidationOptions,
 )
-from boxopt.cli.ordering import with_ordered_levels
-from boxopt.cli.streams import one_line, print_err, print_note, print_out
-from boxopt.conditions import LevelSet
+from boxopt.cli.parsing import ARGUMENTS
+from boxopt.cli.progress import monitoring
+from boxopt.cli.streams import print_blocks, print_err, print_json, print_note, print_saved
 from boxopt.errors import InputError
-from boxopt.features import normalise_name
-from boxopt.output import tables, wording
-from boxopt.output.evaluation import training_figures
-from boxopt.output.facts import problem_facts
-from boxopt.output.terminal import Page
+from boxopt.features import Kind, find_name, normalise_name
+from boxopt.output import wording
+from boxopt.output.document import Facts, Text, to_terminal
+from boxopt.output.evaluation import held_out_sentence
+from boxopt.output.problems import problem_facts
+from boxopt.output.results import describe_result
 from boxopt.problem import ConditionTypes, Problem
-from boxopt.result import Result, Status
+from boxopt.result import Result
 from boxopt.runtime.files import write_text
+from boxopt.runtime.text import printable
+from boxopt.tables.levels import LevelMatcher
+from boxopt.tables.table import listed
 from boxopt.tables.training import Wanted, load_training
-from boxopt.validation.doubts import rule_warnings
+from boxopt.validation.doubts import data_warnings, kept_rule_notes, rule_warnings
 from boxopt.validation.estimates import HeldOut
+from boxopt.validation.matching import open_for_model
+from boxopt.validation.splits import checked_scheme
+from boxopt.validation.validating import on_test_file, validate
 
-_EXIT_NO_MODEL = 1
-_VERDICT_STYLES = {Status.OPTIMAL: "green", Status.FEASIBLE: "yellow"}
+EXIT_NO_MODEL = 1
+_SECRET = re.compile(r"(?i)^((?:--option=)?\w*(?:secret|password|token|key|accessid|licenseid)\w*=).*")
 
 
 @dataclass(frozen=True)
 class LoadedProblem:
-    """A problem, the name of its source, and the notes from reading it."""
+    """A problem, the name of its source, the notes from reading it, and how to hold rows out."""
 
     problem: Problem
     source: str
     notes: tuple[str, ...]
-    aside: Mapping[str, Any] = field(default_factory=dict)
-    """The columns that were read beside the features, by flag."""
+    split: Mapping[str, Any] = field(default_factory=dict)
+    """The `time` and the `group`, as `validate` takes them."""
+    on_test_file: Callable[[Boxes], HeldOut] | None = None
+
+    def warnings(self, models: Sequence[Boxes | None]) -> list[str]:
+        return data_warnings(self.problem, models, checked_scheme(self.problem, **self.split))
 
 
 def load_input(
@@ -57,78 +73,123 @@ def load_input(
     conditions: ConditionOptions,
     costs: CostOptions,
     requirements: RequirementOptions | None = None,
+    validation: ValidationOptions | None = None,
     *,
     default_types: ConditionTypes = "basic",
-    split_by: Mapping[str, Wanted] | None = None,
 ) -> LoadedProblem:
-    """`split_by` has the columns that split the rows, by flag. They are left out of the features."""
-    split_by = split_by or {}
+    requirements, validation = requirements or RequirementOptions(), validation or ValidationOptions()
     condition_types = conditions.types(default_types)
-    kept = None if requirements is None or requirements.keep is None else Boxes.load(requirements.keep)
+    kept = None if requirements.keep is None else Boxes.load(requirements.keep)
+    # These columns are read beside the features.
+    wanted: dict[str, tuple[str | None, Kind | None]] = {
+        "--split-time": (validation.split_time, None),
+        "--split-group": (validation.split_group, "category"),
+        "--amount": (costs.amount, "number"),
+    }
+    aside = {flag: Wanted(name, kind) for flag, (name, kind) in wanted.items() if name is not None}
+    left_out = dict.fromkeys(columns.drop or (), "--drop")
+    left_out |= {column.name: flag for flag, column in aside.items() if flag != "--amount"}
     table = load_training(
         data,
         target=columns.target,
         positive=columns.positive,
-        drop=[*(columns.drop or ()), *(column.name for column in split_by.values())],
+        drop=list(left_out),
         weight=columns.weight,
         style=file.style(),
-        aside={**split_by, **({} if costs.amount is None else {"--amount": Wanted(costs.amount, "number")})},
+        aside=aside,
     )
-    given = {
-        name: value for name, value in vars(requirements or RequirementOptions()).items() if value is not None
-    }
     if kept is not None:
-        _check_not_left_out(kept, columns, split_by)
+        _check_not_left_out(kept, left_out)
         check_mentions(kept, list(table.X.columns))
-        given["keep"] = kept
-    priced: dict[str, Any] = vars(costs) | {"amount": table.aside.get("--amount")}
-    X, aside = table.X, dict(table.aside)
-    if (times := aside.get("--split-time")) is None:
-        X = with_ordered_levels(X, conditions.order or ())
+    if (times := table.aside.get("--split-time")) is None:
+        X = _with_ordered_levels(table.X, conditions.order or ())
     else:
         # Periods such as months are text, so the column of times may need an order too.
-        X = with_ordered_levels(X.assign(**{times.name: times.array}), conditions.order or ())
-        aside["--split-time"] = X.pop(times.name)
+        X = _with_ordered_levels(table.X.assign(**{times.name: times.array}), conditions.order or ())
+        times = X.pop(times.name)
+    given: dict[str, Any] = (
+        vars(costs) | vars(requirements) | {"amount": table.aside.get("--amount"), "keep": kept}
+    )
     problem = Problem(
         X,
         table.y,
-        **priced,
         sample_weight=table.weights,
         positive=table.positive,
         condition_types=condition_types,
-        **given,
+        **{name: value for name, value in given.items() if value is not None},
     )
-    notes = list(table.notes)
-    if (
-        kept is not None
-        and kept.labels.target is not None
-        and str(kept.labels.positive) != str(table.positive)
-    ):
-        notes.append(
-            f"The kept rules predict {kept.labels.positive!r}, but here they flag {table.positive!r}."
-        )
-    return LoadedProblem(problem, table.source, (*notes, *_unmet_levels(problem)), aside)
+    notes = (*table.notes, *(() if kept is None else kept_rule_notes(problem, kept)))
+    split = {"time": True if validation.split_order else times, "group": table.aside.get("--split-group")}
+    # What would make the estimate fail is refused before the search.
+    checked_scheme(problem, **split)
+    if validation.test is None:
+        return LoadedProblem(problem, table.source, notes, split)
+    with open_for_model(validation.test, problem.make_boxes(), file.style()) as reader:
+        if reader.target_at is None:
+            reader.table.position(str(problem.labels.target), "--test")
+    test = partial(
+        on_test_file, source=validation.test, style=file.style(), weight=columns.weight, amount=costs.amount
+    )
+    return LoadedProblem(problem, table.source, notes, split, test)
 
 
-def _check_not_left_out(kept: Boxes, columns: ColumnOptions, split_by: Mapping[str, Wanted]) -> None:
-    used = [kept.features[at].name for at in kept.used_features]
-    given = [("--drop", name) for name in columns.drop or ()]
-    for flag, name in [*given, *((flag, column.name) for flag, column in split_by.items())]:
-        if normalise_name(name) in map(normalise_name, used):
+def _check_not_left_out(kept: Boxes, left_out: Mapping[str, str]) -> None:
+    used = {normalise_name(kept.features[at].name) for at in kept.used_features}
+    for name, flag in left_out.items():
+        if normalise_name(name) in used:
             raise InputError(f"a rule to keep uses the column {name!r}, which {flag} leaves out of the rules")
 
 
-def _unmet_levels(problem: Problem) -> list[str]:
-    """A level that only the kept rules have may be misspelt."""
-    notes = []
-    for part in (condition for box in problem.keep for condition in box if isinstance(condition, LevelSet)):
-        feature, column = problem.features[part.feature], problem.X[:, part.feature]
-        notes += [
-            f"No row has the level {level!r} in column {feature.name!r}, which a kept rule names."
-            for level in part.levels
-            if feature.levels.index(level) not in column
-        ]
-    return list(dict.fromkeys(notes))
+def _with_ordered_levels(X: pd.DataFrame, orders: Sequence[str]) -> pd.DataFrame:
+    """The table with an ordered `Categorical` for each ``COL=a,b,c``."""
+    X, done = X.copy(deep=False), set()
+    for order in orders:
+        name, levels = _split_order(order, list(X.columns))
+        if name in done:
+            raise InputError(f"--order names the column {name!r} twice; list its levels once")
+        done.add(name)
+        X[name] = _ordered(name, X[name], levels)
+    return X
+
+
+def _split_order(order: str, names: list[str]) -> tuple[str, list[str]]:
+    """A name or a level may hold "=" too, so the name is the shortest start that is a column's."""
+    cuts = [at for at, character in enumerate(order) if character == "="]
+    if not cuts:
+        raise InputError(f"--order needs a column and its levels, as COL=low,medium,high, not {order!r}")
+    for at in cuts:
+        if (position := find_name(order[:at], names)) is not None:
+            return names[position], next(csv.reader([_one_line(order[at + 1 :])], skipinitialspace=True))
+    raise InputError(f"there is no feature {order[: cuts[0]]!r} for --order; there are {listed(names)}")
+
+
+def _one_line(text: str) -> str:
+    """A list may be pasted over several lines. Levels match whatever their spacing."""
+    return " ".join(text.split())
+
+
+def _ordered(name: str, column: pd.Series, given: list[str]) -> pd.Series:
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        raise InputError(
+            f"column {name!r} holds numbers or dates, which have an order already; "
+            f"for another, add --category {name!r}"
+        )
+    known = column.cat.categories.tolist()
+    matcher = LevelMatcher(known)
+    levels = []
+    for text in given:
+        position = matcher.find(text)
+        if position is None:
+            hint = "; put a level that has a comma in double quotes" * any("," in str(each) for each in known)
+            raise InputError(
+                f"column {name!r} has no level {text!r} for --order; it has {listed(known)}{hint}"
+            )
+        if known[position] in levels:
+            raise InputError(f"--order lists the level {text!r} of {name!r} twice")
+        levels.append(known[position])
+    if left_out := [level for level in known if level not in levels]:
+        raise InputError(f"--order leaves out {listed(left_out)} of column {name!r}; list every level")
+    return column.cat.reorder_categories(levels, ordered=True)
 
 
 def print_problem(
@@ -138,81 +199,130 @@ def print_problem(
     formulation: str | None = None,
     for_analyst: bool = False,
     with_loss: bool = True,
+    more: Mapping[str, str] | None = None,
 ) -> None:
     """Describe the problem before the search, so that a user sees a wrong target at once.
 
     For an analyst, the notes from reading, such as the columns left out as IDs, are part of the report.
     """
-    page = Page(for_stderr=as_json)
     facts = problem_facts(loaded.problem, loaded.source)
     if not with_loss:
         del facts["Loss"]
     elif wording.is_custom(formulation):
         facts["Loss"] += ", unless the formulation has its own objective"
-    page.add_facts(facts)
-    for note in loaded.notes if for_analyst else ():
-        page.add_facts({"Note".ljust(max(map(len, facts))): one_line(note)})
-    (print_err if as_json else print_out)(str(page))
+    blocks = [Facts({**facts, **(more or {}), "Note": loaded.notes if for_analyst else ()})]
+    if as_json:
+        print_err(to_terminal(blocks, sys.stderr))
+    else:
+        print_blocks(blocks)
     for note in () if for_analyst else loaded.notes:
         print_note(note)
+
+
+def estimate(
+    loaded: LoadedProblem,
+    found: Any,
+    folds: int,
+    *,
+    was_interrupted: bool,
+    seconds: float = 0,
+    **settings: Any,
+) -> list[HeldOut]:
+    """One for each model that `solve` or `sweep` found, or none if none was asked for.
+
+    Whatever stops the estimate must not cost the user the search, which has taken `seconds`.
+    """
+    models = [
+        each.boxes for each in ([found] if isinstance(found, Result) else found) if each.boxes is not None
+    ]
+    if loaded.on_test_file is not None:
+        return [loaded.on_test_file(boxes) for boxes in models]
+    if not (folds and models):
+        return []
+    missing = "the search was interrupted"
+    if not was_interrupted:
+        try:
+            with monitoring(f"cross-validating ({folds} folds)", for_analyst=True) as monitor:
+                monitor.begin(seconds)
+                estimates = validate(loaded.problem, found, folds, **loaded.split, **settings)
+            return [estimates] if isinstance(found, Result) else estimates
+        except KeyboardInterrupt:
+            missing = "it was interrupted"
+        except MemoryError:
+            missing = "it ran out of memory"
+    return [HeldOut(n_asked=folds, missing=missing)] * len(models)
+
+
+def held_out_json(held_out: HeldOut | None) -> dict[str, Any] | None:
+    return None if held_out is None else held_out.to_dict() | {"method": held_out_sentence(held_out)}
 
 
 def write_result(
     loaded: LoadedProblem,
     result: Result,
     output: OutputOptions,
-    *,
     report_file: str | None = None,
     held_out: HeldOut | None = None,
-    page: Page | None = None,
-    verdict: str | None = None,
-    warnings: Sequence[str] | None = None,
-    extra_json: Mapping[str, Any] | None = None,
+    *,
+    for_analyst: bool = False,
 ) -> None:
-    """Save the model, and print it even if saving fails. `page` replaces the default report."""
-    result = replace(result, notes=loaded.notes + result.notes)
+    """Save the model, and print it even if saving fails."""
+    problem, answer, notes = loaded.problem, dict[str, Any](), loaded.notes
+    if for_analyst:
+        warnings = list(
+            dict.fromkeys([*loaded.warnings([result.boxes]), *(held_out.warnings if held_out else ())])
+        )
+        answer, notes = {"held_out": held_out_json(held_out), "warnings": warnings}, (*warnings, *notes)
+    else:
+        warnings = rule_warnings(problem, result.boxes)
+    result = replace(result, notes=notes + result.notes)
     try:
         if output.out is not None and result.boxes is not None:
             result.boxes.save(output.out)
     finally:
         if output.json:
-            print_out(json.dumps({**result.to_dict(), **(extra_json or {})}, allow_nan=False))
+            print_json(result.to_dict() | answer)
         else:
-            print_out(str(page or report(result, loaded.problem)))
+            advice = (wording.analysts_advice if for_analyst else wording.advice)(result, problem)
+            blocks = describe_result(result, problem, held_out, warnings, for_analyst=for_analyst)
+            print_blocks([*blocks, *map(Text, advice)], after_gap=True)
     if output.out is not None:
         outcome = "Nothing was written to" if result.boxes is None else "Saved the model to"
-        print_err(f"{outcome} {one_line(output.out)}")
+        print_err(f"{outcome} {printable(output.out)}")
     if report_file is not None:
-        from boxopt.output.page import report_page
+        from boxopt.output.report import report_page
 
-        html = report_page(
-            loaded.problem,
+        page = report_page(
+            problem,
             result,
+            held_out,
+            warnings,
             source=loaded.source,
-            notes=loaded.notes,
-            held_out=held_out,
-            verdict=verdict,
-            warnings=rule_warnings(loaded.problem, result.boxes) if warnings is None else warnings,
-            options=shareable_command(),
+            for_analyst=for_analyst,
+            command=_shareable_command(),
         )
-        write_text(report_file, html)
-        print_err(f"Saved the report to {one_line(report_file)}")
+        write_text(report_file, page)
+        print_saved("the report", report_file)
     if result.boxes is None:
-        raise typer.Exit(_EXIT_NO_MODEL)
+        raise typer.Exit(EXIT_NO_MODEL)
 
 
-def report(result: Result, problem: Problem) -> Page:
-    page = Page()
-    if result.boxes is not None:
-        page.add_gap()
-        page.add_rules(result.boxes)
-    add_warnings(page, rule_warnings(problem, result.boxes))
-    training = training_figures(problem, result)
-    for table in filter(None, [training, tables.methods_table(result)]):
-        page.add_gap()
-        page.add_table(table)
-    page.add_gap()
-    page.add_paragraph(wording.proof_sentence(result), _VERDICT_STYLES.get(result.status, "red"))
-    for sentence in advice(result, problem):
-        page.add_paragraph(sentence)
-    return page
+def save_models(models: Sequence[Boxes], name: str | None) -> None:
+    if name is None or not models:
+        return
+    Path(name).mkdir(exist_ok=True)
+    for number, boxes in enumerate(models, start=1):
+        boxes.save(Path(name, f"model-{number}.json"))
+    print_saved("each model N", Path(name, "model-N.json"))
+
+
+def _shareable_command() -> str:
+    """A report is passed on, so this has none of the author's folders, and no solver's licence."""
+    return shlex.join(["boxopt", *(_SECRET.sub(r"\1...", _without_folder(word)) for word in ARGUMENTS.get())])
+
+
+def _without_folder(word: str) -> str:
+    flag, sign, value = word.partition("=") if word.startswith("--") else ("", "", word)
+    # Unlike pathlib's, these take any text without raising.
+    folder, name = os.path.split(os.path.expanduser(value))  # noqa: PTH111
+    return flag + sign + name if os.path.isdir(folder) else word  # noqa: PTH112

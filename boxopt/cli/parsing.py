@@ -1,12 +1,76 @@
-"""Reading numbers from the command line, so that a bad one is refused before any work is done."""
+"""Declaring options, reading their values before any work is done, and listing them in the help.
 
+Options that several commands share are declared once, as the fields of a frozen dataclass. A command takes
+such a group as one parameter, and changes its defaults by giving that parameter a default::
+
+    def fit(table: TableOptions, search: SearchOptions = TEN_SECONDS) -> None: ...
+"""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import typer
+from typer.core import TyperCommand
+
+# The arguments of the running command, which a report quotes.
+ARGUMENTS: ContextVar[tuple[str, ...]] = ContextVar("arguments", default=())
+
+
+def option(
+    names: str, metavar: str | None, text: str, parser: Any = None, *, purpose: str = "Options"
+) -> Any:
+    """The help lists the option under its `purpose`."""
+    return typer.Option(names, metavar=metavar, help=text, parser=parser, rich_help_panel=purpose)
+
+
+class GroupedCommand(TyperCommand):
+    """Plain help with a section for each purpose, in the order of the command's parameters."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "rich_help_panel", None) or "Help", []).append(record)
+        for purpose, records in sections.items():
+            with formatter.section(purpose):
+                formatter.write_dl(records)
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it, with one parameter for each field of each group."""
+    parameters = inspect.signature(command, eval_str=True).parameters.values()
+    groups = {each.name: each.annotation for each in parameters if dataclasses.is_dataclass(each.annotation)}
+    flat = [part for each in parameters for part in (_fields(each) if each.name in groups else [each])]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        filled = {name: _fill(group, values) for name, group in groups.items()}
+        command(**filled, **values)
+
+    run.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run
+
+
+def _fill(group: Any, values: dict[str, Any]) -> Any:
+    return group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+
+
+def _fields(group: inspect.Parameter) -> Iterator[inspect.Parameter]:
+    defaults = group.annotation() if group.default is group.empty else group.default
+    for name, annotation in get_type_hints(group.annotation, include_extras=True).items():
+        yield inspect.Parameter(
+            name, group.KEYWORD_ONLY, default=getattr(defaults, name), annotation=annotation
+        )
 
 
 def number(
@@ -34,6 +98,34 @@ def number(
         raise typer.BadParameter(f"give {wanted}, not {text!r}")
 
     return parse
+
+
+def share(*, maximum: float = 1) -> Callable[[Any], float]:
+    """A parser for a share, written as 0.3 or as 30%."""
+    span = f"from 0 to {maximum}" if math.isfinite(maximum) else "of 0 or more"
+
+    def parse(given: Any) -> float:
+        text = str(given).strip()
+        try:
+            # In decimal, so that 33.3% is the very float that 0.333 is.
+            value = float(Decimal(text.removesuffix("%")) / (100 if text.endswith("%") else 1))
+            if 0 <= value <= maximum and math.isfinite(value):
+                return value
+        except ArithmeticError:
+            pass
+        raise typer.BadParameter(f"give a share {span}, such as 0.3 or 30%, not {text!r}")
+
+    return parse
+
+
+def share_or_count(text: str) -> float | None:
+    """A plain number of 1 or more counts rows. So 100% cannot be 1, and is None: no limit."""
+    if text.strip().endswith("%"):
+        return value if (value := share()(text)) < 1 else None
+    with contextlib.suppress(typer.BadParameter):
+        if (value := number()(text)) < 1 or value.is_integer():
+            return value
+    raise typer.BadParameter(f"give a share, such as 0.05 or 5%, or a whole number of rows, not {text!r}")
 
 
 def choice(*words: str) -> Callable[[str], str]:

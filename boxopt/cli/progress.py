@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from boxopt.cli.streams import is_terminal, one_line, print_err, print_note
-from boxopt.output.facts import progress_figures
+from boxopt.cli.streams import is_terminal, print_err, print_note
+from boxopt.output.wording import progress_figures
 from boxopt.result import Progress, RoutineNote
+from boxopt.runtime.text import printable
 
 _SECONDS_BETWEEN_LINES = 5
 _MAX_SILENT_SECONDS = 30
@@ -23,6 +24,7 @@ class Monitor:
     """Prints plain lines for a log: one for each stage, and one every few seconds within a stage."""
 
     def __init__(self, stage: str, for_analyst: bool = False) -> None:
+        self.notes: list[str] = []
         self._for_analyst = for_analyst
         self._began = time.monotonic()
         self._latest = Progress(0, stage, None, None)
@@ -47,6 +49,7 @@ class Monitor:
             self._print_line()
 
     def note(self, text: str) -> None:
+        self.notes.append(text)
         if not (self._for_analyst and isinstance(text, RoutineNote)):
             self._print_note(text)
 
@@ -82,7 +85,11 @@ class Monitor:
 
     def _parts(self) -> list[str]:
         latest = self._latest
-        return [f"{time.monotonic() - self._began:5.1f} s", one_line(latest.stage), *progress_figures(latest)]
+        return [
+            f"{time.monotonic() - self._began:5.1f} s",
+            printable(latest.stage),
+            *progress_figures(latest),
+        ]
 
 
 class LiveMonitor(Monitor):
@@ -93,7 +100,7 @@ class LiveMonitor(Monitor):
         self._console = console
 
     def _print_note(self, text: str) -> None:
-        self._console.print(Text(f"Note: {one_line(text)}"))
+        self._console.print(Text(f"Note: {printable(text)}"))
 
     @contextmanager
     def running(self) -> Iterator[None]:

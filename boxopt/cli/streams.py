@@ -2,12 +2,18 @@
 
 import codecs
 import io
+import json
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TextIO
+from typing import IO, TYPE_CHECKING, Any, TextIO
 
 from boxopt.errors import BoxoptError
+from boxopt.runtime.text import printable
+
+if TYPE_CHECKING:
+    from boxopt.output.document import Block
 
 _ASCII_FALLBACKS = {"≤": "<=", "≥": ">=", "×": "x", "·": "*", "−": "-", "─": "-"}
 
@@ -25,12 +31,24 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 def print_out(text: str) -> None:
-    try:
-        _write(sys.stdout, text + "\n")
-    except BrokenPipeError:
-        pass  # The reader has seen enough, as with `| head`.
-    except OSError as error:
-        raise BoxoptError(f"cannot write to standard output: {error.strerror}") from error
+    _write_out(sys.stdout, text + "\n")
+
+
+def print_json(answer: Mapping[str, Any]) -> None:
+    print_out(json.dumps(answer, allow_nan=False))
+
+
+def print_blocks(blocks: Sequence["Block"], *, after_gap: bool = False) -> None:
+    from boxopt.output.document import to_terminal
+
+    print_out("\n" * after_gap + to_terminal(blocks))
+
+
+def print_bytes(data: bytes) -> bool:
+    """Write to standard output, whatever its encoding. False if the pipe is closed."""
+    if sys.stdout is None:
+        raise BoxoptError("standard output is closed; name a file with --out")
+    return _write_out(sys.stdout.buffer, data)
 
 
 def print_err(text: str) -> None:
@@ -40,23 +58,31 @@ def print_err(text: str) -> None:
 
 
 def print_note(text: str) -> None:
-    print_err(f"Note: {one_line(text)}")
+    print_err(f"Note: {printable(text)}")
 
 
-def one_line(text: object) -> str:
-    """Escape control codes. `conditions.printable` is imported only if needed, since it loads pandas."""
-    if str(text).isprintable():
-        return str(text)
-    from boxopt.conditions import printable
-
-    return printable(text)
+one_line = printable
 
 
-def _write(stream: TextIO | None, text: str) -> None:
+def print_saved(what: str, path: object) -> None:
+    print_err(f"Saved {what} to {printable(path)}")
+
+
+def _write_out(stream: IO[Any] | None, data: str | bytes) -> bool:
+    try:
+        _write(stream, data)
+    except BrokenPipeError:
+        return False  # The reader has seen enough, as with `| head`.
+    except OSError as error:
+        raise BoxoptError(f"cannot write to standard output: {error.strerror}") from error
+    return True
+
+
+def _write(stream: IO[Any] | None, data: str | bytes) -> None:
     if stream is None:
         return
     try:
-        stream.write(text)
+        stream.write(data)
         stream.flush()
     except OSError:
         # Python flushes once more as it exits, and would report the same failure as a crash.

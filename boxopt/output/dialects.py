@@ -13,7 +13,6 @@ from boxopt.boxes import Boxes
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, written_ends
 from boxopt.errors import InputError
 from boxopt.features import Feature, Level, to_datetime
-from boxopt.output.levels import passing_levels
 from boxopt.output.sql import (
     BOOLEAN_WORDS,
     caveat_comments,
@@ -22,6 +21,7 @@ from boxopt.output.sql import (
     stored_forms,
     without_nul,
 )
+from boxopt.rule_text import passing_levels
 from boxopt.runtime.text import nearest
 from boxopt.tables.cells import Markers, any_number, spelling_key
 from boxopt.tables.levels import LevelMatcher

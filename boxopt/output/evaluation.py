@@ -1,37 +1,46 @@
-"""What `evaluate` found, as tables."""
+"""Descriptions of what `evaluate` and `validate` found."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-import numpy as np
-
-from boxopt.output.document import Table
-from boxopt.output.tables import training_table
-from boxopt.problem import Problem, row_weights
-from boxopt.result import Result
+from boxopt.boxes import Boxes
+from boxopt.output.document import Block, Rules, Table, Text
 from boxopt.runtime import text as numbers
+from boxopt.validation.estimates import HeldOut, Recurrence, Stability
 from boxopt.validation.figures import Evaluation, Figure, ModelComparison, Performance
-from boxopt.validation.measuring import Rows, measure
 
-RECALL_AND_PRECISION = (
+_RECALL_AND_PRECISION = (
     "Recall: the share of positives that are caught. Precision: the share of flagged rows that are positive."
 )
-LIFT = "Lift: how many times likelier a flagged row is to be positive than a row picked at random."
-
+_LIFT = "Lift: how many times likelier a flagged row is to be positive than a row picked at random."
+_BALANCED = "Balanced accuracy: the mean of the two classes' shares predicted right; 50% is chance."
+_BY_PERIOD = (
+    "Lift compares rows within a period. The others also gain if more is flagged when positives are common."
+)
+_ROWS_TESTED = {
+    "random": "cross-validated",
+    "time": "later rows",
+    "group": "other groups",
+    "test": "test rows",
+}
+# The heading of each figure, and how it is written.
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "share_flagged": ("Share flagged", numbers.percent),
     "recall": ("Recall", numbers.percent),
     "precision": ("Precision", numbers.percent),
+    "balanced_accuracy": ("Balanced accuracy", numbers.percent),
     "lift": ("Lift", numbers.ratio),
     "amount_recall": ("Amount caught", numbers.percent),
 }
-_HEADINGS = {
-    "rows": "Rows",
-    "flagged": "Flagged",
-    "positives": "Positives",
-    "caught": "Caught",
-    "false_alarms": "False alarms",
-    "amount_caught": "Amount caught",
-} | {name: heading for name, (heading, _) in _FIGURES.items() if name != "amount_recall"}
+
+
+def describe_evaluation(boxes: Boxes, found: Evaluation, by: str | None, other: str | None) -> list[Block]:
+    """`by` and `other` name the segments' column and the other model."""
+    return [
+        Rules(boxes),
+        Text(totals_sentence(found)),
+        *(Text(warning, is_warning=True) for warning in found.warnings),
+        *_evaluation_tables(found, by, other),
+    ]
 
 
 def totals_sentence(found: Performance) -> str:
@@ -46,44 +55,29 @@ def totals_sentence(found: Performance) -> str:
     return f"{text}, with {numbers.counted(found.false_alarms, 'false alarm')}."
 
 
-def figures_table(title: str, found: Performance) -> Table:
+def _figures_table(title: str, found: Performance) -> Table:
     rows = tuple(
         (heading, shown(figure.value), _interval(figure, shown))
         for name, (heading, shown) in _FIGURES.items()
-        if (figure := getattr(found, name)) is not None
+        if (figure := getattr(found, name, None)) is not None
     )
-    meanings = () if found.recall is None else (RECALL_AND_PRECISION, LIFT)
+    meanings = () if found.recall is None else (_RECALL_AND_PRECISION, _LIFT)
     return Table(title, ("", "Estimate", "95% interval"), rows, meanings)
 
 
-def training_figures(problem: Problem, result: Result) -> Table | None:
-    """With amounts, a result's own counts are weighted by them, so cases and money are counted anew."""
-    if result.boxes is None or problem.amounts is None:
-        return training_table(result)
-    rows = Rows(problem.y.astype(np.int8), row_weights(problem), problem.amounts)
-    found = measure(result.boxes, dict(enumerate(problem.X.T)), rows)
-    named: list[tuple[str, Performance]] = [
-        (f"Box {at}", rule) for at, rule in enumerate(found.rules, start=1)
-    ]
-    shown = ("caught", "false_alarms", "precision", "recall", "amount_caught")
-    title = "Training figures (expect lower on new data)"
-    return _table(title, [*named, ("Whole model", found)], shown, totals_sentence(found))
-
-
-def evaluation_tables(found: Evaluation, by: str | None, other: str | None) -> Iterator[Table]:
-    """`by` and `other` name the segments' column and the other model."""
-    yield figures_table("The whole model", found)
+def _evaluation_tables(found: Evaluation, by: str | None, other: str | None) -> Iterator[Table]:
+    yield _figures_table("The whole model", found)
     if found.rules:
         named = [(f"Box {number}", rule) for number, rule in enumerate(found.rules, start=1)]
         shown = ("flagged", "caught", "false_alarms", "precision")
-        yield _table("Each rule by itself", named, (*shown, "recall", "lift", "amount_caught"))
+        yield performance_table("Each rule by itself", named, (*shown, "recall", "lift", "amount_caught"))
         if len(named) > 1:
             footnote = "The rows that no other rule flags. Deleting the rule would lose just these."
             added = [(name, rule.adds) for name, rule in named]
-            yield _table("What each rule adds", added, (*shown, "amount_caught"), footnote)
+            yield performance_table("What each rule adds", added, (*shown, "amount_caught"), footnote)
     if found.segments:
         shown_by = ("rows", "positives", "share_flagged", "recall", "precision", "lift", "amount_caught")
-        yield _table(
+        yield performance_table(
             f"By {by}", [(each.segment, each) for each in found.segments], shown_by, with_intervals=True
         )
     if found.against is not None:
@@ -109,10 +103,10 @@ def _comparison_table(found: Performance, against: ModelComparison, other: str |
         "Only the other": against.only_other,
     }
     shown = ("flagged", "caught", "false_alarms", "precision", "recall", "lift", "amount_caught")
-    return _table(f"Against {other}", list(named.items()), shown, *footnotes)
+    return performance_table(f"Against {other}", list(named.items()), shown, *footnotes)
 
 
-def _table(
+def performance_table(
     title: str,
     named: Sequence[tuple[str, Performance]],
     fields: Iterable[str],
@@ -131,8 +125,125 @@ def _table(
     fields = [field for field in fields if getattr(named[0][1], field) is not None]
     rows = tuple((name, *(cell(found, field) for field in fields)) for name, found in named)
     footnotes += ("In brackets: the 95% interval.",) * with_intervals
-    return Table(title, ("", *(_HEADINGS[field] for field in fields)), rows, footnotes)
+    return Table(title, ("", *(field.replace("_", " ").capitalize() for field in fields)), rows, footnotes)
 
 
 def _interval(figure: Figure, shown: Callable[[float | None], str]) -> str:
     return numbers.UNKNOWN if figure.value is None else f"{shown(figure.low)} to {shown(figure.high)}"
+
+
+def describe_held_out(held_out: HeldOut) -> list[Block]:
+    if not held_out.counts:
+        return [Text(held_out_sentence(held_out))]
+    blocks: list[Block] = [_held_out_table(held_out), Text(held_out_sentence(held_out))]
+    if held_out.scheme == "time" and held_out.folds:
+        blocks.append(_periods_table(held_out))
+    if held_out.stability and held_out.stability.conditions:
+        blocks.append(_stability_table(held_out.stability))
+    return blocks
+
+
+def describe_held_out_sweep(estimates: Sequence[HeldOut], by: str) -> list[Block]:
+    """There is an estimate for each model of a sweep, or none at all."""
+    first = next((estimate for estimate in estimates if estimate.counts), None)
+    if first is None:
+        return [Text(held_out_sentence(estimate)) for estimate in estimates[:1]]
+    measures = [name for name in first.measures if name != "balanced_accuracy"]
+    rows = tuple(
+        (str(number), *(_FIGURES[name][1](estimate.estimate(name).value) for name in measures))
+        for number, estimate in enumerate(estimates, start=1)
+    )
+    how = "These very models were scored on the test rows."
+    if first.scheme != "test":
+        how = f"{_split_sentence(first)} Rules were learnt afresh for each, at each model's {by}."
+    header = ("Model", *(_FIGURES[name][0] for name in measures))
+    return [Table(_held_out_title(first), header, rows, (" ".join([how, *first.caveats]),))]
+
+
+def _held_out_title(held_out: HeldOut) -> str:
+    return f"Expected on new data ({_ROWS_TESTED[held_out.scheme]})"
+
+
+def _held_out_table(held_out: HeldOut) -> Table:
+    title = _held_out_title(held_out)
+    if held_out.test is not None:
+        return _figures_table(title, held_out.test)
+    rows = []
+    for measure in held_out.measures:
+        value, std, lowest, highest = held_out.estimate(measure)
+        (name, shown), scale = _FIGURES[measure], 1 if measure == "lift" else 100
+        spread = numbers.UNKNOWN if std is None else f"± {scale * std:.1f}"
+        rows.append((name, shown(value), spread, shown(lowest), shown(highest)))
+    header = ("", "Estimate", "Std. dev.", "Lowest fold", "Highest fold")
+    footnotes = (_RECALL_AND_PRECISION, _BALANCED, _LIFT, *[_BY_PERIOD] * (held_out.scheme == "time"))
+    return Table(title, header, tuple(rows), footnotes)
+
+
+def _periods_table(held_out: HeldOut) -> Table:
+    rows = tuple(
+        (
+            fold.name,
+            *(numbers.percent(counts.share_flagged) for counts in (fold.training, later)),
+            *(numbers.ratio(counts.lift) for counts in (fold.training, later)),
+            numbers.percent(later.precision),
+            numbers.percent(later.recall),
+        )
+        for fold, later in zip(held_out.folds, held_out.counts, strict=True)
+    )
+    header = ("Period", "Flagged before", "Flagged", "Lift before", "Lift", "Precision", "Recall")
+    footnote = "Before: the same rules on the earlier rows, from which they were learnt."
+    return Table("Period by period", header, rows, (footnote,))
+
+
+def _stability_table(stability: Stability) -> Table:
+    def folds(each: Recurrence) -> str:
+        return f"{each.n_folds} of {stability.n_folds}"
+
+    column_of = {each.column: each for each in stability.columns}
+    rows = tuple(
+        (
+            each.text,
+            folds(column_of[each.column]),
+            folds(each),
+            " to ".join(dict.fromkeys(filter(None, [each.lowest, each.highest]))) or numbers.UNKNOWN,
+        )
+        for each in stability.conditions
+    )
+    footnotes = [
+        "The folds whose rules used this column, and this condition with any threshold. Distrust a rare one."
+    ]
+    if others := [f"{each.text} ({each.n_folds})" for each in stability.columns if not each.is_in_model]:
+        footnotes.append(f"Folds also used {', '.join(others)}.")
+    return Table("Stability", ("", "Column", "Condition", "Thresholds"), rows, tuple(footnotes))
+
+
+def held_out_sentence(held_out: HeldOut) -> str:
+    if held_out.missing:
+        return " ".join([f"There is no estimate for new data: {held_out.missing}.", *held_out.caveats])
+    if held_out.test is not None:
+        return " ".join(
+            [
+                f"These very rules were scored on the test rows. {totals_sentence(held_out.test)}",
+                *held_out.caveats,
+            ]
+        )
+    rest = "the earlier rows" if held_out.scheme == "time" else "the other rows"
+    if held_out.sample_rows is not None:
+        rest = f"a sample of about {numbers.count(round(held_out.sample_rows, -3))} of {rest}"
+    how = "with the same formulation and solver" if held_out.used_solver else "without the proof"
+    method = (
+        f"{_split_sentence(held_out)} Each was predicted by rules learnt afresh from {rest}, {how}. "
+        f"This added {numbers.seconds(held_out.seconds)}."
+    )
+    return " ".join([method, *held_out.caveats])
+
+
+def _split_sentence(held_out: HeldOut) -> str:
+    n_folds, column = held_out.n_folds, repr(held_out.column)
+    if held_out.scheme == "time":
+        order = "kept in their order" if held_out.column is None else f"put in order of {column}"
+        return f"The rows were {order}, and {numbers.counted(n_folds, 'later period')} held out in turn."
+    if held_out.scheme == "group":
+        return f"The rows were split into {numbers.counted(n_folds, 'fold')}, with each {column} in only one."
+    why = f" (one class has too few rows for {held_out.n_asked})" if n_folds < held_out.n_asked else ""
+    return f"The rows were split at random into {n_folds} stratified folds{why}."

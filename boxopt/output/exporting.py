@@ -1,5 +1,6 @@
 """A model in a form that works without boxopt."""
 
+import re
 import warnings
 from collections.abc import Callable
 
@@ -67,6 +68,14 @@ def export(
             advice = (
                 f"Column {name!r} was read with an override, which SQL does not apply; "
                 f"in the database it must hold {needed}."
+            )
+            warnings.warn(advice, InputWarning, stacklevel=2)
+        names = (str(boxes.features[at].name) for at in boxes.used_features)
+        is_for_duckdb = str(dialect or "duckdb").strip().lower() == "duckdb"
+        if is_for_duckdb and any(re.fullmatch(r"column\d+", name) for name in names):
+            advice = (
+                "The rules count unnamed columns from column1, but DuckDB's read_csv counts from column0. "
+                "Give the table's columns the names that the rules use."
             )
             warnings.warn(advice, InputWarning, stacklevel=2)
         return commented_sql(boxes, dialect, which_rule) + "\n"

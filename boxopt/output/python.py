@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, LevelSet, Missing, threshold_text
 from boxopt.features import COUNTED_DATES, Feature, Level
-from boxopt.output.levels import passing_levels
+from boxopt.rule_text import passing_levels
 from boxopt.tables.cells import LATEST_YEAR, MISSING_VALUE, Markers
 from boxopt.tables.levels import LevelMatcher
 

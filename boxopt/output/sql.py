@@ -10,7 +10,7 @@ from boxopt.boxes import Boxes
 from boxopt.conditions import Box, Condition, Interval, LevelSet, Missing
 from boxopt.errors import InputError
 from boxopt.features import Feature, Level, Reading, to_datetime
-from boxopt.output.levels import passing_levels
+from boxopt.rule_text import passing_levels
 from boxopt.tables.cells import Markers, any_number, clean, spelling_key
 from boxopt.tables.levels import LevelMatcher
 

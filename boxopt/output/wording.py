@@ -1,18 +1,22 @@
-"""What a model predicts, and what is proved of it, in plain words."""
+"""What a model predicts, what is proved of it, and what to try next, in plain words."""
 
 import math
 
-from boxopt.conditions import printable
+from boxopt.boxes import Boxes
 from boxopt.labels import Labels
-from boxopt.output.views import BoxesView, ResultView
+from boxopt.problem import Problem, has_requirements, row_counts
+from boxopt.result import Progress, Result
 from boxopt.runtime import text as numbers
 from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
 from boxopt.runtime.states import Status, StopReason
+from boxopt.runtime.text import printable
+from boxopt.score import Counts
 
 FAST_BOXES = "fast_boxes"
 """`Result.solver` when Fast Boxes ran alone."""
 
 _MAX_INFORMATIVE_GAP = 0.5
+_MAX_READABLE_CONDITIONS = 8
 _PREDICTION_MARGIN = 3
 _TIME_LIMITS = (10, 20, 60, 120, 300, 600, 1800, 3600, 7200, 14400)
 _SOLVER_NAMES = {
@@ -41,7 +45,7 @@ def solver_name(solver: str) -> str:
     return _SOLVER_NAMES.get(solver, printable(solver))
 
 
-def rules_heading(boxes: BoxesView) -> str:
+def rules_heading(boxes: Boxes) -> str:
     labels = boxes.labels
     if boxes.n_boxes == 0:
         return (
@@ -51,11 +55,15 @@ def rules_heading(boxes: BoxesView) -> str:
     return f"Predict {target_name(labels)} = {printable(labels.positive)} when {which}"
 
 
+def training_title(is_weighted: bool = False) -> str:
+    return f"Training figures{', weighted' * is_weighted} (expect lower on new data)"
+
+
 def is_custom(formulation: str | None) -> bool:
     return formulation is not None and formulation.strip().casefold() not in BUILT_IN_FORMULATIONS
 
 
-def restrictions(result: ResultView) -> str:
+def restrictions(result: Result) -> str:
     """Name the constraints that an infeasible model breaks."""
     if not (is_custom(result.formulation) or result.extensions):
         return "the requirements"
@@ -63,7 +71,7 @@ def restrictions(result: ResultView) -> str:
     return f"{'the requirements and ' if result.has_requirements else ''}{added}"
 
 
-def model_class(result: ResultView) -> str:
+def model_class(result: Result) -> str:
     """The kind of model that a bound or a proof is about."""
     kind = f"model with at most {numbers.counted(result.max_boxes, 'box', 'boxes')}"
     if is_custom(result.formulation):
@@ -75,12 +83,12 @@ def model_class(result: ResultView) -> str:
     return kind
 
 
-def proof_sentence(result: ResultView) -> str:
+def proof_sentence(result: Result) -> str:
     """Whether the result is proved and among which models, or else what is known."""
     return f"{_bound_sentence(result)} {size_sentence(result)}".rstrip()
 
 
-def _bound_sentence(result: ResultView) -> str:
+def _bound_sentence(result: Result) -> str:
     other = model_class(result)
     if result.status == Status.INFEASIBLE:
         return f"Proved infeasible: no {other} meets {restrictions(result)}."
@@ -111,7 +119,7 @@ def _bound_sentence(result: ResultView) -> str:
     )
 
 
-def size_sentence(result: ResultView) -> str:
+def size_sentence(result: Result) -> str:
     """What is proved of the shorter models, if the whole proof is not complete. Otherwise empty."""
     size = result.proved_conditions
     if result.status != Status.FEASIBLE or not size:
@@ -124,7 +132,7 @@ def size_sentence(result: ResultView) -> str:
     return f"No {rules} do better on this table."
 
 
-def analysts_verdict(result: ResultView) -> str:
+def analysts_verdict(result: Result) -> str:
     """The proof sentence, without bounds and gaps."""
     stop = result.solver_report.stopped_by
     if result.status != Status.FEASIBLE or stop not in (StopReason.TIME_LIMIT, StopReason.WORK_LIMIT):
@@ -140,7 +148,7 @@ def analysts_verdict(result: ResultView) -> str:
     return " ".join(filter(None, [proved, found, _next_proof(result)]))
 
 
-def _next_proof(result: ResultView) -> str:
+def _next_proof(result: Result) -> str:
     if result.next_proof_seconds is None or result.proved_conditions is None:
         return ""
     size = numbers.counted(result.proved_conditions + 1, "condition")
@@ -154,3 +162,82 @@ def _next_proof(result: ResultView) -> str:
 
 def target_name(labels: Labels) -> str:
     return "the label" if labels.target is None else printable(labels.target)
+
+
+def progress_figures(progress: Progress) -> list[str]:
+    if progress.loss is None and progress.loss_bound is None:
+        return []
+    decimals = numbers.decimals_for([progress.loss or progress.loss_bound])
+    return [
+        f"best loss {numbers.amount(progress.loss, decimals)}",
+        f"loss bound {numbers.amount(progress.loss_bound, decimals)}",
+        f"gap {numbers.percent(progress.gap)}",
+    ]
+
+
+def training_counts(problem: Problem, boxes: Boxes) -> Counts:
+    """Counts of rows, whatever their amounts."""
+    return row_counts(problem, boxes) or problem.score(boxes)
+
+
+def analysts_advice(result: Result, problem: Problem) -> list[str]:
+    """As `advice`, but about the rules and not their proof."""
+    if result.boxes is None or result.boxes.n_boxes == 0:
+        return advice(result, problem)
+    counts = training_counts(problem, result.boxes)
+    if counts.false_positives <= counts.true_positives:
+        return []
+    budget = "set" if problem.requirements.max_flagged is None else "lower"
+    # A precision counts cases, so it is refused with an amount.
+    precision = f" or {'set ' * (budget != 'set')}--min-precision" * (problem.amounts is None)
+    return [
+        "Most flagged rows are false alarms. For fewer, at the price of more misses, see boxopt tradeoff, "
+        f"or {budget} --max-flagged{precision}."
+    ]
+
+
+def advice(result: Result, problem: Problem) -> list[str]:
+    """What to try next, in terms of the command line's options."""
+    if result.status == Status.OPTIMAL and result.boxes and result.boxes.n_boxes == 0:
+        return [f"No box saves more than it costs. {_suggestion(_steps_to_a_box(problem))}"]
+    steps = _steps_to_a_proof(result, problem)
+    sentences = [_suggestion(steps)] if steps else []
+    is_long = result.boxes and result.boxes.n_conditions > _MAX_READABLE_CONDITIONS
+    if is_long and not problem.condition_cost and result.solver != FAST_BOXES:
+        sentences.append("For shorter rules, add --condition-cost auto.")
+    return sentences
+
+
+def _suggestion(steps: list[str]) -> str:
+    listed = steps[0] if len(steps) == 1 else f"{', '.join(steps[:-1])} or {steps[-1]}"
+    return f"Try {listed}."
+
+
+def _steps_to_a_proof(result: Result, problem: Problem) -> list[str]:
+    if result.status == Status.INFEASIBLE:
+        return ["looser requirements" if has_requirements(problem) else "looser constraints", "more --boxes"]
+    if result.solver == FAST_BOXES:
+        return ["boxopt solve, which starts from this model and searches for the best"]
+    stopped_by = result.solver_report.stopped_by
+    if result.status == Status.OPTIMAL or stopped_by == "interrupt":
+        return []
+    if stopped_by == "gap":
+        return ["a smaller --gap"]
+    steps = ["a longer --time-limit" if stopped_by in ("time_limit", "work_limit") else "another --solver"]
+    if result.status == Status.NO_SOLUTION:
+        if result.polished is None:
+            steps.append("--warm-start polished")
+        return [*steps, "looser requirements"] if has_requirements(problem) else steps
+    if result.formulation == "paper":
+        steps.append("--formulation ladder")
+    return [*steps, "fewer --boxes" if result.max_boxes > 1 else "fewer columns (--drop)"]
+
+
+def _steps_to_a_box(problem: Problem) -> list[str]:
+    costs = {
+        "--box-cost": problem.box_cost,
+        "--condition-cost": problem.condition_cost,
+        "--negative-weight": problem.negative_weight,
+    }
+    steps = [f"a lower {option}" for option, cost in costs.items() if cost]
+    return [*steps, "looser requirements"] if has_requirements(problem) else steps

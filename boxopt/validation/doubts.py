@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Collection, Iterator
-from itertools import groupby
+import shlex
+import subprocess
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +39,26 @@ class _Evidence(NamedTuple):
     min_recall: float
 
 
+def data_warnings(
+    problem: Problem, models: Iterable[Boxes | None], scheme: Scheme | None = None
+) -> list[str]:
+    """Signs in the training table that any of these models will do worse than its figures say."""
+    used = (warning for boxes in models for warning in model_warnings(problem, boxes, scheme))
+    return [*dict.fromkeys(used), *leak_warnings(problem)]
+
+
+def model_warnings(problem: Problem, boxes: Boxes | None, scheme: Scheme | None = None) -> list[str]:
+    return [*rule_warnings(problem, boxes), *time_warnings(problem, boxes, scheme)]
+
+
+def leak_warnings(problem: Problem) -> list[str]:
+    """A warning for each column that leaks the label, and then the flags that drop them all."""
+    leaks = find_leaks(problem)
+    words = [word for at in leaks for word in ("--drop", str(problem.features[at].name))]
+    flags = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return [*leaks.values(), *[f"To leave all of these out, run again with {flags}"] * (len(leaks) > 1)]
+
+
 def find_leaks(problem: Problem) -> dict[int, str]:
     """A warning, by position, for each column that seems to record the outcome rather than predict it."""
     warnings = {}
@@ -50,19 +72,20 @@ def find_leaks(problem: Problem) -> dict[int, str]:
     return warnings
 
 
-def adjacent_flags(problem: Problem, leaks: Collection[int]) -> list[int]:
-    """The other columns in a run of similar flags that holds several leaks.
-
-    A flag for a rare or random cause shows nothing in the figures, but is recorded with the others.
-    """
-    if len(leaks) < 2:
-        return []
-    neighbours = []
-    for kind, members in groupby(range(problem.n_features), lambda at: _flag_default(problem, at)):
-        run = list(members)
-        if kind is not None and sum(at in leaks for at in run) >= 2:
-            neighbours += [at for at in run if at not in leaks]
-    return neighbours
+def kept_rule_notes(problem: Problem, kept: Boxes) -> list[str]:
+    """Signs that rules to keep were meant for another label, or misspell a level."""
+    notes = []
+    theirs, ours = kept.labels.positive, problem.labels.positive
+    if kept.labels.target is not None and str(theirs) != str(ours):
+        notes.append(f"The kept rules predict {theirs!r}, but here they flag {ours!r}.")
+    for part in (condition for box in problem.keep for condition in box if isinstance(condition, LevelSet)):
+        feature, column = problem.features[part.feature], problem.X[:, part.feature]
+        notes += [
+            f"No row has the level {level!r} in column {feature.name!r}, which a kept rule names."
+            for level in part.levels
+            if feature.levels.index(level) not in column
+        ]
+    return list(dict.fromkeys(notes))
 
 
 def rule_warnings(problem: Problem, boxes: Boxes | None) -> list[str]:
@@ -83,15 +106,6 @@ def _counter_warnings(problem: Problem, boxes: Boxes) -> list[str]:
         for at, feature in used.items()
         if feature.kind == "number" and is_counter(problem.X[:, at])
     ]
-
-
-def _flag_default(problem: Problem, position: int) -> str | None:
-    """The value that nearly all negatives share, or None if there is none or the column is constant."""
-    column = problem.X[:, position]
-    usual, is_usual = _usual_value(column, problem)
-    if is_usual.all() or not _is_flag(is_usual, problem):
-        return None
-    return _value_text(problem.features[position], usual)
 
 
 def _usual_value(column: Floats, problem: Problem) -> tuple[float, Flags]:
@@ -174,8 +188,8 @@ _MAX_CHANGES = 0.05
 _MIN_SHARE_IN_ORDER = 0.98
 
 
-def time_warnings(problem: Problem, boxes: Boxes | None, scheme: Scheme = Scheme()) -> list[str]:  # noqa: B008
-    times = scheme.keys if scheme.kind == "time" else None
+def time_warnings(problem: Problem, boxes: Boxes | None, scheme: Scheme | None = None) -> list[str]:
+    times = scheme.keys if scheme and scheme.kind == "time" else None
     tested = {
         part.feature
         for box in boxes or ()

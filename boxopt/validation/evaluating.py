@@ -18,10 +18,10 @@ from boxopt.runtime.text import nearest
 from boxopt.tables.encoding import learn_features, usable_amounts
 from boxopt.tables.frames import as_frame
 from boxopt.tables.levels import LevelMatcher
-from boxopt.tables.matching import ModelReader, open_for_model
 from boxopt.tables.table import FileStyle
 from boxopt.tables.training import AsideReader, Wanted
 from boxopt.validation.figures import Evaluation
+from boxopt.validation.matching import ModelReader, open_for_model
 from boxopt.validation.measuring import NEGATIVE, POSITIVE, UNLABELLED, Bands, Rows, bands_of, measure
 
 _MAX_SEGMENTS = 25
@@ -147,7 +147,7 @@ def outcomes_of(y: Any, n_rows: int, boxes: Boxes, positive: Level | None) -> ND
     elif None in found and labels.negative != f"not {labels.positive}":
         raise InputError(
             f"the label {values[found.index(None)]!r} is neither of the model's, {labels.negative!r} and "
-            f"{labels.positive!r}; correct it, or name the positive label"
+            f"{labels.positive!r}; correct it, or name the positive label to evaluate"
         )
     return np.array([*(POSITIVE if at else NEGATIVE for at in found), UNLABELLED], dtype=np.int8)[codes]
 

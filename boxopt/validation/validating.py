@@ -8,17 +8,17 @@ from typing import Any, Literal
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, checked_count, checked_digits, checked_time_limit, is_auto
-from boxopt.output.wording import is_custom
 from boxopt.problem import Problem, row_weights
 from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.score import Counts
-from boxopt.validation.doubts import find_leaks, rule_warnings, time_warnings
+from boxopt.tables.table import FileStyle
+from boxopt.validation.doubts import leak_warnings, model_warnings
 from boxopt.validation.estimates import HeldOut
-from boxopt.validation.evaluating import evaluate
+from boxopt.validation.evaluating import evaluate, evaluate_file
 from boxopt.validation.figures import Evaluation
 from boxopt.validation.folds import cross_validate, cross_validate_sizes, cross_validate_sweep
-from boxopt.validation.splits import Scheme, checked_scheme
+from boxopt.validation.splits import checked_scheme
 
 
 def validate(
@@ -27,6 +27,7 @@ def validate(
     folds: int = defaults.FOLDS,
     *,
     boxes: int | Literal["auto"] | None = None,
+    by: Literal["weight", "size"] | None = None,
     time: Any = None,
     group: Any = None,
     test: tuple[Any, ...] | None = None,
@@ -49,6 +50,8 @@ def validate(
     folds : int
     boxes : int or "auto", optional
         The most boxes in a fold's model. By default what `solve` was allowed, or the default of `sweep`.
+    by : "weight" or "size", optional
+        What a sweep varied. By default its models tell, unless there is only one.
     time : feature name, array of shape (n_rows,) or True, optional
         Test each period after learning from the earlier ones. True is the order of the rows.
     group : feature name or array of shape (n_rows,), optional
@@ -86,6 +89,8 @@ def validate(
     is_sweep = isinstance(result, Sequence) and all(hasattr(point, "negative_weight") for point in result)
     if not (isinstance(problem, Problem) and (is_sweep or isinstance(result, Result))):
         raise InputError("validate takes a Problem, and what solve or sweep gave for it")
+    if by is not None and not (is_sweep and by in ("weight", "size")):
+        raise InputError(f'by is for a sweep, and must be "weight" or "size", not {by!r}')
     models = [
         each.boxes for each in ([result] if isinstance(result, Result) else result) if each.boxes is not None
     ]
@@ -119,7 +124,7 @@ def validate(
         weights = [point.negative_weight for point in result]
         sizes = [point.n_conditions for point in result]
         # A sweep by weight has each weight once, and one by size has only the problem's own.
-        if set(weights) == {problem.negative_weight} and any(sizes):
+        if by == "size" or (by is None and set(weights) == {problem.negative_weight} and any(sizes)):
             estimates = cross_validate_sizes(problem, sizes, folds, scheme, **settings)
         else:
             estimates = cross_validate_sweep(problem, weights, folds, scheme, **settings)
@@ -127,13 +132,17 @@ def validate(
         raise InputError("the result was rounded with digits=, so pass that too")
     elif result.extensions and "extend" not in solve_arguments:
         raise InputError("the result was solved with extend=, so pass that too")
-    elif is_custom(result.formulation) and "formulation" not in solve_arguments:
+    elif (
+        result.formulation not in (None, *defaults.BUILT_IN_FORMULATIONS)
+        and "formulation" not in solve_arguments
+    ):
         raise InputError(f"the result has the formulation {result.formulation}; pass it as formulation= too")
     else:
         settings |= {"digits": checked_digits(digits), "solver_arguments": solve_arguments or None}
         estimates = [cross_validate(problem, result, folds, scheme=scheme, **settings)]
+    leaks = leak_warnings(problem)
     estimates = [
-        replace(estimate, warnings=(*data_warnings(problem, model, scheme), *estimate.warnings))
+        replace(estimate, warnings=(*model_warnings(problem, model, scheme), *leaks, *estimate.warnings))
         for model, estimate in zip(models, estimates, strict=True)
     ]
     return estimates if is_sweep else estimates[0]
@@ -158,19 +167,21 @@ def _tested(problem: Problem, boxes: Boxes, test: Any) -> HeldOut:
         for name, was_given in in_training.items()
         if was_given and name not in arguments
     )
-    return replace(on_test_set(evaluate(boxes, test[0], test[1], **arguments)), caveats=caveats)
+    return replace(_on_test_set(evaluate(boxes, test[0], test[1], **arguments)), caveats=caveats)
 
 
-def data_warnings(problem: Problem, boxes: Boxes | None, scheme: Scheme = Scheme()) -> tuple[str, ...]:  # noqa: B008
-    """Signs in the training table that the rules will do worse than their figures say."""
-    return (
-        *rule_warnings(problem, boxes),
-        *time_warnings(problem, boxes, scheme),
-        *find_leaks(problem).values(),
-    )
+def on_test_file(
+    boxes: Boxes, source: str, style: FileStyle, weight: str | None, amount: str | None
+) -> HeldOut:
+    """A fault in the test file must not cost the user the search, so it only takes the estimate away."""
+    try:
+        found, notes = evaluate_file(boxes, source, style, weight=weight, amount=amount)
+        return replace(_on_test_set(found), caveats=tuple(notes))
+    except InputError as error:
+        return HeldOut(scheme="test", missing=str(error))
 
 
-def on_test_set(found: Evaluation) -> HeldOut:
+def _on_test_set(found: Evaluation) -> HeldOut:
     if (
         found.positives is None
         or found.caught is None

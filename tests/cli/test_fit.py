@@ -76,18 +76,6 @@ def test_leaks_come_with_the_flags_that_drop_them(capfd, table):
     assert len(answer["held_out"]["folds"]) == 3
 
 
-def test_flags_beside_leaking_flags_are_named_as_suspects(capfd, table):
-    is_fault, ids = table["state"] == "fault", table["id"]
-    rare = (ids == ids[~is_fault].iloc[0]).astype(int)
-    modes = {"burnt": is_fault & (ids < 150), "worn": is_fault & (ids >= 150), "random": rare}
-    flags = pd.DataFrame(modes | {"night": ids % 2, "far": rare}).astype(int)
-    table.join(flags).to_csv("data.csv", index=False)
-    assert main([*FIT, "--target", "state", "--folds", "0", "--json"]) == 0
-    *_, suspicion, remedy = json.loads(capfd.readouterr().out)["warnings"]
-    assert suspicion.startswith("Also check 'random'. ")
-    assert remedy.endswith("with --drop burnt --drop worn --drop random")
-
-
 @pytest.mark.parametrize("command", [["fit", "--folds", "0"], ["solve"]])
 def test_a_rule_on_a_row_counter_has_a_warning_beside_it(capfd, table, command):
     table.sort_values("state").drop(columns="id").assign(pos=range(300)).to_csv("data.csv", index=False)

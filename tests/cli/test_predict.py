@@ -13,8 +13,8 @@ from boxopt import Boxes, Interval, LevelSet
 from boxopt.cli import main
 from boxopt.features import Feature, from_datetime
 from boxopt.labels import Labels
-from boxopt.tables.matching import read_for_model
 from boxopt.tables.table import FileStyle
+from boxopt.validation.matching import read_for_model
 from tests.support.optional import need_module
 
 FEATURES = (

@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 
 from boxopt import Interval, Problem, Result, Status
-from boxopt.cli.learning import report
 from boxopt.cli.progress import monitoring
+from boxopt.output.document import Text, to_terminal
+from boxopt.output.results import describe_result
+from boxopt.output.wording import advice
 from boxopt.problem import has_requirements, is_weighted
 from boxopt.result import Progress, SolverReport, Stage
 
@@ -47,6 +49,10 @@ def unproved(problem, loss_bound, stopped_by="time_limit"):
     )
 
 
+def report(result, problem):
+    return to_terminal([*describe_result(result, problem), *map(Text, advice(result, problem))])
+
+
 def cells(text, name):
     line = next(line for line in text.splitlines() if line.strip().startswith(name + "  "))
     return re.split(r"\s{2,}", line.strip())[1:]
@@ -64,7 +70,7 @@ def no_forced_colour(monkeypatch):
 
 
 def test_counts_and_methods_are_labelled(problem):
-    text = str(report(make_result(problem), problem))
+    text = report(make_result(problem), problem)
     assert "Predict state = fault when any of these rules holds" in text
     assert re.search("Positives caught +Missed +False alarms +Precision +Recall", text)
     assert cells(text, "Box 1") == ["3", "1", "1", "75.0%", "75.0%"]
@@ -78,7 +84,7 @@ def test_counts_and_methods_are_labelled(problem):
 
 def test_weighted_figures_say_so():
     problem = Problem(TABLE, LABELS, sample_weight=[0.5] * 9 + [2], positive="fault")
-    text = str(report(make_result(problem), problem))
+    text = report(make_result(problem), problem)
     assert "Training figures, weighted" in text
     assert cells(text, "Whole model")[:3] == ["3.5", "0", "1"]
 
@@ -86,7 +92,7 @@ def test_weighted_figures_say_so():
 def test_a_piped_rule_is_one_line_of_plain_text(problem, monkeypatch):
     monkeypatch.setenv("COLUMNS", "20")
     result = make_result(problem)
-    text = str(report(result, problem))
+    text = report(result, problem)
     assert f"  Box 1: {result.boxes.rules()[0]}" in text.splitlines()
     assert NAMES[0] in text
     assert "\x1b" not in text
@@ -98,7 +104,7 @@ def test_a_terminal_breaks_rules_only_between_conditions(problem, monkeypatch, w
     monkeypatch.setenv("TERM", kind)
     monkeypatch.setattr(sys, "stdout", Terminal())
     result = make_result(problem)
-    text = re.sub(r"\x1b\[[\d;]*m", "", str(report(result, problem)))
+    text = re.sub(r"\x1b\[[\d;]*m", "", report(result, problem))
     assert f"Box 1: {result.boxes.rules()[0]}\n" in re.sub(r"\n +and ", " and ", text)
     assert bool(re.search(r"\n +and wear", text)) == (width < 200)
     assert "\x1b" not in text
@@ -109,28 +115,28 @@ def test_a_terminal_breaks_rules_only_between_conditions(problem, monkeypatch, w
 
 
 def test_an_unproved_result_says_what_is_known_and_what_to_try(problem):
-    text = str(report(unproved(problem, 1.23456), problem))
+    text = report(unproved(problem, 1.23456), problem)
     assert "Not proved optimal: the time ran out." in text
     assert "has a loss below 1.234 (gap 38.3%)" in text
     assert "Try a longer --time-limit or fewer --boxes." in text
 
 
 def test_a_tiny_gap_is_not_shown_as_none(problem):
-    text = str(report(unproved(problem, 1.99999, "gap"), problem))
+    text = report(unproved(problem, 1.99999, "gap"), problem)
     assert cells(text, "HiGHS")[2:6] == ["2.00000", "8.00000", "8.00001", "<0.1%"]
 
 
 def test_a_start_that_breaks_a_requirement_has_no_gap():
     problem = Problem(TABLE, LABELS, negative_weight=1, min_recall=1)
     start = Stage(problem.make_boxes(), 9.0, 1.0, 0.5, meets_requirements=False)
-    text = str(report(make_result(problem, fast_boxes=start), problem))
+    text = report(make_result(problem, fast_boxes=start), problem)
     assert cells(text, "Fast Boxes*")[5] == "-"
     assert "* Does not meet the requirements." in text
     assert "no model with at most 2 boxes that meets the requirements has a lower" in text
 
 
 def test_a_solver_that_never_ran_gets_no_credit(problem):
-    text = str(report(make_result(problem, solver_seconds=0.0), problem))
+    text = report(make_result(problem, solver_seconds=0.0), problem)
     assert cells(text, "Final model")[-1] == "-"
     assert "HiGHS was not needed." in text
 
@@ -139,7 +145,7 @@ def test_no_solution_rules_nothing_out():
     problem = Problem(TABLE, LABELS, min_recall=1)
     nothing = dict.fromkeys(["boxes", "objective", "loss", "bound", "loss_bound", "score"])
     result = make_result(problem, status=Status.NO_SOLUTION, solver_report=SolverReport(), **nothing)
-    text = str(report(result, problem))
+    text = report(result, problem)
     assert "No model was found: the time ran out. There may still be a model" in text
     assert "Proved" not in text
 

@@ -11,11 +11,10 @@ import pytest
 
 import boxopt
 from boxopt import Interval, LevelSet, Problem, Result, Status
-from boxopt.output.page import report_page
 from boxopt.problem import has_requirements, is_weighted
 from boxopt.result import SolverReport
 from boxopt.score import Counts
-from boxopt.validation.folds import HeldOut
+from boxopt.validation.estimates import HeldOut
 
 NAME = '<script>alert("$x$")</script>'
 LEVEL = '"><img src=x onerror=y> &amp;'
@@ -74,8 +73,7 @@ def problem():
 
 @pytest.fixture(scope="module")
 def page(problem):
-    notes = ["<i>from reading", "<i>from the search"]
-    return Parsed(report_page(problem, result_for(problem), source="<u>.csv", notes=notes))
+    return Parsed(boxopt.report(problem, result_for(problem), source="<u>.csv"))
 
 
 def test_the_page_has_rules_counts_proof_notes_and_sql(page, problem):
@@ -84,14 +82,16 @@ def test_the_page_has_rules_counts_proof_notes_and_sql(page, problem):
     assert "Positives caught|Missed|False alarms|Precision|Recall|" in page.text
     assert "Whole model|4|2|1|80.0%|66.7%|" in page.text
     assert "Proved optimal: no model with at most 2 boxes" in page.text
-    assert page.text.count("<i>from reading") == page.text.count("<i>from the search") == 1
+    assert page.text.count("<i>from the search") == 1
     assert boxopt.export(boxes, "sql").strip() in page.text
 
 
 def test_the_page_names_no_folder_and_no_loss_that_was_not_used(problem):
     result = replace(without_model(result_for(problem)), custom_objective=True, formulation="Mine")
     source = "/home/me/claims.csv"
-    text = Parsed(report_page(problem, result, source=source, notes=[f"{source} is not UTF-8"])).text
+    text = Parsed(
+        boxopt.report(problem, replace(result, notes=(f"{source} is not UTF-8",)), source=source)
+    ).text
     assert "claims.csv" in text and "/home" not in text
     assert "the objective of the formulation Mine" in text and "misses +" not in text
 
@@ -113,17 +113,17 @@ def test_the_page_is_self_contained(page):
 
 
 def test_pages_for_the_empty_model_and_for_none(problem):
-    empty = Parsed(report_page(problem, result_for(problem, []), source="rows", notes=[]))
+    empty = Parsed(boxopt.report(problem, result_for(problem, [])))
     assert "The model is empty" in empty.text and "Missed: 6" in empty.text
-    none = Parsed(report_page(problem, without_model(result_for(problem)), source="rows", notes=[]))
+    none = Parsed(boxopt.report(problem, without_model(result_for(problem))))
     assert "Proved infeasible" in none.text and not none.all("img", "pre")
 
 
 @pytest.mark.slow
 def test_held_out_figures_stand_apart_from_the_training_figures(problem):
     def section(held_out):
-        html = report_page(problem, result_for(problem), source="rows", notes=[], held_out=held_out)
-        return Parsed(html).text.split("Expected on new data")[1].split("Training figures")[0]
+        html = boxopt.report(problem, result_for(problem), held_out=held_out)
+        return Parsed(html).text.split("Box 2")[1].split("Training figures")[0]
 
     estimate = section(HeldOut((Counts(1, 1, 2, 6), Counts(1, 2, 2, 5)), n_folds=2, n_asked=2))
     assert "Recall|33.3%|" in estimate and "Precision|40.0%|" in estimate and "66.7%" not in estimate
@@ -133,7 +133,7 @@ def test_held_out_figures_stand_apart_from_the_training_figures(problem):
 
 def test_weighted_counts_are_called_so():
     problem = Problem(ROWS, LABELS, sample_weight=np.full(20, 2))
-    page = Parsed(report_page(problem, result_for(problem), source="rows", notes=[]))
+    page = Parsed(boxopt.report(problem, result_for(problem)))
     assert "Training figures, weighted" in page.text and "Positives caught: 8" in page.text
 
 

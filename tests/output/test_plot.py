@@ -20,7 +20,7 @@ from boxopt import InputError, Interval, LevelSet, Missing, Problem
 from boxopt.cli import main
 from boxopt.output import figure as fonts
 from boxopt.output.figure import picture_bytes
-from boxopt.output.tradeoff_plot import tradeoff_figure
+from boxopt.output.plots import tradeoff_figure
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -273,7 +273,7 @@ def test_characters_that_no_font_has_are_escaped_and_explained(monkeypatch):
 def test_labels_may_be_missing_but_not_wrong(saved):
     some = [None, *saved.y[1:]]
     assert ", no label: 1" in words(boxopt.plot(saved.boxes, saved.X, some))
-    with pytest.raises(InputError, match="has the label 'yes'"):
+    with pytest.raises(InputError, match="label 'yes'"):
         boxopt.plot(saved.boxes, saved.X, ["yes"] * 300)
     with pytest.raises(InputError, match="one label for each of the 300 rows"):
         boxopt.plot(saved.boxes, saved.X, [True])
@@ -335,11 +335,11 @@ def test_tradeoff_labels_never_overlap(n_points):
         SimpleNamespace(number=number, recall=recall, precision=precision, n_conditions=number, n_boxes=2)
         for number, (recall, precision) in enumerate(spots, start=1)
     ]
-    figure = tradeoff_figure(points, caption="Held-out figures")
+    figure = tradeoff_figure(points)
     FigureCanvasAgg(figure).draw()
     labels = figure.axes[0].texts
     assert [label.get_text().split()[0] for label in labels] == [f"#{each.number}" for each in points[1:]]
     assert [tuple(label.xy) for label in labels] == [tuple(spot) for spot in spots[1:]]
     areas = [label.get_bbox_patch().get_window_extent().padded(-1) for label in labels]
     assert not any(one.overlaps(other) for one, other in combinations(areas, 2))
-    assert "Held-out figures" in words(figure) and "precision: #1." in words(figure)
+    assert "Training figures" in words(figure) and "precision: #1." in words(figure)

@@ -70,7 +70,7 @@ def edges():
 @pytest.mark.parametrize(
     ("code", "module"),
     [
-        ("import boxopt.cli.fit", "boxopt.cli.fit"),
+        ("import boxopt.cli.options", "boxopt.cli.options"),
         ("from boxopt import cli", "boxopt.cli"),
         ("from boxopt import solve", "boxopt"),
         ("import boxopt; boxopt.solve", "boxopt"),

@@ -15,9 +15,9 @@ from boxopt import Boxes, FastBoxesClassifier, InputError, Interval, LevelSet, M
 from boxopt.cli import main
 from boxopt.errors import InputWarning
 from boxopt.features import Feature, from_datetime
-from boxopt.tables.matching import read_for_model
 from boxopt.tables.table import FileStyle
 from boxopt.tables.values import widened
+from boxopt.validation.matching import read_for_model
 from tests.support.formats import save_arff, save_csv, save_parquet, save_workbook
 from tests.support.optional import need_module
 

@@ -6,7 +6,7 @@ import pytest
 
 from boxopt import Interval, Problem, solve
 from boxopt.formulations import Ladder
-from boxopt.output.holdout import held_out_sentence, held_out_table
+from boxopt.output.evaluation import describe_held_out, held_out_sentence
 from boxopt.runtime.deadline import Deadline
 from boxopt.score import Counts
 from boxopt.search.samples import stratified_folds
@@ -116,7 +116,7 @@ def test_a_final_model_far_worse_than_the_folds_is_pointed_out():
 
 
 def test_the_estimate_pools_the_folds_and_the_spread_skips_undefined_ones():
-    table = held_out_table(HeldOut((Counts(3, 1, 1, 9), Counts(1, 3, 3, 7), Counts(0, 0, 4, 10))))
+    table, _ = describe_held_out(HeldOut((Counts(3, 1, 1, 9), Counts(1, 3, 3, 7), Counts(0, 0, 4, 10))))
     assert table.rows[0] == ("Recall", "33.3%", "± 38.2", "0%", "75.0%")
     assert table.rows[1] == ("Precision", "50.0%", "± 35.4", "25.0%", "75.0%")
 

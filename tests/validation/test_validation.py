@@ -164,7 +164,7 @@ def test_python_validates_a_sweep_and_writes_the_report():
         (["--split-time", "who", "--category", "who", "--type", "who=text"], "no order"),
         (["--test", "absent.csv"], "absent.csv"),
         (["--target", "who", "--positive", "1", "--test", "late.csv"], "no column 'who'"),
-        (["--max-flagged", "lots"], "max_flagged must be"),
+        (["--max-flagged", "lots"], "--max-flagged"),
     ],
 )
 def test_bad_options_are_refused_before_the_search(fit, capfd, options, cause):

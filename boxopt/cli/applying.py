@@ -1,0 +1,233 @@
+"""The commands that use a saved model."""
+
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import boxopt
+from boxopt.cli.destination import check_destination
+from boxopt.cli.options import (
+    FileOptions,
+    Json,
+    Model,
+    RequiredData,
+    Weight,
+    column_option,
+    output_option,
+)
+from boxopt.cli.parsing import option
+from boxopt.cli.streams import (
+    is_terminal,
+    print_blocks,
+    print_bytes,
+    print_err,
+    print_json,
+    print_note,
+    print_out,
+    print_saved,
+)
+from boxopt.errors import InputError
+from boxopt.runtime.files import atomic_write, picture_format, write_text
+from boxopt.runtime.text import printable
+
+_FORMAT_OF_SUFFIX = {".sql": "sql", ".py": "python"}
+_NOT_CSV = {
+    ".xlsx",
+    ".xlsm",
+    ".xlsb",
+    ".xls",
+    ".ods",
+    ".parquet",
+    ".arff",
+    ".json",
+    ".gz",
+    ".bz2",
+    ".xz",
+    ".zip",
+}
+_breakdown = partial(option, purpose="Comparisons")
+
+
+def evaluate(
+    model: Model,
+    data: RequiredData,
+    *,
+    by: Annotated[
+        str | None, _breakdown("--by", "COL", "Also measure each segment, range or period of this column.")
+    ] = None,
+    against: Annotated[
+        str | None, _breakdown("--against", "MODEL", "Compare with another model on the same rows.")
+    ] = None,
+    target: Annotated[
+        str | None, column_option("--target", "COL", "The column of labels.  [default: the model's]")
+    ] = None,
+    positive: Annotated[
+        str | None,
+        column_option("--positive", "LABEL", "The label that the rules look for.  [default: the model's]"),
+    ] = None,
+    amount: Annotated[
+        str | None, column_option("--amount", "COL", "What each row is worth, to measure the money caught.")
+    ] = None,
+    weight: Weight = None,
+    as_json: Json = False,
+    file: FileOptions,
+) -> None:
+    """Measure a model on a table, with confidence intervals.
+
+    MODEL is a file saved with --out, or rules as text. DATA is a table, or - for standard input. Without
+    labels, it gives the share flagged. It warns if the rows are unlike those that the model was learnt from.
+    """
+    from boxopt.output.evaluation import describe_evaluation
+    from boxopt.validation.evaluating import evaluate_file
+
+    boxes, other = boxopt.Boxes.load(model), None if against is None else boxopt.Boxes.load(against)
+    found, notes = evaluate_file(
+        boxes,
+        data,
+        file.style(),
+        target=target,
+        positive=positive,
+        weight=weight,
+        by=by,
+        amount=amount,
+        against=other,
+    )
+    for note in notes:
+        print_note(note)
+    if as_json:
+        print_json(found.to_dict() | {"notes": notes})
+    else:
+        print_blocks(describe_evaluation(boxes, found, by, against))
+
+
+def predict(
+    model: Model,
+    data: RequiredData,
+    *,
+    out: Annotated[
+        str | None, output_option("--out", "FILE", "Write the CSV here, not to standard output.")
+    ] = None,
+    weight: Weight = None,
+    file: FileOptions,
+) -> None:
+    """Apply a saved model to a table.
+
+    MODEL is a file saved with --out. DATA is a table, or - for standard input. The result is CSV with DATA's
+    columns, then prediction, and box: the first box that holds the row, or 0. If DATA has the labels, the
+    predictions are scored on standard error.
+    """
+    out = None if out == "-" else out
+    check_destination(out, model)
+    if out is not None and Path(out).suffix.lower() in _NOT_CSV:
+        raise InputError(f"predict writes plain CSV, so --out {out} would be misnamed; end it in .csv")
+
+    from boxopt.output.csv_file import Predictions
+    from boxopt.validation.matching import open_for_model
+
+    boxes = boxopt.Boxes.load(model)
+    with open_for_model(data, boxes, file.style(), weight=weight) as reader:
+        predictions = Predictions(boxes, reader)
+        if out is not None:
+            with atomic_write(out) as scratch, scratch.open("wb") as written:
+                written.writelines(predictions.csv())
+                # `out` may be the input, and Windows cannot replace a file that is open.
+                reader.table.close()
+        elif not all(map(print_bytes, predictions.csv())):
+            return
+        for note in reader.notes():
+            print_note(note)
+    print_err("\n".join(map(printable, predictions.summary(is_weighted=weight is not None))))
+
+
+def export(
+    model: Model,
+    *,
+    format: Annotated[
+        str | None,
+        output_option(
+            "--format", "text|sql|python", "By default text, or what an --out in .sql or .py implies."
+        ),
+    ] = None,
+    dialect: Annotated[
+        str | None,
+        output_option(
+            "--dialect",
+            "NAME",
+            "Write SQL for sqlite, duckdb, postgres, mysql or spark, or another that sqlglot knows.",
+        ),
+    ] = None,
+    which_rule: Annotated[
+        bool,
+        output_option(
+            "--which-rule", None, "Write SQL that gives the number of the first rule that holds, or 0."
+        ),
+    ] = False,
+    out: Annotated[str | None, output_option("--out", "FILE", "Write here, not to standard output.")] = None,
+) -> None:
+    """Write a saved model as text, SQL or Python.
+
+    MODEL is a file saved with --out, or rules as text. The text can be edited, and used as a MODEL. The SQL
+    is one expression for a WHERE clause, by default for SQLite or DuckDB. The Python is a module with
+    predict(row) and box(row) that needs only the standard library.
+    """
+    out = None if out == "-" else out
+    check_destination(out, model)
+    implied = (
+        "sql"
+        if dialect is not None or which_rule
+        else _FORMAT_OF_SUFFIX.get(Path(out or "").suffix.lower(), "text")
+    )
+    format = implied if format is None else format.lower()
+    text = boxopt.export(boxopt.Boxes.load(model), format, dialect=dialect, which_rule=which_rule)
+    if out is not None:
+        write_text(out, text)
+    elif format == "text":
+        print_out(text.removesuffix("\n"))
+    elif is_terminal(sys.stdout) and any(_is_control_code(char) for char in text):
+        raise InputError("a name or level holds control codes, which SQL cannot escape; use --out FILE")
+    else:
+        # Code must stay exact, so no character is replaced for a narrow encoding.
+        print_bytes(text.encode("utf-8"))
+
+
+def _is_control_code(char: str) -> bool:
+    return (char < " " and char not in "\n\t") or "\x7f" <= char <= "\x9f"
+
+
+def plot(
+    model: Model,
+    data: RequiredData,
+    *,
+    out: Annotated[str, output_option("--out", "FILE", "The picture to write: a .png, .svg or .pdf file.")],
+    weight: Weight = None,
+    file: FileOptions,
+) -> None:
+    """Draw a saved model's boxes over a table.
+
+    MODEL is a file saved with --out, or rules as text. DATA is a table, or - for standard input. If DATA has
+    the labels, the positives caught, the misses and the false alarms are marked and counted.
+    """
+    check_destination(out, model, data)
+    file_format = picture_format(out)
+
+    from boxopt.output.charts import Scene, features_to_show
+    from boxopt.output.figure import save_picture
+    from boxopt.output.plots import scene_figure
+    from boxopt.validation.matching import read_for_model
+
+    boxes = boxopt.Boxes.load(model)
+    rows = read_for_model(data, boxes, file.style(), weight=weight, extra=features_to_show(boxes))
+    for note in rows.notes:
+        print_note(note)
+    scene = Scene.from_table(boxes, rows.X)
+    if rows.is_positive is None:
+        lacks = "The model names no" if boxes.labels.target is None else "The table lacks the model's"
+        print_note(f"{lacks} label column, so misses and false alarms are not marked.")
+    else:
+        scene = replace(
+            scene, is_positive=rows.is_positive, is_labelled=rows.is_labelled, weights=rows.weights
+        )
+    save_picture(scene_figure(scene), out, file_format)
+    print_saved("the picture", out)

@@ -1,0 +1,348 @@
+"""The commands that learn rules from a table."""
+
+import math
+from contextlib import suppress
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import boxopt
+from boxopt.cli.destination import check_destination, check_folder, check_report
+from boxopt.cli.options import (
+    ANALYST_COSTS,
+    BoxCount,
+    ColumnOptions,
+    ConditionOptions,
+    CostOptions,
+    Data,
+    FileOptions,
+    Json,
+    OutputOptions,
+    Report,
+    RequiredData,
+    RequirementOptions,
+    SearchOptions,
+    Seed,
+    SolverOptions,
+    Threads,
+    TimeLimit,
+    ValidationOptions,
+    output_option,
+    search_option,
+)
+from boxopt.cli.parsing import choice, number, share
+from boxopt.cli.streams import (
+    print_blocks,
+    print_json,
+    print_saved,
+)
+from boxopt.errors import InputError
+from boxopt.runtime import defaults
+from boxopt.runtime.files import picture_format
+
+if TYPE_CHECKING:
+    from boxopt.result import Result
+
+_ANALYST_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit="auto")
+_THREE_FOLDS = ValidationOptions(folds=3)
+_count = number(whole=True, above_zero=True)
+
+Folder = Annotated[
+    str | None, output_option("--out-dir", "DIR", "Save each model in this folder, as model-N.json.")
+]
+Picture = Annotated[
+    str | None, output_option("--plot", "FILE", "Draw the trade-off in a .png, .svg or .pdf file.")
+]
+By = Annotated[
+    Any,
+    search_option(
+        "--by",
+        "WHAT",
+        "weight, to vary the cost of a false alarm; or size, for the best model of each size.",
+        choice("weight", "size"),
+    ),
+]
+Within = Annotated[
+    float,
+    search_option(
+        "--within", "SHARE", "How far above the best a loss may be, as 0.05 or 5%.", share(maximum=math.inf)
+    ),
+]
+MaxModels = Annotated[int, search_option("--max-models", "N", "List at most N models.", _count)]
+MaxBoxes = Annotated[int, search_option("--boxes", "K", "The most boxes (rules) in a model.", _count)]
+
+
+def fit(
+    data: RequiredData,
+    *,
+    columns: ColumnOptions,
+    output: OutputOptions,
+    report: Report = None,
+    requirements: RequirementOptions,
+    search: SearchOptions = _ANALYST_SEARCH,
+    validation: ValidationOptions,
+    costs: CostOptions = ANALYST_COSTS,
+    conditions: ConditionOptions,
+    file: FileOptions,
+    solver: SolverOptions,
+) -> None:
+    """Find a few short rules, and estimate how they do on new data.
+
+    DATA is a table with one row for each example, or - for standard input. Ctrl-C stops the search or the
+    estimate, and keeps the best model so far.
+    """
+    validation.check()
+    _check_outputs(output, report, solver, data, validation.test)
+    arguments = solver.arguments()
+
+    from boxopt.cli.learning import estimate, load_input, print_problem, write_result
+    from boxopt.cli.progress import monitoring
+
+    loaded = load_input(
+        data,
+        file,
+        columns,
+        conditions,
+        costs,
+        requirements,
+        validation,
+        default_types=defaults.CONDITION_TYPES,
+    )
+    print_problem(loaded, output.json, formulation=solver.formulation, for_analyst=True)
+    with monitoring("searching for rules", for_analyst=True) as monitor:
+        result = boxopt.solve(
+            loaded.problem, **vars(search), **arguments, on_progress=monitor.update, on_note=monitor.note
+        )
+    if output.out is not None:
+        _save_early(result, output.out)
+    estimates = estimate(
+        loaded,
+        result,
+        validation.folds,
+        was_interrupted=result.solver_report.stopped_by == "interrupt",
+        seconds=result.seconds,
+        **vars(search),
+        **_arguments_for_folds(result, arguments),
+    )
+    write_result(loaded, result, output, report, *estimates, for_analyst=True)
+
+
+def _check_outputs(
+    output: OutputOptions, report: str | None, solver: SolverOptions, *inputs: str | None
+) -> None:
+    """Refuse to write over a table, or over another of the command's files."""
+    check_destination(output.out, *inputs)
+    check_report(report, output.out, *inputs)
+    check_destination(solver.write_start, *inputs, output.out, report, flag="--write-start")
+    check_destination(solver.write_log, *inputs, output.out, report, flag="--write-log")
+
+
+def _save_early(result: "Result", out: str) -> None:
+    """Save the model before the folds, in case they crash. `write_result` reports any failure to save."""
+    # A pipe must get the model only once.
+    if result.boxes is not None and (Path(out).is_file() or not Path(out).exists()):
+        with suppress(InputError):
+            result.boxes.save(out)
+
+
+def _arguments_for_folds(result: "Result", arguments: dict[str, Any]) -> dict[str, Any]:
+    """Only under a custom model do the folds need a solver."""
+    from boxopt.output.wording import is_custom
+
+    if not (is_custom(result.formulation) or result.extensions):
+        return {}
+    # The user's own start may have seen the rows that a fold holds out.
+    start = "polished" if isinstance(arguments["warm_start"], Path) else arguments["warm_start"]
+    names = ("solver", "formulation", "extend", "gap", "options")
+    return {"warm_start": start, **{name: arguments[name] for name in names}}
+
+
+def solve(
+    data: Data = None,
+    *,
+    columns: ColumnOptions,
+    search: SearchOptions,
+    solver: SolverOptions,
+    output: OutputOptions,
+    report: Report = None,
+    costs: CostOptions,
+    requirements: RequirementOptions,
+    conditions: ConditionOptions,
+    file: FileOptions,
+) -> None:
+    """Find the best rules, and prove it (Exact Boxes).
+
+    DATA is a table with one row for each example, or - for standard input. Without it, a bundled example
+    is solved. Ctrl-C stops the search and keeps the best model so far.
+    """
+    _check_outputs(output, report, solver, data)
+    arguments = vars(search) | solver.arguments()
+
+    from boxopt.cli.learning import load_input, print_problem, write_result
+    from boxopt.cli.progress import monitoring
+
+    loaded = load_input(data, file, columns, conditions, costs, requirements)
+    print_problem(loaded, output.json, formulation=(solver.extend or [solver.formulation])[0])
+    with monitoring("starting") as monitor:
+        result = boxopt.solve(loaded.problem, **arguments, on_progress=monitor.update, on_note=monitor.note)
+    write_result(loaded, result, output, report)
+
+
+def tradeoff(
+    data: RequiredData,
+    *,
+    columns: ColumnOptions,
+    by: By = "weight",
+    boxes: BoxCount = defaults.MAX_BOXES,
+    time_limit: TimeLimit = defaults.TIME_LIMIT,
+    threads: Threads = None,
+    seed: Seed = 0,
+    out_dir: Folder = None,
+    plot: Picture = None,
+    as_json: Json = False,
+    requirements: RequirementOptions,
+    validation: ValidationOptions = _THREE_FOLDS,
+    costs: CostOptions = ANALYST_COSTS,
+    conditions: ConditionOptions,
+    file: FileOptions,
+) -> None:
+    """List models from high recall to high precision, or by size.
+
+    DATA is a table with one row for each example, or - for standard input. The cost of a false alarm is
+    varied around --negative-weight. With --by size, the models have up to --max-conditions conditions, or 8.
+    The time limit covers the whole sweep, and the folds take at most about as long again.
+    """
+    validation.check()
+    check_destination(plot, data, validation.test, flag="--plot")
+    file_format = None if plot is None else picture_format(plot)
+    check_folder(out_dir)
+
+    from boxopt.cli.learning import (
+        EXIT_NO_MODEL,
+        estimate,
+        held_out_json,
+        load_input,
+        print_problem,
+        save_models,
+    )
+    from boxopt.cli.progress import monitoring
+    from boxopt.output.document import Text
+    from boxopt.output.results import describe_sweep
+    from boxopt.output.wording import training_counts
+    from boxopt.result import InterruptionNote
+
+    loaded = load_input(
+        data,
+        file,
+        columns,
+        conditions,
+        costs,
+        requirements,
+        validation,
+        default_types=defaults.CONDITION_TYPES,
+    )
+    print_problem(loaded, as_json, for_analyst=True, with_loss=False)
+    search = {"by": by, "boxes": boxes, "time_limit": time_limit, "threads": threads, "seed": seed}
+    stage = "sweeping the negative weight" if by == "weight" else "searching each size"
+    with monitoring(stage, for_analyst=True) as monitor:
+        monitor.begin()
+        points = boxopt.sweep(loaded.problem, **search, on_note=monitor.note)
+    was_interrupted = any(isinstance(note, InterruptionNote) for note in monitor.notes)
+    estimates = estimate(loaded, points, validation.folds, was_interrupted=was_interrupted, **search)
+    models = [point.boxes for point in points]
+    warnings = loaded.warnings(models)
+    warnings += [
+        f"Model {number}: {warning}"
+        for number, held_out in enumerate(estimates, start=1)
+        for warning in held_out.warnings
+        if warning not in warnings
+    ]
+    try:
+        save_models(models, out_dir)
+    finally:
+        if as_json:
+            listed = [
+                point.to_dict()
+                | {
+                    "share_flagged": training_counts(loaded.problem, point.boxes).share_flagged,
+                    "held_out": held_out_json(held_out),
+                }
+                for point, held_out in zip_longest(points, estimates)
+            ]
+            print_json(
+                {"models": listed, "warnings": warnings, "notes": [*warnings, *loaded.notes, *monitor.notes]}
+            )
+        else:
+            hint = [Text("To save the models, add --out-dir DIR.")] if points and out_dir is None else []
+            print_blocks(
+                [*describe_sweep(loaded.problem, points, estimates, warnings, by), *hint], after_gap=True
+            )
+    if not points:
+        raise typer.Exit(EXIT_NO_MODEL)
+    if plot is not None and file_format is not None:
+        from boxopt.output.figure import save_picture
+        from boxopt.output.plots import size_figure, tradeoff_figure
+
+        save_picture((tradeoff_figure if by == "weight" else size_figure)(points), plot, file_format)
+        print_saved("the picture", plot)
+
+
+def alternatives(
+    data: RequiredData,
+    *,
+    columns: ColumnOptions,
+    within: Within = 0.05,
+    max_models: MaxModels = defaults.MAX_ALTERNATIVES,
+    boxes: MaxBoxes = defaults.MAX_BOXES,
+    time_limit: TimeLimit = defaults.TIME_LIMIT,
+    threads: Threads = None,
+    seed: Seed = 0,
+    out_dir: Folder = None,
+    as_json: Json = False,
+    requirements: RequirementOptions,
+    costs: CostOptions = ANALYST_COSTS,
+    conditions: ConditionOptions,
+    file: FileOptions,
+) -> None:
+    """List models nearly as good as the best, on other columns.
+
+    DATA is a table with one row for each example, or - for standard input. Use the list to avoid a column
+    that is costly or doubtful. With --max-conditions of 2 to 4, it can usually be proved complete.
+    """
+    check_folder(out_dir)
+
+    from boxopt.cli.learning import EXIT_NO_MODEL, load_input, print_problem, save_models
+    from boxopt.cli.progress import monitoring
+    from boxopt.output.results import describe_alternatives
+
+    loaded = load_input(
+        data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
+    )
+    print_problem(loaded, as_json, for_analyst=True)
+    with monitoring("searching for alternatives", for_analyst=True) as monitor:
+        monitor.begin()
+        found = boxopt.alternatives(
+            loaded.problem,
+            within,
+            boxes=boxes,
+            max_models=max_models,
+            time_limit=time_limit,
+            threads=threads,
+            seed=seed,
+            on_note=monitor.note,
+        )
+    models = [model.boxes for model in found]
+    warnings = loaded.warnings(models)
+    try:
+        save_models(models, out_dir)
+    finally:
+        if as_json:
+            print_json(
+                found.to_dict() | {"warnings": warnings, "notes": [*warnings, *loaded.notes, *monitor.notes]}
+            )
+        else:
+            print_blocks(describe_alternatives(found, warnings), after_gap=True)
+    if not found:
+        raise typer.Exit(EXIT_NO_MODEL)

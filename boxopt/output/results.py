@@ -1,0 +1,258 @@
+"""Descriptions of what a search found: a result, a sweep, or a list of alternatives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from boxopt.boxes import Boxes
+from boxopt.output import wording
+from boxopt.output.document import Block, Details, Items, Row, Rules, Table, Text, Tone
+from boxopt.output.evaluation import (
+    describe_held_out,
+    describe_held_out_sweep,
+    performance_table,
+    totals_sentence,
+)
+from boxopt.output.problems import describe_notes
+from boxopt.problem import Problem, row_weights
+from boxopt.result import Result, Stage
+from boxopt.runtime import text as numbers
+from boxopt.runtime.states import Status
+from boxopt.score import Counts, relative_gap
+from boxopt.validation.estimates import HeldOut
+from boxopt.validation.figures import Performance
+from boxopt.validation.measuring import Rows, measure
+
+if TYPE_CHECKING:
+    from boxopt.solving.near_best import Alternatives
+    from boxopt.tradeoff import TradeoffPoint
+
+_VERDICT_TONES: dict[Status, Tone] = {Status.OPTIMAL: "good", Status.FEASIBLE: "doubtful"}
+_SECOND_COLUMNS = {
+    "weight": (
+        "Weight",
+        "Weight: the cost of a false alarm, where a miss costs 1. No model is proved optimal.",
+    ),
+    "size": ("Proved", "Proved: no model with as many conditions or fewer does better on this table."),
+}
+
+
+def describe_result(
+    result: Result,
+    problem: Problem | None = None,
+    held_out: HeldOut | None = None,
+    warnings: Sequence[str] = (),
+    *,
+    for_analyst: bool = False,
+) -> list[Block]:
+    """The rules, their figures and what is proved. An analyst is spared the methods, bounds and gaps.
+
+    Without its problem a result describes itself briefly, with its notes, as `print` and a notebook show it.
+    """
+    blocks: list[Block] = [] if result.boxes is None else [Rules(result.boxes)]
+    blocks += _warnings(warnings)
+    if held_out is not None:
+        blocks += describe_held_out(held_out)
+    if result.boxes is not None and problem is not None and problem.amounts is not None:
+        blocks.append(_amounts_table(problem, result.boxes))
+    elif result.score is not None:
+        blocks.append(
+            _counts_table(wording.training_title(result.is_weighted), result.box_counts, result.score)
+        )
+    sentence = wording.analysts_verdict(result) if for_analyst else wording.proof_sentence(result)
+    verdict, methods = Text(sentence, tone=_VERDICT_TONES.get(result.status, "bad")), _methods_table(result)
+    if problem is not None and not for_analyst:
+        return [*blocks, methods, verdict]
+    notes = describe_notes(result.notes) if problem is None else []
+    return [*blocks, verdict, *notes, Details("How the rules were found", [methods])]
+
+
+def _warnings(warnings: Sequence[str]) -> list[Block]:
+    title = "Warning: the figures below may be too good to be true"
+    return [Items(title, tuple(warnings), is_warning=True)] if warnings else []
+
+
+def _counts_table(title: str, box_counts: Iterable[Counts], whole: Counts) -> Table:
+    named = [(f"Box {number}", counts) for number, counts in enumerate(box_counts, start=1)]
+    overlap = any(
+        sum(getattr(counts, name) for _, counts in named) > getattr(whole, name) * (1 + 1e-9)
+        for name in ("true_positives", "false_positives")
+    )
+    rows = tuple(
+        (
+            name,
+            numbers.count(counts.true_positives),
+            numbers.count(counts.false_negatives),
+            numbers.count(counts.false_positives),
+            numbers.percent(counts.precision),
+            numbers.percent(counts.recall),
+        )
+        for name, counts in [*named, ("Whole model", whole)]
+    )
+    header = ("", "Positives caught", "Missed", "False alarms", "Precision", "Recall")
+    footnotes = ("A row in several boxes counts for each, and once for the whole model.",) if overlap else ()
+    return Table(title, header, rows, footnotes)
+
+
+def _amounts_table(problem: Problem, boxes: Boxes) -> Table:
+    """With amounts, a result's own counts are weighted by them, so cases and money are counted anew."""
+    rows = Rows(problem.y.astype(np.int8), row_weights(problem), problem.amounts)
+    found = measure(boxes, dict(enumerate(problem.X.T)), rows)
+    named: list[tuple[str, Performance]] = [(f"Box {at}", rule) for at, rule in enumerate(found.rules, 1)]
+    shown = ("caught", "false_alarms", "precision", "recall", "amount_caught")
+    return performance_table(
+        wording.training_title(), [*named, ("Whole model", found)], shown, totals_sentence(found)
+    )
+
+
+def _methods_table(result: Result) -> Table:
+    """A row for each heuristic that ran and for the solver, all under one objective and one bound."""
+    stages = {"Fast Boxes": result.fast_boxes, "Polished start": result.polished}
+    ran = {name: stage for name, stage in stages.items() if stage is not None}
+    decimals = _loss_decimals(result)
+    maximised_from = next((each.loss + each.objective for each in ran.values() if result.maximised), None)
+
+    def row(
+        name: str, fit: Stage | Result, bound: float | None, gap: float | None, seconds: float | None
+    ) -> Row:
+        amounts = (numbers.amount(value, decimals) for value in (fit.loss, fit.objective, bound))
+        return (name, *_size(fit.boxes), *amounts, numbers.percent(gap), numbers.seconds(seconds))
+
+    rows = [
+        row(name, stage, None, relative_gap(stage.loss, result.loss_bound, maximised_from), stage.seconds)
+        if stage.meets_requirements
+        else row(f"{name}*", stage, None, None, stage.seconds)
+        for name, stage in ran.items()
+    ]
+    solver, footnotes = wording.solver_name(result.solver), []
+    if solver not in ran:
+        has_run = result.solver_seconds > 0
+        name = solver if has_run else "Final model"
+        rows.append(row(name, result, result.bound, result.gap, result.solver_seconds if has_run else None))
+        if not has_run:
+            footnotes.append(f"{solver} was not {'needed' if result.status == Status.OPTIMAL else 'run'}.")
+    if not all(stage.meets_requirements for stage in ran.values()):
+        footnotes.append(f"* Does not meet {wording.restrictions(result)}.")
+    if result.custom_objective:
+        footnotes.append("Losses and objectives are the formulation's own.")
+    if (lp_bound := result.solver_report.lp_bound) is not None:
+        bounds = {"the LP relaxation": lp_bound, "the solver's root": result.solver_report.root_bound}
+        shown = (
+            f"{numbers.amount_at_least(x, decimals)} from {name}"
+            for name, x in bounds.items()
+            if x is not None
+        )
+        footnotes.append(f"Bounds on the loss: {', '.join(shown)}.")
+    if result.bound is not None:
+        base = "objective" if result.maximised else "loss"
+        footnotes.append(f"Bound: no objective can be higher. Gap: (bound − objective) / {base}.")
+    header = ("", "Boxes", "Conditions", "Loss", "Objective", "Bound", "Gap", "Time")
+    return Table(f"Methods ({numbers.seconds(result.seconds)} in all)", header, tuple(rows), tuple(footnotes))
+
+
+def _loss_decimals(result: Result) -> int:
+    losses = [fit.loss for fit in (result.fast_boxes, result.polished, result) if fit is not None]
+    shows_bound = result.status != Status.OPTIMAL
+    if result.maximised:
+        return numbers.decimals_for([result.objective, result.bound if shows_bound else None])
+    return numbers.decimals_for([*losses, result.loss_bound if shows_bound else None])
+
+
+def _size(boxes: Boxes | None) -> Row:
+    if boxes is None:
+        return (numbers.UNKNOWN, numbers.UNKNOWN)
+    return (str(boxes.n_boxes), str(boxes.n_conditions))
+
+
+def describe_sweep(
+    problem: Problem,
+    points: Sequence[TradeoffPoint],
+    estimates: Sequence[HeldOut],
+    warnings: Sequence[str],
+    by: str,
+) -> list[Block]:
+    blocks = [*_numbered_rules(point.boxes for point in points), *_warnings(warnings)]
+    if not points:
+        return [
+            *blocks,
+            Text("No model that meets the requirements was found, though one may exist.", tone="bad"),
+            Text("Try looser requirements, more --boxes or a longer --time-limit."),
+        ]
+    blocks += [_sweep_table(problem, points, by), *describe_held_out_sweep(estimates, by)]
+    if by == "weight":
+        step = "give a model's weight to boxopt fit --negative-weight"
+        blocks.append(Text(f"For a longer search and a fuller estimate, {step}."))
+    elif not all(point.proved for point in points):
+        blocks.append(Text("A longer --time-limit may prove more. Each size takes 10 to 100 times the last."))
+    return blocks
+
+
+def _numbered_rules(models: Iterable[Boxes]) -> list[Block]:
+    return [Rules(boxes, f"Model {number}. ") for number, boxes in enumerate(models, start=1)]
+
+
+def _sweep_table(problem: Problem, points: Sequence[TradeoffPoint], by: str) -> Table:
+    has_amounts, rows = problem.amounts is not None, []
+    for point in points:
+        counts = wording.training_counts(problem, point.boxes)
+        rows.append(
+            (
+                str(point.number),
+                f"{point.negative_weight:.4g}" if by == "weight" else "yes" if point.proved else "no",
+                numbers.percent(counts.recall),
+                numbers.percent(counts.precision),
+                numbers.count(counts.false_positives),
+                str(point.n_boxes),
+                str(point.n_conditions),
+                numbers.percent(counts.share_flagged),
+                *[numbers.percent(point.recall)] * has_amounts,
+            )
+        )
+    heading, footnote = _SECOND_COLUMNS[by]
+    header: Row = ("Model", heading, "Recall", "Precision", "False alarms", "Boxes", "Conditions", "Flagged")
+    header += ("Amount caught",) * has_amounts
+    return Table(wording.training_title(), header, tuple(rows), (footnote,))
+
+
+def describe_alternatives(found: Alternatives, warnings: Sequence[str]) -> list[Block]:
+    blocks = [*_numbered_rules(model.boxes for model in found), *_warnings(warnings)]
+    size = f"at most {numbers.counted(found.max_conditions, 'condition')}"
+    if not found:
+        known = "None exists." if found.complete else "One may exist."
+        return [
+            *blocks,
+            Text(f"No model with {size} that meets the requirements was found. {known}", tone="bad"),
+        ]
+    least = found[0].loss
+    rows = tuple(
+        (
+            str(position),
+            f"{model.loss:,.2f}",
+            numbers.percent(max(0.0, model.loss / least - 1) if least else 0.0),
+            numbers.percent(model.score.recall),
+            numbers.percent(model.score.precision),
+            str(model.boxes.n_conditions),
+        )
+        for position, model in enumerate(found, start=1)
+    )
+    header = ("Model", "Loss", "Above the best", "Recall", "Precision", "Conditions")
+    footnote = "A model is left out if another does as well with just its columns, or some of them."
+    return [
+        *blocks,
+        Table(wording.training_title(), header, rows, (footnote,)),
+        Text(_completeness(found, size)),
+    ]
+
+
+def _completeness(found: Alternatives, size: str) -> str:
+    if found.complete:
+        return f"This list is complete for models with {size}, within {100 * found.within:g}% of the best."
+    proved = f" None with at most {numbers.counted(found.proved_conditions, 'condition')} is."
+    return (
+        f"This list is not proved complete: models with {size} may be missing."
+        f"{proved * (found.proved_conditions > 0)} Try a lower --max-conditions, a longer --time-limit or a "
+        "higher --max-models."
+    )
