@@ -17,12 +17,13 @@ from boxopt.features import Feature, Flags, Floats, find_name
 from boxopt.labels import Labels
 from boxopt.rule_text import parse_rules
 from boxopt.runtime.files import PathLike
+from boxopt.runtime.migrations import Migrated, fill_attributes
 from boxopt.runtime.text import nearest
 from boxopt.tables.encoding import encode_columns, learn_features
 
 
 @dataclass(frozen=True, repr=False)
-class Boxes:
+class Boxes(Migrated):
     """A union of closed, axis-parallel boxes: a row is positive if it lies in any of them.
 
     `solve` and the classifiers return one. To make your own, use `Problem.make_boxes` or
@@ -62,6 +63,12 @@ class Boxes:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "boxes", tuple(self._checked(box) for box in self.boxes))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for box in self:
+            for condition in box:
+                fill_attributes(condition)
 
     def __iter__(self) -> Iterator[Box]:
         return iter(self.boxes)

@@ -23,6 +23,7 @@ from boxopt.labels import checked_weights, list_labels, row_weight
 from boxopt.problem import ConditionTypes, Problem
 from boxopt.result import Result, Status
 from boxopt.runtime import defaults
+from boxopt.runtime.migrations import Migrated
 from boxopt.search.fast_boxes import fit_fast_boxes
 from boxopt.solving.figures import with_training_figures
 from boxopt.tables.frames import as_frame, unmasked
@@ -60,11 +61,9 @@ class _CellTypeError(InputError, TypeError):
     """scikit-learn's callers expect a TypeError here."""
 
 
-class BoxesClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
+class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMeta):
     """The base class. A subclass stores its parameters and implements `_find_boxes`."""
 
-    # The default for pickles from before this parameter.
-    condition_types: ConditionTypes = "basic"
     positive: Level | None
     random_state: int | np.random.RandomState | None
 
@@ -432,13 +431,6 @@ class ExactBoxesClassifier(BoxesClassifier):
     >>> print(model.result_.status)
     optimal
     """
-
-    # The defaults for pickles from before these parameters.
-    digits: int | None = None
-    max_flagged: float | str | None = None
-    keep: Boxes | None = None
-    ignore: Name | Iterable[Name] | None = None
-    amount: Name | None = None
 
     def __init__(
         self,

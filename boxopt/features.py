@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
+from boxopt.runtime.migrations import Migrated
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -103,7 +104,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Feature:
+class Feature(Migrated):
     """A column of the training table. Only a category has `levels`, which may be `ordered`.
 
     `reading` holds the table's overrides, and `doubt` a guess about the column that may be wrong.

@@ -1,4 +1,4 @@
-"""The JSON model file. Every released version must stay readable, with a sample in tests/samples."""
+"""The JSON model file, in its current version. `boxopt.runtime.migrations` upgrades the earlier ones."""
 
 from __future__ import annotations
 
@@ -12,16 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, is_basic, threshold_text
+from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, threshold_text
 from boxopt.errors import InputError, checked_count, checked_number
 from boxopt.features import Feature, Level, Name, Reading, from_datetime
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike, write_text
+from boxopt.runtime.migrations import upgraded_model
 
 FORMAT = "boxopt-model"
 VERSION = 2
-# A model with only basic conditions and no overrides is written as this, so an earlier boxopt can read it.
-_BASIC_VERSION = 1
 
 
 class ColumnFigures(NamedTuple):
@@ -50,11 +49,10 @@ _SECTIONS = ("format", "version", "labels", "boxes", "features", "reading", "tra
 def to_document(
     features: tuple[Feature, ...], boxes: tuple[Box, ...], labels: Labels, training: TrainingFigures | None
 ) -> dict[str, Any]:
-    all_basic = all(is_basic(features[part.feature], part) for box in boxes for part in box)
     reading = next((feature.reading.to_dict() for feature in features if feature.reading), {})
     return {
         "format": FORMAT,
-        "version": _BASIC_VERSION if all_basic and not reading else VERSION,
+        "version": VERSION,
         "labels": {"target": labels.target, "negative": labels.negative, "positive": labels.positive},
         "boxes": [[_write_condition(features[part.feature], part) for part in box] for box in boxes],
         "features": [
@@ -64,7 +62,6 @@ def to_document(
             for feature in features
         ],
         **({"reading": reading} if reading else {}),
-        # These change no prediction, and an earlier boxopt ignores them, so they need no new version.
         **({} if training is None else {"training": _write_training(training)}),
     }
 
@@ -80,6 +77,7 @@ def from_document(document: Any, make: MakeModel[Model], source: str = "the mode
     try:
         if type(version) is not int or version < 1:
             raise ValueError(f"its version is {version!r}")
+        document = upgraded_model(document)
         entries = _checked_type(document["features"], list)
         # Other keys are left for notes that change no prediction.
         for key in document.keys() - _SECTIONS:

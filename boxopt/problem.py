@@ -23,6 +23,7 @@ from boxopt.requirements import (
     features_and_boxes_to_keep,
     one_sided_positions,
 )
+from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts, Score
 from boxopt.tables.encoding import checked_amounts, learn_features, mean_amount, relative_amounts
 
@@ -35,7 +36,7 @@ _TOLERANCE_PER_CHEAPEST = 1e-3
 _FLOAT_ERROR = 1e-13
 
 
-class Problem:
+class Problem(Migrated):
     """A table with labels, and the loss and requirements by which a model of it is judged.
 
     With negative weight c, and counts that are sums of row weights::
@@ -107,10 +108,6 @@ class Problem:
     (0.0, 1.0, 0.75)
     """
 
-    # The defaults for pickles from before these attributes.
-    condition_types: ConditionTypes = "basic"
-    amounts: Floats | None = None
-
     def __init__(
         self,
         X: Any,
@@ -151,6 +148,7 @@ class Problem:
             feature_positions("ignore", ignore, self.features),
             kept,
         )
+        self.amounts: Floats | None = None
         if amount is not None:
             if min_precision is not None:
                 raise InputError(
@@ -388,7 +386,6 @@ class Problem:
             raise InputError("these rows hold only one class; rules need both positives and negatives")
 
     def _set_costs(self, negative_weight: Any, box_cost: Any, condition_cost: Any) -> None:
-        # Pickles of earlier releases hold this attribute, so its name must stay.
         self._prices_as_given = (negative_weight, box_cost, condition_cost)
         if isinstance(negative_weight, str) and negative_weight == "balanced":
             negative_weight = self.total_positive / self.total_negative

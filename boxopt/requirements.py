@@ -14,6 +14,7 @@ from boxopt.conditions import Box, Condition, Interval, LevelSet
 from boxopt.errors import InputError, checked_count, checked_number
 from boxopt.features import Feature, Floats, Name, find_name
 from boxopt.rule_text import restated, with_levels_of
+from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts
 
 # Sums of weights carry rounding error: 7 of 10 must meet a floor of 0.7.
@@ -34,7 +35,7 @@ class PrecisionFloor(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Requirements:
+class Requirements(Migrated):
     """The constraints on a model. None means no constraint, and features are given by position.
 
     A feature in `only_above` may appear only as ``x ≥ t``, one in `only_below` only as ``x ≤ t``, and one

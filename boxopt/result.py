@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from boxopt.boxes import Boxes
+from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.states import Status, StopReason
 from boxopt.score import Counts, Score, relative_gap
 
@@ -19,7 +20,7 @@ class InterruptionNote(str):
 
 
 @dataclass(frozen=True)
-class Progress:
+class Progress(Migrated):
     """One point of a solve's trajectory.
 
     Attributes
@@ -83,7 +84,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class SolverReport:
+class SolverReport(Migrated):
     """What the solver said about its own run. None is unknown.
 
     Attributes
@@ -124,7 +125,7 @@ class SolverReport:
 
 
 @dataclass(frozen=True, repr=False)
-class Result:
+class Result(Migrated):
     """The model that `solve` found, and how good it is proved to be.
 
     Attributes

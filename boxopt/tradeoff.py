@@ -22,6 +22,7 @@ from boxopt.requirements import Requirements
 from boxopt.result import InterruptionNote, counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.migrations import Migrated
 from boxopt.score import Score
 from boxopt.search import polishing
 from boxopt.search.fast_boxes import load_kmeans
@@ -40,7 +41,7 @@ _MIN_TOP_WEIGHT = 4
 
 
 @dataclass(frozen=True)
-class TradeoffPoint:
+class TradeoffPoint(Migrated):
     """One model of a `sweep`.
 
     Attributes

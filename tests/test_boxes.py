@@ -32,7 +32,7 @@ def test_a_version_1_file_opens_whole():
     assert (model.n_boxes, model.n_conditions) == (2, 6)
     assert model.apply(ROWS).tolist() == [1, 0, 2, 0, 0, 1]
     assert model.predict(ROWS).tolist() == ["yes", "no", "yes", "no", "no", "yes"]
-    assert model.to_dict() == json.loads(SAMPLE.read_text())
+    assert model.to_dict() == json.loads(SAMPLE.read_text()) | {"version": 2}
 
 
 def test_a_model_survives_saving_and_pickling(tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from boxopt import Boxes, InputError, Interval
+from boxopt import Boxes, InputError
 
 SAMPLE = Path(__file__).parent / "samples" / "model-v2.json"
 
@@ -36,12 +36,6 @@ def test_a_version_2_file_opens_whole():
         0,
     ]
     assert model.to_dict() == json.loads(SAMPLE.read_text())
-
-
-def test_only_a_model_that_needs_version_2_gets_it():
-    model = Boxes.load(SAMPLE)
-    assert {model.with_boxes([[part]]).to_dict()["version"] for box in model for part in box} == {2}
-    assert model.with_boxes([[Interval(0, 12)]]).to_dict()["version"] == 1
 
 
 @pytest.mark.parametrize(

@@ -48,8 +48,8 @@ def test_each_command_has_its_default_and_takes_the_other(capfd, command, defaul
     other = {"all": "basic", "basic": "all"}[default]
     for types, options in ((default, []), (other, ["--condition-types", other])):
         found = answer(capfd, *command, "teams.csv", *options)
-        versions = {each["model"]["version"] for each in found.get("models", [found])}
-        assert max(versions) == {"basic": 1, "all": 2}[types]
+        rules = " ".join(rule for each in found.get("models", [found]) for rule in each["rules"])
+        assert ("or missing" in rules or "is not C" in rules) == (types == "all")
 
 
 def test_an_order_gives_a_threshold_on_levels(capfd):

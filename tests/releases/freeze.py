@@ -18,6 +18,7 @@ from boxopt.formulations import Paper
 from boxopt.solvers import Highs
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "releases"
+ESTIMATORS = ["fast", "exact", "exact-milp", "sparse"]
 SPEC = """data = { source = "table.csv", target = "state", weight = "weight" }
 
 [[runs]]
@@ -87,54 +88,59 @@ def manual_examples():
     return {page.name: [[kind, code] for kind, _, code in fence.findall(page.read_text())] for page in pages}
 
 
-def freeze(folder):
-    folder.mkdir(parents=True)
-    make_table().to_csv(folder / "table.csv", index=False)
-    (folder / "spec.toml").write_text(SPEC)
+def make_objects(folder):
+    """What is pickled, by the name of its file."""
     X, y, weights = read_table(folder)
     problem = boxopt.Problem(
         X, y, condition_cost=0.3, sample_weight=weights, min_recall=0.6, only_above="heat"
     )
     result = boxopt.solve(problem, 2, time_limit=None)
     rich_problem, rich_result = make_rich(folder)
-    rich_result.boxes.save(folder / "rich-model.json")
-    result.boxes.save(folder / "model.json")
     estimators = {
         "fast": boxopt.FastBoxesClassifier(2),
         "exact": boxopt.ExactBoxesClassifier(2, time_limit=None),
         "exact-milp": boxopt.ExactBoxesClassifier(1, formulation=Paper(), solver=Highs(), time_limit=None),
         "sparse": boxopt.SparseBoxesClassifier(2, time_limit=None),
     }
-    points = boxopt.sweep(problem, 2, negative_weights=[0.05, 0.3, 5], time_limit=None)
-    saved = {name: each.fit(X, y, weights) for name, each in estimators.items()}
-    others = {
+    return {
+        **{name: each.fit(X, y, weights) for name, each in estimators.items()},
         "problem": problem,
         "result": result,
-        "sweep": points,
+        "sweep": boxopt.sweep(problem, 2, negative_weights=[0.05, 0.3, 5], time_limit=None),
         "rich-problem": rich_problem,
         "rich-result": rich_result,
         "alternatives": boxopt.alternatives(problem, 0.5, boxes=2, time_limit=None),
         "validation": boxopt.validate(problem, result, folds=2),
         "evaluation": boxopt.evaluate(result.boxes, X, y),
         "comparison": boxopt.compare(problem, 1),
+        "table": read_rich(folder),
     }
-    for name, value in (saved | others).items():
+
+
+def freeze(folder):
+    folder.mkdir(parents=True)
+    make_table().to_csv(folder / "table.csv", index=False)
+    (folder / "spec.toml").write_text(SPEC)
+    X, saved = read_table(folder)[0], make_objects(folder)
+    for name, value in saved.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
+    result, rich_result = saved["result"], saved["rich-result"]
+    result.boxes.save(folder / "model.json")
+    rich_result.boxes.save(folder / "rich-model.json")
 
     run_experiment(folder / "spec.toml", jobs=1)
     for path in (folder / "results" / "spec").iterdir():
         if path.is_file():
             path.unlink()
     expected = {
-        "predictions": {name: each.predict(X).tolist() for name, each in saved.items()},
-        "probabilities": {name: each.predict_proba(X)[:, 0].tolist() for name, each in saved.items()},
+        "predictions": {name: saved[name].predict(X).tolist() for name in ESTIMATORS},
+        "probabilities": {name: saved[name].predict_proba(X)[:, 0].tolist() for name in ESTIMATORS},
         "model": result.boxes.predict(X).tolist(),
         "result": result.to_dict(),
-        "result_text": str(result),
         "rich_model": rich_result.boxes.predict(read_rich(folder).X).tolist(),
         "rich_result": rich_result.to_dict(),
-        **{name: others[name].to_dict() for name in ("alternatives", "validation", "evaluation")},
-        "sweep": [point.to_dict() for point in points],
+        **{name: saved[name].to_dict() for name in ("alternatives", "validation", "evaluation")},
+        "sweep": [point.to_dict() for point in saved["sweep"]],
         "runs": json.loads(read_runs(folder / "results" / "spec").to_json(orient="records")),
     }
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")

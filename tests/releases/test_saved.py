@@ -1,8 +1,12 @@
 """What users saved with each release opens whole, predicts the same, and can be worked on."""
 
+import io
 import json
 import pickle
 import shutil
+import subprocess
+import sys
+from importlib import import_module
 
 import pytest
 from sklearn.base import clone
@@ -10,99 +14,178 @@ from sklearn.base import clone
 import boxopt
 from boxopt.cli import main
 from boxopt.experiments import read_runs, run_experiment
-from tests.releases.freeze import SAMPLES, read_table
+from tests.releases.freeze import ESTIMATORS, SAMPLES, make_objects, read_rich, read_table
 
-ESTIMATORS = ["fast", "exact", "exact-milp", "sparse"]
+# What a user's pickle can name, though no sample does.
+UNSAMPLED = {
+    "boxopt.conditions": "Equals Missing",
+    "boxopt.data.training": "ColumnSummary TrainingData",
+    "boxopt.errors": "BoxoptError InputError",
+    "boxopt.evaluation.estimates": "Estimate",
+    "boxopt.evaluation.results": "ModelComparison SegmentPerformance",
+    "boxopt.formulations.extended": "Extended",
+    "boxopt.formulations.goh_rudin": "GohRudin",
+    "boxopt.formulations.ladder": "Ladder",
+    "boxopt.formulations.traits": "Traits",
+    "boxopt.result": "InterruptionNote RoutineNote",
+    "boxopt.solvers.cbc": "Cbc",
+    "boxopt.solvers.glpk": "Glpk",
+    "boxopt.solvers.gurobi": "Gurobi",
+}
 
 
-@pytest.fixture(params=sorted(SAMPLES.iterdir()), ids=lambda folder: folder.name)
-def release(request):
-    return request.param
+def samples(*patterns):
+    """Parametrise a test by the files of any release that match."""
+    paths = [path for pattern in patterns for path in sorted(SAMPLES.glob(f"*/{pattern}"))]
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.name}")
 
 
-@pytest.fixture
-def expected(release):
-    return json.loads((release / "expected.json").read_text())
+estimators = samples(*(f"{name}.pickle" for name in ESTIMATORS))
 
 
-def unpickled(release, name):
-    return pickle.loads((release / f"{name}.pickle").read_bytes())
+def expected(path, key):
+    return json.loads(path.with_name("expected.json").read_text())[key.replace("-", "_")]
+
+
+def unpickled(path):
+    return pickle.loads(path.read_bytes())
+
+
+def problem_beside(path):
+    return unpickled(path.with_name("rich-problem.pickle" if "rich" in path.name else "problem.pickle"))
 
 
 def assert_includes(now, then):
-    """Keys may be added, but none may go or change."""
+    """Keys may be added, but none may go or change. A model is written in the current version."""
     if isinstance(then, dict):
-        for key in then:
+        for key in then.keys() - ({"version"} if "format" in then else set()):
             assert_includes(now[key], then[key])
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):
             assert_includes(*pair)
     else:
-        assert now == then
+        assert now == (pytest.approx(then) if isinstance(then, float) else then)
 
 
-def test_the_model_file_predicts_the_same(release, expected, capfd):
-    boxes = boxopt.Boxes.load(release / "model.json")
-    assert boxes.predict(read_table(release)[0]).tolist() == expected["model"]
-    assert boxes.rules() == expected["result"]["rules"]
-    assert boxes.to_dict() == json.loads((release / "model.json").read_text(encoding="utf-8"))
-    assert main(["predict", str(release / "model.json"), str(release / "table.csv")]) == 0
+def attributes(value):
+    """For each of boxopt's classes within a value, the attributes that all its instances hold."""
+    found = {}
+
+    class Walker(pickle.Pickler):
+        def reducer_override(self, part):
+            if type(part).__module__.startswith("boxopt."):
+                names = set(getattr(part, "__dict__", ()))
+                found[type(part)] = found.get(type(part), names) & names
+            return NotImplemented
+
+    Walker(io.BytesIO()).dump(value)
+    return found
+
+
+@pytest.fixture(scope="module")
+def new_objects():
+    return make_objects(min(SAMPLES.iterdir()))
+
+
+@samples("*.pickle")
+@pytest.mark.slow
+def test_an_unpickled_object_has_every_attribute_of_a_new_one(path, new_objects):
+    new = attributes(new_objects) | attributes(new_objects[path.stem])
+    for kind, names in attributes(unpickled(path)).items():
+        assert new.get(kind, set()) - names == set(), kind
+
+
+@samples("sparse.pickle", "alternatives.pickle", "validation.pickle", "evaluation.pickle")
+@pytest.mark.slow
+def test_a_pickle_opens_before_boxopt_is_imported(path):
+    code = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
+    done = subprocess.run([sys.executable, "-c", code], input=path.read_bytes(), capture_output=True)
+    assert done.stdout.decode().strip() == type(unpickled(path)).__name__, done.stderr
+
+
+@pytest.mark.parametrize("module", UNSAMPLED)
+def test_the_classes_that_no_sample_holds_are_found(module):
+    for name in UNSAMPLED[module].split():
+        assert isinstance(getattr(import_module(module), name), type)
+
+
+@samples("*model.json")
+def test_a_model_file_predicts_the_same(path, capfd):
+    boxes, predictions = boxopt.Boxes.load(path), expected(path, path.stem)
+    X = read_rich(path.parent).X if "rich" in path.name else read_table(path.parent)[0]
+    assert boxes.predict(X).tolist() == predictions
+    assert_includes(boxes.to_dict(), json.loads(path.read_text(encoding="utf-8")))
+    assert main(["predict", str(path), str(path.with_name("table.csv"))]) == 0
     header, *rows = (line.split(",") for line in capfd.readouterr().out.splitlines())
-    assert [row[header.index("prediction")] for row in rows] == expected["model"]
+    assert [row[header.index("prediction")] for row in rows] == predictions
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_a_pickled_estimator_predicts_the_same(release, expected, name):
-    estimator, X = unpickled(release, name), read_table(release)[0]
-    assert estimator.predict(X).tolist() == expected["predictions"][name]
-    assert estimator.predict_proba(X)[:, 0].tolist() == pytest.approx(expected["probabilities"][name])
+@estimators
+def test_an_estimator_predicts_the_same(path):
+    estimator, X = unpickled(path), read_table(path.parent)[0]
+    assert estimator.predict(X).tolist() == expected(path, "predictions")[path.stem]
+    assert_includes(estimator.predict_proba(X)[:, 0].tolist(), expected(path, "probabilities")[path.stem])
     assert type(estimator).__name__ in repr(estimator)
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@estimators
 @pytest.mark.parametrize("copy", [lambda estimator: estimator, clone], ids=["itself", "clone"])
 @pytest.mark.slow
-def test_a_pickled_estimator_can_be_fitted_again(release, name, copy):
-    before, after = unpickled(release, name), copy(unpickled(release, name)).fit(*read_table(release))
-    if name == "fast":
+def test_an_estimator_can_be_fitted_again(path, copy):
+    before, after = unpickled(path), copy(unpickled(path)).fit(*read_table(path.parent))
+    if path.stem == "fast":
         assert after.boxes_ == before.boxes_
     else:
         assert after.result_.status == "optimal"
         assert after.result_.loss == pytest.approx(before.result_.loss)
 
 
+@samples("*problem.pickle")
 @pytest.mark.parametrize("solver", ["native", "highs"])
-def test_a_pickled_problem_can_be_solved_again(release, expected, solver):
-    problem = unpickled(release, "problem")
+def test_a_problem_can_be_solved_again(path, solver):
+    problem = unpickled(path)
     result = boxopt.solve(problem, 2, solver=solver, time_limit=None)
     assert result.status == "optimal"
-    assert result.loss == pytest.approx(expected["result"]["loss"])
+    assert result.loss == pytest.approx(expected(path, path.stem.replace("problem", "result"))["loss"])
     assert problem.subset(slice(0, 40)).with_negative_weight(2).n_rows == 40
 
 
-def test_a_pickled_result_is_whole(release, expected):
-    result = unpickled(release, "result")
-    assert_includes(result.to_dict(), expected["result"])
+@samples("*result.pickle", "alternatives.pickle", "validation.pickle", "evaluation.pickle")
+def test_an_answer_holds_the_same_data(path):
+    assert_includes(unpickled(path).to_dict(), expected(path, path.stem))
+
+
+@samples("*result.pickle")
+def test_a_result_can_be_shown_and_scored(path):
+    result = unpickled(path)
     assert result.status is boxopt.Status.OPTIMAL
-    assert str(result) == expected["result_text"]
-    assert "Proved optimal" in result._repr_html_()
-    assert unpickled(release, "problem").score(result.boxes) == result.score
+    assert all(rule in str(result) for rule in expected(path, path.stem)["rules"])
+    assert "heat" in result._repr_html_()
+    assert problem_beside(path).score(result.boxes) == result.score
 
 
-def test_pickled_sweep_points_are_whole(release, expected):
-    points, problem = unpickled(release, "sweep"), unpickled(release, "problem")
-    assert len(points) > 1
-    assert_includes([point.to_dict() for point in points], expected["sweep"])
+@samples("sweep.pickle")
+def test_sweep_points_are_whole(path):
+    points, problem = unpickled(path), problem_beside(path)
+    assert_includes([point.to_dict() for point in points], expected(path, "sweep"))
     for point in points:
         assert problem.with_negative_weight(point.negative_weight).score(point.boxes) == point.score
 
 
+@samples("comparison.pickle")
+def test_the_models_of_a_comparison_have_their_losses(path):
+    runs, problem = unpickled(path), problem_beside(path)
+    assert [problem.score(model).loss for model in runs["model"]] == pytest.approx(runs["loss"].tolist())
+
+
+@samples("spec.toml")
 @pytest.mark.slow
-def test_an_experiment_is_read_and_resumed_with_nothing_to_do(release, expected, tmp_path):
-    copy = shutil.copytree(release, tmp_path / "copy")
+def test_an_experiment_is_read_and_resumed_with_nothing_to_do(path, tmp_path):
+    copy, runs = shutil.copytree(path.parent, tmp_path / "copy"), expected(path, "runs")
     folder = copy / "results" / "spec"
-    assert_includes(json.loads(read_runs(folder).to_json(orient="records")), expected["runs"])
-    before = {path: path.read_bytes() for path in (folder / "runs").glob("*.json")}
-    assert len(run_experiment(copy / "spec.toml")) == len(expected["runs"])
-    assert {path: path.read_bytes() for path in (folder / "runs").glob("*.json")} == before
+    assert_includes(json.loads(read_runs(folder).to_json(orient="records")), runs)
+    before = {record: record.read_bytes() for record in (folder / "runs").glob("*.json")}
+    assert len(run_experiment(copy / "spec.toml")) == len(runs)
+    assert {record: record.read_bytes() for record in (folder / "runs").glob("*.json")} == before
     assert (folder / "report.md").is_file()

@@ -173,7 +173,7 @@ def test_a_planted_rule_comes_back_as_its_two_conditions(fit):
 
 def test_basic_conditions_cannot_say_it():
     result = boxopt.solve(Problem(*planted(300), condition_cost=0.1), 1, time_limit=None)
-    assert result.score.false_negatives > 0 and result.boxes.to_dict()["version"] == 1
+    assert result.score.false_negatives > 0
 
 
 @pytest.mark.parametrize(

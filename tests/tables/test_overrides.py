@@ -136,12 +136,6 @@ def test_the_exports_apply_the_overrides(tmp_path):
                 assert [flag for (flag,) in database.execute(query)] == rows
 
 
-def test_only_overrides_make_a_file_that_an_earlier_boxopt_refuses(read):
-    for options, version in [({}, 1), ({"types": {"x": "text"}}, 1), ({"missing": ["-1"]}, 2)]:
-        data = read("x,y\n1,0\n2,1\n", **options)
-        assert Problem(data.X, data.y).make_boxes().to_dict()["version"] == version
-
-
 def test_kept_header_rows_apply_only_where_the_new_file_has_them(run):
     body = "".join(f"{row},{label}\n" for row, label in enumerate(Y))
     Path("t.csv").write_text(f"x,y\nmm,state\n{body}")
