@@ -15,7 +15,6 @@ import numpy as np
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, Level, plain, to_datetime
 from boxopt.runtime.text import level_text, name_text
-from boxopt.runtime.text import printable as printable
 
 _OR_MISSING = " or missing"
 _MIN_DIGITS_SAVED = 4

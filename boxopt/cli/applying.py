@@ -216,18 +216,22 @@ def plot(
     from boxopt.output.figure import save_picture
     from boxopt.output.plots import scene_figure
     from boxopt.validation.matching import read_for_model
+    from boxopt.validation.measuring import POSITIVE, UNLABELLED
 
     boxes = boxopt.Boxes.load(model)
     rows = read_for_model(data, boxes, file.style(), weight=weight, extra=features_to_show(boxes))
     for note in rows.notes:
         print_note(note)
-    scene = Scene.from_table(boxes, rows.X)
-    if rows.is_positive is None:
-        lacks = "The model names no" if boxes.labels.target is None else "The table lacks the model's"
-        print_note(f"{lacks} label column, so misses and false alarms are not marked.")
-    else:
-        scene = replace(
-            scene, is_positive=rows.is_positive, is_labelled=rows.is_labelled, weights=rows.weights
-        )
+    is_labelled = rows.outcomes != UNLABELLED
+    if not is_labelled.any():
+        target = boxes.labels.target
+        lacks = "The model names no label column" if target is None else f"No row has a label in {target!r}"
+        print_note(f"{lacks}, so misses and false alarms are not marked.")
+    scene = replace(
+        Scene.from_table(boxes, rows.X),
+        is_positive=rows.outcomes == POSITIVE,
+        is_labelled=is_labelled,
+        weights=rows.weights,
+    )
     save_picture(scene_figure(scene), out, file_format)
     print_saved("the picture", out)

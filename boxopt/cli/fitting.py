@@ -6,8 +6,6 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 import boxopt
 from boxopt.cli.destination import check_destination, check_folder, check_report
 from boxopt.cli.options import (
@@ -34,8 +32,6 @@ from boxopt.cli.options import (
 )
 from boxopt.cli.parsing import choice, number, share
 from boxopt.cli.streams import (
-    print_blocks,
-    print_json,
     print_saved,
 )
 from boxopt.errors import InputError
@@ -219,14 +215,7 @@ def tradeoff(
     file_format = None if plot is None else picture_format(plot)
     check_folder(out_dir)
 
-    from boxopt.cli.learning import (
-        EXIT_NO_MODEL,
-        estimate,
-        held_out_json,
-        load_input,
-        print_problem,
-        save_models,
-    )
+    from boxopt.cli.learning import estimate, held_out_json, load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
     from boxopt.output.document import Text
     from boxopt.output.results import describe_sweep
@@ -259,28 +248,19 @@ def tradeoff(
         for warning in held_out.warnings
         if warning not in warnings
     ]
-    try:
-        save_models(models, out_dir)
-    finally:
-        if as_json:
-            listed = [
-                point.to_dict()
-                | {
-                    "share_flagged": training_counts(loaded.problem, point.boxes).share_flagged,
-                    "held_out": held_out_json(held_out),
-                }
-                for point, held_out in zip_longest(points, estimates)
-            ]
-            print_json(
-                {"models": listed, "warnings": warnings, "notes": [*warnings, *loaded.notes, *monitor.notes]}
-            )
-        else:
-            hint = [Text("To save the models, add --out-dir DIR.")] if points and out_dir is None else []
-            print_blocks(
-                [*describe_sweep(loaded.problem, points, estimates, warnings, by), *hint], after_gap=True
-            )
-    if not points:
-        raise typer.Exit(EXIT_NO_MODEL)
+    listed = [
+        point.to_dict()
+        | {
+            "share_flagged": training_counts(loaded.problem, point.boxes).share_flagged,
+            "held_out": held_out_json(held_out),
+        }
+        for point, held_out in zip_longest(points, estimates)
+    ]
+    answer = {"models": listed, "warnings": warnings, "notes": [*warnings, *loaded.notes, *monitor.notes]}
+    blocks = describe_sweep(loaded.problem, points, estimates, warnings, by)
+    if points and out_dir is None:
+        blocks.append(Text("To save the models, add --out-dir DIR."))
+    write_models(models, out_dir, answer if as_json else blocks)
     if plot is not None and file_format is not None:
         from boxopt.output.figure import save_picture
         from boxopt.output.plots import size_figure, tradeoff_figure
@@ -313,7 +293,7 @@ def alternatives(
     """
     check_folder(out_dir)
 
-    from boxopt.cli.learning import EXIT_NO_MODEL, load_input, print_problem, save_models
+    from boxopt.cli.learning import load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
     from boxopt.output.results import describe_alternatives
 
@@ -335,14 +315,5 @@ def alternatives(
         )
     models = [model.boxes for model in found]
     warnings = loaded.warnings(models)
-    try:
-        save_models(models, out_dir)
-    finally:
-        if as_json:
-            print_json(
-                found.to_dict() | {"warnings": warnings, "notes": [*warnings, *loaded.notes, *monitor.notes]}
-            )
-        else:
-            print_blocks(describe_alternatives(found, warnings), after_gap=True)
-    if not found:
-        raise typer.Exit(EXIT_NO_MODEL)
+    answer = found.to_dict() | {"warnings": warnings, "notes": [*warnings, *loaded.notes, *monitor.notes]}
+    write_models(models, out_dir, answer if as_json else describe_alternatives(found, warnings))

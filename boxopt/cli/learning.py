@@ -30,7 +30,7 @@ from boxopt.cli.streams import print_blocks, print_err, print_json, print_note, 
 from boxopt.errors import InputError
 from boxopt.features import Kind, find_name, normalise_name
 from boxopt.output import wording
-from boxopt.output.document import Facts, Text, to_terminal
+from boxopt.output.document import Block, Facts, Text, to_terminal
 from boxopt.output.evaluation import held_out_sentence
 from boxopt.output.problems import problem_facts
 from boxopt.output.results import describe_result
@@ -47,7 +47,7 @@ from boxopt.validation.matching import open_for_model
 from boxopt.validation.splits import checked_scheme
 from boxopt.validation.validating import on_test_file, validate
 
-EXIT_NO_MODEL = 1
+_EXIT_NO_MODEL = 1
 _SECRET = re.compile(r"(?i)^((?:--option=)?\w*(?:secret|password|token|key|accessid|licenseid)\w*=).*")
 
 
@@ -304,16 +304,24 @@ def write_result(
         write_text(report_file, page)
         print_saved("the report", report_file)
     if result.boxes is None:
-        raise typer.Exit(EXIT_NO_MODEL)
+        raise typer.Exit(_EXIT_NO_MODEL)
 
 
-def save_models(models: Sequence[Boxes], name: str | None) -> None:
-    if name is None or not models:
-        return
-    Path(name).mkdir(exist_ok=True)
-    for number, boxes in enumerate(models, start=1):
-        boxes.save(Path(name, f"model-{number}.json"))
-    print_saved("each model N", Path(name, "model-N.json"))
+def write_models(models: Sequence[Boxes], folder: str | None, shown: dict[str, Any] | list[Block]) -> None:
+    """Save the models, and print them, as JSON or as a description, even if saving fails."""
+    try:
+        if folder is not None and models:
+            Path(folder).mkdir(exist_ok=True)
+            for number, boxes in enumerate(models, start=1):
+                boxes.save(Path(folder, f"model-{number}.json"))
+            print_saved("each model N", Path(folder, "model-N.json"))
+    finally:
+        if isinstance(shown, dict):
+            print_json(shown)
+        else:
+            print_blocks(shown, after_gap=True)
+    if not models:
+        raise typer.Exit(_EXIT_NO_MODEL)
 
 
 def _shareable_command() -> str:

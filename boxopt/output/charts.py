@@ -25,7 +25,7 @@ from matplotlib.transforms import Transform
 from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes, box_membership
-from boxopt.conditions import Condition, Interval, LevelSet, printable, threshold_text, written_ends
+from boxopt.conditions import Condition, Interval, LevelSet, threshold_text, written_ends
 from boxopt.errors import InputError
 from boxopt.features import UNSEEN, Feature, Flags, Floats, find_name, from_datetime, to_datetime
 from boxopt.output.figure import (
@@ -43,6 +43,7 @@ from boxopt.output.figure import (
     text_width,
 )
 from boxopt.problem import Problem, row_weights
+from boxopt.runtime.text import printable
 from boxopt.tables.encoding import encode_columns
 from boxopt.validation.evaluating import outcomes_of
 from boxopt.validation.measuring import POSITIVE, UNLABELLED

@@ -17,7 +17,7 @@ from boxopt.score import Counts
 from boxopt.tables.cells import any_number, as_text
 from boxopt.tables.table import Batch, Cells, Table, unique_names
 from boxopt.validation.matching import ModelReader
-from boxopt.validation.measuring import DriftCheck
+from boxopt.validation.measuring import POSITIVE, UNLABELLED, DriftCheck
 
 _STARTS_FORMULA = re.compile(r"[\t\r]|\s*[=@+-]")
 # Searched for in a whole column at once, each cell between two NULs. Plain signed numbers pass.
@@ -107,9 +107,11 @@ class Predictions:
         self._drift.add(columns, flagged)
         self._n_rows += len(box)
         self._n_flagged += int(flagged.sum())
-        if rows.is_positive is not None:
-            self._n_labelled += int(rows.is_labelled.sum())
-            self._counts += astuple(Counts.tally(flagged, rows.is_positive, rows.weights * rows.is_labelled))
+        if (is_labelled := rows.outcomes != UNLABELLED).any():
+            self._n_labelled += int(is_labelled.sum())
+            self._counts += astuple(
+                Counts.tally(flagged, rows.outcomes == POSITIVE, rows.weights * is_labelled)
+            )
         labels = np.array([str(boxes.labels.negative), str(boxes.labels.positive)], dtype=object)
         return csv_rows([*batch.columns, labels[flagged.astype(np.intp)], box])
 

@@ -22,8 +22,8 @@ from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Bbox
 
-from boxopt.conditions import printable
 from boxopt.runtime.files import PathLike, atomic_write
+from boxopt.runtime.text import printable
 
 _FONT = "DejaVu Sans"
 

@@ -183,6 +183,8 @@ def _achievement(
 ) -> str:
     if precision is None:
         return "flagged no row."
+    if recall is None:
+        return f"flagged {numbers.percent(flagged)} of the rows, but none of the rows tested is a positive."
     return (
         f"flagged {numbers.percent(flagged)} of the rows and caught {numbers.percent(recall)} of the "
         f"positives. Of the flagged rows, {numbers.percent(precision)} were positives: "

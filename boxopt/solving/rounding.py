@@ -8,7 +8,8 @@ from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Equals, Interval, printable
+from boxopt.conditions import Equals, Interval
+from boxopt.runtime.text import printable
 from boxopt.solving.evaluator import Candidate, Evaluator, best_of
 from boxopt.solving.tracking import Tracker
 

@@ -97,15 +97,15 @@ def evaluate(
         None if by is None else segments_of(_values(by, X, "by"), n_rows),
         None if against is None else np.logical_or.reduce(against.contains(X)),
     )
-    return found if against is None else with_label_warning(found, boxes, against)
+    return _with_label_warning(found, boxes, against)
 
 
-def with_label_warning(found: Evaluation, boxes: Boxes, against: Boxes) -> Evaluation:
+def _with_label_warning(found: Evaluation, boxes: Boxes, against: Boxes | None) -> Evaluation:
     """Both models are scored on this one's positives, which is unfair to one that looks for another label."""
-    ours, theirs = boxes.labels.positive, against.labels.positive
     # Rules typed with no heading do not say what they look for.
-    if found.positives is None or any(map(_has_no_heading, (boxes, against))):
+    if against is None or found.positives is None or any(map(_has_no_heading, (boxes, against))):
         return found
+    ours, theirs = boxes.labels.positive, against.labels.positive
     if LevelMatcher([ours]).find(theirs) is not None:
         return found
     warning = f"The other model looks for {theirs!r}, but is scored as if it looked for {ours!r}."
@@ -200,8 +200,7 @@ def evaluate_file(
         for batch in table.batches():
             rows = reader.read(batch)
             columns.append(rows.encoded(boxes))
-            is_positive = False if rows.is_positive is None else rows.is_positive
-            parts.append((np.where(rows.is_labelled, is_positive, UNLABELLED).astype(np.int8), rows.weights))
+            parts.append((rows.outcomes, rows.weights))
             aside.add(batch)
             if other is not None and against is not None:
                 flags.append(
@@ -235,7 +234,7 @@ def evaluate_file(
     )
     if found.positives == 0:
         notes.append(f"No row has the positive label, {boxes.labels.positive!r}.")
-    return found if against is None else with_label_warning(found, boxes, against), notes
+    return _with_label_warning(found, boxes, against), notes
 
 
 def _with_kept_overrides(style: FileStyle, boxes: Boxes, names: Sequence[str]) -> FileStyle:

@@ -14,22 +14,22 @@ from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes, check_mentions, encoded_for
 from boxopt.errors import InputError
-from boxopt.features import UNSEEN, Feature, Flags, Floats, Name, find_name
+from boxopt.features import UNSEEN, Feature, Floats, Name, find_name
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.text import counted
 from boxopt.tables.encoding import FeatureReader, array_positions
 from boxopt.tables.levels import MISSING_CODE, UNSEEN_CODE, LevelEncoder, LevelMatcher
 from boxopt.tables.opening import open_table
 from boxopt.tables.table import Batch, FileStyle, Table, listed
+from boxopt.validation.measuring import UNLABELLED
 
 
 @dataclass(frozen=True)
 class ModelData:
-    """Rows to predict. `is_positive` is None without a label column, and valid only where `is_labelled`."""
+    """Rows to predict. Without a label column, every outcome is `UNLABELLED`."""
 
     X: pd.DataFrame
-    is_positive: Flags | None
-    is_labelled: Flags
+    outcomes: NDArray[np.int8]
     weights: Floats
     notes: tuple[str, ...] = ()
 
@@ -46,11 +46,9 @@ def read_for_model(
         parts = [reader.read(batch) for batch in reader.table.batches()]
         if not parts:
             raise InputError(f"{reader.table.source} has a header but no rows")
-        flags = [part.is_positive for part in parts if part.is_positive is not None]
         return ModelData(
             pd.concat([part.X for part in parts], ignore_index=True),
-            np.concatenate(flags) if flags else None,
-            np.concatenate([part.is_labelled for part in parts]),
+            np.concatenate([part.outcomes for part in parts]),
             np.concatenate([part.weights for part in parts]),
             tuple(reader.notes()),
         )
@@ -100,11 +98,10 @@ class ModelReader:
         elif batch.weights is not None:
             self.table.note("Rows count with the weights that the file gives them.")
         if self.target_at is None:
-            return ModelData(X, None, np.zeros(n_rows, dtype=bool), weights)
+            return ModelData(X, np.full(n_rows, UNLABELLED, dtype=np.int8), weights)
         codes = self._labels.codes(batch.columns[self.target_at])
-        return ModelData(
-            X, codes == 1, codes != MISSING_CODE if self._is_one_against_rest else codes >= 0, weights
-        )
+        is_labelled = codes != MISSING_CODE if self._is_one_against_rest else codes >= 0
+        return ModelData(X, np.where(is_labelled, codes == 1, UNLABELLED).astype(np.int8), weights)
 
     def notes(self) -> list[str]:
         """The notes for the user about the batches read so far."""

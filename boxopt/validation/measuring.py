@@ -14,9 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes, box_membership
-from boxopt.conditions import LevelSet, printable, threshold_text
+from boxopt.conditions import LevelSet, threshold_text
 from boxopt.features import UNSEEN, Feature, Flags, Floats
-from boxopt.runtime.text import percent
+from boxopt.runtime.text import percent, printable
 from boxopt.validation.figures import (
     Cells,
     Evaluation,

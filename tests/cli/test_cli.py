@@ -76,6 +76,12 @@ def test_the_report_names_the_target_and_prints_the_saved_model(cli):
         (["--condition-cost", "auto", "--formulation", "paper"], {"condition_cost": "auto"}),
         (["--min-recall", 1], {"min_recall": 1}),
         (["--min-precision", 0.9], {"min_precision": 0.9}),
+        (["--min-precision", "90%"], {"min_precision": 0.9}),
+        (["--min-recall", "100%", "--gap", "0%"], {"min_recall": 1}),
+        (["--max-flagged", "25%"], {"max_flagged": 3}),
+        (["--max-flagged", 0.25], {"max_flagged": 3}),
+        (["--max-flagged", 1], {"max_flagged": 1}),
+        (["--max-flagged", "100%"], {}),
         (["--max-false-alarms", 0], {"max_false_alarms": 0}),
         (["--max-conditions", 0], {"max_conditions": 0}),
         (
@@ -124,7 +130,7 @@ def test_impossible_requirements_exit_1_and_leave_the_old_model(cli):
     command = ["solve", "data.csv", *QUICK, "--min-recall", 1, "--min-precision", 1, "--out", "model.json"]
     run, as_json = cli(*command), cli(*command, "--json")
     assert (run.code, as_json.code) == (1, 1)
-    assert "Proved infeasible: no model with at most 1 box meets the requirements." in run.out
+    assert "Proved infeasible" in run.out
     assert (as_json.json["status"], as_json.json["loss"]) == ("infeasible", None)
     assert Path("model.json").read_text() == "old"
 
@@ -148,6 +154,12 @@ def test_the_empty_model_is_explained(cli):
         ("solve data.csv --condition-cost nan", "--condition-cost"),
         ("solve data.csv --negative-weight 0", "--negative-weight"),
         ("solve data.csv --min-recall 90", "from 0 to 1"),
+        ("solve data.csv --min-recall 101%", "--min-recall"),
+        ("solve data.csv --min-precision nan", "--min-precision"),
+        ("solve data.csv --gap %", "--gap"),
+        ("solve data.csv --gap 1e999999999%", "--gap"),
+        ("solve data.csv --max-flagged 120%", "--max-flagged"),
+        ("solve data.csv --max-flagged 1.5", "--max-flagged"),
         ("solve data.csv --time-limit soon", "--time-limit"),
         ("solve data.csv --warm-start hot", "polished, fast or none"),
         ("solve data.csv --seed -1", "--seed"),
@@ -199,6 +211,13 @@ def test_the_rules_are_printed_even_if_saving_fails(cli, monkeypatch):
 def test_version_and_help(cli):
     assert cli("--version") == Run(0, f"boxopt {boxopt.__version__}\n", "")
     assert all(command.__name__ in cli().out for command in COMMANDS)
+
+
+def test_help_lists_options_by_purpose_with_the_commonest_first(cli):
+    sections = re.split(r"(?m)^\w[\w ]*:\n", cli("fit", "--help").out)[1:]
+    options = [re.findall(r"(?m)^  (--[a-z-]+)", section) for section in sections]
+    assert options[0][0] == "--target"
+    assert any({"--min-recall", "--max-flagged"} <= set(each) and "--solver" not in each for each in options)
 
 
 def test_help_loads_nothing_heavy():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boxopt import Boxes, Problem, Status, solve
+from boxopt import Boxes, Problem, Status, read_table, solve, validate
 from boxopt.cli import main
 from boxopt.solving import quick
 
@@ -148,3 +148,15 @@ def test_tradeoff_saves_exactly_the_models_that_it_lists(capfd, table):
 def test_tradeoff_without_a_model_exits_1(capfd):
     assert main([*TRADEOFF, "--min-recall", "1", "--max-false-alarms", "0", "--time-limit", "0.5"]) == 1
     assert "No model that meets the requirements was found" in capfd.readouterr().out
+
+
+def test_fit_estimates_and_warns_as_validate_does(capfd, table):
+    is_fault = (table["state"] == "fault").astype(int)
+    table.assign(cost=is_fault * 9, ticket=is_fault).to_csv("data.csv", index=False)
+    assert main([*FIT, "--target", "state", "--json"]) == 0
+    answer = json.loads(capfd.readouterr().out)
+    data = read_table("data.csv", target="state")
+    problem = Problem(data.X, data.y, condition_cost="auto", condition_types="all")
+    held_out = validate(problem, solve(problem, 1), 3, time_limit=600)
+    assert answer["held_out"]["folds"] == held_out.to_dict()["folds"]
+    assert answer["warnings"] == list(held_out.warnings) != []

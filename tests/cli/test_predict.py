@@ -13,8 +13,6 @@ from boxopt import Boxes, Interval, LevelSet
 from boxopt.cli import main
 from boxopt.features import Feature, from_datetime
 from boxopt.labels import Labels
-from boxopt.tables.table import FileStyle
-from boxopt.validation.matching import read_for_model
 from tests.support.optional import need_module
 
 FEATURES = (
@@ -203,10 +201,3 @@ def test_a_closed_pipe_is_no_error_and_nothing_heavy_is_loaded(tmp_path):
         assert process.stdout.readline() == b"Torque,Type,Day,prediction,box\n"
         process.stdout.close()
         assert process.stderr.read() == b"0 set()\n"
-
-
-def test_read_for_model(tmp_path):
-    (tmp_path / "d.csv").write_text("State,Unused,Torque\nfail,7,2000\nok,8,1\n")
-    data = read_for_model(tmp_path / "d.csv", TORQUE_ONLY, FileStyle(), extra=[2, 3])
-    assert data.X.to_dict("list") == {"Torque": [2000, 1], "Unused": [7, 8]}
-    assert data.is_positive.tolist() == [True, False]

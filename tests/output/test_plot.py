@@ -295,7 +295,7 @@ def test_the_command_draws_what_the_function_draws(saved, name, start):
 @pytest.mark.slow
 def test_the_command_works_without_labels_and_with_weights(saved, capsys):
     assert run_plot(saved, "new.csv", "new.svg") == 0
-    assert "lacks the model's label column" in capsys.readouterr().err
+    assert "not marked" in capsys.readouterr().err
     flagged = saved.boxes.predict(saved.X)
     assert f"Flagged: {flagged.sum()} " in (saved.folder / "new.svg").read_text("utf-8")
     assert run_plot(saved, "rows.csv", "weighted.svg", "--weight", "grade") == 0

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from boxopt.conditions import printable
 from boxopt.experiments.comparison.rows import EXACT, FAST, NOT_ALLOWED, POLISHED, Comparison, Group, Row
 from boxopt.output.wording import solver_name
 from boxopt.runtime import text as numbers
 from boxopt.runtime.states import Phase, Status, StopReason, WarmStart
+from boxopt.runtime.text import printable
 
 # Smaller differences than these come and go between two runs with the same settings.
 _MIN_TIME_RATIO = 1.25

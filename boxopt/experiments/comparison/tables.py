@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from boxopt.conditions import printable
 from boxopt.experiments.comparison.findings import decimals_of
 from boxopt.experiments.comparison.rows import Group, Row
 from boxopt.output.document import Table
 from boxopt.runtime import text as numbers
+from boxopt.runtime.text import printable
 
 _STATUSES = {"no_solution": "no model", "not_allowed": "not allowed"}
 _TIMES = ("time_to_first", "time_to_best", "time_to_proof", "primal_integral")

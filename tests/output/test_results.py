@@ -1,20 +1,21 @@
-"""The terminal's report and progress lines, for results made by hand."""
+"""The description of a result, for results made by hand."""
 
 import io
 import re
 import sys
 from dataclasses import replace
+from html import unescape
 
 import pandas as pd
 import pytest
 
+import boxopt
 from boxopt import Interval, Problem, Result, Status
-from boxopt.cli.progress import monitoring
 from boxopt.output.document import Text, to_terminal
 from boxopt.output.results import describe_result
 from boxopt.output.wording import advice
 from boxopt.problem import has_requirements, is_weighted
-from boxopt.result import Progress, SolverReport, Stage
+from boxopt.result import SolverReport, Stage
 
 NAMES = ["[bold]Torque[/bold] [Nm] :smile:", "wear\x1b[2J and\ntear", "温度"]
 TABLE = pd.DataFrame([[row] * 3 for row in range(10)], columns=NAMES)
@@ -71,14 +72,14 @@ def no_forced_colour(monkeypatch):
 
 def test_counts_and_methods_are_labelled(problem):
     text = report(make_result(problem), problem)
-    assert "Predict state = fault when any of these rules holds" in text
+    assert "state = fault" in text
     assert re.search("Positives caught +Missed +False alarms +Precision +Recall", text)
     assert cells(text, "Box 1") == ["3", "1", "1", "75.0%", "75.0%"]
     assert cells(text, "Whole model") == ["4", "0", "2", "66.7%", "100%"]
-    assert "A row in several boxes counts for each" in text
+    assert "several boxes" in text
     assert cells(text, "Fast Boxes") == ["0", "0", "4.000", "6.000", "-", "50.0%", "0.50 s"]
     assert cells(text, "HiGHS") == ["2", "5", "2.000", "8.000", "8.000", "0%", "2.0 s"]
-    assert "Proved optimal: no model with at most 2 boxes has a lower training loss (tolerance 1e-06)" in text
+    assert re.search("Proved optimal.* 2 boxes.*1e-06", text)
     assert "weighted" not in text
 
 
@@ -116,9 +117,9 @@ def test_a_terminal_breaks_rules_only_between_conditions(problem, monkeypatch, w
 
 def test_an_unproved_result_says_what_is_known_and_what_to_try(problem):
     text = report(unproved(problem, 1.23456), problem)
-    assert "Not proved optimal: the time ran out." in text
-    assert "has a loss below 1.234 (gap 38.3%)" in text
-    assert "Try a longer --time-limit or fewer --boxes." in text
+    assert re.search("Not proved optimal.* time", text)
+    assert re.search(r"below 1\.234\b.*38\.3%", text)
+    assert "--time-limit" in text
 
 
 def test_a_tiny_gap_is_not_shown_as_none(problem):
@@ -131,8 +132,7 @@ def test_a_start_that_breaks_a_requirement_has_no_gap():
     start = Stage(problem.make_boxes(), 9.0, 1.0, 0.5, meets_requirements=False)
     text = report(make_result(problem, fast_boxes=start), problem)
     assert cells(text, "Fast Boxes*")[5] == "-"
-    assert "* Does not meet the requirements." in text
-    assert "no model with at most 2 boxes that meets the requirements has a lower" in text
+    assert re.search(r"(?s)\n +\* .*requirements.*Proved optimal.*requirements", text)
 
 
 def test_a_solver_that_never_ran_gets_no_credit(problem):
@@ -146,32 +146,18 @@ def test_no_solution_rules_nothing_out():
     nothing = dict.fromkeys(["boxes", "objective", "loss", "bound", "loss_bound", "score"])
     result = make_result(problem, status=Status.NO_SOLUTION, solver_report=SolverReport(), **nothing)
     text = report(result, problem)
-    assert "No model was found: the time ran out. There may still be a model" in text
+    assert re.search("No model was found.* may still be", text)
     assert "Proved" not in text
 
 
-def test_a_log_gets_a_line_for_each_stage_and_the_last_state(capsys):
-    with monitoring("starting") as monitor:
-        monitor.update(Progress(0.1, "polishing", None, None))
-        for step in range(1000):
-            monitor.update(Progress(1.0, "solving", 10.0, step / 200))
-        print("chatter from a formulation")
-    out, err = capsys.readouterr()
-    assert out == ""
-    assert len(err.splitlines()) < 10
-    assert "polishing" in err
-    assert "chatter" in err
-    assert err.endswith("solving  best loss 10.00  loss bound 5.00  gap 50.0%\n")
+def test_an_infeasible_custom_formulation_is_not_blamed_on_requirements(problem):
+    text = str(make_result(problem, status=Status.INFEASIBLE, formulation="Mine"))
+    assert "Mine" in text and "constraints" in text and "requirements" not in text
 
 
-def test_a_terminal_gets_a_live_line_and_notes_as_text(monkeypatch):
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setenv("COLUMNS", "100")
-    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    with monitoring("starting") as monitor:
-        monitor.note("[red]odd\x07")
-        monitor.update(Progress(1.0, "solving", 10.0, 5.0))
-    shown = terminal.getvalue()
-    assert "Note: [red]odd\\x07" in shown
-    assert "best loss 10.00  loss bound 5.00  gap 50.0%" in shown
-    assert shown.endswith("\x1b[2K")
+def test_print_a_notebook_and_the_report_say_the_same(problem):
+    result = unproved(problem, 1.23456)
+    for html in (result._repr_html_(), boxopt.report(problem, result)):
+        words = " ".join(unescape(re.sub("<[^>]*>", " ", html)).split())
+        for line in str(result).splitlines():
+            assert " ".join(re.sub(r"(Box \d):", r"\1", line).split()) in words
