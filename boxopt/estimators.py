@@ -1,10 +1,15 @@
-"""The scikit-learn classifiers."""
+"""The scikit-learn classifiers. Each builds a `Problem` from its parameters, and hands it to a search.
+
+They are dataclasses, since scikit-learn reads the parameters from the signature of each class's `__init__`.
+"""
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -16,12 +21,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from boxopt.boxes import Boxes
+from boxopt.boxes import Boxes, first_box
 from boxopt.errors import BoxoptError, InputError, InputWarning, checked_count, is_auto
 from boxopt.features import Floats, Level, Name, doubt_warnings, plain
 from boxopt.labels import checked_weights, list_labels, row_weight
 from boxopt.problem import ConditionTypes, Problem
-from boxopt.result import Result, Status
+from boxopt.result import Status
 from boxopt.runtime import defaults
 from boxopt.runtime.migrations import Migrated
 from boxopt.search.fast_boxes import fit_fast_boxes
@@ -30,6 +35,7 @@ from boxopt.tables.frames import as_frame, unmasked
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
+    from boxopt.solvers import Solver
 
 
 # Added to the weight of each class in a box, so that a small pure box gets no probability of 1.
@@ -37,35 +43,28 @@ _SMOOTHING = 0.5
 _MIN_LOG_ODDS = 1e-6
 # Where 0 and 1 are about as common, 1 stays the positive label, as users of those two expect.
 _MAX_SHARE_OF_ONES = 0.6
-# A subclass's parameters with these names go to `Problem`.
-_PROBLEM_SETTINGS = (
-    "negative_weight",
-    "box_cost",
-    "condition_cost",
-    "positive",
-    "min_recall",
-    "min_precision",
-    "max_false_alarms",
-    "max_conditions",
-    "max_flagged",
-    "keep",
-    "ignore",
-    "amount",
-    "only_above",
-    "only_below",
-    "condition_types",
-)
+# On a table this small, choosing the number of boxes takes a fraction of a second.
+_SMALL_TABLE_CELLS = 1000
 
 
 class _CellTypeError(InputError, TypeError):
     """scikit-learn's callers expect a TypeError here."""
 
 
+@dataclass(eq=False, repr=False)
 class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMeta):
-    """The base class. A subclass stores its parameters and implements `_find_boxes`."""
+    """The parameters, input checks and predictions that the classifiers share."""
 
-    positive: Level | None
-    random_state: int | np.random.RandomState | None
+    n_boxes: int | Literal["auto"] = "auto"
+    _: KW_ONLY
+    negative_weight: float | Literal["balanced"] = "balanced"
+    box_cost: float = 0
+    condition_cost: float | Literal["auto"] = 0
+    only_above: Name | Iterable[Name] | None = None
+    only_below: Name | Iterable[Name] | None = None
+    condition_types: ConditionTypes = "basic"
+    positive: Level | None = None
+    random_state: int | np.random.RandomState | None = 0
 
     @abstractmethod
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes: ...
@@ -93,8 +92,9 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         """
         X = self._checked_table(X)
         y, values, labels = self._checked_labels(y)
-        parameters = self.get_params(deep=False)
-        settings = {name: parameters[name] for name in _PROBLEM_SETTINGS if parameters.get(name) is not None}
+        accepted = inspect.signature(Problem).parameters
+        parameters = self.get_params(deep=False).items()
+        settings = {name: value for name, value in parameters if name in accepted and value is not None}
         may_be_codes = isinstance(y, np.ndarray) and labels.dtype.kind == "i" and labels.tolist() == [0, 1]
         if may_be_codes and self.positive not in (0, 1):
             settings["positive"] = self._rarer_code(values, sample_weight)
@@ -283,9 +283,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
 
 def _log_odds(problem: Problem, boxes: Boxes) -> Floats:
     """The positive label's log-odds outside every box, then in each box but outside the earlier ones."""
-    region = np.zeros(problem.n_rows, dtype=np.intp)
-    for number, inside in reversed(list(enumerate(problem.contains(boxes), start=1))):
-        region[inside] = number
+    region = first_box(problem.contains(boxes))
     negatives, positives = np.bincount(
         region + problem.y * (boxes.n_boxes + 1), problem.weights, minlength=2 * (boxes.n_boxes + 1)
     ).reshape(2, -1)
@@ -294,10 +292,7 @@ def _log_odds(problem: Problem, boxes: Boxes) -> Floats:
     return np.concatenate([log_odds[:1].clip(max=-_MIN_LOG_ODDS), log_odds[1:].clip(min=_MIN_LOG_ODDS)])
 
 
-# On a table this small, choosing the number of boxes takes a fraction of a second.
-_SMALL_TABLE_CELLS = 1000
-
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class FastBoxesClassifier(BoxesClassifier):
     """Fast Boxes: cluster the positives, then place each box's faces in closed form. It proves nothing.
 
@@ -350,32 +345,8 @@ class FastBoxesClassifier(BoxesClassifier):
     [0, 0, 0, 0, 1, 1]
     """
 
-    def __init__(
-        self,
-        n_boxes: int | Literal["auto"] = "auto",
-        *,
-        negative_weight: float | Literal["balanced"] = "balanced",
-        beta: float | Literal["auto"] = "auto",
-        expand: bool | Literal["auto"] = "auto",
-        box_cost: float = 0,
-        condition_cost: float | Literal["auto"] = 0,
-        only_above: Name | Iterable[Name] | None = None,
-        only_below: Name | Iterable[Name] | None = None,
-        condition_types: ConditionTypes = "basic",
-        positive: Level | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        self.n_boxes = n_boxes
-        self.negative_weight = negative_weight
-        self.beta = beta
-        self.expand = expand
-        self.box_cost = box_cost
-        self.condition_cost = condition_cost
-        self.only_above = only_above
-        self.only_below = only_below
-        self.condition_types = condition_types
-        self.positive = positive
-        self.random_state = random_state
+    beta: float | Literal["auto"] = "auto"
+    expand: bool | Literal["auto"] = "auto"
 
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
         fit = fit_fast_boxes(problem, self.n_boxes, beta=self.beta, expand=self.expand, seed=seed)
@@ -383,6 +354,7 @@ class FastBoxesClassifier(BoxesClassifier):
         return with_training_figures(problem, fit.boxes)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ExactBoxesClassifier(BoxesClassifier):
     """Exact Boxes: the boxes with the lowest training loss, and a proof or a gap in `result_`.
 
@@ -432,60 +404,22 @@ class ExactBoxesClassifier(BoxesClassifier):
     optimal
     """
 
-    def __init__(
-        self,
-        n_boxes: int | Literal["auto"] = "auto",
-        *,
-        negative_weight: float | Literal["balanced"] = "balanced",
-        box_cost: float = 0,
-        condition_cost: float | Literal["auto"] = 0,
-        min_recall: float | None = None,
-        min_precision: float | None = None,
-        max_false_alarms: float | None = None,
-        max_conditions: int | None = None,
-        max_flagged: float | str | None = None,
-        keep: Boxes | None = None,
-        ignore: Name | Iterable[Name] | None = None,
-        amount: Name | None = None,
-        only_above: Name | Iterable[Name] | None = None,
-        only_below: Name | Iterable[Name] | None = None,
-        condition_types: ConditionTypes = "basic",
-        positive: Level | None = None,
-        formulation: str | Formulation = "auto",
-        solver: str = "auto",
-        start: Literal["polished", "fast", "none"] = "polished",
-        time_limit: float | Literal["auto"] | None = 60,
-        gap: float = 0,
-        threads: int | None = None,
-        options: Mapping[str, Any] | None = None,
-        digits: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        self.n_boxes = n_boxes
-        self.negative_weight = negative_weight
-        self.box_cost = box_cost
-        self.condition_cost = condition_cost
-        self.min_recall = min_recall
-        self.min_precision = min_precision
-        self.max_false_alarms = max_false_alarms
-        self.max_conditions = max_conditions
-        self.max_flagged = max_flagged
-        self.keep = keep
-        self.ignore = ignore
-        self.amount = amount
-        self.only_above = only_above
-        self.only_below = only_below
-        self.condition_types = condition_types
-        self.positive = positive
-        self.formulation = formulation
-        self.solver = solver
-        self.start = start
-        self.time_limit = time_limit
-        self.gap = gap
-        self.threads = threads
-        self.options = options
-        self.digits = digits
-        self.random_state = random_state
+    min_recall: float | None = None
+    min_precision: float | None = None
+    max_false_alarms: float | None = None
+    max_conditions: int | None = None
+    max_flagged: float | str | None = None
+    keep: Boxes | None = None
+    ignore: Name | Iterable[Name] | None = None
+    amount: Name | None = None
+    formulation: str | Formulation = "auto"
+    solver: str | Solver = "auto"
+    start: Literal["polished", "fast", "none"] = "polished"
+    time_limit: float | Literal["auto"] | None = 60
+    gap: float = 0
+    threads: int | None = None
+    options: Mapping[str, Any] | None = None
+    digits: int | None = None
 
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
         # Imported here so that FastBoxesClassifier loads neither Pyomo nor Numba.
@@ -508,11 +442,17 @@ class ExactBoxesClassifier(BoxesClassifier):
             options=self.options,
             digits=self.digits,
         )
-        boxes = _boxes_or_raise(result)
+        if result.status is Status.INFEASIBLE:
+            advice = "relax one, or allow more boxes"
+            raise BoxoptError(f"no model with n_boxes={result.max_boxes} meets the requirements; {advice}")
+        if result.boxes is None:
+            advice = " ".join(["raise time_limit or relax a requirement.", *result.notes])
+            raise BoxoptError(f"no model was found, though one may exist; {advice}")
         self.result_ = result
-        return boxes
+        return result.boxes
 
 
+@dataclass(eq=False, repr=False)
 class SparseBoxesClassifier(ExactBoxesClassifier):
     """A few short rules, as `boxopt fit` finds them: Exact Boxes with a cost on each condition.
 
@@ -539,76 +479,8 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
     ['heat ≥ 80']
     """
 
-    def __init__(
-        self,
-        n_boxes: int | Literal["auto"] = defaults.MAX_BOXES,
-        *,
-        negative_weight: float | Literal["balanced"] = "balanced",
-        box_cost: float = 0,
-        condition_cost: float | Literal["auto"] = defaults.CONDITION_COST,
-        min_recall: float | None = None,
-        min_precision: float | None = None,
-        max_false_alarms: float | None = None,
-        max_conditions: int | None = None,
-        max_flagged: float | str | None = None,
-        keep: Boxes | None = None,
-        ignore: Name | Iterable[Name] | None = None,
-        amount: Name | None = None,
-        only_above: Name | Iterable[Name] | None = None,
-        only_below: Name | Iterable[Name] | None = None,
-        condition_types: ConditionTypes = defaults.CONDITION_TYPES,
-        positive: Level | None = None,
-        formulation: str | Formulation = "auto",
-        solver: str = "auto",
-        start: Literal["polished", "fast", "none"] = "polished",
-        time_limit: float | Literal["auto"] | None = "auto",
-        gap: float = 0,
-        threads: int | None = None,
-        options: Mapping[str, Any] | None = None,
-        digits: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        super().__init__(
-            n_boxes=n_boxes,
-            negative_weight=negative_weight,
-            box_cost=box_cost,
-            condition_cost=condition_cost,
-            min_recall=min_recall,
-            min_precision=min_precision,
-            max_false_alarms=max_false_alarms,
-            max_conditions=max_conditions,
-            max_flagged=max_flagged,
-            keep=keep,
-            ignore=ignore,
-            amount=amount,
-            only_above=only_above,
-            only_below=only_below,
-            condition_types=condition_types,
-            positive=positive,
-            formulation=formulation,
-            solver=solver,
-            start=start,
-            time_limit=time_limit,
-            gap=gap,
-            threads=threads,
-            options=options,
-            digits=digits,
-            random_state=random_state,
-        )
-
-
-def _boxes_or_raise(result: Result) -> Boxes:
-    if result.boxes is not None:
-        return result.boxes
-    if result.status is Status.INFEASIBLE:
-        raise BoxoptError(
-            f"no model with n_boxes={result.max_boxes} meets the requirements; relax one, or allow more boxes"
-        )
-    raise BoxoptError(
-        " ".join(
-            [
-                "no model was found, though one may exist; raise time_limit or relax a requirement.",
-                *result.notes,
-            ]
-        )
-    )
+    n_boxes: int | Literal["auto"] = defaults.MAX_BOXES
+    _: KW_ONLY
+    condition_cost: float | Literal["auto"] = defaults.CONDITION_COST
+    condition_types: ConditionTypes = defaults.CONDITION_TYPES
+    time_limit: float | Literal["auto"] | None = "auto"

@@ -1,3 +1,5 @@
+"""The classifiers, alone and inside meta-estimators, which recode labels and rescale weights."""
+
 import pickle
 
 import numpy as np
@@ -6,8 +8,10 @@ import pytest
 import sklearn
 from sklearn.base import clone
 from sklearn.datasets import load_iris
+from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier, StackingClassifier, VotingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -21,9 +25,15 @@ from boxopt import (
     Problem,
     SparseBoxesClassifier,
     Status,
+    solve,
 )
+from boxopt.errors import InputWarning
 from boxopt.testing import brute_force
 from tests.support.problems import random_prices, random_table
+
+READINGS = np.random.default_rng(0).integers(0, 10, (200, 3)).astype(float)
+IS_FAULT = ((READINGS >= 3) & (READINGS <= 6))[:, :2].all(axis=1)
+STATES = np.where(IS_FAULT, "fault", "ok")
 
 
 @pytest.fixture(params=[FastBoxesClassifier, ExactBoxesClassifier])
@@ -63,11 +73,8 @@ def test_sparse_boxes_lets_the_costs_decide_how_many_boxes():
     y = (X[:, 0] > 0.9) | (X[:, 1] < 0.1)
     y[np.flatnonzero(~y)[0]] = True
     classifier = SparseBoxesClassifier(time_limit=None).fit(X, y)
-    assert (classifier.result_.max_boxes, classifier.boxes_.n_boxes, classifier.boxes_.n_conditions) == (
-        5,
-        2,
-        2,
-    )
+    assert classifier.result_.max_boxes == 5
+    assert (classifier.boxes_.n_boxes, classifier.boxes_.n_conditions) == (2, 2)
     assert classifier.get_params().keys() == ExactBoxesClassifier().get_params().keys()
 
 
@@ -174,8 +181,61 @@ def test_exact_boxes_is_optimal_for_its_settings(seed):
     assert problem.score(classifier.boxes_).loss == pytest.approx(problem.score(brute_force(problem, 2)).loss)
 
 
+def test_exact_boxes_gives_the_model_of_solve():
+    table, y = machines()
+    settings = {"condition_cost": 0.5, "max_flagged": "10%", "ignore": "Type", "amount": "Torque [Nm]"}
+    result = solve(Problem(table, y, **settings), 2, time_limit=None, threads=1, seed=3, digits=1)
+    classifier = ExactBoxesClassifier(2, time_limit=None, threads=1, random_state=3, digits=1, **settings)
+    assert classifier.fit(table, y).boxes_ == result.boxes
+
+
 def test_requirements_that_cannot_be_met_are_an_error():
     classifier = ExactBoxesClassifier(1, min_recall=1, max_false_alarms=0)
-    with pytest.raises(BoxoptError, match="no model with n_boxes=1 meets the requirements"):
+    with pytest.raises(BoxoptError, match="requirements"):
         classifier.fit([[1], [2], [3]], [1, 0, 1])
     assert not hasattr(classifier, "boxes_")
+
+
+def fast(**settings):
+    return FastBoxesClassifier(1, **settings)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        VotingClassifier([("boxes", fast())], voting="soft"),
+        StackingClassifier([("boxes", fast())], LogisticRegression(), cv=2),
+        BaggingClassifier(fast(), 3, random_state=0),
+        fast(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_recoded_labels_keep_the_rare_class_positive(model):
+    scores = cross_val_predict(model, READINGS, STATES, cv=2, method="predict_proba")[:, 0]
+    assert roc_auc_score(IS_FAULT, scores) > 0.99
+
+
+def test_a_positive_label_that_was_recoded_gives_a_warning():
+    with pytest.warns(InputWarning, match="rarer"):
+        voting = VotingClassifier([("boxes", fast(positive="fault"))]).fit(READINGS, STATES)
+    assert voting.predict(READINGS).tolist() == STATES.tolist()
+    assert fast(positive=1).fit(READINGS, (~IS_FAULT).astype(int)).boxes_.labels.positive == 1
+
+
+@pytest.mark.slow
+def test_weights_that_sum_to_one_give_the_rules_of_weights_of_one():
+    sparse = SparseBoxesClassifier(2, time_limit=None, threads=1)
+    plain = sparse.fit(READINGS, STATES).boxes_, sparse.predict_proba(READINGS)
+    assert plain[0].n_conditions == 4
+    assert sparse.fit(READINGS, STATES, np.full(len(STATES), 1 / len(STATES))).boxes_ == plain[0]
+    assert sparse.predict_proba(READINGS) == pytest.approx(plain[1])
+    assert (
+        AdaBoostClassifier(sparse, n_estimators=1, random_state=0).fit(READINGS, STATES).estimators_[0].boxes_
+        == plain[0]
+    )
+
+
+def test_a_weight_of_two_stays_the_row_twice_beside_fractions():
+    weighted = Problem([[1], [2], [3]], [1, 1, 0], condition_cost="auto", sample_weight=[2, 0.1, 0.1])
+    twice = Problem([[1], [1], [2], [3]], [1, 1, 1, 0], condition_cost="auto", sample_weight=[1, 1, 0.1, 0.1])
+    assert weighted.condition_cost == twice.condition_cost == pytest.approx(0.25 * 2.1**0.5)
