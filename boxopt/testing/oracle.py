@@ -78,7 +78,7 @@ def brute_force(problem: Problem, n_boxes: int) -> Boxes | None:
     if kept.n_boxes > n_boxes or most < 0:
         return None
 
-    models = [_Choice(_to_bitset(problem.contains(kept).any(axis=0)), 0, ())]
+    models = [_Choice(_to_bitset(np.logical_or.reduce(problem.contains(kept))), 0, ())]
     candidates = list(models)
     boxes = _boxes(problem, most) if n_boxes > kept.n_boxes else []
     for _ in range(min(n_boxes - kept.n_boxes, int(problem.y.sum()))):

@@ -1,11 +1,11 @@
 """Every model of a tiny table, from the definitions alone. No reduction is made."""
 
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from boxopt import Interval, LevelSet, Problem
+from boxopt import Problem
 from boxopt.testing.oracle import conditions_on
 
 
@@ -22,21 +22,9 @@ def tiny_problem(seed, n_rows=10, n_values=3, **settings):
     return Problem(X, np.arange(n_rows) < n_rows // 2, sample_weight=weights, **costs | settings)
 
 
-def _conditions(problem, j):
-    if problem.condition_types == "all":
-        return list(conditions_on(problem, j))
-    feature, column = problem.features[j], problem.X[:, j]
-    if feature.kind == "category":
-        sizes = range(1, len(feature.levels) + 1)
-        return [LevelSet(j, named) for size in sizes for named in combinations(feature.levels, size)]
-    values = np.unique(column[~np.isnan(column)]).tolist()
-    ends = product([-np.inf, *values], [np.inf, *values])
-    return [Interval(j, low, high) for low, high in ends if low <= high and (low, high) != (-np.inf, np.inf)]
-
-
 def every_box(problem):
     """Each box, and the rows that it holds."""
-    options = [[None, *_conditions(problem, j)] for j in range(problem.n_features)]
+    options = [[None, *conditions_on(problem, j)] for j in range(problem.n_features)]
     boxes = [tuple(filter(None, parts)) for parts in product(*options)]
     return boxes, problem.contains(problem.make_boxes(boxes))
 
