@@ -1,5 +1,4 @@
 import json
-import math
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from boxopt.cli.destination import check_destination
+from boxopt.cli.experiment import duration
 from boxopt.cli.options import (
     ColumnOptions,
     ComparisonOptions,
@@ -25,9 +25,7 @@ from boxopt.errors import InputError
 from boxopt.runtime.files import picture_format, write_text
 
 if TYPE_CHECKING:
-    from boxopt.experiments.comparison.plan import Plan
-    from boxopt.experiments.comparison.rows import Comparison
-    from boxopt.output.terminal import Page
+    from boxopt.experiments.comparison import ComparisonPlan
 
 Csv = Annotated[str | None, option("--csv", "FILE", "Save the rows, with every column, in this file.")]
 Picture = Annotated[
@@ -65,72 +63,47 @@ def compare(
 
     from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
-    from boxopt.experiments.comparison import save_plot, to_csv, to_dict
-    from boxopt.experiments.comparison.plan import make_plan
-    from boxopt.experiments.comparison.runs import run_comparison
+    from boxopt.experiments.comparison import plan_comparison, run_comparison
+    from boxopt.experiments.report.pictures import save_comparison
+    from boxopt.output.document import to_terminal
 
+    job = load_input(data, file, columns, conditions, costs, requirements)
     # A user's file may print as it loads.
     with redirect_stdout(sys.stderr):
-        plan = make_plan(**arguments)
-    job = load_input(data, file, columns, conditions, costs, requirements)
+        plan = plan_comparison(job.problem, **arguments)
     print_problem(job, as_json, formulation=next(iter(plan.custom), None))
-    _announce_runs(plan, as_json)
+    _announce_runs(plan, search.time_limit, as_json)
     with monitoring("starting") as monitor:
-        comparison = run_comparison(job.problem, plan, monitor.update, monitor.note)
-    comparison = replace(comparison, notes=job.notes + comparison.notes)
+        comparison = run_comparison(plan, monitor.update, monitor.note)
+    comparison = replace(comparison, notes=job.notes)
     # Should one output fail, the others still hold the work.
     try:
         if csv is not None:
-            write_text(csv, to_csv(comparison))
+            write_text(csv, comparison.to_csv())
             print_err(f"Saved the rows to {one_line(csv)}")
     finally:
         try:
-            print_out(json.dumps(to_dict(comparison), allow_nan=False) if as_json else str(_page(comparison)))
+            print_out(
+                json.dumps(comparison.to_dict(), allow_nan=False)
+                if as_json
+                else "\n" + to_terminal(comparison.blocks())
+            )
         finally:
             if plot is not None:
-                save_plot(comparison, plot)
+                save_comparison(comparison, plot)
                 print_err(f"Saved the picture to {one_line(plot)}")
     if all(group.best_loss is None for group in comparison.groups):
         raise typer.Exit(1)
 
 
-def _announce_runs(plan: "Plan", as_json: bool) -> None:
-    from boxopt.output.terminal import Page
-    from boxopt.runtime import text as numbers
+def _announce_runs(plan: "ComparisonPlan", limit: float, as_json: bool) -> None:
+    from boxopt.output.document import Facts, to_terminal
+    from boxopt.runtime.text import counted
 
-    n_runs = sum(run.error is None for run in plan.runs)
-    runs = f"the heuristics, then {numbers.counted(n_runs, 'solver run')} of up to {plan.time_limit:g} s"
-    page = Page(for_stderr=as_json)
+    n_runs = counted(sum("solver" in run for run in plan.runnable), "solver run")
+    runs = f"the heuristics, then {n_runs} of up to {limit:g} s: {duration(plan.longest_seconds)} at most"
     # As wide as the longest heading above it.
-    page.add_facts({"Runs".ljust(len("Positive")): f"{runs}: {_duration(plan.longest_seconds)} at most"})
-    (print_err if as_json else print_out)(str(page))
-    for reason in dict.fromkeys(str(run.error) for run in plan.runs if run.error):
+    facts = Facts({"Runs".ljust(len("Positive")): runs})
+    (print_err if as_json else print_out)(to_terminal([facts], sys.stderr if as_json else sys.stdout))
+    for reason in plan.absent.values():
         print_note(f"Some runs are left out, as {reason}")
-
-
-def _duration(seconds: float) -> str:
-    if seconds <= 90:
-        return f"about {math.ceil(seconds)} s"
-    if seconds <= 2 * 3600:
-        return f"about {math.ceil(seconds / 60)} min"
-    return f"about {seconds / 3600:,.1f} h"
-
-
-def _page(comparison: "Comparison") -> "Page":
-    from boxopt.experiments.comparison.findings import findings
-    from boxopt.experiments.comparison.tables import LEGEND, group_tables
-    from boxopt.output.terminal import Page
-
-    page = Page()
-    for group in comparison.groups:
-        for table in group_tables(group, comparison.max_boxes):
-            page.add_gap()
-            page.add_table(table)
-    page.add_gap()
-    for paragraph in LEGEND:
-        page.add_paragraph(paragraph, "dim")
-    page.add_gap()
-    page.add_paragraph("Findings", "bold")
-    for sentence in findings(comparison):
-        page.add_paragraph(sentence, indent="  ")
-    return page

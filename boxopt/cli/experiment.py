@@ -1,20 +1,23 @@
 import json
+import math
 import sys
+import time
 from collections import Counter
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 
 from boxopt.cli.options import Json, option
 from boxopt.cli.parsing import number
-from boxopt.cli.streams import one_line, print_err, print_note, print_out
+from boxopt.cli.streams import is_terminal, one_line, print_err, print_note, print_out
 
 if TYPE_CHECKING:
     from boxopt.experiments.runner import Experiment
 
 _SOME_FAILED = 1
 _MAX_REASONS = 5
+_SECONDS_BETWEEN_LINES = 10
 
 
 def experiment(
@@ -83,7 +86,6 @@ def experiment(
 
 
 def _forecast(work: "Experiment", n_parallel: int) -> str:
-    from boxopt.cli.run_progress import duration
     from boxopt.experiments.runner import longest_seconds
 
     longest = duration(longest_seconds(work.to_do, n_parallel))
@@ -91,9 +93,7 @@ def _forecast(work: "Experiment", n_parallel: int) -> str:
 
 
 def _run(work: "Experiment", n_workers: int | None, scheduler: str | None) -> None:
-    from boxopt.cli.run_progress import RunProgress
-
-    with RunProgress(len(work.to_do)) as progress:
+    with _RunProgress(len(work.to_do)) as progress:
 
         def begin(n_parallel: int) -> None:
             print_err(_forecast(work, n_parallel))
@@ -119,3 +119,57 @@ def _summary_lines(work: "Experiment", summary: dict[str, Any]) -> list[str]:
     if skipped_data := work.plan.skipped_data:
         lines.append(f"Left out for want of data: {one_line(', '.join(skipped_data))}.")
     return [*lines, f"Wrote report.md, report.html and the tables in {one_line(work.store.folder)}"]
+
+
+def duration(seconds: float) -> str:
+    """The time in words. It is rounded up, because it is shown as an upper limit."""
+    if seconds < 100:
+        return f"{math.ceil(seconds)} s"
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
+
+
+class _RunProgress:
+    """Shows a progress bar on a terminal, and elsewhere prints a line every few seconds."""
+
+    def __init__(self, total: int) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+        self.count = self._failed = 0
+        self._total = total
+        self._started_at = self._printed_at = time.monotonic()
+        console = Console(stderr=True)
+        columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+        self._is_live = is_terminal(sys.stderr) and console.is_interactive
+        self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=2)
+        self._task = self._bar.add_task("", total=total)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        if self._is_live:
+            self._bar.start()
+            # Were the process killed, a hidden cursor would stay hidden.
+            self._bar.console.show_cursor()
+
+    def stop(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def add(self, *, has_failed: bool) -> None:
+        self.count += 1
+        self._failed += has_failed
+        failures = f"{self._failed:,} failed" if self._failed else ""
+        self._bar.update(self._task, completed=self.count, description=failures)
+        now = time.monotonic()
+        is_due = now - self._printed_at >= _SECONDS_BETWEEN_LINES or self.count in (1, self._total)
+        if is_due and not self._is_live:
+            self._printed_at = now
+            print_err(
+                f"{now - self._started_at:7.0f} s  {self.count:,} of {self._total:,}  {failures}".rstrip()
+            )

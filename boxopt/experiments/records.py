@@ -14,6 +14,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -159,6 +160,14 @@ class Run(Struct):
 FORMAT = "boxopt-run"
 VERSION = 1
 Record = dict[str, Any]
+
+
+class Outcome(StrEnum):
+    """How a run ended. It is skipped if its solver or library is unavailable."""
+
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
 
 
 class DamagedRecordError(InputError):

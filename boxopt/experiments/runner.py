@@ -14,9 +14,9 @@ from boxopt.boxes import Boxes
 from boxopt.errors import InputError, UnavailableError, checked_count, checked_threads
 from boxopt.experiments.cluster import run_on_cluster
 from boxopt.experiments.datasets import Dataset, load_dataset, read_reference
-from boxopt.experiments.records import DamagedRecordError, Record, Store, runs_frame
+from boxopt.experiments.records import DamagedRecordError, Outcome, Record, Store, runs_frame
 from boxopt.experiments.report import write_report
-from boxopt.experiments.runs import Job, Outcome, PluginFile, loaded_settings, why_not_split
+from boxopt.experiments.runs import Job, PluginFile, loaded_settings, why_not_split
 from boxopt.experiments.spec import Settings, Spec, read_spec
 from boxopt.experiments.workers import run_locally
 from boxopt.formulations.contract import find_extensions
@@ -24,6 +24,7 @@ from boxopt.formulations.lookup import find_formulation
 from boxopt.output.csv_file import csv_of_frame
 from boxopt.runtime.files import PathLike, resolve_path, write_text
 from boxopt.runtime.plugins import is_plugin, read_plugin
+from boxopt.search.fast_boxes import N_FOLDS
 from boxopt.solvers.lookup import find_solver
 from boxopt.solving.api import WARM_STARTS
 from boxopt.solving.native import is_native
@@ -75,6 +76,11 @@ def _warnings(plan: Plan) -> Iterator[str]:
         for job in plan.jobs
     ):
         yield "A start of your own may have seen the rows that a fold holds out, and so flatter its score."
+    if any(
+        job.settings.get("inner_folds", N_FOLDS) != N_FOLDS and job.settings["boxes"] != "auto"
+        for job in plan.jobs
+    ):
+        yield 'inner_folds has no effect on the runs whose boxes are not "auto".'
     if plan.reference is None:
         return
     if len({job.settings["negative_weight"] for job in plan.jobs}) < 2:

@@ -37,6 +37,7 @@ from boxopt.tables.delimited import detect_encoding
 Settings = dict[str, Any]
 Check = Callable[[str, Any], Any]
 
+HEURISTICS = ("fast", "polished")
 REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions", "max_flagged")
 _BACKSLASH_ADVICE = "a backslash between double quotes is an escape, so write paths with /"
 _MAX_SECONDS = 10**9
@@ -76,8 +77,7 @@ _SPARSE: Settings = {
     "time_limit": float(defaults.TIME_LIMIT),
 }
 DEFAULTS: Mapping[str, Settings] = {
-    "fast": _HEURISTIC,
-    "polished": _HEURISTIC,
+    **dict.fromkeys(HEURISTICS, _HEURISTIC),
     "exact": _EXACT,
     "sparse": _SPARSE,
     # It stops by itself, so its time limit says only when a run is given up.
@@ -216,6 +216,7 @@ def _effective_settings(chosen: Settings) -> Settings:
     if settings.get("condition_types") == "basic":
         # Records from before this setting keep their keys.
         del settings["condition_types"]
+    # Stored records of the method "fast" have inner folds in their keys, whatever their boxes.
     if settings["method"] != "fast" and settings.get("boxes") != "auto":
         settings.pop("inner_folds", None)
     if settings.get("solver") == "auto":
@@ -489,7 +490,7 @@ def _check_used(axes: Axes, blocks: Sequence[Block]) -> None:
             method == "fast" or "auto" in given.get("boxes", [DEFAULTS[method]["boxes"]])
             for method, given in users
         ):
-            raise InputError('inner_folds has no effect unless boxes is "auto" or the method is fast')
+            raise InputError('inner_folds has no effect unless boxes is "auto"')
 
 
 def _check_native(axes: Axes) -> None:

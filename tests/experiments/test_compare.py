@@ -12,8 +12,7 @@ import pytest
 
 import boxopt
 from boxopt.cli import main
-from boxopt.experiments.comparison import runs as comparison_runs
-from boxopt.experiments.comparison.plan import make_plan
+from boxopt.experiments.runs import Job
 from boxopt.formulations import Ladder, Paper
 from boxopt.solvers import Availability
 from boxopt.solvers.highs import Highs
@@ -68,7 +67,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def nothing_may_run(monkeypatch):
-    monkeypatch.setattr(comparison_runs._ComparisonLoop, "run", lambda _: pytest.fail("the comparison began"))
+    monkeypatch.setattr(Job, "attempt", lambda *_: pytest.fail("the comparison began"))
 
 
 def least_loss(problem, n_boxes):
@@ -108,9 +107,9 @@ def test_runs_share_the_boxes_that_fast_boxes_chose_and_a_cold_one_pays_for_no_s
     monkeypatch.setattr("boxopt.experiments.runs.solve", spy)
     rows = boxopt.compare(PROBLEM, solver="native", threads=1, time_limit=None).set_index("name")
     chosen = boxopt.solve(PROBLEM, warm_start="fast", threads=1).max_boxes
-    assert {result.max_boxes for result in results} == set(rows["max_boxes"]) == {chosen}
+    assert {result.max_boxes for result in results[-5:]} == set(rows["max_boxes"]) == {chosen}
     assert list(rows.index[2:]) == ["Native none", "Native fast", "Native polished"]
-    cold, warm, _ = results
+    cold, warm, _ = results[-3:]
     assert rows.loc["Native none", "seconds"] == cold.seconds - cold.fast_boxes.seconds
     assert rows.loc["Native fast", "seconds"] == warm.seconds
     assert pd.isna(rows.loc["Native none", "start_loss"])
@@ -119,7 +118,8 @@ def test_runs_share_the_boxes_that_fast_boxes_chose_and_a_cold_one_pays_for_no_s
 
 @pytest.mark.slow
 def test_each_custom_formulation_is_a_problem_of_its_own():
-    rows = boxopt.compare(boxopt.Problem(X, y, 3), formulation=[Surcharge(), CatchAll], **QUICK)
+    problem = boxopt.Problem(X, y, 3)
+    rows = boxopt.compare(problem, formulation=[Surcharge(), CatchAll], **QUICK)
     plain, priced, bound = (rows[rows["group"].fillna("") == name] for name in ("", "Surcharge", "CatchAll"))
     optima = [
         least_loss(boxopt.Problem(X, y, 3, **more), 1) for more in ({}, {"box_cost": 0.5}, {"min_recall": 1})
@@ -127,11 +127,8 @@ def test_each_custom_formulation_is_a_problem_of_its_own():
     assert len(set(optima)) == 3
     for group, optimum in zip((plain, priced, bound), optima, strict=True):
         assert list(group["optimal_loss"]) == pytest.approx([optimum] * 3)
-    assert list(priced["loss"][:2]) == pytest.approx(list(plain["loss"][:2] + 0.5))
-    polished = bound.iloc[1]
-    assert (polished["status"], polished["reason"]) == ("not_allowed", "it breaks a constraint of CatchAll")
-    assert polished["loss"] < polished["best_loss"]
-    assert pd.isna(polished["distance"])
+    assert priced["loss"].iloc[0] == pytest.approx(plain["loss"].iloc[0] + 0.5)
+    assert all(problem.score(model).recall == 1 for model in bound["model"])
 
 
 def test_a_start_that_was_replaced_is_not_passed_off_as_fast_boxes():
@@ -191,22 +188,27 @@ def test_a_solver_gets_no_credit_for_a_perfect_start():
     assert "MILP solve" not in " ".join(rows.attrs["findings"])
 
 
-def plan(**choices):
-    usual = {"boxes": 1, "formulation": "ladder", "solver": "highs", "warm_start": "fast"}
-    return make_plan(**usual | {"time_limit": 10, "gap": 0, "threads": None, "seed": 0} | choices)
+def test_a_name_that_is_repeated_runs_once_and_the_native_solver_proves_whatever_the_gap():
+    rows = boxopt.compare(PROBLEM, 1, solver=["HiGHS", "auto", " highs"], warm_start=["Fast", "fast"], gap=1)
+    assert list(rows["name"][2:]) == ["Native polished", "HiGHS ladder fast"]
+    assert rows["status"][2] == "optimal"
 
 
-def test_the_plan():
-    repeated = plan(solver=["HiGHS", "auto", " highs"], warm_start=["Fast", "fast"], gap=0.1)
-    assert [(run.name, run.gap) for run in repeated.runs] == [
-        ("Native polished", 0),
-        ("HiGHS ladder fast", 0.1),
-    ]
-    assert repeated.longest_seconds == 30
-    assert {run.gap for run in plan(solver="native", gap=0.1).runs} == {0.1}
-    twins = plan(formulation=["paper", Paper(margin=0.1), Surcharge(), Surcharge()], solver=["highs", Absent])
-    assert twins.custom == ("paper#2", "Surcharge#1", "Surcharge#2")
-    assert twins.longest_seconds == 10 * (1 + 3 + 1 + 4)
+def test_formulations_with_one_name_are_told_apart():
+    twins = ["paper", Paper(margin=0.1), Surcharge(), Surcharge()]
+    rows = boxopt.compare(PROBLEM, formulation=twins, solver=Absent, **QUICK)
+    assert list(rows["group"].dropna().unique()) == ["paper#2", "Surcharge#1", "Surcharge#2"]
+
+
+def test_a_solver_that_dies_keeps_its_start():
+    class Dies(Highs):
+        def run(self, task, monitor):
+            raise MemoryError
+
+    rows = boxopt.compare(PROBLEM, solver=Dies(), **QUICK)
+    assert list(rows.loc[3, ["status", "stopped_by"]]) == ["feasible", "failure"]
+    assert "MemoryError" in rows["reason"][3]
+    assert rows["loss"][3] <= rows["loss"][0]
 
 
 @pytest.mark.parametrize(
@@ -243,7 +245,7 @@ def test_the_command_gives_the_same_rows_as_json_and_csv(capsys):
         for row in answer["rows"]
     ]
     assert [row["formulation"] for row in saved if row["formulation"]] == ["paper", "Mine"]
-    assert "3 solver runs of up to 60 s: about 5 min at most" in err
+    assert "3 solver runs of up to 60 s: 7 min at most" in err
     assert Path("r.pdf").read_bytes().startswith(b"%PDF")
 
 

@@ -6,34 +6,41 @@ from dataclasses import replace
 
 import pytest
 
-from boxopt.experiments.comparison import to_csv, to_dict
-from boxopt.experiments.comparison.findings import findings
-from boxopt.experiments.comparison.plot import comparison_figure
-from boxopt.experiments.comparison.rows import Comparison, Row
-from boxopt.experiments.comparison.tables import group_tables
-from boxopt.output.terminal import Page
-from boxopt.result import Progress
+from boxopt import Problem
+from boxopt.experiments.report.comparison import Comparison
+from boxopt.experiments.report.pictures import comparison_figure
+from boxopt.output.document import Table, to_text
+from tests.support.run_records import heuristic, lost, solved
+
+PROBLEM = Problem([[0], [1]], [0, 1])
 
 
-def run_row(start, loss, loss_bound, seconds, solver="highs", **more):
-    status = "optimal" if loss == loss_bound else "feasible"
-    points = (Progress(1, "solving", 2 * loss, 0), Progress(seconds, "solving", loss, loss_bound))
-    figures = {"loss": loss, "objective": 100 - loss, "loss_bound": loss_bound, "bound": 100 - loss_bound}
-    figures |= {"start_loss": None if start == "none" else 2 * loss, "seconds": seconds, "trajectory": points}
-    return Row(f"{solver} ladder {start}", "exact", status, None, solver, "ladder", start, **figures | more)
+def run_row(start, loss, loss_bound, seconds, solver="highs", *, start_loss=None, found_in="solving", **more):
+    """The run has twice its final loss after a second, unless its start is given."""
+    record = solved("a", loss, loss_bound, seconds, solver=solver, warm_start=start, boxes=2, **more)
+    first = None if loss is None else start_loss or 2 * loss
+    points = [(1, "Fast Boxes", first, None)] * (start != "none")
+    points += [(1, "solving", first, 0), (seconds, found_in, loss, loss_bound)]
+    names = ("seconds", "stage", "loss", "loss_bound")
+    record["solve"]["trajectory"] = [dict(zip(names, point, strict=True)) for point in points]
+    return record | {"objective": loss and 100 - loss}
 
 
 def invented(*runs):
     heuristics = [
-        Row(name, method, "feasible", loss=loss, seconds=1, trajectory=(Progress(1, name, loss, None),))
-        for name, method, loss in (("Fast Boxes", "fast", 20), ("Polished start", "polished", 16))
+        heuristic("a", loss, method, seconds=1, boxes=2) | {"model": PROBLEM.make_boxes().to_dict()}
+        for method, loss in (("fast", 20), ("polished", 16))
     ]
-    return Comparison.of([*heuristics, *runs], 2, 10, False, ())
+    return Comparison.of([*heuristics, *runs], PROBLEM, (), False)
+
+
+def findings(comparison):
+    return comparison.to_dict()["findings"]
 
 
 def test_the_best_known_loss_is_not_passed_off_as_the_optimum():
     comparison = invented(run_row("none", 12, 3, 10), run_row("fast", 10, 4, 5))
-    records = comparison.records()
+    records = comparison.to_dict()["rows"]
     assert {(each["distance"], each["optimal_loss"], each["best_loss"]) for each in records} == {
         (None, None, 10)
     }
@@ -44,12 +51,12 @@ def test_the_best_known_loss_is_not_passed_off_as_the_optimum():
     assert "No run proved the optimum" in told
     assert "The best loss found is 10.00, and none can be below 4.00." in told
     assert "10.00 (50.0%) less than Fast Boxes and 6.00 (37.5%) less than the polished start" in told
-    assert "not proved optimal" in group_tables(comparison.groups[0], 2)[-1].footnotes[0]
+    assert "not proved optimal" in to_text(comparison.blocks())
 
 
 def test_a_proof_that_another_row_refutes_is_dropped():
-    infeasible = Row("liar", "exact", "infeasible", solver="liar", seconds=1)
-    records = invented(run_row("none", 12, 12, 2), infeasible, run_row("fast", 10, 4, 5)).records()
+    infeasible = run_row("none", None, None, 1, "liar", status="infeasible")
+    records = invented(run_row("none", 12, 12, 2), infeasible, run_row("fast", 10, 4, 5)).to_dict()["rows"]
     assert [each["status"] for each in records[2:]] == ["feasible", "no_solution", "feasible"]
     assert {(each["optimal_loss"], each["time_to_proof"]) for each in records} == {(None, None)}
     assert records[2]["bound"] is None
@@ -80,8 +87,9 @@ def test_a_milp_gets_no_credit_for_its_start_or_for_finishing():
 
     assert "That model was its start." in told(run_row("fast", 16, 2, 9, start_loss=16))
     assert "its start" not in told(run_row("fast", 15, 2, 9, start_loss=16))
-    tidied = (Progress(1, "solving", 20, 0), Progress(9, "finishing", 15, 2))
-    assert "the solver found none better" in told(run_row("fast", 15, 2, 9, start_loss=20, trajectory=tidied))
+    assert "the solver found none better" in told(
+        run_row("fast", 15, 2, 9, start_loss=20, found_in="finishing")
+    )
 
 
 def test_a_run_far_worse_than_the_heuristics_is_named_and_does_not_flatten_the_plot():
@@ -106,21 +114,22 @@ def test_a_plot_of_24_runs_has_every_run_and_line_within_its_axes():
 
 def test_large_figures_still_fit_80_columns():
     run = run_row("polished", 1_234_567.5, 1_000_000, 9, "gurobi", nodes=12_345_678)
-    tables = group_tables(Comparison.of([run], 2, 10, False, ()).groups[0], 2)
-    page = Page()
-    for table in tables:
-        page.add_table(replace(table, footnotes=()))
-    assert max(map(len, str(page).splitlines())) <= 80
-    assert {"Status", "Loss", "Objective", "Bound", "Gap", "Distance"} < set(str(page).split())
+    tables = [block for block in invented(run).blocks() if isinstance(block, Table)]
+    text = to_text([replace(table, footnotes=()) for table in tables])
+    assert max(map(len, text.splitlines())) <= 80
+    assert {"Status", "Loss", "Objective", "Bound", "Gap", "Distance"} < set(text.split())
 
 
 def test_users_text_stays_text(tmp_path):
     name = '=HYPERLINK("x"), $\\oops$ \x1b[31m'
-    comparison = invented(replace(run_row("none", -5, -5, 2, name), reason="@reason\nmore"))
-    saved = list(csv.DictReader(io.StringIO(to_csv(comparison), newline="")))[2]
-    assert (saved["solver"], saved["reason"], saved["loss"]) == (f"'{name}", "'@reason\nmore", "-5")
-    for table in group_tables(comparison.groups[0], 2):
-        assert all(text.isprintable() for text in (*(row[0] for row in table.rows), *table.footnotes))
+    comparison = invented(run_row("none", -5, -5, 2, name), lost("a", "exact", reason="@reason\nmore"))
+    solved_row, failed = list(csv.DictReader(io.StringIO(comparison.to_csv(), newline="")))[2:]
+    assert (solved_row["solver"], solved_row["loss"], failed["reason"]) == (
+        f"'{name}",
+        "-5",
+        "'@reason\nmore",
+    )
+    assert all(line.isprintable() for line in to_text(comparison.blocks()).split("\n"))
     assert "\x1b" not in " ".join(findings(comparison))
-    assert to_dict(comparison)["rows"][2]["solver"] == name
+    assert comparison.to_dict()["rows"][2]["solver"] == name
     comparison_figure(comparison).savefig(tmp_path / "runs.png")

@@ -57,6 +57,7 @@ def solved(data, loss, bound, seconds=1.0, *, nodes=0, custom=False, status=None
     """Proved if the bound is the loss. The model arrives halfway, and the solver takes half the time."""
     solve = {
         "status": status or ("no_solution" if loss is None else "optimal" if loss == bound else "feasible"),
+        "bound": None if bound is None else 100 - bound,
         "loss_bound": bound,
         "gap": relative_gap(loss, bound),
         "tolerance": 1e-6,

@@ -15,8 +15,10 @@ from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.records import Record, runs_frame
 from boxopt.experiments.report import cells
 from boxopt.experiments.report.cells import Measure
+from boxopt.experiments.spec import REQUIREMENTS
 from boxopt.experiments.statistics import distance, primal_integral
 from boxopt.runtime import text as numbers
+from boxopt.runtime.states import Phase
 
 OWN_METHODS = {
     "fast": "Fast Boxes",
@@ -25,7 +27,6 @@ OWN_METHODS = {
     "sparse": "Sparse Boxes",
     "fit": "boxopt fit",
 }
-REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions", "max_flagged")
 PROBLEM_SETTINGS = ("negative_weight", "box_cost", "condition_cost", "condition_types", *REQUIREMENTS)
 """The settings that define the problem, apart from the number of boxes."""
 SEARCH_SETTINGS = (
@@ -189,7 +190,13 @@ def _trajectory(record: Record) -> list[dict[str, Any]]:
     if record["solve"]:
         return list(record["solve"]["trajectory"])
     is_usable = record["loss"] is not None and record.get("meets_requirements") is not False
-    return [{"seconds": record["seconds"], "loss": record["loss"]}] if is_usable else []
+    point = {
+        "seconds": record["seconds"],
+        "stage": Phase.FINISHING.value,
+        "loss": record["loss"],
+        "loss_bound": None,
+    }
+    return [point] if is_usable else []
 
 
 TIME_SHIFT, NODE_SHIFT = 0.1, 10
@@ -214,19 +221,25 @@ INTEGRAL = Measure("primal integral", cells.seconds)
 
 
 def score_runs(tried: pd.DataFrame) -> pd.DataFrame:
-    """Add columns for what each run proved and its distance from the best loss. A failed run has no model."""
-    runs = tried[tried["method"].isin(list(OWN_METHODS))].copy()
-    runs["loss"] = runs["loss"].where(runs["has_model"])
-    runs["is_solve"] = runs["solver"] != ""
-    runs["is_plain"] = runs["formulation"].isin(PLAIN_FORMULATIONS)
+    """`judged`, for the runs of boxopt's own methods, whose records show which problem each one poses."""
+    runs = tried[tried["method"].isin(list(OWN_METHODS))]
+    is_plain = runs["formulation"].isin(PLAIN_FORMULATIONS)
     # Another objective, or a further constraint, makes another problem.
     has_own_objective = runs["formulation"].isin(
         runs["formulation"][runs["custom_objective"] | runs["constrained"]]
     )
-    has_own_objective &= ~runs["is_plain"]
     bases = pd.Series(map(str.removesuffix, runs["formulation"], runs["extension"]), runs.index, dtype=object)
     own_problem = runs["extension"].where(bases.str.strip().isin(PLAIN_FORMULATIONS), runs["formulation"])
-    runs["objective_of"] = own_problem.where(has_own_objective, "")
+    return judged(runs, is_plain, own_problem.where(has_own_objective & ~is_plain, ""))
+
+
+def judged(runs: pd.DataFrame, is_plain: pd.Series, objective_of: pd.Series) -> pd.DataFrame:
+    """Add columns for what each run proved and its distance from the best loss. A failed run has no model.
+
+    `is_plain` marks the built-in formulations. `objective_of` names any other problem that a run poses.
+    """
+    runs = runs.assign(is_plain=is_plain, objective_of=objective_of, is_solve=runs["solver"] != "")
+    runs["loss"] = runs["loss"].where(runs["has_model"])
     runs["k"] = _number_of_boxes(runs)
     runs["problem"] = runs.groupby(["data", *_PROBLEM]).ngroup()
     by_instance = [runs["problem"], runs["k"]]
@@ -239,7 +252,7 @@ def score_runs(tried: pd.DataFrame) -> pd.DataFrame:
     runs["is_refuted"] = claimed > runs["covered_loss"] + slack
     runs["is_proved"] = runs["status"].isin(["optimal", "infeasible"]) & ~runs["is_refuted"]
     # A custom formulation may rule out models, so its bound says nothing of the plain problem.
-    is_valid_bound = (runs["is_plain"] | has_own_objective) & ~runs["is_refuted"]
+    is_valid_bound = (is_plain | (objective_of != "")) & ~runs["is_refuted"]
     runs["best_bound"] = claimed.where(is_valid_bound).groupby(by_instance).transform("max")
     is_settled = (runs["is_proved"] & is_valid_bound).groupby(by_instance).transform("any")
     runs["has_optimum"] = is_settled & runs["best_loss"].notna()
