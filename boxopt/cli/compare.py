@@ -1,4 +1,3 @@
-import json
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -18,18 +17,19 @@ from boxopt.cli.options import (
     FileOptions,
     Json,
     RequirementOptions,
-    option,
+    output_option,
 )
-from boxopt.cli.streams import one_line, print_err, print_note, print_out
+from boxopt.cli.streams import print_blocks, print_json, print_note, print_saved
 from boxopt.errors import InputError
 from boxopt.runtime.files import picture_format, write_text
+from boxopt.runtime.text import counted
 
 if TYPE_CHECKING:
     from boxopt.experiments.comparison import ComparisonPlan
 
-Csv = Annotated[str | None, option("--csv", "FILE", "Save the rows, with every column, in this file.")]
+Csv = Annotated[str | None, output_option("--csv", "FILE", "Save the rows, with every column, in this file.")]
 Picture = Annotated[
-    str | None, option("--plot", "FILE", "Draw loss and bound over time in a .png, .svg or .pdf file.")
+    str | None, output_option("--plot", "FILE", "Draw loss and bound over time in a .png, .svg or .pdf file.")
 ]
 
 
@@ -65,14 +65,16 @@ def compare(
     from boxopt.cli.progress import monitoring
     from boxopt.experiments.comparison import plan_comparison, run_comparison
     from boxopt.experiments.report.pictures import save_comparison
-    from boxopt.output.document import to_terminal
 
     job = load_input(data, file, columns, conditions, costs, requirements)
     # A user's file may print as it loads.
     with redirect_stdout(sys.stderr):
         plan = plan_comparison(job.problem, **arguments)
-    print_problem(job, as_json, formulation=next(iter(plan.custom), None))
-    _announce_runs(plan, search.time_limit, as_json)
+    print_problem(
+        job, as_json, formulation=next(iter(plan.custom), None), more={"Runs": _runs(plan, search.time_limit)}
+    )
+    for reason in plan.absent.values():
+        print_note(f"Some runs are left out, as {reason}")
     with monitoring("starting") as monitor:
         comparison = run_comparison(plan, monitor.update, monitor.note)
     comparison = replace(comparison, notes=job.notes)
@@ -80,30 +82,21 @@ def compare(
     try:
         if csv is not None:
             write_text(csv, comparison.to_csv())
-            print_err(f"Saved the rows to {one_line(csv)}")
+            print_saved("the rows", csv)
     finally:
         try:
-            print_out(
-                json.dumps(comparison.to_dict(), allow_nan=False)
-                if as_json
-                else "\n" + to_terminal(comparison.blocks())
-            )
+            if as_json:
+                print_json(comparison.to_dict())
+            else:
+                print_blocks(comparison.blocks(), after_gap=True)
         finally:
             if plot is not None:
                 save_comparison(comparison, plot)
-                print_err(f"Saved the picture to {one_line(plot)}")
+                print_saved("the picture", plot)
     if all(group.best_loss is None for group in comparison.groups):
         raise typer.Exit(1)
 
 
-def _announce_runs(plan: "ComparisonPlan", limit: float, as_json: bool) -> None:
-    from boxopt.output.document import Facts, to_terminal
-    from boxopt.runtime.text import counted
-
+def _runs(plan: "ComparisonPlan", limit: float) -> str:
     n_runs = counted(sum("solver" in run for run in plan.runnable), "solver run")
-    runs = f"the heuristics, then {n_runs} of up to {limit:g} s: {duration(plan.longest_seconds)} at most"
-    # As wide as the longest heading above it.
-    facts = Facts({"Runs".ljust(len("Positive")): runs})
-    (print_err if as_json else print_out)(to_terminal([facts], sys.stderr if as_json else sys.stdout))
-    for reason in plan.absent.values():
-        print_note(f"Some runs are left out, as {reason}")
+    return f"the heuristics, then {n_runs} of up to {limit:g} s: {duration(plan.longest_seconds)} at most"

@@ -4,13 +4,15 @@ import sys
 import time
 from collections import Counter
 from contextlib import redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 
-from boxopt.cli.options import Json, option
-from boxopt.cli.parsing import number
-from boxopt.cli.streams import is_terminal, one_line, print_err, print_note, print_out
+from boxopt.cli.options import Json, output_option
+from boxopt.cli.parsing import number, option
+from boxopt.cli.streams import is_terminal, print_err, print_note, print_out
+from boxopt.runtime.text import printable
 
 if TYPE_CHECKING:
     from boxopt.experiments.runner import Experiment
@@ -18,21 +20,24 @@ if TYPE_CHECKING:
 _SOME_FAILED = 1
 _MAX_REASONS = 5
 _SECONDS_BETWEEN_LINES = 10
+_runs_option = partial(option, purpose="What to run")
+_workers_option = partial(option, purpose="Where to run it")
 
 
 def experiment(
     spec: Annotated[str, typer.Argument(metavar="SPEC.toml", hidden=True)],
     *,
-    out: Annotated[
-        str | None,
-        option("--out", "DIR", "The folder for records and reports.  [default: results/SPEC, beside it]"),
-    ] = None,
+    small: Annotated[bool, _runs_option("--small", None, "Run the spec's [small] version.")] = False,
+    retry_failed: Annotated[bool, _runs_option("--retry-failed", None, "Do the failed runs again.")] = False,
+    dry_run: Annotated[
+        bool, _runs_option("--dry-run", None, "Check the spec and count its runs; do none.")
+    ] = False,
     data_dir: Annotated[
-        str | None, option("--data-dir", "DIR", "Where to look for files that are not beside the spec.")
+        str | None, _runs_option("--data-dir", "DIR", "Where to look for files that are not beside the spec.")
     ] = None,
     jobs: Annotated[
         int | None,
-        option(
+        _workers_option(
             "--jobs",
             "N",
             "Runs at a time on this machine.  [default: cores / threads of a run]",
@@ -40,13 +45,15 @@ def experiment(
         ),
     ] = None,
     scheduler: Annotated[
-        str | None, option("--scheduler", "ADDRESS", "Run on the Dask cluster that has this scheduler.")
+        str | None,
+        _workers_option("--scheduler", "ADDRESS", "Run on the Dask cluster that has this scheduler."),
     ] = None,
-    small: Annotated[bool, option("--small", None, "Run the spec's [small] version.")] = False,
-    retry_failed: Annotated[bool, option("--retry-failed", None, "Do the failed runs again.")] = False,
-    dry_run: Annotated[
-        bool, option("--dry-run", None, "Check the spec and count its runs; do none.")
-    ] = False,
+    out: Annotated[
+        str | None,
+        output_option(
+            "--out", "DIR", "The folder for records and reports.  [default: results/SPEC, beside it]"
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run a grid of fits from one file, and report on it.
@@ -64,7 +71,7 @@ def experiment(
     ):
         n_runs, n_to_do = len({job.key for job in work.plan.jobs}), len(work.to_do)
         headline = (
-            f"{one_line(work.plan.spec.title)}: {n_runs:,} run{'s' * (n_runs != 1)}, {n_to_do:,} to do."
+            f"{printable(work.plan.spec.title)}: {n_runs:,} run{'s' * (n_runs != 1)}, {n_to_do:,} to do."
         )
         summary: dict[str, Any] = {"runs": n_runs, "to_do": n_to_do, "skipped_data": work.plan.skipped_data}
         if dry_run:
@@ -113,12 +120,12 @@ def _summary_lines(work: "Experiment", summary: dict[str, Any]) -> list[str]:
     lines = ["{done:,} done, {failed:,} failed, {skipped:,} skipped.".format(**summary)]
     for outcome in ("failed", "skipped"):
         reasons = Counter(each["reason"] for each in work.records.values() if each["outcome"] == outcome)
-        lines += [f"  {n:,} {outcome}: {one_line(why)}" for why, n in reasons.most_common(_MAX_REASONS)]
+        lines += [f"  {n:,} {outcome}: {printable(why)}" for why, n in reasons.most_common(_MAX_REASONS)]
     if summary["failed"]:
         lines.append("Pass --retry-failed to do the failed runs again.")
     if skipped_data := work.plan.skipped_data:
-        lines.append(f"Left out for want of data: {one_line(', '.join(skipped_data))}.")
-    return [*lines, f"Wrote report.md, report.html and the tables in {one_line(work.store.folder)}"]
+        lines.append(f"Left out for want of data: {printable(', '.join(skipped_data))}.")
+    return [*lines, f"Wrote report.md, report.html and the tables in {printable(work.store.folder)}"]
 
 
 def duration(seconds: float) -> str:

@@ -25,9 +25,7 @@ from typer.core import TyperCommand
 ARGUMENTS: ContextVar[tuple[str, ...]] = ContextVar("arguments", default=())
 
 
-def option(
-    names: str, metavar: str | None, text: str, parser: Any = None, *, purpose: str = "Options"
-) -> Any:
+def option(names: str, metavar: str | None, text: str, parser: Any = None, *, purpose: str) -> Any:
     """The help lists the option under its `purpose`."""
     return typer.Option(names, metavar=metavar, help=text, parser=parser, rich_help_panel=purpose)
 

@@ -61,9 +61,6 @@ def print_note(text: str) -> None:
     print_err(f"Note: {printable(text)}")
 
 
-one_line = printable
-
-
 def print_saved(what: str, path: object) -> None:
     print_err(f"Saved {what} to {printable(path)}")
 
