@@ -110,8 +110,8 @@ def _amounts_table(problem: Problem, boxes: Boxes) -> Table:
 
 def _methods_table(result: Result) -> Table:
     """A row for each heuristic that ran and for the solver, all under one objective and one bound."""
-    stages = {"Fast Boxes": result.fast_boxes, "Polished start": result.polished}
-    ran = {name: stage for name, stage in stages.items() if stage is not None}
+    stages = {wording.FAST_BOXES: result.fast_boxes, "polishing": result.polished}
+    ran = {wording.solver_name(name): stage for name, stage in stages.items() if stage is not None}
     decimals = _loss_decimals(result)
     maximised_from = next((each.loss + each.objective for each in ran.values() if result.maximised), None)
 

@@ -21,6 +21,7 @@ _PREDICTION_MARGIN = 3
 _TIME_LIMITS = (10, 20, 60, 120, 300, 600, 1800, 3600, 7200, 14400)
 _SOLVER_NAMES = {
     FAST_BOXES: "Fast Boxes",
+    "polishing": "Polished start",
     "highs": "HiGHS",
     "cbc": "CBC",
     "glpk": "GLPK",
