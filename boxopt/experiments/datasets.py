@@ -24,6 +24,8 @@ from boxopt.tables.table import FileStyle
 from boxopt.tables.training import TrainingData, load_training
 from boxopt.tables.values import ValueReader
 
+_TEXTS, _NUMBERS = ("data", "method"), ("auh", "sd")
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -94,9 +96,6 @@ def _fingerprint(problem: Problem) -> str:
         # Equal values can differ in their bits: −0 and 0, and the many NaNs.
         digest.update(np.where(np.isnan(column), np.nan, column + 0.0).astype("<f8").tobytes())
     return digest.hexdigest()[:32]
-
-
-_TEXTS, _NUMBERS = ("data", "method"), ("auh", "sd")
 
 
 def read_reference(path: Path) -> pd.DataFrame:

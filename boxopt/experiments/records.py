@@ -31,6 +31,21 @@ from boxopt.runtime.files import PathLike, check_writable, write_text
 Number = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Whole = Annotated[float, Meta(gt=-(2.0**63), lt=2.0**63, multiple_of=1)]
 
+FORMAT = "boxopt-run"
+VERSION = 1
+Record = dict[str, Any]
+_DTYPES = {Whole | None: "Int64", Number | None: "float64", bool | None: "boolean"}
+_OMITTED = ("files", "model", "message", "trajectory", "notes", "environment", "finished")
+_PREFIXED = ("training", "test", "fast_boxes", "polished")
+_RENAMED = {
+    ("data", "name"): "data",
+    ("settings", "gap"): "gap_limit",
+    ("solve", "solver"): "solver_used",
+    ("solve", "formulation"): "formulation_used",
+    ("solve", "seconds"): "solve_seconds",
+    ("solver_report", "version"): "solver_version",
+}
+
 
 class Data(Struct):
     name: str
@@ -157,11 +172,6 @@ class Run(Struct):
             raise ValueError(f"its outcome is {self.outcome}, but it gives no {required}")
 
 
-FORMAT = "boxopt-run"
-VERSION = 1
-Record = dict[str, Any]
-
-
 class Outcome(StrEnum):
     """How a run ended. It is skipped if its solver or library is unavailable."""
 
@@ -254,19 +264,6 @@ class Store:
             for half_written in self._runs.glob(".boxopt-*"):
                 half_written.unlink(missing_ok=True)
             yield
-
-
-_DTYPES = {Whole | None: "Int64", Number | None: "float64", bool | None: "boolean"}
-_OMITTED = ("files", "model", "message", "trajectory", "notes", "environment", "finished")
-_PREFIXED = ("training", "test", "fast_boxes", "polished")
-_RENAMED = {
-    ("data", "name"): "data",
-    ("settings", "gap"): "gap_limit",
-    ("solve", "solver"): "solver_used",
-    ("solve", "formulation"): "formulation_used",
-    ("solve", "seconds"): "solve_seconds",
-    ("solver_report", "version"): "solver_version",
-}
 
 
 def runs_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

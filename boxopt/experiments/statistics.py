@@ -21,6 +21,9 @@ from boxopt.features import Floats
 
 Trajectory = Sequence[Mapping[str, Any]]
 
+# Values are compared to this many decimals, so that rounding errors in a mean do not break a tie.
+TIE_DECIMALS = 10
+
 
 def time_to_first(trajectory: Trajectory) -> float | None:
     """When there first was a model."""
@@ -60,10 +63,6 @@ def primal_integral(trajectory: Trajectory, best_loss: float, horizon: float) ->
 
 def _height(loss: float | None, best_loss: float) -> float:
     return 1.0 if loss is None else min(1.0, max(0.0, distance(loss, best_loss)))
-
-
-# Values are compared to this many decimals, so that rounding errors in a mean do not break a tie.
-TIE_DECIMALS = 10
 
 
 def auh(false_positive_rates: ArrayLike, true_positive_rates: ArrayLike) -> float:

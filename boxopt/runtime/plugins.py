@@ -15,6 +15,7 @@ from typing import Any
 from boxopt.errors import BoxoptError, InputError
 from boxopt.runtime.deadline import OutOfTimeError
 from boxopt.runtime.files import resolve_path
+from boxopt.runtime.processes import describe_error
 
 _LOAD_LOCK = threading.RLock()
 _CURRENT_FOLDER = Path()
@@ -99,8 +100,7 @@ def reporting_errors(what: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if "site-packages" not in Path(frame.filename).parts] or frames
         place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}"
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-        raise BoxoptError(f"{what} failed ({place}): {cause}") from error
+        raise BoxoptError(f"{what} failed ({place}): {describe_error(error)}") from error
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from boxopt.errors import BoxoptError, InputError, UnavailableError
 from boxopt.runtime.plugins import is_plugin, load_plugin
+from boxopt.runtime.processes import describe_error
 from boxopt.solvers.cbc import Cbc
 from boxopt.solvers.contract import Solver
 from boxopt.solvers.glpk import Glpk
@@ -32,8 +33,9 @@ def find_solver(solver: object) -> Solver:
         availability = solver.availability()
         is_usable = availability.usable
     except Exception as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-        raise BoxoptError(f"cannot tell whether the solver {solver.name} can run: {cause}") from error
+        raise BoxoptError(
+            f"cannot tell whether the solver {solver.name} can run: {describe_error(error)}"
+        ) from error
     if not is_usable:
         cause = "has no valid licence" if availability.installed else "is not installed"
         remedy = availability.remedy or "choose another solver"

@@ -182,6 +182,12 @@ def test_a_limit_too_short_for_anything_proves_nothing():
     assert rows[["distance", "optimal_loss", "time_to_proof"]].isna().all(axis=None)
 
 
+def test_kept_rules_that_leave_nothing_to_search_are_a_model_from_the_start():
+    problem = boxopt.Problem([[0], [1], [2], [3]], [0, 1, 0, 1], keep=boxopt.Boxes.parse("x0 >= 3"))
+    rows = boxopt.compare(problem, **QUICK)
+    assert (rows["primal_integral"] <= rows["seconds"]).all()
+
+
 def test_a_solver_gets_no_credit_for_a_perfect_start():
     rows = boxopt.compare(boxopt.Problem([[0], [1], [2], [3]], [0, 0, 0, 1]), **QUICK)
     assert rows["reason"][3].startswith("the solver was not needed")

@@ -11,7 +11,8 @@ from markdown_it import MarkdownIt
 
 from boxopt.experiments.records import runs_frame
 from boxopt.experiments.report import write_report
-from boxopt.experiments.report.pictures import _line_styles
+from boxopt.experiments.report.cells import to_latex
+from boxopt.output.document import Table
 from tests.support.run_records import held_out, heuristic, lost, solved
 
 SETS = [f"set{number}" for number in range(7)]
@@ -362,15 +363,10 @@ def test_a_report_repeats_itself_and_clears_only_its_own_pictures(tmp_path):
     assert set(contents()) == {"report.md", "report.html", "report-mine.png"}
 
 
-def test_a_label_looks_the_same_in_every_panel_of_a_profile():
-    styles = _line_styles([["a, none", "a, fast", "a, polished"], ["b, none", "b, polished"]])
-    assert styles["a, polished"] == styles["b, polished"] != styles["a, fast"]
-
-
-def test_lines_of_one_panel_differ_however_many_labels_there_are():
-    panels = [[f"solver {panel}, option {panel}.{line}" for line in range(6)] for panel in range(3)]
-    styles = _line_styles(panels)
-    assert [len({styles[name]["color"] for name in names}) for names in panels] == [6, 6, 6]
+def test_awkward_names_are_escaped_in_latex():
+    text = to_latex([Table("50% of a_b", ("Data", "Loss"), (("[α=1] & Ω≥2", "3"),))])
+    assert r"\caption{50\% of a\_b}" in text
+    assert r"{[}$\alpha$=1{]} \& $\Omega$$\geq$2 & 3 \\" in text
 
 
 def every_kind_of_run():

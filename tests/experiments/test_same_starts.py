@@ -86,6 +86,7 @@ def starts_of_records(records):
         {"condition_cost": "auto"},
         {"only_above": ["mean radius"], "only_below": ["mean texture"]},
         {"keep": Boxes.parse("mean texture >= 7")},
+        {"keep": Boxes.parse("mean texture >= 7"), "boxes": "auto"},
     ],
     ids=lambda given: " ".join(given) or "plain",
 )
@@ -98,7 +99,7 @@ def test_under_each_requirement(given):
     assert starts_of_rows(rows) == expected
     methods = {"method": ["fast", "polished"]}
     if given.keys() & {"only_above", "keep"}:
-        assert starts_of_records(experiment(X, y, methods, problem)) == expected
+        assert starts_of_records(experiment(X, y, methods | {"boxes": boxes}, problem)) == expected
     else:
         assert starts_of_records(experiment(X, y, methods | given)) == expected
 

@@ -167,6 +167,7 @@ def test_a_default_may_serve_just_one_block(plan):
     ("text", "warning"),
     [
         ("data = ['t.csv', {source = 't.csv', name = 'u'}]", "t and u are the same table"),
+        ("data = 't.csv'\nmethod = 'fast'\nboxes = 1\ninner_folds = 3", "inner_folds has no effect"),
         ("data = 't.csv'\nfolds = 5", "Runs on t will fail: 5 folds need 5 rows"),
         (
             "data = 't.csv'\nfolds = 2\nnegative_weight = [1, 2]\n"

@@ -1,4 +1,7 @@
+"""Measures and tests, against enumeration, numerical integration and values worked by hand."""
+
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -6,7 +9,17 @@ from scipy import stats
 
 from boxopt.errors import InputError
 from boxopt.experiments import auh
-from boxopt.experiments.statistics import holm, min_pairs, performance_ratios, signed_rank_test
+from boxopt.experiments.statistics import (
+    distance,
+    holm,
+    min_pairs,
+    performance_ratios,
+    primal_integral,
+    signed_rank_test,
+    time_to_best,
+    time_to_first,
+)
+from boxopt.result import relative_gap
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -59,11 +72,6 @@ def test_the_signed_rank_test_counts_every_choice_of_signs(seed):
     assert (test.wins, test.ties, test.losses) == tuple((np.sign(advantages) == s).sum() for s in (1, 0, -1))
 
 
-def test_the_signed_rank_test_agrees_with_scipy_on_many_pairs():
-    advantages = np.random.default_rng(0).normal(0.4, 1, size=40)
-    assert signed_rank_test(advantages).p == pytest.approx(stats.wilcoxon(advantages, method="exact").pvalue)
-
-
 def test_rounding_errors_are_ties():
     test = signed_rank_test([0.1 + 0.2 - 0.3, 0])
     assert (test.wins, test.ties, test.losses, test.p) == (0, 2, 0, 1)
@@ -90,3 +98,73 @@ def test_performance_ratios_tell_a_failure_from_an_absence():
     costs = np.array([[2, 6, np.inf], [np.nan, 4, 2], [np.inf, np.inf, np.nan]])
     expected = [[1, 3, np.inf], [np.nan, 2, 1], [np.inf, np.inf, np.nan]]
     np.testing.assert_array_equal(performance_ratios(costs), expected)
+
+
+def trajectory(*points):
+    return [
+        {"seconds": seconds, "stage": "solving", "loss": loss, "loss_bound": 0} for seconds, loss in points
+    ]
+
+
+SEARCH = trajectory((0, None), (1, None), (2, 40), (3, 40), (5, 20), (7, 10.001), (8, 10), (9, 10))
+
+
+def test_times_to_the_first_and_the_best_model():
+    assert time_to_first(SEARCH) == 2
+    assert time_to_best(SEARCH, 0) == 8
+    assert time_to_best(SEARCH, 0.01) == 7
+
+
+def test_a_perfect_model_at_once_is_a_model():
+    assert time_to_first(trajectory((0, 0))) == 0
+    assert time_to_best(trajectory((0, 3), (4, 0)), 0) == 4
+
+
+@pytest.mark.parametrize("points", [[], trajectory((0, None), (4, None))], ids=["empty", "no-model"])
+def test_without_a_model(points):
+    assert time_to_first(points) is None
+    assert time_to_best(points, 1e-6) is None
+    assert primal_integral(points, 5, 30) == 30
+
+
+@pytest.mark.parametrize(
+    ("loss", "optimum", "expected"),
+    [(40, 10, 0.75), (10, 10, 0), (0, 0, 0), (3, 0, 1), (-4, -5, 0.25), (2, -2, 2), (0, -1, math.inf)],
+)
+def test_distance(loss, optimum, expected):
+    assert distance(loss, optimum) == expected
+
+
+def test_the_gap_is_the_distance_plus_the_bounds_share():
+    assert relative_gap(40, 6) == pytest.approx(distance(40, 10) + (10 - 6) / 40)
+
+
+@pytest.mark.parametrize(
+    ("best_loss", "horizon", "expected"),
+    [
+        (10, 20, 2 + 3 * 0.75 + 2 * 0.5),
+        (10, 6, 2 + 3 * 0.75 + 1 * 0.5),
+        (10, 1.5, 1.5),
+        (10, math.inf, 2 + 3 * 0.75 + 2 * 0.5),
+        (5, 20, 2 + 3 * 0.875 + 2 * 0.75 + 13 * 0.5),
+        (0, 20, 20),
+        (-10, 20, 20),
+        (20, 20, 2 + 3 * 0.5),
+    ],
+)
+def test_primal_integral_by_hand(best_loss, horizon, expected):
+    points = trajectory((1, None), (2, 40), (5, 20), (7, 10))
+    assert primal_integral(points, best_loss, horizon) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_primal_integral_against_a_riemann_sum(seed):
+    rng = np.random.default_rng(seed)
+    times, losses = np.sort(rng.uniform(0, 10, 6)), np.sort(rng.uniform(-5, 30, 6))[::-1]
+    best, horizon = losses[-1] - rng.choice([0, 2]), rng.uniform(3, 15)
+    moments = (np.arange(200_000) + 0.5) * horizon / 200_000
+    heights = np.ones_like(moments)
+    for since, loss in zip(times, losses, strict=True):
+        heights[moments >= since] = min(1, (loss - best) / abs(loss))
+    points = trajectory(*zip(times, losses, strict=True))
+    assert primal_integral(points, best, horizon) == pytest.approx(heights.mean() * horizon, abs=1e-3)

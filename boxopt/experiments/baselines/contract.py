@@ -11,6 +11,11 @@ import numpy as np
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
+# A column of identifiers would otherwise make a square matrix.
+_MAX_LEVELS = 100
+# Its square still fits a float32.
+_MAX_MAGNITUDE = 1e18
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -50,12 +55,6 @@ def without_time_limit(
         return replace(prediction, notes=(*prediction.notes, note))
 
     return Baseline(title, load, fit_predict, is_greedy)
-
-
-# A column of identifiers would otherwise make a square matrix.
-_MAX_LEVELS = 100
-# Its square still fits a float32.
-_MAX_MAGNITUDE = 1e18
 
 
 def cost_weights(problem: Problem) -> Floats:

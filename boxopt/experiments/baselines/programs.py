@@ -30,6 +30,21 @@ from boxopt.experiments.baselines.contract import (
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 
+_USUAL_JARS = (
+    "usr/share/java/weka.jar",
+    "usr/share/java/weka/weka.jar",
+    "usr/local/share/java/weka.jar",
+    "opt/weka*/weka.jar",
+    "Applications/weka*.app/Contents/app/weka.jar",
+    "Program Files/Weka*/weka.jar",
+)
+# One thread, a quick start, and no file of counters left in the temporary folder.
+_JAVA_FLAGS = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xms32m", "-Xss64m")
+# Such as "|   x3 <= 0.5: 1 (12.0/1.0)". A tree of one leaf has only the part from the colon on.
+_BRANCH = re.compile(r"(?P<indent>[| ]*)(?:(?P<face>x\d+ \S+) [^:]+)?(?:: (?P<label>[01]) \(.*)?")
+_Faces = frozenset[tuple[str, str]]
+_LEAF, _EACH_LEVEL, _THRESHOLD = "0", "1", "2"
+
 
 class PersistentProcess:
     """A program that starts on first use. `find_command` gives its command line, or None if it is absent."""
@@ -134,20 +149,6 @@ def read_flags(digits: str) -> Flags:
     return np.array([digit == "1" for digit in digits], dtype=bool)
 
 
-_USUAL_JARS = (
-    "usr/share/java/weka.jar",
-    "usr/share/java/weka/weka.jar",
-    "usr/local/share/java/weka.jar",
-    "opt/weka*/weka.jar",
-    "Applications/weka*.app/Contents/app/weka.jar",
-    "Program Files/Weka*/weka.jar",
-)
-# One thread, a quick start, and no file of counters left in the temporary folder.
-_JAVA_FLAGS = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xms32m", "-Xss64m")
-# Such as "|   x3 <= 0.5: 1 (12.0/1.0)". A tree of one leaf has only the part from the colon on.
-_BRANCH = re.compile(r"(?P<indent>[| ]*)(?:(?P<face>x\d+ \S+) [^:]+)?(?:: (?P<label>[01]) \(.*)?")
-
-
 def _weka_command() -> list[str] | None:
     named = os.environ.get("WEKA_JAR")
     if named and not Path(named).is_file():
@@ -193,10 +194,6 @@ def _c45_paths(tree: list[str]) -> Iterator[list[str]]:
             path = [*path[: branch["indent"].count("|")], branch["face"]]
         if branch["label"] == "1":
             yield path
-
-
-_Faces = frozenset[tuple[str, str]]
-_LEAF, _EACH_LEVEL, _THRESHOLD = "0", "1", "2"
 
 
 def _r_command() -> list[str] | None:

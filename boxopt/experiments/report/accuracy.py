@@ -35,6 +35,20 @@ _CHANCE = 0.5
 _PARTLY_KNOWN = f"{cells.PARTLY_KNOWN} Over fewer data sets: on the others, this size is unknown."
 _FEWER = f"{cells.FEWER} Completed fewer data sets, so it is not ranked, and its means are not comparable."
 
+ACCURACY = Measure("balanced accuracy", cells.score, is_higher_better=True)
+_CONDITIONS = Measure("conditions", cells.tenths)
+_NO_MODEL = "A run with no model scores 0.5 and has no size, and a failed one takes its time limit."
+_AUH = Measure("AUH", cells.score, is_higher_better=True)
+_MARGIN = 0.03
+_SETTINGS = [name for name in MODEL_SETTINGS if name != "negative_weight"]
+_SWEEP = [*FOLD, "seed", "competitor"]
+_CAVEAT = (
+    "AUH is the area under the upper convex hull of a fold's test points, one for each weight. The hull is "
+    "chosen on the test rows, so AUH is optimistic; balanced accuracy, the mean over the same models, is not."
+)
+_AUTO = "K=auto"
+_REPLICATE = ["data", *SPLIT_SETTINGS, "seed"]
+
 
 def _balanced_accuracy(runs: pd.DataFrame, rows: str = "test") -> pd.Series:
     """A run without a model flags nothing."""
@@ -126,11 +140,6 @@ def _by_data_set(title: str, texts: pd.DataFrame, runs: pd.DataFrame, footnote: 
     return cells.split_wide_table(title, {"Data set": list(texts.index)}, others, [footnote, mark])
 
 
-ACCURACY = Measure("balanced accuracy", cells.score, is_higher_better=True)
-_CONDITIONS = Measure("conditions", cells.tenths)
-_NO_MODEL = "A run with no model scores 0.5 and has no size, and a failed one takes its time limit."
-
-
 def held_out_section(runs: pd.DataFrame, focus: str | None, detail: str) -> list[Block]:
     if runs.empty:
         return []
@@ -186,16 +195,6 @@ def _blocks(runs: pd.DataFrame, rows: str, focus: str | None, heading: str) -> l
     chosen = focus_competitor(runs, focus)
     blocks += against_focus(accuracy.by_fold, chosen, ACCURACY)
     return blocks + against_focus(Scores.of(runs, runs["n_conditions"]).by_fold, chosen, _CONDITIONS)
-
-
-_AUH = Measure("AUH", cells.score, is_higher_better=True)
-_MARGIN = 0.03
-_SETTINGS = [name for name in MODEL_SETTINGS if name != "negative_weight"]
-_SWEEP = [*FOLD, "seed", "competitor"]
-_CAVEAT = (
-    "AUH is the area under the upper convex hull of a fold's test points, one for each weight. The hull is "
-    "chosen on the test rows, so AUH is optimistic; balanced accuracy, the mean over the same models, is not."
-)
 
 
 def is_swept(runs: pd.DataFrame) -> pd.Series:
@@ -360,10 +359,6 @@ def _trivial(runs: pd.DataFrame) -> list[Block]:
         omitted = "No model is trivial on the other data sets." if len(affected) < len(shares) else ""
         blocks += _by_data_set("Trivial models by data set", affected.map(cells.percent), runs, omitted)
     return blocks
-
-
-_AUTO = "K=auto"
-_REPLICATE = ["data", *SPLIT_SETTINGS, "seed"]
 
 
 def box_count_section(scored: pd.DataFrame) -> list[Block]:

@@ -19,6 +19,33 @@ Columns = Mapping[str, Iterable[str]]
 FEWER, FAILURES, PARTLY_KNOWN = "†", "‡", "§"
 _PAGE_CHARACTERS, _PADDING = 125, 3
 
+_ALPHA = 0.05
+# pdfLaTeX stops at a Greek letter. Those left out here look like Latin ones, and have no command.
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
+_GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+_COMMANDS = {
+    **{
+        letter: f"$\\{name}$"
+        for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)
+    },
+    **{special: f"\\{special}" for special in "#$%&_{}"},
+    # After a line's end, LaTeX would take a bracket or a star for an argument.
+    **{special: f"{{{special}}}" for special in "[]*"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "✓": r"$\checkmark$",
+    "−": "$-$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+    "∞": r"$\infty$",
+    "◦": r"$\circ$",
+}
+_ESCAPES = str.maketrans(_COMMANDS)
+
 
 def _or_unknown(format_cell: Formatter) -> Formatter:
     return lambda value: numbers.UNKNOWN if math.isnan(value) else format_cell(float(value))
@@ -86,9 +113,6 @@ def _width(column: Sequence[str]) -> int:
     return _PADDING + max(map(len, [*column[0].split(), *column[1:]]))
 
 
-_ALPHA = 0.05
-
-
 @dataclass(frozen=True)
 class Measure:
     name: str
@@ -138,33 +162,6 @@ def tests_table(
             f"Too few data sets for any Holm p below {_ALPHA}: that takes {needed} on which the two differ."
         )
     return [make_table(title, columns, footnotes)]
-
-
-# pdfLaTeX stops at a Greek letter. Those left out here look like Latin ones, and have no command.
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
-_GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
-_COMMANDS = {
-    **{
-        letter: f"$\\{name}$"
-        for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)
-    },
-    **{special: f"\\{special}" for special in "#$%&_{}"},
-    # After a line's end, LaTeX would take a bracket or a star for an argument.
-    **{special: f"{{{special}}}" for special in "[]*"},
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "✓": r"$\checkmark$",
-    "−": "$-$",
-    "≥": r"$\geq$",
-    "≤": r"$\leq$",
-    "∞": r"$\infty$",
-    "◦": r"$\circ$",
-}
-_ESCAPES = str.maketrans(_COMMANDS)
 
 
 def to_latex(blocks: Sequence[Block]) -> str:

@@ -47,6 +47,23 @@ _MARKERS = "os^DvP"
 _MAX_LINES, _MAX_COLUMNS = 6, 3
 _PALETTE_SIZE = 256
 
+# The figure's width and a panel's height in inches, by the number of columns.
+_SIZES = {1: (8.4, 3.2), 2: (10.0, 3.0), 3: (12.0, 2.3)}
+_MIN_SECONDS = 0.001
+_MAX_HEADROOM = 2
+# Runs often share a loss, so each start is thinner than the one beneath it.
+_STARTS: dict[str, Style] = {
+    "none": {"color": AMBER, "linewidth": 3.4, "markersize": 9, "zorder": 3},
+    "fast": {"color": CRIMSON, "linewidth": 2.2, "markersize": 7, "zorder": 4},
+    "polished": {"color": BLUE, "linewidth": 1.2, "markersize": 5, "zorder": 5},
+}
+_REFERENCE_STYLES: dict[str, Style] = {
+    "fast": {"color": MUTED, "linewidth": 1.0, "linestyle": (0, (7, 2, 1, 2)), "zorder": 2},
+    "polished": {"color": INK, "linewidth": 1.1, "linestyle": (0, (1, 2)), "zorder": 2},
+    "optimum": {"color": "#cfe8d5", "linewidth": 6, "zorder": 1, "solid_capstyle": "butt"},
+}
+_BOUND: Style = {"linestyle": (0, (2.5, 1.5))}
+
 
 def profiles(ratios: pd.DataFrame, facets: Mapping[Any, str], measure: str, caption: str) -> Picture:
     """`ratios` has a column for each competitor. If they are many, those of one facet share a panel."""
@@ -169,24 +186,6 @@ def _picture(figure: PlotFigure, name: str, title: str, caption: str) -> Picture
     file = io.BytesIO()
     reduced.save(file, "png")
     return Picture(name, title, file.getvalue())
-
-
-# The figure's width and a panel's height in inches, by the number of columns.
-_SIZES = {1: (8.4, 3.2), 2: (10.0, 3.0), 3: (12.0, 2.3)}
-_MIN_SECONDS = 0.001
-_MAX_HEADROOM = 2
-# Runs often share a loss, so each start is thinner than the one beneath it.
-_STARTS: dict[str, Style] = {
-    "none": {"color": AMBER, "linewidth": 3.4, "markersize": 9, "zorder": 3},
-    "fast": {"color": CRIMSON, "linewidth": 2.2, "markersize": 7, "zorder": 4},
-    "polished": {"color": BLUE, "linewidth": 1.2, "markersize": 5, "zorder": 5},
-}
-_REFERENCE_STYLES: dict[str, Style] = {
-    "fast": {"color": MUTED, "linewidth": 1.0, "linestyle": (0, (7, 2, 1, 2)), "zorder": 2},
-    "polished": {"color": INK, "linewidth": 1.1, "linestyle": (0, (1, 2)), "zorder": 2},
-    "optimum": {"color": "#cfe8d5", "linewidth": 6, "zorder": 1, "solid_capstyle": "butt"},
-}
-_BOUND: Style = {"linestyle": (0, (2.5, 1.5))}
 
 
 class _ReferenceLine(NamedTuple):

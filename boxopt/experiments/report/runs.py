@@ -56,6 +56,13 @@ _PHRASES = {
 _FOLDERS = re.compile(r"(?<![\w.)\]}/:])(?:~?/|[A-Za-z]:[\\/]|\\\\)(?:[^\s/\\'\"]+[\\/]+)+")
 _ADDRESS = re.compile(r"\b(?:tcp|tls|ucx|inproc|wss?)://[^\s'\",)]+")
 
+TIME_SHIFT, NODE_SHIFT = 0.1, 10
+PLAIN_FORMULATIONS = ("", "auto", "ladder", "tight", "paper")
+_PROBLEM = [*SPLIT_SETTINGS, *PROBLEM_SETTINGS, "objective_of"]
+_ROUNDING = 1e-9
+DISTANCE = Measure("distance from the best loss", cells.percent)
+INTEGRAL = Measure("primal integral", cells.seconds)
+
 
 def tabulate(records: Sequence[Record]) -> pd.DataFrame:
     """`runs_frame`, with each setting as text ("" if absent) to group by, and every figure as a float."""
@@ -186,8 +193,8 @@ def _options(text: str) -> str:
 
 
 def _trajectory(record: Record) -> list[dict[str, Any]]:
-    """A heuristic's one model arrives when it ends."""
-    if record["solve"]:
+    """The one model of a heuristic, or of a solve that had nothing to search, arrives when it ends."""
+    if record["solve"] and record["solve"]["trajectory"]:
         return list(record["solve"]["trajectory"])
     is_usable = record["loss"] is not None and record.get("meets_requirements") is not False
     point = {
@@ -197,13 +204,6 @@ def _trajectory(record: Record) -> list[dict[str, Any]]:
         "loss_bound": None,
     }
     return [point] if is_usable else []
-
-
-TIME_SHIFT, NODE_SHIFT = 0.1, 10
-PLAIN_FORMULATIONS = ("", "auto", "ladder", "tight", "paper")
-
-_PROBLEM = [*SPLIT_SETTINGS, *PROBLEM_SETTINGS, "objective_of"]
-_ROUNDING = 1e-9
 
 
 def log_time(seconds: pd.Series) -> pd.Series:
@@ -216,8 +216,6 @@ def format_log_time(mean_log: float) -> str:
 
 
 TIME = Measure("time to proof", format_log_time)
-DISTANCE = Measure("distance from the best loss", cells.percent)
-INTEGRAL = Measure("primal integral", cells.seconds)
 
 
 def score_runs(tried: pd.DataFrame) -> pd.DataFrame:

@@ -42,6 +42,8 @@ _DEFINITIONS = (
     "the best loss, summed over time."
 )
 
+_START_ORDER = {"none": 0, "fast": 1, "polished": 2}
+
 
 def contradictions(scored: pd.DataFrame) -> list[Block]:
     refuted = scored[scored["is_refuted"]]
@@ -218,9 +220,6 @@ def _profile(runs: pd.DataFrame, costs: pd.Series, name: str) -> list[Block]:
         f"instance and seed, after a shift of {TIME_SHIFT} s. Higher is better."
     )
     return [pictures.profiles(ratios, dict(facets), name, caption)]
-
-
-_START_ORDER = {"none": 0, "fast": 1, "polished": 2}
 
 
 def starts_section(compared: pd.DataFrame) -> list[Block]:
