@@ -17,7 +17,7 @@ from boxopt.features import Feature, Flags, Floats, find_name
 from boxopt.labels import Labels
 from boxopt.rule_text import parse_rules
 from boxopt.runtime.files import PathLike
-from boxopt.runtime.migrations import Migrated, fill_attributes
+from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import nearest
 from boxopt.tables.encoding import encode_columns, learn_features
 
@@ -63,12 +63,6 @@ class Boxes(Migrated):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "boxes", tuple(self._checked(box) for box in self.boxes))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        for box in self:
-            for condition in box:
-                fill_attributes(condition)
 
     def __iter__(self) -> Iterator[Box]:
         return iter(self.boxes)

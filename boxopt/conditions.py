@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, Level, plain, to_datetime
+from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import level_text, name_text
 
 _OR_MISSING = " or missing"
@@ -21,7 +23,7 @@ _MIN_DIGITS_SAVED = 4
 
 
 @dataclass(frozen=True)
-class Interval:
+class Interval(Migrated):
     """The condition ``lower ≤ value ≤ upper`` on a number, a date or ordered levels.
 
     An infinite end is open, and does not count as a condition. With both ends open, the interval requires
@@ -144,7 +146,7 @@ class Equals(Interval):
 
 
 @dataclass(frozen=True)
-class LevelSet:
+class LevelSet(Migrated):
     """The condition that a categorical feature takes one of some levels, or none of them.
 
     Parameters
@@ -295,11 +297,28 @@ Condition = Interval | LevelSet | Missing
 Box = tuple[Condition, ...]
 
 
-def is_basic(feature: Feature, condition: Condition) -> bool:
-    """Whether ``condition_types="basic"`` has this kind of condition, as version 1 of the model file does."""
-    if isinstance(condition, Missing | Equals) or condition.or_missing:
-        return False
-    return not condition.negated if isinstance(condition, LevelSet) else feature.kind != "category"
+class Forms(NamedTuple):
+    """The conditions that a problem allows on one feature. Every search and formulation is built on this."""
+
+    lower: bool
+    upper: bool
+    equals: bool
+    levels: bool
+    exclusions: bool
+    missing: bool
+    """Both ``is missing`` and ``or missing``."""
+    not_missing: bool
+
+    def allow(self, condition: Condition) -> bool:
+        if condition.or_missing and not self.missing:
+            return False
+        if isinstance(condition, LevelSet):
+            return self.exclusions if condition.negated else self.levels
+        if isinstance(condition, Missing | Equals):
+            return self.equals or isinstance(condition, Missing)
+        if condition.has_lower or condition.has_upper:
+            return condition.has_lower <= self.lower and condition.has_upper <= self.upper
+        return self.not_missing
 
 
 def describe_box(features: Sequence[Feature], box: Box) -> list[str]:

@@ -28,6 +28,7 @@ from boxopt.labels import checked_weights, list_labels, row_weight
 from boxopt.problem import ConditionTypes, Problem
 from boxopt.result import Status
 from boxopt.runtime import defaults
+from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.migrations import Migrated
 from boxopt.search.fast_boxes import fit_fast_boxes
 from boxopt.solving.figures import with_training_figures
@@ -424,11 +425,12 @@ class ExactBoxesClassifier(BoxesClassifier):
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
         # Imported here so that FastBoxesClassifier loads neither Pyomo nor Numba.
         from boxopt.solving.api import solve
+        from boxopt.solving.starting import choose_n_boxes
 
         n_boxes = self.n_boxes
         if is_auto(n_boxes) and problem.X.size <= _SMALL_TABLE_CELLS:
             # Under a short time limit, the choice would depend on how many sizes there was time to try.
-            n_boxes = fit_fast_boxes(problem, seed=seed).n_boxes
+            n_boxes = choose_n_boxes(problem, seed, Deadline.after(None))
         result = solve(
             problem,
             n_boxes,

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from boxopt.boxes import Boxes, box_membership
-from boxopt.conditions import Condition, Interval
+from boxopt.conditions import Condition, Forms, Interval
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Flags, Floats, Level, Name
 from boxopt.labels import check_row_order, checked_weights, learn_labels, row_weight
 from boxopt.requirements import (
+    LinearTerms,
     Requirements,
     check_false_alarms,
     checked_budget,
@@ -76,8 +77,8 @@ class Problem(Migrated):
     only_above, only_below : feature names
         Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
     condition_types : "basic" or "all"
-        "basic" has thresholds on numbers and dates, and sets of levels. "all" adds ``is missing``,
-        ``or missing``, ``is not``, and thresholds on the levels of an ordered `Categorical`.
+        "basic" has thresholds on numbers and dates, sets of levels, and ``is not missing``. "all" adds
+        ``is missing``, ``or missing``, ``is not``, and thresholds on the levels of an ordered `Categorical`.
 
     Attributes
     ----------
@@ -107,6 +108,9 @@ class Problem(Migrated):
     >>> score.false_negatives, score.false_positives, score.loss
     (0.0, 1.0, 0.75)
     """
+
+    _is_plain = False
+    """Set for a formulation that knows only intervals on numbers and sets of levels."""
 
     def __init__(
         self,
@@ -200,7 +204,7 @@ class Problem(Migrated):
         Score
             The confusion counts, the recall and precision, the model's size, its loss and its objective.
         """
-        counts = Counts.tally(np.logical_or.reduce(self.contains(boxes)), self.y, self.weights)
+        counts = Counts.tally(flagged_rows(self, boxes), self.y, self.weights)
         loss = (
             counts.false_negatives
             + self.negative_weight * counts.false_positives
@@ -241,11 +245,9 @@ class Problem(Migrated):
         Returns
         -------
         list of str
-            The names of those that it does not meet, such as "min_recall".
+            The names of those that it does not meet, such as "min_recall" or "condition_types".
         """
-        if self.requirements == Requirements():
-            return []
-        return self.requirements.broken_by(boxes, self.score(boxes), row_counts(self, boxes))
+        return broken_by(self, boxes, self._limits())
 
     def contains(self, boxes: Boxes) -> Flags:
         """Test each of these rows against each box.
@@ -367,6 +369,10 @@ class Problem(Migrated):
             f"condition_cost={self.condition_cost:g})"
         )
 
+    def _limits(self) -> dict[str, LinearTerms]:
+        """The requirements as linear terms, which is how the scorer, the searches and the MILPs read them."""
+        return self.requirements.limits(self.y, self.weights, row_weights(self))
+
     def _negligible_loss(self) -> float:
         """A loss far below that of any one error, box or condition."""
         errors = self.weights * np.where(self.y, 1.0, self.negative_weight)
@@ -398,6 +404,53 @@ class Problem(Migrated):
         self.condition_cost = checked_number('the condition cost, if not "auto",', condition_cost)
 
 
+def allowed_forms(problem: Problem, position: int, condition_types: str | None = None) -> Forms:
+    """The conditions that the problem allows on a feature."""
+    feature, required = problem.features[position], problem.requirements
+    has_all, is_category = (condition_types or problem.condition_types) == "all", feature.kind == "category"
+    above, below = position not in required.only_below, position not in required.only_above
+    has_order = not is_category or (feature.ordered and has_all)
+    return Forms(
+        lower=has_order and above,
+        upper=has_order and below,
+        equals=has_all and above and below,
+        levels=is_category and above and below,
+        exclusions=has_all and is_category and above and below,
+        missing=has_all and (above or below),
+        not_missing=(above or below) and not (is_category and problem._is_plain),
+    )
+
+
+def most_conditions(problem: Problem, n_boxes: int) -> int:
+    """The cap on conditions, or else as many as so many boxes can hold."""
+    per_box = sum(max(2, len(feature.levels) + 1) for feature in problem.features)
+    cap = problem.requirements.max_conditions
+    return n_boxes * per_box if cap is None else int(cap)
+
+
+def broken_by(problem: Problem, boxes: Boxes, limits: Mapping[str, LinearTerms]) -> list[str]:
+    """The names of these limits that a model breaks, and of what rules out any of its conditions."""
+    required, broken = problem.requirements, []
+    if limits:
+        model = flagged_rows(problem, boxes), boxes.n_boxes, boxes.n_conditions
+        broken += [name for name, limit in limits.items() if not limit.is_met(*model)]
+    if not set(required.keep) <= set(boxes):
+        broken.append("keep")
+    for box, condition in ((each, part) for each in boxes for part in each):
+        at = condition.feature
+        if at in required.ignore:
+            broken.append("ignore")
+        elif not allowed_forms(problem, at, "all").allow(condition):
+            broken += [name for name in ("only_above", "only_below") if at in getattr(required, name)]
+        elif not allowed_forms(problem, at).allow(condition) and box not in required.keep:
+            broken.append("condition_types")
+    return list(dict.fromkeys(broken))
+
+
+def flagged_rows(problem: Problem, boxes: Boxes) -> Flags:
+    return np.logical_or.reduce(problem.contains(boxes))
+
+
 def with_costs(
     problem: Problem, negative_weight: Any, box_cost: Any, condition_cost: Any, **requirements: Any
 ) -> Problem:
@@ -411,7 +464,7 @@ def with_costs(
 def with_basic_conditions(problem: Problem) -> Problem:
     """Copy the problem for a method that knows no other kinds of condition. The data is shared."""
     other = copy.copy(problem)
-    other.condition_types = "basic"
+    other.condition_types, other._is_plain = "basic", True
     return other
 
 
@@ -428,7 +481,7 @@ def row_counts(problem: Problem, boxes: Boxes) -> Counts | None:
     """The counts without the amounts, or None if the problem has none."""
     if problem.amounts is None:
         return None
-    return Counts.tally(np.logical_or.reduce(problem.contains(boxes)), problem.y, row_weights(problem))
+    return Counts.tally(flagged_rows(problem, boxes), problem.y, row_weights(problem))
 
 
 def is_weighted(problem: Problem) -> bool:

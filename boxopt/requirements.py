@@ -7,31 +7,52 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Box, Condition, Interval, LevelSet
+from boxopt.conditions import Box
 from boxopt.errors import InputError, checked_count, checked_number
-from boxopt.features import Feature, Floats, Name, find_name
+from boxopt.features import Feature, Flags, Floats, Name, find_name
 from boxopt.rule_text import restated, with_levels_of
 from boxopt.runtime.migrations import Migrated
-from boxopt.score import Counts
 
 # Sums of weights carry rounding error: 7 of 10 must meet a floor of 0.7.
-ROUNDING = 1e-9
+ROUNDING = 1e-10
 
 
-class PrecisionFloor(NamedTuple):
-    """A minimum precision of a model together with rules that already have these hits and false alarms."""
+class LinearTerms(NamedTuple):
+    """A linear function of a model. As a limit, it must be at most 0. A coefficient may have either sign."""
 
-    share: float
-    true_positives: float
-    false_positives: float
+    per_row: Floats
+    """One for each row of the problem, counted when the row is flagged. It is 0 for a row of weight 0."""
+    per_box: float = 0.0
+    per_condition: float = 0.0
+    constant: float = 0.0
 
-    def shortfall(self, true_positives: Any, false_positives: Any) -> Any:
-        """At most 0 if the floor is met."""
-        hits, alarms = self.true_positives + true_positives, self.false_positives + false_positives
-        return self.share * alarms - (1 - self.share) * hits
+    def value(self, flagged: Flags, n_boxes: int, n_conditions: int) -> float:
+        by_size = self.per_box * n_boxes + self.per_condition * n_conditions
+        return float(self.per_row @ flagged) + by_size + self.constant
+
+    @property
+    def least(self) -> float:
+        """The lowest value that the rows can give it."""
+        return self.constant + float(np.minimum(self.per_row, 0).sum())
+
+    @property
+    def allowance(self) -> float:
+        """How far rounding may take a limit above 0. Near 0, no sum in it is larger than these."""
+        return ROUNDING * (abs(self.constant) + self.constant - self.least)
+
+    def is_met(self, flagged: Flags, n_boxes: int, n_conditions: int) -> bool:
+        return self.value(flagged, n_boxes, n_conditions) <= self.allowance
+
+    def beside(self, flagged: Flags, n_boxes: int, n_conditions: int) -> LinearTerms:
+        """The same function, of what is added to a model that flags these rows and has this size."""
+        constant = self.value(flagged, n_boxes, n_conditions)
+        constant = 0.0 if abs(constant) <= self.allowance else constant
+        return self._replace(per_row=np.where(flagged, 0.0, self.per_row), constant=constant)
 
 
 @dataclass(frozen=True)
@@ -52,7 +73,6 @@ class Requirements(Migrated):
     max_flagged: float | None = None
     ignore: frozenset[int] = frozenset()
     keep: tuple[Box, ...] = ()
-    precision_floor: PrecisionFloor | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "max_flagged", checked_budget(self.max_flagged))
@@ -72,50 +92,23 @@ class Requirements(Migrated):
             return None
         return self.max_flagged * total_weight if self.max_flagged < 1 else self.max_flagged
 
-    def broken_by(self, boxes: Boxes, counts: Counts, rows: Counts | None = None) -> list[str]:
-        """The names of the requirements that these boxes, with these counts, do not meet.
-
-        Where `counts` weigh the positives by an amount, `rows` are the counts that do not.
-        """
-        broken = self.broken_by_counts(counts, rows)
-        if self.max_conditions is not None and boxes.n_conditions > self.max_conditions:
-            broken.append("max_conditions")
-        if not set(self.keep) <= set(boxes):
-            broken.append("keep")
-        if self.ignore.intersection(boxes.used_features):
-            broken.append("ignore")
-        conditions = [part for box in boxes for part in box if part.feature not in self.ignore]
-        unusable = self.only_above & self.only_below
-        if any(
-            part.feature in unusable or (part.feature in self.only_above and _limits_above(part))
-            for part in conditions
-        ):
-            broken.append("only_above")
-        if any(part.feature in self.only_below and _limits_below(part) for part in conditions):
-            broken.append("only_below")
-        return broken
-
-    def broken_by_counts(self, counts: Counts, rows: Counts | None = None) -> list[str]:
-        broken = []
-        if self.min_recall is not None and (counts.recall or 0) < self.min_recall - ROUNDING:
-            broken.append("min_recall")
-        precision = 1 if counts.precision is None else counts.precision
-        if self.min_precision is not None and precision < self.min_precision - ROUNDING:
-            broken.append("min_precision")
-        if (floor := self.precision_floor) and floor._replace(share=floor.share - ROUNDING).shortfall(
-            counts.true_positives, counts.false_positives
-        ) > 0:
-            broken.append("min_precision")
-        if self.max_false_alarms is not None and counts.false_positives > self.max_false_alarms * (
-            1 + ROUNDING
-        ):
-            broken.append("max_false_alarms")
-        rows = rows or counts
-        flagged = rows.true_positives + rows.false_positives
-        limit = self.flagged_limit(flagged + rows.false_negatives + rows.true_negatives)
-        if limit is not None and flagged > limit * (1 + ROUNDING):
-            broken.append("max_flagged")
-        return broken
+    def limits(self, is_positive: Flags, weights: Floats, row_weights: Floats) -> dict[str, LinearTerms]:
+        """Each requirement on the rows or on the size, by its name. `row_weights` have no amounts in them."""
+        limits = {}
+        if self.min_recall:
+            hits = weights * is_positive
+            limits["min_recall"] = LinearTerms(-hits, constant=self.min_recall * float(hits.sum()))
+        if self.min_precision:
+            limits["min_precision"] = LinearTerms(weights * (self.min_precision - is_positive))
+        if self.max_false_alarms is not None:
+            limits["max_false_alarms"] = LinearTerms(weights * ~is_positive, constant=-self.max_false_alarms)
+        if (budget := self.flagged_limit(float(row_weights.sum()))) is not None:
+            limits["max_flagged"] = LinearTerms(row_weights, constant=-budget)
+        if self.max_conditions is not None:
+            limits["max_conditions"] = LinearTerms(
+                np.zeros(len(weights)), 0.0, 1.0, -float(self.max_conditions)
+            )
+        return limits
 
 
 def checked_budget(budget: object) -> float | None:
@@ -134,28 +127,6 @@ def checked_budget(budget: object) -> float | None:
     raise InputError(
         f'max_flagged must be a share below 1, a percentage such as "5%", or a whole count, not {budget!r}'
     )
-
-
-def count_limits(required: Requirements, total_positive: float) -> list[tuple[float, float, float]]:
-    """Each requirement on counts as (a, b, limit), for a·misses + b·false alarms ≤ limit."""
-    # Half the scorer's allowance for rounding, so that the scorer accepts whatever passes here.
-    slack, rows = ROUNDING / 2, []
-    if required.min_recall:
-        rows.append((1.0, 0.0, (1 - required.min_recall + slack) * total_positive))
-    if required.min_precision:
-        share = required.min_precision - slack
-        rows.append((1 - share, share, (1 - share) * total_positive))
-    if required.max_false_alarms is not None:
-        rows.append((0.0, 1.0, required.max_false_alarms * (1 + slack)))
-    return rows
-
-
-def _limits_above(condition: Condition) -> bool:
-    return condition.has_upper if isinstance(condition, Interval) else isinstance(condition, LevelSet)
-
-
-def _limits_below(condition: Condition) -> bool:
-    return condition.has_lower if isinstance(condition, Interval) else isinstance(condition, LevelSet)
 
 
 def feature_positions(

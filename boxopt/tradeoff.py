@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -17,20 +18,18 @@ from boxopt.errors import (
     checked_threads,
     checked_time_limit,
 )
-from boxopt.problem import Problem
-from boxopt.requirements import Requirements
-from boxopt.result import InterruptionNote, counts_to_dict
+from boxopt.problem import Problem, has_requirements, with_costs
+from boxopt.result import InterruptionNote, Result, counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.migrations import Migrated
+from boxopt.runtime.states import Status, WarmStart
 from boxopt.score import Score
-from boxopt.search import polishing
-from boxopt.search.fast_boxes import load_kmeans
 from boxopt.search.samples import stratified_sample, weighted_subset
-from boxopt.solving import quick
+from boxopt.solving import pipeline
 from boxopt.solving.figures import with_training_figures
-from boxopt.solving.short_models import best_by_size, prepare
-from boxopt.solving.tracking import COMPILING
+from boxopt.solving.keeping import why_settled
+from boxopt.solving.starting import Settings
 
 _INTERRUPTED = InterruptionNote("Interrupted; these are the models found so far.")
 _FACTORS_BELOW = (1 / 8, 1 / 4, 1 / 2)
@@ -38,6 +37,12 @@ _STEPS_ABOVE = 9
 _MIN_TOP_FACTOR = 16
 # However rare the positives, the sweep goes on until a false alarm costs several misses.
 _MIN_TOP_WEIGHT = 4
+_DEFAULT_MAX_SIZE, _MAX_SIZE = 8, 40
+_POLISHING_SHARE = 0.5
+# About how many times longer each size takes to prove than the one before, at the least.
+_GROWTH = 5
+# Where the user set no size and no time, the proofs get this long.
+_UNASKED_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -162,54 +167,125 @@ def sweep(
     weights = _checked_weights(negative_weights, problem.negative_weight)
     time_limit = checked_time_limit(time_limit)
     seed, note = checked_count("the seed", seed), on_note or (lambda _: None)
-    if by == "size":
-        n_boxes = checked_boxes(boxes) or defaults.MAX_BOXES
-        return _by_size(problem, n_boxes, time_limit, checked_threads(threads), seed, note)
-    polishing.prepare(lambda: note(COMPILING))
-    load_kmeans()
+    n_boxes, n_threads = checked_boxes(boxes), checked_threads(threads)
+    pipeline.load(note, native=by == "size", kmeans=by == "weight")
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
-        searched, max_rows = problem, quick.max_sample_rows(problem, len(weights), threads, deadline)
-        # A model that only just meets a requirement on a sample would often break it on the whole table.
-        if problem.n_rows > max_rows and problem.requirements == Requirements():
-            searched = weighted_subset(problem, stratified_sample(problem.y, problem.weights, max_rows, seed))
-            note(f"The search used a sample of {searched.n_rows:,} rows; the figures count every row.")
-        polished = []
-
-        def search(number: int, limit: Deadline) -> Boxes | None:
-            if deadline.expired and number > 0:
-                return None
-            result = quick.quick_search(searched.with_negative_weight(weights[number]), boxes, seed, limit)
-            polished.append(result.polished is not None)
-            return result.boxes
-
-        models = quick.run_in_parallel(search, len(weights), threads, deadline)
+        if by == "size":
+            points = best_by_size(problem, n_boxes, seed, deadline, proof_threads=n_threads)
+        else:
+            searched, max_rows = problem, pipeline.max_sample_rows(problem, len(weights), n_threads, deadline)
+            # A model that only just meets a requirement on a sample would often break it on the whole table.
+            if problem.n_rows > max_rows and not has_requirements(problem):
+                searched = weighted_subset(
+                    problem, stratified_sample(problem.y, problem.weights, max_rows, seed)
+                )
+                note(f"The search used a sample of {searched.n_rows:,} rows; the figures count every row.")
+            models, n_cut = search_weights(searched, weights, n_boxes, seed, n_threads, deadline)
+            points = _best_per_weight(problem, weights, models)
+            if n_cut and not deadline.interrupted:
+                note(
+                    f"The time ran out early at {n_cut} of the {len(weights)} weights; "
+                    "more may give better models."
+                )
     if deadline.interrupted:
         note(_INTERRUPTED)
-    elif n_cut := len(weights) - sum(polished):
-        note(f"The time ran out early at {n_cut} of the {len(weights)} weights; more may give better models.")
-    return _best_per_weight(problem, weights, [model for model in models if model is not None])
+    return points
 
 
-def _by_size(
+def search_weights(
     problem: Problem,
-    n_boxes: int,
-    seconds: float | None,
-    threads: int,
+    weights: Sequence[float],
+    n_boxes: int | None,
     seed: int,
-    note: Callable[[str], None],
+    threads: int,
+    deadline: Deadline,
+) -> tuple[list[Boxes], int]:
+    """The models found at these negative weights, and at how many the time ran out before polishing."""
+
+    def search(number: int, limit: Deadline) -> Result | None:
+        if deadline.expired and number > 0:
+            return None
+        return pipeline.run_by(
+            limit, problem.with_negative_weight(weights[number]), pipeline.without_proof(n_boxes, seed)
+        )
+
+    results = list(filter(None, pipeline.run_in_parallel(search, len(weights), threads, deadline)))
+    n_cut = len(weights) - sum(result.polished is not None for result in results)
+    return [result.boxes for result in results if result.boxes is not None], n_cut
+
+
+def best_by_size(
+    problem: Problem, n_boxes: int | None, seed: int, deadline: Deadline, proof_threads: int | None = None
 ) -> list[TradeoffPoint]:
-    prepare(lambda: note(COMPILING))
-    deadline = Deadline.after(seconds)
-    with deadline.catching_ctrl_c():
-        models = best_by_size(problem, n_boxes, threads, seed, deadline)
-    if deadline.interrupted:
-        note(_INTERRUPTED)
-    weight = problem.negative_weight
-    return [
-        TradeoffPoint(number, weight, with_training_figures(problem, boxes), problem.score(boxes), is_proved)
-        for number, (boxes, is_proved) in enumerate(models, start=1)
+    """Each model that makes fewer errors than all shorter ones. Without `proof_threads`, none is proved."""
+    n_boxes, cap, n_kept = (
+        n_boxes or defaults.MAX_BOXES,
+        problem.requirements.max_conditions,
+        problem.keep.n_conditions,
+    )
+    if why_settled(problem, n_boxes):
+        raise InputError("the rules to keep leave nothing that can be added")
+    sizes = range(
+        n_kept, 1 + (n_kept + _DEFAULT_MAX_SIZE if cap is None else min(int(cap), n_kept + _MAX_SIZE))
+    )
+    # Conditions are counted, and cost nothing.
+    capped = [
+        with_costs(problem, problem.negative_weight, problem.box_cost, 0, max_conditions=size)
+        for size in sizes
     ]
+    polishing, quick = (
+        deadline.share(_POLISHING_SHARE if proof_threads else 1),
+        pipeline.without_proof(n_boxes, seed, is_quick=True),
+    )
+    models: list[Boxes | None] = []
+    for number, each in enumerate(capped):
+        settings = replace(quick, given=_added(problem, models[-1]) if models else None)
+        models.append(pipeline.run_by(polishing.share(1 / (len(capped) - number)), each, settings).boxes)
+
+    proving = (
+        deadline.share(1, max_seconds=_UNASKED_SECONDS)
+        if cap is None and deadline.ends == math.inf
+        else deadline
+    )
+    n_proved = 0
+    for number, each in enumerate(capped if proof_threads else ()):
+        start = _added(problem, models[number])
+        settings = Settings(
+            n_boxes,
+            seed,
+            WarmStart.GIVEN if start else WarmStart.NONE,
+            start,
+            threads=proof_threads or 1,
+            is_quick=True,
+        )
+        result = pipeline.run_by(proving, each, settings)
+        models[number] = result.boxes or models[number]
+        n_proved += result.status in (Status.OPTIMAL, Status.INFEASIBLE)
+        if n_proved == number or _GROWTH * result.solver_seconds > proving.remaining:
+            break
+
+    listed: list[tuple[Boxes, float, bool]] = []
+    for model in models:
+        if (
+            model is not None
+            and (loss := capped[0].score(model).loss)
+            < min([math.inf, *(each[1] for each in listed)]) - problem.tolerance
+        ):
+            # A model that is not proved may be shorter than its cap, and so replace some before it.
+            listed = [each for each in listed if each[0].n_conditions < model.n_conditions]
+            listed.append((model, loss, model.n_conditions - n_kept < n_proved))
+    return [
+        TradeoffPoint(number, problem.negative_weight, model, problem.score(model), is_proved)
+        for number, (model, _, is_proved) in enumerate(
+            [each for each in listed if each[0].n_conditions] or listed, start=1
+        )
+    ]
+
+
+def _added(problem: Problem, model: Boxes | None) -> Boxes | None:
+    """A model without the kept rules that it begins with."""
+    return model and model.with_boxes(model.boxes[problem.keep.n_boxes :])
 
 
 def _checked_weights(given: Iterable[float] | None, base: float) -> list[float]:

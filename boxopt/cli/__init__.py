@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from boxopt import __version__
-from boxopt.cli import applying, compare, experiment, fast, fitting, inspecting
+from boxopt.cli import applying, compare, experiment, fitting, inspecting
 from boxopt.cli.parsing import ARGUMENTS, GroupedCommand, with_option_groups
 from boxopt.cli.streams import prepare_streams, print_err, print_note, print_out
 from boxopt.errors import BoxoptError, InputWarning
@@ -25,7 +25,7 @@ COMMANDS: list[Callable[..., None]] = [
     fitting.tradeoff,
     fitting.alternatives,
     fitting.solve,
-    fast.fast,
+    fitting.fast,
     inspecting.inspect,
     applying.evaluate,
     applying.predict,

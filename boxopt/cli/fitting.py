@@ -186,6 +186,37 @@ def solve(
     write_result(loaded, result, output, report)
 
 
+def fast(
+    data: Data = None,
+    *,
+    columns: ColumnOptions,
+    boxes: BoxCount = "auto",
+    time_limit: TimeLimit = 60,
+    seed: Seed = 0,
+    output: OutputOptions,
+    conditions: ConditionOptions,
+    costs: CostOptions,
+    file: FileOptions,
+) -> None:
+    """Find rules quickly, with no proof (Fast Boxes).
+
+    DATA is a table with one row for each example, or - for standard input. Without it, a bundled example
+    is used. Requirements such as --min-recall need boxopt solve.
+    """
+    check_destination(output.out, data)
+
+    from boxopt.cli.learning import load_input, print_problem, write_result
+    from boxopt.cli.progress import monitoring
+
+    loaded = load_input(data, file, columns, conditions, costs)
+    print_problem(loaded, output.json)
+    with monitoring("Fast Boxes") as monitor:
+        result = boxopt.solve(
+            loaded.problem, boxes, time_limit=time_limit, seed=seed, stop_after="fast", on_note=monitor.note
+        )
+    write_result(loaded, result, output)
+
+
 def tradeoff(
     data: RequiredData,
     *,

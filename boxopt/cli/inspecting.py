@@ -51,7 +51,7 @@ def solvers(as_json: Json = False) -> None:
     from boxopt.output.problems import describe_solvers
     from boxopt.solvers.contract import Availability, Capabilities
     from boxopt.solvers.lookup import ADAPTERS
-    from boxopt.solving.native import NATIVE
+    from boxopt.solving.selection import NATIVE
 
     adapters = [make() for make in ADAPTERS.values()]
     built_in = Availability(

@@ -357,9 +357,7 @@ class SolverOptions:
         from boxopt.boxes import Boxes
         from boxopt.solvers.lookup import find_solver
         from boxopt.solvers.options import parse_options, read_profile
-        from boxopt.solving.native import NATIVE, is_native
-        from boxopt.solving.requests import NO_SOLVER, MilpRequests
-        from boxopt.solving.selection import is_named
+        from boxopt.solving.selection import NATIVE, NO_SOLVER, MilpRequests, is_named, is_native
 
         if self.formulation.strip().casefold() not in defaults.BUILT_IN_FORMULATIONS:
             from boxopt.formulations.lookup import find_formulation

@@ -37,7 +37,7 @@ from boxopt.runtime.plugins import is_plugin
 from boxopt.search.fast_boxes import N_FOLDS
 from boxopt.solvers.lookup import find_solver
 from boxopt.solving.api import WARM_STARTS
-from boxopt.solving.native import NATIVE
+from boxopt.solving.selection import NATIVE
 from boxopt.solving.starting import choose_n_boxes
 
 if TYPE_CHECKING:

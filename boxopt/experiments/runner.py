@@ -27,7 +27,7 @@ from boxopt.runtime.plugins import is_plugin, read_plugin
 from boxopt.search.fast_boxes import N_FOLDS
 from boxopt.solvers.lookup import find_solver
 from boxopt.solving.api import WARM_STARTS
-from boxopt.solving.native import is_native
+from boxopt.solving.selection import is_native
 
 _PLUGIN_ROLES = ("formulation", "solver", "extend")
 

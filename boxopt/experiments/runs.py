@@ -36,7 +36,7 @@ from boxopt.runtime.states import StopReason
 from boxopt.score import Counts
 from boxopt.solvers.lookup import find_solver
 from boxopt.solving.api import solve
-from boxopt.solving.native import NATIVE, is_native
+from boxopt.solving.selection import NATIVE, is_native
 from boxopt.solving.starting import choose_n_boxes
 
 CHOOSING_SHARE = 0.25
@@ -260,7 +260,9 @@ def _fit_boxes(
     if n_boxes == "auto":
         # Choosing here gives every solver and start the same number of boxes, and the whole time limit.
         deadline = Deadline.after(CHOOSING_SHARE * settings["time_limit"])
-        n_boxes = choose_n_boxes(problem, settings["seed"], deadline, settings["inner_folds"])
+        n_boxes = choose_n_boxes(
+            problem, settings["seed"], deadline, settings["inner_folds"], by_fast_boxes_alone=method == "fast"
+        )
         choosing_seconds = deadline.elapsed
         if isinstance(start := settings.get("warm_start"), Boxes):
             n_boxes = max(n_boxes, start.n_boxes)

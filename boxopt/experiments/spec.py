@@ -30,8 +30,7 @@ from boxopt.runtime.plugins import is_plugin
 from boxopt.search.fast_boxes import N_FOLDS
 from boxopt.solvers.lookup import ADAPTERS
 from boxopt.solving.api import WARM_STARTS
-from boxopt.solving.native import NATIVE, is_native
-from boxopt.solving.selection import native_obstacle
+from boxopt.solving.selection import NATIVE, is_native, native_obstacle
 from boxopt.tables.delimited import detect_encoding
 
 Settings = dict[str, Any]

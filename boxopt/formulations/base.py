@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, checked_count
 from boxopt.features import Floats
-from boxopt.problem import Problem, row_weights
-from boxopt.search.columns import Columns, Face, Role, Side
+from boxopt.problem import Problem
+from boxopt.search.columns import Columns, Face, Side
 
 Model: TypeAlias = pyo.ConcreteModel
 
@@ -44,12 +44,8 @@ def first_rows(example_of_row: NDArray[np.intp]) -> NDArray[np.intp]:
     return rows[examples >= 0]
 
 
-def all_levels(problem: Problem, columns: Columns) -> dict[int, range]:
-    return {
-        j: range(len(problem.features[each.feature].levels) + (each.role is Role.LEVELS_AND_BLANK))
-        for j, each in enumerate(columns)
-        if each.is_category
-    }
+def all_levels(columns: Columns) -> dict[int, range]:
+    return {j: column.levels for j, column in enumerate(columns) if column.is_category}
 
 
 def build_base_model(
@@ -70,9 +66,10 @@ def build_base_model(
     m.features = pyo.Set(initialize=range(problem.n_features))
     m.columns = pyo.Set(initialize=range(len(columns)))
     m.numeric_columns = pyo.Set(initialize=[j for j in m.columns if j not in levels], dimen=1)
-    with_order = {columns[j].feature for j in m.numeric_columns if columns[j].role is not Role.EXCLUSION}
-    m.numeric_features = pyo.Set(initialize=sorted(with_order), dimen=1)
-    m.levels = pyo.Set(initialize=[(j, int(level)) for j in levels for level in levels[j]], dimen=2)
+    m.numeric_features = pyo.Set(initialize=sorted({columns[j].feature for j in m.numeric_columns}), dimen=1)
+    named = [(j, int(level)) for j in levels for level in levels[j]]
+    m.levels = pyo.Set(initialize=[each for each in named if not columns[each[0]].is_negated], dimen=2)
+    m.exclusions = pyo.Set(initialize=[each for each in named if columns[each[0]].is_negated], dimen=2)
     _add_conditions(m)
     if problem.requirements.keep:
         _add_kept_rules(m, problem)
@@ -84,7 +81,7 @@ def build_base_model(
 def build_unreduced_base_model(name: str, problem: Problem, n_boxes: int) -> Model:
     """The base model, with one example for each distinct row, and every level."""
     columns = Columns(problem)
-    levels = all_levels(problem, columns)
+    levels = all_levels(columns)
     return build_base_model(name, problem, n_boxes, distinct_rows(problem), columns, levels)
 
 
@@ -130,7 +127,7 @@ def _add_kept_rules(m: Model, problem: Problem) -> None:
 
 
 def _add_conditions(m: Model) -> None:
-    """Each finite face and each named level is one condition c.
+    """Each finite face, and each level that is admitted or excluded by name, is one condition c.
 
     ::
 
@@ -141,13 +138,14 @@ def _add_conditions(m: Model) -> None:
     m.has_lower = pyo.Var(m.boxes, m.numeric_features, within=pyo.Binary)
     m.has_upper = pyo.Var(m.boxes, m.numeric_features, within=pyo.Binary)
     m.has_level = pyo.Var(m.boxes, m.levels, within=pyo.Binary)
+    m.has_exclusion = pyo.Var(m.boxes, m.exclusions, within=pyo.Binary)
     m.has_condition = pyo.Var(m.boxes, m.features, within=pyo.Binary)
     m.by_column = ColumnVariables(m.has_lower, m.has_upper, m.has_condition)
     if len(m.columns) > len(m.features):
         _add_derived_columns(m)
     has_lower, has_upper, has_condition = m.by_column
     conditions: dict[tuple[int, int], list[Any]] = {index: [] for index in has_condition}
-    for variable in (has_lower, has_upper, m.has_level):
+    for variable in (has_lower, has_upper, m.has_level, m.has_exclusion):
         for index, condition in variable.items():
             conditions[index[:2]].append(condition)
     m.conditions = pyo.Expression(expr=sum(c for group in conditions.values() for c in group))
@@ -172,14 +170,12 @@ def _add_derived_columns(m: Model) -> None:
 
         column_marks_feature        v[k, column] ≤ v[k, feature]
         feature_needs_column        v[k, feature] ≤ Σ v[k, column]
+        threshold_or_exclusion      has_condition[k, j] + has_condition[k, other] ≤ 1     on ordered levels
     """
     m.column_has_lower = pyo.Var(m.boxes, m.numeric_columns, within=pyo.Binary)
     m.column_has_upper = pyo.Var(m.boxes, m.numeric_columns, within=pyo.Binary)
     m.column_has_condition = pyo.Var(m.boxes, m.columns, within=pyo.Binary)
     m.by_column = ColumnVariables(m.column_has_lower, m.column_has_upper, m.column_has_condition)
-    for (_, j), has_upper in m.column_has_upper.items():
-        if m.derived[j].role is Role.EXCLUSION:
-            has_upper.setub(0)
     groups = _grouped_by_feature(m)
 
     @m.Constraint([(g, n) for g, (_, members) in enumerate(groups) for n in range(len(members))])
@@ -190,6 +186,17 @@ def _add_derived_columns(m: Model) -> None:
     def feature_needs_column(m: Model, g: int) -> Any:
         return groups[g][0] <= sum(groups[g][1])
 
+    rivals = m.derived.rivals
+    pairs = [
+        (int(j), int(other))
+        for j in np.flatnonzero(rivals > 0)
+        for other in np.flatnonzero(rivals == -rivals[j])
+    ]
+
+    @m.Constraint(m.boxes, pairs)
+    def threshold_or_exclusion(m: Model, k: int, j: int, other: int) -> Any:
+        return m.column_has_condition[k, j] + m.column_has_condition[k, other] <= 1
+
 
 def _grouped_by_feature(m: Model) -> list[tuple[Any, list[Any]]]:
     """Each guaranteed variable on a feature, with the same variable on that feature's columns."""
@@ -197,7 +204,7 @@ def _grouped_by_feature(m: Model) -> list[tuple[Any, list[Any]]]:
     for guaranteed, derived in zip((m.has_lower, m.has_upper, m.has_condition), m.by_column, strict=True):
         members: dict[tuple[int, int], list[Any]] = {index: [] for index in guaranteed}
         for (k, j), variable in derived.items():
-            members.get((k, m.derived[j].feature), []).append(variable)
+            members[k, m.derived[j].feature].append(variable)
         groups += [(guaranteed[index], each) for index, each in members.items()]
     return groups
 
@@ -218,7 +225,9 @@ def add_loss(m: Model, problem: Problem, conditions: Any) -> None:
 
 
 def excludes_value(m: Model, k: int, j: int, value: float) -> Any:
-    """1 if box k excludes this level or missing value, as any condition on j does unless it names it."""
+    """1 if box k excludes this level or missing value of column j."""
+    if m.derived[j].is_negated and not np.isnan(value):
+        return m.has_exclusion[k, j, int(value)] if (j, value) in m.exclusions else 0
     if (j, value) in m.levels:
         return m.by_column.has_condition[k, j] - m.has_level[k, j, int(value)]
     return m.by_column.has_condition[k, j]
@@ -248,13 +257,13 @@ def encode_base(m: Model, boxes: Sequence[Iterable[Face]], covered: Floats) -> N
     assign(m.covered, covered)
     assign(m.used, np.arange(len(m.boxes)) < len(boxes))
     has_lower, has_upper, has_condition = m.by_column
-    for variable in (*m.by_column, m.has_level):
+    for variable in (*m.by_column, m.has_level, m.has_exclusion):
         assign(variable, np.zeros(len(variable)))
     for k, faces in enumerate(boxes):
         for j, side, value in faces:
             has_condition[k, j].value = 1
             if side is Side.LEVEL:
-                m.has_level[k, j, int(value)].value = 1
+                (m.has_exclusion if m.derived[j].is_negated else m.has_level)[k, j, int(value)].value = 1
             else:
                 (has_lower if side is Side.LOWER else has_upper)[k, j].value = 1
     if has_condition is not m.has_condition:
@@ -267,7 +276,8 @@ def decode_base(m: Model, problem: Problem, ends: Callable[[int, int], tuple[flo
     check_solved(m)
 
     def faces(k: int) -> Iterator[Face]:
-        yield from (Face(j, Side.LEVEL, level) for j, level in m.levels if is_one(m.has_level[k, j, level]))
+        for levels, is_named in ((m.levels, m.has_level), (m.exclusions, m.has_exclusion)):
+            yield from (Face(j, Side.LEVEL, level) for j, level in levels if is_one(is_named[k, j, level]))
         for j in m.numeric_columns:
             if is_one(m.by_column.has_lower[k, j]):
                 yield Face(j, Side.LOWER, ends(k, j)[0])
@@ -294,41 +304,18 @@ def add_requirements(m: pyo.ConcreteModel, problem: Problem) -> None:
 
     ::
 
-        min_recall r          TP ≥ r·P
-        min_precision p       (1 − p)·TP ≥ p·FP
-        max_false_alarms f    FP ≤ f
-        max_flagged b         TP + FP ≤ b
-        max_conditions n      conditions ≤ n
-        only_above j          has_upper[k, j] = 0
-        only_below j          has_lower[k, j] = 0
+        min_recall, max_flagged, ...    Σ_i a[i]·covered[i] + b·conditions + constant ≤ 0
+        only_above j                    has_upper[k, j] = 0
+        only_below j                    has_lower[k, j] = 0
     """
-    required = problem.requirements
-    # In units of the mean weight, so that small weights stay above a solver's absolute tolerance.
-    unit = float(problem.weights[problem.weights > 0].mean())
-    true_positives, false_positives = m.true_positives / unit, m.false_positives / unit
-    if required.min_recall:
-        m.min_recall = pyo.Constraint(
-            expr=true_positives >= required.min_recall * problem.total_positive / unit
-        )
-    if required.min_precision:
-        share = required.min_precision
-        m.min_precision = pyo.Constraint(expr=(1 - share) * true_positives >= share * false_positives)
-    if floor := required.precision_floor:
-        m.min_precision = pyo.Constraint(
-            expr=floor.shortfall(m.true_positives, m.false_positives) / unit <= 0
-        )
-    if required.max_false_alarms is not None:
-        m.max_false_alarms = pyo.Constraint(expr=false_positives <= required.max_false_alarms / unit)
-    if (budget := required.flagged_limit(float(row_weights(problem).sum()))) is not None:
-        caught = true_positives
-        if problem.amounts is not None:
-            # The weights of the positives hold their amounts, but the budget counts rows.
-            is_kept = m.example_of_row >= 0
-            sizes = (np.bincount(m.example_of_row[is_kept], row_weights(problem)[is_kept]) / unit).tolist()
-            caught = sum(sizes[i] * m.covered[i] for i in m.positives)
-        m.max_flagged = pyo.Constraint(expr=caught + false_positives <= budget / unit)
-    if required.max_conditions is not None:
-        m.max_conditions = pyo.Constraint(expr=m.conditions <= required.max_conditions)
+    required, has_example = problem.requirements, m.example_of_row >= 0
+    for name, limit in problem._limits().items():
+        # In units of the mean weight, so that small weights stay above a solver's absolute tolerance.
+        unit = limit.per_condition or float(problem.weights[problem.weights > 0].mean())
+        per_example = np.bincount(m.example_of_row[has_example], limit.per_row[has_example]) / unit
+        by_rows = sum(a * m.covered[i] for i, a in enumerate(per_example.tolist()) if a)
+        by_size = limit.per_condition / unit * m.conditions if limit.per_condition else 0
+        m.add_component(name, pyo.Constraint(expr=by_rows + by_size <= -limit.constant / unit))
     if required.only_above:
         m.only_above = pyo.Constraint(
             m.boxes, sorted(required.only_above), rule=lambda m, k, j: m.has_upper[k, j] == 0

@@ -54,8 +54,7 @@ def add_face_values(m: Model, tests: FaceTests) -> None:
     """
     ordered: dict[int, list[int]] = {j: [] for j in m.numeric_features}
     for j in m.numeric_columns:
-        if m.derived[j].role is not Role.EXCLUSION:
-            ordered[m.derived[j].feature].append(j)
+        ordered[m.derived[j].feature].append(j)
 
     def face(k: int, feature: int, is_lower: bool) -> Any:
         end, terms = 0.0, []
@@ -91,12 +90,16 @@ def _one_way_to_write(m: Model, tests: FaceTests, k: int, feature: int) -> Itera
         yield sum(has_upper[k, j] for j in ordered) <= 1
     for j, column in own.items():
         top = len(tests.values.get(j, ())) - 1
-        if column.role in (Role.EXCLUSION, Role.BLANKS_BELOW):
+        if column.role is Role.BLANKS_BELOW:
             yield has_lower[k, j] <= (tests.lower_excludes(k, j, 0) if top > 0 else 0)
         if column.role is Role.BLANKS_ABOVE:
             yield has_upper[k, j] <= (tests.upper_excludes(k, j, top) if top > 0 else 0)
-        if column.role is Role.EXCLUSION and column.level is None:
-            alone[j] = has_condition[k, j]
+        if column.role is Role.EXCLUSIONS and any(
+            own[each].role is Role.EXCLUSIONS_OR_MISSING for each in own
+        ):
+            # "Is not missing" says nothing beside an excluded level.
+            *levels, blank = (m.has_exclusion[k, j, level] for level in column.levels)
+            yield from (level + blank <= 1 for level in levels)
         elif column.role is Role.BLANKS_ABOVE and top > 0:
             alone[j] = tests.lower_excludes(k, j, top - 1)
         elif column.role is Role.BLANKS_BELOW and top > 0:

@@ -21,8 +21,8 @@ from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, Reductions, r
 from boxopt.formulations.tight import TightLadder
 from boxopt.problem import Problem
 from boxopt.search.columns import Columns, Side
+from boxopt.search.evaluator import Directions
 from boxopt.search.grid import MISSING, Codes, Grid, GridBoxes
-from boxopt.search.side_constraints import Directions
 
 _MAX_NEIGHBOURS = 20
 # Finding neighbours takes positives × negatives × features steps; a larger model is too hard to prove anyway.
@@ -182,11 +182,12 @@ class _Rungs:
         for j, codes in enumerate(grid.codes[:, self.can_help]):
             cells = np.unique(codes[codes != MISSING])
             if grid.is_category[j]:
+                cells = np.arange(grid.n_cells[j] - 1)
                 self.levels[j] = grid.cell_min[j][cells].astype(int).tolist()
             else:
                 self.by_feature[j] = np.arange(grid.n_cells[j]).tolist() if self.are_exact else cells.tolist()
         if self.are_exact:
-            self.levels.update(base.all_levels(problem, grid.columns))
+            self.levels.update(base.all_levels(grid.columns))
         self.values = {j: grid.cell_min[j] for j in self.by_feature}
 
     def above(self, j: int, cell: int) -> int | None:

@@ -38,9 +38,7 @@ class AsBuilt(NamedTuple):
 def build_outline(formulation: type[Formulation], problem: Problem, n_boxes: int) -> Model:
     """The base model of a built-in formulation, with no reduction."""
     m = build_unreduced_base_model(formulation.__name__.lower(), problem, n_boxes)
-    closed = (index for index, each in m.by_column.has_upper.items() if each.ub == 0)
-    bounds = {(m.by_column.has_upper.local_name, index): (0.0, 0.0) for index in closed}
-    bounds |= {("covered", i): (1.0, 1.0) for i, each in m.covered.items() if each.fixed}
+    bounds = {("covered", i): (1.0, 1.0) for i, each in m.covered.items() if each.fixed}
     m.as_built = AsBuilt(dict(m.component_map()), _expressions(m, m.component_map()), bounds)
     return Outline.of(m, formulation)
 
@@ -93,7 +91,8 @@ def _expressions(m: Model, names: Iterable[str]) -> tuple[Any, ...]:
 def variables_of_box(m: Model, k: int) -> list[Any]:
     """A box's variables in the base model, `used` first, in the same order for every box."""
     kinds = {
-        id(each): each for each in (m.has_lower, m.has_upper, m.has_condition, *m.by_column, m.has_level)
+        id(each): each
+        for each in (m.has_lower, m.has_upper, m.has_condition, *m.by_column, m.has_level, m.has_exclusion)
     }
     return [m.used[k], *(each for kind in kinds.values() for index, each in kind.items() if index[0] == k)]
 

@@ -108,7 +108,8 @@ class Paper:
         for k, box in enumerate(faces):
             for j in {face.column for face in box}:
                 named = [face.value for face in box if face.column == j and face.side is Side.LEVEL]
-                inside[k] &= ranks.is_ranked[:, j] | np.isin(ranks.X[:, j], named)
+                passes = np.isin(ranks.X[:, j], named, invert=ranks.columns[j].is_negated)
+                inside[k] &= ranks.is_ranked[:, j] | (passes & ~np.isnan(ranks.X[:, j]))
 
         kept = base.flagged_shares(model, problem, problem.make_boxes()) > 0
         base.encode_base(model, faces, inside.any(axis=0) | kept)
@@ -146,7 +147,7 @@ class _Ranks:
         rows, margins = base.first_rows(self.example_of_row), margins_of(problem, margin)
         self.columns = columns = Columns(problem)
         self.X = np.column_stack([each.values(problem, problem.X[rows, each.feature]) for each in columns])
-        self.levels = base.all_levels(problem, columns)
+        self.levels = base.all_levels(columns)
 
         # Each row is shifted by the margin towards being misclassified, and only then ranked.
         self.values: dict[int, Floats] = {}

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from boxopt.problem import Problem
-from boxopt.search.side_constraints import Directions
+from boxopt.search.evaluator import Directions, Evaluator
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Reductions:
     @classmethod
     def of(cls, problem: Problem) -> Reductions:
         """All that hold if nothing is added."""
-        return cls(Directions.of(problem), merges_rows=not problem.requirements.keep)
+        return cls(Evaluator(problem).directions, merges_rows=not problem.requirements.keep)
 
 
 NO_REDUCTIONS = Reductions()

@@ -28,7 +28,7 @@ from boxopt.formulations.cuts import (
     to_bitset,
 )
 from boxopt.problem import Problem
-from boxopt.search.columns import Columns
+from boxopt.search.evaluator import Evaluator
 from boxopt.search.grid import MISSING, Grid
 
 # Comparing sets of positives takes time in the square of their number.
@@ -53,12 +53,10 @@ class TightLadder:
 
     @staticmethod
     def has_same_optimum(problem: Problem) -> bool:
-        required = problem.requirements
-        limits_conditions = required.max_conditions is not None or required.only_above or required.only_below
-        conditions_are_free = not (problem.condition_cost or limits_conditions)
-        # A hull has faces on both sides of every column.
-        is_two_sided = all(column.may_have_upper for column in Columns(problem))
-        return conditions_are_free and is_two_sided and required.max_flagged is None and not required.keep
+        required, evaluator = problem.requirements, Evaluator(problem)
+        # A hull has faces on both sides of every column, and gives up no positive.
+        is_two_sided = not (required.only_above or required.only_below or required.keep)
+        return is_two_sided and not evaluator.counts_conditions and evaluator.count_limits.are_all
 
     @classmethod
     def is_applicable(cls, problem: Problem, n_boxes: int) -> bool:
@@ -69,7 +67,7 @@ class TightLadder:
         if not self.has_same_optimum(problem):
             raise InputError(
                 "the tight formulation needs free conditions: no condition cost, cap on conditions, budget, "
-                'one-sided or ignored feature, or "is not"; use ladder or auto'
+                "or one-sided or ignored feature; use ladder or auto"
             )
         grid = Grid.of(problem)
         grid, rungs_of = _merge_negatives(grid, [_minimal(rungs) for rungs in _rungs_of_negatives(grid)])
@@ -109,10 +107,10 @@ class TightLadder:
             held = [p for p in model.positives if base.is_one(model.inside[k, p])]
             cells.used[k] = bool(held)
             for j, codes in enumerate(grid.codes[:, held]):
-                if held and MISSING not in codes:
+                if held and MISSING not in codes and not grid.is_negated[j]:
                     cells.lower[k, j], cells.upper[k, j] = codes.min(), codes.max()
                     if grid.is_category[j]:
-                        cells.allowed[k, grid.first_cell[j] + codes] = True
+                        cells.named[k, grid.first_cell[j] + codes] = True
         return grid.to_boxes(cells)
 
 

@@ -52,7 +52,7 @@ _ATTRIBUTES: dict[str, State] = {
     "LevelSet": {"negated": False, "or_missing": False},
     "Problem": {"condition_types": "basic", "amounts": None},
     "Progress": {"maximised_from": None},
-    "Requirements": {"max_flagged": None, "ignore": frozenset(), "keep": (), "precision_floor": None},
+    "Requirements": {"max_flagged": None, "ignore": frozenset(), "keep": ()},
     "Result": {
         "was_interrupted": lambda state: state["solver_report"].stopped_by == "interrupt",
         "rounding_cost": None,
@@ -78,19 +78,14 @@ class Migrated:
     """A base for each class that has a row in `_ATTRIBUTES`."""
 
     def __setstate__(self, state: State) -> None:
-        vars(self).update(state)
-        fill_attributes(self)
-
-
-def fill_attributes(unpickled: object) -> None:
-    """Give an object the attributes that its pickle lacked."""
-    state = vars(unpickled)
-    for kind in type(unpickled).__mro__:
+        """Give the object the attributes that its pickle lacked."""
+        own = vars(self)
+        own.update(state)
         # A user's subclass may have the name of one of ours.
-        if kind.__module__.startswith("boxopt."):
+        for kind in (each for each in type(self).__mro__ if each.__module__.startswith("boxopt.")):
             for name, value in _ATTRIBUTES.get(kind.__name__, {}).items():
-                if name not in state:
-                    state[name] = value(state) if callable(value) else value
+                if name not in own:
+                    own[name] = value(own) if callable(value) else value
 
 
 def moved_class(module: str, name: str) -> type:

@@ -1,10 +1,12 @@
-"""Polishing by annealing: the best condition on one feature of one box, and random perturbations."""
+"""Polishing by annealing: the best condition on one column of one box, and random perturbations.
+
+With the rest of a model fixed, one histogram of a column gives each cell's gain, and so the best interval,
+the best set of levels, or the best set to exclude.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +14,6 @@ from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
-from boxopt.problem import Problem
-from boxopt.requirements import ROUNDING
-from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import (
     Random,
     as_int,
@@ -23,27 +22,28 @@ from boxopt.runtime.jit import (
     kernel,
     random_index,
     random_state,
-    run_until,
     subroutine,
     uniform,
 )
 from boxopt.search.grid import MISSING, OPEN_LOWER, Codes, Grid, GridBoxes
-from boxopt.search.ranking import sort_key
 
 
 class Examples(NamedTuple):
     codes: Codes
-    weights: Floats
+    coefficients: Floats  # (n_functions, n_examples): what flagging each adds to the loss and to each limit
+    fixed: Floats  # (n_functions, 3): the value with no box, and the cost of a box and of a condition
     n_positives: int
     n_cells: Codes
     is_category: Flags
+    is_negated: Flags
     first_cell: Codes
     may_have_lower: Flags
     may_have_upper: Flags
+    rivals: NDArray[np.int64]
 
 
 class Costs(NamedTuple):
-    negative: float
+    negative: float  # a factor on the loss of each example that hurts
     box: float
     condition: float
     max_conditions: int
@@ -57,7 +57,7 @@ class State(NamedTuple):
     used: Codes
     lower: Codes
     upper: Codes
-    allowed: Codes
+    named: Codes
     conditions: Codes  # (n_boxes, n_features)
     # Σ (n_features + feature) over the features that an example fails: 0 inside the box, and below
     # 2·n_features if it fails just one, which the value then names.
@@ -70,7 +70,8 @@ class Scratch(NamedTuple):
     rows: Codes  # (n_examples,)
     first_gain: NDArray[np.int64]  # (n_features + 1,): each feature's slot for missing, followed by its cells
     gains: Floats
-    levels: Codes  # the levels proposed for a box, laid out like a row of `allowed`
+    example_gains: Floats  # (n_examples,): what flagging each saves, with the limits priced in
+    levels: Codes  # the levels proposed for a box, laid out like a row of `named`
 
 
 @subroutine
@@ -96,22 +97,31 @@ def set_interval(examples: Examples, state: State, box: int, feature: int, lower
 def set_levels(
     examples: Examples, state: State, box: int, feature: int, levels: Codes, is_open: bool
 ) -> None:
-    first, allowed = examples.first_cell[feature], state.allowed[box]
+    first, named = examples.first_cell[feature], state.named[box]
     was_open = state.lower[box, feature] == OPEN_LOWER
     if was_open and is_open:
         return
-    mark = len(examples.n_cells) + feature
+    mark, is_negated = len(examples.n_cells) + feature, examples.is_negated[feature]
     for row in range(examples.codes.shape[1]):
         code = examples.codes[feature, row]
-        passed = was_open or (code >= 0 and allowed[first + code] != 0)
-        passes = is_open or (code >= 0 and levels[first + code] != 0)
+        passed = was_open or (code >= 0 and (named[first + code] != 0) != is_negated)
+        passes = is_open or (code >= 0 and (levels[first + code] != 0) != is_negated)
         state.failures[box, row] += mark * (np.int32(passed) - np.int32(passes))
     count = 0
     for cell in range(first, examples.first_cell[feature + 1]):
-        allowed[cell] = 0 if is_open else levels[cell]
-        count += allowed[cell]
+        named[cell] = 0 if is_open else levels[cell]
+        count += named[cell]
     state.lower[box, feature] = OPEN_LOWER if is_open else 0
     state.conditions[box, feature] = count
+
+
+@subroutine
+def _has_rival(examples: Examples, state: State, box: int, feature: int) -> bool:
+    """Whether the box uses a column that rules this one out."""
+    for other in range(len(examples.rivals) if examples.rivals[feature] else 0):
+        if examples.rivals[other] == -examples.rivals[feature] and state.conditions[box, other]:
+            return True
+    return False
 
 
 @subroutine
@@ -134,7 +144,7 @@ def mark_covered(state: State, skipped_box: int, marks: Codes, mark: int) -> Non
 
 @subroutine
 def _collect_gains(
-    examples: Examples, state: State, scratch: Scratch, box: int, negative_weight: float
+    examples: Examples, state: State, scratch: Scratch, box: int, negative_factor: float
 ) -> float:
     """Sum, for each feature and cell, what admitting it would gain. Returns the box's current gain."""
     n_features, marks, gains = len(examples.n_cells), scratch.marks, scratch.gains
@@ -150,7 +160,8 @@ def _collect_gains(
     total = 0.0
     for position in range(n_relevant):
         row = scratch.rows[position]
-        gain = examples.weights[row] * (1.0 if row < examples.n_positives else -negative_weight)
+        gain = scratch.example_gains[row]
+        gain *= 1.0 if gain > 0 else negative_factor
         if marks[row] == 0:
             total += gain
             for feature in range(n_features):
@@ -196,24 +207,33 @@ def _best_interval(
 
 
 @subroutine
-def _best_levels(gains: Floats, costs: Costs, budget: int, levels: Codes) -> tuple[float, int, int]:
-    """Flag the levels that gain more than they cost. The second result is `OPEN_LOWER` if open is better."""
-    total, chosen, count = gains[0], 0.0, 0
+def _best_levels(
+    gains: Floats, costs: Costs, budget: int, levels: Codes, is_negated: bool
+) -> tuple[float, int, int]:
+    """Flag the levels that pay for being named. The second result is `OPEN_LOWER` if open is better."""
+    sign, known, count, strongest = -1.0 if is_negated else 1.0, 0.0, 0, 0
     for cell in range(len(levels)):
-        total += gains[cell + 1]
-        levels[cell] = gains[cell + 1] > costs.condition
-        chosen += levels[cell] * (gains[cell + 1] - costs.condition)
+        known += gains[cell + 1]
+        # The last cell holds the levels that are never named.
+        levels[cell] = cell + 1 < len(levels) and sign * gains[cell + 1] > costs.condition
         count += levels[cell]
+        if cell + 1 < len(levels) and sign * gains[cell + 1] > sign * gains[strongest + 1]:
+            strongest = cell
+    if is_negated and not count and len(levels) > 1:
+        # It may pay by keeping out the missing values too.
+        levels[strongest], count = 1, 1
     while count > budget:
         weakest = -1
         for cell in range(len(levels)):
-            if levels[cell] and (weakest < 0 or gains[cell + 1] < gains[weakest + 1]):
+            if levels[cell] and (weakest < 0 or sign * gains[cell + 1] < sign * gains[weakest + 1]):
                 weakest = cell
         levels[weakest] = 0
-        chosen -= gains[weakest + 1] - costs.condition
         count -= 1
-    if count == 0 or total >= chosen:
-        return total, OPEN_LOWER, len(levels)
+    chosen = known if is_negated else 0.0
+    for cell in range(len(levels)):
+        chosen += levels[cell] * (sign * gains[cell + 1] - costs.condition)
+    if count == 0 or known + gains[0] >= chosen:
+        return known + gains[0], OPEN_LOWER, len(levels)
     return chosen, 0, len(levels)
 
 
@@ -236,13 +256,13 @@ def improve_box(
         gains = scratch.gains[scratch.first_gain[feature] : scratch.first_gain[feature + 1]]
         if examples.is_category[feature]:
             levels = scratch.levels[examples.first_cell[feature] : examples.first_cell[feature + 1]]
-            value, lower, upper = _best_levels(gains, costs, budget, levels)
+            value, lower, upper = _best_levels(gains, costs, budget, levels, examples.is_negated[feature])
         else:
             may_have_lower = examples.may_have_lower[feature]
             may_have_upper = examples.may_have_upper[feature]
             value, lower, upper = _best_interval(gains, costs, budget, may_have_lower, may_have_upper)
         gain = value - inside + _condition_cost(costs, count, budget)
-        if gain > best_gain and feature != tabu_feature:
+        if gain > best_gain and feature != tabu_feature and not _has_rival(examples, state, box, feature):
             best_gain, best_feature, best_lower, best_upper = gain, feature, lower, upper
     if best_feature < 0:
         if tabu_feature >= 0 or inside > costs.box + costs.condition * count_conditions(state, box):
@@ -285,8 +305,10 @@ def _covered_positive(examples: Examples, state: State, scratch: Scratch, box: i
 def _set_condition(
     examples: Examples, state: State, scratch: Scratch, box: int, feature: int, lower: int, upper: int
 ) -> None:
-    """Set a feature's faces, except any that the requirements ban. A category gets the ends as its levels."""
+    """Set a column's faces, except any that are banned. A category gets the ends as its levels."""
     n_cells = examples.n_cells[feature]
+    if examples.is_negated[feature] or _has_rival(examples, state, box, feature):
+        lower, upper = as_int(OPEN_LOWER), as_int(n_cells)
     if examples.is_category[feature]:
         for cell in range(n_cells):
             scratch.levels[examples.first_cell[feature] + cell] = (cell == lower) | (cell == upper)
@@ -329,10 +351,11 @@ def _grow(examples: Examples, state: State, scratch: Scratch, box: int, random: 
             _set_condition(examples, state, scratch, box, feature, code, as_int(examples.n_cells[feature]))
         elif examples.is_category[feature]:
             for cell in range(examples.first_cell[feature], examples.first_cell[feature + 1]):
-                scratch.levels[cell] = state.allowed[box, cell] | (
-                    cell == examples.first_cell[feature] + code
-                )
-            set_levels(examples, state, box, feature, scratch.levels, lower == OPEN_LOWER)
+                scratch.levels[cell] = state.named[box, cell]
+            is_negated, own = examples.is_negated[feature], examples.first_cell[feature] + code
+            is_last = is_negated and scratch.levels[own] != 0 and state.conditions[box, feature] == 1
+            scratch.levels[own] = not is_negated
+            set_levels(examples, state, box, feature, scratch.levels, lower == OPEN_LOWER or is_last)
         elif not lower <= code <= upper:
             set_interval(examples, state, box, feature, min(lower, code), max(upper, code))
             n_moved += 1
@@ -371,7 +394,7 @@ def _split(
     lower, upper = as_int(state.lower[box, feature]), as_int(state.upper[box, feature])
     keeps_upper_part = uniform(random) < 0.5
     if other_box != box:
-        for field in (state.lower, state.upper, state.allowed, state.conditions, state.failures):
+        for field in (state.lower, state.upper, state.named, state.conditions, state.failures):
             for position in range(field.shape[1]):
                 field[other_box, position] = field[box, position]
         state.used[other_box] = 1
@@ -402,21 +425,11 @@ def perturb(examples: Examples, state: State, scratch: Scratch, box: int, random
 
 
 # Positions in `Chain.statistics`.
-BEST_VIOLATION, BEST_LOSS, PENALTY, ROUNDS, LAST_GAIN_ROUND = range(5)
+BEST_VIOLATION, BEST_LOSS, ROUNDS, LAST_GAIN_ROUND = range(4)
 _COOLING_ROUNDS = 1000
 _FINAL_TEMPERATURE_RATIO = 0.02
 _PENALTY_STEP = 1.15
-_MAX_PENALTY = 1e6
-
-
-class Limits(NamedTuple):
-    """The requirements on recall, precision and false alarms. One that is not set can never bind."""
-
-    total_positive: float
-    min_true_positives: float
-    min_precision: float
-    max_false_alarms: float
-    any_applies: bool
+_MAX_MULTIPLIER = 1e6
 
 
 class Chain(NamedTuple):
@@ -425,6 +438,8 @@ class Chain(NamedTuple):
     accepted: Codes  # a copy of `State.memory`
     best: Codes  # a copy of its beginning, without the failures
     statistics: Floats
+    multipliers: Floats  # each function's weight in what the moves minimise. The loss has 1
+    values: Floats  # (2, n_functions): at the last state that was evaluated, and at the accepted one
     random: Random
     stop: NDArray[np.int64]
     initial_temperature: float
@@ -437,125 +452,127 @@ def _copy(source: Codes, target: Codes) -> None:
 
 
 @subroutine
-def _evaluate(
-    examples: Examples, costs: Costs, limits: Limits, state: State, scratch: Scratch, chain: Chain
-) -> tuple[float, float, float]:
-    """Evaluate the state, and keep it if it is the best so far.
-
-    Returns its loss, its false alarms, and a number whose sign says which way the penalty should move to meet
-    the limits.
-    """
+def _evaluate(examples: Examples, costs: Costs, state: State, scratch: Scratch, chain: Chain) -> None:
+    """Fill ``chain.values[0]``, and keep the state if it is the best so far."""
     covered = scratch.marks
     for row in range(len(covered)):
         covered[row] = 0
     mark_covered(state, -1, covered, 1)
-    true_positives, false_alarms, n_conditions, n_boxes = 0.0, 0.0, 0, 0
-    for row in range(examples.n_positives):
-        true_positives += covered[row] * examples.weights[row]
-    for row in range(examples.n_positives, len(covered)):
-        if covered[row]:
-            false_alarms += examples.weights[row]
+    n_conditions, n_boxes = 0, 0
     for box in range(len(state.used)):
         n_conditions += count_conditions(state, box)
         n_boxes += state.used[box]
-    loss = limits.total_positive - true_positives + costs.negative * false_alarms
-    loss += costs.box * n_boxes + costs.condition * n_conditions
-    recall_violation = max(0.0, limits.min_true_positives - true_positives)
-    alarm_violation = max(0.0, false_alarms - limits.max_false_alarms)
-    alarm_violation += max(0.0, limits.min_precision * (true_positives + false_alarms) - true_positives)
-    violation = np.inf if n_conditions > costs.max_conditions else recall_violation + alarm_violation
-    best_violation, best_loss = chain.statistics[BEST_VIOLATION], chain.statistics[BEST_LOSS]
-    if violation < best_violation or (violation == best_violation and loss < best_loss - costs.min_gain):
-        chain.statistics[BEST_VIOLATION], chain.statistics[BEST_LOSS] = violation, loss
-        chain.statistics[LAST_GAIN_ROUND] = chain.statistics[ROUNDS]
+    violation = np.inf if n_conditions > costs.max_conditions else 0.0
+    for function, fixed in enumerate(examples.fixed):
+        value, coefficients = 0.0, examples.coefficients[function]
+        for row in range(len(covered)):
+            if covered[row]:
+                value += coefficients[row]
+        chain.values[0, function] = value = value + fixed[0] + fixed[1] * n_boxes + fixed[2] * n_conditions
+        violation += max(0.0, value) if function else 0.0
+    loss, statistics = chain.values[0, 0], chain.statistics
+    is_tied = violation == statistics[BEST_VIOLATION]
+    if violation < statistics[BEST_VIOLATION] or (is_tied and loss < statistics[BEST_LOSS] - costs.min_gain):
+        statistics[BEST_VIOLATION], statistics[BEST_LOSS] = violation, loss
+        statistics[LAST_GAIN_ROUND] = statistics[ROUNDS]
         _copy(state.memory, chain.best)
-    return loss, false_alarms, alarm_violation - recall_violation
+
+
+@inlined
+def _move_multipliers(examples: Examples, scratch: Scratch, chain: Chain) -> None:
+    """Raise the multiplier of each limit that the accepted state breaks, and let the others fall to 0."""
+    multipliers, gains = chain.multipliers, scratch.example_gains
+    for function in range(1, len(multipliers)):
+        step = uniform(chain.random) * (1 if chain.values[1, function] > 0 else -1)
+        moved = (1 + multipliers[function]) * _PENALTY_STEP**step - 1
+        multipliers[function] = min(max(moved, 0.0), _MAX_MULTIPLIER)
+    for function in range(len(multipliers) if len(multipliers) > 1 else 0):
+        for row in range(len(gains)):
+            earlier = gains[row] if function else 0.0
+            gains[row] = earlier - multipliers[function] * examples.coefficients[function, row]
 
 
 @subroutine
-def _penalised(costs: Costs, penalty: float) -> Costs:
-    """Costs under which negatives count `penalty` times as much. Below 1, positives count more instead."""
-    scale = min(1.0, penalty)
-    return Costs(
-        costs.negative * penalty,
-        costs.box * scale,
-        costs.condition * scale,
-        costs.max_conditions,
-        costs.excess_condition * max(1.0, penalty),
-        costs.min_gain * max(1.0, penalty),
-    )
+def _priced(examples: Examples, costs: Costs, chain: Chain, negative_factor: float) -> Costs:
+    """The costs with the limits priced in."""
+    box = condition = total = 0.0
+    for function, multiplier in enumerate(chain.multipliers):
+        box += multiplier * examples.fixed[function, 1]
+        condition += multiplier * examples.fixed[function, 2]
+        total += multiplier
+    excess, min_gain = costs.excess_condition * total, costs.min_gain * total
+    return Costs(negative_factor, box, condition, costs.max_conditions, excess, min_gain)
 
 
 @subroutine
-def _descend(
-    examples: Examples, costs: Costs, limits: Limits, state: State, scratch: Scratch, chain: Chain, box: int
-) -> None:
-    """Improve one box after another, until no box can be improved."""
-    penalised = _penalised(costs, chain.statistics[PENALTY])
+def _descend(examples: Examples, costs: Costs, state: State, scratch: Scratch, chain: Chain) -> None:
+    """Improve one box after another, until no box can be improved. Then evaluate the state."""
+    priced, box = _priced(examples, costs, chain, 1.0), random_index(chain.random, len(state.used))
     n_unimproved = 0
     while n_unimproved < len(state.used) and not chain.stop[0]:
-        if state.used[box] and improve_box(examples, penalised, state, scratch, box, as_int(NO_FEATURE)):
+        if state.used[box] and improve_box(examples, priced, state, scratch, box, as_int(NO_FEATURE)):
             n_unimproved = 0
-            if limits.any_applies:
-                _evaluate(examples, costs, limits, state, scratch, chain)
+            if len(chain.multipliers) > 1:
+                _evaluate(examples, costs, state, scratch, chain)
         else:
             n_unimproved += 1
             box = (box + 1) % len(state.used)
+    _evaluate(examples, costs, state, scratch, chain)
 
 
 @subroutine
 def _perturb_and_improve(
-    examples: Examples, costs: Costs, state: State, scratch: Scratch, chain: Chain, box: int
+    examples: Examples, costs: Costs, state: State, scratch: Scratch, chain: Chain
 ) -> None:
     """Perturb a box, and make a few improving moves on it under a random negative weight."""
+    box = random_index(chain.random, len(state.used))
     tabu_feature = perturb(examples, state, scratch, box, chain.random)
-    penalised = _penalised(costs, chain.statistics[PENALTY] * math.exp(2 * uniform(chain.random) - 1))
+    priced = _priced(examples, costs, chain, math.exp(2 * uniform(chain.random) - 1))
     for _ in range(int(8 * uniform(chain.random) ** 2)):
         if (
             chain.stop[0]
             or not state.used[box]
-            or not improve_box(examples, penalised, state, scratch, box, tabu_feature)
+            or not improve_box(examples, priced, state, scratch, box, tabu_feature)
         ):
             break
+
+
+@subroutine
+def _accept(state: State, chain: Chain) -> None:
+    _copy(state.memory, chain.accepted)
+    for function in range(len(chain.multipliers)):
+        chain.values[1, function] = chain.values[0, function]
 
 
 @inlined
 def _anneal(
     examples: Examples,
     costs: Costs,
-    limits: Limits,
     state: State,
     scratch: Scratch,
     chain: Chain,
     max_stall_rounds: int,
     max_rounds: int,
 ) -> None:
-    statistics, n_boxes = chain.statistics, len(state.used)
-    _evaluate(examples, costs, limits, state, scratch, chain)
-    _descend(examples, costs, limits, state, scratch, chain, random_index(chain.random, n_boxes))
-    loss, false_alarms, direction = _evaluate(examples, costs, limits, state, scratch, chain)
-    _copy(state.memory, chain.accepted)
-    while statistics[ROUNDS] < min(max_rounds, statistics[LAST_GAIN_ROUND] + max_stall_rounds):
-        if chain.stop[0] or (statistics[BEST_VIOLATION] == 0 and statistics[BEST_LOSS] <= 0):
-            break
+    statistics = chain.statistics
+    _evaluate(examples, costs, state, scratch, chain)
+    _descend(examples, costs, state, scratch, chain)
+    _accept(state, chain)
+    while (
+        statistics[ROUNDS] < min(max_rounds, statistics[LAST_GAIN_ROUND] + max_stall_rounds)
+        and not chain.stop[0]
+    ):
         statistics[ROUNDS] += 1
-        # An adaptive penalty on negatives steers towards the limits, and returns to 1 while they are met.
-        step = direction if direction != 0 else 1 - statistics[PENALTY]
-        if abs(step) > 0.1 or direction != 0:
-            penalty = statistics[PENALTY] * _PENALTY_STEP ** math.copysign(uniform(chain.random), step)
-            statistics[PENALTY] = min(max(penalty, 1 / _MAX_PENALTY), _MAX_PENALTY)
-        box = random_index(chain.random, n_boxes)
-        _perturb_and_improve(examples, costs, state, scratch, chain, box)
-        _descend(examples, costs, limits, state, scratch, chain, random_index(chain.random, n_boxes))
-        new_loss, new_false_alarms, new_direction = _evaluate(examples, costs, limits, state, scratch, chain)
-        delta = (
-            new_loss - loss + (statistics[PENALTY] - 1) * costs.negative * (new_false_alarms - false_alarms)
-        )
+        _move_multipliers(examples, scratch, chain)
+        _perturb_and_improve(examples, costs, state, scratch, chain)
+        _descend(examples, costs, state, scratch, chain)
+        delta = 0.0
+        for function, multiplier in enumerate(chain.multipliers):
+            delta += multiplier * (chain.values[0, function] - chain.values[1, function])
         progress = statistics[ROUNDS] % _COOLING_ROUNDS / _COOLING_ROUNDS
         temperature = chain.initial_temperature * _FINAL_TEMPERATURE_RATIO**progress
         if delta <= -temperature * math.log(1 - uniform(chain.random)):
-            loss, false_alarms, direction = new_loss, new_false_alarms, new_direction
-            _copy(state.memory, chain.accepted)
+            _accept(state, chain)
         else:
             _copy(chain.accepted, state.memory)
 
@@ -564,7 +581,6 @@ def _anneal(
 def anneal(
     examples: Examples,
     costs: Costs,
-    limits: Limits,
     state: State,
     scratch: Scratch,
     chain: Chain,
@@ -578,7 +594,6 @@ def anneal(
     _anneal(
         by_reference(examples),
         costs,
-        limits,
         by_reference(state),
         by_reference(scratch),
         by_reference(chain),
@@ -589,178 +604,133 @@ def anneal(
 
 # A cost too small to matter to the loss, which makes the shorter of two equal models win.
 _TIE_BREAK = 1e-9
-_STALL_ROUNDS_PER_POSITIVE = 100
-_MAX_STALL_ROUNDS = 4000
-# Bounds the search by work, not by time, so that a seed gives the same model on any machine.
-_MAX_CELL_VISITS = 4e8
 _SAMPLED_NEGATIVES = 30_000
 _MIN_REDUCTION = 4
-_SAMPLE_EFFORT = 0.5
 
 
-def polish(
-    grid: Grid,
-    start: Boxes | None,
-    n_boxes: int,
-    *,
-    seed: int = 0,
-    deadline: Deadline | None = None,
-    effort: float = 1.0,
-) -> Boxes:
-    """Improve on `start` with at most `n_boxes` boxes. The result is never worse, and not yet finished.
+def examples_of(grid: Grid) -> Examples:
+    fixed = np.array([function[1:] for function in grid.functions], dtype=np.float64)
+    coefficients = np.array([function.per_example for function in grid.functions])
+    fixed[:, 0] -= [math.fsum(each[each < 0]) for each in coefficients]
+    fixed[0, 1:] += _TIE_BREAK * _gain_of(grid)
+    return Examples(
+        grid.codes,
+        coefficients,
+        fixed,
+        grid.n_positives,
+        grid.n_cells,
+        grid.is_category,
+        grid.is_negated,
+        grid.first_cell,
+        may_have_lower=np.array([column.may_have_lower for column in grid.columns]),
+        may_have_upper=np.array([column.may_have_upper for column in grid.columns]),
+        rivals=grid.columns.rivals,
+    )
 
-    A model that meets the problem's requirements counts as better than any that does not.
-    """
-    deadline = deadline or Deadline.after(None)
-    if (sample := _with_fewer_negatives(grid, seed)) is not None:
-        start = _polish(sample, start, n_boxes, seed, deadline.share(0.5), effort * _SAMPLE_EFFORT)
-    return _polish(grid, start, n_boxes, seed, deadline, effort)
 
-
-def _with_fewer_negatives(grid: Grid, seed: int) -> Grid | None:
+def with_fewer_negatives(grid: Grid, examples: Examples, seed: int) -> Examples | None:
     """A weighted sample of a tall table, on which a rough model is found many times sooner; else None."""
     n_negatives, n_kept = grid.n_examples - grid.n_positives, max(_SAMPLED_NEGATIVES, grid.n_positives)
     if n_negatives < _MIN_REDUCTION * n_kept:
         return None
-    weights = grid.weights[grid.n_positives :]
-    drawn = np.random.default_rng(seed).choice(n_negatives, n_kept, p=weights / weights.sum())
+    shares = grid.weights[grid.n_positives :] / grid.weights[grid.n_positives :].sum()
+    drawn = np.random.default_rng(seed).choice(n_negatives, n_kept, p=shares)
     negatives, copies = np.unique(drawn, return_counts=True)
     kept = np.concatenate([np.arange(grid.n_positives), grid.n_positives + negatives])
-    kept_weights = np.concatenate([grid.weights[: grid.n_positives], copies * weights.sum() / n_kept])
-    return replace(grid, codes=np.take(grid.codes, kept, axis=1), weights=kept_weights)
+    factors = np.concatenate([np.ones(grid.n_positives), copies / n_kept / shares[negatives]])
+    coefficients = examples.coefficients.take(kept, axis=1) * factors
+    return examples._replace(codes=examples.codes.take(kept, axis=1), coefficients=coefficients)
 
 
-def _polish(
-    grid: Grid, start: Boxes | None, n_boxes: int, seed: int, deadline: Deadline, effort: float
-) -> Boxes:
-    polisher = Polisher(grid, start, n_boxes, seed)
-    max_stall_rounds = (
-        effort * min(n_boxes, 3) ** 2 * min(_STALL_ROUNDS_PER_POSITIVE * grid.n_positives, _MAX_STALL_ROUNDS)
-    )
-    max_rounds = effort * _MAX_CELL_VISITS / (grid.n_examples * n_boxes + int(grid.n_cells.sum()))
-    run_until(deadline, polisher.stop, [lambda: polisher.search(max_stall_rounds, max_rounds)])
-    polished = grid.to_boxes(polisher.best())
-    return polished if start is None else min(polished, start, key=partial(sort_key, grid))
-
-
-class Polisher:
-    """A search that can be resumed. Setting ``stop[0]`` from another thread ends `search`."""
+class Annealer:
+    """One chain, which can be resumed. Setting ``stop[0]`` from another thread ends `search`."""
 
     def __init__(
-        self, grid: Grid, start: Boxes | None, n_boxes: int, seed: int, stop: NDArray[np.int64] | None = None
+        self,
+        grid: Grid,
+        examples: Examples,
+        start: Boxes | None,
+        n_boxes: int,
+        seed: int,
+        stop: NDArray[np.int64],
     ) -> None:
-        self._grid, self._n_boxes = grid, n_boxes
-        self._examples = _examples(grid)
-        self._costs = _costs(grid.problem)
-        self._limits = _limits(grid.problem)
-        self._state = _starting_state(grid, self._examples, start, n_boxes)
+        self._grid, self._examples, self._n_boxes = grid, examples, n_boxes
+        cap, gain, n_examples = grid.evaluator.max_conditions, _gain_of(grid), examples.codes.shape[1]
+        max_conditions = 2**30 if cap is None else cap
+        self._costs = Costs(
+            1.0, 0.0, 0.0, max_conditions, 4 * grid.functions[0].spread, _TIE_BREAK * gain / 2
+        )
+        self._state = _starting_state(grid, examples, start, n_boxes)
         first_gain = np.concatenate([[0], np.cumsum(grid.n_cells + 1, dtype=np.int64)])
         self._scratch = Scratch(
-            marks=np.empty(grid.n_examples, dtype=np.int32),
-            rows=np.empty(grid.n_examples, dtype=np.int32),
+            marks=np.empty(n_examples, dtype=np.int32),
+            rows=np.empty(n_examples, dtype=np.int32),
             first_gain=first_gain,
             gains=np.empty(first_gain[-1]),
+            example_gains=-examples.coefficients[0],
             levels=np.zeros(grid.first_cell[-1], dtype=np.int32),
         )
-        self.stop = np.zeros(1, dtype=np.int64) if stop is None else stop
-        memory = self._state.memory
+        memory, n_functions = self._state.memory, len(examples.fixed)
         self._chain = Chain(
             accepted=np.empty_like(memory),
             best=np.zeros(len(memory) - self._state.failures.size, dtype=np.int32),
-            statistics=np.array([np.inf, np.inf, 1.0, 0.0, 0.0]),
+            statistics=np.array([np.inf, np.inf, 0.0, 0.0]),
+            multipliers=np.append(1.0, np.zeros(n_functions - 1)),
+            values=np.zeros((2, n_functions)),
             random=random_state(seed),
-            stop=self.stop,
-            initial_temperature=_initial_temperature(grid),
+            stop=stop,
+            # Local optima differ by about the noise in a count of positives.
+            initial_temperature=0.5 * gain / math.sqrt(grid.n_positives),
         )
 
-    def search(self, max_stall_rounds: float, max_rounds: float) -> None:
+    def search(self, max_stall_rounds: float, max_visits: float) -> None:
+        """Go on until so many rounds bring no gain, or about so many more cells have been visited."""
+        n_rounds = max_visits / (self._state.failures.size + int(self._grid.n_cells.sum()))
+        max_rounds = math.ceil(self._chain.statistics[ROUNDS] + n_rounds)
         anneal(
             self._examples,
             self._costs,
-            self._limits,
             self._state,
             self._scratch,
             self._chain,
             math.ceil(max_stall_rounds),
-            math.ceil(max_rounds),
+            max_rounds,
         )
 
     @property
     def stall_rounds(self) -> float:
         return float(self._chain.statistics[ROUNDS] - self._chain.statistics[LAST_GAIN_ROUND])
 
-    def best(self) -> GridBoxes:
-        used, lower, upper, allowed, *_ = _views(self._chain.best.copy(), self._grid, self._n_boxes)
-        return GridBoxes(used != 0, lower, upper, allowed != 0)
+    def best(self) -> Boxes:
+        used, lower, upper, named, *_ = _views(self._chain.best.copy(), self._grid, self._n_boxes)
+        return self._grid.to_boxes(GridBoxes(used != 0, lower, upper, named != 0))
 
 
-def _examples(grid: Grid) -> Examples:
-    return Examples(
-        grid.codes,
-        grid.weights,
-        grid.n_positives,
-        grid.n_cells,
-        grid.is_category,
-        grid.first_cell,
-        may_have_lower=np.array([column.may_have_lower for column in grid.columns]),
-        may_have_upper=np.array([column.may_have_upper for column in grid.columns]),
-    )
-
-
-def _costs(problem: Problem) -> Costs:
-    tie_break, cap = _TIE_BREAK * problem.total_positive, problem.requirements.max_conditions
-    return Costs(
-        negative=problem.negative_weight,
-        box=problem.box_cost + tie_break,
-        condition=problem.condition_cost + tie_break,
-        max_conditions=2**30 if cap is None else min(int(cap), 2**30),
-        excess_condition=2 * problem.perfect_objective,
-        min_gain=tie_break / 2,
-    )
-
-
-def _limits(problem: Problem) -> Limits:
-    requirements = problem.requirements
-    given = (requirements.min_recall, requirements.min_precision, requirements.max_false_alarms)
-    # Half the scorer's allowance for rounding, so that the scorer agrees with whatever passes here.
-    slack = ROUNDING / 2
-    return Limits(
-        total_positive=problem.total_positive,
-        min_true_positives=((requirements.min_recall or 0) - slack) * problem.total_positive,
-        min_precision=(requirements.min_precision or 0) - slack,
-        max_false_alarms=math.inf
-        if requirements.max_false_alarms is None
-        else float(requirements.max_false_alarms) * (1 + slack),
-        any_applies=any(limit is not None for limit in given),
-    )
-
-
-def _initial_temperature(grid: Grid) -> float:
-    """Local optima differ by about the noise in a count of positives."""
-    return 0.5 * grid.problem.total_positive / math.sqrt(grid.n_positives)
+def _gain_of(grid: Grid) -> float:
+    """The most that the examples can take off the loss, or 1 if that is nothing."""
+    return float(np.maximum(-grid.functions[0].per_example, 0).sum()) or 1.0
 
 
 def _views(memory: Codes, grid: Grid, n_boxes: int) -> State:
     widths = [1, grid.n_features, grid.n_features, grid.first_cell[-1], grid.n_features]
     used, *tables = np.split(memory, n_boxes * np.cumsum(widths))
-    lower, upper, allowed, conditions, failures = (table.reshape(n_boxes, -1) for table in tables)
-    return State(used, lower, upper, allowed, conditions, failures, memory)
+    lower, upper, named, conditions, failures = (table.reshape(n_boxes, -1) for table in tables)
+    return State(used, lower, upper, named, conditions, failures, memory)
 
 
 def _starting_state(grid: Grid, examples: Examples, start: Boxes | None, n_boxes: int) -> State:
     cells = grid.unused_boxes(n_boxes) if start is None else grid.from_boxes(start, n_boxes)
-    size = n_boxes * (1 + 3 * grid.n_features + int(grid.first_cell[-1]) + grid.n_examples)
+    size = n_boxes * (1 + 3 * grid.n_features + int(grid.first_cell[-1]) + examples.codes.shape[1])
     state = _views(np.zeros(size, dtype=np.int32), grid, n_boxes)
-    state.used[:], state.allowed[:] = cells.used, cells.allowed
-    state.lower[:] = np.where(examples.may_have_lower, cells.lower, OPEN_LOWER)
+    state.used[:], state.named[:] = cells.used, cells.named
+    state.lower[:] = np.where(examples.may_have_lower | grid.is_category, cells.lower, OPEN_LOWER)
     state.upper[:] = np.where(examples.may_have_upper, cells.upper, grid.n_cells)
     state.conditions[:] = (state.lower != OPEN_LOWER).astype(np.int32) + (state.upper < grid.n_cells)
     for box, feature in zip(*np.nonzero(state.conditions), strict=True):
-        codes = grid.codes[feature]
+        codes = examples.codes[feature]
         if grid.is_category[feature]:
-            levels = cells.allowed[box, grid.cells_of(feature)]
-            state.conditions[box, feature] = levels.sum()
-            fails = ~levels[codes]
+            state.conditions[box, feature] = cells.named[box, grid.cells_of(feature)].sum()
+            fails = ~grid.admitted_cells(cells, box, feature)[codes]
         else:
             fails = (codes < state.lower[box, feature]) | (codes > state.upper[box, feature])
         state.failures[box] += (fails | (codes == MISSING)) * np.int32(grid.n_features + feature)

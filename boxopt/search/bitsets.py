@@ -39,7 +39,8 @@ class Sets(NamedTuple):
 
     A face is a column and a direction, or one level. Thresholds are numbered through all the faces. Runs of
     them form bins of about equal weight, and only the sets at the two ends of a bin are stored. A set is
-    named by the position of its first word in `words`.
+    named by the position of its first word in `words`. On a column with many levels none is stored: a level's
+    bits are a run in `order`, which one pass over the column weighs for all its levels.
 
     The loss is function 0. The next `n_limits` are constraints that must be at most 0, and any others are
     lower bounds on a feasible model's loss. Each has two sections of a set: its positives, which add their
@@ -57,7 +58,8 @@ class Sets(NamedTuple):
     # For each face, and one more entry for the end.
     first_threshold: Indices
     first_stored: Indices  # a position in `stored`
-    level_column: Ints  # a level's column, or NOT_A_LEVEL
+    level_column: Ints  # the column of a level that is admitted, or NOT_A_LEVEL
+    rivals: Ints  # as in `Columns`
     stored: Indices  # the thresholds whose sets are stored
     # For each threshold.
     set_of: Ints  # or NOT_STORED
@@ -65,6 +67,8 @@ class Sets(NamedTuple):
     bin_last: Indices
     quantile: Indices  # a position in `bin_after` that rises evenly with the weight admitted
     edge: Ints  # the bits between two thresholds of a bin lie between their edges in `order`
+    base: Ints  # for a level that is not stored, the set from which its bits are flipped; else NOT_STORED
+    level_end: Ints  # and the end of those bits, which begin at its edge
     bin_after: Indices  # for each quantile, the first threshold of the first bin that lies beyond it
     order: Indices  # for each column with a set that is not stored, its bits sorted by value
 
@@ -81,19 +85,34 @@ def copy_set(sets: Sets, source: int, target: int) -> None:
 
 
 @subroutine
+def _flip(sets: Sets, target: int, start: int, end: int) -> None:
+    words, order = sets.words, sets.order
+    for position in range(start, end):
+        bit = order[np.uint64(position)]
+        words[np.uint64(target + bit // WORD_BITS)] ^= bit_mask(bit)
+
+
+@subroutine
+def are_rivals(sets: Sets, face: int, other: int) -> bool:
+    return sets.rivals[face] != 0 and sets.rivals[face] == -sets.rivals[other]
+
+
+@subroutine
 def threshold_set(sets: Sets, threshold: int, scratch: int, held: int) -> int:
     """A threshold's set. One that is not stored is made in `scratch`, which has that of `held` if ≥ 0."""
     if sets.set_of[threshold] != NOT_STORED:
         return sets.set_of[threshold]
     first, last = sets.bin_first[threshold], sets.bin_last[threshold]
+    if sets.base[threshold] != NOT_STORED:
+        if held != threshold:
+            copy_set(sets, sets.base[threshold], scratch)
+            _flip(sets, scratch, sets.edge[threshold], sets.level_end[threshold])
+        return scratch
     if not first <= held <= last:
         held = first if threshold - first <= last - threshold else last
         copy_set(sets, sets.set_of[held], scratch)
     one, other = sets.edge[held], sets.edge[threshold]
-    words, order = sets.words, sets.order
-    for position in range(min(one, other), max(one, other)):
-        bit = order[np.uint64(position)]
-        words[np.uint64(scratch + bit // WORD_BITS)] ^= bit_mask(bit)
+    _flip(sets, scratch, min(one, other), max(one, other))
     return scratch
 
 

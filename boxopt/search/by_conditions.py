@@ -8,14 +8,15 @@ from functools import partial
 
 import numpy as np
 
+from boxopt.problem import most_conditions
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import private_zeros, run_until
 from boxopt.search import structures as arrays
+from boxopt.search.evaluator import best_of
 from boxopt.search.face_table import FaceTable, Model
-from boxopt.search.incumbent import Incumbent
-from boxopt.search.ranking import sort_key
+from boxopt.search.polishing import Polisher
 from boxopt.search.structures import MAX_SIZE, N_PARTS, NO_UNIT, Size, Worker, search_units
-from boxopt.solving.backend import SearchTask
+from boxopt.search.task import SearchTask
 
 # So that a unit's number times the stride fits in 63 bits.
 _MAX_UNITS = 2**31
@@ -172,17 +173,19 @@ _GROWTH = 20
 class SizeProofs:
     """The search by conditions. It passes its solutions to `incumbent`."""
 
-    def __init__(self, task: SearchTask, table: FaceTable, incumbent: Incumbent) -> None:
+    def __init__(self, task: SearchTask, table: FaceTable, incumbent: Polisher) -> None:
         self._task, self._table, self._incumbent = task, table, incumbent
         problem = task.grid.problem
-        cap = problem.requirements.max_conditions
-        self._max_size = min(task.n_boxes * table.n_faces, math.inf if cap is None else cap)
+        cap = task.grid.evaluator.max_conditions
+        self._max_size = min(
+            task.n_boxes * table.n_faces, most_conditions(problem, task.n_boxes) if cap is None else cap
+        )
         # The two models without a condition flag no row, and every row.
         trivial = problem.make_boxes(), problem.make_boxes([[]])
         for boxes in trivial:
             incumbent.offer(boxes)
-        is_broken, loss = min(sort_key(task.grid, boxes) for boxes in trivial)
-        self.bounds = [math.inf if is_broken else loss - table.sets.tolerance / 2]
+        best = best_of(*map(task.grid.evaluator.candidate, trivial))
+        self.bounds = [best.loss - table.sets.tolerance / 2 if best else math.inf]
         """No model with at most m conditions has a loss below ``bounds[m]``."""
         self._search: SizeSearch | None = None
         self._seconds, self._earlier_nodes = 0.0, 0

@@ -1,7 +1,7 @@
-"""Derived columns, on which every kind of condition is a plain face or a plain set of levels.
+"""Derived columns, on which every condition that a problem allows is a plain face or some named levels.
 
 The searches and the formulations know only those two. This module alone translates, so users never see a
-derived column. Under ``condition_types="basic"`` each feature is its own column, and there is no other.
+derived column. A feature has at most five, however many levels it has.
 """
 
 from __future__ import annotations
@@ -17,14 +17,10 @@ from numpy.typing import NDArray
 from boxopt.conditions import Box, Condition, Interval, LevelSet, Missing
 from boxopt.errors import InputError
 from boxopt.features import Floats
-from boxopt.problem import Problem
+from boxopt.problem import Problem, allowed_forms
 from boxopt.search.parts import join, split
 
 MISSING = -1
-# Each level that "is not" may name takes a column, so only a feature's commonest levels get one.
-MAX_EXCLUDED_LEVELS = 64
-# The values of an exclusion column, in order.
-_EXCLUDED, _BLANK, _OTHER = 0.0, 1.0, 2.0
 
 
 class Role(Enum):
@@ -38,8 +34,13 @@ class Role(Enum):
     """The feature's levels. A missing value fails every set."""
     LEVELS_AND_BLANK = auto()
     """The levels, and one more for the missing values."""
-    EXCLUSION = auto()
-    """One level, then the missing values, then all the rest. A lower face here is "is not"."""
+    EXCLUSIONS = auto()
+    """The levels, of which those that are named fail, as a missing value does.
+
+    One more level, which no row has, can be named alone for "is not missing".
+    """
+    EXCLUSIONS_OR_MISSING = auto()
+    """The same, but the missing values pass, as one more level that cannot be named."""
 
 
 class Side(Enum):
@@ -49,7 +50,7 @@ class Side(Enum):
 
 
 class Face(NamedTuple):
-    """A lower or upper face on a column, or one level that passes. A face on the missing values is at NaN."""
+    """A lower or upper face on a column, or one named level. A face on the missing values is at NaN."""
 
     column: int
     side: Side
@@ -59,21 +60,23 @@ class Face(NamedTuple):
 class Column(NamedTuple):
     feature: int
     role: Role
-    may_have_lower: bool = True
-    may_have_upper: bool = True
-    level: int | None = None
-    """The position of the level that an exclusion column excludes. With None, it excludes only blanks."""
+    may_have_lower: bool = False
+    may_have_upper: bool = False
+    levels: range = range(0)
+    """The positions of the levels that a box may name."""
 
     @property
     def is_category(self) -> bool:
-        return self.role in (Role.LEVELS, Role.LEVELS_AND_BLANK)
+        return self.is_negated or self.role in (Role.LEVELS, Role.LEVELS_AND_BLANK)
+
+    @property
+    def is_negated(self) -> bool:
+        return self.role in (Role.EXCLUSIONS, Role.EXCLUSIONS_OR_MISSING)
 
     def values(self, problem: Problem, source: Floats) -> Floats:
         """The column for these values of its feature. `place_blanks` then orders any NaN that is left."""
-        if self.role is Role.LEVELS_AND_BLANK:
+        if self.role in (Role.LEVELS_AND_BLANK, Role.EXCLUSIONS_OR_MISSING):
             return np.nan_to_num(source, nan=len(problem.features[self.feature].levels))
-        if self.role is Role.EXCLUSION:
-            return np.where(np.isnan(source), _BLANK, np.where(source == self.level, _EXCLUDED, _OTHER))
         return source
 
     def place_blanks(self, ranks: NDArray[np.int32], n_ranks: int) -> NDArray[np.int32]:
@@ -96,9 +99,21 @@ class Columns:
         self._problem = problem
         each = [list(_columns_on(problem, feature)) for feature in range(problem.n_features)]
         self._all = [own[0] for own in each] + [column for own in each for column in own[1:]]
-        self._position = {
-            (column.feature, column.role, column.level): j for j, column in enumerate(self._all)
-        }
+        self._position = {(column.feature, column.role): j for j, column in enumerate(self._all)}
+        ordered = {column.feature for column in self._all if not column.is_category}
+        negated = {column.feature for column in self._all if column.is_negated}
+        both = ordered & negated
+        self.rivals = np.array(
+            [
+                (each.feature + 1) * (each.feature in both) * (each.is_negated - (not each.is_category))
+                for each in self._all
+            ],
+            dtype=np.int64,
+        )
+        """A box cannot use two columns whose numbers here are x and −x, where x is not 0.
+
+        It has one condition on a feature, and a threshold on ordered levels with an "is not" is two.
+        """
 
     def __len__(self) -> int:
         return len(self._all)
@@ -111,7 +126,7 @@ class Columns:
 
     @property
     def are_features(self) -> bool:
-        """Whether nothing is derived, so that only basic conditions can arise."""
+        """Whether nothing is derived, so that only intervals and sets of levels can arise."""
         problem = self._problem
         return len(self) == problem.n_features and not any(
             problem.features[column.feature].ordered for column in self if column.role is Role.VALUES
@@ -131,11 +146,11 @@ class Columns:
                 named.setdefault(face.column, []).append(int(face.value))
             else:
                 parts.append(self._part_of_face(face))
-        parts += [self._level_set(self[column].feature, positions) for column, positions in named.items()]
+        parts += [self._level_set(self[column], positions) for column, positions in named.items()]
         return join(self._problem, filter(None, parts))
 
-    def _find(self, feature: int, *roles: Role, level: int | None = None) -> int | None:
-        keys = ((feature, role, level) for role in roles)
+    def _find(self, feature: int, *roles: Role) -> int | None:
+        keys = ((feature, role) for role in roles)
         return next((self._position[key] for key in keys if key in self._position), None)
 
     def _faces_of_part(self, part: Condition) -> list[Face]:
@@ -146,8 +161,9 @@ class Columns:
                 return [Face(column, side, value)]
         elif isinstance(part, LevelSet) and part.negated:
             level = self._problem.features[part.feature].levels.index(part.levels[0])
-            if (column := self._find(part.feature, Role.EXCLUSION, level=level)) is not None:
-                return [Face(column, Side.LOWER, _BLANK if part.or_missing else _OTHER)]
+            roles = [Role.EXCLUSIONS_OR_MISSING] * part.or_missing + [Role.EXCLUSIONS]
+            if (column := self._find(part.feature, *roles)) is not None and level in self[column].levels:
+                return [Face(column, Side.LEVEL, level)]
         elif not isinstance(part, LevelSet) and (face := self._test_for_missing(part)):
             return [face]
         return self._levels_that_pass(part)
@@ -162,8 +178,13 @@ class Columns:
             return None if column is None else Face(column, side, np.nan)
         if (column := self._find(part.feature, role, Role.VALUES)) is not None:
             return Face(column, side, -np.inf if side is Side.LOWER else np.inf)
-        column = self._find(part.feature, Role.EXCLUSION)
-        return None if column is None else Face(column, Side.LOWER, _OTHER)
+        column, level = (
+            self._find(part.feature, Role.EXCLUSIONS),
+            len(self._problem.features[part.feature].levels),
+        )
+        return (
+            Face(column, Side.LEVEL, level) if column is not None and level in self[column].levels else None
+        )
 
     def _levels_that_pass(self, part: Condition) -> list[Face]:
         feature = self._problem.features[part.feature]
@@ -180,12 +201,6 @@ class Columns:
     def _part_of_face(self, face: Face) -> Condition | None:
         """None if the face holds every row."""
         column, is_lower = self[face.column], face.side is Side.LOWER
-        if column.role is Role.EXCLUSION:
-            if column.level is None:
-                return Interval(column.feature) if face.value == _OTHER else None
-            level = self._problem.features[column.feature].levels[column.level]
-            excluded = LevelSet(column.feature, (level,), negated=True, or_missing=face.value == _BLANK)
-            return None if face.value == _EXCLUDED else excluded
         or_missing = column.role is (Role.BLANKS_ABOVE if is_lower else Role.BLANKS_BELOW)
         if np.isnan(face.value):
             return Missing(column.feature) if or_missing else None
@@ -198,31 +213,37 @@ class Columns:
             return None
         return Interval(column.feature, lower, upper, or_missing=or_missing)
 
-    def _level_set(self, feature: int, positions: list[int]) -> Condition:
-        levels = self._problem.features[feature].levels
+    def _level_set(self, column: Column, positions: list[int]) -> Condition:
+        feature, levels = column.feature, self._problem.features[column.feature].levels
         named = tuple(levels[position] for position in positions if position < len(levels))
-        return LevelSet(feature, named, or_missing=len(named) < len(positions)) if named else Missing(feature)
+        if not named:
+            return Interval(feature) if column.is_negated else Missing(feature)
+        if column.is_negated:
+            return LevelSet(
+                feature, named, negated=True, or_missing=column.role is Role.EXCLUSIONS_OR_MISSING
+            )
+        return LevelSet(feature, named, or_missing=len(named) < len(positions))
 
 
 def _columns_on(problem: Problem, position: int) -> Iterator[Column]:
-    feature, required = problem.features[position], problem.requirements
-    sides = (position not in required.only_below, position not in required.only_above)
-    has_all = problem.condition_types == "all"
-    has_blanks = has_all and bool((np.isnan(problem.X[:, position]) & (problem.weights > 0)).any())
-    if feature.kind == "category" and all(sides):
-        yield Column(position, Role.LEVELS_AND_BLANK if has_blanks else Role.LEVELS)
-    if feature.kind != "category" or (feature.ordered and has_all) or not all(sides):
-        roles = (Role.BLANKS_ABOVE, Role.BLANKS_BELOW) if has_blanks else (Role.VALUES,)
-        yield from (Column(position, role, *sides) for role in roles)
-    elif has_all:
-        levels = _commonest_levels(problem, position)
-        # Of two levels, "is not" the one is "is" the other.
-        excluded: list[int | None] = [*levels, None] if has_blanks else [*levels] if len(levels) > 2 else []
-        yield from (Column(position, Role.EXCLUSION, True, False, level) for level in excluded)
-
-
-def _commonest_levels(problem: Problem, feature: int) -> list[int]:
-    known = ~np.isnan(problem.X[:, feature])
-    weights = np.bincount(problem.X[known, feature].astype(np.intp), problem.weights[known])
-    commonest = np.argsort(-weights, kind="stable")[:MAX_EXCLUDED_LEVELS]
-    return sorted(commonest[weights[commonest] > 0].tolist())
+    """Columns for the allowed forms, less those that say nothing new about these rows."""
+    forms, n_levels = allowed_forms(problem, position), len(problem.features[position].levels)
+    has_blanks = (forms.missing or forms.levels) and bool(
+        (np.isnan(problem.X[:, position]) & (problem.weights > 0)).any()
+    )
+    names_blanks = has_blanks and forms.missing
+    if forms.levels:
+        role = Role.LEVELS_AND_BLANK if names_blanks else Role.LEVELS
+        yield Column(position, role, levels=range(n_levels + names_blanks))
+    if forms.lower or forms.upper or not forms.levels:
+        roles = (Role.BLANKS_ABOVE, Role.BLANKS_BELOW) if names_blanks else (Role.VALUES,)
+        yield from (Column(position, role, forms.lower, forms.upper) for role in roles)
+    if forms.levels and has_blanks and forms.not_missing:
+        yield Column(
+            position, Role.EXCLUSIONS, levels=range(0 if forms.exclusions else n_levels, n_levels + 1)
+        )
+    # Of two levels, "is not" the one is "is" the other.
+    if forms.exclusions and (has_blanks or n_levels > 2):
+        yield Column(
+            position, Role.EXCLUSIONS_OR_MISSING if has_blanks else Role.EXCLUSIONS, levels=range(n_levels)
+        )

@@ -3,53 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from boxopt.boxes import Boxes
-from boxopt.features import Floats
-from boxopt.requirements import count_limits
+from boxopt.features import Flags, Floats
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import WORD_BITS, Bits, aligned_zeros, bit_mask, kernel, threads_within_memory
-from boxopt.search.bitsets import ALL_ROWS, NO_EXAMPLE, NOT_A_LEVEL, NOT_STORED, Indices, Ints, Sets, pack
+from boxopt.search.bitsets import (
+    ALL_ROWS,
+    NO_EXAMPLE,
+    NO_ROWS,
+    NOT_A_LEVEL,
+    NOT_STORED,
+    Indices,
+    Ints,
+    Sets,
+    pack,
+)
 from boxopt.search.columns import Face, Side
-from boxopt.search.grid import Codes, Grid
-from boxopt.search.side_constraints import LinearTerms, SideConstraints
-
-
-class Function(NamedTuple):
-    """Its value is `least`, plus the size's costs, plus the magnitude of each coefficient that errs.
-
-    A negative coefficient errs if its example is not flagged, and a positive one if it is.
-    """
-
-    per_example: Floats
-    least: float
-    per_box: float = 0.0
-    per_condition: float = 0.0
-
-    @property
-    def spread(self) -> float:
-        return float(np.abs(self.per_example).sum())
-
-
-def linear_functions(grid: Grid) -> list[Function]:
-    """The loss, and then each constraint, scaled to about the loss's size."""
-    problem, side = grid.problem, grid.side_constraints or SideConstraints()
-    is_positive = np.arange(grid.n_examples) < grid.n_positives
-
-    def of_counts(per_miss: float, per_alarm: float) -> Floats:
-        return grid.weights * np.where(is_positive, -per_miss, per_alarm)
-
-    loss = Function(of_counts(1, problem.negative_weight), 0.0, problem.box_cost, problem.condition_cost)
-    if side.loss is not None:
-        loss = _on_examples(grid, side.loss)
-    required = count_limits(problem.requirements, problem.total_positive)
-    limits = [Function(of_counts(per_miss, per_alarm), -limit) for per_miss, per_alarm, limit in required]
-    limits += [_on_examples(grid, limit) for limit in side.limits]
-    return [loss, *(_scaled_to(limit, loss.spread) for limit in limits)]
+from boxopt.search.grid import Codes, Function, Grid
 
 
 def lagrangian_bounds(loss: Function, limits: list[Function]) -> list[Function]:
@@ -68,20 +43,6 @@ def lagrangian_bounds(loss: Function, limits: list[Function]) -> list[Function]:
             least += math.fsum(np.minimum(per_example, 0) - np.minimum(loss.per_example, 0))
             bounds.append(Function(per_example, least, *by_size))
     return bounds
-
-
-def _on_examples(grid: Grid, terms: LinearTerms) -> Function:
-    has_example = grid.example_of_row >= 0
-    summed = np.bincount(grid.example_of_row[has_example], terms.per_row[has_example], grid.n_examples)
-    least = terms.constant + math.fsum(summed[summed < 0])
-    return Function(summed.astype(np.float64), least, terms.per_box, terms.per_condition)
-
-
-def _scaled_to(function: Function, spread: float) -> Function:
-    # A power of two rounds nothing.
-    factor = 2.0 ** (math.frexp(spread)[1] - math.frexp(function.spread)[1])
-    per_example, *others = function
-    return Function(per_example * factor, *(factor * each for each in others))
 
 
 class Thresholds(NamedTuple):
@@ -125,7 +86,9 @@ def _faces_on(
 ) -> Iterator[Thresholds]:
     cells = np.arange(len(positives) - 1)
     if grid.is_category[column]:
-        for cell in cells[positives[1:] > min_gain].tolist():
+        # The last cell is never named. Excluding a level keeps out the missing values too.
+        gains = (negatives[1:] + negatives[0] if grid.is_negated[column] else positives[1:])[:-1]
+        for cell in np.flatnonzero(gains > min_gain).tolist():
             yield Thresholds(column, Side.LEVEL, cells[cell : cell + 1], positives[cell + 1 : cell + 2])
         return
     sides = {Side.LOWER: grid.columns[column].may_have_lower, Side.UPPER: grid.columns[column].may_have_upper}
@@ -147,7 +110,7 @@ _QUANTILES_PER_BIN = 3
 class Bins:
     """The bins of all the faces, as the fields of `Sets` describe them."""
 
-    def __init__(self, faces: list[Thresholds], n_bins: int) -> None:
+    def __init__(self, faces: list[Thresholds], n_bins: int, is_stored: Flags) -> None:
         sizes = np.array([len(face.cells) for face in faces], dtype=np.int64)
         self.first_threshold = _indices(np.append(0, sizes.cumsum()))
         face = np.repeat(np.arange(len(faces)), sizes)
@@ -162,7 +125,8 @@ class Bins:
         firsts = np.flatnonzero(begins)
         lasts = np.append(firsts[1:], len(face))[: len(firsts)] - 1
         self.first, self.last = (_indices(ends[begins.cumsum() - 1]) for ends in (firsts, lasts))
-        self.stored = _indices(np.union1d(firsts, lasts))
+        ends = np.union1d(firsts, lasts)
+        self.stored = _indices(ends[is_stored[face[ends]]])
         self.first_stored = _indices(np.searchsorted(self.stored, self.first_threshold))
         n_quantiles = _QUANTILES_PER_BIN * np.minimum(sizes, n_bins)
         quantile = (n_quantiles.cumsum() - n_quantiles)[face] + np.floor(share * n_quantiles[face])
@@ -183,6 +147,8 @@ SCRATCH_SETS = 130
 """How many sets each thread has for its own use."""
 _TARGET_BYTES, _MAX_BYTES = 32_000_000, 600_000_000
 _MIN_BINS, _MAX_BINS = 12, 256
+# Beyond this, sets would take more memory than the column's sorted bits, and no less time to weigh.
+_MAX_STORED_LEVELS = 32
 
 
 class TooLargeError(Exception):
@@ -199,20 +165,22 @@ def make_sets(
     n_words = len(word_weights)
     n_long = sum(len(face.cells) > 2 * _MIN_BINS for face in faces)
     n_bins = min(max(_TARGET_BYTES // max(1, 16 * n_words * n_long), _MIN_BINS), _MAX_BINS)
-    bins = Bins(faces, n_bins)
-    first_scratch = (2 + len(bins.stored)) * n_words
+    columns = np.array([face.column for face in faces], dtype=np.int64)
+    has_many = grid.is_category & (np.bincount(columns, minlength=grid.n_features) > _MAX_STORED_LEVELS)
+    bins = Bins(faces, n_bins, ~has_many[columns])
+    first_base = (2 + len(bins.stored)) * n_words
+    first_scratch = first_base + int((has_many & grid.is_negated).sum()) * n_words
     if 8 * first_scratch > _MAX_BYTES:
         raise TooLargeError
     words = aligned_zeros(first_scratch + n_threads * SCRATCH_SETS * n_words)
-    words[ALL_ROWS * n_words : 2 * n_words] = np.packbits(examples != NO_EXAMPLE, bitorder="little").view(
-        "<u8"
-    )
+    words[ALL_ROWS * n_words : 2 * n_words] = _to_words(examples != NO_EXAMPLE)
     set_of = np.full(len(bins.first), NOT_STORED, dtype=np.int64)
     set_of[bins.stored] = (2 + np.arange(len(bins.stored))) * n_words
 
     sorted_columns = {face.column for number, face in enumerate(faces) if not bins.is_all_stored(number)}
     order = np.empty((len(sorted_columns), len(examples)), dtype=np.uint32)
-    edge = np.zeros(len(set_of), dtype=np.int64)
+    edge, level_end = np.zeros((2, len(set_of)), dtype=np.int64)
+    base = np.full(len(set_of), NOT_STORED, dtype=np.int64)
     column, n_sorted = -1, 0
     for number, face in enumerate(faces):
         deadline.check()
@@ -223,16 +191,20 @@ def make_sets(
                 ends = np.zeros(grid.n_cells[column] + 1, dtype=np.int64)
                 _sort_by_slot(slots, ends, order[n_sorted])
                 ends, n_sorted = ends + n_sorted * len(examples), n_sorted + 1
+            column_base = NO_ROWS * n_words
+            if has_many[column] and grid.is_negated[column]:
+                column_base, first_base = first_base, first_base + n_words
+                words[column_base:first_base] = _to_words(slots > 0)
         thresholds = slice(*bins.first_threshold[number : number + 2])
         if column in sorted_columns:
             edge[thresholds] = ends[face.cells + (face.side is Side.UPPER)]
+        if has_many[column]:
+            base[thresholds], level_end[thresholds] = column_base, ends[face.cells + 1]
+            continue
         stored = bins.stored[slice(*bins.first_stored[number : number + 2])]
         target = words[set_of[stored[0]] : set_of[stored[-1]] + n_words].reshape(-1, n_words)
-        _fill(slots, _first_sets(face, stored - thresholds.start, int(grid.n_cells[column])), target)
+        _fill(slots, _first_sets(grid, face, stored - thresholds.start), target)
 
-    level_column = np.array(
-        [f.column if f.side is Side.LEVEL else NOT_A_LEVEL for f in faces], dtype=np.int64
-    )
     sets = Sets(
         words,
         n_words,
@@ -244,13 +216,16 @@ def make_sets(
         bit_weights,
         bins.first_threshold,
         bins.first_stored,
-        level_column,
+        np.where((grid.is_category & ~grid.is_negated)[columns], columns, NOT_A_LEVEL),
+        grid.columns.rivals[columns],
         bins.stored,
         set_of,
         bins.first,
         bins.last,
         bins.quantile,
         edge,
+        base,
+        level_end,
         bins.after,
         order.ravel(),
     )
@@ -263,11 +238,15 @@ def load_kernels() -> None:
     _sort_by_slot(slots, np.zeros(1, dtype=np.int64), slots.copy())
 
 
-def _first_sets(face: Thresholds, stored: Indices, n_cells: int) -> Codes:
+def _to_words(flags: Flags) -> Bits:
+    return np.packbits(flags, bitorder="little").view("<u8")
+
+
+def _first_sets(grid: Grid, face: Thresholds, stored: Indices) -> Codes:
     """For the missing values and then each cell, the first stored set that admits it, or their number."""
-    cells, ends = np.arange(n_cells), face.cells[stored]
+    cells, ends = np.arange(grid.n_cells[face.column]), face.cells[stored]
     if face.side is Side.LEVEL:
-        first = cells != ends[0]
+        first = (cells == ends[0]) == grid.is_negated[face.column]
     else:
         first = np.searchsorted(-ends, -cells) if face.side is Side.LOWER else np.searchsorted(ends, cells)
     return np.append(len(stored), first).astype(np.int32)
@@ -306,8 +285,8 @@ N_CHAINS = 2
 class FaceTable:
     """Every threshold that a model needs to try, with its examples. It has none on a `banned` feature."""
 
-    def __init__(self, grid: Grid, threads: int, deadline: Deadline, banned: Container[int] = ()) -> None:
-        functions = linear_functions(grid)
+    def __init__(self, grid: Grid, threads: int, deadline: Deadline, banned: Collection[int] = ()) -> None:
+        functions = grid.functions
         self.grid = grid
         faces = useful_faces(grid, functions, deadline)
         self._faces = [face for face in faces if grid.columns[face.column].feature not in banned]
@@ -316,6 +295,18 @@ class FaceTable:
         self.n_threads = threads_within_memory(threads, len(functions) * grid.n_examples)
         n_scratches = max(self.n_threads, N_CHAINS)
         self.sets, self._first_scratch = make_sets(grid, functions, self._faces, n_scratches, deadline)
+
+    @property
+    def has_many_levels(self) -> bool:
+        return bool((self.sets.base != NOT_STORED).any())
+
+    @property
+    def pass_work(self) -> int:
+        """About the work of weighing one set against one of each face's."""
+        sets, is_level = self.sets, self.sets.base != NOT_STORED
+        return (self.n_faces - int(is_level.sum())) * sets.n_words + int(
+            (sets.level_end - sets.edge)[is_level].sum()
+        ) // 8
 
     def min_loss(self, size: int) -> float:
         """What a model with so many conditions costs before any error. Infinite if none is feasible."""
@@ -351,7 +342,7 @@ class FaceTable:
                     continue
                 lower, upper = cells.lower[k, face.column], cells.upper[k, face.column]
                 if face.side is Side.LEVEL:
-                    is_named = cells.allowed[k, self.grid.first_cell[face.column] + face.cells[0]]
+                    is_named = cells.named[k, self.grid.first_cell[face.column] + face.cells[0]]
                     box += [first] if is_named else []
                 elif (fits := face.cells <= lower if face.side is Side.LOWER else face.cells >= upper).any():
                     box.append(first + int(fits.argmax()))

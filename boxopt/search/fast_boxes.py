@@ -1,7 +1,4 @@
-"""Fast Boxes (Goh and Rudin, 2014): cluster the positives, then place each box's faces.
-
-The closed form places only plain faces, so this is one greedy pass over the features afterwards.
-"""
+"""Fast Boxes (Goh and Rudin, 2014): cluster the positives, then place each box's faces."""
 
 from __future__ import annotations
 
@@ -229,9 +226,11 @@ def _losses(
 
 
 def refine(problem: Problem, boxes: Boxes, deadline: Deadline) -> Boxes:
-    """For each box and each feature with derived columns, keep the best of a few conditions on it."""
-    columns = Columns(problem)
-    if columns.are_features:
+    """For each box and each feature with derived columns, keep the best of a few conditions on it.
+
+    The closed form places only plain faces, so this is one greedy pass over the features afterwards.
+    """
+    if problem.condition_types == "basic" or (columns := Columns(problem)).are_features:
         return boxes
     derived: dict[int, list[int]] = {}
     for j, column in enumerate(columns):
@@ -285,13 +284,9 @@ def _options(
 ) -> Iterator[Condition]:
     """The present condition with "or missing", each column's best face, and all useful exclusions."""
     source = problem.X[rows, columns[own[0]].feature]
-    exclusions = []
     for j in own:
-        for face, gain in _best_faces(problem, columns, j, source, gains):
-            yield from columns.box_of([face]) or ()
-            if columns[j].role is Role.EXCLUSION and gain > problem.condition_cost:
-                exclusions.append(face)
-    yield from columns.box_of(exclusions) or ()
+        for faces in _best_faces(problem, columns, j, source, gains):
+            yield from columns.box_of(faces) or ()
     if (
         isinstance(current, Interval | LevelSet)
         and current != Interval(current.feature)
@@ -302,13 +297,19 @@ def _options(
 
 def _best_faces(
     problem: Problem, columns: Columns, j: int, source: Floats, gains: Floats
-) -> Iterator[tuple[Face, float]]:
-    """The best face on each side of a column, and what it gains over having none."""
-    column = columns[j]
-    if column.is_category:
-        yield Face(j, Side.LEVEL, len(problem.features[column.feature].levels)), 0.0
-        return
+) -> Iterator[list[Face]]:
+    """The best face on each side of a column, the missing values, or the best levels to exclude."""
+    column, n_levels = columns[j], len(problem.features[columns[j].feature].levels)
     values = column.values(problem, source)
+    if column.is_negated:
+        by_level = np.bincount(np.nan_to_num(values, nan=n_levels + 1).astype(np.intp), gains, n_levels + 1)
+        by_level = by_level[: column.levels.stop]
+        excluded = np.union1d(np.flatnonzero(-by_level > problem.condition_cost), by_level.argmin())
+        yield [Face(j, Side.LEVEL, level) for level in excluded.tolist()]
+    elif column.is_category:
+        yield [Face(j, Side.LEVEL, n_levels)]
+    if column.is_category:
+        return
     known = ~np.isnan(values)
     distinct, ranks = np.unique(values[known], return_inverse=True)
     codes = np.full(len(values), MISSING, dtype=np.int32)
@@ -318,7 +319,7 @@ def _best_faces(
     sides = {Side.LOWER: column.may_have_lower, Side.UPPER: column.may_have_upper}
     for side, kept in ((Side.LOWER, by_rank[::-1].cumsum()[::-1]), (Side.UPPER, by_rank.cumsum())):
         if sides[side] and len(kept):
-            yield Face(j, side, value_of_rank[kept.argmax()]), kept.max() - gains.sum()
+            yield [Face(j, side, value_of_rank[kept.argmax()])]
 
 
 MAX_AUTO_BOXES = 5

@@ -18,9 +18,7 @@ import numpy as np
 from boxopt.boxes import Boxes
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing
 from boxopt.features import Flags, Floats, Kind, Level
-from boxopt.problem import Problem, row_weights
-from boxopt.score import Counts
-from boxopt.search.columns import MAX_EXCLUDED_LEVELS
+from boxopt.problem import Problem, allowed_forms
 from boxopt.search.parts import join, split
 
 _DAY = 86_400_000_000
@@ -89,8 +87,6 @@ def rewordings(problem: Problem, condition: Condition) -> list[Condition]:
 
 def with_equalities(problem: Problem, boxes: Boxes) -> Boxes:
     """Write a face between the only two values of a number as ``x is value``."""
-    if problem.condition_types != "all":
-        return boxes
     return boxes.with_boxes([_as_equality(problem, condition) for condition in box] for box in boxes)
 
 
@@ -105,8 +101,8 @@ def _complexity(condition: Condition) -> tuple[int, bool, int]:
 def _same_levels(problem: Problem, condition: Interval | LevelSet) -> Iterator[Interval | LevelSet]:
     """The other forms of condition that pass the same levels of a category."""
     j, or_missing = condition.feature, condition.or_missing
-    feature, required = problem.features[j], problem.requirements
-    if feature.kind != "category" or j in required.only_above | required.only_below:
+    feature = problem.features[j]
+    if not allowed_forms(problem, j).exclusions:
         return
     column = problem.X[problem.weights > 0, j]
     seen = np.unique(column[~np.isnan(column)])
@@ -118,10 +114,9 @@ def _same_levels(problem: Problem, condition: Interval | LevelSet) -> Iterator[I
     if not failing:
         if not or_missing:
             yield Interval(j)
-    elif not feature.ordered:
-        if len(seen) <= MAX_EXCLUDED_LEVELS:
-            yield LevelSet(j, failing, negated=True, or_missing=or_missing)
-    elif np.ptp(np.flatnonzero(passes)) + 1 == len(passing):
+        return
+    yield LevelSet(j, failing, negated=True, or_missing=or_missing)
+    if feature.ordered and np.ptp(np.flatnonzero(passes)) + 1 == len(passing):
         lower, upper = (
             -math.inf if passes[0] else seen[passes][0],
             math.inf if passes[-1] else seen[passes][-1],
@@ -130,9 +125,9 @@ def _same_levels(problem: Problem, condition: Interval | LevelSet) -> Iterator[I
 
 
 def _as_equality(problem: Problem, condition: Condition) -> Condition:
-    j, required = condition.feature, problem.requirements
+    j = condition.feature
     is_face = isinstance(condition, Interval) and condition.has_lower != condition.has_upper
-    if not is_face or problem.features[j].kind != "number" or j in required.only_above | required.only_below:
+    if not is_face or problem.features[j].kind != "number" or not allowed_forms(problem, j).equals:
         return condition
     column = problem.X[problem.weights > 0, j]
     ends = np.array([np.fmin.reduce(column), np.fmax.reduce(column)])
@@ -173,6 +168,7 @@ class _Finisher:
         self, problem: Problem, boxes: Boxes, keep_shape: bool, accepts: Callable[[Boxes], bool] | None
     ) -> None:
         self.problem, self.keep_shape, self.accepts = problem, keep_shape, accepts
+        self.limits = [limit for limit in problem._limits().values() if limit.per_row.any()]
         self.all_rows = _to_rows(problem.weights > 0)
         self.positives = _to_rows(problem.y) & self.all_rows
         self.is_weighted = bool(np.any((problem.weights != 1) & (problem.weights != 0)))
@@ -321,33 +317,12 @@ class _Finisher:
         return self.accepts(self.model([*self.boxes[:box], *changed, *self.boxes[box + 1 :]]))
 
     def is_worse(self, before: Rows, after: Rows, cost_change: float) -> bool:
-        problem, old, new = self.problem, self.counts(before), self.counts(after)
-        rise = (
-            old.true_positives
-            - new.true_positives
-            + problem.negative_weight * (new.false_positives - old.false_positives)
-            + cost_change
-        )
-        broken_by = problem.requirements.broken_by_counts
-        if rise > _LOSS_TOLERANCE * problem.total_positive:
-            return True
-        return not set(broken_by(new, self.row_counts(after))) <= set(broken_by(old, self.row_counts(before)))
-
-    def row_counts(self, flagged: Rows) -> Counts | None:
-        if self.problem.amounts is None or self.problem.requirements.max_flagged is None:
-            return None
-        return Counts.tally(self.flags(flagged).astype(bool), self.problem.y, row_weights(self.problem))
-
-    def counts(self, flagged: Rows) -> Counts:
-        true_positives, false_positives = (
-            self.weight(flagged & self.positives),
-            self.weight(flagged & ~self.positives),
-        )
-        return Counts(
-            true_positives,
-            false_positives,
-            self.problem.total_positive - true_positives,
-            self.problem.total_negative - false_positives,
+        misses = self.weight(before & self.positives) - self.weight(after & self.positives)
+        alarms = self.weight(after & ~self.positives) - self.weight(before & ~self.positives)
+        rise = misses + self.problem.negative_weight * alarms + cost_change
+        return rise > _LOSS_TOLERANCE * self.problem.total_positive or any(
+            not limit.is_met(self.flags(after), 0, 0) and limit.is_met(self.flags(before), 0, 0)
+            for limit in self.limits
         )
 
     def size(self) -> int:

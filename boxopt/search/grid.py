@@ -2,17 +2,20 @@
 
 The grid's features are the problem's derived columns (see `columns`). On a numeric one, neighbouring values
 that hold only one and the same class form one cell: no optimal face needs to fall inside such a run. On a
-categorical one each level with a positive is a cell, and all other levels share a last one. Rows of one class
-with equal cells merge into one example.
+categorical one each level worth naming is a cell, and all other levels share a last one. Those are the levels
+with a positive, or with a negative if naming excludes them. Rows of one class with equal cells merge into one
+example.
 
-Under side constraints, "positive" and "negative" there become "can help" and "can hurt" (see `Directions`).
-A value with both is a cell of its own. So some optimal model has all its faces on the edges of cells, any
-cell may carry a face, and an example's coefficient is the sum of its rows'.
+Under limits or a user's loss, "positive" and "negative" there become "can help" and "can hurt" (see
+`Directions`). A value with both is a cell of its own. So some optimal model has all its faces on the edges of
+cells, any cell may carry a face, and an example's coefficient is the sum of its rows'.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +24,10 @@ from numpy.typing import NDArray
 from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
+from boxopt.requirements import LinearTerms
 from boxopt.runtime.deadline import Deadline
 from boxopt.search.columns import MISSING, Column, Columns, Face, Side
-from boxopt.search.side_constraints import Directions, SideConstraints, with_budget
+from boxopt.search.evaluator import Directions, Evaluator, SideConstraints
 
 Codes = NDArray[np.int32]
 OPEN_LOWER = -1
@@ -35,20 +39,42 @@ class GridBoxes(NamedTuple):
     """Boxes whose faces are cell numbers.
 
     A lower face is open at `OPEN_LOWER`, an upper one at the feature's `n_cells`. A categorical feature is
-    open if its `lower` is, and otherwise admits the cells flagged in `allowed`, counted from `first_cell`.
+    open if its `lower` is, and otherwise names the cells flagged in `named`, counted from `first_cell`.
     """
 
     used: Flags  # (n_boxes,)
     lower: Codes  # (n_boxes, n_features)
     upper: Codes  # (n_boxes, n_features)
-    allowed: Flags  # (n_boxes, cells of all categorical features)
+    named: Flags  # (n_boxes, cells of all categorical features)
+
+
+class Function(NamedTuple):
+    """Its value is `least`, plus the size's costs, plus the magnitude of each coefficient that errs.
+
+    A negative coefficient errs if its example is not flagged, and a positive one if it is.
+    """
+
+    per_example: Floats
+    least: float
+    per_box: float = 0.0
+    per_condition: float = 0.0
+
+    @property
+    def spread(self) -> float:
+        return float(np.abs(self.per_example).sum())
+
+    def scaled_to(self, spread: float) -> Function:
+        # A power of two rounds nothing.
+        factor = 2.0 ** (math.frexp(spread)[1] - math.frexp(self.spread)[1])
+        per_example, *others = self
+        return Function(per_example * factor, *(factor * each for each in others))
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     """The examples, in an order that does not depend on the rows'. The first `n_positives` are positive."""
 
-    problem: Problem
+    evaluator: Evaluator
     columns: Columns
     codes: Codes  # (n_features, n_examples): the cell, or MISSING
     weights: Floats  # (n_examples,): summed row weights, without the negative weight
@@ -56,11 +82,11 @@ class Grid:
     example_of_row: NDArray[np.intp]  # −1 for a row of weight 0
     n_cells: Codes  # (n_features,)
     is_category: Flags  # (n_features,)
-    first_cell: Codes  # (n_features + 1,): where a categorical feature's cells start in `allowed`
+    is_negated: Flags
+    first_cell: Codes  # (n_features + 1,): where a categorical feature's cells start in `named`
     cell_min: tuple[Floats, ...]  # for each feature, each cell's minimum, or its level's position
     cell_max: tuple[Floats, ...]
     directions: Directions  # for each row of the problem
-    side_constraints: SideConstraints | None  # all that a search must honour, `max_flagged` included
 
     @classmethod
     def of(
@@ -72,12 +98,13 @@ class Grid:
     ) -> Grid:
         """Build the grid, or raise `OutOfTimeError` if the deadline passes first.
 
-        It keeps the reductions that are valid under `max_flagged` and `side_constraints`, or else under the
-        `directions` given.
+        It keeps the reductions that are valid under the requirements and `side_constraints`, or else under
+        the `directions` given.
         """
         rows = np.flatnonzero(problem.weights > 0)
         is_positive = problem.y[rows]
-        directions = directions or Directions.of(problem, side_constraints)
+        evaluator = Evaluator(problem, side_constraints)
+        directions = directions or evaluator.directions
         signs = (directions.can_help[rows] * _HELPS + directions.can_hurt[rows] * _HURTS).astype(np.int8)
         columns = Columns(problem)
         # One column for each feature tells the rows apart, unless a category has further ones.
@@ -91,8 +118,7 @@ class Grid:
             if feature.kind == "category" and j in is_refined:
                 keys[j] = np.nan_to_num(values, nan=MISSING)
             else:
-                find_cells = _level_cells if columns[j].is_category else _number_cells
-                keys[j], lows, highs = find_cells(values, signs)
+                keys[j], lows, highs = _cells(columns[j], values, signs)
                 bounds[j] = lows, highs
         kept, example_of_kept_row = _merge_equal_rows(keys, is_positive)
         example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
@@ -117,7 +143,7 @@ class Grid:
         is_category = np.array([column.is_category for column in columns])
         n_cells = np.array([len(lows) for lows in cell_min], dtype=np.int32)
         return cls(
-            problem=problem,
+            evaluator=evaluator,
             columns=columns,
             codes=codes,
             weights=np.bincount(example_of_kept_row, weights=problem.weights[rows]).astype(np.float64),
@@ -125,12 +151,16 @@ class Grid:
             example_of_row=example_of_row,
             n_cells=n_cells,
             is_category=is_category,
+            is_negated=np.array([column.is_negated for column in columns]),
             first_cell=np.concatenate([[0], np.cumsum(n_cells * is_category)]).astype(np.int32),
             cell_min=tuple(cell_min),
             cell_max=tuple(cell_max),
             directions=directions,
-            side_constraints=with_budget(problem, side_constraints),
         )
+
+    @property
+    def problem(self) -> Problem:
+        return self.evaluator.problem
 
     @property
     def n_features(self) -> int:
@@ -140,30 +170,46 @@ class Grid:
     def n_examples(self) -> int:
         return self.codes.shape[1]
 
+    @cached_property
+    def functions(self) -> list[Function]:
+        """The loss, and then each limit, scaled to about the loss's size."""
+        problem, own_loss = self.problem, self.evaluator.side.loss
+        errors = self.weights * np.where(
+            np.arange(self.n_examples) < self.n_positives, -1, problem.negative_weight
+        )
+        loss = (
+            self._function(own_loss)
+            if own_loss
+            else Function(errors, 0.0, problem.box_cost, problem.condition_cost)
+        )
+        return [loss, *(self._function(limit).scaled_to(loss.spread) for limit in self.evaluator.limits)]
+
     @property
     def min_loss(self) -> float:
         """A loss that no model is below."""
-        loss = (self.side_constraints or SideConstraints()).loss
-        return 0.0 if loss is None else loss.constant + float(np.minimum(loss.per_row, 0).sum())
+        return self.functions[0].least
 
-    @property
+    @cached_property
     def tolerance(self) -> float:
         """The problem's, scaled down if the loss to minimise is on a smaller scale than its own."""
-        loss, problem = (self.side_constraints or SideConstraints()).loss, self.problem
+        loss, problem = self.evaluator.side.loss, self.problem
         scale = 0.0 if loss is None else float(np.abs(loss.per_row).sum()) + loss.per_box + loss.per_condition
         return problem.tolerance * min(1.0, scale / problem.perfect_objective or 1.0)
 
+    def repriced(self, problem: Problem) -> Grid:
+        """The same cells, for a copy of the problem that has other costs."""
+        return replace(self, evaluator=Evaluator(problem, self.evaluator.side))
+
     def useful_boxes(self, n_boxes: int) -> int:
         """So many boxes, or fewer if there are not enough examples that a box can gain from."""
-        n_helping = np.count_nonzero(self.directions.can_help)
-        return min(n_boxes, self.n_positives if self.side_constraints is None else int(n_helping))
+        return min(n_boxes, len(self.examples_of(self.directions.can_help)))
 
     def examples_of(self, rows: Flags) -> list[int]:
         """The examples that have any of these rows."""
         return np.unique(self.example_of_row[rows & (self.example_of_row >= 0)]).tolist()
 
     def cells_of(self, feature: int) -> slice:
-        """A categorical feature's columns in `GridBoxes.allowed`."""
+        """A categorical feature's columns in `GridBoxes.named`."""
         return slice(self.first_cell[feature], self.first_cell[feature + 1])
 
     def unused_boxes(self, n_boxes: int) -> GridBoxes:
@@ -182,18 +228,22 @@ class Grid:
             for feature in self.closed_features(cells, box):
                 codes = self.codes[feature]
                 if self.is_category[feature]:
-                    inside[box] &= (codes != MISSING) & cells.allowed[box, self.cells_of(feature)][codes]
+                    inside[box] &= self.admitted_cells(cells, box, feature)[codes]
                 else:
                     inside[box] &= (codes >= max(0, cells.lower[box, feature])) & (
                         codes <= cells.upper[box, feature]
                     )
         return inside
 
+    def admitted_cells(self, cells: GridBoxes, box: int, feature: int) -> Flags:
+        """Whether a closed category admits each cell. A last entry, which `MISSING` indexes, is False."""
+        return np.append(cells.named[box, self.cells_of(feature)] != self.is_negated[feature], False)
+
     def from_boxes(self, boxes: Boxes, n_boxes: int) -> GridBoxes:
         """Convert boxes to cells, tightening each closed face to the positives that the box holds.
 
         That keeps every positive and adds no negative or condition. Boxes with no positive are left out, and
-        the used ones come first. Under side constraints, every row that can help counts as a positive.
+        the used ones come first. Every row that can help counts as a positive.
         """
         cells = self.unused_boxes(n_boxes)
         positive_rows = self.directions.can_help & (self.example_of_row >= 0)
@@ -222,7 +272,7 @@ class Grid:
         for j in self.closed_features(cells, box):
             cell_min, cell_max = self.cell_min[j], self.cell_max[j]
             if self.is_category[j]:
-                positions = cell_min[cells.allowed[box, self.cells_of(j)] & (cell_min >= 0)]
+                positions = cell_min[cells.named[box, self.cells_of(j)] & (cell_min >= 0)]
                 if not len(positions):
                     return None
                 faces += [Face(j, Side.LEVEL, position) for position in positions]
@@ -237,13 +287,26 @@ class Grid:
         return faces
 
     def _close(self, cells: GridBoxes, box: int, face: Face, codes: Codes) -> None:
-        if face.side is Side.LEVEL:
+        if self.is_negated[face.column]:
+            # If the level has no negative, only the missing values are worth keeping out.
+            positions = self.cell_min[face.column]
+            blank = len(self.problem.features[self.columns[face.column].feature].levels)
+            for cell in np.flatnonzero((positions == face.value) | (positions == blank))[:1]:
+                cells.lower[box, face.column] = 0
+                cells.named[box, self.first_cell[face.column] + cell] = True
+        elif face.side is Side.LEVEL:
             cells.lower[box, face.column] = 0
-            cells.allowed[box, self.first_cell[face.column] + codes] = True
+            cells.named[box, self.first_cell[face.column] + codes] = True
         elif face.side is Side.LOWER:
             cells.lower[box, face.column] = codes.min()
         else:
             cells.upper[box, face.column] = codes.max()
+
+    def _function(self, terms: LinearTerms) -> Function:
+        has_example = self.example_of_row >= 0
+        summed = np.bincount(self.example_of_row[has_example], terms.per_row[has_example], self.n_examples)
+        least = terms.constant + math.fsum(summed[summed < 0])
+        return Function(summed.astype(np.float64), least, terms.per_box, terms.per_condition)
 
 
 def _cells_by_level(
@@ -254,10 +317,17 @@ def _cells_by_level(
     slots = 4 * (levels + 1) + signs
     present = np.flatnonzero(np.bincount(slots))
     values = column.values(problem, np.where(present < 4, np.nan, present // 4 - 1))
-    find_cells = _level_cells if column.is_category else _number_cells
     cell_of_slot = np.zeros(present[-1] + 1, dtype=np.int32)
-    cell_of_slot[present], lows, highs = find_cells(values, (present % 4).astype(np.int8))
+    cell_of_slot[present], lows, highs = _cells(column, values, (present % 4).astype(np.int8))
+    if column.is_negated and (blank := len(problem.features[column.feature].levels)) in column.levels:
+        cell_of_slot += cell_of_slot == len(lows) - 1
+        lows = highs = np.insert(lows, -1, blank)
     return cell_of_slot[slots], lows, highs
+
+
+def _cells(column: Column, values: Floats, signs: NDArray[np.int8]) -> tuple[Codes, Floats, Floats]:
+    """Each value's cell, and each cell's least and greatest value."""
+    return _level_cells(column, values, signs) if column.is_category else _number_cells(values, signs)
 
 
 def _number_cells(values: Floats, signs: NDArray[np.int8]) -> tuple[Codes, Floats, Floats]:
@@ -275,9 +345,10 @@ def _number_cells(values: Floats, signs: NDArray[np.int8]) -> tuple[Codes, Float
     return codes, distinct[begins_cell], distinct[np.append(begins_cell[1:], True)]
 
 
-def _level_cells(values: Floats, signs: NDArray[np.int8]) -> tuple[Codes, Floats, Floats]:
+def _level_cells(column: Column, values: Floats, signs: NDArray[np.int8]) -> tuple[Codes, Floats, Floats]:
     known = ~np.isnan(values)
-    levels = np.unique(values[known & (signs & _HELPS > 0)])
+    levels = np.unique(values[known & (signs & (_HURTS if column.is_negated else _HELPS) > 0)])
+    levels = levels[(levels >= column.levels.start) & (levels < column.levels.stop)]
     codes = np.where(np.isin(values, levels), np.searchsorted(levels, values), len(levels))
     positions = np.append(levels, -1.0)
     return np.where(known, codes, MISSING).astype(np.int32), positions, positions

@@ -1,8 +1,4 @@
-"""The native solver: the two searches on one incumbent, and sharing the time between them.
-
-Work is counted in words of a bitset that are read, each of which takes about a nanosecond. One thread does
-it all, since threads that race can find different models of equal loss.
-"""
+"""The native solver: the two searches on one incumbent, and sharing the time between them."""
 
 from __future__ import annotations
 
@@ -30,9 +26,8 @@ from boxopt.search.by_positives.driver import BranchAndBound
 from boxopt.search.by_positives.tables import fits_in_memory
 from boxopt.search.face_table import FaceTable, make_table
 from boxopt.search.grid import Grid
-from boxopt.search.incumbent import Incumbent
-from boxopt.search.swaps import suits_swaps
-from boxopt.solving.backend import Outcome, SearchTask
+from boxopt.search.polishing import Polisher, suits_swaps
+from boxopt.search.task import Outcome, SearchTask
 
 
 class Searches:
@@ -43,15 +38,17 @@ class Searches:
         table: FaceTable | None = task.faces
         with suppress(OutOfTimeError):
             table = table or make_table(task.grid, task.threads, task.deadline)
-        self.incumbent = Incumbent(task, table)
+        self.incumbent = Polisher(
+            task.grid, table, task.n_boxes, task.seed + 1, threads=task.threads, report=task.report
+        )
+        self.incumbent.offer(task.start)
         self.sizes = SizeProofs(task, table, self.incumbent) if table else None
         self.tree: BranchAndBound | None = None
 
     @property
     def has_tree(self) -> bool:
-        """The search by positives knows only the problem's loss. It relaxes any side constraints."""
-        side = self.task.grid.side_constraints
-        return side is None or side.loss is None
+        """The search by positives knows only the problem's loss. It relaxes a limit on more than counts."""
+        return self.task.grid.evaluator.side.loss is None
 
     def made_tree(self) -> BranchAndBound:
         """May raise `OutOfTimeError`."""
@@ -117,14 +114,14 @@ def share_time(searches: Searches) -> None:
         began = deadline.elapsed
         limit = deadline.share(1, max_seconds=max(_MIN_SLICE_SECONDS, _SLICE_SHARE * spent[step]))
         if step is _Step.POLISHING:
-            searches.incumbent.polish(limit)
+            searches.incumbent.run_until(limit)
         elif step is _Step.TREE:
             searches.made_tree().run(limit)
         elif sizes:
             sizes.advance(limit, task.threads)
         spent[step] += deadline.elapsed - began
     if not searches.is_over and task.start is not None:
-        searches.incumbent.polish(deadline)
+        searches.incumbent.run_until(deadline)
 
 
 def _shares(searches: Searches, is_sampled: bool) -> dict[_Step, float]:
@@ -140,7 +137,7 @@ def _shares(searches: Searches, is_sampled: bool) -> dict[_Step, float]:
     else:
         horizon = min(remaining, max(_MIN_HORIZON_SECONDS, 10 * task.deadline.elapsed))
         by_sizes = sizes.seconds_to_prove
-        by_tree = tree.seconds_to_prove if tree and task.grid.side_constraints is None else math.inf
+        by_tree = tree.seconds_to_prove if tree and task.grid.evaluator.count_limits.are_all else math.inf
         if not suits_swaps(task.grid):
             weights = (0.3, 0.3, 0.4) if is_sampled else (0.02, 1.0, 0.0)
         elif by_sizes <= horizon:
@@ -152,6 +149,7 @@ def _shares(searches: Searches, is_sampled: bool) -> dict[_Step, float]:
     return {step: w for step, w, usable in zip(_Step, weights, is_usable, strict=True) if w and usable}
 
 
+# Work is counted in words of a bitset that are read, each of which takes about a nanosecond.
 _PROBE_WORK = 1e7
 _QUICK_WORK = 1e8
 # For the sizes up to `_PROMISED_SIZE`, and for one that would complete the proof.
@@ -163,7 +161,10 @@ _WORK_PER_NODE = 2000
 
 
 def prove_what_is_quick(searches: Searches) -> None:
-    """Complete each size that is predicted to be quick, and then try the search by positives if it is."""
+    """Complete each size that is predicted to be quick, and then try the search by positives if it is.
+
+    The clock has no say, and one thread does it all, so a seed gives the same result on any machine.
+    """
     task, sizes, grid = searches.task, searches.sizes, searches.task.grid
     while sizes and not sizes.has_ended and not searches.is_over:
         is_wanted = sizes.size <= _PROMISED_SIZE or sizes.is_last_size
@@ -193,7 +194,7 @@ def search(task: SearchTask) -> Outcome:
     if sizes and sizes.work_left and not searches.is_proved:
         next_size_seconds = sizes.predicted_seconds / (threads if task.limits_work else 1)
     return Outcome(
-        searches.incumbent.boxes,
+        searches.incumbent.feasible,
         bound if math.isfinite(bound) else None,
         bound == math.inf,
         report,

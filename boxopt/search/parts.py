@@ -53,9 +53,8 @@ def _intersect(feature: Feature, one: Condition, other: Condition) -> Condition 
         lower, upper = max(one.lower, other.lower), min(one.upper, other.upper)
         is_only_missing = lower > upper and or_missing
         return no_value if is_only_missing else Interval(one.feature, lower, upper, or_missing=or_missing)
-    # On one feature, an interval beside excluded levels can only be "is not missing".
     sets = [each for each in (one, other) if isinstance(each, LevelSet)]
-    if all(each.negated for each in sets):
+    if all(each.negated for each in sets) and (len(sets) == 2 or Interval(one.feature) in (one, other)):
         levels = tuple(level for each in sets for level in each.levels)
         return LevelSet(one.feature, levels, negated=True, or_missing=or_missing)
     positions = np.arange(len(feature.levels), dtype=np.float64)

@@ -42,6 +42,7 @@ from boxopt.search.bitsets import (
     Indices,
     Ints,
     Sets,
+    are_rivals,
     exact_loss,
     fixed_cost,
     has_bit,
@@ -448,15 +449,29 @@ def _n_later(size: Size, worker: Worker, condition: int) -> int:
 
 
 @inlined
-def _add_level(sets: Sets, worker: Worker, slot: int, level: int) -> None:
+def _has_rival(sets: Sets, size: Size, worker: Worker, condition: int) -> bool:
+    """Whether an earlier condition of its box rules this one out."""
+    box_of, faces, has_rival = size.box_of[worker.counts[SHAPE]], worker.faces, False
+    for earlier in range(condition):
+        has_rival |= box_of[earlier] == box_of[condition] and are_rivals(
+            sets, faces[condition], faces[earlier]
+        )
+    return has_rival
+
+
+@inlined
+def _add_level(sets: Sets, worker: Worker, slot: int, face: int, is_first: bool) -> None:
+    """Give a slot the set of one level, or add that to the levels that it has."""
     union = worker.scratch + (INNER_SETS + slot) * sets.n_words
-    for word in range(0, sets.n_words, BLOCK_WORDS):
+    spare = union if is_first else worker.scratch + (OUTER_SETS + slot) * sets.n_words
+    level = threshold_set(sets, as_int(sets.first_threshold[face]), spare, as_int(-1))
+    worker.held[slot, TIGHTEST] = worker.held[slot, LOOSEST] = -1
+    for word in range(0, 0 if is_first else sets.n_words, BLOCK_WORDS):
         both = block_or(
             load_block(sets.words, worker.inner[slot] + word), load_block(sets.words, level + word)
         )
         store_block(sets.words, union + word, both)
-    worker.inner[slot] = worker.outer[slot] = union
-    worker.held[slot, TIGHTEST] = -1
+    worker.inner[slot] = worker.outer[slot] = level if is_first else union
 
 
 @subroutine
@@ -479,11 +494,10 @@ def _make_root(sets: Sets, size: Size, worker: Worker, n_chosen: int) -> None:
         elif column == NOT_A_LEVEL:
             tightest = worker.ranges[n_chosen, condition, TIGHTEST]
             loosest = worker.ranges[n_chosen, condition, LOOSEST]
-        elif column == previous:
-            _add_level(sets, worker, slot - 1, sets.set_of[sets.first_threshold[faces[condition]]])
-            continue
         else:
-            worker.inner[slot] = worker.outer[slot] = sets.set_of[sets.first_threshold[faces[condition]]]
+            _add_level(sets, worker, slot - (column == previous), faces[condition], column != previous)
+            if column == previous:
+                continue
         root[slot, TIGHTEST], root[slot, LOOSEST], worker.condition_of[slot] = tightest, loosest, condition
         n_slots += 1
         worker.box_end[box_of[condition]] = n_slots
@@ -503,7 +517,9 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
     last = worker.counts[DEPTH]
     while True:
         is_open, worker.counts[DEPTH] = False, last
-        if faces[last] + _n_later(size, worker, last) < n_faces:
+        if faces[last] < n_faces and sets.rivals[faces[last]] and _has_rival(sets, size, worker, last):
+            pass
+        elif faces[last] + _n_later(size, worker, last) < n_faces:
             for condition in range(last):
                 ranges[last + 1, condition, TIGHTEST] = ranges[last, condition, TIGHTEST]
                 ranges[last + 1, condition, LOOSEST] = ranges[last, condition, LOOSEST]

@@ -1,7 +1,8 @@
 """Polishing short models: a local search on bitsets that swaps one condition for the best other.
 
-A score is the loss plus a penalty on each broken constraint. A scan bisects a face's stored sets, and leaves
-out a range in which no threshold is likely to beat the best so far.
+It never exceeds a cap on conditions, so a full model can still move. A score is the loss plus a penalty on
+each broken limit. A scan bisects a face's stored sets, and leaves out a range in which no threshold is likely
+to beat the best so far.
 """
 
 from __future__ import annotations
@@ -45,13 +46,13 @@ from boxopt.search.bitsets import (
     NOT_STORED,
     Ints,
     Sets,
+    are_rivals,
     exact_loss,
     fixed_cost,
     has_bit,
     threshold_set,
 )
-from boxopt.search.face_table import N_CHAINS, FaceTable
-from boxopt.search.grid import Grid
+from boxopt.search.face_table import FaceTable
 
 MAX_CONDITIONS = 40
 NONE = -1
@@ -240,21 +241,45 @@ def model_score(sets: Sets, chain: Chain, box: int) -> float:
 
 
 @subroutine
+def _add_bits(sets: Sets, chain: Chain, start: int, end: int, sign: float) -> None:
+    """Add to the spare row of `admitted`, or take from it, the undecided bits in a run of `order`."""
+    admitted, undecided = chain.admitted, scratch_set(sets, chain, as_int(UNDECIDED))
+    n_weighed_words = sets.sections[admitted.shape[1]]
+    chain.counts[WORK] += _WORK_PER_ROW * (end - start)
+    for position in range(start, end):
+        bit = sets.order[np.uint64(position)]
+        word, section = bit // WORD_BITS, 0
+        if has_bit(sets.words, undecided, bit) and word < n_weighed_words:
+            while word >= sets.sections[section + 1]:
+                section += 1
+            admitted[SPARE, section] += sign * sets.word_weights[word]
+
+
+@subroutine
+def _copy_to_spare(chain: Chain, row: int) -> None:
+    for section in range(chain.admitted.shape[1]):
+        chain.admitted[SPARE, section] = chain.admitted[row, section]
+
+
+@inlined
+def _score_level(sets: Sets, chain: Chain, threshold: int, weighed_base: int) -> float:
+    """The score with a level whose set is not stored. The levels of a column share their base."""
+    base, row = sets.base[threshold], as_int(NOTHING + 1)
+    if base != weighed_base:
+        weigh(sets, chain, scratch_set(sets, chain, as_int(UNDECIDED)), base, row)
+    _copy_to_spare(chain, row)
+    _add_bits(sets, chain, sets.edge[threshold], sets.level_end[threshold], 1.0 if base == NO_ROWS else -1.0)
+    return _score(chain, as_int(SPARE), as_int(SPARE))
+
+
+@subroutine
 def _scan_bin(sets: Sets, chain: Chain, row: int, first: int, best: float) -> tuple[float, int]:
     """Walk through the thresholds of a bin, whose first has been weighed in `row`."""
-    admitted, undecided, found = chain.admitted, scratch_set(sets, chain, as_int(UNDECIDED)), as_int(NONE)
-    for section in range(admitted.shape[1]):
-        admitted[SPARE, section] = admitted[row, section]
+    found = as_int(NONE)
+    _copy_to_spare(chain, row)
     for threshold in range(first + 1, as_int(sets.bin_last[first])):
         one, other = sets.edge[threshold - 1], sets.edge[threshold]
-        chain.counts[WORK] += _WORK_PER_ROW * abs(one - other)
-        for position in range(min(one, other), max(one, other)):
-            bit = sets.order[np.uint64(position)]
-            if has_bit(sets.words, undecided, bit):
-                word, section = bit // WORD_BITS, 0
-                while word >= sets.sections[section + 1]:
-                    section += 1
-                admitted[SPARE, section] += sets.word_weights[word]
+        _add_bits(sets, chain, min(one, other), max(one, other), 1.0)
         score = _score(chain, as_int(SPARE), as_int(SPARE))
         if score < best:
             best, found = score, threshold
@@ -310,6 +335,14 @@ def _begin_scan(sets: Sets, chain: Chain, box: int, column: int) -> None:
     weigh(sets, chain, undecided, undecided, as_int(EVERYTHING))
 
 
+@inlined
+def _has_rival(sets: Sets, chain: Chain, box: int, face: int) -> bool:
+    has_rival = False
+    for condition in chain.slots:
+        has_rival |= condition[BOX] == box and are_rivals(sets, face, condition[FACE])
+    return has_rival
+
+
 @subroutine
 def best_addition(
     sets: Sets, chain: Chain, box: int, only_face: int, best: float, balance: int
@@ -326,11 +359,13 @@ def best_addition(
         column = NOT_A_LEVEL if slot == NONE else sets.level_column[chain.slots[slot, FACE]]
         if slot != NONE and level_slot(sets, chain, box, column) != slot:
             continue
-        has_begun = False
+        has_begun, weighed_base = False, as_int(NOT_STORED)
         for face in range(first, end):
             own = sets.level_column[face]
             is_wanted = level_slot(sets, chain, box, own) == NONE if slot == NONE else own == column
             if not is_wanted or face == chain.counts[TABU_FACE] or chain.stop[0]:
+                continue
+            if sets.rivals[face] and _has_rival(sets, chain, box, face):
                 continue
             if not has_begun:
                 has_begun = True
@@ -338,7 +373,13 @@ def best_addition(
                 positives, negatives = chain.admitted[EVERYTHING, 0], chain.admitted[EVERYTHING, 1]
                 for _ in range(balance if positives > 0 and negatives > 0 else 0):
                     chain.values[NEGATIVE_FACTOR] *= math.sqrt(math.sqrt(positives / negatives))
-            best, threshold = _scan_face(sets, chain, face, best, only_face != NONE)
+            threshold = as_int(sets.first_threshold[face])
+            if sets.base[threshold] == NOT_STORED:
+                best, threshold = _scan_face(sets, chain, face, best, only_face != NONE)
+                weighed_base = NOT_STORED
+            else:
+                score, weighed_base = _score_level(sets, chain, threshold, weighed_base), sets.base[threshold]
+                best, threshold = min(best, score), threshold if score < best else NONE
             if threshold != NONE:
                 found, found_face = threshold, face
     chain.values[NEGATIVE_FACTOR] = 1.0
@@ -534,47 +575,16 @@ def run_rounds(sets: Sets, chain: Chain, max_stall_rounds: int) -> None:
 _UNLIMITED = 2**62
 _MAX_RANGES = 64
 _FIRST_PENALTY = 10.0
-_MAX_TIGHT_CAP = 12
-
-
-def suits_swaps(grid: Grid) -> bool:
-    """Whether conditions are scarce, or there are side constraints. Otherwise annealing does better."""
-    problem = grid.problem
-    is_scarce = problem.condition_cost > 0 or problem.requirements.max_conditions is not None
-    return is_scarce or grid.side_constraints is not None
-
-
-def needs_only_swaps(grid: Grid) -> bool:
-    """Whether annealing would add nothing: it is weak under a cap, and knows no side constraints."""
-    cap = grid.problem.requirements.max_conditions
-    return grid.side_constraints is not None or (cap is not None and cap <= _MAX_TIGHT_CAP)
 
 
 class SwapSearch:
     """A search that can be resumed. Unless a deadline stops it, its result depends on the seed alone."""
 
-    def __init__(
-        self,
-        table: FaceTable,
-        max_boxes: int,
-        seed: int,
-        n_chains: int = N_CHAINS,
-        max_conditions: int | None = None,
-    ) -> None:
+    def __init__(self, table: FaceTable, max_boxes: int, cap: int | None, seed: int, n_chains: int) -> None:
         self._table, self._stop = table, private_zeros(np.int64, 1)
-        cap = table.grid.problem.requirements.max_conditions if max_conditions is None else max_conditions
-        self.max_conditions = MAX_CONDITIONS if cap is None else min(int(cap), MAX_CONDITIONS)
+        self.max_conditions = MAX_CONDITIONS if cap is None else min(cap, MAX_CONDITIONS)
         self._max_boxes = min(max_boxes, self.max_conditions) if table.n_faces else 0
         self._chains = [self._new_chain(number, seed) for number in range(n_chains if self._max_boxes else 0)]
-
-    @property
-    def best_loss(self) -> float:
-        return min((float(chain.values[BEST_LOSS]) for chain in self._chains), default=math.inf)
-
-    @property
-    def stall_rounds(self) -> float:
-        stalls = (chain.counts[ROUNDS] - chain.counts[LAST_GAIN_ROUND] for chain in self._chains)
-        return float(max(stalls, default=math.inf))
 
     def start_from(self, boxes: Boxes) -> None:
         """Let the chain with the worst model go on from this one, if it fits."""
@@ -635,7 +645,7 @@ class SwapSearch:
             values=private_zeros(np.float64, 3),
             totals=totals,
             offsets=private_zeros(np.float64, 1 + sets.n_limits),
-            admitted=private_zeros(np.float64, int(np.diff(sets.first_stored).max()) + 3, len(totals)),
+            admitted=private_zeros(np.float64, int(np.diff(sets.first_stored).max()) + 4, len(totals)),
             ranges=private_zeros(np.int64, _MAX_RANGES, 2),
             # Local optima differ by about the noise in a count of positives.
             temperature=float(totals[0]) / math.sqrt(table.grid.n_positives),

@@ -18,11 +18,16 @@ from boxopt.formulations.contract import traits_of
 from boxopt.formulations.outline import is_added, is_intact, is_outline, variables_of_box
 from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, NoOutlineError, Reductions
 from boxopt.problem import Problem
-from boxopt.requirements import ROUNDING
+from boxopt.requirements import ROUNDING, LinearTerms
 from boxopt.runtime.deadline import Deadline
-from boxopt.search.side_constraints import MAX_LIMITS, SUM_ERROR, Directions, LinearTerms, SideConstraints
+from boxopt.search.evaluator import Directions, Evaluator, SideConstraints
 from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, variable_bounds
 from boxopt.solving.keeping import Remainder
+
+# Each limit takes an array as long as the table, and slows every step of a search.
+MAX_LIMITS = 24
+# Sums of coefficients differ by about this share when they are added in another order.
+SUM_ERROR = 1e-12
 
 
 class Additions(NamedTuple):
@@ -33,6 +38,16 @@ class Additions(NamedTuple):
     has_constraints: bool = False
     outline: BuiltModel | None = None
     """What evaluates boxes exactly, with no need for the whole model."""
+
+    def evaluator(self, problem: Problem) -> Evaluator | None:
+        """Side constraints evaluate boxes far sooner than the outline that they came from."""
+        if self.obstacle or self.outline is None:
+            return self.outline
+        evaluator, source = Evaluator(problem, self.side_constraints), self.outline
+        evaluator.has_own_objective, evaluator.maximises = source.has_own_objective, source.maximises
+        if evaluator.side.loss:
+            evaluator.tolerance, evaluator.min_loss = source.tolerance, source.min_loss
+        return evaluator
 
 
 def read_additions(formulation: Formulation, problem: Problem, n_boxes: int, deadline: Deadline) -> Additions:
@@ -74,9 +89,9 @@ class _Rows:
         own = [*m.covered.values(), *(variable for each in by_box for variable in each)]
         self.n_own, self.box_width = len(own), len(by_box[0])
         kinds = [variable.parent_component() for variable in by_box[0]]
-        counted = (m.by_column.has_lower, m.by_column.has_upper, m.has_level)
+        counted = (m.by_column.has_lower, m.by_column.has_upper, m.has_level, m.has_exclusion)
         self.is_condition = np.array([any(kind is each for each in counted) for kind in kinds])
-        self.is_level = np.array([kind is m.has_level for kind in kinds])
+        self.is_level = np.array([kind is m.has_level or kind is m.has_exclusion for kind in kinds])
         self.is_side = np.array([kind is m.has_lower or kind is m.has_upper for kind in kinds])
 
         position = {id(variable): n for n, variable in enumerate(own)}
@@ -115,7 +130,7 @@ class _Rows:
             return NO_REDUCTIONS
         entries, problem = self.on_examples.tocoo(), self.problem
         helps, hurts = (self.rows_of(entries.col[sign * entries.data > 0]) for sign in (-1, 1))
-        usual = Directions.of(problem)
+        usual = Evaluator(problem).directions
         directions = Directions(usual.can_help | helps, usual.can_hurt | hurts)
         may_merge = not entries.row.any() and self.prices_errors_as_usual()
         may_merge = may_merge and not self.m.has_read_examples and not isinstance(problem, Remainder)
@@ -170,10 +185,7 @@ class _Rows:
         )
         if is_usual and not limits:
             return None
-        return SideConstraints(
-            tuple(each._replace(constant=each.constant - SUM_ERROR * each.magnitude) for each in limits),
-            None if is_usual else loss,
-        )
+        return SideConstraints(tuple(limits), None if is_usual else loss)
 
     def terms(self, row: int) -> LinearTerms:
         sizes = self.sizes(row)

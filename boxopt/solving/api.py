@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -22,19 +21,18 @@ from boxopt.errors import (
 )
 from boxopt.problem import Problem, has_requirements, with_basic_conditions
 from boxopt.result import Progress, Result
+from boxopt.rule_text import restated
 from boxopt.runtime import defaults
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.states import WarmStart
 from boxopt.search.columns import Columns
-from boxopt.search.fast_boxes import load_kmeans
 from boxopt.solvers.contract import Solver
-from boxopt.solving.backend import Backend
+from boxopt.solving import pipeline
+from boxopt.solving.backends import Backends
 from boxopt.solving.keeping import searched_part
-from boxopt.solving.pipeline import run_steps
-from boxopt.solving.requests import MilpRequests
-from boxopt.solving.selection import choose_backend, is_named
-from boxopt.solving.starting import Settings, checked_start
-from boxopt.solving.tracking import COMPILING, Tracker
+from boxopt.solving.selection import NATIVE, NO_SOLVER, MilpRequests, is_named
+from boxopt.solving.starting import ChosenBoxes, Settings
+from boxopt.solving.tracking import Tracker
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
@@ -42,6 +40,8 @@ if TYPE_CHECKING:
 
 
 WARM_STARTS = tuple(start.value for start in WarmStart if start != WarmStart.GIVEN)
+# Those with the problem's own loss, which the heuristics need no model to compute.
+_STANDARD_FORMULATIONS = ("auto", "ladder", "tight", "paper")
 
 
 def solve(
@@ -76,7 +76,8 @@ def solve(
     problem : Problem
         The data, the costs and the requirements.
     boxes : int or "auto"
-        The maximum number of boxes. With "auto", Fast Boxes chooses by cross-validation.
+        The maximum number of boxes. With "auto", Fast Boxes chooses by cross-validation, or polishing
+        does if Fast Boxes finds no useful model.
     formulation : "auto", "ladder", "tight", "paper", "goh_rudin", "FILE.py:Name" or a Formulation
         The model for a MILP solver. "auto" is "tight" where that is the better one, and else "ladder".
         Under a custom objective, `loss` is its value if it is minimised and `objective` if it is maximised.
@@ -114,7 +115,8 @@ def solve(
         Round the thresholds on numbers to this many significant digits. The result's figures are then those
         of the rounded model, and `Result.rounding_cost` is what that added to the loss.
     stop_after : "fast" or "polished", optional
-        Stop after Fast Boxes, or after polishing its model, and run no solver.
+        Stop after Fast Boxes, or after polishing its model, and run no solver. The start is the same
+        whichever solver follows, unless the time limit cuts it short.
     on_progress, on_note : callable, optional
         Called in the calling thread with each new point of `Result.trajectory`, and each of `Result.notes`.
 
@@ -151,56 +153,82 @@ def solve(
     for name, callback in (("on_progress", on_progress), ("on_note", on_note)):
         if callback is not None and not callable(callback):
             raise InputError(f"{name} must be a function, not {callback!r}")
-    seconds = defaults.TIME_LIMIT if is_auto(time_limit) else checked_time_limit(time_limit)
+    if not (stop_after is None or is_named(stop_after, WarmStart.FAST, WarmStart.POLISHED)):
+        raise InputError(f'stop_after must be "fast" or "polished", not {stop_after!r}')
+    start = WarmStart(warm_start.strip().casefold()) if isinstance(warm_start, str) else WarmStart.GIVEN
+    last_step = WarmStart(stop_after.strip().casefold()) if stop_after else None
+    if last_step and start not in (last_step, WarmStart.POLISHED):
+        raise InputError(f"with stop_after={stop_after!r} no solver runs, so it takes no warm start")
     settings = Settings(
-        n_boxes=checked_boxes(boxes),
-        warm_start=WarmStart(warm_start.strip().casefold())
-        if isinstance(warm_start, str)
-        else WarmStart.GIVEN,
+        checked_boxes(boxes),
+        checked_count("the seed", seed),
+        warm_start=last_step or start,
+        stop_after=last_step,
         gap=checked_number("the gap", gap, maximum=1),
         threads=checked_threads(threads),
-        seed=checked_count("the seed", seed),
         digits=checked_digits(digits),
+        is_quick=is_auto(time_limit),
         tunes_to_start=bool(tune_to_start),
-        stop_after=stop_after and WarmStart(stop_after),
     )
-    if settings.stop_after:
-        settings = replace(settings, warm_start=settings.stop_after)
+    if isinstance(boxes, ChosenBoxes):
+        settings = replace(settings, n_clusters=boxes.n_clusters, inner_folds=boxes.inner_folds)
+    seconds = defaults.TIME_LIMIT if is_auto(time_limit) else checked_time_limit(time_limit)
     tracker = Tracker(on_progress, on_note)
     requests = MilpRequests.checked(options, write_model, write_start, write_log, lp_bound)
-    searched = searched_part(problem, settings.n_boxes)
-    backend = choose_backend(searched, formulation, solver, requests, tracker, extend, settings.n_boxes)
-    if is_auto(time_limit) and backend.abilities.limits_work:
+    if last_step:
+        needs_model = (
+            extend or requests != MilpRequests() or not is_named(formulation, *_STANDARD_FORMULATIONS)
+        )
+        formulation, solver = (formulation, NO_SOLVER) if needs_model else ("auto", NATIVE)
+    part = searched_part(problem, settings.n_boxes)
+    backends = Backends(part, tracker, formulation, solver, requests, extend, settings.n_boxes)
+    if settings.is_quick and backends.milp is None:
         settings, seconds = replace(settings, limits_work=True), None
-    asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
-    for setting, is_asked in asked.items():
-        if is_asked and not getattr(backend.abilities, setting):
-            tracker.note(f"The solver {backend.solver} cannot honour the {setting} setting.")
-
-    if not backend.abilities.all_conditions:
-        if not Columns(problem).are_features:
-            tracker.note(
-                f'The formulation {backend.formulation} does not declare condition_types = "all", so the '
-                "rules have only basic conditions."
-            )
-        problem = with_basic_conditions(problem)
-
+    if milp := backends.milp:
+        asked = {"gap": settings.gap > 0, "threads": threads is not None, "seed": settings.seed != 0}
+        for setting, is_asked in asked.items():
+            if is_asked and milp.adapter and not getattr(milp.adapter.capabilities, setting):
+                tracker.note(f"The solver {milp.solver} cannot honour the {setting} setting.")
+        if not milp.traits.has_all_conditions:
+            if problem.condition_types == "all" and not Columns(problem).are_features:
+                tracker.note(
+                    f'The formulation {milp.formulation} does not declare condition_types = "all", so the '
+                    "rules have only basic conditions."
+                )
+            problem = with_basic_conditions(problem)
     if given is not None:
-        settings = replace(settings, given=checked_start(problem, given, settings.n_boxes))
+        settings = replace(settings, given=_checked_start(problem, given, settings.n_boxes))
 
-    backend.load()
-    if not (settings.limits_work and settings.n_boxes):
-        load_kmeans()
-    if _may_polish(problem, backend, settings.warm_start):
-        from boxopt.search import polishing
+    searches_natively = backends.is_native and not last_step
+    pipeline.load(
+        tracker.note,
+        native=searches_natively,
+        polishing=_may_polish(problem, settings, backends.is_custom or searches_natively),
+        kmeans=not (settings.is_quick and settings.n_boxes),
+    )
+    with tracker.start_clock(seconds).catching_ctrl_c():
+        return pipeline.run(problem, settings, tracker, backends)
 
-        polishing.prepare(partial(tracker.note, COMPILING))
-    with tracker.start_clock(seconds).catching_ctrl_c(), backend.running():
-        return run_steps(problem, backend, settings, tracker)
+
+def _may_polish(problem: Problem, settings: Settings, backend_may: bool) -> bool:
+    """Whether polishing must be compiled. It also chooses the number of boxes, and repairs a start."""
+    if settings.stop_after == WarmStart.FAST:
+        return False
+    if settings.warm_start == WarmStart.POLISHED or settings.n_boxes is None:
+        return True
+    return settings.warm_start != WarmStart.NONE and (has_requirements(problem) or backend_may)
 
 
-def _may_polish(problem: Problem, backend: Backend, warm_start: WarmStart) -> bool:
-    """Whether the local search must be compiled. It also repairs a start that is not feasible."""
-    if warm_start in (WarmStart.FAST, WarmStart.GIVEN):
-        return has_requirements(problem) or backend.is_custom or backend.abilities.polishes
-    return warm_start == WarmStart.POLISHED
+def _checked_start(problem: Problem, boxes: Boxes, n_boxes: int | None) -> Boxes:
+    """The user's start over the problem's features, less any kept rules, if the search covers it."""
+    boxes = problem.make_boxes(restated(boxes, boxes.features, problem.features, "the warm start"))
+    boxes = boxes.with_boxes(box for box in boxes if box not in problem.requirements.keep)
+    if n_boxes is not None and (size := boxes.n_boxes + problem.keep.n_boxes) > n_boxes:
+        raise InputError(f"the warm start has {size} boxes, but at most {n_boxes} are allowed")
+    for condition in (condition for box in boxes for condition in box):
+        if "condition_types" in problem.broken_requirements(boxes.with_boxes([[condition]])):
+            text = condition.describe(problem.features[condition.feature])
+            raise InputError(
+                f'the warm start has the condition {text}, which needs the condition types "all"'
+            )
+    return boxes

@@ -33,8 +33,8 @@ from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.plugins import reporting_errors
+from boxopt.search.evaluator import Candidate, Evaluation, Evaluator
 from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, Vector
-from boxopt.solving.evaluator import Candidate, Evaluation, Evaluator
 from boxopt.solving.keeping import Remainder
 
 T = TypeVar("T")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,20 +18,18 @@ from boxopt.formulations.contract import Traits, traits_of
 from boxopt.problem import Problem, with_basic_conditions
 from boxopt.result import RoutineNote, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
-from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
 from boxopt.runtime.files import atomic_write, write_text
 from boxopt.runtime.states import Phase, StopReason
+from boxopt.search.evaluator import Evaluation, Evaluator
 from boxopt.search.grid import Grid
-from boxopt.search.side_constraints import SideConstraints
+from boxopt.search.task import Outcome, Report, SearchTask
 from boxopt.solvers.contract import Availability, Solver, Task
 from boxopt.solvers.process import RunState, SolverProcess
 from boxopt.solvers.program import Vector
 from boxopt.solving.additions import Additions, read_additions
-from boxopt.solving.backend import Abilities, Backend, Outcome, Report, SearchTask
 from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, run_pyomo
-from boxopt.solving.evaluator import Evaluation, Evaluator, SideEvaluator
 from boxopt.solving.keeping import objective_at_no_loss
-from boxopt.solving.requests import NO_SOLVER, MilpRequests
+from boxopt.solving.selection import NO_SOLVER, MilpRequests
 from boxopt.solving.tracking import Tracker
 
 # Pyomo and a solver together need several gigabytes for this many, and no proof comes at this size.
@@ -171,8 +168,6 @@ def stop_reason(run: RunState, gap_is_closed: bool, deadline: Deadline) -> StopR
 
 # Freeing a Pyomo model cannot be interrupted, and takes about this share of the time that built it.
 _TEARDOWN_SHARE = 0.15
-# Building the model and the solver's root need most of a short time limit.
-_POLISHING_SHARE = 0.1
 _RELAXATION_SHARE = 0.5
 
 
@@ -183,78 +178,70 @@ class _InfeasibleModel(Evaluator):
         return Evaluation(super().evaluate(boxes).loss, is_feasible=False)
 
 
-class MilpBackend(Backend):
+class MilpBackend:
     """Builds the formulation once, and solves it in the solver's own process."""
 
     def __init__(
         self,
         problem: Problem,
         formulation: Formulation,
-        adapter: Solver,
+        adapter: Solver | None,
         requests: MilpRequests,
         tracker: Tracker,
         may_be_compact: bool = False,
     ) -> None:
-        """With `may_be_compact`, a smaller model with the same optimum is solved if there is one."""
-        self._may_be_compact = may_be_compact
-        self._problem, self._formulation, self._adapter = problem, formulation, adapter
+        """With no `adapter` it solves nothing. `may_be_compact` allows a smaller, equivalent model."""
+        self.traits, self.adapter = traits_of(formulation), adapter
+        self._problem = problem if self.traits.has_all_conditions else with_basic_conditions(problem)
+        self._formulation, self._may_be_compact = formulation, may_be_compact
         self._requests, self._tracker = requests, tracker
-        self._traits, self._availability = traits_of(formulation), adapter.availability()
-        if not self._traits.has_all_conditions:
-            self._problem = with_basic_conditions(problem)
+        self._availability = adapter.availability() if adapter else Availability(True)
         self._built: Evaluator | None = None
         self._additions: Additions | None = None
-        self.evaluator: Evaluator | None = None
-        """What evaluates boxes with no need for the whole model, once the additions are read."""
         self._teardown_seconds = 0.0
 
-        self.solver, self.formulation = adapter.name, self._traits.name
-        self.is_custom, self.extensions = not self._traits.is_standard, self._traits.extensions
-        self.is_subclass = self.formulation not in BUILT_IN_FORMULATIONS
-        self.abilities = Abilities(
-            formulations=True,
-            options=True,
-            model_file=True,
-            all_conditions=self._traits.has_all_conditions,
-            gap=adapter.capabilities.gap,
-            threads=adapter.capabilities.threads,
-            seed=adapter.capabilities.seed,
-            # The model may be built already, and each box makes it far harder.
-            resizes=False,
-            polishing_share=_POLISHING_SHARE,
-        )
+        self.solver, self.formulation = adapter.name if adapter else NO_SOLVER, self.traits.name
+        self.is_custom = not self.traits.is_standard
+        """Whether its objective or constraints go beyond the problem's."""
+        self.is_constrained = False
+        """Whether constraints are known to be added."""
+        self.evaluator: Evaluator | None = None
+        """What evaluates boxes with no need for the whole model, once the additions are read."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Hold the solver's process, which starts while the heuristics run."""
+        if self.adapter is None:
+            yield
+            return
         if self._availability.caveat:
             self._tracker.note(self._availability.caveat)
         if not self.is_custom and self._requests.model_file is None:
             check_licence_early(
-                self.solver, self._availability, self._traits, self._problem, self._may_be_compact
+                self.solver, self._availability, self.traits, self._problem, self._may_be_compact
             )
-        with SolverProcess(self._adapter, self._requests.options) as self._process:
+        with SolverProcess(self.adapter, self._requests.options) as self._process:
             if self._requests.options:
                 self._process.wait_for_option_check(self._tracker.deadline)
             yield
 
     def check_size(self, n_boxes: int) -> None:
-        check_size(self._formulation, self._traits.name, self._problem, n_boxes)
+        check_size(self._formulation, self.traits.name, self._problem, n_boxes)
 
     def read_additions(self, n_boxes: int, deadline: Deadline) -> Additions:
         if self._additions is None and self.is_custom:
             self._tracker.enter(Phase.BUILDING)
             read = partial(read_additions, self._formulation, self._problem, n_boxes, deadline)
             self._additions = additions = run_pyomo(read, deadline)
-            self.evaluator, self.side_constraints = additions.outline, additions.side_constraints
-            self.is_constrained = additions.has_constraints
-            if additions.obstacle is None:
-                side = additions.side_constraints or SideConstraints()
-                self.evaluator = SideEvaluator(self._problem, side, additions.outline)
+            self.evaluator, self.is_constrained = (
+                additions.evaluator(self._problem),
+                additions.has_constraints,
+            )
         return self._additions or Additions()
 
     def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
         """Write the model and check it against the licence, before any time is spent on a start."""
-        if self._may_be_compact and (compact := self._traits.compact_form(self._problem, n_boxes)):
+        if self._may_be_compact and (compact := self.traits.compact_form(self._problem, n_boxes)):
             self._choose_compact(compact, n_boxes, deadline)
         self.read_additions(n_boxes, deadline)
         if self._requests.model_file is not None:
@@ -285,9 +272,19 @@ class MilpBackend(Backend):
         model = self._build(task.n_boxes, task.deadline)
         if not isinstance(model, BuiltModel):
             return Outcome(None, None, True, SolverReport(stopped_by=StopReason.PROOF), 0.0)
+        program = model.program
+        unsolved = SolverReport(
+            stopped_by=StopReason.FINISHED,
+            start="none" if task.start is None else "unused",
+            variables=program.n_variables,
+            constraints=program.n_constraints,
+            nonzeros=program.n_nonzeros,
+        )
+        if (adapter := self.adapter) is None:
+            return Outcome(None, None, False, unsolved, 0.0)
         deadline = replace(task.deadline, ends=task.deadline.ends - self._teardown_seconds)
-        lp_bound = self._relaxation_bound(model, task, deadline) if self._requests.lp_bound else None
-        point = None if task.start is None else self._start_point(model, task.start, deadline)
+        lp_bound = self._relaxation_bound(adapter, model, task, deadline) if self._requests.lp_bound else None
+        point = None if task.start is None else self._start_point(adapter, model, task.start, deadline)
         shift = _objective_shift(model, point) if task.gap == 0 else 0.0
         solver_task = Task(
             replace(model.program, offset=model.program.offset - shift),
@@ -314,14 +311,12 @@ class MilpBackend(Backend):
         run = _shifted(run, shift)
 
         gap_is_closed = incumbent.gap_is_closed(run)
-        report = SolverReport(
+        report = replace(
+            unsolved,
             version=self._availability.version,
             stopped_by=stop_reason(run, gap_is_closed, deadline),
-            start="none" if task.start is None else run.start or "unused",
+            start=(task.start is not None and run.start) or unsolved.start,
             nodes=run.nodes,
-            variables=model.program.n_variables,
-            constraints=model.program.n_constraints,
-            nonzeros=model.program.n_nonzeros,
             message=self._note_warnings(run, incumbent),
             lp_bound=lp_bound,
             root_bound=None if run.root_bound is None else run.root_bound / model.scale,
@@ -330,10 +325,12 @@ class MilpBackend(Backend):
         is_infeasible = run.ending == "infeasible"
         return Outcome(incumbent.best, incumbent.bound(run), is_infeasible, report, run.seconds, tolerance)
 
-    def _relaxation_bound(self, model: BuiltModel, task: SearchTask, deadline: Deadline) -> float | None:
+    def _relaxation_bound(
+        self, adapter: Solver, model: BuiltModel, task: SearchTask, deadline: Deadline
+    ) -> float | None:
         relaxed = replace(model.program, is_integer=np.zeros_like(model.program.is_integer))
         limit = deadline.share(_RELAXATION_SHARE)
-        with SolverProcess(self._adapter, {}) as process:
+        with SolverProcess(adapter, {}) as process:
             run = process.run(
                 Task(relaxed, seconds=limit.remaining, threads=task.threads), limit, lambda _: None
             )
@@ -356,7 +353,7 @@ class MilpBackend(Backend):
             f"Saved the solver's log to {path}." if has_log else f"The solver {self.solver} gave no log."
         )
 
-    def take_start(self, start: Boxes | None, deadline: Deadline) -> None:
+    def write_start(self, start: Boxes | None, deadline: Deadline) -> None:
         if (path := self._requests.start_file) is None:
             return
         if start is not None and isinstance(model := self._built, BuiltModel):
@@ -411,8 +408,10 @@ class MilpBackend(Backend):
             self._teardown_seconds = _TEARDOWN_SHARE * (time.monotonic() - started)
         return self._built
 
-    def _start_point(self, model: BuiltModel, start: Boxes, deadline: Deadline) -> Vector | None:
-        if not self._adapter.capabilities.start:
+    def _start_point(
+        self, adapter: Solver, model: BuiltModel, start: Boxes, deadline: Deadline
+    ) -> Vector | None:
+        if not adapter.capabilities.start:
             self._tracker.note(f"The solver {self.solver} is given no start; it is kept as a fallback.")
             return None
         point, is_feasible = run_pyomo(partial(model.encode, start), deadline)
@@ -436,26 +435,3 @@ def _objective_shift(model: BuiltModel, start: Vector | None) -> float:
 def _shifted(run: RunState, shift: float) -> RunState:
     bound, root_bound = (None if each is None else each + shift for each in (run.bound, run.root_bound))
     return replace(run, bound=bound, root_bound=root_bound)
-
-
-class UnsolvedBackend(MilpBackend):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.solver = NO_SOLVER
-
-    def running(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        return nullcontext()
-
-    def search(self, task: SearchTask) -> Outcome:
-        model = self._build(task.n_boxes, task.deadline)
-        if not isinstance(model, BuiltModel):
-            return super().search(task)
-        program = model.program
-        report = SolverReport(
-            stopped_by=StopReason.FINISHED,
-            start="none" if task.start is None else "unused",
-            variables=program.n_variables,
-            constraints=program.n_constraints,
-            nonzeros=program.n_nonzeros,
-        )
-        return Outcome(None, None, False, report, 0.0)

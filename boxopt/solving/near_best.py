@@ -2,22 +2,48 @@
 
 from __future__ import annotations
 
+import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, overload
 
 from boxopt.boxes import Boxes
-from boxopt.errors import InputError, checked_count, checked_number, checked_threads, checked_time_limit
+from boxopt.errors import (
+    BoxoptError,
+    InputError,
+    checked_count,
+    checked_number,
+    checked_threads,
+    checked_time_limit,
+)
 from boxopt.features import Name
 from boxopt.problem import Problem
 from boxopt.result import counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.score import Score
+from boxopt.search.by_conditions import SizeSearch
+from boxopt.search.face_table import FaceTable, make_table
+from boxopt.search.grid import Grid
+from boxopt.search.polishing import QUICK, Polisher
+from boxopt.search.structures import MAX_SIZE
+from boxopt.search.swaps import MAX_CONDITIONS
+from boxopt.solving import pipeline
 from boxopt.solving.figures import with_training_figures
-from boxopt.solving.short_models import Pool, ShortSearch, fill, prepare
-from boxopt.solving.tracking import COMPILING
+from boxopt.solving.keeping import searched_part, why_settled
+from boxopt.solving.starting import finished
 
+Columns = frozenset[int]
+
+_FIRST_SHARE, _PROOF_SHARE = 0.25, 0.6
+_MAX_STRUCTURES = 50_000
+# The size of the models where conditions are neither capped nor costed.
+_FREE_SIZE = 4
+_PROBE_WORK = 1e7
+# A size is given up once it is predicted to take this many times the time that is left.
+_HOPELESS_RATIO = 2
 _MAX_SEARCHES_PER_MODEL = 5
 
 
@@ -154,18 +180,132 @@ def alternatives(
     max_models, seed = checked_count("max_models", max_models, minimum=1), checked_count("the seed", seed)
     time_limit, n_threads = checked_time_limit(time_limit), checked_threads(threads)
     note, kept = on_note or (lambda _: None), problem.keep
-    prepare(lambda: note(COMPILING))
+    if why_settled(problem, n_boxes):
+        raise InputError("the rules to keep leave nothing that can be added")
+    pipeline.load(note, native=True, kmeans=False)
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
-        search = ShortSearch(problem, n_boxes, n_threads, seed)
-        pool = Pool(search, lambda least: least + within * (least + search.loss_offset) + problem.tolerance)
-        max_size, n_proved = fill(pool, search, deadline, _MAX_SEARCHES_PER_MODEL * max_models)
+        pool = _Pool(problem, n_boxes, within, n_threads, seed)
+        max_size, n_proved = pool.fill(deadline, _MAX_SEARCHES_PER_MODEL * max_models)
     if deadline.interrupted:
         note("Interrupted; these are the models found so far.")
-    found = list(pool.undominated())
+    found = pool.undominated()
     if len(found) > max_models:
         note(f"Only the best {max_models} of the {len(found)} models that were found are listed.")
         n_proved = min(n_proved, min(model.n_conditions for model in found[max_models:]) - 1)
-    joined = map(search.finished, found[:max_models])
-    models = tuple(Alternative(with_training_figures(problem, each), problem.score(each)) for each in joined)
-    return Alternatives(models, within, max_size + kept.n_conditions, n_proved + kept.n_conditions)
+    joined = (problem.make_boxes([*kept, *finished(pool.grid, each)]) for each in found[:max_models])
+    models = [Alternative(with_training_figures(problem, each), problem.score(each)) for each in joined]
+    # Finishing may drop a column, or lower a loss.
+    columns = [frozenset(model.boxes.used_features) for model in models]
+    listed = _undominated([model.loss for model in models], columns, problem.tolerance)
+    return Alternatives(
+        tuple(models[at] for at in listed), within, max_size + kept.n_conditions, n_proved + kept.n_conditions
+    )
+
+
+def _undominated(losses: Sequence[float], columns: Sequence[Columns], tolerance: float) -> list[int]:
+    """The positions, best first, of the models that no other equals with their columns or fewer."""
+    listed: list[int] = []
+    for at in sorted(range(len(losses)), key=lambda at: (len(columns[at]), losses[at])):
+        if not any(
+            columns[other] <= columns[at] and losses[other] <= losses[at] + tolerance for other in listed
+        ):
+            listed.append(at)
+    return sorted(
+        listed, key=lambda at: (round(losses[at] / tolerance), len(columns[at]), sorted(columns[at]))
+    )
+
+
+class _Pool:
+    """The best model to add to any kept rules, for each set of columns that the whole model then uses."""
+
+    def __init__(self, problem: Problem, n_boxes: int, within: float, threads: int, seed: int) -> None:
+        part, self._kept = searched_part(problem, n_boxes), frozenset(problem.keep.used_features)
+        self.grid = Grid.of(part)
+        if (table := make_table(self.grid, threads, Deadline.after(None))) is None:
+            raise BoxoptError(
+                "this table has too many rows and columns for a search by size; drop some columns"
+            )
+        self._table, self._n_boxes = table, self.grid.useful_boxes(n_boxes - problem.keep.n_boxes)
+        self._within, self._threads, self._seed = within, threads, seed
+        self._loss_offset = problem.score(problem.keep).loss - part.score(part.make_boxes()).loss
+        self._best: dict[Columns, tuple[float, Callable[[], Boxes]]] = {}
+
+    def fill(self, deadline: Deadline, max_searches: int) -> tuple[int, int]:
+        """Returns the size of the longest models, and the size up to which none is missing."""
+        problem, table, cap = self.grid.problem, self._table, self.grid.evaluator.max_conditions
+        self._add_boxes(problem.make_boxes())
+        self._add_boxes(problem.make_boxes([[]]))
+        max_size = cap if cap is not None else MAX_CONDITIONS if problem.condition_cost else _FREE_SIZE
+        self._polish(max_size, deadline.share(_FIRST_SHARE))
+        if cap is None and problem.condition_cost:
+            best = min(self._best.values(), key=lambda each: each[0], default=None)
+            max_size = max(1, best[1]().n_conditions) if best else _FREE_SIZE
+
+        proving = deadline.share(_PROOF_SHARE)
+        for size in range(1, max_size + 1):
+            search = self._search(size, proving) if size <= MAX_SIZE else None
+            for loss, model in search.models() if search else ():
+                self._add(table.features_of(model), loss, partial(table.to_boxes, model))
+            if not (search and search.is_complete) or search.has_overflowed:
+                self._polish_without_columns(max_size, deadline, max_searches)
+                return max_size, size - 1
+        return max_size, max_size
+
+    def undominated(self) -> list[Boxes]:
+        max_loss = self._max_loss
+        near = [(columns, *found) for columns, found in self._best.items() if found[0] <= max_loss]
+        listed = _undominated([each[1] for each in near], [each[0] for each in near], self.grid.tolerance)
+        return [near[at][2]() for at in listed]
+
+    @property
+    def _max_loss(self) -> float:
+        if not self._best:
+            return math.inf
+        least = min(loss for loss, _ in self._best.values())
+        return least + self._within * (least + self._loss_offset) + self.grid.tolerance
+
+    def _add(self, columns: Columns, loss: float, make: Callable[[], Boxes]) -> None:
+        """Most models are never listed, so each is made only then."""
+        if loss < self._best.get(columns | self._kept, (math.inf,))[0] - self.grid.tolerance / 2:
+            self._best[columns | self._kept] = loss, make
+
+    def _add_boxes(self, boxes: Boxes | None) -> None:
+        if found := self.grid.evaluator.candidate(boxes):
+            self._add(frozenset(found.boxes.used_features), found.loss, lambda: found.boxes)
+
+    def _polish(self, size: int, deadline: Deadline, banned: Columns = frozenset()) -> None:
+        table = FaceTable(self.grid, self._threads, Deadline.after(None), banned) if banned else self._table
+        polisher = Polisher(self.grid, table, self._n_boxes, self._seed, max_conditions=size)
+        polisher.run(deadline, QUICK)
+        self._add_boxes(polisher.best)
+
+    def _search(self, size: int, deadline: Deadline) -> SizeSearch:
+        """Search a size until it is complete, or is predicted not to end in time."""
+        search = SizeSearch(
+            self._table, size, self._n_boxes, self._max_loss, self._threads, capacity=_MAX_STRUCTURES
+        )
+        began = deadline.elapsed
+        while not search.is_complete and not deadline.expired:
+            seconds_left = (search.predicted_work / max(search.work, 1) - 1) * (deadline.elapsed - began)
+            if seconds_left > _HOPELESS_RATIO * deadline.remaining:
+                break
+            search.advance(deadline, max_work=max(_PROBE_WORK, search.work))
+        return search
+
+    def _polish_without_columns(self, size: int, deadline: Deadline, max_searches: int) -> None:
+        """Ban each column of the best model in turn, then also each of the best that is left, and so on."""
+        waiting, tried = deque([frozenset[int]()]), set[Columns]()
+        while waiting and len(tried) < max_searches and not deadline.expired:
+            if (banned := waiting.popleft()) in tried:
+                continue
+            tried.add(banned)
+            if banned:
+                self._polish(size, deadline.share(1 / min(len(waiting) + 1, 8)), banned)
+            allowed = [
+                (loss, sorted(used - self._kept))
+                for used, (loss, _) in self._best.items()
+                if not used & banned
+            ]
+            if allowed and min(allowed)[0] <= self._max_loss:
+                waiting += (banned | {column} for column in min(allowed)[1])

@@ -4,101 +4,128 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from boxopt.problem import Problem, has_requirements, is_weighted
-from boxopt.result import Result, Status
+from boxopt.boxes import Boxes
+from boxopt.problem import Problem, has_requirements, is_weighted, most_conditions
+from boxopt.result import Result, Stage, Status
 from boxopt.runtime.states import StopReason, WarmStart
-from boxopt.solving.backend import Backend, Outcome
-from boxopt.solving.evaluator import Candidate, Evaluator
+from boxopt.search.evaluator import Candidate, Evaluator
+from boxopt.search.task import Outcome
+from boxopt.solving.backends import Backends
 from boxopt.solving.figures import with_training_figures
 from boxopt.solving.keeping import Remainder
-from boxopt.solving.starting import Start
+from boxopt.solving.rounding import round_thresholds
+from boxopt.solving.starting import Settings, Start
 from boxopt.solving.tracking import Tracker
+
+_HEURISTIC_NAMES = {WarmStart.FAST: "fast_boxes", WarmStart.POLISHED: "polishing"}
 
 
 def rescore(
     problem: Problem,
-    backend: Backend,
+    part: Problem,
+    settings: Settings,
+    backends: Backends,
     start: Start,
     outcome: Outcome,
     best: Candidate | None,
     tracker: Tracker,
-    rounded: Candidate | None = None,
 ) -> Result:
-    """The result for `best`, the finished model. No claim that a known model disproves is passed on."""
-    evaluator = start.evaluator
+    """The result for `best`, the finished model of `part`. A claim that is disproved is dropped."""
+    evaluator, stages = start.evaluator, dict(start.stages)
     if evaluator is None:
         tracker.note("No model could be checked or evaluated, as the custom formulation was not built.")
-        fast = replace(start.fast.evaluated(Evaluator(problem)), meets_requirements=False)
-        tolerance, min_loss = problem.tolerance, None
-    else:
-        fast = start.stages[WarmStart.FAST]
-        tolerance, min_loss = max(evaluator.tolerance, outcome.tolerance), evaluator.min_loss
-
+        fast = start.found[WarmStart.FAST].evaluated(Evaluator(part))
+        stages[WarmStart.FAST] = replace(fast, meets_requirements=False)
+    tolerance = max(evaluator.tolerance, outcome.tolerance) if evaluator else part.tolerance
     if claim := _disproved_claim(start, outcome, best, tolerance):
         outcome = _mark_failed(
-            outcome, f"The solver {backend.solver} {claim}, so its proof was rejected.", tracker
+            outcome, f"The solver {backends.solver} {claim}, so its proof was rejected.", tracker
         )
         outcome = outcome._replace(loss_bound=None, infeasible=False, size_bounds=(), next_size_seconds=None)
-    bound = max((each for each in (outcome.loss_bound, min_loss) if each is not None), default=None)
-    if outcome.infeasible:
-        status, bound = Status.INFEASIBLE, None
-    elif best is None:
-        status = Status.NO_SOLUTION
-    elif bound is not None and best.loss - bound <= tolerance:
-        status, bound = Status.OPTIMAL, _closed_bound(problem, best.loss, bound)
-    else:
-        status = Status.FEASIBLE
-        if outcome.report.stopped_by == StopReason.PROOF:
-            shortfall = "The solver's proof does not reach the loss of its boxes once they are rescored."
-            outcome = _mark_failed(outcome, shortfall, tracker)
-    if best is not None and best.boxes.n_boxes == 0:
-        tracker.note(_why_empty(problem, status, backend.is_custom))
+    bounds = (outcome.loss_bound, evaluator.min_loss if evaluator else None)
+    bound = None if outcome.infeasible else max((each for each in bounds if each is not None), default=None)
 
+    def is_proved(model: Candidate) -> bool:
+        return bound is not None and model.loss - bound <= tolerance
+
+    if best and not is_proved(best) and outcome.report.stopped_by == StopReason.PROOF:
+        shortfall = "The solver's proof does not reach the loss of its boxes once they are rescored."
+        outcome = _mark_failed(outcome, shortfall, tracker)
     rounding_cost = None
-    if best is not None and rounded is not None:
+    if best and evaluator and settings.digits and not part.requirements.keep:
+        rounded = round_thresholds(evaluator, best, settings.digits, tracker)
         rounding_cost, best = rounded.loss - best.loss, rounded
-        if bound is not None:
-            is_proved = best.loss - bound <= tolerance
-            status = Status.OPTIMAL if is_proved else Status.FEASIBLE
-            bound = _closed_bound(problem, best.loss, bound) if is_proved else bound
-
+    if best is None:
+        status = Status.INFEASIBLE if outcome.infeasible else Status.NO_SOLUTION
+    else:
+        status = Status.OPTIMAL if is_proved(best) else Status.FEASIBLE
+        if best.boxes.n_boxes == 0:
+            tracker.note(_why_empty(part, status, backends.is_custom))
+    if status == Status.OPTIMAL and best and bound is not None:
+        bound = _closed_bound(part, best.loss, bound)
+    elif settings.stop_after:
+        bound = None
     tracker.close(best.loss if best else None, bound)
-    score = problem.score(best.boxes) if best else None
     has_own_objective = evaluator is not None and evaluator.is_own_objective(best)
     if has_own_objective:
         tracker.note("The objective is the formulation's own: every loss and bound is measured by it.")
+
+    # From here on, the figures are those of the whole model, with any kept rules first.
+    kept = problem.keep if isinstance(part, Remainder) else problem.make_boxes()
+
+    def whole_loss(loss: float | None) -> float | None:
+        return None if loss is None else loss + tracker.loss_offset
+
+    def whole(model: Candidate | Stage) -> Candidate:
+        boxes = problem.make_boxes([*kept, *model.boxes])
+        is_plain = kept.n_boxes and not has_own_objective
+        return Candidate(boxes, problem.score(boxes).loss if is_plain else model.loss + tracker.loss_offset)
+
+    def whole_stage(heuristic: WarmStart) -> Stage | None:
+        if heuristic not in stages:
+            return None
+        boxes, loss = whole(stages[heuristic])
+        return replace(stages[heuristic], boxes=boxes, loss=loss, objective=problem.perfect_objective - loss)
+
+    final, report, milp = best and whole(best), outcome.report, backends.milp
+    loss_bound = final.loss if final and best and bound == best.loss else whole_loss(bound)
+    n_boxes = start.n_boxes + kept.n_boxes
     return Result(
         status=status,
-        boxes=with_training_figures(problem, best.boxes) if best else None,
-        objective=problem.perfect_objective - best.loss if best else None,
-        loss=best.loss if best else None,
-        bound=None if bound is None else problem.perfect_objective - bound,
-        loss_bound=bound,
+        boxes=with_training_figures(problem, final.boxes) if final else None,
+        objective=problem.perfect_objective - final.loss if final else None,
+        loss=final.loss if final else None,
+        bound=None if loss_bound is None else problem.perfect_objective - loss_bound,
+        loss_bound=loss_bound,
         tolerance=tolerance,
-        max_boxes=start.n_boxes,
-        score=score,
-        box_counts=tuple(problem.box_counts(best.boxes)) if best else (),
-        solver=backend.solver,
-        formulation=backend.formulation,
-        solver_report=outcome.report,
+        max_boxes=n_boxes,
+        score=problem.score(final.boxes) if final else None,
+        box_counts=tuple(problem.box_counts(final.boxes)) if final else (),
+        solver=_HEURISTIC_NAMES[settings.stop_after] if settings.stop_after else backends.solver,
+        formulation=None if settings.stop_after and not backends.is_custom else backends.formulation,
+        solver_report=replace(
+            report, lp_bound=whole_loss(report.lp_bound), root_bound=whole_loss(report.root_bound)
+        ),
         seconds=tracker.deadline.elapsed,
         solver_seconds=outcome.seconds,
-        fast_boxes=fast,
-        polished=start.stages.get(WarmStart.POLISHED),
+        fast_boxes=whole_stage(WarmStart.FAST),
+        polished=whole_stage(WarmStart.POLISHED),
         trajectory=tuple(tracker.trajectory),
         notes=tuple(tracker.notes),
         custom_objective=has_own_objective,
         maximised=evaluator is not None and evaluator.maximises_own(best),
-        extensions=backend.extensions,
-        constrained=backend.is_constrained
+        extensions=milp.traits.extensions if milp else (),
+        constrained=(milp is not None and milp.is_constrained)
         or any(
-            not stage.meets_requirements and not problem.broken_requirements(stage.boxes)
-            for stage in start.stages.values()
+            not each.meets_requirements and not part.broken_requirements(each.boxes)
+            for each in start.stages.values()
         ),
         has_requirements=has_requirements(problem),
         is_weighted=is_weighted(problem),
         rounding_cost=rounding_cost,
-        proved_conditions=_proved_conditions(problem, start.n_boxes, outcome, status, best, tolerance),
+        proved_conditions=most_conditions(problem, n_boxes)
+        if status == Status.OPTIMAL
+        else _proved_conditions(outcome, best, tolerance, kept),
         next_proof_seconds=None if rounding_cost or status != Status.FEASIBLE else outcome.next_size_seconds,
         was_interrupted=tracker.deadline.interrupted,
     )
@@ -109,17 +136,9 @@ def _closed_bound(problem: Problem, loss: float, bound: float) -> float:
     return loss if loss - bound <= problem._negligible_loss() else bound
 
 
-def _proved_conditions(
-    problem: Problem, n_boxes: int, outcome: Outcome, status: Status, best: Candidate | None, tolerance: float
-) -> int | None:
-    if best is None:
-        return None
-    if status == Status.OPTIMAL:
-        per_box = sum(max(2, len(feature.levels or ()) + 1) for feature in problem.features)
-        cap = problem.requirements.max_conditions
-        return n_boxes * per_box if cap is None else int(cap)
-    n_sizes = sum(best.loss - bound <= tolerance for bound in outcome.size_bounds)
-    return n_sizes - 1 if n_sizes else None
+def _proved_conditions(outcome: Outcome, best: Candidate | None, tolerance: float, kept: Boxes) -> int | None:
+    n_sizes = sum(best.loss - bound <= tolerance for bound in outcome.size_bounds) if best else 0
+    return kept.n_conditions + n_sizes - 1 if n_sizes else None
 
 
 def _disproved_claim(start: Start, outcome: Outcome, best: Candidate | None, tolerance: float) -> str | None:

@@ -10,7 +10,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decima
 from boxopt.boxes import Boxes
 from boxopt.conditions import Equals, Interval
 from boxopt.runtime.text import printable
-from boxopt.solving.evaluator import Candidate, Evaluator, best_of
+from boxopt.search.evaluator import Candidate, Evaluator, best_of
 from boxopt.solving.tracking import Tracker
 
 

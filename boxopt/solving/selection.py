@@ -1,107 +1,108 @@
-"""Choosing the backend for a request, by what each declares that it can do."""
+"""What a solve asks for beyond an answer, and which of the two backends can give that."""
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from boxopt.errors import InputError
-from boxopt.problem import Problem
-from boxopt.result import RoutineNote
-from boxopt.runtime.defaults import DEFAULT_FORMULATION
-from boxopt.search.side_constraints import with_budget
-from boxopt.solvers.contract import Solver
-from boxopt.solvers.lookup import find_solver
-from boxopt.solving.backend import Abilities, Backend
-from boxopt.solving.native import NativeBackend, is_native
-from boxopt.solving.native_first import (
-    NativeFirst,
-    native_refusal,
-    reason_to_prefer_milp,
-    side_constraint_obstacle,
-)
-from boxopt.solving.requests import NO_SOLVER, MilpRequests
-from boxopt.solving.tracking import Tracker
+from boxopt.runtime.files import check_writable
+from boxopt.search.evaluator import Evaluator
 
 if TYPE_CHECKING:
-    from boxopt.formulations import Formulation
+    from boxopt.solving.additions import Additions
 
-_USUAL_BOXES = 2
+NATIVE = "native"
+_MAX_SMALL_ROWS = 100
+_MAX_STRUCTURES = 500_000
+_MAX_COUNTED_SIZE = 40
+NO_SOLVER = "none"
+"""The name of a solver that does nothing, for writing a model without solving it."""
+
+
+@dataclass(frozen=True)
+class MilpRequests:
+    options: Mapping[str, Any] = field(default_factory=dict)
+    model_file: Path | None = None
+    start_file: Path | None = None
+    log_file: Path | None = None
+    lp_bound: bool = False
+
+    @classmethod
+    def checked(
+        cls, options: object, model_file: object, start_file: object, log_file: object, lp_bound: object
+    ) -> MilpRequests:
+        options = {} if options is None else options
+        if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
+            raise InputError(f"options must map the solver's option names to values, not {options!r}")
+        if start_file is not None and model_file is None:
+            raise InputError("a start is written in the names of a written model, so write the model too")
+        files = checked_model_file(model_file), _checked_file(start_file), _checked_file(log_file)
+        if len({each.resolve() for each in files if each}) < len(list(filter(None, files))):
+            raise InputError("the model, its start and the log need a file each")
+        return cls(dict(options), *files, bool(lp_bound))
+
+
+def checked_model_file(path: object) -> Path | None:
+    if path is not None and (
+        not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".lp", ".mps")
+    ):
+        raise InputError(f"the file to write the model to must end in .lp or .mps, not {str(path)!r}")
+    return _checked_file(path)
+
+
+def _checked_file(path: object) -> Path | None:
+    if path is None:
+        return None
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a file to write is given by its path, not {path!r}")
+    check_writable(path)
+    return Path(path)
 
 
 def is_named(choice: object, *names: str) -> bool:
     return isinstance(choice, str) and choice.strip().casefold() in names
 
 
-def missing_ability(
-    abilities: Abilities, formulation: object, options: Mapping[str, object], model_file: object
+def is_native(solver: object) -> bool:
+    return is_named(solver, NATIVE)
+
+
+def native_obstacle(
+    formulation: object,
+    options: Mapping[str, object],
+    model_file: object,
+    *,
+    asks_solver: bool = False,
+    additions: Additions | None = None,
 ) -> str | None:
-    """The part of this request that a backend cannot do, such as "write a MILP file", or None."""
-    # "ladder" was once the default, so it too leaves the native search free to run.
-    if not is_named(formulation, DEFAULT_FORMULATION, "ladder") and not abilities.formulations:
+    """What the native solver would have to do for this request and cannot, or None if it can run.
+
+    With `additions`, which a subclass or an extension made, those decide in place of the formulation's name.
+    """
+    if additions is None and not is_named(formulation, "auto", "ladder"):
         return "run a Pyomo formulation"
-    if options and not abilities.options:
+    if options:
         return "take raw solver options"
-    if model_file is not None and not abilities.model_file:
+    if model_file is not None:
         return "write a MILP file"
-    return None
+    if asks_solver:
+        return "give a MILP solver's log or LP bound"
+    return additions.obstacle if additions else None
 
 
-def native_obstacle(formulation: object, options: Mapping[str, object], model_file: object) -> str | None:
-    """Why the native solver cannot handle this request, or None."""
-    return missing_ability(NativeBackend.abilities, formulation, options, model_file)
-
-
-def _obstacle(formulation: object, requests: MilpRequests) -> str | None:
-    if obstacle := native_obstacle(formulation, requests.options, requests.model_file):
-        return obstacle
-    return "give a MILP solver's log or LP bound" if requests.log_file or requests.lp_bound else None
-
-
-def choose_backend(
-    problem: Problem,
-    formulation: str | Formulation,
-    solver: str | Solver,
-    requests: MilpRequests,
-    tracker: Tracker,
-    extend: object = (),
-    n_boxes: int | None = None,
-) -> Backend:
-    """Choose the native search if it is named, or under "auto" if it can; otherwise a MILP solver."""
-    is_automatic = is_named(solver, "auto")
-    may_be_native = is_automatic or is_native(solver)
-    is_extended = not (extend is None or (isinstance(extend, list | tuple) and not extend))
-    obstacle = _obstacle(formulation, requests) or side_constraint_obstacle(with_budget(problem))
-    if is_automatic and not is_extended:
-        obstacle = obstacle or reason_to_prefer_milp(problem, n_boxes or _USUAL_BOXES, with_budget(problem))
-    if may_be_native and not obstacle and not is_extended:
-        if is_automatic:
-            tracker.note(RoutineNote("Solver auto chose native."))
-        return NativeBackend(tracker)
-
-    # Imported here, as Pyomo takes over a second to load.
-    from boxopt.formulations.contract import Extended, find_extensions, traits_of
-    from boxopt.formulations.lookup import find_formulation
-    from boxopt.solving.milp import MilpBackend, UnsolvedBackend
-
-    chosen = find_formulation(formulation)
-    traits = traits_of(chosen)
-    if traits.has_guaranteed_names and not traits.is_standard:
-        # Whether a subclass needs a MILP depends on what it adds.
-        obstacle = _obstacle(DEFAULT_FORMULATION, requests)
-    if is_native(solver) and obstacle:
-        raise native_refusal(obstacle)
-    if is_extended:
-        chosen = Extended(chosen, find_extensions(extend))
-    may_be_compact = is_named(formulation, "auto")
-    if is_named(solver, NO_SOLVER):
-        if requests.options or requests.log_file or requests.lp_bound:
-            raise InputError("options, a log and the LP bound need a solver, not none")
-        return UnsolvedBackend(problem, chosen, find_solver("highs"), requests, tracker, may_be_compact)
-    adapter = find_solver("highs" if may_be_native else solver)
-    milp = MilpBackend(problem, chosen, adapter, requests, tracker, may_be_compact)
-    if may_be_native and not obstacle:
-        return NativeFirst(problem, milp, is_native(solver), tracker)
-    if is_automatic:
-        tracker.note(f"Solver auto chose {adapter.name}, as native cannot {obstacle}.")
-    return milp
+def is_quicker_as_milp(evaluator: Evaluator, n_boxes: int) -> bool:
+    """Under a limit on more than counts, a MILP proves long models of a few rows sooner."""
+    problem, cap = evaluator.problem, evaluator.max_conditions
+    if problem.n_rows > _MAX_SMALL_ROWS or evaluator.count_limits.are_all:
+        return False
+    n_faces = sum(len(feature.levels) or 2 for feature in problem.features)
+    n_slots = min(n_boxes, problem.n_rows) * n_faces * (2 if problem.condition_types == "all" else 1)
+    sizes = range(min(n_slots, _MAX_COUNTED_SIZE, n_slots if cap is None else cap) + 1)
+    return (
+        sum(math.comb(n_slots, size) for size in sizes) // math.factorial(min(n_boxes, 3)) > _MAX_STRUCTURES
+    )

@@ -1,34 +1,45 @@
-"""The first step of a solve: the number of boxes, the evaluator, and the best feasible start."""
+"""The first step of the pipeline: Fast Boxes, the number of boxes, polishing, and a feasible start.
+
+Nothing here depends on which solver is to follow.
+"""
 
 from __future__ import annotations
 
+import math
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Condition, Interval, LevelSet
-from boxopt.errors import BoxoptError, InputError
-from boxopt.features import Feature
 from boxopt.problem import Problem
 from boxopt.result import Stage
-from boxopt.rule_text import restated
-from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.deadline import Deadline, OutOfTimeError
+from boxopt.runtime.defaults import MAX_BOXES
 from boxopt.runtime.states import Phase, WarmStart
+from boxopt.search.evaluator import Candidate, Evaluator, SideConstraints, best_of
 from boxopt.search.fast_boxes import N_FOLDS, fit_fast_boxes
+from boxopt.search.finishing import finish
 from boxopt.search.grid import Grid
-from boxopt.solving import starts
-from boxopt.solving.backend import Backend
-from boxopt.solving.evaluator import Candidate, Evaluator, best_of
-from boxopt.solving.keeping import objective_at_no_loss
+from boxopt.search.task import heuristic_boxes
+from boxopt.solving.keeping import objective_at_no_loss, searched_part, why_settled
 from boxopt.solving.screening import Screen
-from boxopt.solving.starts import TimedBoxes
 from boxopt.solving.tracking import Tracker
 
 if TYPE_CHECKING:
     from boxopt.search.face_table import FaceTable
 
-_RESUMED_POLISHING_SHARE = 0.12
+# Each step's share of the time that is left when it begins.
+_FAST_SHARE, _BOX_COUNT_SHARE, _REPAIR_SHARE = 0.25, 0.2, 0.25
+# Lower weights on the negatives raise recall, and higher ones raise precision.
+_WEIGHT_FACTORS = (2, 5, 30, 1000)
+_BISECTIONS = 3
+_BOX_COUNT_ANNEALING, _REPAIR_ANNEALING = 0.1, 0.25
+# With balanced weights, this share of the trivial errors is a balanced accuracy of 60%.
+_UNINFORMATIVE_ERROR_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -36,188 +47,254 @@ class Settings:
     """The checked arguments of `solve`. With `n_boxes` None, the heuristics choose it."""
 
     n_boxes: int | None
-    warm_start: WarmStart
-    gap: float
-    threads: int
-    seed: int
-    digits: int | None = None
-    limits_work: bool = False
-    tunes_to_start: bool = True
-    stop_after: WarmStart | None = None
+    seed: int = 0
+    warm_start: WarmStart = WarmStart.POLISHED
     given: Boxes | None = None
-    """The user's own start."""
+    """The user's own start, or one more model for polishing to begin with."""
+    stop_after: WarmStart | None = None
+    gap: float = 0.0
+    threads: int = 1
+    digits: int | None = None
+    is_quick: bool = False
+    """Spend little on the start."""
+    limits_work: bool = False
+    """End the native search when more work would buy little."""
+    tunes_to_start: bool = True
+    polishing_share: float = 0.2
+    """The most of the remaining time that polishing may take."""
+    inner_folds: int = N_FOLDS
+    n_clusters: int | None = None
+    """For Fast Boxes, if not `n_boxes`."""
 
 
-def checked_start(problem: Problem, boxes: Boxes, n_boxes: int | None) -> Boxes:
-    """The user's start over the problem's features, less any kept rules, if the search covers it."""
-    boxes = problem.make_boxes(restated(boxes, boxes.features, problem.features, "the warm start"))
-    boxes = boxes.with_boxes(box for box in boxes if box not in problem.requirements.keep)
-    if n_boxes is not None and (size := boxes.n_boxes + problem.keep.n_boxes) > n_boxes:
-        raise InputError(f"the warm start has {size} boxes, but at most {n_boxes} are allowed")
-    for condition in (condition for box in boxes for condition in box):
-        feature = problem.features[condition.feature]
-        if problem.condition_types == "basic" and not _is_basic(feature, condition):
-            raise InputError(
-                f"the warm start has the condition {condition.describe(feature)}, which needs the condition "
-                'types "all"'
-            )
-    return boxes
+class ChosenBoxes(int):
+    """What "auto" chose. Given to `solve` in its place, it gives the same start without choosing again."""
+
+    n_clusters: int
+    """Fast Boxes' own choice."""
+    inner_folds: int
 
 
-def _is_basic(feature: Feature, condition: Condition) -> bool:
-    if isinstance(condition, LevelSet):
-        return not (condition.negated or condition.or_missing)
-    return type(condition) is Interval and not condition.or_missing and feature.kind != "category"
+def choose_n_boxes(
+    problem: Problem,
+    seed: int,
+    deadline: Deadline,
+    n_folds: int = N_FOLDS,
+    *,
+    by_fast_boxes_alone: bool = False,
+) -> int:
+    """The number of boxes that `solve` chooses, for several runs that must share it."""
+    if why_settled(problem, None):
+        return problem.keep.n_boxes
+    tracker, stop_after = Tracker(None, None), WarmStart.FAST if by_fast_boxes_alone else None
+    tracker.deadline = deadline
+    start = Start(
+        searched_part(problem, None),
+        Settings(None, seed, stop_after=stop_after, inner_folds=n_folds),
+        tracker,
+    )
+    start.run_fast_boxes(time_share=1)
+    n_clusters = start.n_boxes
+    with suppress(OutOfTimeError):
+        start.reconsider_n_boxes()
+    chosen = ChosenBoxes(start.n_boxes + problem.keep.n_boxes)
+    chosen.n_clusters, chosen.inner_folds = n_clusters, n_folds
+    return chosen
 
 
-def choose_n_boxes(problem: Problem, seed: int, deadline: Deadline, n_folds: int = N_FOLDS) -> int:
-    """The number of boxes that `solve` chooses under "auto"."""
-    return fit_fast_boxes(problem, seed=seed, deadline=deadline, n_folds=n_folds).n_boxes
+class TimedBoxes(NamedTuple):
+    """A heuristic's boxes and its time, not yet evaluated."""
+
+    boxes: Boxes
+    seconds: float
+
+    def evaluated(self, evaluator: Evaluator) -> Stage:
+        loss, is_feasible = evaluator.evaluate(self.boxes)
+        return Stage(self.boxes, evaluator.problem.perfect_objective - loss, loss, self.seconds, is_feasible)
 
 
 class Start:
-    """All that is known before the search. Making one runs Fast Boxes, which always gives a model.
+    """All that is known before the search. If the time runs out in a step, it keeps what it has found."""
 
-    `improve` does the rest. If the time runs out in it, the attributes keep what was found until then.
-    """
-
-    def __init__(self, problem: Problem, backend: Backend, settings: Settings, tracker: Tracker) -> None:
-        self._problem, self._backend, self._settings, self._tracker = problem, backend, settings, tracker
-        self._deadline = tracker.deadline
-        # Under a custom formulation nothing can be evaluated until its model is built.
-        self.evaluator = None if backend.is_custom else Evaluator(problem)
+    def __init__(self, problem: Problem, settings: Settings, tracker: Tracker) -> None:
+        self._problem, self._settings, self._tracker = problem, settings, tracker
+        self.n_boxes = settings.n_boxes or 1
+        self.evaluator: Evaluator | None = None
+        """Under a custom formulation, nothing can be evaluated until its model is built."""
+        self.found: dict[WarmStart, TimedBoxes] = {}
         self.stages: dict[WarmStart, Stage] = {}
         self.best: Candidate | None = None
         self.evaluation_seconds = 0.0
-        self.is_too_large = False
         self.faces: FaceTable | None = None
-        # Fast Boxes ignores a cap, and a proof under one often takes less time than a thorough start.
-        self._is_quick = settings.limits_work or (
-            backend.abilities.polishes
-            and settings.warm_start == WarmStart.POLISHED
-            and problem.requirements.max_conditions is not None
-        )
-
-        backend.check_size(settings.n_boxes or 1)
-        tracker.enter(Phase.FAST_BOXES)
-        self._screen = Screen(problem, settings.seed)
-        self._narrow_fast, self.n_boxes = starts.run_fast_boxes(
-            self._screen.narrow, settings.n_boxes, settings.seed, self._deadline, is_quick=self._is_quick
-        )
-        self.fast = self._widened(self._narrow_fast)
-        if settings.given is not None:
-            self.n_boxes = max(self.n_boxes, settings.given.n_boxes)
-        self._record_first_models()
-
-    def improve(self) -> Grid:
-        """Prepare the backend, polish, and look for feasible boxes if need be. May raise `OutOfTimeError`."""
-        # This comes first, as under a custom formulation no start can be evaluated without its model.
-        self._prepare_backend()
-        grid = self._grid(self._screen.narrow)
-        if self._settings.warm_start == WarmStart.POLISHED:
-            self._polish(grid)
-        if self._screen.is_needed and (self._backend.abilities.proves or self.best is None):
-            grid, self.faces = self._grid(self._problem), None
-        if (
-            self._settings.warm_start != WarmStart.NONE
-            and self.best is None
-            and self._settings.stop_after != WarmStart.FAST
-        ):
-            self._find_feasible(grid)
-        return grid
 
     @property
     def cannot_be_beaten(self) -> bool:
         min_loss = self.evaluator.min_loss if self.evaluator else None
         return self.best is not None and min_loss is not None and self.best.loss <= min_loss
 
-    def _grid(self, problem: Problem) -> Grid:
-        grid = Grid.of(problem, self._deadline, self._backend.side_constraints)
-        if self.evaluator and grid.side_constraints:
+    def run_fast_boxes(self, time_share: float = _FAST_SHARE) -> None:
+        """Fast Boxes always gives a model, and chooses the number of boxes if none is given."""
+        settings, deadline, began = self._settings, self._tracker.deadline, time.monotonic()
+        self._tracker.enter(Phase.FAST_BOXES)
+        self._screen = Screen(self._problem, settings.seed)
+        fit = partial(fit_fast_boxes, self._screen.narrow, seed=settings.seed, n_folds=settings.inner_folds)
+        if settings.is_quick and settings.n_boxes and not settings.n_clusters:
+            # Clustering and tuning would take longer than polishing, which does as well without them.
+            fast = fit(1, beta=0, expand=False, deadline=deadline)
+        else:
+            n_clusters = settings.n_clusters or heuristic_boxes(self._problem.n_rows, settings.n_boxes or 0)
+            is_alone = settings.stop_after == WarmStart.FAST
+            fast = fit(n_clusters or "auto", deadline=deadline.share(1 if is_alone else time_share))
+        self._narrow_fast, self.n_boxes = fast.boxes, settings.n_boxes or fast.n_boxes
+        self._record(WarmStart.FAST, TimedBoxes(self._screen.widened(fast.boxes), time.monotonic() - began))
+        if settings.given is not None:
+            self.n_boxes = max(self.n_boxes, settings.given.n_boxes)
+            self._record(WarmStart.GIVEN, TimedBoxes(settings.given, 0.0))
+
+    def reconsider_n_boxes(self) -> None:
+        """If Fast Boxes found no useful model, count the boxes that polishing finds worth their cost."""
+        problem, settings, deadline = self._screen.narrow, self._settings, self._tracker.deadline
+        if (
+            settings.n_boxes
+            or settings.stop_after == WarmStart.FAST
+            or not _is_uninformative(problem, self._narrow_fast)
+        ):
+            return
+        costed = max(problem, problem.with_condition_cost("auto"), key=lambda each: each.condition_cost)
+        grid = Grid.of(costed, deadline)
+        useful = _annealed(
+            grid, MAX_BOXES, settings.seed, deadline.share(_BOX_COUNT_SHARE), _BOX_COUNT_ANNEALING
+        )
+        # The models found so far are still candidates, so they must fit.
+        n_boxes = max(1, useful.n_boxes, *(each.boxes.n_boxes for each in self.found.values()))
+        if n_boxes != self.n_boxes:
+            self.n_boxes = n_boxes
+            self._tracker.note(
+                f"Fast Boxes found no useful model, so polishing chose the number of boxes: {n_boxes}."
+            )
+
+    def evaluate_by(self, evaluator: Evaluator) -> None:
+        self.evaluator = evaluator
+        for heuristic, found in self.found.items():
+            self._record(heuristic, found)
+
+    def improve(self, side: SideConstraints | None, unmet: str) -> Grid:
+        """Polish, and look for feasible boxes if need be. Returns the grid. May raise `OutOfTimeError`."""
+        settings = self._settings
+        grid = self._grid(self._screen.narrow, side)
+        if settings.warm_start == WarmStart.POLISHED:
+            self._tracker.enter(Phase.POLISHING)
+            self._polish(grid)
+        if self._screen.is_needed and (not settings.stop_after or self.best is None):
+            grid, self.faces = self._grid(self._problem, side), None
+        if settings.warm_start != WarmStart.NONE and self.best is None:
+            self._tracker.deadline.check()
+            self._tracker.enter(Phase.SEEKING_START)
+            self._update_best(self._feasible(grid))
+            remedy = f"a further search found {'one' if self.best else 'none'} that does"
+            self._tracker.note(f"The {settings.warm_start} start does not meet {unmet}; {remedy}.")
+        return grid
+
+    def _grid(self, problem: Problem, side: SideConstraints | None) -> Grid:
+        grid = Grid.of(problem, self._tracker.deadline, side)
+        if self.evaluator and side:
             # The searches prove to the grid's tolerance, which follows a custom loss in another way.
             self.evaluator.tolerance = max(self.evaluator.tolerance, grid.tolerance)
         return grid
 
-    def _widened(self, found: TimedBoxes) -> TimedBoxes:
-        return found._replace(boxes=self._screen.widened(found.boxes))
-
-    def _prepare_backend(self) -> None:
-        try:
-            self._backend.check_size(self.n_boxes)
-        except BoxoptError as error:
-            # If Fast Boxes chose too many boxes to build, the start is still returned.
-            if self._backend.is_custom or self._settings.warm_start == WarmStart.NONE:
-                raise
-            self._tracker.note(f"No MILP was built or solved, as {error}.")
-            self.is_too_large = True
-            return
-        if evaluator := self._backend.prepare(self.n_boxes, self._deadline):
-            self.evaluator = evaluator
-            self._record_first_models()
-
-    def _record_first_models(self) -> None:
-        self._record_stage(WarmStart.FAST, self.fast)
-        if self._settings.given is not None:
-            self._record_stage(WarmStart.GIVEN, TimedBoxes(self._settings.given, 0.0))
-
     def _polish(self, grid: Grid) -> None:
-        self._deadline.check()
-        self._tracker.enter(Phase.POLISHING)
-        initial = self._reconsider_n_boxes(grid)
-        settings = self._settings
-        self.faces = starts.table_for_polishing(grid, settings.threads, self._deadline)
-        abilities = self._backend.abilities
-        # Annealing is slow to stall, and a search that polishes will go on with it if no proof is in reach.
-        is_resumed = abilities.polishes and self.faces is None
-        limit = self._deadline.share(_RESUMED_POLISHING_SHARE if is_resumed else abilities.polishing_share)
-        polished = starts.run_polishing(
-            grid, initial, self.n_boxes, settings.seed, limit, self.faces, is_quick=self._is_quick
-        )
-        self._record_stage(WarmStart.POLISHED, self._widened(polished))
+        from boxopt.search.face_table import make_table
+        from boxopt.search.polishing import QUICK, THOROUGH, Polisher, suits_swaps
 
-    def _reconsider_n_boxes(self, grid: Grid) -> Boxes:
-        """Return the model to polish. If Fast Boxes found no useful one, choose the number of boxes again."""
-        fast = self._narrow_fast.boxes
-        may_change = self._settings.n_boxes is None and self._backend.abilities.resizes
-        if not may_change or not starts.is_uninformative(grid.problem, fast):
-            return fast
-        useful = starts.boxes_worth_their_cost(grid, self._settings.seed, self._deadline)
-        # Fast Boxes' model is still a candidate, so it must fit.
-        n_boxes = max(useful.n_boxes, fast.n_boxes, 1)
-        if n_boxes == self.n_boxes:
-            return fast
-        self.n_boxes = n_boxes
-        self._tracker.note(
-            f"Fast Boxes found no useful model, so polishing chose the number of boxes: {n_boxes}."
-        )
-        return useful
+        settings, deadline, began = self._settings, self._tracker.deadline, time.monotonic()
+        deadline.check()
+        self.faces = make_table(grid, settings.threads, deadline) if suits_swaps(grid) else None
+        polisher = Polisher(grid, self.faces, self.n_boxes, settings.seed)
+        polisher.offer(self._narrow_fast)
+        polisher.offer(None if self._screen.is_needed else settings.given)
+        polisher.run(deadline.share(settings.polishing_share), QUICK if settings.is_quick else THOROUGH)
+        polished = self._screen.widened(finished(grid, polisher.best or self._narrow_fast))
+        self._record(WarmStart.POLISHED, TimedBoxes(polished, time.monotonic() - began))
 
-    def _find_feasible(self, grid: Grid) -> None:
-        assert self.evaluator is not None
-        self._deadline.check()
-        self._tracker.enter(Phase.SEEKING_START)
-        settings = self._settings
-        self._update_best(
-            starts.find_feasible_start(grid, self.evaluator, self.n_boxes, settings.seed, self._deadline)
+    def _feasible(self, grid: Grid) -> Candidate | None:
+        """Polishing knows only linear limits. For any other, it is run under other negative weights."""
+        problem, evaluator, deadline = (
+            grid.problem,
+            self.evaluator,
+            self._tracker.deadline.share(_REPAIR_SHARE),
         )
-        unmet = "the formulation's constraints" if self._backend.is_custom else "the requirements"
-        remedy = f"a further search found {'one' if self.best else 'none'} that does"
-        self._tracker.note(f"The {settings.warm_start} start does not meet {unmet}; {remedy}.")
+        assert evaluator is not None
 
-    def _record_stage(self, heuristic: WarmStart, found: TimedBoxes) -> None:
+        def attempt(factor: float) -> Candidate | None:
+            if deadline.expired:
+                return None
+            other = grid.repriced(problem.with_negative_weight(problem.negative_weight * factor))
+            found = _annealed(
+                other, self.n_boxes, self._settings.seed, deadline.share(0.2), _REPAIR_ANNEALING
+            )
+            return evaluator.candidate(finished(other, found))
+
+        # One box with no condition meets any floor on recall.
+        return best_of(_nearest_feasible(attempt), evaluator.candidate(problem.make_boxes([[]])))
+
+    def _record(self, heuristic: WarmStart, found: TimedBoxes) -> None:
+        self.found[heuristic] = found
         if self.evaluator is None:
             return
         began = time.monotonic()
         stage = self.stages[heuristic] = found.evaluated(self.evaluator)
         self.evaluation_seconds = time.monotonic() - began
-        asked = self._settings.warm_start
-        is_usable = stage.meets_requirements and asked in (heuristic, WarmStart.POLISHED)
-        self._update_best(Candidate(stage.boxes, stage.loss) if is_usable else None)
+        # Fast Boxes is still run beside a user's start, or beside none, but only for comparison.
+        is_used = heuristic != WarmStart.FAST or self._settings.warm_start in (
+            WarmStart.FAST,
+            WarmStart.POLISHED,
+        )
+        self._update_best(
+            Candidate(stage.boxes, stage.loss) if is_used and stage.meets_requirements else None
+        )
 
     def _update_best(self, candidate: Candidate | None) -> None:
         assert self.evaluator is not None
         self.best = best_of(candidate, self.best)
-        maximises = self.evaluator.maximises_own(self.best)
         best_possible = objective_at_no_loss(self._problem) + self._tracker.loss_offset
-        self._tracker.maximised_from = best_possible if maximises else None
+        self._tracker.maximised_from = best_possible if self.evaluator.maximises_own(self.best) else None
         self._tracker.report(self.best.loss if self.best else None, self.evaluator.min_loss)
+
+
+def finished(grid: Grid, boxes: Boxes) -> Boxes:
+    """Finish the boxes, and keep the side constraints that they meet."""
+    evaluator = grid.evaluator
+    before = evaluator.candidate(boxes) if evaluator.side.limits or evaluator.side.loss else None
+    return finish(grid.problem, boxes, accepts=before and partial(evaluator.is_no_worse, than=before))
+
+
+def _is_uninformative(problem: Problem, boxes: Boxes) -> bool:
+    """Whether the boxes err nearly as much as flagging no row, or every row, does."""
+    score = problem.score(boxes)
+    errors = score.false_negatives + problem.negative_weight * score.false_positives
+    trivial = min(problem.total_positive, problem.negative_weight * problem.total_negative)
+    return errors > _UNINFORMATIVE_ERROR_SHARE * trivial
+
+
+def _annealed(grid: Grid, n_boxes: int, seed: int, deadline: Deadline, share: float) -> Boxes:
+    from boxopt.search.polishing import THOROUGH, Polisher
+
+    polisher = Polisher(grid, None, n_boxes, seed)
+    polisher.run(deadline, THOROUGH._replace(annealing=share))
+    return polisher.best or grid.problem.make_boxes()
+
+
+def _nearest_feasible(attempt: Callable[[float], Candidate | None]) -> Candidate | None:
+    """Move a factor away from 1 until a model is feasible, and then back while it stays so."""
+    if best := attempt(1):
+        return best
+    for nearer, further in pairwise((1, *_WEIGHT_FACTORS)):
+        for infeasible, factor in ((1 / nearer, 1 / further), (nearer, further)):
+            if best := attempt(factor):
+                for _ in range(_BISECTIONS):
+                    middle = math.sqrt(infeasible * factor)
+                    found = attempt(middle)
+                    infeasible, factor = (infeasible, middle) if found else (middle, factor)
+                    best = best_of(best, found)
+                return best
+    return None

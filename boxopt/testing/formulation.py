@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Literal
 
 from boxopt.errors import BoxoptError, InputError, checked_count
-from boxopt.problem import Problem
+from boxopt.problem import Problem, with_basic_conditions
 from boxopt.testing.cases import (
     ASPECTS,
     Case,
@@ -109,6 +109,8 @@ def check_formulation(
     traits = traits_of(chosen)
     if problems is None and traits.has_all_conditions:
         cases += cases_with_all_conditions(unsupported)
+    if not traits.has_all_conditions:
+        cases = [case._replace(problem=with_basic_conditions(case.problem)) for case in cases]
     if loss == "auto":
         is_extended = functions or (traits.has_guaranteed_names and not traits.is_standard)
         loss = "encode" if is_extended or traits.counts_errors_its_own_way else "problem"

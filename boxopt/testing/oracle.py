@@ -112,7 +112,7 @@ def _choices_on(problem: Problem, feature: int, most: float) -> Iterator[_Choice
 
     if has_all and blanks:
         yield _Choice(blanks, 1, (partial(Missing, feature),))
-    if has_all or not is_category:
+    if not (is_category and problem._is_plain):
         yield _Choice(known, 1, (partial(Interval, feature),))
 
     if not is_category or (described.ordered and (has_all or is_one_sided)):

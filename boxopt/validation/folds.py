@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from boxopt.boxes import Boxes
-from boxopt.errors import BoxoptError, checked_boxes
+from boxopt.errors import BoxoptError, checked_boxes, checked_threads
 from boxopt.features import Floats
-from boxopt.problem import Problem, row_weights
+from boxopt.problem import Problem, flagged_rows, row_weights
 from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.states import StopReason
 from boxopt.runtime.text import counted, percent
 from boxopt.score import Counts
 from boxopt.search.samples import stratified_sample, weighted_subset
-from boxopt.validation.estimates import Fold, stability_of
-from boxopt.validation.estimates import HeldOut as HeldOut
+from boxopt.solving import pipeline
+from boxopt.solving.api import solve
+from boxopt.tradeoff import best_by_size, search_weights
+from boxopt.validation.estimates import Fold, HeldOut, stability_of
 from boxopt.validation.splits import Scheme, Split, make_splits
 
 # Losses that differ by this share suggest that one of the searches stopped well short.
@@ -36,9 +38,62 @@ _TOO_FEW_ROWS = {
 
 
 class _FoldFit(NamedTuple):
-    boxes: Boxes | None
+    """What was learnt from one fold's training rows: a model, or None, for each estimate that is asked."""
+
+    models: Sequence[Boxes | None]
     timed_out: bool = False
     error: str | None = None
+
+
+def _estimates(
+    problem: Problem,
+    learn: Callable[[Problem, Deadline], _FoldFit],
+    n_models: int,
+    n_folds: int,
+    scheme: Scheme,
+    seed: int,
+    seconds: float | None,
+    threads: int | None,
+    max_rows: Callable[[int, Deadline], int],
+) -> list[HeldOut]:
+    """Learn without each fold in turn, and score on that fold. Ctrl-C abandons the estimates.
+
+    `seconds` is for all folds together, and `max_rows` gives the largest sample for so many of them.
+    """
+    pipeline.load(lambda _: None, native=False, kmeans=False)
+    deadline = Deadline.after(seconds)
+    with deadline.catching_ctrl_c():
+        splits = make_splits(problem, scheme, n_folds, seed)
+        if not splits:
+            return [
+                HeldOut(n_asked=n_folds, missing=_TOO_FEW_ROWS[scheme.kind], scheme=scheme.kind)
+            ] * n_models
+        n_rows = max_rows(len(splits), deadline)
+
+        def fit(number: int, limit: Deadline) -> _FoldFit:
+            if deadline.interrupted:
+                return _FoldFit([None] * n_models)
+            weights = stratified_sample(problem.y, splits[number].training, n_rows, seed)
+            return learn(training_problem(problem, weights), limit)
+
+        fits = pipeline.run_in_parallel(fit, len(splits), threads, deadline)
+    if deadline.interrupted:
+        return [HeldOut(n_asked=n_folds, seconds=deadline.elapsed, missing="it was interrupted")] * n_models
+    is_sampled = any(np.count_nonzero(split.training) > n_rows for split in splits)
+    estimates = (
+        scored(problem, scheme, splits, models)
+        for models in zip(*(each.models for each in fits), strict=True)
+    )
+    return [
+        replace(
+            estimate,
+            n_asked=n_folds,
+            seconds=deadline.elapsed,
+            sample_rows=n_rows if is_sampled else None,
+            caveats=_fold_caveats(problem, fits, estimate.counts, scheme),
+        )
+        for estimate in estimates
+    ]
 
 
 def cross_validate(
@@ -54,69 +109,103 @@ def cross_validate(
     solver_arguments: Mapping[str, Any] | None = None,
     scheme: Scheme = Scheme(),  # noqa: B008
 ) -> HeldOut:
-    """Fit without each fold in turn, and score on that fold. Ctrl-C abandons the estimate.
+    """The estimate for one result, which is compared with the folds' models and is in no fit.
 
-    `time_limit` is for all folds together. With `solver_arguments`, as a custom formulation needs, each fold
-    goes through `solve`. `final`, the result on all rows, is compared with the folds, and is in no fit.
+    With `solver_arguments`, as a custom formulation needs, each fold runs that solver, one after another.
     """
-    from boxopt.search import polishing
-    from boxopt.solving import quick
-
-    polishing.prepare(lambda: None)
     is_quick = time_limit == "auto" and solver_arguments is None
     seconds = defaults.TIME_LIMIT if time_limit == "auto" else time_limit
-    deadline = Deadline.after(None if is_quick else seconds)
-    with deadline.catching_ctrl_c():
-        splits = make_splits(problem, scheme, n_folds, seed)
-        if not splits:
-            return no_splits(scheme, n_folds)
-        max_rows = problem.n_rows
-        if is_quick:
-            max_rows = quick.max_quick_rows(problem)
-        elif solver_arguments is None:
-            max_rows = quick.max_sample_rows(problem, len(splits), threads, deadline)
-        is_sampled = any(np.count_nonzero(split.training) > max_rows for split in splits)
+    settings = pipeline.without_proof(checked_boxes(boxes), seed, is_quick=is_quick, digits=digits)
 
-        def part(number: int) -> Problem:
-            return training_problem(
-                problem, stratified_sample(problem.y, splits[number].training, max_rows, seed)
-            )
+    def polish(part: Problem, limit: Deadline) -> _FoldFit:
+        result = pipeline.run_by(limit, part, settings)
+        return _FoldFit([result.boxes], result.polished is None)
 
-        def search(number: int, limit: Deadline) -> _FoldFit:
-            if deadline.interrupted:
-                return _FoldFit(None)
-            training = part(number)
-            result = quick.quick_search(training, boxes, seed, limit, limits_work=is_quick)
-            return _FoldFit(_rounded(training, result.boxes, digits), result.polished is None)
+    def solve_fold(part: Problem, limit: Deadline) -> _FoldFit:
+        if limit.expired:
+            return _FoldFit([None], timed_out=True)
+        arguments = {**(solver_arguments or {}), "threads": threads, "seed": seed, "digits": digits}
+        try:
+            result = solve(part, boxes, time_limit=limit.remaining, **arguments)
+        except BoxoptError as error:
+            return _FoldFit([None], error=str(error))
+        if result.was_interrupted:
+            limit.interrupt()
+        return _FoldFit([result.boxes], result.solver_report.stopped_by == StopReason.TIME_LIMIT)
 
-        if solver_arguments is None:
-            fits = quick.run_in_parallel(search, len(splits), threads, deadline)
-        else:
-            arguments = {
-                **solver_arguments,
-                "boxes": boxes,
-                "threads": threads,
-                "seed": seed,
-                "digits": digits,
-            }
-            fits = _solve_folds(part, len(splits), arguments, deadline)
-    if deadline.interrupted:
-        return HeldOut(n_asked=n_folds, seconds=deadline.elapsed, missing="it was interrupted")
-    held_out = scored(problem, scheme, splits, [fit.boxes for fit in fits])
+    def max_rows(n_splits: int, deadline: Deadline) -> int:
+        if solver_arguments is not None:
+            return problem.n_rows
+        return (
+            pipeline.max_quick_rows(problem)
+            if is_quick
+            else pipeline.max_sample_rows(problem, n_splits, threads, deadline)
+        )
+
+    learn, n_threads = (polish, threads) if solver_arguments is None else (solve_fold, 1)
+    (held_out,) = _estimates(
+        problem, learn, 1, n_folds, scheme, seed, None if is_quick else seconds, n_threads, max_rows
+    )
+    if not held_out.n_folds:
+        return held_out
     models = [fold.boxes for fold in held_out.folds]
     return replace(
         held_out,
-        n_asked=n_folds,
-        seconds=deadline.elapsed,
         used_solver=solver_arguments is not None,
-        sample_rows=max_rows if is_sampled else None,
-        caveats=_caveats(problem, final, fits, held_out.counts, scheme),
+        caveats=(*held_out.caveats, *_model_caveats(problem, final, models, scheme)),
         stability=stability_of(final.boxes, models) if final.boxes is not None and len(models) > 1 else None,
     )
 
 
-def no_splits(scheme: Scheme, n_folds: int) -> HeldOut:
-    return HeldOut(n_asked=n_folds, missing=_TOO_FEW_ROWS[scheme.kind], scheme=scheme.kind)
+def cross_validate_sweep(
+    problem: Problem,
+    weights: Sequence[float],
+    n_folds: int,
+    scheme: Scheme,
+    *,
+    boxes: int | Literal["auto"],
+    time_limit: float | None,
+    threads: int | None,
+    seed: int,
+) -> list[HeldOut]:
+    """An estimate for each negative weight of a sweep."""
+
+    def learn(part: Problem, limit: Deadline) -> _FoldFit:
+        models, n_cut = search_weights(
+            part, weights, checked_boxes(boxes), seed, checked_threads(threads), limit
+        )
+        # As in the sweep itself, a model found at one weight may be the best at another.
+        return _FoldFit([_best(part.with_negative_weight(weight), models) for weight in weights], n_cut > 0)
+
+    def max_rows(n_splits: int, deadline: Deadline) -> int:
+        return pipeline.max_sample_rows(problem, n_splits * len(weights), threads, deadline)
+
+    return _estimates(problem, learn, len(weights), n_folds, scheme, seed, time_limit, 1, max_rows)
+
+
+def cross_validate_sizes(
+    problem: Problem,
+    sizes: Sequence[int],
+    n_folds: int,
+    scheme: Scheme,
+    *,
+    boxes: int | Literal["auto"],
+    time_limit: float | None,
+    threads: int | None,
+    seed: int,
+) -> list[HeldOut]:
+    """The same for the best model of each number of conditions, without the proofs."""
+
+    def learn(part: Problem, limit: Deadline) -> _FoldFit:
+        found = [point.boxes for point in best_by_size(part, checked_boxes(boxes), seed, limit)]
+        return _FoldFit(
+            [next((each for each in found[::-1] if each.n_conditions <= size), None) for size in sizes]
+        )
+
+    n_rows = pipeline.max_quick_rows(problem)
+    return _estimates(
+        problem, learn, len(sizes), n_folds, scheme, seed, time_limit, threads, lambda *_: n_rows
+    )
 
 
 def scored(
@@ -127,7 +216,7 @@ def scored(
     for split, model in zip(splits, models, strict=True):
         if model is None:
             continue
-        flagged = np.logical_or.reduce(problem.contains(model))
+        flagged = flagged_rows(problem, model)
         training, test = (row_weights(problem, weights) for weights in (split.training, split.test))
         counts.append(Counts.tally(flagged, problem.y, test))
         if problem.amounts is not None:
@@ -177,42 +266,8 @@ def _changes_over_time(held_out: HeldOut) -> tuple[str, ...]:
     return tuple(min(found)[1] for found in (falls, moves) if found and min(found)[0] < 1 / _LARGE_CHANGE)
 
 
-def _rounded(training: Problem, boxes: Boxes | None, digits: int | None) -> Boxes | None:
-    """A fold's model is rounded as the final one is, on its own training rows."""
-    from boxopt.solving.evaluator import Evaluator
-    from boxopt.solving.rounding import round_thresholds
-    from boxopt.solving.tracking import Tracker
-
-    evaluator = Evaluator(training)
-    if digits is None or (model := evaluator.candidate(boxes)) is None:
-        return boxes
-    return round_thresholds(evaluator, model, digits, Tracker(None, None)).boxes
-
-
-def _solve_folds(
-    part: Callable[[int], Problem], n_folds: int, arguments: Mapping[str, Any], deadline: Deadline
-) -> list[_FoldFit]:
-    from boxopt.solving.api import solve
-
-    fits = []
-    for number in range(n_folds):
-        if deadline.expired:
-            fits.append(_FoldFit(None, timed_out=True))
-            continue
-        try:
-            result = solve(part(number), time_limit=deadline.remaining / (n_folds - number), **arguments)
-        except BoxoptError as error:
-            fits.append(_FoldFit(None, error=str(error)))
-            continue
-        stopped_by = result.solver_report.stopped_by
-        if stopped_by == "interrupt":
-            deadline.interrupt()
-        fits.append(_FoldFit(result.boxes, stopped_by == "time_limit"))
-    return fits
-
-
-def _caveats(
-    problem: Problem, final: Result, fits: list[_FoldFit], counts: tuple[Counts, ...], scheme: Scheme
+def _fold_caveats(
+    problem: Problem, fits: list[_FoldFit], counts: tuple[Counts, ...], scheme: Scheme
 ) -> tuple[str, ...]:
     def folds(number: int) -> str:
         return f"{number} of the {len(fits)} folds"
@@ -232,125 +287,29 @@ def _caveats(
         caveats.append(
             "Every fold has the kept rules, which flatters them if they were learnt from these rows."
         )
-    used = [problem.features[at] for at in final.boxes.used_features] if final.boxes else []
     if scheme.kind == "time" and scheme.keys is not None and (n_undated := int(np.isnan(scheme.keys).sum())):
         caveats.append(f"The folds leave out {counted(n_undated, 'row')} with no time.")
-    if (
-        counts
-        and scheme.kind != "time"
-        and (date := next((feature for feature in used if feature.kind == "date"), None))
-    ):
-        caveats.append(
+    return tuple(caveats)
+
+
+def _model_caveats(problem: Problem, final: Result, models: list[Boxes], scheme: Scheme) -> Iterator[str]:
+    used = [problem.features[at] for at in final.boxes.used_features] if final.boxes else []
+    date = next((feature for feature in used if feature.kind == "date"), None)
+    if models and scheme.kind != "time" and date:
+        yield (
             f"The rules use the date {date.name!r}, and the folds mix earlier rows with later ones, so the "
             "estimate may not hold beyond the dates in this table."
         )
-    models = [fit.boxes for fit in fits if fit.boxes is not None]
     if final.score is not None and not final.custom_objective:
         clearly_lower = final.score.loss * (1 - _CLEAR_DIFFERENCE)
         if any(
             problem.score(each).loss < clearly_lower and not problem.broken_requirements(each)
             for each in models
         ):
-            caveats.append(
+            yield (
                 "A fold's rules do clearly better on the whole table than these, so the estimate may flatter "
                 "them; fit again with a longer time limit."
             )
-    return tuple(caveats)
-
-
-def cross_validate_sweep(
-    problem: Problem,
-    weights: Sequence[float],
-    n_folds: int,
-    scheme: Scheme,
-    *,
-    boxes: int | Literal["auto"],
-    time_limit: float | None,
-    threads: int | None,
-    seed: int,
-) -> list[HeldOut]:
-    """An estimate for each negative weight. `time_limit` is for all together, and Ctrl-C abandons them."""
-    from boxopt.search import polishing
-    from boxopt.solving import quick
-
-    polishing.prepare(lambda: None)
-    deadline = Deadline.after(time_limit)
-    with deadline.catching_ctrl_c():
-        splits = make_splits(problem, scheme, n_folds, seed)
-        if not splits:
-            return [no_splits(scheme, n_folds)] * len(weights)
-        max_rows = quick.max_sample_rows(problem, len(splits) * len(weights), threads, deadline)
-        chosen, n_cut = [], 0
-        for number, split in enumerate(splits):
-            part = training_problem(problem, stratified_sample(problem.y, split.training, max_rows, seed))
-            variants = [part.with_negative_weight(weight) for weight in weights]
-            share = deadline.share(1 / (len(splits) - number))
-            found = quick.run_in_parallel(
-                partial(_search, variants, boxes, seed), len(weights), threads, share
-            )
-            if deadline.interrupted:
-                return [HeldOut(n_asked=n_folds, missing="it was interrupted")] * len(weights)
-            n_cut += sum(is_cut for _, is_cut in found)
-            models = [model for model, _ in found if model is not None]
-            # As in the sweep itself, a model found at one weight may be the best at another.
-            chosen.append([_best(variant, models) for variant in variants])
-    cut = f"The time ran out early in {n_cut} of their searches, which may lower the figures."
-    return [
-        replace(
-            scored(problem, scheme, splits, models),
-            n_asked=n_folds,
-            seconds=deadline.elapsed,
-            caveats=(cut,) * (n_cut > 0),
-        )
-        for models in zip(*chosen, strict=True)
-    ]
-
-
-def cross_validate_sizes(
-    problem: Problem,
-    sizes: Sequence[int],
-    n_folds: int,
-    scheme: Scheme,
-    *,
-    boxes: int | Literal["auto"],
-    time_limit: float | None,
-    threads: int | None,
-    seed: int,
-) -> list[HeldOut]:
-    """The same for the best model of each number of conditions, without the proofs."""
-    from boxopt.solving import quick
-    from boxopt.solving.short_models import best_by_size
-
-    deadline, n_boxes = Deadline.after(time_limit), checked_boxes(boxes) or defaults.MAX_BOXES
-    with deadline.catching_ctrl_c():
-        splits = make_splits(problem, scheme, n_folds, seed)
-        if not splits:
-            return [no_splits(scheme, n_folds)] * len(sizes)
-        max_rows = quick.max_quick_rows(problem)
-
-        def search(number: int, limit: Deadline) -> list[Boxes | None]:
-            part = training_problem(
-                problem, stratified_sample(problem.y, splits[number].training, max_rows, seed)
-            )
-            found = [each.boxes for each in best_by_size(part, n_boxes, 1, seed, limit, proves=False)]
-            return [next((each for each in found[::-1] if each.n_conditions <= size), None) for size in sizes]
-
-        chosen = quick.run_in_parallel(search, len(splits), threads, deadline)
-    if deadline.interrupted:
-        return [HeldOut(n_asked=n_folds, missing="it was interrupted")] * len(sizes)
-    estimates = (scored(problem, scheme, splits, models) for models in zip(*chosen, strict=True))
-    return [replace(each, n_asked=n_folds, seconds=deadline.elapsed) for each in estimates]
-
-
-def _search(
-    variants: Sequence[Problem], boxes: int | Literal["auto"], seed: int, number: int, limit: Deadline
-) -> tuple[Boxes | None, bool]:
-    from boxopt.solving import quick
-
-    if limit.interrupted:
-        return None, True
-    result = quick.quick_search(variants[number], boxes, seed, limit)
-    return result.boxes, result.polished is None
 
 
 def _best(problem: Problem, models: Sequence[Boxes]) -> Boxes | None:

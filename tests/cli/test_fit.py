@@ -11,7 +11,7 @@ import pytest
 
 from boxopt import Boxes, Problem, Status, read_table, solve, validate
 from boxopt.cli import main
-from boxopt.solving import quick
+from boxopt.solving import pipeline
 
 # The searches end by themselves, long before this limit.
 ONE_BOX = ["--boxes", "1", "--time-limit", "600"]
@@ -103,9 +103,11 @@ def test_an_unproved_fit_keeps_its_clock_and_its_wording(capfd, monkeypatch):
 
 
 def test_ctrl_c_during_the_folds_keeps_the_model(capfd, monkeypatch):
-    run_in_parallel = quick.run_in_parallel
+    run_in_parallel = pipeline.run_in_parallel
     monkeypatch.setattr(
-        quick, "run_in_parallel", lambda *given: signal.raise_signal(signal.SIGINT) or run_in_parallel(*given)
+        pipeline,
+        "run_in_parallel",
+        lambda *given: signal.raise_signal(signal.SIGINT) or run_in_parallel(*given),
     )
     assert main([*FIT, "--out", "m.json"]) == 0
     out = capfd.readouterr().out

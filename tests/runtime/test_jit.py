@@ -22,7 +22,7 @@ import boxopt
 from boxopt.runtime.deadline import Deadline
 
 PACKAGE = Path(boxopt.__file__).parent
-JIT = PACKAGE / "runtime" / "jit"
+JIT = PACKAGE / "runtime" / "jit.py"
 WORDS = np.random.default_rng(0).integers(0, 2**64, 24, dtype=np.uint64)
 
 
@@ -32,19 +32,19 @@ class Pair(NamedTuple):
 
 
 @contextmanager
-def relying_on(internal, file):
+def relying_on(internal):
     """Give the jit package, and turn any failure into one that says what to mend."""
     try:
         try:
             jit = importlib.import_module("boxopt.runtime.jit")
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
-            last = [frame for frame in frames if Path(frame.filename).parent == JIT][-1]
-            internal, file = f"`{last.line}`", Path(last.filename).name
+            last = [frame for frame in frames if Path(frame.filename) == JIT][-1]
+            internal = f"`{last.line}`"
             raise
         yield jit
     except Exception as error:
-        message = f"Numba {numba.__version__} broke our use of {internal}. Mend boxopt/runtime/jit/{file}."
+        message = f"Numba {numba.__version__} broke our use of {internal}. Mend boxopt/runtime/jit.py."
         raise AssertionError(message) from error
 
 
@@ -61,30 +61,18 @@ def test_no_other_module_imports_numba():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [node.module] if getattr(node, "module", None) else [each.name for each in node.names]
                 if {name.partition(".")[0] for name in names} & {"numba", "llvmlite"}:
-                    importers.add(path.parent)
+                    importers.add(path)
     assert importers == {JIT}
 
 
 def test_a_failure_names_the_internal_the_version_and_the_file():
     expected = f"Numba {numba.__version__} broke our use of a hook. Mend boxopt/runtime/jit/blocks.py."
-    with pytest.raises(AssertionError, match=re.escape(expected)), relying_on("a hook", "blocks.py"):
+    with pytest.raises(AssertionError, match=re.escape(expected)), relying_on("a hook"):
         raise TypeError
 
 
-def test_a_failed_import_is_traced_to_its_line(monkeypatch):
-    importlib.import_module("boxopt.runtime.jit")
-    for name in ("boxopt.runtime.jit", "boxopt.runtime.jit"):
-        monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, "numba.core.imputils", None)
-    with (
-        pytest.raises(AssertionError, match=r"imputils .*jit/references\.py"),
-        relying_on("other", "other.py"),
-    ):
-        pass
-
-
 def test_kernels_have_no_reference_counting():
-    with relying_on("the option _nrt=False", "compiling.py") as jit:
+    with relying_on("the option _nrt=False") as jit:
 
         @jit.kernel
         def tail(values):
@@ -96,7 +84,7 @@ def test_kernels_have_no_reference_counting():
 
 
 def test_no_needless_wrapper_is_compiled():
-    with relying_on("the options no_cpython_wrapper and no_cfunc_wrapper", "compiling.py") as jit:
+    with relying_on("the options no_cpython_wrapper and no_cfunc_wrapper") as jit:
         double = jit.subroutine(lambda x: 2 * x)
         outer = jit.kernel(lambda x: x + 1)
         for compiled, wrappers in ((double, set()), (outer, {"cpython"})):
@@ -106,21 +94,21 @@ def test_no_needless_wrapper_is_compiled():
 
 
 def test_an_inlined_function_is_not_compiled_on_its_own():
-    with relying_on('the option inline="always"', "compiling.py") as jit:
+    with relying_on('the option inline="always"') as jit:
         double = jit.inlined(lambda x: 2 * x)
         assert jit.kernel(lambda x: double(x) + 1)(3) == 7
         assert double.signatures == []
 
 
 def test_as_int_gives_a_subroutine_one_signature():
-    with relying_on("np.int64 to erase a literal's type", "compiling.py") as jit:
+    with relying_on("np.int64 to erase a literal's type") as jit:
         double = jit.subroutine(lambda x: 2 * x)
         assert jit.kernel(lambda x: double(jit.as_int(x)) + double(jit.as_int(1)))(np.int32(3)) == 8
         assert len(double.signatures) == 1
 
 
 def test_compiling_is_announced_once_and_running_is_not():
-    with relying_on('the listener for the event "numba:compile"', "compiling.py") as jit:
+    with relying_on('the listener for the event "numba:compile"') as jit:
         calls, double = [], jit.subroutine(lambda x: 2 * x)
         outer = jit.kernel(lambda x: double(x))
         for attempt in ("compiled", "run"):
@@ -130,13 +118,13 @@ def test_compiling_is_announced_once_and_running_is_not():
 
 
 def test_has_cache_tells_cached_functions_from_others():
-    with relying_on("Dispatcher.stats.cache_path", "compiling.py") as jit:
+    with relying_on("Dispatcher.stats.cache_path") as jit:
         assert jit.has_cache(jit.kernel(lambda: 1))
         assert not jit.has_cache(jit.subroutine(lambda: 1))
 
 
 def test_a_kernel_compiles_with_nowhere_to_cache(monkeypatch):
-    with relying_on("the RuntimeError from cache=True when no folder is writable", "compiling.py") as jit:
+    with relying_on("the RuntimeError from cache=True when no folder is writable") as jit:
 
         def refuse(_):
             raise PermissionError
@@ -149,7 +137,7 @@ def test_a_kernel_compiles_with_nowhere_to_cache(monkeypatch):
 
 @pytest.mark.parametrize(("pattern", "kept"), [("*.nbi", 0), ("*.nbi", 40), ("*.nbc", 40)])
 def test_a_truncated_cache_file_is_compiled_again(tmp_path, pattern, kept):
-    with relying_on("Cache.flush", "compiling.py") as jit:
+    with relying_on("Cache.flush") as jit:
 
         def run():
             compiled = jit.kernel(lambda: 7)
@@ -181,7 +169,7 @@ SOURCES = {
         ("sample/near.py", "+ OFFSET", "- OFFSET", -9, 0),
         ("sample/folder/far.py", "return 1", "return 2", 12, 0),
         ("sample/constants.py", "10", "20", 21, 0),
-        ("jit/blocks.py", "BLOCK_WORDS = 8", "BLOCK_WORDS = 4", 11, 0),
+        ("jit.py", "BLOCK_WORDS = 8", "BLOCK_WORDS = 4", 11, 0),
     ],
 )
 def test_the_cache_is_used_until_something_compiled_in_changes(
@@ -190,7 +178,7 @@ def test_the_cache_is_used_until_something_compiled_in_changes(
     for name, text in SOURCES.items():
         (tmp_path / "sample" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "sample" / name).write_text(text)
-    shutil.copytree(JIT, tmp_path / "jit", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(JIT, tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
@@ -202,8 +190,8 @@ def test_the_cache_is_used_until_something_compiled_in_changes(
             for name in [name for name in sys.modules if name.partition(".")[0] == "sample"]:
                 del sys.modules[name]
 
-    with relying_on("cache files named after __qualname__", "compiling.py") as jit:
-        monkeypatch.setattr(jit.compiling, "__file__", str(tmp_path / "jit" / "compiling.py"))
+    with relying_on("cache files named after __qualname__") as jit:
+        monkeypatch.setattr(jit, "__file__", str(tmp_path / "jit.py"))
         assert import_and_run() == (11, 0)
         path = tmp_path / changed
         path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
@@ -223,13 +211,13 @@ def test_counting_the_bits_of_a_word(name, oracle):
 
 
 def test_a_bit_mask_wraps_at_64():
-    with relying_on("@intrinsic and llvmlite's builder in bit_mask", "blocks.py") as jit:
+    with relying_on("@intrinsic and llvmlite's builder in bit_mask") as jit:
         compiled = jit.kernel(lambda position: jit.bit_mask(position))
         assert [compiled(position) for position in range(130)] == [1 << n % 64 for n in range(130)]
 
 
 def test_a_block_is_loaded_and_stored_at_any_offset():
-    with relying_on("a custom type, its PrimitiveModel and context.make_array", "blocks.py") as jit:
+    with relying_on("a custom type, its PrimitiveModel and context.make_array") as jit:
         target = np.zeros(12, dtype=np.uint64)
         jit.kernel(lambda source, target: jit.store_block(target, 1, jit.load_block(source, 3)))(
             WORDS, target
@@ -254,7 +242,7 @@ def test_combining_two_blocks(name, oracle):
 
 
 def test_only_a_block_with_no_bit_is_zero():
-    with relying_on("llvm.vector.reduce.or and a vector constant", "blocks.py") as jit:
+    with relying_on("llvm.vector.reduce.or and a vector constant") as jit:
         compiled = jit.kernel(
             lambda words: jit.is_zero(jit.block_or(jit.zero_block(), jit.load_block(words, 0)))
         )
@@ -263,7 +251,7 @@ def test_only_a_block_with_no_bit_is_zero():
 
 
 def test_a_weighted_popcount():
-    with relying_on("llvm.ctpop and llvm.vector.reduce.fadd on vectors", "blocks.py") as jit:
+    with relying_on("llvm.ctpop and llvm.vector.reduce.fadd on vectors") as jit:
         compiled = jit.kernel(
             lambda words, weights: jit.weighted_popcount(jit.load_block(words, 0), weights, 2)
         )
@@ -272,7 +260,7 @@ def test_a_weighted_popcount():
 
 
 def test_a_reference_reads_like_its_named_tuple():
-    with relying_on("AttributeTemplate, lower_getattr_generic and cgutils", "references.py") as jit:
+    with relying_on("AttributeTemplate, lower_getattr_generic and cgutils") as jit:
 
         @jit.subroutine
         def scale(pair):
@@ -292,7 +280,7 @@ def test_aligned_zeros_begin_on_a_cache_line():
 
 
 def test_a_running_kernel_is_stopped_at_the_deadline():
-    with relying_on("nogil=True, under which a kernel sees another thread's write", "compiling.py") as jit:
+    with relying_on("nogil=True, under which a kernel sees another thread's write") as jit:
 
         @jit.kernel
         def spin(stop, counts):
@@ -310,7 +298,7 @@ def test_a_running_kernel_is_stopped_at_the_deadline():
 
 
 def test_running_sums_of_popcounts():
-    with relying_on("llvm.fma and shuffles on vectors", "blocks.py") as jit:
+    with relying_on("llvm.fma and shuffles on vectors") as jit:
 
         @jit.kernel
         def total(words, weights):
@@ -324,7 +312,7 @@ def test_running_sums_of_popcounts():
 
 
 def test_an_atomic_counter():
-    with relying_on("llvmlite's atomic_rmw", "blocks.py") as jit:
+    with relying_on("llvmlite's atomic_rmw") as jit:
         counter = np.array([7])
         assert jit.kernel(lambda counter: jit.take_next(counter))(counter) == 7
         assert counter[0] == 8
@@ -336,6 +324,6 @@ def test_cached_kernels_load_without_what_compiling_needs():
         "import sys, boxopt; result = boxopt.solve(boxopt.Problem([[0], [1]], [0, 1]), 1, time_limit='auto');"
         "print(result.status, 'numba.np.arraymath' in sys.modules)"
     )
-    with relying_on("Cache._load_overload without a refresh of the context", "compiling.py"):
+    with relying_on("Cache._load_overload without a refresh of the context"):
         _, cached = (subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2))
         assert cached.split() == ["optimal", "False"]

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from boxopt import Problem
+from boxopt.requirements import LinearTerms
 from boxopt.runtime.deadline import Deadline
 from boxopt.search import face_table as building
+from boxopt.search.evaluator import SideConstraints
 from boxopt.search.grid import Grid
 from boxopt.search.native import Searches
-from boxopt.search.side_constraints import LinearTerms, SideConstraints
-from boxopt.solving.backend import SearchTask
+from boxopt.search.task import SearchTask
 from boxopt.testing import brute_force
 from tests.support.enumeration import least_loss, plain_loss, tiny_problem
 from tests.support.problems import awkward_problem, random_problem, random_requirements, rich_problem
@@ -59,7 +60,8 @@ def run_to_the_end(searches):
 
 
 def use_bins(monkeypatch, n_bins):
-    """With few bins, even a tiny table has thresholds whose sets are not stored."""
+    """With few bins, even a tiny table has thresholds and levels whose sets are not stored."""
+    monkeypatch.setattr(building, "_MAX_STORED_LEVELS", min(n_bins, 32))
     monkeypatch.setattr(building, "_MIN_BINS", min(n_bins, 12))
     monkeypatch.setattr(building, "_MAX_BINS", n_bins)
 
@@ -76,7 +78,7 @@ def test_it_equals_brute_force_on_one_thread_and_on_two(seeds, monkeypatch):
             assert searches.loss_bound <= expected, seed
             assert searches.incumbent.loss == pytest.approx(expected, abs=problem.tolerance), seed
             if expected < math.inf:
-                boxes = searches.incumbent.boxes
+                boxes = searches.incumbent.feasible
                 assert boxes.n_boxes <= n_boxes and not problem.broken_requirements(boxes), seed
 
 
@@ -151,4 +153,4 @@ def test_a_condition_cost_bounds_the_longer_models():
     searches.sizes.advance(NEVER, 1)
     assert searches.loss_bound == 1 + 2 * 2 and not searches.is_proved
     assert run_to_the_end(searches).is_proved
-    assert searches.incumbent.boxes.n_conditions == len(searches.sizes.bounds) - 1 == 2
+    assert searches.incumbent.feasible.n_conditions == len(searches.sizes.bounds) - 1 == 2

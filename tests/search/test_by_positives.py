@@ -16,10 +16,11 @@ from boxopt.search import native as search
 from boxopt.search.by_positives import driver, parallel
 from boxopt.search.by_positives import tables as sampling
 from boxopt.search.by_positives.tables import make_parameters, make_tables
+from boxopt.search.evaluator import Evaluator
 from boxopt.search.grid import Grid
-from boxopt.solving.backend import SearchTask
+from boxopt.search.task import SearchTask
 from boxopt.testing import brute_force
-from tests.support.problems import random_problem, random_requirements
+from tests.support.problems import random_problem, random_requirements, rich_problem
 from tests.support.work_clock import WorkClock
 
 SLOW_SEEDS = [range(first, min(first + 250, 2000)) for first in range(30, 2000, 250)]
@@ -182,7 +183,7 @@ def test_the_cache_of_induced_negatives_changes_no_node(monkeypatch, n_boxes):
         monkeypatch.setattr(parallel, "_MAX_SPARE_ENTRIES", n_spare)
         grid = Grid.of(problem)
         _, tables = make_tables(grid, *sampling.choose_examples(grid, n_boxes, None, 0), Deadline.after(None))
-        searcher = parallel.ParallelSearch(tables, make_parameters(problem, 0), n_boxes, 1)
+        searcher = parallel.ParallelSearch(tables, make_parameters(Evaluator(problem), 0), n_boxes, 1)
         searcher.advance(searcher.new_pass(problem.total_positive), Deadline.after(None))
         nodes.add((searcher.n_nodes, searcher.best_loss))
     [(n_nodes, _)] = nodes
@@ -274,3 +275,15 @@ def test_polishing_counts_the_boxes_where_fast_boxes_finds_nothing(monkeypatch):
     assert result.max_boxes == result.boxes.n_boxes == 2
     assert result.boxes.used_features == (0, 1, 2, 3)
     assert any("polishing chose the number of boxes: 2" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 600), marks=pytest.mark.slow)], ids=str)
+def test_it_equals_brute_force_with_every_kind_of_condition(seeds):
+    for seed in seeds:
+        problem, n_boxes = rich_problem(seed, **(random_requirements(seed) if seed % 3 else {})), 1 + seed % 2
+        best, outcome = brute_force(problem, n_boxes), search_without_start(problem, n_boxes)
+        assert outcome.infeasible == (best is None), seed
+        if best is not None:
+            assert not problem.broken_requirements(outcome.boxes), seed
+            losses = [problem.score(outcome.boxes).loss, outcome.loss_bound]
+            assert losses == pytest.approx([problem.score(best).loss] * 2, abs=1e-4), seed

@@ -11,10 +11,8 @@ import pytest
 from boxopt import Problem, SparseBoxesClassifier, solve
 from boxopt.cli import main
 from boxopt.runtime import deadline
-from boxopt.runtime.deadline import Deadline
 from boxopt.search import native as work_limit
 from boxopt.solving import screening
-from boxopt.solving.quick import quick_search
 from tests.support.work_clock import WorkClock
 
 
@@ -119,7 +117,7 @@ def test_the_heuristics_find_a_rule_among_a_thousand_features(monkeypatch):
     problem = Problem(
         X, (X[:, 700] > 0.5) & (X[:, 1050] < 0.5), condition_cost=1, only_above=[700], ignore=[3]
     )
-    assert quick_search(problem, 3, 0, Deadline.after(None), limits_work=True).boxes.used_features == (
+    assert solve(problem, 3, time_limit="auto", stop_after="polished").boxes.used_features == (
         700,
         1050,
     )

@@ -104,7 +104,7 @@ def test_what_is_proved_with_no_limit_on_conditions_holds_for_short_models(table
         ("fit rare_level_excluded.csv --condition-cost 1", "shop is not outlet and load ≥ 65"),
         ("fit middle_level_excluded.csv --order size=S,M,L --positive 1 --max-conditions 1", "size is not M"),
         (
-            "solve text_is_not_missing.csv --boxes 1 --max-conditions 1 --condition-types all",
+            "solve text_is_not_missing.csv --boxes 1 --max-conditions 1",
             "code is not missing",
         ),
     ],
@@ -114,11 +114,3 @@ def test_the_command_line_finds_and_proves_the_rule(capfd, monkeypatch, command,
     assert main([*command.split(), "--json"]) == 0
     answer = json.loads(capfd.readouterr().out)
     assert (answer["status"], answer["rules"]) == ("optimal", [rule])
-
-
-def test_basic_conditions_on_text_are_sets_of_levels(capfd):
-    table = str(CASES / "text_is_not_missing.csv")
-    assert main(["solve", table, "--boxes", "1", "--max-conditions", "1", "--json"]) == 0
-    answer = json.loads(capfd.readouterr().out)
-    assert answer["status"] == "optimal"
-    assert answer["rules"] in (["code is a"], ["code is b"], ["code is c"])

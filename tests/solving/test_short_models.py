@@ -1,16 +1,19 @@
 """`sweep(by="size")` and `alternatives`, against brute force."""
 
+import itertools
 import json
 import math
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from boxopt import Boxes, InputError, Problem, alternatives, sweep
+from boxopt import Boxes, InputError, Interval, Problem, alternatives, sweep
 from boxopt.cli import main
-from boxopt.solving import short_models as pool
+from boxopt.solving import near_best as pool
+from boxopt.solving import pipeline
 from boxopt.testing import brute_force
 from tests.support.problems import random_prices, random_requirements, random_table, rich_table
 
@@ -41,7 +44,14 @@ def test_each_size_has_the_least_loss_and_says_that_it_is_proved(seed):
 
 
 def test_a_size_that_was_not_searched_is_not_called_proved(monkeypatch):
-    monkeypatch.setattr("boxopt.solving.short_models.MAX_SIZE", 2)
+    # A proof of two conditions then seems to leave no time for three.
+    run_by = pipeline.run_by
+
+    def slow_at_two(deadline, problem, settings):
+        result = run_by(deadline, problem, settings)
+        return replace(result, solver_seconds=1e9) if problem.requirements.max_conditions == 2 else result
+
+    monkeypatch.setattr(pipeline, "run_by", slow_at_two)
     rng = np.random.default_rng(0)
     points = sweep(Problem(rng.random((200, 3)), rng.random(200) < 0.3, max_conditions=4), by="size")
     assert [(point.n_conditions, point.proved) for point in points] == [(1, 1), (2, 1), (3, 0), (4, 0)]
@@ -119,3 +129,15 @@ def test_the_commands(twins, tmp_path, capsys):
     models = json.loads(capsys.readouterr().out)["models"]
     assert [(model["n_conditions"], model["proved"]) for model in models] == [(1, True), (2, True)]
     assert models[1]["held_out"]["recall"]["value"] > 0.9
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_alternative_beside_kept_rules_is_dominated_by_another(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, 6, (60, 3))
+    y = (X.sum(axis=1) + rng.integers(0, 4, 60)) > 10
+    kept = Problem(X, y).make_boxes([[Interval(0, lower=5), Interval(1, lower=4)]])
+    found = alternatives(Problem(X, y, keep=kept, max_conditions=4), 1.0, boxes=3, time_limit=None)
+    assert found
+    for one, other in itertools.permutations(found, 2):
+        assert not (set(one.columns) <= set(other.columns) and one.loss <= other.loss)

@@ -8,13 +8,13 @@ from boxopt import BoxoptError, Problem, Status
 from boxopt.formulations import Ladder, Paper
 from boxopt.formulations.paper import count_face_tests
 from boxopt.solving import milp as size
-from boxopt.solving import starts
+from boxopt.solving import starting
 from tests.support.problems import noisy_problem, random_problem
 from tests.support.solvers import need
 
 
 def test_a_model_too_large_is_refused_before_the_heuristics(monkeypatch):
-    monkeypatch.setattr(starts, "fit_fast_boxes", lambda *_, **__: pytest.fail("Fast Boxes ran"))
+    monkeypatch.setattr(starting, "fit_fast_boxes", lambda *_, **__: pytest.fail("Fast Boxes ran"))
     with pytest.raises(BoxoptError, match=r"paper model with 9 boxes is too large.*million nonzeros.*fewer"):
         boxopt.solve(noisy_problem(20_000, 10), 9, "paper")
 
@@ -29,10 +29,8 @@ def test_many_equal_rows_are_not_too_large():
 def test_a_chosen_number_of_boxes_too_large_to_build_gives_the_start(monkeypatch):
     problem = noisy_problem()
     monkeypatch.setattr(size, "MAX_NONZEROS", Ladder().estimate_nonzeros(problem, 1))
-    run = starts.run_fast_boxes
-    monkeypatch.setattr(
-        starts, "run_fast_boxes", lambda problem, _, *rest, **more: run(problem, 2, *rest, **more)
-    )
+    fit = starting.fit_fast_boxes
+    monkeypatch.setattr(starting, "fit_fast_boxes", lambda problem, _, **more: fit(problem, 2, **more))
     result = boxopt.solve(problem, solver="highs")
     assert (result.status, result.loss) == (Status.FEASIBLE, result.polished.loss)
     assert any("too large" in note for note in result.notes)
@@ -47,7 +45,7 @@ def limited_licence():
 @pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [100, 400, 5000])
 def test_a_licence_limit_is_told_before_polishing(limited_licence, n_rows, monkeypatch):
-    monkeypatch.setattr(starts, "run_polishing", lambda *_: pytest.fail("polishing ran"))
+    monkeypatch.setattr(starting.Start, "improve", lambda *_: pytest.fail("polishing ran"))
     with pytest.raises(BoxoptError, match=r"allows 2,000 variables.*GRB_LICENSE_FILE"):
         boxopt.solve(noisy_problem(n_rows, 4), 2, "paper", "gurobi")
 

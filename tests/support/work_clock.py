@@ -1,11 +1,7 @@
 """A clock that moves only with the work that the compiled searches do, whatever the machine's speed."""
 
 from boxopt.runtime import deadline
-from boxopt.search import annealing, incumbent, swaps
-from boxopt.search import annealing as polish
-from boxopt.search import by_conditions as sizes
-from boxopt.search import structures as arrays
-from boxopt.search import swaps as model
+from boxopt.search import annealing, by_conditions, polishing, structures, swaps
 from boxopt.search.by_positives import parallel
 
 SECONDS_PER_NODE = 1e-4
@@ -24,10 +20,12 @@ class WorkClock:
         self._search, self._anneal = parallel.depth_first_search, annealing.anneal
         monkeypatch.setattr(parallel, "depth_first_search", self._counted_search)
         monkeypatch.setattr(annealing, "anneal", self._counted_anneal)
-        monkeypatch.setattr(sizes, "search_units", self._counted(sizes.search_units, 2, arrays))
-        monkeypatch.setattr(swaps, "run_rounds", self._counted(swaps.run_rounds, 1, model))
+        monkeypatch.setattr(
+            by_conditions, "search_units", self._counted(by_conditions.search_units, 2, structures)
+        )
+        monkeypatch.setattr(swaps, "run_rounds", self._counted(swaps.run_rounds, 1, swaps))
         monkeypatch.setattr(deadline, "time", self)
-        for module in (incumbent, parallel, polish, sizes, swaps):
+        for module in (parallel, polishing, by_conditions, swaps):
             monkeypatch.setattr(module, "run_until", self._run_until)
 
     def monotonic(self):

@@ -6,7 +6,7 @@ import pytest
 from boxopt import InputError, Interval, Problem
 from boxopt.formulations import Ladder, Paper
 from boxopt.formulations.reductions import Reductions, building
-from boxopt.search.side_constraints import Directions
+from boxopt.search.evaluator import Directions
 from boxopt.testing import check_formulation
 from tests.support.problems import (
     random_problem,

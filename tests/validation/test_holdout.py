@@ -7,27 +7,26 @@ import pytest
 from boxopt import Interval, Problem, solve
 from boxopt.formulations import Ladder
 from boxopt.output.evaluation import describe_held_out, held_out_sentence
-from boxopt.runtime.deadline import Deadline
 from boxopt.score import Counts
 from boxopt.search.samples import stratified_folds
-from boxopt.solving import quick
+from boxopt.solving import pipeline
 from boxopt.validation.folds import HeldOut, cross_validate
 from tests.support.problems import noise_table
 
 
 def estimate(problem, n_folds=3, boxes=1, **settings):
-    final = quick.quick_search(problem, boxes, 0, Deadline.after(None))
+    final = solve(problem, boxes, time_limit=None, stop_after="polished")
     return cross_validate(problem, final, n_folds, boxes=boxes, **{"time_limit": None} | settings)
 
 
 @pytest.fixture
 def searched(monkeypatch):
     """The problems that reach a search."""
-    problems, search = [], quick.quick_search
+    problems, run_by = [], pipeline.run_by
     monkeypatch.setattr(
-        quick,
-        "quick_search",
-        lambda part, *rest, **more: problems.append(part) or search(part, *rest, **more),
+        pipeline,
+        "run_by",
+        lambda limit, part, settings: problems.append(part) or run_by(limit, part, settings),
     )
     return problems
 
@@ -48,7 +47,7 @@ def test_no_held_out_row_or_copy_of_it_reaches_a_fit(searched):
     X, y = noise_table()
     problem = Problem(np.tile(X, (2, 1)), np.tile(y, 2), condition_cost="auto", max_false_alarms=30)
     estimate(problem, threads=1)
-    for part, fold in zip(searched[1:], stratified_folds(problem, 3), strict=True):
+    for part, fold in zip(searched, stratified_folds(problem, 3), strict=True):
         assert not set(part.X[:, 0]) & set(problem.X[fold > 0, 0])
         assert part.n_rows == 80
         assert part.condition_cost == pytest.approx(0.25 * 20**0.5)
@@ -67,10 +66,10 @@ def test_a_table_of_counts_is_not_tested_on_unseen_patterns():
 
 
 def test_folds_that_learn_from_a_sample_say_so_and_count_every_row(monkeypatch, searched):
-    monkeypatch.setattr(quick, "max_sample_rows", lambda *_: 1000)
+    monkeypatch.setattr(pipeline, "max_sample_rows", lambda *_: 1000)
     X = np.random.default_rng(0).random((4000, 2))
     held_out = estimate(Problem(X, X[:, 0] > 0.99))
-    assert all(part.n_rows < 1200 for part in searched[1:])
+    assert all(part.n_rows < 1200 for part in searched)
     assert sum(vars(held_out.total).values()) == 4000
     assert "a sample of about 1,000" in held_out_sentence(held_out)
 

@@ -11,7 +11,7 @@ import pytest
 import boxopt
 from boxopt import Boxes, InputError, Problem
 from boxopt.cli import main
-from boxopt.solving import quick
+from boxopt.solving import pipeline
 from boxopt.validation.doubts import time_warnings
 from boxopt.validation.estimates import stability_of
 from boxopt.validation.splits import checked_scheme, make_splits
@@ -129,14 +129,14 @@ def test_every_command_warns_of_a_rule_on_a_year(tmp_path, capfd, command):
 
 
 def test_ctrl_c_in_a_sweep_skips_the_folds(fit, monkeypatch):
-    run_in_parallel = quick.run_in_parallel
+    run_in_parallel = pipeline.run_in_parallel
 
     def interrupted(search, n_searches, threads, deadline):
         models = run_in_parallel(search, 1, threads, deadline)
         deadline.interrupt()
         return models
 
-    monkeypatch.setattr(quick, "run_in_parallel", interrupted)
+    monkeypatch.setattr(pipeline, "run_in_parallel", interrupted)
     (model,) = fit("early.csv", command="tradeoff")["models"]
     assert "the search was interrupted" in model["held_out"]["method"]
 

@@ -179,6 +179,29 @@ def open_group(tables: Tables, node: Node, box: int, group: int) -> None:
 
 
 @subroutine
+def open_rivals(tables: Tables, node: Node) -> bool:
+    """Open the rivals of each closed group. Returns whether an inner box still has two rivals undecided."""
+    has_rivals = False
+    for box in range(node.n_nonempty[0]):
+        for group, number in enumerate(tables.rivals):
+            lead = tables.group_start[group]
+            for other in range(
+                len(tables.rivals) if number and node.inner[box, lead] < tables.max_extent[lead] else 0
+            ):
+                other_lead = tables.group_start[other]
+                if (
+                    tables.rivals[other] != -number
+                    or node.inner[box, other_lead] == tables.max_extent[other_lead]
+                ):
+                    continue
+                if node.outer[box, lead] < tables.max_extent[lead]:
+                    open_group(tables, node, box, other)
+                else:
+                    has_rivals |= node.outer[box, other_lead] == tables.max_extent[other_lead]
+    return has_rivals
+
+
+@subroutine
 def find_undecided(tables: Tables, node: Node, work: Workspace, box: int, unit_cost: float) -> int:
     """List a box's undecided groups and the examples that pass each, and return their number.
 

@@ -16,8 +16,8 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import WORD_BITS, threads_within_memory
 from boxopt.search.by_positives.parallel import ParallelSearch, Pass
 from boxopt.search.by_positives.tables import choose_examples, fits_in_memory, make_parameters, make_tables
-from boxopt.search.incumbent import Incumbent
-from boxopt.solving.backend import SearchTask
+from boxopt.search.polishing import Polisher
+from boxopt.search.task import SearchTask
 
 GROWTH = 3.0
 _FIRST_SHARE = 0.03
@@ -85,15 +85,15 @@ _MIN_POLISHING_SECONDS = 0.1
 class BranchAndBound:
     """One search, which passes its solutions to `incumbent`. Making it may raise `OutOfTimeError`."""
 
-    def __init__(self, task: SearchTask, incumbent: Incumbent) -> None:
+    def __init__(self, task: SearchTask, incumbent: Polisher) -> None:
         grid, n_boxes, problem = task.grid, task.n_boxes, task.grid.problem
         self._deadline, self._turn, self._report = task.deadline, task.deadline, task.report
         self._incumbent, self._may_polish = incumbent, task.start is not None
-        self._is_relaxation = not fits_in_memory(grid, n_boxes) or grid.side_constraints is not None
-        positives, negatives = choose_examples(grid, n_boxes, incumbent.boxes, task.seed)
+        self._is_relaxation = not (fits_in_memory(grid, n_boxes) and grid.evaluator.count_limits.are_all)
+        positives, negatives = choose_examples(grid, n_boxes, incumbent.feasible, task.seed)
         self._faces, tables = make_tables(grid, positives, negatives, task.deadline)
         n_threads = threads_within_memory(task.threads, n_boxes * len(positives) * len(negatives) / WORD_BITS)
-        self._search = ParallelSearch(tables, make_parameters(problem, task.gap), n_boxes, n_threads)
+        self._search = ParallelSearch(tables, make_parameters(grid.evaluator, task.gap), n_boxes, n_threads)
         self._search.set_incumbent(incumbent.loss)
         max_box_cost = problem.box_cost + problem.condition_cost * len(tables.max_extent)
         above_any_loss = 1.01 * (problem.perfect_objective + n_boxes * max_box_cost)
@@ -143,7 +143,7 @@ class BranchAndBound:
             if seconds_to_prove <= _PREDICTION_MARGIN * deadline.remaining:
                 yield from self._advance(proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
             elif self._may_polish and seconds >= _MIN_POLISHING_SECONDS:
-                self._incumbent.polish(deadline.share(1, max_seconds=seconds / 2))
+                self._incumbent.run_until(deadline.share(1, max_seconds=seconds / 2))
             growth = min(GROWTH, 0.75 * deadline.remaining / max(seconds, 1e-6))
             if growth < _MIN_GROWTH:
                 # No further pass can end in time.

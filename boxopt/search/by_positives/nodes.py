@@ -2,8 +2,8 @@
 
 A bitset of examples is a row of words: the positives' blocks first, and then the negatives'.
 
-Finding them is most of a node's work. But they depend only on the inner box, and a branch changes at most one
-inner box, so the last few results are cached.
+Finding the negatives that a positive would bring into a box is most of a node's work. But they depend only on
+the inner box, and a branch changes at most one inner box, so the last few results are cached.
 """
 
 from typing import NamedTuple
@@ -45,6 +45,7 @@ class Tables(NamedTuple):
     first_word: Integers  # (n_faces,)
     max_extent: Codes  # (n_faces,)
     group_start: Codes  # (n_groups + 1,): each group's lead face
+    rivals: Integers  # (n_groups,): as in `Columns`, or empty if there are none
     ranks: Codes  # (n_positives, n_faces)
     negative_cdf: Fractions  # (n_faces, n_extents): the share of the negatives admitted at each extent
     cdf_at_positives: Fractions  # (n_faces, n_positives): the same at each positive's rank
@@ -63,10 +64,8 @@ class Parameters(NamedTuple):
     condition_cost: float
     max_conditions: int
     counts_conditions: bool
+    limits: Floats  # rows (a, b, limit) of a·misses + b·false alarms ≤ limit
     max_missed: float
-    max_alarms: float
-    max_alarms_per_positive: float  # the precision floor, as false alarms for each unit of positives caught
-    total_positive: float
     limits_alarms: bool
     gap: float
     tolerance: float

@@ -6,7 +6,8 @@ open. A missing value has that rank.
 
 Faces come in groups, which are opened or closed together. The first face of a group, its lead, says which. A
 lower or upper face of a number is a group of one. A category has a lead face of kind "other", for missing
-values and levels with no positive, and then one face with extent 0 or 1 for each remaining level.
+values and levels with no positive, and then one face with extent 0 or 1 for each remaining level. Each
+level that may be excluded is a group of one, which excludes it at extent 0.
 
 If not all examples fit, the search runs on some of them. Leaving examples out can only lower a model's
 loss and ease its requirements, so every bound found that way holds for the whole problem.
@@ -24,11 +25,10 @@ from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes
 from boxopt.features import Floats
-from boxopt.problem import Problem
-from boxopt.requirements import ROUNDING
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import BLOCK_BITS, WORD_BITS, Bits, aligned_zeros
 from boxopt.search.by_positives.nodes import Fractions, Integers, Parameters, Tables
+from boxopt.search.evaluator import Evaluator
 from boxopt.search.grid import MISSING, Codes, Grid, GridBoxes
 
 Examples = NDArray[np.intp]
@@ -36,7 +36,7 @@ Examples = NDArray[np.intp]
 
 class Face(NamedTuple):
     feature: int
-    kind: Literal["lower", "upper", "other", "level"]
+    kind: Literal["lower", "upper", "other", "level", "exclusion"]
     cells: Codes  # a numeric face's cell at each extent below the maximum; a level's one cell
     ranks: Codes  # of the chosen examples
 
@@ -57,6 +57,8 @@ class Faces:
         faces: list[Face] = []
         for feature in range(grid.n_features):
             make = _category_faces if grid.is_category[feature] else _numeric_faces
+            if grid.is_negated[feature]:
+                make = _exclusion_faces
             faces += make(grid, feature, grid.codes[feature, examples], len(positives))
         return cls(grid, tuple(faces))
 
@@ -67,7 +69,10 @@ class Faces:
         for box, position in np.ndindex(extents.shape):
             face, extent = self.faces[position], extents[box, position]
             if face.kind == "level":
-                cells.allowed[box, self.grid.first_cell[face.feature] + face.cells[0]] = extent
+                cells.named[box, self.grid.first_cell[face.feature] + face.cells[0]] = extent
+            elif extent < face.max_extent and face.kind == "exclusion":
+                cells.lower[box, face.feature] = 0
+                cells.named[box, self.grid.first_cell[face.feature] + face.cells[0]] = True
             elif extent < face.max_extent:
                 ends = cells.upper if face.kind == "upper" else cells.lower
                 ends[box, face.feature] = 0 if face.kind == "other" else face.cells[extent]
@@ -112,6 +117,14 @@ def _category_faces(grid: Grid, feature: int, codes: Codes, n_positives: int) ->
         )
 
 
+def _exclusion_faces(grid: Grid, feature: int, codes: Codes, n_positives: int) -> Iterator[Face]:
+    # Where conditions are free, a set of levels says as much.
+    for cell in range(grid.n_cells[feature] - 1 if grid.evaluator.counts_conditions else 0):
+        is_out = (codes == cell) | (codes == MISSING)
+        if is_out[n_positives:].any() and not is_out[:n_positives].all():
+            yield Face(feature, "exclusion", np.array([cell], dtype=np.int32), is_out.astype(np.int32))
+
+
 _PADDING = -1
 _MAX_COPIES = 4
 _WEIGHT_CLASS_RATIO = 1.2
@@ -120,28 +133,19 @@ _REFERENCE_POSITIVES = 16
 _SAMPLED_WORDS = 500_000
 
 
-def make_parameters(problem: Problem, gap: float) -> Parameters:
-    requirements, total = problem.requirements, problem.total_positive
-    # Just inside the scorer's allowance for rounding, so that the scorer accepts what passes here.
-    slack = 0.99 * ROUNDING
-    precision = (requirements.min_precision or 0) - slack
-    max_alarms = (
-        math.inf if requirements.max_false_alarms is None else requirements.max_false_alarms * (1 + slack)
-    )
+def make_parameters(evaluator: Evaluator, gap: float) -> Parameters:
+    problem, cap = evaluator.problem, evaluator.max_conditions
+    limits = evaluator.count_limits.rows / (1, problem.negative_weight, 1)
     return Parameters(
         box_cost=problem.box_cost,
         condition_cost=problem.condition_cost,
-        max_conditions=2**30
-        if requirements.max_conditions is None
-        else min(int(requirements.max_conditions), 2**30),
-        counts_conditions=problem.condition_cost > 0 or requirements.max_conditions is not None,
-        max_missed=float((1 - (requirements.min_recall or 0) + slack) * total),
-        max_alarms=float(problem.negative_weight * max_alarms),
-        max_alarms_per_positive=float(problem.negative_weight * (1 - precision) / precision)
-        if precision > 0
-        else math.inf,
-        total_positive=total,
-        limits_alarms=bool(precision > 0 or max_alarms < math.inf),
+        max_conditions=2**30 if cap is None else cap,
+        counts_conditions=evaluator.counts_conditions,
+        limits=limits,
+        max_missed=float(
+            min((limit / per_miss for per_miss, _, limit in limits if per_miss), default=math.inf)
+        ),
+        limits_alarms=bool(limits[:, 1].any()),
         gap=float(gap),
         tolerance=problem.tolerance / 4,
     )
@@ -190,11 +194,13 @@ def make_tables(
     min_weights = np.where(by_word > 0, by_word, max_weights[:, None]).min(axis=1)
     negative_words = slice(len(positive_slots) // WORD_BITS, None)
     group_starts = [position for position, face in enumerate(faces.faces) if face.kind != "level"]
+    rivals = grid.columns.rivals[[faces.faces[lead].feature for lead in group_starts]]
     return faces, Tables(
         admitted=admitted.reshape(-1),
         first_word=first_row[:-1] * n_words,
         max_extent=max_extent,
         group_start=np.array([*group_starts, n_faces], dtype=np.int32),
+        rivals=rivals if rivals.max(initial=0) > 0 else rivals[:0],
         ranks=positive_ranks,
         negative_cdf=negative_cdf,
         cdf_at_positives=np.ascontiguousarray(cdf_at_positives.T),
@@ -303,6 +309,7 @@ def choose_examples(grid: Grid, n_boxes: int, model: Boxes | None, seed: int) ->
 
 def _fits(grid: Grid, n_boxes: int, n_positives: int, n_negatives: int) -> bool:
     breakpoints = np.minimum(grid.n_cells.astype(np.int64), n_positives) + 1
+    breakpoints[grid.is_negated] = grid.n_cells[grid.is_negated] * grid.evaluator.counts_conditions
     n_faces = int(np.where(grid.is_category, breakpoints, 2).sum())
     return (
         2 * int(breakpoints.sum()) * (n_positives + n_negatives) / WORD_BITS <= _MAX_TABLE_WORDS
@@ -320,7 +327,7 @@ def _distances(grid: Grid, model: Boxes) -> np.ndarray:
         for feature in grid.closed_features(cells, box):
             codes = grid.codes[feature]
             if grid.is_category[feature]:
-                distance += ~cells.allowed[box, grid.cells_of(feature)][codes]
+                distance += ~grid.admitted_cells(cells, box, feature)[codes]
             else:
                 beyond = np.maximum(cells.lower[box, feature] - codes, codes - cells.upper[box, feature])
                 distance += np.maximum(beyond, 0) / grid.n_cells[feature]

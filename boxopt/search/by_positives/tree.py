@@ -9,10 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxopt.runtime.jit import as_int, bit_mask, by_reference, inlined, kernel, subroutine
-from boxopt.search.by_positives import bounds as condition_bound
-from boxopt.search.by_positives import bounds as positive_bound
-from boxopt.search.by_positives import nodes as induced
-from boxopt.search.by_positives import nodes as propagation
+from boxopt.search.by_positives import bounds, nodes
 from boxopt.search.by_positives.nodes import (
     IDLE,
     STOP,
@@ -158,12 +155,13 @@ _NODES_BEFORE_SHARING = 32
 @subroutine
 def _spare_alarms(parameters: Parameters, missed: float, alarms: float) -> float:
     """The cost of the further false alarms that the requirements allow; negative if they cannot be met."""
-    if missed > parameters.max_missed:
-        return -1.0
-    if parameters.max_alarms_per_positive == np.inf:
-        return parameters.max_alarms - alarms
-    caught = max(0.0, parameters.total_positive - missed)
-    return min(parameters.max_alarms, parameters.max_alarms_per_positive * caught) - alarms
+    most = np.inf
+    for limit in parameters.limits:
+        room = limit[2] - limit[0] * missed
+        if room < 0:
+            return -1.0
+        most = min(most, room / limit[1]) if limit[1] else most
+    return most - alarms
 
 
 @subroutine
@@ -185,13 +183,13 @@ def _bound_conditions(
     """A lower bound on what undecided groups add to the loss, or −1 if some group was fixed instead."""
     total = 0.0
     for box in range(as_int(node.n_nonempty[0])):
-        n_undecided = condition_bound.find_undecided(tables, node, work, box, unit_cost)
-        if condition_bound.open_unprofitable_groups(tables, parameters, node, work, box, n_undecided):
+        n_undecided = bounds.find_undecided(tables, node, work, box, unit_cost)
+        if bounds.open_unprofitable_groups(tables, parameters, node, work, box, n_undecided):
             return -1.0
-        condition_bound.count_failed_groups(work, n_undecided)
-        if condition_bound.close_forced_groups(tables, node, work, box, n_undecided):
+        bounds.count_failed_groups(work, n_undecided)
+        if bounds.close_forced_groups(tables, node, work, box, n_undecided):
             return -1.0
-        total += condition_bound.dual_ascent(tables, work, box, n_undecided)
+        total += bounds.dual_ascent(tables, work, box, n_undecided)
     return total
 
 
@@ -202,21 +200,21 @@ def _process_node(
     """Bound and tighten a node. The result's `box` is `_PRUNED`, `_TIGHTENED`, or the box to branch on."""
     pruned, tightened = Branch(0.0, _PRUNED, NONE, NONE), Branch(0.0, _TIGHTENED, NONE, NONE)
     n_nonempty = as_int(node.n_nonempty[0])
-    n_fixed, n_current = (
-        condition_bound.count_conditions(tables, node) if parameters.counts_conditions else (0, 0)
-    )
+    has_rivals = len(tables.rivals) > 0 and bounds.open_rivals(tables, node)
+    n_fixed, n_current = bounds.count_conditions(tables, node) if parameters.counts_conditions else (0, 0)
     spare_conditions = parameters.max_conditions - n_fixed
-    alarms = propagation.find_covered(tables, node, work)
+    alarms = nodes.find_covered(tables, node, work)
     fixed_loss = alarms + parameters.box_cost * n_nonempty + parameters.condition_cost * n_fixed
     if n_fixed < 0 or spare_conditions < 0 or fixed_loss >= state.cutoff[0]:
         return pruned
 
     n_boxes = min(n_nonempty + 1, len(node.inner))
     for box in range(n_boxes):
-        propagation.find_candidates(tables, node, work, box)
-    missed, undecided_weight = propagation.uncovered_weight(tables, work, n_boxes)
+        nodes.find_candidates(tables, node, work, box)
+    missed, undecided_weight = nodes.uncovered_weight(tables, work, n_boxes)
     if (
         n_current <= parameters.max_conditions
+        and not has_rivals
         and _spare_alarms(parameters, missed + undecided_weight, alarms) >= 0
     ):
         loss = fixed_loss + missed + undecided_weight + parameters.condition_cost * (n_current - n_fixed)
@@ -227,13 +225,13 @@ def _process_node(
 
     max_induced_cost = min(slack, spare_alarms)
     for box in range(n_nonempty):
-        propagation.tighten_outer_box(tables, parameters, node, work, box)
-        induced.find_induced_negatives(tables, node, work, box)
-    positive_bound.bucket_sort_by_cost(node, work, n_boxes)
-    slack -= positive_bound.greedy_packing(tables, node, work, slack)
+        nodes.tighten_outer_box(tables, parameters, node, work, box)
+        nodes.find_induced_negatives(tables, node, work, box)
+    bounds.bucket_sort_by_cost(node, work, n_boxes)
+    slack -= bounds.greedy_packing(tables, node, work, slack)
     if slack <= 0:
         return pruned
-    has_forbidden = positive_bound.fix_by_reduced_cost(tables, node, work, slack, max_induced_cost)
+    has_forbidden = bounds.fix_by_reduced_cost(tables, node, work, slack, max_induced_cost)
 
     # Where the cap binds before the cost does, a Lagrange multiplier raises the cost of a condition.
     unit_cost = parameters.condition_cost
@@ -246,7 +244,7 @@ def _process_node(
         remaining = slack - charged + (unit_cost - parameters.condition_cost) * spare_conditions
         if remaining <= 0:
             return pruned
-        if condition_bound.fix_faces_by_reduced_cost(tables, node, work, remaining, spare_conditions):
+        if bounds.fix_faces_by_reduced_cost(tables, node, work, remaining, spare_conditions):
             return tightened
         slack = min(slack, remaining)
     if fix_forced_positives(tables, node, work, n_boxes, slack, parameters.max_missed - missed):
@@ -286,10 +284,10 @@ def _branch(tables: Tables, node: Node, child: Node, branch: Branch) -> None:
             child.forbidden[box, word] = node.forbidden[box, word]
             child.branched_out[box, word] = node.branched_out[box, word]
     if branch.positive == NONE:
-        condition_bound.open_group(tables, child, branch.box, branch.group)
+        bounds.open_group(tables, child, branch.box, branch.group)
         node.outer[branch.box, tables.group_start[branch.group]] -= 1
         return
-    propagation.add_positive(tables, child, branch.box, branch.positive)
+    nodes.add_positive(tables, child, branch.box, branch.positive)
     # Symmetry breaking: the empty boxes are interchangeable, so the positive is forbidden in all of them.
     for box in range(branch.box, branch.box + 1 if branch.box < node.n_nonempty[0] else len(node.inner)):
         node.forbidden[box, branch.positive >> 6] |= bit_mask(branch.positive)
