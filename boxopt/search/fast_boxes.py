@@ -234,7 +234,8 @@ def refine(problem: Problem, boxes: Boxes, deadline: Deadline) -> Boxes:
         return boxes
     derived: dict[int, list[int]] = {}
     for j, column in enumerate(columns):
-        is_ordered = problem.features[column.feature].ordered
+        has_faces = column.may_have_lower or column.may_have_upper
+        is_ordered = problem.features[column.feature].ordered and has_faces
         if column.role is not Role.LEVELS and (column.role is not Role.VALUES or is_ordered):
             derived.setdefault(column.feature, []).append(j)
     gains = problem.weights * np.where(problem.y, 1, -problem.negative_weight)

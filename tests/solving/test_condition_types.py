@@ -234,3 +234,12 @@ def test_rounding_breaks_no_requirement():
     result = boxopt.solve(problem, 1, time_limit=None, digits=2)
     assert (result.status, result.boxes.rules()) == ("optimal", ["x0 ≥ 1234"])
     assert any("keeps its digits" in note for note in result.notes)
+
+
+def test_ordered_levels_with_blanks_can_be_ignored():
+    size = pd.Categorical(["S", None, "M", "L", "S", "L", None, "M"], list("SML"), ordered=True)
+    X = pd.DataFrame({"size": size, "heat": range(8)})
+    problem = Problem(X, X.heat != 3, ignore="size", condition_types="all")
+    result = boxopt.solve(problem, boxes=1)
+    assert result.boxes.used_features == (1,)
+    assert result.loss == pytest.approx(problem.score(brute_force(problem, 1)).loss)
