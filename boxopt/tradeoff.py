@@ -168,6 +168,8 @@ def sweep(
     time_limit = checked_time_limit(time_limit)
     seed, note = checked_count("the seed", seed), on_note or (lambda _: None)
     n_boxes, n_threads = checked_boxes(boxes), checked_threads(threads)
+    if by == "size" and why_settled(problem, n_boxes or defaults.MAX_BOXES):
+        raise InputError("the rules to keep leave nothing that can be added")
     pipeline.load(note, native=by == "size", kmeans=by == "weight")
     deadline = Deadline.after(time_limit)
     with deadline.catching_ctrl_c():
@@ -224,8 +226,6 @@ def best_by_size(
         problem.requirements.max_conditions,
         problem.keep.n_conditions,
     )
-    if why_settled(problem, n_boxes):
-        raise InputError("the rules to keep leave nothing that can be added")
     sizes = range(
         n_kept, 1 + (n_kept + _DEFAULT_MAX_SIZE if cap is None else min(int(cap), n_kept + _MAX_SIZE))
     )

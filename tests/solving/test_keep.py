@@ -5,7 +5,7 @@ import pandas as pd
 import pyomo.environ as pyo
 import pytest
 
-from boxopt import Boxes, InputError, Interval, Problem, solve
+from boxopt import Boxes, InputError, Interval, Problem, solve, sweep, validate
 from boxopt.testing import brute_force
 from tests.support.enumeration import every_box, tiny_problem
 
@@ -81,3 +81,10 @@ def test_a_rule_from_text_stays_as_it_is_written():
         solve(Problem(X, X["x"] > 5, keep=Boxes.parse("x >= 7\nx <= 0")), 1)
     with pytest.raises(InputError, match="uses the column 'site'"):
         Problem(X[["x"]], X["x"] > 5, keep=keep)
+
+
+def test_a_sweep_by_size_is_validated_though_the_kept_rules_leave_one_fold_nothing_to_add():
+    X = pd.DataFrame({"heat": range(100)})
+    problem = Problem(X, (X.heat >= 85) | (X.heat == 10), keep=Boxes.parse("heat >= 85"))
+    estimates = validate(problem, sweep(problem, by="size", time_limit=None), folds=5, time_limit=None)
+    assert [len(each.folds) for each in estimates] == [5, 5]
