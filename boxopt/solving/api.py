@@ -190,10 +190,10 @@ def solve(
             if is_asked and milp.adapter and not getattr(milp.adapter.capabilities, setting):
                 tracker.note(f"The solver {milp.solver} cannot honour the {setting} setting.")
         if not milp.traits.has_all_conditions:
-            if problem.condition_types == "all" and not Columns(problem).are_features:
+            if not Columns(problem).are_features:
                 tracker.note(
                     f'The formulation {milp.formulation} does not declare condition_types = "all", so the '
-                    "rules have only basic conditions."
+                    "rules and the bound cover only basic conditions: intervals and sets of levels."
                 )
             problem = with_basic_conditions(problem)
     if given is not None:

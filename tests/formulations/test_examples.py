@@ -283,3 +283,10 @@ def test_equal_recall_from_the_command_line_and_ones_own_start(solve_table):
     answer = json.loads(out)
     assert (code, answer["solver"], answer["solver_report"]["start"]) == (0, "native", "accepted")
     assert answer["loss"] == pytest.approx(least(loss, faults(), 1))
+
+
+def test_a_note_says_that_the_menu_does_not_cover_is_not_missing_on_text():
+    problem = Problem(pd.DataFrame({"code": [*"abcd", *[None] * 4]}), [1] * 4 + [0] * 4, condition_cost=0.3)
+    result = boxopt.solve(problem, 1, SPECS["ConditionMenu"])
+    assert result.loss > problem.score(brute_force(problem, 1)).loss
+    assert any("condition_types" in note for note in result.notes)
