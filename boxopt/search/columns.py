@@ -243,7 +243,7 @@ def _columns_on(problem: Problem, position: int) -> Iterator[Column]:
             position, Role.EXCLUSIONS, levels=range(0 if forms.exclusions else n_levels, n_levels + 1)
         )
     # Of two levels, "is not" the one is "is" the other.
-    if forms.exclusions and (has_blanks or n_levels > 2):
+    if forms.exclusions and n_levels > (0 if has_blanks else 2):
         yield Column(
             position, Role.EXCLUSIONS_OR_MISSING if has_blanks else Role.EXCLUSIONS, levels=range(n_levels)
         )

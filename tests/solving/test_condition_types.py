@@ -243,3 +243,13 @@ def test_ordered_levels_with_blanks_can_be_ignored():
     result = boxopt.solve(problem, boxes=1)
     assert result.boxes.used_features == (1,)
     assert result.loss == pytest.approx(problem.score(brute_force(problem, 1)).loss)
+
+
+@pytest.mark.parametrize("solver", ["native", "highs"])
+@pytest.mark.parametrize("is_ordered", [False, True])
+def test_a_category_may_be_blank_in_every_row(solver, is_ordered):
+    X = pd.DataFrame({"note": pd.Categorical([None] * 8, [], ordered=is_ordered), "heat": range(8)})
+    problem = Problem(X, X.heat != 3, condition_cost=0.1, condition_types="all")
+    result = boxopt.solve(problem, boxes=1, solver=solver)
+    assert result.status == "optimal"
+    assert result.loss == pytest.approx(problem.score(brute_force(problem, 1)).loss)
