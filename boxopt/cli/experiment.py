@@ -5,21 +5,22 @@ import time
 from collections import Counter
 from contextlib import redirect_stdout
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from boxopt.cli.options import Json, output_option
 from boxopt.cli.parsing import number, option
-from boxopt.cli.streams import is_terminal, print_err, print_note, print_out
-from boxopt.runtime.text import printable
+from boxopt.cli.streams import print_err, print_note, print_out
+from boxopt.runtime.text import counted, printable
 
 if TYPE_CHECKING:
     from boxopt.experiments.runner import Experiment
 
 _SOME_FAILED = 1
 _MAX_REASONS = 5
-_SECONDS_BETWEEN_LINES = 10
+# Each update is a line of a log.
+_MAX_UPDATES = 200
 _runs_option = partial(option, purpose="What to run")
 _workers_option = partial(option, purpose="Where to run it")
 
@@ -70,9 +71,7 @@ def experiment(
         open_experiment(spec, out, data_dir, small, retry_failed, print_note, read_only=dry_run) as work,
     ):
         n_runs, n_to_do = len({job.key for job in work.plan.jobs}), len(work.to_do)
-        headline = (
-            f"{printable(work.plan.spec.title)}: {n_runs:,} run{'s' * (n_runs != 1)}, {n_to_do:,} to do."
-        )
+        headline = f"{printable(work.plan.spec.title)}: {counted(n_runs, 'run')}, {n_to_do:,} to do."
         summary: dict[str, Any] = {"runs": n_runs, "to_do": n_to_do, "skipped_data": work.plan.skipped_data}
         if dry_run:
             # How many runs a cluster takes at a time is known only once it is reached.
@@ -100,19 +99,23 @@ def _forecast(work: "Experiment", n_parallel: int) -> str:
 
 
 def _run(work: "Experiment", n_workers: int | None, scheduler: str | None) -> None:
-    with _RunProgress(len(work.to_do)) as progress:
+    from boxopt.cli.progress import monitoring
+    from boxopt.result import Progress
 
-        def begin(n_parallel: int) -> None:
-            print_err(_forecast(work, n_parallel))
-            progress.start()
+    began, total, outcomes = time.monotonic(), len(work.to_do), Counter[str]()
+    with monitoring(f"0 of {total:,}") as monitor:
+
+        def add(record: dict[str, Any]) -> None:
+            outcomes[record["outcome"]] += 1
+            n_saved, n_failed = outcomes.total(), outcomes["failed"]
+            if n_saved in (1, total) or n_saved % math.ceil(total / _MAX_UPDATES) == 0:
+                stage = f"{n_saved:,} of {total:,}" + (f", {n_failed:,} failed" if n_failed else "")
+                monitor.update(Progress(time.monotonic() - began, stage, None, None))
 
         try:
-            work.run(
-                n_workers, scheduler, begin, lambda new: progress.add(has_failed=new["outcome"] == "failed")
-            )
+            work.run(n_workers, scheduler, lambda n_parallel: print_err(_forecast(work, n_parallel)), add)
         except KeyboardInterrupt:
-            progress.stop()
-            print_err(f"Stopped with {progress.count:,} more runs saved. The same command resumes.")
+            print_err(f"Stopped with {outcomes.total():,} more runs saved. The same command resumes.")
             raise
 
 
@@ -134,49 +137,3 @@ def duration(seconds: float) -> str:
         return f"{math.ceil(seconds)} s"
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
     return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
-
-
-class _RunProgress:
-    """Shows a progress bar on a terminal, and elsewhere prints a line every few seconds."""
-
-    def __init__(self, total: int) -> None:
-        from rich.console import Console
-        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-        self.count = self._failed = 0
-        self._total = total
-        self._started_at = self._printed_at = time.monotonic()
-        console = Console(stderr=True)
-        columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
-        self._is_live = is_terminal(sys.stderr) and console.is_interactive
-        self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=2)
-        self._task = self._bar.add_task("", total=total)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def start(self) -> None:
-        if self._is_live:
-            self._bar.start()
-            # Were the process killed, a hidden cursor would stay hidden.
-            self._bar.console.show_cursor()
-
-    def stop(self) -> None:
-        if self._bar.live.is_started:
-            self._bar.stop()
-
-    def add(self, *, has_failed: bool) -> None:
-        self.count += 1
-        self._failed += has_failed
-        failures = f"{self._failed:,} failed" if self._failed else ""
-        self._bar.update(self._task, completed=self.count, description=failures)
-        now = time.monotonic()
-        is_due = now - self._printed_at >= _SECONDS_BETWEEN_LINES or self.count in (1, self._total)
-        if is_due and not self._is_live:
-            self._printed_at = now
-            print_err(
-                f"{now - self._started_at:7.0f} s  {self.count:,} of {self._total:,}  {failures}".rstrip()
-            )
