@@ -13,12 +13,16 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import boxopt
 from boxopt.errors import BoxoptError, InputError, UnavailableError
-from boxopt.experiments.workers import Job, Record, Task, WorkerProcess, grouped_by_data, pickled, to_record
+from boxopt.experiments.workers import Task, WorkerProcess, grouped_by_data, pickled, to_record
 from boxopt.runtime.processes import describe_error
+
+if TYPE_CHECKING:
+    from boxopt.experiments.records import Record
+    from boxopt.experiments.runs import Job
 
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 60

@@ -113,6 +113,7 @@ class Job:
         return self.settings["time_limit"] * shares + _GRACE_SECONDS
 
     def prepare(self) -> None:
+        """Import and compile, with no time limit."""
         # Whatever goes wrong here goes wrong again in `run`, which records it.
         with suppress(Exception):
             _load_method(self._loaded_settings())

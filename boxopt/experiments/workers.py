@@ -11,35 +11,17 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any
 
 from boxopt.errors import BoxoptError
 from boxopt.runtime.processes import Channel, ChildProcess, describe_error, describe_exit
 
+if TYPE_CHECKING:
+    from boxopt.experiments.records import Record
+    from boxopt.experiments.runs import Job
+
 _POLL_SECONDS = 0.1
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
-
-Record = dict[str, Any]
-
-
-class Job(Protocol):
-    """A picklable dataclass that holds all that one run needs."""
-
-    @property
-    def data(self) -> object:
-        """The data set, which is large and is the same object in many jobs."""
-
-    @property
-    def longest_seconds(self) -> float:
-        """The hard limit on `run`."""
-
-    def prepare(self) -> None:
-        """Import and compile, with no time limit."""
-
-    def run(self) -> Record: ...
-
-    def failure_record(self, reason: str) -> Record:
-        """The record of a run that crashed or overran."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +34,9 @@ class Task:
 
     @classmethod
     def of(cls, job: Job) -> Task:
+        without_data = replace(job, data=None)  # type: ignore[arg-type]
         # Not the fingerprint: equal tables may have different names, which their records must keep.
-        return cls(pickled(_with_data(job, None)), id(job.data), job.longest_seconds)
+        return cls(pickled(without_data), id(job.data), job.longest_seconds)
 
 
 def grouped_by_data(jobs: Sequence[Job]) -> list[Job]:
@@ -62,10 +45,6 @@ def grouped_by_data(jobs: Sequence[Job]) -> list[Job]:
     for job in jobs:
         groups.setdefault(id(job.data), []).append(job)
     return [job for group in groups.values() for job in group]
-
-
-def _with_data(job: Job, data: object) -> Job:
-    return cast(Job, replace(cast(Any, job), data=data))
 
 
 def to_record(job: Job, answer: Record | str) -> Record:
@@ -192,7 +171,7 @@ def main(parent: Channel) -> None:
             if data is not None:
                 tables[keys[-1]] = pickle.loads(data)
                 del data
-            job = _with_data(pickle.loads(pickled_job), tables[keys[-1]])
+            job = replace(pickle.loads(pickled_job), data=tables[keys[-1]])
         except Exception as error:
             parent.send(BoxoptError(f"a run cannot be loaded in its own process: {describe_error(error)}"))
             return
