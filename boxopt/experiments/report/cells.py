@@ -17,7 +17,7 @@ Formatter = Callable[[float], str]
 Columns = Mapping[str, Iterable[str]]
 
 FEWER, FAILURES, PARTLY_KNOWN = "†", "‡", "§"
-_PAGE_CHARACTERS, _PADDING = 125, 3
+_PAGE_CHARACTERS, _PADDING = 115, 2
 
 _ALPHA = 0.05
 # pdfLaTeX stops at a Greek letter. Those left out here look like Latin ones, and have no command.
@@ -47,8 +47,8 @@ _COMMANDS = {
 _ESCAPES = str.maketrans(_COMMANDS)
 
 
-def _or_unknown(format_cell: Formatter) -> Formatter:
-    return lambda value: numbers.UNKNOWN if math.isnan(value) else format_cell(float(value))
+def _or_unknown(format_cell: Formatter) -> Callable[[float | None], str]:
+    return lambda value: numbers.UNKNOWN if value is None or math.isnan(value) else format_cell(float(value))
 
 
 def _percent(share: float) -> str:
@@ -93,10 +93,12 @@ def make_table(title: str, columns: Columns, footnotes: Iterable[str] = ()) -> T
     )
 
 
-def split_wide_table(title: str, leading: Columns, others: Columns, footnotes: Sequence[str]) -> list[Table]:
+def split_wide_table(
+    title: str, leading: Columns, others: Columns, footnotes: Sequence[str], page: int = _PAGE_CHARACTERS
+) -> list[Table]:
     """Split the other columns over as many tables as fit the page. Each repeats the leading columns."""
     first, rest = ([(name, *cells) for name, cells in part.items()] for part in (leading, others))
-    room = max(_PAGE_CHARACTERS / 2, _PAGE_CHARACTERS - sum(map(_width, first)))
+    room = max(page / 2, page - sum(map(_width, first)))
     n_parts = min(len(rest), math.ceil(sum(map(_width, rest)) / room))
     tables = []
     for part in range(n_parts):

@@ -12,6 +12,7 @@ import pandas as pd
 
 from boxopt.boxes import Boxes
 from boxopt.experiments.records import Outcome, Record
+from boxopt.experiments.report import cells
 from boxopt.experiments.report.runs import judged, tabulate
 from boxopt.experiments.spec import HEURISTICS, Settings
 from boxopt.experiments.statistics import Trajectory, distance, primal_integral, time_to_best, time_to_first
@@ -31,9 +32,13 @@ _HEURISTIC_NAMES = {"fast": "Fast Boxes", "polished": "the polished start"}
 _START_STAGES = (Phase.FAST_BOXES, Phase.POLISHING, Phase.SEEKING_START, Phase.BUILDING)
 _DTYPES = {"float | None": "float64", "int | None": "Int64"}
 _STATUSES = {"no_solution": "no model", "not_allowed": "not allowed"}
-_TIMES = ("time_to_first", "time_to_best", "time_to_proof", "primal_integral")
+_TIMES = {
+    "First": "time_to_first",
+    "Best": "time_to_best",
+    "Proof": "time_to_proof",
+    "Integral": "primal_integral",
+}
 _NARROW_TERMINAL = 80
-_PADDING = 2
 _LEGEND = (
     "A run is named by its solver, formulation and start. Bound: no objective can be higher. "
     "Gap: (bound − objective) / loss. Distance: (loss − proved optimum) / loss.",
@@ -121,6 +126,9 @@ class Group:
         is_open = self.optimum is None
         return numbers.decimals_for([*(row.loss for row in self.rows), self.loss_bound if is_open else None])
 
+    def amount(self, loss: float | None) -> str:
+        return numbers.amount(loss, self.decimals)
+
     def heuristic(self, method: str) -> Row:
         return next(row for row in self.rows if row.method == method)
 
@@ -178,7 +186,7 @@ class Comparison:
         # A column's type does not depend on whether any row knows its figure.
         dtypes = {name: _DTYPES[kind] for name, kind in Row.__annotations__.items() if kind in _DTYPES}
         frame = pd.DataFrame(map(vars, self.rows)).astype(dtypes)
-        frame.attrs.update(self._summary().items())
+        frame.attrs.update(self._summary())
         return frame
 
     def to_dict(self) -> dict[str, Any]:
@@ -347,37 +355,26 @@ def _has_stage(trajectory: Trajectory, stage: Phase) -> bool:
 
 def _tables(group: Group, max_boxes: int) -> list[Table]:
     """How good each row's model is, then how soon it came."""
-    quality = [["", "Status", "Loss", "Objective", "Bound", "Gap", "Distance"]]
-    speed = [["", "Nodes", "First", "Best", "Proof", "Integral"]]
-    for row in group.rows:
-        name = _short_name(group, row)
-        amounts = (numbers.amount(value, group.decimals) for value in (row.loss, row.objective, row.bound))
-        shares = map(numbers.percent, (row.gap, row.distance))
-        quality.append([name, _STATUSES.get(row.status, row.status), *amounts, *shares])
-        if row.has_run:
-            nodes = numbers.UNKNOWN if row.nodes is None else numbers.count(row.nodes)
-            speed.append([name, nodes, *(numbers.seconds(getattr(row, key)) for key in _TIMES)])
+    rows, ran = group.rows, [row for row in group.rows if row.has_run]
     title = f"Models with at most {numbers.counted(max_boxes, 'box', 'boxes')}"
     if group.formulation is not None:
         title += f", by the objective and constraints of {group.formulation}"
-    tables = [_table(title, quality, _reasons(group))]
-    if _width(quality) > _NARROW_TERMINAL:
-        # Too wide for one table. The objective is a constant less the loss, so they go in separate ones.
-        objectives = [[*cells[:2], *cells[3:5]] for cells in quality]
-        losses = [[cells[0], cells[2], *cells[5:]] for cells in quality]
-        tables = [_table(title, objectives, _reasons(group)), _table("Losses", losses, [])]
-    if len(speed) > 1:
-        tables.append(_table("Effort", speed, _integral_note(group)))
-    return tables
-
-
-def _table(title: str, cells: list[list[str]], footnotes: list[str]) -> Table:
-    header, *rows = map(tuple, cells)
-    return Table(title, header, tuple(rows), tuple(footnotes))
-
-
-def _width(cells: list[list[str]]) -> int:
-    return sum(_PADDING + max(map(len, column)) for column in zip(*cells, strict=True))
+    quality = {
+        "Status": [_STATUSES.get(row.status, row.status) for row in rows],
+        "Loss": [group.amount(row.loss) for row in rows],
+        "Objective": [group.amount(row.objective) for row in rows],
+        "Bound": [group.amount(row.bound) for row in rows],
+        "Gap": [cells.percent(row.gap) for row in rows],
+        "Distance": [cells.percent(row.distance) for row in rows],
+    }
+    effort = {
+        "": [_short_name(group, row) for row in ran],
+        "Nodes": [cells.whole(row.nodes) for row in ran],
+        **{name: [numbers.seconds(getattr(row, key)) for row in ran] for name, key in _TIMES.items()},
+    }
+    names = {"": [_short_name(group, row) for row in rows]}
+    tables = cells.split_wide_table(title, names, quality, _reasons(group), _NARROW_TERMINAL)
+    return [*tables, cells.make_table("Effort", effort, _integral_note(group))] if ran else tables
 
 
 def _short_name(group: Group, row: Row) -> str:
@@ -398,7 +395,7 @@ def _integral_note(group: Group) -> list[str]:
         return []
     target = "the proved optimum"
     if group.optimum is None:
-        target = f"the best loss found ({_loss(group, group.best_loss)}, not proved optimal)"
+        target = f"the best loss found ({group.amount(group.best_loss)}, not proved optimal)"
     return [f"Integral: the distance from {target}, summed over {group.horizon:.10g} s; 100% with no model."]
 
 
@@ -408,10 +405,6 @@ def _group_findings(group: Group, max_boxes: int) -> list[str]:
     return [prefix + sentence for sentence in sentences if sentence]
 
 
-def _loss(group: Group, loss: float | None) -> str:
-    return numbers.amount(loss, group.decimals)
-
-
 def _optimum(group: Group, max_boxes: int) -> str:
     size = f"with at most {numbers.counted(max_boxes, 'box', 'boxes')}"
     if proofs := [row for row in group.rows if row.time_to_proof is not None]:
@@ -419,10 +412,10 @@ def _optimum(group: Group, max_boxes: int) -> str:
         proof = f"the quickest proof took {numbers.seconds(first.time_to_proof)} ({printable(first.name)})"
         if group.optimum is None:
             return f"No model {size} is allowed; {proof}."
-        return f"The optimum {size} is a loss of {_loss(group, group.optimum)}; {proof}."
+        return f"The optimum {size} is a loss of {group.amount(group.optimum)}; {proof}."
     if group.best_loss is None:
         return f"No allowed model {size} was found, and none is ruled out."
-    known = f"The best loss found is {_loss(group, group.best_loss)}"
+    known = f"The best loss found is {group.amount(group.best_loss)}"
     if group.loss_bound:
         known += f", and none can be below {numbers.amount_at_least(group.loss_bound, group.decimals)}"
     return f"No run proved the optimum {size}, so distances are unknown. {known}."
@@ -453,7 +446,7 @@ def _milp_gain(group: Group) -> str | None:
         for method, name in _HEURISTIC_NAMES.items()
         if (heuristic_loss := group.heuristic(method).allowed_loss) is not None
     ]
-    found = f"The best MILP run has a loss of {_loss(group, loss)}"
+    found = f"The best MILP run has a loss of {group.amount(loss)}"
     sentences = [f"{found}: {' and '.join(savings)}." if savings else f"{found}."]
     best = [row for row in runs if row.loss is not None and row.loss <= loss + group.tolerance]
     if not any(_has_beaten_start(group, row) for row in best):
@@ -487,9 +480,9 @@ def _saving(group: Group, loss: float, heuristic_loss: float, name: str) -> str:
     if abs(heuristic_loss - loss) <= group.tolerance:
         return f"the same as {name}"
     if loss > heuristic_loss:
-        return f"{_loss(group, loss - heuristic_loss)} more than {name}"
+        return f"{group.amount(loss - heuristic_loss)} more than {name}"
     share = f" ({numbers.percent((heuristic_loss - loss) / heuristic_loss)})" if loss >= 0 else ""
-    return f"{_loss(group, heuristic_loss - loss)}{share} less than {name}"
+    return f"{group.amount(heuristic_loss - loss)}{share} less than {name}"
 
 
 def _starts(group: Group) -> Iterator[str]:
@@ -538,11 +531,11 @@ def _verdict(group: Group, warm: Row, cold: Row) -> tuple[str, str]:
     if without is not None:
         return _HURT, f"no proof, against one in {numbers.seconds(without)}"
     if warm.loss is None or cold.loss is None:
-        return _HELPED, f"a loss of {_loss(group, warm.loss)}, against no model"
+        return _HELPED, f"a loss of {group.amount(warm.loss)}, against no model"
     if warm.stopped_by == cold.stopped_by == StopReason.GAP:
         return _by_time("the gap asked for", warm.seconds or 0.0, cold.seconds or 0.0)
     if abs(warm.loss - cold.loss) > group.tolerance:
-        evidence = f"a loss of {_loss(group, warm.loss)}, against {_loss(group, cold.loss)}"
+        evidence = f"a loss of {group.amount(warm.loss)}, against {group.amount(cold.loss)}"
         return _HELPED if warm.loss < cold.loss else _HURT, evidence
     narrowing = 0.0 if warm.gap is None or cold.gap is None else cold.gap - warm.gap
     verdict = _UNCLEAR if abs(narrowing) < _MIN_GAP_DIFFERENCE else _HELPED if narrowing > 0 else _HURT

@@ -6,7 +6,7 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle, takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ from boxopt.output.wording import solver_name
 from boxopt.runtime import text as numbers
 from boxopt.runtime.files import PathLike, picture_format
 
-_WIDTH = 8.0
+_WIDTH, _WIDE = 8.0, 10.0
 _FAINT = "#e2e6ea"
 _COLOURS = (BLUE, CRIMSON, AMBER, "#1a9970", "#7a4fb5", INK, "#4fb3d9")
 _DASHES = ("solid", (0, (4, 1.5)), (0, (1, 1.2)))
@@ -47,8 +47,6 @@ _MARKERS = "os^DvP"
 _MAX_LINES, _MAX_COLUMNS = 6, 3
 _PALETTE_SIZE = 256
 
-# The figure's width and a panel's height in inches, by the number of columns.
-_SIZES = {1: (8.4, 3.2), 2: (10.0, 3.0), 3: (12.0, 2.3)}
 _MIN_SECONDS = 0.001
 _MAX_HEADROOM = 2
 # Runs often share a loss, so each start is thinner than the one beneath it.
@@ -57,10 +55,10 @@ _STARTS: dict[str, Style] = {
     "fast": {"color": CRIMSON, "linewidth": 2.2, "markersize": 7, "zorder": 4},
     "polished": {"color": BLUE, "linewidth": 1.2, "markersize": 5, "zorder": 5},
 }
-_REFERENCE_STYLES: dict[str, Style] = {
-    "fast": {"color": MUTED, "linewidth": 1.0, "linestyle": (0, (7, 2, 1, 2)), "zorder": 2},
-    "polished": {"color": INK, "linewidth": 1.1, "linestyle": (0, (1, 2)), "zorder": 2},
-    "optimum": {"color": "#cfe8d5", "linewidth": 6, "zorder": 1, "solid_capstyle": "butt"},
+_REFERENCES: dict[str, Style] = {
+    "Fast Boxes": {"color": MUTED, "linewidth": 1.0, "linestyle": (0, (7, 2, 1, 2)), "zorder": 2},
+    "Polished start": {"color": INK, "linewidth": 1.1, "linestyle": (0, (1, 2)), "zorder": 2},
+    "Proved optimum": {"color": "#cfe8d5", "linewidth": 6, "zorder": 1, "solid_capstyle": "butt"},
 }
 _BOUND: Style = {"linestyle": (0, (2.5, 1.5))}
 
@@ -69,14 +67,12 @@ def profiles(ratios: pd.DataFrame, facets: Mapping[Any, str], measure: str, capt
     """`ratios` has a column for each competitor. If they are many, those of one facet share a panel."""
     title = f"Performance profile: {measure}"
     panels = _panels(list(ratios.columns), facets)
-    n_columns = min(len(panels), 2 if len(panels) == 4 else _MAX_COLUMNS)
-    width, height = _WIDTH / n_columns - 0.7, {1: 3.0, 2: 2.1}.get(n_columns, 1.45)
-    figure = PlotFigure(_WIDTH, [height] * math.ceil(len(panels) / n_columns), n_columns)
+    figure, charts, width = _panel_grid(len(panels), _WIDTH)
     end = max(2.0, float(ratios.to_numpy()[np.isfinite(ratios.to_numpy())].max())) ** 1.06
     curves = {name: _steps(ratios[name].dropna().to_numpy(), end) for name in ratios}
     styles = _line_styles(panels)
-    for index, names in enumerate(panels):
-        axes, prefix = figure.add_chart(*divmod(index, n_columns), grid=True), _common_prefix(names)
+    for axes, names in zip(charts, panels, strict=True):
+        prefix = _common_prefix(names)
         axes.set_title(figure.wrap(prefix.rstrip(", "), width, BOLD, max_lines=3), loc="left", **BOLD)
         set_log_xaxis(axes, 1 / end**0.02, end, suffix="×")
         axes.set(ylim=(-0.03, 1.03), yticks=[0, 0.25, 0.5, 0.75, 1])
@@ -140,6 +136,15 @@ def rank_by_imbalance(
     return _picture(figure, f"{section} ranks", title, caption)
 
 
+def _panel_grid(n_panels: int, width: float) -> tuple[PlotFigure, list[Axes], float]:
+    """A figure of this width, its charts, and the width of each."""
+    n_columns = min(n_panels, 2 if n_panels == 4 else _MAX_COLUMNS)
+    height = {1: 3.0, 2: 2.1}.get(n_columns, 1.45) * width / _WIDTH
+    figure = PlotFigure(width, [height] * math.ceil(n_panels / n_columns), n_columns)
+    charts = [figure.add_chart(*divmod(index, n_columns), grid=True) for index in range(n_panels)]
+    return figure, charts, width / n_columns - 0.7
+
+
 def _panels(names: list[str], facets: Mapping[Any, str]) -> list[list[str]]:
     if len(names) <= _MAX_LINES:
         return [names]
@@ -188,52 +193,20 @@ def _picture(figure: PlotFigure, name: str, title: str, caption: str) -> Picture
     return Picture(name, title, file.getvalue())
 
 
-class _ReferenceLine(NamedTuple):
-    label: str
-    loss: float | None
-    style: Style
-
-
 def save_comparison(comparison: Comparison, path: PathLike) -> None:
     save_picture(comparison_figure(comparison), path, picture_format(path))
 
 
 def comparison_figure(comparison: Comparison) -> Figure:
     """Best loss and bound over time: a panel for each solver and formulation, and a colour for each start."""
-    groups = [(group, _solver_panels(group) or {"": []}) for group in comparison.groups]
-    n_columns = min(_MAX_COLUMNS, max(len(panels) for _, panels in groups))
-    n_rows = [math.ceil(len(panels) / n_columns) for _, panels in groups]
-    width, height = _SIZES[n_columns]
-    figure = PlotFigure(width, [height] * sum(n_rows), n_columns)
+    panels = [(group, *panel) for group in comparison.groups for panel in _solver_panels(group).items()]
+    figure, charts, width = _panel_grid(len(panels), _WIDE)
     limit = numbers.counted(comparison.max_boxes, "box", "boxes")
     figure.add_title(f"Best loss and bound over time, with at most {limit}", _run_legend(comparison))
-    for number, (group, panels) in enumerate(groups):
-        for index, (name, rows) in enumerate(panels.items()):
-            axes = figure.add_chart(sum(n_rows[:number]) + index // n_columns, index % n_columns)
-            _draw_panel(axes, rows, group, _time_span(comparison))
-            axes.set_ylabel("" if index % n_columns else "Loss", **NOTE)
-            title = figure.wrap(name, width / n_columns - 0.8, BOLD, max_lines=1)
-            if index == 0:
-                # The group's legend is wider than a panel, so blank lines above the title make room for it.
-                title = "\n" * (1 if group.formulation is None else 3) + title
-                _add_group_legend(figure, axes, group, height)
-            axes.set_title(title, loc="left", **BOLD)
-    return figure.finish(_caption(comparison))
-
-
-def _add_group_legend(figure: PlotFigure, axes: Axes, group: Group, height: float) -> None:
-    entries = [(line.label, line.style or {"linestyle": "none"}) for line in _reference_lines(group)]
-    heading = "" if group.formulation is None else f"By the objective and constraints of {group.formulation}"
-    title = figure.wrap(heading, figure.get_figwidth() - 1, BOLD, max_lines=1)
-    place = {
-        "loc": "lower left",
-        "bbox_to_anchor": (0, 1 + 0.27 / height),
-        "borderpad": 0,
-        "borderaxespad": 0,
-    }
-    legend = add_legend(axes, entries, BODY, title=title, ncols=3, **place)
-    legend.get_title().set(**BOLD)
-    legend.set_in_layout(False)
+    for axes, (group, name, rows) in zip(charts, panels, strict=True):
+        axes.set_title(figure.wrap(name, width, BOLD, max_lines=2), loc="left", **BOLD)
+        _draw_panel(axes, rows, group, _time_span(comparison))
+    return figure.finish(*map(_group_caption, comparison.groups), _caption(comparison))
 
 
 def _solver_panels(group: Group) -> dict[str, list[Row]]:
@@ -242,29 +215,22 @@ def _solver_panels(group: Group) -> dict[str, list[Row]]:
         if row.solver and row.has_run:
             name = ", ".join(filter(None, [solver_name(row.solver), row.formulation]))
             panels.setdefault(name, []).append(row)
-    return panels
+    return panels or {group.formulation or "": []}
 
 
-def _reference_lines(group: Group) -> list[_ReferenceLine]:
-    decimals, lines = group.decimals, []
-    for method in HEURISTICS:
-        row = group.heuristic(method)
-        if row.allowed_loss is not None:
-            lines.append(
-                _ReferenceLine(
-                    f"{row.name} {numbers.amount(row.loss, decimals)}", row.loss, _REFERENCE_STYLES[method]
-                )
-            )
-        elif row.has_run:
-            lines.append(_ReferenceLine(f"{row.name}: not allowed, so not drawn", None, {}))
+def _reference_lines(group: Group) -> dict[str, float]:
+    losses = [*(group.heuristic(method).allowed_loss for method in HEURISTICS), group.optimum]
+    return {name: loss for name, loss in zip(_REFERENCES, losses, strict=True) if loss is not None}
+
+
+def _group_caption(group: Group) -> str:
+    parts = [f"{name} {group.amount(loss)}" for name, loss in _reference_lines(group).items()]
+    parts += [f"{row.name} is not allowed" for row in group.rows if row.loss != row.allowed_loss]
     if group.optimum is None:
         is_infeasible = any(row.status == "infeasible" for row in group.rows)
-        return [
-            *lines,
-            _ReferenceLine("Proved infeasible" if is_infeasible else "No optimum was proved", None, {}),
-        ]
-    label = f"Proved optimum {numbers.amount(group.optimum, decimals)}"
-    return [*lines, _ReferenceLine(label, group.optimum, _REFERENCE_STYLES["optimum"])]
+        parts.append("proved infeasible" if is_infeasible else "no optimum was proved")
+    whose = "" if group.formulation is None else f" by the objective and constraints of {group.formulation}"
+    return f"Losses{whose}: {'; '.join(parts)}."
 
 
 def _run_legend(comparison: Comparison) -> dict[str, Style]:
@@ -277,6 +243,7 @@ def _run_legend(comparison: Comparison) -> dict[str, Style]:
         "Loss bound": neutral | _BOUND,
         "Proof": dot | _end_marker(is_proved=True),
         "Stopped": dot | _end_marker(is_proved=False),
+        **{name: _REFERENCES[name] for group in comparison.groups for name in _reference_lines(group)},
     }
 
 
@@ -299,7 +266,7 @@ def _loss_span(group: Group) -> tuple[float, float]:
     losses = [row.allowed_loss for row in group.rows if row.allowed_loss is not None]
     bounds = [row.loss_bound for row in group.rows if row.loss_bound is not None]
     low, high = min([0.0, *losses, *bounds]), max([*losses, *bounds], default=0.0)
-    lines = [line.loss for line in _reference_lines(group) if line.loss is not None]
+    lines = _reference_lines(group).values()
     if lines and max(lines) > low:
         ceiling = low + _MAX_HEADROOM * (max(lines) - low)
         high = max(each for each in (*losses, *bounds) if each <= ceiling)
@@ -311,11 +278,11 @@ def _draw_panel(axes: Axes, rows: Sequence[Row], group: Group, times: tuple[floa
     losses = _loss_span(group)
     set_log_xaxis(axes, *times)
     axes.set_xlabel("Seconds (log scale)", **NOTE)
+    axes.set_ylabel("Loss", **NOTE)
     axes.set_ylim(losses)
     axes.yaxis.set_major_formatter("{x:z,.6g}")
-    for line in _reference_lines(group):
-        if line.loss is not None:
-            axes.axhline(line.loss, **line.style)
+    for name, loss in _reference_lines(group).items():
+        axes.axhline(loss, **_REFERENCES[name])
     for row in rows:
         _draw_run(axes, row, times[0])
     remarks = [
