@@ -3,25 +3,25 @@
 from collections.abc import Mapping
 
 from boxopt.experiments.baselines import hellinger, prim, programs, scikit
-from boxopt.experiments.baselines.contract import Baseline, without_time_limit
+from boxopt.experiments.baselines.contract import Baseline, rows_with_blanks
 from boxopt.experiments.baselines.peers import PEERS
 
 # Those against which Goh and Rudin measured box drawings.
 PUBLISHED: dict[str, Baseline] = {
-    "logistic": without_time_limit("Logistic regression", scikit.load, scikit.logistic),
-    "svm": without_time_limit("RBF SVM", scikit.load, scikit.svm),
-    "forest": without_time_limit("Random forest", scikit.load, scikit.forest),
-    "adaboost": without_time_limit("AdaBoost", scikit.load, scikit.adaboost),
-    "cart": without_time_limit("CART", scikit.load, scikit.cart, is_greedy=True),
-    "c45": without_time_limit("C4.5 (Weka's J48)", programs.WEKA.load, programs.c45, is_greedy=True),
-    "c50": without_time_limit("C5.0", programs.R.load, programs.c50, is_greedy=True),
-    "hellinger": without_time_limit(
-        "Hellinger tree (our implementation)", dict, hellinger.fit, is_greedy=True
+    "logistic": Baseline("Logistic regression", scikit.load, scikit.logistic),
+    "svm": Baseline("RBF SVM", scikit.load, scikit.svm),
+    "forest": Baseline("Random forest", scikit.load, scikit.forest),
+    "adaboost": Baseline("AdaBoost", scikit.load, scikit.adaboost),
+    "cart": Baseline("CART", scikit.load, scikit.cart, is_greedy=True),
+    "c45": Baseline(
+        "C4.5 (Weka's J48)", programs.WEKA.load, programs.c45, programs.table_lines, is_greedy=True
     ),
-    "prim": without_time_limit("PRIM (our implementation)", dict, prim.fit, is_greedy=True),
+    "c50": Baseline("C5.0", programs.R.load, programs.c50, programs.table_lines, is_greedy=True),
+    "hellinger": Baseline("Hellinger tree (our implementation)", dict, hellinger.fit, is_greedy=True),
+    "prim": Baseline("PRIM (our implementation)", dict, prim.fit, is_greedy=True),
 }
 BASELINES: Mapping[str, Baseline] = {
     **PUBLISHED,
     **PEERS,
-    "boosting": without_time_limit("Gradient boosting", scikit.load, scikit.boosting),
+    "boosting": Baseline("Gradient boosting", scikit.load, scikit.boosting, rows_with_blanks),
 }

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+import io
+import random
+import time
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,32 +34,32 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Baseline:
-    title: str
-    load: Callable[[], Mapping[str, str]]
-    """Load what it needs, and give the version of each part. Raises `UnavailableError` with the remedy."""
-    fit_predict: Callable[[Problem, Floats, int, float], Prediction]
-    """Fit on a problem's rows and weights, with a seed and a time limit, and flag rows coded as its `X`."""
-    is_greedy: bool = False
+class Task:
+    """The rows that have a weight, what an error on each costs, and the `rows` to flag, all encoded."""
+
+    problem: Problem
+    X: Any
+    y: Flags
+    costs: Floats
+    rows: Any
+    seed: int
+    time_limit: float
+
+    @property
+    def weights(self) -> Floats:
+        """The rows' own weights, for a learner that applies c only to its predictions."""
+        return scaled_to_mean_one(self.problem.weights[self.problem.weights > 0])
 
 
-def without_time_limit(
-    title: str,
-    load: Callable[[], Mapping[str, str]],
-    fit: Callable[[Problem, Floats, int], Prediction],
-    *,
-    is_greedy: bool = False,
-) -> Baseline:
-    """A baseline that has no model to give if stopped early, and says so when it overruns."""
+@dataclass(frozen=True)
+class Model:
+    """`size` is boxes and conditions. `seconds` is given by a learner that does more than fit in its call."""
 
-    def fit_predict(problem: Problem, rows: Floats, seed: int, time_limit: float) -> Prediction:
-        prediction = fit(problem, rows, seed)
-        if prediction.seconds <= time_limit:
-            return prediction
-        note = f"{title} cannot stop early, and ran past the time limit"
-        return replace(prediction, notes=(*prediction.notes, note))
-
-    return Baseline(title, load, fit_predict, is_greedy)
+    predict: Callable[[Any], Any]
+    size: tuple[int | None, int | None] = (None, None)
+    notes: tuple[str, ...] = ()
+    was_stopped: bool = False
+    seconds: float | None = None
 
 
 def cost_weights(problem: Problem) -> Floats:
@@ -116,9 +121,61 @@ def weighted_rows(
     return train[counted], problem.y[counted], scaled_to_mean_one(cost_weights(problem)[counted]), rows
 
 
+def rows_with_blanks(problem: Problem, rows: Floats) -> tuple[Floats, Flags, Floats, Floats]:
+    return weighted_rows(problem, rows, keep_missing=True)
+
+
 def scaled_to_mean_one(weights: Floats) -> Floats:
     """Penalties and smallest leaves are measured in weight, so they should not move with c or the unit."""
     return weights / weights.mean()
+
+
+Encoder = Callable[[Problem, Floats], tuple[Any, Flags, Floats, Any]]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    title: str
+    load: Callable[[], Mapping[str, str]]
+    """Load what it needs, and give the version of each part. Raises `UnavailableError` with the remedy."""
+    fit: Callable[[Task], Model]
+    encode: Encoder = weighted_rows
+    is_greedy: bool = False
+    n_seeds: int = 2**32
+
+    def fit_predict(self, problem: Problem, rows: Floats, seed: int, time_limit: float) -> Prediction:
+        """Fit on a problem's rows and weights, and flag `rows`, which are coded as its `X`."""
+        self.load()
+        task = Task(problem, *self.encode(problem, rows), seed % self.n_seeds, time_limit)
+        with isolated(task.seed):
+            began = time.perf_counter()
+            model = self.fit(task)
+            seconds = time.perf_counter() - began if model.seconds is None else model.seconds
+            flagged = np.asarray(model.predict(task.rows) if len(rows) else [], dtype=bool)
+        is_late = seconds > time_limit and not model.was_stopped
+        notes = model.notes + (f"{self.title} ran past the time limit",) * is_late
+        return Prediction(flagged, seconds, *model.size, notes=notes)
+
+
+@contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """One thread and no output. FIGS and RIPPER draw on the global generators, so those are seeded."""
+    from threadpoolctl import threadpool_limits
+
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    np.random.seed(seed)  # noqa: NPY002
+    discarded = io.StringIO()
+    try:
+        with (
+            threadpool_limits(1),
+            redirect_stdout(discarded),
+            redirect_stderr(discarded),
+            warnings.catch_warnings(record=True, action="ignore"),
+        ):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def size_of_paths(paths: Iterable[Iterable[Hashable]]) -> tuple[int, int]:

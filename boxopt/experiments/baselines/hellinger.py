@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass
 
 import numpy as np
 
 from boxopt.experiments.baselines.contract import (
-    Prediction,
+    Model,
+    Task,
     binary_tree_size,
-    scaled_to_mean_one,
-    weighted_rows,
 )
 from boxopt.features import Flags, Floats
-from boxopt.problem import Problem
 
 _MIN_SAMPLES_LEAF = 2
 
@@ -28,14 +25,10 @@ class _Node:
     right: int = -1
 
 
-def fit(problem: Problem, rows: Floats, seed: int) -> Prediction:
-    train, y, _, rows = weighted_rows(problem, rows)
-    weights = scaled_to_mean_one(problem.weights[problem.weights > 0])
-    began = time.perf_counter()
-    nodes = _grow(train, weights * y, weights * ~y, problem.negative_weight)
-    seconds = time.perf_counter() - began
+def fit(task: Task) -> Model:
+    nodes = _grow(task.X, task.weights * task.y, task.weights * ~task.y, task.problem.negative_weight)
     columns = zip(*((node.left, node.right, node.feature, node.is_positive) for node in nodes), strict=True)
-    return Prediction(_flag(nodes, rows), seconds, *binary_tree_size(*columns))
+    return Model(lambda rows: _flag(nodes, rows), binary_tree_size(*columns))
 
 
 def best_split(X: Floats, positive: Floats, negative: Floats) -> tuple[int, float] | None:

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import io
-import random
-import time
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from importlib import import_module, metadata
 from typing import Any
 
@@ -19,9 +14,13 @@ import pandas as pd
 from boxopt.errors import UnavailableError
 from boxopt.experiments.baselines.contract import (
     Baseline,
-    Prediction,
+    Encoder,
+    Model,
+    Task,
     binary_tree_size,
     cost_weights,
+    isolated,
+    rows_with_blanks,
     size_of_paths,
     tree_size,
     weighted_rows,
@@ -34,60 +33,41 @@ _LEAF_COST, _THRESHOLDS = 0.02, 10
 _N_SEEDS = 2**30
 
 
-@dataclass(frozen=True)
-class _Task:
-    """The rows that have a weight, encoded for the learner, and what an error on each costs."""
-
-    X: Any
-    y: Flags
-    costs: Floats
-    seed: int
-    time_limit: float
-
-    @property
-    def has_row_weights(self) -> bool:
-        return bool(np.ptp(self.costs[self.y]) or np.ptp(self.costs[~self.y]))
+def _has_row_weights(task: Task) -> bool:
+    return bool(np.ptp(task.costs[task.y]) or np.ptp(task.costs[~task.y]))
 
 
-@dataclass(frozen=True)
-class _Model:
-    predict: Callable[[Any], Any]
-    size: tuple[int | None, int | None] = (None, None)
-    notes: tuple[str, ...] = ()
-    was_stopped: bool = False
-
-
-def _cart8(task: _Task) -> _Model:
+def _cart8(task: Task) -> Model:
     from sklearn.tree import DecisionTreeClassifier
 
     model = DecisionTreeClassifier(max_leaf_nodes=8, random_state=task.seed)
     model.fit(task.X, task.y, sample_weight=task.costs)
-    return _Model(model.predict, tree_size(model))
+    return Model(model.predict, tree_size(model))
 
 
-def _figs(task: _Task) -> _Model:
+def _figs(task: Task) -> Model:
     from imodels import FIGSClassifier
 
     model = FIGSClassifier(max_rules=8, random_state=task.seed)
     model.fit(task.X, task.y.astype(int), sample_weight=task.costs)
     # A sum of trees is no union of boxes. Its splits are the least that a reader has to take in.
-    return _Model(model.predict, (None, int(model.complexity_)))
+    return Model(model.predict, (None, int(model.complexity_)))
 
 
-def _fast_small_tree(task: _Task) -> _Model:
+def _fast_small_tree(task: Task) -> Model:
     from imodels import FastSmallTreeClassifier
 
     # The cost of a leaf is a share of all the costs, so they must sum to 1 over the rows.
     miss, false_alarm = (task.costs[rows].mean() / task.costs.sum() for rows in (task.y, ~task.y))
     model = FastSmallTreeClassifier(_LEAF_COST, task.time_limit, costs=[[0, miss], [false_alarm, 0]])
     model.fit(task.X, task.y.astype(int))
-    notes = ["FastSmallTree takes no row weights, so each row had its class's mean"] * task.has_row_weights
+    notes = ["FastSmallTree takes no row weights, so each row had its class's mean"] * _has_row_weights(task)
     if not model.optimal_:
         notes.append(f"FastSmallTree stopped at its {model.stop_reason_} limit, with no proof")
-    return _Model(model.predict, tree_size(model.estimator_), tuple(notes), not model.optimal_)
+    return Model(model.predict, tree_size(model.estimator_), tuple(notes), not model.optimal_)
 
 
-def _streed(task: _Task) -> _Model:
+def _streed(task: Task) -> Model:
     from pystreed import STreeDClassifier, STreeDInstanceCostSensitiveClassifier
     from pystreed.binarizer import KThresholdBinarizer
 
@@ -97,7 +77,7 @@ def _streed(task: _Task) -> _Model:
     if not len(column_of_cut):
         return _constant(task)
     settings = {"max_depth": 3, "time_limit": task.time_limit, "random_seed": task.seed}
-    if not task.has_row_weights and np.isclose(
+    if not _has_row_weights(task) and np.isclose(
         task.costs[task.y].sum(), task.costs[~task.y].sum(), rtol=1e-9
     ):
         model, target = STreeDClassifier("balanced-accuracy", **settings), task.y.astype(int)
@@ -109,7 +89,7 @@ def _streed(task: _Task) -> _Model:
         notes = ("STreeD stopped at its time limit with no tree, so every row gets the cheaper class",)
         return replace(_constant(task), notes=notes, was_stopped=True)
     was_stopped = not model.fit_result.is_optimal()
-    return _Model(
+    return Model(
         lambda rows: model.predict(cuts.transform(rows).to_numpy()),
         _streed_size(model.tree_, column_of_cut),
         ("STreeD stopped at its time limit, with no proof",) * was_stopped,
@@ -128,12 +108,12 @@ def _streed_size(root: Any, column_of_cut: Any) -> tuple[int, int]:
     return binary_tree_size(*zip(*table, strict=True))
 
 
-def _constant(task: _Task) -> _Model:
+def _constant(task: Task) -> Model:
     flags_all = bool(task.costs[task.y].sum() > task.costs[~task.y].sum())
-    return _Model(lambda rows: np.full(len(rows), flags_all), (int(flags_all), 0))
+    return Model(lambda rows: np.full(len(rows), flags_all), (int(flags_all), 0))
 
 
-def _ripper(task: _Task) -> _Model:
+def _ripper(task: Task) -> Model:
     from wittgenstein import RIPPER
 
     model = RIPPER(random_state=task.seed)
@@ -143,7 +123,7 @@ def _ripper(task: _Task) -> _Model:
         for rule in model.ruleset_.rules
     )
     notes = ("RIPPER takes no weights, so every error counted the same",) * bool(np.ptp(task.costs))
-    return _Model(model.predict, size, notes)
+    return Model(model.predict, size, notes)
 
 
 def _ripper_tables(problem: Problem, rows: Floats) -> tuple[pd.DataFrame, Flags, Floats, pd.DataFrame]:
@@ -169,44 +149,23 @@ def _faces(value: str | float, column: pd.Series) -> str:
     return "<" * bool(value < column.max()) + ">" * bool(value > column.min())
 
 
-@contextmanager
-def _isolated(seed: int) -> Iterator[None]:
-    """One thread and no output. FIGS and RIPPER draw on the global generators, so those are seeded."""
-    from threadpoolctl import threadpool_limits
-
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    np.random.seed(seed)  # noqa: NPY002
-    discarded = io.StringIO()
-    try:
-        with (
-            threadpool_limits(1),
-            redirect_stdout(discarded),
-            redirect_stderr(discarded),
-            warnings.catch_warnings(record=True, action="ignore"),
-        ):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
-
-
 def _peer(
     title: str,
     package: str,
-    fit: Callable[[_Task], _Model],
+    fit: Callable[[Task], Model],
     *,
-    encode: Callable[[Problem, Floats], tuple[Any, Flags, Floats, Any]] = weighted_rows,
+    encode: Encoder = weighted_rows,
     is_greedy: bool = False,
 ) -> Baseline:
     @cache
     def load() -> dict[str, str]:
-        with _isolated(0):
+        with isolated(0):
             try:
                 import_module("sklearn" if package == "scikit-learn" else package)
                 # A first fit compiles and imports what later ones would otherwise be timed for.
                 points = np.random.default_rng(0).random((40, 2))
-                X, y, costs, _ = encode(Problem(points, (points > 0.4).all(axis=1)), points)
-                fit(_Task(X, y, costs, seed=0, time_limit=60))
+                tiny = Problem(points, (points > 0.4).all(axis=1))
+                fit(Task(tiny, *encode(tiny, points), seed=0, time_limit=60))
             except ImportError as error:
                 reason = str(error).partition("\n")[0]
                 raise UnavailableError(
@@ -214,30 +173,11 @@ def _peer(
                 ) from error
         return {package: metadata.version(package)}
 
-    def fit_predict(problem: Problem, rows: Floats, seed: int, time_limit: float) -> Prediction:
-        load()
-        X, y, costs, encoded = encode(problem, rows)
-        task = _Task(X, y, costs, seed % _N_SEEDS, time_limit)
-        with _isolated(task.seed):
-            began = time.perf_counter()
-            model = fit(task)
-            seconds = time.perf_counter() - began
-            flagged = np.asarray(model.predict(encoded) if len(rows) else [], dtype=bool)
-        is_late = seconds > time_limit and not model.was_stopped
-        notes = model.notes + (f"{title} ran past the time limit",) * is_late
-        return Prediction(flagged, seconds, *model.size, notes=notes)
-
-    return Baseline(title, load, fit_predict, is_greedy)
+    return Baseline(title, load, fit, encode, is_greedy, _N_SEEDS)
 
 
 PEERS: dict[str, Baseline] = {
-    "cart8": _peer(
-        "CART, 8 leaves",
-        "scikit-learn",
-        _cart8,
-        encode=partial(weighted_rows, keep_missing=True),
-        is_greedy=True,
-    ),
+    "cart8": _peer("CART, 8 leaves", "scikit-learn", _cart8, encode=rows_with_blanks, is_greedy=True),
     "figs": _peer("FIGS, 8 splits", "imodels", _figs, is_greedy=True),
     "fast_small_tree": _peer("FastSmallTree", "imodels", _fast_small_tree),
     "streed": _peer("STreeD, depth 3", "pystreed", _streed),

@@ -7,13 +7,11 @@ gain, TP − c·FP, is chosen.
 from __future__ import annotations
 
 import math
-import time
 
 import numpy as np
 
-from boxopt.experiments.baselines.contract import Prediction, weighted_rows
+from boxopt.experiments.baselines.contract import Model, Task
 from boxopt.features import Flags, Floats
-from boxopt.problem import Problem
 
 # The share of a box's rows that one step peels or pastes.
 _PEEL_FRACTION = 0.05
@@ -22,15 +20,16 @@ _MIN_BOX_ROWS = 7
 _MIN_GAIN = 0.01
 
 
-def fit(problem: Problem, rows: Floats, seed: int) -> Prediction:
-    train, y, costs, rows = weighted_rows(problem, rows)
-    began = time.perf_counter()
-    boxes = _cover(_mirrored(train), np.where(y, costs, -costs))
-    seconds = time.perf_counter() - began
-    flagged, sides = np.zeros(len(rows), dtype=bool), _mirrored(rows)
-    for box in boxes:
-        flagged |= _inside(sides, box)
-    return Prediction(flagged, seconds, len(boxes), int(np.isfinite(boxes).sum()))
+def fit(task: Task) -> Model:
+    boxes = _cover(_mirrored(task.X), np.where(task.y, task.costs, -task.costs))
+
+    def predict(rows: Floats) -> Flags:
+        flagged, sides = np.zeros(len(rows), dtype=bool), _mirrored(rows)
+        for box in boxes:
+            flagged |= _inside(sides, box)
+        return flagged
+
+    return Model(predict, (len(boxes), int(np.isfinite(boxes).sum())))
 
 
 def _mirrored(X: Floats) -> Floats:

@@ -13,7 +13,7 @@ import re
 import shutil
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,7 +21,8 @@ import numpy as np
 
 from boxopt.errors import BoxoptError, UnavailableError
 from boxopt.experiments.baselines.contract import (
-    Prediction,
+    Model,
+    Task,
     cost_weights,
     scaled_columns,
     scaled_to_mean_one,
@@ -130,8 +131,8 @@ def level_counts(problem: Problem) -> list[int]:
     return [max(2, len(feature.levels)) if feature.kind == "category" else 0 for feature in problem.features]
 
 
-def table_lines(problem: Problem, rows: Floats) -> tuple[list[str], Floats, list[str]]:
-    """The training rows, their costs, and `rows`, as numbers with commas between and ? for a missing one.
+def table_lines(problem: Problem, rows: Floats) -> tuple[list[str], Flags, Floats, list[str]]:
+    """As `weighted_rows`, but a row is a line of numbers with commas between and ? for a missing one.
 
     The last column is the class. Levels are positions, so none of the user's text reaches the program.
     """
@@ -142,11 +143,14 @@ def table_lines(problem: Problem, rows: Floats) -> tuple[list[str], Floats, list
     np.savetxt(text, table[np.concatenate([counted, np.ones(len(rows), dtype=bool)])], "%.12g", ",")
     lines = text.getvalue().replace("nan", "?").splitlines()
     costs = scaled_to_mean_one(cost_weights(problem)[counted])
-    return lines[: len(costs)], costs, lines[len(costs) :]
+    return lines[: len(costs)], problem.y[counted], costs, lines[len(costs) :]
 
 
-def read_flags(digits: str) -> Flags:
-    return np.array([digit == "1" for digit in digits], dtype=bool)
+def _model(answer: list[str], paths: Callable[[list[str]], Iterable[Iterable[Hashable]]]) -> Model:
+    """An answer is the seconds of the fit, a digit for each of the task's rows, and the tree."""
+    seconds, digits, *tree = answer
+    flagged = [digit == "1" for digit in digits]
+    return Model(lambda _: flagged, size_of_paths(paths(tree)), seconds=float(seconds))
 
 
 def _weka_command() -> list[str] | None:
@@ -168,22 +172,21 @@ WEKA = PersistentProcess(
 )
 
 
-def c45(problem: Problem, rows: Floats, seed: int) -> Prediction:
-    train, costs, unlabelled = table_lines(problem, rows)
+def c45(task: Task) -> Model:
     kinds = [
         "{" + ",".join(map(str, range(count))) + "}" if count else "numeric"
-        for count in [*level_counts(problem), 2]
+        for count in [*level_counts(task.problem), 2]
     ]
-    seconds, flags, *tree = WEKA.request(
+    answer = WEKA.request(
         [
             "@relation rows",
             *(f"@attribute x{position} {kind}" for position, kind in enumerate(kinds)),
             "@data",
-            *(f"{line},{{{cost:.12g}}}" for line, cost in zip(train, costs, strict=True)),
-            *unlabelled,
+            *(f"{line},{{{cost:.12g}}}" for line, cost in zip(task.X, task.costs, strict=True)),
+            *task.rows,
         ]
     )
-    return Prediction(read_flags(flags), float(seconds), *size_of_paths(_c45_paths(tree)))
+    return _model(answer, _c45_paths)
 
 
 def _c45_paths(tree: list[str]) -> Iterator[list[str]]:
@@ -208,11 +211,9 @@ R = PersistentProcess(
 )
 
 
-def c50(problem: Problem, rows: Floats, seed: int) -> Prediction:
-    train, costs, unlabelled = table_lines(problem, rows)
-    header = [",".join(map(str, numbers)) for numbers in (level_counts(problem), costs.tolist())]
-    seconds, flags, *tree = R.request([*header, *train, *unlabelled])
-    return Prediction(read_flags(flags), float(seconds), *size_of_paths(_c50_paths(tree)))
+def c50(task: Task) -> Model:
+    header = [",".join(map(str, numbers)) for numbers in (level_counts(task.problem), task.costs.tolist())]
+    return _model(R.request([*header, *task.X, *task.rows]), _c50_paths)
 
 
 def _c50_paths(tree: list[str]) -> Iterator[_Faces]:

@@ -6,20 +6,17 @@ import hashlib
 import pickle
 import time
 import warnings
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from boxopt.experiments.baselines.contract import Prediction, scaled_to_mean_one, tree_size, weighted_rows
+from boxopt.experiments.baselines.contract import Model, Task, tree_size
 from boxopt.features import Flags, Floats
-from boxopt.problem import Problem
 
 # The defaults of R's rpart: cp, minsplit and minbucket.
 _COMPLEXITY, _MIN_SAMPLES_SPLIT, _MIN_SAMPLES_LEAF = 0.01, 20, 7
-_N_SEEDS = 2**32
 
 # The forest does not depend on c, so one serves a whole sweep: its votes, its seconds and its notes.
 _Votes = tuple[Floats, float, tuple[str, ...]]
@@ -34,85 +31,76 @@ def load() -> dict[str, str]:
     return {"scikit-learn": import_module("sklearn").__version__}
 
 
-def logistic(problem: Problem, rows: Floats, seed: int) -> Prediction:
+def logistic(task: Task) -> Model:
     from sklearn.linear_model import LogisticRegression
 
-    return _standardised(LogisticRegression(max_iter=1000), problem, rows)
+    return _standardised(LogisticRegression(max_iter=1000), task)
 
 
-def svm(problem: Problem, rows: Floats, seed: int) -> Prediction:
+def svm(task: Task) -> Model:
     from sklearn.svm import SVC
 
-    return _standardised(SVC(), problem, rows)
+    return _standardised(SVC(), task)
 
 
-def forest(problem: Problem, rows: Floats, seed: int) -> Prediction:
+def forest(task: Task) -> Model:
     """Trees grown until pure hardly feel class weights, so c moves the share of votes that a row needs."""
-    train, y, _, rows = weighted_rows(problem, rows)
-    weights = scaled_to_mean_one(problem.weights[problem.weights > 0])
-    key = hashlib.sha256(pickle.dumps((train, y, weights, rows, seed))).digest()
+    key = hashlib.sha256(pickle.dumps((task.X, task.y, task.weights, task.rows, task.seed))).digest()
     if key not in _FOREST_CACHE:
         if len(_FOREST_CACHE) >= _MAX_CACHED_FORESTS:
             del _FOREST_CACHE[next(iter(_FOREST_CACHE))]
-        _FOREST_CACHE[key] = _forest_votes(train, y, weights, rows, seed)
+        _FOREST_CACHE[key] = _forest_votes(task)
     votes, seconds, notes = _FOREST_CACHE[key]
-    return Prediction(votes > problem.negative_weight / (1 + problem.negative_weight), seconds, notes=notes)
+    return Model(lambda _: votes > _needed_probability(task), notes=notes, seconds=seconds)
 
 
-def _forest_votes(train: Floats, y: Flags, weights: Floats, rows: Floats, seed: int) -> _Votes:
+def _forest_votes(task: Task) -> _Votes:
     from sklearn.ensemble import RandomForestClassifier
 
-    model = RandomForestClassifier(random_state=seed % _N_SEEDS)
-    seconds, notes = _fit(model, train, y, weights)
-    return model.predict_proba(rows)[:, 1] if len(rows) else np.zeros(0), seconds, notes
+    model, began = RandomForestClassifier(random_state=task.seed), time.perf_counter()
+    notes = _fit(model, task.X, task.y, task.weights)
+    seconds = time.perf_counter() - began
+    return model.predict_proba(task.rows)[:, 1] if len(task.rows) else np.zeros(0), seconds, notes
 
 
-def adaboost(problem: Problem, rows: Floats, seed: int) -> Prediction:
+def adaboost(task: Task) -> Model:
     from sklearn.ensemble import AdaBoostClassifier
 
-    train, y, costs, rows = weighted_rows(problem, rows)
-    model = AdaBoostClassifier(random_state=seed % _N_SEEDS)
-    began = time.perf_counter()
+    model = AdaBoostClassifier(random_state=task.seed)
     try:
-        seconds, notes = _fit(model, train, y, costs)
+        return Model(model.predict, notes=_fit(model, task.X, task.y, task.costs))
     except ValueError as error:
         if "worse than random" not in str(error):
             raise
         notes = ("no stump beats chance, so AdaBoost flags nothing",)
-        return Prediction(np.zeros(len(rows), dtype=bool), time.perf_counter() - began, notes=notes)
-    return Prediction(_flag(model.predict, rows), seconds, notes=notes)
+        return Model(lambda rows: np.zeros(len(rows)), notes=notes)
 
 
-def boosting(problem: Problem, rows: Floats, seed: int) -> Prediction:
+def boosting(task: Task) -> Model:
     """It estimates probabilities, and c sets the one that a row needs: for "balanced", the base rate."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    train, y, _, rows = weighted_rows(problem, rows, keep_missing=True)
-    weights = scaled_to_mean_one(problem.weights[problem.weights > 0])
     # scikit-learn cannot bin a column that has no value.
-    train[:, np.isnan(train).all(axis=0)] = 0
+    task.X[:, np.isnan(task.X).all(axis=0)] = 0
     model = HistGradientBoostingClassifier(
-        max_depth=4, learning_rate=0.05, max_iter=200, random_state=seed % _N_SEEDS
+        max_depth=4, learning_rate=0.05, max_iter=200, random_state=task.seed
     )
-    seconds, notes = _fit(model, train, y, weights if np.ptp(weights) else None)
-    needed = problem.negative_weight / (1 + problem.negative_weight)
-    with _thread_pools().limit(limits=1):
-        flagged = _flag(lambda some: model.predict_proba(some)[:, 1] > needed, rows)
-    return Prediction(flagged, seconds, notes=notes)
+    notes = _fit(model, task.X, task.y, task.weights if np.ptp(task.weights) else None)
+    return Model(lambda rows: model.predict_proba(rows)[:, 1] > _needed_probability(task), notes=notes)
 
 
-def cart(problem: Problem, rows: Floats, seed: int) -> Prediction:
+def _needed_probability(task: Task) -> float:
+    return task.problem.negative_weight / (1 + task.problem.negative_weight)
+
+
+def cart(task: Task) -> Model:
     from sklearn.tree import DecisionTreeClassifier
 
-    train, y, costs, rows = weighted_rows(problem, rows)
     model = DecisionTreeClassifier(
-        min_samples_split=_MIN_SAMPLES_SPLIT, min_samples_leaf=_MIN_SAMPLES_LEAF, random_state=seed % _N_SEEDS
+        min_samples_split=_MIN_SAMPLES_SPLIT, min_samples_leaf=_MIN_SAMPLES_LEAF, random_state=task.seed
     )
-    began = time.perf_counter()
-    is_positive = pruned_labels(model.fit(train, y, sample_weight=costs).tree_, _COMPLEXITY)
-    seconds = time.perf_counter() - began
-    flagged = _flag(lambda some: is_positive[model.apply(some)], rows)
-    return Prediction(flagged, seconds, *tree_size(model, is_positive))
+    is_positive = pruned_labels(model.fit(task.X, task.y, sample_weight=task.costs).tree_, _COMPLEXITY)
+    return Model(lambda rows: is_positive[model.apply(rows)], tree_size(model, is_positive))
 
 
 def pruned_labels(tree: Any, complexity: float) -> Flags:
@@ -135,32 +123,16 @@ def pruned_labels(tree: Any, complexity: float) -> Flags:
     return is_positive
 
 
-def _standardised(model: Any, problem: Problem, rows: Floats) -> Prediction:
+def _standardised(model: Any, task: Task) -> Model:
     from sklearn.preprocessing import StandardScaler
 
-    train, y, costs, rows = weighted_rows(problem, rows)
-    scaler = StandardScaler().fit(train, sample_weight=problem.weights[problem.weights > 0])
-    seconds, notes = _fit(model, scaler.transform(train), y, costs)
-    return Prediction(_flag(lambda some: model.predict(scaler.transform(some)), rows), seconds, notes=notes)
+    scaler = StandardScaler().fit(task.X, sample_weight=task.weights)
+    notes = _fit(model, scaler.transform(task.X), task.y, task.costs)
+    return Model(lambda rows: model.predict(scaler.transform(rows)), notes=notes)
 
 
-def _fit(model: Any, train: Floats, y: Flags, weights: Floats | None) -> tuple[float, tuple[str, ...]]:
-    """The seconds that fitting took on one thread, and the first line of each warning."""
-    with _thread_pools().limit(limits=1), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        began = time.perf_counter()
+def _fit(model: Any, train: Floats, y: Flags, weights: Floats | None) -> tuple[str, ...]:
+    """Fit, and return the first line of each warning."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         model.fit(train, y, sample_weight=weights)
-        seconds = time.perf_counter() - began
-    return seconds, tuple(dict.fromkeys(str(warning.message).partition("\n")[0] for warning in caught))
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    load()
-    return ThreadpoolController()
-
-
-def _flag(predict: Callable[[Floats], Any], rows: Floats) -> Flags:
-    return np.asarray(predict(rows) if len(rows) else [], dtype=bool)
+    return tuple(dict.fromkeys(str(warning.message).partition("\n")[0] for warning in caught))
