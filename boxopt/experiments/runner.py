@@ -6,6 +6,8 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -45,16 +47,15 @@ class Plan:
 def make_plan(spec: Spec, data_dir: Path | None, on_note: Callable[[str], None]) -> Plan:
     if data_dir is not None and not data_dir.is_dir():
         raise InputError(f"the data folder {data_dir} does not exist")
-    grids = [list(block.grid()) for block in spec.blocks]
-    checker = _SolverChecker(spec.path.parent.absolute())
-    plugins = [[checker.check(settings) for settings in grid] for grid in grids]
+    check = cache(partial(_checked_files, spec.path.parent.absolute()))
+    grids = [[(run, check(_solver_choices(run))) for run in block.grid()] for block in spec.blocks]
     reference = None if spec.reference is None else read_reference(spec.reference)
     datasets, skipped_data = _load_data(spec, data_dir, on_note)
     jobs: dict[tuple[str, str], Job] = {}
-    for block, grid, files in zip(spec.blocks, grids, plugins, strict=True):
-        for entry in block.data:
-            for settings, own in zip(grid, files, strict=True) if entry.name in datasets else ():
-                job = Job(datasets[entry.name], settings, own)
+    for block, grid in zip(spec.blocks, grids, strict=True):
+        for entry, (settings, files) in product(block.data, grid):
+            if entry.name in datasets:
+                job = Job(datasets[entry.name], settings, files)
                 jobs.setdefault((entry.name, job.key), job)
     plan = Plan(spec, tuple(jobs.values()), skipped_data, reference)
     for warning in dict.fromkeys(_warnings(plan)):
@@ -114,42 +115,34 @@ def _load_data(
     return datasets, skipped_data
 
 
-class _SolverChecker:
-    """Checks each solver, set of options and custom file once."""
+def _solver_choices(settings: Settings) -> str:
+    names = (*_PLUGIN_ROLES, "arguments", "options", "warm_start")
+    return json.dumps({name: settings[name] for name in names if name in settings})
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._checked: dict[str, tuple[PluginFile, ...]] = {}
 
-    def check(self, settings: Settings) -> tuple[PluginFile, ...]:
-        if "solver" not in settings:
-            return ()
-        key = json.dumps(
-            [settings.get(name) for name in (*_PLUGIN_ROLES, "arguments", "options", "warm_start")]
-        )
-        if key not in self._checked:
-            self._checked[key] = self._check(settings)
-        return self._checked[key]
-
-    def _check(self, settings: Settings) -> tuple[PluginFile, ...]:
-        files = [
-            PluginFile(spec, role, self._folder, read_plugin(spec, role, self._folder))
-            for role in _PLUGIN_ROLES
-            if (spec := settings.get(role)) and (is_plugin(spec) or role == "extend")
-        ]
-        if (start := settings["warm_start"]) not in WARM_STARTS:
-            model = Boxes.load(resolve_path(self._folder, start))
-            files.append(PluginFile(start, "warm_start", self._folder, json.dumps(model.to_dict()).encode()))
-        loaded = loaded_settings(settings, files)
-        find_extensions(loaded.get("extend", ()))
-        if not is_native(settings["solver"]):
-            find_formulation(loaded["formulation"])
-            # A solver that is missing here may be on the workers. If not, its runs are skipped there.
-            with suppress(UnavailableError):
-                solver = find_solver(loaded["solver"])
-                if settings["options"]:
-                    solver.check_options(settings["options"])
-        return tuple(files)
+def _checked_files(folder: Path, choices: str) -> tuple[PluginFile, ...]:
+    """Check a solver, its options and the custom files, which are given as JSON so as to be cached."""
+    settings = json.loads(choices)
+    if "solver" not in settings:
+        return ()
+    files = [
+        PluginFile(spec, role, folder, read_plugin(spec, role, folder))
+        for role in _PLUGIN_ROLES
+        if (spec := settings.get(role)) and (is_plugin(spec) or role == "extend")
+    ]
+    if (start := settings["warm_start"]) not in WARM_STARTS:
+        model = Boxes.load(resolve_path(folder, start))
+        files.append(PluginFile(start, "warm_start", folder, json.dumps(model.to_dict()).encode()))
+    loaded = loaded_settings(settings, files)
+    find_extensions(loaded.get("extend", ()))
+    if not is_native(settings["solver"]):
+        find_formulation(loaded["formulation"])
+        # A solver that is missing here may be on the workers. If not, its runs are skipped there.
+        with suppress(UnavailableError):
+            solver = find_solver(loaded["solver"])
+            if settings["options"]:
+                solver.check_options(settings["options"])
+    return tuple(files)
 
 
 def run_experiment(

@@ -166,6 +166,7 @@ def _solver(name: str, value: Any) -> str:
     return text.lower() if text.lower() in ("auto", NATIVE, *ADAPTERS) else text
 
 
+_switch = _conforming(bool, "true or false")
 _share = partial(checked_number, maximum=1)
 _seed = _conforming(
     Annotated[int, Meta(ge=0, le=defaults.LARGEST_SEED)], f"a whole number from 0 to {defaults.LARGEST_SEED}"
@@ -196,7 +197,7 @@ _CHECKS: Mapping[str, Check] = {
     "options": lambda name, value: dict(sorted(_options(name, value).items())),
     "extend": _checked_path,
     "warm_start": _warm_start,
-    "lp_bound": _conforming(bool, "true or false"),
+    "lp_bound": _switch,
     "time_limit": _seconds,
     "gap": _share,
     "threads": _whole_number(1),
@@ -251,7 +252,7 @@ _STYLE_KEYS: Mapping[str, Check] = {
     # A space or a tab is a separator, so it is not stripped.
     "separator": lambda name, value: value if value in (" ", "\t") else _checked_text(name, value),
     "sheet": _label,
-    "header": _conforming(bool, "true or false"),
+    "header": _switch,
     "category": _names,
     "missing": lambda name, value: tuple(map(str, value if isinstance(value, list) else [value])),
     **dict.fromkeys(("types", "date_formats"), _by_column),
@@ -263,7 +264,6 @@ _DATA_KEYS: Mapping[str, Mapping[str, Check]] = {
     "synthetic": {"seed": _whole_number(0), "rows": _whole_number(2)},
     "file": {**COLUMN_KEYS, **_STYLE_KEYS},
 }
-_FILE_KEYS = tuple(_DATA_KEYS["file"])
 
 
 @dataclass(frozen=True)
@@ -306,7 +306,7 @@ _MAX_RUNS = 1_000_000
 Axes = dict[str, list[Any]]
 
 _SECTIONS = ("title", "description", "runs", "small", "report")
-_REPORT_KEYS = ("focus", "reference", "latex")
+_REPORT_KEYS: Mapping[str, Check] = {"focus": _checked_text, "reference": _checked_path, "latex": _switch}
 _SYNTAX_HINTS = (
     (r"[“”„‘’]", 'use straight quotes, as "this"'),
     (r"\xa0", "that line has a no-break space, so type its spaces again"),
@@ -432,7 +432,7 @@ def _axes(table: Mapping[str, Any], others: Sequence[str] = ()) -> Axes:
             continue
         if name in _SECTIONS:
             raise InputError(f"{name} belongs at the top of the file, before any table")
-        if name in _FILE_KEYS:
+        if name in _DATA_KEYS["file"]:
             raise InputError(
                 f'{name} belongs in a data entry, as data = {{ source = "table.csv", {name} = ... }}'
             )
@@ -506,10 +506,7 @@ def _report(table: Mapping[str, Any], blocks: Sequence[Block]) -> dict[str, Any]
             raise InputError(f"{name} is not about the report; move it above the first table")
         if name not in _REPORT_KEYS:
             raise _unknown_name_error("key", name, _REPORT_KEYS)
-    is_on = _conforming(bool, "true or false")
-    report = {
-        name: (is_on if name == "latex" else _checked_path)(name, value) for name, value in table.items()
-    }
+    report = {name: _REPORT_KEYS[name](name, value) for name, value in table.items()}
     if "focus" in report:
         report["focus"] = report["focus"].lower()
     methods = dict.fromkeys(method for block in blocks for method in block.axes["method"])
