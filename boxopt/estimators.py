@@ -25,13 +25,12 @@ from boxopt.boxes import Boxes, first_box
 from boxopt.errors import BoxoptError, InputError, InputWarning, checked_count, is_auto
 from boxopt.features import Floats, Level, Name, doubt_warnings, plain
 from boxopt.labels import checked_weights, list_labels, row_weight
-from boxopt.problem import ConditionTypes, Problem
+from boxopt.problem import ConditionTypes, Problem, with_training_figures
 from boxopt.result import Status
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.migrations import Migrated
 from boxopt.search.fast_boxes import fit_fast_boxes
-from boxopt.solving.figures import with_training_figures
 from boxopt.tables.frames import as_frame, unmasked
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from boxopt.conditions import Condition, Forms, Interval
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Flags, Floats, Level, Name
 from boxopt.labels import check_row_order, checked_weights, learn_labels, row_weight
+from boxopt.model_file import ColumnFigures, TrainingFigures
 from boxopt.requirements import (
     LinearTerms,
     Requirements,
@@ -490,3 +491,24 @@ def is_weighted(problem: Problem) -> bool:
 
 def has_requirements(problem: Problem) -> bool:
     return problem.requirements != Requirements()
+
+
+_MAX_SAMPLE_ROWS = 20_000
+
+
+def with_training_figures(problem: Problem, boxes: Boxes) -> Boxes:
+    flagged = np.logical_or.reduce(problem.contains(boxes))
+    sample = np.random.default_rng(0).integers(problem.n_rows, size=_MAX_SAMPLE_ROWS)
+    columns = []
+    for at in boxes.used_features:
+        column = problem.X[:, at]
+        # This needs a sort, so a large table is sampled.
+        some = column[sample] if len(column) > len(sample) else column
+        commonest = np.unique(some[~np.isnan(some)], return_counts=True)[1].max(initial=0) / len(some)
+        columns.append(
+            ColumnFigures(boxes.features[at].name, float(np.isnan(column).mean()), float(commonest))
+        )
+    share = min(1.0, float(row_weights(problem)[flagged].sum() / row_weights(problem).sum()))
+    return replace(
+        boxes, _training=TrainingFigures(problem.n_rows, int(flagged.sum()), share, tuple(columns))
+    )

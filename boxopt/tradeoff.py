@@ -18,7 +18,7 @@ from boxopt.errors import (
     checked_threads,
     checked_time_limit,
 )
-from boxopt.problem import Problem, has_requirements, with_costs
+from boxopt.problem import Problem, has_requirements, with_costs, with_training_figures
 from boxopt.result import InterruptionNote, Result, counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
@@ -27,7 +27,6 @@ from boxopt.runtime.states import Status, WarmStart
 from boxopt.score import Score
 from boxopt.search.samples import stratified_sample, weighted_subset
 from boxopt.solving import pipeline
-from boxopt.solving.figures import with_training_figures
 from boxopt.solving.keeping import why_settled
 from boxopt.solving.starting import Settings
 

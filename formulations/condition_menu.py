@@ -2,7 +2,7 @@
 
     boxopt solve --boxes 1 --formulation formulations/condition_menu.py:ConditionMenu
 
-It has the same optimum as the built-in models, but grows with rows × positives × features, so it suits a few
+Its conditions are intervals and sets of levels. It grows with rows × positives × features, so it suits a few
 hundred rows. It refuses requirements, infinite values, and a category with too many levels.
 """
 

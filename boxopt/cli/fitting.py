@@ -145,9 +145,8 @@ def _save_early(result: "Result", out: str) -> None:
 
 def _arguments_for_folds(result: "Result", arguments: dict[str, Any]) -> dict[str, Any]:
     """Only under a custom model do the folds need a solver."""
-    from boxopt.output.wording import is_custom
 
-    if not (is_custom(result.formulation) or result.extensions):
+    if not (defaults.is_custom(result.formulation) or result.extensions):
         return {}
     # The user's own start may have seen the rows that a fold holds out.
     start = "polished" if isinstance(arguments["warm_start"], Path) else arguments["warm_start"]

@@ -36,6 +36,7 @@ from boxopt.output.problems import problem_facts
 from boxopt.output.results import describe_result
 from boxopt.problem import ConditionTypes, Problem
 from boxopt.result import Result
+from boxopt.runtime import defaults
 from boxopt.runtime.files import write_text
 from boxopt.runtime.text import printable
 from boxopt.tables.levels import LevelMatcher
@@ -208,7 +209,7 @@ def print_problem(
     facts = problem_facts(loaded.problem, loaded.source)
     if not with_loss:
         del facts["Loss"]
-    elif wording.is_custom(formulation):
+    elif defaults.is_custom(formulation):
         facts["Loss"] += ", unless the formulation has its own objective"
     blocks = [Facts({**facts, **(more or {}), "Note": loaded.notes if for_analyst else ()})]
     if as_json:

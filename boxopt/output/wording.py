@@ -7,7 +7,7 @@ from boxopt.labels import Labels
 from boxopt.problem import Problem, has_requirements, row_counts
 from boxopt.result import Progress, Result
 from boxopt.runtime import text as numbers
-from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
+from boxopt.runtime.defaults import is_custom
 from boxopt.runtime.states import Status, StopReason
 from boxopt.runtime.text import printable
 from boxopt.score import Counts
@@ -58,10 +58,6 @@ def rules_heading(boxes: Boxes) -> str:
 
 def training_title(is_weighted: bool = False) -> str:
     return f"Training figures{', weighted' * is_weighted} (expect lower on new data)"
-
-
-def is_custom(formulation: str | None) -> bool:
-    return formulation is not None and formulation.strip().casefold() not in BUILT_IN_FORMULATIONS
 
 
 def restrictions(result: Result) -> str:

@@ -82,7 +82,7 @@ def rewordings(problem: Problem, condition: Condition) -> list[Condition]:
     if condition.or_missing:
         others.append(Missing(condition.feature))
     plainer = (other for other in dict.fromkeys(others) if _complexity(other) < _complexity(condition))
-    return sorted(plainer, key=_complexity)
+    return sorted(filter(allowed_forms(problem, condition.feature).allow, plainer), key=_complexity)
 
 
 def with_equalities(problem: Problem, boxes: Boxes) -> Boxes:
@@ -102,7 +102,7 @@ def _same_levels(problem: Problem, condition: Interval | LevelSet) -> Iterator[I
     """The other forms of condition that pass the same levels of a category."""
     j, or_missing = condition.feature, condition.or_missing
     feature = problem.features[j]
-    if not allowed_forms(problem, j).exclusions:
+    if feature.kind != "category":
         return
     column = problem.X[problem.weights > 0, j]
     seen = np.unique(column[~np.isnan(column)])
@@ -201,8 +201,7 @@ class _Finisher:
             self.try_replace(box, None)
         for box in range(len(self.boxes)):
             self.drop_parts(box)
-            if self.problem.condition_types == "all":
-                self.reword(box)
+            self.reword(box)
         return self.size() < size
 
     def reword(self, box: int) -> None:

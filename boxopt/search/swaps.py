@@ -249,10 +249,11 @@ def _add_bits(sets: Sets, chain: Chain, start: int, end: int, sign: float) -> No
     for position in range(start, end):
         bit = sets.order[np.uint64(position)]
         word, section = bit // WORD_BITS, 0
-        if has_bit(sets.words, undecided, bit) and word < n_weighed_words:
+        if word < n_weighed_words:
             while word >= sets.sections[section + 1]:
                 section += 1
-            admitted[SPARE, section] += sign * sets.word_weights[word]
+            # A product is quicker than a branch that cannot be predicted.
+            admitted[SPARE, section] += sign * sets.word_weights[word] * has_bit(sets.words, undecided, bit)
 
 
 @subroutine

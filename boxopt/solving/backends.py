@@ -9,7 +9,7 @@ from boxopt.errors import InputError
 from boxopt.problem import Problem
 from boxopt.result import RoutineNote
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.defaults import BUILT_IN_FORMULATIONS
+from boxopt.runtime.defaults import is_custom
 from boxopt.runtime.states import Phase
 from boxopt.search.evaluator import Evaluator, SideConstraints
 from boxopt.search.task import Outcome, SearchTask
@@ -74,7 +74,7 @@ class Backends:
     def formulation(self) -> str | None:
         """The native search has one only in that it honours what a subclass added."""
         name = self.milp.formulation if self.milp else None
-        return None if self.is_native and name in BUILT_IN_FORMULATIONS else name
+        return name if is_custom(name) or not self.is_native else None
 
     @property
     def is_custom(self) -> bool:

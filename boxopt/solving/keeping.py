@@ -8,7 +8,7 @@ import numpy as np
 
 from boxopt.errors import InputError
 from boxopt.problem import Problem, flagged_rows, row_weights
-from boxopt.requirements import LinearTerms, Requirements
+from boxopt.requirements import LinearTerms
 
 # Adding boxes can mend only these.
 FLOORS = {"min_recall", "min_precision"}
@@ -31,8 +31,18 @@ class Remainder(Problem):
         rest.whole, rest.loss_offset = whole, kept.loss - kept.false_negatives
         rest._set_rows(whole.X, whole.y, np.where(flagged_rows(whole, whole.keep), 0.0, row_weights(whole)))
         rest._set_costs(whole.negative_weight, whole.box_cost, whole.condition_cost)
-        on_features = {name: getattr(required, name) for name in ("only_above", "only_below", "ignore")}
-        rest.requirements = replace(Requirements(), **on_features)
+        # No search reads these, but a formulation written from scratch may.
+        room = {name: -limit.constant for name, limit in rest._limits().items()}
+        left, share = float(row_weights(rest).sum()), -room.get("min_recall", 0) / rest.total_positive
+        rest.requirements = replace(
+            required,
+            keep=(),
+            min_recall=min(1.0, share) if share > 0 else None,
+            min_precision=None,
+            max_false_alarms=room.get("max_false_alarms"),
+            max_conditions=round(room["max_conditions"]) if "max_conditions" in room else None,
+            max_flagged=room["max_flagged"] / left if room.get("max_flagged", left) < left else None,
+        )
         return rest
 
     def _limits(self) -> dict[str, LinearTerms]:

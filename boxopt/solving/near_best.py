@@ -19,7 +19,7 @@ from boxopt.errors import (
     checked_time_limit,
 )
 from boxopt.features import Name
-from boxopt.problem import Problem
+from boxopt.problem import Problem, with_training_figures
 from boxopt.result import counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
@@ -31,7 +31,6 @@ from boxopt.search.polishing import QUICK, Polisher
 from boxopt.search.structures import MAX_SIZE
 from boxopt.search.swaps import MAX_CONDITIONS
 from boxopt.solving import pipeline
-from boxopt.solving.figures import with_training_figures
 from boxopt.solving.keeping import searched_part, why_settled
 from boxopt.solving.starting import finished
 

@@ -74,7 +74,10 @@ def _estimates(
             if deadline.interrupted:
                 return _FoldFit([None] * n_models)
             weights = stratified_sample(problem.y, splits[number].training, n_rows, seed)
-            return learn(training_problem(problem, weights), limit)
+            try:
+                return learn(training_problem(problem, weights), limit)
+            except BoxoptError as error:
+                return _FoldFit([None] * n_models, error=str(error))
 
         fits = pipeline.run_in_parallel(fit, len(splits), threads, deadline)
     if deadline.interrupted:
@@ -125,10 +128,7 @@ def cross_validate(
         if limit.expired:
             return _FoldFit([None], timed_out=True)
         arguments = {**(solver_arguments or {}), "threads": threads, "seed": seed, "digits": digits}
-        try:
-            result = solve(part, boxes, time_limit=limit.remaining, **arguments)
-        except BoxoptError as error:
-            return _FoldFit([None], error=str(error))
+        result = solve(part, boxes, time_limit=limit.remaining, **arguments)
         if result.was_interrupted:
             limit.interrupt()
         return _FoldFit([result.boxes], result.solver_report.stopped_by == StopReason.TIME_LIMIT)

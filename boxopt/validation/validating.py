@@ -132,10 +132,7 @@ def validate(
         raise InputError("the result was rounded with digits=, so pass that too")
     elif result.extensions and "extend" not in solve_arguments:
         raise InputError("the result was solved with extend=, so pass that too")
-    elif (
-        result.formulation not in (None, *defaults.BUILT_IN_FORMULATIONS)
-        and "formulation" not in solve_arguments
-    ):
+    elif defaults.is_custom(result.formulation) and "formulation" not in solve_arguments:
         raise InputError(f"the result has the formulation {result.formulation}; pass it as formulation= too")
     else:
         settings |= {"digits": checked_digits(digits), "solver_arguments": solve_arguments or None}

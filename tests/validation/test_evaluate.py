@@ -12,7 +12,7 @@ from boxopt.cli import main
 from boxopt.errors import InputWarning
 from boxopt.features import Feature, Reading
 from boxopt.labels import Labels
-from boxopt.solving.figures import with_training_figures
+from boxopt.problem import with_training_figures
 from boxopt.validation.measuring import Rows, differences
 
 RULES = "Predict state = bad when any of these rules holds\nheat >= 80\nteam is C\nOtherwise predict ok."
