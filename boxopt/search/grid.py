@@ -202,6 +202,8 @@ class Grid:
 
     def useful_boxes(self, n_boxes: int) -> int:
         """So many boxes, or fewer if there are not enough examples that a box can gain from."""
+        if n_boxes <= self.n_positives:
+            return n_boxes
         return min(n_boxes, len(self.examples_of(self.directions.can_help)))
 
     def examples_of(self, rows: Flags) -> list[int]:

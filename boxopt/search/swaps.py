@@ -244,16 +244,19 @@ def model_score(sets: Sets, chain: Chain, box: int) -> float:
 def _add_bits(sets: Sets, chain: Chain, start: int, end: int, sign: float) -> None:
     """Add to the spare row of `admitted`, or take from it, the undecided bits in a run of `order`."""
     admitted, undecided = chain.admitted, scratch_set(sets, chain, as_int(UNDECIDED))
-    n_weighed_words = sets.sections[admitted.shape[1]]
     chain.counts[WORK] += _WORK_PER_ROW * (end - start)
-    for position in range(start, end):
-        bit = sets.order[np.uint64(position)]
-        word, section = bit // WORD_BITS, 0
-        if word < n_weighed_words:
-            while word >= sets.sections[section + 1]:
-                section += 1
-            # A product is quicker than a branch that cannot be predicted.
-            admitted[SPARE, section] += sign * sets.word_weights[word] * has_bit(sets.words, undecided, bit)
+    position = start
+    while position < end:
+        # The bits of one value are in order, so each section's are a run, which a register can sum.
+        section, total = 0, 0.0
+        while sets.order[np.uint64(position)] // WORD_BITS >= sets.sections[section + 1]:
+            section += 1
+        first, last = sets.sections[section] * WORD_BITS, sets.sections[section + 1] * WORD_BITS
+        while position < end and first <= (bit := sets.order[np.uint64(position)]) < last:
+            total += sets.word_weights[bit // WORD_BITS] * has_bit(sets.words, undecided, bit)
+            position += 1
+        if section < admitted.shape[1]:
+            admitted[SPARE, section] += sign * total
 
 
 @subroutine

@@ -79,9 +79,10 @@ def test_an_empty_cluster_is_reported_and_workers_may_join_late(cluster, backgro
     jobs = [FakeJob(key, "await_go", tmp_path) for key in "ab"]
     records = background(list, start(jobs, cluster.address, told.append))
     until(lambda: "has no workers" in caplog.text)
-    for job in jobs:
+    for n_workers in (1, 2):
         cluster.add_worker()
-        until((tmp_path / job.key).exists)
+        # Dask may start the jobs in either order.
+        until(lambda n_workers=n_workers: sum((tmp_path / job.key).exists() for job in jobs) == n_workers)
     (tmp_path / "go").touch()
     assert [record["reason"] for record in records.result(TIMEOUT)] == [None, None]
     assert told == [1]

@@ -183,5 +183,6 @@ def test_a_worker_killed_in_a_run_loses_nothing(study, cluster):
         finish(process)
     assert len(cluster.workers) == 1
     until(lambda: not is_running(run.pid))
-    assert len(study.begun()) == N_RUNS + 1
+    # Dask also repeats any run whose result the lost worker still held.
+    assert len(study.begun()) > N_RUNS
     assert study.findings("worker_lost") == study.findings("undisturbed")
