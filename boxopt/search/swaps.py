@@ -252,7 +252,10 @@ def _add_bits(sets: Sets, chain: Chain, start: int, end: int, sign: float) -> No
         while sets.order[np.uint64(position)] // WORD_BITS >= sets.sections[section + 1]:
             section += 1
         first, last = sets.sections[section] * WORD_BITS, sets.sections[section + 1] * WORD_BITS
-        while position < end and first <= (bit := sets.order[np.uint64(position)]) < last:
+        while position < end:
+            bit = sets.order[np.uint64(position)]
+            if bit < first or bit >= last:
+                break
             total += sets.word_weights[bit // WORD_BITS] * has_bit(sets.words, undecided, bit)
             position += 1
         if section < admitted.shape[1]:
