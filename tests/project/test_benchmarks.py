@@ -54,6 +54,13 @@ def test_proofs_runs_each_method_once_and_checks_the_reference(data_dir):
 
 
 @pytest.mark.slow
+def test_many_levels():
+    printed = run("many_levels.py", "--rows", 3000, "--columns", 2)
+    assert "Box 1: x ≥ " in printed
+    assert "peak memory" in printed
+
+
+@pytest.mark.slow
 def test_tall_table():
     printed = run("tall_table.py", "--rows", 5000, "--positive-share", 0.03, "--boxes", 3, "--time-limit", 2)
     assert "planted: 3 boxes, 18 conditions" in printed
