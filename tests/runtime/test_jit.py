@@ -66,7 +66,7 @@ def test_no_other_module_imports_numba():
 
 
 def test_a_failure_names_the_internal_the_version_and_the_file():
-    expected = f"Numba {numba.__version__} broke our use of a hook. Mend boxopt/runtime/jit/blocks.py."
+    expected = f"Numba {numba.__version__} broke our use of a hook. Mend boxopt/runtime/jit.py."
     with pytest.raises(AssertionError, match=re.escape(expected)), relying_on("a hook"):
         raise TypeError
 
@@ -203,7 +203,7 @@ def test_the_cache_is_used_until_something_compiled_in_changes(
     [("popcount", int.bit_count), ("trailing_zeros", lambda word: (word & -word).bit_length() - 1)],
 )
 def test_counting_the_bits_of_a_word(name, oracle):
-    with relying_on(f"@intrinsic and llvmlite's builder in {name}", "blocks.py") as jit:
+    with relying_on(f"@intrinsic and llvmlite's builder in {name}") as jit:
         operation = getattr(jit, name)
         compiled = jit.kernel(lambda word: operation(word))
         for word in (1, 2**63, 2**64 - 1, *WORDS.tolist()):
@@ -230,7 +230,7 @@ def test_a_block_is_loaded_and_stored_at_any_offset():
     [("block_and", np.bitwise_and), ("block_or", np.bitwise_or), ("block_and_not", lambda a, b: a & ~b)],
 )
 def test_combining_two_blocks(name, oracle):
-    with relying_on(f"llvmlite's vector instructions in {name}", "blocks.py") as jit:
+    with relying_on(f"llvmlite's vector instructions in {name}") as jit:
         operation, result = getattr(jit, name), np.zeros(8, dtype=np.uint64)
 
         @jit.kernel
