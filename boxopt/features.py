@@ -104,10 +104,31 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class ColumnReading:
+    """How a column's cells become values. It is decided in training, and every route then applies it."""
+
+    unit: str = ""
+    """Such as "kg" or "$". Under "%" a value is a share, and a duration is in "s"."""
+    decimal: str = "."
+    has_magnitudes: bool = False
+    """Whether 1.2k and <0.5 are numbers."""
+    is_float32: bool = False
+    date_format: str | None = None
+    """A pattern of `strptime`, or a name in `COUNTED_DATES`. ISO 8601 is read too."""
+    date_order: str | None = None
+    latest_year: int | None = None
+    missing: tuple[str, ...] | None = None
+    """The markers of a missing value. None stands for the usual ones."""
+    merges_spellings: bool = True
+    """Whether a level matches in another case or spacing."""
+
+
+@dataclass(frozen=True)
 class Feature(Migrated):
     """A column of the training table. Only a category has `levels`, which may be `ordered`.
 
-    `reading` holds the table's overrides, and `doubt` a guess about the column that may be wrong.
+    `reading` holds the table's overrides, `doubt` a guess about the column that may be wrong, and `read_as`
+    how its cells are read, if that is known.
     """
 
     name: Name
@@ -116,6 +137,7 @@ class Feature(Migrated):
     ordered: bool = False
     reading: Reading | None = field(default=None, compare=False, repr=False)
     doubt: str = field(default="", compare=False, repr=False)
+    read_as: ColumnReading | None = field(default=None, compare=False, repr=False)
 
 
 def to_datetime(microseconds: float) -> dt.datetime:

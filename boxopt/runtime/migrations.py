@@ -47,7 +47,7 @@ _ATTRIBUTES: dict[str, State] = {
     "Boxes": {"_training": None, "_mentions": ()},
     "BoxesClassifier": {"condition_types": "basic"},
     "ExactBoxesClassifier": dict.fromkeys(["digits", "max_flagged", "keep", "ignore", "amount"]),
-    "Feature": {"ordered": False, "reading": None, "doubt": ""},
+    "Feature": {"ordered": False, "reading": None, "doubt": "", "read_as": None},
     "Interval": {"or_missing": False},
     "LevelSet": {"negated": False, "or_missing": False},
     "Problem": {"condition_types": "basic", "amounts": None},
