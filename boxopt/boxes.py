@@ -15,24 +15,26 @@ from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, find_name
 from boxopt.labels import Labels
-from boxopt.rule_text import parse_rules
+from boxopt.rule_text import needed_features, parse_rules, restated, with_levels_of
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import nearest
 from boxopt.tables.encoding import encode_columns, learn_features
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Boxes(Migrated):
     """A union of closed, axis-parallel boxes: a row is positive if it lies in any of them.
 
     `solve` and the classifiers return one. To make your own, use `Problem.make_boxes` or
-    `Boxes.parse`; to read one, use `Boxes.load`. Iterating gives the boxes.
+    `Boxes.parse`; to read one, use `Boxes.load`. Iterating gives the boxes. Two models are equal if they
+    have the same columns, labels and rules.
 
     Attributes
     ----------
     features : tuple
-        The `name`, `kind` ("number", "date" or "category") and `levels` of each training column.
+        The `name`, `kind` ("number", "date" or "category") and `levels` of each training column. A model
+        that was loaded has only the levels that its rules need.
     boxes : tuple of tuple
         The conditions of each box: `Interval`, `LevelSet` and `Missing`, at most one for each feature.
     labels : object
@@ -63,6 +65,18 @@ class Boxes(Migrated):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "boxes", tuple(self._checked(box) for box in self.boxes))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Boxes):
+            return NotImplemented
+        return (
+            (self.boxes, self.labels) == (other.boxes, other.labels)
+            and (self.features == other.features or trimmed(self).features == trimmed(other).features)
+            and self.rules() == other.rules()
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.boxes, self.labels))
 
     def __iter__(self) -> Iterator[Box]:
         return iter(self.boxes)
@@ -181,7 +195,7 @@ class Boxes(Migrated):
         dict
             The JSON document that `save` writes.
         """
-        return model_file.to_document(self.features, self.boxes, self.labels, self._training)
+        return model_file.to_document(trimmed(self).features, self.boxes, self.labels, self._training)
 
     @classmethod
     def from_dict(cls, document: Any) -> Boxes:
@@ -204,6 +218,8 @@ class Boxes(Migrated):
 
     def save(self, path: PathLike) -> None:
         """Write the model to a versioned JSON file. A failure leaves an existing file as it was.
+
+        Of the training cells, the file holds only the levels that the rules name or order.
 
         Parameters
         ----------
@@ -327,6 +343,22 @@ def _checked_condition(feature: Feature, condition: Condition) -> Condition:
             # Dates are whole microseconds, so rounding inwards moves no row to the other side.
             return replace(condition, lower=np.ceil(condition.lower), upper=np.floor(condition.upper))
     return condition
+
+
+def trimmed(boxes: Boxes) -> Boxes:
+    """The same model with no more of the users' data than it needs. Whatever is written out starts here."""
+    return replace(boxes, features=needed_features(boxes.features, boxes))
+
+
+def over_features(boxes: Boxes, features: tuple[Feature, ...]) -> Boxes:
+    """The same rules over a problem's features, of which a model that was saved knows fewer levels."""
+    if boxes.features == features:
+        return boxes
+    mine, theirs = ([(each.name, each.kind) for each in side] for side in (boxes.features, features))
+    if mine != theirs:
+        raise InputError("these boxes were made for other features than this problem has")
+    features = with_levels_of(boxes, boxes.features, features)
+    return replace(boxes, features=features, boxes=restated(boxes, boxes.features, features, "the model"))
 
 
 def first_box(inside: Flags) -> NDArray[np.intp]:

@@ -138,6 +138,8 @@ class Feature(Migrated):
     reading: Reading | None = field(default=None, compare=False, repr=False)
     doubt: str = field(default="", compare=False, repr=False)
     read_as: ColumnReading | None = field(default=None, compare=False, repr=False)
+    has_other_levels: bool = field(default=False, compare=False, repr=False)
+    """Whether training may have seen levels that are not listed, as for a model that was saved."""
 
 
 def to_datetime(microseconds: float) -> dt.datetime:

@@ -8,27 +8,31 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, threshold_text
 from boxopt.errors import InputError, checked_count, checked_number
-from boxopt.features import Feature, Level, Name, Reading, from_datetime
+from boxopt.features import ColumnReading, Feature, Level, Name, Reading, from_datetime
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike, write_text
 from boxopt.runtime.migrations import upgraded_model
 
 FORMAT = "boxopt-model"
-VERSION = 2
+VERSION = 3
 
 
 class ColumnFigures(NamedTuple):
-    """The shares of a column's training rows that were missing, and that had its commonest value."""
+    """The shares of a column's training rows that were missing, and that had its commonest value.
+
+    For a category, `named` is the share with a level that the rules name.
+    """
 
     name: Name
     missing: float
     commonest: float
+    named: float | None = None
 
 
 class TrainingFigures(NamedTuple):
@@ -43,6 +47,7 @@ class TrainingFigures(NamedTuple):
 Model = TypeVar("Model")
 MakeModel = Callable[[tuple[Feature, ...], tuple[Box, ...], Labels, TrainingFigures | None], Model]
 _SCALAR = (str, bool, int, float)
+_LEVEL_FLAGS = ("ordered", "has_other_levels")
 _SECTIONS = ("format", "version", "labels", "boxes", "features", "reading", "training")
 
 
@@ -55,12 +60,7 @@ def to_document(
         "version": VERSION,
         "labels": {"target": labels.target, "negative": labels.negative, "positive": labels.positive},
         "boxes": [[_write_condition(features[part.feature], part) for part in box] for box in boxes],
-        "features": [
-            {"name": feature.name, "kind": feature.kind}
-            | ({"levels": list(feature.levels)} if feature.kind == "category" else {})
-            | ({"ordered": True} if feature.ordered else {})
-            for feature in features
-        ],
+        "features": [_write_feature(feature) for feature in features],
         **({"reading": reading} if reading else {}),
         **({} if training is None else {"training": _write_training(training)}),
     }
@@ -140,6 +140,43 @@ def from_json(text: str, make: MakeModel[Model], path: PathLike) -> Model:
     return from_document(document, make, str(path))
 
 
+def _write_feature(feature: Feature) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": feature.name, "kind": feature.kind}
+    if feature.kind == "category":
+        entry["levels"] = list(feature.levels)
+        entry |= {flag: True for flag in _LEVEL_FLAGS if getattr(feature, flag)}
+    if feature.read_as is not None:
+        entry["read_as"] = write_reading(feature.read_as)
+    return entry
+
+
+def write_reading(reading: ColumnReading) -> dict[str, Any]:
+    """What differs from the default, as JSON holds it."""
+    usual = asdict(ColumnReading())
+    return {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in asdict(reading).items()
+        if value != usual[key]
+    }
+
+
+def read_reading(name: Name, entry: Any) -> ColumnReading:
+    """The inverse of `write_reading`. It raises ValueError or TypeError for a damaged entry."""
+    hints, values = get_type_hints(ColumnReading), {}
+    for key, value in _checked_keys(entry, *hints).items():
+        if key == "missing" and value is not None:
+            values[key] = tuple(_checked_type(marker, str) for marker in _checked_type(value, list))
+        else:
+            values[key] = _checked_type(value, *reversed(get_args(hints[key]) or [hints[key]]))
+    reading = ColumnReading(**values)
+    if reading.decimal not in (".", ",") or reading.date_order not in (None, "dmy", "mdy"):
+        raise ValueError(f"{name!r} has an unknown decimal mark or order of dates")
+    # An override has the same limits.
+    formats = {} if reading.date_format is None else {str(name): reading.date_format}
+    Reading(date_formats=formats, latest_year=reading.latest_year)
+    return reading
+
+
 def _write_condition(feature: Feature, condition: Condition) -> dict[str, Any]:
     def end(threshold: float) -> Level | None:
         if math.isinf(threshold):
@@ -164,10 +201,15 @@ def _read_feature(entry: Any) -> Feature:
     name, kind = _checked_type(_checked_type(entry, dict)["name"], str, int), entry["kind"]
     if kind not in ("number", "date", "category"):
         raise ValueError(f"{kind!r} is no kind of feature")
-    _checked_keys(entry, "name", "kind", *("levels", "ordered") * (kind == "category"))
-    if kind != "category":
-        return Feature(name, kind)
-    return Feature(name, kind, _read_levels(entry["levels"]), _read_flag(entry, "ordered"))
+    _checked_keys(entry, "name", "kind", "read_as", *("levels", *_LEVEL_FLAGS) * (kind == "category"))
+    return Feature(
+        name,
+        kind,
+        _read_levels(entry["levels"]) if kind == "category" else (),
+        _read_flag(entry, "ordered"),
+        read_as=read_reading(name, entry["read_as"]) if "read_as" in entry else None,
+        has_other_levels=_read_flag(entry, "has_other_levels"),
+    )
 
 
 def _read_flag(entry: dict[str, Any], key: str) -> bool:
@@ -231,7 +273,11 @@ def _read_labels(entry: Any) -> Labels:
 
 
 def _write_training(training: TrainingFigures) -> dict[str, Any]:
-    return training._asdict() | {"columns": [column._asdict() for column in training.columns]}
+    columns = [
+        {key: value for key, value in column._asdict().items() if value is not None}
+        for column in training.columns
+    ]
+    return training._asdict() | {"columns": columns}
 
 
 def _read_training(entry: Any) -> TrainingFigures | None:
@@ -244,7 +290,12 @@ def _read_training(entry: Any) -> TrainingFigures | None:
     flagged = checked_count("its number of flagged rows", entry["flagged"])
     share(flagged / float(rows))
     columns = tuple(
-        ColumnFigures(_checked_type(each["name"], str, int), share(each["missing"]), share(each["commonest"]))
+        ColumnFigures(
+            _checked_type(each["name"], str, int),
+            share(each["missing"]),
+            share(each["commonest"]),
+            share(each["named"]) if "named" in each else None,
+        )
         for each in _checked_type(entry["columns"], list)
     )
     return TrainingFigures(rows, flagged, share(entry["weighted_share"]), columns)

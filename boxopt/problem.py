@@ -10,8 +10,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from boxopt.boxes import Boxes, box_membership
-from boxopt.conditions import Condition, Forms, Interval
+from boxopt.boxes import Boxes, box_membership, over_features
+from boxopt.conditions import Condition, Forms, Interval, LevelSet
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Flags, Floats, Level, Name
 from boxopt.labels import check_row_order, checked_weights, learn_labels, row_weight
@@ -268,9 +268,7 @@ class Problem(Migrated):
         InputError
             The model was made for other features.
         """
-        if boxes.features != self.features:
-            raise InputError("these boxes were made for other features than this problem has")
-        return box_membership(boxes, self.n_rows, self.X.T)
+        return box_membership(over_features(boxes, self.features), self.n_rows, self.X.T)
 
     def make_boxes(self, boxes: Iterable[Iterable[Condition]] = ()) -> Boxes:
         """Make a model over this problem's features and labels.
@@ -435,6 +433,7 @@ def broken_by(problem: Problem, boxes: Boxes, limits: Mapping[str, LinearTerms])
     if limits:
         model = flagged_rows(problem, boxes), boxes.n_boxes, boxes.n_conditions
         broken += [name for name, limit in limits.items() if not limit.is_met(*model)]
+    boxes = over_features(boxes, problem.features)
     if not set(required.keep) <= set(boxes):
         broken.append("keep")
     for box, condition in ((each, part) for each in boxes for part in each):
@@ -505,9 +504,10 @@ def with_training_figures(problem: Problem, boxes: Boxes) -> Boxes:
         # This needs a sort, so a large table is sampled.
         some = column[sample] if len(column) > len(sample) else column
         commonest = np.unique(some[~np.isnan(some)], return_counts=True)[1].max(initial=0) / len(some)
-        columns.append(
-            ColumnFigures(boxes.features[at].name, float(np.isnan(column).mean()), float(commonest))
-        )
+        sets = [part for box in boxes for part in box if isinstance(part, LevelSet) and part.feature == at]
+        feature, levels = problem.features[at], tuple(level for part in sets for level in part.levels)
+        named = float(LevelSet(at, levels).holds(feature, column).mean()) if levels else None
+        columns.append(ColumnFigures(feature.name, float(np.isnan(column).mean()), float(commonest), named))
     share = min(1.0, float(row_weights(problem)[flagged].sum() / row_weights(problem).sum()))
     return replace(
         boxes, _training=TrainingFigures(problem.n_rows, int(flagged.sum()), share, tuple(columns))

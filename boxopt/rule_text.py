@@ -12,14 +12,14 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, describe_box
 from boxopt.errors import InputError
-from boxopt.features import Feature, Level, Name, find_name, from_datetime, normalise_name
+from boxopt.features import UNSEEN, Feature, Floats, Level, Name, find_name, from_datetime, normalise_name
 from boxopt.labels import Labels
 from boxopt.runtime.text import ESCAPE, OPENING_QUOTE, OPERATOR, bare_value, name_text, nearest, typed_text
-from boxopt.tables.cells import Markers
-from boxopt.tables.levels import LevelMatcher
+from boxopt.tables.encoding import encode_columns
 
 REMARKS = _SOME_MISSING_PASS, _MISSING_FAILS, _UNSEEN_PASSES = (
     'A missing value fails every condition that does not say "missing".',
@@ -227,7 +227,7 @@ def inferred_feature(name: Name, clauses: Sequence[Clause]) -> Feature:
     if thresholds:
         return Feature(name, "number" if _date(thresholds[0]) is None else "date")
     levels = dict.fromkeys(value_of(word) for _, words in tests for word in words)
-    return Feature(name, "category", tuple(levels))
+    return Feature(name, "category", tuple(levels), has_other_levels=True)
 
 
 def condition_of(position: int, feature: Feature, clause: Clause) -> Condition:
@@ -553,11 +553,48 @@ def with_levels_of(
 
 def _spellings(old: Feature, new: Feature) -> dict[Level, list[Level]]:
     """For each old level that the table has, the table's levels that `predict` would take for it."""
-    matcher, found = LevelMatcher(old.levels, Markers.of(old)), dict[Level, list[Level]]()
-    for level in new.levels:
-        if (position := matcher.find(level)) is not None:
-            found.setdefault(old.levels[position], []).append(level)
+    found: dict[Level, list[Level]] = {}
+    for level, code in zip(new.levels, _codes(old, new.levels), strict=True):
+        if code >= 0:
+            found.setdefault(old.levels[int(code)], []).append(level)
     return found
+
+
+def _codes(feature: Feature, cells: Sequence[Level]) -> Floats:
+    """What `predict` takes each cell for."""
+    if not cells:
+        return np.empty(0)
+    return encode_columns([feature], pd.Series(cells, dtype=object).to_frame(feature.name), [0])[1][0]
+
+
+def needed_features(features: Sequence[Feature], boxes: Iterable[Box]) -> tuple[Feature, ...]:
+    """The features with no more of the users' data than these rules need to predict the same."""
+    conditions = [condition for box in boxes for condition in box]
+    return tuple(
+        _needed(feature, [each for each in conditions if each.feature == position])
+        for position, feature in enumerate(features)
+    )
+
+
+def _needed(feature: Feature, conditions: Sequence[Condition]) -> Feature:
+    if not conditions:
+        is_category = feature.kind == "category"
+        return Feature(feature.name, feature.kind, reading=feature.reading, has_other_levels=is_category)
+    if feature.kind != "category" or any(map(_has_threshold, conditions)):
+        return feature
+    named = {level for each in conditions if isinstance(each, LevelSet) for level in each.levels}
+    bare = replace(feature, levels=tuple(filter(named.__contains__, feature.levels)), ordered=False)
+    # A level also stays if it would otherwise be taken for a named one, or for a missing value.
+    codes = _codes(bare, feature.levels)
+    levels = tuple(
+        level for level, code in zip(feature.levels, codes, strict=True) if level in named or code != UNSEEN
+    )
+    has_others = feature.has_other_levels or len(levels) < len(feature.levels)
+    return replace(bare, levels=levels, has_other_levels=has_others)
+
+
+def _has_threshold(condition: Condition) -> bool:
+    return isinstance(condition, Interval) and (condition.has_lower or condition.has_upper)
 
 
 def _restate(
@@ -574,7 +611,7 @@ def _restate(
         value, *others = condition.levels
         if not others and not isinstance(value, str):
             return [Equals(position, float(value), float(value), or_missing=condition.or_missing)]
-    has_threshold = isinstance(condition, Interval) and (condition.has_lower or condition.has_upper)
+    has_threshold = _has_threshold(condition)
     if (has_threshold or isinstance(condition, LevelSet)) and old.kind != new.kind:
         advice = "; test it with >= and <=" if old.kind == "category" else ""
         raise InputError(f"{role} takes {old.name!r} for a {old.kind}, but here it is a {new.kind}{advice}")

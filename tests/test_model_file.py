@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boxopt import Boxes, InputError, Interval
+from boxopt import Boxes, InputError, Interval, LevelSet, Problem, evaluate
 
-V1, V2 = (Path(__file__).parent / "samples" / f"model-v{version}.json" for version in (1, 2))
+V1, V2, V3 = (Path(__file__).parent / "samples" / f"model-v{version}.json" for version in (1, 2, 3))
 ROWS = pd.DataFrame(
     {
         7: [1, 1, 1, 1, None, 1],
@@ -34,7 +34,7 @@ def test_a_version_1_file_opens_whole():
     assert (model.n_boxes, model.n_conditions) == (2, 6)
     assert model.apply(ROWS).tolist() == [1, 0, 2, 0, 0, 1]
     assert model.predict(ROWS).tolist() == ["yes", "no", "yes", "no", "no", "yes"]
-    assert model.to_dict() == json.loads(V1.read_text()) | {"version": 2}
+    assert Boxes.from_dict(model.to_dict()) == model
 
 
 def test_a_model_survives_saving_and_pickling(tmp_path):
@@ -67,13 +67,50 @@ def test_a_version_2_file_opens_whole():
     ]
     table = pd.DataFrame(rows, columns=["debt", "team", "size", "smoker"])
     assert model.apply(table).tolist() == [1, 0, 2, 0, 3, 0]
-    assert model.to_dict() == json.loads(V2.read_text())
+    again = Boxes.from_dict(model.to_dict())
+    assert again == model
+    assert again.apply(table).tolist() == [1, 0, 2, 0, 3, 0]
+    assert [feature.levels for feature in again.features] == [(), ("C",), ("small", "medium", "large"), ()]
+
+
+def test_a_version_3_file_opens_whole():
+    model = Boxes.load(V3)
+    assert model.to_dict() == json.loads(V3.read_text())
+    assert (model.features[0].read_as.unit, model.features[0].read_as.missing) == ("kg", ("-1",))
+    assert model.features[-1].read_as is None
+
+
+@pytest.mark.parametrize("negated", [False, True])
+@pytest.mark.parametrize("named", ["aa", "1.10", "north"])
+def test_a_level_that_is_not_saved_is_taken_for_no_other(named, negated):
+    levels = ["aa", "AA", "1.10", "1.1", "NA", "north", "south"]
+    X = pd.DataFrame({"code": pd.Categorical(levels)})
+    problem = Problem(X, [1, 0, 0, 0, 0, 0, 0], condition_types="all")
+    model = problem.make_boxes([[LevelSet(0, (named,), negated=negated)]])
+    loaded = Boxes.from_dict(model.to_dict())
+    rows = pd.DataFrame({"code": [*levels, "Aa", "1.100", "NORTH", "South", "new", None]})
+    assert "south" not in loaded.features[0].levels
+    assert loaded.predict(rows).tolist() == model.predict(rows).tolist()
+    assert loaded == model
+    assert hash(loaded) == hash(model)
+    assert problem.score(loaded) == problem.score(model)
+    assert problem.broken_requirements(loaded) == []
+
+
+def test_drift_is_judged_by_the_levels_that_a_saved_model_names():
+    def warnings(depots):
+        X = pd.DataFrame({"parcel": 1, "usage": 0.1, "sent": "2024-01-01", "depot": depots, "size": "S"})
+        return [each for each in evaluate(Boxes.load(V3), X).warnings if "depot" in each]
+
+    assert warnings(["South", "West"] * 10) == []
+    assert warnings(["South", "West", "North"] * 50) == []
+    assert "none of the levels that the rules name" in warnings(["S", "W", "N"] * 50)[0]
 
 
 @pytest.mark.parametrize(
     ("sample", "old", "new", "message"),
     [
-        (V1, '"version": 1', '"version": 3', "upgrade boxopt"),
+        (V1, '"version": 1', '"version": 4', "upgrade boxopt"),
         (V1, '"version": 1', '"version": "x"', "damaged"),
         (V1, '"boxopt-model"', '"other"', "not a boxopt model"),
         (V1, '"features"', '"feature list"', "lacks 'features'"),
@@ -90,7 +127,6 @@ def test_a_version_2_file_opens_whole():
         (V1, '"yes"', '"no"', "both of its labels"),
         (V1, '"upper"', '"or_mising": true, "upper"', "key 'or_mising'"),
         (V1, '"labels"', '"readings": {}, "labels"', "meant for 'reading'"),
-        (V2, '"version": 2', '"version": 3', "upgrade boxopt"),
         (V2, '"or_missing": true', '"or_missing": "no"', "damaged"),
         (V2, '"lower": 12.0', '"lower": null', "damaged.*every row"),
         (V2, '"is_missing": true', '"is_missing": 1', "damaged"),
@@ -105,6 +141,15 @@ def test_a_version_2_file_opens_whole():
         (V2, '"ordered": true', '"ordered": "yes"', "damaged"),
         (V2, '"equals": 1.0', '"equals": null', "damaged"),
         (V2, '"equals": 1.0', '"equals": "1"', "damaged"),
+        (V3, '"unit": "kg"', '"units": "kg"', "damaged.*key 'units'"),
+        (V3, '"unit": "kg"', '"unit": 5', "damaged"),
+        (V3, '"decimal": ","', '"decimal": ";"', "damaged.*decimal"),
+        (V3, '["-1"]', "[-1]", "damaged"),
+        (V3, '["-1"]', '"-1"', "damaged"),
+        (V3, "%d/%m/%Y", "%d/%d", "damaged.*format"),
+        (V3, '"dmy"', '"ydm"', "damaged.*order"),
+        (V3, '"read_as": {}', '"read_as": null', "damaged"),
+        (V3, '"named": 0.25', '"named": 2', "damaged"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_with_its_cause(tmp_path, sample, old, new, message):

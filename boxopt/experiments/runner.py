@@ -23,6 +23,7 @@ from boxopt.experiments.spec import Settings, Spec, read_spec
 from boxopt.experiments.workers import run_locally
 from boxopt.formulations.contract import find_extensions
 from boxopt.formulations.lookup import find_formulation
+from boxopt.model_file import to_document
 from boxopt.output.csv_file import csv_of_frame
 from boxopt.runtime.files import PathLike, resolve_path, write_text
 from boxopt.runtime.plugins import is_plugin, read_plugin
@@ -132,7 +133,9 @@ def _checked_files(folder: Path, choices: str) -> tuple[PluginFile, ...]:
     ]
     if (start := settings["warm_start"]) not in WARM_STARTS:
         model = Boxes.load(resolve_path(folder, start))
-        files.append(PluginFile(start, "warm_start", folder, json.dumps(model.to_dict()).encode()))
+        # A run's key hashes this, so it must not change with the version that boxopt writes.
+        document = to_document(model.features, model.boxes, model.labels, model._training) | {"version": 2}
+        files.append(PluginFile(start, "warm_start", folder, json.dumps(document).encode()))
     loaded = loaded_settings(settings, files)
     find_extensions(loaded.get("extend", ()))
     if not is_native(settings["solver"]):

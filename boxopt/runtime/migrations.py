@@ -18,6 +18,8 @@ State = dict[str, Any]
 _MODEL_UPGRADES: dict[int, Callable[[State], State]] = {
     # Version 2 only adds keys.
     1: lambda document: document,
+    # So does version 3. A feature with no `read_as` is read as the new table suggests.
+    2: lambda document: document,
 }
 
 # Each class that a pickle may name by a module that is gone, and where it is defined.
@@ -47,7 +49,7 @@ _ATTRIBUTES: dict[str, State] = {
     "Boxes": {"_training": None, "_mentions": ()},
     "BoxesClassifier": {"condition_types": "basic"},
     "ExactBoxesClassifier": dict.fromkeys(["digits", "max_flagged", "keep", "ignore", "amount"]),
-    "Feature": {"ordered": False, "reading": None, "doubt": "", "read_as": None},
+    "Feature": {"ordered": False, "reading": None, "doubt": "", "read_as": None, "has_other_levels": False},
     "Interval": {"or_missing": False},
     "LevelSet": {"negated": False, "or_missing": False},
     "Problem": {"condition_types": "basic", "amounts": None},

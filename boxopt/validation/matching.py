@@ -112,6 +112,9 @@ class ModelReader:
             for part in box
             if part.holds(self._boxes.features[part.feature], np.array([UNSEEN]))[0]
         }
+        with_others = {
+            at for index, at in self._positions.items() if self._boxes.features[index].has_other_levels
+        }
         notes += [
             f"Column {self.table.names[at]!r} has levels that the model never saw in "
             f"{counted(known.n_unseen, 'row')}, such as {listed(known.examples)}; "
@@ -121,8 +124,8 @@ class ModelReader:
                 else "they fail any condition on it."
             )
             for at, known in self._levels.items()
-            # Rules that were typed know only the levels that they name.
-            if known.n_unseen and not self._boxes._mentions
+            # Rules that were typed or saved may not list every level that training saw.
+            if known.n_unseen and not self._boxes._mentions and at not in with_others
         ]
         if self._labels.n_unseen and not self._is_one_against_rest:
             notes.append(

@@ -66,7 +66,8 @@ def _levels(
     shown = np.sort(order[:n_shown])
     band_of_value = np.full(len(values), len(shown), dtype=np.intp)
     band_of_value[shown] = np.arange(len(shown))
-    names = [printable(feature.levels[int(code)]) if code >= 0 else "(new levels)" for code in values[shown]]
+    unlisted = "(other levels)" if feature.has_other_levels else "(new levels)"
+    names = [printable(feature.levels[int(code)]) if code >= 0 else unlisted for code in values[shown]]
     return names + [f"({len(values) - len(shown):,} others)"] * (len(values) > len(shown)), band_of_value
 
 
@@ -193,6 +194,12 @@ class DriftCheck:
                     f"Column {name} has gone blank: it is missing in {percent(missing)} of these rows, "
                     f"against {percent(before.missing)} in training."
                 )
+            elif feature.has_other_levels and low == high == UNSEEN:
+                if before.named and (1 - before.named) ** n_known < _MAX_P_VALUE:
+                    yield (
+                        f"Column {name} has none of the levels that the rules name in these rows, where "
+                        f"{percent(before.named)} of the training rows had one."
+                    )
             elif low == high and min(1, before.commonest + before.missing) ** n_known < _MAX_P_VALUE:
                 is_unseen = feature.kind == "category" and low == UNSEEN
                 what = "has only levels that are new" if is_unseen else "has gone constant: it has one value"

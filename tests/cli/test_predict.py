@@ -80,9 +80,14 @@ def test_binary_formats_predict_the_same(predict, module, save):
 
 
 def test_unseen_levels_fail_with_a_note(predict):
-    rows, err = predict("Torque,Type,Day\n2000,XL,\n")
+    names_all = MODEL.with_boxes([[LevelSet(1, ("1", "H", "L"))]])
+    rows, err = predict("Torque,Type,Day\n2000,XL,\n", model=names_all)
     assert boxes_of(rows) == ["0"]
     assert "never saw in 1 row, such as 'XL'" in err
+
+
+def test_a_level_that_the_file_does_not_list_is_not_called_unseen(predict):
+    assert "never saw" not in predict("Torque,Type,Day\n2000,H,\n")[1]
 
 
 @pytest.mark.parametrize(

@@ -207,7 +207,8 @@ def test_the_stated_rule_for_a_blank_and_an_unseen_level(tmp_path, capsys, condi
     assert main(["predict", str(tmp_path / "m.json"), str(tmp_path / "t.csv")]) == 0
     out, err = capsys.readouterr()
     assert [row["risk"] for row in csv.DictReader(io.StringIO(out)) if row["box"] == "1"] == passing
-    assert ('they pass "is not"' in err) == ("new" in passing)
+    # Only a threshold needs every level, so only then does the file tell which are new.
+    assert ("such as 'new'" in err) == ("≤" in str(boxes) or "≥" in str(boxes))
 
 
 def test_python_reads_bytes_as_predict_does():

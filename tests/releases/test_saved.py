@@ -59,7 +59,9 @@ def problem_beside(path):
 def assert_includes(now, then):
     """Keys may be added, but none may go or change. A model is written in the current version."""
     if isinstance(then, dict):
-        for key in then.keys() - ({"version"} if "format" in then else set()):
+        if "format" in then:
+            assert boxopt.Boxes.from_dict(now) == boxopt.Boxes.from_dict(then)
+        for key in then.keys() - ({"version", "features"} if "format" in then else set()):
             assert_includes(now[key], then[key])
     elif isinstance(then, list):
         for pair in zip(now, then, strict=True):

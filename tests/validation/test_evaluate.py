@@ -152,7 +152,8 @@ def test_new_rows_like_the_training_rows_get_no_warning(trained):
         ({"heat": ROWS["heat"] + 30}, "The share flagged has moved"),
         ({"heat": np.nan}, "Column 'heat' has gone blank"),
         ({"heat": ROWS["heat"].mask(ROWS["heat"] < 30)}, "Column 'heat' has gone blank"),
-        ({"team": "A"}, "Column 'team' has gone constant"),
+        ({"team": "A"}, "Column 'team' has none of the levels that the rules name"),
+        ({"team": "C"}, "Column 'team' has gone constant"),
     ],
 )
 def test_evaluate_and_predict_warn_of_drift(trained, capsys, change, warning):
