@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxopt import model_file
-from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box
+from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box, unit_of
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, find_name
 from boxopt.labels import Labels
-from boxopt.rule_text import needed_features, parse_rules, restated, with_levels_of
+from boxopt.rule_text import check_unit, needed_features, parse_rules, restated, with_levels_of
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import nearest
@@ -352,11 +352,18 @@ def trimmed(boxes: Boxes) -> Boxes:
 
 def over_features(boxes: Boxes, features: tuple[Feature, ...]) -> Boxes:
     """The same rules over a problem's features, of which a model that was saved knows fewer levels."""
-    if boxes.features == features:
+    if boxes.features is features:
         return boxes
     mine, theirs = ([(each.name, each.kind) for each in side] for side in (boxes.features, features))
     if mine != theirs:
         raise InputError("these boxes were made for other features than this problem has")
+    # As in `predict`, plain numbers are taken to be in the model's unit.
+    plain = {at for at in boxes.used_features if unit_of(features[at]) == ""}
+    features = tuple(replace(each, read_as=None) if at in plain else each for at, each in enumerate(features))
+    if boxes.features == features:
+        for at in boxes.used_features:
+            check_unit(boxes.features[at], features[at], "the model")
+        return boxes
     features = with_levels_of(boxes, boxes.features, features)
     return replace(boxes, features=features, boxes=restated(boxes, boxes.features, features, "the model"))
 

@@ -7,8 +7,10 @@ not see is not missing, equals no known level, and has no place in an order.
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -348,7 +350,26 @@ def threshold_text(feature: Feature, threshold: float) -> str:
         return level_text(feature.levels[int(threshold)], feature.levels, may_start_rule=True)
     if feature.kind == "date":
         return to_datetime(threshold).isoformat(sep=" ").removesuffix(" 00:00:00")
-    return repr(threshold + 0.0).removesuffix(".0")
+    return with_unit(feature, repr(threshold + 0.0).removesuffix(".0"))
+
+
+def unit_of(feature: Feature) -> str | None:
+    """The unit of a number: "" if it has none, and None if that is not known."""
+    return feature.read_as.unit if feature.read_as and feature.kind == "number" else None
+
+
+def with_unit(feature: Feature, digits: str) -> str:
+    """A stored number as its column writes it: 28 kg, $5, or 76% for 0.76."""
+    unit, number = unit_of(feature), Decimal(digits)
+    if not unit or not number.is_finite():
+        return digits
+    if unit == "%":
+        # Moving the decimal point adds no noise, as multiplying a float would.
+        number = number.scaleb(2)
+        return f"{number:{'f' if -5 < number.adjusted() < 16 else 'e'}}%"
+    if unicodedata.category(unit[-1]) == "Sc":
+        return level_text("-" * (number < 0) + unit + digits.removeprefix("-"))
+    return level_text(f"{digits} {unit}")
 
 
 def _name_or_position(feature: int | str) -> int | str:

@@ -8,16 +8,28 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from decimal import Decimal
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, describe_box
+from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, describe_box, unit_of
 from boxopt.errors import InputError
-from boxopt.features import UNSEEN, Feature, Floats, Level, Name, find_name, from_datetime, normalise_name
+from boxopt.features import (
+    UNSEEN,
+    ColumnReading,
+    Feature,
+    Floats,
+    Level,
+    Name,
+    find_name,
+    from_datetime,
+    normalise_name,
+)
 from boxopt.labels import Labels
+from boxopt.model_file import read_reading, write_reading
 from boxopt.runtime.text import ESCAPE, OPENING_QUOTE, OPERATOR, bare_value, name_text, nearest, typed_text
 from boxopt.tables.encoding import encode_columns
 
@@ -46,26 +58,39 @@ def write_rules(features: Sequence[Feature], boxes: Sequence[Box], labels: Label
         lines.append(_SOME_MISSING_PASS if any(each.or_missing for each in conditions) else _MISSING_FAILS)
     if any(isinstance(condition, LevelSet) and condition.negated for condition in conditions):
         lines.append(_UNSEEN_PASSES)
-    return "\n".join([*lines, *_column_lines(features, boxes)])
+    return "\n".join([*lines, *_column_lines(needed_features(features, boxes), boxes)])
 
 
 def _column_lines(features: Sequence[Feature], boxes: Sequence[Box]) -> Iterator[str]:
-    """Say what the rules alone do not show: a column's levels, or its kind if it has no threshold."""
+    """Say what the rules alone do not show: a column's levels, its reading, and perhaps its kind."""
     has_threshold: dict[int, bool] = {}
     for part in (condition for box in boxes for condition in box):
         shows = type(part) is Interval and (part.has_lower or part.has_upper)
         has_threshold[part.feature] = shows or has_threshold.get(part.feature, False)
     for position in sorted(has_threshold):
         feature = features[position]
-        start = f"Column {name_text(feature.name)} holds"
+        start, end = f"Column {name_text(feature.name)} holds", f"{_reading_text(feature.read_as)}."
         if feature.kind == "category":
             levels = ", ".join(map(typed_text, feature.levels))
-            yield f"{start} the {'ordered ' * feature.ordered}levels {{{levels}}}."
-        elif not has_threshold[position]:
-            yield f"{start} {feature.kind}s."
+            others = " among others" * feature.has_other_levels
+            yield f"{start} the {'ordered ' * feature.ordered}levels {{{levels}}}{others}{end}"
+        elif feature.read_as or not has_threshold[position]:
+            yield f"{start} {feature.kind}s{end}"
     # Such columns are matched by position, so the unused ones count too.
     if all(re.fullmatch(r"(?:x|column|)\d+", str(feature.name)) for feature in features):
         yield f"The columns are {{{', '.join(str(feature.name) for feature in features)}}}."
+
+
+def _reading_text(reading: ColumnReading | None) -> str:
+    if reading is None:
+        return ""
+    settings = [
+        f"{key} = {{{', '.join(map(typed_text, value))}}}"
+        if isinstance(value, list)
+        else f"{key} = {typed_text(value)}"
+        for key, value in write_reading(reading).items()
+    ]
+    return f", read with {' and '.join(settings)}" if settings else ", read as usual"
 
 
 _QUOTED = re.compile(OPENING_QUOTE + r'(?:[^"\\]|\\.)*"')
@@ -209,7 +234,19 @@ def _unescaped(text: str) -> str:
     return ESCAPE.sub(character, text)
 
 
-_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_QUANTITY = re.compile(
+    r"(?P<sign>[+-]?)(?P<before>[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]|[A-Z]{3} )? ?"
+    r"(?P<number>[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?)"
+    r"(?P<space> *)(?P<after>[^\s\d.,:+-]\S*)?"
+)
+# After a number these may multiply it, so they are units only in a column that is known to have them.
+_MAGNITUDE = re.compile(r"[Kmb]| *(?:[kMB]|(?i:bn|mn|thousand|million|billion))")
+
+
+class _Quantity(NamedTuple):
+    value: float
+    unit: str
+    may_be_magnitude: bool
 
 
 def value_of(word: Word) -> Level:
@@ -217,7 +254,7 @@ def value_of(word: Word) -> Level:
 
 
 def is_threshold(word: Word) -> bool:
-    return _number(word) is not None or _date(word) is not None
+    return _quantity(word) is not None or _date(word) is not None
 
 
 def inferred_feature(name: Name, clauses: Sequence[Clause]) -> Feature:
@@ -225,9 +262,22 @@ def inferred_feature(name: Name, clauses: Sequence[Clause]) -> Feature:
     tests = [test for clause in clauses for test in clause.tests]
     thresholds = [words[0] for sign, words in tests if sign[0] in "<>"]
     if thresholds:
-        return Feature(name, "number" if _date(thresholds[0]) is None else "date")
+        if _date(thresholds[0]) is not None:
+            return Feature(name, "date")
+        return Feature(name, read_as=_typed_reading(clauses))
     levels = dict.fromkeys(value_of(word) for _, words in tests for word in words)
     return Feature(name, "category", tuple(levels), has_other_levels=True)
+
+
+def _quantities(clauses: Iterable[Clause]) -> list[_Quantity]:
+    words = (word for clause in clauses for _, words in clause.tests for word in words)
+    return [quantity for word in words if (quantity := _quantity(word))]
+
+
+def _typed_reading(clauses: Sequence[Clause]) -> ColumnReading | None:
+    """The reading that a unit on a threshold implies."""
+    units = [each.unit for each in _quantities(clauses) if each.unit and not each.may_be_magnitude]
+    return ColumnReading(unit=units[0]) if units else None
 
 
 def condition_of(position: int, feature: Feature, clause: Clause) -> Condition:
@@ -310,16 +360,34 @@ def _threshold(feature: Feature, word: Word) -> float:
         return _level_position(feature, word)
     if feature.kind == "category":
         raise RuleError(f'the levels of {feature.name!r} have no order; write "is" or "is one of {{a, b}}"')
-    value = _date(word) if feature.kind == "date" else _number(word)
+    value = _date(word) if feature.kind == "date" else _number(feature, word)
     if value is None or not _in_range(feature, value):
         example = "2025-03-31 or 2025-03-31 14:30" if feature.kind == "date" else "1250.5"
         raise RuleError(f"{feature.name!r} needs a {feature.kind}, written as {example}, not {word.text!r}")
     return value
 
 
-def _number(word: Word) -> float | None:
-    text = word.text.replace("−", "-")
-    return float(text) if _NUMBER.fullmatch(text) else None
+def _quantity(word: Word) -> _Quantity | None:
+    found = _QUANTITY.fullmatch(word.text.replace("−", "-"))
+    if not found or (found["before"] and found["after"]) or (found["sign"] and found["number"][0] in "+-"):
+        return None
+    unit, number = (found["before"] or found["after"] or "").strip(), found["sign"] + found["number"]
+    value = float(Decimal(number).scaleb(-2) if unit == "%" else number)
+    return _Quantity(value, unit, bool(_MAGNITUDE.fullmatch(found["space"] + unit)))
+
+
+def _number(feature: Feature, word: Word) -> float | None:
+    quantity, unit = _quantity(word), unit_of(feature)
+    if quantity and quantity.unit not in ("", unit):
+        if quantity.may_be_magnitude:
+            return None
+        if unit is not None:
+            raise RuleError(f"{feature.name!r} is {_in_unit(unit)}, but {word.text!r} is not")
+    return quantity.value if quantity else None
+
+
+def _in_unit(unit: str) -> str:
+    return f"in {unit!r}" if unit else "without a unit"
 
 
 def _date(word: Word) -> float | None:
@@ -344,6 +412,7 @@ def _level_position(feature: Feature, word: Word) -> int:
     raise RuleError(f"{feature.name!r} has no level {word.text!r}{nearest(word.text, feature.levels)}")
 
 
+_READING = r"(, read as usual|, read with .*?|)\.?"
 _NO_BOX = "No box: every row is predicted negative"
 
 
@@ -376,6 +445,10 @@ def parse_rules(text: str, known: tuple[Feature, ...] | None, source: str | None
                 if at is None:
                     name = clause.column.text
                     raise RuleError(f"there is no column {name!r}{nearest(name, names)}")
+                # Over known features, a bare number is the stored share, as it is in an `Interval`.
+                is_percent = known is None and unit_of(features[at]) == "%"
+                if is_percent and any(each.value and not each.unit for each in _quantities([clause])):
+                    raise RuleError(f"{features[at].name!r} is in '%', so its thresholds need that sign")
                 condition = condition_of(at, features[at], clause)
                 box[at] = joined(features[at], box[at], condition) if at in box else condition
                 mentions.setdefault(at, document.place(number))
@@ -470,11 +543,24 @@ class _Document:
             # A box lists its conditions in the order of the features, which should be that of the text.
             with suppress(CycleError):
                 names = list(dict.fromkeys([*TopologicalSorter(earlier).static_order(), *names]))
-        return tuple(
-            self._declared.get(name)
-            or (inferred_feature(name, clauses[name]) if name in clauses else Feature(name))
-            for name in names
-        )
+        return tuple(self._feature(name, clauses.get(name, ())) for name in names)
+
+    def _feature(self, name: Name, clauses: Sequence[Clause]) -> Feature:
+        if (feature := self._declared.get(name)) is None:
+            return inferred_feature(name, clauses) if clauses else Feature(name)
+        if feature.kind == "number" and feature.read_as is None:
+            return replace(feature, read_as=_typed_reading(clauses))
+        if feature.has_other_levels and not feature.ordered:
+            # The list is not whole, so a rule may name any level.
+            added = [
+                value_of(word)
+                for clause in clauses
+                for _, words in clause.tests
+                for word in words
+                if word.text not in map(str, feature.levels)
+            ]
+            return replace(feature, levels=tuple(dict.fromkeys([*feature.levels, *added])))
+        return feature
 
     def _read_labels(self, line: Span) -> bool:
         if found := line.match(r"predict (.*) when (?:this rule|any of these rules) holds:?"):
@@ -505,19 +591,44 @@ class _Document:
         if found := line.match(r"the columns are (\{.*?)\.?"):
             self._all_names = list(dict.fromkeys(word.text for word in found[0].words()))
             return True
-        if found := line.match(r"column (.*) holds (number|date)s\.?"):
+        if found := line.match(r"column (.*) holds (number|date)s" + _READING):
             feature = Feature(_name(found[0]), "date" if found[1].text.lower() == "date" else "number")
-        elif found := line.match(r"column (.*) holds the (ordered |)levels (.*?)\.?"):
+        elif found := line.match(
+            r"column (.*) holds the (ordered |)levels (\{[^{}]*\}|.*?)( among others|)" + _READING
+        ):
             words = () if found[2].text == "{}" else found[2].words()
             levels = tuple(value_of(word) for word in words)
             if len(set(levels)) < len(levels):
                 raise RuleError("a level is listed twice")
             feature = Feature(_name(found[0]), "category", levels, bool(found[1].text))
+            feature = replace(feature, has_other_levels=bool(found[3].text))
         else:
             return False
+        feature = replace(feature, read_as=_reading(feature.name, found[-1]))
         if self._declared.setdefault(feature.name, feature) is not feature:
             raise RuleError(f"column {feature.name!r} is described twice")
         return True
+
+
+def _reading(name: Name, span: Span) -> ColumnReading | None:
+    """The inverse of `_reading_text`."""
+    if not (listed := span.match(", read with (.*)")):
+        return ColumnReading() if span.text else None
+    settings: dict[str, Any] = {}
+    for setting in listed[0].split(keyword("and"))[::2]:
+        if not (found := setting.match(r"(\w+)\s*=(.*)")):
+            raise RuleError(f"a setting is written as unit = kg, not as {setting.text!r}")
+        key, value = found[0].text, found[1]
+        if key in settings:
+            raise RuleError(f"{key} is set twice")
+        if value.masked.startswith("{"):
+            settings[key] = [] if value.text == "{}" else [word.text for word in value.words()]
+        else:
+            settings[key] = value_of(value.word(f"the value of {key}"))
+    try:
+        return read_reading(name, settings)
+    except (ValueError, TypeError) as error:
+        raise RuleError(f"the reading of {name!r} is wrong: {error}") from None
 
 
 def _name(span: Span) -> Name:
@@ -615,6 +726,8 @@ def _restate(
     if (has_threshold or isinstance(condition, LevelSet)) and old.kind != new.kind:
         advice = "; test it with >= and <=" if old.kind == "category" else ""
         raise InputError(f"{role} takes {old.name!r} for a {old.kind}, but here it is a {new.kind}{advice}")
+    if has_threshold:
+        check_unit(old, new, role)
     if has_threshold and old.kind == "category" and (old.levels != new.levels or not new.ordered):
         raise InputError(f"{role} needs the levels of {old.name!r} in the order that it was made with")
     if not isinstance(condition, LevelSet):
@@ -625,6 +738,15 @@ def _restate(
     if condition.negated:
         return [] if condition.or_missing else [Interval(position)]
     return [Missing(position)] if condition.or_missing else None
+
+
+def check_unit(old: Feature, new: Feature, role: str) -> None:
+    theirs, ours = unit_of(old), unit_of(new)
+    if theirs is not None and ours is not None and theirs != ours:
+        raise InputError(
+            f"{role} takes {old.name!r} {_in_unit(theirs)}, but here it is {_in_unit(ours)}; "
+            "convert the column, or export the rules as text and edit them"
+        )
 
 
 def passing_levels(feature: Feature, condition: Condition) -> list[Level]:

@@ -25,7 +25,7 @@ from matplotlib.transforms import Transform
 from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes, box_membership
-from boxopt.conditions import Condition, Interval, LevelSet, threshold_text, written_ends
+from boxopt.conditions import Condition, Interval, LevelSet, threshold_text, with_unit, written_ends
 from boxopt.errors import InputError
 from boxopt.features import UNSEEN, Feature, Flags, Floats, find_name, from_datetime, to_datetime
 from boxopt.output.figure import (
@@ -244,7 +244,7 @@ class _ContinuousScale:
     """An increasing map from values to [0, 1]: linear, unless a few outliers would crowd out the rest."""
 
     def __init__(self, feature: Feature, finite: Floats, thresholds: Sequence[float]) -> None:
-        self._is_date = feature.kind == "date"
+        self._feature, self._is_date = feature, feature.kind == "date"
         values = np.clip(np.concatenate([finite, thresholds]), -_MAX_MAGNITUDE, _MAX_MAGNITUDE)
         values = values if len(values) else np.zeros(1)
         self._low, self._high = float(values.min()), float(values.max())
@@ -293,7 +293,7 @@ class _ContinuousScale:
         else:
             values = self._round_values(self._low, self._high, 7)
         if not self._is_date:
-            return [(value, f"{value:z.13g}") for value in values]
+            return [(value, with_unit(self._feature, f"{value:z.13g}")) for value in values]
         labels = [to_datetime(value).isoformat(sep=" ") for value in values]
         for shared_end in (":00", " 00:00", "-01", "-01"):
             if not all(label.endswith(shared_end) for label in labels):
