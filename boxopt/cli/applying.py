@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import boxopt
-from boxopt.cli.destination import check_destination
 from boxopt.cli.options import (
     FileOptions,
     Json,
@@ -29,7 +28,7 @@ from boxopt.cli.streams import (
     print_saved,
 )
 from boxopt.errors import InputError
-from boxopt.runtime.files import atomic_write, picture_format, write_text
+from boxopt.runtime.files import atomic_write, check_outputs, picture_format, write_text
 from boxopt.runtime.text import printable
 
 _FORMAT_OF_SUFFIX = {".sql": "sql", ".py": "python"}
@@ -119,7 +118,7 @@ def predict(
     predictions are scored on standard error.
     """
     out = None if out == "-" else out
-    check_destination(out, model)
+    check_outputs({"--out": out}, [model], may_replace={"--out": [data]})
     if out is not None and Path(out).suffix.lower() in _NOT_CSV:
         raise InputError(f"predict writes plain CSV, so --out {out} would be misnamed; end it in .csv")
 
@@ -173,7 +172,7 @@ def export(
     predict(row) and box(row) that needs only the standard library.
     """
     out = None if out == "-" else out
-    check_destination(out, model)
+    check_outputs({"--out": out}, [model])
     implied = (
         "sql"
         if dialect is not None or which_rule
@@ -209,7 +208,7 @@ def plot(
     MODEL is a file saved with --out, or rules as text. DATA is a table, or - for standard input. If DATA has
     the labels, the positives caught, the misses and the false alarms are marked and counted.
     """
-    check_destination(out, model, data)
+    check_outputs({"--out": out}, [model, data])
     file_format = picture_format(out)
 
     from boxopt.output.charts import Scene, features_to_show

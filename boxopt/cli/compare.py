@@ -1,12 +1,10 @@
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from boxopt.cli.destination import check_destination
 from boxopt.cli.experiment import duration
 from boxopt.cli.options import (
     ColumnOptions,
@@ -20,8 +18,7 @@ from boxopt.cli.options import (
     output_option,
 )
 from boxopt.cli.streams import print_blocks, print_json, print_note, print_saved
-from boxopt.errors import InputError
-from boxopt.runtime.files import picture_format, write_text
+from boxopt.runtime.files import check_outputs, picture_format, write_text
 from boxopt.runtime.text import counted
 
 if TYPE_CHECKING:
@@ -52,14 +49,13 @@ def compare(
     is used. Fast Boxes, polishing and the native solver run first, then each solver on each formulation
     from each start, one after another. Ctrl-C stops, and keeps the rows so far.
     """
+    from boxopt.runtime.plugins import plugin_files
+
     arguments = search.arguments()
-    plugins = [each.rpartition(":")[0] for each in (*arguments["solver"], *arguments["formulation"])]
-    check_destination(csv, data, *plugins, flag="--csv")
-    check_destination(plot, data, *plugins, flag="--plot")
+    plugins = plugin_files(arguments["solver"], arguments["formulation"])
+    check_outputs({"--csv": csv, "--plot": plot}, [data, requirements.keep, *plugins])
     if plot is not None:
         picture_format(plot)
-        if csv is not None and Path(csv).resolve() == Path(plot).resolve():
-            raise InputError(f"--csv and --plot both name {plot}; choose two files")
 
     from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring

@@ -1,13 +1,13 @@
 """The commands that learn rules from a table."""
 
 import math
+import re
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import boxopt
-from boxopt.cli.destination import check_destination, check_folder, check_report
 from boxopt.cli.options import (
     ANALYST_COSTS,
     BoxCount,
@@ -36,7 +36,7 @@ from boxopt.cli.streams import (
 )
 from boxopt.errors import InputError
 from boxopt.runtime import defaults
-from boxopt.runtime.files import picture_format
+from boxopt.runtime.files import check_outputs, picture_format
 
 if TYPE_CHECKING:
     from boxopt.result import Result
@@ -90,7 +90,7 @@ def fit(
     estimate, and keeps the best model so far.
     """
     validation.check()
-    _check_outputs(output, report, solver, data, validation.test)
+    _check_outputs(output, report, solver, requirements, data, validation.test)
     arguments = solver.arguments()
 
     from boxopt.cli.learning import estimate, load_input, print_problem, write_result
@@ -126,13 +126,46 @@ def fit(
 
 
 def _check_outputs(
-    output: OutputOptions, report: str | None, solver: SolverOptions, *inputs: str | None
+    output: OutputOptions,
+    report: str | None,
+    solver: SolverOptions,
+    requirements: RequirementOptions,
+    *tables: str | None,
 ) -> None:
-    """Refuse to write over a table, or over another of the command's files."""
-    check_destination(output.out, *inputs)
-    check_report(report, output.out, *inputs)
-    check_destination(solver.write_start, *inputs, output.out, report, flag="--write-start")
-    check_destination(solver.write_log, *inputs, output.out, report, flag="--write-log")
+    from boxopt.runtime.plugins import plugin_files
+
+    check_outputs(
+        {
+            "--report": report,
+            "--out": output.out,
+            "--write-model": solver.write_model,
+            "--write-start": solver.write_start,
+            "--write-log": solver.write_log,
+        },
+        [
+            *tables,
+            solver.profile,
+            solver.warm_start if isinstance(solver.warm_start, Path) else None,
+            *plugin_files(solver.solver, solver.formulation, solver.extend),
+        ],
+        # The new model holds the kept rules, so nothing is lost.
+        may_replace={"--out": [requirements.keep]},
+    )
+
+
+def _check_folder(name: str | None, plot: str | None = None) -> None:
+    """Refuse a folder with an earlier list's models, which may be in use or be mistaken for new ones.
+
+    Every model is then a new file, so none can overwrite an input.
+    """
+    if name is None:
+        return
+    folder = Path(name)
+    if not name or (folder.exists() and not folder.is_dir()):
+        raise InputError(f"--out-dir needs the name of a folder, not {name!r}")
+    check_outputs({"--plot": plot, "--out-dir": folder / "model-1.json" if folder.exists() else folder})
+    if folder.exists() and any(re.fullmatch(r"(?i)model-\d+\.json", each.name) for each in folder.iterdir()):
+        raise InputError(f"{name} already holds numbered models; remove them, or choose another --out-dir")
 
 
 def _save_early(result: "Result", out: str) -> None:
@@ -172,7 +205,7 @@ def solve(
     DATA is a table with one row for each example, or - for standard input. Without it, a bundled example
     is solved. Ctrl-C stops the search and keeps the best model so far.
     """
-    _check_outputs(output, report, solver, data)
+    _check_outputs(output, report, solver, requirements, data)
     arguments = vars(search) | solver.arguments()
 
     from boxopt.cli.learning import load_input, print_problem, write_result
@@ -202,7 +235,7 @@ def fast(
     DATA is a table with one row for each example, or - for standard input. Without it, a bundled example
     is used. Requirements such as --min-recall need boxopt solve.
     """
-    check_destination(output.out, data)
+    check_outputs({"--out": output.out}, [data])
 
     from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
@@ -241,9 +274,9 @@ def tradeoff(
     The time limit covers the whole sweep, and the folds take at most about as long again.
     """
     validation.check()
-    check_destination(plot, data, validation.test, flag="--plot")
+    check_outputs({"--plot": plot}, [data, validation.test, requirements.keep])
     file_format = None if plot is None else picture_format(plot)
-    check_folder(out_dir)
+    _check_folder(out_dir, plot)
 
     from boxopt.cli.learning import estimate, held_out_json, load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
@@ -321,7 +354,7 @@ def alternatives(
     DATA is a table with one row for each example, or - for standard input. Use the list to avoid a column
     that is costly or doubtful. With --max-conditions of 2 to 4, it can usually be proved complete.
     """
-    check_folder(out_dir)
+    _check_folder(out_dir)
 
     from boxopt.cli.learning import load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring

@@ -32,8 +32,8 @@ from boxopt.formulations.lookup import find_formulation
 from boxopt.problem import Problem
 from boxopt.result import Progress
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.files import PathLike, check_writable, picture_format
-from boxopt.runtime.plugins import is_plugin
+from boxopt.runtime.files import PathLike, check_outputs, picture_format
+from boxopt.runtime.plugins import is_plugin, plugin_files
 from boxopt.search.fast_boxes import N_FOLDS
 from boxopt.solvers.lookup import find_solver
 from boxopt.solving.api import WARM_STARTS
@@ -120,7 +120,7 @@ def compare(
             raise InputError(f"{name} must be a function, not {callback!r}")
     if plot is not None:
         picture_format(plot)
-        check_writable(plot)
+        check_outputs({"plot": plot}, plugin_files(formulation, solver))
     plan = plan_comparison(
         problem,
         boxes=boxes,

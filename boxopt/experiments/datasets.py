@@ -6,6 +6,7 @@ import difflib
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,13 @@ def load_dataset(
         on_note(f"{entry.name}: {note}")
     problem = Problem(data.X, data.y, sample_weight=data.weights, positive=data.positive)
     return Dataset(entry.name, entry.source, _fingerprint(problem), problem)
+
+
+def data_file(entry: DataEntry, beside: Path, data_dir: Path | None) -> Path | None:
+    """The file that an entry reads, if it reads one and that is here."""
+    with suppress(UnavailableError):
+        return None if entry.kind in ("keel", "synthetic") else _find(entry.location, beside, data_dir)
+    return None
 
 
 def _find(location: str, beside: Path, data_dir: Path | None) -> Path:

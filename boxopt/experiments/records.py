@@ -12,7 +12,7 @@ import errno
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -26,7 +26,7 @@ from msgspec import Meta, Struct, structs
 
 from boxopt.errors import BoxoptError, InputError
 from boxopt.experiments.statistics import time_to_best, time_to_first
-from boxopt.runtime.files import PathLike, check_writable, write_text
+from boxopt.runtime.files import PathLike, check_outputs, write_text
 
 Number = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Whole = Annotated[float, Meta(gt=-(2.0**63), lt=2.0**63, multiple_of=1)]
@@ -218,6 +218,9 @@ def read_record(path: Path) -> Record:
     return record
 
 
+_REPORTS = ("runs.csv", "report.md", "report.html", "tables.tex")
+
+
 class Store:
     """An experiment's folder, which has one file for each run in ``runs``."""
 
@@ -237,15 +240,16 @@ class Store:
     def write(self, record: Record) -> None:
         write_text(self._runs / f"{record['key']}.json", to_json(record) + "\n")
 
-    def check_writable(self) -> None:
-        """Raise `InputError` if the results could not be saved. This creates nothing."""
+    def check_writable(self, inputs: Sequence[Path]) -> None:
+        """Raise `InputError` if the results could not be saved, or would replace an input."""
         nearest = next((path for path in (self._runs, *self._runs.parents) if path.exists()), self._runs)
         if not nearest.is_dir():
             raise InputError(f"cannot write to {self.folder}: {nearest} is not a folder")
         if not os.access(nearest, os.W_OK):
             raise InputError(f"cannot write to {self.folder}: permission denied")
-        for name in ("runs.csv", "report.md", "report.html") if self.folder.exists() else ():
-            check_writable(self.folder / name)
+        pictures = sorted(each.name for each in self.folder.glob("report-*.png"))
+        for name in (*_REPORTS, *pictures) if self.folder.exists() else ():
+            check_outputs({"the experiment's": self.folder / name}, inputs)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

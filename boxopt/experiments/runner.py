@@ -15,7 +15,7 @@ import pandas as pd
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, UnavailableError, checked_count, checked_threads
 from boxopt.experiments.cluster import run_on_cluster
-from boxopt.experiments.datasets import Dataset, load_dataset, read_reference
+from boxopt.experiments.datasets import Dataset, data_file, load_dataset, read_reference
 from boxopt.experiments.records import DamagedRecordError, Outcome, Record, Store, runs_frame
 from boxopt.experiments.report import write_report
 from boxopt.experiments.runs import Job, PluginFile, loaded_settings, why_not_split
@@ -26,9 +26,9 @@ from boxopt.formulations.lookup import find_formulation
 from boxopt.model_file import to_document
 from boxopt.output.csv_file import csv_of_frame
 from boxopt.runtime.files import PathLike, resolve_path, write_text
-from boxopt.runtime.plugins import is_plugin, read_plugin
+from boxopt.runtime.plugins import check_syntax, is_plugin, plugin_files, read_plugin
 from boxopt.search.fast_boxes import N_FOLDS
-from boxopt.solvers.lookup import find_solver
+from boxopt.solvers.lookup import check_solver_name, find_solver
 from boxopt.solving.api import WARM_STARTS
 from boxopt.solving.selection import is_native
 
@@ -45,10 +45,13 @@ class Plan:
     reference: pd.DataFrame | None
 
 
-def make_plan(spec: Spec, data_dir: Path | None, on_note: Callable[[str], None]) -> Plan:
+def make_plan(
+    spec: Spec, data_dir: Path | None, on_note: Callable[[str], None], *, runs_nothing: bool = False
+) -> Plan:
+    """With `runs_nothing`, the checks that load a custom file or start a solver are left out."""
     if data_dir is not None and not data_dir.is_dir():
         raise InputError(f"the data folder {data_dir} does not exist")
-    check = cache(partial(_checked_files, spec.path.parent.absolute()))
+    check = cache(partial(_checked_files, spec.path.parent.absolute(), runs_nothing))
     grids = [[(run, check(_solver_choices(run))) for run in block.grid()] for block in spec.blocks]
     reference = None if spec.reference is None else read_reference(spec.reference)
     datasets, skipped_data = _load_data(spec, data_dir, on_note)
@@ -121,7 +124,7 @@ def _solver_choices(settings: Settings) -> str:
     return json.dumps({name: settings[name] for name in names if name in settings})
 
 
-def _checked_files(folder: Path, choices: str) -> tuple[PluginFile, ...]:
+def _checked_files(folder: Path, runs_nothing: bool, choices: str) -> tuple[PluginFile, ...]:
     """Check a solver, its options and the custom files, which are given as JSON so as to be cached."""
     settings = json.loads(choices)
     if "solver" not in settings:
@@ -136,6 +139,9 @@ def _checked_files(folder: Path, choices: str) -> tuple[PluginFile, ...]:
         # A run's key hashes this, so it must not change with the version that boxopt writes.
         document = to_document(model.features, model.boxes, model.labels, model._training) | {"version": 2}
         files.append(PluginFile(start, "warm_start", folder, json.dumps(document).encode()))
+    if runs_nothing:
+        _check_without_running(settings, files)
+        return tuple(files)
     loaded = loaded_settings(settings, files)
     find_extensions(loaded.get("extend", ()))
     if not is_native(settings["solver"]):
@@ -146,6 +152,31 @@ def _checked_files(folder: Path, choices: str) -> tuple[PluginFile, ...]:
             if settings["options"]:
                 solver.check_options(settings["options"])
     return tuple(files)
+
+
+def _check_without_running(settings: Settings, files: Sequence[PluginFile]) -> None:
+    for each in files:
+        if each.role != "warm_start":
+            check_syntax(each.spec, each.role, each.source)
+    if is_native(settings["solver"]):
+        return
+    if not is_plugin(settings["formulation"]):
+        find_formulation(loaded_settings(settings, ())["formulation"])
+    if not is_plugin(settings["solver"]):
+        check_solver_name(settings["solver"])
+    # HiGHS is a library. The other solvers check their options in a program, or under a licence.
+    if settings["solver"] == "highs" and settings["options"]:
+        find_solver("highs").check_options(settings["options"])
+
+
+def _input_files(spec: Spec, data_dir: Path | None) -> list[Path]:
+    folder, files = spec.path.parent, [spec.path, spec.reference]
+    for block in spec.blocks:
+        files += [data_file(entry, folder, data_dir) for entry in block.data]
+        starts = (start for start in block.axes.get("warm_start", ()) if start not in WARM_STARTS)
+        files += [resolve_path(folder, start) for start in starts]
+        files += plugin_files(*(block.axes.get(role) for role in _PLUGIN_ROLES), folder=folder)
+    return [path for path in files if path is not None]
 
 
 def run_experiment(
@@ -315,10 +346,11 @@ def open_experiment(
     *,
     read_only: bool = False,
 ) -> Iterator[Experiment]:
-    plan = make_plan(read_spec(spec, small=small), None if data_dir is None else Path(data_dir), on_note)
-    path = plan.spec.path
+    parsed, data_folder = read_spec(spec, small=small), None if data_dir is None else Path(data_dir)
+    path = parsed.path
     store = Store(path.parent / "results" / (path.stem + "-small" * small) if out is None else out)
-    store.check_writable()
+    store.check_writable(_input_files(parsed, data_folder))
+    plan = make_plan(parsed, data_folder, on_note, runs_nothing=read_only)
     with nullcontext() if read_only else store.locked():
         jobs = {job.key: job for job in plan.jobs}
         records = {key: record for key, job in jobs.items() if (record := _saved_record(store, job, on_note))}

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import sys
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from boxopt.errors import InputError
@@ -29,6 +30,42 @@ def check_writable(path: PathLike) -> None:
         raise InputError(f"cannot write {target}: the folder {folder} does not exist")
     if not os.access(folder, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
         raise InputError(f"cannot write {target}: permission denied")
+
+
+def check_outputs(
+    outputs: Mapping[str, PathLike | None],
+    inputs: Iterable[PathLike | None] = (),
+    *,
+    may_replace: Mapping[str, Iterable[PathLike | None]] | None = None,
+) -> None:
+    """Refuse, before any work, an output that cannot be written, or that is an input or another output.
+
+    Each output is under the name of its option. An input of "-" is standard input. `may_replace` has more
+    inputs, each under the one option that may write over it.
+    """
+    taken: dict[object, str] = {}
+    inputs = list(inputs)
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        if path in ("", "-"):
+            raise InputError(f"{option} needs the name of a file, not {path!r}")
+        check_writable(path)
+        others = [each for name, paths in (may_replace or {}).items() if name != option for each in paths]
+        identity = _file_identity(path) or os.path.normcase(os.path.realpath(path))
+        sources = [*inputs, *others] if Path(path).is_file() else []
+        if any(_file_identity(source) == identity for source in sources if source is not None):
+            raise InputError(f"{option} {path} would overwrite this command's own input; choose another")
+        if taken.setdefault(identity, option) != option:
+            raise InputError(f"{taken[identity]} and {option} both name {path}; choose two files")
+
+
+def _file_identity(path: PathLike) -> tuple[int, int] | None:
+    """What all the names and links of a file share, or None if there is no such file."""
+    with suppress(OSError, ValueError, AttributeError):
+        found = os.fstat(sys.stdin.fileno()) if path == "-" else Path(path).stat()
+        return found.st_dev, found.st_ino
+    return None
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -26,6 +27,19 @@ def is_plugin(spec: str) -> bool:
     return ":" in spec or spec.strip().lower().endswith(".py")
 
 
+def plugin_files(*choices: object, folder: Path = _CURRENT_FOLDER) -> list[Path]:
+    """The files named as ``FILE.py:Name`` among these arguments, each of which may be a list."""
+    files = []
+    for choice in choices:
+        if isinstance(choice, str | os.PathLike):
+            if is_plugin(spec := os.fspath(choice).strip()):
+                files.append(resolve_path(folder, spec.rpartition(":")[0]))
+        elif isinstance(choice, Collection):
+            parts = choice.values() if isinstance(choice, Mapping) else choice
+            files += plugin_files(*parts, folder=folder)
+    return files
+
+
 def read_plugin(spec: str, role: str, folder: Path = _CURRENT_FOLDER) -> bytes:
     """Read the file that ``FILE.py:Name`` names. `role`, such as "solver", is for error messages."""
     file, _, name = spec.rpartition(":")
@@ -35,6 +49,13 @@ def read_plugin(spec: str, role: str, folder: Path = _CURRENT_FOLDER) -> bytes:
         return resolve_path(folder, file).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the {role} file {file}: {error.strerror}") from error
+
+
+def check_syntax(spec: str, role: str, source: bytes) -> None:
+    """What can be checked of a file without running it."""
+    path = Path(spec.rpartition(":")[0])
+    with _as_input_error(f"cannot load the {role} {spec}", path):
+        compile(source, str(path), "exec", dont_inherit=True)
 
 
 def load_plugin(

@@ -48,11 +48,18 @@ def _by_name(name: str) -> object:
         return ADAPTERS[name.lower()]()
     if is_plugin(name):
         return load_plugin(name, "solver")
-    from boxopt.solvers.pyomo_solver import PyomoSolver, is_pyomo_solver
+    from boxopt.solvers.pyomo_solver import PyomoSolver
+
+    return PyomoSolver(check_solver_name(name))
+
+
+def check_solver_name(name: str) -> str:
+    """The spelling under which boxopt or Pyomo knows a solver. This starts no program."""
+    from boxopt.solvers.pyomo_solver import is_pyomo_solver
 
     for spelling in (name, name.lower()):
-        if is_pyomo_solver(spelling):
-            return PyomoSolver(spelling)
+        if spelling in ADAPTERS or is_pyomo_solver(spelling):
+            return spelling
     raise InputError(
         f"there is no solver {name!r}; choose auto, native, {', '.join(ADAPTERS)}, another that Pyomo knows, "
         "or FILE.py:Name"

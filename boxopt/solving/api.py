@@ -24,6 +24,7 @@ from boxopt.result import Progress, Result
 from boxopt.rule_text import restated
 from boxopt.runtime import defaults
 from boxopt.runtime.files import PathLike
+from boxopt.runtime.plugins import plugin_files
 from boxopt.runtime.states import WarmStart
 from boxopt.search.columns import Columns
 from boxopt.solvers.contract import Solver
@@ -145,7 +146,9 @@ def solve(
     """
     if not isinstance(problem, Problem):
         raise InputError(f"solve takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    inputs: list[PathLike] = [*plugin_files(formulation, solver, extend)]
     if isinstance(warm_start, os.PathLike):
+        inputs.append(warm_start)
         warm_start = Boxes.load(warm_start)
     given = warm_start if isinstance(warm_start, Boxes) else None
     if given is None and not is_named(warm_start, *WARM_STARTS):
@@ -174,7 +177,7 @@ def solve(
         settings = replace(settings, n_clusters=boxes.n_clusters, inner_folds=boxes.inner_folds)
     seconds = defaults.TIME_LIMIT if is_auto(time_limit) else checked_time_limit(time_limit)
     tracker = Tracker(on_progress, on_note)
-    requests = MilpRequests.checked(options, write_model, write_start, write_log, lp_bound)
+    requests = MilpRequests.checked(options, write_model, write_start, write_log, lp_bound, inputs)
     if last_step:
         needs_model = (
             extend or requests != MilpRequests() or not is_named(formulation, *_STANDARD_FORMULATIONS)

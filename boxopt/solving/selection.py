@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boxopt.errors import InputError
-from boxopt.runtime.files import check_writable
+from boxopt.runtime.files import PathLike, check_outputs, check_writable
 from boxopt.search.evaluator import Evaluator
 
 if TYPE_CHECKING:
@@ -34,7 +34,13 @@ class MilpRequests:
 
     @classmethod
     def checked(
-        cls, options: object, model_file: object, start_file: object, log_file: object, lp_bound: object
+        cls,
+        options: object,
+        model_file: object,
+        start_file: object,
+        log_file: object,
+        lp_bound: object,
+        inputs: Iterable[PathLike | None] = (),
     ) -> MilpRequests:
         options = {} if options is None else options
         if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
@@ -42,8 +48,7 @@ class MilpRequests:
         if start_file is not None and model_file is None:
             raise InputError("a start is written in the names of a written model, so write the model too")
         files = checked_model_file(model_file), _checked_file(start_file), _checked_file(log_file)
-        if len({each.resolve() for each in files if each}) < len(list(filter(None, files))):
-            raise InputError("the model, its start and the log need a file each")
+        check_outputs(dict(zip(("write_model", "write_start", "write_log"), files, strict=True)), inputs)
         return cls(dict(options), *files, bool(lp_bound))
 
 

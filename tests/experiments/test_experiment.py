@@ -1,6 +1,7 @@
 """Running an experiment: its figures against oracles, its records, and what it does about failures."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -208,8 +209,39 @@ def test_a_folder_that_cannot_take_the_results_is_refused_before_any_run(options
 def test_what_a_custom_file_prints_stays_out_of_the_json(capsys):
     Path("loud.py").write_text("from boxopt.formulations import Ladder\nprint('loading')")
     spec('formulation = "loud.py:Ladder"')
-    _, out, err = command(capsys, "--dry-run", "--json")
+    _, out, err = command(capsys, "--json")
     assert (json.loads(out)["runs"], "loading" in err) == (1, True)
+
+
+@pytest.mark.parametrize("setting", ["formulation", "solver", "extend"])
+def test_a_dry_run_loads_no_custom_file(setting, capsys):
+    Path("own.py").write_text("open('ran', 'w').close()")
+    spec(f'{setting} = "own.py:Own"')
+    assert (command(capsys, "--dry-run")[0], Path("ran").exists()) == (0, False)
+    Path("own.py").write_text("def Own(:")
+    code, _, err = command(capsys, "--dry-run")
+    assert (code, "own.py, line 1" in err) == (2, True)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the program is a shell script")
+@pytest.mark.parametrize("solver", ["cbc", "ownsolver"])
+def test_a_dry_run_starts_no_program(solver, capsys, monkeypatch):
+    Path("bin").mkdir()
+    Path("bin", solver).write_text(f"#!/bin/sh\n: > '{Path('ran').absolute()}'\n")
+    Path("bin", solver).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()))
+    spec(f'solver = "{solver}"\noptions = {{ cuts = "off" }}')
+    assert (command(capsys, "--dry-run")[0], Path("ran").exists()) == (0, False)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    ['solver = "nosuch"', 'solver = "highs"\noptions = { nosuch = 1 }', 'formulation = "nosuch.py:Own"'],
+)
+def test_a_dry_run_refuses_what_is_misspelt(settings, capsys):
+    spec(settings)
+    code, _, err = command(capsys, "--dry-run")
+    assert (code, "nosuch" in err) == (2, True)
 
 
 def test_a_dry_run_and_a_bad_spec_write_nothing(capsys):

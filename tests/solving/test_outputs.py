@@ -44,7 +44,7 @@ def test_an_instance_is_written_with_its_start_and_not_solved(suffix, tmp_path):
     ("arguments", "message"),
     [
         ({"write_start": "start.mst"}, "write the model too"),
-        ({"write_model": "m.lp", "write_log": "m.lp"}, "a file each"),
+        ({"write_model": "m.lp", "write_log": "m.lp"}, "both name"),
         ({"write_log": "log", "solver": "native"}, "native solver cannot"),
         ({"lp_bound": True, "solver": "none"}, "need a solver"),
     ],
