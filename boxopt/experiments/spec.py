@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import io
 import itertools
 import json
 import math
@@ -31,7 +30,7 @@ from boxopt.search.fast_boxes import N_FOLDS
 from boxopt.solvers.lookup import ADAPTERS
 from boxopt.solving.api import WARM_STARTS
 from boxopt.solving.selection import NATIVE, is_native, native_obstacle
-from boxopt.tables.delimited import detect_encoding
+from boxopt.tables.opening import detect_encoding
 
 Settings = dict[str, Any]
 Check = Callable[[str, Any], Any]
@@ -386,7 +385,7 @@ def read_spec(path: PathLike, *, small: bool = False) -> Spec:
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
         content = path.read_bytes()
-        text = content.decode(detect_encoding(str(path), lambda: io.BytesIO(content), []))
+        text = content.decode(detect_encoding(str(path), content))
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
-from itertools import chain
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from boxopt.boxes import Boxes, box_membership, first_box
+from boxopt.errors import InputError
 from boxopt.features import normalise_name
 from boxopt.runtime import text as numbers
 from boxopt.score import Counts
@@ -20,42 +25,65 @@ from boxopt.validation.matching import ModelReader
 from boxopt.validation.measuring import POSITIVE, UNLABELLED, DriftCheck
 
 _STARTS_FORMULA = re.compile(r"[\t\r]|\s*[=@+-]")
-# Searched for in a whole column at once, each cell between two NULs. Plain signed numbers pass.
-_MAY_HOLD_FORMULA = re.compile(r"\0(?:[\s=@]|[+-](?![\d.,]*(?:[eE][+-]?\d+)?\0))")
-_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
+# The bytes with which such a cell can start in UTF-8, where some spaces take several.
+_MAY_START_FORMULA = np.isin(np.arange(256), [*range(33), *b"=@+-\xc2\xe1\xe2\xe3"])
+_SIGNED_NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+)?$"
 
 
-def csv_header(names: Sequence[str]) -> str:
+def csv_header(names: Sequence[str]) -> bytes:
     return csv_rows([np.array([name], dtype=object) for name in names])
 
 
-def csv_rows(columns: Sequence[Cells]) -> str:
-    return "\n".join(map(",".join, zip(*map(_format_column, columns), strict=True))) + "\n"
+def csv_rows(columns: Sequence[Cells]) -> bytes:
+    """The rows in UTF-8, with quotes only round the cells that need them."""
+    texts = [_without_formulas(_texts(cells)) for cells in columns]
+    sink, options = (
+        pa.BufferOutputStream(),
+        pyarrow.csv.WriteOptions(include_header=False, quoting_style="none"),
+    )
+    try:
+        pyarrow.csv.write_csv(pa.table(texts, names=[""] * len(texts)), sink, options)
+    except pa.ArrowInvalid:
+        # Arrow can quote only every cell or none. The csv module quotes a \r only if its lines end in one.
+        lines: list[str] = []
+        rows = zip(*(column.to_numpy(zero_copy_only=False) for column in texts), strict=True)
+        csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
+        return "".join(f"{line[:-2]}\n" for line in lines).encode()
+    return sink.getvalue().to_pybytes()
 
 
 def csv_of_frame(frame: pd.DataFrame) -> str:
     """The frame as CSV, without its index. Missing values become empty cells."""
     cells = frame.astype(object).where(frame.notna(), "")
-    rows = csv_rows([cells[name].to_numpy() for name in cells]) if len(frame) else ""
-    return csv_header(list(frame.columns)) + rows
+    return (csv_header(list(frame.columns)) + csv_rows([cells[name].to_numpy() for name in cells])).decode()
 
 
-def _format_column(cells: Cells) -> list[str]:
-    if cells.dtype.kind == "M":
-        return [text.replace("T", " ") if text != "NaT" else "" for text in cells.astype(str).tolist()]
+def _texts(cells: Cells) -> pa.Array:
+    if isinstance(cells, pa.Array):
+        return cells.cast(pa.string())
     if cells.dtype.kind in "iu":
-        return list(map(str, cells.tolist()))
-    texts = (cells / np.timedelta64(1, "s") if cells.dtype.kind == "m" else cells).tolist()
-    try:
-        joined = "\0".join(texts)
-    except TypeError:
-        texts = list(map(as_text, texts))
-        joined = "\0".join(texts)
-    if _MAY_HOLD_FORMULA.search(f"\0{joined}\0"):
-        texts = list(map(_escape_formula, texts))
-    if any(sign in joined for sign in ',"\r\n'):
-        texts = list(map(_quote, texts))
-    return texts
+        return pa.array(cells).cast(pa.string())
+    if cells.dtype.kind == "M":
+        return pc.replace_substring(pa.array(cells.astype(str), pa.string(), mask=np.isnat(cells)), "T", " ")
+    values = (cells / np.timedelta64(1, "s") if cells.dtype.kind == "m" else cells).tolist()
+    return pa.array([as_text(value).encode("utf-8", "replace") for value in values], pa.string())
+
+
+def _without_formulas(texts: pa.Array) -> pa.Array:
+    """Only the cells whose first byte is suspect, and that are no signed numbers, are looked at singly."""
+    _, offsets, content = texts.buffers()
+    if not content:
+        return texts
+    starts = np.frombuffer(offsets, np.int32)[texts.offset :][: len(texts)]
+    is_suspect = _MAY_START_FORMULA[np.frombuffer(content, np.uint8).take(starts, mode="clip")]
+    if not is_suspect.any():
+        return texts
+    suspects = texts.filter(is_suspect)
+    is_suspect[is_suspect] = ~pc.match_substring_regex(suspects, _SIGNED_NUMBER).fill_null(True).to_numpy(
+        False
+    )
+    escaped = pa.array(map(_escape_formula, texts.filter(is_suspect).to_pylist()), pa.string())
+    return pc.replace_with_mask(texts, pa.array(is_suspect), escaped) if len(escaped) else texts
 
 
 def _escape_formula(text: str) -> str:
@@ -63,10 +91,6 @@ def _escape_formula(text: str) -> str:
     if not _STARTS_FORMULA.match(text) or not text.strip().strip("+-") or any_number(text.strip()):
         return text
     return f"'{text}"
-
-
-def _quote(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 class Predictions:
@@ -79,10 +103,25 @@ class Predictions:
         self._counts = np.zeros(4)
 
     def csv(self) -> Iterator[bytes]:
-        header = csv_header(_output_names(self._boxes, self._reader.table))
-        rows = map(self._predicted, self._reader.table.batches())
+        table = self._reader.table
+        header = csv_header(_output_names(self._boxes, table))
+        rows = (csv_rows([*self._as_given(batch), *self._predicted(batch)]) for batch in table.batches())
         # The header waits for the first rows, so that a file refused at once prints nothing.
-        return (text.encode("utf-8", "replace") for text in chain([header + next(rows, "")], rows))
+        yield header + next(rows, b"")
+        yield from rows
+        # That these are no records is only a guess, so they are written too.
+        for batch in table.footer:
+            try:
+                added = self._predicted(batch)
+            except InputError:
+                added = [pa.nulls(1, pa.string())] * 2
+            yield csv_rows([*batch.columns, *added])
+        if table.footer:
+            table.note("What stands below the table is written too, with a prediction if it can be read.")
+        if table.first_empty_line:
+            table.note(
+                f"Skipped rows with no cell filled, first on {table.line_word} {table.first_empty_line}."
+            )
 
     def summary(self, is_weighted: bool) -> list[str]:
         """Lines about the rows written so far."""
@@ -99,7 +138,14 @@ class Predictions:
             ]
         return [*lines, *(f"Warning: {warning}" for warning in self._drift.warnings())]
 
-    def _predicted(self, batch: Batch) -> str:
+    def _as_given(self, batch: Batch) -> list[Cells]:
+        columns = list(batch.columns)
+        for at in self._reader.table.times_of_day:
+            times = pa.array(columns[at]).cast(pa.int64()).cast(pa.time64("ns")).cast(pa.string())
+            columns[at] = pc.replace_substring_regex(times, r"\.?0*$", "")
+        return columns
+
+    def _predicted(self, batch: Batch) -> list[Cells]:
         boxes, rows = self._boxes, self._reader.read(batch)
         columns = rows.encoded(boxes)
         box = first_box(box_membership(boxes, len(rows.X), columns))
@@ -112,8 +158,8 @@ class Predictions:
             self._counts += astuple(
                 Counts.tally(flagged, rows.outcomes == POSITIVE, rows.weights * is_labelled)
             )
-        labels = np.array([str(boxes.labels.negative), str(boxes.labels.positive)], dtype=object)
-        return csv_rows([*batch.columns, labels[flagged.astype(np.intp)], box])
+        labels = _texts(np.array([str(boxes.labels.negative), str(boxes.labels.positive)], dtype=object))
+        return [labels.take(flagged.astype(np.intp)), box]
 
 
 def _output_names(boxes: Boxes, table: Table) -> list[str]:

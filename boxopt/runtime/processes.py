@@ -116,6 +116,15 @@ class ChildProcess(Channel):
         """This never waits, even if the child hangs and its pipe is full."""
         self._outbox.put(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
+    def memory(self) -> int:
+        """The bytes that the process and all that it started hold now."""
+        import psutil
+
+        with suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)
+            return sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
+        return 0
+
     def close(self) -> int:
         """End the process and all that it started. Return its exit code, or minus the signal that ended it.
 

@@ -16,7 +16,16 @@ from boxopt.errors import InputError
 from boxopt.features import Reading
 from boxopt.tables.cells import plain_number
 from boxopt.tables.delimited import ReadLines
-from boxopt.tables.table import Batch, ColumnType, Table, batch_rows, check_width, quoted, unique_names
+from boxopt.tables.table import (
+    Batch,
+    ColumnType,
+    Table,
+    batch_rows,
+    check_width,
+    listed,
+    quoted,
+    unique_names,
+)
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s++({_QUOTED}|[^\s{{]+)\s*+(.*)", re.I)
@@ -42,16 +51,20 @@ def read_arff(source: str, read_lines: ReadLines) -> Table:
     names: list[str] = []
     types: list[ColumnType] = []
     defaults: list[str | None] = []  # The value of each attribute where a sparse row omits it.
+    levels: dict[int, list[str | None]] = {}
     roles: dict[str, list[str]] = {}
     for data_line, text in _statements(read_lines()):
         if attribute := _ATTRIBUTE.match(text):
             names.append(_unquoted(attribute[1]))
             check_width(source, len(names))
             types.append(_column_type(f"{source}, line {data_line}", names[-1], attribute[2]))
-            levels = attribute[2].strip("{}") if attribute[2].startswith("{") else None
-            defaults.append(
-                _value(_CELL.findall(levels)[0]) if levels else "0" if types[-1].kind == "number" else None
-            )
+            if attribute[2].startswith("{"):
+                listing = attribute[2][1:].rsplit("}", 1)[0]
+                # KEEL does not quote a value that has spaces, even if it is the only one.
+                levels[len(defaults)] = list(
+                    dict.fromkeys(map(_value, [*_split(listing), *_CELL.findall(listing)]))
+                )
+            defaults.append(levels.get(len(defaults), ["0" if types[-1].kind == "number" else None])[0])
         elif role := re.match(r"@(input|output)s?\s+(.+)", text, re.I):
             roles.setdefault(role[1].lower(), []).extend(map(_unquoted, _CELL.findall(role[2])))
         elif text.lower().startswith("@data") and names:
@@ -59,15 +72,19 @@ def read_arff(source: str, read_lines: ReadLines) -> Table:
     else:
         raise InputError(f"{source} starts like an ARFF or KEEL file, but lacks @attribute lines or @data")
 
+    first_row = next((text for line, text in _statements(read_lines()) if line > data_line), "")
+
     def batches() -> Iterator[Batch]:
         rows = ((line, text) for line, text in _statements(read_lines()) if line > data_line)
-        while chunk := list(islice(rows, batch_rows(len(names), table.row_bytes))):
+        while chunk := list(islice(rows, batch_rows(len(names), len(first_row)))):
             cells, weights = zip(
                 *(_row(f"{source}, line {line}", text, defaults) for line, text in chunk), strict=True
             )
             is_weighted = set(weights) != {1}
             columns = list(np.array(cells, dtype=object).T)
-            yield Batch([line for line, _ in chunk], columns, np.array(weights) if is_weighted else None)
+            batch = Batch([line for line, _ in chunk], columns, np.array(weights) if is_weighted else None)
+            _check_levels(table, batch, levels)
+            yield batch
 
     notes: list[str] = []
     outputs, inputs = roles.get("output", []), set(roles.get("input", []))
@@ -87,6 +104,18 @@ def read_arff(source: str, read_lines: ReadLines) -> Table:
             f"@inputs was ignored, since it names {quoted(min(inputs - set(names)))}, which is no attribute."
         )
     return table
+
+
+def _check_levels(table: Table, batch: Batch, levels: dict[int, list[str | None]]) -> None:
+    for at, declared in levels.items():
+        if strange := set(batch.columns[at]).difference(declared, [None]):
+            line, cell = next(
+                row for row in zip(batch.lines, batch.columns[at], strict=True) if row[1] in strange
+            )
+            raise InputError(
+                f"{table.location(at, line)}: {quoted(cell)} is not among the values that its @attribute "
+                f"line declares ({listed(declared)}); correct it, or add it there"
+            )
 
 
 def _column_type(location: str, name: str, declaration: str) -> ColumnType:
@@ -131,14 +160,18 @@ def _row(location: str, text: str, defaults: list[str | None]) -> tuple[list[str
         raise InputError(f"{location}: a row's weight, in braces, must be a finite number of 0 or more")
     if text.startswith("{") and text.endswith("}"):
         return _sparse_cells(location, text[1:-1], defaults), weight
-    cells = _CELL.findall(text) if "'" in text or '"' in text else text.split(",")
-    if len(cells) == 1:
-        cells = re.findall(rf"{_QUOTED}|\S+", text)
+    cells = _split(text)
     if len(cells) != len(defaults):
         raise InputError(
             f"{location} has {len(cells)} values, but the file declares {len(defaults)} attributes"
         )
     return list(map(_value, cells)), weight
+
+
+def _split(text: str) -> list[str]:
+    """Values are separated by commas, or else by spaces."""
+    cells = _CELL.findall(text) if "'" in text or '"' in text else text.split(",")
+    return re.findall(rf"{_QUOTED}|\S+", text) if len(cells) == 1 else cells
 
 
 def _sparse_cells(location: str, text: str, defaults: list[str | None]) -> list[str | None]:

@@ -1,78 +1,30 @@
-"""Reading delimited text, such as CSV and TSV, in its encoding.
+"""Splitting delimited text, such as CSV and TSV, into cells.
 
-Rows are split by the csv module. `pd.read_csv` pads a short row in silence and does not say on which line a
-row starts, and our messages need both. It is quicker only if it types the columns itself, which loses the
-cells that `predict` writes back; as text, it takes nearly twice as long.
+`pyarrow.csv` splits the file a chunk of lines at a time. It takes only rows of one length, and does not say
+on which line a row starts. So the csv module splits the head, and any chunk that is not a row to each line.
 """
 
 from __future__ import annotations
 
-import codecs
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
-from typing import IO, Any
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from boxopt.errors import InputError
 from boxopt.features import Name, normalise_name
+from boxopt.tables.body import Chunk, Row
 from boxopt.tables.cells import any_number, clean
-from boxopt.tables.layout import Row, find_table
-from boxopt.tables.table import WHITESPACE, FileStyle, Table
-
-OpenBytes = Callable[[], IO[bytes]]
-
-_BYTE_ORDER_MARKS = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
-    (codecs.BOM_UTF8,): "utf-8-sig",
-}
-_LEGACY = ["cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp850", "mac_roman"]
-_LEGACY += ["koi8_r", "cp932", "cp949", "gb18030", "big5"]
-# In Western text, letters beyond ASCII come in short runs, and symbols do not occur inside words.
-_NOT_WESTERN = re.compile(r"[^\x00-\x7f]{4}|[A-Za-z][¡-¬®-±³¶¸-¿ƒ„†‡ˆ‰‹›˜][a-z]|[a-z][ŽŠŸŒ][a-z]|\ufffd")
-
-
-def detect_encoding(source: str, open_bytes: OpenBytes, notes: list[str]) -> str:
-    """The encoding of a small file, or of part of a large one. If it is a guess, a note says so."""
-    with open_bytes() as stream:
-        block = stream.read(4096)
-        for mark, encoding in _BYTE_ORDER_MARKS.items():
-            if block.startswith(mark):
-                return encoding
-        even, odd = block[::2].count(0), block[1::2].count(0)
-        if max(even, odd) > max(len(block) / 8, 8 * min(even, odd)):
-            return "utf-16-be" if even > odd else "utf-16-le"
-        if len(re.findall(rb"[\x01-\x08\x0e-\x19]", block)) > len(block) / 50 or set(block) == {0}:
-            raise InputError(
-                f"{source} is not a table that boxopt reads (CSV, TSV, Excel, Parquet, KEEL or ARFF)"
-            )
-        block += stream.read()
-    # A few bad bytes among many good characters mean damaged UTF-8, which is refused when it is read.
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(block)
-    n_bad = text.count("\ufffd") - block.count("\ufffd".encode())
-    if block.isascii() or len(text) - len(text.encode("ascii", "ignore")) > 5 * n_bad:
-        return "utf-8"
-    encoding = _guess_legacy(block)
-    notes.append(
-        f"{source} is not UTF-8 and was read as {encoding}; if its text looks wrong, pass --encoding."
-    )
-    return encoding
-
-
-def _guess_legacy(block: bytes) -> str:
-    # Numbers and repeated cells mislead chardet.
-    cells = dict.fromkeys(cell for cell in re.split(rb"[,;\t\r\n]", block) if not cell.isascii())
-    sample = b" ".join(cells)[:20_000]
-    # It also misjudges a few accents or symbols, such as Genève or £5, in the commonest legacy encoding.
-    if not _NOT_WESTERN.search(sample.decode("cp1252", "replace")):
-        return "cp1252"
-    import chardet
-
-    guess = chardet.detect(sample, include_encodings=_LEGACY, compat_names=False, no_match_encoding=None)
-    return guess["encoding"] or "latin-1"
-
+from boxopt.tables.layout import find_table
+from boxopt.tables.table import BATCH_BYTES, WHITESPACE, FileStyle, Table, batch_rows
 
 ReadLines = Callable[[], Iterator[str]]
 
@@ -81,28 +33,95 @@ _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.I)
 _BADLY_SPLIT = re.compile(r'[\t;|,"]|^\d+ +-?\d+$')
 _SAMPLE_LINES = 200
-_SAMPLE_CHARACTERS = 200_000
+_SAMPLE_CHARACTERS = 1_000_000
 
 
 def read_delimited(source: str, read_lines: ReadLines, style: FileStyle, expected: Sequence[Name]) -> Table:
-    head = _head(read_lines())
+    head = _take(filter(str.strip, read_lines()), _SAMPLE_LINES, _SAMPLE_CHARACTERS)
     declared = _SEPARATOR_LINE.fullmatch(head[0]) if head else None
     if head and re.match(r'\s*(\{\s*("|$)|\[\s*([{\[]|$)|<(\?xml|!doctype|html|table))', head[0], re.I):
         raise InputError(f"{source} holds JSON, XML or HTML rather than a table; save it as CSV")
     separator = style.separator or (declared[1] if declared else _guess_separator(head, expected))
-    return find_table(
-        source, lambda: _rows(source, read_lines(), separator, bool(declared)), style, expected, separator
-    )
+
+    def read_rows() -> Iterator[Row]:
+        rows = _rows(source, read_lines(), separator)
+        return islice((row for row in rows if any(row[1])), 1, None) if declared else rows
+
+    chunks = partial(_chunks, source, read_lines, separator)
+    return find_table(source, read_rows, chunks, style, expected, separator)
 
 
-def _head(lines: Iterator[str]) -> list[str]:
-    head, size = [], 0
-    for line in islice(filter(str.strip, lines), _SAMPLE_LINES):
-        head.append(line)
-        size += len(line)
-        if size > _SAMPLE_CHARACTERS and len(head) > 4:
+def _chunks(source: str, read_lines: ReadLines, separator: str, line: int, width: int) -> Iterator[Chunk]:
+    """The file from this line on, where most rows have `width` cells."""
+    rest = islice(read_lines(), line - 1, None)
+    while lines := _take(rest, batch_rows(width), BATCH_BYTES):
+        if columns := _columns(lines, separator, width):
+            yield Chunk(_rows(source, lines, separator, line, width), range(line, line + len(lines)), columns)
+        else:
+            # A quoted cell may run on past the chunk's last line.
+            rows = _rows(source, chain(lines.copy(), _kept(rest, lines)), separator, line, width, len(lines))
+            yield Chunk(list(rows))
+        line += len(lines)
+
+
+def _take(lines: Iterator[str], n_lines: int, n_characters: int) -> list[str]:
+    taken = []
+    for line in islice(lines, n_lines):
+        taken.append(line)
+        if (n_characters := n_characters - len(line)) < 0:
             break
-    return head
+    return taken
+
+
+def _kept(lines: Iterator[str], kept: list[str]) -> Iterator[str]:
+    for line in lines:
+        kept.append(line)
+        yield line
+
+
+def _columns(lines: list[str], separator: str, width: int) -> list[pa.Array] | None:
+    """The columns, if each line is one row of `width` cells that `_reader` would split in the same way."""
+    # The empty line at the end is a row of its own, unless a quote is still open.
+    text = "".join([*lines, "\r\n" if lines[-1].endswith(("\n", "\r")) else "\n\n"])
+    has_quotes, names = '"' in text, list(map(str, range(width)))
+    if (
+        not "\0" < separator < "\x7f"
+        or text.startswith("\ufeff")
+        or (separator == WHITESPACE and "\t" in text)
+        or (has_quotes and '\\"' in text)
+    ):
+        return None
+    content = text.encode()
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(content),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != len(lines) + 1:
+        return None
+    columns = [column.chunk(0)[:-1] for column in table.combine_chunks().columns]
+    if separator == WHITESPACE and any(column.null_count for column in columns):
+        return None
+    if max(map(len, lines)) > (limit := csv.field_size_limit()) and any(
+        pc.any(pc.greater(pc.binary_length(column), limit)).as_py() for column in columns
+    ):
+        return None
+    if " " in text and any(pc.any(pc.starts_with(column, " ")).as_py() for column in columns):
+        # Arrow does not look for a quote after spaces.
+        if has_quotes:
+            return None
+        columns = [pc.ascii_ltrim(column, " ") for column in columns]
+        return [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+    return columns
 
 
 def _guess_separator(head: list[str], expected: Sequence[Name]) -> str:
@@ -154,21 +173,24 @@ def _doubled_quotes(line: str, separator: str) -> str:
     return doubled if not is_well_formed(line) and is_well_formed(doubled) else line
 
 
-def _rows(source: str, lines: Iterator[str], separator: str, has_separator_line: bool) -> Iterator[Row]:
-    reader = _reader(lines, separator)
-    line, width = 1, 0
+def _rows(
+    source: str,
+    lines: Iterable[str],
+    separator: str,
+    first: int = 1,
+    width: int = 0,
+    n_lines: float = math.inf,
+) -> Iterator[Row]:
+    """The rows that start within `n_lines`. The first line has the number `first`."""
+    reader, line = _reader(lines, separator), first
     try:
-        for cells in reader:
-            if has_separator_line and any(cells):
-                has_separator_line = False
-            elif reader.line_num == line:
+        while reader.line_num < n_lines and (cells := next(reader, None)) is not None:
+            if (n_spanned := first + reader.line_num - line) == 1:
                 width = len(cells) or width
-                yield line, cells
-            elif _has_unclosed_quote(cells, separator, reader.line_num - line + 1, width):
+            elif _has_unclosed_quote(cells, separator, n_spanned, width):
                 raise InputError(f'{source}, line {line}: a quote (") opens here and is not closed')
-            else:
-                yield line, cells
-            line = reader.line_num + 1
+            yield line, cells
+            line += n_spanned
     except csv.Error as error:
         raise InputError(
             f'{source}, line {line}: a quote (") is not closed, '

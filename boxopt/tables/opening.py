@@ -6,6 +6,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import shutil
 import sys
 import tempfile
@@ -16,13 +17,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import chardet
+import numpy as np
+
 from boxopt.errors import InputError
 from boxopt.features import Name
 from boxopt.runtime.files import PathLike
 from boxopt.tables.arff import is_arff, read_arff
-from boxopt.tables.delimited import OpenBytes, detect_encoding, read_delimited
+from boxopt.tables.delimited import read_delimited
 from boxopt.tables.parquet import read_parquet
-from boxopt.tables.table import MAX_LINE_BYTES, FileStyle, Table, listed
+from boxopt.tables.table import MAX_LINE_BYTES, Batch, FileStyle, OpenBytes, Table, listed
 
 # pandas infers compression from a file's name, which standard input lacks, and only for its own readers.
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
@@ -31,6 +35,9 @@ _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 _TAR, _TAR_OFFSET = (b"ustar\0", b"ustar  \0"), 257
 _READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _HEAD_BYTES = 1 << 20
+# With more code pages of Latin letters to choose from, chardet misreads short Western text such as España.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"]
+_ENCODINGS += ["utf-32-be", "cp1252", "cp1251", "cp932", "cp949", "gb18030"]
 
 
 @contextmanager
@@ -48,7 +55,18 @@ def open_table(
         except _READ_ERRORS as error:
             raise _read_error(name, error) from error
         table.close = cleanup.close
+        split = table.batches
+        table.batches = lambda: map(_as_objects, split())
         yield table
+
+
+def _as_objects(batch: Batch) -> Batch:
+    """The value readers take text only as Python's objects."""
+    columns = [
+        cells if isinstance(cells, np.ndarray) else cells.fill_null("").to_numpy(zero_copy_only=False)
+        for cells in batch.columns
+    ]
+    return Batch(batch.lines, columns, batch.weights)
 
 
 def _seekable_path(source: PathLike, cleanup: ExitStack) -> Path:
@@ -96,7 +114,7 @@ def _read(
         from boxopt.tables.excel import read_workbook
 
         with open_bytes() as stream:
-            return read_workbook(name, stream, style, expected)
+            return read_workbook(name, stream.read(), style, expected)
     if head.startswith(_TAR, _TAR_OFFSET):
         raise InputError(f"{name} is a tar archive; unpack it and give one file")
     if style.sheet is not None:
@@ -108,12 +126,8 @@ def _read(
             )
         return read_parquet(name, open_bytes)
 
-    notes: list[str] = []
-    # This refuses what is no text at all, before a large file is read through.
-    encoding = style.encoding or detect_encoding(name, lambda: io.BytesIO(head), [])
-    n_lines, n_bytes, beyond_ascii = _measure(name, open_bytes, max_rows)
-    if not style.encoding and not encoding.startswith(("utf-16", "utf-32", "utf-8-sig")):
-        encoding = detect_encoding(name, lambda: io.BytesIO(beyond_ascii), notes)
+    n_lines, sample = _measure(name, open_bytes, max_rows)
+    encoding = style.encoding or detect_encoding(name, sample)
 
     def read_lines() -> Iterator[str]:
         return _lines(name, open_bytes, encoding)
@@ -123,28 +137,45 @@ def _read(
         if is_arff(read_lines())
         else read_delimited(name, read_lines, style, expected)
     )
-    table.notes[:0] = notes
-    table.estimated_rows, table.row_bytes = n_lines, n_bytes // max(n_lines, 1)
+    if not style.encoding and not encoding.startswith("utf"):
+        table.notes.insert(
+            0, f"{name} is not UTF-8 and was read as {encoding}; if its text looks wrong, pass --encoding."
+        )
+    table.estimated_rows = n_lines
     return table
 
 
-def _measure(name: str, open_bytes: OpenBytes, max_lines: int | None) -> tuple[int, int, bytes]:
-    """The numbers of lines and bytes, and the text from the first block that is not all ASCII.
+def detect_encoding(name: str, content: bytes) -> str:
+    # Numbers and repeated cells mislead chardet, so it gets each cell that is not plain ASCII, once.
+    cells = dict.fromkeys(re.findall(rb"[^,;\t\r\n]*.?", content, re.S))
+    sample = b"".join(cell for cell in cells if not cell.isascii() or b"\0" in cell)
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if encoding is None:
+        raise InputError(
+            f"{name} is not a table that boxopt reads (CSV, TSV, Excel, Parquet, KEEL or ARFF); "
+            "if it is text, pass --encoding"
+        )
+    return "utf-8" if encoding == "ascii" else encoding
+
+
+def _measure(name: str, open_bytes: OpenBytes, max_lines: int | None) -> tuple[int, bytes]:
+    """The number of lines, and a sample for the encoding: the first block that is not plain ASCII.
 
     Going through the bytes takes a small part of the time that parsing does, so a limit is found early.
     """
-    n_lines = n_bytes = unbroken = 0
-    beyond_ascii: list[bytes] = []
+    n_lines, unbroken, sample = 0, 0, b""
     with open_bytes() as stream:
         while (max_lines is None or n_lines <= max_lines) and (block := stream.read(_HEAD_BYTES)):
-            n_breaks = block.count(b"\n") or block.count(b"\r")
-            n_lines, n_bytes = n_lines + n_breaks, n_bytes + len(block)
+            n_breaks = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) or block.count(
+                b"\r"
+            )
+            n_lines += n_breaks
             unbroken = 0 if n_breaks else unbroken + len(block)
             if unbroken >= MAX_LINE_BYTES:
                 raise InputError(f"{name} has a line beyond the limit of {MAX_LINE_BYTES:,} bytes")
-            if len(beyond_ascii) == 1 or not (beyond_ascii or block.isascii()):
-                beyond_ascii.append(block)
-    return n_lines, n_bytes, b"".join(beyond_ascii)
+            if not sample and (not block.isascii() or b"\0" in block):
+                sample = block
+    return n_lines, sample
 
 
 def _decompressing_opener(name: str, path: Path, cleanup: ExitStack) -> OpenBytes:

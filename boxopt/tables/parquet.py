@@ -1,24 +1,28 @@
-"""Reading Parquet files, with the optional pyarrow."""
+"""Reading Parquet files."""
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
-from json import JSONDecodeError
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import types
 
-from boxopt.errors import BoxoptError, InputError
+from boxopt.errors import InputError
 from boxopt.features import Kind, plain
 from boxopt.tables.cells import is_iso_date
-from boxopt.tables.delimited import OpenBytes
 from boxopt.tables.table import (
     BATCH_BYTES,
     Batch,
     Cells,
     ColumnType,
+    OpenBytes,
     Table,
     batch_rows,
     check_width,
@@ -31,19 +35,13 @@ _BUFFER_BYTES = 1 << 16
 
 
 def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
-    try:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-    except ImportError as error:
-        raise BoxoptError(f"{source} is a Parquet file, which needs pyarrow: pip install pyarrow") from error
-
     @contextmanager
     def opened(**options: Any) -> Iterator[Any]:
         try:
             with open_bytes() as stream:
                 # Spark's timestamps overflow in nanoseconds, which is pyarrow's default for them.
                 yield pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", **options)
-        except (pa.ArrowException, OSError, UnicodeError, OverflowError, JSONDecodeError) as error:
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             if isinstance(error, MemoryError):
                 raise
             raise InputError(f"{source} is a damaged Parquet file: {' '.join(str(error).split())}") from error
@@ -51,19 +49,21 @@ def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
     with opened() as file:
         schema, metadata = file.schema_arrow, file.metadata
         from_pandas, names = schema.pandas_metadata or {}, schema.names
+        # Parquet itself keeps only text as a category. Arrow notes the types that were written.
+        noted = (metadata.metadata or {}).get(b"ARROW:schema")
+        written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted))) if noted else schema
     check_width(source, len(schema))
     groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
     # pandas stores its index after the columns, where it would be taken for the label.
     index = from_pandas.get("index_columns", [])
     order = sorted(range(len(schema)), key=lambda position: names[position] not in index)
     order = [position for position in order if not names[position].startswith("__index_level_")]
-    # Parquet itself keeps only text as a category.
-    coded = {
-        entry.get("field_name")
-        for entry in from_pandas.get("columns", [])
-        if entry.get("pandas_type") == "categorical"
-    }
-    # It keeps periods and intervals as the numbers that pandas codes them by.
+    coded = {field.name for field in written if types.is_dictionary(field.type)}
+    ordered = {field.name for field in written if getattr(field.type, "ordered", False)}
+    for entry in from_pandas.get("columns", []):
+        if entry.get("pandas_type") == "categorical":
+            coded.add(entry.get("field_name"))
+    # Parquet keeps periods and intervals as the numbers that pandas codes them by.
     extensions = {
         at: _pandas_type(source, stored)
         for entry in from_pandas.get("columns", [])
@@ -125,6 +125,14 @@ def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
             table.note(utc_note(table.names[at]))
         if first is not None and table.declared[at].kind == "category":
             table.declared[at] = _text_type(table.names[at], column(first, old), stored)
+        if names[old] in ordered and (types.is_integer(stored) or types.is_floating(stored)):
+            # The file has lost the list of the levels, so their order is that of the numbers.
+            with opened() as file:
+                levels = pc.unique(file.read([names[old]]).column(0)).drop_null().sort()
+            table.declared[at] = table.declared[at]._replace(order=tuple(_cells(levels)[0].tolist()))
+        if types.is_time(stored):
+            table.times_of_day |= {at}
+            table.note(f"Times of day in {table.names[at]!r} count as durations since midnight.")
     return table
 
 
@@ -136,11 +144,16 @@ def _pandas_type(source: str, name: str) -> Any:
 
 
 def _kind(stored: Any) -> Kind:
-    from pyarrow import types
-
     if types.is_timestamp(stored) or types.is_date(stored):
         return "date"
-    tests = (types.is_integer, types.is_floating, types.is_decimal, types.is_duration, types.is_null)
+    tests = (
+        types.is_integer,
+        types.is_floating,
+        types.is_decimal,
+        types.is_duration,
+        types.is_time,
+        types.is_null,
+    )
     return "number" if any(test(stored) for test in tests) else "category"
 
 
@@ -158,10 +171,8 @@ def _text_type(name: str, column: Any, stored: Any) -> ColumnType:
 
 def _cells(column: Any) -> tuple[Cells, int]:
     """The cells, and the length of the longest text among them."""
-    import pyarrow as pa
-
     stored = column.type
-    if pa.types.is_dictionary(stored):
+    if types.is_dictionary(stored):
         used, codes = np.unique(column.indices.cast(pa.int64()).fill_null(-1).to_numpy(), return_inverse=True)
         distinct, longest = _cells(column.dictionary.take(pa.array(used, mask=used < 0)))
         return distinct[codes], longest
@@ -171,11 +182,14 @@ def _cells(column: Any) -> tuple[Cells, int]:
         return np.where(np.isnat(moments), "", np.datetime_as_string(moments, timezone="UTC")).astype(
             object
         ), 0
-    is_complete_integer = pa.types.is_integer(stored) and not column.null_count
+    if types.is_time(stored):
+        column = column.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
+        return column.to_numpy(zero_copy_only=False), 0
+    is_complete_integer = types.is_integer(stored) and not column.null_count
     if (
         is_complete_integer
-        or pa.types.is_floating(stored)
-        or pa.types.is_duration(stored)
+        or types.is_floating(stored)
+        or types.is_duration(stored)
         or _kind(stored) == "date"
     ):
         return widened(column.to_numpy(zero_copy_only=False)), 0

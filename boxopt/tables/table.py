@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -62,10 +62,15 @@ class Table:
     line_word: str = "line"
     separator: str | None = None
     estimated_rows: int = 0
-    row_bytes: int = 0
+    footer: Sequence[Batch] = ()
+    """The totals and remarks below the table, a row in each. They are known once `batches` has ended."""
+    first_empty_line: int = 0
+    """The first row that was skipped for having cells, but none filled."""
     declared: dict[int, ColumnType] = field(default_factory=dict)
     declared_target: str | None = None
     declared_unused: frozenset[int] = frozenset()
+    times_of_day: frozenset[int] = frozenset()
+    """The columns of durations that count from midnight."""
     header_advice: dict[int, str] = field(default_factory=dict)
     """For each of the first lines of data, how to say that it belongs to the header."""
     doubts: dict[int, str] = field(default_factory=dict)
@@ -123,6 +128,8 @@ def listed(values: Sequence[object], separator: str = ", ", limit: int = 12) -> 
     return separator.join(map(quoted, values[:limit])) + rest
 
 
+OpenBytes = Callable[[], IO[bytes]]
+
 WHITESPACE = " "
 _SEPARATOR_NAMES = {
     "comma": ",",
@@ -170,8 +177,8 @@ def _is_text_encoding(name: str) -> bool:
 
 MAX_COLUMNS = 20_000
 MAX_LINE_BYTES = 1 << 24
-# Small enough to stay in the processor's cache, large enough to hide the cost of each NumPy call.
-_BATCH_CELLS = 120_000
+# Small enough to stay in the processor's cache, large enough to hide the cost of each call on a column.
+_BATCH_CELLS = 250_000
 _MIN_BATCH_ROWS = 200
 BATCH_BYTES = 1 << 25
 

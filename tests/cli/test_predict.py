@@ -1,6 +1,7 @@
 """The predict command, and reading a file for a saved model."""
 
 import csv
+import datetime as dt
 import io
 import subprocess
 import sys
@@ -103,6 +104,32 @@ def test_a_level_that_the_file_does_not_list_is_not_called_unseen(predict):
 )
 def test_small_and_headerless_files(predict, text, boxes):
     assert boxes_of(predict(text, model=TORQUE_ONLY)[0]) == boxes
+
+
+@pytest.mark.parametrize(
+    ("last", "box"),
+    [
+        ("Pump 12 north,2000,,,", "1"),
+        ("Pump 12,2000", "1"),
+        ("Total,2000,7,7,7", "1"),
+        ("Note: to be checked,,,,", "0"),
+        ("Signed:,Ann", ""),
+    ],
+)
+def test_the_last_row_is_written_whatever_it_looks_like(predict, tmp_path, last, box):
+    text = "name,Torque,a,b,c\n" + "".join(f"Pump {n} north,{n},1,2,3\n" for n in range(12)) + last
+    predict(text, "--out", str(tmp_path / "d.csv"), model=TORQUE_ONLY)
+    lines = (tmp_path / "d.csv").read_text().splitlines()
+    assert all(line.startswith(given) for line, given in zip(lines, text.splitlines(), strict=True))
+    assert lines[-1].split(",")[-1] == box
+
+
+def test_times_of_day_are_written_as_they_were(predict):
+    saved = io.BytesIO()
+    times = [dt.time(22), None, dt.time(0, 0, 10, 500_000)]
+    pd.DataFrame({"Torque": [1, 2, 3], "start": times}).to_parquet(saved)
+    rows, _ = predict(saved.getvalue(), model=TORQUE_ONLY)
+    assert [row[1] for row in rows[1:]] == ["22:00:00", "", "00:00:10.5"]
 
 
 def test_models_without_conditions(predict):

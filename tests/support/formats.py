@@ -5,6 +5,9 @@ import datetime as dt
 import struct
 import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from tests.support.optional import need_module
 
 
@@ -29,7 +32,7 @@ def save_sheet(path, rows, merged=()):
 
 
 def save_parquet(path, columns, **options):
-    need_module("pyarrow.parquet").write_table(need_module("pyarrow").table(columns), path, **options)
+    pq.write_table(pa.table(columns), path, **options)
     return path
 
 

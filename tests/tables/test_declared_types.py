@@ -4,18 +4,14 @@ import datetime as dt
 from decimal import Decimal
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from boxopt import InputError, Problem, read_table
 from tests.support.formats import save_parquet
-from tests.support.optional import need_module
 
 Y = ["no", "yes", "no"]
-
-
-@pytest.fixture
-def pa():
-    return need_module("pyarrow")
 
 
 @pytest.fixture
@@ -35,7 +31,7 @@ def test_parquet_text_is_kept_as_it_is(tmp_path):
     assert {column.decided_by for column in data.columns} == {"file"}
 
 
-def test_a_parquet_decimal_has_a_point(tmp_path, pa):
+def test_a_parquet_decimal_has_a_point(tmp_path):
     cost = pa.array([Decimal("1.234"), None, Decimal("5.678")], pa.decimal128(10, 3))
     data = read_table(save_parquet(tmp_path / "t", {"cost": cost, "note": ["1,2", "3,4", "1,2"], "y": Y}))
     assert data.X["cost"].dropna().tolist() == [1.234, 5.678]
@@ -47,7 +43,7 @@ def test_sparks_timestamps_reach_9999(tmp_path):
     assert read_table(file).X["end"].to_numpy().tolist() == days
 
 
-def test_times_with_a_zone_need_no_database_of_zones(tmp_path, pa):
+def test_times_with_a_zone_need_no_database_of_zones(tmp_path):
     # No database has this zone, as Windows has none at all.
     seen = pa.array([0, 3600, None], pa.timestamp("s", "Nowhere/Atlantis"))
     data = read_table(save_parquet(tmp_path / "t", {"seen": seen, "y": Y}))
@@ -55,12 +51,27 @@ def test_times_with_a_zone_need_no_database_of_zones(tmp_path, pa):
     assert "converted to UTC" in data.notes[0]
 
 
-def test_the_categoricals_of_pandas_survive_parquet(tmp_path, pa):
+def test_the_categoricals_of_pandas_survive_parquet(tmp_path):
     size = pd.Categorical(["s", "l", "s"], ["s", "m", "l"], ordered=True)
     pd.DataFrame({"code": pd.Categorical([7, 3, 7]), "size": size, "y": Y}).to_parquet(tmp_path / "t")
     data = read_table(tmp_path / "t")
     code, size = Problem(data.X, data.y, condition_types="all").features
     assert (code.levels, size.levels, size.ordered) == ((3, 7), ("s", "m", "l"), True)
+
+
+def test_ordered_integers_survive_parquet(tmp_path):
+    grade = pd.Categorical([10, 0, None, 2], [0, 2, 10], ordered=True)
+    pd.DataFrame({"grade": grade, "y": [*Y, "no"]}).to_parquet(tmp_path / "t")
+    data = read_table(tmp_path / "t")
+    (feature,) = Problem(data.X, data.y, condition_types="all").features
+    assert (feature.levels, feature.ordered) == ((0, 2, 10), True)
+
+
+@pytest.mark.parametrize("stored", [pa.time32("ms"), pa.time64("us")], ids=str)
+def test_parquet_times_of_day_are_seconds_since_midnight(tmp_path, stored):
+    start = pa.array([dt.time(0, 0, 30), dt.time(22), None], stored)
+    data = read_table(save_parquet(tmp_path / "t", {"start": start, "y": Y}))
+    assert data.X["start"].fillna(-1).tolist() == [30, 22 * 3600, -1]
 
 
 def test_dates_stored_as_text_stay_text_until_overridden(tmp_path):
@@ -105,6 +116,7 @@ def test_a_keel_column_that_is_no_input_is_left_out(arff):
     [
         ("x numeric", "high,n", "line 5, column 'x': 'high' is not a number"),
         ("x numeric", "1,n,{-1}", "line 5: a row's weight"),
+        ("x {a, b}", "a,n\nc,y", "line 6, column 'x': 'c' is not among the values"),
         ("x relational", "1,n", "one flat table"),
         ("x date 'yyyy ww'", "1,n", "date format 'yyyy ww'"),
     ],
@@ -115,7 +127,7 @@ def test_arff_refusals(arff, attribute, row, message):
 
 
 def test_damaged_pandas_metadata_in_parquet(tmp_path):
-    table = need_module("pyarrow").table({"x": [5, 7], "y": [0, 1]}, metadata={"pandas": '{"columns'})
-    need_module("pyarrow.parquet").write_table(table, tmp_path / "t")
+    table = pa.table({"x": [5, 7], "y": [0, 1]}, metadata={"pandas": '{"columns'})
+    pq.write_table(table, tmp_path / "t")
     with pytest.raises(InputError, match="damaged Parquet file"):
         read_table(tmp_path / "t")

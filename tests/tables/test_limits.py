@@ -6,6 +6,8 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from boxopt import InputError, read_table
@@ -13,6 +15,11 @@ from boxopt.tables import cells, opening, training
 from boxopt.tables.table import BATCH_BYTES, ColumnType, FileStyle
 from tests.support.formats import save_sheet
 from tests.support.optional import need_module
+
+
+@pytest.fixture(autouse=True)
+def little_memory(monkeypatch):
+    monkeypatch.setattr("boxopt.tables.excel.MEMORY_BYTES", 200_000_000)
 
 
 def shared_text_workbook(path, length, n_rows):
@@ -29,7 +36,7 @@ def shared_text_workbook(path, length, n_rows):
 
 
 def test_one_long_text_in_many_rows_of_a_workbook(tmp_path):
-    with pytest.raises(InputError, match="more text than the limit of 500,000,000 bytes"):
+    with pytest.raises(InputError, match=r"limit of .* GB; .* long text"):
         read_table(shared_text_workbook(tmp_path / "t.xlsx", 30_000, 20_000))
 
 
@@ -41,16 +48,15 @@ def test_a_stray_cell_counts_only_in_a_sheet_that_is_read(tmp_path):
     book.active["CU1000000"] = "oops"
     book["Clean"]["CU1000000"].number_format = "0.00"
     book.save(tmp_path / "t.xlsx")
-    with pytest.raises(InputError, match="more empty cells than the limit of 20,000,000; delete any stray"):
+    with pytest.raises(InputError, match=r"limit of .* GB; delete any stray"):
         read_table(tmp_path / "t.xlsx")
     assert read_table(tmp_path / "t.xlsx", sheet="Clean").X["x"].tolist() == [5, 7]
 
 
 def test_a_long_text_in_parquet_is_held_once(tmp_path):
-    pa = need_module("pyarrow")
     text = pa.DictionaryArray.from_arrays(np.zeros(200, dtype=np.int32), ["a" * 1_000_000])
     table = pa.table({"text": text, "y": np.arange(200) % 2})
-    need_module("pyarrow.parquet").write_table(table, tmp_path / "t", store_schema=False)
+    pq.write_table(table, tmp_path / "t", store_schema=False)
     with opening.open_table(tmp_path / "t", FileStyle()) as opened:
         batches = list(opened.batches())
     assert len({id(cell) for batch in batches for cell in batch.columns[0]}) == 1
@@ -89,17 +95,16 @@ def test_the_plain_numbers_of_a_wide_table_are_not_parsed_by_pattern(tmp_path, m
 
 
 @pytest.mark.parametrize(
-    ("before", "repeats", "limit"),
+    ("before", "repeats"),
     [
         (
             '<table:table-row table:number-rows-repeated="999000"><table:table-cell/></table:table-row>',
             1,
-            "empty cells",
         ),
-        ("", 900_000, "text"),
+        ("", 900_000),
     ],
 )
-def test_repeats_in_an_open_document(request, tmp_path, before, repeats, limit):
+def test_repeats_in_an_open_document(request, tmp_path, before, repeats):
     row = (
         f'{before}<table:table-row table:number-rows-repeated="{repeats}">'
         '<table:table-cell table:number-columns-repeated="90"/><table:table-cell office:value-type="string">'
@@ -109,7 +114,7 @@ def test_repeats_in_an_open_document(request, tmp_path, before, repeats, limit):
     with zipfile.ZipFile(sample) as base, zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
         for name in base.namelist():
             book.writestr(name, base.read(name).replace(b"</table:table>", row.encode()))
-    with pytest.raises(InputError, match=f"more {limit} than the limit"):
+    with pytest.raises(InputError, match="needs more memory"):
         read_table(tmp_path / "t.ods")
 
 

@@ -202,7 +202,7 @@ def test_roles_and_types(tmp_path, name, cells, role, kind):
 
 
 @pytest.mark.parametrize(
-    ("last", "n_rows"), [("Max,34,", 4), ("Max,51,", 3), ("Total,7,x", 4), ("Total,118,", 3)]
+    ("last", "n_rows"), [("Max,34,", 4), ("Min,28,\nMax,51,", 3), ("Total,7,x", 4), ("Total,118,", 3)]
 )
 def test_a_last_row_is_a_footer_only_if_it_can_be_one(read, last, n_rows):
     text = f"name,age,team\nAnn,51,x\nBob,28,x\nCy,39,z\n{last}\n"

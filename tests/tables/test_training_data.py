@@ -50,7 +50,7 @@ def test_times_that_move_to_utc_get_a_note(load, zone, hour):
 @pytest.mark.parametrize(
     ("word", "n_rows", "note"),
     [
-        *((word, 12, "Skipped 1 line") for word in ("Gesamtergebnis", "Totale", "Total (12 rows)")),
+        *((word, 12, "1 line below the table") for word in ("Gesamtergebnis", "Totale", "Total (12 rows)")),
         *((word, 13, "last row looks like a total") for word in ("Sum", "Razem", "")),
     ],
 )

@@ -1,6 +1,5 @@
 """Every format of workbook has the same limits, and the same merged cells."""
 
-import gzip
 import re
 import zipfile
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from boxopt import InputError, read_table
-from boxopt.tables import workbook_size
 from tests.support.formats import save_xlsb
 from tests.support.optional import need_module
 
@@ -45,26 +43,17 @@ def test_merged_cells_in_an_open_document(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cells", "limit"),
-    [
-        ({(999_999, 98): "oops"}, "empty cells"),
-        (dict.fromkeys(((row, 1) for row in range(2, 20_000)), "a" * 30_000), "text"),
-    ],
+    "cells", [{(999_999, 98): "oops"}, dict.fromkeys(((row, 1) for row in range(2, 20_000)), "a" * 30_000)]
 )
-def test_xlsb_is_measured(tmp_path, cells, limit):
-    with pytest.raises(InputError, match=f"more {limit} than the limit"):
+def test_xlsb_has_the_limit_on_memory(tmp_path, monkeypatch, cells):
+    monkeypatch.setattr("boxopt.tables.excel.MEMORY_BYTES", 200_000_000)
+    with pytest.raises(InputError, match="needs more memory"):
         read_table(save_xlsb(tmp_path / "t.xlsb", CELLS | cells))
 
 
-def test_xls_is_measured(tmp_path, monkeypatch):
-    # Below the names "text" and "y", it has four texts ten times each. One is formatted, one is not Latin.
-    (tmp_path / "t.xls").write_bytes(gzip.decompress((SAMPLES / "long-texts.xls.gz").read_bytes()))
-    length = 5 + 10 * (20_000 + 9000 + 8000 + 3)
-    monkeypatch.setattr(workbook_size, "MAX_TEXT_BYTES", length)
-    assert read_table(tmp_path / "t.xls").X["text"].map(len).tolist() == [20_000, 9000, 8000, 3] * 10
-    monkeypatch.setattr(workbook_size, "MAX_TEXT_BYTES", length - 1)
-    with pytest.raises(InputError, match="more text than the limit"):
-        read_table(tmp_path / "t.xls")
+def test_long_texts_in_a_compressed_xls():
+    lengths = read_table(SAMPLES / "long-texts.xls.gz").X["text"].map(len)
+    assert lengths.tolist() == [20_000, 9000, 8000, 3] * 10
 
 
 def test_a_number_too_large_for_its_time_format(tmp_path):

@@ -1,0 +1,183 @@
+"""The rows below the header, as batches. Blank rows, comments and a footer are no records."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from boxopt.errors import InputError
+from boxopt.runtime.text import counted
+from boxopt.tables.cells import clean, is_missing_value, is_value
+from boxopt.tables.table import Batch, Table, quoted
+
+# A row's line in the file, and its cells.
+Row = tuple[int, list[Any]]
+
+_MAX_FOOTER_ROWS = 30
+_PADDING = " \t\xa0\0\ufeff\u200b'"
+_TOTAL = re.compile(
+    r"(((grand|sub)[ -]?)?totals?|total (général|general|geral)|totale( complessivo)?|(eind)?totaal"
+    r"|(gesamt|end)?summe|(ins)?gesamt|gesamtergebnis|合计|合計|总计|総計|итого)( \(.*\))?",
+    re.I,
+)
+_STATISTIC = re.compile(r"sum|average|mean|median|count|min|max", re.I)
+
+
+class Chunk(NamedTuple):
+    """Consecutive rows. If they are all of one length, they may also come as `lines` and Arrow `columns`."""
+
+    rows: Iterable[Row]
+    lines: Sequence[int] = ()
+    columns: Sequence[pa.Array] = ()
+
+
+@dataclass
+class Body:
+    """Reads the records, which span the columns from `left` up to `right`.
+
+    `value_columns` hold numbers or dates, and `first_cells` counts what the first rows begin with.
+    """
+
+    table: Table
+    left: int
+    right: int
+    header: list[str]
+    value_columns: Collection[int]
+    first_cells: Counter[str]
+    _has_short_rows: bool = False
+
+    def batches(self, chunks: Iterator[Chunk]) -> Iterator[Batch]:
+        # Rows that look like a footer are held back until it is known whether they end the file.
+        held: list[Row] = []
+        last_line = 0
+        for chunk in chunks:
+            if chunk.columns and not held and self._has_only_records(chunk.columns):
+                last_line = chunk.lines[-1]
+                yield Batch(chunk.lines, chunk.columns[self.left : self.right])
+                continue
+            rows = held + list(filter(self._is_kept, chunk.rows))
+            end = self._footer_start(rows, last_line)
+            held = rows[end:]
+            if end:
+                last_line = rows[end - 1][0]
+                yield self._batch([(line, self._fitted(line, cells)) for line, cells in rows[:end]])
+        if held:
+            self.table.note(
+                f"Set aside {counted(len(held), self.table.line_word)} below the table as totals or remarks, "
+                f"from {quoted(first_filled(list(map(clean, held[0][1]))))} "
+                f"on {self.table.line_word} {held[0][0]}."
+            )
+            self.table.footer = [
+                Batch([line], list(np.array([self._footer_cells(cells)], dtype=object).T))
+                for line, cells in held
+            ]
+
+    def _has_only_records(self, columns: Sequence[pa.Array]) -> bool:
+        """A test of whole columns, which spares nearly every chunk the tests of each row."""
+        margins = [*columns[: self.left], *columns[self.right :]]
+        if len(columns) < self.right or any(column.null_count < len(column) for column in margins):
+            return False
+        first, *others = columns[self.left : self.right]
+        first = pc.utf8_trim(first, _PADDING)
+        if self.header[self.left :] and pc.any(pc.equal(first, self.header[self.left])).as_py():
+            return False
+        is_blank = pc.equal(first, "").fill_null(True)
+        for column in others:
+            if not is_blank.true_count:
+                break
+            is_blank = pc.and_(is_blank, pc.equal(pc.utf8_trim(column, _PADDING), "").fill_null(True))
+        last = [clean(column[-1].as_py()) for column in columns]
+        return not is_blank.true_count and not self._is_footer(last, follows_gap=False)
+
+    def _is_kept(self, row: Row) -> bool:
+        line, cells = row
+        first = cells[self.left] if len(cells) > self.left else ""
+        if self.right - self.left == 1:
+            # In a table of one column, an empty cell is a missing value rather than a blank row.
+            return bool(cells)
+        if not isinstance(first, str):
+            return True
+        first = first.strip().lstrip("\ufeff")
+        if not first and not any(map(clean, cells)):
+            if len(cells) > 1:
+                self.table.first_empty_line = self.table.first_empty_line or line
+        elif [first] == self.header[self.left : self.left + 1] and list(map(clean, cells)) == self.header:
+            self.table.note("Skipped rows that repeat the header.")
+        elif len(cells) == 1 and first.startswith("#"):
+            self.table.note("Skipped comment lines that start with #.")
+        else:
+            return True
+        return False
+
+    def _batch(self, rows: list[Row]) -> Batch:
+        lines, cells = zip(*rows, strict=True)
+        columns = list(np.array(cells, dtype=object).T)
+        if self.table.separator:
+            columns = [pa.array(column, pa.string(), mask=column == "") for column in columns]
+        return Batch(lines, columns)
+
+    def _fitted(self, line: int, cells: list[Any]) -> list[Any]:
+        if len(cells) == self.right and not self.left:
+            return cells
+        where = f"{self.table.line_word} {line}"
+        if outside := list(filter(clean, cells[: self.left] + cells[self.right :])):
+            raise InputError(
+                f"{self.table.source}, {where} has more cells than the table's "
+                f"{counted(self.right - self.left, 'column')} ({quoted(outside[0])} is left over); "
+                "name every column, one of row names too, and put quotes round cells that hold the separator"
+            )
+        if len(cells) < self.right and not self._has_short_rows:
+            self._has_short_rows = True
+            self.table.note(
+                f"Some rows have fewer cells than the table has columns, first on {where}; "
+                "the cells they lack were read as missing."
+            )
+        return (cells + [""] * self.right)[self.left : self.right]
+
+    def _footer_cells(self, cells: list[Any]) -> list[Any]:
+        """A remark may start in the margin, left of the table."""
+        start = 0 if any(map(clean, cells[: self.left])) else self.left
+        return (cells[start:] + [""] * self.right)[: self.right - self.left]
+
+    def _footer_start(self, rows: list[Row], line_before: int) -> int:
+        start = len(rows)
+        while start > max(0, len(rows) - _MAX_FOOTER_ROWS):
+            (line, cells), above = rows[start - 1], rows[start - 2][0] if start > 1 else line_before
+            if not above or not self._is_footer(list(map(clean, cells)), follows_gap=line > above + 1):
+                break
+            start -= 1
+        # With no other summary beside it, Max is more likely a name.
+        is_name = start == len(rows) - 1 and first_filled(list(map(clean, rows[start][1]))) in ("Max", "Min")
+        return start + (is_name and self.left not in self.value_columns)
+
+    def _is_footer(self, row: list[str], follows_gap: bool) -> bool:
+        """Whether a row starts with a word that is no level, and is either a summary or a remark."""
+        first, width = first_filled(row), self.right - self.left
+        if width == 1 or is_missing_value(first) or is_value(first) or self.first_cells[first] > 1:
+            return False
+        if any(row[self.right :]):
+            return False
+        at, word, n_filled = row.index(first), first.rstrip(": "), count_filled(row)
+        is_misplaced = at in self.value_columns or at < self.left
+        lacks_last = not any(row[self.right - 1 :])
+        if _TOTAL.fullmatch(word) or (_STATISTIC.fullmatch(word) and (is_misplaced or lacks_last)):
+            return n_filled < width or all(is_value(cell) or is_missing_value(cell) for cell in row[at + 1 :])
+        if at > self.left or n_filled > (2 if width > 4 else 1):
+            return False
+        is_alone = n_filled == 1 and (is_misplaced or len(row) < self.right)
+        return is_alone or follows_gap or ": " in f"{first} " or (is_misplaced and len(row) < self.right)
+
+
+def count_filled(row: list[str]) -> int:
+    return len(row) - row.count("")
+
+
+def first_filled(row: list[str]) -> str:
+    return next((cell for cell in row if cell), "")
