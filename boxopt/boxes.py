@@ -350,6 +350,17 @@ def trimmed(boxes: Boxes) -> Boxes:
     return replace(boxes, features=needed_features(boxes.features, boxes))
 
 
+def public_words(boxes: Boxes) -> list[object]:
+    """What a note that is passed on with this model may quote."""
+    units = (unit for feature in boxes.features if (unit := unit_of(feature)))
+    return [
+        *(feature.name for feature in boxes.features),
+        *units,
+        boxes.labels.negative,
+        boxes.labels.positive,
+    ]
+
+
 def over_features(boxes: Boxes, features: tuple[Feature, ...]) -> Boxes:
     """The same rules over a problem's features, of which a model that was saved knows fewer levels."""
     if boxes.features is features:

@@ -92,6 +92,7 @@ def evaluate(
         by=by,
         amount=amount,
         against=other,
+        is_shared=as_json,
     )
     for note in notes:
         print_note(note)

@@ -73,7 +73,7 @@ def compare(
         print_note(f"Some runs are left out, as {reason}")
     with monitoring("starting") as monitor:
         comparison = run_comparison(plan, monitor.update, monitor.note)
-    comparison = replace(comparison, notes=job.notes)
+    comparison = replace(comparison, notes=job.shared_notes)
     # Should one output fail, the others still hold the work.
     try:
         if csv is not None:

@@ -319,7 +319,11 @@ def tradeoff(
         }
         for point, held_out in zip_longest(points, estimates)
     ]
-    answer = {"models": listed, "warnings": warnings, "notes": [*warnings, *loaded.notes, *monitor.notes]}
+    answer = {
+        "models": listed,
+        "warnings": warnings,
+        "notes": [*warnings, *loaded.shared_notes, *monitor.notes],
+    }
     blocks = describe_sweep(loaded.problem, points, estimates, warnings, by)
     if points and out_dir is None:
         blocks.append(Text("To save the models, add --out-dir DIR."))
@@ -378,5 +382,8 @@ def alternatives(
         )
     models = [model.boxes for model in found]
     warnings = loaded.warnings(models)
-    answer = found.to_dict() | {"warnings": warnings, "notes": [*warnings, *loaded.notes, *monitor.notes]}
+    answer = found.to_dict() | {
+        "warnings": warnings,
+        "notes": [*warnings, *loaded.shared_notes, *monitor.notes],
+    }
     write_models(models, out_dir, answer if as_json else describe_alternatives(found, warnings))

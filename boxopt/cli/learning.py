@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 import typer
 
-from boxopt.boxes import Boxes, check_mentions
+from boxopt.boxes import Boxes, check_mentions, public_words
 from boxopt.cli.options import (
     ColumnOptions,
     ConditionOptions,
@@ -38,7 +38,7 @@ from boxopt.problem import ConditionTypes, Problem
 from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.runtime.files import write_text
-from boxopt.runtime.text import printable
+from boxopt.runtime.text import printable, without_cells
 from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.table import listed
 from boxopt.tables.training import Wanted, load_training
@@ -59,6 +59,8 @@ class LoadedProblem:
     problem: Problem
     source: str
     notes: tuple[str, ...]
+    shared_notes: tuple[str, ...]
+    """The notes for JSON and reports, which quote no cells."""
     split: Mapping[str, Any] = field(default_factory=dict)
     """The `time` and the `group`, as `validate` takes them."""
     on_test_file: Callable[[Boxes], HeldOut] | None = None
@@ -119,19 +121,24 @@ def load_input(
         condition_types=condition_types,
         **{name: value for name, value in given.items() if value is not None},
     )
-    notes = (*table.notes, *(() if kept is None else kept_rule_notes(problem, kept)))
+    on_kept = () if kept is None else kept_rule_notes(problem, kept)
+    public = [*(column.name for column in table.columns), *public_words(problem.make_boxes())]
+    notes, shared = (
+        (*table.notes, *on_kept),
+        (*(without_cells(each, public) for each in table.notes), *on_kept),
+    )
     split = {"time": True if validation.split_order else times, "group": table.aside.get("--split-group")}
     # What would make the estimate fail is refused before the search.
     checked_scheme(problem, **split)
     if validation.test is None:
-        return LoadedProblem(problem, table.source, notes, split)
+        return LoadedProblem(problem, table.source, notes, shared, split)
     with open_for_model(validation.test, problem.make_boxes(), file.style()) as reader:
         if reader.target_at is None:
             reader.table.position(str(problem.labels.target), "--test")
     test = partial(
         on_test_file, source=validation.test, style=file.style(), weight=columns.weight, amount=costs.amount
     )
-    return LoadedProblem(problem, table.source, notes, split, test)
+    return LoadedProblem(problem, table.source, notes, shared, split, test)
 
 
 def _check_not_left_out(kept: Boxes, left_out: Mapping[str, str]) -> None:
@@ -268,7 +275,7 @@ def write_result(
     for_analyst: bool = False,
 ) -> None:
     """Save the model, and print it even if saving fails."""
-    problem, answer, notes = loaded.problem, dict[str, Any](), loaded.notes
+    problem, answer, notes = loaded.problem, dict[str, Any](), loaded.shared_notes
     if for_analyst:
         warnings = list(
             dict.fromkeys([*loaded.warnings([result.boxes]), *(held_out.warnings if held_out else ())])

@@ -5,14 +5,17 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path, PurePath
 
 import numpy as np
 
 from boxopt import __version__
-from boxopt.boxes import Boxes
+from boxopt.boxes import Boxes, trimmed
 from boxopt.conditions import Interval, LevelSet
 from boxopt.errors import InputError
+from boxopt.features import UNSEEN
 from boxopt.output import plots, wording
 from boxopt.output.charts import MARKERS, Scene
 from boxopt.output.document import (
@@ -34,7 +37,7 @@ from boxopt.output.exporting import commented_sql
 from boxopt.output.figure import picture_bytes
 from boxopt.output.problems import problem_facts
 from boxopt.output.results import describe_result
-from boxopt.problem import Problem, row_weights
+from boxopt.problem import Problem
 from boxopt.result import Result
 from boxopt.runtime import text as numbers
 from boxopt.runtime.files import PathLike
@@ -45,6 +48,8 @@ from boxopt.validation.validating import check_same_features
 
 _GLYPHS = {"o": "●", "X": "✖\ufe0e", "^": "▲"}
 _MAX_BANDS = 12
+_MIN_LEVEL_SHARE = 0.02
+_MIN_LEVEL_ROWS = 20
 _TESTED_ON = {
     "random": "rules learnt this way were tested on rows kept back at random. There",
     "time": "rules learnt this way from earlier rows were tested on later ones. There",
@@ -122,7 +127,10 @@ def report_page(
         *describe_result(result, problem, held_out, warnings, for_analyst=for_analyst),
     ]
     if boxes is not None:
-        blocks += [*_rates(problem, boxes), *_pictures(Scene.from_problem(problem, boxes)), *_sql(boxes)]
+        if boxes.used_features:
+            scene = _without_rare_levels(Scene.from_problem(problem, boxes))
+            blocks += [*_rates(scene), *_pictures(scene)]
+        blocks += _sql(trimmed(boxes))
     if notes := [
         note.replace(source, file_name) for note in dict.fromkeys(result.notes) if note not in warnings
     ]:
@@ -193,28 +201,47 @@ def _achievement(
     )
 
 
-def _rates(problem: Problem, boxes: Boxes) -> list[Block]:
+def _without_rare_levels(scene: Scene) -> Scene:
+    """Among many levels, a rare one may be a person. It is shown only if the rules need it."""
+    features, columns = list(scene.boxes.features), dict(scene.columns)
+    for at, needed in enumerate(trimmed(scene.boxes).features):
+        feature = features[at]
+        if at not in columns or len(feature.levels) <= _MAX_BANDS or not needed.has_other_levels:
+            continue
+        is_known = ~np.isnan(columns[at])
+        codes = columns[at][is_known].astype(np.intp)
+        counts, named = np.bincount(codes, minlength=len(feature.levels)), set(needed.levels)
+        is_common = counts >= max(_MIN_LEVEL_ROWS, _MIN_LEVEL_SHARE * len(codes))
+        is_shown = is_common | [level in named for level in feature.levels]
+        levels = tuple(compress(feature.levels, is_shown))
+        features[at] = replace(feature, levels=levels, ordered=False, has_other_levels=True)
+        columns[at] = columns[at].copy()
+        columns[at][is_known] = np.where(is_shown, np.cumsum(is_shown) - 1, UNSEEN)[codes]
+    return replace(scene, boxes=replace(scene.boxes, features=tuple(features)), columns=columns)
+
+
+def _rates(scene: Scene) -> list[Block]:
     """For each column that the rules use, the share of positives in each band of its values."""
-    overall = float(np.average(problem.y, weights=row_weights(problem)))
+    overall = float(np.average(scene.is_positive, weights=scene.weights))
     meaning = (
         "The share of positives among the training rows, for each column that the rules use, taken alone. "
         f"Bars run from 0 to 100%, and the line marks the share among all rows, {numbers.percent(overall)}."
     )
-    columns = [_column_rates(problem, boxes, at, overall) for at in boxes.used_features]
-    return [Heading("What each column shows"), Text(meaning), Columns(columns)] if columns else []
+    columns = [_column_rates(scene, at, overall) for at in scene.boxes.used_features]
+    return [Heading("What each column shows"), Text(meaning), Columns(columns)]
 
 
-def _column_rates(problem: Problem, boxes: Boxes, at: int, overall: float) -> Bars:
-    feature, starts, ends = problem.features[at], list[float](), list[float]()
+def _column_rates(scene: Scene, at: int, overall: float) -> Bars:
+    boxes, weights = scene.boxes, scene.weights
+    feature, starts, ends = boxes.features[at], list[float](), list[float]()
     for part in (condition for box in boxes for condition in box if condition.feature == at):
         if isinstance(part, Interval):
             starts, ends = [*starts, part.lower], [*ends, part.upper]
         elif isinstance(part, LevelSet):
             starts += map(feature.levels.index, part.levels)
-    names, codes = bands_of(feature, problem.X[:, at], _MAX_BANDS, starts, ends)
-    weights = row_weights(problem)
+    names, codes = bands_of(feature, scene.columns[at], _MAX_BANDS, starts, ends)
     sizes, positives = (
-        np.bincount(codes, each, len(names)).tolist() for each in (weights, weights * problem.y)
+        np.bincount(codes, each, len(names)).tolist() for each in (weights, weights * scene.is_positive)
     )
     bands = [
         (name, size, hits / size) for name, size, hits in zip(names, sizes, positives, strict=True) if size

@@ -19,11 +19,25 @@ _MISLEADING = re.compile(
 )
 _MISLEADING_START = re.compile(r"(?i)\A[({]|\A(?:box|rule) *\d*:")
 _MISLEADING_LEVEL = re.compile(r"(?i)[{},]|\Amissing\Z|\A(?:not|one +of)(?![^ ])")
+# Text as `repr` quotes it. An apostrophe follows a letter.
+_LITERAL = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
 def printable(text: object) -> str:
     """Escape line breaks and control codes, so that a user's text cannot control a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def without_cells(note: str, names: Iterable[object]) -> str:
+    """A note for a file that is passed on: of what it quotes, only these names and labels stay."""
+    public = {spelling(str(name)) for name in names for spelling in (repr, "'{}'".format)}
+
+    def kept(found: re.Match[str]) -> str:
+        # An option may be quoted whole, as 'unit price=number'.
+        is_option = re.sub(r"=(?:number|date|text|FORMAT)'$", "'", found[0]) in public
+        return found[0] if found[0] in public or is_option else "'…'"
+
+    return _LITERAL.sub(kept, note)
 
 
 def name_text(name: object) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,37 +35,43 @@ class _Evidence(NamedTuple):
     """The rows that meet a condition on one column, and the recall at which that suggests a leak."""
 
     condition: str
+    vague: str
+    """The condition in words that quote no cell."""
     rows: Flags
     min_recall: float
 
 
 def data_warnings(
-    problem: Problem, models: Iterable[Boxes | None], scheme: Scheme | None = None
+    problem: Problem, models: Sequence[Boxes | None], scheme: Scheme | None = None
 ) -> list[str]:
     """Signs in the training table that any of these models will do worse than its figures say."""
     used = (warning for boxes in models for warning in model_warnings(problem, boxes, scheme))
-    return [*dict.fromkeys(used), *leak_warnings(problem)]
+    return [*dict.fromkeys(used), *leak_warnings(problem, models)]
 
 
 def model_warnings(problem: Problem, boxes: Boxes | None, scheme: Scheme | None = None) -> list[str]:
     return [*rule_warnings(problem, boxes), *time_warnings(problem, boxes, scheme)]
 
 
-def leak_warnings(problem: Problem) -> list[str]:
+def leak_warnings(problem: Problem, models: Sequence[Boxes | None]) -> list[str]:
     """A warning for each column that leaks the label, and then the flags that drop them all."""
-    leaks = find_leaks(problem)
+    leaks = find_leaks(problem, {at for boxes in models if boxes for at in boxes.used_features})
     words = [word for at in leaks for word in ("--drop", str(problem.features[at].name))]
     flags = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
     return [*leaks.values(), *[f"To leave all of these out, run again with {flags}"] * (len(leaks) > 1)]
 
 
-def find_leaks(problem: Problem) -> dict[int, str]:
-    """A warning, by position, for each column that seems to record the outcome rather than predict it."""
+def find_leaks(problem: Problem, used: Container[int]) -> dict[int, str]:
+    """A warning, by position, for each column that seems to record the outcome rather than predict it.
+
+    Warnings are passed on with the rules, so they quote the values only of the `used` columns.
+    """
     warnings = {}
     for position, feature in enumerate(problem.features):
         column = np.ascontiguousarray(problem.X[:, position])
         find_evidence = _level_evidence if feature.kind == "category" else _threshold_evidence
         found = [*_flag_evidence(feature, column, problem), *find_evidence(feature, column, problem)]
+        found = found if position in used else [each._replace(condition=each.vague) for each in found]
         warning = next(filter(None, (_warning(feature, evidence, problem) for evidence in found)), None)
         if warning:
             warnings[position] = warning
@@ -141,10 +147,11 @@ def _warning(feature: Feature, evidence: _Evidence, problem: Problem) -> str | N
 def _flag_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
     """The rows where the column is missing, and those where it differs from the negatives' usual value."""
     is_missing = np.isnan(column)
-    yield _Evidence("missing", is_missing, _MIN_LEVEL_RECALL)
+    yield _Evidence("missing", "missing", is_missing, _MIN_LEVEL_RECALL)
     usual, is_usual = _usual_value(column, problem)
     if _is_flag(is_usual, problem):
-        yield _Evidence(f"not {_value_text(feature, usual)}", ~is_usual & ~is_missing, _MIN_FLAG_RECALL)
+        text, vague = f"not {_value_text(feature, usual)}", "not its usual value"
+        yield _Evidence(text, text if np.isnan(usual) else vague, ~is_usual & ~is_missing, _MIN_FLAG_RECALL)
 
 
 def _level_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
@@ -156,7 +163,7 @@ def _level_evidence(feature: Feature, column: Floats, problem: Problem) -> Itera
     predictive = np.flatnonzero(is_predictive[: len(feature.levels)])
     if len(predictive):
         levels = listed([feature.levels[code] for code in predictive], " or ", limit=4)
-        yield _Evidence(levels, np.isin(codes, predictive), _MIN_LEVEL_RECALL)
+        yield _Evidence(levels, "at certain levels", np.isin(codes, predictive), _MIN_LEVEL_RECALL)
 
 
 def _threshold_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
@@ -165,8 +172,12 @@ def _threshold_evidence(feature: Feature, column: Floats, problem: Problem) -> I
     if len(positives):
         for n_outliers in sorted({0, int((1 - _MIN_THRESHOLD_RECALL) * len(positives))}):
             low, high = float(positives[n_outliers]), float(positives[-1 - n_outliers])
-            yield _Evidence(f"at least {_value_text(feature, low)}", column >= low, _MIN_THRESHOLD_RECALL)
-            yield _Evidence(f"at most {_value_text(feature, high)}", column <= high, _MIN_THRESHOLD_RECALL)
+            yield _Evidence(
+                f"at least {_value_text(feature, low)}", "high", column >= low, _MIN_THRESHOLD_RECALL
+            )
+            yield _Evidence(
+                f"at most {_value_text(feature, high)}", "low", column <= high, _MIN_THRESHOLD_RECALL
+            )
 
 
 def _value_text(feature: Feature, value: float) -> str:

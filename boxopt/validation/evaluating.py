@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.boxes import Boxes, box_membership, encoded_for
+from boxopt.boxes import Boxes, box_membership, encoded_for, public_words
 from boxopt.errors import InputError
 from boxopt.features import Level, Reading, find_name, normalise_name, plain
 from boxopt.labels import Labels, check_row_order, checked_weights, learn_labels, list_labels
-from boxopt.runtime.text import nearest
+from boxopt.runtime.text import nearest, without_cells
 from boxopt.tables.encoding import learn_features, usable_amounts
 from boxopt.tables.frames import as_frame
 from boxopt.tables.levels import LevelMatcher
@@ -179,8 +179,12 @@ def evaluate_file(
     by: str | None = None,
     amount: str | None = None,
     against: Boxes | None = None,
+    is_shared: bool = False,
 ) -> tuple[Evaluation, list[str]]:
-    """The evaluation, and the notes from reading. `target` and `positive` replace the model's own."""
+    """The evaluation, and the notes from reading. `target` and `positive` replace the model's own.
+
+    With `is_shared`, the notes quote no cell of a column that the model does not use.
+    """
     wanted = {} if by is None else {"--by": Wanted(by)}
     if amount is not None:
         wanted["--amount"] = Wanted(amount, "number")
@@ -209,6 +213,9 @@ def evaluate_file(
         if not parts:
             raise InputError(f"{table.source} has a header but no rows")
         notes, extra = reader.notes(), aside.finish()
+    if is_shared:
+        public = [*table.names, *public_words(boxes)]
+        notes = [without_cells(note, public) if note in table.notes else note for note in notes]
     outcomes, weights = map(np.concatenate, zip(*parts, strict=True))
     if not weights.any():
         raise InputError(f"every row of {table.source} has a weight of zero")

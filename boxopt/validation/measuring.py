@@ -61,14 +61,16 @@ def bands_of(
 def _levels(
     feature: Feature, values: Floats, counts: NDArray[np.intp], max_bands: int, wanted: list[float]
 ) -> tuple[list[str], NDArray[np.intp]]:
-    order = np.lexsort((-counts, ~np.isin(values, wanted)))
+    order = np.lexsort((-counts, values == UNSEEN, ~np.isin(values, wanted)))
     n_shown = len(values) if len(values) <= max_bands else max(max_bands - 1, len(set(wanted)))
     shown = np.sort(order[:n_shown])
+    shown = np.roll(shown, -int(UNSEEN in values[shown]))
     band_of_value = np.full(len(values), len(shown), dtype=np.intp)
     band_of_value[shown] = np.arange(len(shown))
     unlisted = "(other levels)" if feature.has_other_levels else "(new levels)"
     names = [printable(feature.levels[int(code)]) if code >= 0 else unlisted for code in values[shown]]
-    return names + [f"({len(values) - len(shown):,} others)"] * (len(values) > len(shown)), band_of_value
+    rest = "(other levels)" if UNSEEN in values else f"({len(values) - len(shown):,} others)"
+    return names + [rest] * (len(values) > len(shown)), band_of_value
 
 
 def _periods(values: Floats, max_bands: int) -> tuple[list[str], NDArray[np.intp]]:

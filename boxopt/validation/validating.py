@@ -137,7 +137,7 @@ def validate(
     else:
         settings |= {"digits": checked_digits(digits), "solver_arguments": solve_arguments or None}
         estimates = [cross_validate(problem, result, folds, scheme=scheme, **settings)]
-    leaks = leak_warnings(problem)
+    leaks = leak_warnings(problem, models)
     estimates = [
         replace(estimate, warnings=(*model_warnings(problem, model, scheme), *leaks, *estimate.warnings))
         for model, estimate in zip(models, estimates, strict=True)
@@ -172,7 +172,7 @@ def on_test_file(
 ) -> HeldOut:
     """A fault in the test file must not cost the user the search, so it only takes the estimate away."""
     try:
-        found, notes = evaluate_file(boxes, source, style, weight=weight, amount=amount)
+        found, notes = evaluate_file(boxes, source, style, weight=weight, amount=amount, is_shared=True)
         return replace(_on_test_set(found), caveats=tuple(notes))
     except InputError as error:
         return HeldOut(scheme="test", missing=str(error))

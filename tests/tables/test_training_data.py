@@ -230,5 +230,5 @@ def test_leaks_are_told_from_strong_predictors():
         "status": np.where(y, "scrapped", rng.choice(["idle", "busy"], len(y))),
         "score": y + 0.5 * rng.random(len(y)),
     }
-    warnings = list(find_leaks(Problem(pd.DataFrame(honest | leaking), y)).values())
+    warnings = list(find_leaks(Problem(pd.DataFrame(honest | leaking), y), range(99)).values())
     assert [warning.split("'")[1] for warning in warnings] == list(leaking)
