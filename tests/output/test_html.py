@@ -114,7 +114,7 @@ def test_the_page_is_self_contained(page):
 
 def test_pages_for_the_empty_model_and_for_none(problem):
     empty = Parsed(boxopt.report(problem, result_for(problem, [])))
-    assert "The model is empty" in empty.text and "Missed: 6" in empty.text
+    assert "The model is empty" in empty.text and not empty.all("img")
     none = Parsed(boxopt.report(problem, without_model(result_for(problem))))
     assert "Proved infeasible" in none.text and not none.all("img", "pre")
 
