@@ -31,7 +31,7 @@ from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.migrations import Migrated
 from boxopt.search.fast_boxes import fit_fast_boxes
-from boxopt.tables.frames import as_frame, unmasked
+from boxopt.tables.frames import as_frame, has_named_rows, unmasked
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
@@ -222,6 +222,8 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         return tags
 
     def _checked_table(self, X: Any) -> Any:
+        if has_named_rows(X):
+            return as_frame(X)
         if hasattr(X, "columns"):
             # The columns of an Arrow table are its data, not their names.
             return as_frame(X) if hasattr(type(X), "column_names") else X

@@ -138,7 +138,7 @@ class Problem(Migrated):
         if not (isinstance(condition_types, str) and condition_types in get_args(ConditionTypes)):
             raise InputError(f'the condition types must be "basic" or "all", not {condition_types!r}')
         self.condition_types = condition_types
-        self.features, matrix = learn_features(X, keep_order=condition_types == "all")
+        self.features, matrix = learn_features(X, keep_order=condition_types == "all", labels=y)
         self.features, kept = features_and_boxes_to_keep(keep, self.features)
         weights = checked_weights(sample_weight, len(matrix))
         self.labels, is_positive = learn_labels(y, weights, positive)

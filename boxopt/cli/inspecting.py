@@ -19,7 +19,8 @@ def inspect(data: Data = None, *, columns: ColumnOptions, as_json: Json = False,
     """Show how a table is read, without fitting.
 
     DATA is a table, or - for standard input; without it, a bundled example is used. Each column gets a line
-    with its role, its type and what decided that: the file, an option, or a guess from its cells.
+    with its role, its type and what decided that: the file, an option, or a guess from its cells. Below
+    it is whatever would stop a fit.
     """
     from boxopt.output.problems import describe_table
     from boxopt.tables.training import load_training
@@ -32,6 +33,7 @@ def inspect(data: Data = None, *, columns: ColumnOptions, as_json: Json = False,
         weight=columns.weight,
         style=file.style(),
         any_labels=True,
+        any_causes=True,
     )
     if as_json:
         facts = {
@@ -40,7 +42,8 @@ def inspect(data: Data = None, *, columns: ColumnOptions, as_json: Json = False,
             "target": table.y.name,
             "positive": table.positive,
         }
-        print_json({**facts, "columns": [column._asdict() for column in table.columns], "notes": table.notes})
+        summaries = [column._asdict() for column in table.columns]
+        print_json({**facts, "columns": summaries, "notes": table.notes, "causes": table.causes})
     else:
         print_blocks(describe_table(table))
 

@@ -40,8 +40,9 @@ from boxopt.runtime import defaults
 from boxopt.runtime.files import write_text
 from boxopt.runtime.text import printable, without_cells
 from boxopt.tables.levels import LevelMatcher
+from boxopt.tables.store import Wanted
 from boxopt.tables.table import listed
-from boxopt.tables.training import Wanted, load_training
+from boxopt.tables.training import load_training
 from boxopt.validation.doubts import data_warnings, kept_rule_notes, rule_warnings
 from boxopt.validation.estimates import HeldOut
 from boxopt.validation.matching import open_for_model

@@ -16,14 +16,14 @@ import pandas as pd
 
 from boxopt.errors import InputError, UnavailableError
 from boxopt.experiments.spec import COLUMN_KEYS, DataEntry
+from boxopt.features import Kind
 from boxopt.problem import Problem
 from boxopt.runtime.files import resolve_path
-from boxopt.tables.cells import clean
 from boxopt.tables.datasets import load_keel, make_synthetic
 from boxopt.tables.opening import open_table
+from boxopt.tables.store import AsideReader, Wanted
 from boxopt.tables.table import FileStyle
 from boxopt.tables.training import TrainingData, load_training
-from boxopt.tables.values import ValueReader
 
 _TEXTS, _NUMBERS = ("data", "method"), ("auh", "sd")
 
@@ -108,18 +108,17 @@ def _fingerprint(problem: Problem) -> str:
 
 def read_reference(path: Path) -> pd.DataFrame:
     with open_table(path, FileStyle(), _TEXTS + _NUMBERS) as table:
-        at = {name: table.position(name, "the report's reference") for name in _TEXTS + _NUMBERS}
-        reader = ValueReader(table, FileStyle(), lambda _: "correct it")
-        parts = [
-            pd.DataFrame(
-                {name: list(map(clean, batch.columns[at[name]])) for name in _TEXTS}
-                | {name: reader.numbers(batch, at[name]) for name in _NUMBERS}
-            )
-            for batch in table.batches()
-        ]
-    if not parts:
-        raise InputError(f"the reference {path} has no rows")
-    figures = pd.concat(parts).dropna(subset="auh").reset_index(drop=True)
+        kinds: dict[str, Kind] = dict.fromkeys(_TEXTS, "category") | dict.fromkeys(_NUMBERS, "number")
+        for name in kinds:
+            table.position(name, "the report's reference")
+        style = FileStyle(types=dict.fromkeys(_TEXTS, "text"), missing=())
+        reader = AsideReader(table, style, {name: Wanted(name, kind) for name, kind in kinds.items()})
+        if next(table.batches(), None) is None:
+            raise InputError(f"the reference {path} has no rows")
+        for batch in table.batches():
+            reader.add(batch)
+        cells = pd.DataFrame(reader.finish()).astype(dict.fromkeys(_TEXTS, object))
+    figures = cells.fillna(dict.fromkeys(_TEXTS, "")).dropna(subset="auh").reset_index(drop=True)
     # As in a spec, a method's name may be in any case.
     figures["method"] = figures["method"].str.lower()
     if (figures[list(_TEXTS)] == "").any(axis=None):

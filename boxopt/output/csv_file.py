@@ -148,7 +148,7 @@ class Predictions:
     def _predicted(self, batch: Batch) -> list[Cells]:
         boxes, rows = self._boxes, self._reader.read(batch)
         columns = rows.encoded(boxes)
-        box = first_box(box_membership(boxes, len(rows.X), columns))
+        box = first_box(box_membership(boxes, len(rows.weights), columns))
         flagged = box > 0
         self._drift.add(columns, flagged)
         self._n_rows += len(box)

@@ -16,7 +16,8 @@ def describe_table(table: TrainingData) -> list[Block]:
     title = f"{table.source}: {numbers.counted(len(table.y), 'row')}{sought}"
     header = ("Column", "Role", "Type", "Decided by", "Missing", "Values")
     rows = tuple(tuple("" if cell is None else str(cell) for cell in column) for column in table.columns)
-    return [Table(title, header, rows, is_text=True), *describe_notes(table.notes)]
+    causes = [Text(f"Not ready to fit: {cause}.") for cause in table.causes]
+    return [Table(title, header, rows, is_text=True), *describe_notes(table.notes), *causes]
 
 
 def describe_notes(notes: Sequence[str]) -> list[Block]:

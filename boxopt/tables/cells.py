@@ -12,6 +12,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import pandas as pd
@@ -79,6 +80,11 @@ _TIME = re.compile(
     r" ?(?:z|utc|gmt)?([+-]\d\d:?(?:\d\d)?)?$",
     re.I,
 )
+_CLOCK_FIELDS = (
+    (r"[ap]m", "%p"),
+    (r"(z|[+-]\d\d:?\d\d)$", "%z"),
+    *((r"\d+", field) for field in ("%H", "%M", "%S", "%f")),
+)
 _YEAR_FIRST = re.compile(r"(\d{4})(?:([-/.])(\d{1,2})\2(\d{1,2})|[-/](0[1-9]|1[0-2]))")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)")
 _DAY, _MONTH, _YEAR = (
@@ -122,7 +128,13 @@ class Markers:
     @classmethod
     def of(cls, feature: Feature) -> Markers:
         """The markers that the feature was learnt with."""
-        return cls(feature.reading.missing if feature.reading else None)
+        reading = feature.read_as or feature.reading
+        return cls(reading.missing if reading else None)
+
+    @staticmethod
+    @lru_cache(maxsize=16)
+    def cached(given: tuple[str, ...] | None) -> Markers:
+        return Markers(given)
 
     def has(self, text: str) -> bool:
         return text in self.texts or (bool(self.numbers) and plain_number(text) in self.numbers)
@@ -259,8 +271,36 @@ def parse_formatted_date(text: str, pattern: str, latest_year: int = LATEST_YEAR
         if "%y" in pattern:
             moment = moment.replace(year=_full_year(f"{moment.year % 100:02}", latest_year))
         return _microseconds(moment)
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, re.error):
         return None
+
+
+def date_pattern(text: str, order: str | None) -> str | None:
+    """The pattern of `strptime` in which this date is written, if there is one. ISO 8601 needs none."""
+    if is_iso_date(text) or (moment := parse_date(text, order or "dmy")) is None:
+        return None
+    time = _TIME.search(text)
+    day, clock = (text[: time.start(1)], text[time.start(1) :]) if time else (text, "")
+    for old, new in _CLOCK_FIELDS:
+        clock = re.sub(old, new, clock, count=1, flags=re.I)
+    for word in re.findall(r"[A-Za-z]{3,}", day):
+        field = "%b" if word.lower() in _MONTHS else "%a"
+        day = day.replace(word, field if len(word) == 3 else field.upper())
+    numbers = re.findall(r"\d+", day)
+    is_named, is_year_first = "%b" in day.lower(), len(numbers[0]) == 4
+    if not (order or is_named or is_year_first):
+        return None
+    fields = "ymd" if is_year_first else "dmy" if is_named else order or ""
+    fields = fields.replace("m", "") if is_named else fields
+    for field, digits in zip(fields, numbers, strict=False):
+        day = day.replace(digits, "%Y" if len(digits) == 4 else f"%{field}", 1)
+    pattern = day + (clock.replace("%H", "%I") if "%p" in clock else clock)
+    return pattern if parse_formatted_date(text, pattern) == moment else None
+
+
+def order_of(pattern: str | None) -> str | None:
+    """The date order of a pattern that starts with the day and the month."""
+    return {"dm": "dmy", "md": "mdy"}.get("".join(re.findall("%(.)", pattern or "")[:2]))
 
 
 def is_iso_date(text: str) -> bool:

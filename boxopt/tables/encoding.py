@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,53 +13,59 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
-from boxopt.features import UNSEEN, Feature, Flags, Floats, Name, Reading, find_name
+from boxopt.features import UNSEEN, ColumnReading, Feature, Flags, Floats, Name, Reading, find_name
 from boxopt.runtime.text import nearest
+from boxopt.tables.columns import widened
 from boxopt.tables.frames import as_frame, column_names, frame_table
 from boxopt.tables.inference import column_types
-from boxopt.tables.levels import MISSING_CODE, UNSEEN_CODE, LevelCollector, LevelEncoder
-from boxopt.tables.table import Batch, Table, override
-from boxopt.tables.values import ValueReader, widened
+from boxopt.tables.levels import MISSING_CODE, UNSEEN_CODE, LevelEncoder
+from boxopt.tables.store import ColumnStore, all_causes
+from boxopt.tables.table import Batch, Table
+from boxopt.tables.values import value_readers
 
-# The key in `DataFrame.attrs` under which a table that boxopt read keeps its overrides and doubts.
-ATTRS_KEY = "boxopt"
+# The key in `DataFrame.attrs` under which a table that boxopt read keeps how it was read.
+_ATTRS_KEY = "boxopt"
 _IN_PYTHON = " (in Python, such options are arguments of boxopt.read_table, which also takes a DataFrame)"
+_USUAL = ColumnReading()
 
 
 class FeatureReader:
-    """Reads the columns that hold a model's features. `given` overrides the reading that the model keeps."""
+    """Reads the columns that hold a model's features. `given` overrides the readings that the model keeps."""
 
     def __init__(self, table: Table, features: Mapping[int, Feature], given: Reading) -> None:
-        self._table = table
+        types = column_types(table, features, given)
+        # A mark or an order that the user gave in training says more than the table's other columns do.
         kept = next((feature.reading for feature in features.values() if feature.reading), Reading())
-        # A model's columns may have been matched by position, or in another spelling.
-        kept = kept.renamed({str(feature.name): table.names[at] for at, feature in features.items()})
-        self.values = ValueReader(table, given, self._advice, kept)
-        kinds = {at: feature.kind for at, feature in features.items()}
-        self._types = column_types(table, kinds, given, kept)
+        self._values = value_readers(table, types, kept)
         self.levels = {
-            at: LevelEncoder(feature.levels, self.values.markers)
+            at: LevelEncoder(feature.levels, types[at].reading, table.names[at])
             for at, feature in features.items()
             if feature.kind == "category"
         }
 
-    def read(self, batch: Batch, position: int) -> NDArray[Any]:
-        """Numbers, dates, or the codes of levels."""
+    def read(self, batch: Batch, position: int) -> Floats:
         if position in self.levels:
-            return self.levels[position].codes(batch.columns[position])
-        return self.values.read(batch, position, self._types[position])
-
-    def _advice(self, position: int) -> str:
-        if position in self._types and self._types[position].kind == "date":
-            option = override("--date-format", self._table.names[position], "FORMAT")
-            return f"correct it, leave the cell empty, or pass {option}"
-        return "correct it, or leave the cell empty"
+            return _encoded(self.levels[position].codes(batch.columns[position]))
+        return _encoded(self._values[position].read(batch))
 
 
-def learn_features(X: Any, *, keep_order: bool = False) -> tuple[tuple[Feature, ...], Floats]:
-    """Find the kind of each column of a training table, and encode it. A float64 array is not copied.
+def remember(X: pd.DataFrame, overrides: Reading, features: Iterable[Feature]) -> None:
+    """Attach how a frame's columns were read, so that this reaches a model through whatever is given `X`."""
+    columns = {
+        feature.name: [feature.kind, feature.doubt, vars(feature.read_as)]
+        for feature in features
+        if feature.doubt or feature.read_as != _USUAL
+    }
+    # pandas copies the attributes in every operation, which for text costs nothing.
+    X.attrs[_ATTRS_KEY] = {"reading": overrides.to_dict(), "columns": json.dumps(columns)}
 
-    With `keep_order`, an ordered `Categorical` gives an ordered feature.
+
+def learn_features(
+    X: Any, *, keep_order: bool = False, labels: Any = None
+) -> tuple[tuple[Feature, ...], Floats]:
+    """Decide how each column of a training table is read, and encode it. A float64 array is not copied.
+
+    With `keep_order`, an ordered `Categorical` gives an ordered feature. The `labels` test the guesses.
     """
     frame = as_frame(X)
     if frame.shape[0] == 0:
@@ -67,36 +74,58 @@ def learn_features(X: Any, *, keep_order: bool = False) -> tuple[tuple[Feature, 
         raise InputError("the table has no feature columns")
     names = column_names(frame)
     if isinstance(frame, np.ndarray) and frame.dtype.kind in "fiub":
-        return tuple(map(Feature, names)), np.asarray(widened(frame), dtype=np.float64)
-    attrs = getattr(frame, "attrs", {}).get(ATTRS_KEY, {})
-    reading, doubts = Reading(**attrs.get("reading", {})), attrs.get("doubts", {})
-    kept = None if reading == Reading() else reading
+        reading = ColumnReading(is_float32=True) if frame.dtype == np.float32 else None
+        return tuple(Feature(name, read_as=reading) for name in names), np.asarray(
+            widened(frame), dtype=np.float64
+        )
     if isinstance(frame, pd.DataFrame) and set(frame.dtypes) == {np.dtype(np.float64)}:
         # Taking the columns of a wide table one by one is slow.
-        numbers = (Feature(name, reading=kept, doubt=doubts.get(name, "")) for name in names)
-        return tuple(numbers), np.array(frame.to_numpy(), order="F")
+        return _as_remembered(frame, [Feature(name, read_as=_USUAL) for name in names]), np.array(
+            frame.to_numpy(), order="F"
+        )
     table = frame_table(frame, names, range(len(names)), typed=True)
-    (batch,) = table.batches()
-    values = ValueReader(table, Reading(), lambda _: 'correct it, or use astype("category") for levels')
+    if not keep_order:
+        table.declared = {at: column_type._replace(order=()) for at, column_type in table.declared.items()}
+    store = ColumnStore(table, dict.fromkeys(range(len(names))), Reading())
+    store.add(*table.batches())
     features, matrix = [], np.empty(frame.shape, order="F")
-    for at, name in enumerate(names):
-        column_type = table.declared[at]
-        doubt = column_type.doubt and f"Column {name!r} {column_type.doubt}{_IN_PYTHON}."
-        feature = Feature(name, column_type.kind, reading=kept, doubt=doubts.get(name, doubt))
-        if column_type.kind == "category":
-            order = column_type.order if keep_order else ()
-            collector = LevelCollector(column_type._replace(order=order), values.markers)
-            collector.add(batch.columns[at])
-            column = collector.finish()[0]
-            feature = replace(feature, levels=tuple(column.categories), ordered=bool(order))
-            matrix[:, at] = _encoded(column.codes)
-        else:
-            with python_advice():
-                matrix[:, at] = _encoded(values.read(batch, at, column_type))
-            if at in table.doubts and not feature.doubt:
-                feature = replace(feature, doubt=f"{table.doubts[at].removesuffix('.')}{_IN_PYTHON}.")
-        features.append(feature)
-    return tuple(features), matrix
+    for at, column in store.finish(_label_codes(labels, len(frame))).items():
+        feature = replace(store.feature(at, column), name=names[at])
+        features.append(replace(feature, doubt=feature.doubt and f"{feature.doubt[:-1]}{_IN_PYTHON}."))
+        matrix[:, at] = _encoded(getattr(column, "codes", column))
+    with python_advice():
+        if store.causes:
+            raise all_causes(list(store.causes.values()))
+    return _as_remembered(frame, features), matrix
+
+
+def _label_codes(labels: Any, n_rows: int) -> NDArray[np.intp] | None:
+    """None for labels that are not usable, which the caller reports."""
+    try:
+        column = np.asarray(labels).reshape(n_rows)
+        return pd.factorize(column)[0]
+    except (TypeError, ValueError):
+        return None
+
+
+def _as_remembered(frame: Any, features: list[Feature]) -> tuple[Feature, ...]:
+    """The features as `read_table` read them, if the frame is from there and they are still of that kind."""
+    attrs = getattr(frame, "attrs", {}).get(_ATTRS_KEY)
+    if not attrs:
+        return tuple(features)
+    overrides, columns = Reading(**attrs["reading"]), json.loads(attrs.get("columns", "{}"))
+    kept = None if overrides == Reading() else overrides
+    for at, feature in enumerate(features):
+        kind, doubt, fields = columns.get(str(feature.name), (None, "", {}))
+        if kind == feature.kind:
+            missing = fields["missing"]
+            is_float32 = fields["is_float32"] or getattr(feature.read_as, "is_float32", False)
+            reading = ColumnReading(
+                **fields | {"missing": None if missing is None else tuple(missing), "is_float32": is_float32}
+            )
+            feature = replace(feature, doubt=doubt, read_as=reading)
+        features[at] = replace(feature, reading=kept) if kept else feature
+    return tuple(features)
 
 
 def encode_columns(
@@ -123,7 +152,7 @@ def encode_columns(
     (batch,) = table.batches()
     with python_advice():
         reader = FeatureReader(table, {at: features[index] for at, index in enumerate(wanted)}, Reading())
-        return len(frame), {index: _encoded(reader.read(batch, at)) for at, index in enumerate(wanted)}
+        return len(frame), {index: reader.read(batch, at) for at, index in enumerate(wanted)}
 
 
 def array_positions(features: Sequence[Name], columns: Sequence[object]) -> list[int] | None:
@@ -154,7 +183,7 @@ def python_advice() -> Iterator[None]:
 
 def _encoded(values: NDArray[Any]) -> Floats:
     if values.dtype.kind == "M":
-        return np.where(np.isnat(values), np.nan, values.astype(np.int64))
+        return np.where(np.isnat(values), np.nan, values.view(np.int64))
     if values.dtype.kind == "i":
         return np.where(values == MISSING_CODE, np.nan, np.where(values == UNSEEN_CODE, UNSEEN, values))
     return values

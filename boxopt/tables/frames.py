@@ -8,17 +8,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
 from boxopt.features import NUMERIC_SHARE, Name, plain
-from boxopt.tables.cells import is_iso_date, is_missing_value, is_padded_code, plain_number
+from boxopt.tables.cells import MISSING_VALUE, is_missing_value, is_padded_code, plain_number
+from boxopt.tables.columns import as_strings, is_typed, plain_numbers, spread, without
 from boxopt.tables.table import Batch, Cells, ColumnType, Table, override
-from boxopt.tables.values import widened
 
 Frame: TypeAlias = pd.DataFrame | NDArray[Any]
 
 _NUMBER, _DATE, _TEXT = (ColumnType(kind, is_declared=True) for kind in ("number", "date", "category"))
+_SAMPLE_CELLS = 1000
 _PYTHON_NUMBERS = ("empty", "integer", "floating", "mixed-integer-float", "decimal", "timedelta")
 
 
@@ -28,12 +30,13 @@ def as_frame(X: Any) -> Frame:
     if hasattr(X, "tocsr"):
         raise InputError("sparse matrices are not supported; pass X.toarray()")
     if hasattr(X, "get_columns"):
-        # Polars' own to_pandas needs pyarrow.
         return pd.DataFrame({column.name: _from_polars(column) for column in X.get_columns()}, copy=False)
     if hasattr(X, "collect_schema"):
         raise InputError("X is a lazy frame; pass X.collect()")
     if hasattr(X, "columns") and hasattr(X, "to_pandas"):
         return X.to_pandas()
+    if has_named_rows(X):
+        return pd.DataFrame(list(X))
     try:
         array = np.asarray(unmasked(X))
     except ValueError as error:
@@ -42,6 +45,16 @@ def as_frame(X: Any) -> Frame:
         raise InputError(f"X must be a table with rows and columns, not an array of shape {array.shape}")
     # NumPy turns a list that mixes text and numbers into text, NaN included.
     return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
+
+
+def has_named_rows(X: Any) -> bool:
+    """Whether this is a list of pandas rows or of dictionaries, whose cells are known by name."""
+    return (
+        isinstance(X, list | tuple)
+        and len(X) > 0
+        and all(isinstance(row, pd.Series | dict) for row in X)
+        and all(isinstance(name, str) for name in X[0].keys())  # noqa: SIM118
+    )
 
 
 def unmasked(X: Any) -> Any:
@@ -73,7 +86,9 @@ def frame_table(frame: Frame, names: Sequence[Name], positions: Sequence[int], *
     batch = Batch(range(1, len(frame) + 1), list(map(_cells, titles, columns)))
     table = Table("", titles, lambda: iter([batch]), line_word="row")
     for at, column in enumerate(columns if typed else ()):
-        table.declared[at] = _column_type(titles[at], column, in_array=isinstance(frame, np.ndarray))
+        table.declared[at] = _column_type(
+            titles[at], column, batch.columns[at], in_array=isinstance(frame, np.ndarray)
+        )
     return table
 
 
@@ -83,7 +98,7 @@ def _from_polars(column: Any) -> Any:
         levels = column.dtype.categories.to_list() if kind == "Enum" else None
         return pd.Categorical(column.to_list(), levels, ordered=kind == "Enum")
     if kind == "String":
-        return pd.array(column.to_list(), dtype=pd.StringDtype("python"))
+        return pd.arrays.ArrowStringArray(column.to_arrow().cast(pa.large_string()))
     if kind in ("Date", "Datetime", "Duration") or column.dtype.is_float():
         return column.to_numpy()
     is_complete = (column.dtype.is_integer() or kind == "Boolean") and not column.null_count()
@@ -109,15 +124,13 @@ def _cells(name: str, column: pd.Series) -> Cells:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return column.dt.tz_convert(None).to_numpy()
     if isinstance(dtype, np.dtype) and dtype.kind in "fiubmM":
-        return widened(column.to_numpy())
+        return column.to_numpy()
     if dtype.kind == "f":
-        return widened(column.to_numpy(dtype=getattr(dtype, "numpy_dtype", float), na_value=np.nan))
+        return column.to_numpy(dtype=getattr(dtype, "numpy_dtype", float), na_value=np.nan)
     if isinstance(dtype, pd.CategoricalDtype):
         return np.array([*dtype.categories, None], dtype=object)[column.cat.codes]
     if getattr(dtype, "storage", None) == "pyarrow" and dtype.kind in "OU" and dtype.type is str:
-        # One object for each distinct text is far quicker to make, and then to hash.
-        codes, texts = column.factorize()
-        return np.array([*texts, None], dtype=object)[codes]
+        return as_strings(column.array.__arrow_array__().cast(pa.large_string()))
     cells = column.astype(object).to_numpy(copy=True)
     cells[column.isna().to_numpy()] = None
     if dtype.kind == "O" and not all(kind.__hash__ for kind in set(map(type, cells))):
@@ -125,38 +138,35 @@ def _cells(name: str, column: pd.Series) -> Cells:
     return cells
 
 
-def _column_type(name: str, column: pd.Series, in_array: bool) -> ColumnType:
+def _column_type(name: str, column: pd.Series, cells: Cells, in_array: bool) -> ColumnType:
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return _TEXT._replace(order=tuple(map(plain, dtype.categories)) if dtype.ordered else ())
     if dtype.kind in "fiumMb":
-        return {"M": _DATE, "b": _TEXT}.get(dtype.kind, _NUMBER)
-    known = _cells(name, column)[column.notna().to_numpy()]
-    held = pd.api.types.infer_dtype(known)
-    if held in _PYTHON_NUMBERS:
+        is_float32 = is_typed(cells) and cells.dtype == np.float32
+        return {"M": _DATE, "b": _TEXT}.get(dtype.kind, _NUMBER._replace(is_float32=is_float32))
+    held = pd.api.types.infer_dtype(cells) if isinstance(cells, np.ndarray) else "string"
+    if held in _PYTHON_NUMBERS or column.isna().all():
         return _NUMBER
     if held in ("date", "datetime", "datetime64"):
         return _DATE
-    if held == "boolean":
+    if held not in ("string", "bytes", "mixed", "mixed-integer"):
         return _TEXT
-    # pandas holds as plain text whatever it could not parse, so that says less than a type that was chosen.
-    is_chosen = getattr(dtype, "na_value", None) is pd.NA
-    return _text_type(name, Counter(known.tolist()), is_chosen, held == "string" and not in_array)
-
-
-def _text_type(name: str, counts: Counter[Any], is_chosen: bool, is_all_text: bool) -> ColumnType:
-    filled = {cell: count for cell, count in counts.items() if not is_missing_value(str(cell).strip())}
-    if filled and all(is_iso_date(str(cell).strip()) for cell in filled):
-        return _DATE
-    n_numbers = sum(count for cell, count in filled.items() if plain_number(cell) is not None)
-    if not filled or n_numbers < NUMERIC_SHARE * sum(filled.values()):
-        return _TEXT
-    if any(is_padded_code(str(cell)) for cell in filled):
+    text = without(as_strings(cells), [""]).drop_null()
+    filled = [
+        cell
+        for cell in spread(without(text, MISSING_VALUE).drop_null(), _SAMPLE_CELLS).to_pylist()
+        if not is_missing_value(cell)
+    ]
+    if sum(plain_number(cell) is not None for cell in filled) < NUMERIC_SHARE * len(filled):
+        return _TEXT._replace(may_hold_values=True)
+    if not filled or any(map(is_padded_code, filled)):
         return _TEXT
     # pandas would have parsed a column of nothing but numbers, so this one was made text on purpose.
-    if is_chosen or (is_all_text and n_numbers == counts.total()):
+    is_all_numbers = held == "string" and not in_array and plain_numbers(as_strings(cells)) is not None
+    if is_all_numbers or getattr(dtype, "na_value", None) is pd.NA:
         return _TEXT._replace(
             doubt="holds numbers as text, so they were read as levels; "
             f"if they are amounts, pass {override('--type', name, 'number')}"
         )
-    return _NUMBER
+    return _TEXT._replace(may_hold_values=True)

@@ -1,11 +1,17 @@
-"""Inferring the type of each column, and the table's decimal mark and date order."""
+"""Deciding how each column is read: from the user's overrides, the input's types, a model, or the cells."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from boxopt.features import NUMERIC_SHARE, TYPE_KINDS, Kind, Reading
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from boxopt.features import NUMERIC_SHARE, TYPE_KINDS, ColumnReading, Feature, Kind, Reading
 from boxopt.tables.cells import (
     Markers,
     any_amount,
@@ -14,225 +20,261 @@ from boxopt.tables.cells import (
     has_magnitude,
     is_currency,
     is_date,
-    is_missing_value,
     is_padded_code,
-    parse_amount,
-    parse_date,
+    order_of,
 )
-from boxopt.tables.table import Cells, ColumnType, Table, override, quoted
+from boxopt.tables.columns import as_strings, factorize, is_typed, plain_numbers, spread, without
+from boxopt.tables.table import Batch, ColumnType, Table, override, quoted
 
 _SAMPLE_CELLS = 300
+_MIN_SAMPLE_CELLS = 20
 # Text of which this share is numbers may be a numeric column after all, so the user is told.
 _MIXED_SHARE = 0.3
-_MIN_MEASUREMENTS = 10
+MIN_MEASUREMENTS = 10
 # Fewer amounts, such as <1, 1, 2 and >20, can serve as levels.
 _MIN_AMOUNTS = 30
-_WITHOUT_PLAIN_CHARACTERS = str.maketrans("", "", "0123456789.,eE+-\n")
 # Alone in a column, these may be units: kelvins, moles, metres, bytes, and so on.
 _MAGNITUDES_OR_UNITS = ("K", "M", "m", "B", "b", "G", "T")
+# The first cell that shows a decimal mark, a date order or a date format settles it.
+UNSETTLED = ColumnReading(decimal="")
 
 
 def column_types(
-    table: Table, kinds: Mapping[int, Kind | None], given: Reading, kept: Reading | None = None
+    table: Table, wanted: Mapping[int, Feature | Kind | None], given: Reading
 ) -> dict[int, ColumnType]:
-    """The type of each column in `kinds`, which holds a kind only where that is settled, as by a model.
+    """How to read each wanted column: as a model's feature, as a kind, or as whatever it holds.
 
     What the user gives comes first, then what the input declares, then what the model has kept, and last
     what the first cells suggest.
     """
-    kept = kept or Reading()
-    types = {table.position(name, "--type"): TYPE_KINDS[kind] for name, kind in given.types.items()}
+    stated = {table.position(name, "--type"): TYPE_KINDS[kind] for name, kind in given.types.items()}
     formats = {table.position(name, "--date-format"): text for name, text in given.date_formats.items()}
-    found: dict[int, ColumnType] = {}
-    open_types: dict[int, ColumnType | None] = {}
-    for at, settled in kinds.items():
-        name, declared = table.names[at], table.declared.get(at)
-        stated: Kind | None = "date" if at in formats else types.get(at)
-        kind = settled or stated
+    stated |= dict.fromkeys(formats, "date")
+    types: dict[int, ColumnType] = {}
+    guessed: dict[int, Kind | None] = {}
+    for at, each in wanted.items():
+        declared = table.declared.get(at)
+        kind = (each.kind if isinstance(each, Feature) else each) or stated.get(at)
         if declared and kind in (None, declared.kind):
-            found[at] = declared._replace(doubt="") if kind else declared
-        elif kind in ("date", "category"):
-            found[at] = ColumnType(kind)
+            found = declared._replace(doubt="", may_hold_values=False) if kind else declared
         else:
-            is_given = stated == "number" or kept.types.get(name) == "number"
-            open_types[at] = kind and ColumnType(kind, is_given=is_given)
-            continue
-        date_format = formats.get(at) or found[at].date_format or kept.date_formats.get(name)
-        found[at] = found[at]._replace(date_format=date_format, is_given=stated is not None)
-    markers = Markers(kept.missing if given.missing is None else given.missing)
-    for at, sample in _samples(table, open_types, markers).items():
-        wanted = open_types[at]
-        if wanted and wanted.is_given:
-            found[at] = wanted._replace(unit=_commonest_unit(sample))
-            continue
-        found[at] = _infer_type(table.names[at], sample)
-        if wanted:
-            found[at] = found[at] if found[at].kind == "number" and found[at].unit else wanted
-    return {at: found[at] for at in kinds}
+            found = ColumnType(kind or "number")
+        reading, kept = _kept_reading(each) if isinstance(each, Feature) else (UNSETTLED, frozenset[str]())
+        changes = _overrides(given, stated.get(at), formats.get(at) or found.date_format)
+        if found.is_declared and found.kind == "number":
+            changes["decimal"] = "."
+        if found.is_float32 and "unit" not in kept:
+            changes["is_float32"] = True
+        if given.date_order and order_of(reading.date_format) not in (None, given.date_order):
+            changes.setdefault("date_format", None)
+        reading = replace(reading, **changes) if changes else reading
+        types[at] = found._replace(reading=reading, kept=kept.difference(changes), is_given=at in stated)
+        is_open = found.may_hold_values or (found.kind == "number" and not found.is_declared)
+        if is_open and "unit" not in kept:
+            guessed[at] = kind
+    for at, sample in _samples(table, {at: types[at].reading for at in guessed}).items():
+        types[at] = _with_guess(types[at], guessed[at], table.names[at], sample)
+    return types
 
 
-def _samples(table: Table, positions: Iterable[int], markers: Markers) -> dict[int, Counter[str]]:
+def _overrides(given: Reading, kind: Kind | None, date_format: str | None) -> dict[str, Any]:
+    values = {
+        "decimal": given.decimal,
+        "date_order": order_of(date_format) or given.date_order,
+        "date_format": date_format,
+        "latest_year": given.latest_year,
+        "missing": given.missing,
+        "has_magnitudes": True if kind == "number" else None,
+        "merges_spellings": False if kind == "category" else None,
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _kept_reading(feature: Feature) -> tuple[ColumnReading, frozenset[str]]:
+    """What a model knows of a column, and the names of those fields."""
+    if feature.read_as:
+        return feature.read_as, frozenset(
+            name for name, value in vars(feature.read_as).items() if value is not None
+        )
+    if feature.reading is None:
+        return UNSETTLED, frozenset()
+    name, given = str(feature.name), feature.reading
+    known = _overrides(given, TYPE_KINDS.get(given.types.get(name, "")), given.date_formats.get(name))
+    return replace(UNSETTLED, **known), frozenset(known)
+
+
+def _samples(table: Table, readings: Mapping[int, ColumnReading]) -> dict[int, Counter[str]]:
     """The first cells of each column that are not missing. The sample is empty if all are plain numbers."""
-    samples: dict[int, Counter[str]] = {position: Counter() for position in positions}
-    pending = set(samples)
+    samples: dict[int, Counter[str]] = {at: Counter() for at in readings}
+    pending = {at: Markers.cached(reading.missing) for at, reading in readings.items()}
     for batch in table.batches() if pending else ():
-        for at in list(pending):
-            cells = batch.columns[at]
-            if cells.dtype == object and not _are_plain_numbers(cells, markers):
-                samples[at].update(_sample_cells(cells, markers))
-                # A sparse column needs further batches, but only until it has a few cells.
-                if samples[at].total() < 20:
-                    continue
-            elif cells.dtype == object and samples[at]:
-                samples[at].update(_sample_cells(cells, markers))
-            pending.remove(at)
+        for at, markers in list(pending.items()):
+            if is_typed(cells := batch.columns[at], "fiubm"):
+                del pending[at]
+                continue
+            text = spread(without(as_strings(cells), markers.texts).drop_null(), _SAMPLE_CELLS)
+            if not samples[at] and len(text) >= _MIN_SAMPLE_CELLS and _are_plain_numbers(text):
+                del pending[at]
+                continue
+            samples[at].update(cell for cell in map(clean, text.to_pylist()) if not markers.has_value(cell))
+            # A sparse column needs further batches, but only until it has a few cells.
+            if samples[at].total() >= _MIN_SAMPLE_CELLS:
+                del pending[at]
         if not pending:
             break
     return samples
 
 
-def _are_plain_numbers(cells: Cells, markers: Markers) -> bool:
+def _are_plain_numbers(text: pa.Array) -> bool:
     """A quick test that spares most columns of a wide table the patterns."""
-    try:
-        spread = cells[:: max(1, len(cells) // _SAMPLE_CELLS)].tolist()
-        texts = list(set(spread).difference(markers.texts, [None]))
-        joined = "\n".join([*texts, ""])
-        if joined.translate(_WITHOUT_PLAIN_CHARACTERS) or ",\n" in joined:
-            return False
-        if len(texts) < 20 and sum(map(spread.count, texts)) < 20:
-            return False
-        sum(map(float, joined.replace(",", ".").split() if "," in joined else texts))
-    except (TypeError, ValueError):
+    if plain_numbers(text) is None and plain_numbers(text, ",") is None:
         return False
-    return not all(map(str.isdecimal, texts)) or not any(map(is_padded_code, texts))
+    return not (pc.all(pc.ascii_is_decimal(text)).as_py() and any(map(is_padded_code, text.to_pylist())))
 
 
-class FormatResolver:
-    """Chooses between two formats, such as day or month first, by the cells that parse in only one."""
-
-    def __init__(
-        self, table: Table, formats: tuple[str, str], parse: Callable[[str, str], object], symbols: str
-    ) -> None:
-        self._formats, self._parse, self._symbols = formats, parse, symbols
-        self._has_read_ahead = False
-        self._batches = table.batches()
-        self._resolved: dict[int, str] = {}
-
-    def resolve(self, position: int, cells: Cells) -> str | None:
-        """The format of these cells or, if they are ambiguous, of the rest of the file. None if unknown."""
-        choice = self._resolved.get(position) or self._vote(cells)
-        while choice is None:
-            formats = set(self._resolved.values())
-            if len(formats) == 1 and self._has_read_ahead:
-                return formats.pop()
-            self._has_read_ahead = True
-            batch = next(self._batches, None)
-            if batch is None:
-                return None
-            for other, column in enumerate(batch.columns):
-                if other not in self._resolved and (found := self._vote(column)):
-                    self._resolved[other] = found
-            choice = self._resolved.get(position)
-        self._resolved[position] = choice
-        return choice
-
-    def _vote(self, cells: Cells) -> str | None:
-        if cells.dtype != object:
-            return None
-        texts = [cell for cell in dict.fromkeys(cells.tolist()) if isinstance(cell, str)]
-        votes: Counter[str] = Counter()
-        readable = unreadable = 0
-        for text in texts:
-            if not any(symbol in text for symbol in self._symbols) or is_missing_value(text := clean(text)):
-                continue
-            formats = [choice for choice in self._formats if self._parse(text, choice) is not None]
-            readable, unreadable = readable + bool(formats), unreadable + (not formats)
-            if len(formats) == 1:
-                votes[formats[0]] += 1
-            if votes.total() >= 25 or unreadable > readable + 25:
-                break
-        return votes.most_common(1)[0][0] if votes and readable >= unreadable else None
+def _with_guess(known: ColumnType, kind: Kind | None, name: str, sample: Counter[str]) -> ColumnType:
+    if known.reading.has_magnitudes:
+        units = Counter(amount.unit for text in sample.elements() if (amount := any_amount(text)))
+        found = Guess("number", units.most_common(1)[0][0] if units else "")
+    else:
+        found = _guess(name, sample)
+    if kind:
+        found = Guess(kind, found.unit, found.doubt if found.unit else "")
+    # In a frame, a few values such as 4G and 5G are levels.
+    is_few = not is_plain_unit(found.unit) and len(sample) < MIN_MEASUREMENTS
+    if known.may_hold_values and (found.kind == "category" or is_few):
+        return known
+    reading = replace(known.reading, unit=found.unit) if found.unit else known.reading
+    return ColumnType(
+        found.kind, is_given=known.is_given, doubt=found.doubt, reading=reading, kept=known.kept
+    )
 
 
-def decimal_marks(table: Table) -> FormatResolver:
-    return FormatResolver(table, (".", ","), parse_amount, ".,")
+class Guess(NamedTuple):
+    kind: Kind
+    unit: str = ""
+    doubt: str = ""
 
 
-def date_orders(table: Table) -> FormatResolver:
-    return FormatResolver(table, ("dmy", "mdy"), parse_date, "/.-")
-
-
-def _sample_cells(cells: Cells, markers: Markers) -> Iterable[str]:
-    """Cells that are not missing, from all over the batch, because its first rows are often alike."""
-    filled = cells[cells != ""]
-    spread = filled[:: max(1, len(filled) // _SAMPLE_CELLS)].tolist()
-    known = [text for text in map(clean, spread) if not markers.has_value(text)]
-    if len(known) < len(spread) / 10:
-        known = [text for text in map(clean, filled.tolist()) if not markers.has_value(text)]
-    return known
-
-
-def _infer_type(name: str, sample: Counter[str]) -> ColumnType:
+def _guess(name: str, sample: Counter[str]) -> Guess:
     total = sample.total()
     if not total:
-        return ColumnType("number")
+        return Guess("number")
     numbers = {text: number for text in sample if (number := any_number(text))}
     units: Counter[str] = Counter()
     for text, number in numbers.items():
         units[number.unit] += sample[text]
     unit = units.most_common(1)[0][0] if units else ""
     as_number, as_text = override("--type", name, "number"), override("--type", name, "text")
-    plain = sum(count for other, count in units.items() if _is_plain(other))
-    if _nearly_all(plain, total):
-        return ColumnType("number", unit, doubt=_leading_zero_doubt(sample))
-    if any(map(has_magnitude, numbers)) and units[unit] == total and unit in _MAGNITUDES_OR_UNITS:
-        return ColumnType(
-            "number", unit, doubt=f"has {unit!r} after each number; if that multiplies it, pass {as_number}"
+    plain = sum(count for other, count in units.items() if is_plain_unit(other))
+    if nearly_all(plain, total):
+        padded = all(map(str.isdecimal, sample)) and next(filter(is_padded_code, sample), "")
+        doubt = f"was read as numbers, but {quoted(padded)} looks like a code; if so, pass {as_text}"
+        return Guess("number", unit, doubt if padded else "")
+    if units[unit] == total and unit in _MAGNITUDES_OR_UNITS and any(map(has_magnitude, numbers)):
+        return Guess(
+            "number", unit, f"has {unit!r} after each number; if that multiplies it, pass {as_number}"
         )
-    amounts = [text for text in sample if (amount := any_amount(text)) and _is_plain(amount.unit)]
+    amounts = [text for text in sample if (amount := any_amount(text)) and is_plain_unit(amount.unit)]
     n_amounts = sum(sample[text] for text in amounts)
-    if _nearly_all(n_amounts, total) and (len(amounts) >= _MIN_AMOUNTS or len(amounts) == total):
+    if nearly_all(n_amounts, total) and (len(amounts) >= _MIN_AMOUNTS or len(amounts) == total):
         # The reader refuses the first such cell, and names the override.
-        return ColumnType("number")
+        return Guess("number")
     if unit and not any(map(has_magnitude, numbers)):
         # "1 vehicle", "2 vehicles" and "3 to 4" are levels, whereas many values with units are measurements.
-        is_varied = len(numbers) >= max(_MIN_MEASUREMENTS, NUMERIC_SHARE * len(sample))
+        is_varied = len(numbers) >= max(MIN_MEASUREMENTS, NUMERIC_SHARE * len(sample))
         is_code = all(text.isalnum() for text in numbers) and len(units.keys() - {""}) > 1
         if units[unit] + units[""] == total or (is_varied and 2 * units[unit] > total and not is_code):
             doubt = ""
-            if units[""] and not _is_plain(unit):
+            if units[""] and not is_plain_unit(unit):
                 doubt = f"has {unit!r} in only some cells, and the rest were taken to be in {unit!r} too"
             elif unit.isupper() and all(text.isalnum() for text in numbers):
                 doubt = f"was read as numbers, but {quoted(next(iter(numbers)))} may be a code"
-            return ColumnType("number", unit, doubt=doubt and f"{doubt}; for levels, pass {as_text}")
-    if _nearly_all(sum(count for text, count in sample.items() if is_date(text)), total):
-        return ColumnType("date")
-    if max(plain, n_amounts) >= _MIXED_SHARE * total:
-        word = next(text for text in sample if text not in numbers or not _is_plain(numbers[text].unit))
-        remedy = f"{as_number}, and --missing for any word that stands for no value"
-        return ColumnType(
-            "category",
-            doubt=f"mixes numbers with text such as {quoted(word)}, so it was read as text; "
-            f"for amounts, pass {remedy}",
-        )
-    return ColumnType("category")
+            return Guess("number", unit, doubt and f"{doubt}; for levels, pass {as_text}")
+    if nearly_all(sum(count for text, count in sample.items() if is_date(text)), total):
+        return Guess("date")
+    if max(plain, n_amounts) < _MIXED_SHARE * total:
+        return Guess("category")
+    word = next(text for text in sample if text not in numbers or not is_plain_unit(numbers[text].unit))
+    return Guess(
+        "category",
+        doubt=f"mixes numbers with text such as {quoted(word)}, so it was read as text; "
+        f"for amounts, pass {as_number}, and --missing for any word that stands for no value",
+    )
 
 
-def _is_plain(unit: str) -> bool:
+def is_plain_unit(unit: str) -> bool:
     return unit in ("", "%") or is_currency(unit)
 
 
-def _commonest_unit(sample: Counter[str]) -> str:
-    units = Counter(amount.unit for text in sample.elements() if (amount := any_amount(text)))
-    return units.most_common(1)[0][0] if units else ""
-
-
-def _leading_zero_doubt(sample: Counter[str]) -> str:
-    padded = next(filter(is_padded_code, sample), None)
-    if padded is None or not all(map(str.isdecimal, sample)):
-        return ""
-    return f"was read as numbers, but {quoted(padded)} looks like a code; if so, name it with --category"
-
-
-def _nearly_all(count: int, total: int) -> bool:
+def nearly_all(count: int, total: int) -> bool:
     return count >= NUMERIC_SHARE * total or (count == total - 1 and count > 1)
+
+
+class Convention(NamedTuple):
+    """Two ways to write a value: a pattern for the cells that prove each, and for those that fit both."""
+
+    field: str
+    symbols: str
+    proofs: Mapping[str, str]
+    two_way: str
+    question: str
+
+    def shown(self, text: pa.Array) -> str | None:
+        """The way that most cells prove."""
+        for part in (text[:_MIN_SAMPLE_CELLS], text):
+            counts = self._counts(_lines(part))
+            if counts.total() > (0 if part is text else _MIN_SAMPLE_CELLS / 2):
+                return counts.most_common(1)[0][0]
+        return None
+
+    def two_way_row(self, text: pa.Array) -> int | None:
+        found = re.search(f"^{self.two_way}", lines := _lines(text), re.M)
+        return found and lines.count("\n", 0, found.start())
+
+    def shown_by_all(self, batch: Batch) -> str | None:
+        """The way on which the columns of such values agree."""
+        found = set()
+        for cells in batch.columns:
+            texts = [] if is_typed(cells) else factorize(spread(cells, _SAMPLE_CELLS))[1]
+            texts = [text for text in texts if isinstance(text, str) and set(text) & set(self.symbols)]
+            counts = self._counts(lines := "\n".join(texts))
+            if counts.total() and 2 * (counts.total() + _count(self.two_way, lines)) >= len(texts):
+                found.add(counts.most_common(1)[0][0])
+        return found.pop() if len(found) == 1 else None
+
+    def _counts(self, lines: str) -> Counter[str]:
+        return Counter(
+            {way: _count(f"(?!{self.two_way}){proof}", lines) for way, proof in self.proofs.items()}
+        )
+
+
+def _lines(text: pa.Array) -> str:
+    return "\n".join([cell.replace("\n", " ") if cell else "" for cell in text.to_pylist()])
+
+
+def _count(pattern: str, lines: str) -> int:
+    return len(re.findall(f"^{pattern}", lines, re.M))
+
+
+# What may stand round the digits: signs, brackets, a currency or a unit.
+_BEFORE, _AFTER = r"[^\w\n.,]*+(?:[A-Z]{1,3}[^\w\n.,]*+)?", r"(?![\d.,]|[eE][+-]?\d)[^\n.,]*+\.?$"
+DECIMAL_MARK = Convention(
+    "decimal",
+    ".,",
+    {
+        mark: rf"{_BEFORE}(?:[\d'’ \xa0\u202f\u2009{group}]*+[{mark}]\d+(?:[eE][+-]?\d+)?"
+        rf"|\d{{1,3}}(?:[{group}]\d{{2,3}})+[{group}]\d{{3}}){_AFTER}"
+        for mark, group in (".,", ",.")
+    },
+    rf"{_BEFORE}[1-9]\d{{0,2}}[.,]\d{{3}}{_AFTER}",
+    "could have a decimal mark or a thousands separator; pass --decimal point or comma",
+)
+_MONTH, _LATE_DAY = r"(?:1[0-2]|0?[1-9])[-/.]", r"(?:1[3-9]|2\d|3[01])[-/.]"
+DATE_ORDER = Convention(
+    "date_order",
+    "-/.",
+    {"dmy": rf"[ ']*{_LATE_DAY}{_MONTH}\d\d", "mdy": rf"[ ']*{_MONTH}{_LATE_DAY}\d\d"},
+    r"[ ']*0?(1[0-2]|[1-9])[-/.](?!0?\1\D)" + _MONTH + r"\d\d",
+    "could have the day or the month first; pass --date-order dmy or mdy",
+)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.features import Level, plain
+from boxopt.errors import InputError
+from boxopt.features import ColumnReading, Level, plain
 from boxopt.tables.cells import Markers, any_number, clean, is_iso_date, is_null, spelling_key
+from boxopt.tables.columns import MAX_EXACT_INTEGER, factorize
 from boxopt.tables.table import Cells, ColumnType
 
 MISSING_CODE, UNSEEN_CODE = -1, -2
@@ -20,38 +21,27 @@ _MAX_EXAMPLES = 5
 class LevelCollector:
     """Collects the levels of a text column, batch by batch, for training."""
 
-    def __init__(self, column_type: ColumnType, markers: Markers) -> None:
-        self._type, self._markers = column_type, markers
-        self._code_of: dict[Level, int] = {}
+    def __init__(self, column_type: ColumnType) -> None:
+        self._type, self._markers = column_type, Markers.cached(column_type.reading.missing)
+        self.code_of: dict[Level, int] = {}
         self._codes: list[NDArray[np.int32]] = []
-        self.n_known = 0
         self.markers_seen: set[str] = set()
         for level in column_type.order:
             self._code(level)
 
-    @property
-    def n_spellings(self) -> int:
-        return len(self._code_of)
-
     def add(self, cells: Cells) -> None:
         codes, distinct = factorize(cells)
         self._codes.append(np.array([self._code(cell) for cell in distinct], dtype=np.int32)[codes])
-        self.n_known += int(np.count_nonzero(self._codes[-1] >= 0))
 
-    def finish(self) -> tuple[pd.Categorical, list[tuple[Level, Level]]]:
-        """The column, with each level in its commonest spelling, and the merged (spelling, level) pairs."""
-        codes = np.concatenate(self._codes)
-        level_of = {level: level for level in self._code_of}
-        if not (self._type.is_declared or self._type.is_given):
-            counts = np.bincount(codes[codes >= 0], minlength=self.n_spellings)
-            commonest: dict[str, Level] = {}
-            for text in sorted(self._code_of, key=lambda text: (-counts[self._code_of[text]], text)):
-                level_of[text] = commonest.setdefault(spelling_key(str(text)), text)
-        levels = list(level_of) if self._type.order else sorted(set(level_of.values()), key=level_order)
-        position_of = {level: position for position, level in enumerate(levels)}
-        recoded = np.array([*(position_of[level] for level in level_of.values()), MISSING_CODE])[codes]
-        column = pd.Categorical.from_codes(recoded, pd.Index(levels, dtype=object), bool(self._type.order))
-        return column, [(text, level) for text, level in level_of.items() if text != level]
+    def spellings(self) -> pd.Categorical:
+        """The column, with each spelling as a level."""
+        levels, is_ordered = pd.Index(list(self.code_of), dtype=object), bool(self._type.order)
+        column = pd.Categorical.from_codes(np.concatenate(self._codes), levels, is_ordered)
+        return (
+            column
+            if is_ordered
+            else column.reorder_categories(pd.Index(sorted(levels, key=level_order), dtype=object))
+        )
 
     def _code(self, cell: object) -> int:
         text = clean(cell)
@@ -59,14 +49,31 @@ class LevelCollector:
         if not text or (self._markers.has(text) and (self._markers.are_given or not self._type.is_declared)):
             self.markers_seen.add(text)
             return MISSING_CODE
-        return self._code_of.setdefault(plain(cell) if self._type.is_declared else text, len(self._code_of))
+        return self.code_of.setdefault(plain(cell) if self._type.is_declared else text, len(self.code_of))
+
+
+def merged_spellings(column: pd.Categorical) -> dict[Level, Level]:
+    """The commonest spelling of the same level, for each that is not that."""
+    counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.categories))
+    commonest: dict[str, Level] = {}
+    by_count = column.categories[np.argsort(-counts, kind="stable")]
+    level_of = {text: commonest.setdefault(spelling_key(str(text)), text) for text in by_count}
+    return {text: level for text, level in level_of.items() if text != level}
+
+
+def with_merged(column: pd.Categorical, merged: Mapping[Level, Level]) -> pd.Categorical:
+    levels = column.categories.drop(list(merged))
+    codes = levels.get_indexer([merged.get(text, text) for text in column.categories])
+    return pd.Categorical.from_codes(np.append(codes, MISSING_CODE)[column.codes], levels)
 
 
 class LevelMatcher:
     """Matches a cell to a known level: by exact spelling, then by loose spelling, then by numeric value."""
 
-    def __init__(self, levels: Sequence[Level], markers: Markers | None = None) -> None:
-        self.markers = markers or Markers()
+    def __init__(
+        self, levels: Sequence[Level], markers: Markers | None = None, merges_spellings: bool = True
+    ) -> None:
+        self.markers, self._merges_spellings = markers or Markers(), merges_spellings
         self._exact: dict[object, int] = {str(level): position for position, level in enumerate(levels)}
         self._exact |= {level: position for position, level in enumerate(levels)}
         self._levels = levels
@@ -93,12 +100,23 @@ class LevelMatcher:
                 return self._exact[spelling]
         if self.markers.has(text):
             return None
+        if isinstance(cell, str) and not self._merges_spellings:
+            return self._exact.get(text[1:]) if text.startswith(("'=", "'@", "'+", "'-")) else None
         return next((self.loose[key] for key in self._keys(text) if key in self.loose), None)
+
+    def is_ambiguous(self, cell: object) -> bool:
+        """Whether this is a typed number, which has lost the spelling that tells 1.1 from 1.10."""
+        if type(cell) not in (int, float) or cell not in self.loose:
+            return False
+        position = self.loose[cell]
+        if position is None or self._merges_spellings:
+            return position is None
+        return not (clean(cell) == self._levels[position] and float(cell).is_integer())  # type: ignore[arg-type]
 
     @staticmethod
     def _keys(text: str) -> list[object]:
         key, number = spelling_key(text), any_number(text)
-        if number is not None and not number.unit:
+        if number is not None and not number.unit and abs(number.value) < MAX_EXACT_INTEGER:
             return [key, number.value]
         if key.startswith(("=", "@", "+", "-")):
             # As `predict` writes it, so that a spreadsheet does not run it.
@@ -111,8 +129,9 @@ class LevelMatcher:
 class LevelEncoder:
     """Encodes cells as positions among known levels, and counts the missing and unseen ones."""
 
-    def __init__(self, levels: Sequence[Level], markers: Markers) -> None:
-        self._matcher = LevelMatcher(levels, markers)
+    def __init__(self, levels: Sequence[Level], reading: ColumnReading, name: str = "") -> None:
+        self._matcher = LevelMatcher(levels, Markers.cached(reading.missing), reading.merges_spellings)
+        self._name, self._are_texts = name, all(isinstance(level, str) for level in levels)
         self.n_unseen = self.n_missing = 0
         self.examples: list[str] = []
 
@@ -124,6 +143,11 @@ class LevelEncoder:
         return codes
 
     def _code(self, cell: object) -> int:
+        if self._are_texts and self._matcher.is_ambiguous(cell):
+            raise InputError(
+                f"column {self._name!r} holds the number {cell}, but the model tells its levels apart "
+                "by their spelling; load the column as text"
+            )
         position = self._matcher.find(cell)
         if position is not None:
             return position
@@ -137,14 +161,3 @@ class LevelEncoder:
 
 def level_order(level: Level) -> tuple[bool, Level]:
     return isinstance(level, str), level
-
-
-def factorize(cells: Cells) -> tuple[NDArray[np.intp], list[Any]]:
-    """Like `pd.factorize`: a code for each cell, and the distinct cells in order of appearance."""
-    if cells.dtype != object:
-        codes, values = pd.factorize(cells, use_na_sentinel=False)
-        return codes, list(pd.Index(values)) if cells.dtype.kind in "mM" else values.tolist()
-    # pandas' own hashing of text stops at a NUL character.
-    items = cells.tolist()
-    code_of = {cell: code for code, cell in enumerate(dict.fromkeys(items))}
-    return np.fromiter(map(code_of.__getitem__, items), dtype=np.intp, count=len(items)), list(code_of)

@@ -17,6 +17,7 @@ from pyarrow import types
 from boxopt.errors import InputError
 from boxopt.features import Kind, plain
 from boxopt.tables.cells import is_iso_date
+from boxopt.tables.columns import widened
 from boxopt.tables.table import (
     BATCH_BYTES,
     Batch,
@@ -29,7 +30,7 @@ from boxopt.tables.table import (
     override,
     unique_names,
 )
-from boxopt.tables.values import utc_note, widened
+from boxopt.tables.values import utc_note
 
 _BUFFER_BYTES = 1 << 16
 
@@ -119,7 +120,9 @@ def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
     for at, old in enumerate(order):
         stored = schema.field(old).type
         table.declared[at] = ColumnType(
-            "category" if names[old] in coded else _kind(stored), is_declared=True
+            "category" if names[old] in coded else _kind(stored),
+            is_declared=True,
+            is_float32=stored == pa.float32(),
         )
         if getattr(stored, "tz", None) not in (None, "UTC", "+00:00"):
             table.note(utc_note(table.names[at]))

@@ -1,4 +1,7 @@
-"""Finding the columns and rows that are no measurements: identifiers, counters and totals."""
+"""Finding the columns and rows that are no measurements: identifiers, free text, counters and totals.
+
+And the test of any guess that makes different cells equal.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.features import Floats
+from boxopt.features import Flags, Floats
 from boxopt.tables.cells import parse_formatted_date
 from boxopt.tables.table import quoted
 
 _MIN_ROWS = 10
 _UNIQUE_SHARE = 0.9
+_MIN_REMARKS, _MIN_WORDS = 50, 4
+_ALLOWED_ODDS, _SIGNIFICANCE = 2, 0.005
 _ID_WORDS = {"id", "uid", "udi", "uuid", "rowid", "key"}
 _COUNTER_WORDS = {"", "index", "idx", "i", "n", "row", "rownum", "line", "no", "nr", "num", "number", "seq"}
 _COUNTER_WORDS |= {"serial", "record", "case", "sample", "obs", "counter", "column", "unnamed", "rownames"}
@@ -31,6 +36,43 @@ _SECONDS = (6.3e8, 2.2e9)
 
 def is_unique_text(n_levels: int, n_known: int) -> bool:
     return n_known >= _MIN_ROWS and n_levels >= _UNIQUE_SHARE * n_known
+
+
+def is_free_text(column: pd.Categorical) -> bool:
+    """Whether the levels are remarks: many, of several words, and nearly all written only once."""
+    counts = np.bincount(column.codes[column.codes >= 0])
+    if len(counts) < _MIN_REMARKS or np.mean(counts == 1) < _UNIQUE_SHARE:
+        return False
+    return bool(np.median([len(str(level).split()) for level in column.categories]) >= _MIN_WORDS)
+
+
+def told_apart(values: NDArray[Any], spellings: NDArray[np.integer], is_positive: Flags) -> list[int]:
+    """Two rows with one value whose spellings the label tells apart, if there are any.
+
+    That is Fisher's exact test of each spelling against the others, with Bonferroni's correction. It allows
+    twice the odds, since in a tall table that was joined from two sources any difference is significant.
+    """
+    from scipy.special import gammaln, logsumexp
+
+    value = pd.factorize(values, use_na_sentinel=False)[0]
+    cell, pairs = pd.factorize(value.astype(np.int64) << 32 | spellings)
+    sizes, hits, group = np.bincount(cell), np.bincount(cell[is_positive], minlength=len(pairs)), pairs >> 32
+    others, other_hits = (np.bincount(group, each).astype(np.int64)[group] - each for each in (sizes, hits))
+    is_higher = hits * (others - other_hits) > _ALLOWED_ODDS * other_hits * (sizes - hits)
+    tables, firsts = np.unique(
+        np.c_[sizes, hits, others, hits + other_hits][is_higher], axis=0, return_index=True
+    )
+    for (size, n_hits, n_others, total), found in zip(tables, np.flatnonzero(is_higher)[firsts], strict=True):
+        k = np.arange(max(0, total - n_others), min(size, total) + 1)
+        cells = np.array([k, size - k, total - k, n_others - total + k])
+        weights = k * np.log(_ALLOWED_ODDS) - gammaln(cells + 1).sum(axis=0)
+        if (
+            np.exp(logsumexp(weights[k >= n_hits]) - logsumexp(weights)) * np.count_nonzero(others)
+            < _SIGNIFICANCE
+        ):
+            is_other = (value == group[found]) & (cell != found) & ~is_positive
+            return [int(np.argmax(cell == found)), int(np.argmax(is_other))]
+    return []
 
 
 def is_counter(values: Floats) -> bool:
@@ -97,16 +139,10 @@ _MIN_TERMS = 8
 _TOLERANCE = 1e-4
 
 
-def total_warning(columns: Mapping[str, Any]) -> str | None:
+def subtotal_warning(columns: Mapping[str, Any]) -> str | None:
     """Each column is an array or a `Categorical`."""
     for name, column in columns.items():
-        if column.dtype == np.float64 and _ends_in_its_sum(column):
-            return (
-                f"WARNING: the last row looks like a total, since its {name!r} is the sum of the others, "
-                "but it was read as data. If it is a total, delete it."
-            )
-        levels = column.categories if isinstance(column, pd.Categorical) else ()
-        if level := next(filter(_SUBTOTAL.fullmatch, map(str, levels)), None):
+        if level := next(filter(_SUBTOTAL.fullmatch, map(str, getattr(column, "categories", ()))), None):
             return (
                 f"WARNING: rows with {quoted(level)} in {name!r} were read as data. "
                 "If they are sums of other rows, delete them."
@@ -114,10 +150,16 @@ def total_warning(columns: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _ends_in_its_sum(values: Floats) -> bool:
+def ends_in_its_own_level(column: pd.Categorical) -> bool:
+    """Whether the last cell is like no other, in a column whose other cells nearly all repeat."""
+    counts = np.bincount(column.codes.astype(np.intp) + 1)
+    return bool(counts[int(column.codes[-1]) + 1] == 1 and np.sum(counts == 1) == 1)
+
+
+def ends_in_its_sum(values: Floats) -> bool:
     others, last = values[:-1], values[-1]
     # The total must exceed every term, because signed terms can sum to an ordinary value by chance.
-    if not np.isfinite(last) or (np.abs(others) >= abs(last)).any():
+    if not np.isfinite(last) or any((np.abs(part) >= abs(last)).any() for part in (others[:1000], others)):
         return False
     terms = others[np.abs(others) > 0]
     return len(terms) >= _MIN_TERMS and bool(abs(np.sum(terms / last) - 1) <= _TOLERANCE)

@@ -1,7 +1,10 @@
-"""Reading a training table in one pass into typed arrays, within the limits on its size."""
+"""Collecting a table's columns in one pass, and testing the guesses about them on the whole of each."""
 
 from __future__ import annotations
 
+import re
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,125 +12,293 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
-from boxopt.features import Kind
-from boxopt.tables.inference import column_types
-from boxopt.tables.levels import LevelCollector
-from boxopt.tables.screening import is_unique_text
-from boxopt.tables.table import Batch, FileStyle, Table, override, quoted
-from boxopt.tables.values import ValueReader
+from boxopt.features import ColumnReading, Feature, Flags, Floats, Kind, Reading
+from boxopt.tables.cells import any_number, clean, is_date, is_missing_value
+from boxopt.tables.columns import cell_at, is_typed, spelling_hashes, spread
+from boxopt.tables.inference import MIN_MEASUREMENTS, column_types, is_plain_unit, nearly_all
+from boxopt.tables.levels import LevelCollector, LevelMatcher, merged_spellings, with_merged
+from boxopt.tables.screening import ends_in_its_own_level, ends_in_its_sum, is_unique_text, told_apart
+from boxopt.tables.table import Batch, Table, listed, override, quoted
+from boxopt.tables.values import value_readers
 
 _MAX_CODE_LENGTH = 5
+_MAX_CAUSES = 20
+_MIN_DATES = 3
+_MAX_PLACEHOLDERS = 5
+_SAMPLE_LEVELS = 300
+_SAMPLE_ROWS = 5000
+_YEAR_AND_MONTH = re.compile(r"(19|20)\d\d([.,])1[0-2]")
 
 
-class Limits(NamedTuple):
-    rows: int
-    cells: int
-    levels: int
+def all_causes(causes: Sequence[str]) -> InputError:
+    """One error for everything that stops a run."""
+    if len(causes) == 1:
+        return InputError(causes[0])
+    numbered = " ".join(f"({number}) {cause}." for number, cause in enumerate(causes[:_MAX_CAUSES], start=1))
+    rest = " boxopt inspect lists the rest." * (len(causes) > _MAX_CAUSES)
+    return InputError(f"{len(causes)} things in the table need settling. {numbered}{rest}")
 
 
 class ColumnStore:
-    """The features, labels and weights of a table. `stated` are the columns whose type the user gave."""
+    """The wanted columns of a table, each of a kind or, for None, of the kind that its cells suggest.
+
+    A column that cannot be read gets an entry in `causes`, and the others are still read.
+    """
 
     def __init__(
-        self,
-        table: Table,
-        style: FileStyle,
-        features: list[int],
-        target_at: int,
-        weight_at: int | None,
-        limits: Limits,
+        self, table: Table, wanted: Mapping[int, Kind | None], given: Reading, max_levels: int | None = None
     ) -> None:
-        self._table, self._target_at, self._limits = table, target_at, limits
-        self._check_size(table.estimated_rows, len(features))
-        as_text = {table.position(name, "--category") for name in style.categories}
-        self.stated = as_text | {table.position(name, "--type") for name in style.types}
-        self.stated |= {table.position(name, "--date-format") for name in style.date_formats}
-        kinds: dict[int, Kind | None] = {at: "category" if at in as_text else None for at in features}
-        self.types = column_types(table, kinds | {target_at: "category"}, style)
-        reader = ValueReader(table, style, self._advice)
-        self._texts = {
-            at: LevelCollector(column_type, reader.markers)
-            for at, column_type in self.types.items()
-            if column_type.kind == "category"
+        self._table, self._max_levels = table, max_levels
+        self.types = column_types(table, wanted, given)
+        self.stated = {at for at, column_type in self.types.items() if column_type.is_given}
+        self.causes: dict[int, str] = {}
+        self.left_out: dict[int, str] = {}
+        """The role of each text column with too many levels."""
+        self._fixed = {at for at, kind in wanted.items() if kind}
+        self._readers = value_readers(table, self.types, given, in_training=True)
+        self._texts = {at: LevelCollector(each) for at, each in self.types.items() if at not in self._readers}
+        self._parts: dict[int, list[NDArray[Any]]] = {at: [] for at in self._readers}
+        self._hashes: dict[int, list[NDArray[np.uint16]]] = {
+            at: [] for at in self._readers if self.types[at].kind == "number" and at not in self.stated
         }
-        self._parts: dict[int, list[Any]] = {at: [] for at in self.types if at not in self._texts}
-        self._has_own_markers = reader.markers.are_given
-        self.unique_text: set[int] = set()
-        lines, weights, n_rows = [], [], 0
-        for batch in table.batches():
-            n_rows += len(batch.lines)
-            self._check_size(n_rows, len(features))
-            lines.append(np.array(batch.lines))
-            self._add(batch, reader)
-            weights.append(batch.weights if weight_at is None else reader.weights(batch, weight_at))
-        if not n_rows:
-            raise InputError(f"{table.source} has a header but no rows")
-        self.lines, self.weights = np.concatenate(lines), None
-        if any(part is not None for part in weights):
-            parts = zip(weights, lines, strict=True)
-            self.weights = np.concatenate(
-                [np.ones(len(rows)) if part is None else part for part, rows in parts]
-            )
-            if weight_at is None:
-                table.note("Rows count with the weights that the file gives them.")
+        self._columns: dict[int, Any] | None = None
 
-    def values(self, position: int) -> NDArray[Any]:
-        return np.concatenate(self._parts.pop(position))
+    def add(self, batch: Batch) -> None:
+        for at in list(self._parts):
+            try:
+                self._parts[at].append(values := self._readers[at].read(batch))
+            except InputError as error:
+                self.causes[at] = str(error)
+                del self._parts[at]
+                continue
+            if at in self._hashes:
+                self._hashes[at].append(spelling_hashes(batch.columns[at], values))
+        for at, collector in list(self._texts.items()):
+            collector.add(batch.columns[at])
+            if self._max_levels and len(collector.code_of) > self._max_levels:
+                self._leave_out(at)
 
-    def levels(self, position: int) -> pd.Categorical:
-        collector, name = self._texts.pop(position), self._table.names[position]
-        column, merged = collector.finish()
-        if merged:
-            pairs = ", ".join(f"{quoted(spelling)} as {quoted(level)}" for spelling, level in merged[:4])
-            rest = f" and {len(merged) - 4:,} more" if len(merged) > 4 else ""
-            self._table.doubt(
-                position,
-                f"Merged spellings in {name!r}: read {pairs}{rest}; "
-                f"to keep them apart, pass {override('--type', name, 'text')}",
-                whole=True,
+    def ends_in_a_total(self, line: int) -> bool:
+        """Whether the last row sums up the others. Where only one cell says so, that is a cause."""
+        columns = self._whole_columns()
+        sums = [at for at, column in columns.items() if is_typed(column, "f") and ends_in_its_sum(column)]
+        if not set(sums) - self.stated:
+            return False
+        place, name = f"{self._table.line_word} {line}", self._table.names[sums[0]]
+        if len(sums) > 1 or any(ends_in_its_own_level(columns[at]) for at in self._texts if at in columns):
+            self._table.note(f"Left out {place} as a total, since its {name!r} is the sum of the others.")
+            return True
+        self.causes[sums[0]] = (
+            f"{self._table.location(sums[0], line)}: this is the sum of the cells above it; delete the row "
+            f"if it is a total, or else pass {override('--type', name, 'number')}"
+        )
+        return False
+
+    def labels(self, position: int) -> pd.Categorical:
+        """Take the column of labels out of the store."""
+        if position not in self._whole_columns():
+            self.causes.pop(position)
+            name = self._table.names[position]
+            raise InputError(
+                f"column {name!r} has over {self._max_levels:,} labels; choose another with --target"
             )
+        return self._levels(position, self._whole_columns().pop(position), None)
+
+    def finish(self, labels: NDArray[np.integer] | None = None) -> dict[int, Any]:
+        """Each column that was read, as an array or a `Categorical`. `labels` are codes, with -1 for none."""
+        columns, is_positive = self._whole_columns(), None
+        if labels is not None and (labels >= 0).any():
+            is_positive = (labels >= 0) & (labels != np.bincount(labels[labels >= 0]).argmax())
+        for at, column in columns.items():
+            if self.types[at].doubt:
+                self._table.doubt(at, self.types[at].doubt)
+            if at in self._texts:
+                self._check_for_values(at, column)
+                columns[at] = self._levels(at, column, is_positive)
+            elif at in self._hashes:
+                self._check_for_months(at, column)
+                if is_positive is not None and at not in self.causes:
+                    self._check_spellings(at, column, np.concatenate(self._hashes.pop(at)), is_positive)
+        return {at: column for at, column in columns.items() if at not in self.causes}
+
+    def feature(self, position: int, column: Any) -> Feature:
+        name, column_type = self._table.names[position], self.types[position]
+        doubt = self._table.doubts.get(position, "")
+        if position in self._readers:
+            return Feature(name, column_type.kind, doubt=doubt, read_as=self._readers[position].reading)
+        levels, reading = tuple(column.categories), column_type.reading
+        merges = reading.merges_spellings and None not in LevelMatcher(levels).loose.values()
+        reading = ColumnReading(missing=reading.missing, merges_spellings=merges)
+        return Feature(name, "category", levels, column.ordered, doubt=doubt, read_as=reading)
+
+    def _whole_columns(self) -> dict[int, Any]:
+        if self._columns is None:
+            self._columns = {}
+            for at in self.types:
+                if at in self._parts:
+                    self._columns[at] = np.concatenate(self._parts.pop(at))
+                elif at in self._texts:
+                    self._columns[at] = self._texts[at].spellings()
+        return self._columns
+
+    def _leave_out(self, position: int) -> None:
+        column, name = self._texts.pop(position).spellings(), self._table.names[position]
+        self._check_for_values(position, column)
+        if position in self.stated | self._fixed:
+            self.causes[position] = (
+                f"column {name!r} has more levels than the limit of {self._max_levels:,}; group them, "
+                f"give its --type if it is no text, or leave it out with --drop {name!r}"
+            )
+        else:
+            is_id = is_unique_text(len(column.categories), int(column.notna().sum()))
+            self.left_out[position] = "ID" if is_id else "free text"
+
+    def _levels(self, position: int, column: pd.Categorical, is_positive: Flags | None) -> pd.Categorical:
+        """The column with the spellings of each level merged, unless the label tells them apart."""
+        name, column_type = self._table.names[position], self.types[position]
         has_codes = any(
-            len(level) <= _MAX_CODE_LENGTH and level.isalpha() and level.isupper() and len(level) > 1
+            1 < len(level) <= _MAX_CODE_LENGTH and level.isalpha() and level.isupper()
             for level in map(str, column.categories)
         )
-        if "NA" in collector.markers_seen and has_codes and not self._has_own_markers:
+        if "NA" in self._texts[position].markers_seen and has_codes and column_type.reading.missing is None:
             self._table.doubt(
                 position, "has 'NA', which was read as missing; if it is a level, pass --missing \"\""
             )
-        return column
-
-    def _add(self, batch: Batch, reader: ValueReader) -> None:
-        for position, parts in self._parts.items():
-            parts.append(reader.read(batch, position, self.types[position]))
-        most = self._limits.levels
-        for position, collector in list(self._texts.items()):
-            collector.add(batch.columns[position])
-            if collector.n_spellings <= most:
-                continue
-            name = self._table.names[position]
-            if position == self._target_at:
-                raise InputError(f"column {name!r} has over {most:,} labels; choose another with --target")
-            if position in self.stated or not is_unique_text(collector.n_spellings, collector.n_known):
-                raise InputError(
-                    f"column {name!r} has more levels than the limit of {most:,}; group them, "
-                    f"give its --type if it is no text, or leave it out with --drop {name!r}"
-                )
-            self.unique_text.add(position)
-            del self._texts[position]
-
-    def _advice(self, position: int) -> str:
-        if position not in self.types:
-            return "correct it"
-        name = self._table.names[position]
-        other_format = f"pass {override('--date-format', name, 'FORMAT')}, " * (
-            self.types[position].kind == "date"
-        )
-        return f"correct it, {other_format}or read the column as text with --category {name!r}"
-
-    def _check_size(self, n_rows: int, n_features: int) -> None:
-        rows, cells, _ = self._limits
-        if n_rows > rows or n_rows * n_features > cells:
-            raise InputError(
-                f"{self._table.source} is beyond the limit for training of {rows:,} rows and "
-                f"{cells:,} cells; train on a sample (predict has no such limit)"
+        merged = {} if column_type.is_declared or column_type.is_given else merged_spellings(column)
+        if not merged:
+            return column
+        levels = with_merged(column, merged)
+        if is_positive is not None and (
+            rows := told_apart(levels.codes, column.codes + np.int32(1), is_positive)
+        ):
+            spellings = listed(list(column[rows]), " and ")
+            self._table.doubt(
+                position, f"keeps its spellings apart, since the label differs between {spellings}"
             )
+            return column
+        pairs = ", ".join(f"{quoted(text)} as {quoted(merged[text])}" for text in list(merged)[:4])
+        rest = f" and {len(merged) - 4:,} more" if len(merged) > 4 else ""
+        self._table.doubt(
+            position,
+            f"Merged spellings in {name!r}: read {pairs}{rest}; "
+            f"to keep them apart, pass {override('--type', name, 'text')}",
+            whole=True,
+        )
+        return levels
+
+    def _check_for_values(self, position: int, column: pd.Categorical) -> None:
+        """Levels that are nearly all dates or numbers are such a column, with placeholders in many rows."""
+        column_type, name = self.types[position], self._table.names[position]
+        if position in self.stated | self._fixed or (
+            column_type.is_declared and not column_type.may_hold_values
+        ):
+            return
+        counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.categories))
+        commonest = column.categories[np.argsort(-counts, kind="stable")[:_SAMPLE_LEVELS]]
+        kinds = {text: _kind_of(text) for text in map(clean, commonest) if not is_missing_value(text)}
+        for kind, least in (("date", _MIN_DATES), ("number", MIN_MEASUREMENTS)):
+            words = [text for text in kinds if kinds[text] != kind]
+            n_values = len(kinds) - len(words)
+            if n_values >= least and nearly_all(n_values, len(kinds)) and len(words) <= _MAX_PLACEHOLDERS:
+                options = [
+                    override("--type", name, kind),
+                    *(f"--missing {shlex.quote(word)}" for word in words),
+                ]
+                self.causes[position] = (
+                    f"column {name!r} holds {kind}s, but also text such as {listed(words)}; "
+                    f"if that stands for no value, pass {' '.join(options)}, "
+                    f"or for levels {override('--type', name, 'text')}"
+                )
+
+    def _check_for_months(self, position: int, values: Floats) -> None:
+        """As numbers, the months 2024.1 to 2024.12 are out of order, and January is October."""
+        if (np.abs(values[:100] - 2000) > 100).any():
+            return
+        known = pd.unique(values[~np.isnan(values)])
+        months = np.round(known % 1 * 100, 6)
+        is_late, is_early = np.isin(months, (10, 11, 12)), np.isin(months, range(20, 100, 10))
+        if not ((is_late | is_early).all() and is_late.any() and is_early.any()):
+            return
+        rows = [int(np.argmax(values == value)) for value in known[is_late][:_SAMPLE_LEVELS]]
+        texts = self._cells(position, [int(np.argmax(values == known[is_early][0])), *rows])
+        found = next(filter(None, map(_YEAR_AND_MONTH.fullmatch, texts[1:])), None)
+        if found and len(texts[0]) < len(found[0]):
+            name = self._table.names[position]
+            self.causes[position] = (
+                f"column {name!r} holds {listed([texts[0], found[0]], ' and ')}, which as numbers are not "
+                f"in the order of months; pass {override('--date-format', name, f'%Y{found[2]}%m')}, "
+                f"or {override('--type', name, 'number')} if they are numbers"
+            )
+
+    def _check_spellings(
+        self, position: int, values: Floats, hashes: NDArray[np.uint16], is_positive: Flags
+    ) -> None:
+        """Cells that are one number, such as 1.1 and 1.10, are codes if the label tells them apart."""
+        if not hashes.any():
+            return
+        # Few columns spell a number in two ways, and a sample of each class shows which.
+        rows = np.concatenate(
+            [spread(np.flatnonzero(is_positive), _SAMPLE_ROWS), spread(np.arange(len(values)), _SAMPLE_ROWS)]
+        )
+        rows = rows[np.argsort(values[rows])]
+        if not ((values[rows[1:]] == values[rows[:-1]]) & (hashes[rows[1:]] != hashes[rows[:-1]])).any():
+            return
+        texts = self._cells(position, told_apart(values, np.where(np.isnan(values), 0, hashes), is_positive))
+        if len(set(texts)) > 1:
+            name = self._table.names[position]
+            self.causes[position] = (
+                f"column {name!r} holds {listed(texts, ' and ')}, which are one number, yet the label "
+                f"differs between them; pass {override('--type', name, 'text')} if they are codes, "
+                f"or else {override('--type', name, 'number')}"
+            )
+
+    def _cells(self, position: int, rows: Sequence[int]) -> list[str]:
+        """These rows' cells as they are written, read again."""
+        found, start = dict[int, str](), 0
+        for batch in self._table.batches() if rows else ():
+            for row in (row for row in rows if 0 <= row - start < len(batch.lines)):
+                found[row] = clean(cell_at(batch.columns[position], row - start))
+            if (start := start + len(batch.lines)) > max(rows):
+                break
+        return [found[row] for row in rows]
+
+
+def _kind_of(text: str) -> Kind:
+    number = any_number(text)
+    return "number" if number and is_plain_unit(number.unit) else "date" if is_date(text) else "category"
+
+
+class Wanted(NamedTuple):
+    """A column's name, and its kind, or None for the kind that its cells suggest."""
+
+    name: str
+    kind: Kind | None = None
+
+
+class AsideReader:
+    """Collects a column for each flag in `wanted`, batch by batch."""
+
+    def __init__(self, table: Table, style: Reading, wanted: Mapping[str, Wanted]) -> None:
+        self._names = table.names
+        self._stores = {
+            flag: ColumnStore(table, {table.position(name, flag): kind}, style)
+            for flag, (name, kind) in wanted.items()
+        }
+
+    def add(self, batch: Batch) -> None:
+        for store in self._stores.values():
+            store.add(batch)
+
+    def finish(self, causes: list[str] | None = None) -> dict[str, pd.Series]:
+        """The columns. What stops one from being read is added to `causes`, or raised if there is no list."""
+        columns = {
+            flag: pd.Series(column, name=self._names[at])
+            for flag, store in self._stores.items()
+            for at, column in store.finish().items()
+        }
+        found = [cause for store in self._stores.values() for cause in store.causes.values()]
+        if causes is not None:
+            causes += found
+        elif found:
+            raise all_causes(found)
+        return columns

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
-from boxopt.features import Floats, Kind, Level, Name, Reading, find_name, normalise_name
+from boxopt.features import ColumnReading, Floats, Kind, Level, Name, Reading, find_name, normalise_name
 
 # Text as the input has it, or numbers, dates and durations where it stores them as such. None is missing.
 Cells = NDArray[Any]
@@ -24,15 +24,21 @@ class ColumnType(NamedTuple):
     """How a column's cells are read."""
 
     kind: Kind
-    unit: str = ""
     date_format: str | None = None
+    """The format that the input declares."""
     is_declared: bool = False
     """The input states the type: its levels are taken as they are, and its numbers have a decimal point."""
     is_given: bool = False
-    """The user states the type: spellings are not merged, and a number may be written as 1.2k or <0.5."""
+    """The user states the type."""
+    is_float32: bool = False
+    may_hold_values: bool = False
+    """The text is a frame's, which holds as text the numbers and dates that it did not parse."""
     order: tuple[Level, ...] = ()
     doubt: str = ""
     """Why the type may be wrong, and how to override it. The note puts the column's name before it."""
+    reading: ColumnReading = ColumnReading()
+    kept: frozenset[str] = frozenset()
+    """The fields of the reading that a model has settled."""
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from boxopt.errors import InputError
 from boxopt.features import TYPE_KINDS, Floats, Kind, Level, Reading
@@ -16,71 +18,32 @@ from boxopt.labels import rarer
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.text import counted
 from boxopt.tables.cells import any_number, as_text
-from boxopt.tables.encoding import ATTRS_KEY
+from boxopt.tables.encoding import remember
 from boxopt.tables.frames import as_frame, column_names, frame_table
-from boxopt.tables.inference import column_types
-from boxopt.tables.levels import LevelCollector, LevelMatcher
+from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.opening import open_table
 from boxopt.tables.screening import (
     is_counter,
+    is_free_text,
     is_numeric_id,
     is_sorted_by_label,
     is_unique_text,
     likely_date_format,
-    total_warning,
+    subtotal_warning,
 )
-from boxopt.tables.store import ColumnStore, Limits
+from boxopt.tables.store import AsideReader, ColumnStore, Wanted, all_causes
 from boxopt.tables.table import Batch, FileStyle, Table, listed, override, quoted
-from boxopt.tables.values import ValueReader
-
-
-class Wanted(NamedTuple):
-    """A column's name, and its kind, or None for the kind that its cells suggest."""
-
-    name: str
-    kind: Kind | None = None
-
-
-class AsideReader:
-    """Collects a column for each flag in `wanted`, batch by batch."""
-
-    def __init__(self, table: Table, style: FileStyle, wanted: Mapping[str, Wanted]) -> None:
-        self._table = table
-        self._reader = ValueReader(table, style, lambda _: "correct it, or leave the cell empty")
-        self._positions = {flag: table.position(column.name, flag) for flag, column in wanted.items()}
-        self._types = {
-            flag: column_types(table, {at: wanted[flag].kind}, style)[at]
-            for flag, at in self._positions.items()
-        }
-        self._texts = {
-            flag: LevelCollector(column_type, self._reader.markers)
-            for flag, column_type in self._types.items()
-            if column_type.kind == "category"
-        }
-        self._parts: dict[str, list[Any]] = {flag: [] for flag in wanted if flag not in self._texts}
-
-    def add(self, batch: Batch) -> None:
-        for flag, collector in self._texts.items():
-            collector.add(batch.columns[self._positions[flag]])
-        for flag, parts in self._parts.items():
-            parts.append(self._reader.read(batch, self._positions[flag], self._types[flag]))
-
-    def read_all(self) -> dict[str, pd.Series]:
-        for batch in self._table.batches():
-            self.add(batch)
-        return self.finish()
-
-    def finish(self) -> dict[str, pd.Series]:
-        columns = {flag: np.concatenate(parts) for flag, parts in self._parts.items()}
-        columns |= {flag: collector.finish()[0] for flag, collector in self._texts.items()}
-        return {
-            flag: pd.Series(columns[flag], name=self._table.names[at]) for flag, at in self._positions.items()
-        }
-
+from boxopt.tables.values import weight_reader
 
 MAX_ROWS = 50_000_000
 MAX_CELLS = 1_000_000_000
 MAX_LEVELS = 10_000
+_LEFT_OUT = {
+    "ID": "Left out as IDs, which differ from row to row: {names}. "
+    "To use one, give its --type or --date-format.",
+    "free text": "Left out as free text: {names}. To use one of up to {limit:,} levels, give its --type.",
+    "empty": "Left out as empty: {names}.",
+}
 
 
 class ColumnSummary(NamedTuple):
@@ -106,6 +69,8 @@ class TrainingData:
     notes: tuple[str, ...]
     columns: tuple[ColumnSummary, ...] = ()
     aside: Mapping[str, pd.Series] = field(default_factory=dict)
+    causes: tuple[str, ...] = ()
+    """What stops a fit. Only `inspect` gets a table that has any."""
 
 
 def load_training(
@@ -118,16 +83,15 @@ def load_training(
     style: FileStyle = FileStyle(),  # noqa: B008
     any_labels: bool = False,
     aside: Mapping[str, Wanted] | None = None,
+    any_causes: bool = False,
 ) -> TrainingData:
     """Read a file, "-" for standard input, or None for the bundled example.
 
-    With `any_labels`, labels that settle no positive class give a note rather than an error. `aside` asks
-    for columns by flag, whether or not they are dropped.
+    With `any_labels`, labels that settle no positive class give a note rather than an error, and with
+    `any_causes` no cell gives an error. `aside` asks for columns by flag, whether or not they are dropped.
     """
-    if source is None:
-        return load_table(_example(), target, positive, drop, weight, style, any_labels, aside)
-    with open_table(source, style, max_rows=MAX_ROWS) as table:
-        return load_table(table, target, positive, drop, weight, style, any_labels, aside)
+    with nullcontext(_example()) if source is None else open_table(source, style, max_rows=MAX_ROWS) as table:
+        return load_table(table, target, positive, drop, weight, style, any_labels, aside, any_causes)
 
 
 def _example() -> Table:
@@ -148,8 +112,9 @@ def load_table(
     style: FileStyle,
     any_labels: bool,
     aside: Mapping[str, Wanted] | None = None,
+    any_causes: bool = False,
 ) -> TrainingData:
-    extra = AsideReader(table, style, aside) if aside else None
+    extra = AsideReader(table, style, aside or {})
     weight_at = None if weight is None else table.position(weight, "--weight")
     dropped = {table.position(name, "--drop") for name in drop}
     target_at = _target_position(table, target, dropped, weight_at)
@@ -158,51 +123,139 @@ def load_table(
     if unused := [table.names[at] for at, role in roles.items() if role == "not an input"]:
         table.note(f"Left out, since @inputs does not name them: {listed(unused)}.")
     features = [at for at in range(len(table.names)) if at not in roles]
-    columns = ColumnStore(
-        table, style, features, target_at, weight_at, Limits(MAX_ROWS, MAX_CELLS, MAX_LEVELS)
-    )
+    _check_size(table, table.estimated_rows, len(features))
+    as_levels = {table.position(name, "--category") for name in style.categories}
+    wanted: dict[int, Kind | None] = {at: "category" if at in as_levels else None for at in features}
+    store = ColumnStore(table, wanted | {target_at: "category"}, style, MAX_LEVELS)
+    store.stated |= as_levels
+    causes: list[str] = []
+    lines, weights = _read_rows(table, store, extra, weight_at, style, causes)
+    is_data = np.ones(len(lines), dtype=bool)
+    if store.ends_in_a_total(lines[-1]):
+        is_data[-1] = False
 
-    labels = columns.levels(target_at)
-    labelled = labels.codes >= 0
-    if not labelled.any():
-        raise InputError(f"column {table.names[target_at]!r} holds no labels; choose another with --target")
-    rows = slice(None) if labelled.all() else labelled
-    if not labelled.all():
-        table.note(
-            f"Left out {counted(int(np.sum(~labelled)), 'row')} with no label in {table.names[target_at]!r}, "
-            f"first on {table.line_word} {columns.lines[np.argmin(labelled)]}."
-        )
-    weights = None if columns.weights is None else columns.weights[rows]
-    y = _typed_labels(labels[rows], table.names[target_at], columns.types[target_at].is_declared)
-    if not labelled.all() and y.nunique() == 1:
-        raise InputError(
-            f"column {y.name!r} has only one class ({quoted(labels[rows][0])}) and is empty in "
-            f"{counted(int(np.sum(~labelled)), 'row')}; if those are the other class, fill in its label"
-            + "; if the labels are in another column, name it with --target"
-            * (target is None)
-        )
+    name = table.names[target_at]
+    labels, rows, y, chosen = (
+        None,
+        is_data,
+        pd.Series(index=range(is_data.sum()), name=name, dtype=object),
+        None,
+    )
     try:
-        chosen = _choose_positive(y, weights, positive, is_default=target is None)
+        labels = store.labels(target_at)
+        rows = is_data & (labels.codes >= 0)
+        y = _labels(table, labels[is_data], lines, store.types[target_at].is_declared, name, target is None)
+    except InputError as error:
+        causes.append(str(error))
+        labels, rows = None, is_data
+    kept_rows = slice(None) if rows.all() else rows
+    weights = None if weights is None else weights[kept_rows]
+    try:
+        chosen = None if labels is None else _choose_positive(y, weights, positive, is_default=target is None)
     except InputError as error:
         # A label that only the first row has may be a heading.
-        advice = table.header_advice.get(columns.lines[0], "") * int(np.sum(y == y.iloc[0]) == 1)
-        if positive is not None or not any_labels:
-            raise InputError(f"{error}{advice}") from None
-        chosen = None
-        table.note(f"Not ready to fit: {error}{advice}.")
-    X, summaries = _features(table, columns, features, rows, y)
+        cause = str(error) + table.header_advice.get(lines[0], "") * int(np.sum(y == y.iloc[0]) == 1)
+        if positive is None and any_labels:
+            table.note(f"Not ready to fit: {cause}.")
+        else:
+            causes.append(cause)
+    codes = np.full(len(lines), -1, dtype=np.int32)
+    codes[kept_rows] = pd.factorize(y)[0] if chosen is None else y == chosen
+
+    columns = store.finish(codes)
+    X, summaries = _features(table, store, columns, kept_rows, y)
+    beside = {flag: column[kept_rows] for flag, column in extra.finish(causes).items()}
+    causes = list(dict.fromkeys([*store.causes.values(), *causes]))
+    if not causes and not len(X.columns):
+        left_out = [each.name for each in summaries.values()]
+        why = f", having left out {listed(left_out)} as IDs, free text or empty" if left_out else ""
+        causes.append(f"{table.source} has no column left to make rules from{why}")
+    if causes and not any_causes:
+        raise all_causes(causes)
     summaries |= {at: ColumnSummary(table.names[at], role) for at, role in roles.items()}
-    summaries[target_at] = _summary(table, columns, target_at, "target", labels)
-    if weight_at is not None:
+    if labels is not None:
+        summaries[target_at] = _summary(
+            table, store, target_at, "target", labels[is_data].remove_unused_categories()
+        )
+    if weight_at is not None and weights is not None:
         summaries[weight_at] = ColumnSummary(
             table.names[weight_at], "weight", "number", "option", 0, _range(weights)
         )
-    # This is how the overrides and doubts reach a model, through whichever function is given X.
-    doubts = {table.names[at]: doubt for at, doubt in table.doubts.items()}
-    X.attrs[ATTRS_KEY] = {"reading": _kept_reading(table, style, X).to_dict(), "doubts": doubts}
+    used = (store.feature(at, columns[at]) for at in columns if summaries[at].role == "feature")
+    remember(X, _kept_reading(table, style, X), used)
     in_order = tuple(summaries[at] for at in range(len(table.names)))
-    beside = {flag: column[rows] for flag, column in extra.read_all().items()} if extra else {}
-    return TrainingData(X, y, chosen, weights, table.source, tuple(table.notes), in_order, beside)
+    return TrainingData(
+        X, y, chosen, weights, table.source, tuple(table.notes), in_order, beside, tuple(causes)
+    )
+
+
+def _read_rows(
+    table: Table,
+    store: ColumnStore,
+    extra: AsideReader,
+    weight_at: int | None,
+    style: FileStyle,
+    causes: list[str],
+) -> tuple[NDArray[np.intp], Floats | None]:
+    """Pass once over the table, and return each row's line and weight."""
+    reader = None if weight_at is None else weight_reader(table, weight_at, style)
+    lines, weights, n_rows, has_weights = [], [], 0, False
+    for batch in table.batches():
+        n_rows += len(batch.lines)
+        _check_size(table, n_rows, len(store.types) - 1)
+        rows = batch.lines
+        lines.append(
+            np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else np.asarray(rows)
+        )
+        store.add(batch)
+        extra.add(batch)
+        try:
+            part = batch.weights if reader is None else reader.weights(batch)
+        except InputError as error:
+            causes.append(str(error))
+            part = reader = None
+        has_weights = has_weights or part is not None
+        weights.append(np.broadcast_to(1.0, len(rows)) if part is None else part)
+    if not n_rows:
+        raise InputError(f"{table.source} has a header but no rows")
+    if has_weights and weight_at is None:
+        table.note("Rows count with the weights that the file gives them.")
+    return np.concatenate(lines), np.concatenate(weights) if has_weights else None
+
+
+def _check_size(table: Table, n_rows: int, n_features: int) -> None:
+    if n_rows > MAX_ROWS or n_rows * n_features > MAX_CELLS:
+        raise InputError(
+            f"{table.source} is beyond the limit for training of {MAX_ROWS:,} rows and "
+            f"{MAX_CELLS:,} cells; train on a sample (predict has no such limit)"
+        )
+
+
+def _labels(
+    table: Table,
+    labels: pd.Categorical,
+    lines: NDArray[np.intp],
+    is_declared: bool,
+    name: str,
+    is_default: bool,
+) -> pd.Series:
+    """The labels of the rows that have one."""
+    is_labelled = labels.codes >= 0
+    if not is_labelled.any():
+        raise InputError(f"column {name!r} holds no labels; choose another with --target")
+    y = _typed_labels(labels[is_labelled].remove_unused_categories(), name, is_declared)
+    if not is_labelled.all():
+        n_rows = counted(int(np.sum(~is_labelled)), "row")
+        if y.nunique() == 1:
+            raise InputError(
+                f"column {name!r} has only one class ({quoted(labels[is_labelled][0])}) and is empty in "
+                f"{n_rows}; if those are the other class, fill in its label"
+                + "; if the labels are in another column, name it with --target"
+                * is_default
+            )
+        first = f"{table.line_word} {lines[np.argmin(is_labelled)]}"
+        table.note(f"Left out {n_rows} with no label in {name!r}, first on {first}.")
+    return y
 
 
 def _kept_reading(table: Table, style: FileStyle, X: pd.DataFrame) -> Reading:
@@ -237,59 +290,40 @@ def _target_position(table: Table, target: str | None, dropped: set[int], weight
 
 
 def _features(
-    table: Table, columns: ColumnStore, positions: list[int], rows: Any, y: pd.Series
+    table: Table, store: ColumnStore, columns: dict[int, Any], rows: Any, y: pd.Series
 ) -> tuple[pd.DataFrame, dict[int, ColumnSummary]]:
     kept: dict[str, Any] = {}
-    summaries: dict[int, ColumnSummary] = {}
-    for position in positions:
-        name, column_type = table.names[position], columns.types[position]
-        is_stated = position in columns.stated
-        if column_type.doubt:
-            table.doubt(position, column_type.doubt)
-        if position in columns.unique_text:
-            summaries[position] = ColumnSummary(
-                name, "ID", "text", "file" if column_type.is_declared else "guess"
+    summaries = {at: _summary(table, store, at, role, None) for at, role in store.left_out.items()}
+    for at, column in columns.items():
+        name, kind, is_stated = table.names[at], store.types[at].kind, at in store.stated
+        is_id = (
+            not is_stated
+            and kind == "number"
+            and is_numeric_id(name, column, at == 0 and table.has_row_names)
+        )
+        column, role = column[rows], "feature"
+        if kind == "category":
+            column = (
+                column if column.ordered or isinstance(rows, slice) else column.remove_unused_categories()
             )
-            continue
-        column: Any = columns.levels(position) if column_type.kind == "category" else columns.values(position)
-        if column_type.kind == "category":
-            column = column[rows] if column.ordered else column[rows].remove_unused_categories()
             is_id = not is_stated and is_unique_text(len(column.categories), int(column.notna().sum()))
-        else:
-            is_id = (
-                not is_stated
-                and column_type.kind == "number"
-                and is_numeric_id(name, column, position == 0 and table.has_row_names)
-            )
-            column = column[rows]
-        role = "ID" if is_id else "empty" if pd.isna(column).all() else "feature"
-        summaries[position] = _summary(table, columns, position, role, column)
+            role = "free text" if not is_stated and is_free_text(column) else role
+        role = "ID" if is_id else "empty" if pd.isna(column).all() else role
+        summaries[at] = _summary(table, store, at, role, column)
         if role == "feature":
             kept[name] = column
-            if column_type.kind == "number" and not is_stated:
-                _check_numbers(table, position, column, y)
-    identifiers, empty = (
-        [each.name for each in summaries.values() if each.role == role] for role in ("ID", "empty")
-    )
-    incomplete = [each.name for each in summaries.values() if each.role == "feature" and each.missing]
-    if identifiers:
-        table.note(
-            f"Left out as IDs, which differ from row to row: {listed(identifiers)}. "
-            "To use one, give its --type or --date-format."
-        )
-    if empty:
-        table.note(f"Left out as empty: {listed(empty)}.")
-    if incomplete:
+            if kind == "number" and not is_stated:
+                _check_numbers(table, at, column, y)
+    summaries |= {at: _summary(table, store, at, "unclear", None) for at in store.causes}
+    for role, note in _LEFT_OUT.items():
+        if names := [summaries[at].name for at in sorted(summaries) if summaries[at].role == role]:
+            table.note(note.format(names=listed(names), limit=MAX_LEVELS))
+    if incomplete := [each.name for each in summaries.values() if each.role == "feature" and each.missing]:
         table.note(
             f"Some values are missing in {listed(incomplete)}; "
             'a missing value fails any condition on its column that does not say "missing".'
         )
-    if not kept:
-        why = (
-            f", having left out {listed(identifiers + empty)} as IDs or empty" if identifiers or empty else ""
-        )
-        raise InputError(f"{table.source} has no column left to make rules from{why}")
-    if warning := total_warning(kept):
+    if warning := subtotal_warning(kept):
         table.note(warning)
     return pd.DataFrame(kept, copy=False), summaries
 
@@ -318,8 +352,11 @@ def _summary(table: Table, columns: ColumnStore, position: int, role: str, colum
     column_type = columns.types[position]
     word = next(word for word, kind in TYPE_KINDS.items() if kind == column_type.kind)
     decided_by = "option" if position in columns.stated else "file" if column_type.is_declared else "guess"
+    if column is None:
+        return ColumnSummary(table.names[position], role, word, decided_by)
     is_missing = pd.isna(column)
-    values = listed(list(column.categories), limit=4) if word == "text" else _range(column[~is_missing])
+    known = column[~is_missing] if is_missing.any() else column
+    values = listed(list(column.categories), limit=4) if word == "text" else _range(known)
     return ColumnSummary(table.names[position], role, word, decided_by, int(is_missing.sum()), values)
 
 

@@ -1,50 +1,86 @@
-"""Converting batches of cells to numbers and dates."""
+"""Applying a column's reading to batches of cells, to get numbers or dates.
+
+Arrow and pandas convert the cells that are written in the usual way. Any other is parsed once in Python.
+"""
 
 from __future__ import annotations
 
 import datetime as dt
-import math
 import re
+import shlex
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
-from boxopt.features import Floats, Reading, to_datetime
+from boxopt.features import COUNTED_DATES, ColumnReading, Flags, Floats, Reading
 from boxopt.tables.cells import (
     LATEST_YEAR,
-    MISSING_TEXT,
     Markers,
     any_amount,
     any_number,
     clean,
+    date_pattern,
     has_magnitude,
     is_currency,
-    is_date,
     is_iso_date,
     parse_amount,
     parse_date,
     parse_formatted_date,
     parse_number,
-    plain_number,
 )
-from boxopt.tables.inference import date_orders, decimal_marks
-from boxopt.tables.levels import factorize
-from boxopt.tables.table import Batch, Cells, ColumnType, Table, override, quoted
+from boxopt.tables.columns import (
+    MAX_EXACT_INTEGER,
+    as_strings,
+    cell_at,
+    factorize,
+    is_typed,
+    marks_in,
+    plain_numbers,
+    spread,
+    text_and_numbers,
+    widened,
+    without,
+)
+from boxopt.tables.inference import DATE_ORDER, DECIMAL_MARK, Convention, column_types
+from boxopt.tables.table import Batch, Cells, ColumnType, Table, listed, override, quoted
+
+_Value = TypeVar("_Value")
+Moments = NDArray[np.datetime64]
+TableShows = Callable[[str], str | None]
 
 _OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?[+-](?!00(?::?00)?$)\d\d(?::?\d\d)?$")
-# A mark that cannot separate thousands, since it has other than three digits after it, or an exponent.
-_DECIMAL_MARK = re.compile(r"^-?\d+([.,])(?:\d\d?|\d{4,}|\d+[eE][+-]?\d+)$", re.M)
-_PLAIN = ColumnType("number")
-# The powers of ten that a float64 holds exactly.
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
-_MAX_EXACT_INTEGER = 2.0**53
 _MAX_CHECKED_CELLS = 100
-_CHUNK_CELLS = 1 << 16
+_MAX_BAD_CELLS = 5
 _AMOUNTS = "1.2k is read as 1200, 3M as 3 million, and <0.5 as just below 0.5"
+_NO_MOMENT = np.datetime64("NaT", "us")
+_FIRST_MOMENT, _LAST_MOMENT = np.datetime64(dt.datetime.min), np.datetime64(dt.datetime.max)
+
+
+def value_readers(
+    table: Table, types: dict[int, ColumnType], given: Reading, *, in_training: bool = False
+) -> dict[int, ValueReader]:
+    """A reader for each column of numbers or dates."""
+
+    @cache
+    def shown(field: str) -> str | None:
+        convention = DECIMAL_MARK if field == "decimal" else DATE_ORDER
+        return getattr(given, field) or convention.shown_by_all(next(table.batches()))
+
+    return {
+        at: (NumberReader if each.kind == "number" else DateReader)(table, at, each, shown, in_training)
+        for at, each in types.items()
+        if each.kind != "category"
+    }
 
 
 class _CellError(Exception):
@@ -52,233 +88,356 @@ class _CellError(Exception):
 
 
 class ValueReader:
-    """Reads the numeric and date columns of one table. `advice` ends the message about a bad cell.
+    """Reads one column. What its reading leaves open is settled by the first cells that show it."""
 
-    `kept` is a model's reading. Its decimal mark and date order decide only what the table leaves open,
-    because new rows may come from another program.
-    """
+    _convention: Convention
 
     def __init__(
-        self, table: Table, given: Reading, advice: Callable[[int], str], kept: Reading | None = None
+        self, table: Table, position: int, column_type: ColumnType, shown: TableShows, in_training: bool
     ) -> None:
-        self._table, self._given, self._advice, self._kept = table, given, advice, kept or Reading()
-        self.markers = Markers(self._kept.missing if given.missing is None else given.missing)
-        self._latest_year = given.latest_year or self._kept.latest_year
-        self._marks, self._orders = decimal_marks(table), date_orders(table)
-        self._mark_of: dict[int, str | None] = {}
-        self._currency_of: dict[int, str] = {}
-        self._has_future_year: set[int] = set()
-        self._has_lost_digits: set[int] = set()
+        self._table, self._position, self._name = table, position, table.names[position]
+        self._type, self._reading, self._table_shows = column_type, column_type.reading, shown
+        self._markers = Markers.cached(self._reading.missing)
+        as_text = override("--type", self._name, "text")
+        self._advice = "correct it, or " + (f"pass {as_text}" if in_training else "leave the cell empty")
+        self._is_kept = self._convention.field in column_type.kept
+        self._is_settled = bool(self._way) and not self._is_kept
+        self._has_other_way = self._has_doubt = False
 
-    def read(self, batch: Batch, position: int, column_type: ColumnType) -> NDArray[Any]:
-        if column_type.kind == "date":
-            return self.dates(batch, position, column_type.date_format)
-        return self.numbers(batch, position, column_type)
+    @property
+    def reading(self) -> ColumnReading:
+        """The reading for a model to keep, once the training cells are read."""
+        return replace(self._reading, decimal=self._reading.decimal or ".")
 
-    def numbers(self, batch: Batch, position: int, column_type: ColumnType = _PLAIN) -> Floats:
-        values = self._numbers(batch, position, column_type)
-        if not column_type.is_given and position not in self._has_lost_digits:
-            self._check_digits(position, batch.columns[position], values)
-        if self.markers.numbers:
-            return np.where(np.isin(values, list(self.markers.numbers)), np.nan, values)
+    def read(self, batch: Batch) -> NDArray[Any]:
+        raise NotImplementedError
+
+    @property
+    def _way(self) -> str | None:
+        """The decimal mark or the date order."""
+        return getattr(self._reading, self._convention.field)
+
+    def _settle(self, text: pa.Array) -> None:
+        """Take the decimal mark or date order from these cells, or check a model's own against them."""
+        if self._is_settled:
+            return
+        way = self._convention.shown(text)
+        if way is None and self._convention.two_way_row(text) is None:
+            return
+        self._is_settled = True
+        if not self._is_kept:
+            self._change(**{self._convention.field: way or self._shown_elsewhere(text) or self._way})
+        elif (way or self._table_shows(self._convention.field)) not in (None, self._way):
+            self._allow_other_way()
+
+    def _shown_elsewhere(self, text: pa.Array) -> str | None:
+        ways = (
+            self._convention.shown(as_strings(each.columns[self._position])) for each in self._table.batches()
+        )
+        return next(filter(None, ways), None) or self._table_shows(self._convention.field)
+
+    def _allow_other_way(self) -> None:
+        """New rows may come from another program, but then no cell may read differently in the two ways."""
+        for batch in () if self._has_other_way else self._table.batches():
+            text = self._text_to_parse(batch.columns[self._position])
+            if text is not None and (row := self._convention.two_way_row(text)) is not None:
+                cause = f"is in a table that is not written as in training, and {self._convention.question}"
+                raise self._error(batch, row, cause)
+        self._has_other_way = True
+
+    def _text_to_parse(self, cells: Cells) -> pa.Array | None:
+        text = text_and_numbers(cells)[0]
+        return None if text is None else without(text, self._markers.texts)
+
+    def _either_way(self, parse: Callable[[str], _Value | None]) -> _Value | None:
+        """What a cell means in the column's way or, if that is open or a model's, in the one that fits."""
+        if self._way and (value := parse(self._way)) is not None:
+            return value
+        values = {parse(way) for way in self._convention.proofs} - {None}
+        if len(values) > 1:
+            raise _CellError(self._convention.question)
+        if values and self._way:
+            if not self._is_kept:
+                raise _CellError(self._wrong_way())
+            self._allow_other_way()
+        return values.pop() if values else None
+
+    def _wrong_way(self) -> str:
+        raise NotImplementedError
+
+    def _parse_rest(
+        self, batch: Batch, text: pa.Array, values: NDArray[Any], is_left: Flags, parse: Callable[[str], Any]
+    ) -> None:
+        """Fill in the values of the cells that are left, calling `parse` once for each distinct one."""
+        codes, distinct = factorize(text.filter(is_left))
+        parsed, errors = [], {}
+        for code, cell in enumerate(map(clean, distinct)):
+            try:
+                parsed.append(None if self._markers.has_value(cell) else parse(cell))
+            except _CellError as error:
+                errors[cell] = int(np.flatnonzero(is_left)[np.argmax(codes == code)]), str(error)
+                if len(errors) == _MAX_BAD_CELLS:
+                    break
+        if errors:
+            first, *others = errors
+            row, cause = errors[first]
+            raise self._error(batch, row, cause + f" (likewise {listed(others)})" * bool(others))
+        values[is_left] = np.array(parsed, dtype=values.dtype)[codes]
+
+    def _error(self, batch: Batch, row: int, cause: str) -> InputError:
+        line, cell = batch.lines[row], clean(cell_at(batch.columns[self._position], row))
+        return InputError(
+            f"{self._table.location(self._position, line)}: {quoted(cell)} {cause}"
+            + self._table.header_advice.get(line, "")
+        )
+
+    def _if_missing(self, text: str) -> str:
+        option = f"--missing {shlex.quote(text)}" if len(text) <= 60 and text.isprintable() else "--missing"
+        return f"if it stands for no value, pass {option}; or else {self._advice}"
+
+    def _change(self, **fields: Any) -> None:
+        self._reading = replace(self._reading, **fields)
+
+    def _doubt(self, text: str) -> None:
+        self._has_doubt = True
+        self._table.doubt(self._position, text)
+
+
+class NumberReader(ValueReader):
+    _convention = DECIMAL_MARK
+
+    def read(self, batch: Batch) -> Floats:
+        cells = batch.columns[self._position]
+        text, typed = text_and_numbers(cells)
+        if typed is not None and (is_typed(cells, "m") or (text is not None and _has_durations(cells))):
+            self._take_seconds()
+        values: Any = typed if text is None else self._parse(batch, text)
+        if text is not None and typed is not None:
+            values = np.where(np.isnan(typed), values, typed)
+        if not (self._type.is_given or self._has_doubt or is_typed(cells, "fm")):
+            self._check_digits(cells, values)
+        if self._reading.is_float32 and getattr(cells, "dtype", None) != np.float32:
+            with np.errstate(over="ignore"):
+                values = widened(values.astype(np.float32))
+        if self._markers.numbers:
+            return np.where(np.isin(values, list(self._markers.numbers)), np.nan, values)
         return values
 
-    def dates(self, batch: Batch, position: int, pattern: str | None = None) -> NDArray[np.datetime64]:
-        cells, name = batch.columns[position], self._table.names[position]
-        if cells.dtype.kind == "M" and not self.markers.are_given:
-            return cells.astype("datetime64[us]")
-        order, latest_year = self._given.date_order, self._latest_year or LATEST_YEAR
-        has_offset = False
-
-        def read(cell: object) -> int | None:
-            nonlocal order, has_offset
-            text = clean(cell)
-            if self.markers.has_value(text):
-                return None
-            has_offset = has_offset or _OFFSET.search(text) is not None
-            if pattern and not isinstance(cell, dt.date):
-                if (moment := parse_formatted_date(text, pattern, latest_year)) is not None:
-                    return moment
-                if not is_iso_date(text):
-                    raise _CellError(
-                        f"is not a date in the format {pattern}; correct it, or check --date-format"
-                    )
-            starts_with_year = text[:4].isdecimal()
-            if order is None and not starts_with_year and parse_date(text, "dmy") != parse_date(text, "mdy"):
-                order = self._orders.resolve(position, cells) or self._kept.date_order
-                if order is None:
-                    raise _CellError("could have the day or the month first; pass --date-order dmy or mdy")
-            moment = parse_date(text, order or "dmy", latest_year)
-            if moment is not None:
-                return moment
-            if is_date(text):
-                raise _CellError(f"is not a date in the order {order}; correct it, or check --date-order")
-            if any_number(text):
-                raise _CellError(
-                    f"is a number where a date belongs; pass {override('--date-format', name, 'excel')} "
-                    "for a spreadsheet's days, or another format such as %Y%m%d"
-                )
-            raise _CellError(f"is not a date; {self._advice(position)}")
-
-        moments = self._parse_distinct(batch, position, read, "datetime64[us]")
-        if self.markers.moments:
-            moments[np.isin(moments.view(np.int64), list(self.markers.moments))] = np.datetime64("NaT", "us")
-        if has_offset:
-            self._table.note(utc_note(name))
-        if self._latest_year is None and position not in self._has_future_year:
-            self._check_century(position, cells, moments)
-        return moments
-
-    def _check_digits(self, position: int, cells: Cells, values: Floats) -> None:
-        """Whole numbers of 17 digits or so, such as card numbers, can become equal as floats."""
-        if cells.dtype.kind == "f" or not (is_long := np.abs(values) >= _MAX_EXACT_INTEGER).any():
-            return
-        rows = np.flatnonzero(is_long)[:_MAX_CHECKED_CELLS]
-        for cell, value in zip(cells[rows].tolist(), np.abs(values[rows]).tolist(), strict=True):
-            text = clean(cell).lstrip("+-")
-            if text.isdecimal() and Decimal(text) not in (Decimal(value), Decimal(repr(value))):
-                self._has_lost_digits.add(position)
-                self._table.doubt(
-                    position,
-                    f"was read as numbers, which drops the last digits of {quoted(text)}; "
-                    f"if they are codes, pass {override('--type', self._table.names[position], 'text')}",
-                )
-                return
-
-    def _check_century(self, position: int, cells: Cells, moments: NDArray[np.datetime64]) -> None:
-        """Two digits that were read as a year still to come may be of the last century."""
-        if np.isnat(moments).all():
-            return
-        row, this_year = (
-            int(np.nanargmax(np.where(np.isnat(moments), np.nan, moments.view(np.int64)))),
-            dt.date.today().year,
-        )
-        text, year = clean(cells[row]), to_datetime(int(moments.view(np.int64)[row])).year
-        if (
-            this_year < year <= LATEST_YEAR
-            and str(year) not in text
-            and f"{year % 100}" in text
-            and not any_number(text)
-        ):
-            self._has_future_year.add(position)
-            self._table.doubt(
-                position,
-                f"has years of two digits, and {quoted(text)} was read as in {year}; "
-                f"if none lies in the future, pass --latest-year {this_year}",
-            )
-
-    def weights(self, batch: Batch, position: int) -> Floats:
-        weights = self.numbers(batch, position)
-        unusable = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
-        if len(unusable):
-            row = int(unusable[0])
+    def weights(self, batch: Batch) -> Floats:
+        weights = self.read(batch)
+        for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1].tolist():
             raise InputError(
-                f"{self._table.location(position, batch.lines[row])}: a row weight must be a finite number "
-                f"of 0 or more, not {quoted(clean(batch.columns[position][row]))}"
+                f"{self._table.location(self._position, batch.lines[row])}: a row weight must be a finite "
+                f"number of 0 or more, not {quoted(clean(cell_at(batch.columns[self._position], row)))}"
             )
         return weights
 
-    def _numbers(self, batch: Batch, position: int, column_type: ColumnType) -> Floats:
-        cells, name, unit = batch.columns[position], self._table.names[position], column_type.unit
-        if cells.dtype.kind == "m":
-            self._note_seconds(position)
-            return cells / np.timedelta64(1, "s")
-        if cells.dtype.kind in "fiub":
-            return np.asarray(cells, dtype=np.float64)
-        texts = cells.tolist() if cells.dtype == object else [""]
-        try:
-            joined, is_text = "\n".join(texts), True
-        except TypeError:
-            joined, is_text = "\n".join(cell for cell in texts if isinstance(cell, str)), False
-        mark = "." if column_type.is_declared else self._decimal_mark(position, cells, joined)
-        # float() also takes 1_000, which in a table is a code.
-        may_be_plain = cells.dtype == object and unit != "%" and "_" not in joined
-        if (
-            may_be_plain
-            and not has_magnitude(f"1{unit}")
-            and (mark == "." or (mark and is_text and "." not in joined))
-        ):
-            if mark != "." and self.markers.are_given:
-                joined = "\n".join("" if text.strip() in self.markers.texts else text for text in texts)
-            values = _plain_numbers(texts if mark == "." else joined.replace(",", ".").split("\n"))
-            if values is not None and len(values) == len(texts):
-                return values
+    def _take_seconds(self) -> None:
+        if self._reading.unit not in ("", "s"):
+            raise InputError(f"column {self._name!r} holds durations, not numbers in {self._reading.unit!r}")
+        self._table.note(f"Durations in {self._name!r} were read as seconds.")
+        self._change(unit="s")
+
+    def _parse(self, batch: Batch, text: pa.Array) -> Floats:
+        if self._markers.are_given:
+            text = without(text, self._markers.texts)
+        if not self._is_settled and marks_in(text):
+            self._settle(text)
+        mark, unit = self._reading.decimal, self._reading.unit
         if unit == "%":
-            self._table.note(f"Percentages in {name!r} were read as shares: 12% is 0.12.")
-        elif unit:
-            self._table.note(f"Column {name!r} was read as numbers, without its {unit!r}.")
-        return self._parse_distinct(
-            batch, position, lambda cell: self._number(cell, position, mark, column_type)
-        )
+            self._table.note(f"Percentages in {self._name!r} were read as shares: 12% is 0.12.")
+        if not self._needs_unit and (values := plain_numbers(text, mark)) is not None:
+            return values
+        text = without(text, self._markers.texts)
+        if not self._needs_unit and (values := plain_numbers(text, mark)) is not None:
+            return values
+        values = self._usual_numbers(text)
+        self._parse_rest(batch, text, values, np.isnan(values) & _is_filled(text), self._number)
+        return values
 
-    def _note_seconds(self, position: int) -> None:
-        self._table.note(f"Durations in {self._table.names[position]!r} were read as seconds.")
+    @property
+    def _needs_unit(self) -> bool:
+        """A bare 5 among percentages could be 5% or 500%, and one among 5k and 6k shows that k multiplies."""
+        unit = self._reading.unit
+        return unit == "%" or (bool(unit) and "unit" not in self._type.kept and has_magnitude(f"1{unit}"))
 
-    def _decimal_mark(self, position: int, cells: Cells, joined: str) -> str | None:
-        """The column's decimal mark, or None if it is ambiguous."""
-        if self._given.decimal or ("." not in joined and "," not in joined):
-            return self._given.decimal or "."
-        if self._mark_of.get(position) is None:
-            found = ("," not in joined or "." not in joined) and _DECIMAL_MARK.search(joined)
-            self._mark_of[position] = found[1] if found else self._marks.resolve(position, cells)
+    def _usual_numbers(self, text: pa.Array) -> Floats:
+        """The cells such as -1,234.5 with the column's unit, and NaN for any other."""
+        mark, unit = self._reading.decimal, self._reading.unit
+        group, digits = {".": ",", ",": "."}.get(mark, ""), "[0-9]+"
+        if mark:
+            digits = f"([0-9]+|[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+)([{mark}][0-9]+)?"
+        forms = [] if self._needs_unit else [digits]
+        if unit and not (self._reading.has_magnitudes and has_magnitude(f"1{unit}")):
+            forms += [rf"{digits} ?\Q{unit}\E", *[rf"\Q{unit}\E ?{digits}"] * is_currency(unit)]
+        if not forms:
+            return np.full(len(text), np.nan)
+        text = pc.if_else(pc.match_substring_regex(text, f"^-?({'|'.join(forms)})$"), text, None)
+        # The exponent leaves all the rounding to the one cast.
+        for old, new in ((unit, "e-2" if unit == "%" else ""), (" ", ""), (group, ""), (",", ".")):
+            text = pc.replace_substring(text, old, new) if old else text
+        return text.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+
+    def _shown_elsewhere(self, text: pa.Array) -> str | None:
         # The point in 1.234 is likely to separate thousands only in a file separated by semicolons.
-        usual = "." if "," not in joined and self._table.separator != ";" else None
-        return self._mark_of[position] or self._kept.decimal or usual
+        usual = "." if marks_in(text) == "." and self._table.separator != ";" else None
+        return self._table_shows("decimal") or usual or super()._shown_elsewhere(text)
 
-    def _number(self, cell: object, position: int, mark: str | None, column_type: ColumnType) -> float:
-        if isinstance(cell, dt.timedelta):
-            self._note_seconds(position)
-            return cell.total_seconds()
-        if not isinstance(cell, str) and (value := plain_number(cell)) is not None:
-            return value
-        text, name, unit = clean(cell), self._table.names[position], column_type.unit
-        if self.markers.has_value(text):
-            return math.nan
-        parse = parse_amount if column_type.is_given else parse_number
-        number = parse(text, mark or ".")
-        if mark is None and number != parse(text, ","):
-            raise _CellError(
-                "could have a decimal mark or a thousands separator; pass --decimal point or comma"
-            )
-        if number is None and (parse(text, ".") or parse(text, ",")):
-            word = "point" if mark == "." else "comma"
-            raise _CellError(f"is not a number with a decimal {word}; correct it, or check --decimal")
-        if column_type.is_given and number and number != parse_number(text, mark or "."):
-            self._table.note(f"In {name!r}, {_AMOUNTS}.")
-        elif (
-            not column_type.is_given
-            and not (number and number.unit == unit)
-            and (any_amount(text) != any_number(text) or has_magnitude(f"1{unit}"))
+    def _number(self, text: str) -> float:
+        has_magnitudes, is_kept = self._reading.has_magnitudes, "unit" in self._type.kept
+        number = self._either_way(lambda mark: (parse_amount if has_magnitudes else parse_number)(text, mark))
+        if number and is_currency(number.unit) and not (self._reading.unit or is_kept):
+            self._change(unit=number.unit)
+        unit, has_same_unit = self._reading.unit, number and number.unit == self._reading.unit
+        if has_magnitudes and any_amount(text) != any_number(text):
+            self._table.note(f"In {self._name!r}, {_AMOUNTS}.")
+        elif not (has_magnitudes or has_same_unit) and (
+            any_amount(text) != any_number(text) or (self._needs_unit and unit != "%")
         ):
-            raise _CellError(
-                f"is not a plain number. With {override('--type', name, 'number')}, {_AMOUNTS}; "
-                f"or else {self._advice(position)}"
-            )
+            option = override("--type", self._name, "number")
+            raise _CellError(f"is not a plain number. With {option}, {_AMOUNTS}; or else {self._advice}")
         if number is None:
-            raise _CellError(f"is not a number; name it with --missing, {self._advice(position)}")
-        if is_currency(number.unit) and not unit:
-            unit = self._currency_of.setdefault(position, number.unit)
-        if number.unit != unit and (number.unit or (unit == "%" and number.value)):
-            wanted = f"a number in {unit!r}, as the others are" if unit else "a number"
-            raise _CellError(f"is not {wanted}; {self._advice(position)}")
+            raise _CellError(f"is not a number; {self._if_missing(text)}")
+        if not has_same_unit and (number.unit or (unit == "%" and number.value)):
+            wanted = f"a number in {unit!r}" if unit else "a number without a unit"
+            others = "as in the model" if is_kept else "as the others are"
+            raise _CellError(f"is not {wanted}, {others}; {self._advice}")
         return number.value
 
-    def _parse_distinct(
-        self, batch: Batch, position: int, read: Callable[[object], object], dtype: str = "float64"
-    ) -> Cells:
-        """Parse a column, calling `read` once for each distinct cell."""
-        codes, distinct = factorize(batch.columns[position])
-        values = []
-        for code, cell in enumerate(distinct):
-            try:
-                values.append(read(cell))
-            except _CellError as error:
-                line = batch.lines[int(np.argmax(codes == code))]
-                raise InputError(
-                    f"{self._table.location(position, line)}: {quoted(clean(cell))} {error}"
-                    + self._table.header_advice.get(line, "")
-                ) from None
-        return np.array(values, dtype=dtype)[codes]
+    def _wrong_way(self) -> str:
+        word = "point" if self._way == "." else "comma"
+        return f"is not a number with a decimal {word}; correct it, or check --decimal"
+
+    def _check_digits(self, cells: Cells, values: Floats) -> None:
+        """Whole numbers of 17 digits or so, such as card numbers, can become equal as floats."""
+        for row in np.flatnonzero(np.abs(values) >= MAX_EXACT_INTEGER)[:_MAX_CHECKED_CELLS].tolist():
+            text, value = clean(cell_at(cells, row)).lstrip("+-"), abs(float(values[row]))
+            if text.isdecimal() and Decimal(text) not in (Decimal(value), Decimal(repr(value))):
+                self._doubt(
+                    f"was read as numbers, which drops the last digits of {quoted(text)}; "
+                    f"if they are codes, pass {override('--type', self._name, 'text')}"
+                )
+                return
+
+
+class DateReader(ValueReader):
+    _convention = DATE_ORDER
+    _fits_one_pattern = True
+
+    @property
+    def reading(self) -> ColumnReading:
+        return super().reading if self._fits_one_pattern else replace(super().reading, date_format=None)
+
+    def read(self, batch: Batch) -> Moments:
+        cells = batch.columns[self._position]
+        if is_typed(cells, "M"):
+            moments = cells.astype("datetime64[us]")
+        else:
+            moments = self._parse(batch, without(as_strings(cells), self._markers.texts))
+        if self._markers.moments:
+            moments[np.isin(moments.view(np.int64), list(self._markers.moments))] = _NO_MOMENT
+        return moments
+
+    def _parse(self, batch: Batch, text: pa.Array) -> Moments:
+        coded = text.dictionary_encode(null_encoding="encode")
+        distinct, examples = (
+            coded.dictionary,
+            spread(coded.dictionary.drop_null(), _MAX_CHECKED_CELLS).to_pylist(),
+        )
+        if any(map(_OFFSET.search, examples)):
+            self._table.note(utc_note(self._name))
+        # A pattern such as %y.%m.%d has neither order.
+        if not all(map(is_iso_date, examples)) and (self._way or not self._reading.date_format):
+            self._settle(distinct)
+        if not self._reading.date_format:
+            patterns = (date_pattern(cell, self._way) for cell in sorted(examples, key=len, reverse=True))
+            self._change(date_format=next(filter(None, patterns), None))
+        moments = self._usual_moments(distinct)[coded.indices.to_numpy()]
+        self._parse_rest(batch, text, moments, np.isnat(moments) & _is_filled(text), self._moment)
+        if not (self._reading.latest_year or self._has_doubt or np.isnat(moments).all()):
+            self._check_century(text, moments)
+        return moments
+
+    def _usual_moments(self, text: pa.Array) -> Moments:
+        """The cells in the column's format or in ISO 8601, and NaT for any other."""
+        pattern, moments = self._reading.date_format, np.full(len(text), _NO_MOMENT)
+        first, last = _FIRST_MOMENT, _LAST_MOMENT
+        if pattern in COUNTED_DATES and (counts := plain_numbers(text)) is not None:
+            step, origin = COUNTED_DATES[pattern]
+            counts = np.where(
+                np.isin(counts, list(self._markers.numbers)) | (abs(counts) > 1e18 / step), np.nan, counts
+            )
+            # A spreadsheet's fraction of a day is good to about a millisecond.
+            moments = np.round((counts - origin) * step, -3 if pattern == "excel" else 0).astype(
+                moments.dtype
+            )
+        elif pattern and pattern not in COUNTED_DATES:
+            # pandas reads "now" whatever the format, and takes 2024111 for the first of November.
+            width = len(dt.datetime(2000, 1, 1).strftime(pattern))
+            is_odd = pc.match_substring_regex(text, rf"^(\D*|\d{{1,{max(width - 1, 1)}}})$")
+            cells = pc.if_else(is_odd, None, text).to_numpy(zero_copy_only=False)
+            found = pd.to_datetime(cells, format=pattern, errors="coerce", utc=True, cache=False)
+            moments = found.tz_localize(None).to_numpy().astype(moments.dtype)
+            if "%y" in pattern:
+                year = (self._reading.latest_year or LATEST_YEAR) - 1970
+                first, last = np.datetime64(year - 98, "Y"), np.datetime64(year, "Y")
+        moments[(moments < first) | (moments > last)] = _NO_MOMENT
+        for zone in (None, "UTC") if not pattern or np.isnat(moments).all() else ():
+            with suppress(pa.ArrowInvalid):
+                iso = (
+                    text.cast(pa.timestamp("us", zone))
+                    .cast(pa.timestamp("us"))
+                    .to_numpy(zero_copy_only=False)
+                )
+                return np.where(iso < _FIRST_MOMENT, _NO_MOMENT, iso)
+        return moments
+
+    def _moment(self, text: str) -> int:
+        pattern, latest_year = self._reading.date_format, self._reading.latest_year or LATEST_YEAR
+        if pattern and (moment := parse_formatted_date(text, pattern, latest_year)) is not None:
+            return moment
+        if _OFFSET.search(text):
+            self._table.note(utc_note(self._name))
+        if not is_iso_date(text):
+            if self._type.reading.date_format and "date_format" not in self._type.kept:
+                raise _CellError(f"is not a date in the format {pattern}; correct it, or check --date-format")
+            self._fits_one_pattern = False
+        if (moment := self._either_way(lambda order: parse_date(text, order, latest_year))) is not None:
+            return moment
+        if any_number(text):
+            option = override("--date-format", self._name, "excel")
+            raise _CellError(
+                f"is a number where a date belongs; pass {option} for a spreadsheet's days, or another "
+                f"format such as %Y%m%d; {self._if_missing(text)}"
+            )
+        option = override("--date-format", self._name, "FORMAT")
+        raise _CellError(f"is not a date; pass {option} for another format; {self._if_missing(text)}")
+
+    def _text_to_parse(self, cells: Cells) -> pa.Array:
+        return without(as_strings(cells), self._markers.texts)
+
+    def _wrong_way(self) -> str:
+        return f"is not a date in the order {self._way}; correct it, or check --date-order"
+
+    def _check_century(self, text: pa.Array, moments: Moments) -> None:
+        """Two digits that were read as a year still to come may be of the last century."""
+        row, this_year = int(np.argmax(moments.view(np.int64))), dt.date.today().year
+        cell, year = clean(cell_at(text, row)), int(moments[row].astype("datetime64[Y]").astype(int)) + 1970
+        if (
+            this_year < year <= LATEST_YEAR
+            and str(year) not in cell
+            and f"{year % 100}" in cell
+            and not any_number(cell)
+        ):
+            self._doubt(
+                f"has years of two digits, and {quoted(cell)} was read as in {year}; "
+                f"if none lies in the future, pass --latest-year {this_year}"
+            )
+
+
+def weight_reader(table: Table, position: int, given: Reading) -> NumberReader:
+    readers = value_readers(table, column_types(table, {position: "number"}, given), given)
+    return cast(NumberReader, readers[position])
 
 
 def utc_note(name: str) -> str:
@@ -288,47 +447,9 @@ def utc_note(name: str) -> str:
     )
 
 
-def widened(values: NDArray[Any]) -> NDArray[Any]:
-    """Short floats as the decimals that they print as, so that a float32 0.7 is the 0.7 of a text file.
-
-    Going through text does the same, but is much slower.
-    """
-    if values.dtype.kind != "f" or values.dtype.itemsize >= 8:
-        return values
-    wide = values.astype(np.float64, order="C")
-    flat = wide.reshape(-1)
-    for start in range(0, len(flat), _CHUNK_CELLS):
-        _shorten(flat[start : start + _CHUNK_CELLS], values.dtype)
-    return wide
+def _is_filled(text: pa.Array) -> Flags:
+    return text.is_valid().to_numpy(zero_copy_only=False)
 
 
-def _shorten(values: Floats, dtype: np.dtype[Any]) -> None:
-    """Replace each value with the decimal of fewest digits that is the same in `dtype`."""
-    pending = np.flatnonzero(np.isfinite(values) & (values != 0))
-    exponents = np.floor(np.log10(np.abs(values[pending]))).astype(np.intp)
-    is_extreme = (exponents < -13) | (exponents > 22) | (dtype == np.float16)
-    values[pending[is_extreme]] = values[pending[is_extreme]].astype(dtype).astype(str).astype(np.float64)
-    pending, exponents = pending[~is_extreme], exponents[~is_extreme]
-    for digits in range(np.finfo(dtype).precision, 10):
-        exact, places = values[pending], digits - 1 - exponents
-        scale = _POWERS_OF_TEN[np.abs(places)]
-        short = np.where(places > 0, np.rint(exact * scale) / scale, np.rint(exact / scale) * scale)
-        with np.errstate(over="ignore"):
-            is_same = short.astype(dtype) == exact
-        values[pending[is_same]] = short[is_same]
-        pending, exponents = pending[~is_same], exponents[~is_same]
-
-
-def _plain_numbers(texts: list[str]) -> Floats | None:
-    """Parse cells that are all plain numbers or missing. None if any cell needs more work.
-
-    `pd.to_numeric` is hardly faster, and before pandas 3.1 it can miss by one bit and so cross a threshold.
-    """
-    try:
-        return np.fromiter(map(float, texts), dtype=np.float64, count=len(texts))
-    except (TypeError, ValueError, OverflowError):
-        pass
-    try:
-        return np.array([math.nan if text is None or text in MISSING_TEXT else float(text) for text in texts])
-    except (TypeError, ValueError, OverflowError):
-        return None
+def _has_durations(cells: Cells) -> bool:
+    return any(issubclass(kind, dt.timedelta) for kind in set(map(type, cells)))

@@ -18,8 +18,8 @@ from boxopt.runtime.text import nearest, without_cells
 from boxopt.tables.encoding import learn_features, usable_amounts
 from boxopt.tables.frames import as_frame
 from boxopt.tables.levels import LevelMatcher
+from boxopt.tables.store import AsideReader, Wanted
 from boxopt.tables.table import FileStyle
-from boxopt.tables.training import AsideReader, Wanted
 from boxopt.validation.figures import Evaluation
 from boxopt.validation.matching import ModelReader, open_for_model
 from boxopt.validation.measuring import NEGATIVE, POSITIVE, UNLABELLED, Bands, Rows, bands_of, measure
@@ -208,7 +208,7 @@ def evaluate_file(
             aside.add(batch)
             if other is not None and against is not None:
                 flags.append(
-                    box_membership(against, len(rows.X), other.read(batch).encoded(against)).any(axis=0)
+                    box_membership(against, len(rows.weights), other.read(batch).encoded(against)).any(axis=0)
                 )
         if not parts:
             raise InputError(f"{table.source} has a header but no rows")

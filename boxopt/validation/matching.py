@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,15 +12,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.boxes import Boxes, check_mentions, encoded_for
+from boxopt.boxes import Boxes, check_mentions
 from boxopt.errors import InputError
-from boxopt.features import UNSEEN, Feature, Floats, Name, find_name
+from boxopt.features import UNSEEN, ColumnReading, Feature, Floats, Reading, find_name
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.text import counted
+from boxopt.tables.columns import factorize
 from boxopt.tables.encoding import FeatureReader, array_positions
-from boxopt.tables.levels import MISSING_CODE, UNSEEN_CODE, LevelEncoder, LevelMatcher
+from boxopt.tables.levels import MISSING_CODE, LevelEncoder, LevelMatcher
 from boxopt.tables.opening import open_table
 from boxopt.tables.table import Batch, FileStyle, Table, listed
+from boxopt.tables.values import NumberReader, weight_reader
 from boxopt.validation.measuring import UNLABELLED
 
 
@@ -28,14 +30,23 @@ from boxopt.validation.measuring import UNLABELLED
 class ModelData:
     """Rows to predict. Without a label column, every outcome is `UNLABELLED`."""
 
-    X: pd.DataFrame
+    features: Sequence[Feature]
+    columns: dict[int, Floats]
+    """The features that were read, encoded, by their positions."""
     outcomes: NDArray[np.int8]
     weights: Floats
     notes: tuple[str, ...] = ()
 
+    @property
+    def X(self) -> pd.DataFrame:
+        columns = {
+            self.features[at].name: _decoded(self.features[at], each) for at, each in self.columns.items()
+        }
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(self.outcomes)), copy=False)
+
     def encoded(self, boxes: Boxes) -> dict[int, Floats]:
-        """The columns that the rules use. With no condition, `X` has no column to match."""
-        return encoded_for(boxes, self.X)[1] if boxes.used_features else {}
+        """The columns that the rules use."""
+        return {at: self.columns[at] for at in boxes.used_features}
 
 
 def read_for_model(
@@ -47,7 +58,8 @@ def read_for_model(
         if not parts:
             raise InputError(f"{reader.table.source} has a header but no rows")
         return ModelData(
-            pd.concat([part.X for part in parts], ignore_index=True),
+            boxes.features,
+            {at: np.concatenate([part.columns[at] for part in parts]) for at in parts[0].columns},
             np.concatenate([part.outcomes for part in parts]),
             np.concatenate([part.weights for part in parts]),
             tuple(reader.notes()),
@@ -72,36 +84,41 @@ class ModelReader:
     ) -> None:
         self.table, self._boxes = table, boxes
         self._positions, self.target_at = _match_columns(table, boxes, extra)
-        self._weight_at = None if weight is None else table.position(weight, "--weight")
+        kept = next((feature.reading for feature in boxes.features if feature.reading), Reading())
+        self._style = style if style.missing is not None else replace(style, missing=kept.missing)
+        self._weights: NumberReader | None = None
+        if weight is not None:
+            self.weigh_by(weight)
         if weight is not None and self.target_at is None:
             raise InputError(f"--weight is for scoring, but {table.source} lacks the model's label column")
         features = {at: boxes.features[index] for index, at in self._positions.items()}
         self._reader = FeatureReader(table, features, style)
-        self._values, self._levels = self._reader.values, self._reader.levels
-        self._labels = LevelEncoder([boxes.labels.negative, boxes.labels.positive], self._values.markers)
+        self._levels = self._reader.levels
+        self._labels = LevelEncoder(
+            [boxes.labels.negative, boxes.labels.positive], ColumnReading(missing=self._style.missing)
+        )
         self._is_one_against_rest = boxes.labels.negative == f"not {boxes.labels.positive}"
 
     def weigh_by(self, name: str) -> None:
         """Read row weights from this column, whether or not the table has labels."""
-        self._weight_at = self.table.position(name, "--weight")
+        self._weights = weight_reader(self.table, self.table.position(name, "--weight"), self._style)
 
     def read(self, batch: Batch) -> ModelData:
         n_rows = len(batch.lines)
-        columns: dict[Name, Any] = {}
-        for index, at in self._positions.items():
-            feature, values = self._boxes.features[index], self._reader.read(batch, at)
-            columns[feature.name] = _categorical(feature, values) if feature.kind == "category" else values
-        X = pd.DataFrame(columns, index=pd.RangeIndex(n_rows), copy=False)
+        features = self._boxes.features
+        columns = {index: self._reader.read(batch, at) for index, at in self._positions.items()}
         weights = np.ones(n_rows) if batch.weights is None else batch.weights
-        if self._weight_at is not None:
-            weights = self._values.weights(batch, self._weight_at)
+        if self._weights is not None:
+            weights = self._weights.weights(batch)
         elif batch.weights is not None:
             self.table.note("Rows count with the weights that the file gives them.")
         if self.target_at is None:
-            return ModelData(X, np.full(n_rows, UNLABELLED, dtype=np.int8), weights)
+            return ModelData(features, columns, np.full(n_rows, UNLABELLED, dtype=np.int8), weights)
         codes = self._labels.codes(batch.columns[self.target_at])
         is_labelled = codes != MISSING_CODE if self._is_one_against_rest else codes >= 0
-        return ModelData(X, np.where(is_labelled, codes == 1, UNLABELLED).astype(np.int8), weights)
+        return ModelData(
+            features, columns, np.where(is_labelled, codes == 1, UNLABELLED).astype(np.int8), weights
+        )
 
     def notes(self) -> list[str]:
         """The notes for the user about the batches read so far."""
@@ -137,11 +154,14 @@ class ModelReader:
         return notes
 
 
-def _categorical(feature: Feature, codes: NDArray[np.intp]) -> pd.Categorical:
-    """An unseen level is not missing. All of them become one more level, longer than any known one."""
+def _decoded(feature: Feature, values: Floats) -> Any:
+    if feature.kind != "category":
+        return values.astype("datetime64[us]") if feature.kind == "date" else values
+    # An unseen level is not missing. All of them become one more level, longer than any known one.
     unseen = "unseen " + max(map(str, feature.levels), key=len, default="")
     levels = pd.Index([*feature.levels, unseen], dtype=object)
-    return pd.Categorical.from_codes(np.where(codes == UNSEEN_CODE, len(feature.levels), codes), levels)
+    codes = np.where(values == UNSEEN, len(feature.levels), np.nan_to_num(values, nan=MISSING_CODE))
+    return pd.Categorical.from_codes(codes.astype(np.intp), levels)
 
 
 def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[dict[int, int], int | None]:
@@ -191,5 +211,5 @@ def _ends_with_labels(table: Table, boxes: Boxes) -> bool:
     matcher = LevelMatcher([boxes.labels.negative, boxes.labels.positive])
     batch = next(table.batches(), None)
     return batch is not None and all(
-        matcher.find(cell) is not None for cell in set(batch.columns[-1].tolist())
+        matcher.find(cell) is not None for cell in factorize(batch.columns[-1])[1]
     )

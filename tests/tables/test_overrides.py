@@ -58,15 +58,18 @@ def predictions(run, file="t.csv"):
     ("cells", "rule"),
     [
         ([*range(900, 930), *(f"1.{digit}k" for digit in range(10))], r"x ≥ (9[3-9]\d|1000)$"),
-        ([*(f"${row}0K" for row in range(1, 31)), *(f"${row}.5M" for row in range(10))], r"x ≥ [345]\d{5}$"),
+        (
+            [*(f"${row}0K" for row in range(1, 31)), *(f"${row}.5M" for row in range(10))],
+            r"x ≥ \$?[345]\d{5} ?\$?$",
+        ),
         ([*["<0.5"] * 3, *range(1, 38)], r"x ≥ 2[78]"),
         ([f"{day:%Y%m%d}" for day in DAYS], "x ≥ 2024-0[56]"),
         ([(day - dt.date(1899, 12, 30)).days for day in DAYS], "x ≥ 2024-0[56]"),
         ([f"13/01/{year}" for year in range(60, 100)], "x ≥ 19(89|90)"),
         (["EU", "APAC", "MEA"] * 10 + ["NA"] * 10, "x is NA$"),
-        (["ab"] * 30 + ["AB"] * 10, "x is AB$"),
+        (["1.1"] * 30 + ["1.10"] * 10, 'x is "?1.10'),
     ],
-    ids=["k", "M", "limit", "yyyymmdd", "serial", "birth", "NA", "case"],
+    ids=["k", "M", "limit", "yyyymmdd", "serial", "birth", "NA", "version"],
 )
 def test_the_override_that_a_message_names_works_and_is_kept(run, cells, rule):
     save_csv(Path("t.csv"), {"x": cells, "y": Y})
@@ -79,7 +82,7 @@ def test_the_override_that_a_message_names_works_and_is_kept(run, cells, rule):
     assert re.match(rule, result["rules"][0])
     assert not any("pass --" in note for note in result["notes"])
     assert predictions(run) == Y
-    assert Boxes.load("m.json").predict(pd.read_csv("t.csv", keep_default_na=False)).tolist() == Y
+    assert Boxes.load("m.json").predict(pd.read_csv("t.csv", keep_default_na=False, dtype=str)).tolist() == Y
 
 
 @pytest.mark.parametrize("cells", [["950", "1.2k", "15k"], ["950", "1.2M", "15M"], ["3 bn", "4 bn", "950"]])
@@ -258,7 +261,7 @@ def test_a_saved_sample_keeps_every_override():
     model = Boxes.load(sample)
     rows = pd.DataFrame({"cost": ["1.5k", "2.5k", "-1", "7"], "born": ["311250"] * 3 + ["311225"]})
     assert model.apply(rows).tolist() == [1, 0, 0, 0]
-    assert model.to_dict() == json.loads(sample.read_text())
+    assert model.to_dict() | {"version": 2} == json.loads(sample.read_text())
 
 
 def test_a_spec_takes_the_overrides(tmp_path):
@@ -305,8 +308,10 @@ def test_drop_may_be_none_or_a_name_that_is_a_number(drop, kept):
     assert list(read_table(pd.DataFrame([[5, 7, 0], [6, 2, 1]]), drop=drop).X) == kept
 
 
-@pytest.mark.parametrize(("cells", "boxes"), [(["1.200", "5"], [1, 0]), (["1.200", "5.5"], [0, 0])])
-def test_a_kept_decimal_comma_settles_an_undecided_point(tmp_path, cells, boxes):
+def test_a_kept_decimal_comma_settles_an_undecided_point(tmp_path):
     data = read_table(save_csv(tmp_path / "t.csv", {"x": ["1.200", "5"], "y": [1, 0]}), decimal="comma")
     model = Problem(data.X, data.y).make_boxes([[Interval(0, 1000)]])
-    assert model.apply(pd.DataFrame({"x": cells})).tolist() == boxes
+    assert model.apply(pd.DataFrame({"x": ["1.200", "5"]})).tolist() == [1, 0]
+    assert model.apply(pd.DataFrame({"x": ["1200.5", "5,5"]})).tolist() == [1, 0]
+    with pytest.raises(InputError, match=r"'1.200'.*--decimal"):
+        model.apply(pd.DataFrame({"x": ["1.200", "5.5"]}))

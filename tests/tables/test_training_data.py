@@ -51,10 +51,10 @@ def test_times_that_move_to_utc_get_a_note(load, zone, hour):
     ("word", "n_rows", "note"),
     [
         *((word, 12, "1 line below the table") for word in ("Gesamtergebnis", "Totale", "Total (12 rows)")),
-        *((word, 13, "last row looks like a total") for word in ("Sum", "Razem", "")),
+        *((word, 12, "as a total") for word in ("Sum", "Razem", "")),
     ],
 )
-def test_a_total_under_any_name_is_skipped_or_pointed_out(load, word, n_rows, note):
+def test_a_total_under_any_name_is_left_out(load, word, n_rows, note):
     data = load({"site": [*"ab" * 6, word], "cost": [*range(0, 24, 2), 132]})
     assert len(data.X) == n_rows
     assert any(note in each for each in data.notes)
@@ -101,7 +101,7 @@ def test_none_is_a_level_of_text(load):
 def test_a_typo_is_named_and_never_makes_a_category(load, typo, row):
     cells = [str(value % 7) for value in range(30)]
     cells[row] = typo
-    with pytest.raises(InputError, match=rf"line {row + 2}, column 'x': '{typo}' .*--category 'x'"):
+    with pytest.raises(InputError, match=rf"line {row + 2}, column 'x': '{typo}' .*--type x=text"):
         load({"x": cells})
     assert load({"x": cells}, style={"categories": ("X",)}).X["x"][row] == typo
 
@@ -204,8 +204,10 @@ def test_ids_are_left_out_or_flagged(load):
 def test_limits(load, monkeypatch):
     monkeypatch.setattr(training, "MAX_LEVELS", 20)
     assert list(load({"name": [f"n-{row}" for row in range(90)], "x": [1] * 90}).X) == ["x"]
+    towns = {"town": [f"n-{row % 30}" for row in range(90)], "x": [1] * 90}
+    assert [column.role for column in load(towns).columns] == ["free text", "feature", "target"]
     with pytest.raises(InputError, match="more levels than the limit of 20"):
-        load({"town": [f"n-{row % 30}" for row in range(90)]})
+        load(towns, style={"types": {"town": "text"}})
     monkeypatch.setattr(training, "MAX_ROWS", 50)
     with pytest.raises(InputError, match="limit for training of 50 rows"):
         load({"x": range(90)})

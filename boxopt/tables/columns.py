@@ -1,0 +1,174 @@
+"""Whole columns of cells: as Arrow text, as plain numbers, and as their distinct values."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from boxopt.features import Floats
+from boxopt.tables.cells import as_text, plain_number
+from boxopt.tables.table import Cells
+
+MAX_EXACT_INTEGER = 2.0**53
+# The powers of ten that a float64 holds exactly.
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+_CHUNK_CELLS = 1 << 16
+
+
+def is_typed(cells: Cells, kinds: str = "fiubmM") -> bool:
+    """Whether this is an array of numbers, dates or durations, with one of NumPy's `kinds`."""
+    return isinstance(cells, np.ndarray) and cells.dtype.kind in kinds
+
+
+def as_strings(cells: Cells) -> pa.Array:
+    """Each cell as a text file would hold it."""
+    if (text := _only_text(cells)) is not None:
+        return text
+    codes, distinct = factorize(cells)
+    return _strings(map(as_text, distinct)).take(codes)
+
+
+def text_and_numbers(cells: Cells) -> tuple[pa.Array | None, Floats | None]:
+    """The cells that are text, and those that are typed numbers or durations, if there are any of each."""
+    if is_typed(cells, "m"):
+        return None, cells / np.timedelta64(1, "s")
+    if is_typed(cells, "fiub"):
+        return None, np.asarray(widened(cells), dtype=np.float64)
+    if (text := _only_text(cells)) is not None:
+        return text, None
+    codes, distinct = factorize(cells)
+    numbers = np.array(list(map(_typed_number, distinct)))
+    texts = ("" if is_number else as_text(cell) for cell, is_number in zip(distinct, ~np.isnan(numbers)))  # noqa: B905
+    return _strings(texts).take(codes), numbers[codes]
+
+
+def factorize(cells: Cells) -> tuple[NDArray[np.integer], list[Any]]:
+    """A code for each cell, and the distinct cells in order of appearance."""
+    if not isinstance(cells, np.ndarray):
+        coded = as_strings(cells).dictionary_encode(null_encoding="encode")
+        return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+    if cells.dtype != object:
+        codes, values = pd.factorize(widened(cells), use_na_sentinel=False)
+        return codes, list(pd.Index(values)) if cells.dtype.kind in "mM" else values.tolist()
+    # pandas' own hashing of text stops at a NUL character.
+    items = cells.tolist()
+    code_of = {cell: code for code, cell in enumerate(dict.fromkeys(items))}
+    return np.fromiter(map(code_of.__getitem__, items), dtype=np.intp, count=len(items)), list(code_of)
+
+
+def cell_at(cells: Cells, row: int) -> object:
+    return factorize(cells[row : row + 1])[1][0]
+
+
+def spread(cells: Cells, count: int) -> Cells:
+    """About `count` cells from all over a column, because its first rows are often alike."""
+    return cells if len(cells) < 2 * count else cells.take(np.arange(0, len(cells), len(cells) // count))
+
+
+def without(text: pa.Array, markers: Iterable[str]) -> pa.Array:
+    """The text trimmed, and null where it is one of the `markers`."""
+    text = pc.ascii_trim_whitespace(text)
+    return pc.if_else(pc.is_in(text, pa.array(list(markers), text.type)), None, text)
+
+
+def marks_in(text: pa.Array) -> str:
+    """Which of a point and a comma occur."""
+    offsets, data = _buffers(text)
+    written = data[offsets[0] : offsets[-1]].tobytes()
+    return "".join(mark for mark in ".," if mark.encode() in written)
+
+
+def plain_numbers(text: pa.Array, mark: str = ".") -> Floats | None:
+    """The numbers, if each cell is null or digits with this decimal mark. Arrow rounds as float() does."""
+    if mark != ".":
+        if marks_in(text) not in ("", mark):
+            return None
+        text = pc.replace_substring(text, ",", ".")
+    try:
+        # A cast that fails still goes through every cell.
+        text[:16].cast(pa.float64())
+        return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def spelling_hashes(cells: Cells, values: Floats) -> NDArray[np.uint16]:
+    """A number for each cell that tells the spellings of one value apart, at little cost."""
+    if is_typed(cells):
+        return cells.astype(np.uint16) if is_typed(cells, "iu") else np.zeros(len(cells), np.uint16)
+    text = as_strings(cells)
+    offsets, data = _buffers(text)
+    hashes = np.diff(offsets).astype(np.uint16) << 8
+    if len(data):
+        hashes |= data[offsets[1:] - 1]
+    if (is_long := np.abs(values) >= MAX_EXACT_INTEGER).any():
+        hashes[is_long] = pd.util.hash_array(text.filter(is_long).to_numpy(zero_copy_only=False))
+    return hashes
+
+
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """Short floats as the decimals that they print as, so that a float32 0.7 is the 0.7 of a text file.
+
+    Going through text does the same, but is much slower.
+    """
+    if values.dtype.kind != "f" or values.dtype.itemsize >= 8:
+        return values
+    wide = values.astype(np.float64, order="C")
+    flat = wide.reshape(-1)
+    for start in range(0, len(flat), _CHUNK_CELLS):
+        _shorten(flat[start : start + _CHUNK_CELLS], values.dtype)
+    return wide
+
+
+def _shorten(values: Floats, dtype: np.dtype[Any]) -> None:
+    """Replace each value with the decimal of fewest digits that is the same in `dtype`."""
+    pending = np.flatnonzero(np.isfinite(values) & (values != 0))
+    exponents = np.floor(np.log10(np.abs(values[pending]))).astype(np.intp)
+    is_extreme = (exponents < -13) | (exponents > 22) | (dtype == np.float16)
+    values[pending[is_extreme]] = values[pending[is_extreme]].astype(dtype).astype(str).astype(np.float64)
+    pending, exponents = pending[~is_extreme], exponents[~is_extreme]
+    for digits in range(np.finfo(dtype).precision, 10):
+        exact, places = values[pending], digits - 1 - exponents
+        scale = _POWERS_OF_TEN[np.abs(places)]
+        short = np.where(places > 0, np.rint(exact * scale) / scale, np.rint(exact / scale) * scale)
+        with np.errstate(over="ignore"):
+            is_same = short.astype(dtype) == exact
+        values[pending[is_same]] = short[is_same]
+        pending, exponents = pending[~is_same], exponents[~is_same]
+
+
+def _only_text(cells: Cells) -> pa.Array | None:
+    if not isinstance(cells, np.ndarray):
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    with suppress(pa.ArrowException, UnicodeError, OverflowError):
+        return pa.array(cells, pa.large_string(), from_pandas=True) if cells.dtype == object else None
+    return None
+
+
+def _strings(texts: Iterable[str]) -> pa.Array:
+    return pa.array([text.encode(errors="replace") for text in texts], pa.large_string())
+
+
+def _typed_number(cell: object) -> float:
+    if isinstance(cell, dt.timedelta):
+        return cell.total_seconds()
+    if isinstance(cell, str | bytes):
+        return math.nan
+    number = plain_number(str(cell) if isinstance(cell, np.floating) else cell)
+    return math.nan if number is None else number
+
+
+def _buffers(text: pa.Array) -> tuple[NDArray[np.integer], NDArray[np.uint8]]:
+    """Where each cell starts and the last one ends, and the bytes."""
+    _, offsets, data = text.buffers()
+    starts = np.frombuffer(offsets, np.int64 if pa.types.is_large_string(text.type) else np.int32)
+    return starts[text.offset : text.offset + len(text) + 1], np.frombuffer(data or b"", np.uint8)
