@@ -155,7 +155,7 @@ def export(
         output_option(
             "--dialect",
             "NAME",
-            "Write SQL for sqlite, duckdb, postgres, mysql or spark, or another that sqlglot knows.",
+            "The database, which SQL needs: sqlite, duckdb, postgres, mysql, spark or another of sqlglot's.",
         ),
     ] = None,
     which_rule: Annotated[
@@ -169,7 +169,7 @@ def export(
     """Write a saved model as text, SQL or Python.
 
     MODEL is a file saved with --out, or rules as text. The text can be edited, and used as a MODEL. The SQL
-    is one expression for a WHERE clause, by default for SQLite or DuckDB. The Python is a module with
+    is one expression for a WHERE clause, for the database that --dialect names. The Python is a module with
     predict(row) and box(row) that needs only the standard library.
     """
     out = None if out == "-" else out

@@ -2,12 +2,10 @@
 
 import re
 import warnings
-from collections.abc import Callable
 
-from boxopt.boxes import Boxes
+from boxopt.boxes import Boxes, trimmed
 from boxopt.errors import InputError, InputWarning
 from boxopt.output.python import to_python
-from boxopt.output.sql import caveat_comments, overridden_columns, to_sql
 from boxopt.rule_text import write_rules
 
 
@@ -24,8 +22,8 @@ def export(
         The rules in words, one SQL expression for a WHERE clause, or the source of a Python module that
         needs only the standard library. `Boxes.parse` reads the text back.
     dialect : str, optional
-        The database that the SQL is for: "sqlite", "duckdb", "postgres", "mysql" or "spark", or another of
-        sqlglot's dialects, which is untested. Without it, one expression suits both SQLite and DuckDB.
+        The database that the SQL is for, which SQL needs: "sqlite", "duckdb", "postgres", "mysql" or "spark",
+        or another of sqlglot's dialects, which is untested.
     which_rule : bool, default False
         Whether the SQL gives the number of the first rule that holds, or 0, in place of true or false.
 
@@ -37,7 +35,8 @@ def export(
     Raises
     ------
     InputError
-        If the format or the dialect is unknown, or SQL cannot express a name or a level that the rules use.
+        If the format is unknown, SQL has no known dialect, or the dialect cannot express a name, a level or
+        a way to read a column that the rules use.
 
     Examples
     --------
@@ -45,56 +44,38 @@ def export(
     >>> from boxopt import Interval, Problem, export
     >>> problem = Problem(pd.DataFrame({"torque": [40, 50, 70]}), ["ok", "ok", "fault"])
     >>> boxes = problem.make_boxes([[Interval(0, lower=65)]])
-    >>> print(export(boxes, "sql"), end="")
-    COALESCE(
-      ("torque" BETWEEN CAST(65 AS DOUBLE) AND CAST(9e999 AS DOUBLE)),
-      1 = 0)
-    >>> print(export(boxes, "sql", dialect="mysql", which_rule=True), end="")
+    >>> print(export(boxes, "sql", dialect="postgres"), end="")
     CASE
-      WHEN `torque` >= 65 THEN 1
-      ELSE 0
+      WHEN NULLIF("torque"::TEXT::FLOAT8, 'NaN') >= 65 THEN TRUE
+      ELSE FALSE
     END
     """
     if not isinstance(boxes, Boxes):
         raise InputError(
             f"export takes Boxes, such as result.boxes or classifier.boxes_, not {type(boxes).__name__}"
         )
-    if format not in _WRITERS:
+    if format not in ("text", "sql", "python"):
         raise InputError(f"the format must be text, sql or python, not {format!r}")
     if format != "sql" and (dialect is not None or which_rule):
         raise InputError(f"a dialect and which_rule are for the format sql, not {format}")
-    if format == "sql":
-        for name, needed in overridden_columns(boxes):
-            advice = (
-                f"Column {name!r} was read with an override, which SQL does not apply; "
-                f"in the database it must hold {needed}."
-            )
+    used = [boxes.features[at] for at in boxes.used_features]
+    if format == "text":
+        if any(each.reading and (each.read_as is None or each.reading.header_rows) for each in used):
+            advice = "Rules as text do not keep the model's overrides; pass those again to predict."
             warnings.warn(advice, InputWarning, stacklevel=2)
-        names = (str(boxes.features[at].name) for at in boxes.used_features)
-        is_for_duckdb = str(dialect or "duckdb").strip().lower() == "duckdb"
-        if is_for_duckdb and any(re.fullmatch(r"column\d+", name) for name in names):
-            advice = (
-                "The rules count unnamed columns from column1, but DuckDB's read_csv counts from column0. "
-                "Give the table's columns the names that the rules use."
-            )
-            warnings.warn(advice, InputWarning, stacklevel=2)
-        return commented_sql(boxes, dialect, which_rule) + "\n"
-    if format == "text" and any(feature.reading for feature in boxes.features):
-        advice = "Rules as text do not keep the model's overrides; to predict with them, pass those again."
+        return write_rules(boxes.features, boxes.boxes, boxes.labels) + "\n"
+    if format == "python":
+        return to_python(trimmed(boxes)) + "\n"
+
+    # Only SQL needs sqlglot, which is slow to load.
+    from boxopt.output.dialects import find_dialect
+    from boxopt.output.sql import to_sql
+
+    found = find_dialect(dialect)
+    if found.name == "duckdb" and any(re.fullmatch(r"column\d+", str(each.name)) for each in used):
+        advice = (
+            "The rules count unnamed columns from column1, but DuckDB's read_csv counts from column0. "
+            "Give the table's columns the names that the rules use."
+        )
         warnings.warn(advice, InputWarning, stacklevel=2)
-    return _WRITERS[format](boxes) + "\n"
-
-
-def commented_sql(boxes: Boxes, dialect: str | None = None, which_rule: bool = False) -> str:
-    if dialect is None:
-        return "\n".join([*caveat_comments(boxes, None), to_sql(boxes, which_rule)])
-    from boxopt.output.dialects import checked_dialect, to_dialect
-
-    return to_dialect(boxes, checked_dialect(dialect), which_rule)
-
-
-def _to_text(boxes: Boxes) -> str:
-    return write_rules(boxes.features, boxes.boxes, boxes.labels)
-
-
-_WRITERS: dict[str, Callable[[Boxes], str]] = {"text": _to_text, "sql": commented_sql, "python": to_python}
+    return to_sql(trimmed(boxes), found, which_rule) + "\n"

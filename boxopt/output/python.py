@@ -3,20 +3,21 @@
 import math
 import pprint
 import textwrap
-from collections.abc import Iterable
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, LevelSet, Missing, threshold_text
-from boxopt.features import COUNTED_DATES, Feature, Level
+from boxopt.features import COUNTED_DATES, Feature, to_datetime
+from boxopt.output.readings import marker_texts, passing_range, reading_of
 from boxopt.rule_text import passing_levels
-from boxopt.tables.cells import LATEST_YEAR, MISSING_VALUE, Markers
+from boxopt.tables.cells import LATEST_YEAR, MISSING_TEXT, MISSING_VALUE, Markers
 from boxopt.tables.levels import LevelMatcher
 
 _MODULE_TEMPLATE = '''\
 """Rules exported by boxopt: predict(row) gives the label, and box(row) the rule that fired.
 
 A row maps column names to values or to their text. A missing value fails every condition that does not
-say "missing". A level unseen in training passes "is not", and fails every other condition.
+say "missing". A level unseen in training passes "is not", and fails every other condition. A cell
+that cannot be read as in training raises ValueError.
 """
 {imports}
 POSITIVE = {positive}
@@ -45,13 +46,6 @@ def _cell(row, name):
     raise KeyError(f"the row has no column {name!r}, which the rules use")
 
 
-def _is_marker(text):
-    try:
-        return text in _MARKERS or float(text) in _NUMERIC_MARKERS
-    except ValueError:
-        return False
-
-
 def _loose(name):
     return " ".join(_text(name).split()).casefold()
 
@@ -64,34 +58,91 @@ def _text(cell):
     return unicodedata.normalize("NFC", text)
 """
 
-_READERS = {
-    "number": """
-def _number(row, name):
+_NUMBER = r'''
+def _number(row, name, unit="", decimal=".", magnitudes=False, markers=None, marked=()):
+    """A number is taken as it is. Text has this unit or none, and `marked` are the ranges of markers."""
     cell = _cell(row, name)
     text = _text(cell)
-    if text.casefold() in _NO_VALUE or _is_marker(text):
+    if _is_missing(cell, markers):
         return None
     try:
-        # float() takes 1_000, which in a table is a code. A float32 counts as the decimal that it prints as.
-        value = float(cell if text in ("True", "False") else text.replace("_", "?"))
+        if isinstance(cell, (str, bytes)):
+            value = _amount(text, unit, decimal, magnitudes)
+        elif hasattr(cell, "total_seconds") and unit in ("", "s"):
+            value = cell.total_seconds()
+        else:
+            # A float32 counts as the decimal that it prints as.
+            value = float(cell if text in ("True", "False") else text)
     except (TypeError, ValueError):
-        raise ValueError(f"column {name!r}: {cell!r} is not a plain number") from None
-    return None if isnan(value) else value
-""",
-    "date": """
-def _date(row, name):
+        wanted = f"a number in {unit!r}" if unit else "a plain number"
+        raise ValueError(f"column {name!r}: {cell!r} is not {wanted}") from None
+    return None if math.isnan(value) or any(low <= value <= high for low, high in marked) else value
+
+
+def _amount(text, unit, decimal, magnitudes):
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")
+    if text.lstrip("+-").lower() in ("inf", "infinity"):
+        return float(text)
+    group, sign = "[,' ]" if decimal == "." else "[.' ]", re.escape(unit)
+    found = re.fullmatch(
+        rf"(?P<bound>[<>]?) ?(?P<sign>[+-]?)(?P<before>{sign})? ?(?P<minus>-?)"
+        rf"(?P<whole>\d*|[1-9]\d{{0,2}}({group}\d{{3}})+)([{decimal}](?P<fraction>\d*))?"
+        rf"([eE](?P<exponent>[+-]?\d+)|(?P<power> ?[kKMB]|[mbGT]){'?' if magnitudes else '{0}'})"
+        rf" ?(?P<after>{sign})?",
+        f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text,
+    )
+    if not found or (unit == "%" and not found["after"]) or (found["bound"] and not magnitudes):
+        raise ValueError(text)
+    powers = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
+    exponent = int(found["exponent"] or powers[(found["power"] or "").strip().lower()]) - 2 * (unit == "%")
+    digits = f"{re.sub(group, '', found['whole'])}.{found['fraction'] or ''}"
+    value = float(f"{found['sign']}{found['minus']}{digits}e{exponent}")
+    return math.nextafter(value, {"<": -math.inf, ">": math.inf}.get(found["bound"], value))
+'''
+
+_DATE = '''
+def _date(row, name, pattern=None, latest_year=None, markers=None, marked=()):
+    """`pattern` is for strptime, or the microseconds in a step and the count at the start of 1970."""
     cell = _cell(row, name)
-    text = _text(cell)
-    if text.casefold() in _NO_VALUE or _is_marker(text):
+    text = _text(cell).removesuffix(".0") if isinstance(cell, float) else _text(cell)
+    if _is_missing(cell, markers):
         return None
     try:
-        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+        moment = _formatted(text, None if hasattr(cell, "year") else pattern, latest_year)
+        if moment is None and text[4:8:3] != "--":
+            raise ValueError(text)
+        moment = moment or datetime.fromisoformat(text.replace("Z", "+00:00"))
     except ValueError:
-        raise ValueError(f"column {name!r}: {cell!r} is not an ISO 8601 date") from None
-    return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
-""",
-    "category": '''
-def _category(row, name):
+        wanted = f"a date as {pattern} or in ISO 8601" if isinstance(pattern, str) else "an ISO 8601 date"
+        raise ValueError(f"column {name!r}: {cell!r} is not {wanted}") from None
+    moment = moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
+    return None if str(moment) in marked else moment
+
+
+def _formatted(text, pattern, latest_year):
+    try:
+        if isinstance(pattern, tuple):
+            step, origin = pattern
+            count = round((float(text) - origin) * step, -3 if origin else 0)
+            return datetime(1970, 1, 1) + timedelta(microseconds=int(count))
+        moment = datetime.strptime(text, pattern)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    # strptime takes 2024111 for the first of November.
+    if text.isdecimal() and len(text) != len(moment.replace(year=2000).strftime(pattern)):
+        return None
+    return moment.replace(year=latest_year - (latest_year - moment.year) % 100) if latest_year else moment
+'''
+
+_IS_MISSING = """
+def _is_missing(cell, markers):
+    if not isinstance(cell, (str, bytes)) and str(cell) in ("None", "nan", "NaT", "<NA>"):
+        return True
+    return _text(cell).casefold() in _NO_VALUE if markers is None else _text(cell) in markers
+"""
+
+_CATEGORY = '''
+def _category(row, name, exact=False, markers=None):
     """The level as it was spelled in training; its own text if it is unseen, and None if missing."""
     cell = _cell(row, name)
     levels, other_spellings = _LEVELS[name]
@@ -101,8 +152,10 @@ def _category(row, name):
     for spelling in (str(cell), text):
         if spelling in levels:
             return spelling
-    if _is_marker(text):
+    if text in (_MARKERS if markers is None else markers):
         return None
+    if exact and isinstance(cell, str):
+        return text
     key = _loose(unicodedata.normalize("NFKC", text))
     key = key.removesuffix(".") or key
     if key not in other_spellings:
@@ -110,50 +163,30 @@ def _category(row, name):
             key = float({"true": "1", "false": "0"}.get(key, key).replace("_", "?"))
         except ValueError:
             return text
-    level = other_spellings.get(key)
+    level = other_spellings.get(key, text)
+    if level is None and isinstance(key, float) and not isinstance(cell, (str, bytes)):
+        raise ValueError(f"column {name!r}: the number {cell!r} could be several levels; load it as text")
     return text if level is None else level
-''',
-}
-
-_FORMATTED_DATE = '''
-def _formatted_date(row, name, pattern, latest_year):
-    """`pattern` is for strptime, or the microseconds in a step and the count at the start of 1970."""
-    cell = _cell(row, name)
-    text = _text(cell).removesuffix(".0") if isinstance(cell, float) else _text(cell)
-    try:
-        if text.casefold() in _NO_VALUE or _is_marker(text) or hasattr(cell, "year"):
-            return _date(row, name)
-        if isinstance(pattern, tuple):
-            step, origin = pattern
-            count = round((float(text) - origin) * step, -3 if origin else 0)
-            return datetime(1970, 1, 1) + timedelta(microseconds=int(count))
-        moment = datetime.strptime(text, pattern)
-    except ValueError:
-        return _date(row, name)
-    if "%y" in pattern:
-        moment = moment.replace(year=latest_year - (latest_year - moment.year) % 100)
-    return moment.astimezone(timezone.utc).replace(tzinfo=None) if moment.tzinfo else moment
 '''
 
 
 def to_python(boxes: Boxes) -> str:
     used = {index: boxes.features[index] for index in boxes.used_features}
     kinds = {feature.kind for feature in used.values()}
-    imports = ["import unicodedata"] * bool(kinds)
-    has_formats = any(map(_date_format, used.values()))
-    imports += [f"from datetime import datetime, {'timedelta, ' * has_formats}timezone"] * ("date" in kinds)
-    imports += ["from math import isnan"] * ("number" in kinds)
+    imports = ["import math", "import re"] * ("number" in kinds) + ["import unicodedata"] * bool(kinds)
+    imports += ["from datetime import datetime, timedelta, timezone"] * ("date" in kinds)
     module = _MODULE_TEMPLATE.format(
         imports="".join(f"\n{line}" for line in imports) + "\n" * bool(imports),
         positive=repr(boxes.labels.positive),
         negative=repr(boxes.labels.negative),
         body=textwrap.indent("\n".join(_box_function_body(boxes, used)), "    "),
     )
-    parts = [module, *(code for kind, code in _READERS.items() if kind in kinds)]
-    parts += [_FORMATTED_DATE] * has_formats
-    if kinds:
-        parts += [_CELL_HELPERS, _lookup_tables(list(used.values()))]
-    return "\n\n\n".join(part.strip() for part in parts)
+    parts = [module, *[_NUMBER] * ("number" in kinds), *[_DATE] * ("date" in kinds)]
+    if kinds - {"category"}:
+        parts += [_IS_MISSING, _constant("_NO_VALUE", sorted(MISSING_VALUE))]
+    if levels := {each.name: _spellings(each) for each in used.values() if each.kind == "category"}:
+        parts += [_CATEGORY, _constant("_MARKERS", sorted(MISSING_TEXT)), _constant("_LEVELS", levels)]
+    return "\n\n\n".join(part.strip() for part in parts + [_CELL_HELPERS] * bool(kinds))
 
 
 def _box_function_body(boxes: Boxes, used: dict[int, Feature]) -> list[str]:
@@ -166,15 +199,25 @@ def _box_function_body(boxes: Boxes, used: dict[int, Feature]) -> list[str]:
 
 
 def _reader_call(feature: Feature) -> str:
-    pattern = _date_format(feature)
-    if feature.reading is None or pattern is None:
-        return f"_{feature.kind}(row, {feature.name!r})"
-    how = COUNTED_DATES.get(pattern, pattern)
-    return f"_formatted_date(row, {feature.name!r}, {how!r}, {feature.reading.latest_year or LATEST_YEAR})"
-
-
-def _date_format(feature: Feature) -> str | None:
-    return feature.reading.date_formats.get(str(feature.name)) if feature.reading else None
+    reading, pattern = reading_of(feature), reading_of(feature).date_format or ""
+    markers = Markers(reading.missing)
+    options: dict[str, object] = {"exact": not reading.merges_spellings}
+    if feature.kind == "number":
+        options = {
+            "unit": reading.unit,
+            "decimal": reading.decimal.strip("."),
+            "magnitudes": reading.has_magnitudes,
+            "marked": [passing_range(reading, number, number) for number in sorted(markers.numbers)],
+        }
+    elif feature.kind == "date":
+        options = {
+            "pattern": COUNTED_DATES.get(pattern, pattern),
+            "latest_year": "%y" in pattern and (reading.latest_year or LATEST_YEAR),
+            "marked": [str(to_datetime(moment)) for moment in sorted(markers.moments)],
+        }
+    options["markers"] = markers.are_given and marker_texts(reading)
+    arguments = "".join(f", {key}={value!r}" for key, value in options.items() if value)
+    return f"_{feature.kind}(row, {feature.name!r}{arguments})"
 
 
 def _condition_code(variable: str, feature: Feature, condition: Condition) -> str:
@@ -189,7 +232,8 @@ def _condition_code(variable: str, feature: Feature, condition: Condition) -> st
         passing = [*map(str, passing_levels(feature, condition)), *[None] * condition.or_missing]
         return f"{variable} in {passing!r}"
     else:
-        ends = [_threshold_code(feature, end) for end in (condition.lower, condition.upper)]
+        bounds = passing_range(reading_of(feature), condition.lower, condition.upper)
+        ends = [_threshold_code(feature, end) for end in bounds]
         test = " <= ".join(filter(None, [ends[0], variable, ends[1]]))
     return f"({variable} is None or {test})" if condition.or_missing else f"{variable} is not None and {test}"
 
@@ -202,24 +246,12 @@ def _threshold_code(feature: Feature, threshold: float) -> str | None:
     return repr(threshold)
 
 
-def _lookup_tables(features: list[Feature]) -> str:
-    levels = {feature.name: _spellings(feature.levels) for feature in features if feature.kind == "category"}
-    markers = Markers.of(features[0])
-    tables = [f"_MARKERS = {_set_literal(markers.texts)}", f"_NUMERIC_MARKERS = {sorted(markers.numbers)!r}"]
-    if len(levels) < len(features):
-        tables.append(f"_NO_VALUE = {_set_literal(MISSING_VALUE)}")
-    if levels:
-        entries = textwrap.indent(pprint.pformat(levels, width=96, compact=True, sort_dicts=False), "    ")
-        tables.append(f"_LEVELS = (\n{entries}\n)")
-    return "\n".join(tables)
+def _spellings(feature: Feature) -> tuple[list[str], dict[object, str | None]]:
+    names = list(map(str, feature.levels))
+    loose = LevelMatcher(feature.levels).loose
+    return names, {key: None if at is None else names[at] for key, at in loose.items()}
 
 
-def _spellings(levels: tuple[Level, ...]) -> tuple[list[str], dict[object, str | None]]:
-    loose = LevelMatcher(levels).loose
-    return list(map(str, levels)), {key: None if at is None else str(levels[at]) for key, at in loose.items()}
-
-
-def _set_literal(markers: Iterable[str]) -> str:
-    """The items are sorted, so that a model always gives the same file."""
-    listed = pprint.pformat(sorted(markers), indent=1, width=96, compact=True)[1:-1].replace("\n ", "\n")
-    return "{\n" + textwrap.indent(listed, "    ") + ",\n}"
+def _constant(name: str, value: object) -> str:
+    text = pprint.pformat(value, width=96, compact=True, sort_dicts=False)
+    return f"{name} = (\n{textwrap.indent(text, '    ')}\n)"

@@ -33,7 +33,7 @@ from boxopt.output.document import (
     Text,
     to_html,
 )
-from boxopt.output.exporting import commented_sql
+from boxopt.output.exporting import export
 from boxopt.output.figure import picture_bytes
 from boxopt.output.problems import problem_facts
 from boxopt.output.results import describe_result
@@ -278,13 +278,13 @@ def _picture(scene: Scene, panel: plots.Panel) -> Picture:
 
 def _sql(boxes: Boxes) -> list[Block]:
     try:
-        sql = commented_sql(boxes)
+        sql = export(boxes, "sql", dialect="postgres").rstrip()
     except InputError as error:
         return [Heading("SQL"), Text(f"There is none: {error}.")]
     return [
         Heading("SQL"),
-        Text("For your own database, use boxopt export with --dialect."),
-        Details("A WHERE clause for SQLite or DuckDB only", [Code(sql)]),
+        Text("For another database, use boxopt export with --dialect."),
+        Details("A WHERE clause for PostgreSQL only", [Code(sql)]),
     ]
 
 

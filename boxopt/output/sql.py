@@ -1,51 +1,65 @@
-"""A model as one SQL expression that means the same in SQLite and DuckDB."""
+"""A model as one SQL expression, which is never NULL."""
 
 import math
 import re
 import string
-from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
+import unicodedata
+from collections.abc import Iterator, Sequence
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Box, Condition, Interval, LevelSet, Missing
+from boxopt.conditions import Condition, Interval, LevelSet, Missing, written_ends
 from boxopt.errors import InputError
-from boxopt.features import Feature, Level, Reading, to_datetime
+from boxopt.features import ColumnReading, Feature, Level
+from boxopt.output.dialects import TESTED, Dialect, Parser, among
+from boxopt.output.readings import marker_texts, passing_range, reading_of
+from boxopt.output.sql_values import read_column
 from boxopt.rule_text import passing_levels
 from boxopt.tables.cells import Markers, any_number, clean, spelling_key
 from boxopt.tables.levels import LevelMatcher
 
-# SQLite reads TRUE and FALSE as columns, if the table has columns of those names.
-_TRUE, _FALSE = "1 = 1", "1 = 0"
-_INFINITY = "9e999"
-_DATE_PATTERN = "'____-__-__%'"
-_MAX_EXACT_INTEGER = 2**53
-_SCALE = 2.0**500
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 # DuckDB's read_csv turns a column of either pair into BOOLEAN.
-BOOLEAN_WORDS = ({"yes": "true", "no": "false"}, {"t": "true", "f": "false"})
-# Ways to normalise a cell before it is compared, loosest first: an SQL template and its Python equivalent.
-_NORMALISERS: dict[str, Callable[[str], str]] = {
-    "LOWER(RTRIM(TRIM({}), '.'))": lambda text: text.strip(" ").rstrip(".").lower(),
-    "TRIM({})": lambda text: text.strip(" "),
-    "{}": str,
-}
+_BOOLEAN_WORDS = ({"yes": "true", "no": "false"}, {"t": "true", "f": "false"})
 
 
-def to_sql(boxes: Boxes, which_rule: bool = False) -> str:
-    """Whether a box holds the row, or the number of the first that does. It is never NULL."""
-    if which_rule:
-        check_names(boxes)
-        tests = [_box_sql(boxes, box) if box else _TRUE for box in boxes] or [_FALSE]
-        cases = [f"  WHEN {test} THEN {number}" for number, test in enumerate(tests, start=1)]
-        return "\n".join(["CASE", *cases, "  ELSE 0", "END"])
-    if not boxes.n_boxes or not all(boxes):
-        return f"({_TRUE if boxes.n_boxes else _FALSE})"
-    check_names(boxes)
-    disjunction = "\n  OR ".join(_box_sql(boxes, box) for box in boxes)
-    return f"COALESCE(\n  {disjunction},\n  {_FALSE})"
+def to_sql(boxes: Boxes, dialect: Dialect, which_rule: bool = False) -> str:
+    """Whether a rule holds, or the number of the first that does."""
+    _check_names(boxes)
+    used = [boxes.features[at] for at in boxes.used_features]
+    true, false = dialect.truth if dialect.truth and not which_rule else (None, "0")
+    cases = []
+    for feature in used:
+        if dialect.parser and (test := _is_unreadable(dialect, dialect.parser, feature)):
+            words = dialect.string(f"boxopt cannot read this cell of {feature.name}: ")
+            cell = dialect.text(dialect.column(str(feature.name)))
+            message = f"CONCAT({words}, {cell})" if dialect.name == "mysql" else f"{words} || {cell}"
+            failure = dialect.parser.fail.format(message, "BOOLEAN" if true else "INTEGER")
+            cases.append(f"  WHEN {test}\n    THEN {failure}")
+    for number, box in enumerate(boxes, start=1):
+        tests = [_condition(dialect, boxes.features[part.feature], part) for part in box]
+        cases.append("  WHEN " + "\n    AND ".join(tests or ["1 = 1"]) + f" THEN {true or number}")
+    sql = "\n".join(["CASE", *(cases or [f"  WHEN 1 = 0 THEN {false}"]), f"  ELSE {false}", "END"])
+    remarks = "".join(f"/* {remark} */\n" for remark in _remarks(used, dialect))
+    return remarks + (sql if true or which_rule else f"{sql} > 0")
 
 
-def check_names(boxes: Boxes) -> None:
+def _remarks(features: list[Feature], dialect: Dialect) -> Iterator[str]:
+    """The SQL is often run by someone who has not read the manual."""
+    if dialect.name not in TESTED:
+        yield f"Untested dialect ({dialect.name}): compare the rows selected with boxopt predict."
+    if not (dialect.parser or dialect.refuses_text or all(map(_is_text, features))):
+        yield "Numbers and dates must have their own types. As text, they may select the wrong rows."
+    if any(each.kind == "date" for each in features) and (not dialect.parser or dialect.name == "mysql"):
+        yield "Times are in UTC, so set the time zone of the connection to UTC."
+    for feature in features:
+        unit = reading_of(feature).unit
+        meaning = "a share, so 0.5 is 50%" if unit == "%" else f"in {unit}"
+        # Other characters could end the comment.
+        if unit and re.fullmatch(r"[\w .,%$€£¥°/-]+", remark := f"A number in {feature.name} is {meaning}."):
+            yield remark
+
+
+def _check_names(boxes: Boxes) -> None:
     names = [str(feature.name) for feature in boxes.features]
     for name in (names[index] for index in boxes.used_features):
         if not name:
@@ -55,205 +69,173 @@ def check_names(boxes: Boxes) -> None:
                 raise InputError(f"SQL cannot tell column {name!r} from {other!r}; rename one and fit again")
 
 
-def _box_sql(boxes: Boxes, box: Box) -> str:
-    return "(" + "\n    AND ".join(_condition_sql(boxes.features[part.feature], part) for part in box) + ")"
+def _is_text(feature: Feature) -> bool:
+    return feature.kind == "category" and not (
+        feature.levels and all(type(level) in (int, float) for level in feature.levels)
+    )
 
 
-def _condition_sql(feature: Feature, condition: Condition) -> str:
-    column = _quoted(str(feature.name), '"')
-    if feature.kind == "number" and (markers := sorted(Markers.of(feature).numbers)):
-        is_marker = " OR ".join(f"{column} = {_double(marker)}" for marker in markers)
-        column = f"(CASE WHEN {is_marker} THEN NULL ELSE {column} END)"
+def _is_unreadable(dialect: Dialect, parser: Parser, feature: Feature) -> str | None:
+    if not _is_text(feature):
+        return read_column(dialect, feature).is_unreadable
+    # A loader that turns codes into numbers makes 1.1 and 1.10 equal.
+    loose = LevelMatcher(feature.levels).loose
+    shared = [dialect.number(key) for key, at in loose.items() if at is None and isinstance(key, float)]
+    column = dialect.column(str(feature.name))
+    return _is_among(dialect, parser, column, shared, must_be_typed=True) if shared else None
+
+
+def _is_among(dialect: Dialect, parser: Parser, column: str, numbers: list[str], must_be_typed: bool) -> str:
+    text = dialect.text(column)
+    is_number = dialect.is_numeral(text) + f" AND {parser.is_number.format(column)}" * must_be_typed
+    return f"CASE WHEN {is_number} THEN {among(parser.to_number.format(text), numbers)} ELSE 1 = 0 END"
+
+
+def _condition(dialect: Dialect, feature: Feature, condition: Condition) -> str:
+    if _is_text(feature):
+        return _text_condition(dialect, feature, condition)
+    value = read_column(dialect, feature).sql
     if isinstance(condition, Missing):
-        return _missing_condition(column, feature)
+        return f"{value} IS NULL"
+    if feature.kind != "category" and isinstance(condition, Interval):
+        test = _interval(dialect, value, feature, condition.lower, condition.upper)
+    else:
+        levels, negated = _named_levels(feature, condition)
+        test = among(value, [dialect.number(float(level)) for level in levels], negated)
+        if levels and reading_of(feature).is_float32:
+            tests = [_interval(dialect, value, feature, float(level), float(level)) for level in levels]
+            test = "NOT " * negated + f"({' OR '.join(tests)})"
+    if not condition.or_missing:
+        return test
+    if dialect.truth and test != "1 = 0":
+        return f"COALESCE({test}, {dialect.truth[0]})"
+    return f"({test} OR {value} IS NULL)"
+
+
+def _interval(dialect: Dialect, value: str, feature: Feature, lower: float, upper: float) -> str:
+    literal = dialect.moment if feature.kind == "date" else dialect.number
+    if feature.kind != "date":
+        lower, upper = passing_range(reading_of(feature), lower, upper)
+        if not dialect.parser and any(2**53 <= abs(end) < math.inf for end in (lower, upper)):
+            # `predict` rounds a large integer before it compares.
+            value = dialect.cast(value, "DOUBLE")
+    elif dialect.name == "sqlite":
+        # It rounds times to milliseconds, which must not move a threshold outwards.
+        lower = lower + -lower % 1000 if math.isfinite(lower) else lower
+        upper = upper - upper % 1000 if math.isfinite(upper) else upper
+    if lower == upper:
+        return f"{value} = {literal(lower)}"
+    # The float next to 0 is too small for some databases, so ``x > 0`` must stay as it was typed.
+    (lower, is_above), (upper, is_below) = written_ends(feature, Interval(0, lower, upper))
+    ends = [(">" if is_above else ">=", lower), ("<" if is_below else "<=", upper)]
+    tests = [f"{value} {sign} {literal(end)}" for sign, end in ends if math.isfinite(end)]
+    if len(tests) == 2 and not (is_above or is_below):
+        return f"{value} BETWEEN {literal(lower)} AND {literal(upper)}"
+    return " AND ".join(tests) or f"{value} IS NOT NULL"
+
+
+def _named_levels(feature: Feature, condition: Condition) -> tuple[Sequence[Level], bool]:
+    """The levels to list, and whether they are those that fail."""
     if isinstance(condition, LevelSet):
-        test = _level_condition(column, feature, condition.levels)
-        if condition.negated:
-            # A marker such as 'NA' is none of the levels, so it would pass unless it were tested for.
-            present = "" if condition.or_missing else f" AND NOT {_missing_condition(column, feature)}"
-            test = f"NOT ({test}){present}"
-    elif feature.kind == "date":
-        test = _date_condition(column, condition)
-    elif feature.kind == "number":
-        test = _number_condition(column, condition)
-    elif condition.has_lower or condition.has_upper:
-        test = _level_condition(column, feature, passing_levels(feature, condition))
-    else:
-        test = f"NOT {_missing_condition(column, feature)}"
-    return f"({test}\n      OR {_missing_condition(column, feature)})" if condition.or_missing else test
+        return condition.levels, condition.negated
+    if isinstance(condition, Interval) and not (condition.has_lower or condition.has_upper):
+        return (), True
+    return passing_levels(feature, condition), False
 
 
-def _missing_condition(column: str, feature: Feature) -> str:
-    """True for NULL, NaN and a marker such as 'NA'. It is never NULL, so it can be negated."""
-    text = f"CAST({column} AS VARCHAR)"
-    if feature.kind == "number":
-        return f"({column} IS NULL OR {column} > {_double(math.inf)})"
-    if feature.kind == "date":
-        return f"({column} IS NULL OR {text} NOT LIKE {_DATE_PATTERN})"
-    levels = [str(level) for level in feature.levels]
-    markers = sorted(Markers.of(feature).texts.difference(levels))
-    test = f"TRIM({text}) IN ({', '.join(map(_quoted, markers))})"
-    if padded := [level for level in levels if level.strip(" ") in markers]:
-        test += f" AND {text} NOT IN ({', '.join(map(_quoted, padded))})"
-    return f"({column} IS NULL OR {test})"
+def _text_condition(dialect: Dialect, feature: Feature, condition: Condition) -> str:
+    levels, negated = _named_levels(feature, condition)
+    column, names = dialect.column(str(feature.name)), [str(level) for level in feature.levels]
+    # A loader may have turned other levels into numbers or booleans.
+    has_words = dialect.parser is None and not all(map(_may_be_typed, names))
+    text = column if has_words else dialect.text(column)
+    cell = dialect.trim.format(text)
+    if padded := [name for name in names if name != name.strip()]:
+        cell = f"CASE WHEN {dialect.among(text, padded)} THEN {text} ELSE {cell} END"
+    tests = _level_tests(dialect, feature, levels, text, cell)
+    if negated != condition.or_missing:
+        markers = [marker for marker in marker_texts(reading_of(feature)) if marker not in names]
+        if dialect.name in ("oracle", "exasol"):
+            # Empty text is NULL there, and NOT IN is never true of a list with a NULL.
+            markers = list(filter(None, markers))
+        tests.append(dialect.among(cell, markers))
+    is_null = f"{cell if dialect.name in ('oracle', 'exasol') else column} IS NULL"
+    test = " OR ".join(tests or ["1 = 0"])
+    if negated:
+        test = f"NOT ({test})"
+    if condition.or_missing:
+        return f"({test} OR {is_null})"
+    return f"({test})" if len(tests) > 1 and not negated else test
 
 
-def without_nul(text: str) -> str:
-    if "\0" in text:
-        raise InputError(f"SQL cannot hold the NUL character in {text!r}; remove it and fit again")
-    return text
-
-
-def _quoted(text: str, quote: str = "'") -> str:
-    return quote + without_nul(text).replace(quote, quote * 2) + quote
-
-
-def _number_condition(column: str, interval: Interval) -> str:
-    """Always has an upper bound, since DuckDB sorts NaN above infinity, and SQLite text such as 'NA'."""
-    lower, upper = _double(interval.lower), _double(interval.upper)
-    if any(_MAX_EXACT_INTEGER <= abs(end) < math.inf for end in (interval.lower, interval.upper)):
-        # SQLite compares a large integer exactly, where `predict` rounds it first.
-        return f"{column} <= {_double(math.inf)} AND CAST({column} AS DOUBLE) BETWEEN {lower} AND {upper}"
-    return f"{column} BETWEEN {lower} AND {upper}" if interval.has_lower else f"{column} <= {upper}"
-
-
-def _double(value: float) -> str:
-    """The cast makes SQLite compare as numbers, even where the column holds them as text."""
-    return f"CAST({float_literal(value)} AS DOUBLE)"
-
-
-def float_literal(value: float) -> str:
-    """Text that both databases read as exactly this float. Without an exponent, DuckDB reads a DECIMAL."""
-    if math.isinf(value):
-        return _INFINITY if value > 0 else f"-{_INFINITY}"
-    if value.is_integer() and abs(value) < _MAX_EXACT_INTEGER:
-        return str(int(value))
-    if abs(value) < 1e-200:
-        # SQLite loses bits when it reads a number this small. Scaling by a power of two loses none.
-        return f"{value * _SCALE:.17e} / {_SCALE:.17e}"
-    shortest = repr(value)
-    step = abs(value - math.nextafter(value, 0))
-    # SQLite rounds twice, so it can misread a decimal that lies almost halfway between two floats.
-    if 1e-20 < abs(value) < 1e20 and abs(Fraction(shortest) - Fraction(value)) < 0.495 * step:
-        return shortest if "e" in shortest else f"{shortest}e0"
-    return f"{value:.17e}"
-
-
-def _date_condition(column: str, interval: Interval) -> str:
-    """Dates are compared as ISO text, the only form that both databases have.
-
-    Of the ways to write one timestamp, the shortest sorts first and the longest last. So the lower bound
-    is written in the shortest way, and the upper bound in the longest.
-    """
-    text = f"CAST({column} AS VARCHAR)"
-    timestamp = f"SUBSTR(RTRIM(REPLACE({text}, 'T', ' '), 'Z'), 1, 26)"
-    tests = [f"{text} LIKE {_DATE_PATTERN}"]
-    if interval.has_lower:
-        shortest = _full_timestamp(interval.lower).rstrip("0").removesuffix(".")
-        tests.append(f"{timestamp} >= '{shortest.removesuffix(':00').removesuffix(' 00:00')}'")
-    if interval.has_upper:
-        tests.append(f"{timestamp} <= '{_full_timestamp(interval.upper)}'")
-    return "\n    AND ".join(tests)
-
-
-def _full_timestamp(microseconds: float) -> str:
-    return to_datetime(microseconds).isoformat(" ", "microseconds")
-
-
-def _level_condition(column: str, feature: Feature, levels: Sequence[Level]) -> str:
-    if not levels:
-        return _FALSE
-    if all(type(level) in (int, float) for level in feature.levels) and any(
-        isinstance(level, float) for level in feature.levels
-    ):
-        # The databases print a float in different ways, so these are compared as numbers.
-        tests = [f"{column} = {_double(float(level))}" for level in levels]
-    else:
-        text = f"CAST({column} AS VARCHAR)"
-        tests = [
-            f"{template.format(text)} IN ({', '.join(map(_quoted, spellings))})"
-            for template, spellings in _spellings(feature, levels).items()
-        ]
-    return tests[0] if len(tests) == 1 else f"({' OR '.join(tests)})"
-
-
-def _spellings(feature: Feature, levels: Sequence[Level]) -> dict[str, dict[str, None]]:
-    """The strings to match, by normaliser template.
-
-    Each level uses the loosest normaliser under which it matches no other level and no missing marker.
-    """
-    matcher = LevelMatcher(feature.levels, Markers.of(feature))
-    selected = set(levels)
-    others = {*matcher.markers.texts, *(str(level) for level in feature.levels if level not in selected)}
-    excluded = {template: set(map(normalise, others)) for template, normalise in _NORMALISERS.items()}
-    excluded["{}"] = set()
+def _level_tests(
+    dialect: Dialect, feature: Feature, levels: Sequence[Level], text: str, cell: str
+) -> list[str]:
+    """A level matches in any case and spacing, unless that would take another level or a marker for it."""
+    reading, column = reading_of(feature), dialect.column(str(feature.name))
+    matcher = LevelMatcher(feature.levels, Markers(reading.missing))
     keys = {spelling_key(str(level)) for level in feature.levels}
-    booleans = next((words for words in BOOLEAN_WORDS if keys <= set(words)), {})
-    found: dict[str, dict[str, None]] = {}
-    for position, level in enumerate(feature.levels):
-        if level not in selected:
-            continue
+    booleans = next((words for words in _BOOLEAN_WORDS if keys <= set(words)), {})
+    exact, loose, numbers = [], [], []
+    for level in levels:
+        position, value = feature.levels.index(level), _as_number(level)
         if matcher.find(str(level)) != position:
             raise InputError(f"SQL cannot tell {level!r} from its text in {feature.name!r}; merge the two")
-        template, normalise = next(
-            (template, normalise)
-            for template, normalise in _NORMALISERS.items()
-            if normalise(str(level)) not in excluded[template]
-            and matcher.find(normalise(str(level))) == position
-        )
-        stored = [text for text in stored_forms(level) if matcher.find(text) == position]
-        stored += [booleans[spelling_key(str(level))]] if booleans else []
-        spellings = [normalise(text) for text in stored]
-        if normalise("A") == "a":
-            # SQLite's LOWER changes only ASCII letters, and DuckDB's maps one letter at a time.
-            trimmed = [text.strip(" ").rstrip(".") for text in stored]
-            spellings += [text.translate(_ASCII_LOWER) for text in trimmed]
-            spellings += ["".join(char.lower()[0] for char in text) for text in trimmed]
-        found.setdefault(template, {}).update(
-            (text, None) for text in spellings if text not in excluded[template]
-        )
-    return found
+        forms = [form for form in _forms(level, reading) if matcher.find(form) == position]
+        if value is not None and matcher.loose.get(value) == position:
+            if dialect.parser:
+                numbers.append(dialect.number(value))
+            else:
+                forms += [repr(value), repr(value).removesuffix(".0")]
+        folded = [each for form in forms for each in _folded(dialect, form)]
+        others = [*matcher.markers.texts, *(str(each) for each in feature.levels if each != level)]
+        is_distinct = set(folded).isdisjoint(each for other in others for each in _folded(dialect, other))
+        loaded = [booleans[spelling_key(str(level))]] if booleans and dialect.name == "duckdb" else []
+        if reading.merges_spellings and is_distinct and all(matcher.find(one) == position for one in folded):
+            loose += folded + loaded
+        else:
+            exact += forms + loaded
+    tests = [dialect.among(cell, exact)] * bool(exact)
+    if numbers and dialect.parser:
+        tests.append(_is_among(dialect, dialect.parser, column, numbers, not reading.merges_spellings))
+    spaced = dialect.single_spaced.format(text) if " " in "".join(loose) else text
+    key = f"LOWER({dialect.trim.format(spaced)})"
+    # LOWER changes only ASCII letters in SQLite, and in PostgreSQL under the C locale.
+    capitals = {char: char.upper() for char in "".join(loose) if not char.isascii()}
+    capitals = {char: capital for char, capital in capitals.items() if len(capital) == 1 and capital != char}
+    if capitals and dialect.name == "postgres":
+        pairs = {capital: capital.lower()[0] for capital in capitals.values()}
+        key = f"TRANSLATE({key}, {dialect.string(''.join(pairs))}, {dialect.string(''.join(pairs.values()))})"
+    elif capitals and dialect.name == "sqlite":
+        classes = {char: f"[{char}{capitals.get(char, '')}]" for char in (*capitals, *"*?[")}
+        patterns = dict.fromkeys(each.translate(str.maketrans(classes)) for each in loose)
+        return tests + [f"{key} GLOB {dialect.string(pattern)}" for pattern in patterns]
+    return tests + [dialect.among(key, loose)] * bool(loose)
 
 
-def stored_forms(level: Level) -> Iterator[str]:
-    """The forms that a level may have in a database, whose loader may make it a number or a boolean."""
+def _folded(dialect: Dialect, text: str) -> tuple[str, str]:
+    """What the SQL of a loose match makes of this text. Databases disagree on a final sigma."""
+    text = " ".join(text.split()) if dialect.parser else text.strip(" ")
+    return text.lower(), "".join(char.lower()[0] for char in text)
+
+
+def _forms(level: Level, reading: ColumnReading) -> Iterator[str]:
     text = str(level)
-    yield from (text, text.lower(), text.upper(), text.title(), text.capitalize())
-    key, number = spelling_key(text), any_number(clean(level))
-    value = float(key == "true") if key in ("true", "false") else number.value if number else None
-    if value is not None and math.isfinite(value):
-        yield from (repr(value).removesuffix(".0"), repr(value))
-        if value in (0, 1):
-            yield "true" if value else "false"
+    yield from (text, unicodedata.normalize("NFD", text))
+    if reading.merges_spellings:
+        yield from (text.lower(), text.upper(), text.title())
+        yield from [] if _may_be_typed(text) else [text.removesuffix("."), f"{text}."]
+    if (value := _as_number(level)) in (0, 1) and (reading.merges_spellings or text.isalpha()):
+        yield "true" if value else "false"
 
 
-# The others take a date in another form for a missing value, or for some other date.
-_REFUSE_OTHER_DATES = ("duckdb", "postgres")
-_PLAIN_NAME = r"[\w .-]+"
+def _as_number(level: Level) -> float | None:
+    """What the level is in a database whose loader made it a number or a boolean."""
+    key, number = spelling_key(str(level)), any_number(clean(level))
+    if key in ("true", "false"):
+        return float(key == "true")
+    return number.value if number and not number.unit and math.isfinite(number.value) else None
 
 
-def overridden_columns(boxes: Boxes) -> Iterator[tuple[str, str]]:
-    """Each column in the rules whose text an override parsed, and what it must hold in a database."""
-    for feature in (boxes.features[at] for at in boxes.used_features):
-        name, reading = str(feature.name), feature.reading or Reading()
-        if name in reading.date_formats or (
-            feature.kind == "date" and (reading.date_order or reading.latest_year or reading.missing)
-        ):
-            yield name, "dates, or NULL where one is missing"
-        elif reading.types.get(name) == "number":
-            yield name, "plain numbers"
-
-
-def caveat_comments(boxes: Boxes, dialect: str | None) -> list[str]:
-    """Lines to put before the SQL, which is often run by someone who never saw a warning."""
-    remarks = [
-        # Any other name could end the comment.
-        f"{f'Column {name}' if re.fullmatch(_PLAIN_NAME, name) else 'A column'} must hold {needed}: "
-        "this SQL does not convert it as boxopt did."
-        for name, needed in overridden_columns(boxes)
-    ]
-    if dialect not in _REFUSE_OTHER_DATES and any(
-        boxes.features[at].kind == "date" for at in boxes.used_features
-    ):
-        remarks.append("Dates must have a date type, or be text as 2025-03-31. Others select the wrong rows.")
-    return [f"/* {remark} */" for remark in dict.fromkeys(remarks)]
+def _may_be_typed(name: str) -> bool:
+    return spelling_key(name) in ("yes", "no", "t", "f") or _as_number(name) is not None

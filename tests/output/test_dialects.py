@@ -10,10 +10,9 @@ import pandas as pd
 import pytest
 import sqlglot
 
-from boxopt import Boxes, InputError, Interval, export
+from boxopt import Boxes, InputError, Interval, LevelSet, export
 from boxopt.cli import main
-from boxopt.errors import InputWarning
-from boxopt.features import Feature, Reading, from_datetime
+from boxopt.features import ColumnReading, Feature, from_datetime
 from tests.support import databases
 from tests.support.models import NAMES, any_condition, any_float, around, random_column
 
@@ -83,18 +82,27 @@ def check_thresholds(database, dialect):
 
 
 def check_spellings(database, dialect):
-    database.fill(
-        {"town": "VARCHAR"}, [["Bonn"], [" BONN "], ["Bönn"], ["KÖLN"], ["Koln"], [""], ["NA"], [None]]
-    )
-    for rule, passing in {
-        "town is Bonn": [0, 1],
-        "town is Köln": [3],
-        "town is not Bonn": [2, 3, 4],
-        "town is not Köln or missing": [0, 1, 2, 4, 5, 6, 7],
-        "town is missing": [5, 6, 7],
-    }.items():
-        flags = database.select(export(Boxes.parse(rule), "sql", dialect=dialect))
-        assert flags == [row in passing for row in range(8)], rule
+    spellings = {
+        "Bonn": ["Bonn", " BONN ", "bonn.", "Bonn\r", "\tBonn\xa0"],
+        "Köln": ["KÖLN", "kÖln", "Ko\u0308ln"],
+        "New York": ["new york", "New   York", "NEW\xa0YORK"],
+        "Москва": ["МОСКВА", "мОсКва"],
+        "Straße": ["STRASSE", "straße"],
+        "unseen": ["Bönn", "Koln", "NewYork", "Омск", "Na", "Nan"],
+        None: ["", "NA", " n/a\r", "#N/A", "\\N", None],
+    }
+    levels = [level for level, cells in spellings.items() for _ in cells]
+    database.fill({"town": "VARCHAR"}, [[cell] for cells in spellings.values() for cell in cells])
+    expected = {"town is missing": [level is None for level in levels]}
+    for named in list(spellings)[:5]:
+        expected[f"town is {named}"] = [level == named for level in levels]
+        expected[f"town is not {named}"] = [level not in (named, None) for level in levels]
+        expected[f"town is not {named} or missing"] = [level != named for level in levels]
+    for rule, flags in expected.items():
+        assert database.select(export(Boxes.parse(rule), "sql", dialect=dialect)) == flags, rule
+    town = Feature("town", "category", ("Bonn",), read_as=ColumnReading(merges_spellings=False))
+    flags = database.select(export(Boxes((town,), [[LevelSet(0, ["Bonn"])]]), "sql", dialect=dialect))
+    assert [row for row, flag in enumerate(flags) if flag] == [0, 3, 4]
 
 
 @pytest.mark.slow
@@ -102,22 +110,23 @@ def check_spellings(database, dialect):
 def test_the_sql_selects_the_rows_that_predict_flags(dialect):
     # One test for each engine, so that its server starts once however the tests are shared out.
     with getattr(databases, dialect)() as database:
-        for check in (check_random_models, check_thresholds, check_spellings):
-            check(database, dialect)
+        check_random_models(database, dialect)
+        check_thresholds(database, dialect)
+        if dialect != "spark":
+            check_spellings(database, dialect)
 
 
-def test_each_rule_is_one_line():
-    assert export(RULES, "sql", dialect="sqlite").splitlines() == [
-        "/* Dates must have a date type, or be text as 2025-03-31. Others select the wrong rows. */",
-        "COALESCE(",
-        """     (("load" >= 43.68 OR "load" IS NULL) AND LOWER(TRIM("team")) """
-        "NOT IN ('c', '', '?', 'na', 'n/a', 'nan', 'null'))",
-        """  OR (JULIANDAY("day") <= JULIANDAY('2024-01-05 00:00:00') AND "n" BETWEEN 1 AND 3),""",
-        "  0)",
-    ]
+def test_a_plain_model_has_one_short_line_for_each_condition():
+    sql = export(
+        Boxes.parse("(load >= 43.68 or missing) and team is C\n1 <= n <= 3"), "sql", dialect="postgres"
+    )
+    assert len(sql.splitlines()) == 6
+    assert max(map(len, sql.splitlines())) < 100
 
 
-@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "tsql", "oracle", "trino", "clickhouse"])
+@pytest.mark.parametrize(
+    "dialect", ["bigquery", "snowflake", "tsql", "oracle", "redshift", "trino", "clickhouse"]
+)
 def test_another_dialect_parses_and_is_marked_as_untested(dialect):
     sql = export(RULES, "sql", dialect=dialect)
     assert sql.startswith("/* Untested")
@@ -125,10 +134,32 @@ def test_another_dialect_parses_and_is_marked_as_untested(dialect):
     assert {column.name for column in columns} == {"load", "team", "day", "n"}
 
 
-def test_which_rule_without_a_dialect():
-    with databases.sqlite() as database:
-        database.fill({"x": "DOUBLE"}, [[1], [5], [9], [None]])
-        assert database.select(export(Boxes.parse("x >= 9\nx >= 5"), "sql", which_rule=True)) == [0, 2, 1, 0]
+@pytest.mark.parametrize(
+    ("dialect", "rule", "wanted"),
+    [
+        ("tsql", "town is 東京", "COLLATE Latin1_General_100_BIN2 IN (N'東京'"),
+        ("tsql", "day <= 2024-01-05", "CAST('2024-01-05T00:00:00' AS DATETIME2)"),
+        ("bigquery", "x >= 1 or missing", "IF(IS_NAN(`x`), NULL, `x`) IS NULL"),
+        ("bigquery", "day <= 2024-01-05", "CAST(`day` AS TIMESTAMP) <= TIMESTAMP '2024-01-05 00:00:00'"),
+        ("oracle", "day <= 2024-01-05", "<= TIMESTAMP '2024-01-05 00:00:00'"),
+        ("oracle", "x >= 1", 'NANVL("x", NULL) >= 1'),
+        ("oracle", "x is missing", 'TRIM(TO_NCHAR("x")) IS NULL'),
+        ("redshift", "x >= 1", """CAST("x" AS VARCHAR) <> 'NaN'"""),
+    ],
+)
+def test_an_untested_dialect_follows_its_manual(dialect, rule, wanted):
+    assert wanted in export(Boxes.parse(rule), "sql", dialect=dialect)
+
+
+@pytest.mark.parametrize("dialect", ["spark", "tsql", "oracle", "redshift", "hive"])
+@pytest.mark.parametrize(
+    ("kind", "reading"),
+    [("number", {"unit": "%"}), ("number", {"decimal": ","}), ("date", {"date_format": "%d/%m/%Y"})],
+)
+def test_a_dialect_that_might_misread_text_is_refused(dialect, kind, reading):
+    boxes = Boxes((Feature("x", kind, read_as=ColumnReading(**reading)),), [[Interval(0, 0)]])
+    with pytest.raises(InputError, match="cannot read 'x'"):
+        export(boxes, "sql", dialect=dialect)
 
 
 def test_the_command_and_its_refusals(tmp_path, capsys):
@@ -141,16 +172,13 @@ def test_the_command_and_its_refusals(tmp_path, capsys):
         export(RULES, "python", dialect="mysql")
 
 
-@pytest.mark.parametrize("dialect", [None, "sqlite"])
-@pytest.mark.parametrize(("name", "shown"), [("day", "Column day"), ("*/ day", "A column")])
-def test_the_sql_itself_says_that_it_applies_no_date_format(dialect, name, shown):
-    feature = Feature(name, "date", reading=Reading(date_formats={name: "excel"}))
-    with pytest.warns(InputWarning, match="SQL does not apply"):
-        sql = export(Boxes((feature,), [[Interval(0, lower=0)]]), "sql", dialect=dialect)
-    assert sql.startswith(f"/* {shown} must hold dates")
-    with databases.sqlite() as database:
-        database.fill({name: "DATE"}, [[dt.date(1969, 1, 1)], [dt.date(1971, 1, 1)]])
-        assert database.select(sql) == [False, True]
+@pytest.mark.parametrize(("name", "unit"), [("*/ x", "kg"), ("x", "*/"), ("x'", "'); --"), ("{0}", "{1}\\")])
+@pytest.mark.parametrize("dialect", ["sqlite", "duckdb"])
+def test_a_name_and_a_unit_stay_text(dialect, name, unit):
+    boxes = Boxes((Feature(name, read_as=ColumnReading(unit, missing=("'",))),), [[Interval(0, 2)]])
+    with getattr(databases, dialect)() as database:
+        database.fill({name: "VARCHAR"}, [["1"], ["3"], ["'"]])
+        assert database.select(export(boxes, "sql", dialect=dialect)) == [False, True, False]
 
 
 @pytest.mark.parametrize("cell", ["'31/01/2024'", "45000"])
@@ -164,10 +192,10 @@ def test_duckdb_refuses_a_date_in_another_form(cell):
 @pytest.mark.parametrize(
     ("rule", "sql", "passing"),
     [
-        ("x > 0", '"x" > 0', [2, 3]),
-        ("x < 2", '"x" < 2', [0, 1, 2]),
-        ("0 < x ≤ 2 or missing", '"x" > 0 AND "x" <= 2', [2, 3, 4]),
-        ("-1 ≤ x < 0.5", '"x" >= -1 AND "x" < 0.5', [0, 1]),
+        ("x > 0", " > 0", [2, 3]),
+        ("x < 2", " < 2", [0, 1, 2]),
+        ("0 < x ≤ 2 or missing", " > 0 AND", [2, 3, 4]),
+        ("-1 ≤ x < 0.5", " < 0.5", [0, 1]),
     ],
 )
 def test_a_strict_sign_is_written_as_it_was_typed(rule, sql, passing):

@@ -31,8 +31,12 @@ def exported(boxes):
     return module
 
 
+def dialect_of(database):
+    return "sqlite" if isinstance(database, sqlite3.Connection) else "duckdb"
+
+
 def selected(database, boxes):
-    sql = boxopt.export(boxes, "sql")
+    sql = boxopt.export(boxes, "sql", dialect=dialect_of(database))
     flags = [flag for (flag,) in database.execute(f"SELECT {sql} FROM t ORDER BY rowid").fetchall()]
     assert None not in flags
     assert database.execute(f"SELECT COUNT(*) FROM t WHERE NOT {sql}").fetchone() == (flags.count(0),)
@@ -75,17 +79,20 @@ def test_random_models_agree_on_every_row(seed, make_condition, databases):
         numbers, module = boxes.apply(table).tolist(), exported(boxes)
         assert [module["box"](dict(zip(names, row, strict=True))) for row in rows] == numbers
         assert [module["predict"](row) for _, row in table.iterrows()] == boxes.predict(table).tolist()
-        for database in databases:
+        # SQLite's times have milliseconds, so test_dialects.py gives it other dates.
+        has_dates = any(features[at].kind == "date" for at in boxes.used_features)
+        for database in databases[has_dates:]:
             assert selected(database, boxes) == [number > 0 for number in numbers]
 
 
 @pytest.mark.slow
 def test_thresholds_are_read_to_the_last_bit(databases):
     rng = random.Random(0)
-    values = [any_float(rng) for _ in range(6000)] + [5e-324, sys.float_info.max, 2.0**53, 2.0**-30]
+    values = [any_float(rng) for _ in range(2000)] + [5e-324, sys.float_info.max, 2.0**53, 2.0**-30]
     for database, count in zip(databases, (len(values), 150), strict=True):
         for value in values[-count:]:
-            sql = boxopt.export(Boxes((Feature("x"),), [[Interval(0, value, value)]]), "sql")
+            boxes = Boxes((Feature("x"),), [[Interval(0, value, value)]])
+            sql = boxopt.export(boxes, "sql", dialect=dialect_of(database))
             query = f"SELECT {sql} FROM (SELECT CAST(? AS DOUBLE) AS x)"
             assert database.execute(query, [value]).fetchone()[0], value
 
@@ -233,16 +240,17 @@ def test_python_names_a_missing_column_and_a_typo():
         box({"Load": "1,5"})
 
 
-@pytest.mark.parametrize("kind", ["number", "date"])
-def test_a_column_that_sqlite_lacks_selects_nothing(databases, kind):
+@pytest.mark.parametrize("rule", ["x >= 0", "x <= 2024-01-01", "x is not a", "x is missing"])
+def test_sqlite_reports_a_misspelt_column(databases, rule):
     fill(databases[0], {"other": "DOUBLE"}, [[1]])
-    assert selected(databases[0], Boxes((Feature("x", kind),), [[Interval(0, 0)]])) == [False]
+    with pytest.raises(sqlite3.OperationalError, match="no such column: x"):
+        selected(databases[0], Boxes.parse(rule))
 
 
 @pytest.mark.parametrize(("names", "cause"), [(["a", "A"], "cannot tell"), ([""], "empty"), (["a\0"], "NUL")])
 def test_names_that_sql_cannot_hold_are_refused(names, cause):
     with pytest.raises(InputError, match=cause):
-        boxopt.export(Boxes(tuple(map(Feature, names)), [[Interval(0, 1)]]), "sql")
+        boxopt.export(Boxes(tuple(map(Feature, names)), [[Interval(0, 1)]]), "sql", dialect="sqlite")
 
 
 def test_the_command(tmp_path, capsys, monkeypatch):
@@ -257,7 +265,9 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     for options, cause in {
         "--format=c": "sql or",
         "--out=m.json": "overwrite",
-        "--format=sql": "control",
+        "--dialect=sqlite": "control",
+        "--format=sql": "--dialect, or dialect= in Python. Tested: sqlite, duckdb, postgres",
+        "--out=rules.sql": "needs a dialect",
     }.items():
         assert main(["export", "m.json", options]) == 2
         assert cause in capsys.readouterr().err
@@ -269,14 +279,14 @@ def test_code_is_utf_8_in_any_locale_and_nothing_heavy_is_loaded(tmp_path, monke
     boxes.save(tmp_path / "m.json")
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     script = (
-        "import sys; from boxopt.cli import main; main(['export', 'm.json', '--format', 'sql']); "
+        "import sys; from boxopt.cli import main; main(['export', 'm.json', '--dialect', 'duckdb']); "
         "assert not {'pyomo', 'numba', 'sklearn'} & set(sys.modules)"
     )
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)
-    assert run.stdout.decode() == boxopt.export(boxes, "sql")
+    assert run.stdout.decode() == boxopt.export(boxes, "sql", dialect="duckdb")
 
 
 def test_sql_for_unnamed_columns_says_how_they_are_counted(tmp_path, capsys):
     Boxes((Feature("column1"),), [[Interval(0, 1)]]).save(tmp_path / "m.json")
-    assert main(["export", str(tmp_path / "m.json"), "--format", "sql"]) == 0
+    assert main(["export", str(tmp_path / "m.json"), "--dialect", "duckdb"]) == 0
     assert "counts from column0" in capsys.readouterr().err

@@ -83,7 +83,7 @@ def test_the_page_has_rules_counts_proof_notes_and_sql(page, problem):
     assert "Whole model|4|2|1|80.0%|66.7%|" in page.text
     assert "Proved optimal: no model with at most 2 boxes" in page.text
     assert page.text.count("<i>from the search") == 1
-    assert boxopt.export(boxes, "sql").strip() in page.text
+    assert boxopt.export(boxes, "sql", dialect="postgres").strip() in page.text
 
 
 def test_the_page_names_no_folder_and_no_loss_that_was_not_used(problem):

@@ -22,6 +22,8 @@ PAGES = {
     for page, examples in json.loads(path.read_text(encoding="utf-8")).items()
     if page not in LEFT_OUT and any(language in ("python", "sh") for language, _ in examples)
 }
+# The changelog's upgrade steps, as a user would apply them to these examples.
+UPGRADES = {'export(boxes, "sql")': 'export(boxes, "sql", dialect="sqlite")'}
 SHORT_RUNS = {
     "fit": "--time-limit 1",
     "solve": "--time-limit 1",
@@ -54,6 +56,8 @@ def test_a_pages_examples_run(page):
             Path(file[1]).write_text(code, encoding="utf-8")
     namespace, optional = {"__name__": "manual"}, []
     for language, code in PAGES[page]:
+        for before, after in UPGRADES.items():
+            code = code.replace(before, after)
         if language == "python":
             exec(compile(code, page, "exec"), namespace)
         for line in code.splitlines() if language == "sh" else ():

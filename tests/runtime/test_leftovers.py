@@ -157,7 +157,7 @@ def test_the_ends_of_time(tmp_path, monkeypatch, capfd, moment):
         main(["fit", "t.csv", "--out", "m.json", "--report", "r.html", "--folds", "2", "--threads", "1"]) == 0
     )
     for command in (
-        "export m.json --format sql",
+        "export m.json --dialect sqlite",
         "export m.json --format python",
         "plot m.json t.csv --out p.png",
         "predict m.json t.csv",

@@ -17,9 +17,10 @@ _START_SECONDS = 120
 
 
 class Database:
-    """`types` renames the types that this engine spells differently."""
+    """`types` renames the types that this engine spells differently, and `error` is what a query raises."""
 
-    def __init__(self, connection, mark="?", quote='"', types=None):
+    def __init__(self, connection, error=Exception, mark="?", quote='"', types=None):
+        self.error = error
         self._connection, self._mark, self._quote, self.types = connection, mark, quote, types or {}
 
     def run(self, sql, *values):
@@ -64,15 +65,16 @@ class _Spark(Database):
 @contextmanager
 def sqlite():
     with closing(sqlite3.connect(":memory:")) as connection:
-        yield Database(connection)
+        yield Database(connection, sqlite3.OperationalError)
 
 
 @contextmanager
 def duckdb():
-    with need_module("duckdb").connect(config={"threads": 1}) as connection:
+    driver = need_module("duckdb")
+    with driver.connect(config={"threads": 1}) as connection:
         # Far from UTC, so that SQL which depends on the zone fails.
         connection.execute("SET GLOBAL TimeZone = 'Pacific/Auckland'")
-        yield Database(connection)
+        yield Database(connection, driver.Error)
 
 
 @contextmanager
@@ -101,7 +103,7 @@ def postgres():
 
         with _server(command, folder, account, connect, driver.OperationalError) as connection:
             connection.execute("SET TimeZone = 'Pacific/Auckland'")
-            yield Database(connection, "%s", types={"DOUBLE": "DOUBLE PRECISION"})
+            yield Database(connection, driver.DataError, "%s", types={"DOUBLE": "DOUBLE PRECISION"})
 
 
 @contextmanager
@@ -124,7 +126,8 @@ def mysql():
 
         with _server(command, folder, account, connect, driver.OperationalError) as connection:
             types = {"VARCHAR": "TEXT", "TIMESTAMP": "DATETIME(6)", "TIMESTAMPTZ": "TIMESTAMP(6) NULL"}
-            database = Database(connection, "%s", "`", types)
+            types["INTERVAL"] = "TIME(6)"
+            database = Database(connection, driver.Error, "%s", "`", types)
             # This collation ignores case, accents and trailing spaces.
             database.run("CREATE DATABASE rules COLLATE utf8mb4_general_ci")
             database.run("USE rules")

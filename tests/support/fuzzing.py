@@ -127,8 +127,8 @@ def use_model(path):
     assert Boxes.load(path) == model
     cells = {"number": [1.0, None], "date": ["2024-01-01", None], "category": ["L", None]}
     model.predict(pd.DataFrame({feature.name: cells[feature.kind] for feature in model.features}))
-    for format in ("text", "python", "sql"):
-        export(model, format).encode()
+    for format, dialect in [("text", None), ("python", None), ("sql", "sqlite"), ("sql", "postgres")]:
+        export(model, format, dialect=dialect).encode()
 
 
 def use_spec(path):

@@ -48,7 +48,8 @@ def predicted(capfd):
         assert table.apply(module["box"], axis=1).tolist() == [int(row["box"]) for row in rows]
         with closing(sqlite3.connect(":memory:")) as database:
             table.to_sql("t", database, index=False)
-            flags = database.execute(f"SELECT {boxopt.export(boxes, 'sql')} FROM t").fetchall()
+            sql = boxopt.export(boxes, "sql", dialect="sqlite")
+            flags = database.execute(f"SELECT {sql} FROM t").fetchall()
         assert flags == [(row["box"] != "0",) for row in rows]
         return [row["prediction"] for row in rows]
 

@@ -17,7 +17,6 @@ import pytest
 import boxopt
 from boxopt import Boxes, InputError, Interval, LevelSet, Missing, Problem, read_table
 from boxopt.cli import main
-from boxopt.errors import InputWarning
 from boxopt.experiments.datasets import load_dataset
 from boxopt.experiments.spec import read_entry
 from tests.support.formats import save_csv, save_sheet, save_workbook
@@ -130,13 +129,8 @@ def test_the_exports_apply_the_overrides(tmp_path):
             model, module = Boxes.from_dict(problem.make_boxes([[condition]]).to_dict()), {}
             exec(boxopt.export(model, "python"), module)
             assert model.apply(table).tolist() == table.apply(module["box"], axis=1).tolist() == rows
-            if condition.feature == 2:
-                with pytest.warns(InputWarning, match="'day' was read with an override"):
-                    boxopt.export(model, "sql")
-                continue
-            for dialect in (None, "sqlite"):
-                query = f"SELECT {boxopt.export(model, 'sql', dialect=dialect)} FROM t"
-                assert [flag for (flag,) in database.execute(query)] == rows
+            query = f"SELECT {boxopt.export(model, 'sql', dialect='sqlite')} FROM t"
+            assert [flag for (flag,) in database.execute(query)] == rows
 
 
 def test_kept_header_rows_apply_only_where_the_new_file_has_them(run):
