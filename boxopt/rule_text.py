@@ -696,7 +696,9 @@ def _needed(feature: Feature, conditions: Sequence[Condition]) -> Feature:
     named = {level for each in conditions if isinstance(each, LevelSet) for level in each.levels}
     bare = replace(feature, levels=tuple(filter(named.__contains__, feature.levels)), ordered=False)
     # A level also stays if it would otherwise be taken for a named one, or for a missing value.
-    codes = _codes(bare, feature.levels)
+    # Spellings are merged for this, since a typed number matches all of its spellings under any reading.
+    merging = feature.read_as and replace(feature.read_as, merges_spellings=True)
+    codes = _codes(replace(bare, read_as=merging), list(map(str, feature.levels)))
     levels = tuple(
         level for level, code in zip(feature.levels, codes, strict=True) if level in named or code != UNSEEN
     )

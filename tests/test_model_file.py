@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from boxopt import Boxes, InputError, Interval, LevelSet, Problem, evaluate
+from boxopt.features import ColumnReading, Feature
 
 V1, V2, V3 = (Path(__file__).parent / "samples" / f"model-v{version}.json" for version in (1, 2, 3))
 ROWS = pd.DataFrame(
@@ -95,6 +96,13 @@ def test_a_level_that_is_not_saved_is_taken_for_no_other(named, negated):
     assert hash(loaded) == hash(model)
     assert problem.score(loaded) == problem.score(model)
     assert problem.broken_requirements(loaded) == []
+
+
+def test_a_number_that_two_levels_spell_is_refused_by_a_saved_model_too():
+    exact = ColumnReading(merges_spellings=False)
+    model = Boxes((Feature("v", "category", ("01", "1"), read_as=exact),), [[LevelSet(0, ("1",))]])
+    with pytest.raises(InputError, match="load the column as text"):
+        Boxes.from_dict(model.to_dict()).predict(pd.DataFrame({"v": [1]}))
 
 
 def test_drift_is_judged_by_the_levels_that_a_saved_model_names():

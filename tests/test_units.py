@@ -1,12 +1,10 @@
 """Rules show their units, and rules as text carry each column's reading."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from boxopt import Boxes, InputError, Interval, LevelSet, Problem, export, plot, solve
+from boxopt import Boxes, InputError, Interval, LevelSet, Problem, export, plot, read_table, solve
 from boxopt.features import ColumnReading, Feature
 
 
@@ -110,9 +108,11 @@ def test_an_axis_shows_the_unit():
     assert all(label.endswith("%") and len(label) <= 4 for label in labels)
 
 
-def test_a_start_or_a_scored_model_in_another_unit_is_refused():
-    problem = Problem(pd.DataFrame({"x": [100.0, 500, 900]}), [0, 0, 1])
-    problem.features = (replace(problem.features[0], read_as=ColumnReading("g")),)
+def test_a_kept_rule_a_start_or_a_scored_model_in_another_unit_is_refused():
+    table = read_table(pd.DataFrame({"x": [f"{50 * at} g" for at in range(20)], "y": [0] * 12 + [1] * 8}))
+    problem = Problem(table.X, table.y)
+    with pytest.raises(InputError, match="to keep takes 'x' in 'kg', but here it is in 'g'"):
+        Problem(table.X, table.y, keep=model("kg", 28))
     with pytest.raises(InputError, match="in 'kg', but here it is in 'g'"):
         solve(problem, 1, warm_start=model("kg", 28))
     with pytest.raises(InputError, match="in 'kg', but here it is in 'g'"):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import datetime as dt
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from itertools import groupby, pairwise, product
@@ -44,7 +44,7 @@ from boxopt.output.figure import (
 )
 from boxopt.problem import Problem, row_weights
 from boxopt.runtime.text import printable
-from boxopt.tables.encoding import encode_columns
+from boxopt.tables.encoding import read_frame
 from boxopt.validation.evaluating import outcomes_of
 from boxopt.validation.measuring import POSITIVE, UNLABELLED
 
@@ -345,7 +345,8 @@ class Scene:
         if not boxes.used_features and isinstance(X, pd.DataFrame):
             names = list(X.columns)
             wanted = [index for index in wanted if find_name(boxes.features[index].name, names) is not None]
-        n_rows, columns = encode_columns(boxes.features, X, wanted)
+        features, n_rows, columns = read_frame(boxes.features, X, wanted, learns_levels=True)
+        boxes = replace(boxes, features=features)
         if n_rows == 0:
             raise InputError("the table has no rows")
         outcomes = outcomes_of(y, n_rows, boxes, None)

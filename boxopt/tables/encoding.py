@@ -34,6 +34,7 @@ class FeatureReader:
 
     def __init__(self, table: Table, features: Mapping[int, Feature], given: Reading) -> None:
         types = column_types(table, features, given)
+        self._features = features
         # A mark or an order that the user gave in training says more than the table's other columns do.
         kept = next((feature.reading for feature in features.values() if feature.reading), Reading())
         self._values = value_readers(table, types, kept)
@@ -42,6 +43,18 @@ class FeatureReader:
             for at, feature in features.items()
             if feature.kind == "category"
         }
+
+    def learn_levels(self) -> None:
+        """Tell apart the levels that a saved model does not list, so that a picture can name them."""
+        for at, encoder in self.levels.items():
+            if self._features[at].has_other_levels and not self._features[at].ordered:
+                encoder.learnt = {}
+
+    def feature(self, position: int) -> Feature:
+        """The feature, with any levels that were learnt."""
+        feature = self._features[position]
+        learnt = self.levels[position].learnt if position in self.levels else None
+        return replace(feature, levels=(*feature.levels, *learnt)) if learnt else feature
 
     def read(self, batch: Batch, position: int) -> Floats:
         if position in self.levels:
@@ -132,6 +145,13 @@ def encode_columns(
     features: Sequence[Feature], X: Any, wanted: Iterable[int]
 ) -> tuple[int, dict[int, Floats]]:
     """Return a new table's row count and wanted features: by name from a DataFrame, else by position."""
+    return read_frame(features, X, wanted)[1:]
+
+
+def read_frame(
+    features: Sequence[Feature], X: Any, wanted: Iterable[int], *, learns_levels: bool = False
+) -> tuple[tuple[Feature, ...], int, dict[int, Floats]]:
+    """`encode_columns`, after the features with any levels that were learnt."""
     frame, wanted = as_frame(X), list(wanted)
     names = [feature.name for feature in features]
     columns = list(getattr(frame, "columns", ()))
@@ -152,7 +172,11 @@ def encode_columns(
     (batch,) = table.batches()
     with python_advice():
         reader = FeatureReader(table, {at: features[index] for at, index in enumerate(wanted)}, Reading())
-        return len(frame), {index: reader.read(batch, at) for at, index in enumerate(wanted)}
+        if learns_levels:
+            reader.learn_levels()
+        encoded = {index: reader.read(batch, at) for at, index in enumerate(wanted)}
+    read = {index: reader.feature(at) for at, index in enumerate(wanted)}
+    return tuple(read.get(index, each) for index, each in enumerate(features)), len(frame), encoded
 
 
 def array_positions(features: Sequence[Name], columns: Sequence[object]) -> list[int] | None:

@@ -134,6 +134,9 @@ class LevelEncoder:
         self._name, self._are_texts = name, all(isinstance(level, str) for level in levels)
         self.n_unseen = self.n_missing = 0
         self.examples: list[str] = []
+        self.learnt: dict[str, int] | None = None
+        """If set, each text that is no known level gets the next code here, and is not unseen."""
+        self._n_levels = len(levels)
 
     def codes(self, cells: Cells) -> NDArray[np.intp]:
         rows, distinct = factorize(cells)
@@ -154,6 +157,8 @@ class LevelEncoder:
         text = clean(cell)
         if self._matcher.markers.has(text):
             return MISSING_CODE
+        if self.learnt is not None:
+            return self.learnt.setdefault(text, self._n_levels + len(self.learnt))
         if len(self.examples) < _MAX_EXAMPLES and text not in self.examples:
             self.examples.append(text)
         return UNSEEN_CODE

@@ -54,11 +54,12 @@ def read_for_model(
 ) -> ModelData:
     """Read the features that the rules use, and also those at positions `extra` if the file has them."""
     with open_for_model(source, boxes, style, weight=weight, extra=extra) as reader:
+        reader.learn_levels()
         parts = [reader.read(batch) for batch in reader.table.batches()]
         if not parts:
             raise InputError(f"{reader.table.source} has a header but no rows")
         return ModelData(
-            boxes.features,
+            reader.features(),
             {at: np.concatenate([part.columns[at] for part in parts]) for at in parts[0].columns},
             np.concatenate([part.outcomes for part in parts]),
             np.concatenate([part.weights for part in parts]),
@@ -102,6 +103,16 @@ class ModelReader:
     def weigh_by(self, name: str) -> None:
         """Read row weights from this column, whether or not the table has labels."""
         self._weights = weight_reader(self.table, self.table.position(name, "--weight"), self._style)
+
+    def learn_levels(self) -> None:
+        self._reader.learn_levels()
+
+    def features(self) -> list[Feature]:
+        """The model's features, with any levels that were learnt."""
+        return [
+            self._reader.feature(self._positions[index]) if index in self._positions else feature
+            for index, feature in enumerate(self._boxes.features)
+        ]
 
     def read(self, batch: Batch) -> ModelData:
         n_rows = len(batch.lines)

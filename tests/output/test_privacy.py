@@ -135,8 +135,13 @@ def test_a_loaded_model_works_with_its_problem():
     keeping = Problem(table.X, table.y, keep=loaded)
     assert (keeping.keep, keeping.broken_requirements(loaded)) == (model, [])
     assert boxopt.solve(problem, 1, warm_start=loaded).loss <= problem.score(loaded).loss
-    labels = [
-        [text.get_text() for text in boxopt.plot(each, table.X).axes[0].get_xticklabels()]
-        for each in (loaded, model)
-    ]
-    assert labels[0] == labels[1]
+
+
+def test_a_plot_takes_the_levels_that_a_saved_model_lacks_from_the_table():
+    X = pd.DataFrame({"team": ["north", "south", "west", None] * 5})
+    Problem(X, [1, 0, 0, 0] * 5).make_boxes([[LevelSet("team", ("north",))]]).save("m.json")
+    labels = boxopt.plot(Boxes.load("m.json"), X).axes[0].get_xticklabels(minor=True)
+    assert [text.get_text() for text in labels] == ["north", "south", "west", "missing"]
+    X.assign(n=range(20)).to_csv("t.csv", index=False)
+    assert main(["plot", "m.json", "t.csv", "--out", "p.svg"]) == 0
+    assert "west" in Path("p.svg").read_text(encoding="utf-8")
