@@ -1,20 +1,23 @@
 """Splitting delimited text, such as CSV and TSV, into cells.
 
-`pyarrow.csv` splits the file a chunk of lines at a time. It takes only rows of one length, and does not say
-on which line a row starts. So the csv module splits the head, and any chunk that is not a row to each line.
+`pyarrow.csv` splits the file a block of lines at a time. It takes only rows of one length, and does not say
+on which line a row starts. So the csv module splits the head, and any block that is not a row to each line.
 """
 
 from __future__ import annotations
 
+import codecs
 import csv
 import math
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, islice
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from statistics import median_high
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -27,17 +30,22 @@ from boxopt.tables.layout import find_table
 from boxopt.tables.table import BATCH_BYTES, WHITESPACE, FileStyle, Table, batch_rows
 
 ReadLines = Callable[[], Iterator[str]]
+ReadBlocks = Callable[[int], Iterator[bytes]]
 
 # In order of preference: a comma or a space is more often part of a cell than a tab is.
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.I)
 _BADLY_SPLIT = re.compile(r'[\t;|,"]|^\d+ +-?\d+$')
 _SAMPLE_LINES = 200
-_SAMPLE_CHARACTERS = 1_000_000
+_SAMPLE_CHARACTERS = 200_000
+# Arrow splits this many blocks while the one before them is used.
+_N_THREADS = 2
 
 
-def read_delimited(source: str, read_lines: ReadLines, style: FileStyle, expected: Sequence[Name]) -> Table:
-    head = _take(filter(str.strip, read_lines()), _SAMPLE_LINES, _SAMPLE_CHARACTERS)
+def read_delimited(
+    source: str, read_lines: ReadLines, read_blocks: ReadBlocks, style: FileStyle, expected: Sequence[Name]
+) -> Table:
+    head = _head(read_lines())
     declared = _SEPARATOR_LINE.fullmatch(head[0]) if head else None
     if head and re.match(r'\s*(\{\s*("|$)|\[\s*([{\[]|$)|<(\?xml|!doctype|html|table))', head[0], re.I):
         raise InputError(f"{source} holds JSON, XML or HTML rather than a table; save it as CSV")
@@ -47,51 +55,89 @@ def read_delimited(source: str, read_lines: ReadLines, style: FileStyle, expecte
         rows = _rows(source, read_lines(), separator)
         return islice((row for row in rows if any(row[1])), 1, None) if declared else rows
 
-    chunks = partial(_chunks, source, read_lines, separator)
-    return find_table(source, read_rows, chunks, style, expected, separator)
+    def read_chunks(line: int, width: int) -> Iterator[Chunk]:
+        size = min(BATCH_BYTES, batch_rows(width) * median_high(map(len, head)))
+        return _chunks(source, _from_line(read_blocks(size), line, width), separator, line, width)
+
+    return find_table(source, read_rows, read_chunks, style, expected, separator)
 
 
-def _chunks(source: str, read_lines: ReadLines, separator: str, line: int, width: int) -> Iterator[Chunk]:
-    """The file from this line on, where most rows have `width` cells."""
-    rest = islice(read_lines(), line - 1, None)
-    while lines := _take(rest, batch_rows(width), BATCH_BYTES):
-        if columns := _columns(lines, separator, width):
-            yield Chunk(_rows(source, lines, separator, line, width), range(line, line + len(lines)), columns)
-        else:
-            # A quoted cell may run on past the chunk's last line.
-            rows = _rows(source, chain(lines.copy(), _kept(rest, lines)), separator, line, width, len(lines))
-            yield Chunk(list(rows))
-        line += len(lines)
+def lines_of(block: bytes) -> list[str]:
+    return list(map(bytes.decode, block.splitlines(keepends=True)))
 
 
-def _take(lines: Iterator[str], n_lines: int, n_characters: int) -> list[str]:
-    taken = []
-    for line in islice(lines, n_lines):
-        taken.append(line)
-        if (n_characters := n_characters - len(line)) < 0:
-            break
-    return taken
+def _from_line(blocks: Iterator[bytes], first: int, width: int) -> Iterator[tuple[bytes, int]]:
+    """The blocks from line `first` on, and the number of lines in each, which is at most two batches."""
+    n_above, size = first - 1, batch_rows(width)
+    for block in blocks:
+        n_lines = count_breaks(block) + (not block.endswith((b"\n", b"\r")))
+        if not n_above and n_lines <= 2 * size:
+            yield block, n_lines
+            continue
+        lines, n_above = block.splitlines(keepends=True)[n_above:], max(0, n_above - n_lines)
+        for start in range(0, len(lines), 2 * size):
+            yield b"".join(part := lines[start : start + 2 * size]), len(part)
 
 
-def _kept(lines: Iterator[str], kept: list[str]) -> Iterator[str]:
-    for line in lines:
-        kept.append(line)
-        yield line
+def count_breaks(block: bytes) -> int:
+    """Line ends of any kind. `bytes.count` is several times slower."""
+    codes = np.frombuffer(block, np.uint8)
+    is_end = codes == ord("\n")
+    if b"\r" in block:
+        is_end[:-1] |= (codes[:-1] == ord("\r")) & ~is_end[1:]
+        is_end[-1] |= block.endswith(b"\r")
+    return int(np.count_nonzero(is_end))
 
 
-def _columns(lines: list[str], separator: str, width: int) -> list[pa.Array] | None:
+def _chunks(
+    source: str, blocks: Iterator[tuple[bytes, int]], separator: str, line: int, width: int
+) -> Iterator[Chunk]:
+    """The rows of blocks that start on this line, where most rows have `width` cells."""
+    split = _ahead(lambda block: (*block, _columns(*block, separator, width)), blocks)
+
+    def running_on(block: bytes) -> Iterator[str]:
+        """A quoted cell may run on into the next block."""
+        nonlocal end
+        yield from lines_of(block)
+        for later, n_lines, _ in split:
+            end += n_lines
+            yield from lines_of(later)
+
+    for block, n_lines, columns in split:
+        end = line + n_lines
+        rows = _rows(source, running_on(block), separator, line, width, lambda: end)  # noqa: B023
+        if columns:
+            yield Chunk(rows, range(line, end), columns)
+        while not columns and (chunk := list(islice(rows, 2 * batch_rows(width)))):
+            yield Chunk(chunk)
+        line = end
+
+
+def _ahead(function: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any]:
+    """Like `Executor.map`, which would take all the items at once."""
+    pool = ThreadPoolExecutor(_N_THREADS)
+    try:
+        futures = (pool.submit(function, item) for item in items)
+        pending = deque(islice(futures, _N_THREADS))
+        while pending:
+            pending.extend(islice(futures, 1))
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _columns(block: bytes, n_lines: int, separator: str, width: int) -> list[pa.Array] | None:
     """The columns, if each line is one row of `width` cells that `_reader` would split in the same way."""
-    # The empty line at the end is a row of its own, unless a quote is still open.
-    text = "".join([*lines, "\r\n" if lines[-1].endswith(("\n", "\r")) else "\n\n"])
-    has_quotes, names = '"' in text, list(map(str, range(width)))
+    has_quotes, names = b'"' in block, list(map(str, range(width)))
     if (
         not "\0" < separator < "\x7f"
-        or text.startswith("\ufeff")
-        or (separator == WHITESPACE and "\t" in text)
-        or (has_quotes and '\\"' in text)
+        or block.startswith(codecs.BOM_UTF8)
+        or (separator == WHITESPACE and b"\t" in block)
+        or (has_quotes and b"\\" in block and b'\\"' in block)
     ):
         return None
-    content = text.encode()
+    # An empty line at the end is a row of its own, unless a quote is still open.
+    content = block + b"\r\n" * (1 if block.endswith((b"\n", b"\r")) else 2) if has_quotes else block
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(content),
@@ -106,22 +152,34 @@ def _columns(lines: list[str], separator: str, width: int) -> list[pa.Array] | N
         )
     except pa.ArrowInvalid:
         return None
-    if len(table) != len(lines) + 1:
+    if len(table) != n_lines + has_quotes:
         return None
-    columns = [column.chunk(0)[:-1] for column in table.combine_chunks().columns]
+    columns = [column.chunk(0)[:n_lines] for column in table.combine_chunks().columns]
     if separator == WHITESPACE and any(column.null_count for column in columns):
         return None
-    if max(map(len, lines)) > (limit := csv.field_size_limit()) and any(
-        pc.any(pc.greater(pc.binary_length(column), limit)).as_py() for column in columns
+    limit = csv.field_size_limit()
+    if any(
+        column.nbytes > limit and (pc.max(pc.binary_length(column)).as_py() or 0) > limit
+        for column in columns
     ):
         return None
-    if " " in text and any(pc.any(pc.starts_with(column, " ")).as_py() for column in columns):
+    if b" " in block and any(pc.any(pc.starts_with(column, " ")).as_py() for column in columns):
         # Arrow does not look for a quote after spaces.
         if has_quotes:
             return None
         columns = [pc.ascii_ltrim(column, " ") for column in columns]
         return [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
     return columns
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in islice(filter(str.strip, lines), _SAMPLE_LINES):
+        head.append(line)
+        size += len(line)
+        if size > _SAMPLE_CHARACTERS and len(head) > 4:
+            break
+    return head
 
 
 def _guess_separator(head: list[str], expected: Sequence[Name]) -> str:
@@ -179,12 +237,12 @@ def _rows(
     separator: str,
     first: int = 1,
     width: int = 0,
-    n_lines: float = math.inf,
+    end: Callable[[], float] = lambda: math.inf,
 ) -> Iterator[Row]:
-    """The rows that start within `n_lines`. The first line has the number `first`."""
+    """The rows that start before line `end()`. The first line has the number `first`."""
     reader, line = _reader(lines, separator), first
     try:
-        while reader.line_num < n_lines and (cells := next(reader, None)) is not None:
+        while line < end() and (cells := next(reader, None)) is not None:
             if (n_spanned := first + reader.line_num - line) == 1:
                 width = len(cells) or width
             elif _has_unclosed_quote(cells, separator, n_spanned, width):

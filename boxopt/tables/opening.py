@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -14,6 +15,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,7 +27,7 @@ from boxopt.errors import InputError
 from boxopt.features import Name
 from boxopt.runtime.files import PathLike
 from boxopt.tables.arff import is_arff, read_arff
-from boxopt.tables.delimited import read_delimited
+from boxopt.tables.delimited import count_breaks, lines_of, read_delimited
 from boxopt.tables.parquet import read_parquet
 from boxopt.tables.table import MAX_LINE_BYTES, Batch, FileStyle, OpenBytes, Table, listed
 
@@ -35,9 +38,10 @@ _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 _TAR, _TAR_OFFSET = (b"ustar\0", b"ustar  \0"), 257
 _READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _HEAD_BYTES = 1 << 20
-# With more code pages of Latin letters to choose from, chardet misreads short Western text such as España.
+# Given a second code page of single bytes, chardet misreads short Western text such as España or £5.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"]
-_ENCODINGS += ["utf-32-be", "cp1252", "cp1251", "cp932", "cp949", "gb18030"]
+_ENCODINGS += ["utf-32-be", "cp1252", "cp932", "cp949", "gb18030"]
+_NOT_PLAIN = re.compile(rb"[\x80-\xff]|\0[^\0]\0")
 
 
 @contextmanager
@@ -127,15 +131,17 @@ def _read(
         return read_parquet(name, open_bytes)
 
     n_lines, sample = _measure(name, open_bytes, max_rows)
-    encoding = style.encoding or detect_encoding(name, sample)
+    encoding = style.encoding or detect_encoding(name, sample or head[: 1 << 16])
+
+    read_blocks = partial(_blocks, name, open_bytes, encoding)
 
     def read_lines() -> Iterator[str]:
-        return _lines(name, open_bytes, encoding)
+        return chain.from_iterable(map(lines_of, read_blocks(1 << 16)))
 
     table = (
         read_arff(name, read_lines)
         if is_arff(read_lines())
-        else read_delimited(name, read_lines, style, expected)
+        else read_delimited(name, read_lines, read_blocks, style, expected)
     )
     if not style.encoding and not encoding.startswith("utf"):
         table.notes.insert(
@@ -146,9 +152,9 @@ def _read(
 
 
 def detect_encoding(name: str, content: bytes) -> str:
-    # Numbers and repeated cells mislead chardet, so it gets each cell that is not plain ASCII, once.
-    cells = dict.fromkeys(re.findall(rb"[^,;\t\r\n]*.?", content, re.S))
-    sample = b"".join(cell for cell in cells if not cell.isascii() or b"\0" in cell)
+    # Numbers and repeats mislead chardet, so after the first cell it gets each that is not plain ASCII, once.
+    first, *cells = dict.fromkeys(re.findall(rb"[^,;\t\r\n]*.?", content, re.S))
+    sample = first + b"".join(filter(_NOT_PLAIN.search, cells))
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     if encoding is None:
         raise InputError(
@@ -159,23 +165,23 @@ def detect_encoding(name: str, content: bytes) -> str:
 
 
 def _measure(name: str, open_bytes: OpenBytes, max_lines: int | None) -> tuple[int, bytes]:
-    """The number of lines, and a sample for the encoding: the first block that is not plain ASCII.
+    """The number of lines, and the text from the first block that is not all ASCII.
 
     Going through the bytes takes a small part of the time that parsing does, so a limit is found early.
     """
-    n_lines, unbroken, sample = 0, 0, b""
+    n_lines = unbroken = 0
+    sample: list[bytes] = []
     with open_bytes() as stream:
         while (max_lines is None or n_lines <= max_lines) and (block := stream.read(_HEAD_BYTES)):
-            n_breaks = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) or block.count(
-                b"\r"
-            )
+            n_breaks = count_breaks(block)
             n_lines += n_breaks
             unbroken = 0 if n_breaks else unbroken + len(block)
             if unbroken >= MAX_LINE_BYTES:
                 raise InputError(f"{name} has a line beyond the limit of {MAX_LINE_BYTES:,} bytes")
-            if not sample and (not block.isascii() or b"\0" in block):
-                sample = block
-    return n_lines, sample
+            # The next block completes a character that this one cuts.
+            if len(sample) == 1 or not (sample or block.isascii()):
+                sample.append(block)
+    return n_lines, b"".join(sample)
 
 
 def _decompressing_opener(name: str, path: Path, cleanup: ExitStack) -> OpenBytes:
@@ -205,11 +211,21 @@ def _only_member(name: str, archive: zipfile.ZipFile) -> str:
     return members[0].filename
 
 
-def _lines(name: str, open_bytes: OpenBytes, encoding: str) -> Iterator[str]:
+def _blocks(name: str, open_bytes: OpenBytes, encoding: str, size: int) -> Iterator[bytes]:
+    """The text in UTF-8, as whole lines of about `size` bytes in all."""
+    decoder, rest, mark = codecs.getincrementaldecoder(encoding)(), b"", codecs.BOM_UTF8
     try:
-        with io.TextIOWrapper(open_bytes(), encoding=encoding, newline="") as text:
-            yield text.readline().lstrip("\ufeff")
-            yield from text
+        with open_bytes() as stream:
+            while block := stream.read(max(size, len(rest))):
+                if encoding != "utf-8" or not block.isascii() or decoder.getstate()[0]:
+                    block = decoder.decode(block).encode()
+                # A \r at the very end may be half of a line's end.
+                if end := block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1:
+                    yield b"".join([rest, memoryview(block)[:end]]).removeprefix(mark)
+                    rest = mark = b""
+                rest += block[end:]
+            if rest := (rest + decoder.decode(b"", final=True).encode()).removeprefix(mark):
+                yield rest
     except UnicodeDecodeError as error:
         with io.TextIOWrapper(open_bytes(), encoding=encoding, errors="replace") as text:
             number = next((number for number, line in enumerate(text, start=1) if "\ufffd" in line), 1)

@@ -166,7 +166,7 @@ def test_standard_input(monkeypatch):
 @pytest.mark.parametrize(
     ("encoding", "levels"),
     [
-        ("cp1251", ["Москва", "Новосибирск", "Екатеринбург"]),
+        ("cp1252", ["café", "tea", "milk"]),
         ("cp932", ["東京の工場", "大阪の倉庫", "なごや"]),
         ("gb18030", ["北京工厂", "上海仓库", "广州车间"]),
         ("cp949", ["서울", "Busan", "Daegu"]),
