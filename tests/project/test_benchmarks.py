@@ -68,6 +68,13 @@ def test_tall_table():
 
 
 @pytest.mark.slow
+def test_reading_speed():
+    printed = run("reading_speed.py", "--rows", 3000, "--repeats", 1)
+    assert "times pandas.read_csv" in printed
+    assert "predict on 3,000 rows" in printed
+
+
+@pytest.mark.slow
 def test_fast_boxes_speed_misses_its_memory_target_on_a_tiny_table():
     """The interpreter alone takes far more than three times this table's 1.2 MB."""
     assert "5,000 rows" in run("fast_boxes_speed.py", "--rows", 5000, "--positives", 0.1, exit_code=1)
