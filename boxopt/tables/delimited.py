@@ -93,7 +93,8 @@ def _chunks(
     source: str, blocks: Iterator[tuple[bytes, int]], separator: str, line: int, width: int
 ) -> Iterator[Chunk]:
     """The rows of blocks that start on this line, where most rows have `width` cells."""
-    split = _ahead(lambda block: (*block, _columns(*block, separator, width)), blocks)
+    split = _ahead(lambda block: (*block, _columns(block[0], block[1], separator, width)), blocks)
+    end = line
 
     def running_on(block: bytes) -> Iterator[str]:
         """A quoted cell may run on into the next block."""
@@ -131,6 +132,7 @@ def _columns(block: bytes, n_lines: int, separator: str, width: int) -> list[pa.
     has_quotes, names = b'"' in block, list(map(str, range(width)))
     if (
         not "\0" < separator < "\x7f"
+        or len(block) + 1 < n_lines * width
         or block.startswith(codecs.BOM_UTF8)
         or (separator == WHITESPACE and b"\t" in block)
         or (has_quotes and b"\\" in block and b'\\"' in block)

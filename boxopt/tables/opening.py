@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import chardet
-import numpy as np
 
 from boxopt.errors import InputError
 from boxopt.features import Name
@@ -29,7 +28,7 @@ from boxopt.runtime.files import PathLike
 from boxopt.tables.arff import is_arff, read_arff
 from boxopt.tables.delimited import count_breaks, lines_of, read_delimited
 from boxopt.tables.parquet import read_parquet
-from boxopt.tables.table import MAX_LINE_BYTES, Batch, FileStyle, OpenBytes, Table, listed
+from boxopt.tables.table import MAX_LINE_BYTES, FileStyle, OpenBytes, Table, listed
 
 # pandas infers compression from a file's name, which standard input lacks, and only for its own readers.
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
@@ -60,18 +59,7 @@ def open_table(
         except _READ_ERRORS as error:
             raise _read_error(name, error) from error
         table.close = cleanup.close
-        split = table.batches
-        table.batches = lambda: map(_as_objects, split())
         yield table
-
-
-def _as_objects(batch: Batch) -> Batch:
-    """The value readers take text only as Python's objects."""
-    columns = [
-        cells if isinstance(cells, np.ndarray) else cells.fill_null("").to_numpy(zero_copy_only=False)
-        for cells in batch.columns
-    ]
-    return Batch(batch.lines, columns, batch.weights)
 
 
 def _seekable_path(source: PathLike, cleanup: ExitStack) -> Path:
