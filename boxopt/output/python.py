@@ -59,11 +59,11 @@ def _text(cell):
 """
 
 _NUMBER = r'''
-def _number(row, name, unit="", decimal=".", magnitudes=False, markers=None, marked=()):
+def _number(row, name, unit="", decimal=".", magnitudes=False, markers=(), marked=()):
     """A number is taken as it is. Text has this unit or none, and `marked` are the ranges of markers."""
     cell = _cell(row, name)
     text = _text(cell)
-    if _is_missing(cell, markers):
+    if text.casefold() in _NO_VALUE or text in markers:
         return None
     try:
         if isinstance(cell, (str, bytes)):
@@ -101,11 +101,11 @@ def _amount(text, unit, decimal, magnitudes):
 '''
 
 _DATE = '''
-def _date(row, name, pattern=None, latest_year=None, markers=None, marked=()):
+def _date(row, name, pattern=None, latest_year=None, markers=(), marked=()):
     """`pattern` is for strptime, or the microseconds in a step and the count at the start of 1970."""
     cell = _cell(row, name)
     text = _text(cell).removesuffix(".0") if isinstance(cell, float) else _text(cell)
-    if _is_missing(cell, markers):
+    if text.casefold() in _NO_VALUE or text in markers:
         return None
     try:
         moment = _formatted(text, None if hasattr(cell, "year") else pattern, latest_year)
@@ -134,13 +134,6 @@ def _formatted(text, pattern, latest_year):
     return moment.replace(year=latest_year - (latest_year - moment.year) % 100) if latest_year else moment
 '''
 
-_IS_MISSING = """
-def _is_missing(cell, markers):
-    if not isinstance(cell, (str, bytes)) and str(cell) in ("None", "nan", "NaT", "<NA>"):
-        return True
-    return _text(cell).casefold() in _NO_VALUE if markers is None else _text(cell) in markers
-"""
-
 _CATEGORY = '''
 def _category(row, name, exact=False, markers=None):
     """The level as it was spelled in training; its own text if it is unseen, and None if missing."""
@@ -148,6 +141,8 @@ def _category(row, name, exact=False, markers=None):
     levels, other_spellings = _LEVELS[name]
     if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>")):
         return None
+    if isinstance(cell, (int, float)) and other_spellings.get(cell, "") is None:
+        raise ValueError(f"column {name!r}: the number {cell!r} could be several levels; load it as text")
     text = _text(cell)
     for spelling in (str(cell), text):
         if spelling in levels:
@@ -163,9 +158,7 @@ def _category(row, name, exact=False, markers=None):
             key = float({"true": "1", "false": "0"}.get(key, key).replace("_", "?"))
         except ValueError:
             return text
-    level = other_spellings.get(key, text)
-    if level is None and isinstance(key, float) and not isinstance(cell, (str, bytes)):
-        raise ValueError(f"column {name!r}: the number {cell!r} could be several levels; load it as text")
+    level = other_spellings.get(key)
     return text if level is None else level
 '''
 
@@ -183,7 +176,7 @@ def to_python(boxes: Boxes) -> str:
     )
     parts = [module, *[_NUMBER] * ("number" in kinds), *[_DATE] * ("date" in kinds)]
     if kinds - {"category"}:
-        parts += [_IS_MISSING, _constant("_NO_VALUE", sorted(MISSING_VALUE))]
+        parts.append(_constant("_NO_VALUE", sorted(MISSING_VALUE)))
     if levels := {each.name: _spellings(each) for each in used.values() if each.kind == "category"}:
         parts += [_CATEGORY, _constant("_MARKERS", sorted(MISSING_TEXT)), _constant("_LEVELS", levels)]
     return "\n\n\n".join(part.strip() for part in parts + [_CELL_HELPERS] * bool(kinds))

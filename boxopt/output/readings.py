@@ -19,6 +19,7 @@ def reading_of(feature: Feature) -> ColumnReading:
         date_order=given.date_order,
         latest_year=given.latest_year,
         missing=None if given.missing is None else tuple(given.missing),
+        merges_spellings=given.types.get(str(feature.name)) != "text",
     )
 
 

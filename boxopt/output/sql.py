@@ -102,9 +102,6 @@ def _condition(dialect: Dialect, feature: Feature, condition: Condition) -> str:
     else:
         levels, negated = _named_levels(feature, condition)
         test = among(value, [dialect.number(float(level)) for level in levels], negated)
-        if levels and reading_of(feature).is_float32:
-            tests = [_interval(dialect, value, feature, float(level), float(level)) for level in levels]
-            test = "NOT " * negated + f"({' OR '.join(tests)})"
     if not condition.or_missing:
         return test
     if dialect.truth and test != "1 = 0":

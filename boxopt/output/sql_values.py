@@ -81,9 +81,9 @@ class _Reader:
             if old != new:
                 digits = f"REPLACE({digits}, {dialect.string(old)}, '{new}')"
         is_readable = " OR ".join([*(test for test, _ in branches), self._is_amount(digits, unit, group)])
-        is_present = self._is_no_marker() if reading.missing is not None else None
-        has_digit = self._dialect.matches(self._text, "*[0-9]*" if self._has_glob else "[0-9]")
-        branches.append((is_present or has_digit, parser.to_number.format(digits)))
+        has_digit = dialect.matches(self._text, "*[0-9]*" if self._has_glob else "[0-9]")
+        is_value = has_digit if reading.missing is None else self._is_no_marker()
+        branches.append((is_value, parser.to_number.format(digits)))
         return self._value(branches, is_readable)
 
     def date(self) -> Value:
@@ -113,9 +113,10 @@ class _Reader:
         return Value(_case(branches), f"NOT ({is_readable}) AND {self._is_no_marker()}")
 
     def _is_no_marker(self) -> str:
-        if self._reading.missing is None:
-            return self._dialect.among(f"LOWER({self._trimmed})", _COMMON_MARKERS, negated=True)
-        return self._dialect.among(self._trimmed, marker_texts(self._reading), negated=True)
+        tests = [self._dialect.among(f"LOWER({self._trimmed})", _COMMON_MARKERS, negated=True)]
+        if self._reading.missing is not None:
+            tests.append(self._dialect.among(self._trimmed, marker_texts(self._reading), negated=True))
+        return " AND ".join(tests)
 
     def _is_amount(self, digits: str, unit: str, group: str) -> str:
         """Whether the text has the unit once or not at all, and groups only thousands."""

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ import pytest
 import boxopt
 from boxopt import Boxes, InputError, Interval, LevelSet, Missing, Problem
 from boxopt.cli import main
+from boxopt.conditions import Equals
 from boxopt.features import Feature, from_datetime
 from boxopt.labels import Labels
 from tests.support.models import NAMES, any_condition, any_float, random_column, random_condition
@@ -216,6 +218,79 @@ def test_the_stated_rule_for_a_blank_and_an_unseen_level(tmp_path, capsys, condi
     assert [row["risk"] for row in csv.DictReader(io.StringIO(out)) if row["box"] == "1"] == passing
     # Only a threshold needs every level, so only then does the file tell which are new.
     assert ("such as 'new'" in err) == ("≤" in str(boxes) or "≥" in str(boxes))
+
+
+def learnt(tmp_path, cells, rule, **overrides):
+    """A model with this rule over a column x, which was read from a file of these cells."""
+    table = pd.DataFrame({"x": cells * 3, "y": [0, 1, 0] * len(cells)})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    data = boxopt.read_table(tmp_path / "t.csv", **overrides)
+    return Boxes.from_dict(Problem(data.X, data.y).make_boxes([[rule]]).to_dict())
+
+
+def routes(databases, boxes, cells, kind="VARCHAR"):
+    """A function for each export that gives the flags of these cells."""
+
+    def in_database(database):
+        database.execute("DROP TABLE IF EXISTS t")
+        fill(database, {"x": kind}, [[cell] for cell in cells])
+        return selected(database, boxes)
+
+    box = exported(boxes)["box"]
+    return [
+        lambda: [box({"x": cell}) > 0 for cell in cells],
+        *(partial(in_database, one) for one in databases),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "lower", "foreign"),
+    [
+        (["5 kg", "7 kg", "27.9 kg", "28 kg", "31 kg"], 28, "500 g"),
+        (["6%", "60%", "75.9%", "76%", "79%"], 0.76, "0.8"),
+        (["-$5", "$12.50", "$1,199.99", "$1,200", "$20,000"], 1200, "€1,300"),
+        (["0,5", "1,25", "2,69", "2,7", "1.000,5"], 2.7, "2,7,1"),
+    ],
+)
+def test_exports_read_the_training_cells_and_fail_on_a_foreign_one(
+    tmp_path, databases, cells, lower, foreign
+):
+    boxes = learnt(tmp_path, cells, Interval(0, lower))
+    for route in routes(databases, boxes, cells):
+        assert route() == [False, False, False, True, True]
+    for route in routes(databases, boxes, [*cells, foreign]):
+        with pytest.raises((ValueError, sqlite3.Error, duckdb.Error), match=f"x.*{foreign}"):
+            route()
+
+
+def test_a_float32_is_the_same_once_it_is_widened(databases):
+    table = pd.DataFrame({"x": np.float32([0.1, 0.7] * 5)})
+    boxes = Problem(table, table["x"] > 0.5).make_boxes([[Equals(0, 0.7, 0.7)]])
+    # The last two lie on either side of the edge between 0.7 and the float32 below it.
+    cells = [0.1, 0.7, float(np.float32(0.7)), 0.69999996, 0.69999995]
+    for route in routes(databases, boxes, cells, "DOUBLE"):
+        assert route() == [False, True, True, True, False]
+
+
+def test_codes_that_a_loader_made_numbers_match_unless_two_became_equal(tmp_path, databases):
+    boxes = learnt(tmp_path, ["1.1", "1.10", "2.0", "03"], LevelSet(0, ["1.10", "03"]), types={"x": "text"})
+    for route in routes(databases, boxes, ["1.1", "1.10", "03", "3"]):
+        assert route() == [False, True, True, False]
+    for route in routes(databases, boxes, [2.0, 3.0], "DOUBLE"):
+        assert route() == [False, True]
+    for route in routes(databases, boxes, [1.1], "DOUBLE"):
+        with pytest.raises((ValueError, sqlite3.Error, duckdb.Error), match=r"1\.1"):
+            route()
+
+
+def test_python_reads_magnitudes_and_sql_fails_on_them(tmp_path, databases):
+    cells = ["<1200", "1.1k", "1.2k", "3M", "1,500"]
+    boxes = learnt(tmp_path, cells, Interval(0, 1200), types={"x": "number"})
+    in_python, *in_sql = routes(databases, boxes, cells)
+    assert in_python() == [False, False, True, True, True]
+    for route in in_sql:
+        with pytest.raises((sqlite3.Error, duckdb.Error), match="<1200"):
+            route()
 
 
 def test_python_reads_bytes_as_predict_does():

@@ -1,0 +1,281 @@
+"""Every route flags the rows that the values behind a table's cells call for, or raises an error."""
+
+import csv
+import datetime as dt
+import io
+import math
+import random
+from contextlib import redirect_stderr, redirect_stdout
+from decimal import Decimal
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import boxopt
+from boxopt import Boxes, InputError, Interval, Missing, Problem
+from boxopt.cli import main
+from boxopt.features import from_datetime
+from tests.support import databases
+
+pytestmark = pytest.mark.filterwarnings("ignore::boxopt.errors.InputWarning")
+NONSENSE = object()
+MARKERS = {None: ["", "NA", "n/a", "?"], ("-999", "void", "00.00.0000"): ["NA", "-999", "void", "00.00.0000"]}
+DATE_FORMATS = [
+    *("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%Y/%m/%d %H:%M:%S"),
+    *("%d-%b-%Y", "%a, %B %d, %Y", "%m/%d/%Y %I:%M %p", "%Y%m%d", "excel", "unix"),
+]
+
+
+class Column(NamedTuple):
+    """`odd` maps cells that training never saw to what they mean."""
+
+    values: list
+    write: object
+    sql_type: str
+    odd: dict
+    to_typed: object = float
+    trains_typed: bool = False
+    date_format: str | None = None
+
+
+def amounts(rng, template, mark=".", group=""):
+    is_share = "%" in template
+    values = [
+        Decimal(digits) / (10_000 if is_share else 100) for digits in rng.sample(range(-50_000, 300_000), 8)
+    ]
+    values.sort()
+
+    def write(value, template=template, marks=group + mark):
+        digits = f"{abs(value) * 100 if is_share else abs(value):,.2f}"
+        digits = digits.translate(str.maketrans({",": marks[:-1], ".": marks[-1]}))
+        return "-" * (value < 0) + template.format(digits)
+
+    foreign = ["{} g", "{} mm", "£{}", "{} kg kg", "{}k", "{} 5", "{}" if is_share else "{}%"]
+    odd = {write(values[-1], each): NONSENSE for each in foreign}
+    odd[write(values[-1], marks="," if mark == "." else ".")] = values[-1]
+    odd[write(values[-1], marks=".," if mark == "." else ",.")] = values[-1]
+    if not is_share:
+        odd[write(values[-1], "{}")] = values[-1]
+    return Column(values, write, "DOUBLE", odd)
+
+
+def float32s(rng):
+    values = sorted(Decimal(digits) / 1000 for digits in rng.sample(range(-999, 9999), 8))
+
+    def widened(value):
+        return float(np.float32(str(value)))
+
+    def write(value):
+        return str(rng.choice([value, widened(value)]))
+
+    return Column(values, write, rng.choice(["DOUBLE", "FLOAT4"]), {"1 kg": NONSENSE}, widened, True)
+
+
+def durations(rng):
+    values = sorted(Decimal(halves) / 2 for halves in rng.sample(range(400_000), 8))
+
+    def to_typed(value):
+        return dt.timedelta(seconds=float(value))
+
+    odd = {"5 ms": NONSENSE, "5 min": NONSENSE, f"{values[-1]} s": values[-1]}
+    return Column(values, str, "INTERVAL", odd, to_typed, True)
+
+
+def dates(rng, pattern):
+    has_time = "%M" in pattern or pattern == "unix"
+    # One day beyond the 12th settles the order, and the others could be read either way.
+    days = [dt.datetime(rng.choice([1999, 2024]), rng.randint(1, 12), day) for day in (*range(1, 8), 28)]
+    hours = [0, 12, *rng.sample(range(24), 6)]
+    values = [
+        day + dt.timedelta(hours=hour, minutes=7) * has_time for day, hour in zip(days, hours, strict=True)
+    ]
+    is_padded = "/" not in pattern or "%y" in pattern or rng.random() < 0.5
+
+    def write(value):
+        if pattern == "excel":
+            return str((value - dt.datetime(1899, 12, 30)).days)
+        if pattern == "unix":
+            return str(int(value.replace(tzinfo=dt.UTC).timestamp()))
+        bare = pattern.replace("%d", str(value.day)).replace("%m", str(value.month))
+        return value.strftime(pattern if is_padded else bare)
+
+    last = values[-1]
+    odd = {"13/13/2024": NONSENSE, "2024-13-01": NONSENSE, last.strftime("%d %b %Y %H:%M"): last}
+    odd |= {last.strftime(each): last for each in ("%m/%d/%Y %H:%M", "%d/%m/%Y %H:%M", "%Y-%m-%d %I:%M %p")}
+    odd[(last + dt.timedelta(hours=5)).strftime("%Y-%m-%dT%H:%M:%S+05:00")] = last
+    odd[(last - dt.timedelta(hours=5)).strftime("%d/%m/%Y %H:%M -0500")] = last
+    given = pattern if pattern in ("%Y%m%d", "excel", "unix") else None
+    return Column(sorted(values), write, "TIMESTAMP", odd, lambda value: value, date_format=given)
+
+
+COLUMNS = [
+    partial(amounts, template="{}"),
+    partial(amounts, template="{} kg"),
+    partial(amounts, template="{} m"),
+    partial(amounts, template="{}%"),
+    partial(amounts, template="{} %", mark=","),
+    partial(amounts, template="${}", group=","),
+    partial(amounts, template="{} €", mark=",", group="."),
+    partial(amounts, template="{}", mark=","),
+    float32s,
+    durations,
+    *(partial(dates, pattern=pattern) for pattern in DATE_FORMATS),
+]
+
+
+class Case:
+    """A model learnt from two columns. A row is a pair of cells' texts and a pair of their values."""
+
+    def __init__(self, seed, folder):
+        rng = self._rng = random.Random(seed)
+        # Each kind of column comes first once with the usual markers, and once with given ones.
+        first = COLUMNS[seed % len(COLUMNS)](rng)
+        self.columns = [first, rng.choice(COLUMNS[: 1 if first.trains_typed else 8])(rng)]
+        self.missing = list(MARKERS)[seed // len(COLUMNS) % 2]
+        self.folder, self.model = folder, folder / f"{seed}.json"
+        self.rows = self._rows()
+        self.rules = [[self._condition(0), self._condition(1)], [self._condition(0)], [Missing(1)]]
+        data = self._training_table()
+        Problem(data.X, data.y).make_boxes(self.rules).save(self.model)
+        self.boxes = Boxes.load(self.model)
+
+    def _rows(self):
+        sides = [
+            [(column.write(value), value) for value in column.values * 3]
+            + [(marker, None) for marker in MARKERS[self.missing]]
+            for column in self.columns
+        ]
+        self._rng.shuffle(sides[1])
+        return [tuple(zip(*cells, strict=True)) for cells in zip(*sides, strict=True)]
+
+    def _training_table(self):
+        first, table = self.columns[0], pd.DataFrame([texts for texts, _ in self.rows], columns=["a", "b"])
+        table["y"] = [row % 4 == 0 for row in range(len(table))]
+        if first.trains_typed:
+            table[["a", "b"]] = self.frame(self.typed(self.rows))
+            if first.sql_type != "INTERVAL":
+                table["a"] = table["a"].astype("float32")
+            table.to_parquet(path := self.folder / "training.parquet")
+        else:
+            table.to_csv(path := self.folder / "training.csv", index=False)
+        formats = {"a": first.date_format} if first.date_format else None
+        return boxopt.read_table(path, target="y", missing=self.missing, date_formats=formats)
+
+    def _condition(self, at):
+        """Each threshold is a value that the table holds."""
+        lower, upper = sorted(map(as_float, self._rng.sample(self.columns[at].values, 2)))
+        ends = self._rng.choice([(lower, upper), (upper, math.inf), (-math.inf, lower), (lower, lower)])
+        return Interval(at, *ends, or_missing=self._rng.random() < 0.3)
+
+    def expected(self, rows):
+        def holds(part, value):
+            if value is None or isinstance(part, Missing):
+                return value is None and part.or_missing
+            return part.lower <= as_float(value) <= part.upper
+
+        fired = [[all(holds(one, row[one.feature]) for one in box) for box in self.rules] for _, row in rows]
+        return [flags.index(True) + 1 if any(flags) else 0 for flags in fired]
+
+    def typed(self, rows):
+        return [
+            [
+                None if value is None else one.to_typed(value)
+                for one, value in zip(self.columns, row, strict=True)
+            ]
+            for _, row in rows
+        ]
+
+    def frame(self, cells):
+        return pd.DataFrame(cells, columns=["a", "b"])
+
+    def odd_rows(self):
+        first, second = self.columns
+        unknown = {"tbd": NONSENSE, "#DIV/0!": None}
+        for text, value in (unknown if self.missing else first.odd | unknown).items():
+            yield (text, second.write(second.values[0])), (value, second.values[0])
+
+
+def as_float(value):
+    return from_datetime(value) if isinstance(value, dt.datetime) else float(value)
+
+
+@cache
+def exported(case, format, **options):
+    return boxopt.export(case.boxes, format, **options)
+
+
+def from_file(case, cells, is_typed):
+    path = case.folder / ("new.parquet" if is_typed else "new.csv")
+    table = case.frame(cells).assign(row=range(len(cells)))
+    table.to_parquet(path) if is_typed else table.to_csv(path, index=False)
+    out = path.with_name("flagged.csv")
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as err:
+        if main(["predict", str(case.model), str(path), "--out", str(out)]):
+            raise InputError(err.getvalue())
+    return [int(row["box"]) for row in csv.DictReader(out.read_text(encoding="utf-8-sig").splitlines())]
+
+
+def from_frame(case, cells, is_typed):
+    return case.boxes.apply(case.frame(cells)).tolist()
+
+
+def from_python(case, cells, is_typed):
+    module = {}
+    exec(exported(case, "python"), module)
+    return [module["box"](row) for row in case.frame(cells).to_dict("records")]
+
+
+def from_sql(database, dialect, case, cells, is_typed):
+    types = [column.sql_type if is_typed else "VARCHAR" for column in case.columns]
+    if dialect == "sqlite" and types[0] == "INTERVAL":
+        cells = [[None if first is None else first.total_seconds(), second] for first, second in cells]
+    if dialect in ("postgres", "duckdb") and not is_typed:
+        cells = [[loaded(case, at, cell) for at, cell in enumerate(row)] for row in cells]
+    database.fill(dict(zip("ab", types, strict=True)), cells)
+    return database.select(exported(case, "sql", dialect=dialect, which_rule=True))
+
+
+def loaded(case, at, cell):
+    """In DuckDB and PostgreSQL, the loader must turn the usual markers among plain numbers into NULL."""
+    feature = case.boxes.features[at]
+    is_plain = feature.kind == "number" and (feature.read_as.unit, feature.read_as.decimal) == ("", ".")
+    return None if is_plain and case.missing is None and cell in MARKERS[None] else cell
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("routes")
+    return [Case(seed, folder) for seed in range(2 * len(COLUMNS))]
+
+
+def check(cases, route, error):
+    for case in cases:
+        assert route(case, [texts for texts, _ in case.rows], False) == case.expected(case.rows), case.rows
+        assert route(case, case.typed(case.rows), True) == case.expected(case.rows), case.rows
+        for row in case.rows[:1]:
+            assert route(case, [row[0]], False) == case.expected([row]), row
+        for row in case.odd_rows():
+            try:
+                found = route(case, [row[0]], False)
+            except error:
+                continue
+            assert NONSENSE not in row[1], (row, case.boxes)
+            assert found == case.expected([row]), (row, case.boxes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("route", "error"), [(from_file, InputError), (from_frame, InputError), (from_python, ValueError)]
+)
+def test_predict_and_exported_python(cases, route, error):
+    check(cases, route, error)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres", "mysql"])
+def test_exported_sql(cases, dialect):
+    with getattr(databases, dialect)() as database:
+        check(cases, partial(from_sql, database, dialect), database.error)
