@@ -108,7 +108,9 @@ def _fingerprint(problem: Problem) -> str:
 
 def read_reference(path: Path) -> pd.DataFrame:
     with open_table(path, FileStyle(), _TEXTS + _NUMBERS) as table:
-        kinds: dict[str, Kind] = dict.fromkeys(_TEXTS, "category") | dict.fromkeys(_NUMBERS, "number")
+        kinds: dict[str, Kind] = {
+            name: "category" if name in _TEXTS else "number" for name in _TEXTS + _NUMBERS
+        }
         for name in kinds:
             table.position(name, "the report's reference")
         style = FileStyle(types=dict.fromkeys(_TEXTS, "text"), missing=())

@@ -6,6 +6,7 @@ import datetime as dt
 import math
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from boxopt.features import Floats
+from boxopt.features import Flags, Floats
 from boxopt.tables.cells import as_text, plain_number
 from boxopt.tables.table import Cells
 
 MAX_EXACT_INTEGER = 2.0**53
 # The powers of ten that a float64 holds exactly.
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+_TO_FLOAT = pc.CastOptions.safe(pa.float64())
+_MIN_PROBED_CELLS = 1000
 _CHUNK_CELLS = 1 << 16
 
 
@@ -69,15 +72,15 @@ def cell_at(cells: Cells, row: int) -> object:
     return factorize(cells[row : row + 1])[1][0]
 
 
-def spread(cells: Cells, count: int) -> Cells:
+def spread(cells: Cells, count: int) -> Any:
     """About `count` cells from all over a column, because its first rows are often alike."""
     return cells if len(cells) < 2 * count else cells.take(np.arange(0, len(cells), len(cells) // count))
 
 
-def without(text: pa.Array, markers: Iterable[str]) -> pa.Array:
+def without(text: pa.Array, markers: frozenset[str]) -> pa.Array:
     """The text trimmed, and null where it is one of the `markers`."""
     text = pc.ascii_trim_whitespace(text)
-    return pc.if_else(pc.is_in(text, pa.array(list(markers), text.type)), None, text)
+    return pc.if_else(pc.is_in(text, _as_array(markers)), pa.scalar(None, text.type), text)
 
 
 def marks_in(text: pa.Array) -> str:
@@ -87,18 +90,37 @@ def marks_in(text: pa.Array) -> str:
     return "".join(mark for mark in ".," if mark.encode() in written)
 
 
-def plain_numbers(text: pa.Array, mark: str = ".") -> Floats | None:
-    """The numbers, if each cell is null or digits with this decimal mark. Arrow rounds as float() does."""
-    if mark != ".":
-        if marks_in(text) not in ("", mark):
-            return None
-        text = pc.replace_substring(text, ",", ".")
+def plain_numbers(text: pa.Array, mark: str = ".", markers: frozenset[str] = frozenset()) -> Floats | None:
+    """The numbers, if each cell is null, a marker, or digits with this decimal mark.
+
+    Arrow rounds as float() does. Only a cell that ends in no digit is looked for among the markers.
+    """
+    if mark != "." and marks_in(text) not in ("", mark):
+        return None
+    offsets, data = _buffers(text)
+    is_number = _last_bytes(offsets, data) - np.uint8(ord("0")) < 10
+    if mark == "," or not is_number.all():
+        if text.null_count:
+            is_number &= is_filled(text)
+        others = np.flatnonzero(~is_number)
+        words = text.take(others)
+        is_number[others] = is_filled(words) & ~np.asarray(pc.is_in(words, _as_array(markers)))
+        written = data[offsets[0] : offsets[-1]]
+        if mark == ",":
+            written = np.where(written == ord(","), np.uint8(ord(".")), written)
+        buffers = (np.packbits(is_number, bitorder="little"), offsets - offsets[0], written)
+        text = pa.Array.from_buffers(text.type, len(text), list(map(pa.py_buffer, buffers)))
     try:
         # A cast that fails still goes through every cell.
-        text[:16].cast(pa.float64())
-        return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        for part in [text[:16]] * (len(text) > _MIN_PROBED_CELLS) + [text]:
+            numbers = pc.cast(part, options=_TO_FLOAT)
     except pa.ArrowInvalid:
         return None
+    return numbers.to_numpy(zero_copy_only=False)
+
+
+def is_filled(text: pa.Array) -> Flags:
+    return text.is_valid().to_numpy(zero_copy_only=False)
 
 
 def spelling_hashes(cells: Cells, values: Floats) -> NDArray[np.uint16]:
@@ -107,9 +129,7 @@ def spelling_hashes(cells: Cells, values: Floats) -> NDArray[np.uint16]:
         return cells.astype(np.uint16) if is_typed(cells, "iu") else np.zeros(len(cells), np.uint16)
     text = as_strings(cells)
     offsets, data = _buffers(text)
-    hashes = np.diff(offsets).astype(np.uint16) << 8
-    if len(data):
-        hashes |= data[offsets[1:] - 1]
+    hashes: NDArray[Any] = (offsets[1:] - offsets[:-1]).astype(np.uint16) << 8 | _last_bytes(offsets, data)
     if (is_long := np.abs(values) >= MAX_EXACT_INTEGER).any():
         hashes[is_long] = pd.util.hash_array(text.filter(is_long).to_numpy(zero_copy_only=False))
     return hashes
@@ -167,7 +187,22 @@ def _typed_number(cell: object) -> float:
     return math.nan if number is None else number
 
 
-def _buffers(text: pa.Array) -> tuple[NDArray[np.integer], NDArray[np.uint8]]:
+@lru_cache(maxsize=16)
+def _as_array(markers: frozenset[str]) -> pa.Array:
+    return pa.array(list(markers), pa.string(), from_pandas=False)
+
+
+def _last_bytes(offsets: NDArray[Any], data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The last byte of each cell, and 0 for an empty one."""
+    ends = offsets[1:]
+    return (
+        data.take(ends - 1, mode="clip") * (ends > offsets[:-1])
+        if len(data)
+        else np.zeros(len(ends), np.uint8)
+    )
+
+
+def _buffers(text: pa.Array) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     """Where each cell starts and the last one ends, and the bytes."""
     _, offsets, data = text.buffers()
     starts = np.frombuffer(offsets, np.int64 if pa.types.is_large_string(text.type) else np.int32)

@@ -152,12 +152,8 @@ def _column_type(name: str, column: pd.Series, cells: Cells, in_array: bool) -> 
         return _DATE
     if held not in ("string", "bytes", "mixed", "mixed-integer"):
         return _TEXT
-    text = without(as_strings(cells), [""]).drop_null()
-    filled = [
-        cell
-        for cell in spread(without(text, MISSING_VALUE).drop_null(), _SAMPLE_CELLS).to_pylist()
-        if not is_missing_value(cell)
-    ]
+    text = without(as_strings(cells), MISSING_VALUE).drop_null()
+    filled = [cell for cell in spread(text, _SAMPLE_CELLS).to_pylist() if not is_missing_value(cell)]
     if sum(plain_number(cell) is not None for cell in filled) < NUMERIC_SHARE * len(filled):
         return _TEXT._replace(may_hold_values=True)
     if not filled or any(map(is_padded_code, filled)):

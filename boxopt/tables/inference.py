@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from boxopt.features import NUMERIC_SHARE, TYPE_KINDS, ColumnReading, Feature, Kind, Reading
 from boxopt.tables.cells import (
@@ -23,11 +23,12 @@ from boxopt.tables.cells import (
     is_padded_code,
     order_of,
 )
-from boxopt.tables.columns import as_strings, factorize, is_typed, plain_numbers, spread, without
+from boxopt.tables.columns import as_strings, factorize, is_typed, marks_in, plain_numbers, spread, without
 from boxopt.tables.table import Batch, ColumnType, Table, override, quoted
 
 _SAMPLE_CELLS = 300
 _MIN_SAMPLE_CELLS = 20
+_FIRST_CELLS = 12
 # Text of which this share is numbers may be a numeric column after all, so the user is told.
 _MIXED_SHARE = 0.3
 MIN_MEASUREMENTS = 10
@@ -109,13 +110,13 @@ def _samples(table: Table, readings: Mapping[int, ColumnReading]) -> dict[int, C
     pending = {at: Markers.cached(reading.missing) for at, reading in readings.items()}
     for batch in table.batches() if pending else ():
         for at, markers in list(pending.items()):
-            if is_typed(cells := batch.columns[at], "fiubm"):
+            cells = batch.columns[at]
+            if is_typed(cells, "fiubm") or (
+                not samples[at] and _are_plain_numbers(as_strings(cells), markers)
+            ):
                 del pending[at]
                 continue
             text = spread(without(as_strings(cells), markers.texts).drop_null(), _SAMPLE_CELLS)
-            if not samples[at] and len(text) >= _MIN_SAMPLE_CELLS and _are_plain_numbers(text):
-                del pending[at]
-                continue
             samples[at].update(cell for cell in map(clean, text.to_pylist()) if not markers.has_value(cell))
             # A sparse column needs further batches, but only until it has a few cells.
             if samples[at].total() >= _MIN_SAMPLE_CELLS:
@@ -125,11 +126,13 @@ def _samples(table: Table, readings: Mapping[int, ColumnReading]) -> dict[int, C
     return samples
 
 
-def _are_plain_numbers(text: pa.Array) -> bool:
+def _are_plain_numbers(text: pa.Array, markers: Markers) -> bool:
     """A quick test that spares most columns of a wide table the patterns."""
-    if plain_numbers(text) is None and plain_numbers(text, ",") is None:
+    marks = marks_in(text := spread(text, _SAMPLE_CELLS))
+    values = plain_numbers(text, marks[:1], markers.texts)
+    if values is None or np.count_nonzero(~np.isnan(values)) < _MIN_SAMPLE_CELLS:
         return False
-    return not (pc.all(pc.ascii_is_decimal(text)).as_py() and any(map(is_padded_code, text.to_pylist())))
+    return bool(marks) or not any(map(is_padded_code, text.drop_null().to_pylist()))
 
 
 def _with_guess(known: ColumnType, kind: Kind | None, name: str, sample: Counter[str]) -> ColumnType:
@@ -222,11 +225,11 @@ class Convention(NamedTuple):
 
     def shown(self, text: pa.Array) -> str | None:
         """The way that most cells prove."""
-        for part in (text[:_MIN_SAMPLE_CELLS], text):
-            counts = self._counts(_lines(part))
-            if counts.total() > (0 if part is text else _MIN_SAMPLE_CELLS / 2):
-                return counts.most_common(1)[0][0]
-        return None
+        # The first few cells usually agree, and then the rest need no look.
+        counts = self._counts(_lines(text[:_FIRST_CELLS]))
+        if len(counts) != 1 or counts.total() == 1:
+            counts = self._counts(_lines(text))
+        return counts.most_common(1)[0][0] if counts else None
 
     def two_way_row(self, text: pa.Array) -> int | None:
         found = re.search(f"^{self.two_way}", lines := _lines(text), re.M)
@@ -244,7 +247,7 @@ class Convention(NamedTuple):
         return found.pop() if len(found) == 1 else None
 
     def _counts(self, lines: str) -> Counter[str]:
-        return Counter(
+        return +Counter(
             {way: _count(f"(?!{self.two_way}){proof}", lines) for way, proof in self.proofs.items()}
         )
 

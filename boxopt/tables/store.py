@@ -109,6 +109,9 @@ class ColumnStore:
         columns, is_positive = self._whole_columns(), None
         if labels is not None and (labels >= 0).any():
             is_positive = (labels >= 0) & (labels != np.bincount(labels[labels >= 0]).argmax())
+            sample = np.concatenate(
+                [spread(np.flatnonzero(rows), _SAMPLE_ROWS) for rows in (is_positive, ~is_positive)]
+            )
         for at, column in columns.items():
             if self.types[at].doubt:
                 self._table.doubt(at, self.types[at].doubt)
@@ -118,7 +121,9 @@ class ColumnStore:
             elif at in self._hashes:
                 self._check_for_months(at, column)
                 if is_positive is not None and at not in self.causes:
-                    self._check_spellings(at, column, np.concatenate(self._hashes.pop(at)), is_positive)
+                    self._check_spellings(
+                        at, column, np.concatenate(self._hashes.pop(at)), is_positive, sample
+                    )
         return {at: column for at, column in columns.items() if at not in self.causes}
 
     def feature(self, position: int, column: Any) -> Feature:
@@ -231,19 +236,23 @@ class ColumnStore:
             )
 
     def _check_spellings(
-        self, position: int, values: Floats, hashes: NDArray[np.uint16], is_positive: Flags
+        self,
+        position: int,
+        values: Floats,
+        hashes: NDArray[np.uint16],
+        is_positive: Flags,
+        sample: NDArray[np.intp],
     ) -> None:
         """Cells that are one number, such as 1.1 and 1.10, are codes if the label tells them apart."""
-        if not hashes.any():
-            return
         # Few columns spell a number in two ways, and a sample of each class shows which.
-        rows = np.concatenate(
-            [spread(np.flatnonzero(is_positive), _SAMPLE_ROWS), spread(np.arange(len(values)), _SAMPLE_ROWS)]
-        )
-        rows = rows[np.argsort(values[rows])]
-        if not ((values[rows[1:]] == values[rows[:-1]]) & (hashes[rows[1:]] != hashes[rows[:-1]])).any():
+        rows = sample[np.argsort(values[sample])]
+        # By their bits, so that a rounded -0.0 is not 0.0.
+        bits, found = values.view(np.int64)[rows], hashes[rows]
+        if not ((bits[1:] == bits[:-1]) & (found[1:] != found[:-1]) & ~np.isnan(values[rows[1:]])).any():
             return
-        texts = self._cells(position, told_apart(values, np.where(np.isnan(values), 0, hashes), is_positive))
+        texts = self._cells(
+            position, told_apart(values.view(np.int64), hashes * ~np.isnan(values), is_positive)
+        )
         if len(set(texts)) > 1:
             name = self._table.names[position]
             self.causes[position] = (

@@ -43,6 +43,7 @@ from boxopt.tables.columns import (
     as_strings,
     cell_at,
     factorize,
+    is_filled,
     is_typed,
     marks_in,
     plain_numbers,
@@ -63,7 +64,7 @@ _MAX_CHECKED_CELLS = 100
 _MAX_BAD_CELLS = 5
 _AMOUNTS = "1.2k is read as 1200, 3M as 3 million, and <0.5 as just below 0.5"
 _NO_MOMENT = np.datetime64("NaT", "us")
-_FIRST_MOMENT, _LAST_MOMENT = np.datetime64(dt.datetime.min), np.datetime64(dt.datetime.max)
+_FIRST_MOMENT, _LAST_MOMENT = np.array([dt.datetime.min, dt.datetime.max], "datetime64[us]")
 
 
 def value_readers(
@@ -246,13 +247,13 @@ class NumberReader(ValueReader):
         mark, unit = self._reading.decimal, self._reading.unit
         if unit == "%":
             self._table.note(f"Percentages in {self._name!r} were read as shares: 12% is 0.12.")
-        if not self._needs_unit and (values := plain_numbers(text, mark)) is not None:
-            return values
-        text = without(text, self._markers.texts)
-        if not self._needs_unit and (values := plain_numbers(text, mark)) is not None:
-            return values
+        for is_trimmed in (False, True):
+            text = without(text, self._markers.texts) if is_trimmed else text
+            values = None if self._needs_unit else plain_numbers(text, mark, self._markers.texts)
+            if values is not None:
+                return values
         values = self._usual_numbers(text)
-        self._parse_rest(batch, text, values, np.isnan(values) & _is_filled(text), self._number)
+        self._parse_rest(batch, text, values, np.isnan(values) & is_filled(text), self._number)
         return values
 
     @property
@@ -353,7 +354,7 @@ class DateReader(ValueReader):
             patterns = (date_pattern(cell, self._way) for cell in sorted(examples, key=len, reverse=True))
             self._change(date_format=next(filter(None, patterns), None))
         moments = self._usual_moments(distinct)[coded.indices.to_numpy()]
-        self._parse_rest(batch, text, moments, np.isnat(moments) & _is_filled(text), self._moment)
+        self._parse_rest(batch, text, moments, np.isnat(moments) & is_filled(text), self._moment)
         if not (self._reading.latest_year or self._has_doubt or np.isnat(moments).all()):
             self._check_century(text, moments)
         return moments
@@ -445,10 +446,6 @@ def utc_note(name: str) -> str:
         f"Times in {name!r} have a zone, and were converted to UTC. "
         "Rules give times in UTC, and their SQL needs a column in UTC."
     )
-
-
-def _is_filled(text: pa.Array) -> Flags:
-    return text.is_valid().to_numpy(zero_copy_only=False)
 
 
 def _has_durations(cells: Cells) -> bool:

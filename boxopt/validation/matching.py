@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -96,7 +96,8 @@ class ModelReader:
         self._reader = FeatureReader(table, features, style)
         self._levels = self._reader.levels
         self._labels = LevelEncoder(
-            [boxes.labels.negative, boxes.labels.positive], ColumnReading(missing=self._style.missing)
+            [boxes.labels.negative, boxes.labels.positive],
+            ColumnReading(missing=cast("tuple[str, ...] | None", self._style.missing)),
         )
         self._is_one_against_rest = boxes.labels.negative == f"not {boxes.labels.positive}"
 
