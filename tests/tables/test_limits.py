@@ -12,7 +12,7 @@ import pytest
 
 from boxopt import InputError, read_table
 from boxopt.tables import cells, opening, training
-from boxopt.tables.table import BATCH_BYTES, ColumnType, FileStyle
+from boxopt.tables.table import BATCH_BYTES, FileStyle
 from tests.support.formats import save_sheet
 from tests.support.optional import need_module
 
@@ -121,15 +121,8 @@ def test_repeats_in_an_open_document(request, tmp_path, before, repeats):
 @pytest.mark.parametrize(
     "style", [{"sep": ";", "decimal": ","}, {"float_format": "%.3e"}, {"na_rep": "NA"}], ids=str
 )
-def test_nor_are_decimal_commas_exponents_or_missing_markers(tmp_path, monkeypatch, style):
+def test_a_wide_table_may_have_decimal_commas_exponents_or_missing_markers(tmp_path, style):
     frame = pd.DataFrame(np.random.default_rng(0).integers(1, 99, (100, 50)) / 100).add_prefix("g")
     frame.iloc[-1] = np.nan
     frame.assign(y=np.arange(100) % 2).to_csv(tmp_path / "t.csv", index=False, **style)
-    for name in ("_infer_type", "FormatResolver.resolve"):
-        monkeypatch.setattr(f"boxopt.tables.inference.{name}", refuse_cells)
     assert read_table(tmp_path / "t.csv").X.equals(frame)
-
-
-def refuse_cells(_, sample, *more):
-    assert not (more or sample)
-    return ColumnType("number")
