@@ -162,7 +162,7 @@ def write_reading(reading: ColumnReading) -> dict[str, Any]:
 
 def read_reading(name: Name, entry: Any) -> ColumnReading:
     """The inverse of `write_reading`. It raises ValueError or TypeError for a damaged entry."""
-    hints, values = get_type_hints(ColumnReading), {}
+    hints, values = get_type_hints(ColumnReading), dict[str, Any]()
     for key, value in _checked_keys(entry, *hints).items():
         if key == "missing" and value is not None:
             values[key] = tuple(_checked_type(marker, str) for marker in _checked_type(value, list))

@@ -552,12 +552,14 @@ class _Document:
             return replace(feature, read_as=_typed_reading(clauses))
         if feature.has_other_levels and not feature.ordered:
             # The list is not whole, so a rule may name any level.
+            spelling = normalise_name if (feature.read_as or ColumnReading()).merges_spellings else str
+            listed = set(map(spelling, feature.levels))
             added = [
                 value_of(word)
                 for clause in clauses
                 for _, words in clause.tests
                 for word in words
-                if word.text not in map(str, feature.levels)
+                if spelling(word.text) not in listed
             ]
             return replace(feature, levels=tuple(dict.fromkeys([*feature.levels, *added])))
         return feature

@@ -97,7 +97,7 @@ def test_text_carries_the_whole_reading():
 
 def test_an_edited_rule_may_name_a_level_that_the_text_does_not_list():
     boxes = Boxes((Feature("c", "category", ("a", "b", "c")),), [[LevelSet(0, ("a",))]])
-    edited = Boxes.parse(export(boxes).replace("c is a", "c is one of {a, b}"))
+    edited = Boxes.parse(export(boxes).replace("c is a", "c is one of {A, b}"))
     assert edited.predict(pd.DataFrame({"c": ["a", "b", "c"]})).tolist() == [1, 1, 0]
 
 
