@@ -23,7 +23,7 @@ from boxopt.experiments.spec import Settings, Spec, read_spec
 from boxopt.experiments.workers import run_locally
 from boxopt.formulations.contract import find_extensions
 from boxopt.formulations.lookup import find_formulation
-from boxopt.model_file import to_document
+from boxopt.model_file import is_json, read_text
 from boxopt.output.csv_file import csv_of_frame
 from boxopt.runtime.files import PathLike, resolve_path, write_text
 from boxopt.runtime.plugins import check_syntax, is_plugin, plugin_files, read_plugin
@@ -135,9 +135,10 @@ def _checked_files(folder: Path, runs_nothing: bool, choices: str) -> tuple[Plug
         if (spec := settings.get(role)) and (is_plugin(spec) or role == "extend")
     ]
     if (start := settings["warm_start"]) not in WARM_STARTS:
-        model = Boxes.load(resolve_path(folder, start))
+        path = resolve_path(folder, start)
+        model, text = Boxes.load(path), read_text(path)
         # A run's key hashes this, so it must not change with the version that boxopt writes.
-        document = to_document(model.features, model.boxes, model.labels, model._training) | {"version": 2}
+        document = json.loads(text) if is_json(path, text) else model.to_dict()
         files.append(PluginFile(start, "warm_start", folder, json.dumps(document).encode()))
     if runs_nothing:
         _check_without_running(settings, files)

@@ -181,6 +181,14 @@ def test_the_models_of_a_comparison_have_their_losses(path):
     assert [problem.score(model).loss for model in runs["model"]] == pytest.approx(runs["loss"].tolist())
 
 
+def test_a_run_from_an_earlier_model_file_keeps_its_key(tmp_path):
+    copy = shutil.copytree(SAMPLES / "535385f", tmp_path / "copy")
+    data = 'data = { source = "table.csv", target = "state", weight = "weight" }'
+    (copy / "s.toml").write_text(f'{data}\nboxes = 2\nwarm_start = "model.json"')
+    # The key that 535385f gives this run.
+    assert run_experiment(copy / "s.toml", jobs=1)["key"].tolist() == ["885a3d9bccb601f9f38d745fade761eb"]
+
+
 @samples("spec.toml")
 @pytest.mark.slow
 def test_an_experiment_is_read_and_resumed_with_nothing_to_do(path, tmp_path):
