@@ -107,7 +107,7 @@ def plain_numbers(text: pa.Array, mark: str = ".", markers: frozenset[str] = fro
         is_number[others] = is_filled(words) & ~np.asarray(pc.is_in(words, _as_array(markers)))
         written = data[offsets[0] : offsets[-1]]
         if mark == ",":
-            written = np.where(written == ord(","), np.uint8(ord(".")), written)
+            written = written + (written == ord(",")) * np.uint8(ord(".") - ord(","))
         buffers = (np.packbits(is_number, bitorder="little"), offsets - offsets[0], written)
         text = pa.Array.from_buffers(text.type, len(text), list(map(pa.py_buffer, buffers)))
     try:

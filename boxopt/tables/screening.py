@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.features import Flags, Floats
+from boxopt.features import Floats
 from boxopt.tables.cells import parse_formatted_date
 from boxopt.tables.table import quoted
 
@@ -46,16 +46,19 @@ def is_free_text(column: pd.Categorical) -> bool:
     return bool(np.median([len(str(level).split()) for level in column.categories]) >= _MIN_WORDS)
 
 
-def told_apart(values: NDArray[Any], spellings: NDArray[np.integer], is_positive: Flags) -> list[int]:
+def told_apart(values: NDArray[Any], spellings: NDArray[np.integer], labels: NDArray[np.int8]) -> list[int]:
     """Two rows with one value whose spellings the label tells apart, if there are any.
+
+    `labels` are 1, 0, or -1 for none.
 
     That is Fisher's exact test of each spelling against the others, with Bonferroni's correction. It allows
     twice the odds, since in a tall table that was joined from two sources any difference is significant.
     """
     from scipy.special import gammaln, logsumexp
 
-    value = pd.factorize(values, use_na_sentinel=False)[0]
-    cell, pairs = pd.factorize(value.astype(np.int64) << 32 | spellings)
+    rows = np.flatnonzero(labels >= 0)
+    value, is_positive = pd.factorize(values[rows])[0], labels[rows] == 1
+    cell, pairs = pd.factorize(value.astype(np.int64) << 32 | spellings[rows])
     sizes, hits, group = np.bincount(cell), np.bincount(cell[is_positive], minlength=len(pairs)), pairs >> 32
     others, other_hits = (np.bincount(group, each).astype(np.int64)[group] - each for each in (sizes, hits))
     is_higher = hits * (others - other_hits) > _ALLOWED_ODDS * other_hits * (sizes - hits)
@@ -71,7 +74,7 @@ def told_apart(values: NDArray[Any], spellings: NDArray[np.integer], is_positive
             < _SIGNIFICANCE
         ):
             is_other = (value == group[found]) & (cell != found) & ~is_positive
-            return [int(np.argmax(cell == found)), int(np.argmax(is_other))]
+            return rows[[np.argmax(cell == found), np.argmax(is_other)]].tolist()
     return []
 
 
@@ -89,9 +92,11 @@ def is_counter(values: Floats) -> bool:
 
 def is_numeric_id(name: str, values: Floats, is_row_name: bool) -> bool:
     """Values alone cannot tell a row number from an hour or a cycle, so the name has to agree."""
-    values = values[~np.isnan(values)]
     last = (_words(name) or [name])[-1]
-    if last not in _ID_WORDS | _COUNTER_WORDS or len(values) < _MIN_ROWS or not _is_whole(values):
+    if last not in _ID_WORDS | _COUNTER_WORDS:
+        return False
+    values = values[~np.isnan(values)]
+    if len(values) < _MIN_ROWS or not _is_whole(values):
         return False
     n_distinct = len(np.unique(values))
     if is_row_name:
@@ -108,8 +113,7 @@ def is_sorted_by_label(labels: NDArray[np.intp]) -> bool:
 
 def likely_date_format(name: str, values: Floats) -> str | None:
     """The format, if these numbers look like dates."""
-    low, high = np.nanmin(values), np.nanmax(values)
-    if low < _DAYS[0] or low == high:
+    if (low := np.nanmin(values)) < _DAYS[0] or low == (high := np.nanmax(values)):
         return None
     known, is_named = values[~np.isnan(values)], bool(_DATE_WORDS & set(_words(name)))
     for pattern, scale in (("%Y%m", 1e2), ("%Y%m%d", 1e4), ("%Y%m%d%H%M%S", 1e10)):

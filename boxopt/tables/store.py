@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
-from boxopt.features import ColumnReading, Feature, Flags, Floats, Kind, Reading
+from boxopt.features import ColumnReading, Feature, Floats, Kind, Reading
 from boxopt.tables.cells import any_number, clean, is_date, is_missing_value
 from boxopt.tables.columns import cell_at, is_typed, spelling_hashes, spread
 from boxopt.tables.inference import MIN_MEASUREMENTS, column_types, is_plain_unit, nearly_all
@@ -26,7 +26,7 @@ _MAX_CAUSES = 20
 _MIN_DATES = 3
 _MAX_PLACEHOLDERS = 5
 _SAMPLE_LEVELS = 300
-_SAMPLE_ROWS = 5000
+_SAMPLE_ROWS = 2500
 _YEAR_AND_MONTH = re.compile(r"(19|20)\d\d([.,])1[0-2]")
 
 
@@ -78,11 +78,12 @@ class ColumnStore:
             if self._max_levels and len(collector.code_of) > self._max_levels:
                 self._leave_out(at)
 
-    def ends_in_a_total(self, line: int) -> bool:
+    def ends_in_a_total(self, line: int, target_at: int) -> bool:
         """Whether the last row sums up the others. Where only one cell says so, that is a cause."""
         columns = self._whole_columns()
         sums = [at for at, column in columns.items() if is_typed(column, "f") and ends_in_its_sum(column)]
-        if not set(sums) - self.stated:
+        has_no_label = target_at in columns and columns[target_at].codes[-1] < 0
+        if has_no_label or not set(sums) - self.stated:
             return False
         place, name = f"{self._table.line_word} {line}", self._table.names[sums[0]]
         if len(sums) > 1 or any(ends_in_its_own_level(columns[at]) for at in self._texts if at in columns):
@@ -104,26 +105,22 @@ class ColumnStore:
             )
         return self._levels(position, self._whole_columns().pop(position), None)
 
-    def finish(self, labels: NDArray[np.integer] | None = None) -> dict[int, Any]:
-        """Each column that was read, as an array or a `Categorical`. `labels` are codes, with -1 for none."""
-        columns, is_positive = self._whole_columns(), None
-        if labels is not None and (labels >= 0).any():
-            is_positive = (labels >= 0) & (labels != np.bincount(labels[labels >= 0]).argmax())
-            sample = np.concatenate(
-                [spread(np.flatnonzero(rows), _SAMPLE_ROWS) for rows in (is_positive, ~is_positive)]
-            )
+    def finish(self, codes: NDArray[np.integer] | None = None) -> dict[int, Any]:
+        """Each column that was read, as an array or a `Categorical`. `codes` are the labels, -1 for none."""
+        columns, labels = self._whole_columns(), None
+        if codes is not None and (codes >= 0).any():
+            labels = np.where(codes < 0, -1, codes != np.bincount(codes[codes >= 0]).argmax()).astype(np.int8)
+            sample = np.concatenate([spread(np.flatnonzero(labels == each), _SAMPLE_ROWS) for each in (0, 1)])
         for at, column in columns.items():
             if self.types[at].doubt:
                 self._table.doubt(at, self.types[at].doubt)
             if at in self._texts:
                 self._check_for_values(at, column)
-                columns[at] = self._levels(at, column, is_positive)
+                columns[at] = self._levels(at, column, labels)
             elif at in self._hashes:
                 self._check_for_months(at, column)
-                if is_positive is not None and at not in self.causes:
-                    self._check_spellings(
-                        at, column, np.concatenate(self._hashes.pop(at)), is_positive, sample
-                    )
+                if labels is not None and at not in self.causes:
+                    self._check_spellings(at, column, np.concatenate(self._hashes.pop(at)), labels, sample)
         return {at: column for at, column in columns.items() if at not in self.causes}
 
     def feature(self, position: int, column: Any) -> Feature:
@@ -158,7 +155,9 @@ class ColumnStore:
             is_id = is_unique_text(len(column.categories), int(column.notna().sum()))
             self.left_out[position] = "ID" if is_id else "free text"
 
-    def _levels(self, position: int, column: pd.Categorical, is_positive: Flags | None) -> pd.Categorical:
+    def _levels(
+        self, position: int, column: pd.Categorical, labels: NDArray[np.int8] | None
+    ) -> pd.Categorical:
         """The column with the spellings of each level merged, unless the label tells them apart."""
         name, column_type = self._table.names[position], self.types[position]
         has_codes = any(
@@ -173,9 +172,7 @@ class ColumnStore:
         if not merged:
             return column
         levels = with_merged(column, merged)
-        if is_positive is not None and (
-            rows := told_apart(levels.codes, column.codes + np.int32(1), is_positive)
-        ):
+        if labels is not None and (rows := told_apart(levels.codes, column.codes + np.int32(1), labels)):
             spellings = listed(list(column[rows]), " and ")
             self._table.doubt(
                 position, f"keeps its spellings apart, since the label differs between {spellings}"
@@ -240,7 +237,7 @@ class ColumnStore:
         position: int,
         values: Floats,
         hashes: NDArray[np.uint16],
-        is_positive: Flags,
+        labels: NDArray[np.int8],
         sample: NDArray[np.intp],
     ) -> None:
         """Cells that are one number, such as 1.1 and 1.10, are codes if the label tells them apart."""
@@ -250,9 +247,7 @@ class ColumnStore:
         bits, found = values.view(np.int64)[rows], hashes[rows]
         if not ((bits[1:] == bits[:-1]) & (found[1:] != found[:-1]) & ~np.isnan(values[rows[1:]])).any():
             return
-        texts = self._cells(
-            position, told_apart(values.view(np.int64), hashes * ~np.isnan(values), is_positive)
-        )
+        texts = self._cells(position, told_apart(values.view(np.int64), hashes * ~np.isnan(values), labels))
         if len(set(texts)) > 1:
             name = self._table.names[position]
             self.causes[position] = (

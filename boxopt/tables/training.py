@@ -131,7 +131,7 @@ def load_table(
     causes: list[str] = []
     lines, weights = _read_rows(table, store, extra, weight_at, style, causes)
     is_data = np.ones(len(lines), dtype=bool)
-    if store.ends_in_a_total(lines[-1]):
+    if store.ends_in_a_total(lines[-1], target_at):
         is_data[-1] = False
 
     name = table.names[target_at]

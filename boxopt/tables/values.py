@@ -400,7 +400,9 @@ class DateReader(ValueReader):
         if _OFFSET.search(text):
             self._table.note(utc_note(self._name))
         if not is_iso_date(text):
-            if self._type.reading.date_format and "date_format" not in self._type.kept:
+            # Under %y.%m.%d, a wrong 24.02.30 is not the 24th of February.
+            stated = self._type.reading.date_format
+            if stated and ("date_format" not in self._type.kept or stated.startswith("%y")):
                 raise _CellError(f"is not a date in the format {pattern}; correct it, or check --date-format")
             self._fits_one_pattern = False
         if (moment := self._either_way(lambda order: parse_date(text, order, latest_year))) is not None:

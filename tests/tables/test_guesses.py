@@ -77,6 +77,11 @@ def test_spellings_that_say_little_of_the_label_still_merge(save, n_rows, n_tabl
         assert (X["x"].tolist(), X["side"].nunique()) == (values.tolist(), 1)
 
 
+def test_rows_with_no_label_tell_nothing_apart(save):
+    file = save(x=["1.5"] * 60 + ["1.50"] * 200, y=[0, 0, 1] * 20 + [""] * 200)
+    assert read_table(file).X["x"].tolist() == [1.5] * 60
+
+
 def test_a_rounded_zero_keeps_its_sign_without_an_option(save):
     assert read_table(save(x=["-0.0", "0.0", "1.0"] * 20, y=[1, 0, 0] * 20)).X["x"].dtype == float
 
