@@ -78,11 +78,28 @@ def _is_text(feature: Feature) -> bool:
 def _is_unreadable(dialect: Dialect, parser: Parser, feature: Feature) -> str | None:
     if not _is_text(feature):
         return read_column(dialect, feature).is_unreadable
+    column, names = dialect.column(str(feature.name)), [str(level) for level in feature.levels]
+    text = dialect.text(column)
+    # `predict` sees through quotes, invisible padding, and full-width forms of a level's letters.
+    has_wide_form = reading_of(feature).merges_spellings and any(map(str.isascii, names))
+    if dialect.name == "sqlite":
+        patterns = ["'[^']*'", *["[\uff01-\uff5e]*"] * has_wide_form]
+        tests = [dialect.matches(text, pattern) for pattern in patterns]
+        trimmed = f"TRIM({text}, CHAR(8194, 8195, 8201, 8203, 8239, 12288, 65279))"
+        test = " OR ".join([*tests, f"LENGTH({trimmed}) < LENGTH({text})"])
+    else:
+        invisible = r"[\u2000-\u200b\u202f\u3000\ufeff]"
+        pattern = f"^'[^'].*'$|^{invisible}|{invisible}$" + r"|^[\uff01-\uff5e]" * has_wide_form
+        if dialect.name != "postgres":
+            pattern = re.sub(r"\\u(....)", r"\\x{\1}", pattern)
+        test = dialect.matches(text, pattern)
+    if known := [name for name in names if clean(name) != name or "\uff01" <= name[:1] <= "\uff5e"]:
+        test = f"({test}) AND {dialect.among(text, known, negated=True)}"
     # A loader that turns codes into numbers makes 1.1 and 1.10 equal.
     loose = LevelMatcher(feature.levels).loose
-    shared = [dialect.number(key) for key, at in loose.items() if at is None and isinstance(key, float)]
-    column = dialect.column(str(feature.name))
-    return _is_among(dialect, parser, column, shared, must_be_typed=True) if shared else None
+    if shared := [dialect.number(key) for key, at in loose.items() if at is None and isinstance(key, float)]:
+        test += f" OR {_is_among(dialect, parser, column, shared, must_be_typed=True)}"
+    return test
 
 
 def _is_among(dialect: Dialect, parser: Parser, column: str, numbers: list[str], must_be_typed: bool) -> str:

@@ -103,6 +103,10 @@ def check_spellings(database, dialect):
     town = Feature("town", "category", ("Bonn",), read_as=ColumnReading(merges_spellings=False))
     flags = database.select(export(Boxes((town,), [[LevelSet(0, ["Bonn"])]]), "sql", dialect=dialect))
     assert [row for row, flag in enumerate(flags) if flag] == [0, 3, 4]
+    for cell in ["'Bonn'", "\ufeffBonn", "Bonn\u200b", "\uff22\uff4f\uff4e\uff4e"]:
+        database.fill({"town": "VARCHAR"}, [[cell]])
+        with pytest.raises(database.error, match="cannot read"):
+            database.select(export(Boxes.parse("town is Bonn"), "sql", dialect=dialect))
 
 
 @pytest.mark.slow
@@ -117,11 +121,9 @@ def test_the_sql_selects_the_rows_that_predict_flags(dialect):
 
 
 def test_a_plain_model_has_one_short_line_for_each_condition():
-    sql = export(
-        Boxes.parse("(load >= 43.68 or missing) and team is C\n1 <= n <= 3"), "sql", dialect="postgres"
-    )
+    sql = export(Boxes.parse("(load >= 43.68 or missing) and x < 2\n1 <= n <= 3"), "sql", dialect="postgres")
     assert len(sql.splitlines()) == 6
-    assert max(map(len, sql.splitlines())) < 100
+    assert max(map(len, sql.splitlines())) < 80
 
 
 @pytest.mark.parametrize(
