@@ -1,7 +1,7 @@
 """Splitting delimited text, such as CSV and TSV, into cells.
 
-`pyarrow.csv` splits the file a block of lines at a time. It takes only rows of one length, and does not say
-on which line a row starts. So the csv module splits the head, and any block that is not a row to each line.
+`pyarrow.csv` splits the file a block of lines at a time. It takes only rows of one length and quotes that
+start a cell. So the csv module splits the head, and any block that is less regular or that has an error.
 """
 
 from __future__ import annotations
@@ -104,12 +104,15 @@ def _chunks(
             end += n_lines
             yield from lines_of(later)
 
-    for block, n_lines, columns in split:
+    for block, n_lines, whole in split:
         end = line + n_lines
         rows = _rows(source, running_on(block), separator, line, width, lambda: end)  # noqa: B023
-        if columns:
-            yield Chunk(rows, range(line, end), columns)
-        while not columns and (chunk := list(islice(rows, 2 * batch_rows(width)))):
+        if whole:
+            starts, columns = whole
+            yield Chunk(
+                rows, range(line, end) if len(starts) == n_lines else (line + starts).tolist(), columns
+            )
+        while not whole and (chunk := list(islice(rows, 2 * batch_rows(width)))):
             yield Chunk(chunk)
         line = end
 
@@ -127,8 +130,8 @@ def _ahead(function: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _columns(block: bytes, n_lines: int, separator: str, width: int) -> list[pa.Array] | None:
-    """The columns, if each line is one row of `width` cells that `_reader` would split in the same way."""
+def _columns(block: bytes, n_lines: int, separator: str, width: int) -> tuple[Any, list[pa.Array]] | None:
+    """Each row's line, from 0, and the columns, if `_reader` would give the same rows of `width` cells."""
     has_quotes, names = b'"' in block, list(map(str, range(width)))
     if (
         not "\0" < separator < "\x7f"
@@ -154,24 +157,38 @@ def _columns(block: bytes, n_lines: int, separator: str, width: int) -> list[pa.
         )
     except pa.ArrowInvalid:
         return None
-    if len(table) != n_lines + has_quotes:
+    columns = [column.chunk(0)[: len(table) - has_quotes] for column in table.combine_chunks().columns]
+    starts = np.arange(len(columns[0]))
+    if has_quotes and table.column(width - 1)[-1].is_valid:
         return None
-    columns = [column.chunk(0)[:n_lines] for column in table.combine_chunks().columns]
+    if len(starts) < n_lines:
+        n_breaks, n_separators = (
+            sum(pc.count_substring(column, sign).fill_null(0).to_numpy() for column in columns)
+            for sign in ("\n", separator)
+        )
+        # So many separators in a row of several lines suggest a stray quote.
+        if len(starts) + np.sum(n_breaks) != n_lines or np.any((n_breaks > 0) & (n_separators >= width - 1)):
+            return None
+        starts += np.cumsum(n_breaks) - n_breaks
     if separator == WHITESPACE and any(column.null_count for column in columns):
         return None
-    limit = csv.field_size_limit()
-    if any(
-        column.nbytes > limit and (pc.max(pc.binary_length(column)).as_py() or 0) > limit
-        for column in columns
-    ):
+    if _has_long_cell(block, columns):
         return None
     if b" " in block and any(pc.any(pc.starts_with(column, " ")).as_py() for column in columns):
         # Arrow does not look for a quote after spaces.
         if has_quotes:
             return None
         columns = [pc.ascii_ltrim(column, " ") for column in columns]
-        return [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
-    return columns
+        columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+    return starts, columns
+
+
+def _has_long_cell(block: bytes, columns: list[pa.Array]) -> bool:
+    limit = csv.field_size_limit()
+    step = limit // 2
+    if all(block.find(b"\n", at, at + step) >= 0 for at in range(0, len(block) - step, step)):
+        return False
+    return (pc.max(pc.binary_length(pa.chunked_array(columns))).as_py() or 0) > limit
 
 
 def _head(lines: Iterator[str]) -> list[str]:

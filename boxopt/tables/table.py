@@ -185,7 +185,7 @@ MAX_COLUMNS = 20_000
 MAX_LINE_BYTES = 1 << 24
 # Small enough to stay in the processor's cache, large enough to hide the cost of each call on a column.
 _BATCH_CELLS = 250_000
-_MIN_BATCH_ROWS = 200
+_MIN_BATCH_ROWS = 400
 BATCH_BYTES = 1 << 25
 
 

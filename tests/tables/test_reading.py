@@ -378,9 +378,10 @@ def test_older_and_open_workbooks(request, name):
     assert data.y.tolist() == ["no", "yes", "no"]
 
 
-@pytest.mark.parametrize("n_rows", [29, 198, 199, 200, 201, 399])
+@pytest.mark.parametrize("n_rows", range(4, 9))
 def test_a_footer_is_found_wherever_a_batch_ends(tmp_path, monkeypatch, n_rows):
     monkeypatch.setattr("boxopt.tables.table._BATCH_CELLS", 1)
+    monkeypatch.setattr("boxopt.tables.table._MIN_BATCH_ROWS", 3)
     rows = [f",site {row % 3},{row / 2},{row % 2}" for row in range(n_rows)]
     (tmp_path / "t.csv").write_text("\n".join([",site,x,y", *rows, ",Total,1,", ",Source: our own files"]))
     data = load_training(tmp_path / "t.csv")
