@@ -21,7 +21,7 @@ from boxopt.tables.table import Batch, Table, quoted
 Row = tuple[int, list[Any]]
 
 _MAX_FOOTER_ROWS = 30
-_PADDING = " \t\xa0\0\ufeff\u200b'"
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b'"
 _TOTAL = re.compile(
     r"(((grand|sub)[ -]?)?totals?|total (général|general|geral)|totale( complessivo)?|(eind)?totaal"
     r"|(gesamt|end)?summe|(ins)?gesamt|gesamtergebnis|合计|合計|总计|総計|итого)( \(.*\))?",

@@ -272,7 +272,8 @@ class _Sample:
             counts = enumerate(map(self._count_values_and_words, self.rows[: table_rows[0]]))
             return None, next((at for at, (values, words) in counts if values and not words), table_rows[0])
         further = range(header_at + 1, min(header_at + _MAX_HEADER_ROWS, len(self.rows) - 1))
-        return header_at, header_at + 1 + len(list(takewhile(self._continues_header, further)))
+        below = takewhile(lambda at: self._continues_header(at, is_for_model=bool(expected)), further)
+        return header_at, header_at + 1 + len(list(below))
 
     def is_like_data(self, row: list[str]) -> bool:
         return self._count_values_and_words(row)[0] > 0 or any(
@@ -349,7 +350,7 @@ class _Sample:
             and not self._repeats_levels(row)
         )
 
-    def _continues_header(self, at: int) -> bool:
+    def _continues_header(self, at: int, is_for_model: bool) -> bool:
         """Whether a row below the header holds a ruled line, units or further headings."""
         row = self.rows[at]
         if all(set(cell) <= set("-=:+") for cell in row) and any("---" in cell for cell in row):
@@ -357,6 +358,8 @@ class _Sample:
         if self.is_like_data(row):
             return False
         words, texts = self._count_values_and_words(row)[1], self._text_cells(row)
+        if is_for_model and not words:
+            return False  # It may be a row of rare levels, which needs its prediction.
         # In a column of a few levels, a word that no other row has is hardly one of them.
         n_strange = sum(
             len(self.rows) >= _MIN_ROWS_FOR_LEVELS

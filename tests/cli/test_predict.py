@@ -124,6 +124,11 @@ def test_the_last_row_is_written_whatever_it_looks_like(predict, tmp_path, last,
     assert lines[-1].split(",")[-1] == box
 
 
+def test_a_first_row_of_rare_levels_is_a_row(predict):
+    rows, _ = predict("Torque,a,b,c\n,p,q,r\n" + "2000,x,y,z\n" * 30, model=TORQUE_ONLY)
+    assert boxes_of(rows) == ["0"] + ["1"] * 30
+
+
 def test_times_of_day_are_written_as_they_were(predict):
     saved = io.BytesIO()
     times = [dt.time(22), None, dt.time(0, 0, 10, 500_000)]
