@@ -28,7 +28,7 @@ from boxopt.tables.table import Batch, ColumnType, Table, override, quoted
 
 _SAMPLE_CELLS = 300
 _MIN_SAMPLE_CELLS = 20
-_FIRST_CELLS = 12
+_FIRST_CELLS = 6
 # Text of which this share is numbers may be a numeric column after all, so the user is told.
 _MIXED_SHARE = 0.3
 MIN_MEASUREMENTS = 10
@@ -143,10 +143,12 @@ def _with_guess(known: ColumnType, kind: Kind | None, name: str, sample: Counter
         found = _guess(name, sample)
     if kind:
         found = Guess(kind, found.unit, found.doubt if found.unit else "")
-    # In a frame, a few values such as 4G and 5G are levels.
-    is_few = not is_plain_unit(found.unit) and len(sample) < MIN_MEASUREMENTS
-    if known.may_hold_values and (found.kind == "category" or is_few):
-        return known
+    if known.may_hold_values and found.kind != "date":
+        # In a frame, a few values such as 4G and 5G, or 1k and 5k, are levels.
+        n_plain = sum(count for text, count in sample.items() if is_plain_number(text))
+        is_few = len(sample) < MIN_MEASUREMENTS and not nearly_all(n_plain, sample.total())
+        if found.kind == "category" or is_few:
+            return known
     reading = replace(known.reading, unit=found.unit) if found.unit else known.reading
     return ColumnType(
         found.kind, is_given=known.is_given, doubt=found.doubt, reading=reading, kept=known.kept
@@ -208,6 +210,10 @@ def _guess(name: str, sample: Counter[str]) -> Guess:
 
 def is_plain_unit(unit: str) -> bool:
     return unit in ("", "%") or is_currency(unit)
+
+
+def is_plain_number(text: str) -> bool:
+    return (number := any_number(text)) is not None and is_plain_unit(number.unit)
 
 
 def nearly_all(count: int, total: int) -> bool:

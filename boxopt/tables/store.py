@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from boxopt.errors import InputError
 from boxopt.features import ColumnReading, Feature, Floats, Kind, Reading
-from boxopt.tables.cells import any_number, clean, is_date, is_missing_value
+from boxopt.tables.cells import clean, is_date, is_missing_value
 from boxopt.tables.columns import cell_at, is_typed, spelling_hashes, spread
-from boxopt.tables.inference import MIN_MEASUREMENTS, column_types, is_plain_unit, nearly_all
+from boxopt.tables.inference import MIN_MEASUREMENTS, column_types, is_plain_number, nearly_all
 from boxopt.tables.levels import LevelCollector, LevelMatcher, merged_spellings, with_merged
 from boxopt.tables.screening import ends_in_its_own_level, ends_in_its_sum, is_unique_text, told_apart
 from boxopt.tables.table import Batch, Table, listed, override, quoted
@@ -268,8 +268,7 @@ class ColumnStore:
 
 
 def _kind_of(text: str) -> Kind:
-    number = any_number(text)
-    return "number" if number and is_plain_unit(number.unit) else "date" if is_date(text) else "category"
+    return "number" if is_plain_number(text) else "date" if is_date(text) else "category"
 
 
 class Wanted(NamedTuple):

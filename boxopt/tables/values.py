@@ -311,7 +311,7 @@ class NumberReader(ValueReader):
 
     def _check_digits(self, cells: Cells, values: Floats) -> None:
         """Whole numbers of 17 digits or so, such as card numbers, can become equal as floats."""
-        for row in np.flatnonzero(np.abs(values) >= MAX_EXACT_INTEGER)[:_MAX_CHECKED_CELLS].tolist():
+        for row in (np.abs(values) >= MAX_EXACT_INTEGER).nonzero()[0][:_MAX_CHECKED_CELLS].tolist():
             text, value = clean(cell_at(cells, row)).lstrip("+-"), abs(float(values[row]))
             if text.isdecimal() and Decimal(text) not in (Decimal(value), Decimal(repr(value))):
                 self._doubt(
