@@ -23,7 +23,7 @@ MAX_EXACT_INTEGER = 2.0**53
 # The powers of ten that a float64 holds exactly.
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 _TO_FLOAT = pc.CastOptions.safe(pa.float64())
-_PROBED_CELLS = 300
+_PROBED_CELLS = 100
 _CHUNK_CELLS = 1 << 16
 
 
@@ -97,28 +97,26 @@ def plain_numbers(text: pa.Array, mark: str = ".", markers: frozenset[str] = fro
     """
     if mark != "." and marks_in(text) not in ("", mark):
         return None
-    # A cast that fails still goes through every cell, so a long column is looked at first.
-    if (first := _cast(text[:_PROBED_CELLS]) if mark != "," else None) is not None and len(first) == len(
-        text
-    ):
-        return first
+    if mark != "," and (values := _cast(text)) is not None:
+        return values
     offsets, data = _buffers(text)
     is_number = _last_bytes(offsets, data) - np.uint8(ord("0")) < 10
-    if mark == "," or not is_number.all():
-        if text.null_count:
-            is_number &= is_filled(text)
-        words = text.take(others := np.flatnonzero(~is_number))
-        is_number[others] = is_filled(words) & ~np.asarray(pc.is_in(words, _as_array(markers)))
-        written = data[offsets[0] : offsets[-1]]
-        if mark == ",":
-            written = written + (written == ord(",")) * np.uint8(ord(".") - ord(","))
-        buffers = (np.packbits(is_number, bitorder="little"), offsets - offsets[0], written)
-        text = pa.Array.from_buffers(text.type, len(text), list(map(pa.py_buffer, buffers)))
-    return None if first is None and _cast(text[:_PROBED_CELLS]) is None else _cast(text)
+    if text.null_count:
+        is_number &= is_filled(text)
+    words = text.take(others := np.flatnonzero(~is_number))
+    is_number[others] = is_filled(words) & ~np.asarray(pc.is_in(words, _as_array(markers)))
+    written = data[offsets[0] : offsets[-1]]
+    if mark == ",":
+        written = written + (written == ord(",")) * np.uint8(ord(".") - ord(","))
+    buffers = (np.packbits(is_number, bitorder="little"), offsets - offsets[0], written)
+    return _cast(pa.Array.from_buffers(text.type, len(text), list(map(pa.py_buffer, buffers))))
 
 
 def _cast(text: pa.Array) -> Floats | None:
     try:
+        # A cast that fails still goes through every cell, and slowly.
+        if len(text) > 10 * _PROBED_CELLS:
+            pc.call_function("cast", [text[:_PROBED_CELLS]], _TO_FLOAT)
         return pc.call_function("cast", [text], _TO_FLOAT).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None

@@ -57,22 +57,32 @@ class ColumnStore:
         self._fixed = {at for at, kind in wanted.items() if kind}
         self._readers = value_readers(table, self.types, given, in_training=True)
         self._texts = {at: LevelCollector(each) for at, each in self.types.items() if at not in self._readers}
-        self._parts: dict[int, list[NDArray[Any]]] = {at: [] for at in self._readers}
-        self._hashes: dict[int, list[NDArray[np.uint16]]] = {
-            at: [] for at in self._readers if self.types[at].kind == "number" and at not in self.stated
+        self._n_rows, size = 0, table.estimated_rows
+        self._values: dict[int, NDArray[Any]] = {
+            at: np.empty(size, "float64" if self.types[at].kind == "number" else "datetime64[us]")
+            for at in self._readers
+        }
+        self._hashes = {
+            at: np.empty(size, np.uint16)
+            for at in self._readers
+            if self.types[at].kind == "number" and at not in self.stated
         }
         self._columns: dict[int, Any] | None = None
 
     def add(self, batch: Batch) -> None:
-        for at in list(self._parts):
+        for at in list(self._values):
             try:
-                self._parts[at].append(values := self._readers[at].read(batch))
+                values = self._readers[at].read(batch)
             except InputError as error:
                 self.causes[at] = str(error)
-                del self._parts[at]
+                del self._values[at]
                 continue
+            self._values[at] = _put(self._values[at], self._n_rows, values)
             if at in self._hashes:
-                self._hashes[at].append(spelling_hashes(batch.columns[at], values))
+                self._hashes[at] = _put(
+                    self._hashes[at], self._n_rows, spelling_hashes(batch.columns[at], values)
+                )
+        self._n_rows += len(batch.lines)
         for at, collector in list(self._texts.items()):
             collector.add(batch.columns[at])
             if self._max_levels and len(collector.code_of) > self._max_levels:
@@ -120,7 +130,7 @@ class ColumnStore:
             elif at in self._hashes:
                 self._check_for_months(at, column)
                 if labels is not None and at not in self.causes:
-                    self._check_spellings(at, column, np.concatenate(self._hashes.pop(at)), labels, sample)
+                    self._check_spellings(at, column, self._hashes.pop(at)[: len(column)], labels, sample)
         return {at: column for at, column in columns.items() if at not in self.causes}
 
     def feature(self, position: int, column: Any) -> Feature:
@@ -137,8 +147,8 @@ class ColumnStore:
         if self._columns is None:
             self._columns = {}
             for at in self.types:
-                if at in self._parts:
-                    self._columns[at] = np.concatenate(self._parts.pop(at))
+                if at in self._values:
+                    self._columns[at] = self._values.pop(at)[: self._n_rows]
                 elif at in self._texts:
                     self._columns[at] = self._texts[at].spellings()
         return self._columns
@@ -265,6 +275,15 @@ class ColumnStore:
             if (start := start + len(batch.lines)) > max(rows):
                 break
         return [found[row] for row in rows]
+
+
+def _put(array: NDArray[Any], start: int, values: NDArray[Any]) -> NDArray[Any]:
+    """Write the values from `start` on, in a longer array if need be."""
+    if start + len(values) > len(array):
+        array, old = np.empty(2 * start + len(values), array.dtype), array
+        array[:start] = old[:start]
+    array[start : start + len(values)] = values
+    return array
 
 
 def _kind_of(text: str) -> Kind:
