@@ -38,8 +38,9 @@ _TAR, _TAR_OFFSET = (b"ustar\0", b"ustar  \0"), 257
 _READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _HEAD_BYTES = 1 << 20
 # Given a second code page of single bytes, chardet misreads short Western text such as España or £5.
+# Given cp949, it takes °C for Korean.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"]
-_ENCODINGS += ["utf-32-be", "cp1252", "cp932", "cp949", "gb18030"]
+_ENCODINGS += ["utf-32-be", "cp1252", "cp932", "gb18030"]
 # UTF-16 and UTF-32 pad each ASCII character with zeros, the last one too.
 _NOT_PLAIN = re.compile(rb"[\x80-\xff]|\0[^\0]\0|^\0{1,3}\Z")
 

@@ -169,7 +169,7 @@ def test_standard_input(monkeypatch):
         ("cp1252", ["café", "tea", "milk"]),
         ("cp932", ["東京の工場", "大阪の倉庫", "なごや"]),
         ("gb18030", ["北京工厂", "上海仓库", "广州车间"]),
-        ("cp949", ["서울", "Busan", "Daegu"]),
+        ("cp1252", ["below 20 °C", "warm", "hot"]),
         ("cp1252", ["Århus", "Odense", "Vejle"]),
         ("cp1252", ["España", "France", "Italia"]),
         ("cp1252", ["Genève", "Basel", "Bern"]),
