@@ -16,6 +16,8 @@ from boxopt.tables.cells import LATEST_YEAR, Markers, has_magnitude
 _COMMON_MARKERS = ("", "-", "?", "n/a", "na", "nan", "none", "null")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WIDTHS = {"Y": 4, "y": 2, "m": 2, "d": 2, "H": 2, "I": 2, "M": 2, "S": 2, "p": 2} | dict.fromkeys("aAbB", 3)
+# A reading holds its unit in the form NFKC, which has no raised digits, micro sign or no-break space.
+_UNIT_SIGNS = {"²": "2", "³": "3", "\xb5": "\u03bc", "\xa0": " "}
 _SEPARATOR = "[-/.,: ]"
 
 
@@ -55,6 +57,11 @@ class _Reader:
     def __init__(self, dialect: Dialect, parser: Parser, column: str, reading: ColumnReading) -> None:
         self._dialect, self._parser, self._column, self._reading = dialect, parser, column, reading
         self._text = dialect.text(column)
+        # Where the decimal mark is a comma, programs put a no-break space before the unit.
+        signs = reading.unit + " " * bool(reading.unit and reading.decimal == ",")
+        for typed, usual in _UNIT_SIGNS.items():
+            if usual in signs:
+                self._text = f"REPLACE({self._text}, {dialect.string(typed)}, {dialect.string(usual)})"
         self._trimmed = f"TRIM({self._text})"
         self._has_glob = dialect.name == "sqlite"
 
