@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from boxopt.tables.table import Batch, Table, quoted
 Row = tuple[int, list[Any]]
 
 _MAX_FOOTER_ROWS = 30
+_MIN_SPACED_ROWS = 3
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b'"
 _TOTAL = re.compile(
     r"(((grand|sub)[ -]?)?totals?|total (général|general|geral)|totale( complessivo)?|(eind)?totaal"
@@ -52,17 +53,21 @@ class Body:
     value_columns: Collection[int]
     first_cells: Counter[str]
     _has_short_rows: bool = False
+    _blank_lines: list[int] = field(default_factory=list)
 
     def batches(self, chunks: Iterator[Chunk]) -> Iterator[Batch]:
         # Rows that look like a footer are held back until it is known whether they end the file.
         held: list[Row] = []
-        last_line = 0
+        last_line, self._blank_lines = 0, []
         for chunk in chunks:
-            if chunk.columns and not held and self._has_only_records(chunk.columns):
+            if chunk.columns and not (held or self._blank_lines) and self._has_only_records(chunk.columns):
                 last_line = chunk.lines[-1]
                 yield Batch(chunk.lines, chunk.columns[self.left : self.right])
                 continue
-            rows = held + list(filter(self._is_kept, chunk.rows))
+            is_single = self.right - self.left == 1
+            rows = held + list(
+                self._single_cells(chunk.rows) if is_single else filter(self._is_kept, chunk.rows)
+            )
             end = self._footer_start(rows, last_line)
             held = rows[end:]
             if end:
@@ -96,12 +101,22 @@ class Body:
         last = [clean(column[-1].as_py()) for column in columns]
         return not is_blank.true_count and not self._is_footer(last, follows_gap=False)
 
+    def _single_cells(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """In a table of one column, a blank line above a record is an empty cell, as spreadsheets save it."""
+        rows = list(rows)
+        lines = [line for line, cells in rows if cells]
+        is_double_spaced = len(lines) >= _MIN_SPACED_ROWS and set(np.diff(lines)) == {2}
+        for line, cells in rows:
+            if cells:
+                yield from ((blank, [""] * self.right) for blank in self._blank_lines)
+                self._blank_lines.clear()
+                yield line, cells
+            elif not is_double_spaced:
+                self._blank_lines.append(line)
+
     def _is_kept(self, row: Row) -> bool:
         line, cells = row
         first = cells[self.left] if len(cells) > self.left else ""
-        if self.right - self.left == 1:
-            # In a table of one column, an empty cell is a missing value rather than a blank row.
-            return bool(cells)
         if not isinstance(first, str):
             return True
         first = first.strip().lstrip("\ufeff")
