@@ -60,6 +60,7 @@ Moments = NDArray[np.datetime64]
 TableShows = Callable[[str], str | None]
 
 _OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?[+-](?!00(?::?00)?$)\d\d(?::?\d\d)?$")
+_CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _MAX_CHECKED_CELLS = 100
 _MAX_BAD_CELLS = 5
 _AMOUNTS = "1.2k is read as 1200, 3M as 3 million, and <0.5 as just below 0.5"
@@ -285,6 +286,9 @@ class NumberReader(ValueReader):
         return self._table_shows("decimal") or usual or super()._shown_elsewhere(text)
 
     def _number(self, text: str) -> float:
+        if self._reading.unit == "s" and (clock := _CLOCK.fullmatch(text)):
+            hours, minutes, seconds = map(Decimal, clock.groups())
+            return float(3600 * hours + 60 * minutes + seconds)
         has_magnitudes, is_kept = self._reading.has_magnitudes, "unit" in self._type.kept
         number = self._either_way(lambda mark: (parse_amount if has_magnitudes else parse_number)(text, mark))
         if number and is_currency(number.unit) and not (self._reading.unit or is_kept):
