@@ -12,6 +12,7 @@ from boxopt.errors import InputError
 from boxopt.features import ColumnReading, Level, plain
 from boxopt.tables.cells import Markers, any_number, clean, is_iso_date, is_null, spelling_key
 from boxopt.tables.columns import MAX_EXACT_INTEGER, factorize
+from boxopt.tables.screening import told_apart
 from boxopt.tables.table import Cells, ColumnType
 
 MISSING_CODE, UNSEEN_CODE = -1, -2
@@ -25,7 +26,8 @@ class LevelCollector:
         self._type, self._markers = column_type, Markers.cached(column_type.reading.missing)
         self.code_of: dict[Level, int] = {}
         self._codes: list[NDArray[np.int32]] = []
-        self.markers_seen: set[str] = set()
+        self.markers_seen: dict[str, int] = {"": MISSING_CODE}
+        """The code of each marker, from `MISSING_CODE` down."""
         for level in column_type.order:
             self._code(level)
 
@@ -36,19 +38,33 @@ class LevelCollector:
     def spellings(self) -> pd.Categorical:
         """The column, with each spelling as a level."""
         levels, is_ordered = pd.Index(list(self.code_of), dtype=object), bool(self._type.order)
-        column = pd.Categorical.from_codes(np.concatenate(self._codes), levels, is_ordered)
+        codes = np.maximum(np.concatenate(self._codes), MISSING_CODE)
+        column = pd.Categorical.from_codes(codes, levels, is_ordered)
         return (
             column
             if is_ordered
             else column.reorder_categories(pd.Index(sorted(levels, key=level_order), dtype=object))
         )
 
+    def keep_markers(self, labels: NDArray[np.int8]) -> list[str]:
+        """Make levels of the usual markers if the label tells two apart, and return those two."""
+        if self._markers.are_given or len(self.markers_seen) == 1:
+            return []
+        codes, markers = np.concatenate(self._codes), list(self.markers_seen)
+        at = np.flatnonzero(codes < 0)
+        marker_at = MISSING_CODE - codes[at]
+        if not (rows := told_apart(np.zeros(len(at)), marker_at, labels[at])):
+            return []
+        kept = [self.code_of.setdefault(marker, len(self.code_of)) for marker in markers[1:]]
+        codes[at] = np.array([MISSING_CODE, *kept])[marker_at]
+        self._codes, self.markers_seen = [codes], {"": MISSING_CODE}
+        return [markers[each] for each in marker_at[rows]]
+
     def _code(self, cell: object) -> int:
         text = clean(cell)
         # An input that declares its levels has its own way to say that a value is missing.
         if not text or (self._markers.has(text) and (self._markers.are_given or not self._type.is_declared)):
-            self.markers_seen.add(text)
-            return MISSING_CODE
+            return self.markers_seen.setdefault(text, MISSING_CODE - len(self.markers_seen))
         return self.code_of.setdefault(plain(cell) if self._type.is_declared else text, len(self.code_of))
 
 

@@ -170,6 +170,12 @@ class ColumnStore:
     ) -> pd.Categorical:
         """The column with the spellings of each level merged, unless the label tells them apart."""
         name, column_type = self._table.names[position], self.types[position]
+        if labels is not None and (markers := self._texts[position].keep_markers(labels)):
+            column = self._texts[position].spellings()
+            self._table.doubt(
+                position,
+                f"keeps its markers as levels, since the label differs between {listed(markers, ' and ')}",
+            )
         has_codes = any(
             1 < len(level) <= _MAX_CODE_LENGTH and level.isalpha() and level.isupper()
             for level in map(str, column.categories)

@@ -162,3 +162,29 @@ def test_free_text_with_repeats_is_left_out(save, n_rows):
     remarks = [f"the customer called about order {row}" if row % 2 else "no remark" for row in range(n_rows)]
     data = read_table(save(remark=remarks, x=[1, 2, 5] * (n_rows // 3), y=[0, 0, 1] * (n_rows // 3)))
     assert [column.role for column in data.columns] == ["free text", "feature", "target"]
+
+
+def test_a_marker_that_the_label_tells_from_a_blank_is_a_level(run, save, tmp_path):
+    file, model = save(region=["NA", None, "EU", "AS"] * 15, y=[1, 0, 0, 0] * 15), tmp_path / "m.json"
+    (rule,) = run("fit", file, "--out", model, "--json")["rules"]
+    assert rule.replace('"', "") == "region is NA"
+    assert "positives caught 15, missed 0, false alarms 0" in run("predict", model, file)
+    assert read_table(file, missing=["NA"]).X["region"].isna().sum() == 30
+
+
+def test_markers_that_the_label_treats_alike_are_missing(save):
+    file = save(region=["NA", None, "EU", "AS"] * 15, y=[1, 1, 0, 0] * 15)
+    assert read_table(file).X["region"].isna().sum() == 30
+
+
+@pytest.mark.parametrize(
+    ("text", "boxes"),
+    [("heat\n40\n\n30\n20\n\n\n", [0, 1, 0, 0]), ("heat\r\r\n40\r\r\n30\r\r\n20\r\r\n", [0, 0, 0])],
+    ids=["gap", "double-spaced"],
+)
+def test_a_blank_line_in_a_table_of_one_column_is_a_row(run, tmp_path, text, boxes):
+    file, rules, out = (tmp_path / name for name in ("t.csv", "rules.txt", "out.csv"))
+    file.write_bytes(text.encode())
+    rules.write_text("heat is missing")
+    run("predict", rules, file, "--out", out)
+    assert pd.read_csv(out)["box"].tolist() == boxes

@@ -18,6 +18,7 @@ from boxopt.features import Feature, from_datetime
 from boxopt.tables.columns import widened
 from boxopt.tables.table import FileStyle
 from boxopt.validation.matching import read_for_model
+from tests.support import databases
 from tests.support.formats import save_arff, save_csv, save_parquet, save_workbook
 from tests.support.optional import need_module
 
@@ -298,3 +299,22 @@ def test_the_output_of_predict_can_be_predicted_again(tmp_path, capsys):
     for _ in range(2):
         assert main(["predict", str(tmp_path / "m.json"), file, "--out", file]) == 0
         assert "caught 1, missed 0, false alarms 0" in capsys.readouterr().err
+
+
+def test_a_model_of_parquet_times_of_day_reads_them_by_other_routes(tmp_path, capsys):
+    frame = pd.DataFrame({"at": [dt.time(hour, 30, 5) for hour in range(24)], "y": [0] * 18 + [1] * 6})
+    frame.to_parquet(tmp_path / "t.parquet")
+    data = read_table(tmp_path / "t.parquet")
+    model = FastBoxesClassifier(1).fit(data.X, data.y)
+    assert model.predict(frame).tolist() == model.predict(frame.astype(str)).tolist() == frame["y"].tolist()
+
+
+@pytest.mark.parametrize("engine", [databases.sqlite, databases.duckdb], ids=["sqlite", "duckdb"])
+@pytest.mark.parametrize("ending", [" m²", " \xb5g/m³", ",5\xa0€"])
+def test_sql_reads_a_unit_as_training_spelt_it(tmp_path, engine, ending):
+    cells, labels = [f"{size}{ending}" for size in range(10, 34)], [0] * 18 + [1] * 6
+    data = read_table(save_csv(tmp_path / "t.csv", {"x": cells, "y": labels}))
+    boxes = FastBoxesClassifier(1).fit(data.X, data.y).boxes_
+    with engine() as database:
+        database.fill({"x": "VARCHAR"}, [[cell] for cell in cells])
+        assert database.select(boxopt.export(boxes, "sql", dialect=engine.__name__)) == labels
