@@ -4,6 +4,7 @@ import csv
 import datetime as dt
 import io
 import random
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -221,7 +222,9 @@ def test_an_empty_level_is_missing_in_training_and_in_prediction():
     assert problem.contains(model).tolist() == model.contains(X).tolist() == [[True, False, False]]
 
 
-def test_the_bytes_of_scipys_arff_reader_match_the_file(tmp_path):
+def test_the_bytes_of_scipys_arff_reader_match_the_file(tmp_path, request):
+    # SciPy lifts this limit for the whole process.
+    request.addfinalizer(partial(csv.field_size_limit, csv.field_size_limit()))
     (tmp_path / "t.arff").write_text(
         "@relation r\n@attribute x {a,b}\n@attribute y {p,n}\n@data\na,p\nb,n\nb,n"
     )
