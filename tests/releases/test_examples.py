@@ -23,7 +23,10 @@ PAGES = {
     if page not in LEFT_OUT and any(language in ("python", "sh") for language, _ in examples)
 }
 # The changelog's upgrade steps, as a user would apply them to these examples.
-UPGRADES = {'export(boxes, "sql")': 'export(boxes, "sql", dialect="sqlite")'}
+UPGRADES = {
+    'export(boxes, "sql")': 'export(boxes, "sql", dialect="sqlite")',
+    "--format sql": "--format sql --dialect sqlite",
+}
 SHORT_RUNS = {
     "fit": "--time-limit 1",
     "solve": "--time-limit 1",

@@ -220,3 +220,5 @@ def test_a_bare_script_among_namesakes_works_and_its_death_ends_the_solver(tmp_p
         finally:
             parent.kill()
     until(lambda: not is_running(int((folder / "pid").read_text())))
+    # The supervisor removes the folder once the solver has ended.
+    until(lambda: not list(no_leftovers.iterdir()))
