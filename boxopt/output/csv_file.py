@@ -20,7 +20,7 @@ from boxopt.features import normalise_name
 from boxopt.runtime import text as numbers
 from boxopt.score import Counts
 from boxopt.tables.cells import any_number, as_text
-from boxopt.tables.table import Batch, Cells, Table, unique_names
+from boxopt.tables.table import Batch, Cells, Table, map_ahead, unique_names
 from boxopt.validation.matching import ModelReader
 from boxopt.validation.measuring import POSITIVE, UNLABELLED, DriftCheck
 
@@ -105,7 +105,9 @@ class Predictions:
     def csv(self) -> Iterator[bytes]:
         table = self._reader.table
         header = csv_header(_output_names(self._boxes, table))
-        rows = (csv_rows([*self._as_given(batch), *self._predicted(batch)]) for batch in table.batches())
+        rows = map_ahead(
+            csv_rows, ([*self._as_given(each), *self._predicted(each)] for each in table.batches())
+        )
         # The header waits for the first rows, so that a file refused at once prints nothing.
         yield header + next(rows, b"")
         yield from rows

@@ -171,7 +171,10 @@ def _shorten(values: Floats, dtype: np.dtype[Any]) -> None:
 
 def _only_text(cells: Cells) -> pa.Array | None:
     if not isinstance(cells, np.ndarray):
-        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        if not isinstance(cells, pa.ChunkedArray):
+            return cells
+        # Combining copies even a single chunk.
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     with suppress(pa.ArrowException, UnicodeError, OverflowError):
         return pa.array(cells, pa.large_string(), from_pandas=True) if cells.dtype == object else None
     return None

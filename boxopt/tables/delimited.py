@@ -10,9 +10,8 @@ import codecs
 import csv
 import math
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from statistics import median_high
 from typing import Any
@@ -27,7 +26,7 @@ from boxopt.features import Name, normalise_name
 from boxopt.tables.body import Chunk, Row
 from boxopt.tables.cells import any_number, clean
 from boxopt.tables.layout import find_table
-from boxopt.tables.table import BATCH_BYTES, WHITESPACE, FileStyle, Table, batch_rows
+from boxopt.tables.table import BATCH_BYTES, WHITESPACE, FileStyle, Table, batch_rows, map_ahead
 
 ReadLines = Callable[[], Iterator[str]]
 ReadBlocks = Callable[[int], Iterator[bytes]]
@@ -38,8 +37,6 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.I)
 _BADLY_SPLIT = re.compile(r'[\t;|,"]|^\d+ +-?\d+$')
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 200_000
-# Arrow splits this many blocks while the one before them is used.
-_N_THREADS = 2
 
 
 def read_delimited(
@@ -93,7 +90,7 @@ def _chunks(
     source: str, blocks: Iterator[tuple[bytes, int]], separator: str, line: int, width: int
 ) -> Iterator[Chunk]:
     """The rows of blocks that start on this line, where most rows have `width` cells."""
-    split = _ahead(lambda block: (*block, _columns(block[0], block[1], separator, width)), blocks)
+    split = map_ahead(lambda block: (*block, _columns(block[0], block[1], separator, width)), blocks)
     end = line
 
     def running_on(block: bytes) -> Iterator[str]:
@@ -115,19 +112,6 @@ def _chunks(
         while not whole and (chunk := list(islice(rows, 2 * batch_rows(width)))):
             yield Chunk(chunk)
         line = end
-
-
-def _ahead(function: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any]:
-    """Like `Executor.map`, which would take all the items at once."""
-    pool = ThreadPoolExecutor(_N_THREADS)
-    try:
-        futures = (pool.submit(function, item) for item in items)
-        pending = deque(islice(futures, _N_THREADS))
-        while pending:
-            pending.extend(islice(futures, 1))
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _columns(block: bytes, n_lines: int, separator: str, width: int) -> tuple[Any, list[pa.Array]] | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
@@ -96,6 +97,15 @@ def learn_features(
         return _as_remembered(frame, [Feature(name, read_as=_USUAL) for name in names]), np.array(
             frame.to_numpy(), order="F"
         )
+    features, matrix = _read_columns(frame, names, keep_order, labels)
+    # Arrow would hold on to the copies of the text all through the search.
+    pa.default_memory_pool().release_unused()
+    return _as_remembered(frame, features), matrix
+
+
+def _read_columns(
+    frame: Any, names: Sequence[Name], keep_order: bool, labels: Any
+) -> tuple[list[Feature], Floats]:
     table = frame_table(frame, names, range(len(names)), typed=True)
     if not keep_order:
         table.declared = {at: column_type._replace(order=()) for at, column_type in table.declared.items()}
@@ -109,7 +119,7 @@ def learn_features(
     with python_advice():
         if store.causes:
             raise all_causes(list(store.causes.values()))
-    return _as_remembered(frame, features), matrix
+    return features, matrix
 
 
 def _label_codes(labels: Any, n_rows: int) -> NDArray[np.intp] | None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import codecs
 import difflib
 import shlex
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -187,6 +189,21 @@ MAX_LINE_BYTES = 1 << 24
 _BATCH_CELLS = 250_000
 _MIN_BATCH_ROWS = 400
 BATCH_BYTES = 1 << 25
+# Arrow works on this many batches while the one before them is used.
+_N_THREADS = 2
+
+
+def map_ahead(function: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any]:
+    """Like `Executor.map`, which would take all the items at once."""
+    pool = ThreadPoolExecutor(_N_THREADS)
+    try:
+        futures = (pool.submit(function, item) for item in items)
+        pending = deque(islice(futures, _N_THREADS))
+        while pending:
+            pending.extend(islice(futures, 1))
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def batch_rows(width: int, row_bytes: int = 0) -> int:
