@@ -62,7 +62,10 @@ class Body:
         for chunk in chunks:
             if chunk.columns and not (held or self._blank_lines) and self._has_only_records(chunk.columns):
                 last_line = chunk.lines[-1]
-                yield Batch(chunk.lines, chunk.columns[self.left : self.right])
+                columns = chunk.columns[self.left : self.right]
+                yield Batch(
+                    chunk.lines, [each if is_text(each) else each.to_numpy(False) for each in columns]
+                )
                 continue
             is_single = self.right - self.left == 1
             rows = held + list(
@@ -72,7 +75,7 @@ class Body:
             held = rows[end:]
             if end:
                 last_line = rows[end - 1][0]
-                yield self._batch([(line, self._fitted(line, cells)) for line, cells in rows[:end]])
+                yield self.batch(rows[:end])
         if held:
             self.table.note(
                 f"Set aside {counted(len(held), self.table.line_word)} below the table as totals or remarks, "
@@ -89,17 +92,19 @@ class Body:
         margins = [*columns[: self.left], *columns[self.right :]]
         if len(columns) < self.right or any(column.null_count < len(column) for column in margins):
             return False
-        first, *others = columns[self.left : self.right]
-        first = pc.utf8_trim(first, _PADDING)
-        if self.header[self.left :] and pc.any(pc.equal(first, self.header[self.left])).as_py():
+        first, header = columns[self.left], self.header[self.left :]
+        if not is_text(first) and not first.null_count:
+            return True
+        if header and is_text(first) and pc.equal(pc.utf8_trim(first, _PADDING), header[0]).true_count:
             return False
-        is_blank = pc.equal(first, "").fill_null(True)
-        for column in others:
-            if not is_blank.true_count:
+        is_blank = np.ones(len(first), dtype=bool)
+        for column in columns[self.left : self.right]:
+            if not is_blank.any():
                 break
-            is_blank = pc.and_(is_blank, pc.equal(pc.utf8_trim(column, _PADDING), "").fill_null(True))
+            is_empty = pc.equal(pc.utf8_trim(column, _PADDING), "") if is_text(column) else column.is_null()
+            is_blank &= np.asarray(is_empty.fill_null(True))
         last = [clean(column[-1].as_py()) for column in columns]
-        return not is_blank.true_count and not self._is_footer(last, follows_gap=False)
+        return not is_blank.any() and not self._is_footer(last, follows_gap=False)
 
     def _single_cells(self, rows: Iterable[Row]) -> Iterator[Row]:
         """In a table of one column, a blank line above a record is an empty cell, as spreadsheets save it."""
@@ -131,8 +136,8 @@ class Body:
             return True
         return False
 
-    def _batch(self, rows: list[Row]) -> Batch:
-        lines, cells = zip(*rows, strict=True)
+    def batch(self, rows: Iterable[Row]) -> Batch:
+        lines, cells = zip(*((line, self._fitted(line, cells)) for line, cells in rows), strict=True)
         columns = list(np.array(cells, dtype=object).T)
         if self.table.separator:
             columns = [pa.array(column, pa.string(), mask=column == "") for column in columns]
@@ -188,6 +193,10 @@ class Body:
             return False
         is_alone = n_filled == 1 and (is_misplaced or len(row) < self.right)
         return is_alone or follows_gap or ": " in f"{first} " or (is_misplaced and len(row) < self.right)
+
+
+def is_text(column: pa.Array) -> bool:
+    return pa.types.is_string(column.type)
 
 
 def count_filled(row: list[str]) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import codecs
 import csv
+import io
 import math
 import re
 from collections import Counter
@@ -22,11 +23,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from boxopt.errors import InputError
-from boxopt.features import Name, normalise_name
-from boxopt.tables.body import Chunk, Row
+from boxopt.features import Flags, Name, normalise_name
+from boxopt.tables.body import Chunk, Row, is_text
 from boxopt.tables.cells import any_number, clean
 from boxopt.tables.layout import find_table
-from boxopt.tables.table import BATCH_BYTES, WHITESPACE, FileStyle, Table, batch_rows, map_ahead
+from boxopt.tables.table import WHITESPACE, FileStyle, NumberTypes, Table, batch_rows, map_ahead
 
 ReadLines = Callable[[], Iterator[str]]
 ReadBlocks = Callable[[int], Iterator[bytes]]
@@ -36,6 +37,7 @@ _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.I)
 _BADLY_SPLIT = re.compile(r'[\t;|,"]|^\d+ +-?\d+$')
 _SAMPLE_LINES = 200
+_PIECE_LINES = 1000
 _SAMPLE_CHARACTERS = 200_000
 
 
@@ -52,11 +54,22 @@ def read_delimited(
         rows = _rows(source, read_lines(), separator)
         return islice((row for row in rows if any(row[1])), 1, None) if declared else rows
 
-    def read_chunks(line: int, width: int) -> Iterator[Chunk]:
-        size = min(BATCH_BYTES, batch_rows(width) * median_high(map(len, head)))
-        return _chunks(source, _from_line(read_blocks(size), line, width), separator, line, width)
+    def read_chunks(line: int, width: int, numbers: Callable[[], NumberTypes]) -> Iterator[Chunk]:
+        row_bytes = median_high(map(len, head))
+        size = row_bytes * batch_rows(width, row_bytes)
+        blocks = ((*block, numbers()) for block in _from_line(read_blocks(size), line, width))
+        return _chunks(source, blocks, separator, line, width)
 
-    return find_table(source, read_rows, read_chunks, style, expected, separator)
+    def rows_on(lines: Any) -> Iterator[Row]:
+        first = 1
+        for block in read_blocks(1 << 20):
+            starts = np.append(0, np.flatnonzero(line_ends(block)[:-1]) + 1)
+            for line in lines[(lines >= first) & (lines < first + len(starts))]:
+                (stream := io.BytesIO(block)).seek(starts[line - first])
+                yield line, next(_reader(io.TextIOWrapper(stream, "utf-8", newline=""), separator))
+            first += len(starts)
+
+    return find_table(source, read_rows, read_chunks, style, expected, separator, rows_on)
 
 
 def lines_of(block: bytes) -> list[str]:
@@ -67,7 +80,7 @@ def _from_line(blocks: Iterator[bytes], first: int, width: int) -> Iterator[tupl
     """The blocks from line `first` on, and the number of lines in each, which is at most two batches."""
     n_above, size = first - 1, batch_rows(width)
     for block in blocks:
-        n_lines = count_breaks(block) + (not block.endswith((b"\n", b"\r")))
+        n_lines = 1 + int(np.count_nonzero(line_ends(block)[:-1]))
         if not n_above and n_lines <= 2 * size:
             yield block, n_lines
             continue
@@ -76,21 +89,21 @@ def _from_line(blocks: Iterator[bytes], first: int, width: int) -> Iterator[tupl
             yield b"".join(part := lines[start : start + 2 * size]), len(part)
 
 
-def count_breaks(block: bytes) -> int:
-    """Line ends of any kind. `bytes.count` is several times slower."""
+def line_ends(block: bytes) -> Flags:
+    """Which bytes end a line of any kind. `bytes.count` is several times slower."""
     codes = np.frombuffer(block, np.uint8)
     is_end = codes == ord("\n")
     if b"\r" in block:
         is_end[:-1] |= (codes[:-1] == ord("\r")) & ~is_end[1:]
         is_end[-1] |= block.endswith(b"\r")
-    return int(np.count_nonzero(is_end))
+    return is_end
 
 
 def _chunks(
-    source: str, blocks: Iterator[tuple[bytes, int]], separator: str, line: int, width: int
+    source: str, blocks: Iterator[tuple[bytes, int, NumberTypes]], separator: str, line: int, width: int
 ) -> Iterator[Chunk]:
     """The rows of blocks that start on this line, where most rows have `width` cells."""
-    split = map_ahead(lambda block: (*block, _columns(block[0], block[1], separator, width)), blocks)
+    split = map_ahead(lambda block: (*block[:2], _columns(separator, width, *block)), blocks)
     end = line
 
     def running_on(block: bytes) -> Iterator[str]:
@@ -114,8 +127,13 @@ def _chunks(
         line = end
 
 
-def _columns(block: bytes, n_lines: int, separator: str, width: int) -> tuple[Any, list[pa.Array]] | None:
-    """Each row's line, from 0, and the columns, if `_reader` would give the same rows of `width` cells."""
+def _columns(
+    separator: str, width: int, block: bytes, n_lines: int, numbers: NumberTypes
+) -> tuple[Any, list[pa.Array]] | None:
+    """Each row's line, from 0, and the columns, if `_reader` would give the same rows of `width` cells.
+
+    The columns at `numbers` have those types, if all of them can.
+    """
     has_quotes, names = b'"' in block, list(map(str, range(width)))
     if (
         not "\0" < separator < "\x7f"
@@ -125,29 +143,34 @@ def _columns(block: bytes, n_lines: int, separator: str, width: int) -> tuple[An
         or (has_quotes and b"\\" in block and b'\\"' in block)
     ):
         return None
+    # Arrow would read a hexadecimal code as a number.
+    if "int64" in numbers.values() and any(x in block and b"0" + x in block for x in (b"x", b"X")):
+        numbers = {}
     # An empty line at the end is a row of its own, unless a quote is still open.
     content = block + b"\r\n" * (1 if block.endswith((b"\n", b"\r")) else 2) if has_quotes else block
+    # Arrow converts numbers faster in pieces that stay in the processor's cache.
+    size = len(content) // (1 + n_lines // _PIECE_LINES if numbers and not has_quotes else 1)
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(content),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size + 1),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types={name: numbers.get(int(name), "string") for name in names},
                 null_values=[""],
                 strings_can_be_null=True,
             ),
         )
     except pa.ArrowInvalid:
-        return None
+        return _columns(separator, width, block, n_lines, {}) if numbers else None
     columns = [column.chunk(0)[: len(table) - has_quotes] for column in table.combine_chunks().columns]
-    starts = np.arange(len(columns[0]))
+    starts, texts = np.arange(len(columns[0])), list(filter(is_text, columns))
     if has_quotes and table.column(width - 1)[-1].is_valid:
         return None
     if len(starts) < n_lines:
         n_breaks, n_separators = (
-            sum(pc.count_substring(column, sign).fill_null(0).to_numpy() for column in columns)
+            sum(pc.count_substring(column, sign).fill_null(0).to_numpy() for column in texts)
             for sign in ("\n", separator)
         )
         # So many separators in a row of several lines suggest a stray quote.
@@ -156,15 +179,19 @@ def _columns(block: bytes, n_lines: int, separator: str, width: int) -> tuple[An
         starts += np.cumsum(n_breaks) - n_breaks
     if separator == WHITESPACE and any(column.null_count for column in columns):
         return None
-    if _has_long_cell(block, columns):
+    if texts and _has_long_cell(block, texts):
         return None
-    if b" " in block and any(pc.any(pc.starts_with(column, " ")).as_py() for column in columns):
+    if b" " in block and any(pc.starts_with(column, " ").true_count for column in texts):
         # Arrow does not look for a quote after spaces.
         if has_quotes:
             return None
-        columns = [pc.ascii_ltrim(column, " ") for column in columns]
-        columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+        columns = [_without_spaces(column) if is_text(column) else column for column in columns]
     return starts, columns
+
+
+def _without_spaces(column: pa.Array) -> pa.Array:
+    column = pc.ascii_ltrim(column, " ")
+    return pc.if_else(pc.equal(column, ""), None, column)
 
 
 def _has_long_cell(block: bytes, columns: list[pa.Array]) -> bool:

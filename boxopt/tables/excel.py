@@ -48,7 +48,7 @@ def read_workbook(source: str, content: bytes, style: FileStyle, expected: Seque
             f"{source} is empty" if style.sheet is None else f"sheet {style.sheet!r} of {source} is empty"
         )
 
-    def read_chunks(first_line: int, width: int) -> Iterator[Chunk]:
+    def read_chunks(first_line: int, width: int, _: object) -> Iterator[Chunk]:
         rows = dropwhile(lambda row: row[0] < first_line, sheet.rows)
         while chunk := list(islice(rows, batch_rows(width))):
             yield Chunk(chunk)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise, takewhile, zip_longest
 from statistics import median_high
+from typing import Any
 
 from boxopt.errors import InputError
 from boxopt.features import Name, normalise_name
@@ -19,7 +20,9 @@ from boxopt.tables.body import Body, Chunk, Row, count_filled, first_filled
 from boxopt.tables.cells import clean, is_missing_value, is_value, spelling_key
 from boxopt.tables.table import (
     BATCH_BYTES,
+    Batch,
     FileStyle,
+    NumberTypes,
     Table,
     check_width,
     listed,
@@ -82,12 +85,16 @@ class _Head:
 def find_table(
     source: str,
     read_rows: ReadRows,
-    read_chunks: Callable[[int, int], Iterator[Chunk]],
+    read_chunks: Callable[[int, int, Callable[[], NumberTypes]], Iterator[Chunk]],
     style: FileStyle,
     expected: Sequence[Name],
     separator: str | None = None,
+    rows_on: Callable[[Any], Iterator[Row]] | None = None,
 ) -> Table:
-    """`read_chunks` takes the first line of data and the usual number of cells. A sheet has no separator."""
+    """A sheet has no separator.
+
+    `read_chunks` takes the first line of data, the usual number of cells, and which of them may be numbers.
+    """
     notes: list[str] = []
     line_word = "line" if separator else "row"
     head = None
@@ -108,15 +115,25 @@ def find_table(
     usual_width = Counter(map(len, filter(None, table_rows))).most_common(1)[0][0]
     if not names:
         right = min(right, usual_width)
+
+    def batches(numbers: NumberTypes | None = None) -> Iterator[Batch]:
+        def shifted() -> NumberTypes:
+            return {left + at: kind for at, kind in (numbers or {}).items()}
+
+        if body:
+            yield from reader.batches(read_chunks(sample.lines[head.body_at], usual_width, shifted))
+
     table = Table(
         source,
         unique_names((names + [""] * right)[left:right], notes),
-        lambda: reader.batches(read_chunks(first_line, usual_width) if body else iter(())),
+        batches,
         notes,
         has_header=head.lines is not None,
         has_row_names=names[left : left + 1] == [""] and all(names[left + 1 : right]),
         line_word=line_word,
         separator=separator,
+        quick_batches=batches,
+        batch_on=(lambda lines: reader.batch(rows_on(lines))) if rows_on else None,
     )
     if head.lines and not style.header_rows:
         for line, row in zip(sample.lines[head.body_at :], body[:2], strict=False):
@@ -125,7 +142,6 @@ def find_table(
                 table.note(f"Some columns have no name of their own; {advice}.")
             if len(body) >= _MIN_ROWS_FOR_LEVELS and not sample.is_like_data(row):
                 table.header_advice[line] = f"; {advice}"
-    first_line = sample.lines[head.body_at] if body else 0
     repeated = names if head.names == head.first_row else head.first_row
     reader = Body(table, left, right, repeated, sample.value_columns, Counter(map(first_filled, body)))
     return table

@@ -21,12 +21,13 @@ from pathlib import Path
 from typing import IO, Any
 
 import chardet
+import numpy as np
 
 from boxopt.errors import InputError
 from boxopt.features import Name
 from boxopt.runtime.files import PathLike
 from boxopt.tables.arff import is_arff, read_arff
-from boxopt.tables.delimited import count_breaks, lines_of, read_delimited
+from boxopt.tables.delimited import line_ends, lines_of, read_delimited
 from boxopt.tables.parquet import read_parquet
 from boxopt.tables.table import MAX_LINE_BYTES, FileStyle, OpenBytes, Table, listed
 
@@ -163,7 +164,7 @@ def _measure(name: str, open_bytes: OpenBytes, max_lines: int | None) -> tuple[i
     sample: list[bytes] = []
     with open_bytes() as stream:
         while (max_lines is None or n_lines <= max_lines) and (block := stream.read(_HEAD_BYTES)):
-            n_breaks = count_breaks(block)
+            n_breaks = int(np.count_nonzero(line_ends(block)))
             n_lines += n_breaks
             unbroken = 0 if n_breaks else unbroken + len(block)
             if unbroken >= MAX_LINE_BYTES:

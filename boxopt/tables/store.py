@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from boxopt.errors import InputError
 from boxopt.features import ColumnReading, Feature, Floats, Kind, Reading
 from boxopt.tables.cells import clean, is_date, is_missing_value
-from boxopt.tables.columns import cell_at, is_typed, spelling_hashes, spread
+from boxopt.tables.columns import MAX_EXACT_INTEGER, cell_at, is_typed, spelling_hashes, spread
 from boxopt.tables.inference import MIN_MEASUREMENTS, column_types, is_plain_number, nearly_all
 from boxopt.tables.levels import LevelCollector, LevelMatcher, merged_spellings, with_merged
 from boxopt.tables.screening import ends_in_its_own_level, ends_in_its_sum, is_unique_text, told_apart
@@ -62,12 +62,17 @@ class ColumnStore:
             at: np.empty(size, "float64" if self.types[at].kind == "number" else "datetime64[us]")
             for at in self._readers
         }
-        self._hashes = {
-            at: np.empty(size, np.uint16)
-            for at in self._readers
-            if self.types[at].kind == "number" and at not in self.stated
-        }
         self._columns: dict[int, Any] | None = None
+
+    def batches(self, as_written: set[int]) -> Iterator[Batch]:
+        """The table's batches, in which plain numbers may be typed, but for the columns `as_written`."""
+        table, plain = self._table, dict[int, str]()
+        for batch in table.quick_batches(plain) if table.quick_batches else table.batches():
+            yield batch
+            plain.clear()
+            for at in self._values.keys() - as_written:
+                if kind := self._readers[at].plain_type:
+                    plain[at] = kind
 
     def add(self, batch: Batch) -> None:
         for at in list(self._values):
@@ -78,10 +83,6 @@ class ColumnStore:
                 del self._values[at]
                 continue
             self._values[at] = _put(self._values[at], self._n_rows, values)
-            if at in self._hashes:
-                self._hashes[at] = _put(
-                    self._hashes[at], self._n_rows, spelling_hashes(batch.columns[at], values)
-                )
         self._n_rows += len(batch.lines)
         for at, collector in list(self._texts.items()):
             collector.add(batch.columns[at])
@@ -115,22 +116,24 @@ class ColumnStore:
             )
         return self._levels(position, self._whole_columns().pop(position), None)
 
-    def finish(self, codes: NDArray[np.integer] | None = None) -> dict[int, Any]:
+    def finish(self, codes: NDArray[np.integer] | None = None, lines: Any = None) -> dict[int, Any]:
         """Each column that was read, as an array or a `Categorical`. `codes` are the labels, -1 for none."""
-        columns, labels = self._whole_columns(), None
+        columns, labels, numbers = self._whole_columns(), None, {}
         if codes is not None and (codes >= 0).any():
             labels = np.where(codes < 0, -1, codes != np.bincount(codes[codes >= 0]).argmax()).astype(np.int8)
-            sample = np.concatenate([spread(np.flatnonzero(labels == each), _SAMPLE_ROWS) for each in (0, 1)])
         for at, column in columns.items():
             if self.types[at].doubt:
                 self._table.doubt(at, self.types[at].doubt)
             if at in self._texts:
                 self._check_for_values(at, column)
                 columns[at] = self._levels(at, column, labels)
-            elif at in self._hashes:
+            elif self.types[at].kind == "number" and at not in self.stated:
                 self._check_for_months(at, column)
-                if labels is not None and at not in self.causes:
-                    self._check_spellings(at, column, self._hashes.pop(at)[: len(column)], labels, sample)
+                # A number that is declared has one spelling, unless it has more digits than a float.
+                if not self.types[at].is_declared or (np.abs(column) >= MAX_EXACT_INTEGER).any():
+                    numbers[at] = column
+        if labels is not None:
+            self._check_spellings(numbers, labels, lines)
         return {at: column for at, column in columns.items() if at not in self.causes}
 
     def feature(self, position: int, column: Any) -> Feature:
@@ -248,29 +251,26 @@ class ColumnStore:
                 f"or {override('--type', name, 'number')} if they are numbers"
             )
 
-    def _check_spellings(
-        self,
-        position: int,
-        values: Floats,
-        hashes: NDArray[np.uint16],
-        labels: NDArray[np.int8],
-        sample: NDArray[np.intp],
-    ) -> None:
+    def _check_spellings(self, columns: dict[int, Floats], labels: NDArray[np.int8], lines: Any) -> None:
         """Cells that are one number, such as 1.1 and 1.10, are codes if the label tells them apart."""
-        # Few columns spell a number in two ways, and a sample of each class shows which.
-        rows = sample[np.argsort(values[sample])]
-        # By their bits, so that a rounded -0.0 is not 0.0.
-        bits, found = values.view(np.int64)[rows], hashes[rows]
-        if not ((bits[1:] == bits[:-1]) & (found[1:] != found[:-1]) & ~np.isnan(values[rows[1:]])).any():
-            return
-        texts = self._cells(position, told_apart(values.view(np.int64), hashes * ~np.isnan(values), labels))
-        if len(set(texts)) > 1:
-            name = self._table.names[position]
-            self.causes[position] = (
-                f"column {name!r} holds {listed(texts, ' and ')}, which are one number, yet the label "
-                f"differs between them; pass {override('--type', name, 'text')} if they are codes, "
-                f"or else {override('--type', name, 'number')}"
-            )
+        # Few columns spell a number in two ways, and a sample of each class shows which to read again.
+        rows = np.union1d(*(spread(np.flatnonzero(labels == each), _SAMPLE_ROWS) for each in (0, 1)))
+        sample = {at: column[rows] for at, column in columns.items() if _has_repeats(column[rows])}
+        if sample and self._table.batch_on and len(labels) > 10 * len(rows):
+            found = _spellings([self._table.batch_on(lines[rows])], sample)
+            sample = {at: sample[at] for at in sample if _has_repeats(sample[at], found[at])}
+        columns = {at: columns[at] for at in sample if at not in self.causes}
+        for at, spellings in _spellings(self._table.batches() if columns else (), columns).items():
+            if not _has_repeats(columns[at][rows], spellings[rows]):
+                continue
+            bits, name = columns[at].view(np.int64), self._table.names[at]
+            texts = self._cells(at, told_apart(bits, spellings * ~np.isnan(columns[at]), labels))
+            if len(set(texts)) > 1:
+                self.causes[at] = (
+                    f"column {name!r} holds {listed(texts, ' and ')}, which are one number, yet the label "
+                    f"differs between them; pass {override('--type', name, 'text')} if they are codes, "
+                    f"or else {override('--type', name, 'number')}"
+                )
 
     def _cells(self, position: int, rows: Sequence[int]) -> list[str]:
         """These rows' cells as they are written, read again."""
@@ -281,6 +281,23 @@ class ColumnStore:
             if (start := start + len(batch.lines)) > max(rows):
                 break
         return [found[row] for row in rows]
+
+
+def _spellings(batches: Iterable[Batch], columns: Mapping[int, Floats]) -> dict[int, NDArray[np.uint16]]:
+    hashes, start = {at: np.empty(len(column), np.uint16) for at, column in columns.items()}, 0
+    for batch in batches:
+        rows = slice(start, start := start + len(batch.lines))
+        for at, column in columns.items():
+            hashes[at][rows] = spelling_hashes(batch.columns[at], column[rows])
+    return hashes
+
+
+def _has_repeats(values: Floats, spellings: NDArray[np.uint16] | None = None) -> bool:
+    """Whether a value occurs twice, in different `spellings` if those are given."""
+    # By their bits, so that a rounded -0.0 is not 0.0.
+    order = np.argsort(bits := values.view(np.int64))
+    is_repeat = (np.diff(bits[order]) == 0) & ~np.isnan(values[order[1:]])
+    return bool((is_repeat if spellings is None else is_repeat & (np.diff(spellings[order]) != 0)).any())
 
 
 def _put(array: NDArray[Any], start: int, values: NDArray[Any]) -> NDArray[Any]:
@@ -308,6 +325,7 @@ class AsideReader:
 
     def __init__(self, table: Table, style: Reading, wanted: Mapping[str, Wanted]) -> None:
         self._names = table.names
+        self.positions = {table.position(name, flag) for flag, (name, _) in wanted.items()}
         self._stores = {
             flag: ColumnStore(table, {table.position(name, flag): kind}, style)
             for flag, (name, kind) in wanted.items()

@@ -6,7 +6,7 @@ import codecs
 import difflib
 import shlex
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +20,8 @@ from boxopt.features import ColumnReading, Floats, Kind, Level, Name, Reading, f
 
 # Text as the input has it, or numbers, dates and durations where it stores them as such. None is missing.
 Cells = NDArray[Any]
+# For columns of plain numbers, by position: "int64" or "float64".
+NumberTypes = Mapping[int, str]
 
 
 class ColumnType(NamedTuple):
@@ -83,6 +85,10 @@ class Table:
     """For each of the first lines of data, how to say that it belongs to the header."""
     doubts: dict[int, str] = field(default_factory=dict)
     close: Callable[[], None] = lambda: None
+    quick_batches: Callable[[NumberTypes], Iterator[Batch]] | None = None
+    """Like `batches`, but these columns may come as numbers. The caller may change them as it goes."""
+    batch_on: Callable[[NDArray[Any]], Batch] | None = None
+    """The rows on these lines, which rise, at a small part of the cost of all."""
 
     def note(self, text: str) -> None:
         if text not in self._noted:
@@ -189,7 +195,6 @@ MAX_LINE_BYTES = 1 << 24
 _BATCH_CELLS = 250_000
 _MIN_BATCH_ROWS = 400
 BATCH_BYTES = 1 << 25
-# Arrow works on this many batches while the one before them is used.
 _N_THREADS = 2
 
 
@@ -198,7 +203,7 @@ def map_ahead(function: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[
     pool = ThreadPoolExecutor(_N_THREADS)
     try:
         futures = (pool.submit(function, item) for item in items)
-        pending = deque(islice(futures, _N_THREADS))
+        pending = deque(islice(futures, 2 * _N_THREADS))
         while pending:
             pending.extend(islice(futures, 1))
             yield pending.popleft().result()

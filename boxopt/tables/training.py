@@ -162,7 +162,7 @@ def load_table(
     codes = np.full(len(lines), -1, dtype=np.int32)
     codes[kept_rows] = pd.factorize(y)[0] if chosen is None else y == chosen
 
-    columns = store.finish(codes)
+    columns = store.finish(codes, lines)
     X, summaries = _features(table, store, columns, kept_rows, y)
     beside = {flag: column[kept_rows] for flag, column in extra.finish(causes).items()}
     causes = list(dict.fromkeys([*store.causes.values(), *causes]))
@@ -200,7 +200,7 @@ def _read_rows(
     """Pass once over the table, and return each row's line and weight."""
     reader = None if weight_at is None else weight_reader(table, weight_at, style)
     lines, weights, n_rows, has_weights = [], [], 0, False
-    for batch in table.batches():
+    for batch in store.batches(extra.positions):
         n_rows += len(batch.lines)
         _check_size(table, n_rows, len(store.types) - 1)
         rows = batch.lines

@@ -105,11 +105,19 @@ class ValueReader:
         self._is_kept = self._convention.field in column_type.kept
         self._is_settled = bool(self._way) and not self._is_kept
         self._has_other_way = self._has_doubt = False
+        self._is_all_plain = column_type.kind == "number"
 
     @property
     def reading(self) -> ColumnReading:
         """The reading for a model to keep, once the training cells are read."""
         return replace(self._reading, decimal=self._reading.decimal or ".")
+
+    @property
+    def plain_type(self) -> str | None:
+        """The type to which Arrow may convert the next cells as it splits them, since it could all so far."""
+        if not self._is_all_plain or self._reading.unit or self._markers.are_given:
+            return None
+        return {".": "float64", "": "int64"}.get(self._reading.decimal)
 
     def read(self, batch: Batch) -> NDArray[Any]:
         raise NotImplementedError
@@ -252,7 +260,9 @@ class NumberReader(ValueReader):
             text = without(text, self._markers.texts) if is_trimmed else text
             values = None if self._needs_unit else plain_numbers(text, mark, self._markers.texts)
             if values is not None:
+                self._is_all_plain &= not is_trimmed and np.isnan(values).sum() == text.null_count
                 return values
+        self._is_all_plain = False
         values = self._usual_numbers(text)
         self._parse_rest(batch, text, values, np.isnan(values) & is_filled(text), self._number)
         return values

@@ -396,3 +396,32 @@ def test_a_tar_archive_is_not_taken_for_text(tmp_path, kind):
         archive.add(tmp_path / "t.csv", "t.csv")
     with pytest.raises(InputError, match="tar archive; unpack it"):
         load_training(tmp_path / "t.tar.gz")
+
+
+@pytest.mark.parametrize(
+    ("usual", "late", "value"),
+    [
+        ("7", "0x1F", None),
+        ("7.5", "1,5", None),
+        ("7.5", "5o", None),
+        ("7", "1,5", 1.5),
+        ("7", "1.234,5", 1234.5),
+        ("7", "1e3", 1000),
+        ("7.5", "1,234.5", 1234.5),
+        ("7.5", "NA", -1),
+        ("7", " ", -1),
+    ],
+)
+def test_an_odd_cell_after_many_batches_of_plain_numbers(load, monkeypatch, usual, late, value):
+    monkeypatch.setattr("boxopt.tables.table._BATCH_CELLS", 1)
+    rows = f"{usual};0\n{usual};1\n" * 3000
+    text = f"x;y\n{rows}{late};0\n;\n{rows}Total;\n"
+    if value is None:
+        with pytest.raises(InputError, match=f"line 6002, column 'x': '{late}'"):
+            load(text)
+    else:
+        assert load(text).X["x"].fillna(-1).tolist() == [
+            *[float(usual)] * 6000,
+            value,
+            *[float(usual)] * 6000,
+        ]
