@@ -104,6 +104,7 @@ class Predictions:
 
     def csv(self) -> Iterator[bytes]:
         table = self._reader.table
+        table.keeps_empty_rows = True
         header = csv_header(_output_names(self._boxes, table))
         rows = map_ahead(
             csv_rows, ([*self._as_given(each), *self._predicted(each)] for each in table.batches())
@@ -116,14 +117,10 @@ class Predictions:
             try:
                 added = self._predicted(batch)
             except InputError:
-                added = [pa.nulls(1, pa.string())] * 2
+                added = [pa.nulls(len(batch.lines), pa.string())] * 2
             yield csv_rows([*batch.columns, *added])
         if table.footer:
             table.note("What stands below the table is written too, with a prediction if it can be read.")
-        if table.first_empty_line:
-            table.note(
-                f"Skipped rows with no cell filled, first on {table.line_word} {table.first_empty_line}."
-            )
 
     def summary(self, is_weighted: bool) -> list[str]:
         """Lines about the rows written so far."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import groupby
 from typing import Any
 
 import sqlglot
@@ -92,7 +93,15 @@ class Dialect:
 
     def matches(self, text: str, pattern: str) -> str:
         """The pattern is for GLOB in SQLite, and elsewhere a regular expression."""
-        templates = {"sqlite": "{} GLOB {}", "duckdb": "REGEXP_MATCHES({}, {})", "mysql": "{} REGEXP {}"}
+        if self.name == "sqlite":
+            runs = [(is_shown, "".join(run)) for is_shown, run in groupby(pattern, str.isprintable)]
+            return f"{text} GLOB " + " || ".join(
+                self.string(run) if is_shown else f"CHAR({', '.join(str(ord(char)) for char in run)})"
+                for is_shown, run in runs
+            )
+        escape = r"\u{:04x}" if self.name == "postgres" else r"\x{{{:x}}}"
+        pattern = "".join(char if char.isprintable() else escape.format(ord(char)) for char in pattern)
+        templates = {"duckdb": "REGEXP_MATCHES({}, {})", "mysql": "{} REGEXP {}"}
         return templates.get(self.name, "{} ~ {}").format(text, self.string(pattern))
 
     def is_numeral(self, text: str) -> str:
@@ -108,9 +117,7 @@ class Dialect:
             if abs(value) < 1e-200:
                 # It loses bits when it reads a number this small. Scaling by a power of two loses none.
                 return f"{value * _SCALE:.17e} / {_SCALE:.17e}"
-            # It rounds twice, so it can misread a decimal that lies almost halfway between two floats.
-            step = abs(value - math.nextafter(value, 0))
-            if not (1e-20 < abs(value) < 1e20 and abs(Fraction(text) - Fraction(value)) < 0.495 * step):
+            if sqlite_may_misread(value):
                 return f"{value:.17e}"
         if "e" not in text and len(text.lstrip("-").replace(".", "")) > _MAX_DECIMAL_DIGITS:
             text += "e0"
@@ -120,6 +127,12 @@ class Dialect:
     def moment(self, microseconds: float) -> str:
         separator = "T" if self.name in ("tsql", "fabric") else " "
         return self.timestamp.format(to_datetime(microseconds).isoformat(separator))
+
+
+def sqlite_may_misread(value: float) -> bool:
+    """SQLite rounds twice, so it can misread a decimal that lies almost halfway between two floats."""
+    step = abs(value - math.nextafter(value, 0))
+    return not (1e-20 < abs(value) < 1e20 and abs(Fraction(repr(value)) - Fraction(value)) < 0.495 * step)
 
 
 def among(value: str, literals: Sequence[str], negated: bool = False) -> str:

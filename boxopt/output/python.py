@@ -76,7 +76,11 @@ def _number(row, name, unit="", decimal=".", magnitudes=False, markers=(), marke
     except (TypeError, ValueError):
         wanted = f"a number in {unit!r}" if unit else "a plain number"
         raise ValueError(f"column {name!r}: {cell!r} is not {wanted}") from None
-    return None if math.isnan(value) or any(low <= value <= high for low, high in marked) else value
+    if math.isnan(value) or any(low <= value <= high for low, high in marked):
+        return None
+    if unit == "%" and abs(value) > 1 and not (magnitudes or isinstance(cell, (str, bytes))):
+        raise ValueError(f"column {name!r}: {cell!r} is neither a share of at most 1 nor text such as '14%'")
+    return value
 
 
 def _amount(text, unit, decimal, magnitudes):

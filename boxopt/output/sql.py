@@ -5,12 +5,15 @@ import re
 import string
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Interval, LevelSet, Missing, written_ends
 from boxopt.errors import InputError
 from boxopt.features import ColumnReading, Feature, Level
-from boxopt.output.dialects import TESTED, Dialect, Parser, among
+from boxopt.output.dialects import TESTED, Dialect, Parser, among, sqlite_may_misread
 from boxopt.output.readings import marker_texts, passing_range, reading_of
 from boxopt.output.sql_values import read_column
 from boxopt.rule_text import passing_levels
@@ -18,6 +21,8 @@ from boxopt.tables.cells import Markers, any_number, clean, spelling_key
 from boxopt.tables.levels import LevelMatcher
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_INVISIBLE = "\v-\x1f\x85\u1680\u2000-\u200b\u2028-\u202f\u205f\u3000\ufeff"
+_MATHEMATICAL = "\U0001d400-\U0001d7ff"
 # DuckDB's read_csv turns a column of either pair into BOOLEAN.
 _BOOLEAN_WORDS = ({"yes": "true", "no": "false"}, {"t": "true", "f": "false"})
 
@@ -29,7 +34,8 @@ def to_sql(boxes: Boxes, dialect: Dialect, which_rule: bool = False) -> str:
     true, false = dialect.truth if dialect.truth and not which_rule else (None, "0")
     cases = []
     for feature in used:
-        if dialect.parser and (test := _is_unreadable(dialect, dialect.parser, feature)):
+        parts = [part for box in boxes for part in box if boxes.features[part.feature] is feature]
+        if dialect.parser and (test := _is_unreadable(dialect, dialect.parser, feature, parts)):
             words = dialect.string(f"boxopt cannot read this cell of {feature.name}: ")
             cell = dialect.text(dialect.column(str(feature.name)))
             message = f"CONCAT({words}, {cell})" if dialect.name == "mysql" else f"{words} || {cell}"
@@ -75,31 +81,84 @@ def _is_text(feature: Feature) -> bool:
     )
 
 
-def _is_unreadable(dialect: Dialect, parser: Parser, feature: Feature) -> str | None:
+def _is_unreadable(dialect: Dialect, parser: Parser, feature: Feature, parts: list[Condition]) -> str | None:
     if not _is_text(feature):
-        return read_column(dialect, feature).is_unreadable
+        value = read_column(dialect, feature)
+        tests = [value.is_unreadable or "", _may_cross_a_threshold(dialect, feature, value.sql, parts)]
+        return " OR ".join(filter(None, tests))
     column, names = dialect.column(str(feature.name)), [str(level) for level in feature.levels]
     text = dialect.text(column)
-    # `predict` sees through quotes, invisible padding, and full-width forms of a level's letters.
-    has_wide_form = reading_of(feature).merges_spellings and any(map(str.isascii, names))
-    if dialect.name == "sqlite":
-        patterns = ["'[^']*'", *["[\uff01-\uff5e]*"] * has_wide_form]
-        tests = [dialect.matches(text, pattern) for pattern in patterns]
-        trimmed = f"TRIM({text}, CHAR(8194, 8195, 8201, 8203, 8239, 12288, 65279))"
-        test = " OR ".join([*tests, f"LENGTH({trimmed}) < LENGTH({text})"])
-    else:
-        invisible = r"[\u2000-\u200b\u202f\u3000\ufeff]"
-        pattern = f"^'[^'].*'$|^{invisible}|{invisible}$" + r"|^[\uff01-\uff5e]" * has_wide_form
-        if dialect.name != "postgres":
-            pattern = re.sub(r"\\u(....)", r"\\x{\1}", pattern)
-        test = dialect.matches(text, pattern)
-    if known := [name for name in names if clean(name) != name or "\uff01" <= name[:1] <= "\uff5e"]:
+    cell, is_glob = dialect.trim.format(text), dialect.name == "sqlite"
+    # `predict` sees through quotes and invisible padding.
+    ends = f"[{_INVISIBLE}]"
+    patterns = ["'[^']*'", f"{ends}*", f"*{ends}"] if is_glob else [f"^'[^'].*'$|^{ends}", f"{ends}$"]
+    tests = [dialect.matches(cell, pattern) for pattern in patterns]
+    if reading_of(feature).merges_spellings and names:
+        # A cell may be a level in forms that SQL does not fold, if it has some and nothing foreign.
+        plain, others = _alphabets(names)
+        has_other, has_foreign = (
+            dialect.matches(text, ("*[^{}]*" if is_glob else "[^{}]").format(chars))
+            for chars in (plain, plain + others)
+        )
+        tests.append(f"{has_other}\n      AND NOT {has_foreign}")
+    test = "\n    OR ".join(tests)
+    if known := [name for name in names if clean(name) != name or not name.isprintable()]:
         test = f"({test}) AND {dialect.among(text, known, negated=True)}"
     # A loader that turns codes into numbers makes 1.1 and 1.10 equal.
     loose = LevelMatcher(feature.levels).loose
     if shared := [dialect.number(key) for key, at in loose.items() if at is None and isinstance(key, float)]:
         test += f" OR {_is_among(dialect, parser, column, shared, must_be_typed=True)}"
     return test
+
+
+def _alphabets(names: list[str]) -> tuple[str, str]:
+    """Character classes: what these levels are spelt with, and the forms that `predict` takes for it."""
+    keys = [spelling_key(name) for name in names]
+    spelt = "".join(unicodedata.normalize(form, name) for name in names + keys for form in ("NFC", "NFD"))
+    letters = {
+        char
+        for char in spelt + spelt.upper() + spelt.lower()
+        if char.isalpha() or (char.isprintable() and not char.isascii())
+    }
+    whole = "\n".join(f"{key}." for key in keys)
+    others = "".join(char for char, key in _other_forms().items() if key in whole and char not in letters)
+    return f"\t\n\r\xa0 -@[-`{{-~{''.join(sorted(letters))}", others + _INVISIBLE * (
+        " " in whole
+    ) + _MATHEMATICAL
+
+
+@cache
+def _other_forms() -> dict[str, str]:
+    """Full-width letters, ligatures and the like, each with the text that it stands for."""
+    chars = filter(str.isprintable, map(chr, range(0x80, 0x10000)))
+    keys = {char: unicodedata.normalize("NFKC", char).casefold() for char in chars}
+    return {char: key for char, key in keys.items() if key != char.lower()}
+
+
+def _may_cross_a_threshold(dialect: Dialect, feature: Feature, value: str, parts: list[Condition]) -> str:
+    """A test for the few values that the database could put on the other side of a threshold."""
+    if feature.kind != "number" or reading_of(feature).is_float32:
+        return ""
+    column, intervals = dialect.column(str(feature.name)), [one for one in parts if isinstance(one, Interval)]
+    ends = [(end, sign) for one in intervals for end, sign in ((one.lower, 1), (one.upper, -1))]
+    ends = [(end, sign) for end, sign in ends if 1e-37 < abs(end) < 1e38]
+    if dialect.name == "mysql":
+        # It widens a FLOAT's bits, where `predict` takes the decimal that it prints as.
+        shorts = [(np.float32(end), end, sign) for end, sign in ends]
+        odd = [
+            float(x)
+            for x, end, sign in shorts
+            if (sign * float(x) >= sign * end) != (sign * float(str(x)) >= sign * end)
+        ]
+        value = f"CAST({column} AS DOUBLE)"
+        is_stored_so = f"{value} <> CAST(CONCAT({column}) AS DOUBLE)"
+    elif dialect.name == "sqlite":
+        pairs = [(end, math.nextafter(end, -sign * math.inf)) for end, sign in ends]
+        odd = [each for pair in pairs if any(map(sqlite_may_misread, pair)) for each in pair]
+        is_stored_so = f"TYPEOF({column}) = 'text'"
+    else:
+        return ""
+    return f"{is_stored_so} AND {among(value, list(map(dialect.number, sorted(set(odd)))))}" if odd else ""
 
 
 def _is_among(dialect: Dialect, parser: Parser, column: str, numbers: list[str], must_be_typed: bool) -> str:
@@ -207,6 +266,7 @@ def _level_tests(
         loaded = [booleans[spelling_key(str(level))]] if booleans and dialect.name == "duckdb" else []
         if reading.merges_spellings and is_distinct and all(matcher.find(one) == position for one in folded):
             loose += folded + loaded
+            exact += [str(level)] * (not str(level).isprintable())
         else:
             exact += forms + loaded
     tests = [dialect.among(cell, exact)] * bool(exact)
@@ -237,7 +297,7 @@ def _forms(level: Level, reading: ColumnReading) -> Iterator[str]:
     text = str(level)
     yield from (text, unicodedata.normalize("NFD", text))
     if reading.merges_spellings:
-        yield from (text.lower(), text.upper(), text.title())
+        yield from (unicodedata.normalize("NFKC", text), text.lower(), text.upper(), text.title())
         yield from [] if _may_be_typed(text) else [text.removesuffix("."), f"{text}."]
     if (value := _as_number(level)) in (0, 1) and (reading.merges_spellings or text.isalpha()):
         yield "true" if value else "false"

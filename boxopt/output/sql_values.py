@@ -12,6 +12,7 @@ from boxopt.features import COUNTED_DATES, ColumnReading, Feature
 from boxopt.output.dialects import Dialect, Parser
 from boxopt.output.readings import marker_texts, passing_range, reading_of
 from boxopt.tables.cells import LATEST_YEAR, Markers, has_magnitude
+from boxopt.tables.values import needs_shares
 
 _COMMON_MARKERS = ("", "-", "?", "n/a", "na", "nan", "none", "null")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -35,7 +36,9 @@ def read_column(dialect: Dialect, feature: Feature) -> Value:
     if dialect.parser and not (reading.date_format or "").startswith("%Y-%d"):
         reader = _Reader(dialect, dialect.parser, column, reading)
         sql, is_unreadable = reader.date() if is_date else reader.number()
-    elif dialect.refuses_text or not (reading.unit or reading.decimal != "." or reading.date_format):
+    elif (dialect.refuses_text and not needs_shares(reading)) or not (
+        reading.unit or reading.decimal != "." or reading.date_format
+    ):
         sql, is_unreadable = (dialect.instant if is_date else dialect.without_nan).format(column), None
     else:
         raise InputError(
@@ -88,6 +91,8 @@ class _Reader:
             if old != new:
                 digits = f"REPLACE({digits}, {dialect.string(old)}, '{new}')"
         is_readable = " OR ".join([*(test for test, _ in branches), self._is_amount(digits, unit, group)])
+        if needs_shares(reading):
+            is_readable = _case([(branches[0][0], f"ABS({typed}) <= 1"), ("1 = 1", is_readable)])
         has_digit = dialect.matches(self._text, "*[0-9]*" if self._has_glob else "[0-9]")
         is_value = has_digit if reading.missing is None else self._is_no_marker()
         branches.append((is_value, parser.to_number.format(digits)))

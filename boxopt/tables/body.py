@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,39 +56,39 @@ class Body:
     value_columns: Collection[int]
     first_cells: Counter[str]
     _has_short_rows: bool = False
-    _blank_lines: list[int] = field(default_factory=list)
 
     def batches(self, chunks: Iterator[Chunk]) -> Iterator[Batch]:
         # Rows that look like a footer are held back until it is known whether they end the file.
         held: list[Row] = []
-        last_line, self._blank_lines = 0, []
+        empty: list[Row] = []
+        last_line, is_single = 0, self.right - self.left == 1
         for chunk in chunks:
-            if chunk.columns and not (held or self._blank_lines) and self._has_only_records(chunk.columns):
+            if chunk.columns and not (held or empty) and self._has_only_records(chunk.columns):
                 last_line = chunk.lines[-1]
                 columns = chunk.columns[self.left : self.right]
                 yield Batch(
                     chunk.lines, [each if is_text(each) else each.to_numpy(False) for each in columns]
                 )
                 continue
-            is_single = self.right - self.left == 1
-            rows = held + list(
-                self._single_cells(chunk.rows) if is_single else filter(self._is_kept, chunk.rows)
-            )
+            filled, blank = self._sorted(chunk.rows, is_single)
+            rows, empty = held + filled, empty + blank
             end = self._footer_start(rows, last_line)
-            held = rows[end:]
-            if end:
-                last_line = rows[end - 1][0]
-                yield self.batch(rows[:end])
+            rows, held = rows[:end], rows[end:]
+            last_line = rows[-1][0] if rows else last_line
+            # In a table of one column, a blank line is an empty cell only if a record follows.
+            n_above = bisect(empty, (last_line if is_single else held[0][0] if held else math.inf,))
+            rows, empty = sorted(rows + empty[:n_above]), empty[n_above:]
+            if rows:
+                yield self.batch(rows)
         if held:
             self.table.note(
                 f"Set aside {counted(len(held), self.table.line_word)} below the table as totals or remarks, "
                 f"from {quoted(first_filled(list(map(clean, held[0][1]))))} "
                 f"on {self.table.line_word} {held[0][0]}."
             )
-            self.table.footer = [
-                Batch([line], list(np.array([self._footer_cells(cells)], dtype=object).T))
-                for line, cells in held
-            ]
+            rows = sorted([(line, self._footer_cells(cells)) for line, cells in held] + empty)
+            runs = groupby(rows, key=lambda row: any(row[1]) and row[0])
+            self.table.footer = [self.batch(run) for _, run in runs]
 
     def _has_only_records(self, columns: Sequence[pa.Array]) -> bool:
         """A test of whole columns, which spares nearly every chunk the tests of each row."""
@@ -106,35 +109,29 @@ class Body:
         last = [clean(column[-1].as_py()) for column in columns]
         return not is_blank.any() and not self._is_footer(last, follows_gap=False)
 
-    def _single_cells(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """In a table of one column, a blank line above a record is an empty cell, as spreadsheets save it."""
-        rows = list(rows)
-        lines = [line for line, cells in rows if cells]
-        is_double_spaced = len(lines) >= _MIN_SPACED_ROWS and set(np.diff(lines)) == {2}
+    def _sorted(self, rows: Iterable[Row], is_single: bool) -> tuple[list[Row], list[Row]]:
+        """The rows that hold something, and the empty ones that count as rows."""
+        filled: list[Row] = []
+        blank: list[Row] = []
+        no_cells = [""] * self.right
         for line, cells in rows:
-            if cells:
-                yield from ((blank, [""] * self.right) for blank in self._blank_lines)
-                self._blank_lines.clear()
-                yield line, cells
-            elif not is_double_spaced:
-                self._blank_lines.append(line)
-
-    def _is_kept(self, row: Row) -> bool:
-        line, cells = row
-        first = cells[self.left] if len(cells) > self.left else ""
-        if not isinstance(first, str):
-            return True
-        first = first.strip().lstrip("\ufeff")
-        if not first and not any(map(clean, cells)):
-            if len(cells) > 1:
-                self.table.first_empty_line = self.table.first_empty_line or line
-        elif [first] == self.header[self.left : self.left + 1] and list(map(clean, cells)) == self.header:
-            self.table.note("Skipped rows that repeat the header.")
-        elif len(cells) == 1 and first.startswith("#"):
-            self.table.note("Skipped comment lines that start with #.")
-        else:
-            return True
-        return False
+            first = cells[self.left] if len(cells) > self.left else ""
+            first = first.strip().lstrip("\ufeff") if isinstance(first, str) else "0"
+            if is_single:
+                (filled if cells else blank).append((line, cells or no_cells))
+            elif not first and (cells == no_cells or not any(map(clean, cells))):
+                if len(cells) > 1 and self.table.keeps_empty_rows:
+                    self.table.note("Rows with no cell filled were read as rows of missing values.")
+                    blank.append((line, no_cells))
+            elif [first] == self.header[self.left : self.left + 1] and list(map(clean, cells)) == self.header:
+                self.table.note("Skipped rows that repeat the header.")
+            elif len(cells) == 1 and first.startswith("#"):
+                self.table.note("Skipped comment lines that start with #.")
+            else:
+                filled.append((line, cells))
+        if is_single and len(filled) >= _MIN_SPACED_ROWS and set(np.diff([row[0] for row in filled])) == {2}:
+            return filled, []  # The file is double-spaced.
+        return filled, blank
 
     def batch(self, rows: Iterable[Row]) -> Batch:
         lines, cells = zip(*((line, self._fitted(line, cells)) for line, cells in rows), strict=True)
@@ -164,7 +161,7 @@ class Body:
     def _footer_cells(self, cells: list[Any]) -> list[Any]:
         """A remark may start in the margin, left of the table."""
         start = 0 if any(map(clean, cells[: self.left])) else self.left
-        return (cells[start:] + [""] * self.right)[: self.right - self.left]
+        return ([""] * self.left + cells[start:] + [""] * self.right)[: self.right]
 
     def _footer_start(self, rows: list[Row], line_before: int) -> int:
         start = len(rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,9 @@ from boxopt.tables.values import value_readers
 _ATTRS_KEY = "boxopt"
 _IN_PYTHON = " (in Python, such options are arguments of boxopt.read_table, which also takes a DataFrame)"
 _USUAL = ColumnReading()
+_MIN_FILTER_BYTES = 256
+# Filling gaps or clipping brings in a few new values, and a change of scale nearly all.
+_KNOWN_SHARE = 0.8
 
 
 class FeatureReader:
@@ -66,12 +70,44 @@ class FeatureReader:
 def remember(X: pd.DataFrame, overrides: Reading, features: Iterable[Feature]) -> None:
     """Attach how a frame's columns were read, so that this reaches a model through whatever is given `X`."""
     columns = {
-        feature.name: [feature.kind, feature.doubt, vars(feature.read_as)]
+        feature.name: [feature.kind, feature.doubt, vars(feature.read_as), _fingerprint(X, feature)]
         for feature in features
         if feature.doubt or feature.read_as != _USUAL
     }
     # pandas copies the attributes in every operation, which for text costs nothing.
     X.attrs[_ATTRS_KEY] = {"reading": overrides.to_dict(), "columns": json.dumps(columns)}
+
+
+def _fingerprint(X: pd.DataFrame, feature: Feature) -> str:
+    """A Bloom filter of the values that have a unit. pandas keeps the attributes when a column changes."""
+    if not (feature.read_as and feature.read_as.unit):
+        return ""
+    hashes = _hashes(X[feature.name])
+    bits = np.zeros(8 * max(len(hashes), _MIN_FILTER_BYTES), dtype=bool)
+    bits[hashes % len(bits)] = True
+    return base64.b64encode(np.packbits(bits).tobytes()).decode()
+
+
+def _hashes(column: pd.Series) -> NDArray[np.uint64]:
+    # A column that is cast to float32 is still in its unit.
+    with np.errstate(over="ignore"):
+        return pd.util.hash_array(pd.unique(column.dropna().to_numpy(np.float32)))
+
+
+def _remembered(frame: Any, position: int, columns: Mapping[str, Any]) -> Feature | None:
+    """How `read_table` read this column. It keeps its unit only if most of its values are unchanged."""
+    name = str(frame.columns[position])
+    if name not in columns:
+        return None
+    kind, doubt, fields, fingerprint = columns[name]
+    if fields["missing"] is not None:
+        fields["missing"] = tuple(fields["missing"])
+    if fingerprint and (column := frame.iloc[:, position]).dtype.kind in "fiu":
+        bits = np.unpackbits(np.frombuffer(base64.b64decode(fingerprint), np.uint8))
+        is_known = bits[_hashes(column) % len(bits)]
+        if np.sum(is_known) < _KNOWN_SHARE * (len(is_known) - 1) or (len(is_known) and not is_known.any()):
+            fields["unit"] = ""
+    return Feature(name, kind, doubt=doubt, read_as=ColumnReading(**fields))
 
 
 def learn_features(
@@ -139,14 +175,11 @@ def _as_remembered(frame: Any, features: list[Feature]) -> tuple[Feature, ...]:
     overrides, columns = Reading(**attrs["reading"]), json.loads(attrs.get("columns", "{}"))
     kept = None if overrides == Reading() else overrides
     for at, feature in enumerate(features):
-        kind, doubt, fields = columns.get(str(feature.name), (None, "", {}))
-        if kind == feature.kind:
-            missing = fields["missing"]
-            is_float32 = fields["is_float32"] or getattr(feature.read_as, "is_float32", False)
-            reading = ColumnReading(
-                **fields | {"missing": None if missing is None else tuple(missing), "is_float32": is_float32}
+        if (known := _remembered(frame, at, columns)) and known.read_as and known.kind == feature.kind:
+            is_float32 = known.read_as.is_float32 or getattr(feature.read_as, "is_float32", False)
+            feature = replace(
+                feature, doubt=known.doubt, read_as=replace(known.read_as, is_float32=is_float32)
             )
-            feature = replace(feature, doubt=doubt, read_as=reading)
         features[at] = replace(feature, reading=kept) if kept else feature
     return tuple(features)
 
@@ -179,6 +212,10 @@ def read_frame(
     table = frame_table(
         frame, [names[at] for at in wanted], [at for at in found if at is not None], typed=False
     )
+    read_as = json.loads(getattr(frame, "attrs", {}).get(_ATTRS_KEY, {}).get("columns", "{}"))
+    for at, position in enumerate(found if read_as else ()):
+        if (known := _remembered(frame, position or 0, read_as)) and known.read_as and known.read_as.unit:
+            table.units[at] = known.read_as.unit
     (batch,) = table.batches()
     with python_advice():
         reader = FeatureReader(table, {at: features[index] for at, index in enumerate(wanted)}, Reading())

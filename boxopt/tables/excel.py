@@ -19,6 +19,7 @@ from boxopt.runtime.processes import ChildProcess
 from boxopt.runtime.text import counted
 from boxopt.tables import sheet_process
 from boxopt.tables.body import Chunk
+from boxopt.tables.cells import any_number
 from boxopt.tables.layout import find_table
 from boxopt.tables.table import FileStyle, Table, batch_rows, listed, quoted
 
@@ -54,6 +55,8 @@ def read_workbook(source: str, content: bytes, style: FileStyle, expected: Seque
             yield Chunk(chunk)
 
     table = find_table(source, lambda: iter(sheet.rows), read_chunks, style, expected)
+    shown = {at - table.first_column: any_number(one) for at, one in sheet.ones.items()}
+    table.units = {at: number.unit for at, number in shown.items() if number and number.unit}
     if sheet.n_merged:
         table.note("Cells that are merged down several rows gave their value to each of those rows.")
     if strays := sheet.strays:

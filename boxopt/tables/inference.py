@@ -57,13 +57,16 @@ def column_types(
         declared = table.declared.get(at)
         kind = (each.kind if isinstance(each, Feature) else each) or stated.get(at)
         if declared and kind in (None, declared.kind):
-            found = declared._replace(doubt="", may_hold_values=False) if kind else declared
+            order = () if declared.doubt else declared.order
+            found = declared._replace(doubt="", may_hold_values=False, order=order) if kind else declared
         else:
             found = ColumnType(kind or "number")
         reading, kept = _kept_reading(each) if isinstance(each, Feature) else (UNSETTLED, frozenset[str]())
         changes = _overrides(given, stated.get(at), formats.get(at) or found.date_format)
         if found.is_declared and found.kind == "number":
             changes["decimal"] = "."
+        if at in table.units and found.kind == "number" and "unit" not in kept:
+            changes["unit"] = table.units[at]
         if found.is_float32 and "unit" not in kept:
             changes["is_float32"] = True
         if given.date_order and order_of(reading.date_format) not in (None, given.date_order):

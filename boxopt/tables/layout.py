@@ -120,8 +120,10 @@ def find_table(
         def shifted() -> NumberTypes:
             return {left + at: kind for at, kind in (numbers or {}).items()}
 
-        if body:
-            yield from reader.batches(read_chunks(sample.lines[head.body_at], usual_width, shifted))
+        # Empty rows may lie between the header and the first row of the sample.
+        above = head.lines[1] if head.lines else sample.lines[head.body_at] - 1
+        if first := next((line for line, cells in read_rows() if line > above and cells), 0):
+            yield from reader.batches(read_chunks(first, usual_width, shifted))
 
     table = Table(
         source,
@@ -132,6 +134,7 @@ def find_table(
         has_row_names=names[left : left + 1] == [""] and all(names[left + 1 : right]),
         line_word=line_word,
         separator=separator,
+        first_column=left,
         quick_batches=batches,
         batch_on=(lambda lines: reader.batch(rows_on(lines))) if rows_on else None,
     )
@@ -244,7 +247,7 @@ class _Sample:
         size = 0
         for line, cells in rows:
             check_width(source, len(cells))
-            if any(row := [clean(cell) for cell in cells]):
+            if cells.count("") < len(cells) and any(row := [clean(cell) for cell in cells]):
                 self.lines.append(line)
                 self.rows.append(row)
                 size += sum(map(len, row))

@@ -129,10 +129,13 @@ def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
         if first is not None and table.declared[at].kind == "category":
             table.declared[at] = _text_type(table.names[at], column(first, old), stored)
         if names[old] in ordered and (types.is_integer(stored) or types.is_floating(stored)):
-            # The file has lost the list of the levels, so their order is that of the numbers.
             with opened() as file:
                 levels = pc.unique(file.read([names[old]]).column(0)).drop_null().sort()
-            table.declared[at] = table.declared[at]._replace(order=tuple(_cells(levels)[0].tolist()))
+            table.declared[at] = table.declared[at]._replace(
+                order=tuple(_cells(levels)[0].tolist()),
+                doubt="has ordered levels, but Parquet keeps no order of numbers, so they were taken to "
+                f"rise; if they do not, pass {override('--type', table.names[at], 'text')}",
+            )
         if types.is_time(stored):
             table.times_of_day |= {at}
             table.note(f"Times of day in {table.names[at]!r} count as durations since midnight.")

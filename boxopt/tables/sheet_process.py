@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import datetime as dt
 import io
+import re
 import zipfile
 from collections import Counter
-from itertools import pairwise
+from collections.abc import Iterator
+from functools import reduce
+from itertools import islice, pairwise, takewhile
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -20,6 +23,9 @@ _SIDE_SHEET_SHARE = 0.2
 _STRAY_GAP = 10
 _MAX_STRAYS = 10
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_OFFICE = _ODS.replace("table", "office")
+_FORMAT_ROWS = 100
+_BUILT_IN_FORMATS: dict[Any, str] = {"9": "0%", "10": "0%"} | dict.fromkeys([*"5678", "42", "44"], "$0")
 
 
 class Sheet(NamedTuple):
@@ -28,6 +34,8 @@ class Sheet(NamedTuple):
     rows: list[tuple[int, list[Any]]]
     strays: list[Any]
     n_merged: int
+    ones: dict[int, str]
+    """For a column of numbers, 1 as most of its first cells would show it, such as "$1" or "1%"."""
 
 
 class Failure(NamedTuple):
@@ -64,31 +72,87 @@ def _read_sheet(workbook: CalamineWorkbook, content: bytes, names: list[str]) ->
     merged = _open_document_merges(document, sheet.name) if document else sheet.merged_cell_ranges
     n_merged = _fill_merged(cells, start, merged)
     others = [other.name for other in sheets if other is not sheet]
-    return Sheet(sheet.name, others, *_without_strays(cells, start[0] + 1), n_merged)
+    shown: Counter[tuple[int, str]] = Counter()
+    if archive and (document or "xl/styles.xml" in archive.namelist()):
+        found = _open_document_ones(archive, sheet.name) if document else _excel_ones(archive, sheet.name)
+        shown.update(found)
+    ones = {at - start[1]: one for (at, one), _ in reversed(shown.most_common())}
+    return Sheet(sheet.name, others, *_without_strays(cells, start[0] + 1), n_merged, ones)
+
+
+def _excel_ones(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[int, str]]:
+    """The column of each of the first numbers, and 1 in its format. calamine gives no formats."""
+
+    def find(part: str, path: str) -> list[ElementTree.Element]:
+        return ElementTree.parse(archive.open(f"xl/{part}")).findall(path)
+
+    codes = _BUILT_IN_FORMATS | {
+        each.get("numFmtId"): each.get("formatCode", "") for each in find("styles.xml", "{*}numFmts/*")
+    }
+    ones = [_one(codes.get(each.get("numFmtId"), "")) for each in find("styles.xml", "{*}cellXfs/*")]
+    links = {each.get("Id"): each.get("Target", "") for each in find("_rels/workbook.xml.rels", "*")}
+    sheet = next(each for each in find("workbook.xml", "{*}sheets/*") if each.get("name") == name)
+    link = next(value for key, value in sheet.items() if key.endswith("}id"))
+    elements = ElementTree.iterparse(archive.open("xl/" + links[link].removeprefix("/xl/")))
+    for row in islice((each for _, each in elements if each.tag.endswith("}row")), _FORMAT_ROWS):
+        at = -1
+        for cell in row:
+            letters = cell.get("r", "").rstrip("0123456789")
+            at = (
+                reduce(lambda count, letter: 26 * count + int(letter, 36) - 9, letters, 0) - 1
+                if letters
+                else at + 1
+            )
+            if (
+                cell.get("t", "n") == "n"
+                and cell.findtext("{*}v")
+                and (style := int(cell.get("s", 0))) < len(ones)
+            ):
+                yield at, ones[style]
+        row.clear()
+
+
+def _one(code: str) -> str:
+    """1 in a number format of Excel's. A % sign that is only text does not make the number a share."""
+    if re.search(r'"\s*%"|\\%', code):
+        return ""
+    code = re.sub(r'\[\$([^]-]*)[^]]*\]|\[[^]]*\]|[_*].|["\\]', r"\1", code.split(";")[0])
+    return re.sub(r"[#0?]([#0?,.]*[#0?])?", "1", code).strip()
+
+
+def _open_document_ones(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[int, str]]:
+    for _, at, cell in takewhile(lambda each: each[0] < _FORMAT_ROWS, _open_document_cells(archive, name)):
+        if cell.get(f"{_OFFICE}value-type") in ("float", "percentage", "currency"):
+            one = re.sub(r"-|(\d)([\d.,'\s]*\d)?", lambda part: "1" * bool(part[1]), "".join(cell.itertext()))
+            one = "1%" if cell.get(f"{_OFFICE}value-type") == "percentage" else one.replace("%", "")
+            yield from ((at + step, one) for step in range(_count(cell, "columns-repeated")))
 
 
 def _open_document_merges(archive: zipfile.ZipFile, name: str) -> list[Any]:
     """calamine reports the merged cells of every format but this one."""
+    return [
+        ((row, at), (row + n_rows - 1, at))
+        for row, at, cell in _open_document_cells(archive, name)
+        if (n_rows := _count(cell, "rows-spanned")) > 1
+    ]
 
-    def count(element: ElementTree.Element, what: str) -> int:
-        return int(element.get(f"{_ODS}number-{what}", 1))
 
-    merged: list[Any] = []
-    row = 0
-    for _, element in ElementTree.iterparse(archive.open("content.xml")):
-        if element.tag == f"{_ODS}table-row":
-            column = 0
-            for cell in element:
-                if (n_rows := count(cell, "rows-spanned")) > 1:
-                    merged.append(((row, column), (row + n_rows - 1, column)))
-                column += count(cell, "columns-repeated")
-            row += count(element, "rows-repeated")
+def _open_document_cells(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[int, int, Any]]:
+    row, is_wanted = 0, False
+    for event, element in ElementTree.iterparse(archive.open("content.xml"), ("start", "end")):
+        if (event, element.tag) == ("start", f"{_ODS}table"):
+            row, is_wanted = 0, element.get(f"{_ODS}name") == name
+        elif (event, element.tag) == ("end", f"{_ODS}table-row"):
+            at = 0
+            for cell in element if is_wanted else ():
+                yield row, at, cell
+                at += _count(cell, "columns-repeated")
+            row += _count(element, "rows-repeated")
             element.clear()
-        elif element.tag == f"{_ODS}table":
-            if element.get(f"{_ODS}name") == name:
-                break
-            merged, row = [], 0
-    return merged
+
+
+def _count(element: ElementTree.Element, what: str) -> int:
+    return int(element.get(f"{_ODS}number-{what}", 1))
 
 
 def _fill_merged(cells: list[list[Any]], start: tuple[int, int], merged: list[Any]) -> int:
@@ -115,9 +179,10 @@ def _without_strays(sheet: list[list[Any]], first_line: int) -> tuple[list[tuple
         width = next((edge for edge in gaps if sum(fills[at] for at in fills if at >= edge) <= few), width)
     strays = [cell for row in filled for cell in row[width:] if cell != ""]
     blank = [""] * width
-    # In a table of one column, an empty cell is a missing value rather than a blank row.
-    rows = ((line, row[:width]) for line, row in enumerate(sheet, start=first_line))
-    return [(line, list(map(_cell, row))) for line, row in rows if row != blank or width == 1], strays
+    rows = (row[:width] for row in sheet)
+    # The empty rows above a stray cell may be many, so they share their cells.
+    rows = (blank if row == blank else list(map(_cell, row)) for row in rows)
+    return list(enumerate(rows, start=first_line)), strays
 
 
 def _cell(value: Any) -> str | float | dt.timedelta:

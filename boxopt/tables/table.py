@@ -73,9 +73,13 @@ class Table:
     separator: str | None = None
     estimated_rows: int = 0
     footer: Sequence[Batch] = ()
-    """The totals and remarks below the table, a row in each. They are known once `batches` has ended."""
-    first_empty_line: int = 0
-    """The first row that was skipped for having cells, but none filled."""
+    """The totals and remarks below the table. They are known once `batches` has ended."""
+    keeps_empty_rows: bool = False
+    """Whether a row with several cells, none of them filled, is a row of missing values."""
+    first_column: int = 0
+    """How many empty columns lie left of the table."""
+    units: dict[int, str] = field(default_factory=dict)
+    """The unit of a column's typed numbers, where the input states it."""
     declared: dict[int, ColumnType] = field(default_factory=dict)
     declared_target: str | None = None
     declared_unused: frozenset[int] = frozenset()

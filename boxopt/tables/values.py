@@ -221,6 +221,8 @@ class NumberReader(ValueReader):
         text, typed = text_and_numbers(cells)
         if typed is not None and (is_typed(cells, "m") or (text is not None and _has_durations(cells))):
             self._take_seconds()
+        if typed is not None:
+            self._check_unit(batch, typed)
         values: Any = typed if text is None else self._parse(batch, text)
         if text is not None and typed is not None:
             values = np.where(np.isnan(typed), values, typed)
@@ -233,14 +235,28 @@ class NumberReader(ValueReader):
             return np.where(np.isin(values, list(self._markers.numbers)), np.nan, values)
         return values
 
-    def weights(self, batch: Batch) -> Floats:
-        weights = self.read(batch)
+    def weights(self, batch: Batch, is_unused: Flags | bool = False) -> Floats:
+        weights = np.where(is_unused, 0.0, self.read(batch))
         for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1].tolist():
             raise InputError(
                 f"{self._table.location(self._position, batch.lines[row])}: a row weight must be a finite "
                 f"number of 0 or more, not {quoted(clean(cell_at(batch.columns[self._position], row)))}"
             )
         return weights
+
+    def _check_unit(self, batch: Batch, typed: Floats) -> None:
+        unit, stated = self._reading.unit, self._table.units.get(self._position)
+        if unit and stated and stated != unit:
+            raise InputError(f"column {self._name!r} holds numbers in {stated!r}, not in {unit!r}")
+        if not stated and needs_shares(self._reading):
+            is_large = (np.abs(typed) > 1) & ~np.isin(typed, list(self._markers.numbers))
+            if is_large.any():
+                raise self._error(
+                    batch,
+                    int(np.argmax(is_large)),
+                    "is above 1 and has no % sign, in a column of percentages; write 14% as such or as 0.14, "
+                    f"or if 1.5 means 150%, pass {override('--type', self._name, 'number')}",
+                )
 
     def _take_seconds(self) -> None:
         if self._reading.unit not in ("", "s"):
@@ -450,6 +466,11 @@ class DateReader(ValueReader):
                 f"has years of two digits, and {quoted(cell)} was read as in {year}; "
                 f"if none lies in the future, pass --latest-year {this_year}"
             )
+
+
+def needs_shares(reading: ColumnReading) -> bool:
+    """Whether a typed number beyond 1 is refused, since 14 among percentages could be 14% or 1400%."""
+    return reading.unit == "%" and not reading.has_magnitudes
 
 
 def weight_reader(table: Table, position: int, given: Reading) -> NumberReader:

@@ -18,7 +18,7 @@ from boxopt.features import UNSEEN, ColumnReading, Feature, Floats, Reading, fin
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.text import counted
 from boxopt.tables.columns import factorize
-from boxopt.tables.encoding import FeatureReader, array_positions
+from boxopt.tables.encoding import FeatureReader, array_positions, remember
 from boxopt.tables.levels import MISSING_CODE, LevelEncoder, LevelMatcher
 from boxopt.tables.opening import open_table
 from boxopt.tables.table import Batch, FileStyle, Table, listed
@@ -42,7 +42,9 @@ class ModelData:
         columns = {
             self.features[at].name: _decoded(self.features[at], each) for at, each in self.columns.items()
         }
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(self.outcomes)), copy=False)
+        X = pd.DataFrame(columns, index=pd.RangeIndex(len(self.outcomes)), copy=False)
+        remember(X, Reading(), (self.features[at] for at in self.columns if self.features[at].read_as))
+        return X
 
     def encoded(self, boxes: Boxes) -> dict[int, Floats]:
         """The columns that the rules use."""
@@ -119,18 +121,18 @@ class ModelReader:
         n_rows = len(batch.lines)
         features = self._boxes.features
         columns = {index: self._reader.read(batch, at) for index, at in self._positions.items()}
+        outcomes = np.full(n_rows, UNLABELLED, dtype=np.int8)
+        if self.target_at is not None:
+            codes = self._labels.codes(batch.columns[self.target_at])
+            is_labelled = codes != MISSING_CODE if self._is_one_against_rest else codes >= 0
+            outcomes[is_labelled] = codes[is_labelled] == 1
         weights = np.ones(n_rows) if batch.weights is None else batch.weights
         if self._weights is not None:
-            weights = self._weights.weights(batch)
+            # `predict` weighs only the rows that it scores, and an empty one has no weight.
+            weights = self._weights.weights(batch, self.table.keeps_empty_rows & (outcomes == UNLABELLED))
         elif batch.weights is not None:
             self.table.note("Rows count with the weights that the file gives them.")
-        if self.target_at is None:
-            return ModelData(features, columns, np.full(n_rows, UNLABELLED, dtype=np.int8), weights)
-        codes = self._labels.codes(batch.columns[self.target_at])
-        is_labelled = codes != MISSING_CODE if self._is_one_against_rest else codes >= 0
-        return ModelData(
-            features, columns, np.where(is_labelled, codes == 1, UNLABELLED).astype(np.int8), weights
-        )
+        return ModelData(features, columns, outcomes, weights)
 
     def notes(self) -> list[str]:
         """The notes for the user about the batches read so far."""

@@ -15,9 +15,9 @@ import pandas as pd
 import pytest
 
 import boxopt
-from boxopt import Boxes, InputError, Interval, Missing, Problem
+from boxopt import Boxes, InputError, Interval, LevelSet, Missing, Problem
 from boxopt.cli import main
-from boxopt.features import from_datetime
+from boxopt.features import Feature, from_datetime
 from tests.support import databases
 
 pytestmark = pytest.mark.filterwarnings("ignore::boxopt.errors.InputWarning")
@@ -44,7 +44,8 @@ class Column(NamedTuple):
 def amounts(rng, template, mark=".", group=""):
     is_share = "%" in template
     values = [
-        Decimal(digits) / (10_000 if is_share else 100) for digits in rng.sample(range(-50_000, 300_000), 8)
+        Decimal(digits) / (400_000 if is_share else 100)
+        for digits in rng.sample(range(-40_000, 400_000, 40 if is_share else 1), 8)
     ]
     values.sort()
 
@@ -59,6 +60,8 @@ def amounts(rng, template, mark=".", group=""):
     odd[write(values[-1], marks=".," if mark == "." else ",.")] = values[-1]
     if not is_share:
         odd[write(values[-1], "{}")] = values[-1]
+    else:
+        odd[write(Decimal(14), template)] = Decimal(14)
     return Column(values, write, "DOUBLE", odd)
 
 
@@ -257,6 +260,9 @@ def check(cases, route, error):
         assert route(case, case.typed(case.rows), True) == case.expected(case.rows), case.rows
         for row in case.rows[:1]:
             assert route(case, [row[0]], False) == case.expected([row]), row
+        if case.boxes.features[0].read_as.unit == "%":
+            with pytest.raises(error):
+                route(case, [[14.0, None]], True)
         for row in case.odd_rows():
             try:
                 found = route(case, [row[0]], False)
@@ -274,8 +280,62 @@ def test_predict_and_exported_python(cases, route, error):
     check(cases, route, error)
 
 
+def agrees(database, dialect, boxes, sql_type, cell):
+    """Whether the SQL ran. If it did, it must flag the cell as `predict` does."""
+    database.fill({"x": sql_type}, [[cell.item() if isinstance(cell, np.generic) else cell]])
+    try:
+        found = database.select(boxopt.export(boxes, "sql", dialect=dialect, which_rule=True))
+    except database.error:
+        return False
+    assert found == boxes.apply(pd.DataFrame({"x": [cell]})).tolist(), (cell, boxes)
+    return True
+
+
+def check_forms_of_levels(database, dialect):
+    spaces = [chr(code) for code in range(1, 0x3001) if chr(code).isspace()]
+    forms = {
+        "New York": [
+            *(f"New{each}York" for each in spaces),
+            "New \uff39ork",
+            "\U0001d40dew York",
+            "New York\uff0e",
+        ],
+        "fine": [*(f"fine{each} " for each in spaces), "\ufb01ne", "fin\u1d49", " \u200bfine", " 'fine'"],
+        "10\u2009000 m\xb2": ["10 000 m2", "10\u202f000 M\xb2"],
+        "strasse": ["Stra\xdfe"],
+        "\uff21\uff22": ["AB", "\uff41\uff42"],
+        "\u30ab\u30ca": ["\uff76\uff85"],
+    }
+    unseen = [
+        "Gie\xdfen",
+        "N\xba bis",
+        "\u5c71\u7530\u3000\u592a\u90ce",
+        "\uff75\uff75\uff7b\uff76",
+        "5\u202fkm",
+        "a]^\\",
+    ]
+    for level, cells in forms.items():
+        boxes = Boxes((Feature("x", "category", (level,)),), [[LevelSet(0, [level])]])
+        assert all(agrees(database, dialect, boxes, "VARCHAR", cell) for cell in [level, *unseen]), level
+        for cell in cells:
+            agrees(database, dialect, boxes, "VARCHAR", cell)
+
+
+def check_values_at_a_threshold(database, dialect):
+    # SQLite reads the last two as the float next to the nearest.
+    for text in ["0.7", "0.1", "1234.5677", "0.002877", "0.005754"]:
+        for ends in [(float(text), math.inf), (-math.inf, float(text))]:
+            boxes = Boxes((Feature("x"),), [[Interval(0, *ends)]])
+            assert agrees(database, dialect, boxes, "DOUBLE", float(text))
+            agrees(database, dialect, boxes, "VARCHAR", text)
+            if dialect != "sqlite":
+                agrees(database, dialect, boxes, "FLOAT4", np.float32(text))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres", "mysql"])
 def test_exported_sql(cases, dialect):
     with getattr(databases, dialect)() as database:
         check(cases, partial(from_sql, database, dialect), database.error)
+        check_forms_of_levels(database, dialect)
+        check_values_at_a_threshold(database, dialect)

@@ -65,6 +65,9 @@ def test_ordered_integers_survive_parquet(tmp_path):
     data = read_table(tmp_path / "t")
     (feature,) = Problem(data.X, data.y, condition_types="all").features
     assert (feature.levels, feature.ordered) == ((0, 2, 10), True)
+    # The file does not hold the order, so that it rises is a guess.
+    assert "--type grade=text" in feature.doubt
+    assert not read_table(tmp_path / "t", types={"grade": "text"}).X["grade"].cat.ordered
 
 
 @pytest.mark.parametrize("stored", [pa.time32("ms"), pa.time64("us")], ids=str)

@@ -11,7 +11,7 @@ import pytest
 
 from boxopt import InputError, Problem, read_table
 from boxopt.cli import main
-from tests.support.formats import save_csv
+from tests.support.formats import save_csv, save_sheet
 
 CASES = Path(__file__).parents[1] / "samples" / "cases"
 
@@ -188,3 +188,27 @@ def test_a_blank_line_in_a_table_of_one_column_is_a_row(run, tmp_path, text, box
     rules.write_text("heat is missing")
     run("predict", rules, file, "--out", out)
     assert pd.read_csv(out)["box"].tolist() == boxes
+
+
+@pytest.mark.parametrize("is_sheet", [False, True])
+@pytest.mark.parametrize("last", [[], [["Total", 9, None], [None] * 3, ["Source: us", None, None]]])
+def test_predict_writes_a_row_for_one_with_no_cell_filled(run, tmp_path, monkeypatch, is_sheet, last):
+    monkeypatch.setattr("boxopt.tables.table._BATCH_CELLS", 1)
+    monkeypatch.setattr("boxopt.tables.table._MIN_BATCH_ROWS", 3)
+    file, rules, out = (tmp_path / name for name in ("t.xlsx", "rules.txt", "out.csv"))
+    rows = [[None] * 3 if row % 7 < 2 else [row, 1, 0] for row in range(29 + is_sheet * 2)] + last
+    if is_sheet:
+        save_sheet(file, [["heat", "w", "y"], *rows])
+    else:
+        pd.DataFrame(rows, columns=["heat", "w", "y"]).to_csv(file, index=False)
+    rules.write_text("heat is missing")
+    run("predict", rules, file, "--out", out)
+    written = pd.read_csv(out)
+    assert (written["box"] == 1).tolist() == written["heat"].isna().tolist() == [not row[0] for row in rows]
+    assert len(read_table(file).y) == sum(row[2] == 0 for row in rows)
+
+
+def test_an_empty_row_needs_no_weight(run, tmp_path):
+    (file := tmp_path / "t.csv").write_text("heat,w,y\n1,2,0\n,,\n9,3,1\n2,1,0\n,,\n")
+    run("fast", file, "--weight", "w", "--out", tmp_path / "m.json")
+    assert "of 5 rows" in run("predict", tmp_path / "m.json", file, "--weight", "w")

@@ -13,7 +13,7 @@ from boxopt.cli import main
 from boxopt.features import from_datetime
 from boxopt.tables.table import FileStyle
 from boxopt.validation.matching import read_for_model
-from tests.support.formats import save_csv, save_parquet
+from tests.support.formats import save_csv, save_parquet, save_workbook
 from tests.support.optional import need_module
 
 CASES = Path(__file__).parents[1] / "samples" / "cases"
@@ -155,3 +155,71 @@ def test_each_form_gives_the_float_that_python_does(tmp_path, form):
     ]
     file = save_csv(tmp_path / "t.csv", {"x": [*map(form.format, texts), "NA"], "y": [0, 1] * 1000 + [0]})
     assert read_table(file).X["x"][:-1].tolist() == [float(text + "e-2" * ("%" in form)) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("code", "unit"),
+    [
+        ("0%", "%"),
+        ("0.0%;[Red]-0.0%", "%"),
+        ('"$"#,##0.00_);("$"#,##0.00)', "$"),
+        ("#,##0.00\\ [$€-407]", "€"),
+        ('0.0 "kg"', "kg"),
+        ('0"%"', ""),
+        ('0,"k"', ""),
+        ("0.00E+00", ""),
+        ("General", ""),
+    ],
+)
+def test_a_sheet_keeps_the_unit_that_its_cells_show(tmp_path, code, unit):
+    book = need_module("openpyxl").Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Data")
+    for row in [[None, "n", "x", "y"], *([None, 5, value, value > 1] for value in (0.25, 2.5, 0.81, 0.5))]:
+        sheet.append(row)
+        sheet.cell(sheet.max_row, 3).number_format = code
+    book.save(path := tmp_path / "t.xlsx")
+    data = read_table(path)
+    model = Problem(data.X, data.y).make_boxes([[Interval(1, 0.8)]])
+    assert [feature.read_as.unit for feature in model.features] == ["", unit]
+    assert model.apply(read_for_model(path, model, FileStyle()).X).tolist() == [0, 1, 1, 0]
+    shown = ["81%", "79%"] if unit == "%" else [f"0.81{unit}", f"0.79{unit}"]
+    assert model.apply(pd.DataFrame({"x": shown})).tolist() == [1, 0]
+
+
+def test_a_typed_number_beyond_1_is_no_share_unless_the_user_says_so(learn, tmp_path):
+    model = learn(["12%", "250%"], Interval(0, 0.5))
+    assert model.apply(read_table(tmp_path / "t.csv").X).tolist() == [0, 1, 0, 1]
+    with pytest.raises(InputError, match=r"row 2: '14'.*--type x=number"):
+        model.apply(pd.DataFrame({"x": [0.5, 14]}))
+    for save in (save_parquet, save_workbook):
+        file = save(tmp_path / "new.xlsx", {"x": [0.2, 14]})
+        with pytest.raises(InputError, match="'14'"):
+            read_for_model(file, model, FileStyle())
+        assert model.apply(read_for_model(file, model, FileStyle(types={"x": "number"})).X).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "unit"),
+    [
+        (lambda x: x * 1000, ""),
+        (lambda x: x / 1000, ""),
+        (lambda x: x - x.mean(), ""),
+        (lambda x: x.astype("float32"), "kg"),
+        (lambda x: x.where(x > x.min(), x.mean()), "kg"),
+    ],
+)
+def test_a_column_that_is_rescaled_loses_its_unit(change, unit):
+    data = read_table(CASES / "weight_in_kg.csv")
+    data.X["parcel"] = change(data.X["parcel"])
+    assert Problem(data.X, data.y).features[0].read_as.unit == unit
+
+
+def test_a_frame_that_was_read_in_another_unit_is_refused():
+    data = read_table(CASES / "weight_in_kg.csv")
+    model = FastBoxesClassifier(1).fit(data.X, data.y)
+    grams = pd.DataFrame({"parcel": [f"{500 + row} g" for row in range(12)], "y": [0, 1] * 6})
+    X = read_table(grams).X
+    with pytest.raises(InputError, match="in 'g', not in 'kg'"):
+        model.predict(X)
+    assert not model.predict(X / 1000).any()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from boxopt import InputError, read_table
+from boxopt import InputError, Problem, read_table
 from tests.support.formats import save_xlsb
 from tests.support.optional import need_module
 
@@ -14,6 +14,15 @@ SAMPLES = Path(__file__).parents[1] / "samples"
 # The table starts at B2.
 CELLS = {(1, 1): "site", (1, 2): "y", (2, 1): "West", (4, 1): "East"}
 CELLS |= {(row, 2): float(row == 4) for row in range(2, 7)}
+
+
+def save_open_document(folder, rows):
+    with zipfile.ZipFile(SAMPLES / "table.ods") as base, zipfile.ZipFile(folder / "t.ods", "w") as book:
+        for name in base.namelist():
+            book.writestr(
+                name, re.sub(b"<table:table-row.*</table:table-row>", rows.encode(), base.read(name))
+            )
+    return folder / "t.ods"
 
 
 def test_merged_cells_in_xlsb(tmp_path):
@@ -34,12 +43,28 @@ def test_merged_cells_in_an_open_document(tmp_path):
         f'<table:table-row table:number-rows-repeated="{copies}">{margin}{site}{cell(y)}</table:table-row>'
         for site, y, copies in [*((*row, 1) for row in rows), (covered, 0, 2)]
     )
-    with zipfile.ZipFile(SAMPLES / "table.ods") as base, zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
-        for name in base.namelist():
-            book.writestr(
-                name, re.sub(b"<table:table-row.*</table:table-row>", body.encode(), base.read(name))
-            )
-    assert read_table(tmp_path / "t.ods").X["site"].tolist() == ["West", "West", "East", "East", "East"]
+    assert read_table(save_open_document(tmp_path, body)).X["site"].tolist() == ["West"] * 2 + ["East"] * 3
+
+
+def test_percentages_in_an_open_document(tmp_path):
+    def cell(kind, value, text):
+        return (
+            f'<table:table-cell office:value-type="{kind}" office:value="{value}">'
+            f"<text:p>{text}</text:p></table:table-cell>"
+        )
+
+    rows = ["<table:table-cell office:value-type='string'><text:p>x</text:p></table:table-cell>" * 3]
+    rows += [
+        cell("percentage", n / 2, f"{50 * n} %")
+        + cell("currency", -n, f"-{n},00 €")
+        + cell("float", n % 2, n % 2)
+        for n in (1, 4, 3)
+    ]
+    data = read_table(
+        save_open_document(tmp_path, "".join(f"<table:table-row>{row}</table:table-row>" for row in rows))
+    )
+    assert data.X["x"].tolist() == [0.5, 2, 1.5]
+    assert [feature.read_as.unit for feature in Problem(data.X, data.y).features] == ["%", "€"]
 
 
 @pytest.mark.parametrize(
