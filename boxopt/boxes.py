@@ -39,6 +39,8 @@ class Boxes(Migrated):
         The conditions of each box: `Interval`, `LevelSet` and `Missing`, at most one for each feature.
     labels : object
         The `negative` and `positive` labels, and the name of the `target` column, if it had one.
+    cautions : tuple of str
+        Why these rules may not hold on new rows. They are saved and exported with the rules.
 
     Examples
     --------
@@ -62,6 +64,7 @@ class Boxes(Migrated):
     _training: model_file.TrainingFigures | None = field(default=None, compare=False)
     # For rules read from text: the line that first names each feature, for messages.
     _mentions: tuple[tuple[int, str], ...] = field(default=(), compare=False)
+    cautions: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "boxes", tuple(self._checked(box) for box in self.boxes))
@@ -185,7 +188,7 @@ class Boxes(Migrated):
         -------
         Boxes
         """
-        return replace(self, boxes=tuple(tuple(box) for box in boxes), _training=None, _mentions=())
+        return Boxes(self.features, tuple(tuple(box) for box in boxes), self.labels)
 
     def to_dict(self) -> dict[str, Any]:
         """Convert the model to plain values.
@@ -195,7 +198,9 @@ class Boxes(Migrated):
         dict
             The JSON document that `save` writes.
         """
-        return model_file.to_document(trimmed(self).features, self.boxes, self.labels, self._training)
+        return model_file.to_document(
+            trimmed(self).features, self.boxes, self.labels, self._training, self.cautions
+        )
 
     @classmethod
     def from_dict(cls, document: Any) -> Boxes:
@@ -293,7 +298,9 @@ class Boxes(Migrated):
             known = like.features
         parsed = parse_rules(text, known, source)
         labels = labels or parsed.labels or Labels()
-        return cls(parsed.features, parsed.boxes, labels, None, tuple(parsed.mentions.items()))
+        return cls(
+            parsed.features, parsed.boxes, labels, None, tuple(parsed.mentions.items()), parsed.cautions
+        )
 
     def __str__(self) -> str:
         lines = [f"Box {number}: {rule}" for number, rule in enumerate(self.rules(), start=1)]
@@ -303,9 +310,9 @@ class Boxes(Migrated):
         return f"Boxes({self.rules()!r})"
 
     def _repr_html_(self) -> str:
-        from boxopt.output.document import Rules, to_notebook
+        from boxopt.output.document import Rules, cautions_of, to_notebook
 
-        return to_notebook([Rules(self)])
+        return to_notebook([*cautions_of(self), Rules(self)])
 
     def _by_position(self, condition: Condition) -> Condition:
         if not isinstance(name := condition.feature, str):
@@ -356,9 +363,13 @@ def public_words(boxes: Boxes) -> list[object]:
     return [
         *(feature.name for feature in boxes.features),
         *units,
-        boxes.labels.negative,
-        boxes.labels.positive,
+        *boxes.labels.known,
     ]
+
+
+def has_no_heading(boxes: Boxes) -> bool:
+    """Whether these are typed rules that do not say which label they look for."""
+    return bool(boxes._mentions) and boxes.labels == Labels()
 
 
 def over_features(boxes: Boxes, features: tuple[Feature, ...]) -> Boxes:

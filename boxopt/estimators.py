@@ -8,38 +8,50 @@ from __future__ import annotations
 import inspect
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from boxopt.boxes import Boxes, first_box
-from boxopt.errors import BoxoptError, InputError, InputWarning, checked_count, is_auto
-from boxopt.features import Floats, Level, Name, doubt_warnings, plain
-from boxopt.labels import checked_weights, list_labels, row_weight
-from boxopt.problem import ConditionTypes, Problem, with_training_figures
-from boxopt.result import Status
+from boxopt.errors import (
+    BoxoptError,
+    InputError,
+    InputWarning,
+    checked_count,
+    checked_digits,
+    checked_number,
+    checked_time_limit,
+    is_auto,
+)
+from boxopt.features import Flags, Floats, Level, Name, doubt_warnings, plain
+from boxopt.labels import checked_counts, checked_weights, list_labels, named_labels
+from boxopt.problem import ConditionTypes, Problem, with_requirements
+from boxopt.result import Result, Status
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.migrations import Migrated
 from boxopt.search.fast_boxes import fit_fast_boxes
-from boxopt.tables.frames import as_frame, has_named_rows, unmasked
+from boxopt.solving.cautions import for_new_rows
+from boxopt.tables.frames import as_frame, dense, has_named_rows, unmasked
+from boxopt.tables.screening import NOTES, as_levels, screen
+from boxopt.tables.table import listed
+from boxopt.validation.rates import ranked_rates
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
     from boxopt.solvers import Solver
 
 
-# Added to the weight of each class in a box, so that a small pure box gets no probability of 1.
-_SMOOTHING = 0.5
 _MIN_LOG_ODDS = 1e-6
 # Where 0 and 1 are about as common, 1 stays the positive label, as users of those two expect.
 _MAX_SHARE_OF_ONES = 0.6
@@ -63,13 +75,25 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
     only_above: Name | Iterable[Name] | None = None
     only_below: Name | Iterable[Name] | None = None
     condition_types: ConditionTypes = "basic"
-    positive: Level | None = None
+    positive: Level | Sequence[Level] | None = None
+    smoothing: float | Literal["auto"] = "auto"
     random_state: int | np.random.RandomState | None = 0
+
+    _is_clone = False
+
+    def __sklearn_clone__(self) -> Self:
+        clone = super().__sklearn_clone__()
+        # Only a meta-estimator recodes the labels, and it always fits a clone.
+        clone._is_clone = True
+        return clone
+
+    def _problem(self, X: Any, y: Any, **settings: Any) -> Problem:
+        return Problem(X, y, **settings)
 
     @abstractmethod
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes: ...
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, counts: Any = None) -> Self:
         """Learn the boxes.
 
         Parameters
@@ -77,9 +101,11 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         X : DataFrame or array of shape (n_rows, n_features)
             Numbers, dates, text and missing values.
         y : array of shape (n_rows,)
-            Two labels of any type, or more if `positive` names one of them.
+            Two labels of any type, or more if `positive` names some of them.
         sample_weight : array of shape (n_rows,), optional
-            A weight of 2 is the same as the row twice.
+            How much rows matter beside each other.
+        counts : array of shape (n_rows,), optional
+            How many equal rows each row stands for.
 
         Returns
         -------
@@ -89,27 +115,38 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         ------
         InputError
             The data or a parameter is not usable.
+
+        Warns
+        -----
+        InputWarning
+            For each of the model's `cautions`.
         """
         X = self._checked_table(X)
         y, values, labels = self._checked_labels(y)
         accepted = inspect.signature(Problem).parameters
         parameters = self.get_params(deep=False).items()
         settings = {name: value for name, value in parameters if name in accepted and value is not None}
-        may_be_codes = isinstance(y, np.ndarray) and labels.dtype.kind == "i" and labels.tolist() == [0, 1]
-        if may_be_codes and self.positive not in (0, 1):
-            settings["positive"] = self._rarer_code(values, sample_weight)
-        problem = Problem(X, y, sample_weight=sample_weight, **settings)
+        smoothing = None
+        if not is_auto(self.smoothing):
+            smoothing = checked_number('smoothing, if not "auto",', self.smoothing, positive=True)
+        if isinstance(y, np.ndarray) and labels.dtype.kind == "i" and labels.tolist() == [0, 1]:
+            weights = checked_weights(sample_weight, len(y)) * checked_counts(counts, len(y))
+            settings["positive"] = self._positive_code(float(np.average(y, weights=weights)))
+        problem = self._problem(X, y, sample_weight=sample_weight, counts=counts, **settings)
         self.boxes_ = self._find_boxes(problem, self._seed())
-        for warning in doubt_warnings(problem.features, self.boxes_.used_features):
+        for warning in (*self.boxes_.cautions, *doubt_warnings(problem.features, self.boxes_.used_features)):
             warnings.warn(warning, InputWarning, stacklevel=2)
 
         self._is_one_against_rest = len(labels) > 2
         if self._is_one_against_rest:
             labels = problem.labels.of(np.array([False, True]))
         self.classes_ = labels
-        self._log_odds = _log_odds(problem, self.boxes_)
+        self._ranking, rates = ranked_rates(problem, self.boxes_, smoothing)
+        *within, outside = logit(rates)
+        self._log_odds = np.array([outside, *np.maximum(within, outside + _MIN_LOG_ODDS)])
+        self._threshold = _threshold(self._log_odds, problem.negative_weight)
         if not self._is_one_against_rest and labels[0] == values[problem.y.argmax()]:
-            self._log_odds *= -1
+            self._log_odds, self._threshold = -self._log_odds, -self._threshold
         self.n_features_in_ = problem.n_features
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
@@ -130,6 +167,9 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         int array of shape (n_rows,)
             The number of the box, counted from 1, or 0 where no box holds the row.
         """
+        return first_box(self._contains(X))
+
+    def _contains(self, X: Any) -> Flags:
         check_is_fitted(self, "boxes_")
         X = self._checked_table(X)
         if not hasattr(X, "columns") and X.shape[1] != self.n_features_in_:
@@ -137,10 +177,14 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input"
             )
-        return self.boxes_.apply(X)
+        return self.boxes_.contains(X)
+
+    def _log_odds_of(self, X: Any) -> Floats:
+        inside = self._contains(X)
+        return self._log_odds[first_box(inside[self._ranking])]
 
     def decision_function(self, X: Any) -> Floats:
-        """Compute the log-odds of ``classes_[1]``.
+        """Compute the log-odds of ``classes_[1]``, less those at which `predict` changes.
 
         Parameters
         ----------
@@ -152,14 +196,12 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         array of shape (n_rows,)
             Above 0 exactly where ``classes_[1]`` is predicted.
         """
-        box = self.apply(X)
-        return self._log_odds[box]
+        return self._log_odds_of(X) - self._threshold
 
     def predict_proba(self, X: Any) -> Floats:
-        """Estimate each class's share among the training rows that `apply` sends to the same box.
+        """Estimate each class's probability, from the surest box that holds the row.
 
-        Negatives count with the negative weight, so this is a probability only when that is 1. Shares are
-        smoothed, and kept on the side of 0.5 that agrees with `predict`.
+        This does not depend on the negative weight, so a row that `predict` flags may be below 0.5.
 
         Parameters
         ----------
@@ -171,7 +213,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         array of shape (n_rows, 2)
             The columns are in the order of `classes_`.
         """
-        log_odds = self.decision_function(X)
+        log_odds = self._log_odds_of(X)
         return expit(np.column_stack([-log_odds, log_odds]))
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -212,18 +254,20 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         if len(truth) != len(predicted):
             raise InputError(f"X has {len(predicted)} rows, but y has {len(truth)} labels")
         if self._is_one_against_rest:
-            truth, predicted = truth == self.positive, predicted == self.classes_[1]
+            truth = pd.Series(truth).isin(named_labels(self.positive)).to_numpy()
+            predicted = predicted == self.classes_[1]
         return float(np.average(truth == predicted, weights=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _checked_table(self, X: Any) -> Any:
         if has_named_rows(X):
             return as_frame(X)
+        X = dense(X) if hasattr(X, "tocsr") else X
         if hasattr(X, "columns"):
             # The columns of an Arrow table are its data, not their names.
             return as_frame(X) if hasattr(type(X), "column_names") else X
@@ -263,19 +307,18 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         except TypeError:
             return y, values, labels[np.argsort(labels.astype(str))]
 
-    def _rarer_code(self, codes: NDArray[Any], sample_weight: Any) -> int:
+    def _positive_code(self, share_of_ones: float) -> Any:
         """Meta-estimators recode any two labels as an array of 0 and 1, so 1 need not be the event."""
-        weights = checked_weights(sample_weight, len(codes))
-        max_share = _MAX_SHARE_OF_ONES if self.positive is None else 0.5
-        code = int(weights[codes == 1].sum() <= max_share * weights.sum())
-        if self.positive is not None:
-            warnings.warn(
-                f"positive={self.positive!r} is not among the labels, which are 0 and 1, as a meta-estimator "
-                f"recodes them; the boxes look for the rarer, {code}",
-                InputWarning,
-                stacklevel=3,
+        if self.positive is None:
+            return int(share_of_ones <= _MAX_SHARE_OF_ONES)
+        label, *others = named_labels(self.positive)
+        share = share_of_ones if label == 1 else 1 - share_of_ones if label == 0 else 1
+        if self._is_clone and not others and not isinstance(label, bool) and share > 0.5:
+            raise InputError(
+                f"positive={label!r} cannot be traced, as a meta-estimator may have recoded the labels as 0 "
+                f"and 1; give it y == {label!r}, and pass positive=True"
             )
-        return code
+        return self.positive
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
@@ -283,15 +326,10 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
 
-def _log_odds(problem: Problem, boxes: Boxes) -> Floats:
-    """The positive label's log-odds outside every box, then in each box but outside the earlier ones."""
-    region = first_box(problem.contains(boxes))
-    negatives, positives = np.bincount(
-        region + problem.y * (boxes.n_boxes + 1), problem.weights, minlength=2 * (boxes.n_boxes + 1)
-    ).reshape(2, -1)
-    smoothing = _SMOOTHING * row_weight(problem.weights)
-    log_odds = np.log(positives + smoothing) - np.log(problem.negative_weight * negatives + smoothing)
-    return np.concatenate([log_odds[:1].clip(max=-_MIN_LOG_ODDS), log_odds[1:].clip(min=_MIN_LOG_ODDS)])
+def _threshold(log_odds: Floats, negative_weight: float) -> float:
+    """Log-odds between those outside the boxes and those in any: if possible, where flagging breaks even."""
+    outside, lowest, even = log_odds[0], log_odds[1:].min(initial=np.inf), np.log(negative_weight)
+    return float(even if outside < even < lowest else min(outside + 1, (outside + lowest) / 2))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -316,8 +354,11 @@ class FastBoxesClassifier(BoxesClassifier):
         Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
     condition_types : "basic" or "all"
         As in `Problem`.
-    positive : label, optional
-        The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
+    smoothing : float or "auto"
+        For `predict_proba`, the weight of rows at the base rate that is added to each box. "auto" shrinks
+        a box's rate by how much of it chance could explain.
+    positive : label or list of labels, optional
+        What boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
         Meta-estimators recode labels as a NumPy array of 0 and 1, so there it is 0 if over 60% are 1.
     random_state : int, RandomState or None
         Seeds every random choice.
@@ -353,7 +394,7 @@ class FastBoxesClassifier(BoxesClassifier):
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
         fit = fit_fast_boxes(problem, self.n_boxes, beta=self.beta, expand=self.expand, seed=seed)
         self.n_clusters_, self.beta_, self.expand_ = fit.n_boxes, fit.beta, fit.expand
-        return with_training_figures(problem, fit.boxes)
+        return for_new_rows(problem, fit.boxes)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -366,7 +407,7 @@ class ExactBoxesClassifier(BoxesClassifier):
         The maximum number of boxes. With "auto", Fast Boxes chooses.
     negative_weight, box_cost, condition_cost, condition_types
         As in `Problem`.
-    positive : label, optional
+    smoothing, positive : optional
         As in `FastBoxesClassifier`.
     min_recall, min_precision, max_false_alarms, max_conditions, only_above, only_below : optional
         Requirements, as in `Problem`. `fit` raises `BoxoptError` if it finds no model that meets them.
@@ -425,26 +466,13 @@ class ExactBoxesClassifier(BoxesClassifier):
 
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
         # Imported here so that FastBoxesClassifier loads neither Pyomo nor Numba.
-        from boxopt.solving.api import solve
         from boxopt.solving.starting import choose_n_boxes
 
         n_boxes = self.n_boxes
         if is_auto(n_boxes) and problem.X.size <= _SMALL_TABLE_CELLS:
             # Under a short time limit, the choice would depend on how many sizes there was time to try.
             n_boxes = choose_n_boxes(problem, seed, Deadline.after(None))
-        result = solve(
-            problem,
-            n_boxes,
-            self.formulation,
-            self.solver,
-            self.time_limit,
-            warm_start=self.start,
-            gap=self.gap,
-            threads=self.threads,
-            seed=seed,
-            options=self.options,
-            digits=self.digits,
-        )
+        result = self._result(problem, n_boxes, seed)
         if result.status is Status.INFEASIBLE:
             advice = "relax one, or allow more boxes"
             raise BoxoptError(f"no model with n_boxes={result.max_boxes} meets the requirements; {advice}")
@@ -454,12 +482,29 @@ class ExactBoxesClassifier(BoxesClassifier):
         self.result_ = result
         return result.boxes
 
+    def _result(self, problem: Problem, n_boxes: Any, seed: int) -> Result:
+        from boxopt.solving.api import solve
+
+        shared: dict[str, Any] = {
+            "time_limit": self.time_limit,
+            "threads": self.threads,
+            "seed": seed,
+            "digits": self.digits,
+        }
+        return solve(problem, n_boxes, **self._solver_arguments(), **shared)
+
+    def _solver_arguments(self) -> dict[str, Any]:
+        names = ("formulation", "solver", "gap", "options")
+        return {"warm_start": self.start, **{name: getattr(self, name) for name in names}}
+
 
 @dataclass(eq=False, repr=False)
 class SparseBoxesClassifier(ExactBoxesClassifier):
     """A few short rules, as `boxopt fit` finds them: Exact Boxes with a cost on each condition.
 
-    The parameters and attributes are those of `ExactBoxesClassifier`. Four defaults differ.
+    The parameters and attributes are those of `ExactBoxesClassifier`, but for the following. And here
+    `min_precision`, `min_recall` and `max_flagged` are meant for new rows: folds choose how much more the
+    training rows must meet, which is ``result_.stricter``.
 
     Parameters
     ----------
@@ -470,7 +515,11 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
     condition_types : "basic" or "all", default "all"
         "all" adds ``is missing``, ``or missing``, ``is not`` and thresholds on ordered levels.
     time_limit : float, "auto" or None, default "auto"
-        Seconds for the whole fit, or None for no limit. "auto" stops when more time would buy little.
+        Seconds for the search, and as many again for any folds, or None for no limit. "auto" stops when
+        more time would buy little.
+    screen : bool, default True
+        In a frame, leave out columns that number the rows or hold free text, and take an identifier that
+        repeats for levels. A column that another parameter names stays as it is.
 
     Examples
     --------
@@ -487,3 +536,46 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
     condition_cost: float | Literal["auto"] = defaults.CONDITION_COST
     condition_types: ConditionTypes = defaults.CONDITION_TYPES
     time_limit: float | Literal["auto"] | None = "auto"
+    screen: bool = True
+
+    def _problem(self, X: Any, y: Any, **settings: Any) -> Problem:
+        problem = Problem(X, y, **settings)
+        if not (self.screen and hasattr(X, "columns")):
+            return problem
+        required, roles = problem.requirements, {}
+        named = required.only_above | required.only_below | set(problem.keep.used_features)
+        for at, feature in enumerate(problem.features):
+            # Only an override of `read_table` gives such a reading.
+            is_stated = feature.read_as and (
+                feature.read_as.has_magnitudes or not feature.read_as.merges_spellings
+            )
+            if not (is_stated or at in named or feature.name == self.amount):
+                roles[at] = screen(feature, problem.X[:, at], is_alone=problem.n_features == 1)
+        for role, note in NOTES.items():
+            if names := [problem.features[at].name for at in roles if roles[at] == role]:
+                advice = "To use them as they are, pass screen=False."
+                warnings.warn(f"{note.format(names=listed(names))} {advice}", InputWarning, stacklevel=3)
+        if "levels" in roles.values():
+            X = pd.DataFrame.copy(as_frame(X), deep=False)
+            for at in (at for at in roles if roles[at] == "levels"):
+                X.isetitem(at, as_levels(problem.X[:, at]))
+            problem = Problem(X, y, **settings)
+        left_out = {at for at in roles if roles[at] in ("ID", "free text")}
+        return with_requirements(problem, ignore=required.ignore | left_out) if left_out else problem
+
+    def _result(self, problem: Problem, n_boxes: Any, seed: int) -> Result:
+        from boxopt.validation.fitting import fit_for_new_rows, try_requirements
+        from boxopt.validation.folds import Folds
+
+        is_custom = not isinstance(self.formulation, str) or defaults.is_custom(self.formulation)
+        folds = Folds(
+            problem,
+            boxes=n_boxes,
+            time_limit="auto" if is_auto(self.time_limit) else checked_time_limit(self.time_limit),
+            threads=self.threads,
+            seed=seed,
+            digits=checked_digits(self.digits),
+            solver_arguments=self._solver_arguments() if is_custom else None,
+        )
+        search = partial(super()._result, n_boxes=n_boxes, seed=seed)
+        return fit_for_new_rows(folds, try_requirements(folds), search)[0]

@@ -45,20 +45,26 @@ class TrainingFigures(NamedTuple):
 
 
 Model = TypeVar("Model")
-MakeModel = Callable[[tuple[Feature, ...], tuple[Box, ...], Labels, TrainingFigures | None], Model]
+MakeModel = Callable[..., Model]
 _SCALAR = (str, bool, int, float)
 _LEVEL_FLAGS = ("ordered", "has_other_levels")
-_SECTIONS = ("format", "version", "labels", "boxes", "features", "reading", "training")
+_SECTIONS = ("format", "version", "cautions", "labels", "boxes", "features", "reading", "training")
 
 
 def to_document(
-    features: tuple[Feature, ...], boxes: tuple[Box, ...], labels: Labels, training: TrainingFigures | None
+    features: tuple[Feature, ...],
+    boxes: tuple[Box, ...],
+    labels: Labels,
+    training: TrainingFigures | None,
+    cautions: tuple[str, ...],
 ) -> dict[str, Any]:
     reading = next((feature.reading.to_dict() for feature in features if feature.reading), {})
     return {
         "format": FORMAT,
         "version": VERSION,
-        "labels": {"target": labels.target, "negative": labels.negative, "positive": labels.positive},
+        **({"cautions": list(cautions)} if cautions else {}),
+        "labels": {"target": labels.target, "negative": labels.negative, "positive": labels.positive}
+        | ({"together": list(labels.together)} if labels.together else {}),
         "boxes": [[_write_condition(features[part.feature], part) for part in box] for box in boxes],
         "features": [_write_feature(feature) for feature in features],
         **({"reading": reading} if reading else {}),
@@ -93,9 +99,11 @@ def from_document(document: Any, make: MakeModel[Model], source: str = "the mode
             tuple(_read_condition(entry, features, position_of) for entry in _checked_type(box, list))
             for box in _checked_type(document["boxes"], list)
         )
-        return make(
-            features, boxes, _read_labels(document["labels"]), _read_training(document.get("training"))
+        cautions = tuple(
+            _checked_type(each, str) for each in _checked_type(document.get("cautions", []), list)
         )
+        labels, training = _read_labels(document["labels"]), _read_training(document.get("training"))
+        return make(features, boxes, labels, training, cautions=cautions)
     except KeyError as error:
         raise InputError(f"{source} is damaged: it lacks {error}") from error
     except (ValueError, TypeError, OverflowError) as error:
@@ -124,7 +132,7 @@ def read_text(path: PathLike) -> str:
 def is_json(path: PathLike, text: str) -> bool:
     """A damaged model file should be reported as one, so its name counts unless it plainly holds rules."""
     start = text.lstrip()
-    is_exported = start.startswith(("Predict ", "The model is empty", "Box "))
+    is_exported = start.startswith(("Predict ", "The model is empty", "Box ", "# Caution: "))
     return start.startswith("{") or (Path(path).suffix.lower() == ".json" and not is_exported)
 
 
@@ -265,11 +273,12 @@ def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict
 
 
 def _read_labels(entry: Any) -> Labels:
-    _checked_keys(entry, "target", "negative", "positive")
+    _checked_keys(entry, "target", "negative", "positive", "together")
     negative, positive = _read_level(entry["negative"]), _read_level(entry["positive"])
-    if negative == positive:
-        raise ValueError(f"both of its labels are {positive!r}")
-    return Labels(negative, positive, _checked_type(entry["target"], str, int, type(None)))
+    together = _read_levels(entry.get("together", []))
+    if negative in (positive, *together):
+        raise ValueError(f"both of its labels are {negative!r}")
+    return Labels(negative, positive, _checked_type(entry["target"], str, int, type(None)), together)
 
 
 def _write_training(training: TrainingFigures) -> dict[str, Any]:

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from boxopt.boxes import Boxes, box_membership, over_features
-from boxopt.conditions import Condition, Forms, Interval, LevelSet
+from boxopt.conditions import Condition, Forms, Interval
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Flags, Floats, Level, Name
-from boxopt.labels import check_row_order, checked_weights, learn_labels, row_weight
-from boxopt.model_file import ColumnFigures, TrainingFigures
+from boxopt.labels import check_row_order, checked_counts, checked_weights, learn_labels, per_copy
 from boxopt.requirements import (
     LinearTerms,
     Requirements,
     check_false_alarms,
+    check_kept_labels,
     checked_budget,
     feature_positions,
     features_and_boxes_to_keep,
@@ -51,18 +51,20 @@ class Problem(Migrated):
     X : DataFrame or array of shape (n_rows, n_features)
         Numbers, dates, text and missing values. A float64 array is not copied, so leave it unchanged.
     y : array of shape (n_rows,)
-        Two labels of any type, or more if `positive` names one of them.
+        Two labels of any type, or more if `positive` names some of them.
     negative_weight : float or "balanced"
         c, the cost of a false alarm, where a miss costs 1. "balanced" is P / N.
     box_cost : float
         The cost of each box.
     condition_cost : float or "auto"
-        The cost of each condition. "auto" is 0.25·√P.
+        The cost of each condition. "auto" is 0.25·√P, or with weights 0.25·√(Σw²) over the positives.
     sample_weight : array of shape (n_rows,), optional
-        A weight of 2 is the same as the row twice. If all are below 1, as when they sum to 1, "auto" takes
-        their mean for one row.
-    positive : label, optional
-        The label that boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
+        How much rows matter beside each other. Scaling all of them changes nothing that boxopt chooses
+        itself, but costs and counts that you give as numbers are in their units.
+    counts : array of shape (n_rows,), optional
+        How many equal rows each row stands for. A count of 2 is the same as the row twice.
+    positive : label or list of labels, optional
+        What boxes look for. By default 1 among 0/1 or −1/1, True among booleans, else the rarer.
     min_recall, min_precision, max_false_alarms, max_conditions : optional
         Requirements on the whole model, measured on these rows.
     max_flagged : float, int or str, optional
@@ -88,7 +90,7 @@ class Problem(Migrated):
     y : bool array of shape (n_rows,)
         True for the positives.
     weights : float64 array of shape (n_rows,)
-        The row weights, times the relative amounts of the positives if there are `amounts`.
+        The row weights times the `counts`, and for the positives times any relative `amounts`.
     features : tuple
         The `name`, `kind` ("number", "date" or "category") and `levels` of each column.
     total_positive, total_negative : float
@@ -122,7 +124,8 @@ class Problem(Migrated):
         condition_cost: float | Literal["auto"] = 0,
         *,
         sample_weight: Any = None,
-        positive: Level | None = None,
+        counts: Any = None,
+        positive: Level | Sequence[Level] | None = None,
         min_recall: float | None = None,
         min_precision: float | None = None,
         max_false_alarms: float | None = None,
@@ -137,11 +140,14 @@ class Problem(Migrated):
     ) -> None:
         if not (isinstance(condition_types, str) and condition_types in get_args(ConditionTypes)):
             raise InputError(f'the condition types must be "basic" or "all", not {condition_types!r}')
+        check_row_order(X, y=y, sample_weight=sample_weight, counts=counts, amount=amount)
         self.condition_types = condition_types
         self.features, matrix = learn_features(X, keep_order=condition_types == "all", labels=y)
         self.features, kept = features_and_boxes_to_keep(keep, self.features)
-        weights = checked_weights(sample_weight, len(matrix))
+        self.counts = checked_counts(counts, len(matrix))
+        weights = checked_weights(sample_weight, len(matrix)) * self.counts
         self.labels, is_positive = learn_labels(y, weights, positive)
+        check_kept_labels(keep, self.labels)
         self.requirements = Requirements(
             min_recall,
             min_precision,
@@ -164,7 +170,6 @@ class Problem(Migrated):
         self._set_rows(matrix, is_positive, weights)
         self._set_costs(negative_weight, box_cost, condition_cost)
         check_false_alarms(max_false_alarms, weights[~is_positive])
-        check_row_order(X, y=y, sample_weight=sample_weight, amount=amount)
 
     @property
     def n_rows(self) -> int:
@@ -322,14 +327,10 @@ class Problem(Migrated):
         -------
         Problem
         """
-        part = copy.copy(self)
-        matrix = self.X[rows]
-        weights = row_weights(self)[rows]
-        weights = weights if sample_weight is None else checked_weights(sample_weight, len(matrix))
-        part.amounts = None if self.amounts is None else self.amounts[rows]
-        part._set_rows(matrix, self.y[rows], weights)
-        part._set_costs(*self._prices_as_given)
-        return part
+        counts, weights = self.counts[rows], row_weights(self)[rows]
+        if sample_weight is not None:
+            weights = checked_weights(sample_weight, len(counts)) * counts
+        return on_rows(self, rows, weights, counts)
 
     def with_negative_weight(self, negative_weight: float | Literal["balanced"]) -> Problem:
         """Copy the problem with another negative weight. The data is shared.
@@ -395,7 +396,9 @@ class Problem(Migrated):
         if isinstance(negative_weight, str) and negative_weight == "balanced":
             negative_weight = self.total_positive / self.total_negative
         if isinstance(condition_cost, str) and condition_cost == "auto":
-            condition_cost = _AUTO_CONDITION_COST * math.sqrt(self.total_positive * row_weight(self.weights))
+            # The standard deviation of the positives' weight. hypot cannot overflow, as squares can.
+            spread = row_weights(self)[self.y] / np.sqrt(np.where(self.counts > 0, self.counts, 1)[self.y])
+            condition_cost = _AUTO_CONDITION_COST * math.hypot(*spread.tolist())
         self.negative_weight = checked_number(
             'the negative weight, if not "balanced",', negative_weight, positive=True
         )
@@ -461,6 +464,20 @@ def with_costs(
     return other
 
 
+def with_requirements(problem: Problem, **requirements: Any) -> Problem:
+    """Copy the problem with other requirements. The data is shared."""
+    return with_costs(problem, *problem._prices_as_given, **requirements)
+
+
+def on_rows(problem: Problem, rows: Any, weights: Floats, counts: Floats) -> Problem:
+    """The problem on some rows, whose new weights include their new counts."""
+    part = copy.copy(problem)
+    part.counts, part.amounts = counts, None if problem.amounts is None else problem.amounts[rows]
+    part._set_rows(problem.X[rows], problem.y[rows], weights)
+    part._set_costs(*problem._prices_as_given)
+    return part
+
+
 def with_basic_conditions(problem: Problem) -> Problem:
     """Copy the problem for a method that knows no other kinds of condition. The data is shared."""
     other = copy.copy(problem)
@@ -477,6 +494,11 @@ def row_weights(problem: Problem, weights: Floats | None = None) -> Floats:
     return problem._row_weights * (weights / np.where(problem.weights > 0, problem.weights, 1))
 
 
+def unit_weights(problem: Problem) -> Floats:
+    """Each row's weight without its count or its amount."""
+    return per_copy(row_weights(problem), problem.counts)
+
+
 def row_counts(problem: Problem, boxes: Boxes) -> Counts | None:
     """The counts without the amounts, or None if the problem has none."""
     if problem.amounts is None:
@@ -485,30 +507,8 @@ def row_counts(problem: Problem, boxes: Boxes) -> Counts | None:
 
 
 def is_weighted(problem: Problem) -> bool:
-    return bool((problem.weights != 1).any())
+    return bool((problem.weights != problem.counts).any())
 
 
 def has_requirements(problem: Problem) -> bool:
     return problem.requirements != Requirements()
-
-
-_MAX_SAMPLE_ROWS = 20_000
-
-
-def with_training_figures(problem: Problem, boxes: Boxes) -> Boxes:
-    flagged = np.logical_or.reduce(problem.contains(boxes))
-    sample = np.random.default_rng(0).integers(problem.n_rows, size=_MAX_SAMPLE_ROWS)
-    columns = []
-    for at in boxes.used_features:
-        column = problem.X[:, at]
-        # This needs a sort, so a large table is sampled.
-        some = column[sample] if len(column) > len(sample) else column
-        commonest = np.unique(some[~np.isnan(some)], return_counts=True)[1].max(initial=0) / len(some)
-        sets = [part for box in boxes for part in box if isinstance(part, LevelSet) and part.feature == at]
-        feature, levels = problem.features[at], tuple(level for part in sets for level in part.levels)
-        named = float(LevelSet(at, levels).holds(feature, column).mean()) if levels else None
-        columns.append(ColumnFigures(feature.name, float(np.isnan(column).mean()), float(commonest), named))
-    share = min(1.0, float(row_weights(problem)[flagged].sum() / row_weights(problem).sum()))
-    return replace(
-        boxes, _training=TrainingFigures(problem.n_rows, int(flagged.sum()), share, tuple(columns))
-    )

@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxopt.boxes import Boxes
+from boxopt.boxes import Boxes, has_no_heading
 from boxopt.conditions import Box
 from boxopt.errors import InputError, checked_count, checked_number
 from boxopt.features import Feature, Flags, Floats, Name, find_name
+from boxopt.labels import Labels
 from boxopt.rule_text import restated, with_levels_of
 from boxopt.runtime.migrations import Migrated
+from boxopt.tables.levels import LevelMatcher
 
 # Sums of weights carry rounding error: 7 of 10 must meet a floor of 0.7.
 ROUNDING = 1e-10
@@ -174,3 +176,17 @@ def features_and_boxes_to_keep(
         raise InputError(f"keep takes Boxes, as from Boxes.load or Boxes.parse, not {type(keep).__name__}")
     features = with_levels_of(keep, keep.features, features)
     return features, Boxes(features, restated(keep, keep.features, features, "a rule to keep")).boxes
+
+
+def check_kept_labels(keep: Boxes | None, labels: Labels) -> None:
+    """Refuse rules that look for what is a negative here, since keeping them would change their meaning."""
+    if keep is None or has_no_heading(keep):
+        return
+    theirs, matcher = keep.labels, LevelMatcher(labels.known)
+    sought = [matcher.find(label) for label in theirs.together or [theirs.positive]]
+    is_among_the_rest = None in sought and labels.is_against_rest and theirs != Labels()
+    if 0 in sought or is_among_the_rest or matcher.find(theirs.negative) == 1:
+        raise InputError(
+            f"the rules to keep look for {theirs.positive!r} against {theirs.negative!r}, but here the "
+            f"positive label is {labels.positive!r}; name theirs as positive, or edit their heading"
+        )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from boxopt.boxes import Boxes
@@ -179,6 +179,9 @@ class Result(Migrated):
         result it is `max_conditions`, or else as many as the boxes can hold. None if nothing is proved.
     next_proof_seconds : float or None
         A prediction of how long the search would need to prove that for one more condition.
+    stricter : dict
+        The `min_precision`, `min_recall` or `max_flagged`, as shares, that an analyst's fit asked of the
+        training rows so that the user's own hold on new rows. The status and the bound refer to these.
 
     Examples
     --------
@@ -220,6 +223,7 @@ class Result(Migrated):
     proved_conditions: int | None = None
     next_proof_seconds: float | None = None
     constrained: bool = False
+    stricter: dict[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def gap(self) -> float | None:
@@ -253,6 +257,7 @@ class Result(Migrated):
             "max_boxes": self.max_boxes,
             "n_boxes": boxes and boxes.n_boxes,
             "n_conditions": boxes and boxes.n_conditions,
+            "cautions": boxes and list(boxes.cautions),
             "rules": boxes and boxes.rules(),
             "training": self.score and counts_to_dict(self.score),
             "box_counts": [counts_to_dict(counts) for counts in self.box_counts],
@@ -260,6 +265,7 @@ class Result(Migrated):
             "formulation": self.formulation,
             "custom_objective": self.custom_objective,
             "constrained": self.constrained,
+            "stricter": dict(self.stricter),
             "maximised": self.maximised,
             "extensions": list(self.extensions),
             "solver_report": asdict(self.solver_report),

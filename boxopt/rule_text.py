@@ -33,6 +33,7 @@ from boxopt.model_file import read_reading, write_reading
 from boxopt.runtime.text import ESCAPE, OPENING_QUOTE, OPERATOR, bare_value, name_text, nearest, typed_text
 from boxopt.tables.encoding import encode_columns
 
+CAUTION = "Caution: "
 REMARKS = _SOME_MISSING_PASS, _MISSING_FAILS, _UNSEEN_PASSES = (
     'A missing value fails every condition that does not say "missing".',
     "A missing value fails every condition on its column.",
@@ -43,16 +44,17 @@ REMARKS = _SOME_MISSING_PASS, _MISSING_FAILS, _UNSEEN_PASSES = (
 def write_rules(features: Sequence[Feature], boxes: Sequence[Box], labels: Labels) -> str:
     target = "the label" if labels.target is None else name_text(labels.target)
     negative, positive = typed_text(labels.negative), typed_text(labels.positive)
+    together = [f"The positive labels are {{{', '.join(map(typed_text, labels.together))}}}."] * bool(
+        labels.together
+    )
     if not boxes:
-        return (
-            f"The model is empty: predict {target} = {negative} for every row\n"
-            f"The positive label is {positive}."
-        )
+        heading = f"The model is empty: predict {target} = {negative} for every row"
+        return "\n".join([heading, f"The positive label is {positive}.", *together])
     which = "this rule holds" if len(boxes) == 1 else "any of these rules holds"
     lines = [f"Predict {target} = {positive} when {which}"]
     for number, box in enumerate(boxes, start=1):
         lines.append(f"  Box {number}: {' and '.join(describe_box(features, box))}")
-    lines.append(f"Otherwise predict {negative}.")
+    lines += [f"Otherwise predict {negative}.", *together]
     conditions = [condition for box in boxes for condition in box]
     if conditions:
         lines.append(_SOME_MISSING_PASS if any(each.or_missing for each in conditions) else _MISSING_FAILS)
@@ -423,6 +425,7 @@ class ParsedRules(NamedTuple):
     boxes: tuple[Box, ...]
     labels: Labels | None
     mentions: dict[int, str]
+    cautions: tuple[str, ...]
 
 
 def parse_rules(text: str, known: tuple[Feature, ...] | None, source: str | None) -> ParsedRules:
@@ -453,7 +456,7 @@ def parse_rules(text: str, known: tuple[Feature, ...] | None, source: str | None
                 box[at] = joined(features[at], box[at], condition) if at in box else condition
                 mentions.setdefault(at, document.place(number))
         boxes.append(tuple(box.values()))
-    return ParsedRules(features, tuple(boxes), document.labels(), mentions)
+    return ParsedRules(features, tuple(boxes), document.labels(), mentions, tuple(document.cautions))
 
 
 def _column_first(clause: Clause, names: list[Name]) -> Clause:
@@ -474,6 +477,8 @@ class _Document:
         self._source = source
         self.rules: list[list[tuple[int, Clause]]] = []
         self.is_empty = False
+        self.cautions: list[str] = []
+        self._together: tuple[Level, ...] = ()
         self._declared: dict[Name, Feature] = {}
         self._all_names: list[Name] | None = None
         self._target: Name | None = None
@@ -493,6 +498,8 @@ class _Document:
     def read(self, number: int, text: str) -> None:
         if "\0" in text:
             raise RuleError("this is not text, so it is not a boxopt model file or a list of rules")
+        if text.startswith(f"# {CAUTION}"):
+            self.cautions.append(text.removeprefix(f"# {CAUTION}").strip())
         line = Span(text).split(r"^#|(?<!\S)#(?!\S)")[0]
         if (
             not line.text
@@ -516,11 +523,11 @@ class _Document:
         positive = 1 if positive is None else positive
         if negative is None:
             negative = type(positive)(0) if positive == 1 else f"not {positive}"
-        if negative == positive:
+        if negative in (positive, *self._together):
             raise InputError(
-                f"{self._source or 'the text'} predicts {positive!r} whether or not a rule holds"
+                f"{self._source or 'the text'} predicts {negative!r} whether or not a rule holds"
             )
-        return Labels(negative, positive, self._target)
+        return Labels(negative, positive, self._target, self._together)
 
     def features(self) -> tuple[Feature, ...]:
         names = list(self._all_names or self._declared)
@@ -573,6 +580,8 @@ class _Document:
             self._negative = value_of(found[0].word("the label"))
         elif found := line.match(r"the positive label is (.*?)\.?"):
             self._positive = value_of(found[0].word("the label"))
+        elif found := line.match(r"the positive labels are (.*?)\.?"):
+            self._together = tuple(dict.fromkeys(map(value_of, found[0].words())))
         elif line.text == _NO_BOX:
             self.is_empty = True
         elif line.match(r"predict .* when .*") is not None:

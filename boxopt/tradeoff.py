@@ -17,8 +17,9 @@ from boxopt.errors import (
     checked_number,
     checked_threads,
     checked_time_limit,
+    is_auto,
 )
-from boxopt.problem import Problem, has_requirements, with_costs, with_training_figures
+from boxopt.problem import Problem, has_requirements, with_costs
 from boxopt.result import InterruptionNote, Result, counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
@@ -27,6 +28,7 @@ from boxopt.runtime.states import Status, WarmStart
 from boxopt.score import Score
 from boxopt.search.samples import stratified_sample, weighted_subset
 from boxopt.solving import pipeline
+from boxopt.solving.cautions import for_new_rows
 from boxopt.solving.keeping import why_settled
 from boxopt.solving.starting import Settings
 
@@ -110,7 +112,7 @@ def sweep(
     *,
     by: Literal["weight", "size"] = "weight",
     negative_weights: Iterable[float] | None = None,
-    time_limit: float | None = defaults.TIME_LIMIT,
+    time_limit: float | Literal["auto"] | None = "auto",
     threads: int | None = None,
     seed: int = 0,
     on_note: Callable[[str], None] | None = None,
@@ -129,8 +131,8 @@ def sweep(
         else 8, and proves as many as the time allows. A size that gains nothing is left out.
     negative_weights : numbers, optional
         By default 13, from an eighth of the problem's own to 16 times it, or to 4 if that is more.
-    time_limit : float or None
-        Seconds for the whole sweep.
+    time_limit : float, "auto" or None
+        Seconds for the whole sweep. "auto" stops by the work done, so any machine gives the same models.
     threads : int, optional
         All cores by default.
     seed : int
@@ -164,25 +166,26 @@ def sweep(
     if by == "size" and negative_weights is not None:
         raise InputError("a sweep by size uses the problem's own negative weight, so it takes no others")
     weights = _checked_weights(negative_weights, problem.negative_weight)
-    time_limit = checked_time_limit(time_limit)
+    is_quick = is_auto(time_limit)
     seed, note = checked_count("the seed", seed), on_note or (lambda _: None)
     n_boxes, n_threads = checked_boxes(boxes), checked_threads(threads)
     if by == "size" and why_settled(problem, n_boxes or defaults.MAX_BOXES):
         raise InputError("the rules to keep leave nothing that can be added")
-    pipeline.load(note, native=by == "size", kmeans=by == "weight")
-    deadline = Deadline.after(time_limit)
+    pipeline.load(note, native=by == "size", kmeans=by == "weight" and not (is_quick and n_boxes))
+    deadline = Deadline.after(None if is_quick else checked_time_limit(time_limit))
     with deadline.catching_ctrl_c():
         if by == "size":
-            points = best_by_size(problem, n_boxes, seed, deadline, proof_threads=n_threads)
+            points = best_by_size(problem, n_boxes, seed, deadline, n_threads, limits_work=is_quick)
         else:
             searched, max_rows = problem, pipeline.max_sample_rows(problem, len(weights), n_threads, deadline)
+            max_rows = pipeline.max_quick_rows(problem) if is_quick else max_rows
             # A model that only just meets a requirement on a sample would often break it on the whole table.
             if problem.n_rows > max_rows and not has_requirements(problem):
                 searched = weighted_subset(
                     problem, stratified_sample(problem.y, problem.weights, max_rows, seed)
                 )
                 note(f"The search used a sample of {searched.n_rows:,} rows; the figures count every row.")
-            models, n_cut = search_weights(searched, weights, n_boxes, seed, n_threads, deadline)
+            models, n_cut = search_weights(searched, weights, n_boxes, seed, n_threads, deadline, is_quick)
             points = _best_per_weight(problem, weights, models)
             if n_cut and not deadline.interrupted:
                 note(
@@ -201,6 +204,7 @@ def search_weights(
     seed: int,
     threads: int,
     deadline: Deadline,
+    is_quick: bool,
 ) -> tuple[list[Boxes], int]:
     """The models found at these negative weights, and at how many the time ran out before polishing."""
 
@@ -208,7 +212,9 @@ def search_weights(
         if deadline.expired and number > 0:
             return None
         return pipeline.run_by(
-            limit, problem.with_negative_weight(weights[number]), pipeline.without_proof(n_boxes, seed)
+            limit,
+            problem.with_negative_weight(weights[number]),
+            pipeline.without_proof(n_boxes, seed, is_quick=is_quick),
         )
 
     results = list(filter(None, pipeline.run_in_parallel(search, len(weights), threads, deadline)))
@@ -217,7 +223,12 @@ def search_weights(
 
 
 def best_by_size(
-    problem: Problem, n_boxes: int | None, seed: int, deadline: Deadline, proof_threads: int | None = None
+    problem: Problem,
+    n_boxes: int | None,
+    seed: int,
+    deadline: Deadline,
+    proof_threads: int | None = None,
+    limits_work: bool = False,
 ) -> list[TradeoffPoint]:
     """Each model that makes fewer errors than all shorter ones. Without `proof_threads`, none is proved."""
     n_boxes, cap, n_kept = (
@@ -244,7 +255,7 @@ def best_by_size(
 
     proving = (
         deadline.share(1, max_seconds=_UNASKED_SECONDS)
-        if cap is None and deadline.ends == math.inf
+        if cap is None and deadline.ends == math.inf and not limits_work
         else deadline
     )
     n_proved = 0
@@ -257,6 +268,7 @@ def best_by_size(
             start,
             threads=proof_threads or 1,
             is_quick=True,
+            limits_work=limits_work,
         )
         result = pipeline.run_by(proving, each, settings)
         models[number] = result.boxes or models[number]
@@ -318,7 +330,7 @@ def _best_per_weight(problem: Problem, weights: list[float], models: list[Boxes]
         TradeoffPoint(
             number,
             weight,
-            with_training_figures(problem, models[at]),
+            for_new_rows(problem, models[at]),
             problem.with_negative_weight(weight).score(models[at]),
         )
         for number, (at, weight) in enumerate(sorted(chosen.items(), key=lambda pair: pair[1]), start=1)

@@ -47,7 +47,7 @@ def test_the_command_catches_money_and_counts_cases(tmp_path, capfd):
     rows = [("small", 10, 1)] * 20 + [("large", 900, 1)] * 10 + [("other", 50, 0)] * 70
     table = pd.DataFrame(rows, columns=["kind", "loan", "bad"]).assign(noise=np.arange(100) % 11 / 2)
     table.to_csv(path := tmp_path / "t.csv", index=False)
-    fit = ["fit", str(path), "--target", "bad", "--drop", "loan", "--boxes", "1", "--max-flagged", "20%"]
+    fit = ["fit", str(path), "--target", "bad", "--drop", "loan", "--boxes", "1", "--max-flagged", "25%"]
     fit += ["--time-limit", "600"]
     assert main([*fit, "--folds", "0", "--json"]) == 0
     assert json.loads(capfd.readouterr().out)["rules"] == ["kind is small"]

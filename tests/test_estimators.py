@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier, StackingClassifier, VotingClassifier
@@ -27,7 +28,6 @@ from boxopt import (
     Status,
     solve,
 )
-from boxopt.errors import InputWarning
 from boxopt.testing import brute_force
 from tests.support.problems import random_prices, random_table
 
@@ -65,6 +65,9 @@ def test_scikit_learn_checks(estimator, check):
         estimator = SparseBoxesClassifier(2, time_limit=1)
     if sklearn.__version__ == "1.6.0" and "sample_weight_equivalence" in check.func.__name__:
         pytest.skip("this release's check gives its two fits different labels")
+    if "sample_weight_equivalence" in check.func.__name__:
+        # What boxopt chooses itself takes a weight for importance, and only `counts` for repeats.
+        estimator = clone(estimator).set_params(condition_cost=0.5, smoothing=1)
     check(estimator)
 
 
@@ -75,7 +78,7 @@ def test_sparse_boxes_lets_the_costs_decide_how_many_boxes():
     classifier = SparseBoxesClassifier(time_limit=None).fit(X, y)
     assert classifier.result_.max_boxes == 5
     assert (classifier.boxes_.n_boxes, classifier.boxes_.n_conditions) == (2, 2)
-    assert classifier.get_params().keys() == ExactBoxesClassifier().get_params().keys()
+    assert classifier.get_params().keys() >= ExactBoxesClassifier().get_params().keys()
 
 
 def test_mixed_columns_are_matched_by_name(classifier):
@@ -130,13 +133,35 @@ def test_scores_agree_with_the_boxes_even_on_noise(seed):
     predicted = classifier.boxes_.predict(X)
     np.testing.assert_array_equal(classifier.predict(X), predicted)
     np.testing.assert_array_equal(classifier.decision_function(X) > 0, predicted)
-    np.testing.assert_array_equal(classifier.predict_proba(X).argmax(axis=1), predicted)
+    rates = classifier.predict_proba(X)[:, 1]
+    assert rates[predicted == 1].min(initial=1) > rates[predicted == 0].max(initial=0)
 
 
-def test_the_probability_is_the_smoothed_weighted_precision():
-    X, y = [[1]] * 5 + [[0]] * 11, [1, 1, 1, 1, 0] + [1] + [0] * 10
-    classifier = FastBoxesClassifier(1, negative_weight=0.5).fit(X, y)
-    assert classifier.predict_proba([[1], [0]])[:, 1] == pytest.approx([4.5 / 5.5, 1.5 / 7])
+@pytest.mark.parametrize("negative_weight", [0.1, 0.5, 2])
+def test_a_probability_is_the_smoothed_rate_whatever_the_negative_weight(negative_weight):
+    X, y = [[1]] * 5 + [[0]] * 15, [1, 1, 1, 1, 0] + [1] + [0] * 14
+    classifier = ExactBoxesClassifier(1, negative_weight=negative_weight, smoothing=4).fit(X, y)
+    assert classifier.predict_proba([[1], [0]])[:, 1] == pytest.approx([5 / 9, (5 - 25 / 9) / 15])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_probability_never_falls_as_a_one_sided_feature_rises(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, 10, (600, 3))
+    y = rng.random(600) < 0.03 + 0.3 * (X[:, 0] >= 8) + 0.6 * (X[:, 1] >= 7) * (X[:, 2] >= 5)
+    classifier = SparseBoxesClassifier(only_above=[0, 1, 2], condition_cost=0.5).fit(X, y)
+    rates = classifier.predict_proba(np.indices((10, 10, 10)).reshape(3, -1).T)[:, 1].reshape(10, 10, 10)
+    assert len(np.unique(rates)) > 2
+    assert all((np.diff(rates, axis=axis) >= 0).all() for axis in range(3))
+    assert classifier.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean())
+
+
+def test_a_sparse_matrix_is_its_dense_one_unless_that_cannot_fit(classifier):
+    rules = clone(classifier).fit(READINGS, IS_FAULT).boxes_
+    assert classifier.fit(csr_array(READINGS), IS_FAULT).boxes_ == rules
+    np.testing.assert_array_equal(classifier.predict(csr_array(READINGS)), rules.predict(READINGS))
+    with pytest.raises(InputError, match="GB"):
+        classifier.fit(csr_array((10**5, 10**9)), np.arange(10**5) % 2)
 
 
 def test_many_labels_need_a_positive_or_one_against_rest(classifier):
@@ -215,10 +240,12 @@ def test_recoded_labels_keep_the_rare_class_positive(model):
     assert roc_auc_score(IS_FAULT, scores) > 0.99
 
 
-def test_a_positive_label_that_was_recoded_gives_a_warning():
-    with pytest.warns(InputWarning, match="rarer"):
-        voting = VotingClassifier([("boxes", fast(positive="fault"))]).fit(READINGS, STATES)
-    assert voting.predict(READINGS).tolist() == STATES.tolist()
+@pytest.mark.parametrize(("y", "positive"), [(STATES, "fault"), (np.where(IS_FAULT, 1, 2), 1)])
+def test_a_positive_label_that_may_have_been_recoded_is_an_error(y, positive):
+    with pytest.raises(InputError, match="positive=True"):
+        BaggingClassifier(fast(positive=positive), 2).fit(READINGS, y)
+    bagging = BaggingClassifier(fast(positive=True), 2).fit(READINGS, y == positive)
+    assert [each.boxes_.labels.positive for each in bagging.estimators_] == [1, 1]
     assert fast(positive=1).fit(READINGS, (~IS_FAULT).astype(int)).boxes_.labels.positive == 1
 
 
@@ -235,7 +262,11 @@ def test_weights_that_sum_to_one_give_the_rules_of_weights_of_one():
     )
 
 
-def test_a_weight_of_two_stays_the_row_twice_beside_fractions():
-    weighted = Problem([[1], [2], [3]], [1, 1, 0], condition_cost="auto", sample_weight=[2, 0.1, 0.1])
-    twice = Problem([[1], [1], [2], [3]], [1, 1, 1, 0], condition_cost="auto", sample_weight=[1, 1, 0.1, 0.1])
-    assert weighted.condition_cost == twice.condition_cost == pytest.approx(0.25 * 2.1**0.5)
+@pytest.mark.parametrize("kind", [FastBoxesClassifier, SparseBoxesClassifier])
+@pytest.mark.parametrize("scale", [1e-3, 1000])
+def test_scaling_all_weights_changes_no_rule_and_no_probability(kind, scale):
+    rng = np.random.default_rng(0)
+    y, weights = IS_FAULT ^ (rng.random(200) < 0.1), rng.integers(1, 4, 200)
+    plain, scaled = (kind().fit(READINGS, y, weights * each) for each in (1, scale))
+    assert plain.boxes_.n_boxes and scaled.boxes_ == plain.boxes_
+    assert scaled.predict_proba(READINGS) == pytest.approx(plain.predict_proba(READINGS))

@@ -27,11 +27,11 @@ def test_a_missing_value_passes_only_where_there_is_no_condition():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_weight_of_two_is_the_row_twice(seed):
+def test_a_count_of_two_is_the_row_twice(seed):
     table, labels, _ = random_table(seed)
     weights = np.random.default_rng(seed).integers(1, 4, len(labels))
     rows = np.repeat(np.arange(len(labels)), weights)[::-1]
-    weighted = Problem(table, labels, condition_cost="auto", sample_weight=weights)
+    weighted = Problem(table, labels, condition_cost="auto", counts=weights)
     repeated = Problem(table.iloc[rows], labels[rows], condition_cost="auto")
     boxes = random_boxes(weighted, seed)
     assert weighted.score(boxes) == repeated.score(boxes)

@@ -12,6 +12,7 @@ from boxopt.cli.options import (
     Json,
     Model,
     RequiredData,
+    RowCounts,
     Weight,
     column_option,
     output_option,
@@ -63,13 +64,16 @@ def evaluate(
         str | None, column_option("--target", "COL", "The column of labels.  [default: the model's]")
     ] = None,
     positive: Annotated[
-        str | None,
-        column_option("--positive", "LABEL", "The label that the rules look for.  [default: the model's]"),
+        list[str] | None,
+        column_option(
+            "--positive", "LABEL", "A label that the rules look for. Repeatable.  [default: the model's]"
+        ),
     ] = None,
     amount: Annotated[
         str | None, column_option("--amount", "COL", "What each row is worth, to measure the money caught.")
     ] = None,
     weight: Weight = None,
+    counts: RowCounts = None,
     as_json: Json = False,
     file: FileOptions,
 ) -> None:
@@ -89,6 +93,7 @@ def evaluate(
         target=target,
         positive=positive,
         weight=weight,
+        counts=counts,
         by=by,
         amount=amount,
         against=other,
@@ -97,7 +102,7 @@ def evaluate(
     for note in notes:
         print_note(note)
     if as_json:
-        print_json(found.to_dict() | {"notes": notes})
+        print_json(found.to_dict() | {"cautions": boxes.cautions, "notes": notes})
     else:
         print_blocks(describe_evaluation(boxes, found, by, against))
 
@@ -220,7 +225,7 @@ def plot(
 
     boxes = boxopt.Boxes.load(model)
     rows = read_for_model(data, boxes, file.style(), weight=weight, extra=features_to_show(boxes))
-    for note in rows.notes:
+    for note in (*boxes.cautions, *rows.notes):
         print_note(note)
     is_labelled = rows.outcomes != UNLABELLED
     if not is_labelled.any():

@@ -3,6 +3,8 @@
 import math
 import re
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import boxopt
 from boxopt.cli.options import (
     ANALYST_COSTS,
+    AutoTimeLimit,
     BoxCount,
     ColumnOptions,
     ConditionOptions,
@@ -39,7 +42,9 @@ from boxopt.runtime import defaults
 from boxopt.runtime.files import check_outputs, picture_format
 
 if TYPE_CHECKING:
+    from boxopt.problem import Problem
     from boxopt.result import Result
+    from boxopt.validation.estimates import HeldOut
 
 _ANALYST_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit="auto")
 _THREE_FOLDS = ValidationOptions(folds=3)
@@ -93,8 +98,12 @@ def fit(
     _check_outputs(output, report, solver, requirements, data, validation.test)
     arguments = solver.arguments()
 
-    from boxopt.cli.learning import estimate, load_input, print_problem, write_result
+    from boxopt.cli.learning import estimated, load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
+    from boxopt.solving.pipeline import load
+    from boxopt.validation.fitting import asked_of_new_rows, fit_for_new_rows, try_requirements, with_cautions
+    from boxopt.validation.folds import Folds
+    from boxopt.validation.splits import checked_scheme
 
     loaded = load_input(
         data,
@@ -107,22 +116,42 @@ def fit(
         default_types=defaults.CONDITION_TYPES,
     )
     print_problem(loaded, output.json, formulation=solver.formulation, for_analyst=True)
-    with monitoring("searching for rules", for_analyst=True) as monitor:
-        result = boxopt.solve(
-            loaded.problem, **vars(search), **arguments, on_progress=monitor.update, on_note=monitor.note
-        )
-    if output.out is not None:
-        _save_early(result, output.out)
-    estimates = estimate(
-        loaded,
-        result,
-        validation.folds,
-        was_interrupted=result.solver_report.stopped_by == "interrupt",
-        seconds=result.seconds,
+    folds = Folds(
+        loaded.problem,
+        validation.folds or defaults.FOLDS,
+        checked_scheme(loaded.problem, **loaded.split),
+        solver_arguments=_arguments_for_folds(arguments),
         **vars(search),
-        **_arguments_for_folds(result, arguments),
     )
-    write_result(loaded, result, output, report, *estimates, for_analyst=True)
+
+    def find_rules(problem: "Problem") -> "Result":
+        with monitoring("searching for rules", for_analyst=True) as monitor:
+            return boxopt.solve(
+                problem, **vars(search), **arguments, on_progress=monitor.update, on_note=monitor.note
+            )
+
+    def estimate(result: "Result") -> "HeldOut":
+        if output.out is not None:
+            _save_early(result, output.out)
+        stop = {"was_interrupted": result.was_interrupted, "seconds": result.seconds}
+        return estimated(lambda: [folds.estimate()], 1, folds.n_folds, **stop)[0]  # type: ignore[arg-type]
+
+    with monitoring("testing the requirements on held-out rows", for_analyst=True) as monitor:
+        if asked_of_new_rows(loaded.problem):
+            load(monitor.note, native=False, kmeans=False)
+            monitor.begin()
+        trials = try_requirements(folds)
+    shows_folds = validation.folds and loaded.on_test_file is None
+    result, held_out = fit_for_new_rows(folds, trials, find_rules, estimate if shows_folds else None)
+    if not shows_folds:
+        held_out = None
+    if loaded.on_test_file is not None and result.boxes is not None:
+        held_out = loaded.on_test_file(result.boxes)
+        if held_out.counts:
+            result = replace(
+                result, boxes=with_cautions(loaded.problem, result.boxes, held_out, folds.scheme)
+            )
+    write_result(loaded, result, output, report, held_out, for_analyst=True)
 
 
 def _check_outputs(
@@ -176,11 +205,10 @@ def _save_early(result: "Result", out: str) -> None:
             result.boxes.save(out)
 
 
-def _arguments_for_folds(result: "Result", arguments: dict[str, Any]) -> dict[str, Any]:
+def _arguments_for_folds(arguments: dict[str, Any]) -> dict[str, Any] | None:
     """Only under a custom model do the folds need a solver."""
-
-    if not (defaults.is_custom(result.formulation) or result.extensions):
-        return {}
+    if not (defaults.is_custom(arguments["formulation"]) or arguments["extend"]):
+        return None
     # The user's own start may have seen the rows that a fold holds out.
     start = "polished" if isinstance(arguments["warm_start"], Path) else arguments["warm_start"]
     names = ("solver", "formulation", "extend", "gap", "options")
@@ -255,7 +283,7 @@ def tradeoff(
     columns: ColumnOptions,
     by: By = "weight",
     boxes: BoxCount = defaults.MAX_BOXES,
-    time_limit: TimeLimit = defaults.TIME_LIMIT,
+    time_limit: AutoTimeLimit = "auto",
     threads: Threads = None,
     seed: Seed = 0,
     out_dir: Folder = None,
@@ -271,19 +299,22 @@ def tradeoff(
 
     DATA is a table with one row for each example, or - for standard input. The cost of a false alarm is
     varied around --negative-weight. With --by size, the models have up to --max-conditions conditions, or 8.
-    The time limit covers the whole sweep, and the folds take at most about as long again.
+    A time limit covers the whole sweep, and the folds take at most about as long again.
     """
     validation.check()
     check_outputs({"--plot": plot}, [data, validation.test, requirements.keep])
     file_format = None if plot is None else picture_format(plot)
     _check_folder(out_dir, plot)
 
-    from boxopt.cli.learning import estimate, held_out_json, load_input, print_problem, write_models
+    from boxopt.cli.learning import estimated, held_out_json, load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
     from boxopt.output.document import Text
     from boxopt.output.results import describe_sweep
     from boxopt.output.wording import training_counts
     from boxopt.result import InterruptionNote
+    from boxopt.solving.cautions import data_warnings
+    from boxopt.validation.fitting import with_cautions
+    from boxopt.validation.splits import checked_scheme
 
     loaded = load_input(
         data,
@@ -295,16 +326,28 @@ def tradeoff(
         validation,
         default_types=defaults.CONDITION_TYPES,
     )
-    print_problem(loaded, as_json, for_analyst=True, with_loss=False)
+    print_problem(loaded, as_json, for_analyst=True)
     search = {"by": by, "boxes": boxes, "time_limit": time_limit, "threads": threads, "seed": seed}
     stage = "sweeping the negative weight" if by == "weight" else "searching each size"
     with monitoring(stage, for_analyst=True) as monitor:
         monitor.begin()
         points = boxopt.sweep(loaded.problem, **search, on_note=monitor.note)
     was_interrupted = any(isinstance(note, InterruptionNote) for note in monitor.notes)
-    estimates = estimate(loaded, points, validation.folds, was_interrupted=was_interrupted, **search)
+    estimates: list[HeldOut] = []
+    if loaded.on_test_file is not None:
+        estimates = [loaded.on_test_file(point.boxes) for point in points]
+    elif validation.folds and points:
+        validate = partial(
+            boxopt.validate, loaded.problem, points, validation.folds, **loaded.split, **search
+        )
+        estimates = estimated(validate, len(points), validation.folds, was_interrupted=was_interrupted)
+    scheme = checked_scheme(loaded.problem, **loaded.split)
+    points = [
+        replace(point, boxes=with_cautions(loaded.problem, point.boxes, held_out, scheme))
+        for point, held_out in zip_longest(points, estimates)
+    ]
     models = [point.boxes for point in points]
-    warnings = loaded.warnings(models)
+    warnings = data_warnings(loaded.problem, models)
     warnings += [
         f"Model {number}: {warning}"
         for number, held_out in enumerate(estimates, start=1)
@@ -363,6 +406,7 @@ def alternatives(
     from boxopt.cli.learning import load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
     from boxopt.output.results import describe_alternatives
+    from boxopt.solving.cautions import data_warnings
 
     loaded = load_input(
         data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
@@ -381,7 +425,7 @@ def alternatives(
             on_note=monitor.note,
         )
     models = [model.boxes for model in found]
-    warnings = loaded.warnings(models)
+    warnings = data_warnings(loaded.problem, models)
     answer = found.to_dict() | {
         "warnings": warnings,
         "notes": [*warnings, *loaded.shared_notes, *monitor.notes],

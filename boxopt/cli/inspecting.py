@@ -25,16 +25,7 @@ def inspect(data: Data = None, *, columns: ColumnOptions, as_json: Json = False,
     from boxopt.output.problems import describe_table
     from boxopt.tables.training import load_training
 
-    table = load_training(
-        data,
-        target=columns.target,
-        positive=columns.positive,
-        drop=columns.drop or (),
-        weight=columns.weight,
-        style=file.style(),
-        any_labels=True,
-        any_causes=True,
-    )
+    table = load_training(data, style=file.style(), any_labels=True, any_causes=True, **vars(columns))
     if as_json:
         facts = {
             "source": table.source,

@@ -27,10 +27,10 @@ from boxopt.cli.options import (
 from boxopt.cli.parsing import ARGUMENTS
 from boxopt.cli.progress import monitoring
 from boxopt.cli.streams import print_blocks, print_err, print_json, print_note, print_saved
+from boxopt.conditions import LevelSet
 from boxopt.errors import InputError
-from boxopt.features import Kind, find_name, normalise_name
-from boxopt.output import wording
-from boxopt.output.document import Block, Facts, Text, to_terminal
+from boxopt.features import Kind, doubt_warnings, find_name, normalise_name
+from boxopt.output.document import Block, Facts, to_terminal
 from boxopt.output.evaluation import held_out_sentence
 from boxopt.output.problems import problem_facts
 from boxopt.output.results import describe_result
@@ -43,11 +43,10 @@ from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.store import Wanted
 from boxopt.tables.table import listed
 from boxopt.tables.training import load_training
-from boxopt.validation.doubts import data_warnings, kept_rule_notes, rule_warnings
 from boxopt.validation.estimates import HeldOut
 from boxopt.validation.matching import open_for_model
-from boxopt.validation.splits import checked_scheme
-from boxopt.validation.validating import on_test_file, validate
+from boxopt.validation.splits import check_oldest_first, checked_scheme
+from boxopt.validation.validating import all_warnings, on_test_file
 
 _EXIT_NO_MODEL = 1
 _SECRET = re.compile(r"(?i)^((?:--option=)?\w*(?:secret|password|token|key|accessid|licenseid)\w*=).*")
@@ -65,9 +64,6 @@ class LoadedProblem:
     split: Mapping[str, Any] = field(default_factory=dict)
     """The `time` and the `group`, as `validate` takes them."""
     on_test_file: Callable[[Boxes], HeldOut] | None = None
-
-    def warnings(self, models: Sequence[Boxes | None]) -> list[str]:
-        return data_warnings(self.problem, models, checked_scheme(self.problem, **self.split))
 
 
 def load_input(
@@ -91,16 +87,22 @@ def load_input(
         "--amount": (costs.amount, "number"),
     }
     aside = {flag: Wanted(name, kind) for flag, (name, kind) in wanted.items() if name is not None}
-    left_out = dict.fromkeys(columns.drop or (), "--drop")
+    dropped = columns.drop or []
+    left_out = dict.fromkeys(dropped, "--drop")
     left_out |= {column.name: flag for flag, column in aside.items() if flag != "--amount"}
+    # A column that an option names is meant to be used as it is.
+    named = [*(requirements.ignore or ()), *(requirements.only_above or ()), *(requirements.only_below or ())]
+    if kept is not None:
+        named += [
+            str(kept.features[at].name) for at in kept.used_features if kept.features[at].kind == "number"
+        ]
     table = load_training(
         data,
-        target=columns.target,
-        positive=columns.positive,
-        drop=list(left_out),
-        weight=columns.weight,
         style=file.style(),
         aside=aside,
+        unscreened=named,
+        if_readable=dropped if validation.split_order else (),
+        **vars(columns) | {"drop": list(left_out)},
     )
     if kept is not None:
         _check_not_left_out(kept, left_out)
@@ -118,11 +120,12 @@ def load_input(
         X,
         table.y,
         sample_weight=table.weights,
+        counts=table.counts,
         positive=table.positive,
         condition_types=condition_types,
         **{name: value for name, value in given.items() if value is not None},
     )
-    on_kept = () if kept is None else kept_rule_notes(problem, kept)
+    on_kept = () if kept is None else _kept_rule_notes(problem, kept)
     public = [*(column.name for column in table.columns), *public_words(problem.make_boxes())]
     notes, shared = (
         (*table.notes, *on_kept),
@@ -130,16 +133,37 @@ def load_input(
     )
     split = {"time": True if validation.split_order else times, "group": table.aside.get("--split-group")}
     # What would make the estimate fail is refused before the search.
-    checked_scheme(problem, **split)
+    if validation.split_order:
+        columns_read = {**table.X, **{name: table.aside[name] for name in dropped if name in table.aside}}
+        check_oldest_first(
+            {name: each.to_numpy() for name, each in columns_read.items() if each.dtype.kind == "M"}
+        )
+    else:
+        checked_scheme(problem, **split)
     if validation.test is None:
         return LoadedProblem(problem, table.source, notes, shared, split)
     with open_for_model(validation.test, problem.make_boxes(), file.style()) as reader:
         if reader.target_at is None:
             reader.table.position(str(problem.labels.target), "--test")
-    test = partial(
-        on_test_file, source=validation.test, style=file.style(), weight=columns.weight, amount=costs.amount
-    )
+    measures: dict[str, Any] = {"weight": columns.weight, "counts": columns.counts, "amount": costs.amount}
+    test = partial(on_test_file, source=validation.test, style=file.style(), **measures)
     return LoadedProblem(problem, table.source, notes, shared, split, test)
+
+
+def _kept_rule_notes(problem: Problem, kept: Boxes) -> list[str]:
+    """Signs that rules to keep were meant for another table, or misspell a level."""
+    notes = []
+    theirs, ours = kept.labels.positive, problem.labels.positive
+    if kept.labels.target is not None and str(theirs) != str(ours):
+        notes.append(f"The kept rules predict {theirs!r}, but here they flag {ours!r}.")
+    for part in (condition for box in problem.keep for condition in box if isinstance(condition, LevelSet)):
+        feature, column = problem.features[part.feature], problem.X[:, part.feature]
+        notes += [
+            f"No row has the level {level!r} in column {feature.name!r}, which a kept rule names."
+            for level in part.levels
+            if feature.levels.index(level) not in column
+        ]
+    return list(dict.fromkeys(notes))
 
 
 def _check_not_left_out(kept: Boxes, left_out: Mapping[str, str]) -> None:
@@ -207,7 +231,6 @@ def print_problem(
     *,
     formulation: str | None = None,
     for_analyst: bool = False,
-    with_loss: bool = True,
     more: Mapping[str, str] | None = None,
 ) -> None:
     """Describe the problem before the search, so that a user sees a wrong target at once.
@@ -215,7 +238,7 @@ def print_problem(
     For an analyst, the notes from reading, such as the columns left out as IDs, are part of the report.
     """
     facts = problem_facts(loaded.problem, loaded.source)
-    if not with_loss:
+    if for_analyst:
         del facts["Loss"]
     elif defaults.is_custom(formulation):
         facts["Loss"] += ", unless the formulation has its own objective"
@@ -228,38 +251,26 @@ def print_problem(
         print_note(note)
 
 
-def estimate(
-    loaded: LoadedProblem,
-    found: Any,
+def estimated(
+    estimate: Callable[[], list[HeldOut]],
+    n_models: int,
     folds: int,
     *,
     was_interrupted: bool,
     seconds: float = 0,
-    **settings: Any,
 ) -> list[HeldOut]:
-    """One for each model that `solve` or `sweep` found, or none if none was asked for.
-
-    Whatever stops the estimate must not cost the user the search, which has taken `seconds`.
-    """
-    models = [
-        each.boxes for each in ([found] if isinstance(found, Result) else found) if each.boxes is not None
-    ]
-    if loaded.on_test_file is not None:
-        return [loaded.on_test_file(boxes) for boxes in models]
-    if not (folds and models):
-        return []
+    """Whatever stops the estimate must not cost the user the search, which has taken `seconds`."""
     missing = "the search was interrupted"
     if not was_interrupted:
         try:
             with monitoring(f"cross-validating ({folds} folds)", for_analyst=True) as monitor:
                 monitor.begin(seconds)
-                estimates = validate(loaded.problem, found, folds, **loaded.split, **settings)
-            return [estimates] if isinstance(found, Result) else estimates
+                return estimate()
         except KeyboardInterrupt:
             missing = "it was interrupted"
         except MemoryError:
             missing = "it ran out of memory"
-    return [HeldOut(n_asked=folds, missing=missing)] * len(models)
+    return [HeldOut(n_asked=folds, missing=missing)] * n_models
 
 
 def held_out_json(held_out: HeldOut | None) -> dict[str, Any] | None:
@@ -278,12 +289,10 @@ def write_result(
     """Save the model, and print it even if saving fails."""
     problem, answer, notes = loaded.problem, dict[str, Any](), loaded.shared_notes
     if for_analyst:
-        warnings = list(
-            dict.fromkeys([*loaded.warnings([result.boxes]), *(held_out.warnings if held_out else ())])
-        )
+        warnings = list(all_warnings(problem, result.boxes, held_out))
         answer, notes = {"held_out": held_out_json(held_out), "warnings": warnings}, (*warnings, *notes)
     else:
-        warnings = rule_warnings(problem, result.boxes)
+        warnings = doubt_warnings(problem.features, result.boxes.used_features if result.boxes else ())
     result = replace(result, notes=notes + result.notes)
     try:
         if output.out is not None and result.boxes is not None:
@@ -292,9 +301,8 @@ def write_result(
         if output.json:
             print_json(result.to_dict() | answer)
         else:
-            advice = (wording.analysts_advice if for_analyst else wording.advice)(result, problem)
             blocks = describe_result(result, problem, held_out, warnings, for_analyst=for_analyst)
-            print_blocks([*blocks, *map(Text, advice)], after_gap=True)
+            print_blocks(blocks, after_gap=True)
     if output.out is not None:
         outcome = "Nothing was written to" if result.boxes is None else "Saved the model to"
         print_err(f"{outcome} {printable(output.out)}")

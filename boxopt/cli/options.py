@@ -38,7 +38,12 @@ Report = Annotated[
     str | None, output_option("--report", "FILE.html", "Write one page with the rules, figures and plots.")
 ]
 Weight = Annotated[
-    str | None, column_option("--weight", "COL", "A column of row weights: 2 counts a row twice.")
+    str | None,
+    column_option("--weight", "COL", "A column of weights: how much rows matter beside each other."),
+]
+RowCounts = Annotated[
+    str | None,
+    column_option("--counts", "COL", "A column that says how many equal rows each row stands for."),
 ]
 # Typer takes no union of types, so an option that is a number or a word is `Any`, and its parser decides.
 BoxCount = Annotated[
@@ -76,19 +81,22 @@ Gap = Annotated[
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """What the columns of a training table are for."""
+    """What the columns of a training table are for, under the names that `load_training` takes."""
 
     target: Annotated[
         str | None, column_option("--target", "COL", "The column of labels.  [default: the last]")
     ] = None
     positive: Annotated[
-        str | None,
-        column_option("--positive", "LABEL", "The label that rules look for.  [default: the rarer]"),
+        list[str] | None,
+        column_option(
+            "--positive", "LABEL", "A label that rules look for. Repeatable.  [default: the rarer]"
+        ),
     ] = None
     drop: Annotated[
         list[str] | None, column_option("--drop", "COL", "Leave this column out. Repeatable.")
     ] = None
     weight: Weight = None
+    counts: RowCounts = None
 
 
 @dataclass(frozen=True)
@@ -99,20 +107,23 @@ class OutputOptions:
     json: Json = False
 
 
+AutoTimeLimit = Annotated[
+    Any,
+    search_option(
+        "--time-limit",
+        "S",
+        "Seconds allowed, once the table is read; or auto, to stop when more time would buy little.",
+        number(above_zero=True, word="auto"),
+    ),
+]
+
+
 @dataclass(frozen=True)
 class SearchOptions:
     """How to search, under the names that `boxopt.solve` and `boxopt.validate` take."""
 
     boxes: BoxCount = "auto"
-    time_limit: Annotated[
-        Any,
-        search_option(
-            "--time-limit",
-            "S",
-            "Seconds allowed, once the table is read; or auto, to stop when more time would buy little.",
-            number(above_zero=True, word="auto"),
-        ),
-    ] = 60
+    time_limit: AutoTimeLimit = 60
     digits: Annotated[
         int | None,
         search_option(

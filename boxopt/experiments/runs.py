@@ -27,7 +27,7 @@ from boxopt.experiments.records import Outcome, Record, new_record, to_json
 from boxopt.experiments.spec import HEURISTICS, REQUIREMENTS, Settings
 from boxopt.features import Flags
 from boxopt.formulations.lookup import with_arguments
-from boxopt.problem import Problem, with_costs
+from boxopt.problem import Problem, flagged_rows, with_costs
 from boxopt.result import Progress, Result, counts_to_dict
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.plugins import load_plugin
@@ -291,7 +291,7 @@ def _fit_boxes(
         "meets_requirements": not problem.broken_requirements(boxes),
         "model": boxes.to_dict(),
     }
-    return figures | own, np.logical_or.reduce(data.contains(boxes))
+    return figures | own, flagged_rows(data, boxes)
 
 
 def _heuristic_model(problem: Problem, result: Result, method: str) -> tuple[Boxes | None, Record]:

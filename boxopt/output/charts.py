@@ -28,6 +28,7 @@ from boxopt.boxes import Boxes, box_membership
 from boxopt.conditions import Condition, Interval, LevelSet, threshold_text, with_unit, written_ends
 from boxopt.errors import InputError
 from boxopt.features import UNSEEN, Feature, Flags, Floats, find_name, from_datetime, to_datetime
+from boxopt.labels import check_row_order
 from boxopt.output.figure import (
     AMBER,
     BLUE,
@@ -349,6 +350,7 @@ class Scene:
         boxes = replace(boxes, features=features)
         if n_rows == 0:
             raise InputError("the table has no rows")
+        check_row_order(X, y=y)
         outcomes = outcomes_of(y, n_rows, boxes, None)
         return Scene(boxes, columns, outcomes == POSITIVE, outcomes != UNLABELLED, np.ones(n_rows))
 

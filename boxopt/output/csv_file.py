@@ -17,6 +17,7 @@ import pyarrow.csv
 from boxopt.boxes import Boxes, box_membership, first_box
 from boxopt.errors import InputError
 from boxopt.features import normalise_name
+from boxopt.rule_text import CAUTION
 from boxopt.runtime import text as numbers
 from boxopt.score import Counts
 from boxopt.tables.cells import any_number, as_text
@@ -125,7 +126,7 @@ class Predictions:
     def summary(self, is_weighted: bool) -> list[str]:
         """Lines about the rows written so far."""
         lines = [f"Predicted positive: {self._n_flagged:,} of {numbers.counted(self._n_rows, 'row')}."]
-        if self._n_labelled:
+        if self._n_labelled and not self._reader.unknown_labels:
             counts = Counts(*self._counts.tolist())
             lines += [
                 f"Scored on {numbers.counted(self._n_labelled, 'labelled row')}{', weighted' * is_weighted}:",
@@ -135,6 +136,7 @@ class Predictions:
                 f"  recall {numbers.percent(counts.recall)}, precision {numbers.percent(counts.precision)}, "
                 f"balanced accuracy {numbers.percent(counts.balanced_accuracy)}",
             ]
+        lines = [*(CAUTION + caution for caution in self._boxes.cautions), *lines]
         return [*lines, *(f"Warning: {warning}" for warning in self._drift.warnings())]
 
     def _as_given(self, batch: Batch) -> list[Cells]:

@@ -68,11 +68,15 @@ class Table:
 
 @dataclass(frozen=True)
 class Bars:
-    """A table with a share for each row, which HTML draws as a bar with a line at `mark`."""
+    """A table with a share for each row, which HTML draws as a bar with a line at `mark`.
+
+    A bar that is not `firm` is drawn pale.
+    """
 
     table: Table
     shares: tuple[float, ...]
     mark: float
+    firm: tuple[bool, ...]
 
 
 @dataclass(frozen=True)
@@ -150,6 +154,12 @@ class Columns:
 
 
 Block = Heading | Text | Items | Table | Bars | Picture | Legend | Rules | Facts | Code | Details | Columns
+
+
+def cautions_of(boxes: Boxes) -> list[Block]:
+    """What stands before the rules, wherever they are shown."""
+    return [Items("Caution", boxes.cautions, is_warning=True)] if boxes.cautions else []
+
 
 # Terminal text
 

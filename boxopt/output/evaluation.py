@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from boxopt.boxes import Boxes
-from boxopt.output.document import Block, Rules, Table, Text
+from boxopt.output.document import Block, Rules, Table, Text, cautions_of
 from boxopt.runtime import text as numbers
-from boxopt.validation.estimates import HeldOut, Recurrence, Stability
+from boxopt.score import Counts
+from boxopt.validation.estimates import CHANCE, FINDING, HeldOut, Recurrence, Stability
 from boxopt.validation.figures import Evaluation, Figure, ModelComparison, Performance
 
 _RECALL_AND_PRECISION = (
@@ -16,11 +17,18 @@ _BALANCED = "Balanced accuracy: the mean of the two classes' shares predicted ri
 _BY_PERIOD = (
     "Lift compares rows within a period. The others also gain if more is flagged when positives are common."
 )
+_HITS = "Each rule on held-out rows"
 _ROWS_TESTED = {
     "random": "cross-validated",
     "time": "later rows",
     "group": "other groups",
     "test": "test rows",
+}
+_TESTED_ON = {
+    "random": "On rows kept back at random, rules learnt in this way",
+    "time": "On later rows, rules learnt in this way from earlier ones",
+    "group": "On groups kept back, rules learnt in this way",
+    "test": "On the test rows, the rules",
 }
 # The heading of each figure, and how it is written.
 _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
@@ -36,6 +44,7 @@ _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 def describe_evaluation(boxes: Boxes, found: Evaluation, by: str | None, other: str | None) -> list[Block]:
     """`by` and `other` name the segments' column and the other model."""
     return [
+        *cautions_of(boxes),
         Rules(boxes),
         Text(totals_sentence(found)),
         *(Text(warning, is_warning=True) for warning in found.warnings),
@@ -129,18 +138,53 @@ def performance_table(
 
 
 def _interval(figure: Figure, shown: Callable[[float | None], str]) -> str:
-    return numbers.UNKNOWN if figure.value is None else f"{shown(figure.low)} to {shown(figure.high)}"
+    return numbers.UNKNOWN if figure.low is None else f"{shown(figure.low)} to {shown(figure.high)}"
 
 
 def describe_held_out(held_out: HeldOut) -> list[Block]:
     if not held_out.counts:
         return [Text(held_out_sentence(held_out))]
     blocks: list[Block] = [_held_out_table(held_out), Text(held_out_sentence(held_out))]
+    if held_out.rules:
+        blocks.append(_hits_table(held_out))
+    if held_out.test is not None and held_out.test.rules:
+        named = [(f"Box {number}", rule) for number, rule in enumerate(held_out.test.rules, start=1)]
+        shown = ("caught", "false_alarms", "precision")
+        blocks.append(performance_table(_HITS, named, shown, with_intervals=True))
     if held_out.scheme == "time" and held_out.folds:
         blocks.append(_periods_table(held_out))
     if held_out.stability and held_out.stability.conditions:
         blocks.append(_stability_table(held_out.stability))
     return blocks
+
+
+def outlook(boxes: Boxes, training: Counts, held_out: HeldOut | None) -> str:
+    """What to expect of the rules, in a sentence or two."""
+    if not boxes.n_boxes:
+        return "No rule was found that is worth its false alarms, so no row is flagged."
+    if any(CHANCE in caution for caution in boxes.cautions):
+        return "Do not rely on these rules: nothing shows that they will find positives in new rows."
+    names = ("share_flagged", "recall", "precision", "lift")
+    if held_out is None or not held_out.counts:
+        where, (flagged, recall, precision, lift) = (
+            "On the training rows, the rules",
+            (getattr(training, name) for name in names),
+        )
+        rest = " They are likely to do worse on others."
+    else:
+        where, (flagged, recall, precision, lift) = (
+            _TESTED_ON[held_out.scheme],
+            (held_out.estimate(name).value for name in names),
+        )
+        caught = numbers.percent(held_out.estimate("amount_recall").value)
+        rest = f" By amount, they caught {caught} of what the positives are worth." * bool(held_out.by_amount)
+    if precision is None or recall is None:
+        return f"{where} flagged {numbers.percent(flagged)} of the rows, and caught no positive."
+    return (
+        f"{where} flagged {numbers.percent(flagged)} of the rows and caught {numbers.percent(recall)} of the "
+        f"positives. Of the flagged rows, {numbers.percent(precision)} were positives, which is "
+        f"{numbers.ratio(lift)} times what chance gives.{rest}"
+    )
 
 
 def describe_held_out_sweep(estimates: Sequence[HeldOut], by: str) -> list[Block]:
@@ -170,13 +214,25 @@ def _held_out_table(held_out: HeldOut) -> Table:
         return _figures_table(title, held_out.test)
     rows = []
     for measure in held_out.measures:
-        value, std, lowest, highest = held_out.estimate(measure)
-        (name, shown), scale = _FIGURES[measure], 1 if measure == "lift" else 100
-        spread = numbers.UNKNOWN if std is None else f"± {scale * std:.1f}"
-        rows.append((name, shown(value), spread, shown(lowest), shown(highest)))
-    header = ("", "Estimate", "Std. dev.", "Lowest fold", "Highest fold")
+        (name, shown), (value, _, lowest, highest) = _FIGURES[measure], held_out.estimate(measure)
+        rows.append(
+            (name, shown(value), _interval(held_out.interval(measure), shown), shown(lowest), shown(highest))
+        )
+    header = ("", "Estimate", "95% interval", "Lowest fold", "Highest fold")
     footnotes = (_RECALL_AND_PRECISION, _BALANCED, _LIFT, *[_BY_PERIOD] * (held_out.scheme == "time"))
     return Table(title, header, tuple(rows), footnotes)
+
+
+def _hits_table(held_out: HeldOut) -> Table:
+    rows = []
+    for number, (n_folds, tally) in enumerate(held_out.rules, start=1):
+        precision, counts = tally.share("precision"), map(numbers.count, tally.totals[:2])
+        figures = numbers.percent(precision.value), _interval(precision, numbers.percent)
+        verdict = "yes" if tally.evidence() > FINDING else "not shown"
+        rows.append((f"Box {number}", f"{n_folds} of {len(held_out.folds)}", *counts, *figures, verdict))
+    header = ("", "Found in folds", "Caught", "False alarms", "Precision", "95% interval", "Beats chance")
+    footnote = "In each fold that found a rule like this one, what that rule did on the rows held out."
+    return Table(_HITS, header, tuple(rows), (footnote,))
 
 
 def _periods_table(held_out: HeldOut) -> Table:

@@ -6,7 +6,8 @@ import warnings
 from boxopt.boxes import Boxes, trimmed
 from boxopt.errors import InputError, InputWarning
 from boxopt.output.python import to_python
-from boxopt.rule_text import write_rules
+from boxopt.rule_text import CAUTION, write_rules
+from boxopt.runtime.text import printable
 
 
 def export(
@@ -30,7 +31,7 @@ def export(
     Returns
     -------
     str
-        The exported model, ending in a line break.
+        The exported model, ending in a line break. Any cautions come first, as comments.
 
     Raises
     ------
@@ -63,9 +64,9 @@ def export(
         if any(each.reading and (each.read_as is None or each.reading.header_rows) for each in used):
             advice = "Rules as text do not keep the model's overrides; pass those again to predict."
             warnings.warn(advice, InputWarning, stacklevel=2)
-        return write_rules(boxes.features, boxes.boxes, boxes.labels) + "\n"
+        return _comments(boxes, "# {}") + write_rules(boxes.features, boxes.boxes, boxes.labels) + "\n"
     if format == "python":
-        return to_python(trimmed(boxes)) + "\n"
+        return _comments(boxes, "# {}") + to_python(trimmed(boxes)) + "\n"
 
     # Only SQL needs sqlglot, which is slow to load.
     from boxopt.output.dialects import find_dialect
@@ -78,4 +79,13 @@ def export(
             "Give the table's columns the names that the rules use."
         )
         warnings.warn(advice, InputWarning, stacklevel=2)
-    return to_sql(trimmed(boxes), found, which_rule) + "\n"
+    return _comments(boxes, "/* {} */") + to_sql(trimmed(boxes), found, which_rule) + "\n"
+
+
+def _comments(boxes: Boxes, comment: str) -> str:
+    """The cautions. A space breaks up whatever would end a comment, nest one, or name a module's encoding."""
+    texts = (
+        re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=coding)(?=[:=])", " ", printable(each))
+        for each in boxes.cautions
+    )
+    return "".join(f"{comment.format(CAUTION + text)}\n" for text in texts)

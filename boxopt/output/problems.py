@@ -30,21 +30,21 @@ def problem_facts(problem: Problem, source: str) -> dict[str, str]:
     weights = row_weights(problem)
     total, n_positive = float(weights.sum()), float(weights[problem.y].sum())
     size = f"{numbers.counted(problem.n_rows, 'row')}, {numbers.counted(problem.n_features, 'feature')}"
-    unit = "by weight" if (weights != 1).any() else "rows"
+    unit = "by weight" if (weights != problem.counts).any() else "rows"
     positives = f"{numbers.count(n_positive)} of {numbers.count(total)} {unit}"
     share = numbers.percent(n_positive / total)
     facts = {
         "Data": f"{source} ({size})",
         "Target": target_name(labels),
         "Positive": f"{labels.positive} ({positives}, {share})",
-        "Loss": _loss_formula(problem),
+        "Loss": loss_formula(problem),
     }
     if has_requirements(problem):
         facts["Required"] = "; ".join(_requirements(problem))
     return facts
 
 
-def _loss_formula(problem: Problem) -> str:
+def loss_formula(problem: Problem) -> str:
     costs = {
         "false alarms": problem.negative_weight,
         "boxes": problem.box_cost,

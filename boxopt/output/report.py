@@ -36,26 +36,21 @@ from boxopt.output.document import (
 from boxopt.output.exporting import export
 from boxopt.output.figure import picture_bytes
 from boxopt.output.problems import problem_facts
-from boxopt.output.results import describe_result
-from boxopt.problem import Problem
+from boxopt.output.results import describe_figures, describe_proof, last_word
+from boxopt.problem import Problem, row_weights, unit_weights
 from boxopt.result import Result
 from boxopt.runtime import text as numbers
 from boxopt.runtime.files import PathLike
-from boxopt.validation.doubts import data_warnings
-from boxopt.validation.estimates import HeldOut
-from boxopt.validation.measuring import bands_of
-from boxopt.validation.validating import check_same_features
+from boxopt.validation.estimates import FINDING, HeldOut, Tally
+from boxopt.validation.fitting import with_cautions
+from boxopt.validation.measuring import Bands, bands_of
+from boxopt.validation.splits import Scheme
+from boxopt.validation.validating import all_warnings, check_same_features
 
 _GLYPHS = {"o": "●", "X": "✖\ufe0e", "^": "▲"}
 _MAX_BANDS = 12
 _MIN_LEVEL_SHARE = 0.02
 _MIN_LEVEL_ROWS = 20
-_TESTED_ON = {
-    "random": "rules learnt this way were tested on rows kept back at random. There",
-    "time": "rules learnt this way from earlier rows were tested on later ones. There",
-    "group": "rules learnt this way were tested on groups kept back from them. There",
-    "test": "the rules were tested on a separate table. There",
-}
 
 
 def report(
@@ -103,7 +98,9 @@ def report(
         check_same_features(problem, result.boxes)
         if not math.isclose(problem.score(result.boxes).true_negatives, result.score.true_negatives):
             raise InputError("the result is of another problem: its rows differ from this one's")
-    warnings = data_warnings(problem, [result.boxes]) if held_out is None else held_out.warnings
+        if held_out is not None:
+            result = replace(result, boxes=with_cautions(problem, result.boxes, held_out, Scheme()))
+    warnings = all_warnings(problem, result.boxes, held_out)
     return report_page(problem, result, held_out, warnings, source=str(source))
 
 
@@ -121,20 +118,22 @@ def report_page(
     boxes = result.boxes
     # The page is shared, so it should not reveal the author's folders.
     file_name = PurePath(source).name
-    blocks = [] if boxes is None else _summary(problem, boxes, held_out, len(warnings))
-    blocks += [
-        Heading("The result"),
-        *describe_result(result, problem, held_out, warnings, for_analyst=for_analyst),
-    ]
+    blocks = describe_figures(result, problem, held_out, warnings, for_analyst=True)
+    blocks.insert(bool(boxes and boxes.cautions), _introduction(problem))
     if boxes is not None:
         if boxes.used_features:
             scene = _without_rare_levels(Scene.from_problem(problem, boxes))
-            blocks += [*_rates(scene), *_pictures(scene)]
+            blocks += [*_rates(problem, scene), *_pictures(scene)]
         blocks += _sql(trimmed(boxes))
     if notes := [
         note.replace(source, file_name) for note in dict.fromkeys(result.notes) if note not in warnings
     ]:
         blocks += [Heading("Notes"), Items("", tuple(notes))]
+    blocks += [
+        Heading("The search"),
+        *describe_proof(result, problem, for_analyst=for_analyst),
+        *last_word(result),
+    ]
     facts = problem_facts(problem, file_name)
     if result.custom_objective:
         facts["Loss"] = f"the objective of the formulation {result.formulation}"
@@ -142,62 +141,14 @@ def report_page(
     return to_html(f"Rules for {wording.target_name(problem.labels)} = {problem.labels.positive}", blocks)
 
 
-def _summary(problem: Problem, boxes: Boxes, held_out: HeldOut | None, n_warnings: int) -> list[Block]:
-    event = f"{wording.target_name(problem.labels)} is {problem.labels.positive}"
-    counts = wording.training_counts(problem, boxes)
-    positives = counts.true_positives + counts.false_negatives
-    total = positives + counts.false_positives + counts.true_negatives
-    sentences = [
+def _introduction(problem: Problem) -> Text:
+    weights = row_weights(problem)
+    positives, total = weights[problem.y].sum(), weights.sum()
+    return Text(
         f"In {numbers.count(positives)} of {numbers.counted(total, 'row')} "
-        f"({numbers.percent(positives / total)}), {event}. This page calls those rows positives."
-    ]
-    if not boxes.n_boxes:
-        sentences.append("No rule was found that is worth its false alarms, so no row is flagged.")
-    else:
-        rules = "The rule below tries" if boxes.n_boxes == 1 else f"The {boxes.n_boxes} rules below try"
-        sentences[0] += (
-            f" {rules} to find them. A row is flagged if it meets every condition of "
-            f"{'the rule' if boxes.n_boxes == 1 else 'at least one rule'}. A rule is also called a box."
-        )
-        if held_out is not None and held_out.counts:
-            measured = (
-                held_out.estimate(name).value for name in ("share_flagged", "recall", "precision", "lift")
-            )
-            sentences.append(
-                f"To see what to expect in use, {_TESTED_ON[held_out.scheme]} they "
-                f"{_achievement(*measured, is_by_time=held_out.scheme == 'time')}"
-            )
-            if held_out.by_amount:
-                caught = numbers.percent(held_out.estimate("amount_recall").value)
-                sentences[-1] += f" By amount, they caught {caught} of what the positives are worth."
-        else:
-            sentences.append(
-                "On the rows that they were learnt from, they "
-                f"{_achievement(counts.share_flagged, counts.recall, counts.precision, counts.lift)} "
-                "They were not tested on other rows, where they are likely to do worse."
-            )
-    if n_warnings:
-        sentences.append(f"Before relying on this, read the {numbers.counted(n_warnings, 'warning')} below.")
-    return [Text(sentence) for sentence in sentences]
-
-
-def _achievement(
-    flagged: float | None,
-    recall: float | None,
-    precision: float | None,
-    lift: float | None,
-    *,
-    is_by_time: bool = False,
-) -> str:
-    if precision is None:
-        return "flagged no row."
-    if recall is None:
-        return f"flagged {numbers.percent(flagged)} of the rows, but none of the rows tested is a positive."
-    return (
-        f"flagged {numbers.percent(flagged)} of the rows and caught {numbers.percent(recall)} of the "
-        f"positives. Of the flagged rows, {numbers.percent(precision)} were positives: "
-        f"{numbers.ratio(lift)} times as many as among rows picked at random"
-        f"{' from the same periods' * is_by_time}."
+        f"({numbers.percent(positives / total)}), "
+        f"{wording.target_name(problem.labels)} is {problem.labels.positive}. This page calls those rows "
+        "positives. A row is flagged if it meets every condition of a rule, which is also called a box."
     )
 
 
@@ -220,35 +171,56 @@ def _without_rare_levels(scene: Scene) -> Scene:
     return replace(scene, boxes=replace(scene.boxes, features=tuple(features)), columns=columns)
 
 
-def _rates(scene: Scene) -> list[Block]:
+def _rates(problem: Problem, scene: Scene) -> list[Block]:
     """For each column that the rules use, the share of positives in each band of its values."""
-    overall = float(np.average(scene.is_positive, weights=scene.weights))
+    weights, unit = scene.weights, unit_weights(problem)
+    overall, columns = float(np.average(scene.is_positive, weights=weights)), []
+    for at in scene.boxes.used_features:
+        names, codes = _bands(scene, at)
+        bands = [(name, Tally.of(codes == code, problem.y, weights, unit)) for code, name in enumerate(names)]
+        columns.append((at, [(name, tally) for name, tally in bands if tally.counts.precision is not None]))
+    # The scale suits a rare event, and no lucky catch can stretch it.
+    firm = [
+        tally.counts.precision or 0 for _, bands in columns for _, tally in bands if _is_firm(tally, overall)
+    ]
+    top = min(1.0, float(f"{1.05 * max([2 * overall, *firm]):.2g}"))
     meaning = (
         "The share of positives among the training rows, for each column that the rules use, taken alone. "
-        f"Bars run from 0 to 100%, and the line marks the share among all rows, {numbers.percent(overall)}."
+        f"Bars run from 0 to {numbers.percent(top)}, and the line marks the share among all rows, "
+        f"{numbers.percent(overall)}. A bar beyond the line is grey if chance could explain it."
     )
-    columns = [_column_rates(scene, at, overall) for at in scene.boxes.used_features]
-    return [Heading("What each column shows"), Text(meaning), Columns(columns)]
+    bars = [_bars(str(problem.features[at].name), bands, overall, top) for at, bands in columns]
+    return [Heading("What each column shows"), Text(meaning), Columns(bars)]
 
 
-def _column_rates(scene: Scene, at: int, overall: float) -> Bars:
-    boxes, weights = scene.boxes, scene.weights
+def _is_firm(band: Tally, overall: float) -> bool:
+    return (band.counts.precision or 0) <= overall or band.evidence() > FINDING
+
+
+def _bars(column: str, bands: list[tuple[str, Tally]], overall: float, top: float) -> Bars:
+    rows = tuple(
+        (
+            name,
+            numbers.count(sum(tally.totals[:2])),
+            numbers.count(tally.totals[0]),
+            numbers.percent(tally.counts.precision),
+        )
+        for name, tally in bands
+    )
+    shares = tuple(min(1.0, (tally.counts.precision or 0) / top) for _, tally in bands)
+    firm = tuple(_is_firm(tally, overall) for _, tally in bands)
+    return Bars(Table("", (column, "Rows", "Positives", "Share"), rows), shares, overall / top, firm)
+
+
+def _bands(scene: Scene, at: int) -> Bands:
+    boxes = scene.boxes
     feature, starts, ends = boxes.features[at], list[float](), list[float]()
     for part in (condition for box in boxes for condition in box if condition.feature == at):
         if isinstance(part, Interval):
             starts, ends = [*starts, part.lower], [*ends, part.upper]
         elif isinstance(part, LevelSet):
             starts += map(feature.levels.index, part.levels)
-    names, codes = bands_of(feature, scene.columns[at], _MAX_BANDS, starts, ends)
-    sizes, positives = (
-        np.bincount(codes, each, len(names)).tolist() for each in (weights, weights * scene.is_positive)
-    )
-    bands = [
-        (name, size, hits / size) for name, size, hits in zip(names, sizes, positives, strict=True) if size
-    ]
-    rows = tuple((name, numbers.count(size), numbers.percent(rate)) for name, size, rate in bands)
-    table = Table("", (str(feature.name), "Rows", "Positive"), rows)
-    return Bars(table, tuple(rate for _, _, rate in bands), overall)
+    return bands_of(feature, scene.columns[at], _MAX_BANDS, starts, ends)
 
 
 def _pictures(scene: Scene) -> list[Block]:

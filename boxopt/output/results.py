@@ -9,14 +9,15 @@ import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.output import wording
-from boxopt.output.document import Block, Details, Items, Row, Rules, Table, Text, Tone
+from boxopt.output.document import Block, Details, Items, Row, Rules, Table, Text, Tone, cautions_of
 from boxopt.output.evaluation import (
     describe_held_out,
     describe_held_out_sweep,
+    outlook,
     performance_table,
     totals_sentence,
 )
-from boxopt.output.problems import describe_notes
+from boxopt.output.problems import describe_notes, loss_formula
 from boxopt.problem import Problem, row_weights
 from boxopt.result import Result, Stage
 from boxopt.runtime import text as numbers
@@ -48,31 +49,71 @@ def describe_result(
     *,
     for_analyst: bool = False,
 ) -> list[Block]:
-    """The rules, their figures and what is proved. An analyst is spared the methods, bounds and gaps.
+    """The rules and their figures, and then what is proved. An analyst is spared the bounds and gaps.
 
     Without its problem a result describes itself briefly, with its notes, as `print` and a notebook show it.
     """
-    blocks: list[Block] = [] if result.boxes is None else [Rules(result.boxes)]
-    blocks += _warnings(warnings)
-    if held_out is not None:
-        blocks += describe_held_out(held_out)
-    if result.boxes is not None and problem is not None and problem.amounts is not None:
-        blocks.append(_amounts_table(problem, result.boxes))
-    elif result.score is not None:
-        blocks.append(
-            _counts_table(wording.training_title(result.is_weighted), result.box_counts, result.score)
-        )
+    blocks = describe_figures(result, problem, held_out, warnings, for_analyst=for_analyst)
+    if problem is None:
+        return [*blocks, *describe_proof(result, None), *describe_notes(result.notes), *last_word(result)]
+    if for_analyst:
+        blocks += map(Text, wording.analysts_advice(result, problem))
+    blocks += describe_proof(result, problem, for_analyst=for_analyst)
+    return [*blocks, *map(Text, () if for_analyst else wording.advice(result, problem)), *last_word(result)]
+
+
+def describe_figures(
+    result: Result,
+    problem: Problem | None,
+    held_out: HeldOut | None,
+    warnings: Sequence[str],
+    *,
+    for_analyst: bool,
+) -> list[Block]:
+    if (boxes := result.boxes) is None or result.score is None:
+        return _warnings(warnings, [])
+    blocks = cautions_of(boxes)
+    if for_analyst and problem is not None:
+        blocks.append(Text(outlook(boxes, wording.training_counts(problem, boxes), held_out)))
+    blocks += [
+        Rules(boxes),
+        *_warnings(warnings, [boxes]),
+        *(describe_held_out(held_out) if held_out else ()),
+    ]
+    if problem is not None and problem.amounts is not None:
+        return [*blocks, _amounts_table(problem, boxes)]
+    return [
+        *blocks,
+        _counts_table(wording.training_title(result.is_weighted), result.box_counts, result.score),
+    ]
+
+
+def describe_proof(result: Result, problem: Problem | None, *, for_analyst: bool = False) -> list[Block]:
     sentence = wording.analysts_verdict(result) if for_analyst else wording.proof_sentence(result)
-    verdict, methods = Text(sentence, tone=_VERDICT_TONES.get(result.status, "bad")), _methods_table(result)
+    tone = "plain" if result.boxes and result.boxes.cautions else _VERDICT_TONES.get(result.status, "bad")
+    verdict, methods = Text(sentence, tone=tone), _methods_table(result)
     if problem is not None and not for_analyst:
-        return [*blocks, methods, verdict]
-    notes = describe_notes(result.notes) if problem is None else []
-    return [*blocks, verdict, *notes, Details("How the rules were found", [methods])]
+        return [methods, verdict]
+    blocks: list[Block] = []
+    if problem is not None and not result.custom_objective:
+        blocks.append(Text(f"The search minimised a training loss of {loss_formula(problem)}."))
+    if result.stricter:
+        blocks.append(Text(wording.stricter_sentence(result)))
+    return [*blocks, verdict, Details("How the rules were found", [methods])]
 
 
-def _warnings(warnings: Sequence[str]) -> list[Block]:
-    title = "Warning: the figures below may be too good to be true"
-    return [Items(title, tuple(warnings), is_warning=True)] if warnings else []
+def last_word(result: Result) -> list[Block]:
+    if not (result.boxes and result.boxes.cautions):
+        return []
+    text = "A proof is only about the training rows. Read the caution at the top before you use these rules."
+    return [Text(text, tone="doubtful")]
+
+
+def _warnings(warnings: Sequence[str], models: Iterable[Boxes]) -> list[Block]:
+    """Those that are not shown as cautions."""
+    shown = {caution for boxes in models for caution in boxes.cautions}
+    others = tuple(warning for warning in warnings if warning not in shown)
+    return [Items("Warning", others, is_warning=True)] if others else []
 
 
 def _counts_table(title: str, box_counts: Iterable[Counts], whole: Counts) -> Table:
@@ -174,7 +215,7 @@ def describe_sweep(
     warnings: Sequence[str],
     by: str,
 ) -> list[Block]:
-    blocks = [*_numbered_rules(point.boxes for point in points), *_warnings(warnings)]
+    blocks = _numbered_rules([point.boxes for point in points], warnings)
     if not points:
         return [
             *blocks,
@@ -190,8 +231,20 @@ def describe_sweep(
     return blocks
 
 
-def _numbered_rules(models: Iterable[Boxes]) -> list[Block]:
-    return [Rules(boxes, f"Model {number}. ") for number, boxes in enumerate(models, start=1)]
+def _numbered_rules(models: Sequence[Boxes], warnings: Sequence[str]) -> list[Block]:
+    """Each caution stands once, with the numbers of its models."""
+    numbers_of: dict[str, list[str]] = {}
+    for number, boxes in enumerate(models, start=1):
+        for caution in boxes.cautions:
+            numbers_of.setdefault(caution, []).append(str(number))
+    cautions = tuple(
+        f"Model{'s' * (len(own) > 1)} {', '.join(own)}: {text}" for text, own in numbers_of.items()
+    )
+    return [
+        *[Items("Caution", cautions, is_warning=True)] * bool(cautions),
+        *(Rules(boxes, f"Model {number}. ") for number, boxes in enumerate(models, start=1)),
+        *_warnings(warnings, models),
+    ]
 
 
 def _sweep_table(problem: Problem, points: Sequence[TradeoffPoint], by: str) -> Table:
@@ -218,7 +271,7 @@ def _sweep_table(problem: Problem, points: Sequence[TradeoffPoint], by: str) -> 
 
 
 def describe_alternatives(found: Alternatives, warnings: Sequence[str]) -> list[Block]:
-    blocks = [*_numbered_rules(model.boxes for model in found), *_warnings(warnings)]
+    blocks = _numbered_rules([model.boxes for model in found], warnings)
     size = f"at most {numbers.counted(found.max_conditions, 'condition')}"
     if not found:
         known = "None exists." if found.complete else "One may exist."

@@ -76,8 +76,14 @@ def model_class(result: Result) -> str:
     if result.extensions:
         kind += f" under {' and '.join(map(printable, result.extensions))}"
     if result.has_requirements and result.status != Status.INFEASIBLE:
-        return f"{kind} that meets the requirements"
+        return f"{kind} that meets the {'stricter ' * bool(result.stricter)}requirements"
     return kind
+
+
+def stricter_sentence(result: Result) -> str:
+    limits = {"min_precision": "precision ≥", "min_recall": "recall ≥", "max_flagged": "share flagged ≤"}
+    asked = " and ".join(f"{limits[name]} {100 * share:.6g}%" for name, share in result.stricter.items())
+    return f"With new rows in view, the training rows had to meet stricter requirements: {asked}."
 
 
 def proof_sentence(result: Result) -> str:

@@ -46,13 +46,25 @@ _MOVED = {
 # For each class, the attributes that a pickle may lack, and their values. A function is called with the
 # attributes that the pickle has, so a renamed one reads ``"new": lambda state: state.pop("old")``.
 _ATTRIBUTES: dict[str, State] = {
-    "Boxes": {"_training": None, "_mentions": ()},
-    "BoxesClassifier": {"condition_types": "basic"},
+    "Boxes": {"_training": None, "_mentions": (), "cautions": ()},
+    "BoxesClassifier": {
+        "condition_types": "basic",
+        "smoothing": "auto",
+        "_ranking": slice(None),
+        "_threshold": 0.0,
+    },
     "ExactBoxesClassifier": dict.fromkeys(["digits", "max_flagged", "keep", "ignore", "amount"]),
     "Feature": {"ordered": False, "reading": None, "doubt": "", "read_as": None, "has_other_levels": False},
+    # With no tally, an estimate has no intervals.
+    "HeldOut": {
+        "tally": lambda _: import_module("boxopt.validation.estimates").Tally(),
+        "amount_tally": lambda state: state["tally"],
+        "rules": (),
+    },
     "Interval": {"or_missing": False},
+    "Labels": {"together": ()},
     "LevelSet": {"negated": False, "or_missing": False},
-    "Problem": {"condition_types": "basic", "amounts": None},
+    "Problem": {"condition_types": "basic", "amounts": None, "counts": lambda state: state["weights"] ** 0},
     "Progress": {"maximised_from": None},
     "Requirements": {"max_flagged": None, "ignore": frozenset(), "keep": ()},
     "Result": {
@@ -63,9 +75,12 @@ _ATTRIBUTES: dict[str, State] = {
         "proved_conditions": None,
         "next_proof_seconds": None,
         "constrained": False,
+        "stricter": lambda _: {},
     },
     "SolverReport": {"message": None, "lp_bound": None, "root_bound": None},
+    "SparseBoxesClassifier": {"screen": True},
     "TradeoffPoint": {"proved": False},
+    "TrainingData": {"counts": None},
 }
 
 

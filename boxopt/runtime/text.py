@@ -109,8 +109,9 @@ def percent(share: float | None) -> str:
         return UNKNOWN
     if share in (0, 1):
         return f"{share:.0%}"
-    text = f"{share:.1%}"
-    return {"0.0%": "<0.1%", "100.0%": ">99.9%" if share < 1 else text}.get(text, text)
+    if 0 < share < 0.0095:
+        return f"{100 * share:.2g}%" if share >= 1e-5 else "<0.001%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
 def ratio(value: float | None) -> str:

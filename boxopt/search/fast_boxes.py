@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Interval, LevelSet
-from boxopt.errors import InputError, checked_count
+from boxopt.errors import InputError, checked_count, is_auto
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
@@ -354,15 +354,15 @@ def fit_fast_boxes(
     """
     sizes = (
         list(range(1, MAX_AUTO_BOXES + 1))
-        if _is_auto(n_boxes)
+        if is_auto(n_boxes)
         else [checked_count('the number of boxes, if not "auto",', n_boxes, minimum=1)]
     )
-    if not (_is_auto(beta) or (isinstance(beta, Real) and math.isfinite(beta))):
+    if not (is_auto(beta) or (isinstance(beta, Real) and math.isfinite(beta))):
         raise InputError(f'beta must be a finite number or "auto", not {beta!r}')
-    fixed_beta = None if _is_auto(beta) else float(beta)
-    if not (_is_auto(expand) or isinstance(expand, bool | np.bool_)):
+    fixed_beta = None if is_auto(beta) else float(beta)
+    if not (is_auto(expand) or isinstance(expand, bool | np.bool_)):
         raise InputError(f'expand must be True, False or "auto", not {expand!r}')
-    fixed_expand = None if _is_auto(expand) else bool(expand)
+    fixed_expand = None if is_auto(expand) else bool(expand)
     seed = checked_count("the seed", seed)
     deadline = deadline or Deadline.after(None)
 
@@ -410,7 +410,3 @@ def _without_unprofitable_boxes(problem: Problem, boxes: Boxes) -> Boxes:
     fewer = boxes.with_boxes(boxes.boxes[k] for k in kept)
     breaks_more = set(problem.broken_requirements(fewer)) - set(problem.broken_requirements(boxes))
     return boxes if breaks_more else fewer
-
-
-def _is_auto(value: object) -> bool:
-    return isinstance(value, str) and value == "auto"

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from boxopt.conditions import Condition, Interval, LevelSet
 from boxopt.features import Flags, Floats
-from boxopt.problem import Problem
+from boxopt.problem import Problem, unit_weights
 from boxopt.requirements import Requirements
 from boxopt.runtime.deadline import Deadline
 
@@ -32,7 +32,7 @@ _WIDE_TABLE_FEATURES = 40
 # An infinity stands this share of the finite range beyond the last finite value.
 _INFINITY_MARGIN = 0.05
 _MAX_FLOAT = float(np.finfo(np.float64).max)
-# A distinct row with this much weight, and this share of its class, counts as recurring.
+# A distinct row with the weight of this many of the lightest rows, and this share of its class, is recurring.
 _RECURRING_WEIGHT = 2
 _RECURRING_SHARE = 0.05
 
@@ -63,11 +63,16 @@ class Rows:
     weights: Floats
     scale: Scale
     categories: tuple[int, ...]
+    lightest: float
 
     @classmethod
     def of(cls, problem: Problem) -> Rows:
         categories = tuple(j for j, feature in enumerate(problem.features) if feature.kind == "category")
-        return cls(problem.X, problem.y, problem.weights, _measure_scale(problem, categories), categories)
+        scale, lightest = (
+            _measure_scale(problem, categories),
+            unit_weights(problem)[problem.weights > 0].min(),
+        )
+        return cls(problem.X, problem.y, problem.weights, scale, categories, float(lightest))
 
     @property
     def present(self) -> Positions:
@@ -99,7 +104,7 @@ class Rows:
     def recurring(self) -> Flags:
         """In a sample, the rows so often repeated that new data is sure to hold them too."""
         class_weight = np.where(self.y, self.weights[self.y].sum(), self.weights[~self.y].sum())
-        return self.weights >= np.maximum(_RECURRING_WEIGHT, _RECURRING_SHARE * class_weight)
+        return self.weights >= np.maximum(_RECURRING_WEIGHT * self.lightest, _RECURRING_SHARE * class_weight)
 
     def sample(self, seed: int) -> Rows:
         """A bounded number of distinct rows that keeps each class's weight; all of them, if they are few.

@@ -19,7 +19,7 @@ from boxopt.errors import (
     checked_time_limit,
 )
 from boxopt.features import Name
-from boxopt.problem import Problem, with_training_figures
+from boxopt.problem import Problem
 from boxopt.result import counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
@@ -31,6 +31,7 @@ from boxopt.search.polishing import QUICK, Polisher
 from boxopt.search.structures import MAX_SIZE
 from boxopt.search.swaps import MAX_CONDITIONS
 from boxopt.solving import pipeline
+from boxopt.solving.cautions import for_new_rows
 from boxopt.solving.keeping import searched_part, why_settled
 from boxopt.solving.starting import finished
 
@@ -193,7 +194,7 @@ def alternatives(
         note(f"Only the best {max_models} of the {len(found)} models that were found are listed.")
         n_proved = min(n_proved, min(model.n_conditions for model in found[max_models:]) - 1)
     joined = (problem.make_boxes([*kept, *finished(pool.grid, each)]) for each in found[:max_models])
-    models = [Alternative(with_training_figures(problem, each), problem.score(each)) for each in joined]
+    models = [Alternative(for_new_rows(problem, each), problem.score(each)) for each in joined]
     # Finishing may drop a column, or lower a loss.
     columns = [frozenset(model.boxes.used_features) for model in models]
     listed = _undominated([model.loss for model in models], columns, problem.tolerance)

@@ -9,13 +9,14 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decima
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Equals, Interval
-from boxopt.problem import Problem, has_requirements, is_weighted, most_conditions, with_training_figures
+from boxopt.problem import Problem, has_requirements, is_weighted, most_conditions
 from boxopt.result import Result, Stage, Status
 from boxopt.runtime.states import StopReason, WarmStart
 from boxopt.runtime.text import printable
 from boxopt.search.evaluator import Candidate, Evaluator, best_of
 from boxopt.search.task import Outcome
 from boxopt.solving.backends import Backends
+from boxopt.solving.cautions import for_new_rows
 from boxopt.solving.keeping import Remainder
 from boxopt.solving.starting import Settings, Start
 from boxopt.solving.tracking import Tracker
@@ -95,7 +96,7 @@ def rescore(
     n_boxes = start.n_boxes + kept.n_boxes
     return Result(
         status=status,
-        boxes=with_training_figures(problem, final.boxes) if final else None,
+        boxes=for_new_rows(problem, final.boxes) if final else None,
         objective=problem.perfect_objective - final.loss if final else None,
         loss=final.loss if final else None,
         bound=None if loss_bound is None else problem.perfect_objective - loss_bound,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -28,7 +29,7 @@ def as_frame(X: Any) -> Frame:
     if isinstance(X, pd.DataFrame):
         return X
     if hasattr(X, "tocsr"):
-        raise InputError("sparse matrices are not supported; pass X.toarray()")
+        return dense(X)
     if hasattr(X, "get_columns"):
         return pd.DataFrame({column.name: _from_polars(column) for column in X.get_columns()}, copy=False)
     if hasattr(X, "collect_schema"):
@@ -45,6 +46,20 @@ def as_frame(X: Any) -> Frame:
         raise InputError(f"X must be a table with rows and columns, not an array of shape {array.shape}")
     # NumPy turns a list that mixes text and numbers into text, NaN included.
     return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
+
+
+def dense(matrix: Any) -> NDArray[Any]:
+    """A sparse matrix with its zeros written out."""
+    import psutil
+
+    needed, free = 8 * math.prod(matrix.shape), psutil.virtual_memory().available
+    # A search needs about as much again.
+    if 2 * needed > free:
+        raise InputError(
+            f"the sparse matrix would take {needed / 1e9:,.1f} GB with its zeros, over half of the "
+            f"{free / 1e9:,.1f} GB that is free; pass fewer rows or columns"
+        )
+    return as_frame(matrix.toarray())
 
 
 def has_named_rows(X: Any) -> bool:

@@ -7,21 +7,34 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.features import Floats
+from boxopt.features import ColumnReading, Feature, Floats
 from boxopt.tables.cells import parse_formatted_date
 from boxopt.tables.table import quoted
 
+Role = Literal["feature", "levels", "ID", "free text"]
+NOTES: dict[Role, str] = {
+    "ID": "Left out as IDs, which number the rows or differ from row to row: {names}.",
+    "free text": "Left out as free text: {names}.",
+    "levels": "Read as levels, since an identifier has no order: {names}.",
+}
+MAX_LEVELS = 10_000
 _MIN_ROWS = 10
-_UNIQUE_SHARE = 0.9
+# With fewer rows, a measurement can be distinct and in order by chance.
+_MIN_ROWS_UNNAMED = 50
+_UNIQUE_SHARE, _MIN_SHARE_IN_ORDER = 0.9, 0.98
+# A measurement would have this many pairs of equal values, and a tenth of them is then too few.
+_MIN_EXPECTED_TIES = 15
+# A measurement thins out: its highest or lowest tenth spans this many times what a usual tenth does.
+_THIN_TAIL = 2.5
 _MIN_REMARKS, _MIN_WORDS = 50, 4
 _ALLOWED_ODDS, _SIGNIFICANCE = 2, 0.005
-_ID_WORDS = {"id", "uid", "udi", "uuid", "rowid", "key"}
+_ID_WORDS = {"id", "uid", "udi", "uuid", "rowid", "key", "code", "zip", "zipcode", "postcode", "sku"}
 _COUNTER_WORDS = {"", "index", "idx", "i", "n", "row", "rownum", "line", "no", "nr", "num", "number", "seq"}
 _COUNTER_WORDS |= {"serial", "record", "case", "sample", "obs", "counter", "column", "unnamed", "rownames"}
 _COUNTER_WORDS |= {"#", "№"}
@@ -34,16 +47,71 @@ _RECENT_DAYS = (36_526, 51_135)
 _SECONDS = (6.3e8, 2.2e9)
 
 
-def is_unique_text(n_levels: int, n_known: int) -> bool:
-    return n_known >= _MIN_ROWS and n_levels >= _UNIQUE_SHARE * n_known
+def screen(
+    feature: Feature, values: NDArray[Any], *, is_alone: bool = False, is_row_name: bool = False
+) -> Role:
+    """What a column is good for. A level's value is its position, and is negative or NaN where missing.
+
+    A column that `is_alone` in its table has nothing to identify, so only its name can make it an ID.
+    """
+    reading = feature.read_as or ColumnReading()
+    if feature.kind == "category":
+        counts = np.bincount(values[values >= 0].astype(np.intp), minlength=len(feature.levels))
+        n_levels = int(np.count_nonzero(counts))
+        if is_unique(n_levels, int(counts.sum())):
+            return "ID"
+        is_varied = n_levels >= _MIN_REMARKS and np.sum(counts == 1) >= _UNIQUE_SHARE * n_levels
+        is_wordy = is_varied and np.median([len(str(each).split()) for each in feature.levels]) >= _MIN_WORDS
+        return "free text" if is_wordy or n_levels > MAX_LEVELS else "feature"
+    if feature.kind == "date" or reading.unit or not _is_whole(values[:100][~np.isnan(values[:100])]):
+        return "feature"
+    last = (name_words(feature.name) or [str(feature.name)])[-1]
+    if last in _ID_WORDS | _COUNTER_WORDS:
+        known = values[~np.isnan(values)]
+        n_distinct = len(pd.unique(known))
+        if len(known) < _MIN_ROWS or not _is_whole(known):
+            return "feature"
+        if last in _ID_WORDS:
+            # Longer numbers have lost the digits that tell them apart.
+            is_usable = n_distinct <= MAX_LEVELS and np.abs(known).max() < 2**53
+            return "levels" if is_usable and not is_unique(n_distinct, len(known)) else "ID"
+        if n_distinct == len(known) and (is_row_name or float(np.ptp(known)) < 1.5 * len(known)):
+            return "ID"
+    return "ID" if not is_alone and numbers_the_rows(feature, values) else "feature"
 
 
-def is_free_text(column: pd.Categorical) -> bool:
-    """Whether the levels are remarks: many, of several words, and nearly all written only once."""
-    counts = np.bincount(column.codes[column.codes >= 0])
-    if len(counts) < _MIN_REMARKS or np.mean(counts == 1) < _UNIQUE_SHARE:
+def as_levels(values: Floats) -> pd.Categorical:
+    codes, levels = pd.factorize(values, sort=True)
+    return pd.Categorical.from_codes(codes, pd.Index(levels.astype(np.int64).tolist(), dtype=object))
+
+
+def is_unique(n_distinct: int, n_known: int) -> bool:
+    return n_known >= _MIN_ROWS and n_distinct >= _UNIQUE_SHARE * n_known
+
+
+def numbers_the_rows(feature: Feature, values: Floats, *, is_suspect: bool = False) -> bool:
+    """Whether whole numbers are too distinct for a measurement, or distinct, in order and evenly spread."""
+    # The first rows settle it for nearly every column.
+    head = values[:1000][~np.isnan(values[:1000])]
+    if feature.kind != "number" or (feature.read_as and feature.read_as.unit) or not _is_whole(head):
         return False
-    return bool(np.median([len(str(level).split()) for level in column.categories]) >= _MIN_WORDS)
+    if not is_unique(len(pd.unique(head)), len(head)) or _DATE_WORDS & set(name_words(feature.name)):
+        return False
+    known = values[~np.isnan(values)]
+    n_rows, n_ties = len(known), len(known) - len(pd.unique(known))
+    if (
+        (n_rows < _MIN_ROWS_UNNAMED and not is_suspect)
+        or not is_unique(n_rows - n_ties, n_rows)
+        or not _is_whole(known)
+    ):
+        return False
+    tenths = np.diff(np.quantile(known, np.linspace(0, 1, 11)))
+    expected_ties = n_rows**2 / (20 * max(1.0, float(np.median(tenths))))
+    if expected_ties >= _MIN_EXPECTED_TIES and n_ties < min(expected_ties, n_rows) / 10:
+        return True
+    steps = np.diff(known)
+    is_in_order = max(np.mean(steps > 0), np.mean(steps < 0)) >= _MIN_SHARE_IN_ORDER - 1 / n_rows
+    return bool(is_in_order and not n_ties and tenths[[0, -1]].max() < _THIN_TAIL * np.median(tenths))
 
 
 def told_apart(values: NDArray[Any], spellings: NDArray[np.integer], labels: NDArray[np.int8]) -> list[int]:
@@ -78,44 +146,11 @@ def told_apart(values: NDArray[Any], spellings: NDArray[np.integer], labels: NDA
     return []
 
 
-def is_counter(values: Floats) -> bool:
-    """Whether the column goes up or down by one from row to row, but for a few gaps."""
-    if (
-        len(values) < _MIN_ROWS
-        or abs(float(values[-1]) - float(values[0])) < len(values) - 1
-        or not _is_whole(values)
-    ):
-        return False
-    steps = np.diff(values) * np.sign(values[-1] - values[0])
-    return bool(steps.min() >= 1 and np.mean(steps == 1) >= _UNIQUE_SHARE)
-
-
-def is_numeric_id(name: str, values: Floats, is_row_name: bool) -> bool:
-    """Values alone cannot tell a row number from an hour or a cycle, so the name has to agree."""
-    last = (_words(name) or [name])[-1]
-    if last not in _ID_WORDS | _COUNTER_WORDS:
-        return False
-    values = values[~np.isnan(values)]
-    if len(values) < _MIN_ROWS or not _is_whole(values):
-        return False
-    n_distinct = len(np.unique(values))
-    if is_row_name:
-        return n_distinct == len(values)
-    if last in _ID_WORDS:
-        return is_unique_text(n_distinct, len(values))
-    return is_counter(values) or (n_distinct == len(values) and float(np.ptp(values)) < 1.5 * len(values))
-
-
-def is_sorted_by_label(labels: NDArray[np.intp]) -> bool:
-    """Whether the rows of each label, coded from 0, are contiguous."""
-    return bool(np.count_nonzero(np.diff(labels)) == labels.max())
-
-
 def likely_date_format(name: str, values: Floats) -> str | None:
     """The format, if these numbers look like dates."""
     if (low := np.nanmin(values)) < _DAYS[0] or low == (high := np.nanmax(values)):
         return None
-    known, is_named = values[~np.isnan(values)], bool(_DATE_WORDS & set(_words(name)))
+    known, is_named = values[~np.isnan(values)], bool(_DATE_WORDS & set(name_words(name)))
     for pattern, scale in (("%Y%m", 1e2), ("%Y%m%d", 1e4), ("%Y%m%d%H%M%S", 1e10)):
         if 1900 * scale < low and high < 2100 * scale and _is_whole(known):
             is_date = all(parse_formatted_date(f"{value:.0f}", pattern) is not None for value in known[:100])
@@ -129,8 +164,8 @@ def likely_date_format(name: str, values: Floats) -> str | None:
     return None
 
 
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+", name)]
+def name_words(name: object) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*", str(name))]
 
 
 def _is_whole(values: Floats) -> bool:

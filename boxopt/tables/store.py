@@ -17,7 +17,7 @@ from boxopt.tables.cells import clean, is_date, is_missing_value
 from boxopt.tables.columns import MAX_EXACT_INTEGER, cell_at, is_typed, spelling_hashes, spread
 from boxopt.tables.inference import MIN_MEASUREMENTS, column_types, is_plain_number, nearly_all
 from boxopt.tables.levels import LevelCollector, LevelMatcher, merged_spellings, with_merged
-from boxopt.tables.screening import ends_in_its_own_level, ends_in_its_sum, is_unique_text, told_apart
+from boxopt.tables.screening import ends_in_its_own_level, ends_in_its_sum, is_unique, told_apart
 from boxopt.tables.table import Batch, Table, listed, override, quoted
 from boxopt.tables.values import value_readers
 
@@ -165,7 +165,7 @@ class ColumnStore:
                 f"give its --type if it is no text, or leave it out with --drop {name!r}"
             )
         else:
-            is_id = is_unique_text(len(column.categories), int(column.notna().sum()))
+            is_id = is_unique(len(column.categories), int(column.notna().sum()))
             self.left_out[position] = "ID" if is_id else "free text"
 
     def _levels(

@@ -13,37 +13,23 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
-from boxopt.features import TYPE_KINDS, Floats, Kind, Level, Reading
-from boxopt.labels import rarer
+from boxopt.features import TYPE_KINDS, ColumnReading, Feature, Floats, Kind, Level, Reading, find_name
+from boxopt.labels import checked_counts, named_labels, rarer
 from boxopt.runtime.files import PathLike
+from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import counted
 from boxopt.tables.cells import any_number, as_text
 from boxopt.tables.encoding import remember
 from boxopt.tables.frames import as_frame, column_names, frame_table
 from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.opening import open_table
-from boxopt.tables.screening import (
-    is_counter,
-    is_free_text,
-    is_numeric_id,
-    is_sorted_by_label,
-    is_unique_text,
-    likely_date_format,
-    subtotal_warning,
-)
+from boxopt.tables.screening import MAX_LEVELS, NOTES, as_levels, likely_date_format, screen, subtotal_warning
 from boxopt.tables.store import AsideReader, ColumnStore, Wanted, all_causes
 from boxopt.tables.table import Batch, FileStyle, Table, listed, override, quoted
 from boxopt.tables.values import weight_reader
 
 MAX_ROWS = 50_000_000
 MAX_CELLS = 1_000_000_000
-MAX_LEVELS = 10_000
-_LEFT_OUT = {
-    "ID": "Left out as IDs, which differ from row to row: {names}. "
-    "To use one, give its --type or --date-format.",
-    "free text": "Left out as free text: {names}. To use one of up to {limit:,} levels, give its --type.",
-    "empty": "Left out as empty: {names}.",
-}
 
 
 class ColumnSummary(NamedTuple):
@@ -58,12 +44,12 @@ class ColumnSummary(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TrainingData:
+class TrainingData(Migrated):
     """A loaded table. `source` names it in messages, and `notes` say what was skipped or guessed."""
 
     X: pd.DataFrame
     y: pd.Series
-    positive: Level | None
+    positive: Level | list[Level] | None
     weights: Floats | None
     source: str
     notes: tuple[str, ...]
@@ -71,27 +57,13 @@ class TrainingData:
     aside: Mapping[str, pd.Series] = field(default_factory=dict)
     causes: tuple[str, ...] = ()
     """What stops a fit. Only `inspect` gets a table that has any."""
+    counts: Floats | None = None
 
 
-def load_training(
-    source: PathLike | None,
-    *,
-    target: str | None = None,
-    positive: Level | None = None,
-    drop: Sequence[str] = (),
-    weight: str | None = None,
-    style: FileStyle = FileStyle(),  # noqa: B008
-    any_labels: bool = False,
-    aside: Mapping[str, Wanted] | None = None,
-    any_causes: bool = False,
-) -> TrainingData:
-    """Read a file, "-" for standard input, or None for the bundled example.
-
-    With `any_labels`, labels that settle no positive class give a note rather than an error, and with
-    `any_causes` no cell gives an error. `aside` asks for columns by flag, whether or not they are dropped.
-    """
+def load_training(source: PathLike | None, *, style: FileStyle = FileStyle(), **options: Any) -> TrainingData:  # noqa: B008
+    """`load_table` for a file, "-" for standard input, or None for the bundled example."""
     with nullcontext(_example()) if source is None else open_table(source, style, max_rows=MAX_ROWS) as table:
-        return load_table(table, target, positive, drop, weight, style, any_labels, aside, any_causes)
+        return load_table(table, style, **options)
 
 
 def _example() -> Table:
@@ -105,31 +77,44 @@ def _example() -> Table:
 
 def load_table(
     table: Table,
-    target: str | None,
-    positive: Level | None,
-    drop: Sequence[str],
-    weight: str | None,
     style: FileStyle,
-    any_labels: bool,
+    *,
+    target: str | None = None,
+    positive: Level | Sequence[Level] | None = None,
+    drop: Sequence[str] | None = None,
+    weight: str | None = None,
+    counts: str | None = None,
     aside: Mapping[str, Wanted] | None = None,
+    unscreened: Sequence[str] = (),
+    if_readable: Sequence[str] = (),
+    any_labels: bool = False,
     any_causes: bool = False,
 ) -> TrainingData:
-    extra = AsideReader(table, style, aside or {})
+    """`aside` asks for columns by flag, whether or not they are dropped, and `if_readable` for more by name.
+
+    With `any_labels`, labels that settle no positive class give a note rather than an error, and with
+    `any_causes` no cell gives an error.
+    """
+    aside = {**(aside or {}), **({} if counts is None else {"--counts": Wanted(counts, "number")})}
+    extra, spare = (
+        AsideReader(table, style, each) for each in (aside, {name: Wanted(name) for name in if_readable})
+    )
     weight_at = None if weight is None else table.position(weight, "--weight")
-    dropped = {table.position(name, "--drop") for name in drop}
-    target_at = _target_position(table, target, dropped, weight_at)
-    roles = dict.fromkeys(table.declared_unused, "not an input") | dict.fromkeys(dropped, "dropped")
-    roles |= {target_at: "target"} | ({} if weight_at is None else {weight_at: "weight"})
+    roles = {table.position(name, "--drop"): "dropped" for name in drop or ()}
+    roles |= {} if weight_at is None else {weight_at: "weight"}
+    roles |= {} if counts is None else {table.position(counts, "--counts"): "counts"}
+    target_at = _target_position(table, target, set(roles))
+    roles = dict.fromkeys(table.declared_unused, "not an input") | roles | {target_at: "target"}
     if unused := [table.names[at] for at, role in roles.items() if role == "not an input"]:
         table.note(f"Left out, since @inputs does not name them: {listed(unused)}.")
     features = [at for at in range(len(table.names)) if at not in roles]
     _check_size(table, table.estimated_rows, len(features))
-    as_levels = {table.position(name, "--category") for name in style.categories}
-    wanted: dict[int, Kind | None] = {at: "category" if at in as_levels else None for at in features}
+    as_text_at = {table.position(name, "--category") for name in style.categories}
+    wanted: dict[int, Kind | None] = {at: "category" if at in as_text_at else None for at in features}
     store = ColumnStore(table, wanted | {target_at: "category"}, style, MAX_LEVELS)
-    store.stated |= as_levels
+    store.stated |= as_text_at
     causes: list[str] = []
-    lines, weights = _read_rows(table, store, extra, weight_at, style, causes)
+    lines, weights = _read_rows(table, store, (extra, spare), weight_at, style, causes)
     is_data = np.ones(len(lines), dtype=bool)
     if store.ends_in_a_total(lines[-1], target_at):
         is_data[-1] = False
@@ -150,8 +135,11 @@ def load_table(
         labels, rows = None, is_data
     kept_rows = slice(None) if rows.all() else rows
     weights = None if weights is None else weights[kept_rows]
+    beside = {flag: column[kept_rows] for flag, column in (spare.finish([]) | extra.finish(causes)).items()}
+    copies = checked_counts(beside.pop("--counts"), len(y)) if "--counts" in beside else None
+    totals = np.ones(len(y)) * (1 if weights is None else weights) * (1 if copies is None else copies)
     try:
-        chosen = None if labels is None else _choose_positive(y, weights, positive, is_default=target is None)
+        chosen = None if labels is None else _choose_positive(y, totals, positive, is_default=target is None)
     except InputError as error:
         # A label that only the first row has may be a heading.
         cause = str(error) + table.header_advice.get(lines[0], "") * int(np.sum(y == y.iloc[0]) == 1)
@@ -160,11 +148,10 @@ def load_table(
         else:
             causes.append(cause)
     codes = np.full(len(lines), -1, dtype=np.int32)
-    codes[kept_rows] = pd.factorize(y)[0] if chosen is None else y == chosen
+    codes[kept_rows] = pd.factorize(y)[0] if chosen is None else y.isin(named_labels(chosen))
 
     columns = store.finish(codes, lines)
-    X, summaries = _features(table, store, columns, kept_rows, y)
-    beside = {flag: column[kept_rows] for flag, column in extra.finish(causes).items()}
+    X, used, summaries = _features(table, store, columns, kept_rows, unscreened)
     causes = list(dict.fromkeys([*store.causes.values(), *causes]))
     if not causes and not len(X.columns):
         left_out = [each.name for each in summaries.values()]
@@ -181,18 +168,17 @@ def load_table(
         summaries[weight_at] = ColumnSummary(
             table.names[weight_at], "weight", "number", "option", 0, _range(weights)
         )
-    used = (store.feature(at, columns[at]) for at in columns if summaries[at].role == "feature")
     remember(X, _kept_reading(table, style, X), used)
     in_order = tuple(summaries[at] for at in range(len(table.names)))
     return TrainingData(
-        X, y, chosen, weights, table.source, tuple(table.notes), in_order, beside, tuple(causes)
+        X, y, chosen, weights, table.source, tuple(table.notes), in_order, beside, tuple(causes), copies
     )
 
 
 def _read_rows(
     table: Table,
     store: ColumnStore,
-    extra: AsideReader,
+    asides: Sequence[AsideReader],
     weight_at: int | None,
     style: FileStyle,
     causes: list[str],
@@ -200,7 +186,7 @@ def _read_rows(
     """Pass once over the table, and return each row's line and weight."""
     reader = None if weight_at is None else weight_reader(table, weight_at, style)
     lines, weights, n_rows, has_weights = [], [], 0, False
-    for batch in store.batches(extra.positions):
+    for batch in store.batches({at for aside in asides for at in aside.positions}):
         n_rows += len(batch.lines)
         _check_size(table, n_rows, len(store.types) - 1)
         rows = batch.lines
@@ -208,7 +194,8 @@ def _read_rows(
             np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else np.asarray(rows)
         )
         store.add(batch)
-        extra.add(batch)
+        for aside in asides:
+            aside.add(batch)
         try:
             part = batch.weights if reader is None else reader.weights(batch)
         except InputError as error:
@@ -269,7 +256,7 @@ def _kept_reading(table: Table, style: FileStyle, X: pd.DataFrame) -> Reading:
     return reading.renamed({name: own for name, own in names.items() if own in X})
 
 
-def _target_position(table: Table, target: str | None, dropped: set[int], weight_at: int | None) -> int:
+def _target_position(table: Table, target: str | None, taken: set[int]) -> int:
     if len(table.names) == 1:
         raise InputError(
             f"{table.source} has only one column ({quoted(table.names[0])}), but rules need features "
@@ -278,46 +265,50 @@ def _target_position(table: Table, target: str | None, dropped: set[int], weight
     target = table.declared_target if target is None else target
     if target is not None:
         position = table.position(target, "--target")
-        if position in dropped or position == weight_at:
+        if position in taken:
             raise InputError(
                 f"{target!r} is the target, so it cannot also be dropped, or weigh or split the rows"
             )
         return position
-    left = set(range(len(table.names))) - dropped - {weight_at}
+    left = set(range(len(table.names))) - taken
     if not left:
         raise InputError("--drop leaves no columns")
     return max(left)
 
 
 def _features(
-    table: Table, store: ColumnStore, columns: dict[int, Any], rows: Any, y: pd.Series
-) -> tuple[pd.DataFrame, dict[int, ColumnSummary]]:
-    kept: dict[str, Any] = {}
-    summaries = {at: _summary(table, store, at, role, None) for at, role in store.left_out.items()}
+    table: Table, store: ColumnStore, columns: dict[int, Any], rows: Any, unscreened: Sequence[str]
+) -> tuple[pd.DataFrame, list[Feature], dict[int, ColumnSummary]]:
+    kept, features, roles = dict[str, Any](), [], dict(store.left_out)
+    summaries = {at: _summary(table, store, at, role, None) for at, role in roles.items()}
+    wanted = store.stated | {find_name(name, table.names) for name in unscreened}
     for at, column in columns.items():
-        name, kind, is_stated = table.names[at], store.types[at].kind, at in store.stated
-        is_id = (
-            not is_stated
-            and kind == "number"
-            and is_numeric_id(name, column, at == 0 and table.has_row_names)
-        )
-        column, role = column[rows], "feature"
-        if kind == "category":
-            column = (
-                column if column.ordered or isinstance(rows, slice) else column.remove_unused_categories()
-            )
-            is_id = not is_stated and is_unique_text(len(column.categories), int(column.notna().sum()))
-            role = "free text" if not is_stated and is_free_text(column) else role
-        role = "ID" if is_id else "empty" if pd.isna(column).all() else role
+        feature, column = store.feature(at, column), column[rows]
+        values = getattr(column, "codes", column)
+        hints = {"is_alone": len(columns) == 1, "is_row_name": at == 0 and table.has_row_names}
+        role: str = "feature" if at in wanted else screen(feature, values, **hints)
+        roles[at] = role = "empty" if pd.isna(column).all() else role
+        if role == "levels":
+            missing = feature.read_as.missing if feature.read_as else None
+            column, role = as_levels(column), "feature"
+            feature = Feature(feature.name, "category", read_as=ColumnReading(missing=missing))
+        elif feature.kind == "category" and not (column.ordered or isinstance(rows, slice)):
+            column = column.remove_unused_categories()
         summaries[at] = _summary(table, store, at, role, column)
         if role == "feature":
-            kept[name] = column
-            if kind == "number" and not is_stated:
-                _check_numbers(table, at, column, y)
+            if feature.kind == "number" and at not in store.stated:
+                _check_for_dates(table, at, column)
+            kept[table.names[at]] = column
+            features.append(
+                replace(feature, doubt=table.doubts.get(at, "")) if roles[at] == role else feature
+            )
     summaries |= {at: _summary(table, store, at, "unclear", None) for at in store.causes}
-    for role, note in _LEFT_OUT.items():
-        if names := [summaries[at].name for at in sorted(summaries) if summaries[at].role == role]:
-            table.note(note.format(names=listed(names), limit=MAX_LEVELS))
+    notes: dict[str, str] = {
+        role: f"{note} To use one as it is, give its --type." for role, note in NOTES.items()
+    }
+    for role, note in {**notes, "empty": "Left out as empty: {names}."}.items():
+        if names := [table.names[at] for at in sorted(roles) if roles[at] == role]:
+            table.note(note.format(names=listed(names)))
     if incomplete := [each.name for each in summaries.values() if each.role == "feature" and each.missing]:
         table.note(
             f"Some values are missing in {listed(incomplete)}; "
@@ -325,11 +316,10 @@ def _features(
         )
     if warning := subtotal_warning(kept):
         table.note(warning)
-    return pd.DataFrame(kept, copy=False), summaries
+    return pd.DataFrame(kept, copy=False), features, summaries
 
 
-def _check_numbers(table: Table, position: int, values: Floats, y: pd.Series) -> None:
-    """Say so if a numeric column looks like dates or a row counter."""
+def _check_for_dates(table: Table, position: int, values: Floats) -> None:
     name = table.names[position]
     if pattern := likely_date_format(name, values):
         look = "a spreadsheet's dates" if pattern == "excel" else "dates"
@@ -337,20 +327,12 @@ def _check_numbers(table: Table, position: int, values: Floats, y: pd.Series) ->
         table.doubt(
             position, f"was read as numbers, but looks like {look}; for rules with dates, pass {option}"
         )
-    elif is_counter(values) and is_sorted_by_label(pd.factorize(y)[0]):
-        table.note(
-            f"WARNING: column {name!r} counts the rows, and the file is sorted by label, so a rule on it "
-            f"looks perfect and may mean nothing. Unless it is a real measurement, pass --drop {name!r}."
-        )
-    elif is_counter(values):
-        table.note(
-            f"Column {name!r} counts the rows. If it is only an ID, leave it out with --drop {name!r}."
-        )
 
 
 def _summary(table: Table, columns: ColumnStore, position: int, role: str, column: Any) -> ColumnSummary:
     column_type = columns.types[position]
-    word = next(word for word, kind in TYPE_KINDS.items() if kind == column_type.kind)
+    kind = "category" if isinstance(column, pd.Categorical) else column_type.kind
+    word = next(word for word, other in TYPE_KINDS.items() if other == kind)
     decided_by = "option" if position in columns.stated else "file" if column_type.is_declared else "guess"
     if column is None:
         return ColumnSummary(table.names[position], role, word, decided_by)
@@ -375,7 +357,9 @@ def _typed_labels(labels: pd.Categorical, name: str, is_declared: bool) -> pd.Se
     return pd.Series((values.astype(np.int64) if is_whole else values)[labels.codes], name=name)
 
 
-def _choose_positive(y: pd.Series, weights: Floats | None, positive: Level | None, is_default: bool) -> Level:
+def _choose_positive(
+    y: pd.Series, weights: Floats, positive: Level | Sequence[Level] | None, is_default: bool
+) -> Level | list[Level]:
     codes, distinct = pd.factorize(y, sort=True)
     labels = distinct.tolist()
     column = f"the last column, {y.name!r}," if is_default else f"column {y.name!r}"
@@ -385,11 +369,13 @@ def _choose_positive(y: pd.Series, weights: Floats | None, positive: Level | Non
             f"{column} has only one class ({quoted(labels[0])}); rules need both positives and negatives"
             + "; name the labels' column with --target" * is_default
         )
-    if positive is not None:
-        position = LevelMatcher(labels).find(positive)
-        if position is None:
-            raise InputError(f"{column} has no label {positive!r} for --positive; it has {listed(labels)}")
-        return labels[position]
+    matcher, chosen = LevelMatcher(labels), {}
+    for label in named_labels(positive):
+        if (position := matcher.find(label)) is None:
+            raise InputError(f"{column} has no label {label!r} for --positive; it has {listed(labels)}")
+        chosen[position] = labels[position]
+    if chosen:
+        return list(chosen.values()) if len(chosen) > 1 else chosen.popitem()[1]
     if len(labels) > 2:
         raise InputError(
             f"{column} has {len(labels):,} labels ({listed(labels)}); "
@@ -402,9 +388,10 @@ def read_table(
     source: Any,
     *,
     target: str | None = None,
-    positive: Level | None = None,
+    positive: Level | Sequence[Level] | None = None,
     drop: str | Sequence[str] | None = (),
     weight: str | None = None,
+    counts: str | None = None,
     types: Mapping[str, str] | None = None,
     date_formats: Mapping[str, str] | None = None,
     missing: str | Sequence[str] | None = None,
@@ -427,14 +414,14 @@ def read_table(
         A file of any format that boxopt reads, or a pandas or Polars frame that includes the labels.
     target : str, optional
         The column of labels. By default the last.
-    positive : label, optional
-        The label that rules look for. By default the rarer.
+    positive : label or list of labels, optional
+        What rules look for. By default the rarer.
     drop : column names
         Columns to leave out.
-    weight : str, optional
-        A column of row weights.
+    weight, counts : str, optional
+        A column of row weights, and one that says how many equal rows each row stands for.
     types : dict, optional
-        "number", "date" or "text" for each column that is named.
+        "number", "date" or "text" for each column that is named. None of these is left out as an ID.
     date_formats : dict, optional
         For each column that is named, a pattern such as "%d/%m/%Y", or "excel", "unix" or "unix-ms".
     missing : list of str, optional
@@ -453,9 +440,9 @@ def read_table(
     Returns
     -------
     object
-        It has the features `X`, the labels `y`, the `positive` label, the `weights` and the `notes`. Its
-        `columns` give each column's `name`, `role`, `type`, `decided_by`, `missing` and `values`. If the
-        labels do not settle which is positive, `positive` is None and a note says why.
+        It has the features `X`, the labels `y`, the `positive` label, the `weights`, the `counts` and the
+        `notes`. Its `columns` give each column's `name`, `role`, `type`, `decided_by`, `missing` and
+        `values`. If the labels do not settle which is positive, `positive` is None and a note says why.
 
     Raises
     ------
@@ -487,11 +474,10 @@ def read_table(
         sheet=None if sheet is None else str(sheet),
     )
     drop = [] if drop is None else [drop] if isinstance(drop, str | int) else drop
+    options = {"target": target, "positive": positive, "drop": drop, "weight": weight, "counts": counts}
     if isinstance(source, str | os.PathLike):
-        return load_training(
-            source, target=target, positive=positive, drop=drop, weight=weight, style=style, any_labels=True
-        )
+        return load_training(source, style=style, any_labels=True, **options)
     frame = as_frame(source)
     table = frame_table(frame, column_names(frame), range(frame.shape[1]), typed=True)
     table.source = "the table"
-    return load_table(table, target, positive, drop, weight, style, any_labels=True)
+    return load_table(table, style, any_labels=True, **options)  # type: ignore[arg-type]

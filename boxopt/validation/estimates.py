@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Equals, Interval, LevelSet, Missing, threshold_text
 from boxopt.errors import InputError
-from boxopt.features import Level, Name
+from boxopt.features import Flags, Floats, Level, Name
 from boxopt.result import counts_to_dict
+from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts
-from boxopt.validation.figures import Evaluation
+from boxopt.validation.figures import Cells, Evaluation, Figure, g_statistic
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,9 @@ def _tests(boxes: Boxes) -> Iterator[_Test]:
                 yield _Test((at, "present"), None, part)
 
 
+CHANCE = "These rules may be no better than chance"
+FINDING = 6.63
+"""The `Tally.evidence` that chance gives once in 200 times."""
 MEASURES = ("recall", "precision", "balanced_accuracy", "share_flagged", "lift")
 
 
@@ -118,6 +125,75 @@ class Estimate(NamedTuple):
     highest: float | None
 
 
+class Tally(NamedTuple):
+    """The totals and variances of the rows caught, the false alarms, the misses and the other negatives."""
+
+    totals: tuple[float, ...] = (0.0,) * 4
+    variances: tuple[float, ...] = (0.0,) * 4
+
+    @classmethod
+    def of(cls, flagged: Flags, is_positive: Flags, weights: Floats, unit: Floats) -> Tally:
+        """`unit` is the weight of one independent observation of each row."""
+        cell = 2 * ~flagged + ~is_positive
+        return cls(*(tuple(np.bincount(cell, each, 4).tolist()) for each in (weights, weights * unit)))
+
+    def plus(self, other: Tally) -> Tally:
+        return Tally(*(tuple(np.add(*pair).tolist()) for pair in zip(self, other, strict=True)))
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(*self.totals)
+
+    @property
+    def cells(self) -> Cells:
+        return Cells(*map(np.array, self))
+
+    def share(self, measure: str, *z: float) -> Figure:
+        """A share with its interval, by default that of 95%."""
+        return self.cells.share(*_SHARES[measure], *z)
+
+    def evidence(self, by_chance: float | None = None) -> float:
+        """The G statistic for catching more than chance would, with one catch taken away as luck.
+
+        `by_chance` is the share of the negatives that are flagged, if it is not that of this tally.
+        """
+        totals, variances = self.cells
+        if not (totals[[0, 2]].any() and totals[[1, 3]].any()):
+            return 0.0
+        # Kish's effective numbers of rows.
+        n_positives, n_negatives = (totals[at].sum() ** 2 / variances[at].sum() for at in ([0, 2], [1, 3]))
+        recall = totals[0] / totals[[0, 2]].sum() - 1 / n_positives
+        alarms = totals[1] / totals[[1, 3]].sum() if by_chance is None else by_chance
+        return g_statistic(recall, n_positives, alarms, n_negatives) if recall > alarms else 0.0
+
+
+_NO_ROWS = Tally()
+# The cells of each share's part, and of its whole.
+_SHARES = {
+    "recall": ([0], [0, 2]),
+    "precision": ([0], [0, 1]),
+    "share_flagged": ([0, 1], [0, 1, 2, 3]),
+    "specificity": ([3], [1, 3]),
+}
+
+
+class RuleHits(NamedTuple):
+    """What a rule's like did on held-out rows, in the `n_folds` that learnt one."""
+
+    n_folds: int
+    tally: Tally
+
+    def to_dict(self) -> dict[str, Any]:
+        caught, false_alarms, *_ = self.tally.totals
+        precision = self.tally.share("precision")._asdict()
+        return {
+            "n_folds": self.n_folds,
+            "caught": caught,
+            "false_alarms": false_alarms,
+            "precision": precision,
+        }
+
+
 class Fold(NamedTuple):
     """A fold's rules, and their counts on the rows that they were learnt from."""
 
@@ -127,7 +203,7 @@ class Fold(NamedTuple):
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOut(Migrated):
     """What `validate` returns.
 
     Attributes
@@ -143,6 +219,8 @@ class HeldOut:
     stability : object or None
         For the `columns` used and the model's `conditions`, the `n_folds` that used each, and the `lowest`
         and `highest` of its thresholds.
+    rules : tuple
+        For each rule, the `n_folds` that learnt one like it, and the `tally` of those on their held-out rows.
     test : Evaluation or None
         On a test set.
     caveats, warnings : tuple of str
@@ -167,6 +245,9 @@ class HeldOut:
     stability: Stability | None = None
     test: Evaluation | None = None
     warnings: tuple[str, ...] = ()
+    tally: Tally = _NO_ROWS
+    amount_tally: Tally = _NO_ROWS
+    rules: tuple[RuleHits, ...] = ()
 
     @property
     def total(self) -> Counts:
@@ -201,6 +282,34 @@ class HeldOut:
         value = _pooled_lift(counts) if measure == "lift" else getattr(_summed(counts), measure)
         return Estimate(value, std, min(values, default=None), max(values, default=None))
 
+    def interval(self, measure: str) -> Figure:
+        """Give a measure over all held-out rows, with its 95% confidence interval.
+
+        Parameters
+        ----------
+        measure : str
+            As for `estimate`.
+
+        Returns
+        -------
+        tuple
+            The `value`, `low` and `high`. None is undefined.
+        """
+        value, tally = self.estimate(measure).value, self.tally
+        if value is None or not any(tally.totals):
+            return getattr(self.test, measure, None) or Figure(value)
+        if measure == "lift":
+            # The value compares rows within each fold, so the pooled interval is moved to it.
+            pooled, *ends = (each or 0.0 for each in tally.cells.lift(flagged=[0, 1], positive=[0, 2]))
+            return Figure(value, *(end * (value / pooled if pooled else 1) for end in ends))
+        if measure == "balanced_accuracy":
+            # Zou's method of variance estimates recovery.
+            shares = np.array([tally.share("recall"), tally.share("specificity")])
+            below, above = (math.hypot(*(shares[:, at] - shares[:, 0])) / 2 for at in (1, 2))
+            return Figure(value, value - below, value + above)
+        found = self.amount_tally.share("recall") if measure == "amount_recall" else tally.share(measure)
+        return found._replace(value=value)
+
     def to_dict(self) -> dict[str, Any]:
         """Convert to plain values, as ``boxopt fit --json`` prints them under "held_out"."""
         details = [
@@ -208,7 +317,10 @@ class HeldOut:
             for fold in self.folds
         ]
         return {
-            **{measure: self.estimate(measure)._asdict() for measure in self.measures},
+            **{
+                measure: self.estimate(measure)._asdict() | self.interval(measure)._asdict()
+                for measure in self.measures
+            },
             "n_folds": self.n_folds,
             "folds": [
                 _figures(counts) | (details[at] if details else {}) for at, counts in enumerate(self.counts)
@@ -216,6 +328,7 @@ class HeldOut:
             "seconds": self.seconds,
             "scheme": self.scheme,
             "stability": self.stability and self.stability.to_dict(),
+            "rules": [rule.to_dict() for rule in self.rules],
             "test": self.test and self.test.to_dict(),
         }
 

@@ -10,16 +10,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.boxes import Boxes, box_membership, encoded_for, public_words
+from boxopt.boxes import Boxes, box_membership, encoded_for, has_no_heading, public_words
 from boxopt.errors import InputError
-from boxopt.features import Level, Reading, find_name, normalise_name, plain
-from boxopt.labels import Labels, check_row_order, checked_weights, learn_labels, list_labels
+from boxopt.features import Floats, Level, Reading, find_name, normalise_name, plain
+from boxopt.labels import (
+    check_row_order,
+    checked_counts,
+    checked_weights,
+    learn_labels,
+    list_labels,
+    named_labels,
+)
 from boxopt.runtime.text import nearest, without_cells
 from boxopt.tables.encoding import learn_features, usable_amounts
 from boxopt.tables.frames import as_frame
 from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.store import AsideReader, Wanted
-from boxopt.tables.table import FileStyle
+from boxopt.tables.table import FileStyle, listed
 from boxopt.validation.figures import Evaluation
 from boxopt.validation.matching import ModelReader, open_for_model
 from boxopt.validation.measuring import NEGATIVE, POSITIVE, UNLABELLED, Bands, Rows, bands_of, measure
@@ -33,7 +40,8 @@ def evaluate(
     y: Any = None,
     *,
     sample_weight: Any = None,
-    positive: Level | None = None,
+    counts: Any = None,
+    positive: Level | Sequence[Level] | None = None,
     by: Any = None,
     amount: Any = None,
     against: Boxes | None = None,
@@ -49,9 +57,11 @@ def evaluate(
     y : array of shape (n_rows,), optional
         Their labels. A row with none counts only in the share flagged.
     sample_weight : array of shape (n_rows,), optional
-        If all are whole, a weight of 2 is the row twice. Otherwise each row is one observation.
-    positive : label, optional
-        The label in `y` that the rules look for, if it is not the model's own.
+        How much rows matter beside each other. Scaling all of them changes no interval.
+    counts : array of shape (n_rows,), optional
+        How many equal rows each row stands for.
+    positive : label or list of labels, optional
+        What the rules look for in `y`, if it is not the model's own label.
     by : column name or array of shape (n_rows,), optional
         Also measure each segment. Many dates are grouped into periods, and many numbers into ranges.
     amount : column name or array of shape (n_rows,), optional
@@ -82,28 +92,34 @@ def evaluate(
     for model in (boxes, *([] if against is None else [against])):
         if not isinstance(model, Boxes):
             raise InputError(f"evaluate takes Boxes, such as result.boxes, not {type(model).__name__}")
-    check_row_order(X, y=y, sample_weight=sample_weight, by=by, amount=amount)
+    check_row_order(X, y=y, sample_weight=sample_weight, counts=counts, by=by, amount=amount)
     X = as_frame(X)
     n_rows, columns = encoded_for(boxes, X)
     if not n_rows:
         raise InputError("the table has no rows")
     outcomes = outcomes_of(y, n_rows, boxes, positive)
     amounts = None if amount is None else usable_amounts(_values(amount, X, "amount"), outcomes == POSITIVE)
-    weights = None if sample_weight is None else checked_weights(sample_weight, n_rows)
     found = measure(
         boxes,
         columns,
-        Rows(outcomes, weights, amounts),
+        _rows(outcomes, sample_weight, counts, amounts),
         None if by is None else segments_of(_values(by, X, "by"), n_rows),
         None if against is None else np.logical_or.reduce(against.contains(X)),
     )
     return _with_label_warning(found, boxes, against)
 
 
+def _rows(outcomes: NDArray[np.int8], weights: Any, counts: Any, amounts: Floats | None) -> Rows:
+    if weights is None and counts is None:
+        return Rows(outcomes, None, amounts)
+    counts = checked_counts(counts, len(outcomes))
+    return Rows(outcomes, checked_weights(weights, len(outcomes)) * counts, amounts, counts)
+
+
 def _with_label_warning(found: Evaluation, boxes: Boxes, against: Boxes | None) -> Evaluation:
     """Both models are scored on this one's positives, which is unfair to one that looks for another label."""
     # Rules typed with no heading do not say what they look for.
-    if against is None or found.positives is None or any(map(_has_no_heading, (boxes, against))):
+    if against is None or found.positives is None or any(map(has_no_heading, (boxes, against))):
         return found
     ours, theirs = boxes.labels.positive, against.labels.positive
     if LevelMatcher([ours]).find(theirs) is not None:
@@ -112,11 +128,9 @@ def _with_label_warning(found: Evaluation, boxes: Boxes, against: Boxes | None) 
     return replace(found, warnings=(*found.warnings, warning))
 
 
-def _has_no_heading(boxes: Boxes) -> bool:
-    return bool(boxes._mentions) and boxes.labels == Labels()
-
-
-def outcomes_of(y: Any, n_rows: int, boxes: Boxes, positive: Level | None) -> NDArray[np.int8]:
+def outcomes_of(
+    y: Any, n_rows: int, boxes: Boxes, positive: Level | Sequence[Level] | None
+) -> NDArray[np.int8]:
     if y is None:
         return np.full(n_rows, UNLABELLED, dtype=np.int8)
     if np.shape(y) == (n_rows, 1):
@@ -134,22 +148,28 @@ def outcomes_of(y: Any, n_rows: int, boxes: Boxes, positive: Level | None) -> ND
             return is_positive.view(np.int8)
     codes, distinct = pd.factorize(y)
     values = [plain(value) for value in distinct]
-    matcher = LevelMatcher([labels.negative, labels.positive])
+    matcher = LevelMatcher(labels.known)
     found = [matcher.find(value) for value in values]
-    if positive is None and _has_no_heading(boxes) and None in found:
+    if positive is None and has_no_heading(boxes) and None in found:
         # Rules typed with no heading do not say what they look for, so choose as `fit` would.
         known = codes[codes >= 0]
         positive = learn_labels(np.array(values, dtype=object)[known], np.ones(len(known)))[0].positive
-    if positive is not None:
-        if (position := LevelMatcher(values).find(positive)) is None:
-            raise InputError(f"no row has the label {positive!r}; the labels are {list_labels(values)}")
-        found = [at == position for at in range(len(values))]
-    elif None in found and labels.negative != f"not {labels.positive}":
-        raise InputError(
-            f"the label {values[found.index(None)]!r} is neither of the model's, {labels.negative!r} and "
-            f"{labels.positive!r}; correct it, or name the positive label to evaluate"
-        )
+    if named := named_labels(positive):
+        positions = list(map(LevelMatcher(values).find, named))
+        if None in positions:
+            absent = named[positions.index(None)]
+            raise InputError(f"no row has the label {absent!r}; the labels are {list_labels(values)}")
+        found = [at in positions for at in range(len(values))]
+    elif None in found and not labels.is_against_rest:
+        raise _unknown_label(values[found.index(None)], boxes)
     return np.array([*(POSITIVE if at else NEGATIVE for at in found), UNLABELLED], dtype=np.int8)[codes]
+
+
+def _unknown_label(label: Level, boxes: Boxes) -> InputError:
+    return InputError(
+        f"the label {label!r} is neither of the model's, {boxes.labels.negative!r} and "
+        f"{boxes.labels.positive!r}; correct it, or name the positive label to evaluate"
+    )
 
 
 def segments_of(values: Any, n_rows: int) -> Bands:
@@ -174,8 +194,9 @@ def evaluate_file(
     style: FileStyle,
     *,
     target: str | None = None,
-    positive: str | None = None,
+    positive: Sequence[Level] | None = None,
     weight: str | None = None,
+    counts: str | None = None,
     by: str | None = None,
     amount: str | None = None,
     against: Boxes | None = None,
@@ -186,8 +207,8 @@ def evaluate_file(
     With `is_shared`, the notes quote no cell of a column that the model does not use.
     """
     wanted = {} if by is None else {"--by": Wanted(by)}
-    if amount is not None:
-        wanted["--amount"] = Wanted(amount, "number")
+    numbers = {"--amount": amount, "--counts": counts}
+    wanted |= {flag: Wanted(name, "number") for flag, name in numbers.items() if name is not None}
     with open_for_model(source, boxes, style) as reader:
         table = reader.table
         if positive is not None and target is None:
@@ -212,6 +233,8 @@ def evaluate_file(
                 )
         if not parts:
             raise InputError(f"{table.source} has a header but no rows")
+        if reader.unknown_labels:
+            raise _unknown_label(reader.unknown_labels[0], boxes)
         notes, extra = reader.notes(), aside.finish()
     if is_shared:
         public = [*table.names, *public_words(boxes)]
@@ -222,8 +245,9 @@ def evaluate_file(
     if target is not None:
         outcomes = outcomes_of(extra["--target"], len(weights), boxes, positive)
         chosen = extra["--target"][outcomes == POSITIVE]
-        if len(chosen) and LevelMatcher([boxes.labels.positive]).find(chosen.iloc[0]) is None:
-            notes.append(f"The positives here are the rows where {chosen.name!r} is {chosen.iloc[0]!r}.")
+        if not all(map(LevelMatcher(boxes.labels.known).find, chosen.unique())):
+            labels = listed(list(chosen.unique()), " or ")
+            notes.append(f"The positives here are the rows where {chosen.name!r} is {labels}.")
     elif reader.target_at is None:
         lacks = (
             "The model names no column of labels"
@@ -235,7 +259,7 @@ def evaluate_file(
     found = measure(
         boxes,
         {at: np.concatenate([part[at] for part in columns]) for at in boxes.used_features},
-        Rows(outcomes, weights, amounts),
+        _rows(outcomes, weights, extra.get("--counts"), amounts),
         None if by is None else segments_of(extra["--by"], len(weights)),
         np.concatenate(flags) if flags else None,
     )

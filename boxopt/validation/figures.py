@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxopt.features import Flags, Floats
+from boxopt.labels import per_copy
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -29,24 +30,24 @@ class Cells(NamedTuple):
     variances: Floats
 
     @classmethod
-    def tally(cls, cell_of_row: np.ndarray, n_cells: int, weights: Floats, are_counts: bool) -> Cells:
-        """A weight that counts rows stands for as many independent ones. Any other scales one row."""
-        totals = np.bincount(cell_of_row, weights, n_cells).astype(np.float64)
+    def tally(cls, cell_of_row: np.ndarray, n_cells: int, weights: Floats, counts: Floats | float) -> Cells:
+        """A row of count n stands for n independent ones, which share its weight."""
+        variances = weights * per_copy(weights, np.asarray(counts))
         return cls(
-            totals, totals if are_counts else np.bincount(cell_of_row, weights**2, n_cells).astype(np.float64)
+            *(np.bincount(cell_of_row, each, n_cells).astype(np.float64) for each in (weights, variances))
         )
 
     def part(self, start: int, size: int) -> Cells:
         return Cells(self.totals[start : start + size], self.variances[start : start + size])
 
-    def share(self, part: list[int], whole: list[int]) -> Figure:
+    def share(self, part: list[int], whole: list[int], z: float = _Z) -> Figure:
         """Wilson's interval. scipy's takes only whole counts, and is slow to import."""
         total = float(self.totals[whole].sum())
         if total <= 0:
             return Figure()
         share = min(1.0, float(self.totals[part].sum()) / total)
         # z² over Kish's effective number of rows.
-        spread = _Z**2 * float(self.variances[whole].sum()) / total / total
+        spread = z**2 * float(self.variances[whole].sum()) / total / total
         centre = (share + spread / 2) / (1 + spread)
         margin = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
         return Figure(share, 0.0 if share == 0 else centre - margin, 1.0 if share == 1 else centre + margin)
@@ -192,3 +193,14 @@ def _plain(value: Any) -> Any:
     if is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def g_statistic(share: float, n_rows: float, other: float, n_other: float) -> float:
+    """Twice the log of the likelihood ratio, for whether two shares differ."""
+    pooled = (share * n_rows + other * n_other) / (n_rows + n_other)
+    return sum(
+        2 * size * seen * math.log(seen / expected)
+        for part, size in ((share, n_rows), (other, n_other))
+        for seen, expected in ((part, pooled), (1 - part, 1 - pooled))
+        if seen > 0 and expected > 0
+    )

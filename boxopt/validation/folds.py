@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError, checked_boxes, checked_threads
-from boxopt.features import Floats
-from boxopt.problem import Problem, flagged_rows, row_weights
+from boxopt.features import Flags, Floats
+from boxopt.problem import Problem, flagged_rows, row_weights, unit_weights
 from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.states import StopReason
 from boxopt.runtime.text import counted, percent
 from boxopt.score import Counts
-from boxopt.search.samples import stratified_sample, weighted_subset
+from boxopt.search.samples import Copies, stratified_sample, weighted_subset
 from boxopt.solving import pipeline
 from boxopt.solving.api import solve
 from boxopt.tradeoff import best_by_size, search_weights
-from boxopt.validation.estimates import Fold, HeldOut, stability_of
+from boxopt.validation.estimates import Fold, HeldOut, RuleHits, Tally, stability_of
 from boxopt.validation.splits import Scheme, Split, make_splits
 
 # Losses that differ by this share suggest that one of the searches stopped well short.
@@ -30,6 +31,12 @@ _CLEAR_DIFFERENCE = 0.1
 # A lift or a share flagged that changes by this factor is worth a warning, if enough rows show it.
 _LARGE_CHANGE = 1.5
 _MIN_FLAGGED = 30
+# Two rules are alike if this share of the rows that either flags is flagged by both.
+_MIN_OVERLAP = 1 / 3
+_OVERSAMPLED = (
+    "the positives repeat far more than the negatives, as after oversampling, so a held-out row would be a "
+    "copy; use the table as it was before that"
+)
 _TOO_FEW_ROWS = {
     "random": "each class needs at least two distinct rows",
     "time": "no period has earlier rows of both classes to learn from",
@@ -45,193 +52,232 @@ class _FoldFit(NamedTuple):
     error: str | None = None
 
 
-def _estimates(
-    problem: Problem,
-    learn: Callable[[Problem, Deadline], _FoldFit],
-    n_models: int,
-    n_folds: int,
-    scheme: Scheme,
-    seed: int,
-    seconds: float | None,
-    threads: int | None,
-    max_rows: Callable[[int, Deadline], int],
-) -> list[HeldOut]:
-    """Learn without each fold in turn, and score on that fold. Ctrl-C abandons the estimates.
+@dataclass(frozen=True)
+class Folds:
+    """How a problem's rows are held out, and how rules are learnt from the others.
 
-    `seconds` is for all folds together, and `max_rows` gives the largest sample for so many of them.
+    With `solver_arguments`, as a custom formulation needs, each fold runs that solver, one after another.
     """
-    pipeline.load(lambda _: None, native=False, kmeans=False)
-    deadline = Deadline.after(seconds)
-    with deadline.catching_ctrl_c():
-        splits = make_splits(problem, scheme, n_folds, seed)
+
+    problem: Problem
+    n_folds: int = defaults.FOLDS
+    scheme: Scheme = field(default_factory=Scheme)
+    boxes: int | Literal["auto"] = defaults.MAX_BOXES
+    time_limit: float | Literal["auto"] | None = "auto"
+    """For all folds together. With "auto", the heuristics do a fixed amount of work."""
+    threads: int | None = None
+    seed: int = 0
+    digits: int | None = None
+    solver_arguments: Mapping[str, Any] | None = None
+
+    @cached_property
+    def copies(self) -> Copies:
+        return Copies(self.problem)
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        return make_splits(self.problem, self.scheme, self.n_folds, self.seed, self.copies)
+
+    def tally(self, flagged: Flags, weights: Floats) -> Tally:
+        """Of the rows that have a weight here. A row counts as a row, whatever its amount."""
+        return Tally.of(flagged, self.problem.y, row_weights(self.problem, weights), self._unit)
+
+    @cached_property
+    def _unit(self) -> Floats:
+        """The weight of one independent observation. The copies of an oversampled positive are one."""
+        return unit_weights(self.problem) * np.where(self.problem.y, self.copies.oversampling, 1)
+
+    def estimate(self, required: Problem | None = None, within: Deadline | None = None) -> HeldOut:
+        """The estimate for one result, of the problem or of the same with other requirements."""
+        is_quick = self.time_limit == "auto" or within is not None
+        settings = pipeline.without_proof(
+            checked_boxes(self.boxes), self.seed, is_quick=is_quick, digits=self.digits
+        )
+
+        def polish(part: Problem, limit: Deadline) -> _FoldFit:
+            result = pipeline.run_by(limit, part, settings)
+            return _FoldFit([result.boxes], result.polished is None)
+
+        def solve_fold(part: Problem, limit: Deadline) -> _FoldFit:
+            if limit.expired:
+                return _FoldFit([None], timed_out=True)
+            shared: dict[str, Any] = {"threads": self.threads, "seed": self.seed, "digits": self.digits}
+            result = solve(
+                part, self.boxes, time_limit=limit.remaining, **(self.solver_arguments or {}), **shared
+            )
+            if result.was_interrupted:
+                limit.interrupt()
+            return _FoldFit([result.boxes], result.solver_report.stopped_by == StopReason.TIME_LIMIT)
+
+        if self.solver_arguments is None:
+            (held_out,) = self._estimates(polish, 1, self.threads, 0 if is_quick else 1, required, within)
+            return held_out
+        (held_out,) = self._estimates(solve_fold, 1, 1, 0, required, within)
+        return replace(held_out, used_solver=True)
+
+    def by_weight(self, weights: Sequence[float]) -> list[HeldOut]:
+        """An estimate for each negative weight of a sweep."""
+        is_quick, n_boxes = self.time_limit == "auto", checked_boxes(self.boxes)
+
+        def learn(part: Problem, limit: Deadline) -> _FoldFit:
+            threads = checked_threads(self.threads)
+            models, n_cut = search_weights(part, weights, n_boxes, self.seed, threads, limit, is_quick)
+            # As in the sweep itself, a model found at one weight may be the best at another.
+            return _FoldFit(
+                [_best(part.with_negative_weight(weight), models) for weight in weights], n_cut > 0
+            )
+
+        return self._estimates(learn, len(weights), 1, 0 if is_quick else len(weights))
+
+    def by_size(self, sizes: Sequence[int]) -> list[HeldOut]:
+        """The same for the best model of each number of conditions, without the proofs."""
+
+        def learn(part: Problem, limit: Deadline) -> _FoldFit:
+            found = [point.boxes for point in best_by_size(part, checked_boxes(self.boxes), self.seed, limit)]
+            return _FoldFit(
+                [next((each for each in found[::-1] if each.n_conditions <= size), None) for size in sizes]
+            )
+
+        return self._estimates(learn, len(sizes), self.threads, 0)
+
+    def beside(self, held_out: HeldOut, final: Result) -> HeldOut:
+        """The estimate, with how the folds' models compare with the final one, which is in no fit."""
+        if final.boxes is None or not held_out.folds:
+            return held_out
+        models = [fold.boxes for fold in held_out.folds]
+        return replace(
+            held_out,
+            caveats=(*held_out.caveats, *_model_caveats(self.problem, final, models, self.scheme)),
+            stability=stability_of(final.boxes, models) if len(models) > 1 else None,
+            rules=self._hits(held_out, final.boxes),
+        )
+
+    def parts(self, held_out: HeldOut) -> list[tuple[Boxes, Split]]:
+        """The model of each fold that gave one, and its rows."""
+        split_of = {split.name: split for split in self.splits}
+        return [(fold.boxes, split_of[fold.name]) for fold in held_out.folds]
+
+    def _hits(self, held_out: HeldOut, final: Boxes) -> tuple[RuleHits, ...]:
+        """A fold's rule stands for the final rule that it overlaps most on the fold's training rows."""
+        ours, hits = self.problem.contains(final), [RuleHits(0, Tally())] * final.n_boxes
+        for model, split in self.parts(held_out) if final.n_boxes else ():
+            flagged, is_training = dict[int, Flags](), split.training > 0
+            for theirs in self.problem.contains(model):
+                both, either = (
+                    np.count_nonzero(each & is_training, axis=1) for each in (ours & theirs, ours | theirs)
+                )
+                overlaps = both / np.maximum(either, 1)
+                if overlaps[at := int(overlaps.argmax())] >= _MIN_OVERLAP:
+                    flagged[at] = theirs | flagged.get(at, False)
+            for at, rows in flagged.items():
+                hits[at] = RuleHits(hits[at].n_folds + 1, hits[at].tally.plus(self.tally(rows, split.test)))
+        return tuple(hits)
+
+    def _estimates(
+        self,
+        learn: Callable[[Problem, Deadline], _FoldFit],
+        n_models: int,
+        threads: int | None,
+        n_timed_searches: int,
+        required: Problem | None = None,
+        within: Deadline | None = None,
+    ) -> list[HeldOut]:
+        """Learn without each fold in turn, and score on that fold. Ctrl-C abandons the estimates.
+
+        A fold's sample suits its `n_timed_searches`, or a search that limits its own work if there are none.
+        """
+        problem, splits, blank = required or self.problem, self.splits, HeldOut(n_asked=self.n_folds)
         if not splits:
-            return [
-                HeldOut(n_asked=n_folds, missing=_TOO_FEW_ROWS[scheme.kind], scheme=scheme.kind)
-            ] * n_models
-        n_rows = max_rows(len(splits), deadline)
+            is_oversampled = self.scheme.kind == "random" and self.copies.oversampling > 1
+            why = _OVERSAMPLED if is_oversampled else _TOO_FEW_ROWS[self.scheme.kind]
+            return [replace(blank, missing=why, scheme=self.scheme.kind)] * n_models
+        pipeline.load(lambda _: None, native=False, kmeans=False)
+        unasked = defaults.TIME_LIMIT if self.solver_arguments is not None else None
+        deadline = within or Deadline.after(unasked if self.time_limit == "auto" else self.time_limit)
+        n_rows = pipeline.max_quick_rows(problem) if self.solver_arguments is None else problem.n_rows
+        if n_timed_searches:
+            n_rows = pipeline.max_sample_rows(problem, len(splits) * n_timed_searches, self.threads, deadline)
 
         def fit(number: int, limit: Deadline) -> _FoldFit:
             if deadline.interrupted:
                 return _FoldFit([None] * n_models)
-            weights = stratified_sample(problem.y, splits[number].training, n_rows, seed)
+            weights = stratified_sample(problem.y, splits[number].training, n_rows, self.seed)
             try:
                 return learn(training_problem(problem, weights), limit)
             except BoxoptError as error:
                 return _FoldFit([None] * n_models, error=str(error))
 
-        fits = pipeline.run_in_parallel(fit, len(splits), threads, deadline)
-    if deadline.interrupted:
-        return [HeldOut(n_asked=n_folds, seconds=deadline.elapsed, missing="it was interrupted")] * n_models
-    is_sampled = any(np.count_nonzero(split.training) > n_rows for split in splits)
-    estimates = (
-        scored(problem, scheme, splits, models)
-        for models in zip(*(each.models for each in fits), strict=True)
-    )
-    return [
-        replace(
-            estimate,
-            n_asked=n_folds,
-            seconds=deadline.elapsed,
-            sample_rows=n_rows if is_sampled else None,
-            caveats=_fold_caveats(problem, fits, estimate.counts, scheme),
-        )
-        for estimate in estimates
-    ]
+        with deadline.catching_ctrl_c():
+            fits = pipeline.run_in_parallel(fit, len(splits), threads, deadline)
+        if deadline.interrupted:
+            return [replace(blank, seconds=deadline.elapsed, missing="it was interrupted")] * n_models
+        is_sampled = any(np.count_nonzero(split.training) > n_rows for split in splits)
+        estimates = map(self._scored, zip(*(each.models for each in fits), strict=True))
+        return [
+            replace(
+                estimate,
+                seconds=deadline.elapsed,
+                sample_rows=n_rows if is_sampled else None,
+                caveats=self._caveats(fits, estimate.counts),
+            )
+            for estimate in estimates
+        ]
 
-
-def cross_validate(
-    problem: Problem,
-    final: Result,
-    n_folds: int = defaults.FOLDS,
-    *,
-    boxes: int | Literal["auto"] = defaults.MAX_BOXES,
-    time_limit: float | Literal["auto"] | None = "auto",
-    threads: int | None = None,
-    seed: int = 0,
-    digits: int | None = None,
-    solver_arguments: Mapping[str, Any] | None = None,
-    scheme: Scheme = Scheme(),  # noqa: B008
-) -> HeldOut:
-    """The estimate for one result, which is compared with the folds' models and is in no fit.
-
-    With `solver_arguments`, as a custom formulation needs, each fold runs that solver, one after another.
-    """
-    is_quick = time_limit == "auto" and solver_arguments is None
-    seconds = defaults.TIME_LIMIT if time_limit == "auto" else time_limit
-    settings = pipeline.without_proof(checked_boxes(boxes), seed, is_quick=is_quick, digits=digits)
-
-    def polish(part: Problem, limit: Deadline) -> _FoldFit:
-        result = pipeline.run_by(limit, part, settings)
-        return _FoldFit([result.boxes], result.polished is None)
-
-    def solve_fold(part: Problem, limit: Deadline) -> _FoldFit:
-        if limit.expired:
-            return _FoldFit([None], timed_out=True)
-        arguments = {**(solver_arguments or {}), "threads": threads, "seed": seed, "digits": digits}
-        result = solve(part, boxes, time_limit=limit.remaining, **arguments)
-        if result.was_interrupted:
-            limit.interrupt()
-        return _FoldFit([result.boxes], result.solver_report.stopped_by == StopReason.TIME_LIMIT)
-
-    def max_rows(n_splits: int, deadline: Deadline) -> int:
-        if solver_arguments is not None:
-            return problem.n_rows
-        return (
-            pipeline.max_quick_rows(problem)
-            if is_quick
-            else pipeline.max_sample_rows(problem, n_splits, threads, deadline)
+    def _scored(self, models: Sequence[Boxes | None]) -> HeldOut:
+        """Score each split's model on its held-out rows."""
+        problem, tallies, by_amount, folds = self.problem, [], [], []
+        for split, model in zip(self.splits, models, strict=True):
+            if model is None:
+                continue
+            flagged = flagged_rows(problem, model)
+            tallies.append(self.tally(flagged, split.test))
+            if problem.amounts is not None:
+                worth = row_weights(problem, split.test) * problem.amounts
+                by_amount.append(Tally.of(flagged, problem.y, worth, self._unit * problem.amounts))
+            folds.append(Fold(split.name, model, self.tally(flagged, split.training).counts))
+        return HeldOut(
+            tuple(each.counts for each in tallies),
+            n_folds=len(self.splits),
+            n_asked=self.n_folds,
+            missing=None if folds else "no fold gave a model",
+            scheme=self.scheme.kind,
+            column=None if self.scheme.column is None else self.scheme.column.name,
+            folds=tuple(folds),
+            by_amount=tuple(each.counts for each in by_amount),
+            tally=reduce(Tally.plus, tallies, Tally()),
+            amount_tally=reduce(Tally.plus, by_amount, Tally()),
         )
 
-    learn, n_threads = (polish, threads) if solver_arguments is None else (solve_fold, 1)
-    (held_out,) = _estimates(
-        problem, learn, 1, n_folds, scheme, seed, None if is_quick else seconds, n_threads, max_rows
-    )
-    if not held_out.n_folds:
-        return held_out
-    models = [fold.boxes for fold in held_out.folds]
-    return replace(
-        held_out,
-        used_solver=solver_arguments is not None,
-        caveats=(*held_out.caveats, *_model_caveats(problem, final, models, scheme)),
-        stability=stability_of(final.boxes, models) if final.boxes is not None and len(models) > 1 else None,
-    )
+    def _caveats(self, fits: list[_FoldFit], counts: tuple[Counts, ...]) -> tuple[str, ...]:
+        def folds(number: int) -> str:
+            return f"{number} of the {len(fits)} folds"
 
-
-def cross_validate_sweep(
-    problem: Problem,
-    weights: Sequence[float],
-    n_folds: int,
-    scheme: Scheme,
-    *,
-    boxes: int | Literal["auto"],
-    time_limit: float | None,
-    threads: int | None,
-    seed: int,
-) -> list[HeldOut]:
-    """An estimate for each negative weight of a sweep."""
-
-    def learn(part: Problem, limit: Deadline) -> _FoldFit:
-        models, n_cut = search_weights(
-            part, weights, checked_boxes(boxes), seed, checked_threads(threads), limit
-        )
-        # As in the sweep itself, a model found at one weight may be the best at another.
-        return _FoldFit([_best(part.with_negative_weight(weight), models) for weight in weights], n_cut > 0)
-
-    def max_rows(n_splits: int, deadline: Deadline) -> int:
-        return pipeline.max_sample_rows(problem, n_splits * len(weights), threads, deadline)
-
-    return _estimates(problem, learn, len(weights), n_folds, scheme, seed, time_limit, 1, max_rows)
-
-
-def cross_validate_sizes(
-    problem: Problem,
-    sizes: Sequence[int],
-    n_folds: int,
-    scheme: Scheme,
-    *,
-    boxes: int | Literal["auto"],
-    time_limit: float | None,
-    threads: int | None,
-    seed: int,
-) -> list[HeldOut]:
-    """The same for the best model of each number of conditions, without the proofs."""
-
-    def learn(part: Problem, limit: Deadline) -> _FoldFit:
-        found = [point.boxes for point in best_by_size(part, checked_boxes(boxes), seed, limit)]
-        return _FoldFit(
-            [next((each for each in found[::-1] if each.n_conditions <= size), None) for size in sizes]
-        )
-
-    n_rows = pipeline.max_quick_rows(problem)
-    return _estimates(
-        problem, learn, len(sizes), n_folds, scheme, seed, time_limit, threads, lambda *_: n_rows
-    )
-
-
-def scored(
-    problem: Problem, scheme: Scheme, splits: Sequence[Split], models: Sequence[Boxes | None]
-) -> HeldOut:
-    """Score each split's model on its held-out rows. A row counts as a row, whatever its amount."""
-    counts, by_amount, folds = [], [], []
-    for split, model in zip(splits, models, strict=True):
-        if model is None:
-            continue
-        flagged = flagged_rows(problem, model)
-        training, test = (row_weights(problem, weights) for weights in (split.training, split.test))
-        counts.append(Counts.tally(flagged, problem.y, test))
-        if problem.amounts is not None:
-            by_amount.append(Counts.tally(flagged, problem.y, test * problem.amounts))
-        folds.append(Fold(split.name, model, Counts.tally(flagged, problem.y, training)))
-    held_out = HeldOut(
-        tuple(counts),
-        n_folds=len(splits),
-        missing=None if counts else "no fold gave a model",
-        scheme=scheme.kind,
-        column=None if scheme.column is None else scheme.column.name,
-        folds=tuple(folds),
-        by_amount=tuple(by_amount),
-    )
-    return replace(held_out, warnings=_changes_over_time(held_out))
+        caveats, scheme = [], self.scheme
+        if counts and (n_failed := len(fits) - len(counts)):
+            caveats.append(f"No model was found for {folds(n_failed)}, so the figures leave those rows out.")
+        if error := next(filter(None, (fit.error for fit in fits)), None):
+            caveats.append(f"A fold failed: {error.rstrip('.')}.")
+        if n_unflagged := sum(fold.precision is None for fold in counts):
+            caveats.append(f"No row was flagged in {folds(n_unflagged)}, which therefore have no precision.")
+        if n_timed_out := sum(fit.timed_out for fit in fits):
+            caveats.append(
+                f"The time ran out early in {folds(n_timed_out)}; a longer limit may change the estimate."
+            )
+        if counts and self.problem.requirements.keep:
+            caveats.append(
+                "Every fold has the kept rules, which flatters them if they were learnt from these rows."
+            )
+        if (
+            scheme.kind == "time"
+            and scheme.keys is not None
+            and (n_undated := int(np.isnan(scheme.keys).sum()))
+        ):
+            caveats.append(f"The folds leave out {counted(n_undated, 'row')} with no time.")
+        if scheme.kind == "random" and self.copies.oversampling > 1:
+            caveats.append(
+                "The positives repeat, as after oversampling, so the copies of each stayed in one fold."
+            )
+        return tuple(caveats)
 
 
 def training_problem(problem: Problem, weights: Floats) -> Problem:
@@ -246,7 +292,7 @@ def training_problem(problem: Problem, weights: Floats) -> Problem:
     return part
 
 
-def _changes_over_time(held_out: HeldOut) -> tuple[str, ...]:
+def changes_over_time(held_out: HeldOut) -> tuple[str, ...]:
     """The period in which the lift fell most, and that in which the share flagged moved most."""
     if held_out.scheme != "time":
         return ()
@@ -264,32 +310,6 @@ def _changes_over_time(held_out: HeldOut) -> tuple[str, ...]:
             (min(before, after) / max(before, after), f"Over time, the share flagged went {change}.")
         )
     return tuple(min(found)[1] for found in (falls, moves) if found and min(found)[0] < 1 / _LARGE_CHANGE)
-
-
-def _fold_caveats(
-    problem: Problem, fits: list[_FoldFit], counts: tuple[Counts, ...], scheme: Scheme
-) -> tuple[str, ...]:
-    def folds(number: int) -> str:
-        return f"{number} of the {len(fits)} folds"
-
-    caveats = []
-    if counts and (n_failed := len(fits) - len(counts)):
-        caveats.append(f"No model was found for {folds(n_failed)}, so the figures leave those rows out.")
-    if error := next(filter(None, (fit.error for fit in fits)), None):
-        caveats.append(f"A fold failed: {error.rstrip('.')}.")
-    if n_unflagged := sum(fold.precision is None for fold in counts):
-        caveats.append(f"No row was flagged in {folds(n_unflagged)}, which therefore have no precision.")
-    if n_timed_out := sum(fit.timed_out for fit in fits):
-        caveats.append(
-            f"The time ran out early in {folds(n_timed_out)}; a longer time limit may change the estimate."
-        )
-    if counts and problem.requirements.keep:
-        caveats.append(
-            "Every fold has the kept rules, which flatters them if they were learnt from these rows."
-        )
-    if scheme.kind == "time" and scheme.keys is not None and (n_undated := int(np.isnan(scheme.keys).sum())):
-        caveats.append(f"The folds leave out {counted(n_undated, 'row')} with no time.")
-    return tuple(caveats)
 
 
 def _model_caveats(problem: Problem, final: Result, models: list[Boxes], scheme: Scheme) -> Iterator[str]:

@@ -98,10 +98,14 @@ class ModelReader:
         self._reader = FeatureReader(table, features, style)
         self._levels = self._reader.levels
         self._labels = LevelEncoder(
-            [boxes.labels.negative, boxes.labels.positive],
+            boxes.labels.known,
             ColumnReading(missing=cast("tuple[str, ...] | None", self._style.missing)),
         )
-        self._is_one_against_rest = boxes.labels.negative == f"not {boxes.labels.positive}"
+
+    @property
+    def unknown_labels(self) -> list[str]:
+        """Some labels read so far that the model does not have. A score without their rows would mislead."""
+        return [] if self._boxes.labels.is_against_rest else self._labels.examples
 
     def weigh_by(self, name: str) -> None:
         """Read row weights from this column, whether or not the table has labels."""
@@ -124,8 +128,8 @@ class ModelReader:
         outcomes = np.full(n_rows, UNLABELLED, dtype=np.int8)
         if self.target_at is not None:
             codes = self._labels.codes(batch.columns[self.target_at])
-            is_labelled = codes != MISSING_CODE if self._is_one_against_rest else codes >= 0
-            outcomes[is_labelled] = codes[is_labelled] == 1
+            is_labelled = codes != MISSING_CODE if self._boxes.labels.is_against_rest else codes >= 0
+            outcomes[is_labelled] = codes[is_labelled] >= 1
         weights = np.ones(n_rows) if batch.weights is None else batch.weights
         if self._weights is not None:
             # `predict` weighs only the rows that it scores, and an empty one has no weight.
@@ -158,10 +162,10 @@ class ModelReader:
             # Rules that were typed or saved may not list every level that training saw.
             if known.n_unseen and not self._boxes._mentions and at not in with_others
         ]
-        if self._labels.n_unseen and not self._is_one_against_rest:
+        if self.unknown_labels:
             notes.append(
-                f"Not scored: {counted(self._labels.n_unseen, 'row')} with a label that the model does not "
-                f"have, such as {listed(self._labels.examples)}."
+                f"Not scored, as the model lacks the label of {counted(self._labels.n_unseen, 'row')}, "
+                f"such as {listed(self.unknown_labels)}."
             )
         if self._labels.n_missing:
             notes.append(f"Not scored: {counted(self._labels.n_missing, 'row')} with no label.")
@@ -222,7 +226,7 @@ def _matches_by_position(table: Table, boxes: Boxes) -> bool:
 
 
 def _ends_with_labels(table: Table, boxes: Boxes) -> bool:
-    matcher = LevelMatcher([boxes.labels.negative, boxes.labels.positive])
+    matcher = LevelMatcher(boxes.labels.known)
     batch = next(table.batches(), None)
     return batch is not None and all(
         matcher.find(cell) is not None for cell in factorize(batch.columns[-1])[1]

@@ -25,6 +25,7 @@ from boxopt.validation.figures import (
     Performance,
     RulePerformance,
     SegmentPerformance,
+    g_statistic,
 )
 
 _N_RANGES = 5
@@ -223,15 +224,7 @@ def _is_large(now: float, before: float) -> bool:
 
 
 def _is_clear(now: float, n_now: int, before: float, n_before: int) -> bool:
-    """The G-test of two shares."""
-    pooled = (now * n_now + before * n_before) / (n_now + n_before)
-    statistic = sum(
-        2 * n_rows * seen * math.log(seen / expected)
-        for share, n_rows in ((now, n_now), (before, n_before))
-        for seen, expected in ((share, pooled), (1 - share, 1 - pooled))
-        if seen > 0 and expected > 0
-    )
-    return statistic > _MIN_G_STATISTIC
+    return g_statistic(now, n_now, before, n_before) > _MIN_G_STATISTIC
 
 
 NEGATIVE, POSITIVE, UNLABELLED = range(3)
@@ -243,11 +236,15 @@ _NEGATIVES, _POSITIVES, _FALSE_ALARMS, _CAUGHT = [0, 3], [1, 4], [3], [4]
 
 @dataclass(frozen=True)
 class Rows:
-    """The outcome, the weight and perhaps the amount of each row. With no weights, each is 1."""
+    """The outcome, the weight and perhaps the amount of each row. With no weights, each is 1.
+
+    The weights include the `counts`.
+    """
 
     outcomes: NDArray[np.int8]
     weights: Floats | None
     amounts: Floats | None = None
+    counts: Floats | float = 1.0
 
     @cached_property
     def has_labels(self) -> bool:
@@ -258,12 +255,8 @@ class Rows:
         return np.ones(len(self.outcomes)) if self.weights is None else self.weights
 
     @cached_property
-    def are_counts(self) -> bool:
-        return self._is_unweighted or bool((self.row_weights == self.row_weights.round()).all())
-
-    @cached_property
     def _is_unweighted(self) -> bool:
-        return self.weights is None or bool((self.weights == 1).all())
+        return self.weights is None or bool((self.weights == 1).all() and np.all(self.counts == 1))
 
     @cached_property
     def _classes(self) -> list[tuple[NDArray[np.uint64], int]]:
@@ -286,14 +279,12 @@ class Rows:
         cell: Any = (flagged * np.int8(3) + self.outcomes).astype(np.intp)
         size = _N_CELLS * (1 if bands is None else len(bands.names))
         cell = cell if bands is None else cell + _N_CELLS * bands.codes
-        rows = Cells.tally(cell, size, self.row_weights, self.are_counts)
-        money = None
-        if self.amounts is not None:
-            weighted = self.row_weights * self.amounts
-            variances = weighted * (self.amounts if self.are_counts else weighted)
-            money = Cells(
-                *(np.bincount(cell, each, size).astype(np.float64) for each in (weighted, variances))
-            )
+        rows = Cells.tally(cell, size, self.row_weights, self.counts)
+        money = (
+            None
+            if self.amounts is None
+            else Cells.tally(cell, size, self.row_weights * self.amounts, self.counts)
+        )
         return [
             self._fields(rows.part(start, _N_CELLS), money and money.part(start, _N_CELLS))
             for start in range(0, size, _N_CELLS)
@@ -360,7 +351,7 @@ def measure(
 def differences(rows: Rows, this: Flags, other: Flags) -> tuple[Figure, Figure]:
     """This model's recall less the other's, and the same for precision."""
     cell = 4 * (rows.outcomes == POSITIVE) + 2 * this + other
-    cells = Cells.tally(cell, 8, rows.row_weights * (rows.outcomes != UNLABELLED), rows.are_counts)
+    cells = Cells.tally(cell, 8, rows.row_weights * (rows.outcomes != UNLABELLED), rows.counts)
     positive, by_this, by_other = ([at for at in range(8) if at & bit] for bit in (4, 2, 1))
     caught, caught_by_other = ([at for at in flagged if at in positive] for flagged in (by_this, by_other))
     return (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,13 +10,15 @@ import pandas as pd
 
 from boxopt.conditions import threshold_text
 from boxopt.errors import InputError, checked_count
-from boxopt.features import Feature, Floats, find_name
+from boxopt.features import Feature, Floats, Name, find_name
 from boxopt.problem import Problem, row_weights
 from boxopt.runtime.text import nearest
-from boxopt.search.samples import stratified_folds
+from boxopt.search.samples import Copies, relative, stratified_folds
 from boxopt.tables.encoding import learn_features
 
 _DAY = 86_400e6
+# Dates still count as sorted if this share of their steps goes the other way.
+_OUT_OF_ORDER = 0.1
 
 
 class Split(NamedTuple):
@@ -39,6 +42,8 @@ def checked_scheme(problem: Problem, time: Any = None, group: Any = None) -> Sch
     if time is not None and group is not None:
         raise InputError("validate by time or by group, not by both")
     if time is True:
+        columns = zip(problem.features, problem.X.T, strict=True)
+        check_oldest_first({feature.name: values for feature, values in columns if feature.kind == "date"})
         return Scheme("time", None, np.arange(problem.n_rows, dtype=np.float64))
     if time is None and group is None:
         return Scheme()
@@ -51,19 +56,31 @@ def checked_scheme(problem: Problem, time: Any = None, group: Any = None) -> Sch
     return Scheme(kind, column, keys)
 
 
-def make_splits(problem: Problem, scheme: Scheme, n_folds: int, seed: int) -> list[Split]:
+def make_splits(problem: Problem, scheme: Scheme, n_folds: int, seed: int, copies: Copies) -> list[Split]:
     """At most `n_folds` splits, each of which has both classes to learn from."""
     n_folds = checked_count("the number of folds", n_folds, minimum=2)
     if scheme.keys is not None and scheme.kind == "time":
         splits = _by_time(problem, scheme.keys, scheme.column, n_folds)
     else:
         if scheme.keys is None:
-            folds = stratified_folds(problem, n_folds, seed=seed)
+            folds = stratified_folds(problem, n_folds, seed=seed, copies=copies)
         else:
             folds = _by_group(problem, scheme.keys, n_folds, seed)
         total = sum(folds, np.zeros(problem.n_rows))
         splits = [Split(total - fold, fold, str(number)) for number, fold in enumerate(folds, start=1)]
     return [each for each in splits if each.training[problem.y].any() and each.training[~problem.y].any()]
+
+
+def check_oldest_first(dates: Mapping[Name, Any]) -> None:
+    """Refuse a table whose only sorted dates fall."""
+    steps = {name: np.diff(values[~pd.isna(values)]).astype(np.float64) for name, values in dates.items()}
+    rising = {name: np.mean(each[each != 0] > 0) for name, each in steps.items() if each.any()}
+    if rising and min(rising.values()) <= _OUT_OF_ORDER and max(rising.values()) < 1 - _OUT_OF_ORDER:
+        name = min(rising, key=rising.__getitem__)
+        raise InputError(
+            f"the dates in {name!r} fall down the table, so the past would be predicted from the future; "
+            f"split by that column (--split-time {name!r}), or put the oldest row first"
+        )
 
 
 def _column(problem: Problem, given: Any, kind: str) -> tuple[Feature, Floats]:
@@ -116,8 +133,11 @@ def _by_group(problem: Problem, groups: Floats, n_folds: int, seed: int) -> list
     """Each group goes whole to one fold. A row with no group is a group of its own."""
     group = np.unique(groups, return_inverse=True, equal_nan=False)[1]
     sizes, positives = (np.bincount(group, each) for each in (problem.weights, problem.weights * problem.y))
+    n_folds = max(2, min(n_folds, int(np.count_nonzero(positives))))
     # Dealing the groups with the most positives first, to and fro, keeps the folds alike.
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(sizes)), -sizes, -positives))
+    order = np.lexsort(
+        (np.random.default_rng(seed).permutation(len(sizes)), -relative(sizes), -relative(positives))
+    )
     turn = np.arange(len(order)) % (2 * n_folds)
     fold_of = np.empty(len(order), dtype=np.intp)
     fold_of[order] = np.minimum(turn, 2 * n_folds - 1 - turn)

@@ -12,12 +12,13 @@ from boxopt.problem import Problem, row_weights
 from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.score import Counts
+from boxopt.solving.cautions import data_warnings
 from boxopt.tables.table import FileStyle
-from boxopt.validation.doubts import leak_warnings, model_warnings
 from boxopt.validation.estimates import HeldOut
 from boxopt.validation.evaluating import evaluate, evaluate_file
 from boxopt.validation.figures import Evaluation
-from boxopt.validation.folds import cross_validate, cross_validate_sizes, cross_validate_sweep
+from boxopt.validation.fitting import with_cautions
+from boxopt.validation.folds import Folds
 from boxopt.validation.splits import checked_scheme
 
 
@@ -60,8 +61,8 @@ def validate(
         Score the result's own rules on these rows, in place of any folds. The dict has further arguments of
         `evaluate`, such as their `amount` and `sample_weight`.
     time_limit : float, "auto" or None
-        Seconds for all folds together. With "auto", each does a fixed amount of work; for a sweep, or
-        through `solve`, it is 10.
+        Seconds for all folds together. With "auto", each does a fixed amount of work; through `solve`,
+        it is 10.
     threads, seed, digits
         As in `solve`. A result that was rounded needs its `digits` again.
     **solve_arguments
@@ -70,7 +71,8 @@ def validate(
     Returns
     -------
     HeldOut, or for a sweep a list with one for each model
-        With `estimate(measure)`, `folds`, `stability`, `warnings` and `to_dict()`.
+        With `estimate(measure)`, `interval(measure)`, `folds`, `rules`, `stability`, `warnings` and
+        `to_dict()`.
 
     Raises
     ------
@@ -119,15 +121,13 @@ def validate(
             raise InputError(
                 "a sweep does not use solve, so its folds take neither digits nor solve's arguments"
             )
-        if is_auto(time_limit):
-            settings["time_limit"] = defaults.TIME_LIMIT
         weights = [point.negative_weight for point in result]
         sizes = [point.n_conditions for point in result]
         # A sweep by weight has each weight once, and one by size has only the problem's own.
         if by == "size" or (by is None and set(weights) == {problem.negative_weight} and any(sizes)):
-            estimates = cross_validate_sizes(problem, sizes, folds, scheme, **settings)
+            estimates = Folds(problem, folds, scheme, **settings).by_size(sizes)
         else:
-            estimates = cross_validate_sweep(problem, weights, folds, scheme, **settings)
+            estimates = Folds(problem, folds, scheme, **settings).by_weight(weights)
     elif result.rounding_cost is not None and digits is None:
         raise InputError("the result was rounded with digits=, so pass that too")
     elif result.extensions and "extend" not in solve_arguments:
@@ -136,13 +136,20 @@ def validate(
         raise InputError(f"the result has the formulation {result.formulation}; pass it as formulation= too")
     else:
         settings |= {"digits": checked_digits(digits), "solver_arguments": solve_arguments or None}
-        estimates = [cross_validate(problem, result, folds, scheme=scheme, **settings)]
-    leaks = leak_warnings(problem, models)
+        split = Folds(problem, folds, scheme, **settings)
+        estimates = [split.beside(split.estimate(), result)]
     estimates = [
-        replace(estimate, warnings=(*model_warnings(problem, model, scheme), *leaks, *estimate.warnings))
+        replace(
+            estimate,
+            warnings=all_warnings(problem, with_cautions(problem, model, estimate, scheme), estimate),
+        )
         for model, estimate in zip(models, estimates, strict=True)
     ]
     return estimates if is_sweep else estimates[0]
+
+
+def all_warnings(problem: Problem, boxes: Boxes | None, held_out: HeldOut | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*data_warnings(problem, [boxes]), *(held_out.warnings if held_out else ())]))
 
 
 def check_same_features(problem: Problem, boxes: Boxes) -> None:
@@ -158,7 +165,11 @@ def _tested(problem: Problem, boxes: Boxes, test: Any) -> HeldOut:
     ):
         raise InputError("test must be a pair: the rows, and their labels; a dict for evaluate may follow")
     arguments = test[2] if len(test) == 3 else {}
-    in_training = {"amount": problem.amounts is not None, "sample_weight": (row_weights(problem) != 1).any()}
+    in_training = {
+        "amount": problem.amounts is not None,
+        "sample_weight": (row_weights(problem) != problem.counts).any(),
+        "counts": (problem.counts != 1).any(),
+    }
     caveats = tuple(
         f"The training rows had {name}=, but the test rows were given none."
         for name, was_given in in_training.items()
@@ -167,12 +178,10 @@ def _tested(problem: Problem, boxes: Boxes, test: Any) -> HeldOut:
     return replace(_on_test_set(evaluate(boxes, test[0], test[1], **arguments)), caveats=caveats)
 
 
-def on_test_file(
-    boxes: Boxes, source: str, style: FileStyle, weight: str | None, amount: str | None
-) -> HeldOut:
+def on_test_file(boxes: Boxes, source: str, style: FileStyle, **columns: Any) -> HeldOut:
     """A fault in the test file must not cost the user the search, so it only takes the estimate away."""
     try:
-        found, notes = evaluate_file(boxes, source, style, weight=weight, amount=amount, is_shared=True)
+        found, notes = evaluate_file(boxes, source, style, is_shared=True, **columns)
         return replace(_on_test_set(found), caveats=tuple(notes))
     except InputError as error:
         return HeldOut(scheme="test", missing=str(error))

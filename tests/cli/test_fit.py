@@ -77,14 +77,15 @@ def test_leaks_come_with_the_flags_that_drop_them(capfd, table):
 
 
 @pytest.mark.parametrize("command", [["fit", "--folds", "0"], ["solve"]])
-def test_a_rule_on_a_row_counter_has_a_warning_beside_it(capfd, table, command):
+def test_a_row_counter_is_left_out_unless_it_is_named_and_then_has_a_caution(capfd, table, command):
     table.sort_values("state").drop(columns="id").assign(pos=range(300)).to_csv("data.csv", index=False)
     arguments = [*command, "data.csv", "--target", "state", *ONE_BOX]
     assert main(arguments) == 0
-    out = capfd.readouterr().out
-    assert out.index("pos ≤") < out.index("The rules use 'pos'") < out.index("Training figures")
-    assert main([*arguments, "--only-above", "pos"]) == 0
-    assert "The rules use" not in capfd.readouterr().out
+    assert "pos ≤" not in capfd.readouterr().out
+    for option in (["--type", "pos=number"], ["--only-below", "pos"]):
+        assert main([*arguments, *option]) == 0
+        out = capfd.readouterr().out
+        assert out.index("The rules use 'pos'") < out.index("pos ≤") < out.index("Training figures")
 
 
 @pytest.mark.slow

@@ -192,14 +192,15 @@ def test_out_is_neither_the_model_nor_misnamed(predict, tmp_path, name):
 
 
 def test_scoring_counts_a_weight_of_two_as_two_rows(predict):
-    head, rest = "Torque,State,w\n", "2000,ok,1\n1,fail,1\n1,ok,1\n1,,1\n1,odd,1\n"
+    head, rest = "Torque,State,w\n", "2000,ok,1\n1,fail,1\n1,ok,1\n1,,1\n"
     _, weighted = predict(head + "2000,FAIL,2\n" + rest, "--weight", "w", model=TORQUE_ONLY)
     _, repeated = predict(head + "2000,fail,1\n" * 2 + rest, model=TORQUE_ONLY)
     for err in (weighted, repeated):
         assert "caught 2, missed 1, false alarms 1" in err
         assert "recall 66.7%, precision 66.7%, balanced accuracy 58.3%" in err
         assert "1 row with no label" in err
-        assert "such as 'odd'" in err
+    _, unknown = predict(head + rest + "2000,odd,1\n", model=TORQUE_ONLY)
+    assert "such as 'odd'" in unknown and "precision" not in unknown
 
 
 def test_one_label_against_the_rest_is_scored(predict):

@@ -101,8 +101,10 @@ def test_runs_share_the_boxes_that_fast_boxes_chose_and_a_cold_one_pays_for_no_s
     results = []
 
     def spy(*arguments, **keywords):
-        results.append(boxopt.solve(*arguments, **keywords))
-        return results[-1]
+        result = boxopt.solve(*arguments, **keywords)
+        # A tiny problem is solved first, to load the search.
+        results.extend([result] * (arguments[0].n_rows == PROBLEM.n_rows))
+        return result
 
     monkeypatch.setattr("boxopt.experiments.runs.solve", spy)
     rows = boxopt.compare(PROBLEM, solver="native", threads=1, time_limit=None).set_index("name")

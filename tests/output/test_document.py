@@ -41,7 +41,7 @@ def every_block(text):
         table,
         Facts({"Note": [text, text]}),
         Code(text),
-        Columns([Bars(table, (0.5,), 0.1)]),
+        Columns([Bars(table, (0.5,), 0.1, (True,))]),
     ]
 
 

@@ -110,7 +110,7 @@ def test_a_warning_about_an_unused_column_quotes_none_of_it():
     X = pd.DataFrame({"heat": y * 9.0, "handler": np.where(y, "user1@example.com", "-"), "paid": y * 4321.0})
     problem = Problem(X, y, ignore=["handler", "paid"])
     page = boxopt.report(problem, boxopt.solve(problem, 1))
-    assert page.count("may give the label away") == 3
+    assert all(f"{name}&#39; may give the label away" in page for name in X)
     assert not addresses(page)
     assert "at least 4321" not in page
 

@@ -124,7 +124,7 @@ def test_an_unproved_result_says_what_is_known_and_what_to_try(problem):
 
 def test_a_tiny_gap_is_not_shown_as_none(problem):
     text = report(unproved(problem, 1.99999, "gap"), problem)
-    assert cells(text, "HiGHS")[2:6] == ["2.00000", "8.00000", "8.00001", "<0.1%"]
+    assert cells(text, "HiGHS")[2:6] == ["2.00000", "8.00000", "8.00001", "<0.001%"]
 
 
 def test_a_start_that_breaks_a_requirement_has_no_gap():

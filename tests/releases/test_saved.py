@@ -135,7 +135,9 @@ def test_an_estimator_predicts_the_same(path):
 @pytest.mark.parametrize("copy", [lambda estimator: estimator, clone], ids=["itself", "clone"])
 @pytest.mark.slow
 def test_an_estimator_can_be_fitted_again(path, copy):
-    before, after = unpickled(path), copy(unpickled(path)).fit(*read_table(path.parent))
+    X, y, repeats = read_table(path.parent)
+    # The upgrade step: a weight that stands for repeated rows is a count.
+    before, after = unpickled(path), copy(unpickled(path)).fit(X, y, counts=repeats)
     if path.stem == "fast":
         assert after.boxes_ == before.boxes_
     else:

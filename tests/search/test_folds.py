@@ -22,7 +22,7 @@ def test_folds_are_stratified_and_hold_each_weighted_row_out_once(n_positives, n
 def test_a_frequent_negative_is_in_every_fold_and_a_heavy_positive_in_one():
     weights = np.ones(60)
     weights[[0, -1]] = 500
-    folds = np.array(stratified_folds(Problem(*noise_table(), sample_weight=weights)))
+    folds = np.array(stratified_folds(Problem(*noise_table(), counts=weights)))
     assert folds[:, -1].tolist() == [100] * 5
     assert sorted(folds[:, 0]) == [0, 0, 0, 0, 500]
 

@@ -53,7 +53,9 @@ def test_a_size_that_was_not_searched_is_not_called_proved(monkeypatch):
 
     monkeypatch.setattr(pipeline, "run_by", slow_at_two)
     rng = np.random.default_rng(0)
-    points = sweep(Problem(rng.random((200, 3)), rng.random(200) < 0.3, max_conditions=4), by="size")
+    points = sweep(
+        Problem(rng.random((200, 3)), rng.random(200) < 0.3, max_conditions=4), by="size", time_limit=600
+    )
     assert [(point.n_conditions, point.proved) for point in points] == [(1, 1), (2, 1), (3, 0), (4, 0)]
 
 

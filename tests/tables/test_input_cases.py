@@ -129,10 +129,8 @@ def test_dates_are_ordered_and_printed_as_dates(learn, predicted):
     assert "spreadsheet's dates" in learn({"Order date": 45000 + X, "y": Y})["notes"][0]
 
 
-def test_a_counter_in_a_file_sorted_by_label_gets_a_warning(learn):
-    notes = learn({"pos": range(12), "x": X, "y": sorted(Y)})["notes"]
-    assert notes[0].startswith("WARNING: column 'pos' counts the rows")
-    assert "WARNING" not in learn({"pos": range(12), "x": X, "y": Y})["notes"][0]
+def test_a_counter_in_a_short_file_sorted_by_label_gets_a_caution(learn):
+    assert "'pos', which numbers the rows" in learn({"pos": range(12), "y": sorted(Y)})["cautions"][0]
 
 
 @pytest.mark.parametrize("command", [FAST, SOLVE], ids=["fast", "solve"])

@@ -203,9 +203,9 @@ def test_short_floats_are_read_as_they_print(dtype):
     assert widened(values).tolist() == [float(str(value)) for value in values]
 
 
-def test_one_index_in_two_orders_warns():
+def test_one_index_in_two_orders_is_an_error():
     X, y = pd.DataFrame({"x": range(4)}), pd.Series([0, 0, 0, 1])
-    with pytest.warns(InputWarning, match=r"y.loc\[X.index\]"):
+    with pytest.raises(InputError, match=r"y.loc\[X.index\]"):
         Problem(X[::-1], y)
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from boxopt import InputError, Problem
+from boxopt.solving.cautions import data_warnings
 from boxopt.tables import training
 from boxopt.tables.table import FileStyle
 from boxopt.tables.training import load_training
-from boxopt.validation.doubts import find_leaks
 
 
 @pytest.fixture
@@ -197,8 +197,7 @@ def test_ids_are_left_out_or_flagged(load):
         }
     )
     assert list(data.X) == ["hour", "Batch number"]
-    assert "'hour' counts the rows" in data.notes[0]
-    assert "'column1', 'customerId', 'serial code'" in data.notes[1]
+    assert "'column1', 'customerId', 'serial code'" in data.notes[0]
 
 
 def test_limits(load, monkeypatch):
@@ -232,5 +231,5 @@ def test_leaks_are_told_from_strong_predictors():
         "status": np.where(y, "scrapped", rng.choice(["idle", "busy"], len(y))),
         "score": y + 0.5 * rng.random(len(y)),
     }
-    warnings = list(find_leaks(Problem(pd.DataFrame(honest | leaking), y), range(99)).values())
+    *warnings, _ = data_warnings(Problem(pd.DataFrame(honest | leaking), y), [])
     assert [warning.split("'")[1] for warning in warnings] == list(leaking)

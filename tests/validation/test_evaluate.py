@@ -9,10 +9,9 @@ from scipy.stats import binomtest
 
 from boxopt import Boxes, InputError, Problem, evaluate
 from boxopt.cli import main
-from boxopt.errors import InputWarning
 from boxopt.features import Feature, Reading
 from boxopt.labels import Labels
-from boxopt.problem import with_training_figures
+from boxopt.solving.cautions import for_new_rows
 from boxopt.validation.measuring import Rows, differences
 
 RULES = "Predict state = bad when any of these rules holds\nheat >= 80\nteam is C\nOtherwise predict ok."
@@ -53,10 +52,10 @@ def test_the_figures_and_their_intervals():
     ]
 
 
-def test_a_whole_weight_is_the_row_repeated():
+def test_a_count_is_the_row_repeated():
     weights = np.arange(400) % 3
     repeated = ROWS.loc[ROWS.index.repeat(weights)]
-    once = evaluate(Boxes.parse(RULES), ROWS, ROWS["state"], sample_weight=weights, amount="loan")
+    once = evaluate(Boxes.parse(RULES), ROWS, ROWS["state"], counts=weights, amount="loan")
     assert (
         once.to_dict() == evaluate(Boxes.parse(RULES), repeated, repeated["state"], amount="loan").to_dict()
     )
@@ -137,7 +136,7 @@ def test_the_intervals_cover_the_truth_in_93_to_98_percent_of_draws(is_weighted)
 def trained(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     problem = Problem(ROWS.drop(columns="state"), ROWS["state"])
-    with_training_figures(problem, Boxes.parse(RULES, like=problem)).save("m.json")
+    for_new_rows(problem, Boxes.parse(RULES, like=problem)).save("m.json")
     ROWS.to_csv("rows.csv", index=False)
     return Boxes.load("m.json")
 
@@ -180,7 +179,10 @@ def test_the_command_gives_what_python_gives(trained, capsys, tmp_path):
         "against": Boxes.load("other.txt"),
         "sample_weight": ROWS.heat,
     }
-    assert printed == evaluate(trained, ROWS, ROWS["state"], **arguments).to_dict() | {"notes": []}
+    assert printed == evaluate(trained, ROWS, ROWS["state"], **arguments).to_dict() | {
+        "cautions": [],
+        "notes": [],
+    }
     assert main(["evaluate", "m.json", "rows.csv", *options]) == 0
     out = capsys.readouterr().out
     assert all(title in out for title in ("What each rule adds", "By day", "Against other.txt"))
@@ -208,14 +210,14 @@ def test_every_type_of_label_gives_the_same_counts(dtype, n_blank):
 
 def test_a_column_that_varies_only_in_its_last_row_is_not_constant():
     problem = Problem(ROWS[["heat"]], BAD)
-    boxes = with_training_figures(problem, Boxes.parse("heat >= 1000", problem))
+    boxes = for_new_rows(problem, Boxes.parse("heat >= 1000", problem))
     assert not evaluate(boxes, pd.DataFrame({"heat": [1] * 2000 + [2]})).warnings
     assert "gone constant" in evaluate(boxes, pd.DataFrame({"heat": [1] * 2001})).warnings[0]
 
 
 @pytest.mark.parametrize(("argument", "column"), [("y", "state"), ("by", "team"), ("amount", "loan")])
-def test_rows_in_another_order_get_a_warning(argument, column):
-    with pytest.warns(InputWarning, match=f"pass {argument}.loc"):
+def test_rows_in_another_order_are_refused(argument, column):
+    with pytest.raises(InputError, match=f"pass {argument}.loc"):
         evaluate(Boxes.parse(RULES), ROWS, **{argument: ROWS[column].sort_values()})
 
 

@@ -4,19 +4,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boxopt import Interval, Problem, solve
+from boxopt import Interval, Problem, solve, validate
 from boxopt.formulations import Ladder
 from boxopt.output.evaluation import describe_held_out, held_out_sentence
 from boxopt.score import Counts
 from boxopt.search.samples import stratified_folds
 from boxopt.solving import pipeline
-from boxopt.validation.folds import HeldOut, cross_validate
+from boxopt.validation.folds import Folds, HeldOut
 from tests.support.problems import noise_table
 
 
 def estimate(problem, n_folds=3, boxes=1, **settings):
     final = solve(problem, boxes, time_limit=None, stop_after="polished")
-    return cross_validate(problem, final, n_folds, boxes=boxes, **{"time_limit": None} | settings)
+    return validate(problem, final, n_folds, boxes=boxes, **{"time_limit": None} | settings)
 
 
 @pytest.fixture
@@ -32,13 +32,13 @@ def searched(monkeypatch):
 
 
 @pytest.mark.parametrize("is_coarse", [False, True])
-def test_a_weight_is_the_row_repeated_in_any_order(is_coarse):
+def test_a_count_is_the_row_repeated_in_any_order(is_coarse):
     X, y = noise_table()
     X = X.round() if is_coarse else X
     rng = np.random.default_rng(1)
     weights = rng.integers(0, 4, len(y))
     rows = rng.permutation(np.repeat(np.arange(len(y)), weights))
-    weighted, repeated = estimate(Problem(X, y, sample_weight=weights)), estimate(Problem(X[rows], y[rows]))
+    weighted, repeated = estimate(Problem(X, y, counts=weights)), estimate(Problem(X[rows], y[rows]))
     assert weighted.counts == repeated.counts
     assert weighted.total.true_positives + weighted.total.false_negatives == weights[y].sum()
 
@@ -61,7 +61,7 @@ def test_copies_of_noise_do_not_look_like_signal():
 
 
 def test_a_table_of_counts_is_not_tested_on_unseen_patterns():
-    problem = Problem([[0], [0], [1], [1]], [0, 1, 0, 1], sample_weight=[900, 10, 20, 70])
+    problem = Problem([[0], [0], [1], [1]], [0, 1, 0, 1], counts=[900, 10, 20, 70])
     assert estimate(problem, 5).total == Counts(70, 20, 10, 900)
 
 
@@ -85,9 +85,7 @@ def test_a_custom_constraint_holds_in_every_fold():
     X, _ = noise_table(30)
     problem = Problem(X, X[:, 0] > 0.7)
     final = solve(problem, 1, NoBoxes())
-    held_out = cross_validate(
-        problem, final, 2, boxes=1, time_limit=None, solver_arguments={"formulation": NoBoxes()}
-    )
+    held_out = validate(problem, final, 2, boxes=1, time_limit=None, formulation=NoBoxes())
     assert held_out.estimate("recall").value == 0
     assert held_out.estimate("precision") == (None, None, None, None)
     assert "No row was flagged in 2 of the 2 folds" in held_out_sentence(held_out)
@@ -101,7 +99,7 @@ def test_few_positives_give_fewer_folds_or_a_reason():
 
 
 def test_folds_without_a_model_give_no_figures():
-    held_out = estimate(Problem(*noise_table(30, 12), min_recall=1, max_false_alarms=0), time_limit=1)
+    held_out = Folds(Problem(*noise_table(30, 12), min_recall=1, max_false_alarms=0), 3, boxes=1).estimate()
     assert held_out.to_dict()["recall"]["value"] is None
     assert "no fold gave a model" in held_out_sentence(held_out)
 
@@ -111,13 +109,13 @@ def test_a_final_model_far_worse_than_the_folds_is_pointed_out():
     problem = Problem(X, X[:, 0] > 0.7)
     final = solve(Problem(X, X[:, 0] > 0.7, only_below="x0"), 1)
     assert problem.score(problem.make_boxes([[Interval(0, 0.7)]])).loss < final.loss
-    assert "may flatter" in held_out_sentence(cross_validate(problem, final, 2, boxes=1, time_limit=None))
+    assert "may flatter" in held_out_sentence(validate(problem, final, 2, boxes=1, time_limit=None))
 
 
 def test_the_estimate_pools_the_folds_and_the_spread_skips_undefined_ones():
     table, _ = describe_held_out(HeldOut((Counts(3, 1, 1, 9), Counts(1, 3, 3, 7), Counts(0, 0, 4, 10))))
-    assert table.rows[0] == ("Recall", "33.3%", "± 38.2", "0%", "75.0%")
-    assert table.rows[1] == ("Precision", "50.0%", "± 35.4", "25.0%", "75.0%")
+    assert table.rows[0] == ("Recall", "33.3%", "-", "0%", "75.0%")
+    assert table.rows[1] == ("Precision", "50.0%", "-", "25.0%", "75.0%")
 
 
 def test_rules_on_a_date_get_a_caveat_about_later_rows():

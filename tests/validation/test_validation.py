@@ -12,9 +12,10 @@ import boxopt
 from boxopt import Boxes, InputError, Problem
 from boxopt.cli import main
 from boxopt.solving import pipeline
-from boxopt.validation.doubts import time_warnings
+from boxopt.solving.cautions import column_cautions
 from boxopt.validation.estimates import stability_of
-from boxopt.validation.splits import checked_scheme, make_splits
+from boxopt.validation.folds import Folds
+from boxopt.validation.splits import checked_scheme
 
 ONE_BOX = ["--boxes", "1", "--time-limit", "600", "--folds", "2"]
 
@@ -54,11 +55,11 @@ def test_no_split_learns_from_the_future_or_from_a_tested_group(seed):
     rng = np.random.default_rng(seed)
     keys = np.where(rng.random(200) < 0.05, np.nan, rng.integers(0, rng.choice([4, 30]), 200))
     problem = Problem(rng.random((200, 1)), rng.random(200) < 0.3, sample_weight=rng.integers(0, 3, 200))
-    by_time = make_splits(problem, checked_scheme(problem, time=keys), 5, seed)
+    by_time = Folds(problem, 5, checked_scheme(problem, time=keys), seed=seed).splits
     assert len(by_time) >= 3
     for training, test, _ in by_time:
         assert training.tolist() == (problem.weights * (keys < keys[test > 0].min())).tolist()
-    by_group = make_splits(problem, checked_scheme(problem, group=keys), 3, seed)
+    by_group = Folds(problem, 3, checked_scheme(problem, group=keys), seed=seed).splits
     assert sum(split.test for split in by_group).tolist() == problem.weights.tolist()
     assert not any(np.isin(keys[test > 0], keys[training > 0]).any() for training, test, _ in by_group)
 
@@ -98,7 +99,7 @@ def test_a_test_file_scores_the_final_rules_and_the_report_says_so(fit):
     page = Path("r.html").read_text(encoding="utf-8")
     assert hashlib.sha256(Path("early.csv").read_bytes()).hexdigest() in page
     assert "boxopt fit early.csv --test late.csv" in page and str(Path.cwd()) not in page
-    assert page.index("tested on a separate table") < page.index("Box 1") < page.index("(test rows)")
+    assert page.index("no better than chance") < page.index("Box 1") < page.index("(test rows)")
 
 
 @pytest.mark.slow
@@ -113,7 +114,7 @@ def test_tradeoff_has_held_out_figures_and_the_share_flagged(fit):
 def test_tradeoff_warns_of_drift_as_fit_does(fit):
     for arguments in (["ordered.csv", "--split-order"], ["early.csv", "--test", "late.csv"]):
         warnings = fit(*arguments, command="tradeoff")["warnings"]
-        assert any(each.startswith("Model ") and "share flagged" in each for each in warnings)
+        assert any("share flagged" in each for each in warnings)
 
 
 @pytest.mark.parametrize("command", ["fit", "tradeoff", "alternatives"])
@@ -149,10 +150,12 @@ def test_python_validates_a_sweep_and_writes_the_report():
     assert estimates[0].estimate("recall").value > estimates[1].estimate("recall").value
     result = boxopt.solve(problem, 1, time_limit=None)
     page = boxopt.report(problem, result, boxopt.validate(problem, result, 2, time=True, time_limit=None))
-    assert all(part in page for part in ("2 warnings below", "Period by period", "Stability", "SHA-256"))
+    assert all(part in page for part in ("Over time", "Period by period", "Stability", "SHA-256"))
     size, rate = (ROWS.x == 9).sum(), ROWS.y[ROWS.x == 9].mean()
     small = Problem(ROWS[["x"]].clip(upper=10), ROWS["y"])
-    assert f"<th>9</th><td>{size}</td><td>{rate:.1%}</td>" in boxopt.report(small, boxopt.solve(small, 1))
+    assert f"<th>9</th><td>{size}</td><td>{rate * size:.0f}</td><td>{rate:.1%}</td>" in boxopt.report(
+        small, boxopt.solve(small, 1)
+    )
 
 
 @pytest.mark.parametrize(
@@ -215,7 +218,7 @@ def test_a_rule_on_a_column_that_only_marks_time_gets_a_warning(rule, time, reas
     }
     X = pd.DataFrame(columns | {"month": np.repeat(list("abc"), 100), "opened": ROWS["day"][:300]})
     problem = Problem(X, row % 4 == 0)
-    warnings = time_warnings(problem, Boxes.parse(rule, problem), checked_scheme(problem, time))
+    warnings = column_cautions(problem, Boxes.parse(rule, problem), checked_scheme(problem, time).keys)
     assert [reason in warning for warning in warnings] == ([True] if reason else [])
 
 
@@ -299,4 +302,4 @@ def test_the_advice_on_false_alarms_counts_rows_and_fits_the_options(fit, capfd)
     Path("ours.txt").write_text("x >= 1")
     options = ["--keep", "ours.txt", "--boxes", "1", "--folds", "0", "--amount", "loan", "--max-flagged", "5"]
     assert main(["fit", "loans.csv", *options]) == 0
-    assert " ".join(capfd.readouterr().out.split()).endswith("see boxopt tradeoff, or lower --max-flagged.")
+    assert "see boxopt tradeoff, or lower --max-flagged." in capfd.readouterr().out

@@ -1,4 +1,4 @@
-"""Warnings about columns that give the label away, or that only mark time."""
+"""What every model takes with it to new rows: cautions about its columns, and figures to detect drift."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,12 @@ import numpy as np
 from boxopt.boxes import Boxes
 from boxopt.conditions import Interval, LevelSet, threshold_text
 from boxopt.features import Feature, Flags, Floats, doubt_warnings
-from boxopt.problem import Problem
-from boxopt.tables.screening import is_counter
+from boxopt.model_file import ColumnFigures, TrainingFigures
+from boxopt.problem import Problem, flagged_rows, row_weights
+from boxopt.tables.screening import name_words, numbers_the_rows
 from boxopt.tables.table import listed, quoted
-from boxopt.validation.splits import Scheme
 
+_MAX_SAMPLE_ROWS = 20_000
 _MIN_PRECISION = 0.98
 # A column that alone catches this share of the positives is the label under another name.
 _MIN_THRESHOLD_RECALL = 0.98
@@ -41,77 +43,60 @@ class _Evidence(NamedTuple):
     min_recall: float
 
 
-def data_warnings(
-    problem: Problem, models: Sequence[Boxes | None], scheme: Scheme | None = None
-) -> list[str]:
-    """Signs in the training table that any of these models will do worse than its figures say."""
-    used = (warning for boxes in models for warning in model_warnings(problem, boxes, scheme))
-    return [*dict.fromkeys(used), *leak_warnings(problem, models)]
+def for_new_rows(problem: Problem, boxes: Boxes) -> Boxes:
+    """The model as users get it."""
+    return replace(
+        boxes, _training=_training_figures(problem, boxes), cautions=column_cautions(problem, boxes)
+    )
 
 
-def model_warnings(problem: Problem, boxes: Boxes | None, scheme: Scheme | None = None) -> list[str]:
-    return [*rule_warnings(problem, boxes), *time_warnings(problem, boxes, scheme)]
+def _training_figures(problem: Problem, boxes: Boxes) -> TrainingFigures:
+    flagged = flagged_rows(problem, boxes)
+    sample = np.random.default_rng(0).integers(problem.n_rows, size=_MAX_SAMPLE_ROWS)
+    columns = []
+    for at in boxes.used_features:
+        column = problem.X[:, at]
+        # This needs a sort, so a large table is sampled.
+        some = column[sample] if len(column) > len(sample) else column
+        commonest = np.unique(some[~np.isnan(some)], return_counts=True)[1].max(initial=0) / len(some)
+        sets = [part for box in boxes for part in box if isinstance(part, LevelSet) and part.feature == at]
+        feature, levels = problem.features[at], tuple(level for part in sets for level in part.levels)
+        named = float(LevelSet(at, levels).holds(feature, column).mean()) if levels else None
+        columns.append(ColumnFigures(feature.name, float(np.isnan(column).mean()), float(commonest), named))
+    share = min(1.0, float(row_weights(problem)[flagged].sum() / row_weights(problem).sum()))
+    return TrainingFigures(problem.n_rows, int(flagged.sum()), share, tuple(columns))
 
 
-def leak_warnings(problem: Problem, models: Sequence[Boxes | None]) -> list[str]:
-    """A warning for each column that leaks the label, and then the flags that drop them all."""
-    leaks = find_leaks(problem, {at for boxes in models if boxes for at in boxes.used_features})
+def column_cautions(problem: Problem, boxes: Boxes, times: Floats | None = None) -> tuple[str, ...]:
+    """One for each column of the rules that may record the outcome, or only mark when a row was recorded."""
+    leaks = (_leak(problem, at, is_used=True) for at in boxes.used_features)
+    return (*filter(None, leaks), *_time_cautions(problem, boxes, times))
+
+
+def data_warnings(problem: Problem, models: Sequence[Boxes | None]) -> list[str]:
+    """The models' cautions, the guesses that they rest on, and the other columns that leak the label."""
+    found = [boxes for boxes in models if boxes is not None]
+    used = sorted({at for boxes in found for at in boxes.used_features})
+    leaks = {at: leak for at in range(problem.n_features) if (leak := _leak(problem, at, is_used=at in used))}
     words = [word for at in leaks for word in ("--drop", str(problem.features[at].name))]
     flags = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-    return [*leaks.values(), *[f"To leave all of these out, run again with {flags}"] * (len(leaks) > 1)]
-
-
-def find_leaks(problem: Problem, used: Container[int]) -> dict[int, str]:
-    """A warning, by position, for each column that seems to record the outcome rather than predict it.
-
-    Warnings are passed on with the rules, so they quote the values only of the `used` columns.
-    """
-    warnings = {}
-    for position, feature in enumerate(problem.features):
-        column = np.ascontiguousarray(problem.X[:, position])
-        find_evidence = _level_evidence if feature.kind == "category" else _threshold_evidence
-        found = [*_flag_evidence(feature, column, problem), *find_evidence(feature, column, problem)]
-        found = found if position in used else [each._replace(condition=each.vague) for each in found]
-        warning = next(filter(None, (_warning(feature, evidence, problem) for evidence in found)), None)
-        if warning:
-            warnings[position] = warning
-    return warnings
-
-
-def kept_rule_notes(problem: Problem, kept: Boxes) -> list[str]:
-    """Signs that rules to keep were meant for another label, or misspell a level."""
-    notes = []
-    theirs, ours = kept.labels.positive, problem.labels.positive
-    if kept.labels.target is not None and str(theirs) != str(ours):
-        notes.append(f"The kept rules predict {theirs!r}, but here they flag {ours!r}.")
-    for part in (condition for box in problem.keep for condition in box if isinstance(condition, LevelSet)):
-        feature, column = problem.features[part.feature], problem.X[:, part.feature]
-        notes += [
-            f"No row has the level {level!r} in column {feature.name!r}, which a kept rule names."
-            for level in part.levels
-            if feature.levels.index(level) not in column
-        ]
-    return list(dict.fromkeys(notes))
-
-
-def rule_warnings(problem: Problem, boxes: Boxes | None) -> list[str]:
-    """The warnings about the columns that the rules use."""
-    if boxes is None:
-        return []
-    return [*_counter_warnings(problem, boxes), *doubt_warnings(problem.features, boxes.used_features)]
-
-
-def _counter_warnings(problem: Problem, boxes: Boxes) -> list[str]:
-    """A warning for each row counter that the rules use, if the positives are contiguous."""
-    if np.count_nonzero(np.diff(problem.y, prepend=False, append=False)) > 2:
-        return []
-    used = {at: problem.features[at] for at in boxes.used_features}
-    return [
-        f"The rules use {feature.name!r}, which counts the rows, and the positives stand together in the "
-        f"file. Unless it is a real measurement, they mean nothing: pass --drop {feature.name!r}."
-        for at, feature in used.items()
-        if feature.kind == "number" and is_counter(problem.X[:, at])
+    warnings = [
+        *(caution for boxes in found for caution in boxes.cautions),
+        *doubt_warnings(problem.features, used),
+        *leaks.values(),
+        *[f"To leave out every column that may give the label away, run again with {flags}"]
+        * (len(leaks) > 1),
     ]
+    return list(dict.fromkeys(warnings))
+
+
+def _leak(problem: Problem, position: int, *, is_used: bool) -> str | None:
+    """Why a column seems to record the outcome. This is passed on, so it quotes no cell of an unused one."""
+    feature, column = problem.features[position], np.ascontiguousarray(problem.X[:, position])
+    find_evidence = _level_evidence if feature.kind == "category" else _threshold_evidence
+    found = [*_flag_evidence(feature, column, problem), *find_evidence(feature, column, problem)]
+    found = found if is_used else [each._replace(condition=each.vague) for each in found]
+    return next(filter(None, (_warning(feature, evidence, problem) for evidence in found)), None)
 
 
 def _usual_value(column: Floats, problem: Problem) -> tuple[float, Flags]:
@@ -130,7 +115,8 @@ def _warning(feature: Feature, evidence: _Evidence, problem: Problem) -> str | N
     if not evidence.rows.any():
         return None
     caught = problem.weights[evidence.rows & problem.y]
-    n_caught, marked = np.count_nonzero(caught), problem.weights[evidence.rows].sum()
+    n_caught = problem.counts[evidence.rows & problem.y][caught > 0].sum()
+    marked = problem.weights[evidence.rows].sum()
     base_rate = problem.total_positive / (problem.total_positive + problem.total_negative)
     if n_caught < _MIN_ROWS or base_rate**n_caught * problem.n_features > _MAX_P_VALUE:
         return None
@@ -159,7 +145,9 @@ def _level_evidence(feature: Feature, column: Floats, problem: Problem) -> Itera
     positive, total = (
         np.bincount(codes, weights) for weights in (problem.weights * problem.y, problem.weights)
     )
-    is_predictive = (positive >= _MIN_PRECISION * total) & (np.bincount(codes) >= _MIN_ROWS) & (total > 0)
+    is_predictive = (
+        (positive >= _MIN_PRECISION * total) & (np.bincount(codes, problem.counts) >= _MIN_ROWS) & (total > 0)
+    )
     predictive = np.flatnonzero(is_predictive[: len(feature.levels)])
     if len(predictive):
         levels = listed([feature.levels[code] for code in predictive], " or ", limit=4)
@@ -199,28 +187,27 @@ _MAX_CHANGES = 0.05
 _MIN_SHARE_IN_ORDER = 0.98
 
 
-def time_warnings(problem: Problem, boxes: Boxes | None, scheme: Scheme | None = None) -> list[str]:
-    times = scheme.keys if scheme and scheme.kind == "time" else None
+def _time_cautions(problem: Problem, boxes: Boxes, times: Floats | None) -> Iterator[str]:
     tested = {
         part.feature
-        for box in boxes or ()
+        for box in boxes
         for part in box
         if isinstance(part, LevelSet) or (isinstance(part, Interval) and (part.has_lower or part.has_upper))
     }
-    warnings = []
+    is_sorted_by_label = np.count_nonzero(np.diff(problem.y, prepend=False, append=False)) <= 2
     for at in sorted(tested):
-        feature = problem.features[at]
-        if reason := _why_it_marks_time(feature, problem.X[:, at], times):
-            warnings.append(
+        feature, column = problem.features[at], problem.X[:, at]
+        is_counter = numbers_the_rows(feature, column, is_suspect=bool(is_sorted_by_label))
+        if reason := "numbers the rows" if is_counter else _why_it_marks_time(feature, column, times):
+            yield (
                 f"The rules use {feature.name!r}, which {reason}. If it only marks when a row was recorded, "
                 f"they will not hold for later rows: leave it out with --drop {feature.name!r}."
             )
-    return warnings
 
 
 def _why_it_marks_time(feature: Feature, column: Floats, times: Floats | None) -> str | None:
     """Without `times`, the file's order may be any, so it counts only if the column's name agrees."""
-    words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\dA-Z_]*", str(feature.name))}
+    words = set(name_words(feature.name))
     in_order = column if times is None else column[np.argsort(times, kind="stable")]
     values = in_order[~np.isnan(in_order)]
     if not words & _PAST_WORDS:

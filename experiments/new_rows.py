@@ -1,0 +1,96 @@
+"""How the default fit's floors, probabilities and cautions hold on new rows of the eight real tables.
+
+floors: the precision and recall over all held-out rows, under a floor on precision.
+rates: the mean probability and the Brier score on those rows, beside the base rate's.
+chance: the fits on 5,000 rows that are empty or say "no better than chance", with shuffled and true labels.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+import tomllib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import StratifiedKFold
+
+import boxopt
+
+CUT_ROWS = 5000
+
+
+def fitted(X: pd.DataFrame, y: Any, **settings: Any) -> boxopt.SparseBoxesClassifier:
+    with warnings.catch_warnings(action="ignore"):
+        return boxopt.SparseBoxesClassifier(**settings).fit(X, y)
+
+
+def held_out(X: pd.DataFrame, y: Any, seed: int, **settings: Any) -> Iterator[tuple[Any, Any]]:
+    """Each fold's model, and its held-out rows."""
+    for training, test in StratifiedKFold(3, shuffle=True, random_state=seed).split(X, y):
+        yield fitted(X.iloc[training], y[training], **settings), test
+
+
+def floors(X: pd.DataFrame, y: Any, reference: Any, asked: argparse.Namespace) -> dict[str, Any]:
+    flagged, n_cautions, began = np.zeros(len(y), dtype=bool), 0, time.perf_counter()
+    for model, test in held_out(X, y, asked.seed, min_precision=reference.precision_floor):
+        flagged[test] = model.predict(X.iloc[test])
+        n_cautions += any("out of reach" in caution for caution in model.boxes_.cautions)
+    return {
+        "floor": reference.precision_floor,
+        "precision": y[flagged].mean(),
+        "recall": flagged[y].mean(),
+        "of reference": flagged[y].mean() / reference.held_out_recall,
+        "folds out of reach": n_cautions,
+        "seconds a fit": (time.perf_counter() - began) / 3,
+    }
+
+
+def rates(X: pd.DataFrame, y: Any, _: Any, asked: argparse.Namespace) -> dict[str, Any]:
+    rate = np.zeros(len(y))
+    for model, test in held_out(X, y, asked.seed):
+        rate[test] = model.predict_proba(X.iloc[test])[:, 1]
+    brier = np.mean((rate - y) ** 2)
+    return {"base rate": y.mean(), "mean": rate.mean(), "Brier": brier, "base rate's": y.var()}
+
+
+def chance(X: pd.DataFrame, y: Any, _: Any, asked: argparse.Namespace) -> dict[str, Any]:
+    found = {"fits": asked.shuffles, "shuffled": 0, "true": 0}
+    for seed in range(asked.seed, asked.seed + asked.shuffles):
+        rng = np.random.default_rng(seed)
+        rows = np.sort(rng.permutation(len(y))[:CUT_ROWS])
+        for name, labels in (("shuffled", rng.permutation(y[rows])), ("true", y[rows])):
+            boxes = fitted(X.iloc[rows], labels).boxes_
+            found[name] += not boxes.n_boxes or "no better than chance" in "".join(boxes.cautions)
+    return found
+
+
+def main() -> None:
+    measures = {"floors": floors, "rates": rates, "chance": chance}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--reference", type=Path, help="a CSV with each table's floor and reference recall")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shuffles", type=int, default=20)
+    asked = parser.parse_args()
+    if asked.measure == "floors" and asked.reference is None:
+        parser.error("floors needs --reference")
+
+    references = asked.reference and pd.read_csv(asked.reference, index_col="dataset")
+    rows = {}
+    for entry in tomllib.loads(Path(__file__).with_name("real.toml").read_text())["data"]:
+        source, name = asked.data_dir / entry["source"], entry["name"]
+        table = boxopt.read_table(source, target=entry["target"], drop=entry.get("drop"))
+        reference = None if references is None else references.loc[name]
+        y = (table.y == table.positive).to_numpy()
+        rows[name] = measures[asked.measure](table.X, y, reference, asked)
+    print(pd.DataFrame.from_dict(rows, orient="index").round(4).to_string())
+
+
+if __name__ == "__main__":
+    main()
