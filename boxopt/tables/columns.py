@@ -20,8 +20,6 @@ from boxopt.tables.cells import as_text, plain_number
 from boxopt.tables.table import Cells
 
 MAX_EXACT_INTEGER = 2.0**53
-# The powers of ten that a float64 holds exactly.
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 _TO_FLOAT = pc.CastOptions.safe(pa.float64())
 _PROBED_CELLS = 100
 _CHUNK_CELLS = 1 << 16
@@ -85,34 +83,15 @@ def without(text: pa.Array, markers: frozenset[str]) -> pa.Array:
 
 def marks_in(text: pa.Array) -> str:
     """Which of a point and a comma occur."""
-    offsets, data = _buffers(text)
-    written = data[offsets[0] : offsets[-1]].tobytes()
+    written = _bytes_of(text)[1]
     return "".join(mark for mark in ".," if mark.encode() in written)
 
 
-def plain_numbers(text: pa.Array, mark: str = ".", markers: frozenset[str] = frozenset()) -> Floats | None:
-    """The numbers, if each cell is null, a marker, or digits with this decimal mark.
-
-    Arrow rounds as float() does. Only a cell that ends in no digit is looked for among the markers.
-    """
+def plain_numbers(text: pa.Array, mark: str = ".") -> Floats | None:
+    """The numbers, if each cell is null or digits with this decimal mark. Arrow rounds as float() does."""
     if mark != "." and marks_in(text) not in ("", mark):
         return None
-    if mark != "," and (values := _cast(text)) is not None:
-        return values
-    offsets, data = _buffers(text)
-    is_number = _last_bytes(offsets, data) - np.uint8(ord("0")) < 10
-    if text.null_count:
-        is_number &= is_filled(text)
-    words = text.take(others := np.flatnonzero(~is_number))
-    is_number[others] = is_filled(words) & ~np.asarray(pc.is_in(words, _as_array(markers)))
-    written = data[offsets[0] : offsets[-1]]
-    if mark == ",":
-        written = written + (written == ord(",")) * np.uint8(ord(".") - ord(","))
-    buffers = (np.packbits(is_number, bitorder="little"), offsets - offsets[0], written)
-    return _cast(pa.Array.from_buffers(text.type, len(text), list(map(pa.py_buffer, buffers))))
-
-
-def _cast(text: pa.Array) -> Floats | None:
+    text = pc.replace_substring(text, ",", ".") if mark == "," else text
     try:
         # A cast that fails still goes through every cell, and slowly.
         if len(text) > 10 * _PROBED_CELLS:
@@ -131,42 +110,24 @@ def spelling_hashes(cells: Cells, values: Floats) -> NDArray[np.uint16]:
     if is_typed(cells):
         return cells.astype(np.uint16) if is_typed(cells, "iu") else np.zeros(len(cells), np.uint16)
     text = as_strings(cells)
-    offsets, data = _buffers(text)
-    hashes: NDArray[Any] = (offsets[1:] - offsets[:-1]).astype(np.uint16) << 8 | _last_bytes(offsets, data)
+    offsets, written = _bytes_of(text)
+    last_bytes = np.frombuffer(b"\0" + written, np.uint8)[offsets[1:]]
+    hashes: NDArray[Any] = (offsets[1:] - offsets[:-1]).astype(np.uint16) << 8 | last_bytes
     if (is_long := np.abs(values) >= MAX_EXACT_INTEGER).any():
         hashes[is_long] = pd.util.hash_array(text.filter(is_long).to_numpy(zero_copy_only=False))
     return hashes
 
 
 def widened(values: NDArray[Any]) -> NDArray[Any]:
-    """Short floats as the decimals that they print as, so that a float32 0.7 is the 0.7 of a text file.
-
-    Going through text does the same, but is much slower.
-    """
+    """Short floats as the decimals that they print as, so that a float32 0.7 is the 0.7 of a text file."""
     if values.dtype.kind != "f" or values.dtype.itemsize >= 8:
         return values
-    wide = values.astype(np.float64, order="C")
-    flat = wide.reshape(-1)
-    for start in range(0, len(flat), _CHUNK_CELLS):
-        _shorten(flat[start : start + _CHUNK_CELLS], values.dtype)
-    return wide
-
-
-def _shorten(values: Floats, dtype: np.dtype[Any]) -> None:
-    """Replace each value with the decimal of fewest digits that is the same in `dtype`."""
-    pending = np.flatnonzero(np.isfinite(values) & (values != 0))
-    exponents = np.floor(np.log10(np.abs(values[pending]))).astype(np.intp)
-    is_extreme = (exponents < -13) | (exponents > 22) | (dtype == np.float16)
-    values[pending[is_extreme]] = values[pending[is_extreme]].astype(dtype).astype(str).astype(np.float64)
-    pending, exponents = pending[~is_extreme], exponents[~is_extreme]
-    for digits in range(np.finfo(dtype).precision, 10):
-        exact, places = values[pending], digits - 1 - exponents
-        scale = _POWERS_OF_TEN[np.abs(places)]
-        short = np.where(places > 0, np.rint(exact * scale) / scale, np.rint(exact / scale) * scale)
-        with np.errstate(over="ignore"):
-            is_same = short.astype(dtype) == exact
-        values[pending[is_same]] = short[is_same]
-        pending, exponents = pending[~is_same], exponents[~is_same]
+    wide = np.empty(values.size)
+    for start in range(0, values.size, _CHUNK_CELLS):
+        part = values.flat[start : start + _CHUNK_CELLS]
+        text = pa.array(part if part.dtype == np.float32 else part.astype(str)).cast(pa.string())
+        wide[start : start + _CHUNK_CELLS] = text.cast(pa.float64())
+    return wide.reshape(values.shape)
 
 
 def _only_text(cells: Cells) -> pa.Array | None:
@@ -198,18 +159,9 @@ def _as_array(markers: frozenset[str]) -> pa.Array:
     return pa.array(list(markers), pa.string(), from_pandas=False)
 
 
-def _last_bytes(offsets: NDArray[Any], data: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """The last byte of each cell, and 0 for an empty one."""
-    ends = offsets[1:]
-    return (
-        data.take(ends - 1, mode="clip") * (ends > offsets[:-1])
-        if len(data)
-        else np.zeros(len(ends), np.uint8)
-    )
-
-
-def _buffers(text: pa.Array) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-    """Where each cell starts and the last one ends, and the bytes."""
+def _bytes_of(text: pa.Array) -> tuple[NDArray[Any], bytes]:
+    """Where each cell starts and the last one ends, and the bytes. Arrow's calls are slow on a wide table."""
     _, offsets, data = text.buffers()
     starts = np.frombuffer(offsets, np.int64 if pa.types.is_large_string(text.type) else np.int32)
-    return starts[text.offset : text.offset + len(text) + 1], np.frombuffer(data or b"", np.uint8)
+    starts = starts[text.offset : text.offset + len(text) + 1]
+    return starts - starts[0], bytes(memoryview(data or b"")[starts[0] : starts[-1]])

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import pandas as pd
 
 from boxopt.errors import InputError, UnavailableError, checked_count
 from boxopt.features import Flags, Floats
+from boxopt.runtime.text import nearest
 from boxopt.tables.opening import open_table
 from boxopt.tables.table import FileStyle
 from boxopt.tables.training import TrainingData, load_training
@@ -111,9 +111,7 @@ SHAPES: Mapping[str, Shape] = {
 def make_synthetic(name: str, *, seed: int = 0, rows: int | None = None) -> TrainingData:
     """Draw a shape's rows. The count of positives is the expected one, so no seed changes the imbalance."""
     if name not in SHAPES:
-        near = get_close_matches(name, SHAPES, n=2)
-        hint = f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(SHAPES)}"
-        raise InputError(f"there is no synthetic shape {name!r}; {hint}")
+        raise InputError(f"there is no synthetic shape {name!r}; choose from {', '.join(SHAPES)}")
     shape = SHAPES[name]
     n_rows = _DEFAULT_ROWS[shape.dimensions] if rows is None else checked_count("rows", rows, minimum=2)
     random = np.random.default_rng([checked_count("the seed", seed), *name.encode()])
@@ -146,10 +144,7 @@ def load_keel(name: str) -> TrainingData:
     """A set with two classes. The rarer is the positive one, whatever the file calls it."""
     files = _installed_files()
     if name not in files:
-        spellings = {known.casefold(): known for known in files}
-        near = [spellings[match] for match in get_close_matches(name.casefold(), spellings)]
-        hint = f"did you mean {' or '.join(near)}?" if near else "names are like glass0 and yeast4"
-        raise InputError(f"there is no KEEL set {name!r}; {hint}")
+        raise InputError(f"there is no KEEL set {name!r}{nearest(name, files)}")
     if (n_classes := _count_classes(files[name])) > 2:
         raise InputError(f"KEEL's {name} has {n_classes} classes; choose a set with two, such as yeast4")
     return replace(load_training(files[name]), source=f"KEEL's {name}")

@@ -25,9 +25,9 @@ import pyarrow.csv
 from boxopt.errors import InputError
 from boxopt.features import Flags, Name, normalise_name
 from boxopt.tables.body import Chunk, Row, is_text
-from boxopt.tables.cells import any_number, clean
+from boxopt.tables.cells import MISSING_TEXT, any_number, clean
 from boxopt.tables.layout import find_table
-from boxopt.tables.table import WHITESPACE, FileStyle, NumberTypes, Table, batch_rows, map_ahead
+from boxopt.tables.table import WHITESPACE, FileStyle, PlainMarks, Table, batch_rows, map_ahead
 
 ReadLines = Callable[[], Iterator[str]]
 ReadBlocks = Callable[[int], Iterator[bytes]]
@@ -54,7 +54,7 @@ def read_delimited(
         rows = _rows(source, read_lines(), separator)
         return islice((row for row in rows if any(row[1])), 1, None) if declared else rows
 
-    def read_chunks(line: int, width: int, numbers: Callable[[], NumberTypes]) -> Iterator[Chunk]:
+    def read_chunks(line: int, width: int, numbers: Callable[[], PlainMarks]) -> Iterator[Chunk]:
         row_bytes = median_high(map(len, head))
         size = row_bytes * batch_rows(width, row_bytes)
         blocks = ((*block, numbers()) for block in _from_line(read_blocks(size), line, width))
@@ -100,7 +100,7 @@ def line_ends(block: bytes) -> Flags:
 
 
 def _chunks(
-    source: str, blocks: Iterator[tuple[bytes, int, NumberTypes]], separator: str, line: int, width: int
+    source: str, blocks: Iterator[tuple[bytes, int, PlainMarks]], separator: str, line: int, width: int
 ) -> Iterator[Chunk]:
     """The rows of blocks that start on this line, where most rows have `width` cells."""
     split = map_ahead(lambda block: (*block[:2], _columns(separator, width, *block)), blocks)
@@ -128,11 +128,11 @@ def _chunks(
 
 
 def _columns(
-    separator: str, width: int, block: bytes, n_lines: int, numbers: NumberTypes
+    separator: str, width: int, block: bytes, n_lines: int, numbers: PlainMarks
 ) -> tuple[Any, list[pa.Array]] | None:
     """Each row's line, from 0, and the columns, if `_reader` would give the same rows of `width` cells.
 
-    The columns at `numbers` have those types, if all of them can.
+    The columns at `numbers` are converted, if all of them can be.
     """
     has_quotes, names = b'"' in block, list(map(str, range(width)))
     if (
@@ -144,8 +144,10 @@ def _columns(
     ):
         return None
     # Arrow would read a hexadecimal code as a number.
-    if "int64" in numbers.values() and any(x in block and b"0" + x in block for x in (b"x", b"X")):
+    if "" in numbers.values() and any(x in block and b"0" + x in block for x in (b"x", b"X")):
         numbers = {}
+    mark = max(numbers.values(), default="") or "."
+    kinds = {str(at): "float64" if each else "int64" for at, each in numbers.items() if each in ("", mark)}
     # An empty line at the end is a row of its own, unless a quote is still open.
     content = block + b"\r\n" * (1 if block.endswith((b"\n", b"\r")) else 2) if has_quotes else block
     # Arrow converts numbers faster in pieces that stay in the processor's cache.
@@ -157,17 +159,21 @@ def _columns(
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
-                column_types={name: numbers.get(int(name), "string") for name in names},
-                null_values=[""],
-                strings_can_be_null=True,
+                column_types=dict.fromkeys(names, "string") | kinds,
+                decimal_point=mark,
+                null_values=list(MISSING_TEXT) if kinds else [""],
+                strings_can_be_null=not kinds,
             ),
         )
     except pa.ArrowInvalid:
         return _columns(separator, width, block, n_lines, {}) if numbers else None
-    columns = [column.chunk(0)[: len(table) - has_quotes] for column in table.combine_chunks().columns]
-    starts, texts = np.arange(len(columns[0])), list(filter(is_text, columns))
-    if has_quotes and table.column(width - 1)[-1].is_valid:
+    columns = [column.chunk(0) for column in table.combine_chunks().columns]
+    if kinds:
+        columns = [_empty_as_null(column) if is_text(column) else column for column in columns]
+    if has_quotes and columns[-1][-1].is_valid:
         return None
+    columns = [column[: len(table) - has_quotes] for column in columns]
+    starts, texts = np.arange(len(columns[0])), list(filter(is_text, columns))
     if len(starts) < n_lines:
         n_breaks, n_separators = (
             sum(pc.count_substring(column, sign).fill_null(0).to_numpy() for column in texts)
@@ -178,19 +184,18 @@ def _columns(
             return None
         starts += np.cumsum(n_breaks) - n_breaks
     if separator == WHITESPACE and any(column.null_count for column in columns):
-        return None
+        return _columns(separator, width, block, n_lines, {}) if numbers else None
     if texts and _has_long_cell(block, texts):
         return None
     if b" " in block and any(pc.starts_with(column, " ").true_count for column in texts):
         # Arrow does not look for a quote after spaces.
         if has_quotes:
             return None
-        columns = [_without_spaces(column) if is_text(column) else column for column in columns]
+        columns = [_empty_as_null(pc.ascii_ltrim(each, " ")) if is_text(each) else each for each in columns]
     return starts, columns
 
 
-def _without_spaces(column: pa.Array) -> pa.Array:
-    column = pc.ascii_ltrim(column, " ")
+def _empty_as_null(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(column, ""), None, column)
 
 

@@ -132,7 +132,8 @@ def _samples(table: Table, readings: Mapping[int, ColumnReading]) -> dict[int, C
 def _are_plain_numbers(text: pa.Array, markers: Markers) -> bool:
     """A quick test that spares most columns of a wide table the patterns."""
     marks = marks_in(text := spread(text, _SAMPLE_CELLS))
-    values = plain_numbers(text, marks[:1], markers.texts)
+    if (values := plain_numbers(text, marks[:1])) is None:
+        values = plain_numbers(without(text, markers.texts), marks[:1])
     if values is None or np.count_nonzero(~np.isnan(values)) < _MIN_SAMPLE_CELLS:
         return False
     return bool(marks) or not any(map(is_padded_code, text.drop_null().to_pylist()))

@@ -22,7 +22,7 @@ from boxopt.tables.table import (
     BATCH_BYTES,
     Batch,
     FileStyle,
-    NumberTypes,
+    PlainMarks,
     Table,
     check_width,
     listed,
@@ -85,7 +85,7 @@ class _Head:
 def find_table(
     source: str,
     read_rows: ReadRows,
-    read_chunks: Callable[[int, int, Callable[[], NumberTypes]], Iterator[Chunk]],
+    read_chunks: Callable[[int, int, Callable[[], PlainMarks]], Iterator[Chunk]],
     style: FileStyle,
     expected: Sequence[Name],
     separator: str | None = None,
@@ -116,9 +116,9 @@ def find_table(
     if not names:
         right = min(right, usual_width)
 
-    def batches(numbers: NumberTypes | None = None) -> Iterator[Batch]:
-        def shifted() -> NumberTypes:
-            return {left + at: kind for at, kind in (numbers or {}).items()}
+    def batches(numbers: PlainMarks | None = None) -> Iterator[Batch]:
+        def shifted() -> PlainMarks:
+            return {left + at: mark for at, mark in (numbers or {}).items()}
 
         # Empty rows may lie between the header and the first row of the sample.
         above = head.lines[1] if head.lines else sample.lines[head.body_at] - 1

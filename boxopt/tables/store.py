@@ -71,8 +71,8 @@ class ColumnStore:
             yield batch
             plain.clear()
             for at in self._values.keys() - as_written:
-                if kind := self._readers[at].plain_type:
-                    plain[at] = kind
+                if (mark := self._readers[at].plain_mark) is not None:
+                    plain[at] = mark
 
     def add(self, batch: Batch) -> None:
         for at in list(self._values):

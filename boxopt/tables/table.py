@@ -20,8 +20,8 @@ from boxopt.features import ColumnReading, Floats, Kind, Level, Name, Reading, f
 
 # Text as the input has it, or numbers, dates and durations where it stores them as such. None is missing.
 Cells = NDArray[Any]
-# For columns of plain numbers, by position: "int64" or "float64".
-NumberTypes = Mapping[int, str]
+# The decimal mark of each column of plain numbers, by position. Whole numbers have none.
+PlainMarks = Mapping[int, str]
 
 
 class ColumnType(NamedTuple):
@@ -89,7 +89,7 @@ class Table:
     """For each of the first lines of data, how to say that it belongs to the header."""
     doubts: dict[int, str] = field(default_factory=dict)
     close: Callable[[], None] = lambda: None
-    quick_batches: Callable[[NumberTypes], Iterator[Batch]] | None = None
+    quick_batches: Callable[[PlainMarks], Iterator[Batch]] | None = None
     """Like `batches`, but these columns may come as numbers. The caller may change them as it goes."""
     batch_on: Callable[[NDArray[Any]], Batch] | None = None
     """The rows on these lines, which rise, at a small part of the cost of all."""

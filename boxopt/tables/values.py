@@ -113,11 +113,10 @@ class ValueReader:
         return replace(self._reading, decimal=self._reading.decimal or ".")
 
     @property
-    def plain_type(self) -> str | None:
-        """The type to which Arrow may convert the next cells as it splits them, since it could all so far."""
-        if not self._is_all_plain or self._reading.unit or self._markers.are_given:
-            return None
-        return {".": "float64", "": "int64"}.get(self._reading.decimal)
+    def plain_mark(self) -> str | None:
+        """The decimal mark with which Arrow may convert the next cells, since it could all so far."""
+        is_plain = self._is_all_plain and not (self._reading.unit or self._markers.are_given)
+        return self._reading.decimal if is_plain else None
 
     def read(self, batch: Batch) -> NDArray[Any]:
         raise NotImplementedError
@@ -274,9 +273,7 @@ class NumberReader(ValueReader):
             self._table.note(f"Percentages in {self._name!r} were read as shares: 12% is 0.12.")
         for is_trimmed in (False, True):
             text = without(text, self._markers.texts) if is_trimmed else text
-            values = None if self._needs_unit else plain_numbers(text, mark, self._markers.texts)
-            if values is not None:
-                self._is_all_plain &= not is_trimmed and np.isnan(values).sum() == text.null_count
+            if not self._needs_unit and (values := plain_numbers(text, mark)) is not None:
                 return values
         self._is_all_plain = False
         values = self._usual_numbers(text)

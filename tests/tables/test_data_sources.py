@@ -45,8 +45,8 @@ def test_a_nominal_attribute_stays_a_category(keel):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("Glass0", "did you mean glass0"),
-        ("", "names are like glass0"),
+        ("Glass0", "'glass0'"),
+        ("", "no KEEL set"),
         ("test", "no KEEL set 'test'"),
         ("glass0/glass0", "no KEEL set"),
         ("zoo", "has 7 classes"),
@@ -136,8 +136,8 @@ def test_the_smallest_sample_has_both_classes():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("square3d", {}, "did you mean square3D"),
-        ("moons", {}, "choose from castle, corner"),
+        ("square3d", {}, "square3D"),
+        ("moons", {}, "castle, corner"),
         ("square", {"rows": 1}, "rows must be"),
         ("square", {"seed": -1}, "seed must be"),
     ],
