@@ -129,9 +129,7 @@ class Body:
                 self.table.note("Skipped comment lines that start with #.")
             else:
                 filled.append((line, cells))
-        if is_single and len(filled) >= _MIN_SPACED_ROWS and set(np.diff([row[0] for row in filled])) == {2}:
-            return filled, []  # The file is double-spaced.
-        return filled, blank
+        return filled, [] if is_single and _is_double_spaced(filled, blank) else blank
 
     def batch(self, rows: Iterable[Row]) -> Batch:
         lines, cells = zip(*((line, self._fitted(line, cells)) for line, cells in rows), strict=True)
@@ -190,6 +188,13 @@ class Body:
             return False
         is_alone = n_filled == 1 and (is_misplaced or len(row) < self.right)
         return is_alone or follows_gap or ": " in f"{first} " or (is_misplaced and len(row) < self.right)
+
+
+def _is_double_spaced(filled: list[Row], blank: list[Row]) -> bool:
+    lines = [line for line, _ in filled]
+    if len(lines) >= _MIN_SPACED_ROWS:
+        return set(np.diff(lines)) == {2}
+    return {line for line, _ in blank} == {line + step for line in lines for step in (-1, 1)}
 
 
 def is_text(column: pa.Array) -> bool:

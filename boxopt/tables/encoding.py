@@ -214,8 +214,10 @@ def read_frame(
     )
     read_as = json.loads(getattr(frame, "attrs", {}).get(_ATTRS_KEY, {}).get("columns", "{}"))
     for at, position in enumerate(found if read_as else ()):
-        if (known := _remembered(frame, position or 0, read_as)) and known.read_as and known.read_as.unit:
-            table.units[at] = known.read_as.unit
+        if (known := _remembered(frame, position or 0, read_as)) and (reading := known.read_as):
+            # A column that was given the type number is taken as it is.
+            own = features[wanted[at]].read_as or _USUAL
+            table.units[at] = reading.unit or own.unit * reading.has_magnitudes
     (batch,) = table.batches()
     with python_advice():
         reader = FeatureReader(table, {at: features[index] for at, index in enumerate(wanted)}, Reading())

@@ -122,7 +122,7 @@ def find_table(
 
         # Empty rows may lie between the header and the first row of the sample.
         above = head.lines[1] if head.lines else sample.lines[head.body_at] - 1
-        if first := next((line for line, cells in read_rows() if line > above and cells), 0):
+        if first := next((line for line, _ in read_rows() if line > above), 0):
             yield from reader.batches(read_chunks(first, usual_width, shifted))
 
     table = Table(

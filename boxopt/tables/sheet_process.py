@@ -178,10 +178,11 @@ def _without_strays(sheet: list[list[Any]], first_line: int) -> tuple[list[tuple
         gaps = (last + 1 for last, after in pairwise(sorted(fills)) if after - last > _STRAY_GAP)
         width = next((edge for edge in gaps if sum(fills[at] for at in fills if at >= edge) <= few), width)
     strays = [cell for row in filled for cell in row[width:] if cell != ""]
+    # The empty rows above a footer may be many, so they share their cells.
     blank = [""] * width
-    rows = (row[:width] for row in sheet)
-    # The empty rows above a stray cell may be many, so they share their cells.
-    rows = (blank if row == blank else list(map(_cell, row)) for row in rows)
+    rows = [blank if row[:width] == blank else list(map(_cell, row[:width])) for row in sheet]
+    while rows and rows[-1] is blank:
+        rows.pop()
     return list(enumerate(rows, start=first_line)), strays
 
 

@@ -179,8 +179,13 @@ def test_markers_that_the_label_treats_alike_are_missing(save):
 
 @pytest.mark.parametrize(
     ("text", "boxes"),
-    [("heat\n40\n\n30\n20\n\n\n", [0, 1, 0, 0]), ("heat\r\r\n40\r\r\n30\r\r\n20\r\r\n", [0, 0, 0])],
-    ids=["gap", "double-spaced"],
+    [
+        ("heat\n40\n\n30\n20\n\n\n", [0, 1, 0, 0]),
+        ("heat\r\r\n40\r\r\n30\r\r\n20\r\r\n", [0, 0, 0]),
+        ("heat\n\n40\n", [1, 0]),
+        ("heat\r\r\n40\r\r\n", [0]),
+    ],
+    ids=["gap", "double-spaced", "first", "one double-spaced"],
 )
 def test_a_blank_line_in_a_table_of_one_column_is_a_row(run, tmp_path, text, boxes):
     file, rules, out = (tmp_path / name for name in ("t.csv", "rules.txt", "out.csv"))

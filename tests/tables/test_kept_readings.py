@@ -192,6 +192,8 @@ def test_a_typed_number_beyond_1_is_no_share_unless_the_user_says_so(learn, tmp_
     assert model.apply(read_table(tmp_path / "t.csv").X).tolist() == [0, 1, 0, 1]
     with pytest.raises(InputError, match=r"row 2: '14'.*--type x=number"):
         model.apply(pd.DataFrame({"x": [0.5, 14]}))
+    stated = read_table(pd.DataFrame({"x": [0.2, 14], "y": [0, 1]}), types={"x": "number"})
+    assert model.apply(stated.X).tolist() == [0, 1]
     for save in (save_parquet, save_workbook):
         file = save(tmp_path / "new.xlsx", {"x": [0.2, 14]})
         with pytest.raises(InputError, match="'14'"):
