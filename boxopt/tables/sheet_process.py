@@ -8,7 +8,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from functools import reduce
+from contextlib import suppress
 from itertools import islice, pairwise, takewhile
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -73,9 +73,10 @@ def _read_sheet(workbook: CalamineWorkbook, content: bytes, names: list[str]) ->
     n_merged = _fill_merged(cells, start, merged)
     others = [other.name for other in sheets if other is not sheet]
     shown: Counter[tuple[int, str]] = Counter()
-    if archive and (document or "xl/styles.xml" in archive.namelist()):
-        found = _open_document_ones(archive, sheet.name) if document else _excel_ones(archive, sheet.name)
-        shown.update(found)
+    # calamine takes workbooks that are not laid out as the standard says. Those get no units.
+    with suppress(LookupError, ValueError, ElementTree.ParseError):
+        if archive:
+            shown.update((_open_document_ones if document else _excel_ones)(archive, sheet.name))
     ones = {at - start[1]: one for (at, one), _ in reversed(shown.most_common())}
     return Sheet(sheet.name, others, *_without_strays(cells, start[0] + 1), n_merged, ones)
 
@@ -91,24 +92,16 @@ def _excel_ones(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[int, str]
     }
     ones = [_one(codes.get(each.get("numFmtId"), "")) for each in find("styles.xml", "{*}cellXfs/*")]
     links = {each.get("Id"): each.get("Target", "") for each in find("_rels/workbook.xml.rels", "*")}
-    sheet = next(each for each in find("workbook.xml", "{*}sheets/*") if each.get("name") == name)
-    link = next(value for key, value in sheet.items() if key.endswith("}id"))
+    sheet = {each.get("name"): each for each in find("workbook.xml", "{*}sheets/*")}[name]
+    (link,) = (value for key, value in sheet.items() if key.endswith("}id"))
     elements = ElementTree.iterparse(archive.open("xl/" + links[link].removeprefix("/xl/")))
     for row in islice((each for _, each in elements if each.tag.endswith("}row")), _FORMAT_ROWS):
-        at = -1
+        number = 0
         for cell in row:
-            letters = cell.get("r", "").rstrip("0123456789")
-            at = (
-                reduce(lambda count, letter: 26 * count + int(letter, 36) - 9, letters, 0) - 1
-                if letters
-                else at + 1
-            )
-            if (
-                cell.get("t", "n") == "n"
-                and cell.findtext("{*}v")
-                and (style := int(cell.get("s", 0))) < len(ones)
-            ):
-                yield at, ones[style]
+            digits = [int(letter, 36) - 9 for letter in cell.get("r", "") if letter.isalpha()]
+            number = sum(digit * 26**place for place, digit in enumerate(digits[::-1])) or number + 1
+            if cell.get("t", "n") == "n" and cell.findtext("{*}v"):
+                yield number - 1, ones[int(cell.get("s", 0))]
         row.clear()
 
 
