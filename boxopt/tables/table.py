@@ -204,6 +204,8 @@ _N_THREADS = 2
 
 def map_ahead(function: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any]:
     """Like `Executor.map`, which would take all the items at once."""
+    # Many callers want only the first, and it settles how the rest are read.
+    yield from map(function, islice(items, 1))
     pool = ThreadPoolExecutor(_N_THREADS)
     try:
         futures = (pool.submit(function, item) for item in items)
