@@ -1,4 +1,4 @@
-"""The base model of the built-in formulations: the guaranteed names, conditions, loss and requirements.
+"""The core of the built-in formulations: the guaranteed names, conditions, loss and requirements.
 
 A formulation adds the positions of the faces, and the constraints by which they decide `covered`.
 """
@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, checked_count
-from boxopt.features import Floats
-from boxopt.problem import Problem
+from boxopt.features import Flags, Floats
+from boxopt.problem import Problem, flagged_rows
 from boxopt.search.columns import Columns, Face, Side
 
 Model: TypeAlias = pyo.ConcreteModel
@@ -32,9 +32,12 @@ class ColumnVariables(NamedTuple):
 def distinct_rows(problem: Problem) -> NDArray[np.intp]:
     """Each row's example, if only identical rows share one. Positives come first, and weight 0 is −1."""
     rows = np.flatnonzero(problem.weights > 0)
-    keys = [~problem.y[rows], *(np.unique(column, return_inverse=True)[1] for column in problem.X[rows].T)]
+    keys = (~problem.y[rows]).astype(np.intp)
+    for column in problem.X.T:
+        distinct, ranks = np.unique(column[rows], return_inverse=True)
+        keys = np.unique(keys * len(distinct) + ranks, return_inverse=True)[1]
     example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
-    example_of_row[rows] = np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel()
+    example_of_row[rows] = keys
     return example_of_row
 
 
@@ -48,7 +51,7 @@ def all_levels(columns: Columns) -> dict[int, range]:
     return {j: column.levels for j, column in enumerate(columns) if column.is_category}
 
 
-def build_base_model(
+def build_core(
     name: str,
     problem: Problem,
     n_boxes: int,
@@ -71,24 +74,16 @@ def build_base_model(
     m.levels = pyo.Set(initialize=[each for each in named if not columns[each[0]].is_negated], dimen=2)
     m.exclusions = pyo.Set(initialize=[each for each in named if columns[each[0]].is_negated], dimen=2)
     _add_conditions(m)
-    if problem.requirements.keep:
-        _add_kept_rules(m, problem)
+    _add_kept_rules(m, problem)
     add_loss(m, problem, m.conditions)
     add_requirements(m, problem)
     return m
 
 
-def build_unreduced_base_model(name: str, problem: Problem, n_boxes: int) -> Model:
-    """The base model, with one example for each distinct row, and every level."""
-    columns = Columns(problem)
-    levels = all_levels(columns)
-    return build_base_model(name, problem, n_boxes, distinct_rows(problem), columns, levels)
-
-
 def build_coverage_model(
     name: str, problem: Problem, n_boxes: int, example_of_row: NDArray[np.intp]
 ) -> Model:
-    """The part of the base model that does not depend on the features: the examples, `covered` and `used`.
+    """The part of the core that does not depend on the features: the examples, `covered` and `used`.
 
     ::
 
@@ -119,11 +114,13 @@ def build_coverage_model(
 def _add_kept_rules(m: Model, problem: Problem) -> None:
     """The model's boxes are those to add. `covered`, `conditions` and `loss` count the kept rules too."""
     m.conditions.expr += problem.keep.n_conditions
-    flagged = np.flatnonzero(flagged_shares(m, problem, problem.make_boxes())).tolist()
-    for i in flagged:
+    m.kept_examples = pyo.Set(
+        initialize=np.flatnonzero(flagged_shares(m, problem, problem.make_boxes())).tolist()
+    )
+    for i in m.kept_examples:
         m.covered[i].fix(1)
     # A user's own `fix` or `unfix` would otherwise undo this.
-    m.kept_rules_cover = pyo.Constraint(flagged, rule=lambda m, i: m.covered[i] == 1)
+    m.kept_rules_cover = pyo.Constraint(m.kept_examples, rule=lambda m, i: m.covered[i] == 1)
 
 
 def _add_conditions(m: Model) -> None:
@@ -248,12 +245,12 @@ def flagged_shares(m: Model, problem: Problem, boxes: Boxes) -> Floats:
     has_weight = m.example_of_row >= 0
     examples, weights = m.example_of_row[has_weight], problem.weights[has_weight]
     boxes = boxes.with_boxes([*problem.keep, *boxes]) if problem.requirements.keep else boxes
-    flagged = (problem.weights * problem.contains(boxes).any(axis=0))[has_weight]
+    flagged = (problem.weights * flagged_rows(problem, boxes))[has_weight]
     return np.bincount(examples, weights=flagged) / np.bincount(examples, weights=weights)
 
 
-def encode_base(m: Model, boxes: Sequence[Iterable[Face]], covered: Floats) -> None:
-    """Set the base model's variables from the faces of each box. The boxes keep their order."""
+def encode_core(m: Model, boxes: Sequence[Iterable[Face]], covered: Floats) -> None:
+    """Set the core's variables from the faces of each box. The boxes keep their order."""
     assign(m.covered, covered)
     assign(m.used, np.arange(len(m.boxes)) < len(boxes))
     has_lower, has_upper, has_condition = m.by_column
@@ -271,7 +268,14 @@ def encode_base(m: Model, boxes: Sequence[Iterable[Face]], covered: Floats) -> N
             guaranteed.value = max(member.value for member in members)
 
 
-def decode_base(m: Model, problem: Problem, ends: Callable[[int, int], tuple[float, float]]) -> Boxes:
+def encode_inside(m: Model, rows_inside: Flags) -> None:
+    """Set `inside` exactly, from the rows that each used box holds."""
+    inside = np.zeros((len(m.boxes), len(m.examples)), dtype=bool)
+    inside[: len(rows_inside)] = rows_inside[:, first_rows(m.example_of_row)]
+    assign(m.inside, inside)
+
+
+def decode_core(m: Model, problem: Problem, ends: Callable[[int, int], tuple[float, float]]) -> Boxes:
     """Read the used boxes. `ends(k, j)` gives the values of the lower and the upper face on a column."""
     check_solved(m)
 
@@ -288,9 +292,10 @@ def decode_base(m: Model, problem: Problem, ends: Callable[[int, int], tuple[flo
     return problem.make_boxes(box for box in boxes if box is not None)
 
 
-def assign(variable: pyo.Var, values: ArrayLike) -> None:
-    """Give an indexed variable these values, in the order of its indices."""
-    for member, value in zip(variable.values(), np.ravel(values).astype(float).tolist(), strict=True):
+def assign(variables: Any, values: ArrayLike) -> None:
+    """Give a list of variables these values, or an indexed one, in the order of its indices."""
+    members = variables if isinstance(variables, list) else variables.values()
+    for member, value in zip(members, np.ravel(values).astype(float).tolist(), strict=True):
         member.set_value(value, skip_validation=True)
 
 

@@ -154,6 +154,7 @@ class Extended:
             raise InputError(f"the {traits.name} formulation cannot be extended; use ladder or auto")
         self.base, self.functions = base, tuple(functions)
         self.encode, self.decode = base.encode, base.decode
+        self.whole_model = any(getattr(each, "whole_model", False) for each in (base, *functions))
         self.estimate_nonzeros = getattr(base, "estimate_nonzeros", None)
         self.margin = getattr(base, "margin", 0)
 

@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 
 from boxopt.features import Floats
 from boxopt.formulations.base import Model
+from boxopt.problem import Problem
 from boxopt.search.columns import Columns, Face, Role, Side
+
+FACE_NAMES = ("lower_face", "upper_face", "width")
 
 
 class FaceTests(NamedTuple):
@@ -44,6 +47,26 @@ def ranks_of_faces(
     return lower, upper
 
 
+def declare_faces(m: Model, problem: Problem) -> None:
+    """In a core the faces are variables, and `add_face_values` ties those that a user has put in `placed`."""
+    m.face_bounds = bounds = dict[tuple[str, int], tuple[float, float | None]]()
+    for j in m.numeric_features:
+        values = problem.X[np.isfinite(problem.X[:, j]) & (problem.weights > 0), j]
+        least, greatest = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+        bounds["lower_face", j] = bounds["upper_face", j] = least, greatest
+        bounds["width", j] = 0.0, greatest - least if greatest - least < np.inf else None
+    m.lower_face = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: bounds["lower_face", j])
+    m.upper_face = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: bounds["upper_face", j])
+    m.width = pyo.Var(m.boxes, m.numeric_features, bounds=lambda m, k, j: bounds["width", j])
+    m.placed = pyo.Set(dimen=3)
+
+
+def encode_faces(m: Model) -> None:
+    """Set the variables that stand for faces. The geometry must be set already."""
+    for name, k, j in getattr(m, "placed", ()):
+        m.component(name)[k, j].set_value(pyo.value(m.face_value[name, k, j]), skip_validation=True)
+
+
 def add_face_values(m: Model, tests: FaceTests) -> None:
     """The least and the greatest of a feature's finite values v[0] < ... < v[n] that a box admits.
 
@@ -51,12 +74,13 @@ def add_face_values(m: Model, tests: FaceTests) -> None:
 
         lower_face[k, j] = v[0] + Σ_r (v[r + 1] − v[r])·lower_excludes[r]
         upper_face[k, j] = v[n] − Σ_r (v[r + 1] − v[r])·upper_excludes[r + 1]
+        width[k, j]      = upper_face[k, j] − lower_face[k, j] − (v[n] − v[0])·(1 − used[k])
     """
     ordered: dict[int, list[int]] = {j: [] for j in m.numeric_features}
     for j in m.numeric_columns:
         ordered[m.derived[j].feature].append(j)
 
-    def face(k: int, feature: int, is_lower: bool) -> Any:
+    def face(k: int, feature: int, is_lower: bool) -> tuple[float, Any]:
         end, terms = 0.0, []
         for j in ordered[feature]:
             values = tests.values[j].tolist()
@@ -64,10 +88,23 @@ def add_face_values(m: Model, tests: FaceTests) -> None:
             excludes = tests.lower_excludes if is_lower else tests.upper_excludes
             end = values[ranks[0]] if ranks else end
             terms += [(values[after] - values[r]) * excludes(k, j, r) for r, after in pairwise(ranks)]
-        return end + sum(terms)
+        return end, sum(terms)
 
-    m.lower_face = pyo.Expression(m.boxes, m.numeric_features, rule=lambda m, k, j: face(k, j, True))
-    m.upper_face = pyo.Expression(m.boxes, m.numeric_features, rule=lambda m, k, j: face(k, j, False))
+    def value(m: Model, name: str, k: int, j: int) -> Any:
+        if name != "width":
+            return sum(face(k, j, name == "lower_face"))
+        (least, rise), (greatest, fall) = face(k, j, True), face(k, j, False)
+        return (greatest - least) * m.used[k] + fall - rise
+
+    if hasattr(m, "placed"):
+        m.face_value = pyo.Expression(m.placed, rule=value)
+        m.face_is_placed = pyo.Constraint(
+            m.placed, rule=lambda m, name, k, j: m.component(name)[k, j] == m.face_value[name, k, j]
+        )
+    else:
+        for name in FACE_NAMES:
+            values = {(k, j): value(m, name, k, j) for k in m.boxes for j in m.numeric_features}
+            m.add_component(name, pyo.Expression(m.boxes, m.numeric_features, initialize=values))
     if len(m.columns) > len(m.features):
         m.one_way_to_write = pyo.ConstraintList()
         for k in m.boxes:

@@ -12,16 +12,16 @@ import numpy as np
 import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
-from boxopt.formulations import base, outline
+from boxopt.formulations import base
 from boxopt.formulations.base import Model
-from boxopt.formulations.contract import Traits, traits_of
+from boxopt.formulations.contract import Traits
+from boxopt.formulations.core import CoreFormulation
 from boxopt.formulations.cuts import MAX_ANCHORS, Hulls, add_box_order, add_cliques, box_order, encode_cliques
 from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
-from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, Reductions, reductions_for
 from boxopt.formulations.tight import TightLadder
 from boxopt.problem import Problem
 from boxopt.search.columns import Columns, Side
-from boxopt.search.evaluator import Directions
+from boxopt.search.evaluator import Directions, Evaluator
 from boxopt.search.grid import MISSING, Codes, Grid, GridBoxes
 
 _MAX_NEIGHBOURS = 20
@@ -29,13 +29,12 @@ _MAX_NEIGHBOURS = 20
 _MAX_NEIGHBOUR_STEPS = 50_000_000
 
 
-class Ladder:
+class Ladder(CoreFormulation):
     """Exact Boxes with no big M and no tolerance.
 
-    A box loses nothing by shrinking to the positives that it holds, so faces sit only on positives' values,
-    the rungs, and the boxes are put in an order. What a subclass or ``solve(extend=...)`` adds is always
-    sound, as only the reductions that it leaves valid are made. A model from ``Ladder().build`` itself has
-    them all, so add to it by hand only what never gains from an error or from a larger model.
+    A box loses nothing by shrinking to the positives that it holds, so under `solve` the faces sit only on
+    positives' values, the rungs, and the boxes are put in an order. Of these reductions, `solve` makes those
+    that your additions leave valid. ``Ladder().build`` itself makes none, so anything may be added to it.
 
     Examples
     --------
@@ -59,49 +58,29 @@ class Ladder:
             compact_form=_tight_if_applicable,
         )
 
-    def build(self, problem: Problem, n_boxes: int) -> Model:
-        """Build the model that minimises the loss with at most `n_boxes` boxes."""
-        reductions = reductions_for(problem)
-        if reductions is None:
-            reductions = Reductions.of(problem) if traits_of(self).is_standard else NO_REDUCTIONS
-        if reductions is OUTLINE:
-            return outline.build_outline(Ladder, problem, n_boxes)
-        rungs = _Rungs(problem, reductions)
+    def _build_reduced(self, problem: Problem, n_boxes: int) -> Model:
+        """With nothing to be added, the core too has only the examples and the levels that matter."""
+        rungs = _Rungs(problem, Evaluator(problem).directions, merges_rows=not problem.requirements.keep)
         grid = rungs.grid
-        m = base.build_base_model("ladder", problem, n_boxes, grid.example_of_row, grid.columns, rungs.levels)
-        m.ladders = rungs
-        _add_faces(m, rungs)
-        _add_coverage(m, rungs)
-        if rungs.are_exact:
-            _add_exact_boxes(m, rungs)
-        if n_boxes == 1:
-            _add_neighbour_cuts(m, rungs)
-        else:
-            hulls = Hulls(grid)
-            if not rungs.are_exact:
-                add_box_order(m, hulls)
-            add_cliques(m, hulls)
-        return outline.seal(m)
+        m = base.build_core("ladder", problem, n_boxes, grid.example_of_row, grid.columns, rungs.levels)
+        m.inside = pyo.Var(m.boxes, rungs.can_help, within=pyo.Binary)
+        _add_ladders(m, rungs)
+        return m
 
-    def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
-        """Set every variable to its value for these boxes.
+    def _add_geometry(self, m: Model, problem: Problem, directions: Directions | None) -> None:
+        _add_ladders(m, _Rungs(problem, directions))
 
-        In a reduced model, faces shrink to the nearest rungs, and boxes and levels that hold no positive are
-        left out. The boxes are put in the model's order, and each positive is assigned to the first that
-        holds it. `covered` is always that of the boxes as given: the share of each example's weight that they
-        flag.
+    def _encode_geometry(self, m: Model, problem: Problem, boxes: Boxes) -> None:
+        """In a reduced model, faces shrink to the nearest rungs, and boxes and levels that hold no positive
+        are left out. The boxes are put in the model's order, and each positive is assigned to the first that
+        holds it. `covered` is always that of the boxes as given.
         """
-        base.check_box_count(model, boxes)
-        if outline.is_outline(model):
-            outline.encode_outline(model, problem, boxes)
-            return
-        encode = _encode_exactly if model.ladders.are_exact else _encode_shrunk
-        lower, upper = encode(model, problem, boxes)
-        if len(model.boxes) > 1:
-            encode_cliques(model)
-        features, rungs = np.array(list(model.rungs), dtype=int).reshape(-1, 2).T
-        base.assign(model.lower_reaches, lower[:, features] >= rungs)
-        base.assign(model.upper_reaches, upper[:, features] <= rungs)
+        lower, upper = (_encode_exactly if m.ladders.are_exact else _encode_shrunk)(m, problem, boxes)
+        if len(m.boxes) > 1:
+            encode_cliques(m)
+        features, rungs = np.array(list(m.rungs), dtype=int).reshape(-1, 2).T
+        base.assign(m.lower_reaches, lower[:, features] >= rungs)
+        base.assign(m.upper_reaches, upper[:, features] <= rungs)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
         """Read the boxes from the variables' values. Each finite face is on a positive's value."""
@@ -113,7 +92,7 @@ class Ladder:
             upper = min((t for t in rungs if base.is_one(model.upper_reaches[k, j, t])), default=rungs[-1])
             return grid.cell_min[j][lower], grid.cell_max[j][upper]
 
-        return base.decode_base(model, problem, faces)
+        return base.decode_core(model, problem, faces)
 
     def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
         """Estimate the model's nonzeros from above. Equal rows merge, so it may have far fewer."""
@@ -127,21 +106,37 @@ class Ladder:
         return n_boxes * (per_box + ordering) + problem.n_rows + n_positives
 
 
+def _add_ladders(m: Model, rungs: _Rungs) -> None:
+    m.ladders = rungs
+    _add_faces(m, rungs)
+    _add_coverage(m, rungs)
+    if rungs.are_exact:
+        _add_exact_boxes(m, rungs)
+    if len(m.boxes) == 1:
+        _add_neighbour_cuts(m, rungs)
+    else:
+        hulls = Hulls(rungs.grid)
+        if not rungs.are_exact:
+            add_box_order(m, hulls)
+        add_cliques(m, hulls)
+
+
 def _tight_if_applicable(problem: Problem, n_boxes: int) -> TightLadder | None:
     return TightLadder() if TightLadder.is_applicable(problem, n_boxes) else None
 
 
 def _encode_shrunk(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:
-    """Set the base model and `inside`, and return the cells of the lower and the upper faces."""
+    """Set the core and `inside`, and return the cells of the lower and the upper faces."""
     grid = m.ladders.grid
     cells = grid.from_boxes(boxes, len(m.boxes))
     if len(m.boxes) > 1:
         order = box_order(m, grid.contains(cells))
         cells = GridBoxes(*(part[order] for part in cells))
     faces = [grid.faces_of(cells, k) for k in np.flatnonzero(cells.used)]
-    base.encode_base(m, faces, base.flagged_shares(m, problem, boxes))
+    base.encode_core(m, faces, base.flagged_shares(m, problem, boxes))
     holds = grid.contains(cells)[:, m.ladders.can_help]
-    base.assign(m.inside, holds & (holds.cumsum(axis=0) == 1))
+    members = [m.inside[k, i] for k in m.boxes for i in m.ladders.can_help]
+    base.assign(members, holds & (holds.cumsum(axis=0) == 1))
     return cells.lower, cells.upper
 
 
@@ -150,11 +145,14 @@ def _encode_exactly(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Co
     grid, values = m.ladders.grid, m.ladders.values
     faces = [grid.columns.faces_of(box) for box in boxes]
     lower, upper = ranks_of_faces(grid.columns, values, faces)
-    kept = [k for k in range(len(faces)) if (lower[k] <= upper[k]).all()]
-    base.encode_base(m, [faces[k] for k in kept], base.flagged_shares(m, problem, boxes))
-    inside = np.zeros((len(m.boxes), len(m.examples)), dtype=bool)
-    inside[: len(kept)] = problem.contains(boxes)[kept][:, base.first_rows(m.example_of_row)]
-    base.assign(m.inside, inside)
+    kept = [
+        k
+        for k, box in enumerate(faces)
+        if (lower[k] <= upper[k]).all()
+        and all(face.side is Side.LEVEL or len(values[face.column]) for face in box)
+    ]
+    base.encode_core(m, [faces[k] for k in kept], base.flagged_shares(m, problem, boxes))
+    base.encode_inside(m, problem.contains(boxes)[kept])
     cells = grid.unused_boxes(len(m.boxes))
     for position, k in enumerate(kept):
         for j, side, _ in faces[k]:
@@ -171,11 +169,11 @@ class _Rungs:
     Those are the positives, unless something added gains from a false alarm. With no reduction, they are all.
     """
 
-    def __init__(self, problem: Problem, reductions: Reductions) -> None:
+    def __init__(self, problem: Problem, directions: Directions | None, *, merges_rows: bool = False) -> None:
         every_row = np.ones(problem.n_rows, dtype=bool)
-        self.are_exact = reductions.directions is None
-        grid = Grid.of(problem, directions=reductions.directions or Directions(every_row, every_row))
-        self.grid = grid = grid if reductions.merges_rows else _with_distinct_rows(grid)
+        self.are_exact = directions is None
+        grid = Grid.of(problem, directions=directions or Directions(every_row, every_row))
+        self.grid = grid = grid if merges_rows else _with_distinct_rows(grid)
         self.can_help, self.can_hurt = map(grid.examples_of, grid.directions)
         self.by_feature: dict[int, list[int]] = {}
         self.levels: dict[int, Sequence[int]] = {}
@@ -203,7 +201,7 @@ class _Rungs:
 
 
 def _with_distinct_rows(grid: Grid) -> Grid:
-    """The same cells, and the examples of the outline."""
+    """The same cells, and the examples of a core."""
     example_of_row, weights = base.distinct_rows(grid.problem), grid.problem.weights
     rows = base.first_rows(example_of_row)
     return replace(
@@ -223,6 +221,7 @@ def _add_faces(m: Model, rungs: _Rungs) -> None:
         lower_face_climbs       lower_reaches[t + 1] ≤ lower_reaches[t],  lower_reaches[first] = has_lower
         upper_face_descends     upper_reaches[t − 1] ≤ upper_reaches[t],  upper_reaches[last] = has_upper
         no_face_without_rungs   has_condition[k, j] = 0     if every positive's value of j is missing
+        level_is_never_named    has_level[k, j, level] = 0  if naming it could not help
     """
     m.rungs = pyo.Set(initialize=[(j, t) for j in rungs.by_feature for t in rungs.by_feature[j]], dimen=2)
     m.lower_reaches = pyo.Var(m.boxes, m.rungs, within=pyo.Binary)
@@ -246,6 +245,12 @@ def _add_faces(m: Model, rungs: _Rungs) -> None:
     def no_face_without_rungs(m: Model, k: int, j: int) -> Any:
         return m.by_column.has_condition[k, j] == 0
 
+    worth_naming = {(j, level) for j, levels in rungs.levels.items() for level in levels}
+
+    @m.Constraint(m.boxes, [each for each in (*m.levels, *m.exclusions) if each not in worth_naming])
+    def level_is_never_named(m: Model, k: int, j: int, level: int) -> Any:
+        return (m.has_exclusion if m.derived[j].is_negated else m.has_level)[k, j, level] == 0
+
 
 def _add_coverage(m: Model, rungs: _Rungs) -> None:
     """Tie `covered` to the faces, for each example p that can help and each i that can hurt.
@@ -262,7 +267,6 @@ def _add_coverage(m: Model, rungs: _Rungs) -> None:
     """
     grid = rungs.grid
     cell_of = grid.codes.T.tolist()
-    m.inside = pyo.Var(m.boxes, rungs.can_help, within=pyo.Binary)
 
     @cache
     def keeps_out(k: int, j: int, cell: int) -> Any:
@@ -279,7 +283,7 @@ def _add_coverage(m: Model, rungs: _Rungs) -> None:
 
     @m.Constraint(rungs.can_help)
     def positive_needs_box(m: Model, i: int) -> Any:
-        if m.covered[i].fixed:
+        if i in m.kept_examples:
             return pyo.Constraint.Skip
         return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)
 

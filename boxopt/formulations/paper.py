@@ -10,17 +10,18 @@ import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
 from boxopt.features import Floats
-from boxopt.formulations import base, outline
+from boxopt.formulations import base
 from boxopt.formulations.base import Model
 from boxopt.formulations.contract import Traits
+from boxopt.formulations.core import CoreFormulation
 from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
 from boxopt.formulations.margins import Margin, checked_margin, margins_of
-from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, NoOutlineError, reductions_for
 from boxopt.problem import Problem
 from boxopt.search.columns import MISSING, Columns, Face, Side
+from boxopt.search.evaluator import Directions, Evaluator
 
 
-class Paper:
+class Paper(CoreFormulation):
     """The published model, with ranks for coordinates so that its big Ms do not depend on the data's scale.
 
     It merges only identical rows. `covered` is exact in both directions, so any constraint on it is sound.
@@ -68,34 +69,20 @@ class Paper:
             count_constraints=count_face_tests,
         )
 
-    def build(self, problem: Problem, n_boxes: int) -> Model:
-        """Build the model that minimises the loss with at most `n_boxes` boxes."""
-        reductions = reductions_for(problem) or NO_REDUCTIONS
-        if reductions is OUTLINE and self.margin:
-            raise NoOutlineError
-        if reductions is OUTLINE:
-            return outline.build_outline(Paper, problem, n_boxes)
-        ranks = _Ranks(problem, self.margin)
-        m = base.build_base_model(
-            "paper", problem, n_boxes, ranks.example_of_row, ranks.columns, ranks.levels
-        )
-        m.ranks = ranks
+    def _build_reduced(self, problem: Problem, n_boxes: int) -> Model:
+        m = self._core(problem, n_boxes)
+        self._add_geometry(m, problem, Evaluator(problem).directions)
+        return m
+
+    def _add_geometry(self, m: Model, problem: Problem, directions: Directions | None) -> None:
+        m.ranks = ranks = _Ranks(problem, self.margin)
         _add_faces(m, ranks)
         _add_face_tests(m, ranks)
         _add_coverage(m, ranks)
-        if reductions.directions is None and not self.margin:
+        if directions is None and not self.margin:
             add_face_values(m, _face_tests(m, ranks))
-        return outline.seal(m)
 
-    def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
-        """Set every variable to its value for these boxes.
-
-        A box is left out if its two faces on some feature have no value between them.
-        """
-        base.check_box_count(model, boxes)
-        if outline.is_outline(model):
-            outline.encode_outline(model, problem, boxes)
-            return
+    def _encode_geometry(self, model: Model, problem: Problem, boxes: Boxes) -> None:
         ranks = model.ranks
         faces = [ranks.columns.faces_of(box) for box in boxes]
         faces = [each for each in faces if np.less_equal(*ranks.of_faces([each])).all()]
@@ -112,7 +99,7 @@ class Paper:
                 inside[k] &= ranks.is_ranked[:, j] | (passes & ~np.isnan(ranks.X[:, j]))
 
         kept = base.flagged_shares(model, problem, problem.make_boxes()) > 0
-        base.encode_base(model, faces, inside.any(axis=0) | kept)
+        base.encode_core(model, faces, inside.any(axis=0) | kept)
         base.assign(model.lower, lower[:, list(ranks.values)])
         base.assign(model.upper, upper[:, list(ranks.values)])
         base.assign(model.passes_lower, passes_lower[:, ranks.is_ranked])
@@ -126,7 +113,7 @@ class Paper:
             values = model.ranks.values[j]
             return values[round(model.lower[k, j].value)], values[round(model.upper[k, j].value)]
 
-        return base.decode_base(model, problem, faces)
+        return base.decode_core(model, problem, faces)
 
     def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
         """Estimate the model's nonzeros from above. Identical rows merge, so it may have fewer."""
@@ -143,11 +130,9 @@ class _Ranks:
     """The distinct rows, positives first, and the rank at which each meets a lower and an upper face."""
 
     def __init__(self, problem: Problem, margin: Margin) -> None:
-        self.example_of_row = base.distinct_rows(problem)
-        rows, margins = base.first_rows(self.example_of_row), margins_of(problem, margin)
+        rows, margins = base.first_rows(base.distinct_rows(problem)), margins_of(problem, margin)
         self.columns = columns = Columns(problem)
         self.X = np.column_stack([each.values(problem, problem.X[rows, each.feature]) for each in columns])
-        self.levels = base.all_levels(columns)
 
         # Each row is shifted by the margin towards being misclassified, and only then ranked.
         self.values: dict[int, Floats] = {}
@@ -258,7 +243,6 @@ def _add_coverage(m: Model, ranks: _Ranks) -> None:
         covered_if_inside           Σ_k inside[k, i] ≤ K·covered[i]
         covered_only_if_inside      covered[i] ≤ Σ_k inside[k, i]
     """
-    m.inside = pyo.Var(m.boxes, m.examples, within=pyo.Binary)
     m.covered.domain = pyo.Binary
 
     def tests(k: int, i: int) -> list[Any]:
@@ -286,6 +270,6 @@ def _add_coverage(m: Model, ranks: _Ranks) -> None:
 
     @m.Constraint(m.examples)
     def covered_only_if_inside(m: Model, i: int) -> Any:
-        if m.covered[i].fixed:
+        if i in m.kept_examples:
             return pyo.Constraint.Skip
         return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,6 +13,24 @@ from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem, broken_by, flagged_rows
 from boxopt.requirements import ROUNDING, LinearTerms
+from boxopt.search.columns import Columns, Face
+
+Structure = Sequence[Sequence[Face]]
+"""The faces of each box. Of their values, only those that name a level count."""
+
+
+class StructureCosts(Protocol):
+    """What a user charges for a model's structure alone, such as for each feature that it reads."""
+
+    is_monotone: bool
+    """Whether the boxes' order is free, and dropping a box or a face never raises the cost."""
+
+    @property
+    def least(self) -> float:
+        """No structure costs less."""
+
+    def cheapest(self, structure: Structure) -> tuple[float, tuple[int, ...]]:
+        """The cost, which is infinite if it is forbidden, and the order of the boxes that has it."""
 
 
 class SideConstraints(NamedTuple):
@@ -20,6 +39,22 @@ class SideConstraints(NamedTuple):
     limits: tuple[LinearTerms, ...] = ()
     loss: LinearTerms | None = None
     """The loss to minimise in place of the problem's."""
+    box_limits: tuple[LinearTerms, ...] = ()
+    """Each box must meet these as if it were the only one."""
+    structure: StructureCosts | None = None
+    """These costs are added to the loss."""
+    denominator: LinearTerms | None = None
+    """The loss is divided by this function of the rows. The searches take what `linearised` gives."""
+
+    def linearised(self, ratio: float) -> SideConstraints:
+        """The same limits, with a loss that is below 0 exactly where the ratio is below this one."""
+        if self.loss is None or self.denominator is None:
+            return self
+        per_row, constant = self.denominator.per_row, self.denominator.constant
+        loss = self.loss._replace(
+            per_row=self.loss.per_row - ratio * per_row, constant=self.loss.constant - ratio * constant
+        )
+        return self._replace(loss=loss, denominator=None)
 
 
 class Directions(NamedTuple):
@@ -89,7 +124,7 @@ class Evaluator:
     def directions(self) -> Directions:
         """Whatever the signs, a positive can help and a negative can hurt."""
         can_help, can_hurt = self.problem.y, ~self.problem.y
-        for terms in (*self.limits, *filter(None, [self.side.loss])):
+        for terms in (*self.limits, *self.side.box_limits, *filter(None, [self.side.loss])):
             can_help, can_hurt = can_help | (terms.per_row < 0), can_hurt | (terms.per_row > 0)
         return Directions(can_help, can_hurt)
 
@@ -106,12 +141,42 @@ class Evaluator:
         return CountLimits(np.array(rows, dtype=np.float64).reshape(-1, 3), are_all)
 
     def evaluate(self, boxes: Boxes) -> Evaluation:
-        loss = self.problem.score(boxes).loss
-        if self.side.loss:
-            own = self.side.loss.value(flagged_rows(self.problem, boxes), boxes.n_boxes, boxes.n_conditions)
+        """In the boxes' cheapest order."""
+        side, loss = self.side, self.problem.score(boxes).loss
+        is_feasible = not broken_by(self.problem, boxes, self._limits)
+        if side.loss:
+            model = flagged_rows(self.problem, boxes), boxes.n_boxes, boxes.n_conditions
+            divisor = side.denominator.value(*model) if side.denominator else 1.0
+            own = side.loss.value(*model) / divisor if divisor > 0 else math.inf
             # Where the two agree, the problem's figure has less rounding in it.
             loss = own if abs(own - loss) >= self.tolerance / 10 else loss
-        return Evaluation(loss, not broken_by(self.problem, boxes, self._limits))
+        for box, inside in zip(boxes, self.problem.contains(boxes), strict=True) if side.box_limits else ():
+            size = sum(part.n_conditions for part in box)
+            is_feasible &= all(limit.is_met(inside, 1, size) for limit in side.box_limits)
+        cost = self._cheapest(boxes)[0]
+        # A model that is not allowed still has a loss to show.
+        return Evaluation(loss + cost if cost < math.inf else loss, is_feasible and loss + cost < math.inf)
+
+    def ratio_to_beat(self, best: Candidate | None) -> float:
+        """Where Dinkelbach's iteration goes on from. With no feasible model, any ratio will do."""
+        return best.loss if best else self.evaluate(self.problem.make_boxes([[]])).loss
+
+    def in_order(self, boxes: Boxes) -> Boxes:
+        """The boxes in the order that `evaluate` took them to be in."""
+        return (
+            boxes.with_boxes(boxes.boxes[k] for k in self._cheapest(boxes)[1])
+            if self.side.structure
+            else boxes
+        )
+
+    def _cheapest(self, boxes: Boxes) -> tuple[float, tuple[int, ...]]:
+        if self.side.structure is None:
+            return 0.0, ()
+        return self.side.structure.cheapest([self._columns.faces_of(box) for box in boxes])
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return Columns(self.problem)
 
     def with_faces_on_values(self, boxes: Boxes) -> Boxes:
         """The boxes with their faces where the constraints take them to be."""

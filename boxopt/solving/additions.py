@@ -1,215 +1,350 @@
-"""Reading what a user's code added to the outline of a built-in model.
+"""Reading what a user's code added to the core of a built-in model.
 
-The signs tell which reductions stay valid. Additions that are linear in `covered` and in the size of the
-model also become `SideConstraints`, for the searches that have no Pyomo model.
+The signs tell which reductions stay valid. The searches have no Pyomo model, so they get the additions as
+`SideConstraints`, if each is on the rows flagged, on the structure alone, or on each box alike.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 
-from boxopt.features import Flags, Floats
-from boxopt.formulations import Formulation
-from boxopt.formulations.contract import traits_of
-from boxopt.formulations.outline import is_added, is_intact, is_outline, variables_of_box
-from boxopt.formulations.reductions import NO_REDUCTIONS, OUTLINE, NoOutlineError, Reductions
+from boxopt.features import Floats
+from boxopt.formulations.core import is_added, is_intact, variables_of_box
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING, LinearTerms
-from boxopt.runtime.deadline import Deadline
+from boxopt.search.columns import Side
 from boxopt.search.evaluator import Directions, Evaluator, SideConstraints
-from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, variable_bounds
-from boxopt.solving.keeping import Remainder
+from boxopt.solving.built_model import BuiltModel
+from boxopt.solving.compiling import variable_bounds
+from boxopt.solving.structure_costs import SmallProgram
 
 # Each limit takes an array as long as the table, and slows every step of a search.
 MAX_LIMITS = 24
+_MAX_STRUCTURE_CELLS = 10_000_000
 # Sums of coefficients differ by about this share when they are added in another order.
 SUM_ERROR = 1e-12
 
 
 class Additions(NamedTuple):
-    reductions: Reductions = NO_REDUCTIONS
+    model: BuiltModel | None = None
+    directions: Directions | None = None
+    """For the reductions that stay valid, if any do."""
     side_constraints: SideConstraints | None = None
     obstacle: str | None = "run a Pyomo formulation"
     """What a search would have to do to honour them, if they cannot be stated as side constraints."""
     has_constraints: bool = False
-    outline: BuiltModel | None = None
-    """What evaluates boxes exactly, with no need for the whole model."""
 
     def evaluator(self, problem: Problem) -> Evaluator | None:
-        """Side constraints evaluate boxes far sooner than the outline that they came from."""
-        if self.obstacle or self.outline is None:
-            return self.outline
-        evaluator, source = Evaluator(problem, self.side_constraints), self.outline
+        """What evaluates boxes without the geometry. Side constraints do so far sooner than a core."""
+        source = self.model
+        if source is None or not source.is_core or source.constrains_faces:
+            return None
+        if self.obstacle:
+            return source
+        evaluator = Evaluator(problem, self.side_constraints)
         evaluator.has_own_objective, evaluator.maximises = source.has_own_objective, source.maximises
-        if evaluator.side.loss:
+        if evaluator.side.loss or evaluator.side.structure:
             evaluator.tolerance, evaluator.min_loss = source.tolerance, source.min_loss
         return evaluator
 
 
-def read_additions(formulation: Formulation, problem: Problem, n_boxes: int, deadline: Deadline) -> Additions:
-    """Run the user's code on the outline of the model, if it needs no more than that."""
-    traits = traits_of(formulation)
-    if traits.is_standard or not traits.has_guaranteed_names:
-        return Additions()
-    try:
-        outline = BuiltModel(formulation, problem, n_boxes, deadline, OUTLINE)
-        if not is_outline(outline.model) or len(outline.model.boxes) != n_boxes:
-            return Additions()
-        # This comes before `encode`, which overwrites the value of a variable that the user fixed.
-        rows = _Rows(outline) if is_intact(outline.model) else None
-        # A subclass's own `encode` may need more than the outline too.
-        outline.encode(problem.make_boxes([[]]))
-    except TriviallyInfeasibleError:
-        return Additions()
-    except NoOutlineError:
-        return Additions(obstacle="run a model that needs the MILP's own variables")
-    if rows is None:
+def read_additions(built: BuiltModel) -> Additions:
+    """This must come before any `encode`, which overwrites the value of a variable that the user fixed."""
+    if not built.is_core:
+        return Additions(built, has_constraints=built.has_added_constraints)
+    if not is_intact(built.model):
         return Additions(
-            obstacle="run a model whose own constraints were changed", has_constraints=True, outline=outline
+            built, obstacle="run a model whose own constraints were changed", has_constraints=True
         )
-    obstacle = rows.obstacle() or ("run a Pyomo formulation" if traits.has_own_decode else None)
-    side = None if obstacle else rows.side_constraints()
-    return Additions(rows.reductions(), side, obstacle, len(rows.constants) > 1, outline)
+    if built.constrains_faces:
+        return Additions(
+            built,
+            obstacle="honour a constraint or a price on faces",
+            has_constraints=built.has_added_constraints,
+        )
+    rows = _Rows(built)
+    try:
+        side, obstacle = rows.side_constraints(), "run a Pyomo formulation" if built.has_own_decode else None
+    except _ObstacleError as error:
+        side, obstacle = None, str(error)
+    directions = None if built.has_own_decode else rows.directions()
+    return Additions(built, directions, None if obstacle else side, obstacle, len(rows.constants) > 1)
+
+
+class _ObstacleError(Exception):
+    """What the searches would have to do."""
 
 
 class _Rows:
-    """The loss, and then each added limit, as ``matrix @ variables + constants``. A limit is at most 0.
+    """The loss, and then each added limit, as sums over four kinds of variable. A limit is at most 0.
 
-    The variables are `covered`, then each box's own in one order, and then the user's.
+    The kinds are `covered`, `inside`, the marks of each box's structure in turn, and the user's own.
     """
 
-    def __init__(self, outline: BuiltModel) -> None:
-        m, program, self.problem = outline.model, outline.program, outline.problem
+    def __init__(self, built: BuiltModel) -> None:
+        m, program, self.problem = built.model, built.program, built.problem
         self.m, self.n_examples, self.n_boxes = m, len(m.examples), len(m.boxes)
-        by_box = [variables_of_box(m, k) for k in m.boxes]
-        own = [*m.covered.values(), *(variable for each in by_box for variable in each)]
-        self.n_own, self.box_width = len(own), len(by_box[0])
-        kinds = [variable.parent_component() for variable in by_box[0]]
+        self.marks = variables_of_box(m, 0)
+        kinds = [variable.parent_component() for variable in self.marks]
         counted = (m.by_column.has_lower, m.by_column.has_upper, m.has_level, m.has_exclusion)
         self.is_condition = np.array([any(kind is each for each in counted) for kind in kinds])
         self.is_level = np.array([kind is m.has_level or kind is m.has_exclusion for kind in kinds])
         self.is_side = np.array([kind is m.has_lower or kind is m.has_upper for kind in kinds])
 
-        position = {id(variable): n for n, variable in enumerate(own)}
-        columns = np.array([position.setdefault(id(each), len(position)) for each in outline.columns])
-        ones = np.ones(len(columns))
-        move = scipy.sparse.csr_array((ones, (range(len(columns)), columns)), (len(columns), len(position)))
-        is_new = np.array([is_added(m, each) for each in outline.constraints], dtype=bool)
+        first_mark = self.n_examples * (1 + self.n_boxes)
+        marks = [variable for k in m.boxes for variable in variables_of_box(m, k)]
+        position = {id(variable): first_mark + n for n, variable in enumerate(marks)}
+        first_own = first_mark + len(marks)
+        self.own = [each for each in built.columns if is_added(m, each)]
+        position |= {id(variable): first_own + n for n, variable in enumerate(self.own)}
+        position |= {id(variable): i for i, variable in m.covered.items()}
+        ours = [each for each in (*built.columns, *built.others) if not is_added(m, each)]
+        for variable in (each for each in ours if id(each) not in position):
+            k, i = variable.index()
+            position[id(variable)] = self.n_examples * (1 + k) + i
+
+        def placed(variables: list[Any]) -> Any:
+            """The matrix that moves each variable's column to its place."""
+            places = (range(len(variables)), [position[id(each)] for each in variables])
+            return scipy.sparse.csr_array(
+                (np.ones(len(variables)), places), (len(variables), first_own + len(self.own))
+            )
+
+        move = placed(built.columns)
+        is_new = np.array([is_added(m, each) for each in built.constraints], dtype=bool)
         added = scipy.sparse.csr_array(program.matrix())[np.flatnonzero(is_new)] @ move
-        bounds = scipy.sparse.csr_array(scipy.sparse.eye(self.n_own, len(position)))
-        lower, upper = variable_bounds(own)
-        default_lower, default_upper = m.as_built.bounds(own)
+        kept = {id(m.covered[i]) for i in m.kept_examples}
+        bounded = [each for each in ours if id(each) not in kept]
+        bounds, (lower, upper) = placed(bounded), variable_bounds(bounded)
         limits = scipy.sparse.csr_array(scipy.sparse.vstack([added, -added, bounds, -bounds]))
-        constants = np.concatenate(
-            [
-                -program.row_upper[is_new],
-                program.row_lower[is_new],
-                np.where(upper < default_upper, -upper, -np.inf),
-                np.where(lower > default_lower, lower, -np.inf),
-            ]
-        )
+        constants = np.concatenate([-program.row_upper[is_new], program.row_lower[is_new], -upper, lower])
         # A limit that no values can break, such as one half of ``has_lower == 0``, says nothing.
-        has_users = np.diff(limits[:, self.n_own :].indptr) > 0
+        has_users = np.diff(limits[:, first_own:].indptr) > 0
         largest = limits.maximum(0).sum(axis=1) + constants
         # If all of a limit's variables are fixed, what is left of it may be rounding error.
         allowance = ROUNDING * (np.diff(limits.indptr) == 0)
         can_bind = np.flatnonzero(np.isfinite(constants) & (has_users | (largest > allowance)))
-        cost = scipy.sparse.csr_array(program.cost[None, :] / outline.scale) @ move
-        self.matrix = scipy.sparse.csr_array(scipy.sparse.vstack([cost, limits[can_bind]]))
-        self.constants = np.append(program.offset / outline.scale, constants[can_bind])
-        self.has_own_variables = len(position) > self.n_own
-        self.on_examples = self.matrix[:, : self.n_examples]
-        self.on_boxes = self.matrix[:, self.n_examples : self.n_own]
+        cost = scipy.sparse.csr_array(program.cost[None, :] / built.scale) @ move
+        self.matrix = matrix = scipy.sparse.csr_array(scipy.sparse.vstack([cost, limits[can_bind]]))
+        self.constants = np.append(program.offset / built.scale, constants[can_bind])
+        self.on_examples, self.on_inside = (
+            matrix[:, : self.n_examples],
+            matrix[:, self.n_examples : first_mark],
+        )
+        self.on_marks, self.on_own = matrix[:, first_mark:first_own], matrix[:, first_own:]
+        self.denominator = built.denominator and (
+            scipy.sparse.csr_array(built.denominator.coefficients[None, :]) @ move,
+            built.denominator.constant,
+        )
 
-    def reductions(self) -> Reductions:
-        if not self.boxes_may_shrink_and_swap():
-            return NO_REDUCTIONS
-        entries, problem = self.on_examples.tocoo(), self.problem
-        helps, hurts = (self.rows_of(entries.col[sign * entries.data > 0]) for sign in (-1, 1))
-        usual = Evaluator(problem).directions
-        directions = Directions(usual.can_help | helps, usual.can_hurt | hurts)
-        may_merge = not entries.row.any() and self.prices_errors_as_usual()
-        may_merge = may_merge and not self.m.has_read_examples and not isinstance(problem, Remainder)
-        return Reductions(directions, merges_rows=may_merge)
+    def directions(self) -> Directions | None:
+        """The signs of a ratio's terms change with its value, so it allows no reduction."""
+        if self.on_inside.nnz or self.denominator or not self._is_monotone(np.arange(len(self.constants))):
+            return None
+        entries, usual = self.on_examples.tocoo(), Evaluator(self.problem).directions
+        helps, hurts = (
+            np.isin(self.m.example_of_row, entries.col[sign * entries.data > 0]) for sign in (-1, 1)
+        )
+        return Directions(usual.can_help | helps, usual.can_hurt | hurts)
 
-    def boxes_may_shrink_and_swap(self) -> bool:
-        if (self.on_boxes.data < 0).any():
+    def side_constraints(self) -> SideConstraints | None:
+        """None if nothing was added. Raises `_ObstacleError`."""
+        on_rows, on_inside, on_own = (
+            np.diff(each.indptr) > 0 for each in (self.on_examples, self.on_inside, self.on_own)
+        )
+        if on_inside[0]:
+            raise _ObstacleError("put a price on the rows in particular boxes")
+        if on_rows[1:].sum() + on_inside.sum() / self.n_boxes > MAX_LIMITS:
+            raise _ObstacleError(f"honour more than {MAX_LIMITS} side constraints")
+        if (on_own & (on_rows | on_inside))[1:].any():
+            raise _ObstacleError("solve for added variables that depend on the rows")
+        limits, box_limits, on_structure = list[LinearTerms](), [], [0]
+        for row in range(1, len(self.constants)):
+            terms, rest = self._terms(row)
+            if on_inside[row]:
+                box_limits.append(row)
+            elif not (on_own[row] or rest.any()) and (on_rows[row] or len(limits) < MAX_LIMITS):
+                limits.append(terms)
+            elif on_rows[row]:
+                raise _ObstacleError("honour a constraint on both the rows and particular boxes or features")
+            else:
+                on_structure.append(row)
+        for_each_box, needs_all_boxes = self._box_limits(box_limits)
+        loss, rest = self._terms(0)
+        structure = None
+        if len(on_structure) > 1 or rest.any() or on_own[0] or needs_all_boxes:
+            structure = self._structure(np.array(on_structure), rest, needs_all_boxes)
+        problem, denominator = self.problem, self._denominator()
+        is_usual = np.allclose(
+            loss.per_row, problem.weights * np.where(problem.y, -1, problem.negative_weight), SUM_ERROR, 0
+        )
+        is_usual &= np.allclose(
+            loss[1:], (problem.box_cost, problem.condition_cost, problem.total_positive), SUM_ERROR, 0
+        )
+        if structure or for_each_box:
+            raise _ObstacleError("honour a constraint or a price on particular boxes or features")
+        side = SideConstraints(
+            tuple(limits),
+            None if is_usual and not denominator else loss,
+            for_each_box,
+            structure,
+            denominator,
+        )
+        return side if any(side) else None
+
+    def _terms(self, row: int) -> tuple[LinearTerms, Floats]:
+        """What a row says of the flagged rows and of the size, and its other coefficients on marks."""
+        marks = self.on_marks[[row]].toarray().reshape(self.n_boxes, -1)
+        conditions, noise = marks[:, self.is_condition], SUM_ERROR * np.abs(marks).max()
+        per_box, per_condition = (
+            max(0.0, float(each.min())) if each.size else 0.0 for each in (marks[:, 0], conditions)
+        )
+        marks[:, 0] -= per_box
+        marks[:, self.is_condition] -= per_condition
+        per_row = self._per_row(self.on_examples[[row]].toarray()[0])
+        return LinearTerms(per_row, per_box, per_condition, float(self.constants[row])), marks * (
+            np.abs(marks) > noise
+        )
+
+    def _per_row(self, per_example: Floats) -> Floats:
+        return per_example[self.m.example_of_row] * self._shares
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """The rows of an example are identical, so they may share its coefficient in any way."""
+        example_of_row, weights = self.m.example_of_row, self.problem.weights
+        totals = np.bincount(example_of_row[weights > 0], weights[weights > 0], self.n_examples)
+        return weights / np.where(totals == 0, 1, totals)[example_of_row]
+
+    def _box_limits(self, rows: list[int]) -> tuple[tuple[LinearTerms, ...], bool]:
+        """The limits that every box has alike, and whether a box that is not used would break one."""
+        found: list[dict[bytes, LinearTerms]] = [{} for _ in range(self.n_boxes)]
+        for row in rows:
+            inside = self.on_inside[[row]].toarray().reshape(self.n_boxes, -1)
+            marks = self.on_marks[[row]].toarray().reshape(self.n_boxes, -1)
+            k, *others = np.flatnonzero(inside.any(axis=1) | marks.any(axis=1))
+            sizes, constant = marks[k, self.is_condition], float(self.constants[row])
+            if (
+                others
+                or self.on_examples[[row]].nnz
+                or marks[k, 1:][~self.is_condition[1:]].any()
+                or (sizes != sizes[:1]).any()
+                or (sizes < 0).any()
+            ):
+                raise _ObstacleError("honour a constraint between boxes, or on a box's rows and features")
+            terms = LinearTerms(
+                self._per_row(inside[k]), 0.0, float(sizes.max(initial=0)), constant + marks[k, 0]
+            )
+            found[k][np.append(inside[k], [*terms[1:], constant]).tobytes()] = terms
+        if any(each.keys() != found[0].keys() for each in found):
+            raise _ObstacleError("honour a constraint on the rows of one box alone")
+        if rows and self.m.kept_examples:
+            raise _ObstacleError("honour a constraint on each box beside kept rules")
+        return tuple(found[0].values()), bool((self.constants[rows] > ROUNDING).any())
+
+    def _structure(self, rows: NDArray[np.intp], prices: Floats, needs_all_boxes: bool) -> SmallProgram:
+        if len(rows) * (self.on_marks.shape[1] + len(self.own)) > _MAX_STRUCTURE_CELLS:
+            raise _ObstacleError("honour so many constraints on the structure")
+        on_marks, on_own, constants = (
+            self.on_marks[rows].toarray(),
+            self.on_own[rows].toarray(),
+            self.constants[rows],
+        )
+        on_marks[0], constants[0] = prices.ravel(), 0
+        if needs_all_boxes:
+            last_is_used = -np.eye(1, on_marks.shape[1], on_marks.shape[1] - len(self.marks))
+            on_marks, on_own = np.vstack([on_marks, last_is_used]), np.pad(on_own, ((0, 1), (0, 0)))
+            constants = np.append(constants, 1)
+        program = SmallProgram(
+            on_marks,
+            on_own,
+            constants,
+            *variable_bounds(self.own),
+            np.array([each.is_integer() for each in self.own], dtype=bool),
+            self.n_boxes,
+            self._marks_of_faces(),
+            is_symmetric=self._is_symmetric(rows),
+            is_monotone=self._is_monotone(rows) and not needs_all_boxes,
+        )
+        if program.least == -np.inf:
+            raise _ObstacleError("bound the variables that were added")
+        return program
+
+    def _marks_of_faces(self) -> dict[tuple[int, Side, int], list[int]]:
+        m, place = self.m, {id(each): at for at, each in enumerate(self.marks)}
+        own = {
+            (j, Side.LEVEL, level): [kind[0, j, level]]
+            for kind in (m.has_level, m.has_exclusion)
+            for k, j, level in kind
+            if not k
+        }
+        sides = {
+            Side.LOWER: (m.by_column.has_lower, m.has_lower),
+            Side.UPPER: (m.by_column.has_upper, m.has_upper),
+        }
+        for side, (by_column, by_feature) in sides.items():
+            own |= {
+                (j, side, 0): [by_column[0, j], by_feature[0, m.derived[j].feature]]
+                for j in m.numeric_columns
+            }
+        return {
+            (j, side, level): [
+                place[id(each)]
+                for each in (
+                    *marks,
+                    m.by_column.has_condition[0, j],
+                    m.has_condition[0, m.derived[j].feature],
+                )
+            ]
+            for (j, side, level), marks in own.items()
+        }
+
+    def _denominator(self) -> LinearTerms | None:
+        if not self.denominator:
+            return None
+        row, constant = self.denominator
+        if row[:, self.n_examples :].nnz or self.on_marks[[0]].nnz or self.on_own[[0]].nnz:
+            raise _ObstacleError("minimise a ratio of more than the rows flagged")
+        return LinearTerms(self._per_row(row[:, : self.n_examples].toarray()[0]), constant=constant)
+
+    def _is_monotone(self, rows: NDArray[np.intp]) -> bool:
+        """Whether boxes may shrink, lose conditions and change places without harm to these rows."""
+        on_marks, has_derived = self.on_marks[rows], len(self.m.columns) > len(self.m.features)
+        if (on_marks.data < 0).any():
             return False
-        has_derived = len(self.m.columns) > len(self.m.features)
-        for row in np.flatnonzero(np.diff(self.on_boxes.indptr)).tolist():
+        for row in np.flatnonzero(np.diff(on_marks.indptr)).tolist():
             # A reduced model lacks some levels, and may write "is missing" with either face.
-            sizes = self.sizes(row)
-            if sizes[:, self.is_level].any() and not _are_equal(sizes[:, self.is_condition]):
+            marks = on_marks[[row]].toarray().reshape(self.n_boxes, -1)
+            if marks[:, self.is_level].any() and not _are_equal(marks[:, self.is_condition]):
                 return False
-            if has_derived and sizes[:, self.is_side].any():
+            if has_derived and marks[:, self.is_side].any():
                 return False
-        as_given = self.rows_on_boxes(np.arange(self.n_boxes))
+        return self._is_symmetric(rows)
+
+    def _is_symmetric(self, rows: NDArray[np.intp]) -> bool:
+        rows = rows[np.diff(self.on_marks[rows].indptr) > 0]
         # Swapping the first two boxes, and moving each on by one, give every order between them.
         orders = [[1, 0, *range(2, self.n_boxes)], np.roll(range(self.n_boxes), 1)] * (self.n_boxes > 1)
-        return all(self.rows_on_boxes(np.array(order)) == as_given for order in orders)
+        as_given = self._reordered(rows, range(self.n_boxes))
+        return all(self._reordered(rows, order) == as_given for order in orders)
 
-    def rows_on_boxes(self, order: Any) -> Counter[Any]:
-        """The rows that mention a box, once the boxes are put in this order."""
-        columns = np.arange(self.matrix.shape[1])
-        by_box = columns[self.n_examples : self.n_own].reshape(self.n_boxes, self.box_width)
-        columns[self.n_examples : self.n_own] = by_box[order].ravel()
+    def _reordered(self, rows: NDArray[np.intp], order: Any) -> Counter[Any]:
+        """These rows, once the boxes' marks are put in this order."""
+        columns, first = np.arange(self.matrix.shape[1]), self.n_examples * (1 + self.n_boxes)
+        marks = slice(first, first + self.on_marks.shape[1])
+        columns[marks] = columns[marks].reshape(self.n_boxes, -1)[list(order)].ravel()
         matrix, found = self.matrix, []
-        for row in np.flatnonzero(np.diff(self.on_boxes.indptr)).tolist():
+        for row in rows.tolist():
             span = slice(matrix.indptr[row], matrix.indptr[row + 1])
             terms = zip(columns[matrix.indices[span]].tolist(), matrix.data[span].tolist(), strict=True)
             found.append((row == 0, self.constants[row], frozenset(terms)))
         return Counter(found)
-
-    def obstacle(self) -> str | None:
-        if self.has_own_variables:
-            return "solve for variables that were added to the model"
-        if len(self.constants) - 1 > MAX_LIMITS:
-            return f"honour more than {MAX_LIMITS} side constraints"
-        for sizes in map(self.sizes, range(len(self.constants))):
-            conditions, others = sizes[:, self.is_condition], sizes[:, 1:][:, ~self.is_condition[1:]]
-            if others.any() or not (_are_equal(sizes[:, 0]) and _are_equal(conditions)):
-                return "honour a constraint or a price on particular boxes or features"
-            if (sizes < 0).any():
-                return "reward a model for being larger"
-        return None
-
-    def side_constraints(self) -> SideConstraints | None:
-        loss, *limits = map(self.terms, range(len(self.constants)))
-        problem = self.problem
-        is_usual = self.prices_errors_as_usual() and np.allclose(
-            loss[1:], (problem.box_cost, problem.condition_cost, problem.total_positive), SUM_ERROR, 0
-        )
-        if is_usual and not limits:
-            return None
-        return SideConstraints(tuple(limits), None if is_usual else loss)
-
-    def terms(self, row: int) -> LinearTerms:
-        sizes = self.sizes(row)
-        per_condition = float(sizes[:, self.is_condition].max(initial=0))
-        return LinearTerms(self.per_row(row), float(sizes[0, 0]), per_condition, float(self.constants[row]))
-
-    def per_row(self, row: int) -> Floats:
-        """The rows of an example are identical, so they may share its coefficient in any way."""
-        example_of_row, weights = self.m.example_of_row, self.problem.weights
-        totals = np.bincount(example_of_row[weights > 0], weights[weights > 0], self.n_examples)
-        totals[totals == 0] = 1
-        return self.on_examples[[row]].toarray()[0][example_of_row] * (weights / totals[example_of_row])
-
-    def prices_errors_as_usual(self) -> bool:
-        problem = self.problem
-        usual = problem.weights * np.where(problem.y, -1, problem.negative_weight)
-        return bool(np.allclose(self.per_row(0), usual, SUM_ERROR, 0))
-
-    def sizes(self, row: int) -> Floats:
-        """A row's coefficients for each box. The first is on `used`."""
-        return self.on_boxes[[row]].toarray().reshape(self.n_boxes, self.box_width)
-
-    def rows_of(self, examples: Any) -> Flags:
-        return np.isin(self.m.example_of_row, examples)
 
 
 def _are_equal(coefficients: Floats) -> bool:

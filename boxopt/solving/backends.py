@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from boxopt.errors import InputError
@@ -12,8 +13,10 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.defaults import is_custom
 from boxopt.runtime.states import Phase
 from boxopt.search.evaluator import Evaluator, SideConstraints
+from boxopt.search.grid import Grid
 from boxopt.search.task import Outcome, SearchTask
 from boxopt.solvers.lookup import find_solver
+from boxopt.solving.ratios import minimise_ratio
 from boxopt.solving.selection import (
     NATIVE,
     NO_SOLVER,
@@ -54,7 +57,7 @@ class Backends:
         self.is_native = self._is_automatic or is_native(solver)
         self.milp: MilpBackend | None = None
         """None if Pyomo is not needed, as it takes over a second to load."""
-        self.side_constraints: SideConstraints | None = None
+        self._additions: Additions | None = None
         self.held = ExitStack()
         """Holds the solver's process."""
         is_extended = not (extend is None or (isinstance(extend, list | tuple) and not extend))
@@ -75,6 +78,10 @@ class Backends:
         """The native search has one only in that it honours what a subclass added."""
         name = self.milp.formulation if self.milp else None
         return name if is_custom(name) or not self.is_native else None
+
+    @property
+    def side_constraints(self) -> SideConstraints | None:
+        return self._additions.side_constraints if self._additions else None
 
     @property
     def is_custom(self) -> bool:
@@ -98,8 +105,7 @@ class Backends:
         """
         if self.milp is None:
             return None
-        additions = self.milp.read_additions(n_boxes, deadline)
-        self.side_constraints = additions.side_constraints
+        self._additions = additions = self.milp.read_additions(n_boxes, deadline)
         if self._awaits_additions:
             if additions.side_constraints is None and not self.milp.traits.extensions:
                 # A subclass that adds nothing can only be there for its MILP.
@@ -115,7 +121,15 @@ class Backends:
         from boxopt.search import native
 
         self._tracker.enter(Phase.SOLVING)
-        return native.search(task)
+        side, source = self.side_constraints, self._additions and self._additions.model
+        if not (side and source and source.denominator and self.milp and self.milp.evaluator):
+            return native.search(task)
+
+        def search_at(ratio: float, task: SearchTask) -> Outcome:
+            grid = Grid.of(task.grid.problem, task.deadline, side.linearised(ratio))
+            return native.search(replace(task, grid=grid, faces=None))
+
+        return minimise_ratio(task, self.milp.evaluator, source.denominator.least, search_at)
 
     def _choose(self, n_boxes: int, additions: Additions | None) -> None:
         asked = self._requests

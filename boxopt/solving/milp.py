@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,8 +27,10 @@ from boxopt.solvers.contract import Availability, Solver, Task
 from boxopt.solvers.process import RunState, SolverProcess
 from boxopt.solvers.program import Vector
 from boxopt.solving.additions import Additions, read_additions
-from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, run_pyomo
+from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, build_model
 from boxopt.solving.keeping import objective_at_no_loss
+from boxopt.solving.pyomo_threads import run_pyomo
+from boxopt.solving.ratios import minimise_ratio
 from boxopt.solving.selection import NO_SOLVER, MilpRequests
 from boxopt.solving.tracking import Tracker
 
@@ -198,6 +200,7 @@ class MilpBackend:
         self._availability = adapter.availability() if adapter else Availability(True)
         self._built: Evaluator | None = None
         self._additions: Additions | None = None
+        self._waiting: SolverProcess | None = None
         self._teardown_seconds = 0.0
 
         self.solver, self.formulation = adapter.name if adapter else NO_SOLVER, self.traits.name
@@ -220,19 +223,28 @@ class MilpBackend:
             check_licence_early(
                 self.solver, self._availability, self.traits, self._problem, self._may_be_compact
             )
-        with SolverProcess(self.adapter, self._requests.options) as self._process:
+        with SolverProcess(self.adapter, self._requests.options) as process:
             if self._requests.options:
-                self._process.wait_for_option_check(self._tracker.deadline)
+                process.wait_for_option_check(self._tracker.deadline)
+            self._waiting = process
             yield
+
+    def _next_process(self, adapter: Solver) -> AbstractContextManager[SolverProcess]:
+        """A process serves one run, so only the first is started in advance."""
+        waiting, self._waiting = self._waiting, None
+        return nullcontext(waiting) if waiting else SolverProcess(adapter, self._requests.options)
 
     def check_size(self, n_boxes: int) -> None:
         check_size(self._formulation, self.traits.name, self._problem, n_boxes)
 
     def read_additions(self, n_boxes: int, deadline: Deadline) -> Additions:
-        if self._additions is None and self.is_custom:
-            self._tracker.enter(Phase.BUILDING)
-            read = partial(read_additions, self._formulation, self._problem, n_boxes, deadline)
-            self._additions = additions = run_pyomo(read, deadline)
+        if self._additions is None and self.is_custom and self.traits.has_guaranteed_names:
+            model = self._building(
+                partial(build_model, self._formulation, self._problem, n_boxes, deadline), deadline
+            )
+            self._additions = additions = (
+                run_pyomo(partial(read_additions, model), deadline) if model else Additions()
+            )
             self.evaluator, self.is_constrained = (
                 additions.evaluator(self._problem),
                 additions.has_constraints,
@@ -272,6 +284,18 @@ class MilpBackend:
         model = self._build(task.n_boxes, task.deadline)
         if not isinstance(model, BuiltModel):
             return Outcome(None, None, True, SolverReport(stopped_by=StopReason.PROOF), 0.0)
+        if model.denominator is None:
+            return self._solve(
+                model, self.evaluator or (model if self.is_custom else Evaluator(self._problem)), task
+            )
+
+        def search_at(ratio: float, task: SearchTask) -> Outcome:
+            linear = model.linearised(ratio)
+            return self._solve(linear, linear, task)
+
+        return minimise_ratio(task, self.evaluator or model, model.denominator.least, search_at)
+
+    def _solve(self, model: BuiltModel, evaluator: Evaluator, task: SearchTask) -> Outcome:
         program = model.program
         unsolved = SolverReport(
             stopped_by=StopReason.FINISHED,
@@ -297,13 +321,11 @@ class MilpBackend:
             model.scale,
             start_is_polished=task.start_is_polished and point is not None,
         )
-        incumbent = Incumbent(
-            model, self.evaluator or (model if self.is_custom else Evaluator(self._problem)), task.report
-        )
+        incumbent = Incumbent(model, evaluator, task.report)
         deadline.check()
         self._tracker.enter(Phase.SOLVING)
-        with self._saving_log() as log_file:
-            run = self._process.run(
+        with self._saving_log() as log_file, self._next_process(adapter) as process:
+            run = process.run(
                 replace(solver_task, log_file=log_file),
                 deadline,
                 lambda state: incumbent.update(_shifted(state, shift)),
@@ -392,21 +414,29 @@ class MilpBackend:
         self._tracker.note(f"Wrote the model to {path}.")
 
     def _build(self, n_boxes: int, deadline: Deadline) -> Evaluator:
+        additions = self.read_additions(n_boxes, deadline)
         if self._built is None:
-            self._tracker.enter(Phase.BUILDING)
-            started = time.monotonic()
-            reductions = self.read_additions(n_boxes, deadline).reductions if self.is_custom else None
-            build = partial(BuiltModel, self._formulation, self._problem, n_boxes, deadline, reductions)
-            try:
-                self._built = model = run_pyomo(build, deadline.share(1 - _TEARDOWN_SHARE))
-                if self.is_custom and self.evaluator is None:
-                    # No outline could tell.
-                    self.is_constrained = model.has_added_constraints
-            except TriviallyInfeasibleError as error:
-                self._tracker.note(f"The {error}.")
-                self._built = _InfeasibleModel(self._problem)
-            self._teardown_seconds = _TEARDOWN_SHARE * (time.monotonic() - started)
+            build = partial(build_model, self._formulation, self._problem, n_boxes, deadline)
+            model = self._building(
+                partial(additions.model.completed, additions.directions) if additions.model else build,
+                deadline,
+            )
+            self._built = model or self._built
+        assert self._built is not None
         return self._built
+
+    def _building(self, build: Callable[[], BuiltModel], deadline: Deadline) -> BuiltModel | None:
+        """None if the model is plainly infeasible."""
+        self._tracker.enter(Phase.BUILDING)
+        started = time.monotonic()
+        try:
+            return run_pyomo(build, deadline.share(1 - _TEARDOWN_SHARE))
+        except TriviallyInfeasibleError as error:
+            self._tracker.note(f"The {error}.")
+            self._built = _InfeasibleModel(self._problem)
+            return None
+        finally:
+            self._teardown_seconds += _TEARDOWN_SHARE * (time.monotonic() - started)
 
     def _start_point(
         self, adapter: Solver, model: BuiltModel, start: Boxes, deadline: Deadline

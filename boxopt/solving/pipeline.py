@@ -224,7 +224,8 @@ def _finish(start: Start, outcome: Outcome, backends: Backends, tracker: Tracker
         accepts=accepts if backends.is_custom else None,
         moves_faces=not evaluator.constrains_faces,
     )
-    return evaluator.candidate(boxes) or best
+    final = evaluator.candidate(boxes) or best
+    return final._replace(boxes=evaluator.in_order(final.boxes))
 
 
 def max_sample_rows(problem: Problem, n_searches: int, threads: int | None, deadline: Deadline) -> int:

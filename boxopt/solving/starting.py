@@ -184,7 +184,17 @@ class Start:
         grid = self._grid(self._screen.narrow, side)
         if settings.warm_start == WarmStart.POLISHED:
             self._tracker.enter(Phase.POLISHING)
+            before = self.best
             self._polish(grid)
+            # A ratio is polished as a linear loss, which each better model changes.
+            while (
+                side
+                and side.denominator
+                and self.best
+                and self.best.loss < (before.loss if before else math.inf)
+            ):
+                before, grid = self.best, self._grid(self._screen.narrow, side)
+                self._polish(grid)
         if self._screen.is_needed and (not settings.stop_after or self.best is None):
             grid, self.faces = self._grid(self._problem, side), None
         if settings.warm_start != WarmStart.NONE and self.best is None:
@@ -196,6 +206,10 @@ class Start:
         return grid
 
     def _grid(self, problem: Problem, side: SideConstraints | None) -> Grid:
+        if self.evaluator and side and side.denominator:
+            return Grid.of(
+                problem, self._tracker.deadline, side.linearised(self.evaluator.ratio_to_beat(self.best))
+            )
         grid = Grid.of(problem, self._tracker.deadline, side)
         if self.evaluator and side:
             # The searches prove to the grid's tolerance, which follows a custom loss in another way.
@@ -212,9 +226,14 @@ class Start:
         polisher = Polisher(grid, self.faces, self.n_boxes, settings.seed)
         polisher.offer(self._narrow_fast)
         polisher.offer(None if self._screen.is_needed else settings.given)
+        earlier = self.found.get(WarmStart.POLISHED)
+        polisher.offer(earlier.boxes if earlier and not self._screen.is_needed else None)
         polisher.run(deadline.share(settings.polishing_share), QUICK if settings.is_quick else THOROUGH)
         polished = self._screen.widened(finished(grid, polisher.best or self._narrow_fast))
-        self._record(WarmStart.POLISHED, TimedBoxes(polished, time.monotonic() - began))
+        self._record(
+            WarmStart.POLISHED,
+            TimedBoxes(polished, time.monotonic() - began + (earlier.seconds if earlier else 0)),
+        )
 
     def _feasible(self, grid: Grid) -> Candidate | None:
         """Polishing knows only linear limits. For any other, it is run under other negative weights."""
@@ -264,7 +283,7 @@ class Start:
 def finished(grid: Grid, boxes: Boxes) -> Boxes:
     """Finish the boxes, and keep the side constraints that they meet."""
     evaluator = grid.evaluator
-    before = evaluator.candidate(boxes) if evaluator.side.limits or evaluator.side.loss else None
+    before = evaluator.candidate(boxes) if any(evaluator.side) else None
     return finish(grid.problem, boxes, accepts=before and partial(evaluator.is_no_worse, than=before))
 
 

@@ -20,7 +20,7 @@ from boxopt.solvers.contract import Task
 from boxopt.solvers.highs import Highs
 from boxopt.solvers.program import LinearProgram, Vector
 from boxopt.solving.additions import read_additions
-from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError
+from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, build_model
 from boxopt.testing.cases import Case, Loss, candidate_models, describe
 from boxopt.testing.oracle import brute_force
 
@@ -50,6 +50,9 @@ class CaseChecker:
         attributes = self.attributes()
         with self.reporting("breaks the contract"):
             self.built = self.build(self.case)
+            # `solve` runs a subclass on a copy, which would hide any state that it keeps.
+            if self.built is not None and hasattr(self.built.model, "as_built"):
+                self.formulation.build(self.problem, self.case.n_boxes)
             self.check_attributes(attributes)
             if self.built is not None:
                 self.check_stateless(self.built, models[0], other)
@@ -71,9 +74,8 @@ class CaseChecker:
 
     def build(self, case: Case) -> BuiltModel | None:
         try:
-            arguments = self.formulation, case.problem, case.n_boxes, Deadline.after(None)
-            is_standard = traits_of(self.formulation).is_standard
-            return BuiltModel(*arguments, None if is_standard else read_additions(*arguments).reductions)
+            built = build_model(self.formulation, case.problem, case.n_boxes, Deadline.after(None))
+            return built.completed(read_additions(built).directions)
         except TriviallyInfeasibleError:
             return None
 
@@ -129,7 +131,7 @@ class CaseChecker:
         # A row within a margin counts as an error already, so it may change sides.
         if len(lost) and not getattr(self.formulation, "margin", 0):
             self.fail(f"fails a round trip: {trip}, which is wrong on row {lost[0]}")
-        value, loss = built.program.value(point) / built.scale, self.true_loss(decoded)
+        value, loss = built.loss_at(point), self.true_loss(decoded)
         if self.exceeds(loss, value):
             self.fail(f"fails a round trip: {trip}, valued at {value:g}, but {self.describe_loss(decoded)}")
 
@@ -148,8 +150,8 @@ class CaseChecker:
 
     def check_optimum(self, best: Boxes) -> bool:
         built, best_loss = self.built, self.true_loss(best)
-        point = None if built is None else _optimal_point(built.program)
-        value = math.inf if built is None or point is None else built.program.value(point) / built.scale
+        point = None if built is None else optimal_point(built)
+        value = math.inf if built is None or point is None else built.loss_at(point)
         if self.exceeds(value, best_loss):
             found = "the model is infeasible" if point is None else f"the model's optimum is {value:g}"
             self.fail(
@@ -237,6 +239,17 @@ class _LastPoint:
     def searched(self, nodes: int) -> None: ...
 
     def used_start(self, fate: str) -> None: ...
+
+
+def optimal_point(built: BuiltModel) -> Vector | None:
+    """For a ratio, by Dinkelbach's iteration."""
+    point = _optimal_point(built.program)
+    while point is not None and built.denominator and (loss := built.loss_at(point)) < math.inf:
+        better = _optimal_point(built.linearised(loss).program)
+        if better is None or built.loss_at(better) >= loss - built.tolerance:
+            break
+        point = better
+    return point
 
 
 def _optimal_point(program: LinearProgram) -> Vector | None:

@@ -42,9 +42,6 @@ from boxopt.formulations import Ladder
 class Logged(Ladder):
     def build(self, problem, n_boxes):
         model = super().build(problem, n_boxes)
-        # Each run builds an outline first.
-        if not hasattr(model, "inside"):
-            return model
         control = Path({control!r})
         with (control / "log").open("a") as log:
             print(os.getpid(), file=log)

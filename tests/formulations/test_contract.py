@@ -10,6 +10,8 @@ from boxopt import InputError, Interval, Problem
 from boxopt.formulations import Formulation, Ladder, Paper
 from boxopt.formulations.contract import traits_of
 from boxopt.formulations.lookup import find_formulation
+from boxopt.runtime.deadline import Deadline
+from boxopt.solving.built_model import build_model
 from tests.support.formulations import (
     arbitrary_boxes,
     assert_equals_brute_force,
@@ -129,7 +131,9 @@ def test_neighbour_cuts_keep_the_optimum(seed):
     ],
 )
 def test_lp_bound_is_pinned(formulation, n_boxes, condition_cost, bound):
-    model = formulation.build(cloud(condition_cost=condition_cost), n_boxes)
+    model = build_model(
+        formulation, cloud(condition_cost=condition_cost), n_boxes, Deadline.after(None)
+    ).model
     pyo.TransformationFactory("core.relax_integer_vars").apply_to(model)
     assert minimum(model) == pytest.approx(bound, abs=1e-5)
 
@@ -138,7 +142,9 @@ def test_lp_bound_is_pinned(formulation, n_boxes, condition_cost, bound):
 @pytest.mark.parametrize("n_boxes", [1, 3])
 def test_nonzeros_are_estimated_from_above(formulation, n_boxes):
     problem = cloud()
-    rows = formulation.build(problem, n_boxes).component_data_objects(pyo.Constraint)
+    rows = build_model(formulation, problem, n_boxes, Deadline.after(None)).model.component_data_objects(
+        pyo.Constraint
+    )
     nonzeros = sum(len(list(identify_variables(row.body))) for row in rows)
     assert nonzeros <= formulation.estimate_nonzeros(problem, n_boxes) <= 1.5 * nonzeros
 

@@ -22,7 +22,7 @@ from boxopt.cli import main
 from boxopt.features import Feature
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.processes import cleaning_up_on_signals, kill_descendants
-from boxopt.solving.built_model import run_pyomo
+from boxopt.solving.pyomo_threads import run_pyomo
 from tests.support.doubles import is_running, until
 
 MODEL = Boxes((Feature("x"),), [[Interval(0, 2)]])

@@ -77,7 +77,7 @@ def test_a_slow_built_in_build_gives_the_start(monkeypatch, caplog, clock):
     def endless_build(*_):
         pyo.ConcreteModel().endless = pyo.Constraint(rule=endless_rule)
 
-    monkeypatch.setattr(Ladder, "build", endless_build)
+    monkeypatch.setattr(Ladder, "_build_reduced", endless_build)
     result = boxopt.solve(noisy_problem(), 1, "ladder", "highs", time_limit=LONG)
     assert (result.status, result.loss, result.loss_bound) == (Status.FEASIBLE, result.polished.loss, 0)
     assert (result.solver_report.stopped_by, result.solver_report.start) == ("time_limit", "unused")

@@ -12,9 +12,10 @@ from boxopt import BoxoptError, InputError, Interval, LevelSet, Problem, solve
 from boxopt.formulations import Ladder, Paper
 from boxopt.runtime.deadline import Deadline
 from boxopt.solving.additions import read_additions
-from boxopt.solving.built_model import BuiltModel
+from boxopt.solving.built_model import build_model
 from boxopt.testing.checks import _optimal_point
 from tests.support.additions import KINDS, random_case
+from tests.support.enumeration import least_loss
 from tests.support.problems import noisy_problem
 from tests.support.solvers import need
 
@@ -34,8 +35,8 @@ def test_the_reductions_that_are_kept_keep_the_optimum(condition_types, kind, se
     problem, n_boxes, addition = random_case(seed + 1 + 2 * KINDS.index(kind), kind, condition_types)
     expected = addition.least_loss()
     for base in (Ladder, Paper) if SEEDS else (Ladder,):
-        arguments = addition.subclass(base), problem, n_boxes, Deadline.after(None)
-        built = BuiltModel(*arguments, read_additions(*arguments).reductions)
+        core = build_model(addition.subclass(base), problem, n_boxes, Deadline.after(None))
+        built = core.completed(read_additions(core).directions)
         point = _optimal_point(built.program)
         assert (point is None) == (expected is None)
         if point is not None:
@@ -61,6 +62,60 @@ def test_random_additions_equal_enumeration(kind, seed):
         if expected is not None:
             assert result.loss == pytest.approx(expected, abs=1e-6)
             assert addition.loss_of(result.boxes) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS or range(1))
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("base", [Ladder, Paper])
+def test_a_model_built_by_hand_is_sound_for_any_addition(base, kind, seed):
+    problem, n_boxes, addition = random_case(seed + 1 + 3 * KINDS.index(kind), kind)
+    model, expected = base().build(problem, n_boxes), addition.least_loss()
+    addition.extend(model, problem)
+    outcome = pyo.SolverFactory("highs").solve(model, load_solutions=False, options={"mip_rel_gap": 0})
+    assert pyo.check_optimal_termination(outcome) == (expected is not None)
+    if expected is not None:
+        model.solutions.load_from(outcome)
+        assert addition.loss_of(base().decode(model, problem)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS or range(5))
+def test_a_random_ratio_equals_enumeration(seed):
+    problem, n_boxes, addition = random_case(seed, "rows")
+    rng = np.random.default_rng(seed)
+    top, bottom, sign = rng.integers(-3, 4, problem.n_rows), rng.integers(0, 4, problem.n_rows), (-1) ** seed
+
+    def extend(m, problem):
+        flags = [m.covered[i] for i in m.example_of_row]
+        m.limit = pyo.Constraint(expr=addition.limited.expression(m) <= 3)
+        m.objective.expr = 1 + sign * 2 * (
+            top.tolist() @ np.array(flags) / (bottom.tolist() @ np.array(flags) + 2)
+        )
+        m.objective.sense = pyo.minimize if sign > 0 else pyo.maximize
+
+    def ratio(described, inside):
+        flagged = inside.any(axis=0)
+        return (
+            2 * (top @ flagged) / (bottom @ flagged + 2)
+            if addition.limited.value(described, inside) <= 3
+            else None
+        )
+
+    expected = 1 + sign * least_loss(problem, n_boxes, ratio, addition.describe)
+    subclass = type("Mine", (Ladder,), {"build": lambda self, *given: with_added(Ladder.build(self, *given))})
+
+    def with_added(model):
+        extend(model, problem)
+        return model
+
+    ways = [{"extend": extend}, {"formulation": subclass()}]
+    for solver, way in zip(("native", need(SOLVERS[seed % 4])), ways[:: 1 if seed < 2 else -1], strict=True):
+        result = solve(
+            problem, n_boxes, solver=solver, threads=1, warm_start=("none", "polished")[seed % 2], **way
+        )
+        assert result.status == "optimal", result.notes
+        assert (result.loss if sign > 0 else result.objective) == pytest.approx(expected, abs=1e-6)
 
 
 def equal_recall(group):

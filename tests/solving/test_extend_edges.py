@@ -8,7 +8,7 @@ import pyomo.environ as pyo
 import pytest
 
 from boxopt import BoxoptError, InputError, Interval, Problem, solve
-from boxopt.formulations import Ladder, ladder
+from boxopt.formulations import Ladder, Paper, ladder
 from boxopt.testing import check_formulation
 from tests.support.solvers import need
 
@@ -60,6 +60,8 @@ def solved_by_boxopt(m, problem):
 @pytest.mark.parametrize("least_loss", [solved_by_pyomo, solved_by_boxopt])
 def test_a_subclass_may_solve_a_first_stage(least_loss):
     class ShortestOfTheBest(Ladder):
+        whole_model = least_loss is solved_by_pyomo
+
         def build(self, problem, n_boxes):
             m = super().build(problem, n_boxes)
             m.is_best = pyo.Constraint(expr=m.loss <= least_loss(m, problem) + 0.01)
@@ -70,6 +72,45 @@ def test_a_subclass_may_solve_a_first_stage(least_loss):
     assert (result.status, result.loss, result.score.loss) == ("optimal", 2, 1)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda m: m.lower_reaches,
+        lambda m: pyo.SolverFactory("highs").solve(m),
+        lambda m: pyo.SolverFactory("appsi_highs").solve(m.clone()),
+        lambda m: pyo.SolverFactory(need("glpk").name).solve(m),
+    ],
+)
+def test_code_that_needs_the_whole_model_is_told_how_to_ask_for_it(use):
+    def extend(m, problem):
+        use(m)
+
+    with pytest.raises(InputError, match="whole_model = True"):
+        solve(PROBLEM, 1, extend=extend)
+    extend.whole_model = True
+    assert solve(PROBLEM, 1, extend=extend).loss == 1
+
+
+@pytest.mark.parametrize("solver", ["auto", "highs"])
+@pytest.mark.parametrize("name", ["covered", "inside", "width"])
+def test_a_users_code_runs_once(name, solver):
+    models = []
+
+    def extend(m, problem):
+        models.append(m)
+        m.few = pyo.Constraint(expr=sum(m.component(name).values()) <= 2)
+
+    assert solve(PROBLEM, 1, solver=solver, extend=extend).loss == (1 if name == "width" else 2)
+    assert [type(model) for model in models] == [pyo.ConcreteModel]
+
+
+@pytest.mark.parametrize("base", [Ladder, Paper])
+def test_an_unused_box_has_no_width(base):
+    model = base().build(PROBLEM, 2)
+    base().encode(model, PROBLEM, PROBLEM.make_boxes([[Interval(0, 2, 5)]]))
+    assert [pyo.value(model.width[k, 0]) for k in model.boxes] == [3, 0]
+
+
 def test_an_error_in_an_extension_comes_before_the_whole_model_is_built(monkeypatch):
     solve(PROBLEM, 1, extend=lambda m, problem: None)
     monkeypatch.setattr(ladder, "_Rungs", None)
@@ -77,7 +118,7 @@ def test_an_error_in_an_extension_comes_before_the_whole_model_is_built(monkeypa
         solve(PROBLEM, 1, extend=lambda m, problem: m.coverd)
 
 
-def test_rows_do_not_merge_once_the_examples_are_read():
+def test_examples_are_the_distinct_rows():
     def short(m, problem):
         m.short = pyo.Constraint(expr=m.conditions <= len(m.positives) / 2)
 
@@ -108,7 +149,7 @@ def test_taking_the_name_of_a_variable_is_explained():
     def floor(m, problem):
         m.lower = pyo.Constraint(expr=m.conditions >= 1)
 
-    with pytest.raises(InputError, match="lower is one of the formulation's variables"):
+    with pytest.raises(InputError, match="lower is one of the formulation's"):
         solve(PROBLEM, 1, "paper", "highs", extend=floor)
 
 

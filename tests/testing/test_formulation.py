@@ -5,8 +5,6 @@ import pytest
 
 from boxopt import InputError, Interval, Problem
 from boxopt.formulations import Ladder, Paper
-from boxopt.formulations.reductions import Reductions, building
-from boxopt.search.evaluator import Directions
 from boxopt.testing import check_formulation
 from tests.support.problems import (
     random_problem,
@@ -114,9 +112,10 @@ class RemembersOnItsClass(Ladder):
 class ForcesItsReductions(Ladder):
     """A budget on a model in which `covered` may understate a positive."""
 
+    whole_model = True
+
     def build(self, problem, n_boxes):
-        with building(problem, Reductions(Directions(problem.y, ~problem.y))):
-            model = super().build(problem, n_boxes)
+        model = self._build_reduced(problem, n_boxes)
         model.limit = pyo.Constraint(expr=few_flagged(model))
         return model
 
