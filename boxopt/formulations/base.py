@@ -141,19 +141,28 @@ def _add_conditions(m: Model) -> None:
     if len(m.columns) > len(m.features):
         _add_derived_columns(m)
     has_lower, has_upper, has_condition = m.by_column
-    conditions: dict[tuple[int, int], list[Any]] = {index: [] for index in has_condition}
-    for variable in (has_lower, has_upper, m.has_level, m.has_exclusion):
-        for index, condition in variable.items():
-            conditions[index[:2]].append(condition)
-    m.conditions = pyo.Expression(expr=sum(c for group in conditions.values() for c in group))
+    kinds = {"lower": has_lower, "upper": has_upper}
+    named: dict[int, list[str | int]] = {j: [*kinds] if j in m.numeric_columns else [] for j in m.columns}
+    for j, level in (*m.levels, *m.exclusions):
+        named[j].append(level)
+    m.column_conditions = pyo.Set(initialize=[(j, name) for j in m.columns for name in named[j]], dimen=2)
 
-    @m.Constraint([(k, j, n) for (k, j), group in conditions.items() for n in range(len(group))])
-    def condition_marks_feature(m: Model, k: int, j: int, n: int) -> Any:
-        return conditions[k, j][n] <= has_condition[k, j]
+    def condition(k: int, j: int, name: str | int) -> Any:
+        if name in kinds:
+            return kinds[str(name)][k, j]
+        return (m.has_exclusion if m.derived[j].is_negated else m.has_level)[k, j, name]
+
+    m.conditions = pyo.Expression(
+        expr=sum(condition(k, *each) for k in m.boxes for each in m.column_conditions)
+    )
+
+    @m.Constraint(m.boxes, m.column_conditions)
+    def condition_marks_feature(m: Model, k: int, j: int, name: str | int) -> Any:
+        return condition(k, j, name) <= has_condition[k, j]
 
     @m.Constraint(m.boxes, m.columns)
     def mark_needs_condition(m: Model, k: int, j: int) -> Any:
-        return has_condition[k, j] <= sum(conditions[k, j])
+        return has_condition[k, j] <= sum(condition(k, j, name) for name in named[j])
 
     @m.Constraint(m.boxes, m.columns)
     def condition_needs_box(m: Model, k: int, j: int) -> Any:
@@ -173,15 +182,23 @@ def _add_derived_columns(m: Model) -> None:
     m.column_has_upper = pyo.Var(m.boxes, m.numeric_columns, within=pyo.Binary)
     m.column_has_condition = pyo.Var(m.boxes, m.columns, within=pyo.Binary)
     m.by_column = ColumnVariables(m.column_has_lower, m.column_has_upper, m.column_has_condition)
-    groups = _grouped_by_feature(m)
+    m.feature_of = pyo.Param(m.columns, initialize={j: m.derived[j].feature for j in m.columns})
+    m.marks = pyo.Set(initialize=ColumnVariables._fields)
+    columns_of = _columns_of_marks(m)
 
-    @m.Constraint([(g, n) for g, (_, members) in enumerate(groups) for n in range(len(members))])
-    def column_marks_feature(m: Model, g: int, n: int) -> Any:
-        return groups[g][1][n] <= groups[g][0]
+    @m.Constraint(m.marks, m.boxes, m.columns)
+    def column_marks_feature(m: Model, mark: str, k: int, j: int) -> Any:
+        on_columns = getattr(m.by_column, mark)
+        return (
+            on_columns[k, j] <= m.component(mark)[k, m.feature_of[j]]
+            if (k, j) in on_columns
+            else pyo.Constraint.Skip
+        )
 
-    @m.Constraint(range(len(groups)))
-    def feature_needs_column(m: Model, g: int) -> Any:
-        return groups[g][0] <= sum(groups[g][1])
+    @m.Constraint(m.marks, m.boxes, m.features)
+    def feature_needs_column(m: Model, mark: str, k: int, j: int) -> Any:
+        members = columns_of.get((mark, k, j))
+        return m.component(mark)[k, j] <= sum(members) if members else pyo.Constraint.Skip
 
     rivals = m.derived.rivals
     pairs = [
@@ -189,35 +206,37 @@ def _add_derived_columns(m: Model) -> None:
         for j in np.flatnonzero(rivals > 0)
         for other in np.flatnonzero(rivals == -rivals[j])
     ]
+    m.rival_columns = pyo.Set(initialize=pairs, dimen=2)
 
-    @m.Constraint(m.boxes, pairs)
+    @m.Constraint(m.boxes, m.rival_columns)
     def threshold_or_exclusion(m: Model, k: int, j: int, other: int) -> Any:
         return m.column_has_condition[k, j] + m.column_has_condition[k, other] <= 1
 
 
-def _grouped_by_feature(m: Model) -> list[tuple[Any, list[Any]]]:
-    """Each guaranteed variable on a feature, with the same variable on that feature's columns."""
-    groups = []
-    for guaranteed, derived in zip((m.has_lower, m.has_upper, m.has_condition), m.by_column, strict=True):
-        members: dict[tuple[int, int], list[Any]] = {index: [] for index in guaranteed}
-        for (k, j), variable in derived.items():
-            members[k, m.derived[j].feature].append(variable)
-        groups += [(guaranteed[index], each) for index, each in members.items()]
-    return groups
+def _columns_of_marks(m: Model) -> dict[tuple[str, int, int], list[Any]]:
+    """For each guaranteed variable of a box and a feature, the same variable on that feature's columns."""
+    members: dict[tuple[str, int, int], list[Any]] = {}
+    for mark, on_columns in m.by_column._asdict().items():
+        for (k, j), variable in on_columns.items():
+            members.setdefault((mark, k, m.feature_of[j]), []).append(variable)
+    return members
 
 
 def add_loss(m: Model, problem: Problem, conditions: Any) -> None:
     """loss = P − TP + c·FP + box_cost·Σ used + condition_cost·conditions"""
+    costs = {
+        "false_alarm": problem.negative_weight,
+        "box": problem.box_cost,
+        "condition": problem.condition_cost,
+    }
+    m.loss_of_each = cost = pyo.Param(list(costs), initialize=costs)
     m.true_positives = pyo.Expression(expr=sum(m.weight[i] * m.covered[i] for i in m.positives))
     m.false_positives = pyo.Expression(expr=sum(m.weight[i] * m.covered[i] for i in m.negatives))
     m.errors = pyo.Expression(
-        expr=problem.total_positive - m.true_positives + problem.negative_weight * m.false_positives
+        expr=problem.total_positive - m.true_positives + cost["false_alarm"] * m.false_positives
     )
-    m.loss = pyo.Expression(
-        expr=m.errors
-        + problem.box_cost * (sum(m.used.values()) + problem.keep.n_boxes)
-        + problem.condition_cost * conditions
-    )
+    n_boxes = sum(m.used.values()) + problem.keep.n_boxes
+    m.loss = pyo.Expression(expr=m.errors + cost["box"] * n_boxes + cost["condition"] * conditions)
     m.objective = pyo.Objective(expr=m.loss, sense=pyo.minimize)
 
 
@@ -264,8 +283,8 @@ def encode_core(m: Model, boxes: Sequence[Iterable[Face]], covered: Floats) -> N
             else:
                 (has_lower if side is Side.LOWER else has_upper)[k, j].value = 1
     if has_condition is not m.has_condition:
-        for guaranteed, members in _grouped_by_feature(m):
-            guaranteed.value = max(member.value for member in members)
+        for (mark, k, j), members in _columns_of_marks(m).items():
+            m.component(mark)[k, j].value = max(member.value for member in members)
 
 
 def encode_inside(m: Model, rows_inside: Flags) -> None:

@@ -153,9 +153,6 @@ class _Ranks:
         self.at_lower, self.at_upper = at_faces
         self.is_ranked = self.at_lower != MISSING
 
-    def max_rank(self, j: int) -> int:
-        return len(self.values[j]) - 1
-
     def of_faces(self, boxes: Sequence[Sequence[Face]]) -> tuple[Any, Any]:
         return ranks_of_faces(self.columns, self.values, boxes)
 
@@ -174,8 +171,11 @@ def _add_faces(m: Model, ranks: _Ranks) -> None:
         lower_open_unless_counted   lower ≤ R·has_lower
         upper_open_unless_counted   R − upper ≤ R·has_upper
     """
-    m.lower = pyo.Var(m.boxes, m.numeric_columns, bounds=lambda m, k, j: (0, ranks.max_rank(j)))
-    m.upper = pyo.Var(m.boxes, m.numeric_columns, bounds=lambda m, k, j: (0, ranks.max_rank(j)))
+    m.top_rank = pyo.Param(
+        m.numeric_columns, initialize={j: len(each) - 1 for j, each in ranks.values.items()}
+    )
+    m.lower = pyo.Var(m.boxes, m.numeric_columns, bounds=lambda m, k, j: (0, m.top_rank[j]))
+    m.upper = pyo.Var(m.boxes, m.numeric_columns, bounds=lambda m, k, j: (0, m.top_rank[j]))
 
     @m.Constraint(m.boxes, m.numeric_columns)
     def faces_in_order(m: Model, k: int, j: int) -> Any:
@@ -183,11 +183,11 @@ def _add_faces(m: Model, ranks: _Ranks) -> None:
 
     @m.Constraint(m.boxes, m.numeric_columns)
     def lower_open_unless_counted(m: Model, k: int, j: int) -> Any:
-        return m.lower[k, j] <= ranks.max_rank(j) * m.by_column.has_lower[k, j]
+        return m.lower[k, j] <= m.top_rank[j] * m.by_column.has_lower[k, j]
 
     @m.Constraint(m.boxes, m.numeric_columns)
     def upper_open_unless_counted(m: Model, k: int, j: int) -> Any:
-        return ranks.max_rank(j) - m.upper[k, j] <= ranks.max_rank(j) * m.by_column.has_upper[k, j]
+        return m.top_rank[j] - m.upper[k, j] <= m.top_rank[j] * m.by_column.has_upper[k, j]
 
 
 def _add_face_tests(m: Model, ranks: _Ranks) -> None:
@@ -203,24 +203,28 @@ def _add_face_tests(m: Model, ranks: _Ranks) -> None:
     m.ranked = pyo.Set(initialize=list(map(tuple, np.argwhere(ranks.is_ranked).tolist())), dimen=2)
     m.passes_lower = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
     m.passes_upper = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
-    at_lower, at_upper = ranks.at_lower.tolist(), ranks.at_upper.tolist()
-    big_m = {j: ranks.max_rank(j) + 1 for j in m.numeric_columns}
+    # The two ranks of an example differ only under a margin.
+    m.rank_at_lower, m.rank_at_upper = (
+        pyo.Param(m.ranked, initialize=dict(zip(m.ranked, each[ranks.is_ranked].tolist(), strict=True)))
+        for each in (ranks.at_lower, ranks.at_upper)
+    )
+    m.big_m = pyo.Param(m.numeric_columns, initialize=lambda m, j: m.top_rank[j] + 1)
 
     @m.Constraint(m.boxes, m.ranked)
     def lower_passed(m: Model, k: int, i: int, j: int) -> Any:
-        return m.lower[k, j] + big_m[j] * m.passes_lower[k, i, j] <= at_lower[i][j] + big_m[j]
+        return m.lower[k, j] + m.big_m[j] * m.passes_lower[k, i, j] <= m.rank_at_lower[i, j] + m.big_m[j]
 
     @m.Constraint(m.boxes, m.ranked)
     def lower_failed(m: Model, k: int, i: int, j: int) -> Any:
-        return m.lower[k, j] + big_m[j] * m.passes_lower[k, i, j] >= at_lower[i][j] + 1
+        return m.lower[k, j] + m.big_m[j] * m.passes_lower[k, i, j] >= m.rank_at_lower[i, j] + 1
 
     @m.Constraint(m.boxes, m.ranked)
     def upper_passed(m: Model, k: int, i: int, j: int) -> Any:
-        return m.upper[k, j] - big_m[j] * m.passes_upper[k, i, j] >= at_upper[i][j] - big_m[j]
+        return m.upper[k, j] - m.big_m[j] * m.passes_upper[k, i, j] >= m.rank_at_upper[i, j] - m.big_m[j]
 
     @m.Constraint(m.boxes, m.ranked)
     def upper_failed(m: Model, k: int, i: int, j: int) -> Any:
-        return m.upper[k, j] - big_m[j] * m.passes_upper[k, i, j] <= at_upper[i][j] - 1
+        return m.upper[k, j] - m.big_m[j] * m.passes_upper[k, i, j] <= m.rank_at_upper[i, j] - 1
 
 
 def _face_tests(m: Model, ranks: _Ranks) -> FaceTests:

@@ -16,6 +16,7 @@ from boxopt.errors import BoxoptError
 from boxopt.formulations import Formulation
 from boxopt.formulations.contract import Extended, traits_of
 from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.plugins import reporting_errors
 from boxopt.solvers.contract import Task
 from boxopt.solvers.highs import Highs
 from boxopt.solvers.program import LinearProgram, Vector
@@ -49,10 +50,11 @@ class CaseChecker:
         models = [*filter(None, plain_best), models[0], *shuffled]
         attributes = self.attributes()
         with self.reporting("breaks the contract"):
+            if traits_of(self.formulation).has_guaranteed_names:
+                # `solve` runs a subclass on a copy, which would hide any state that it keeps.
+                with reporting_errors(f"{label(self.formulation)}.build"):
+                    self.formulation.build(self.problem, self.case.n_boxes)
             self.built = self.build(self.case)
-            # `solve` runs a subclass on a copy, which would hide any state that it keeps.
-            if self.built is not None and hasattr(self.built.model, "as_built"):
-                self.formulation.build(self.problem, self.case.n_boxes)
             self.check_attributes(attributes)
             if self.built is not None:
                 self.check_stateless(self.built, models[0], other)
