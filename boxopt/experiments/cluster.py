@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import pickle
 import threading
@@ -13,6 +14,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import boxopt
@@ -66,7 +68,7 @@ def _answers(client: Any, address: str, jobs: Sequence[Job]) -> Iterator[tuple[J
                 # A task, since the scheduler can repeat that. Scattered data dies with its worker.
                 with warnings.catch_warnings(action="ignore"):  # Dask advises scattering what is large.
                     data = {task.data_key: client.submit(bytes, pickled(job.data), pure=False)}
-            arguments = (boxopt.__version__, experiment, pickled(task), data[task.data_key])
+            arguments = (experiment, pickled(task), data[task.data_key])
             future = client.submit(function, *arguments, key=f"boxopt-{uuid.uuid4().hex}")
             running[future] = job
             completed.add(future)
@@ -101,7 +103,7 @@ def _fetch(future: Any) -> Record | str:
         cause = str(error) if isinstance(error, BoxoptError) else describe_error(error)
         raise BoxoptError(f"a Dask worker cannot do runs: {cause}") from error
     if isinstance(answer, str):
-        raise BoxoptError(f"{answer}; install boxopt {boxopt.__version__} on every worker")
+        raise BoxoptError(f"{answer}; install boxopt on every worker, from the same source as here")
     return pickle.loads(answer)
 
 
@@ -161,15 +163,28 @@ def _connect(address: str) -> Iterator[Any]:
 def _portable_task() -> Callable[..., bytes | str]:
     """A nested function is pickled by value. So the scheduler needs no boxopt, and a worker may lack it."""
 
-    def task(version: str, *arguments: Any) -> bytes | str:
+    def digest(package: Any) -> str:
+        """Of the code, since one version number covers many commits. Line ends may differ."""
+        folder = Path(package.__file__).parent
+        files = {
+            path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in folder.rglob("*.py")
+        }
+        return hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
+
+    ours = digest(boxopt)
+
+    def task(*arguments: Any) -> bytes | str:
         from distributed import get_worker
 
         try:
-            from boxopt import __version__ as found
+            theirs = import_module("boxopt")
         except ImportError:
             return f"the Dask worker at {get_worker().address} has no boxopt"
-        if found != version:
-            return f"the Dask worker at {get_worker().address} has boxopt {found}"
+        # A worker keeps running the code that it first loaded, whatever is installed later.
+        if not hasattr(theirs, "_digest"):
+            vars(theirs)["_digest"] = digest(theirs)
+        if theirs._digest != ours:
+            return f"the Dask worker at {get_worker().address} has other code for boxopt"
         return cast(bytes, import_module("boxopt.experiments.cluster").run_task(*arguments))
 
     return task

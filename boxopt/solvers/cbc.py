@@ -9,6 +9,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ _UNSAFE_OPTIONS: dict[str, float | None] = {
     **dict.fromkeys(["objectiveScale", "reallyObjectiveScale", "rhsScale", "dextra3", "dextra4"]),
     "increment": _INCREMENT,
     "dualTolerance": 1e-7,
+    **dict.fromkeys(["primalTolerance", "integerTolerance"], 1e-6),
     "zeroTolerance": 1e-12,
 }
 _RESERVED_OPTIONS = ("logLevel", "messages", "keepNames", "printingOptions", "outputFormat", "timeMode")
@@ -48,12 +50,12 @@ class Cbc:
     >>> solver = Cbc()
     >>> solver.name
     'cbc'
-    >>> solver.capabilities
-    Capabilities(start=True, gap=True, threads=True, seed=True)
+    >>> solver.capabilities.sos, solver.capabilities.quadratic
+    (True, False)
     """
 
     name = "cbc"
-    capabilities = Capabilities(start=True, gap=True, threads=True, seed=True)
+    capabilities = Capabilities(start=True, gap=True, threads=True, seed=True, priorities=True, sos=True)
     grace_seconds = 1.2
 
     def availability(self) -> Availability:
@@ -76,12 +78,19 @@ class Cbc:
     def run(self, task: Task, monitor: Monitor) -> Ending:
         """Solve the task, and report to the monitor. See `Solver.run`."""
         stop_at = time.monotonic() + task.seconds - min(_EXIT_SHARE * task.seconds, _MAX_EXIT_SECONDS)
-        options = _by_full_name(task.options)
+        options, program = _by_full_name(task.options), task.program
+        if any((program.lower[columns] < 0).any() for _, columns in program.ordered_sets):
+            raise InputError("CBC takes an SOS constraint only on variables that cannot fall below 0")
+        if program.ordered_sets:
+            # It completes a start from the integers alone, and may then accept a point that breaks a set.
+            task = replace(task, start=None)
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            write_mps(task.program, folder / "model.mps")
+            write_mps(program, folder / "model.mps")
+            if program.priorities is not None:
+                _write_priorities(program.priorities, program.is_integer, folder / "priorities.csv")
             if task.start is not None:
-                _write_start(task.program, task.start, folder / "start.txt")
+                _write_start(program, task.start, folder / "start.txt")
                 monitor.used_start("sent")
             ending = _solve(task, options, folder, stop_at, monitor)
             if ending == "infeasible" and options.get("preprocess", "off") != "off":
@@ -116,6 +125,12 @@ def _write_start(program: LinearProgram, start: Vector, path: Path) -> None:
     path.write_text("".join(f"{j} x{j} {round(start[j])}\n" for j in np.flatnonzero(program.is_integer)))
 
 
+def _write_priorities(priorities: Any, is_integer: Any, path: Path) -> None:
+    """CBC branches first on the least number."""
+    ranks = priorities.max() + 1 - priorities
+    path.write_text("name,priority\n" + "".join(f"x{j},{ranks[j]}\n" for j in np.flatnonzero(is_integer)))
+
+
 def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str]:
     settings = {
         # Preprocessing has called feasible models infeasible, and delays the point after a stop.
@@ -136,10 +151,11 @@ def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str
         as_number("CBC", "allowableGap", settings["allowableGap"]) * task.objective_scale
     )
     arguments = [word for name, value in settings.items() for word in (f"-{name}", _format_value(value))]
-    start = [] if task.start is None else ["-mipstart", "start.txt"]
+    arguments += [] if task.start is None else ["-mipstart", "start.txt"]
+    arguments += [] if task.program.priorities is None else ["-priorityIn", "priorities.csv"]
     # The text has the status, but only the binary file has every digit.
     outputs = ["-saveSolution", "point.bin", "-solution", "status.txt"]
-    return ["cbc", "-import", "model.mps", *arguments, *start, "-solve", *outputs, "-quit"]
+    return ["cbc", "-import", "model.mps", *arguments, "-solve", *outputs, "-quit"]
 
 
 def _solve(task: Task, options: Mapping[str, Any], folder: Path, stop_at: float, monitor: Monitor) -> Ending:

@@ -46,18 +46,25 @@ class Capabilities:
         It takes a number of threads.
     seed : bool, default False
         It takes a random seed.
+    priorities : bool, default False
+        It takes branching priorities.
+    sos, quadratic : bool, default False
+        It takes SOS constraints, or quadratic terms. A model that has them is otherwise refused.
 
     Examples
     --------
     >>> from boxopt.solvers import Capabilities
-    >>> Capabilities(start=True, gap=True)
-    Capabilities(start=True, gap=True, threads=False, seed=False)
+    >>> Capabilities(start=True, gap=True).threads
+    False
     """
 
     start: bool = False
     gap: bool = False
     threads: bool = False
     seed: bool = False
+    priorities: bool = False
+    sos: bool = False
+    quadratic: bool = False
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,11 @@ def write_mps(program: LinearProgram, path: Path, cutoff: float = math.inf) -> N
         file.writelines(f" range r{i} {float(upper[i] - lower[i])!r}\n" for i in ranged)
         file.write("BOUNDS\n")
         file.writelines(_bounds(program))
-        file.write(" FX bound one 1\nENDATA\n")
+        file.write(" FX bound one 1\n" + "SOS\n" * bool(program.ordered_sets))
+        for number, (level, columns) in enumerate(program.ordered_sets):
+            file.write(f" S{level} SOS s{number}\n")
+            file.writelines(f" x{j} {weight}\n" for weight, j in enumerate(columns, 1))
+        file.write("ENDATA\n")
 
 
 def _columns(program: LinearProgram, has_cutoff: bool) -> Iterator[str]:

@@ -49,8 +49,8 @@ class Glpk:
     >>> solver = Glpk()
     >>> solver.name
     'glpk'
-    >>> solver.capabilities
-    Capabilities(start=True, gap=True, threads=False, seed=False)
+    >>> solver.capabilities.sos, solver.capabilities.quadratic
+    (False, False)
     """
 
     name = "glpk"

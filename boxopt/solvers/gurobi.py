@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import importlib.util
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from boxopt.errors import BoxoptError
+from boxopt.errors import BoxoptError, InputError
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
 from boxopt.solvers.options import as_number, bad_value, check_option_is_safe, unknown_option
-from boxopt.solvers.program import LinearProgram
+from boxopt.solvers.program import LinearProgram, Product
 
 _FREE_LICENCE_SIZE = 2000
 _LICENCE_REMEDY = "point GRB_LICENSE_FILE at a full licence, or use the solver highs"
-_UNSAFE_OPTIONS: dict[str, float | None] = {"Cutoff": None, "OptimalityTol": 1e-6}
+_UNSAFE_OPTIONS: dict[str, float | None] = {
+    **dict.fromkeys(["Cutoff", "ObjScale"]),
+    **dict.fromkeys(["OptimalityTol", "FeasibilityTol", "BarQCPConvTol"], 1e-6),
+    "BarConvTol": 1e-8,
+    "IntFeasTol": 1e-5,
+}
 _OPTIONS_IN_UNITS_OF_LOSS = ("MIPGapAbs", "BestObjStop", "BestBdStop")
 _ENDINGS: dict[str, Ending] = {
     "OPTIMAL": "finished",
@@ -32,8 +37,8 @@ _ENDINGS: dict[str, Ending] = {
 class Gurobi:
     """The adapter for Gurobi, which needs the gurobipy package and a licence.
 
-    The licence that comes with gurobipy allows 2,000 variables and 2,000 constraints. The log is off; the
-    option ``LogToConsole=1`` sends it to standard error.
+    The licence that comes with gurobipy allows 2,000 variables and 2,000 constraints, or 200 variables
+    with quadratic terms. The log is off; the option ``LogToConsole=1`` sends it to standard error.
 
     Examples
     --------
@@ -41,12 +46,14 @@ class Gurobi:
     >>> solver = Gurobi()
     >>> solver.name
     'gurobi'
-    >>> solver.capabilities
-    Capabilities(start=True, gap=True, threads=True, seed=True)
+    >>> solver.capabilities.sos, solver.capabilities.quadratic
+    (True, True)
     """
 
     name = "gurobi"
-    capabilities = Capabilities(start=True, gap=True, threads=True, seed=True)
+    capabilities = Capabilities(
+        start=True, gap=True, threads=True, seed=True, priorities=True, sos=True, quadratic=True
+    )
 
     def availability(self) -> Availability:
         """Whether gurobipy is installed and licensed, and any limit on a model's size."""
@@ -130,6 +137,8 @@ def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
         "LogToConsole": 0,
         # The log is the only evidence of what became of the start.
         "OutputFlag": 1,
+        # Otherwise it may not tell an unbounded model from an infeasible one.
+        "DualReductions": int(np.isfinite(task.program.least_value)),
         **({"LogFile": task.log_file} if task.log_file else {}),
         **options,
         **{
@@ -145,6 +154,8 @@ def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
     ending = next((ending for name, ending in _ENDINGS.items() if model.Status == getattr(GRB, name)), None)
     if model.Status == GRB.INF_OR_UNBD and np.isfinite(task.program.least_value):
         ending = "infeasible"
+    if model.Status == GRB.UNBOUNDED:
+        raise InputError("the objective is unbounded; give the variables that were added bounds")
     if model.SolCount:
         monitor.found(x.X)
     if ending is None:
@@ -158,13 +169,28 @@ def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
 
 
 def _load_program(model: Any, program: LinearProgram) -> Any:
+    from gurobipy import QuadExpr
+
+    def quadratic(products: Sequence[Product]) -> Any:
+        return sum((factor * x[i].item() * x[j].item() for factor, i, j in products), QuadExpr())
+
     kinds = np.where(program.is_integer, "I", "C")
     x = model.addMVar(program.n_variables, program.lower, program.upper, program.cost, kinds)
     model.ObjCon = program.offset
+    if program.cost_products:
+        model.update()
+        model.setObjective(model.getObjective() + quadratic(program.cost_products))
+    if program.priorities is not None:
+        x.BranchPriority = program.priorities
+    for level, columns in program.ordered_sets:
+        model.addSOS(level, x[columns].tolist(), list(range(len(columns))))
     matrix, lower, upper = program.matrix().tocsr(), program.row_lower, program.row_upper
     for sense, limit in (("=", lower), (">", lower), ("<", upper)):
         rows = np.flatnonzero(np.isfinite(limit) & ((lower == upper) == (sense == "=")))
-        if len(rows):
+        for row in program.row_products.keys() & rows.tolist():
+            linear = (matrix[[row]] @ x).item()
+            model.addQConstr(quadratic(program.row_products[row]) + linear, sense, limit[row])
+        if len(rows := np.setdiff1d(rows, list(program.row_products))):
             model.addMConstr(matrix[rows], x, sense, limit[rows])
     return x
 

@@ -28,7 +28,7 @@ _UNSAFE_OPTIONS: dict[str, float | None] = {
     **dict.fromkeys(["objective_bound", "infinite_bound", "infinite_cost", "solve_relaxation"]),
     **dict.fromkeys(["user_objective_scale", "user_cost_scale", "user_bound_scale"]),
     **dict.fromkeys(["dual_feasibility_tolerance", "kkt_tolerance", "optimality_tolerance"], 1e-7),
-    "mip_feasibility_tolerance": 1e-6,
+    **dict.fromkeys(["mip_feasibility_tolerance", "primal_feasibility_tolerance"], 1e-6),
     "small_matrix_value": 1e-9,
 }
 _OPTIONS_IN_UNITS_OF_LOSS = ("mip_abs_gap", "objective_target")

@@ -14,6 +14,8 @@ from boxopt.solvers.gurobi import Gurobi
 from boxopt.solvers.highs import Highs
 
 ADAPTERS: dict[str, Callable[[], Solver]] = {"highs": Highs, "cbc": Cbc, "glpk": Glpk, "gurobi": Gurobi}
+# Pyomo would take the name of GLPK's program for that of an AMPL solver.
+SYNONYMS = {"glpsol": "glpk"}
 _REQUIRED_MEMBERS = ("name", "capabilities", "availability", "check_options", "run")
 
 
@@ -44,8 +46,8 @@ def find_solver(solver: object) -> Solver:
 
 
 def _by_name(name: str) -> object:
-    if name.lower() in ADAPTERS:
-        return ADAPTERS[name.lower()]()
+    if adapter := ADAPTERS.get(SYNONYMS.get(name.lower(), name.lower())):
+        return adapter()
     if is_plugin(name):
         return load_plugin(name, "solver")
     from boxopt.solvers.pyomo_solver import PyomoSolver
@@ -57,7 +59,7 @@ def check_solver_name(name: str) -> str:
     """The spelling under which boxopt or Pyomo knows a solver. This starts no program."""
     from boxopt.solvers.pyomo_solver import is_pyomo_solver
 
-    for spelling in (name, name.lower()):
+    for spelling in (SYNONYMS.get(name.lower(), name), name.lower()):
         if spelling in ADAPTERS or is_pyomo_solver(spelling):
             return spelling
     raise InputError(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +15,24 @@ Vector = NDArray[np.float64]
 SOLVER_TOLERANCE = 1e-4
 
 
+class Product(NamedTuple):
+    coefficient: float
+    first: int
+    second: int
+
+
+class OrderedSet(NamedTuple):
+    level: int
+    columns: list[int]
+
+
 @dataclass(frozen=True, eq=False)
 class LinearProgram:
     """A mixed-integer linear program, as the arrays that a solver is given.
 
     It minimises ``cost @ x + offset`` where ``row_lower ≤ A @ x ≤ row_upper`` and ``lower ≤ x ≤ upper``.
     The matrix A is in compressed sparse column form. An absent bound is infinite.
+    It has quadratic terms or SOS constraints only if the solver's `Capabilities` declare them.
 
     Parameters
     ----------
@@ -39,6 +52,14 @@ class LinearProgram:
         The row of each nonzero.
     coefficients : ndarray of shape (n_nonzeros,)
         The value of each nonzero.
+    cost_products : sequence of (coefficient, first, second), optional
+        The objective's quadratic terms, each ``coefficient * x[first] * x[second]``.
+    row_products : mapping, optional
+        The same for each constraint that has any, by its row.
+    ordered_sets : sequence of (level, columns), optional
+        SOS constraints. At most `level` of the columns, 1 or 2, are nonzero, and those are neighbours.
+    priorities : ndarray of int of shape (n_variables,), optional
+        A variable with a higher priority is branched on sooner.
 
     Examples
     --------
@@ -74,6 +95,15 @@ class LinearProgram:
     column_starts: NDArray[np.int32]
     rows: NDArray[np.int32]
     coefficients: Vector
+    cost_products: Sequence[Product] = ()
+    row_products: Mapping[int, Sequence[Product]] = field(default_factory=dict)
+    ordered_sets: Sequence[OrderedSet] = ()
+    priorities: NDArray[np.int_] | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it has neither quadratic terms nor SOS constraints."""
+        return not (self.cost_products or self.row_products or self.ordered_sets)
 
     @property
     def n_variables(self) -> int:
@@ -95,7 +125,15 @@ class LinearProgram:
         """The least objective value within the variables' bounds alone, which may be minus infinity."""
         has_cost = self.cost != 0
         cheapest = np.where(self.cost > 0, self.lower, self.upper)
-        return float(self.cost[has_cost] @ cheapest[has_cost] + self.offset)
+        products = sum(
+            min(
+                factor * one * other if one and other else 0.0
+                for one in (self.lower[i], self.upper[i])
+                for other in (self.lower[j], self.upper[j])
+            )
+            for factor, i, j in self.cost_products
+        )
+        return float(self.cost[has_cost] @ cheapest[has_cost] + products + self.offset)
 
     def matrix(self) -> Any:
         """Return the matrix A, as a ``scipy.sparse.csc_array``."""
@@ -106,7 +144,7 @@ class LinearProgram:
 
     def value(self, point: Vector) -> float:
         """Return the objective's value at this point, with the offset."""
-        return float(self.cost @ point + self.offset)
+        return float(self.cost @ point + sum(_values(self.cost_products, point)) + self.offset)
 
     def is_feasible(self, point: Vector, tolerance: float) -> bool:
         """Whether the point meets every bound, constraint and integrality condition.
@@ -120,7 +158,22 @@ class LinearProgram:
             return False
         if ((point < self.lower - tolerance) | (point > self.upper + tolerance)).any():
             return False
+        for level, columns in self.ordered_sets:
+            nonzero = np.flatnonzero(np.abs(point[columns]) > tolerance)
+            if len(nonzero) and nonzero[-1] - nonzero[0] >= level:
+                return False
         terms = self.coefficients * np.repeat(point, np.diff(self.column_starts))
-        activity = np.bincount(self.rows, terms, self.n_constraints)
-        slack = tolerance * np.maximum(1, np.bincount(self.rows, np.abs(terms), self.n_constraints))
+        activity, size = (
+            np.bincount(self.rows, each, self.n_constraints).astype(np.float64)
+            for each in (terms, np.abs(terms))
+        )
+        for row, products in self.row_products.items():
+            values = _values(products, point)
+            activity[row] += sum(values)
+            size[row] += sum(map(abs, values))
+        slack = tolerance * np.maximum(1, size)
         return bool(((activity >= self.row_lower - slack) & (activity <= self.row_upper + slack)).all())
+
+
+def _values(products: Sequence[Product], point: Vector) -> list[float]:
+    return [factor * point[i] * point[j] for factor, i, j in products]

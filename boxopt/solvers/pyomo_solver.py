@@ -7,7 +7,7 @@ import logging
 import math
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
@@ -17,7 +17,7 @@ from pyomo.common.log import LoggingIntercept
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
-from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram
+from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, Product
 
 # The point comes only with the solver's return, so it is asked to stop this much early.
 _RETURN_SHARE, _MAX_RETURN_SECONDS = 0.15, 3.0
@@ -61,7 +61,14 @@ class PyomoSolver:
             takes_start = bool(interface.warm_start_capable())
         with suppress(Exception):
             version = ".".join(map(str, interface.version()))
-        self.capabilities = Capabilities(takes_start, self._gap_setting is not None, "threads" in config)
+        declares = getattr(interface, "has_capability", lambda _: False)
+        self.capabilities = Capabilities(
+            takes_start,
+            self._gap_setting is not None,
+            "threads" in config,
+            sos=bool(declares("sos1") and declares("sos2")),
+            quadratic=bool(declares("quadratic_objective") and declares("quadratic_constraint")),
+        )
         caveat = (
             f"The solver {self.name} runs through Pyomo's own interface: its options are not checked, it "
             "reports only when it returns, and its bound is as Pyomo gives it."
@@ -119,6 +126,9 @@ def _as_pyomo(program: LinearProgram) -> pyo.ConcreteModel:
         terms = zip(coefficients.tolist(), columns.tolist(), strict=True)
         return LinearExpression([MonomialTermExpression((factor, model.x[j])) for factor, j in terms])
 
+    def quadratic(products: Sequence[Product]) -> Any:
+        return sum(factor * model.x[i] * model.x[j] for factor, i, j in products)
+
     model = pyo.ConcreteModel()
     model.x = pyo.Var(
         range(program.n_variables),
@@ -128,12 +138,15 @@ def _as_pyomo(program: LinearProgram) -> pyo.ConcreteModel:
     # Some interfaces leave a constant out of the bound.
     model.one = pyo.Var(bounds=(1, 1), initialize=1)
     with_cost = np.flatnonzero(program.cost)
-    model.cost = pyo.Objective(expr=linear(with_cost, program.cost[with_cost]) + program.offset * model.one)
+    cost = linear(with_cost, program.cost[with_cost]) + quadratic(program.cost_products)
+    model.cost = pyo.Objective(expr=cost + program.offset * model.one)
+    for number, (level, columns) in enumerate(program.ordered_sets):
+        model.add_component(f"set{number}", pyo.SOSConstraint(var=model.x, index=columns, sos=level))
     model.rows = pyo.ConstraintList()
     matrix = program.matrix().tocsr()
     for i in range(program.n_constraints):
         span = slice(matrix.indptr[i], matrix.indptr[i + 1])
-        body = linear(matrix.indices[span], matrix.data[span])
+        body = linear(matrix.indices[span], matrix.data[span]) + quadratic(program.row_products.get(i, ()))
         lower, upper = finite_bounds(program.row_lower[i], program.row_upper[i])
         model.rows.add(body == lower if lower == upper else (lower, body, upper))
     return model

@@ -6,9 +6,10 @@ import copy
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyomo.environ as pyo
@@ -34,8 +35,17 @@ from boxopt.requirements import ROUNDING
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.plugins import reporting_errors
 from boxopt.search.evaluator import Candidate, Directions, Evaluation, Evaluator
+from boxopt.solvers.contract import Solver
+from boxopt.solvers.lookup import ADAPTERS, find_solver
 from boxopt.solvers.program import SOLVER_TOLERANCE, Vector
-from boxopt.solving.compiling import compile_model, complete, variable_bounds
+from boxopt.solving.compiling import (
+    big_m_rows,
+    compile_model,
+    complete,
+    complete_by,
+    replacing,
+    variable_bounds,
+)
 from boxopt.solving.keeping import Remainder
 from boxopt.solving.pyomo_threads import pyomo_lock
 
@@ -49,6 +59,8 @@ _FACE_VARIABLES = (
     "upper_reaches",
 )
 _FORMATS = {"lp": ProblemFormat.cpxlp, "mps": ProblemFormat.mps}
+# A solver meets a quadratic constraint only this closely.
+_NONLINEAR_TOLERANCE = 1e-6
 
 
 class TriviallyInfeasibleError(Exception):
@@ -148,6 +160,7 @@ class BuiltModel(Evaluator):
 
         # A variable that is fixed, or in no constraint, is not in the program, but its bounds still hold.
         self.columns, self.constraints = compiled.columns, compiled.constraints
+        self._needs, self._solver = compiled.needs, cast("Solver | None", None)
         self.others = _other_variables(model, self.columns)
         self._other_bounds = variable_bounds(self.others)
         defaults = np.clip([variable.value or 0.0 for variable in self.others], *self._other_bounds)
@@ -170,6 +183,23 @@ class BuiltModel(Evaluator):
         if self._traits.counts_errors_its_own_way:
             # Its objective has the problem's large constant, so a gap is still a share of the loss.
             self.has_own_objective, self.maximises = True, self.maximises and self.has_own_objective
+
+    def admit(self, solver: Solver | None) -> list[str]:
+        """Raise `InputError` unless the solver can take this model. Returns notes on what it ignores."""
+        self._solver = solver
+        for capability, cause in self._needs.items():
+            if solver and not getattr(solver.capabilities, capability):
+                raise InputError(f"{cause}, which needs a solver such as {' or '.join(_able(capability))}")
+        if self.program.priorities is None or solver is None or solver.capabilities.priorities:
+            return []
+        return [f"The branching priorities are not used; {' and '.join(_able('priorities'))} would use them."]
+
+    @property
+    def big_m_constraint(self) -> str | None:
+        """The name of a user's constraint whose coefficients are too far apart for a solver's proof."""
+        found = (self.constraints[row] for row in big_m_rows(self.program))
+        is_built_in = hasattr(self.model, "as_built")
+        return next((each.name for each in found if not is_built_in or is_added(self.model, each)), None)
 
     def completed(self, directions: Directions | None) -> BuiltModel:
         """The whole model of a core. The core shares its variables, and can still evaluate boxes."""
@@ -207,7 +237,11 @@ class BuiltModel(Evaluator):
         has_fixed = any(
             each.parent_component() is not m.covered or not self._stated.requirements.keep for each in fixed
         )
-        return has_fixed or any(is_added(m, each) for each in self.constraints)
+        return (
+            has_fixed
+            or bool(self.program.ordered_sets)
+            or any(is_added(m, each) for each in self.constraints)
+        )
 
     def evaluate(self, boxes: Boxes) -> Evaluation:
         plain = super().evaluate(boxes)
@@ -240,11 +274,13 @@ class BuiltModel(Evaluator):
         if self._traits.has_guaranteed_names:
             # What the built-in `encode` did not touch is the user's own, whatever it was initialised to.
             point[list(map(operator.is_, values, self._initial_values))] = np.nan
+        tolerance = ROUNDING
         if np.isnan(point).any():
             point = self._complete(point, boxes)
+            tolerance = ROUNDING if self.program.is_linear else _NONLINEAR_TOLERANCE
         lower, upper = self._other_bounds
         violates_bounds = ((others < lower - ROUNDING) | (others > upper + ROUNDING)).any()
-        return point, not violates_bounds and self.program.is_feasible(point, ROUNDING)
+        return point, not violates_bounds and self.program.is_feasible(point, tolerance)
 
     def decode(self, point: Vector) -> Boxes | None:
         """The boxes at a solver's point; None if the point is fractional or infeasible."""
@@ -268,9 +304,11 @@ class BuiltModel(Evaluator):
         kind = suffix.lower().removeprefix(".")
         settings = {"symbolic_solver_labels": True}
         if kind == "mps":
-            # Minimising is the default, and not every reader knows the section that would say so.
-            settings["skip_objective_sense"] = self._objective.sense == pyo.minimize
-        with pyomo_lock(self._deadline):
+            # Not every reader knows the section that gives the sense, so the file always minimises.
+            settings["skip_objective_sense"] = True
+        negated = replacing(self.model, [self._objective], "minus_objective", [-self._objective.expr])
+        is_negated = kind == "mps" and self._objective.sense == pyo.maximize
+        with pyomo_lock(self._deadline), negated if is_negated else nullcontext():
             _, symbols = self.model.write(str(path), format=_FORMATS[kind], io_options=settings)
         self._written_names = self.model.solutions.symbol_map[symbols].byObject
 
@@ -287,6 +325,8 @@ class BuiltModel(Evaluator):
         if hasattr(self.model, "placed"):
             return len(self.model.placed) > 0
         program = self.program
+        if not program.is_linear:
+            return True
         is_new = np.array([is_added(self.model, each) for each in self.constraints], dtype=bool)
         of_nonzero = np.repeat(np.arange(program.n_variables), np.diff(program.column_starts))
         mentioned = np.union1d(of_nonzero[is_new[program.rows]], np.flatnonzero(program.cost))
@@ -296,7 +336,10 @@ class BuiltModel(Evaluator):
 
     def _complete(self, partial: Vector, boxes: Boxes) -> Vector:
         """Fill in the unset variables. Raises `InputError` if the completed point describes other boxes."""
-        point = complete(self.program, partial)
+        if self.program.is_linear:
+            point = complete(self.program, partial)
+        else:
+            point = complete_by(self._solver or find_solver(_able(*self._needs)[0]), self.program, partial)
         if not self._traits.has_guaranteed_names and (decoded := self.decode(point)) is not None:
             given, found = (flagged_rows(self.problem, each) for each in (boxes, decoded))
             # Shrinking a box to its positives may drop negatives.
@@ -311,6 +354,12 @@ class BuiltModel(Evaluator):
         for variables, values in ((self.columns, column_values), (self.others, self._other_defaults)):
             for variable, value in zip(variables, values, strict=True):
                 variable.set_value(value, skip_validation=True)
+
+
+def _able(*capabilities: str) -> list[str]:
+    """The built-in solvers that have them all."""
+    adapters = (kind() for kind in ADAPTERS.values())
+    return [each.name for each in adapters if all(getattr(each.capabilities, name) for name in capabilities)]
 
 
 def _other_variables(model: Any, columns: list[Any]) -> list[Any]:

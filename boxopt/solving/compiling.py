@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import chain, count
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
 import scipy.sparse
-from pyomo.common.errors import InfeasibleConstraintException
+from pyomo.common.collections import ComponentMap, ComponentSet
+from pyomo.common.errors import InfeasibleConstraintException, InvalidConstraintError, InvalidExpressionError
 from pyomo.common.modeling import unique_component_name
 from pyomo.core.expr import DivisionExpression, NegationExpression, ProductExpression, SumExpression, is_fixed
+from pyomo.gdp import Disjunct, Disjunction
+from pyomo.repn import generate_standard_repn
 from pyomo.repn.plugins.standard_form import LinearStandardFormCompiler, StandardFormFormat
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from boxopt.errors import InputError
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
-from boxopt.solvers.program import LinearProgram, Vector
+from boxopt.solvers.contract import Solver, StartStatus, Task
+from boxopt.solvers.program import LinearProgram, OrderedSet, Product, Vector
 
 # Solvers prune within about 1e-6 of the incumbent, so our tolerance is scaled to well above that.
 _SCALED_TOLERANCE = 1e-5
@@ -28,6 +36,12 @@ _MIN_SCALED_COST = 1e-3
 _MAX_SCALED_COST = 1e9
 _TOLERANCE_PER_COST = 1e-6
 _FLOAT_ERROR = 1e-15
+# A solver takes a binary within about 1e-6 of 0 for 0, which frees a whole unit if its coefficient is larger.
+_MAX_BIG_M = 1e6
+_TRANSFORMATIONS = {
+    **dict.fromkeys([Disjunction, Disjunct], "gdp.bigm"),
+    pyo.LogicalConstraint: "core.logical_to_linear",
+}
 
 
 class Denominator(NamedTuple):
@@ -58,7 +72,8 @@ class CompiledModel:
     constraints: list[Any]  # the Pyomo constraint of each row
     scale: float
     tolerance: float
-    denominator: Denominator | None = None
+    denominator: Denominator | None
+    needs: dict[str, str]  # each capability without which no solver can take it, and what calls for that
 
 
 def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
@@ -66,16 +81,19 @@ def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
     objectives = list(model.component_data_objects(pyo.Objective, active=True))
     if len(objectives) != 1:
         raise InputError(f"the model must have one active objective, not {len(objectives)}")
+    _check_transformed(model)
     _check_fixed_values(model)
     (objective,), ratio = objectives, _as_ratio(objectives[0].expr)
     form = _standard_form(model, objective, ratio)
     if not form.columns:
         raise InputError("the model has no free variable in its objective or constraints")
     lower, upper = variable_bounds(form.columns)
-    costs, offsets = form.c.toarray(), np.asarray(form.c_offset, dtype=np.float64)
+    costs, offsets = form.costs, form.offsets
     cost, offset, denominator = costs[0], float(offsets[0]), None
     scale, tolerance = _objective_scale(
-        cost, offset + problem.perfect_objective * (objective.sense == pyo.maximize and not ratio), problem
+        np.append(cost, [each.coefficient for each in form.cost_products]),
+        offset + problem.perfect_objective * (objective.sense == pyo.maximize and not ratio),
+        problem,
     )
     if ratio:
         denominator = _denominator(costs[1], float(offsets[1]), lower, upper)
@@ -84,29 +102,88 @@ def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
         cost = cost + problem.perfect_objective * (costs[1] if ratio else 0)
         offset += problem.perfect_objective * (float(offsets[1]) if ratio else 1)
 
-    matrix = scipy.sparse.csc_array(form.A)
-    limit = np.asarray(form.rhs, dtype=np.float64)
-    for row in (*matrix.indices[~np.isfinite(matrix.data)], *np.flatnonzero(np.isnan(limit))):
-        name = form.rows[row].constraint.name
+    matrix = form.matrix
+    undefined = [row for row, terms in form.row_products.items() if not np.isfinite(terms).all()]
+    undefined += np.flatnonzero(np.isnan(form.limits).any(axis=0)).tolist()
+    for row in (*matrix.indices[~np.isfinite(matrix.data)], *undefined):
+        name = form.constraints[row].name
         raise InputError(f"the constraint {name} has an infinite or undefined coefficient")
     row_scale = _row_scale(matrix)
-    limit = limit * row_scale
-    side = np.array([row.bound_type for row in form.rows], dtype=int)
+    row_scale[list(form.row_products)] = 1
     program = LinearProgram(
         cost=cost * scale,
         offset=offset * scale,
         lower=lower,
         upper=upper,
         is_integer=np.array([_is_integer(variable) for variable in form.columns]),
-        row_lower=np.where(side <= 0, limit, -np.inf),
-        row_upper=np.where(side >= 0, limit, np.inf),
+        row_lower=form.limits[0] * row_scale,
+        row_upper=form.limits[1] * row_scale,
         column_starts=matrix.indptr.astype(np.int32),
         rows=matrix.indices.astype(np.int32),
         coefficients=matrix.data * row_scale[matrix.indices],
+        cost_products=[Product(factor * scale, i, j) for factor, i, j in form.cost_products],
+        row_products=form.row_products,
+        ordered_sets=form.ordered_sets,
+        priorities=_priorities(model, form.columns),
     )
-    return CompiledModel(
-        program, form.columns, [row.constraint for row in form.rows], scale, tolerance, denominator
+    _check_bounded(program, form.columns, denominator)
+    return CompiledModel(program, form.columns, form.constraints, scale, tolerance, denominator, form.needs)
+
+
+def _check_transformed(model: pyo.ConcreteModel) -> None:
+    for kind, transformation in _TRANSFORMATIONS.items():
+        for part in model.component_data_objects(kind, active=True):
+            raise InputError(
+                f"{part.name} is a {kind.__name__}, which no MILP solver takes; end your code with "
+                f'pyo.TransformationFactory("{transformation}").apply_to(model)'
+            )
+
+
+def _priorities(model: pyo.ConcreteModel, columns: list[Any]) -> Any:
+    suffix = model.component("priority")
+    if not (isinstance(suffix, pyo.Suffix) and suffix.active and suffix):
+        return None
+    priorities = [suffix.get(each, suffix.get(each.parent_component(), 0)) for each in columns]
+    if not all(isinstance(each, Real) and abs(each) < 2**30 and each % 1 == 0 for each in priorities):
+        raise InputError("each branching priority must be a whole number, below a billion")
+    return np.array(priorities, dtype=int)
+
+
+def _check_bounded(program: LinearProgram, columns: list[Any], denominator: Denominator | None) -> None:
+    """Look for a ray along which the objective falls. Only variables that lack a bound can be in it."""
+    if program.least_value > -math.inf:
+        return
+    is_free = np.isinf(program.lower) | np.isinf(program.upper)
+    for products in (program.cost_products, *program.row_products.values()):
+        is_free[[j for product in products for j in product[1:]]] = False
+    is_free[[j for each in program.ordered_sets for j in each.columns]] = False
+    free = np.flatnonzero(is_free & (denominator.coefficients == 0) if denominator else is_free)
+    if not program.cost[free].any():
+        return
+    cost = program.cost[free] / np.abs(program.cost[free]).max()
+    limits = (np.where(np.isinf(each), each, 0) for each in (program.row_lower, program.row_upper))
+    ray = milp(
+        cost,
+        bounds=Bounds(-1.0 * np.isinf(program.lower[free]), 1.0 * np.isinf(program.upper[free])),
+        constraints=LinearConstraint(program.matrix()[:, free], *limits),
     )
+    if ray.success and ray.fun < -_TOLERANCE_PER_COST:
+        name = columns[free[np.argmin(cost * ray.x)]].name
+        raise InputError(f"the objective is unbounded, as nothing limits {name}; give that variable bounds")
+
+
+def big_m_rows(program: LinearProgram) -> list[int]:
+    """The rows whose coefficients, in order of size, leap out of a solver's reach, up to an integer's."""
+    sizes, is_integer = (
+        np.abs(program.coefficients),
+        np.repeat(program.is_integer, np.diff(program.column_starts)),
+    )
+    if not len(sizes) or sizes.max() <= _MAX_BIG_M * sizes.min():
+        return []
+    order = np.lexsort((sizes, program.rows))
+    rows, sizes = program.rows[order], sizes[order]
+    leaps = (rows[1:] == rows[:-1]) & (sizes[1:] > _MAX_BIG_M * sizes[:-1]) & is_integer[order][1:]
+    return rows[1:][leaps].tolist()
 
 
 def _as_ratio(expression: Any) -> tuple[Any, Any] | None:
@@ -130,26 +207,125 @@ def _as_ratio(expression: Any) -> tuple[Any, Any] | None:
     return None
 
 
-def _standard_form(model: pyo.ConcreteModel, objective: Any, ratio: tuple[Any, Any] | None) -> Any:
-    """A ratio is compiled as two objectives."""
-    write = partial(
-        LinearStandardFormCompiler().write,
-        model,
-        format=StandardFormFormat.MIXED_STANDARD_FORM,
-        set_sense=pyo.minimize,
+class _Form(NamedTuple):
+    """A minimisation. `costs` has a second row for a denominator, and `limits` are lower and upper."""
+
+    columns: list[Any]
+    constraints: list[Any]
+    costs: Vector
+    offsets: Vector
+    matrix: Any
+    limits: Vector
+    cost_products: list[Product]
+    row_products: dict[int, list[Product]]
+    ordered_sets: list[OrderedSet]
+    needs: dict[str, str]
+
+
+def _standard_form(model: pyo.ConcreteModel, objective: Any, ratio: tuple[Any, Any] | None) -> _Form:
+    goals = [objective.sense * (ratio[0] if ratio else objective.expr), *(ratio[1:] if ratio else ())]
+    sets = list(model.component_data_objects(pyo.SOSConstraint, active=True))
+    # Most models are linear, and looking for products would walk each expression a second time.
+    with suppress(InvalidConstraintError, InvalidExpressionError):
+        return _split_form(model, objective, goals, [], sets)
+    parts = [objective, *model.component_data_objects(pyo.Constraint, active=True)]
+    nonlinear = [each for each in parts if _body(each, goals).polynomial_degree() not in (0, 1)]
+    if ratio and ratio[1].polynomial_degree() != 1:
+        raise InputError(f"the objective {objective.name} is a ratio whose denominator is nonlinear")
+    return _split_form(model, objective, goals, nonlinear, sets)
+
+
+def _body(part: Any, goals: list[Any]) -> Any:
+    return goals[0] if part.ctype is pyo.Objective else part.body
+
+
+def _split_form(
+    model: pyo.ConcreteModel, objective: Any, goals: list[Any], nonlinear: list[Any], sets: list[Any]
+) -> _Form:
+    """Pyomo's compiler takes only what is linear, so it gets the linear part of the rest as objectives."""
+    terms = ComponentMap((each, generate_standard_repn(_body(each, goals))) for each in nonlinear)
+    needs: dict[str, str] = {}
+    for part, each in terms.items():
+        name = f"the {part.ctype.__name__.lower()} {part.name}"
+        if each.nonlinear_expr is not None:
+            raise InputError(f"{name} is nonlinear, and not quadratic, so it cannot be solved")
+        if each.quadratic_vars:
+            needs.setdefault("quadratic", f"{name} has a quadratic term")
+    for each in sets:
+        if each.level > 2:
+            raise InputError(f"the SOS constraint {each.name} must be of type 1 or 2")
+        needs.setdefault("sos", f"{each.name} is an SOS constraint")
+
+    def linear(part: Any) -> Any:
+        return terms[part].constant + sum(
+            map(operator.mul, terms[part].linear_coefs, terms[part].linear_vars)
+        )
+
+    extra, n_goals = [each for each in nonlinear if each is not objective], len(goals)
+    expressions = [linear(objective) if objective in terms else goals[0], *goals[1:], *map(linear, extra)]
+    hidden = [objective, *extra, *sets, *model.component_objects(pyo.Suffix, active=True)]
+    with replacing(model, hidden, "objectives", expressions):
+        form = LinearStandardFormCompiler().write(model, format=StandardFormFormat.MIXED_STANDARD_FORM)
+
+    members = [
+        [variable for variable, _ in sorted(each.get_items(), key=lambda item: item[1])] for each in sets
+    ]
+    pairs = [pair for each in terms.values() for pair in each.quadratic_vars]
+    columns, position = form.columns, ComponentMap()
+    if members or pairs:
+        columns = list(ComponentSet(chain(columns, *members, *pairs)))
+        position.update(zip(columns, count()))
+
+    def products(part: Any) -> list[Product]:
+        found = zip(terms[part].quadratic_coefs, terms[part].quadratic_vars, strict=True)
+        return [Product(float(factor), position[one], position[other]) for factor, (one, other) in found]
+
+    costs, matrix = scipy.sparse.csr_array(form.c), scipy.sparse.csc_array(form.A)
+    offsets, limit = np.asarray(form.c_offset, dtype=np.float64), np.asarray(form.rhs, dtype=np.float64)
+    side = np.array([row.bound_type for row in form.rows], dtype=int)
+    limits = np.array([np.where(side <= 0, limit, -np.inf), np.where(side >= 0, limit, np.inf)])
+    if extra:
+        matrix = scipy.sparse.vstack([matrix, costs[n_goals:]], format="csc")
+        ends = [
+            (-np.inf if each.lb is None else each.lb, np.inf if each.ub is None else each.ub)
+            for each in extra
+        ]
+        limits = np.hstack([limits, np.transpose(ends) - offsets[n_goals:]])
+    for each in (costs, matrix):
+        each.resize(each.shape[0], len(columns))
+    return _Form(
+        columns,
+        [*(row.constraint for row in form.rows), *extra],
+        costs[:n_goals].toarray(),
+        offsets,
+        matrix,
+        limits,
+        products(objective) if objective in terms else [],
+        {row: found for row, each in enumerate(extra, len(form.rows)) if (found := products(each))},
+        [
+            OrderedSet(each.level, [position[variable] for variable in variables])
+            for each, variables in zip(sets, members, strict=True)
+            if len(variables) > each.level
+        ],
+        needs,
     )
-    if ratio is None:
-        return write()
-    parts = pyo.ObjectiveList()
-    model.add_component(unique_component_name(model, "ratio"), parts)
-    objective.deactivate()
+
+
+@contextmanager
+def replacing(model: pyo.ConcreteModel, parts: list[Any], name: str, goals: Iterable[Any]) -> Iterator[None]:
+    """For a while, the model lacks these parts, and has an objective that minimises each goal."""
+    objectives = pyo.ObjectiveList()
+    model.add_component(unique_component_name(model, name), objectives)
     try:
-        parts.add(ratio[0], sense=objective.sense)
-        parts.add(ratio[1])
-        return write()
+        for part in parts:
+            part.deactivate()
+        for goal in goals:
+            objectives.add(goal)
+        yield
     finally:
-        model.del_component(parts)
-        objective.activate()
+        model.del_component(objectives)
+        for part in parts:
+            part.activate()
 
 
 def _denominator(coefficients: Vector, constant: float, lower: Vector, upper: Vector) -> Denominator:
@@ -215,7 +391,7 @@ def _row_scale(matrix: Any) -> Vector:
     return np.exp2(-np.floor(np.log2(nearest_to_one)))
 
 
-_MAX_SECONDS = 1.0
+_MAX_SECONDS, _MAX_SOLVER_SECONDS = 1.0, 10.0
 
 
 def complete(program: LinearProgram, point: Vector) -> Vector:
@@ -244,3 +420,34 @@ def complete(program: LinearProgram, point: Vector) -> Vector:
     values = np.zeros(len(lower)) if solution.x is None else solution.x
     point[is_free] = np.clip(np.where(is_integer, np.round(values), values), lower, upper)
     return point
+
+
+class _LastPoint:
+    """A `Monitor` for a small run in this process."""
+
+    should_stop = False
+    point: Vector | None = None
+
+    def found(self, point: Vector) -> None:
+        self.point = point
+
+    def proved(self, bound: float) -> None: ...
+
+    def searched(self, nodes: int) -> None: ...
+
+    def used_start(self, fate: StartStatus) -> None: ...
+
+
+def complete_by(solver: Solver, program: LinearProgram, point: Vector) -> Vector:
+    """As `complete`, for a program that is not linear, which SciPy cannot solve."""
+    is_free, last = np.isnan(point), _LastPoint()
+    # A value outside its bounds is kept below, so that the point is then infeasible.
+    lower, upper = (
+        np.where(is_free, end, point.clip(program.lower, program.upper))
+        for end in (program.lower, program.upper)
+    )
+    solver.run(Task(replace(program, lower=lower, upper=upper), seconds=_MAX_SOLVER_SECONDS), last)
+    values = np.zeros(len(point)) if last.point is None else last.point
+    return np.where(
+        is_free, np.clip(np.where(program.is_integer, np.round(values), values), lower, upper), point
+    )

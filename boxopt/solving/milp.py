@@ -202,6 +202,7 @@ class MilpBackend:
         self._additions: Additions | None = None
         self._waiting: SolverProcess | None = None
         self._teardown_seconds = 0.0
+        self.big_m_constraint: str | None = None
 
         self.solver, self.formulation = adapter.name if adapter else NO_SOLVER, self.traits.name
         self.is_custom = not self.traits.is_standard
@@ -430,7 +431,11 @@ class MilpBackend:
         self._tracker.enter(Phase.BUILDING)
         started = time.monotonic()
         try:
-            return run_pyomo(build, deadline.share(1 - _TEARDOWN_SHARE))
+            model = run_pyomo(build, deadline.share(1 - _TEARDOWN_SHARE))
+            for note in model.admit(self.adapter):
+                self._tracker.note(note)
+            self.big_m_constraint = model.big_m_constraint if self.is_custom else None
+            return model
         except TriviallyInfeasibleError as error:
             self._tracker.note(f"The {error}.")
             self._built = _InfeasibleModel(self._problem)

@@ -22,6 +22,10 @@ from boxopt.solving.starting import Settings, Start
 from boxopt.solving.tracking import Tracker
 
 _HEURISTIC_NAMES = {WarmStart.FAST: "fast_boxes", WarmStart.POLISHED: "polishing"}
+_BIG_M = (
+    "Nothing is proved, as a coefficient in the constraint {} is over a million times the next, which is "
+    "beyond a solver's tolerances. Use a smaller big M."
+)
 
 
 def rescore(
@@ -41,6 +45,12 @@ def rescore(
         fast = start.found[WarmStart.FAST].evaluated(Evaluator(part))
         stages[WarmStart.FAST] = replace(fast, meets_requirements=False)
     tolerance = max(evaluator.tolerance, outcome.tolerance) if evaluator else part.tolerance
+    big_m = backends.milp.big_m_constraint if backends.milp and not backends.is_native else None
+    if big_m and (outcome.infeasible or outcome.loss_bound is not None):
+        tracker.note(message := _BIG_M.format(big_m))
+        stopped_by = outcome.report.stopped_by.replace(StopReason.PROOF, StopReason.SOLVER_LIMIT)
+        report = replace(outcome.report, stopped_by=stopped_by, message=message, root_bound=None)
+        outcome = outcome._replace(loss_bound=None, infeasible=False, report=report)
     if claim := _disproved_claim(start, outcome, best, tolerance):
         outcome = _mark_failed(
             outcome, f"The solver {backends.solver} {claim}, so its proof was rejected.", tracker

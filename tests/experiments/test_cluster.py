@@ -1,12 +1,14 @@
 """Jobs on a real Dask cluster, whose workers and scheduler come and go."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
@@ -175,12 +177,17 @@ def test_a_worker_under_a_nanny_can_do_runs(cluster):
     nanny.wait()
 
 
-def test_a_worker_with_another_version_is_refused(cluster, monkeypatch):
-    cluster.scale(1)
-    theirs = boxopt.__version__
-    monkeypatch.setattr(boxopt, "__version__", "99.0")
-    with pytest.raises(BoxoptError, match=f"has boxopt {theirs}; install boxopt 99.0 on every worker"):
+def test_a_worker_with_other_code_under_the_same_version_is_refused(cluster, tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__")
+    copy = shutil.copytree(Path(boxopt.__file__).parent, tmp_path / "boxopt", ignore=ignored)
+    with (copy / "score.py").open("a") as file:
+        file.write("CHANGED = True\n")
+    cluster.scale(0)
+    worker = cluster.add_worker("--preload", f"import sys; sys.path.insert(0, {str(tmp_path)!r})")
+    with pytest.raises(BoxoptError, match="has other code for boxopt; install boxopt"):
         next(start([FakeJob("job")], cluster.address))
+    worker.kill()
+    worker.wait()
 
 
 def test_a_worker_without_boxopt_is_refused(cluster):

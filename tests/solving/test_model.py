@@ -157,7 +157,7 @@ def misspelt(model, problem):
 @pytest.mark.parametrize(
     ("extend", "error", "message"),
     [
-        (nonlinear, InputError, r"product.*nonlinear"),
+        (nonlinear, InputError, r"product.*quadratic"),
         (second_objective, InputError, "one active objective, not 2"),
         (misspelt, BoxoptError, r"Extended.build failed \(test_model.py, line \d+\).*coverd"),
     ],

@@ -125,7 +125,7 @@ def ignore(name):
 
 
 def product(m):
-    return m.covered[0] * m.used[0] <= 1
+    return m.covered[0] * m.covered[1] * m.used[0] <= 1
 
 
 @pytest.mark.slow
