@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from boxopt.errors import InputError
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
 from boxopt.solvers.external import NUMBER, RunningProgram, find_program, output_of, rounded_down, write_mps
 from boxopt.solvers.options import as_number, bad_value, check_option_is_safe, unknown_option
-from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, Vector
+from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, OrderedSet, Vector
 
 _REMEDY = "run `apt install coinor-cbc`, `brew install cbc` or `conda install -c conda-forge coin-or-cbc`"
 # CBC drops a node that cannot beat the incumbent by this much.
@@ -86,7 +87,9 @@ class Cbc:
             task = replace(task, start=None)
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            write_mps(program, folder / "model.mps")
+            write_mps(
+                _with_sets_on_copies(program) if program.ordered_sets else program, folder / "model.mps"
+            )
             if program.priorities is not None:
                 _write_priorities(program.priorities, program.is_integer, folder / "priorities.csv")
             if task.start is not None:
@@ -120,6 +123,29 @@ def _format_value(value: object) -> str:
     return {"true": "on", "false": "off"}.get(text.lower(), text)
 
 
+def _with_sets_on_copies(program: LinearProgram) -> LinearProgram:
+    """CBC crashes once branching raises a member's lower bound, so each set is put on continuous copies."""
+    from scipy.sparse import block_array, eye_array
+
+    members = [j for each in program.ordered_sets for j in each.columns]
+    zeros, copies = np.zeros(len(members)), count(program.n_variables)
+    picked = eye_array(program.n_variables, format="csr")[members]
+    matrix = block_array([[program.matrix(), None], [picked, -eye_array(len(members))]], format="csc")
+    padded = ("cost", "lower", "row_lower", "row_upper")
+    return replace(
+        program,
+        **{name: np.append(getattr(program, name), zeros) for name in padded},
+        upper=np.append(program.upper, program.upper[members]),
+        is_integer=np.append(program.is_integer, zeros > 0),
+        column_starts=matrix.indptr,
+        rows=matrix.indices,
+        coefficients=matrix.data,
+        ordered_sets=[
+            OrderedSet(level, [next(copies) for _ in columns]) for level, columns in program.ordered_sets
+        ],
+    )
+
+
 def _write_start(program: LinearProgram, start: Vector, path: Path) -> None:
     """Write every integer variable, even at 0: CBC fails on a start that leaves one out."""
     path.write_text("".join(f"{j} x{j} {round(start[j])}\n" for j in np.flatnonzero(program.is_integer)))
@@ -137,6 +163,8 @@ def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str
         "preprocess": "off",
         # Otherwise it ignores a stop while it searches whole subtrees, and its point is lost.
         "depthMiniBab": -999,
+        # With SOS constraints, it can crash on a point that strong branching finds.
+        **({"strongBranching": 0} if task.program.ordered_sets else {}),
         "timeMode": "elapsed",
         "seconds": min(max(seconds, 0.01), 1e8),
         "ratioGap": task.gap,

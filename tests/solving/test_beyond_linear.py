@@ -183,3 +183,20 @@ def test_every_reader_finds_the_same_optimum_in_a_maximised_mps_file(tmp_path):
         need(solver)
         log = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         assert float(re.findall(r"(?:Objective value:|mip =) +(\S+)", log)[-1]) == pytest.approx(-19)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_cbc_agrees_with_gurobi_on_overlapping_sets_of_integers(seed):
+    def sets(m, problem):
+        rng = np.random.default_rng(seed)
+        m.amount = pyo.Var(range(12), within=pyo.Integers, bounds=(0, 3))
+        m.limits = pyo.Constraint(
+            range(5), rule=lambda m, _: pyo.sum_product(rng.integers(-2, 6, 12).tolist(), m.amount) <= 9
+        )
+        members = {n: rng.permutation(12)[:5].tolist() for n in range(3)}
+        m.sets = pyo.SOSConstraint(range(3), var=m.amount, index=members, sos=1 + seed % 2)
+        m.objective.expr = m.loss - pyo.sum_product(rng.integers(1, 9, 12).tolist(), m.amount)
+
+    cbc, gurobi = (solve(PROBLEM, 1, solver=need(name), extend=sets) for name in ("cbc", "gurobi"))
+    assert (cbc.status, cbc.loss) == ("optimal", pytest.approx(gurobi.loss))
