@@ -33,8 +33,8 @@ from boxopt.errors import (
     checked_time_limit,
     is_auto,
 )
-from boxopt.features import Flags, Floats, Level, Name, doubt_warnings, plain
-from boxopt.labels import checked_counts, checked_weights, list_labels, named_labels
+from boxopt.features import Flags, Floats, Level, Name, doubt_warnings, find_name, plain
+from boxopt.labels import check_row_order, checked_counts, checked_weights, list_labels, named_labels
 from boxopt.problem import ConditionTypes, Problem, with_requirements
 from boxopt.result import Result, Status
 from boxopt.runtime import defaults
@@ -130,8 +130,8 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         if not is_auto(self.smoothing):
             smoothing = checked_number('smoothing, if not "auto",', self.smoothing, positive=True)
         if isinstance(y, np.ndarray) and labels.dtype.kind == "i" and labels.tolist() == [0, 1]:
-            weights = checked_weights(sample_weight, len(y)) * checked_counts(counts, len(y))
-            settings["positive"] = self._positive_code(float(np.average(y, weights=weights)))
+            weights, rows = checked_weights(sample_weight, len(y)), checked_counts(counts, len(y))
+            settings["positive"] = self._positive_code(y, rows * weights, rows * (weights > 0))
         problem = self._problem(X, y, sample_weight=sample_weight, counts=counts, **settings)
         self.boxes_ = self._find_boxes(problem, self._seed())
         for warning in (*self.boxes_.cautions, *doubt_warnings(problem.features, self.boxes_.used_features)):
@@ -249,6 +249,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         float
             The weighted share of rows that are predicted correctly.
         """
+        check_row_order(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         truth = column_or_1d(np.asarray(y, dtype=object if isinstance(y, list | tuple) else None))
         if len(truth) != len(predicted):
@@ -307,13 +308,17 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         except TypeError:
             return y, values, labels[np.argsort(labels.astype(str))]
 
-    def _positive_code(self, share_of_ones: float) -> Any:
-        """Meta-estimators recode any two labels as an array of 0 and 1, so 1 need not be the event."""
+    def _positive_code(self, y: NDArray[Any], *totals: Floats) -> Any:
+        """Meta-estimators recode any two labels as an array of 0 and 1, so 1 need not be the event.
+
+        A label is common only if each of the `totals` says so, since a rare one is often weighted up.
+        """
+        label, *others = named_labels(self.positive) or [1]
+        most = _MAX_SHARE_OF_ONES if self.positive is None else 0.5
+        is_common = label not in (0, 1) or all(each[y == label].sum() > most * each.sum() for each in totals)
         if self.positive is None:
-            return int(share_of_ones <= _MAX_SHARE_OF_ONES)
-        label, *others = named_labels(self.positive)
-        share = share_of_ones if label == 1 else 1 - share_of_ones if label == 0 else 1
-        if self._is_clone and not others and not isinstance(label, bool) and share > 0.5:
+            return int(not is_common)
+        if self._is_clone and not others and not isinstance(label, bool) and is_common:
             raise InputError(
                 f"positive={label!r} cannot be traced, as a meta-estimator may have recoded the labels as 0 "
                 f"and 1; give it y == {label!r}, and pass positive=True"
@@ -539,11 +544,16 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
     screen: bool = True
 
     def _problem(self, X: Any, y: Any, **settings: Any) -> Problem:
-        problem = Problem(X, y, **settings)
         if not (self.screen and hasattr(X, "columns")):
-            return problem
-        required, roles = problem.requirements, {}
-        named = required.only_above | required.only_below | set(problem.keep.used_features)
+            return Problem(X, y, **settings)
+        # Kept rules may name an identifier's levels, which it has only once it is screened.
+        keep = settings.pop("keep", None)
+        problem, roles = Problem(X, y, **settings), {}
+        required, kept = problem.requirements, keep if isinstance(keep, Boxes) else problem.keep
+        names = [feature.name for feature in problem.features]
+        tested = (kept.features[at] for at in kept.used_features)
+        named = {find_name(feature.name, names) for feature in tested if feature.kind == "number"}
+        named |= required.only_above | required.only_below
         for at, feature in enumerate(problem.features):
             # Only an override of `read_table` gives such a reading.
             is_stated = feature.read_as and (
@@ -552,15 +562,16 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
             if not (is_stated or at in named or feature.name == self.amount):
                 roles[at] = screen(feature, problem.X[:, at], is_alone=problem.n_features == 1)
         for role, note in NOTES.items():
-            if names := [problem.features[at].name for at in roles if roles[at] == role]:
+            if found := [names[at] for at in roles if roles[at] == role]:
                 advice = "To use them as they are, pass screen=False."
-                warnings.warn(f"{note.format(names=listed(names))} {advice}", InputWarning, stacklevel=3)
+                warnings.warn(f"{note.format(names=listed(found))} {advice}", InputWarning, stacklevel=3)
         if "levels" in roles.values():
             X = pd.DataFrame.copy(as_frame(X), deep=False)
             for at in (at for at in roles if roles[at] == "levels"):
                 X.isetitem(at, as_levels(problem.X[:, at]))
-            problem = Problem(X, y, **settings)
-        left_out = {at for at in roles if roles[at] in ("ID", "free text")}
+        if "levels" in roles.values() or keep is not None:
+            problem = Problem(X, y, keep=keep, **settings)
+        left_out = {at for at in roles if roles[at] in ("ID", "free text")} - set(problem.keep.used_features)
         return with_requirements(problem, ignore=required.ignore | left_out) if left_out else problem
 
     def _result(self, problem: Problem, n_boxes: Any, seed: int) -> Result:

@@ -68,7 +68,8 @@ def learn_labels(
     if named := named_labels(positive):
         if absent := [label for label in named if label not in values]:
             raise InputError(f"no row has the label {absent[0]!r}; the labels are {list_labels(values)}")
-        chosen = list(map(values.index, named))
+        # The same labels in another order are the same class.
+        chosen = list(map(values.index, sorted(named, key=str)))
     elif len(values) > 2:
         raise InputError(
             f"there are {len(values)} labels ({list_labels(values)}); choose one of them as positive"

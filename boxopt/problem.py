@@ -148,6 +148,7 @@ class Problem(Migrated):
         weights = checked_weights(sample_weight, len(matrix)) * self.counts
         self.labels, is_positive = learn_labels(y, weights, positive)
         check_kept_labels(keep, self.labels)
+        self._kept_cautions = () if keep is None else keep.cautions
         self.requirements = Requirements(
             min_recall,
             min_precision,

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import boxopt
 from boxopt import Boxes, FastBoxesClassifier, InputError, Problem
@@ -30,6 +31,20 @@ def test_several_labels_are_positive_together_by_every_route(tmp_path, capfd):
     data = boxopt.read_table(source, positive=BOTH)
     assert Problem(data.X, data.y, positive=data.positive).total_positive == n_positives
     assert FastBoxesClassifier(1, positive=BOTH).fit(X, y).score(X, y) == 1
+    assert Problem(X, y, positive=BOTH[::-1]).labels == saved.labels
+
+
+@pytest.mark.parametrize("positive", [None, 1])
+def test_a_rare_label_stays_positive_when_it_is_weighted_up(positive):
+    X, y = THREE[["load"]], THREE["outcome"].isin(BOTH).to_numpy(int)
+    model = clone(FastBoxesClassifier(1, positive=positive)).fit(X, y, sample_weight=1 + 50 * y)
+    assert model.boxes_.labels.positive == 1
+
+
+def test_labels_in_another_order_than_their_rows_are_not_scored():
+    X, y = THREE[["load"]], THREE["outcome"] == "fatal"
+    with pytest.raises(InputError, match="different orders"):
+        FastBoxesClassifier(1).fit(X, y).score(X, y[::-1])
 
 
 @pytest.mark.parametrize("positive", [[], ["fatal", "fatl"], [*BOTH, "fine"]])

@@ -101,7 +101,7 @@ def fit(
     from boxopt.cli.learning import estimated, load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
     from boxopt.solving.pipeline import load
-    from boxopt.validation.fitting import asked_of_new_rows, fit_for_new_rows, try_requirements, with_cautions
+    from boxopt.validation.fitting import asked_of_new_rows, fit_for_new_rows, try_requirements
     from boxopt.validation.folds import Folds
     from boxopt.validation.splits import checked_scheme
 
@@ -131,6 +131,8 @@ def fit(
             )
 
     def estimate(result: "Result") -> "HeldOut":
+        if loaded.on_test_file is not None and result.boxes is not None:
+            return loaded.on_test_file(result.boxes)
         if output.out is not None:
             _save_early(result, output.out)
         stop = {"was_interrupted": result.was_interrupted, "seconds": result.seconds}
@@ -141,17 +143,11 @@ def fit(
             load(monitor.note, native=False, kmeans=False)
             monitor.begin()
         trials = try_requirements(folds)
-    shows_folds = validation.folds and loaded.on_test_file is None
-    result, held_out = fit_for_new_rows(folds, trials, find_rules, estimate if shows_folds else None)
-    if not shows_folds:
-        held_out = None
-    if loaded.on_test_file is not None and result.boxes is not None:
-        held_out = loaded.on_test_file(result.boxes)
-        if held_out.counts:
-            result = replace(
-                result, boxes=with_cautions(loaded.problem, result.boxes, held_out, folds.scheme)
-            )
-    write_result(loaded, result, output, report, held_out, for_analyst=True)
+    if validation.test is not None:
+        trials = [trial._replace(held_out=None) for trial in trials]
+    is_shown = validation.folds or validation.test is not None
+    result, held_out = fit_for_new_rows(folds, trials, find_rules, estimate if is_shown else None)
+    write_result(loaded, result, output, report, held_out if is_shown else None, for_analyst=True)
 
 
 def _check_outputs(
@@ -314,6 +310,7 @@ def tradeoff(
     from boxopt.result import InterruptionNote
     from boxopt.solving.cautions import data_warnings
     from boxopt.validation.fitting import with_cautions
+    from boxopt.validation.folds import Folds
     from boxopt.validation.splits import checked_scheme
 
     loaded = load_input(
@@ -341,9 +338,9 @@ def tradeoff(
             boxopt.validate, loaded.problem, points, validation.folds, **loaded.split, **search
         )
         estimates = estimated(validate, len(points), validation.folds, was_interrupted=was_interrupted)
-    scheme = checked_scheme(loaded.problem, **loaded.split)
+    folds = Folds(loaded.problem, scheme=checked_scheme(loaded.problem, **loaded.split))
     points = [
-        replace(point, boxes=with_cautions(loaded.problem, point.boxes, held_out, scheme))
+        replace(point, boxes=with_cautions(folds, point.boxes, held_out))
         for point, held_out in zip_longest(points, estimates)
     ]
     models = [point.boxes for point in points]
@@ -407,6 +404,9 @@ def alternatives(
     from boxopt.cli.progress import monitoring
     from boxopt.output.results import describe_alternatives
     from boxopt.solving.cautions import data_warnings
+    from boxopt.solving.near_best import Alternative
+    from boxopt.validation.fitting import with_cautions
+    from boxopt.validation.folds import Folds
 
     loaded = load_input(
         data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
@@ -424,7 +424,9 @@ def alternatives(
             seed=seed,
             on_note=monitor.note,
         )
-    models = [model.boxes for model in found]
+    folds = Folds(loaded.problem)
+    models = [with_cautions(folds, model.boxes, None) for model in found]
+    found = replace(found, models=tuple(map(Alternative, models, (model.score for model in found))))
     warnings = data_warnings(loaded.problem, models)
     answer = found.to_dict() | {
         "warnings": warnings,

@@ -17,6 +17,7 @@ import pandas as pd
 from boxopt.errors import InputError, UnavailableError
 from boxopt.experiments.spec import COLUMN_KEYS, DataEntry
 from boxopt.features import Kind
+from boxopt.labels import named_labels
 from boxopt.problem import Problem
 from boxopt.runtime.files import resolve_path
 from boxopt.tables.datasets import load_keel, make_synthetic
@@ -57,7 +58,8 @@ def load_dataset(
         data = make_synthetic(entry.location, **options)
     else:
         data = _read_file(_find(entry.location, beside, data_dir), options)
-        on_note(f"{entry.name}: the positives are {data.y.name} = {data.positive}.")
+        positive = " or ".join(map(str, named_labels(data.positive)))
+        on_note(f"{entry.name}: the positives are {data.y.name} = {positive}.")
     for note in data.notes:
         on_note(f"{entry.name}: {note}")
     problem = Problem(data.X, data.y, sample_weight=data.weights, positive=data.positive)

@@ -245,7 +245,7 @@ def _by_column(name: str, value: Any) -> tuple[tuple[str, str], ...]:
     return tuple(_conforming(dict[str, str], 'a table such as { column = "text" }')(name, value).items())
 
 
-COLUMN_KEYS: Mapping[str, Check] = {"target": _label, "positive": _label, "drop": _names, "weight": _label}
+COLUMN_KEYS: Mapping[str, Check] = {"target": _label, "positive": _names, "drop": _names, "weight": _label}
 _STYLE_KEYS: Mapping[str, Check] = {
     **dict.fromkeys(("encoding", "decimal", "date_order"), _checked_text),
     # A space or a tab is a separator, so it is not stripped.

@@ -6,7 +6,8 @@ from boxopt.boxes import Boxes
 from boxopt.output.document import Block, Rules, Table, Text, cautions_of
 from boxopt.runtime import text as numbers
 from boxopt.score import Counts
-from boxopt.validation.estimates import CHANCE, FINDING, HeldOut, Recurrence, Stability
+from boxopt.solving.cautions import CHANCE
+from boxopt.validation.estimates import FINDING, HeldOut, Recurrence, Stability
 from boxopt.validation.figures import Evaluation, Figure, ModelComparison, Performance
 
 _RECALL_AND_PRECISION = (

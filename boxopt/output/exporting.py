@@ -79,7 +79,9 @@ def export(
             "Give the table's columns the names that the rules use."
         )
         warnings.warn(advice, InputWarning, stacklevel=2)
-    return _comments(boxes, "/* {} */") + to_sql(trimmed(boxes), found, which_rule) + "\n"
+    # Several drivers take a percent sign for a parameter, even in a comment.
+    comments = re.sub(r"(?<=\d)%", " percent", _comments(boxes, "/* {} */"))
+    return comments + to_sql(trimmed(boxes), found, which_rule) + "\n"
 
 
 def _comments(boxes: Boxes, comment: str) -> str:

@@ -43,8 +43,8 @@ from boxopt.runtime import text as numbers
 from boxopt.runtime.files import PathLike
 from boxopt.validation.estimates import FINDING, HeldOut, Tally
 from boxopt.validation.fitting import with_cautions
+from boxopt.validation.folds import Folds
 from boxopt.validation.measuring import Bands, bands_of
-from boxopt.validation.splits import Scheme
 from boxopt.validation.validating import all_warnings, check_same_features
 
 _GLYPHS = {"o": "●", "X": "✖\ufe0e", "^": "▲"}
@@ -99,7 +99,7 @@ def report(
         if not math.isclose(problem.score(result.boxes).true_negatives, result.score.true_negatives):
             raise InputError("the result is of another problem: its rows differ from this one's")
         if held_out is not None:
-            result = replace(result, boxes=with_cautions(problem, result.boxes, held_out, Scheme()))
+            result = replace(result, boxes=with_cautions(Folds(problem), result.boxes, held_out))
     warnings = all_warnings(problem, result.boxes, held_out)
     return report_page(problem, result, held_out, warnings, source=str(source))
 

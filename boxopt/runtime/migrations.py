@@ -64,7 +64,13 @@ _ATTRIBUTES: dict[str, State] = {
     "Interval": {"or_missing": False},
     "Labels": {"together": ()},
     "LevelSet": {"negated": False, "or_missing": False},
-    "Problem": {"condition_types": "basic", "amounts": None, "counts": lambda state: state["weights"] ** 0},
+    "Performance": {"_cells": ()},
+    "Problem": {
+        "condition_types": "basic",
+        "amounts": None,
+        "counts": lambda state: state["weights"] ** 0,
+        "_kept_cautions": (),
+    },
     "Progress": {"maximised_from": None},
     "Requirements": {"max_flagged": None, "ignore": frozenset(), "keep": ()},
     "Result": {

@@ -20,6 +20,8 @@ _RECURRING_FACTOR = 10
 # Positives with this many times the copies that negatives have were probably oversampled. It takes more
 # in a coarse table, where rows repeat by nature.
 _OVERSAMPLED_FACTOR, _COARSE_OVERSAMPLED_FACTOR = 1.5, 3
+# Oversampling stops at about half of the rows. A commoner class repeats more because it is commoner.
+_MAX_OVERSAMPLED_SHARE = 0.7
 # NumPy's limit for drawing without replacement.
 _MAX_COPIES = 10**9
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -39,7 +41,8 @@ class Copies:
         factor = float(self.sizes[self.is_positive].mean() / self.sizes[~self.is_positive].mean())
         self.is_coarse = _is_coarse(problem, self.first, self.sizes.sum())
         usual = _COARSE_OVERSAMPLED_FACTOR if self.is_coarse else _OVERSAMPLED_FACTOR
-        self.oversampling = factor if factor > usual else 1.0
+        share = self.sizes[self.is_positive].sum() / self.sizes.sum()
+        self.oversampling = factor if factor > usual and share <= _MAX_OVERSAMPLED_SHARE else 1.0
         """How many rows each positive seems to have been copied to."""
 
 

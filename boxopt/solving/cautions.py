@@ -20,6 +20,8 @@ from boxopt.problem import Problem, flagged_rows, row_weights
 from boxopt.tables.screening import name_words, numbers_the_rows
 from boxopt.tables.table import listed, quoted
 
+CHANCE = "These rules may be no better than chance"
+_KEPT_CHANCE = "The kept rules may be no better than chance, as their own model said."
 _MAX_SAMPLE_ROWS = 20_000
 _MIN_PRECISION = 0.98
 # A column that alone catches this share of the positives is the label under another name.
@@ -46,7 +48,7 @@ class _Evidence(NamedTuple):
 def for_new_rows(problem: Problem, boxes: Boxes) -> Boxes:
     """The model as users get it."""
     return replace(
-        boxes, _training=_training_figures(problem, boxes), cautions=column_cautions(problem, boxes)
+        boxes, _training=_training_figures(problem, boxes), cautions=training_cautions(problem, boxes)
     )
 
 
@@ -67,10 +69,12 @@ def _training_figures(problem: Problem, boxes: Boxes) -> TrainingFigures:
     return TrainingFigures(problem.n_rows, int(flagged.sum()), share, tuple(columns))
 
 
-def column_cautions(problem: Problem, boxes: Boxes, times: Floats | None = None) -> tuple[str, ...]:
-    """One for each column of the rules that may record the outcome, or only mark when a row was recorded."""
+def training_cautions(problem: Problem, boxes: Boxes, times: Floats | None = None) -> tuple[str, ...]:
+    """For doubtful kept rules, and for each column that may record the outcome or only mark time."""
     leaks = (_leak(problem, at, is_used=True) for at in boxes.used_features)
-    return (*filter(None, leaks), *_time_cautions(problem, boxes, times))
+    # No fold can test kept rules that were learnt from these rows.
+    kept = [_KEPT_CHANCE] * any(each.startswith((CHANCE, _KEPT_CHANCE)) for each in problem._kept_cautions)
+    return (*kept, *filter(None, leaks), *_time_cautions(problem, boxes, times))
 
 
 def data_warnings(problem: Problem, models: Sequence[Boxes | None]) -> list[str]:

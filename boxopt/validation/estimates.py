@@ -110,7 +110,6 @@ def _tests(boxes: Boxes) -> Iterator[_Test]:
                 yield _Test((at, "present"), None, part)
 
 
-CHANCE = "These rules may be no better than chance"
 FINDING = 6.63
 """The `Tally.evidence` that chance gives once in 200 times."""
 MEASURES = ("recall", "precision", "balanced_accuracy", "share_flagged", "lift")
@@ -133,9 +132,11 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, flagged: Flags, is_positive: Flags, weights: Floats, unit: Floats) -> Tally:
-        """`unit` is the weight of one independent observation of each row."""
-        cell = 2 * ~flagged + ~is_positive
-        return cls(*(tuple(np.bincount(cell, each, 4).tolist()) for each in (weights, weights * unit)))
+        return cls.of_cells(Cells.tally(2 * ~flagged + ~is_positive, 4, weights, unit))
+
+    @classmethod
+    def of_cells(cls, cells: Cells) -> Tally:
+        return cls(*(tuple(each.tolist()) for each in cells))
 
     def plus(self, other: Tally) -> Tally:
         return Tally(*(tuple(np.add(*pair).tolist()) for pair in zip(self, other, strict=True)))
@@ -296,7 +297,7 @@ class HeldOut(Migrated):
             The `value`, `low` and `high`. None is undefined.
         """
         value, tally = self.estimate(measure).value, self.tally
-        if value is None or not any(tally.totals):
+        if value is None or self.test or not any(tally.totals):
             return getattr(self.test, measure, None) or Figure(value)
         if measure == "lift":
             # The value compares rows within each fold, so the pooled interval is moved to it.

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from boxopt.errors import InputError
 from boxopt.features import Flags, Floats
-from boxopt.labels import per_copy
+from boxopt.runtime.migrations import Migrated
 
 _Z = NormalDist().inv_cdf(0.975)
+_MAX_WEIGHT = 1e100
 
 
 class Figure(NamedTuple):
@@ -30,12 +32,12 @@ class Cells(NamedTuple):
     variances: Floats
 
     @classmethod
-    def tally(cls, cell_of_row: np.ndarray, n_cells: int, weights: Floats, counts: Floats | float) -> Cells:
-        """A row of count n stands for n independent ones, which share its weight."""
-        variances = weights * per_copy(weights, np.asarray(counts))
-        return cls(
-            *(np.bincount(cell_of_row, each, n_cells).astype(np.float64) for each in (weights, variances))
-        )
+    def tally(cls, cell_of_row: np.ndarray, n_cells: int, weights: Floats, unit: Floats) -> Cells:
+        """`unit` is the weight of one independent observation of each row."""
+        if (largest := unit.max()) and not 1 / _MAX_WEIGHT < largest < _MAX_WEIGHT:
+            raise InputError(f"weights or amounts of about {largest:.0e} cannot be squared; rescale them")
+        sums = (np.bincount(cell_of_row, each, n_cells) for each in (weights, weights * unit))
+        return cls(*(each.astype(np.float64) for each in sums))
 
     def part(self, start: int, size: int) -> Cells:
         return Cells(self.totals[start : start + size], self.variances[start : start + size])
@@ -94,7 +96,7 @@ class Cells(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Performance:
+class Performance(Migrated):
     """What flagging some rows achieves.
 
     Attributes
@@ -127,6 +129,8 @@ class Performance:
     amount_positive: float | None = None
     amount_caught: float | None = None
     amount_recall: Figure | None = None
+    # The labelled rows as a `Tally` orders them, and then any amounts.
+    _cells: tuple[Cells, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,7 +195,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Figure):
         return value._asdict()
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value) if each.repr}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 

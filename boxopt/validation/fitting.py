@@ -20,11 +20,10 @@ from boxopt.problem import Problem, flagged_rows, row_weights, with_requirements
 from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.text import count, counted, percent
-from boxopt.solving.cautions import column_cautions
-from boxopt.validation.estimates import CHANCE, FINDING, HeldOut, Tally
+from boxopt.runtime.text import percent
+from boxopt.solving.cautions import CHANCE, training_cautions
+from boxopt.validation.estimates import FINDING, HeldOut, Tally
 from boxopt.validation.folds import Folds, changes_over_time
-from boxopt.validation.splits import Scheme
 
 # Each requirement's measure, and whether it is a floor (1) or a ceiling (−1).
 _MEASURES = {
@@ -53,6 +52,8 @@ class Trial(NamedTuple):
 
     stricter: dict[str, float]
     held_out: HeldOut | None = None
+    may_add_nothing: bool = False
+    """Set once the budget is lowered, as no new rule is better than those that would fill it by chance."""
 
 
 def fit_for_new_rows(
@@ -61,16 +62,16 @@ def fit_for_new_rows(
     search: Callable[[Problem], Result],
     estimate: Callable[[Result], HeldOut] | None = None,
 ) -> tuple[Result, HeldOut | None]:
-    """The result with its cautions, and the folds' estimate, if they ran.
+    """The result with its cautions, and any estimate for new rows.
 
-    `search` solves the first of the `trials` that gives rules. If that has no estimate, the folds run after
-    it: through `estimate`, or without that only if chance may explain the rules.
+    `search` solves the first of the `trials` that gives rules. If that has no estimate, `estimate` makes one.
+    Without `estimate`, the folds run only if chance may explain the rules.
     """
     problem = folds.problem
     for trial in trials:
         result = search(with_requirements(problem, **trial.stricter))
         has_rules = result.boxes is not None and result.boxes.n_boxes > problem.keep.n_boxes
-        if has_rules or result.was_interrupted or (result.boxes and trial.stricter.get("max_flagged") == 0):
+        if has_rules or result.was_interrupted or (result.boxes and trial.may_add_nothing):
             break
     if result.boxes is None:
         return result, None
@@ -79,29 +80,28 @@ def fit_for_new_rows(
         held_out = estimate(result)
     elif held_out is None and not result.was_interrupted and _may_be_chance(folds, result.boxes):
         held_out = folds.estimate()
-    if held_out and trial.stricter:
+    if held_out and held_out.folds and trial.stricter:
         flattery = (
             "These folds also chose how much to ask of the training rows, which flatters them a little."
         )
         held_out = replace(held_out, caveats=(*held_out.caveats, flattery))
     held_out = held_out and folds.beside(held_out, result)
-    boxes = with_cautions(problem, result.boxes, held_out, folds.scheme, folds)
+    boxes = with_cautions(folds, result.boxes, held_out)
     boxes = replace(boxes, cautions=(*boxes.cautions, *_floor_cautions(problem, held_out, boxes)))
     return replace(result, boxes=boxes, stricter=trial.stricter), held_out
 
 
-def with_cautions(
-    problem: Problem, boxes: Boxes, held_out: HeldOut | None, scheme: Scheme, folds: Folds | None = None
-) -> Boxes:
+def with_cautions(folds: Folds, boxes: Boxes, held_out: HeldOut | None) -> Boxes:
     """The model with a caution if it may be no better than chance, and with those about columns and time."""
-    chance = None
-    if boxes.n_boxes and held_out and held_out.counts:
+    scheme, chance = folds.scheme, None
+    if boxes.n_boxes and held_out and held_out.tally.counts.recall is not None:
         chance = _chance_on(held_out)
-    elif _may_be_chance(folds or Folds(problem), boxes):
+    elif _may_be_chance(folds, boxes):
         chance = "too few distinct rows support them, and they were not tested on others"
+    own = training_cautions(folds.problem, boxes, scheme.keys) if scheme.kind == "time" else boxes.cautions
     cautions = (
         *[f"{CHANCE}: {chance}."] * bool(chance),
-        *(column_cautions(problem, boxes, scheme.keys) if scheme.kind == "time" else boxes.cautions),
+        *(caution for caution in own if not caution.startswith(CHANCE)),
         *(changes_over_time(held_out) if held_out else ()),
     )
     return replace(boxes, cautions=tuple(dict.fromkeys(cautions)))
@@ -109,26 +109,19 @@ def with_cautions(
 
 def _chance_on(held_out: HeldOut) -> str | None:
     """What the held-out rows show, unless it is a finding."""
-    positives = np.array([each.true_positives + each.false_negatives for each in held_out.counts])
-    if not positives.any():
+    counts, total = held_out.counts, held_out.total
+    if not total.share_flagged:
+        return "rules learnt in this way flagged no held-out row"
+    # Within each fold, so that a period's own rate of positives is not taken for skill.
+    positives = np.array([each.true_positives + each.false_negatives for each in counts])
+    alarms = [each.false_positives / (each.false_positives + each.true_negatives or 1) for each in counts]
+    if held_out.tally.evidence(float(np.average(alarms, weights=positives))) > FINDING:
         return None
-    if held_out.test is not None:
-        is_finding = (held_out.interval("lift").low or 0) > 1
-    else:
-        # Within each fold, so that a period's own rate of positives is not taken for skill.
-        alarms = [
-            each.false_positives / (each.false_positives + each.true_negatives or 1)
-            for each in held_out.counts
-        ]
-        is_finding = held_out.tally.evidence(float(np.average(alarms, weights=positives))) > FINDING
-    total = held_out.total
-    if is_finding or not total.share_flagged:
-        return None if is_finding else "rules learnt in this way flagged no held-out row"
-    expected = float(positives @ [each.share_flagged or 0 for each in held_out.counts])
+    expected = float(positives @ [each.share_flagged or 0 for each in counts])
+    at_random = expected / (total.true_positives + total.false_positives)
     return (
-        f"on held-out rows, {counted(total.true_positives + total.false_positives, 'alert')} caught "
-        f"{counted(total.true_positives, 'positive')}, where as many at random would catch about "
-        f"{count(round(expected, 1))}"
+        f"on held-out rows, {percent(total.precision)} of the alerts were right, against "
+        f"{percent(at_random)} of random ones, and luck could explain the difference"
     )
 
 
@@ -166,7 +159,7 @@ def try_requirements(folds: Folds) -> list[Trial]:
         return [Trial({})]
     unasked = None if folds.solver_arguments is None else defaults.TIME_LIMIT
     deadline = Deadline.after(unasked if folds.time_limit == "auto" else folds.time_limit)
-    trials, stricter = list[tuple[float, Trial]](), dict[str, float]()
+    trials, stricter, ceiling = list[tuple[float, Trial]](), dict[str, float](), None
     for number in range(_MAX_TRIALS):
         # The heuristics end by themselves, but a solver takes all the time that it is given.
         limit = deadline.share(1 / (_MAX_TRIALS - number) if folds.solver_arguments else 1)
@@ -174,7 +167,7 @@ def try_requirements(folds: Folds) -> list[Trial]:
         if trials and (deadline.expired or len(held_out.folds) < max(1, held_out.n_folds)):
             break
         room = {name: _room(name, share, _reached(problem, name, held_out)) for name, share in asked.items()}
-        trials.append((min(room.values()), Trial(stricter, held_out)))
+        trials.append((min(room.values()), Trial(stricter, held_out, ceiling is not None)))
         changed = {
             name: _tightened(problem, name, stricter.get(name, asked[name]), held_out, lacking)
             for name in asked
@@ -250,7 +243,7 @@ def _floor_cautions(problem: Problem, held_out: HeldOut | None, boxes: Boxes) ->
             by_amount = measure == "recall" and problem.amounts is not None
             value = held_out.estimate("amount_recall" if by_amount else measure).value or 0
             yield (
-                f"{wanted} {'is' if side * value < side * share else 'may be'} out of reach on new rows. "
+                f"{wanted} may be out of reach on new rows. "
                 f"Held-out rows gave {percent(value)}, so about {percent(reached)} can be met."
             )
 

@@ -96,7 +96,7 @@ class Folds:
 
         def polish(part: Problem, limit: Deadline) -> _FoldFit:
             result = pipeline.run_by(limit, part, settings)
-            return _FoldFit([result.boxes], result.polished is None)
+            return _FoldFit([result.boxes], result.polished is None and limit.expired)
 
         def solve_fold(part: Problem, limit: Deadline) -> _FoldFit:
             if limit.expired:
@@ -297,15 +297,16 @@ def changes_over_time(held_out: HeldOut) -> tuple[str, ...]:
     if held_out.scheme != "time":
         return ()
     falls, moves = [], []
-    for fold, later in zip(held_out.folds, held_out.counts, strict=True):
-        earlier = fold.training
+    for number, (fold, later) in enumerate(zip(held_out.folds, held_out.counts, strict=True), start=1):
+        # A period's name quotes cells of a column that the rules do not use.
+        earlier, period = fold.training, f"held-out period {number} of {len(held_out.folds)}"
         before, after = earlier.share_flagged or 0, later.share_flagged or 0
         if max(before, after) * sum(astuple(later)) < _MIN_FLAGGED:
             continue
         if earlier.lift and later.lift is not None and after * sum(astuple(later)) >= _MIN_FLAGGED:
-            change = f"from {earlier.lift:.1f} on the earlier rows to {later.lift:.1f} on {fold.name}"
+            change = f"from {earlier.lift:.1f} on the earlier rows to {later.lift:.1f} in {period}"
             falls.append((later.lift / earlier.lift, f"Over time, the lift of a fold's rules fell {change}."))
-        change = f"from {percent(before)} of the earlier rows to {percent(after)} of {fold.name}"
+        change = f"from {percent(before)} of the earlier rows to {percent(after)} of {period}"
         moves.append(
             (min(before, after) / max(before, after), f"Over time, the share flagged went {change}.")
         )

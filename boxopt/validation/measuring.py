@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from boxopt.boxes import Boxes, box_membership
 from boxopt.conditions import LevelSet, threshold_text
 from boxopt.features import UNSEEN, Feature, Flags, Floats
+from boxopt.labels import per_copy
 from boxopt.runtime.text import percent, printable
 from boxopt.validation.figures import (
     Cells,
@@ -232,6 +233,7 @@ _N_CELLS = 6
 # A row's cell is its outcome, plus 3 if it is flagged.
 _ALL, _FLAGGED = list(range(_N_CELLS)), [3, 4, 5]
 _NEGATIVES, _POSITIVES, _FALSE_ALARMS, _CAUGHT = [0, 3], [1, 4], [3], [4]
+_LABELLED = [*_CAUGHT, *_FALSE_ALARMS, POSITIVE, NEGATIVE]
 
 
 @dataclass(frozen=True)
@@ -264,6 +266,9 @@ class Rows:
         classes = (self.outcomes == outcome for outcome in (NEGATIVE, POSITIVE, UNLABELLED))
         return [(bits, _n_set(bits)) for bits in map(_bits, classes)]
 
+    def tally(self, cell: NDArray[np.intp], n_cells: int, weights: Floats) -> Cells:
+        return Cells.tally(cell, n_cells, weights, per_copy(weights, np.asarray(self.counts)))
+
     def performance(self, flagged: Flags) -> Performance:
         return Performance(**self.figures(flagged)[0])
 
@@ -279,12 +284,8 @@ class Rows:
         cell: Any = (flagged * np.int8(3) + self.outcomes).astype(np.intp)
         size = _N_CELLS * (1 if bands is None else len(bands.names))
         cell = cell if bands is None else cell + _N_CELLS * bands.codes
-        rows = Cells.tally(cell, size, self.row_weights, self.counts)
-        money = (
-            None
-            if self.amounts is None
-            else Cells.tally(cell, size, self.row_weights * self.amounts, self.counts)
-        )
+        rows = self.tally(cell, size, self.row_weights)
+        money = None if self.amounts is None else self.tally(cell, size, self.row_weights * self.amounts)
         return [
             self._fields(rows.part(start, _N_CELLS), money and money.part(start, _N_CELLS))
             for start in range(0, size, _N_CELLS)
@@ -300,7 +301,7 @@ class Rows:
             found["amount_flagged"] = _total(money, _FLAGGED)
         if not self.has_labels:
             return found
-        labelled = Cells(*(each[_NEGATIVES + _POSITIVES] for each in rows))
+        labelled = tuple(Cells(*(each[_LABELLED] for each in cells)) for cells in (rows, money) if cells)
         found |= {
             "positives": _total(rows, _POSITIVES),
             "negatives": _total(rows, _NEGATIVES),
@@ -308,7 +309,8 @@ class Rows:
             "false_alarms": _total(rows, _FALSE_ALARMS),
             "recall": rows.share(_CAUGHT, _POSITIVES),
             "precision": rows.share(_CAUGHT, _CAUGHT + _FALSE_ALARMS),
-            "lift": labelled.lift(flagged=[1, 3], positive=[2, 3]),
+            "lift": labelled[0].lift(flagged=[0, 1], positive=[0, 2]),
+            "_cells": labelled,
         }
         if money is not None:
             found |= {
@@ -351,7 +353,7 @@ def measure(
 def differences(rows: Rows, this: Flags, other: Flags) -> tuple[Figure, Figure]:
     """This model's recall less the other's, and the same for precision."""
     cell = 4 * (rows.outcomes == POSITIVE) + 2 * this + other
-    cells = Cells.tally(cell, 8, rows.row_weights * (rows.outcomes != UNLABELLED), rows.counts)
+    cells = rows.tally(cell, 8, rows.row_weights * (rows.outcomes != UNLABELLED))
     positive, by_this, by_other = ([at for at in range(8) if at & bit] for bit in (4, 2, 1))
     caught, caught_by_other = ([at for at in flagged if at in positive] for flagged in (by_this, by_other))
     return (

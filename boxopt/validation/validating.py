@@ -8,13 +8,12 @@ from typing import Any, Literal
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, checked_count, checked_digits, checked_time_limit, is_auto
-from boxopt.problem import Problem, row_weights
+from boxopt.problem import Problem, row_weights, with_requirements
 from boxopt.result import Result
 from boxopt.runtime import defaults
-from boxopt.score import Counts
 from boxopt.solving.cautions import data_warnings
 from boxopt.tables.table import FileStyle
-from boxopt.validation.estimates import HeldOut
+from boxopt.validation.estimates import HeldOut, Tally
 from boxopt.validation.evaluating import evaluate, evaluate_file
 from boxopt.validation.figures import Evaluation
 from boxopt.validation.fitting import with_cautions
@@ -107,6 +106,7 @@ def validate(
         "threads": threads,
         "seed": checked_count("the seed", seed),
     }
+    split = Folds(problem, folds, scheme, **settings)
     if test is not None:
         if scheme.kind != "random":
             raise InputError(
@@ -125,9 +125,9 @@ def validate(
         sizes = [point.n_conditions for point in result]
         # A sweep by weight has each weight once, and one by size has only the problem's own.
         if by == "size" or (by is None and set(weights) == {problem.negative_weight} and any(sizes)):
-            estimates = Folds(problem, folds, scheme, **settings).by_size(sizes)
+            estimates = split.by_size(sizes)
         else:
-            estimates = Folds(problem, folds, scheme, **settings).by_weight(weights)
+            estimates = split.by_weight(weights)
     elif result.rounding_cost is not None and digits is None:
         raise InputError("the result was rounded with digits=, so pass that too")
     elif result.extensions and "extend" not in solve_arguments:
@@ -135,14 +135,10 @@ def validate(
     elif defaults.is_custom(result.formulation) and "formulation" not in solve_arguments:
         raise InputError(f"the result has the formulation {result.formulation}; pass it as formulation= too")
     else:
-        settings |= {"digits": checked_digits(digits), "solver_arguments": solve_arguments or None}
-        split = Folds(problem, folds, scheme, **settings)
-        estimates = [split.beside(split.estimate(), result)]
+        split = replace(split, digits=checked_digits(digits), solver_arguments=solve_arguments or None)
+        estimates = [split.beside(split.estimate(with_requirements(problem, **result.stricter)), result)]
     estimates = [
-        replace(
-            estimate,
-            warnings=all_warnings(problem, with_cautions(problem, model, estimate, scheme), estimate),
-        )
+        replace(estimate, warnings=all_warnings(problem, with_cautions(split, model, estimate), estimate))
         for model, estimate in zip(models, estimates, strict=True)
     ]
     return estimates if is_sweep else estimates[0]
@@ -188,18 +184,17 @@ def on_test_file(boxes: Boxes, source: str, style: FileStyle, **columns: Any) ->
 
 
 def _on_test_set(found: Evaluation) -> HeldOut:
-    if (
-        found.positives is None
-        or found.caught is None
-        or found.false_alarms is None
-        or found.negatives is None
-    ):
+    if not found._cells:
         raise InputError("the test rows have no labels")
-    missed, passed = found.positives - found.caught, found.negatives - found.false_alarms
-    counts = Counts(found.caught, found.false_alarms, missed, passed)
-    money: tuple[Counts, ...] = ()
-    if found.amount_caught is not None and found.amount_positive is not None:
-        money = (Counts(found.amount_caught, 0, found.amount_positive - found.amount_caught, 0),)
+    tally, *money = map(Tally.of_cells, found._cells)
     return HeldOut(
-        (counts,), by_amount=money, n_folds=1, n_asked=1, scheme="test", test=found, warnings=found.warnings
+        (tally.counts,),
+        n_folds=1,
+        n_asked=1,
+        scheme="test",
+        by_amount=tuple(each.counts for each in money),
+        test=found,
+        warnings=found.warnings,
+        tally=tally,
+        amount_tally=money[0] if money else Tally(),
     )

@@ -101,6 +101,8 @@ def test_absent_data_is_skipped_with_a_reason_and_found_in_the_data_folder(plan,
 def test_a_data_entry_takes_the_options_of_the_command_line(plan):
     [job] = plan("", data='data = {source = "t.csv", target = "kind", positive = "b", drop = "fault"}\n').jobs
     assert (job.data.problem.n_features, job.data.problem.y.tolist()) == (1, list(TABLE.kind == "b"))
+    [job] = plan("", data='data = {source = "t.csv", target = "kind", positive = ["a", "b"]}\n').jobs
+    assert job.data.problem.y.tolist() == list(TABLE.kind != "c")
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,9 @@ def test_every_route_screens_alike_and_an_override_keeps_the_column(case, column
     from_file = SparseBoxesClassifier().fit(data.X, data.y)
     assert model.boxes_.rules() == from_file.boxes_.rules() and screened in model.boxes_.rules()[0]
     np.testing.assert_array_equal(model.predict(X), from_file.predict(X))
+    assert SparseBoxesClassifier(keep=from_file.boxes_).fit(X, y).boxes_.rules() == model.boxes_.rules()
     assert X[column].dtype.kind == "i" and Problem(X, y).features[0].kind == "number"
     kept = read_table(table, types={column: "number"})
     for model in (SparseBoxesClassifier().fit(kept.X, y), SparseBoxesClassifier(screen=False).fit(X, y)):
         assert model.boxes_.features[0].kind == "number" and 0 in model.boxes_.used_features
+    assert SparseBoxesClassifier(keep=model.boxes_).fit(X, y).boxes_.rules() == model.boxes_.rules()

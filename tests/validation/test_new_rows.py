@@ -46,8 +46,10 @@ def test_a_caution_goes_wherever_the_rules_go(fit, capfd):
     assert "'refund'" in caution
     boxes, table = Boxes.load("m.json"), pd.read_csv(CASES / "outcome_in_a_column.csv")
     assert boxes.cautions == Boxes.parse(boxopt.export(boxes)).cautions == (caution,)
-    for text in (boxopt.export(boxes, "python"), boxopt.export(boxes, "sql", dialect="sqlite")):
-        assert caution in text.splitlines()[0]
+    assert caution in boxopt.export(boxes, "python").splitlines()[0]
+    sql = boxopt.export(boxes, "sql", dialect="postgres")
+    # This is how several drivers fill in parameters.
+    assert "'refund' may give the label away" in (sql % ()).splitlines()[0]
     page = Path("r.html").read_text(encoding="utf-8")
     assert page.index("may give the label away") < page.index("Box 1") < page.index("Proved optimal")
     assert main(["fit", str(CASES / "outcome_in_a_column.csv")]) == 0
@@ -74,9 +76,51 @@ def test_a_name_in_a_caution_stays_a_comment(name):
     assert "os" not in module and module["box"]({name: 6}) == 1
 
 
-@pytest.mark.parametrize("options", [[], ["--folds", "0"], ["--test", str(CASES / "pure_noise.csv")]])
+@pytest.mark.parametrize("options", [[], ["--folds", "0"]])
 def test_rules_on_noise_say_so_first(fit, options):
     assert CHANCE in fit("pure_noise.csv", *options)["model"]["cautions"][0]
+
+
+def test_kept_rules_and_alternatives_on_noise_say_so_too(fit):
+    listed = fit("pure_noise.csv", "--max-conditions", "1", command="alternatives")["models"]
+    assert all(CHANCE in each["model"]["cautions"][0] for each in listed if each["rules"])
+    fit("pure_noise.csv", "--out", "m.json")
+    for options in ([], ["--split-order"]):
+        answer = fit("pure_noise.csv", "--keep", "m.json", "--out", "m.json", *options)
+        assert CHANCE in answer["cautions"][0]
+        assert "time ran out" not in answer["held_out"]["method"]
+
+
+def test_a_caution_is_the_same_whatever_the_scale_of_the_weights(fit):
+    table = pd.read_csv(CASES / "pure_noise.csv")
+    scaled = fit(table.assign(w=1 / 1024), "--weight", "w")
+    assert scaled["cautions"] == fit("pure_noise.csv")["cautions"]
+
+
+@pytest.mark.parametrize("weight", [1e-170, 1e160])
+def test_weights_too_extreme_for_an_interval_are_refused(weight):
+    with pytest.raises(InputError, match="rescale"):
+        boxopt.evaluate(Boxes.parse("x0 >= 1"), [[0], [1]], [0, 1], sample_weight=[weight] * 2)
+
+
+def test_a_test_file_decides_on_chance_and_on_floors(fit):
+    def table(n_rows, seed, step=1):
+        X, y = noisy(n_rows, seed)
+        return pd.DataFrame(X[:, :3]).add_prefix("x").assign(y=y[::step])
+
+    table(3000, 5).to_csv("alike.csv", index=False)
+    table(3000, 5, step=-1).to_csv("noise.csv", index=False)
+    assert CHANCE in fit(table(50, 0))["cautions"][0]
+    assert not fit("table.csv", "--test", "alike.csv")["cautions"]
+    answer = fit(table(1000, 0), "--test", "noise.csv", "--min-precision", "30%")
+    chance, floor = answer["cautions"]
+    assert CHANCE in chance and f"{answer['held_out']['precision']['value']:.1%}" in floor
+
+
+def test_a_caution_about_time_quotes_no_time(fit):
+    table = pd.DataFrame({"day": pd.date_range("2031-01-01", periods=900), "x": np.arange(900) % 5})
+    answer = fit(table.assign(y=table["x"] == np.where(table.index < 700, 4, 0)), "--split-time", "day")
+    assert "Over time" in "".join(answer["cautions"]) and "203" not in "".join(answer["cautions"])
 
 
 @pytest.mark.slow
@@ -97,11 +141,17 @@ def test_oversampled_noise_gets_no_flattering_estimate(fit):
     assert CHANCE in SparseBoxesClassifier().fit(X[rows], y[::-1][rows]).boxes_.cautions[0]
 
 
+def test_a_positive_class_that_is_the_commoner_is_not_taken_for_oversampled(fit):
+    table = pd.DataFrame({"x": [0, 0, 1, 1], "n": [60, 40, 380, 20], "y": ["pass", "fail"] * 2})
+    assert fit(table, "--counts", "n", "--positive", "pass")["held_out"]["recall"]["value"] == 380 / 440
+
+
 def test_one_lucky_catch_is_no_finding():
     X, y = np.arange(4000)[:, None] % 2000 * 0.5, np.isin(np.arange(4000), [1999, 5, 2700, 3300])
     problem = Problem(X, y, keep=Boxes.parse("x0 >= 999.5"))
     result = boxopt.solve(problem, 1)
     assert CHANCE in boxopt.validate(problem, result).warnings[0]
+    assert CHANCE in boxopt.validate(problem, result, test=(X, y)).warnings[0]
     assert "--bar:#4a9bd1" not in boxopt.report(problem, result).split("<th>999.5</th>")[1].split("</tr>")[0]
 
 
@@ -131,6 +181,10 @@ def test_a_requirement_holds_on_new_rows_and_on_the_training_rows(name, share, m
         )
         reached.append(getattr(boxopt.evaluate(model.boxes_, *new), measure).value)
     assert side * np.mean(reached) >= side * share
+    folds = boxopt.validate(Problem(X, y, condition_cost="auto", **{name: share}), model.result_).folds
+    assert (
+        min(side * getattr(fold.training, measure) for fold in folds) >= side * model.result_.stricter[name]
+    )
 
 
 @pytest.mark.slow
@@ -154,7 +208,9 @@ def test_a_budget_is_not_filled_by_chance():
     y = rng.random(1500) < np.where(X[:, 0] > 0.98, 0.8, 0.06)
     filled = boxopt.solve(Problem(X, y, condition_cost="auto", max_flagged=0.3), 5, time_limit="auto")
     assert filled.score.share_flagged > 0.1
-    assert SparseBoxesClassifier(max_flagged=0.3).fit(X, y).boxes_.used_features == (0,)
+    clear = SparseBoxesClassifier(max_flagged=0.3).fit(X, y).boxes_
+    assert clear.used_features == (0,)
+    assert SparseBoxesClassifier(max_flagged=0.3, keep=clear).fit(X, y).boxes_.rules() == clear.rules()
     assert not SparseBoxesClassifier(max_flagged=0.3).fit(X, y[::-1]).boxes_.n_boxes
 
 

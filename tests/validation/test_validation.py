@@ -12,7 +12,7 @@ import boxopt
 from boxopt import Boxes, InputError, Problem
 from boxopt.cli import main
 from boxopt.solving import pipeline
-from boxopt.solving.cautions import column_cautions
+from boxopt.solving.cautions import training_cautions
 from boxopt.validation.estimates import stability_of
 from boxopt.validation.folds import Folds
 from boxopt.validation.splits import checked_scheme
@@ -218,7 +218,7 @@ def test_a_rule_on_a_column_that_only_marks_time_gets_a_warning(rule, time, reas
     }
     X = pd.DataFrame(columns | {"month": np.repeat(list("abc"), 100), "opened": ROWS["day"][:300]})
     problem = Problem(X, row % 4 == 0)
-    warnings = column_cautions(problem, Boxes.parse(rule, problem), checked_scheme(problem, time).keys)
+    warnings = training_cautions(problem, Boxes.parse(rule, problem), checked_scheme(problem, time).keys)
     assert [reason in warning for warning in warnings] == ([True] if reason else [])
 
 
