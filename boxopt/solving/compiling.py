@@ -223,7 +223,7 @@ class _Form(NamedTuple):
 
 
 def _standard_form(model: pyo.ConcreteModel, objective: Any, ratio: tuple[Any, Any] | None) -> _Form:
-    goals = [objective.sense * (ratio[0] if ratio else objective.expr), *(ratio[1:] if ratio else ())]
+    goals = [int(objective.sense) * (ratio[0] if ratio else objective.expr), *(ratio[1:] if ratio else ())]
     sets = list(model.component_data_objects(pyo.SOSConstraint, active=True))
     # Most models are linear, and looking for products would walk each expression a second time.
     with suppress(InvalidConstraintError, InvalidExpressionError):
