@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,49 +65,47 @@ class GohRudin:
         With l ≤ u, it maximises Σ z over the positives, plus c·Σ z over the negatives, less box_cost·K.
         """
         self._check(problem)
-        m = Model("goh_rudin")
-        m.rows = pyo.Set(initialize=np.flatnonzero(problem.weights > 0).tolist())
+        m, rows = Model("goh_rudin"), np.flatnonzero(problem.weights > 0).tolist()
+        m.examples = pyo.Set(initialize=rows, doc="The rows that have a weight")
+        m.positives = pyo.Set(initialize=[i for i in rows if problem.y[i]])
+        m.negatives = pyo.Set(initialize=[i for i in rows if not problem.y[i]])
         m.features = pyo.Set(initialize=range(problem.n_features))
         m.boxes = pyo.Set(initialize=range(n_boxes))
+
+        # Only a mutable parameter keeps its name in a printed constraint.
+        named, margins = partial(pyo.Param, mutable=True, within=pyo.Reals), margins_of(problem, self.margin)
+        m.x = named(m.examples, m.features, initialize=lambda _, i, j: float(problem.X[i, j]))
+        m.weight = named(m.examples, initialize=lambda _, i: float(problem.weights[i]))
+        m.margin = named(m.features, initialize=dict(enumerate(margins)))
+        m.big_m, m.epsilon = named(initialize=self.big_m), named(initialize=self.epsilon)
+        m.negative_weight = named(initialize=problem.negative_weight)
+        m.box_cost = named(initialize=problem.box_cost)
+
         m.lower, m.upper = pyo.Var(m.boxes, m.features), pyo.Var(m.boxes, m.features)
-        m.lower_test = pyo.Var(m.boxes, m.rows, m.features, within=pyo.Binary)
-        m.upper_test = pyo.Var(m.boxes, m.rows, m.features, within=pyo.Binary)
-        m.inside = pyo.Var(m.boxes, m.rows, within=pyo.Binary)
-        m.correct = pyo.Var(m.rows, within=pyo.Binary)
-        x, v, is_positive = problem.X.tolist(), margins_of(problem, self.margin), problem.y.tolist()
-        n_tests = 2 * problem.n_features
+        m.lower_test = pyo.Var(m.boxes, m.examples, m.features, within=pyo.Binary)
+        m.upper_test = pyo.Var(m.boxes, m.examples, m.features, within=pyo.Binary)
+        m.inside = pyo.Var(m.boxes, m.examples, within=pyo.Binary)
+        m.correct = pyo.Var(m.examples, within=pyo.Binary)
 
-        m.faces_in_order = pyo.Constraint(
-            m.boxes, m.features, rule=lambda m, k, j: m.lower[k, j] <= m.upper[k, j]
-        )
-        m.face_tests, m.in_box, m.is_correct = (pyo.ConstraintList() for _ in range(3))
-        for i in m.rows:
-            sign = 1 if is_positive[i] else -1
-            for k in m.boxes:
-                for j in m.features:
-                    self._add_test(m, sign * (x[i][j] - m.lower[k, j]) - v[j], m.lower_test[k, i, j])
-                    self._add_test(m, sign * (m.upper[k, j] - x[i][j]) - v[j], m.upper_test[k, i, j])
-                tests, w = (
-                    sum(m.lower_test[k, i, j] + m.upper_test[k, i, j] for j in m.features),
-                    m.inside[k, i],
-                )
-                m.in_box.add(tests - n_tests + 1 <= w if is_positive[i] else tests <= n_tests * (1 - w))
-                m.in_box.add(n_tests * w <= tests if is_positive[i] else 1 - w <= tests)
-            n_inside = sum(m.inside[k, i] for k in m.boxes)
-            flagged = m.correct[i] if is_positive[i] else 1 - m.correct[i]
-            m.is_correct.add(n_inside <= n_boxes * flagged)
-            m.is_correct.add(flagged <= n_inside)
-
-        worth = (problem.weights * np.where(problem.y, 1, problem.negative_weight)).tolist()
         m.objective = pyo.Objective(
-            expr=sum(worth[i] * m.correct[i] for i in m.rows) - problem.box_cost * n_boxes, sense=pyo.maximize
+            expr=sum(m.weight[i] * m.correct[i] for i in m.positives)
+            + m.negative_weight * sum(m.weight[i] * m.correct[i] for i in m.negatives)
+            - m.box_cost * n_boxes,
+            sense=pyo.maximize,
         )
+
+        @m.Constraint(m.boxes, m.features)
+        def faces_in_order(m: Model, k: int, j: int) -> Any:
+            return m.lower[k, j] <= m.upper[k, j]
+
+        _add_positives(m)
+        _add_negatives(m)
         return m
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
         """Set every variable. An open face lies just beyond the data, and so does a box that is not used."""
         base.check_box_count(model, boxes)
-        rows, v = list(model.rows), np.array(margins_of(problem, self.margin))
+        rows, v = list(model.examples), np.array(margins_of(problem, self.margin))
         X, is_positive = problem.X[rows], problem.y[rows]
         below, above = self._ends(problem)
         lower, upper = np.tile(above, (2, len(model.boxes), 1))
@@ -125,9 +124,7 @@ class GohRudin:
         """Put each box around its positives, as M times a solver's tolerance can misplace its faces."""
         if any(each.value is None for each in model.inside.values()):
             raise InputError("this model holds no solution to decode; solve it and load the solution first")
-        held = [
-            [i for i in model.rows if problem.y[i] and base.is_one(model.inside[k, i])] for k in model.boxes
-        ]
+        held = [[i for i in model.positives if base.is_one(model.inside[k, i])] for k in model.boxes]
         room = np.array(margins_of(problem, self.margin)) + self.epsilon
         hulls = [problem.X[rows] for rows in held if rows]
         return problem.boxes_from_bounds(
@@ -138,10 +135,6 @@ class GohRudin:
         """Count the model's nonzeros from above."""
         self._check(problem)
         return n_boxes * (problem.n_rows * (12 * problem.n_features + 6) + 2 * problem.n_features)
-
-    def _add_test(self, m: Model, slack: Any, is_passed: Any) -> None:
-        m.face_tests.add(slack <= self.big_m * is_passed)
-        m.face_tests.add(self.big_m * (is_passed - 1) + self.epsilon <= slack)
 
     def _ends(self, problem: Problem) -> tuple[Floats, Floats]:
         X, room = (
@@ -164,3 +157,79 @@ class GohRudin:
                 f"the range of {name!r} is above goh_rudin's M of {self.big_m:g}, which would cut off "
                 "models; scale the column, or use paper"
             )
+
+
+def _tests_passed(m: Model, k: int, i: int) -> Any:
+    return sum(m.lower_test[k, i, j] + m.upper_test[k, i, j] for j in m.features)
+
+
+def _add_positives(m: Model) -> None:
+    """A positive passes a test by lying inside the face, by more than the margin."""
+
+    @m.Constraint(m.boxes, m.positives, m.features)
+    def positive_lower_test_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.x[i, j] - m.lower[k, j] - m.margin[j] <= m.big_m * m.lower_test[k, i, j]
+
+    @m.Constraint(m.boxes, m.positives, m.features)
+    def positive_lower_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.big_m * (m.lower_test[k, i, j] - 1) + m.epsilon <= m.x[i, j] - m.lower[k, j] - m.margin[j]
+
+    @m.Constraint(m.boxes, m.positives, m.features)
+    def positive_upper_test_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.upper[k, j] - m.margin[j] - m.x[i, j] <= m.big_m * m.upper_test[k, i, j]
+
+    @m.Constraint(m.boxes, m.positives, m.features)
+    def positive_upper_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.big_m * (m.upper_test[k, i, j] - 1) + m.epsilon <= m.upper[k, j] - m.margin[j] - m.x[i, j]
+
+    @m.Constraint(m.boxes, m.positives)
+    def positive_inside_if(m: Model, k: int, i: int) -> Any:
+        return _tests_passed(m, k, i) - 2 * len(m.features) + 1 <= m.inside[k, i]
+
+    @m.Constraint(m.boxes, m.positives)
+    def positive_inside_only_if(m: Model, k: int, i: int) -> Any:
+        return 2 * len(m.features) * m.inside[k, i] <= _tests_passed(m, k, i)
+
+    @m.Constraint(m.positives)
+    def positive_correct_if(m: Model, i: int) -> Any:
+        return sum(m.inside[k, i] for k in m.boxes) <= len(m.boxes) * m.correct[i]
+
+    @m.Constraint(m.positives)
+    def positive_correct_only_if(m: Model, i: int) -> Any:
+        return m.correct[i] <= sum(m.inside[k, i] for k in m.boxes)
+
+
+def _add_negatives(m: Model) -> None:
+    """A negative passes a test by lying outside the face, by more than the margin."""
+
+    @m.Constraint(m.boxes, m.negatives, m.features)
+    def negative_lower_test_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.lower[k, j] - m.margin[j] - m.x[i, j] <= m.big_m * m.lower_test[k, i, j]
+
+    @m.Constraint(m.boxes, m.negatives, m.features)
+    def negative_lower_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.big_m * (m.lower_test[k, i, j] - 1) + m.epsilon <= m.lower[k, j] - m.margin[j] - m.x[i, j]
+
+    @m.Constraint(m.boxes, m.negatives, m.features)
+    def negative_upper_test_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.x[i, j] - m.upper[k, j] - m.margin[j] <= m.big_m * m.upper_test[k, i, j]
+
+    @m.Constraint(m.boxes, m.negatives, m.features)
+    def negative_upper_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.big_m * (m.upper_test[k, i, j] - 1) + m.epsilon <= m.x[i, j] - m.upper[k, j] - m.margin[j]
+
+    @m.Constraint(m.boxes, m.negatives)
+    def negative_inside_if(m: Model, k: int, i: int) -> Any:
+        return 1 - m.inside[k, i] <= _tests_passed(m, k, i)
+
+    @m.Constraint(m.boxes, m.negatives)
+    def negative_inside_only_if(m: Model, k: int, i: int) -> Any:
+        return _tests_passed(m, k, i) <= 2 * len(m.features) * (1 - m.inside[k, i])
+
+    @m.Constraint(m.negatives)
+    def negative_correct_if(m: Model, i: int) -> Any:
+        return 1 - m.correct[i] <= sum(m.inside[k, i] for k in m.boxes)
+
+    @m.Constraint(m.negatives)
+    def negative_correct_only_if(m: Model, i: int) -> Any:
+        return sum(m.inside[k, i] for k in m.boxes) <= len(m.boxes) * (1 - m.correct[i])

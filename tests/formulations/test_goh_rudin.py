@@ -1,6 +1,7 @@
 """The authors' own model, and margins."""
 
 import numpy as np
+import pyomo.environ as pyo
 import pytest
 
 from boxopt import InputError, Problem, solve
@@ -19,14 +20,13 @@ def test_with_a_margin_below_the_spacing_it_has_the_problems_optimum(seed):
     boxes = formulation.decode(model, problem)
     assert problem.score(boxes).loss == pytest.approx(problem.score(best).loss)
     formulation.encode(model, problem, boxes)
-    assert (
-        min(
-            row.slack()
-            for rows in (model.face_tests, model.in_box, model.is_correct)
-            for row in rows.values()
-        )
-        > -1e-9
-    )
+    assert min(row.slack() for row in model.component_data_objects(pyo.Constraint)) > -1e-9
+
+
+def test_a_printed_constraint_names_its_data():
+    model = GohRudin().build(Problem([[0.0], [1.0]], [0, 1]), 1)
+    printed = str(model.positive_lower_test_if[0, 1, 0].expr)
+    assert all(name in printed for name in ("x[1,0]", "lower[0,0]", "margin[0]", "big_m"))
 
 
 def test_its_margin_is_in_the_units_of_the_data():
