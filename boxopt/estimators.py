@@ -351,6 +351,8 @@ class FastBoxesClassifier(BoxesClassifier):
         The reward for moving a face outward, in units of row weight. A negative value keeps boxes tight.
     expand : bool or "auto"
         Whether each face encloses its whole cluster and then moves out to the next negative.
+    published : bool
+        Whether to run the method as published: no β is negative, and no box or condition is dropped.
     box_cost : float
         The cost of each box. A box is dropped if it saves less than this and the cost of its conditions.
     condition_cost : float or "auto"
@@ -395,9 +397,12 @@ class FastBoxesClassifier(BoxesClassifier):
 
     beta: float | Literal["auto"] = "auto"
     expand: bool | Literal["auto"] = "auto"
+    published: bool = False
 
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
-        fit = fit_fast_boxes(problem, self.n_boxes, beta=self.beta, expand=self.expand, seed=seed)
+        fit = fit_fast_boxes(
+            problem, self.n_boxes, beta=self.beta, expand=self.expand, published=self.published, seed=seed
+        )
         self.n_clusters_, self.beta_, self.expand_ = fit.n_boxes, fit.beta, fit.expand
         return for_new_rows(problem, fit.boxes)
 

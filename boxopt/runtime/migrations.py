@@ -54,6 +54,7 @@ _ATTRIBUTES: dict[str, State] = {
         "_threshold": 0.0,
     },
     "ExactBoxesClassifier": dict.fromkeys(["digits", "max_flagged", "keep", "ignore", "amount"]),
+    "FastBoxesClassifier": {"published": False},
     "Feature": {"ordered": False, "reading": None, "doubt": "", "read_as": None, "has_other_levels": False},
     # With no tally, an estimate has no intervals.
     "HeldOut": {

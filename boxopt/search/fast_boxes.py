@@ -127,7 +127,7 @@ def tune(
     problem: Problem,
     sample: Rows,
     sizes: Sequence[int],
-    beta: float | None,
+    grid: Floats,
     expand: bool | None,
     seed: int,
     deadline: Deadline,
@@ -135,9 +135,9 @@ def tune(
 ) -> Settings:
     """The smallest of `sizes` within one standard error of the least held-out loss, with its best setting.
 
-    None leaves β or expansion to be chosen. Out of time, it chooses among the sizes that it has finished.
+    β is one of `grid`, and None leaves expansion to be chosen. Out of time, it chooses among the sizes that
+    it has finished.
     """
-    grid = _beta_grid(problem) if beta is None else np.array([beta])
     choices = [True, False] if expand is None else [expand]
     betas, expands = np.tile(grid, len(choices)), np.repeat(choices, len(grid))
 
@@ -165,11 +165,10 @@ def tune(
     return Settings(size, float(betas[best]), bool(expands[best]))
 
 
-def _beta_grid(problem: Problem) -> Floats:
+def _beta_grid(problem: Problem, published: bool) -> Floats:
     max_other_sum = problem.negative_weight * (problem.total_positive + problem.total_negative)
-    return np.concatenate(
-        [_NEGATIVE_BETA_FACTORS * problem.total_positive, [0], _POSITIVE_BETA_FACTORS * max_other_sum]
-    )
+    negative = [] if published else _NEGATIVE_BETA_FACTORS * problem.total_positive
+    return np.concatenate([negative, [0], _POSITIVE_BETA_FACTORS * max_other_sum])
 
 
 def smallest_within_one_error(losses: Floats, tolerance: float) -> int:
@@ -329,7 +328,7 @@ _TUNING_SHARE = 0.7
 
 @dataclass(frozen=True)
 class FastFit:
-    """The finished boxes and the settings that gave them. There may be fewer boxes than `n_boxes`."""
+    """The boxes, and the settings that gave them. There may be fewer boxes than `n_boxes`."""
 
     boxes: Boxes
     n_boxes: int
@@ -343,6 +342,7 @@ def fit_fast_boxes(
     *,
     beta: float | Literal["auto"] = "auto",
     expand: bool | Literal["auto"] = "auto",
+    published: bool = False,
     seed: int = 0,
     deadline: Deadline | None = None,
     n_folds: int = N_FOLDS,
@@ -350,7 +350,8 @@ def fit_fast_boxes(
     """Fit Fast Boxes, choosing whatever is "auto" by cross-validation.
 
     Of the problem's requirements it honours only the one-sided features. It always returns a model: past
-    the deadline it stops tuning and fits on a sample of the rows.
+    the deadline it stops tuning and fits on a sample of the rows. `published` leaves out our additions: a
+    negative β, and all that follows the placing of the faces.
     """
     sizes = (
         list(range(1, MAX_AUTO_BOXES + 1))
@@ -359,7 +360,11 @@ def fit_fast_boxes(
     )
     if not (is_auto(beta) or (isinstance(beta, Real) and math.isfinite(beta))):
         raise InputError(f'beta must be a finite number or "auto", not {beta!r}')
-    fixed_beta = None if is_auto(beta) else float(beta)
+    if not isinstance(published, bool | np.bool_):
+        raise InputError(f"published must be True or False, not {published!r}")
+    betas = _beta_grid(problem, published) if is_auto(beta) else np.array([float(beta)])
+    if published and betas.min() < 0:
+        raise InputError(f"Fast Boxes as published takes no negative beta, such as {beta!r}")
     if not (is_auto(expand) or isinstance(expand, bool | np.bool_)):
         raise InputError(f'expand must be True, False or "auto", not {expand!r}')
     fixed_expand = None if is_auto(expand) else bool(expand)
@@ -369,11 +374,13 @@ def fit_fast_boxes(
     rows = Rows.of(problem)
     sample = rows.sample(seed)
     tuning_deadline = deadline.share(_TUNING_SHARE)
-    settings = tune(problem, sample, sizes, fixed_beta, fixed_expand, seed, tuning_deadline, n_folds)
+    settings = tune(problem, sample, sizes, betas, fixed_expand, seed, tuning_deadline, n_folds)
     try:
         boxes = _fit_boxes(problem, rows, sample, settings, seed, deadline)
     except OutOfTimeError:
         boxes = _fit_boxes(problem, sample, sample, settings, seed, Deadline.after(None))
+    if published:
+        return FastFit(boxes, *settings)
     boxes = finish(problem, refine(problem, boxes, deadline), keep_shape=True)
     return FastFit(_without_unprofitable_boxes(problem, boxes), *settings)
 

@@ -261,20 +261,20 @@ def _hulls(rows: Rows, cluster: Positions) -> Floats:
 
 
 def _sum_outside(rows: Rows, values: Floats, faces: Floats, weights: Floats) -> tuple[Floats, Flags]:
-    """Sum exp(−s − D) over the rows beyond each face, and say which rows are beyond none.
+    """Sum exp(−s − D) over the outside rows on or beyond each face, and say which rows are inside.
 
     For such a row s + D is its whole distance from the box, so one exponential serves all its faces.
     A missing value lies beyond no face and adds no distance.
     """
     lower, upper = faces[:, :, None]
-    below, above = values < lower, values > upper
+    below, above = values <= lower, values >= upper
     gaps = np.maximum(values, lower)
     np.minimum(gaps, upper, out=gaps)
     np.abs(np.subtract(gaps, values, out=gaps), out=gaps)
     if rows.scale.has_missing:
         np.fmax(gaps, 0, out=gaps)
     distance = (1 / rows.scale.unit[:, 0]) @ gaps
-    terms = weights * np.exp(-distance)
+    terms = weights * np.exp(-distance) * (distance > 0)
     return np.array([below @ terms, above @ terms]), distance == 0
 
 

@@ -66,7 +66,7 @@ def test_the_greedy_baselines_are_marked():
     assert [name for name, baseline in PUBLISHED.items() if baseline.is_greedy] == GREEDY
 
 
-@every_baseline
+@for_each([*PUBLISHED, "fast_published"])
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-9, 0), (10, 1.7e9)])
 def test_learns_a_planted_box_at_any_scale(name, scale, offset):
     X, y = corner()

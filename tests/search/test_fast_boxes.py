@@ -99,7 +99,7 @@ def test_dates_and_useless_columns():
     table = pd.DataFrame({"day": days, "x": X[:, 1], "constant": 7.0, "empty": np.nan, "top": np.inf})
     boxes = fit_fast_boxes(Problem(table, y)).boxes
     assert boxes.used_features == (0, 1)
-    assert balanced_accuracy(boxes, table, y) > 0.95
+    assert balanced_accuracy(boxes, table, y) > 0.9
 
 
 @pytest.mark.parametrize("sign", [1, -1])

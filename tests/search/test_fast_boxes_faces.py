@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 
-from boxopt import Problem
+from boxopt import FastBoxesClassifier, InputError, Problem
 from boxopt.runtime.deadline import Deadline
 from boxopt.search import fast_faces as rows_module
 from boxopt.search.fast_faces import Rows, compute_face_sums, face_shift, place_faces
@@ -35,7 +35,7 @@ def plain_sums(problem, is_own):
             D = sum(outside[:j] + outside[j + 1 :])
             sides = [(lower[j] - x[j], x[j] <= middle + 1e-12), (x[j] - upper[j], x[j] >= middle - 1e-12)]
             for side, (s, is_in_half) in enumerate(sides):
-                if s > 0 or (not any(outside) and is_in_half):
+                if s >= 0 or (not any(outside) and is_in_half):
                     if own:
                         A[side, j] += weight * math.exp(s)
                     else:
@@ -96,3 +96,45 @@ def test_expansion_clears_the_cluster_and_stops_just_short_of_the_next_negative(
         stop = negatives[negatives > start].min(initial=np.inf)
         face = outward * expanded[k, side, j]
         assert face == stop == np.inf or stop - 0.02 * (stop - start) < face < stop
+
+
+def published_box(X, y, is_own, c, beta, expand):
+    """Steps 1 to 5 for one cluster: the lower and the upper faces."""
+    unit = np.ptp(X, axis=0) / 2
+    A, B = plain_sums(Problem(X, y), is_own)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shift = np.where(B > 0, np.log((beta + np.sqrt(beta**2 + 4 * c * A * B)) / (2 * c * B)), np.inf)
+    faces = []
+    for outward, delta in zip((-1, 1), shift.clip(min=0) if expand else shift, strict=True):
+        values = outward * X
+        face = values[is_own].max(axis=0) + delta * unit
+        if expand:
+            face = 0.99 * np.where(values[~y] > face, values[~y], np.inf).min(axis=0) + 0.01 * face
+        faces.append(outward * np.where(face >= values.max(axis=0), np.inf, face))
+    return np.concatenate(faces)
+
+
+@pytest.mark.parametrize("expand", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_as_published_it_takes_steps_1_to_5_and_no_more(seed, expand):
+    rng = np.random.default_rng(seed)
+    clusters = [rng.integers(low, low + 4, (15, 3)) for low in (3, 22)]
+    X = np.vstack([*clusters, rng.integers(0, 30, (120, 3))]).astype(float)
+    y, c, beta = np.arange(150) < 30, 0.5, 2.0 * seed
+    model = FastBoxesClassifier(n_boxes=2, negative_weight=c, beta=beta, expand=expand, published=True).fit(
+        X, y
+    )
+    expected = [published_box(X, y, np.arange(150) // 15 == k, c, beta, expand) for k in range(2)]
+    np.testing.assert_allclose(sorted(np.hstack(model.boxes_.bounds()).tolist()), sorted(map(list, expected)))
+
+
+def test_as_published_no_beta_is_negative():
+    X = np.random.default_rng(0).random((600, 2))
+    y = (abs(X - 0.5) < 0.15).all(axis=1)
+    ours, theirs = (
+        FastBoxesClassifier(n_boxes=1, negative_weight=0.05, published=each).fit(X, y)
+        for each in (False, True)
+    )
+    assert ours.beta_ < 0 <= theirs.beta_
+    with pytest.raises(InputError, match="negative beta"):
+        FastBoxesClassifier(beta=-1, published=True).fit(X, y)

@@ -1,8 +1,8 @@
-"""Methods that are not boxopt's own, by name. None loads its library until it is used."""
+"""The methods that boxopt is measured against, by name. None loads its library until it is used."""
 
 from collections.abc import Mapping
 
-from boxopt.experiments.baselines import hellinger, prim, programs, scikit
+from boxopt.experiments.baselines import fast_published, hellinger, prim, programs, scikit
 from boxopt.experiments.baselines.contract import Baseline, rows_with_blanks
 from boxopt.experiments.baselines.peers import PEERS
 
@@ -23,5 +23,6 @@ PUBLISHED: dict[str, Baseline] = {
 BASELINES: Mapping[str, Baseline] = {
     **PUBLISHED,
     **PEERS,
+    "fast_published": Baseline("Fast Boxes as published", fast_published.load, fast_published.fit),
     "boosting": Baseline("Gradient boosting", scikit.load, scikit.boosting, rows_with_blanks),
 }
