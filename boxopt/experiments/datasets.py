@@ -15,12 +15,12 @@ import numpy as np
 import pandas as pd
 
 from boxopt.errors import InputError, UnavailableError
+from boxopt.experiments.builtin_data import load_keel, make_synthetic
 from boxopt.experiments.spec import COLUMN_KEYS, DataEntry
 from boxopt.features import Kind
 from boxopt.labels import named_labels
 from boxopt.problem import Problem
 from boxopt.runtime.files import resolve_path
-from boxopt.tables.datasets import load_keel, make_synthetic
 from boxopt.tables.opening import open_table
 from boxopt.tables.store import AsideReader, Wanted
 from boxopt.tables.table import FileStyle
