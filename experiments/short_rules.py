@@ -1,8 +1,8 @@
-"""How soon the native solver proves the best model with at most so many conditions.
+"""How soon a solver proves the best model with at most so many conditions.
 
-A case is one data set with a cap on conditions, any number of boxes, balanced weights and no costs. A real
-table is cut to its numeric columns that have no blanks. With `--tall`, the data is a table from
-tall_table.py, of each given number of rows.
+A case is one data set with a cap on conditions, any number of boxes unless `--boxes` is given, balanced
+weights and no costs. A real table is cut to its numeric columns that have no blanks. With `--tall`, the data
+is a table from tall_table.py, of each given number of rows.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from joblib import Parallel, delayed
 from tall_table import make_table
 
 import boxopt
@@ -28,7 +29,8 @@ REAL = {
     each["name"]: each for each in tomllib.loads(Path(__file__).with_name("real.toml").read_text())["data"]
 }
 LINE = (
-    "{dataset:18} {max_conditions} {threads} {status:8} {loss:12.6f} {seconds:6.2f} s, search {search:7.3f} s"
+    "{dataset:18} {max_conditions} {threads} {status:8} {loss:12.6f} gap {gap:6.1%} "
+    "{seconds:6.2f} s, search {search:7.3f} s"
 )
 
 
@@ -48,11 +50,41 @@ def tables(asked: argparse.Namespace) -> Iterator[tuple[str, Any, Any]]:
         yield name, *load(asked.data_dir, name)
 
 
+def run(asked: argparse.Namespace, name: str, X: Any, y: Any, size: int, threads: int) -> dict[str, Any]:
+    boxopt.solve(boxopt.Problem([[0], [1]], [0, 1]), 2)
+    began = time.monotonic()
+    problem = boxopt.Problem(X, y, max_conditions=size, max_flagged=asked.max_flagged)
+    result = boxopt.solve(
+        problem,
+        asked.boxes or size,
+        formulation=asked.formulation,
+        solver=asked.solver,
+        time_limit=asked.time_limit,
+        threads=threads,
+    )
+    return {
+        "dataset": name,
+        "max_conditions": size,
+        "threads": threads,
+        "loss": result.loss,
+        "status": result.status.value,
+        "proved_conditions": result.proved_conditions,
+        "seconds": time.monotonic() - began,
+        "search": result.solver_seconds,
+        "gap": result.gap,
+        "nodes": result.solver_report.nodes,
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, default=Path(), help="holds NAME.csv, and the real tables")
     parser.add_argument("--sets", nargs="+", default=SETS.split())
     parser.add_argument("--conditions", nargs="+", type=int, default=[1, 2, 3, 4])
+    parser.add_argument("--boxes", type=int)
+    parser.add_argument("--solver", default="auto")
+    parser.add_argument("--formulation", default="auto")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--threads", nargs="+", type=int, default=[2])
     parser.add_argument("--time-limit", type=float, default=60)
     parser.add_argument("--max-flagged", help="such as 5%%")
@@ -61,20 +93,19 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="a CSV for the runs")
     asked = parser.parse_args()
 
-    boxopt.solve(boxopt.Problem([[0], [1]], [0, 1]), 2)
+    cases = (
+        delayed(run)(asked, *table, size, threads)
+        for table in tables(asked)
+        for size in asked.conditions
+        for threads in asked.threads
+    )
     runs = []
-    for name, X, y in tables(asked):
-        for size in asked.conditions:
-            for threads in asked.threads:
-                began = time.monotonic()
-                problem = boxopt.Problem(X, y, max_conditions=size, max_flagged=asked.max_flagged)
-                result = boxopt.solve(problem, size, time_limit=asked.time_limit, threads=threads)
-                run = {"dataset": name, "max_conditions": size, "threads": threads, "loss": result.loss}
-                run |= {"status": result.status.value, "proved_conditions": result.proved_conditions}
-                run |= {"seconds": time.monotonic() - began, "search": result.solver_seconds}
-                runs.append(run)
-                print(LINE.format(**run), flush=True)
-    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
+    for record in Parallel(asked.jobs, return_as="generator")(cases):
+        runs.append(record)
+        print(LINE.format(**record), flush=True)
+    print(f"mean gap {pd.DataFrame(runs).gap.mean():.1%}")
+    if asked.jobs == 1:
+        print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
     if asked.out:
         pd.DataFrame(runs).to_csv(asked.out, index=False)
 

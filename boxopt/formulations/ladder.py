@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +16,7 @@ from boxopt.formulations.contract import Traits
 from boxopt.formulations.core import CoreFormulation
 from boxopt.formulations.cuts import MAX_ANCHORS, Hulls, add_box_order, add_cliques, box_order, encode_cliques
 from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
+from boxopt.formulations.rungs import Rungs, narrowed
 from boxopt.formulations.tight import TightLadder
 from boxopt.problem import Problem
 from boxopt.search.columns import Columns, Side
@@ -27,6 +26,8 @@ from boxopt.search.grid import MISSING, Codes, Grid, GridBoxes
 _MAX_NEIGHBOURS = 20
 # Finding neighbours takes positives × negatives × features steps; a larger model is too hard to prove anyway.
 _MAX_NEIGHBOUR_STEPS = 50_000_000
+# Under a looser cap its cuts are weak, and the anchors order the boxes better than their sizes do.
+_MAX_SHARED_CAP = 5
 
 
 class Ladder(CoreFormulation):
@@ -55,20 +56,33 @@ class Ladder(CoreFormulation):
             is_standard=True,
             has_guaranteed_names=True,
             has_all_conditions=True,
-            compact_form=_tight_if_applicable,
+            compact_form=lambda problem, n: TightLadder() if TightLadder.is_applicable(problem, n) else None,
         )
 
     def _build_reduced(self, problem: Problem, n_boxes: int) -> Model:
-        """With nothing to be added, the core too has only the examples and the levels that matter."""
-        rungs = _Rungs(problem, Evaluator(problem).directions, merges_rows=not problem.requirements.keep)
+        """With nothing to be added, the core too has only the boxes, examples and levels that matter."""
+        n_boxes = _useful_boxes(problem, n_boxes)
+        rungs = self._rungs(problem, n_boxes)
         grid = rungs.grid
-        m = base.build_core("ladder", problem, n_boxes, grid.example_of_row, grid.columns, rungs.levels)
-        m.inside = pyo.Var(m.boxes, rungs.can_help, within=pyo.Binary)
+        m = base.build_core("ladder", problem, n_boxes, grid.example_of_row, grid.columns, _levels(grid))
+        m.inside = pyo.Var(m.boxes, m.positives, within=pyo.Binary)
         _add_ladders(m, rungs)
         return m
 
+    def _rungs(self, problem: Problem, n_boxes: int) -> Rungs:
+        return Rungs.of(problem, Evaluator(problem).directions, merges_rows=not problem.requirements.keep)
+
     def _add_geometry(self, m: Model, problem: Problem, directions: Directions | None) -> None:
-        _add_ladders(m, _Rungs(problem, directions))
+        _add_ladders(m, Rungs.of(problem, directions))
+
+    def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
+        """Set every variable to its value for these boxes.
+
+        A box is left out if its two faces on some feature have no value between them.
+        """
+        # A box with no condition holds every row, so a model that lacks room for the others loses nothing.
+        lacks_room = _useful_boxes(problem, boxes.n_boxes) <= len(model.boxes) < boxes.n_boxes
+        super().encode(model, problem, boxes.with_boxes([[]]) if lacks_room and not all(boxes) else boxes)
 
     def _encode_geometry(self, m: Model, problem: Problem, boxes: Boxes) -> None:
         """In a reduced model, faces shrink to the nearest rungs, and boxes and levels that hold no positive
@@ -78,259 +92,231 @@ class Ladder(CoreFormulation):
         lower, upper = (_encode_exactly if m.ladders.are_exact else _encode_shrunk)(m, problem, boxes)
         if len(m.boxes) > 1:
             encode_cliques(m)
-        features, rungs = np.array(list(m.rungs), dtype=int).reshape(-1, 2).T
-        base.assign(m.lower_reaches, lower[:, features] >= rungs)
-        base.assign(m.upper_reaches, upper[:, features] <= rungs)
+        columns, cells = np.array(list(m.lower_rungs), dtype=int).reshape(-1, 2).T
+        base.assign(m.lower_reaches, lower[:, columns] >= cells)
+        columns, cells = np.array(list(m.upper_rungs), dtype=int).reshape(-1, 2).T
+        base.assign(m.upper_reaches, upper[:, columns] <= cells)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
         """Read the boxes from the variables' values. Each finite face is on a positive's value."""
-        grid = model.ladders.grid
+        grid, lower_rungs, upper_rungs, _ = model.ladders
 
         def faces(k: int, j: int) -> tuple[float, float]:
-            rungs = model.ladders.by_feature[j]
-            lower = max((t for t in rungs if base.is_one(model.lower_reaches[k, j, t])), default=rungs[0])
-            upper = min((t for t in rungs if base.is_one(model.upper_reaches[k, j, t])), default=rungs[-1])
-            return grid.cell_min[j][lower], grid.cell_max[j][upper]
+            lower = (t for t in lower_rungs[j].tolist() if base.is_one(model.lower_reaches[k, j, t]))
+            upper = (t for t in upper_rungs[j].tolist() if base.is_one(model.upper_reaches[k, j, t]))
+            return grid.cell_min[j][max(lower, default=0)], grid.cell_max[j][min(upper, default=-1)]
 
         return base.decode_core(model, problem, faces)
 
     def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
         """Estimate the model's nonzeros from above. Equal rows merge, so it may have far fewer."""
-        n_positives = int(problem.y.sum())
-        n_negatives = problem.n_rows - n_positives
-        d = len(Columns(problem))
-        per_box = n_positives * (8 * d + 2) + n_negatives * (2 * d + 2) + 13 * d
+        n_rows, n_positives, columns = problem.n_rows, int(problem.y.sum()), Columns(problem)
+        d = len(columns)
+        if self._stops_at_core:
+            per_box = n_positives * (8 * d + 2) + (n_rows - n_positives) * (2 * d + 2)
+            per_box += n_positives * (2 * d + 2) * (_room_under_cap(problem) <= _MAX_SHARED_CAP)
+        else:
+            n_values = sum(len(np.unique(problem.X[:, column.feature])) for column in columns)
+            per_box = n_rows * (6 * d + 5) + 8 * n_values
         if n_boxes == 1:
-            return per_box + min(n_negatives, _MAX_NEIGHBOURS * n_positives) * (2 * d + 2)
+            return per_box + 13 * d + min(n_rows - n_positives, _MAX_NEIGHBOURS * n_positives) * (2 * d + 2)
         ordering = n_positives + MAX_ANCHORS * (MAX_ANCHORS + 1) // 2
-        return n_boxes * (per_box + ordering) + problem.n_rows + n_positives
+        return n_boxes * (per_box + 13 * d + ordering) + n_rows + n_positives
 
 
-def _add_ladders(m: Model, rungs: _Rungs) -> None:
-    m.ladders = rungs
-    _add_faces(m, rungs)
-    _add_coverage(m, rungs)
+class NarrowedLadder(Ladder):
+    """The reduced model, without the rungs that only a model with a loss above `cutoff` would need."""
+
+    def __init__(self, cutoff: float) -> None:
+        self.cutoff = cutoff
+
+    __boxopt_traits__ = Ladder.__boxopt_traits__
+
+    def _rungs(self, problem: Problem, n_boxes: int) -> Rungs:
+        return narrowed(super()._rungs(problem, n_boxes), n_boxes, self.cutoff)
+
+
+def _room_under_cap(problem: Problem) -> float:
+    cap = problem.requirements.max_conditions
+    return math.inf if cap is None else int(cap) - problem.keep.n_conditions
+
+
+def _useful_boxes(problem: Problem, n_boxes: int) -> int:
+    return int(min(n_boxes, max(1, _room_under_cap(problem))))
+
+
+def _levels(grid: Grid) -> dict[int, list[int]]:
+    """For each categorical column, the levels that are worth naming. A last cell holds the others."""
+    return {j: grid.cell_min[j][:-1].astype(int).tolist() for j in np.flatnonzero(grid.is_category).tolist()}
+
+
+def _add_ladders(m: Model, rungs: Rungs) -> None:
+    """The reductions make the sets smaller, and allow the cap's cuts and an order of the boxes."""
+    m.ladders, grid = rungs, rungs.grid
+    _add_data(m, rungs)
+    _add_faces(m)
+    _add_coverage(m)
     if rungs.are_exact:
-        _add_exact_boxes(m, rungs)
-    if len(m.boxes) == 1:
-        _add_neighbour_cuts(m, rungs)
+        _add_face_values(m)
     else:
-        hulls = Hulls(rungs.grid)
-        if not rungs.are_exact:
+        _add_cap_cuts(m, grid.problem)
+    if len(m.boxes) == 1:
+        _add_neighbour_cuts(m, grid)
+    else:
+        hulls = Hulls(grid)
+        if not (rungs.are_exact or m.capped_boxes):
             add_box_order(m, hulls)
         add_cliques(m, hulls)
 
 
-def _tight_if_applicable(problem: Problem, n_boxes: int) -> TightLadder | None:
-    return TightLadder() if TightLadder.is_applicable(problem, n_boxes) else None
+def _add_data(m: Model, rungs: Rungs) -> None:
+    """A cell is a run of a column's values, or a level, or −1 for the missing values. A rung is a cell."""
+    grid = rungs.grid
+    m.can_help = pyo.Set(initialize=grid.examples_of(grid.directions.can_help))
+    m.can_hurt = pyo.Set(initialize=grid.examples_of(grid.directions.can_hurt))
+    m.exact_examples = pyo.Set(initialize=m.examples if rungs.are_exact else [], dimen=1)
+    cells = {j: np.union1d(grid.codes[j], np.arange(grid.n_cells[j])) for j in m.columns}
+    m.column_cells = pyo.Set(initialize=_pairs(cells), dimen=2)
+    m.cells_of = pyo.Param(m.examples, initialize=dict(enumerate(grid.codes.T.tolist())), within=pyo.Any)
+    m.lower_rungs = pyo.Set(initialize=_pairs(rungs.lower), dimen=2)
+    m.upper_rungs = pyo.Set(initialize=_pairs(rungs.upper), dimen=2)
 
+    def next_rungs(side: dict[int, Any], sign: int) -> dict[tuple[int, int], int]:
+        found = {}
+        for j, own in side.items():
+            positions = np.searchsorted(sign * own, sign * np.arange(grid.n_cells[j]), "right")
+            has_next = np.flatnonzero(positions < len(own))
+            found |= dict(zip(_pairs({j: has_next}), own[positions[has_next]].tolist(), strict=True))
+        return found
 
-def _encode_shrunk(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:
-    """Set the core and `inside`, and return the cells of the lower and the upper faces."""
-    grid = m.ladders.grid
-    cells = grid.from_boxes(boxes, len(m.boxes))
-    if len(m.boxes) > 1:
-        order = box_order(m, grid.contains(cells))
-        cells = GridBoxes(*(part[order] for part in cells))
-    faces = [grid.faces_of(cells, k) for k in np.flatnonzero(cells.used)]
-    base.encode_core(m, faces, base.flagged_shares(m, problem, boxes))
-    holds = grid.contains(cells)[:, m.ladders.can_help]
-    members = [m.inside[k, i] for k in m.boxes for i in m.ladders.can_help]
-    base.assign(members, holds & (holds.cumsum(axis=0) == 1))
-    return cells.lower, cells.upper
-
-
-def _encode_exactly(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:
-    """Likewise, but a box is left out only if its faces on some feature have no value between them."""
-    grid, values = m.ladders.grid, m.ladders.values
-    faces = [grid.columns.faces_of(box) for box in boxes]
-    lower, upper = ranks_of_faces(grid.columns, values, faces)
-    kept = [
-        k
-        for k, box in enumerate(faces)
-        if (lower[k] <= upper[k]).all()
-        and all(face.side is Side.LEVEL or len(values[face.column]) for face in box)
-    ]
-    base.encode_core(m, [faces[k] for k in kept], base.flagged_shares(m, problem, boxes))
-    base.encode_inside(m, problem.contains(boxes)[kept])
-    cells = grid.unused_boxes(len(m.boxes))
-    for position, k in enumerate(kept):
-        for j, side, _ in faces[k]:
-            if side is Side.LOWER:
-                cells.lower[position, j] = lower[k, j]
-            elif side is Side.UPPER:
-                cells.upper[position, j] = upper[k, j]
-    return cells.lower, cells.upper
-
-
-class _Rungs:
-    """The rungs of each numeric feature and the levels of each category: the cells of rows that can help.
-
-    Those are the positives, unless something added gains from a false alarm. With no reduction, they are all.
-    """
-
-    def __init__(self, problem: Problem, directions: Directions | None, *, merges_rows: bool = False) -> None:
-        every_row = np.ones(problem.n_rows, dtype=bool)
-        self.are_exact = directions is None
-        grid = Grid.of(problem, directions=directions or Directions(every_row, every_row))
-        self.grid = grid = grid if merges_rows else _with_distinct_rows(grid)
-        self.can_help, self.can_hurt = map(grid.examples_of, grid.directions)
-        self.by_feature: dict[int, list[int]] = {}
-        self.levels: dict[int, Sequence[int]] = {}
-        for j, codes in enumerate(grid.codes[:, self.can_help]):
-            cells = np.unique(codes[codes != MISSING])
-            if grid.is_category[j]:
-                cells = np.arange(grid.n_cells[j] - 1)
-                self.levels[j] = grid.cell_min[j][cells].astype(int).tolist()
-            else:
-                self.by_feature[j] = np.arange(grid.n_cells[j]).tolist() if self.are_exact else cells.tolist()
-        if self.are_exact:
-            self.levels.update(base.all_levels(grid.columns))
-        self.values = {j: grid.cell_min[j] for j in self.by_feature}
-
-    def above(self, j: int, cell: int) -> int | None:
-        """The first rung of feature j above this cell, if there is one."""
-        rungs = self.by_feature[j]
-        position = bisect_right(rungs, cell)
-        return rungs[position] if position < len(rungs) else None
-
-    def below(self, j: int, cell: int) -> int | None:
-        """The last rung of feature j below this cell, if there is one."""
-        position = bisect_left(self.by_feature[j], cell)
-        return self.by_feature[j][position - 1] if position else None
-
-
-def _with_distinct_rows(grid: Grid) -> Grid:
-    """The same cells, and the examples of a core."""
-    example_of_row, weights = base.distinct_rows(grid.problem), grid.problem.weights
-    rows = base.first_rows(example_of_row)
-    return replace(
-        grid,
-        codes=grid.codes[:, grid.example_of_row[rows]],
-        weights=np.bincount(example_of_row[weights > 0], weights[weights > 0]).astype(np.float64),
-        n_positives=int(grid.problem.y[rows].sum()),
-        example_of_row=example_of_row,
+    m.rung_above = pyo.Param(m.column_cells, initialize=next_rungs(rungs.lower, 1), within=pyo.Any)
+    m.rung_below = pyo.Param(m.column_cells, initialize=next_rungs(rungs.upper, -1), within=pyo.Any)
+    levels = base.all_levels(grid.columns) if rungs.are_exact else _levels(grid)
+    worth_naming = {(j, level) for j in levels for level in levels[j]}
+    m.idle_levels = pyo.Set(
+        initialize=[each for each in (*m.levels, *m.exclusions) if each not in worth_naming], dimen=2
     )
 
 
-def _add_faces(m: Model, rungs: _Rungs) -> None:
-    """lower_reaches[k, j, t] = 1 if the lower face is on rung t or above; upper_reaches, on t or below.
+def _pairs(cells: dict[int, Any]) -> list[tuple[int, int]]:
+    return [(j, cell) for j, own in cells.items() for cell in own.tolist()]
 
-    ::
 
-        lower_face_climbs       lower_reaches[t + 1] ≤ lower_reaches[t],  lower_reaches[first] = has_lower
-        upper_face_descends     upper_reaches[t − 1] ≤ upper_reaches[t],  upper_reaches[last] = has_upper
-        no_face_without_rungs   has_condition[k, j] = 0     if every positive's value of j is missing
-        level_is_never_named    has_level[k, j, level] = 0  if naming it could not help
-    """
-    m.rungs = pyo.Set(initialize=[(j, t) for j in rungs.by_feature for t in rungs.by_feature[j]], dimen=2)
-    m.lower_reaches = pyo.Var(m.boxes, m.rungs, within=pyo.Binary)
-    m.upper_reaches = pyo.Var(m.boxes, m.rungs, within=pyo.Binary)
+def _by_lower(m: Model, k: int, j: int, cell: int) -> Any:
+    """1 if the lower face keeps out this cell, which it does by reaching the next rung above."""
+    return m.lower_reaches[k, j, m.rung_above[j, cell]] if (j, cell) in m.rung_above else 0
 
-    @m.Constraint(m.boxes, m.rungs)
+
+def _by_upper(m: Model, k: int, j: int, cell: int) -> Any:
+    return m.upper_reaches[k, j, m.rung_below[j, cell]] if (j, cell) in m.rung_below else 0
+
+
+def _add_faces(m: Model) -> None:
+    """lower_reaches[k, j, t] = 1 if the lower face is on rung t or above; upper_reaches, on t or below."""
+    grid, lower_rungs, upper_rungs, _ = m.ladders
+    m.lower_reaches = pyo.Var(m.boxes, m.lower_rungs, within=pyo.Binary)
+    m.upper_reaches = pyo.Var(m.boxes, m.upper_rungs, within=pyo.Binary)
+
+    @m.Constraint(m.boxes, m.numeric_columns)
+    def lower_face_starts(m: Model, k: int, j: int) -> Any:
+        return m.by_column.has_lower[k, j] == sum(m.lower_reaches[k, j, t] for t in lower_rungs[j][:1])
+
+    @m.Constraint(m.boxes, m.numeric_columns)
+    def upper_face_starts(m: Model, k: int, j: int) -> Any:
+        return m.by_column.has_upper[k, j] == sum(m.upper_reaches[k, j, t] for t in upper_rungs[j][:1])
+
+    @m.Constraint(m.boxes, m.lower_rungs)
     def lower_face_climbs(m: Model, k: int, j: int, t: int) -> Any:
-        before = rungs.below(j, t)
-        if before is None:
-            return m.lower_reaches[k, j, t] == m.by_column.has_lower[k, j]
-        return m.lower_reaches[k, j, t] <= m.lower_reaches[k, j, before]
+        if (j, t) not in m.rung_above:
+            return pyo.Constraint.Skip
+        return m.lower_reaches[k, j, m.rung_above[j, t]] <= m.lower_reaches[k, j, t]
 
-    @m.Constraint(m.boxes, m.rungs)
+    @m.Constraint(m.boxes, m.upper_rungs)
     def upper_face_descends(m: Model, k: int, j: int, t: int) -> Any:
-        before = rungs.above(j, t)
-        if before is None:
-            return m.upper_reaches[k, j, t] == m.by_column.has_upper[k, j]
-        return m.upper_reaches[k, j, t] <= m.upper_reaches[k, j, before]
+        if (j, t) not in m.rung_below:
+            return pyo.Constraint.Skip
+        return m.upper_reaches[k, j, m.rung_below[j, t]] <= m.upper_reaches[k, j, t]
 
-    @m.Constraint(m.boxes, [j for j in rungs.by_feature if not rungs.by_feature[j]])
-    def no_face_without_rungs(m: Model, k: int, j: int) -> Any:
-        return m.by_column.has_condition[k, j] == 0
-
-    worth_naming = {(j, level) for j, levels in rungs.levels.items() for level in levels}
-
-    @m.Constraint(m.boxes, [each for each in (*m.levels, *m.exclusions) if each not in worth_naming])
+    @m.Constraint(m.boxes, m.idle_levels)
     def level_is_never_named(m: Model, k: int, j: int, level: int) -> Any:
         return (m.has_exclusion if m.derived[j].is_negated else m.has_level)[k, j, level] == 0
 
+    @m.Expression(m.boxes, m.column_cells)
+    def keeps_out(m: Model, k: int, j: int, cell: int) -> Any:
+        if cell == MISSING or j not in m.numeric_columns:
+            return base.excludes_value(m, k, j, math.nan if cell == MISSING else grid.cell_min[j][cell])
+        return _by_lower(m, k, j, cell) + _by_upper(m, k, j, cell)
 
-def _add_coverage(m: Model, rungs: _Rungs) -> None:
-    """Tie `covered` to the faces, for each example p that can help and each i that can hurt.
 
-    With keeps_out[k, j, i] = lower_reaches[next rung above i] + upper_reaches[next rung below i]::
+def _times_kept_out(m: Model, k: int, i: int) -> Any:
+    """Σ_j keeps_out: the number of columns on which box k keeps out example i."""
+    keeps_out = m.keeps_out
+    return sum(keeps_out[k, j, cell].expr for j, cell in enumerate(m.cells_of[i]))
 
-        inside_passes_feature               inside[k, p] + keeps_out[k, j, p] ≤ used[k]
-        positive_needs_box                  covered[p] ≤ Σ_k inside[k, p]
-        negative_covered_unless_kept_out    covered[i] + Σ_j keeps_out[k, j, i] ≥ used[k]
 
-    With no reduction, `inside` is exact::
+def _add_coverage(m: Model) -> None:
+    """Tie `covered` to the faces: from above if an example can help, and from below if it can hurt."""
 
-        inside_unless_kept_out              inside[k, i] + Σ_j keeps_out[k, j, i] ≥ used[k]
-    """
-    grid = rungs.grid
-    cell_of = grid.codes.T.tolist()
+    @m.Constraint(m.boxes, m.can_help, m.columns)
+    def inside_passes_column(m: Model, k: int, i: int, j: int) -> Any:
+        return m.inside[k, i] + m.keeps_out[k, j, m.cells_of[i][j]].expr <= m.used[k]
 
-    @cache
-    def keeps_out(k: int, j: int, cell: int) -> Any:
-        if cell == MISSING or grid.is_category[j]:
-            return base.excludes_value(m, k, j, np.nan if cell == MISSING else grid.cell_min[j][cell])
-        above, below = rungs.above(j, cell), rungs.below(j, cell)
-        by_lower = 0 if above is None else m.lower_reaches[k, j, above]
-        by_upper = 0 if below is None else m.upper_reaches[k, j, below]
-        return by_lower + by_upper
-
-    @m.Constraint(m.boxes, rungs.can_help, m.columns)
-    def inside_passes_feature(m: Model, k: int, i: int, j: int) -> Any:
-        return m.inside[k, i] + keeps_out(k, j, cell_of[i][j]) <= m.used[k]
-
-    @m.Constraint(rungs.can_help)
-    def positive_needs_box(m: Model, i: int) -> Any:
-        if i in m.kept_examples:
-            return pyo.Constraint.Skip
+    @m.Constraint(m.can_help - m.kept_examples)
+    def covered_needs_box(m: Model, i: int) -> Any:
         return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)
 
-    @m.Constraint(m.boxes, rungs.can_hurt)
-    def negative_covered_unless_kept_out(m: Model, k: int, i: int) -> Any:
-        if rungs.are_exact:
-            return m.covered[i] >= m.inside[k, i]
-        return m.covered[i] + sum(keeps_out(k, j, cell) for j, cell in enumerate(cell_of[i])) >= m.used[k]
+    @m.Constraint(m.boxes, m.can_hurt - m.exact_examples)
+    def covered_unless_kept_out(m: Model, k: int, i: int) -> Any:
+        return m.covered[i] + _times_kept_out(m, k, i) >= m.used[k]
 
-    @m.Constraint(m.boxes, m.examples if rungs.are_exact else [])
+    # Where `inside` must be exact too, that row is taken in two steps.
+    @m.Constraint(m.boxes, m.exact_examples)
     def inside_unless_kept_out(m: Model, k: int, i: int) -> Any:
-        return m.inside[k, i] + sum(keeps_out(k, j, cell) for j, cell in enumerate(cell_of[i])) >= m.used[k]
+        return m.inside[k, i] + _times_kept_out(m, k, i) >= m.used[k]
+
+    @m.Constraint(m.boxes, m.exact_examples)
+    def covered_if_inside(m: Model, k: int, i: int) -> Any:
+        return m.covered[i] >= m.inside[k, i]
 
 
-def _add_exact_boxes(m: Model, rungs: _Rungs) -> None:
-    """Keep a value between each box's faces, and name the faces' values.
+def _add_face_values(m: Model) -> None:
+    """Keep a value between each box's faces, and name the faces' values."""
 
-    ::
-
-        faces_in_order      lower_reaches[t] + upper_reaches[t − 1] ≤ 1
-    """
-
-    @m.Constraint(m.boxes, [(j, t) for j, t in m.rungs if t])
+    @m.Constraint(m.boxes, m.lower_rungs)
     def faces_in_order(m: Model, k: int, j: int, t: int) -> Any:
-        return m.lower_reaches[k, j, t] + m.upper_reaches[k, j, t - 1] <= 1
+        return m.lower_reaches[k, j, t] + _by_upper(m, k, j, t) <= 1 if t else pyo.Constraint.Skip
 
-    add_face_values(
-        m,
-        FaceTests(
-            rungs.values,
-            lambda k, j, r: m.lower_reaches[k, j, r + 1],
-            lambda k, j, r: m.upper_reaches[k, j, r - 1],
-        ),
-    )
+    values = {j: m.ladders.grid.cell_min[j] for j in m.numeric_columns}
+    add_face_values(m, FaceTests(values, partial(_by_lower, m), partial(_by_upper, m)))
 
 
-def _add_neighbour_cuts(m: Model, rungs: _Rungs) -> None:
+def _add_cap_cuts(m: Model, problem: Problem) -> None:
+    """A box of n conditions keeps out a positive on at most n columns.
+
+    Without this, the LP relaxation gives a small share to every face, and misses a positive only once.
+    With the boxes in order of size, box k has at most 1/(k + 1) of the cap.
+    """
+    cap = _room_under_cap(problem)
+    m.capped_boxes = pyo.Set(initialize=m.boxes if cap <= _MAX_SHARED_CAP else [], dimen=1)
+    m.share_of_cap = pyo.Param(m.capped_boxes, initialize=lambda m, k: cap // (k + 1))
+
+    @m.Constraint(m.capped_boxes)
+    def box_within_share(m: Model, k: int) -> Any:
+        kinds = (m.by_column.has_lower, m.by_column.has_upper, m.has_level, m.has_exclusion)
+        size = sum(each for kind in kinds for index, each in kind.items() if index[0] == k)
+        return size <= m.share_of_cap[k] * m.used[k]
+
+    @m.Constraint(m.capped_boxes, m.can_help)
+    def kept_out_within_share(m: Model, k: int, i: int) -> Any:
+        return _times_kept_out(m, k, i) <= m.share_of_cap[k] * (m.used[k] - m.inside[k, i])
+
+
+def _add_neighbour_cuts(m: Model, grid: Grid) -> None:
     """A box that holds positive p covers a nearby negative i, unless one of its faces lies between them.
-
-    ::
-
-        neighbour_covered_unless_parted     covered[i] + Σ_j between[k, j, p, i] ≥ inside[k, p]
 
     Integer solutions satisfy this already. It stops the LP relaxation from keeping out every negative with
     a small share of each face.
     """
-    grid = rungs.grid
     m.neighbours = pyo.Set(initialize=_neighbours(grid), dimen=2)
 
     def between(k: int, j: int, cell_p: int, cell_i: int) -> Any:
@@ -338,15 +324,12 @@ def _add_neighbour_cuts(m: Model, rungs: _Rungs) -> None:
             return 0
         if grid.is_category[j] or MISSING in (cell_p, cell_i):
             return m.by_column.has_condition[k, j]
-        reaches, beyond = (
-            (m.lower_reaches, rungs.above) if cell_i < cell_p else (m.upper_reaches, rungs.below)
-        )
-        past_both = beyond(j, cell_p)
-        return reaches[k, j, beyond(j, cell_i)] - (0 if past_both is None else reaches[k, j, past_both])
+        by_face = _by_lower if cell_i < cell_p else _by_upper
+        return by_face(m, k, j, cell_i) - by_face(m, k, j, cell_p)
 
     @m.Constraint(m.boxes, m.neighbours)
     def neighbour_covered_unless_parted(m: Model, k: int, p: int, i: int) -> Any:
-        cells = enumerate(grid.codes[:, [p, i]].tolist())
+        cells = enumerate(zip(m.cells_of[p], m.cells_of[i], strict=True))
         return m.covered[i] + sum(between(k, j, *pair) for j, pair in cells) >= m.inside[k, p]
 
 
@@ -371,3 +354,43 @@ def _neighbours(grid: Grid) -> list[tuple[int, int]]:
     )
     nearest = (np.abs(ranks[negatives] - rank).sum(axis=1).argsort(kind="stable") for rank in ranks[:first])
     return [(p, i) for p, order in enumerate(nearest) for i in negatives[order[:count]].tolist()]
+
+
+def _encode_shrunk(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:
+    """Set the core and `inside`, and return the cells of the lower and the upper faces."""
+    grid = m.ladders.grid
+    cells = grid.from_boxes(boxes, len(m.boxes))
+    if len(m.boxes) > 1:
+        sizes = [len(grid.faces_of(cells, k)) for k in m.boxes]
+        by_size = sorted(m.boxes, key=lambda k: -sizes[k])
+        order = by_size if m.capped_boxes else box_order(m, grid.contains(cells))
+        cells = GridBoxes(*(part[order] for part in cells))
+    faces = [grid.faces_of(cells, k) for k in np.flatnonzero(cells.used)]
+    base.encode_core(m, faces, base.flagged_shares(m, problem, boxes))
+    holds = grid.contains(cells)[:, list(m.can_help)]
+    base.assign([m.inside[k, i] for k in m.boxes for i in m.can_help], holds & (holds.cumsum(axis=0) == 1))
+    return cells.lower, cells.upper
+
+
+def _encode_exactly(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:
+    """Likewise, but a box is left out only if its faces on some feature have no value between them."""
+    grid = m.ladders.grid
+    values = {j: grid.cell_min[j] for j in m.numeric_columns}
+    faces = [grid.columns.faces_of(box) for box in boxes]
+    lower, upper = ranks_of_faces(grid.columns, values, faces)
+    kept = [
+        k
+        for k, box in enumerate(faces)
+        if (lower[k] <= upper[k]).all()
+        and all(face.side is Side.LEVEL or len(values[face.column]) for face in box)
+    ]
+    base.encode_core(m, [faces[k] for k in kept], base.flagged_shares(m, problem, boxes))
+    base.encode_inside(m, problem.contains(boxes)[kept])
+    cells = grid.unused_boxes(len(m.boxes))
+    for position, k in enumerate(kept):
+        for j, side, _ in faces[k]:
+            if side is Side.LOWER:
+                cells.lower[position, j] = lower[k, j]
+            elif side is Side.UPPER:
+                cells.upper[position, j] = upper[k, j]
+    return cells.lower, cells.upper

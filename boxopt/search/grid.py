@@ -120,7 +120,7 @@ class Grid:
             else:
                 keys[j], lows, highs = _cells(columns[j], values, signs)
                 bounds[j] = lows, highs
-        kept, example_of_kept_row = _merge_equal_rows(keys, is_positive)
+        kept, example_of_kept_row = merge_equal_rows(keys, is_positive)
         example_of_row = np.full(problem.n_rows, -1, dtype=np.intp)
         example_of_row[rows] = example_of_kept_row
         example_signs = np.zeros(len(kept), dtype=np.int8)
@@ -356,7 +356,7 @@ def _level_cells(column: Column, values: Floats, signs: NDArray[np.int8]) -> tup
     return np.where(known, codes, MISSING).astype(np.int32), positions, positions
 
 
-def _merge_equal_rows(codes: Codes, is_positive: Flags) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def merge_equal_rows(codes: Codes, is_positive: Flags) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Return one of each set of equal rows, positives first, and each row's position among those."""
     keys = (~is_positive).astype(np.int64)
     for column in codes:

@@ -14,12 +14,16 @@ import numpy as np
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError, UnavailableError
 from boxopt.formulations import Formulation
-from boxopt.formulations.contract import Traits, traits_of
+from boxopt.formulations.contract import Extended, Traits, traits_of
+from boxopt.formulations.core import CoreFormulation, stopping_at_core
+from boxopt.formulations.ladder import NarrowedLadder
+from boxopt.formulations.rungs import can_narrow
 from boxopt.problem import Problem, with_basic_conditions
 from boxopt.result import RoutineNote, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.files import atomic_write, write_text
 from boxopt.runtime.states import Phase, StopReason
+from boxopt.runtime.text import counted
 from boxopt.search.evaluator import Evaluation, Evaluator
 from boxopt.search.grid import Grid
 from boxopt.search.task import Outcome, Report, SearchTask
@@ -39,9 +43,15 @@ MAX_NONZEROS = 10_000_000
 _SAMPLED_CELLS = 1_000_000
 
 
-def check_size(formulation: Formulation, name: str, problem: Problem, n_boxes: int) -> None:
+def check_size(
+    formulation: Formulation, name: str, problem: Problem, n_boxes: int, may_be_reduced: bool = True
+) -> None:
     """Raise `BoxoptError` if the estimated size is too large. With no estimate, only the deadline applies."""
     traits = traits_of(formulation)
+    built_in = formulation.base if isinstance(formulation, Extended) else formulation
+    if isinstance(built_in, CoreFormulation):
+        is_whole = getattr(formulation, "whole_model", False)
+        formulation = stopping_at_core(built_in, may_be_reduced and not is_whole)
     estimate = getattr(formulation, "estimate_nonzeros", None)
     nonzeros = estimate(problem, n_boxes) if estimate else 0
     if nonzeros > MAX_NONZEROS and traits.has_guaranteed_names:
@@ -100,8 +110,10 @@ _PRUNING_TOLERANCE = 3e-7
 class Incumbent:
     """Checks and rescores each point as it arrives, and keeps the best boxes."""
 
-    def __init__(self, model: BuiltModel, evaluator: Evaluator, report: Report) -> None:
-        self._model, self._evaluator, self._report = model, evaluator, report
+    def __init__(
+        self, model: BuiltModel, evaluator: Evaluator, report: Report, lp_bound: float | None
+    ) -> None:
+        self._model, self._evaluator, self._report, self._lp_bound = model, evaluator, report, lp_bound
         self._point: Vector | None = None
         self.best: Boxes | None = None
         self._loss: float | None = None
@@ -118,7 +130,8 @@ class Incumbent:
         self._report(self._loss, self.bound(run))
 
     def bound(self, run: RunState) -> float | None:
-        return None if run.bound is None else run.bound / self._model.scale
+        bounds = (None if run.bound is None else run.bound / self._model.scale, self._lp_bound)
+        return max((each for each in bounds if each is not None), default=None)
 
     def gap_is_closed(self, run: RunState) -> bool:
         """Whether the solver's bound reached the value of its own last point."""
@@ -281,7 +294,20 @@ class MilpBackend:
         self.formulation = traits_of(compact).name
         self._tracker.note(RoutineNote(f"Formulation auto chose {self.formulation}, as conditions are free."))
 
+    def _narrow(self, task: SearchTask) -> None:
+        """Build only what could beat the start. A model that was written to a file is solved as it is."""
+        may_narrow = self._may_be_compact and not self.is_custom and self._built is None
+        if may_narrow and task.start is not None and can_narrow(self._problem, task.n_boxes):
+            self._formulation = NarrowedLadder(self._problem.score(task.start).loss)
+            model = self._build(task.n_boxes, task.deadline)
+            if isinstance(model, BuiltModel):
+                kept = counted(model.model.ladders.size, "threshold")
+                self._tracker.note(
+                    RoutineNote(f"Formulation auto ruled out all but {kept} before the solver ran.")
+                )
+
     def search(self, task: SearchTask) -> Outcome:
+        self._narrow(task)
         model = self._build(task.n_boxes, task.deadline)
         if not isinstance(model, BuiltModel):
             return Outcome(None, None, True, SolverReport(stopped_by=StopReason.PROOF), 0.0)
@@ -322,7 +348,7 @@ class MilpBackend:
             model.scale,
             start_is_polished=task.start_is_polished and point is not None,
         )
-        incumbent = Incumbent(model, evaluator, task.report)
+        incumbent = Incumbent(model, evaluator, task.report, lp_bound)
         deadline.check()
         self._tracker.enter(Phase.SOLVING)
         with self._saving_log() as log_file, self._next_process(adapter) as process:
@@ -417,6 +443,8 @@ class MilpBackend:
     def _build(self, n_boxes: int, deadline: Deadline) -> Evaluator:
         additions = self.read_additions(n_boxes, deadline)
         if self._built is None:
+            if additions.model and additions.model.is_core and additions.directions is None:
+                check_size(self._formulation, self.traits.name, self._problem, n_boxes, may_be_reduced=False)
             build = partial(build_model, self._formulation, self._problem, n_boxes, deadline)
             model = self._building(
                 partial(additions.model.completed, additions.directions) if additions.model else build,

@@ -142,9 +142,7 @@ def test_lp_bound_is_pinned(formulation, n_boxes, condition_cost, bound):
 @pytest.mark.parametrize("n_boxes", [1, 3])
 def test_nonzeros_are_estimated_from_above(formulation, n_boxes):
     problem = cloud()
-    rows = build_model(formulation, problem, n_boxes, Deadline.after(None)).model.component_data_objects(
-        pyo.Constraint
-    )
+    rows = formulation.build(problem, n_boxes).component_data_objects(pyo.Constraint)
     nonzeros = sum(len(list(identify_variables(row.body))) for row in rows)
     assert nonzeros <= formulation.estimate_nonzeros(problem, n_boxes) <= 1.5 * nonzeros
 

@@ -1,5 +1,6 @@
-"""What the ladder has for several boxes: their order, the cliques, and the tight model."""
+"""What the ladder has to help a solver: the order of the boxes, cuts, narrowing, and the tight model."""
 
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -7,9 +8,12 @@ import pyomo.environ as pyo
 import pytest
 
 from boxopt import Interval, Problem, solve
-from boxopt.formulations import Ladder
+from boxopt.formulations import Ladder, rungs
+from boxopt.formulations.ladder import NarrowedLadder
 from boxopt.formulations.tight import TightLadder
 from boxopt.runtime.deadline import Deadline
+from boxopt.search.finishing import finish
+from boxopt.solvers import Highs
 from boxopt.solving.built_model import build_model
 from boxopt.testing import brute_force
 from tests.support.formulations import (
@@ -25,6 +29,7 @@ from tests.support.problems import (
     random_problem,
     random_requirements,
     random_table,
+    rich_problem,
 )
 
 ladders = pytest.mark.parametrize("ladder", [Ladder(), TightLadder()], ids=["open", "tight"])
@@ -43,6 +48,63 @@ def test_order_and_cliques_keep_the_optimum(seed):
     make = random_problem if seed % 4 else awkward_problem
     problem = make(seed, **(random_requirements(seed) if seed % 3 == 0 else {}))
     assert_equals_brute_force(Ladder(), problem, 2 + (seed % 4 == 1))
+
+
+@pytest.mark.parametrize("seed", slow_after(12, range(120)))
+def test_the_cap_cuts_and_narrowing_keep_the_optimum(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(rungs, "_BINS", int(rng.choice([1, 2, 64])))
+    n_boxes, cap = [(1, None), (1, 1), (1, 2), (1, 3), (2, 1), (2, 2), (3, 2), (2, 3)][seed % 8]
+    required = (random_requirements(seed) if rng.random() < 0.3 else {}) | {"max_conditions": cap}
+    if rng.random() < 0.2:
+        required["max_flagged"] = 0.4
+    make = [rich_problem, awkward_problem, partial(random_problem, n_rows=20, n_features=3)][seed % 3]
+    problem = make(seed, **required)
+    best = brute_force(problem, min(n_boxes, 2))
+    loss = np.inf if best is None else problem.score(best).loss
+    narrowed = [NarrowedLadder(loss), NarrowedLadder(loss + 1)] * rungs.can_narrow(problem, n_boxes)
+    for ladder in [Ladder(), *narrowed]:
+        built = build_model(ladder, problem, n_boxes, Deadline.after(None))
+        if best is None:
+            assert minimum(built.model) is None
+            continue
+        assert minimum(built.model) == pytest.approx(loss, abs=1e-5)
+        decoded = ladder.decode(built.model, problem)
+        assert problem.score(decoded).loss == pytest.approx(loss)
+        assert not problem.broken_requirements(decoded)
+        assert built.evaluate(finish(problem, best)) == (pytest.approx(loss), True)
+
+
+def test_the_relaxation_is_exact_for_one_condition():
+    problem = cloud(max_conditions=1)
+    result = solve(problem, 3, "ladder", "highs", lp_bound=True, threads=1)
+    assert result.solver_report.lp_bound == pytest.approx(solve(problem, 1).loss)
+
+
+def test_auto_narrows_a_tall_table_and_says_so():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 4))
+    problem = Problem(X, X[:, 0] + X[:, 1] + rng.normal(size=5000) > 2, max_conditions=2)
+    result = solve(problem, 2, solver="highs", threads=1)
+    assert (result.status, result.loss) == ("optimal", pytest.approx(solve(problem, 2).loss))
+    assert result.solver_report.variables < 500
+    assert any("ruled out" in note for note in result.notes)
+
+
+def test_the_lp_bound_counts_when_the_search_gives_none():
+    class OnlyRelaxations(Highs):
+        def run(self, task, monitor):
+            return "solver_limit" if task.program.is_integer.any() else super().run(task, monitor)
+
+    result = solve(cloud(max_conditions=2), 1, "ladder", OnlyRelaxations(), lp_bound=True, threads=1)
+    assert 0 < result.solver_report.lp_bound == pytest.approx(result.loss_bound)
+
+
+def test_a_start_with_more_boxes_than_the_cap_has_conditions_is_encoded():
+    problem = cloud(max_conditions=1)
+    start = problem.make_boxes([[Interval(0, lower=0)], []])
+    built = build_model(Ladder(), problem, 2, Deadline.after(None))
+    assert built.evaluate(start) == (pytest.approx(problem.score(start).loss), True)
 
 
 @pytest.mark.parametrize("seed", slow_after(3, range(70)))

@@ -113,7 +113,7 @@ def test_an_unused_box_has_no_width(base):
 
 def test_an_error_in_an_extension_comes_before_the_whole_model_is_built(monkeypatch):
     solve(PROBLEM, 1, extend=lambda m, problem: None)
-    monkeypatch.setattr(ladder, "_Rungs", None)
+    monkeypatch.setattr(ladder, "Rungs", None)
     with pytest.raises(BoxoptError, match=r"the extension <lambda> failed.*'coverd'"):
         solve(PROBLEM, 1, extend=lambda m, problem: m.coverd)
 

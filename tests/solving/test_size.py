@@ -1,11 +1,13 @@
 """Models that are too large for memory, or for a solver's licence."""
 
 import numpy as np
+import pyomo.environ as pyo
 import pytest
 
 import boxopt
 from boxopt import BoxoptError, Problem, Status
 from boxopt.formulations import Ladder, Paper
+from boxopt.formulations.core import stopping_at_core
 from boxopt.formulations.paper import count_face_tests
 from boxopt.solving import milp as size
 from boxopt.solving import starting
@@ -28,12 +30,23 @@ def test_many_equal_rows_are_not_too_large():
 
 def test_a_chosen_number_of_boxes_too_large_to_build_gives_the_start(monkeypatch):
     problem = noisy_problem()
-    monkeypatch.setattr(size, "MAX_NONZEROS", Ladder().estimate_nonzeros(problem, 1))
+    monkeypatch.setattr(size, "MAX_NONZEROS", stopping_at_core(Ladder()).estimate_nonzeros(problem, 1))
     fit = starting.fit_fast_boxes
     monkeypatch.setattr(starting, "fit_fast_boxes", lambda problem, _, **more: fit(problem, 2, **more))
     result = boxopt.solve(problem, solver="highs")
     assert (result.status, result.loss) == (Status.FEASIBLE, result.polished.loss)
     assert any("too large" in note for note in result.notes)
+
+
+def test_an_addition_that_allows_no_reduction_is_held_to_the_size_of_the_whole_model(monkeypatch):
+    def narrow_first_feature(m, problem):
+        m.narrow = pyo.Constraint(expr=m.width[0, 0] <= 1)
+
+    problem = noisy_problem()
+    monkeypatch.setattr(size, "MAX_NONZEROS", Ladder().estimate_nonzeros(problem, 1) - 1)
+    size.check_size(Ladder(), "ladder", problem, 1)
+    with pytest.raises(BoxoptError, match="too large"):
+        boxopt.solve(problem, 1, solver="highs", extend=narrow_first_feature)
 
 
 @pytest.fixture
