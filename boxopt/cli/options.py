@@ -412,7 +412,7 @@ class ComparisonOptions:
         _solver_option(
             "--formulation",
             "NAME,...",
-            "auto, ladder, tight, paper, goh_rudin or FILE.py:Name. Repeatable.  [default: ladder]",
+            "auto, ladder, tight, paper, goh_rudin or FILE.py:Name. Repeatable.  [default: auto]",
         ),
     ] = None
     warm_start: Annotated[
@@ -431,7 +431,7 @@ class ComparisonOptions:
     def arguments(self) -> dict[str, Any]:
         return vars(self) | {
             "solver": _split_names(self.solver or ["highs"]),
-            "formulation": _split_names(self.formulation or ["ladder"]),
+            "formulation": _split_names(self.formulation or ["auto"]),
             "warm_start": _split_names(self.warm_start or ["none", "fast", "polished"]),
         }
 

@@ -35,6 +35,7 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.files import PathLike, check_outputs, picture_format
 from boxopt.runtime.plugins import is_plugin, plugin_files
 from boxopt.search.fast_boxes import N_FOLDS
+from boxopt.solvers.highs import RelaxationOnly
 from boxopt.solvers.lookup import find_solver
 from boxopt.solving.api import WARM_STARTS
 from boxopt.solving.selection import NATIVE
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
 def compare(
     problem: Problem,
     boxes: int | Literal["auto"] = "auto",
-    formulation: str | Formulation | Sequence[str | Formulation] = "ladder",
+    formulation: str | Formulation | Sequence[str | Formulation] = "auto",
     solver: str | Solver | Sequence[str | Solver] = "highs",
     time_limit: float | None = 60,
     *,
@@ -95,8 +96,9 @@ def compare(
     DataFrame
         One row a method, with its `status`, `objective`, `loss`, `bound`, `gap`, `distance` from the proved
         optimum, `nodes`, `time_to_first`, `time_to_best`, `time_to_proof`, `primal_integral`, and its `model`
-        as `Boxes`. What is unknown is missing. Compare only rows of one `group`: each custom formulation has
-        its own. ``attrs["findings"]`` sums it up in a few sentences.
+        as `Boxes`. A MILP's row also has its size, `lp_bound`, `lp_gap` and `root_gap`. What is unknown is
+        missing. Compare only rows of one `group`: each custom formulation has its own.
+        ``attrs["findings"]`` sums it up in a few sentences.
 
     Raises
     ------
@@ -155,7 +157,10 @@ class ComparisonPlan:
         # Fast Boxes is off the clock when it chooses the number of boxes, and in a run that has no start.
         first, runs = self.jobs[0].settings, self.runnable
         off_the_clock = (first["boxes"] == "auto") + sum(run.get("warm_start") == "none" for run in runs)
-        return (first["time_limit"] or math.inf) * (len(runs) + CHOOSING_SHARE * off_the_clock)
+        n_relaxations = len({_model_of(run) for run in runs if "solver" in run and "formulation" in run})
+        return (first["time_limit"] or math.inf) * (
+            len(runs) + n_relaxations + CHOOSING_SHARE * off_the_clock
+        )
 
 
 def plan_comparison(
@@ -260,6 +265,11 @@ def _labelled(choices: Sequence[Any], find: Callable[[Any], tuple[str, Any]]) ->
     return labelled
 
 
+def _model_of(run: Settings) -> tuple[str, str | None]:
+    """Runs that agree in this solve the same MILP. Only "auto" may build it around the start."""
+    return run["formulation"], run["warm_start"] if run["formulation"] == "auto" else None
+
+
 class _CallbackError(BaseException):
     """Wraps an error of the caller's callback. It is no `Exception`, so it is not taken for a failed run."""
 
@@ -294,6 +304,16 @@ def run_comparison(
             job = replace(job, objects=job.objects | {"time_limit": limit + extra})
         return job.attempt(lambda point: _call(on_progress, replace(point, stage=stage)), note)
 
+    relaxations: dict[object, Record] = {}
+
+    def relaxation(job: Job) -> Record:
+        """A run of its own, as on the clock it would delay a cold run's first model, and no warm one's."""
+        if (model := _model_of(job.settings)) not in relaxations:
+            _call(on_progress, Progress(0, f"LP bound of {job.settings['formulation']}", None, None))
+            asked = {"solver": RelaxationOnly(), "lp_bound": True}
+            relaxations[model] = replace(job, objects=job.objects | asked).attempt()
+        return relaxations[model]
+
     is_interrupted = choosing.interrupted
     for planned in plan.jobs:
         job = replace(planned, settings=planned.settings | {"boxes": n_boxes})
@@ -303,6 +323,13 @@ def run_comparison(
             if not (reason or is_interrupted):
                 record = attempt(job)
                 is_interrupted = record.get("interrupted", False)
+            if not is_interrupted and record["solve"] and record["solve"]["solver_report"]["variables"]:
+                relaxed = relaxation(job)
+                is_interrupted = relaxed.get("interrupted", False)
+                if relaxed["solve"]:
+                    record["solve"]["solver_report"]["lp_bound"] = relaxed["solve"]["solver_report"][
+                        "lp_bound"
+                    ]
         except KeyboardInterrupt:
             is_interrupted = True
         except _CallbackError as wrapper:

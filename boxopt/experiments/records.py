@@ -228,9 +228,11 @@ class Store:
         self.folder = Path(folder)
         self._runs = self.folder / "runs"
 
+    def has(self, key: str) -> bool:
+        return (self._runs / f"{key}.json").exists()
+
     def read(self, key: str) -> Record | None:
-        path = self._runs / f"{key}.json"
-        return read_record(path) if path.exists() else None
+        return read_record(self._runs / f"{key}.json") if self.has(key) else None
 
     def read_all(self) -> list[Record]:
         if not self._runs.is_dir():

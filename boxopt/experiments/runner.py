@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -43,6 +43,7 @@ class Plan:
     jobs: tuple[Job, ...]
     skipped_data: dict[str, str]
     reference: pd.DataFrame | None
+    with_default_formulation: frozenset[str]
 
 
 def make_plan(
@@ -56,12 +57,15 @@ def make_plan(
     reference = None if spec.reference is None else read_reference(spec.reference)
     datasets, skipped_data = _load_data(spec, data_dir, on_note)
     jobs: dict[tuple[str, str], Job] = {}
+    defaulted = set()
     for block, grid in zip(spec.blocks, grids, strict=True):
         for entry, (settings, files) in product(block.data, grid):
             if entry.name in datasets:
                 job = Job(datasets[entry.name], settings, files)
                 jobs.setdefault((entry.name, job.key), job)
-    plan = Plan(spec, tuple(jobs.values()), skipped_data, reference)
+                if "formulation" in settings and "formulation" not in block.axes:
+                    defaulted.add(job.key)
+    plan = Plan(spec, tuple(jobs.values()), skipped_data, reference, frozenset(defaulted))
     for warning in dict.fromkeys(_warnings(plan)):
         on_note(warning)
     return plan
@@ -353,12 +357,26 @@ def open_experiment(
     store.check_writable(_input_files(parsed, data_folder))
     plan = make_plan(parsed, data_folder, on_note, runs_nothing=read_only)
     with nullcontext() if read_only else store.locked():
+        plan = _as_begun(plan, store, on_note)
         jobs = {job.key: job for job in plan.jobs}
         records = {key: record for key, job in jobs.items() if (record := _saved_record(store, job, on_note))}
         # A skipped run is always tried again, since its solver may have been installed since.
         final = (Outcome.DONE,) if retry_failed else (Outcome.DONE, Outcome.FAILED)
         to_do = [job for key, job in jobs.items() if records.get(key, {}).get("outcome") not in final]
         yield Experiment(plan, store, records, to_do)
+
+
+def _as_begun(plan: Plan, store: Store, on_note: Callable[[str], None]) -> Plan:
+    """Stored records may have "ladder" where the spec names no formulation. Such a study goes on with it."""
+    keys, ours = plan.with_default_formulation, {job.key for job in plan.jobs}
+    jobs = [
+        replace(job, settings=job.settings | {"formulation": "ladder"}) if job.key in keys else job
+        for job in plan.jobs
+    ]
+    if any(map(store.has, keys)) or not any(store.has(job.key) for job in jobs if job.key not in ours):
+        return plan
+    on_note('These runs were begun on ladder, and go on with it. To change that, set formulation = "auto".')
+    return replace(plan, jobs=tuple({(job.data.name, job.key): job for job in jobs}.values()))
 
 
 def longest_seconds(jobs: Sequence[Job], n_workers: int) -> float:

@@ -59,7 +59,7 @@ _HEURISTIC: Settings = {
 _EXACT: Settings = {
     **_HEURISTIC,
     "solver": "auto",
-    "formulation": "ladder",
+    "formulation": "auto",
     "extend": None,
     "warm_start": "polished",
     "gap": 0.0,
@@ -494,7 +494,7 @@ def _check_used(axes: Axes, blocks: Sequence[Block]) -> None:
 def _check_native(axes: Axes) -> None:
     """Refuse a formulation or options that no solver of the grid would use. Native ignores them."""
     if all(map(is_native, axes.get("solver", ["auto"]))):
-        for pair in itertools.product(axes.get("formulation", ["ladder"]), axes.get("options", [{}])):
+        for pair in itertools.product(axes.get("formulation", ["auto"]), axes.get("options", [{}])):
             if obstacle := native_obstacle(pair[0], pair[1], None):
                 raise InputError(f"the native solver cannot {obstacle}; the solver highs can")
 

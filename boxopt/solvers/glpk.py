@@ -117,12 +117,19 @@ def _follow_log(glpsol: RunningProgram, folder: Path, task: Task, cutoff: float,
     """Report progress, and read the ending from the log: the solution file has one status for all limits."""
     ending: Ending | None = None
     is_optimal = False
-    value, file = math.inf, None
+    value, file, relaxed = math.inf, None, None
+    is_at_root = bool(task.program.is_integer.any())
     for line in glpsol.lines():
         if found := _PROGRESS.match(line):
+            is_at_root = False
             monitor.searched(int(found[2]) + int(found[3]))
             if found[1]:
                 monitor.proved(min(cutoff, _less_pruning_tolerance(rounded_down(found[1], 10))))
+        elif found := re.search(rf"\d: obj = +{NUMBER}", line):
+            relaxed = rounded_down(found[1], 10)
+        elif line.startswith("OPTIMAL LP SOLUTION FOUND") and is_at_root and relaxed is not None:
+            monitor.searched(0)
+            monitor.proved(min(cutoff, _less_pruning_tolerance(relaxed)))
         elif found := re.match(r"Writing .*solution to '(.+)'", line):
             file = folder / found[1]
         elif file and line.endswith("lines were written"):

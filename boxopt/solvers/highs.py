@@ -111,6 +111,13 @@ class Highs:
         return ending
 
 
+class RelaxationOnly(Highs):
+    """For a solve that is wanted only for its LP bound. It gives up on any program with integers."""
+
+    def run(self, task: Task, monitor: Monitor) -> Ending:
+        return "solver_limit" if task.program.is_integer.any() else super().run(task, monitor)
+
+
 def _quiet_highs() -> Any:
     import highspy
 

@@ -97,6 +97,20 @@ def test_every_row_is_held_against_the_brute_force_optimum(seed):
     assert proved["time_to_proof"].between(proved["time_to_best"], proved["seconds"]).all()
 
 
+def test_a_milp_has_the_size_and_the_lp_bound_that_solve_reports():
+    problem = random_problem(1)
+    row = boxopt.compare(problem, **QUICK).iloc[-1]
+    report = boxopt.solve(problem, solver="highs", lp_bound=True, **QUICK).solver_report
+    assert (row.variables, row.constraints, row.nonzeros) == (
+        report.variables,
+        report.constraints,
+        report.nonzeros,
+    )
+    assert row.lp_bound == pytest.approx(report.lp_bound)
+    assert row.lp_gap == pytest.approx(1 - report.lp_bound / least_loss(problem, 1), abs=1e-5)
+    assert 0 <= row.root_gap <= row.lp_gap + 1e-5
+
+
 def test_runs_share_the_boxes_that_fast_boxes_chose_and_a_cold_one_pays_for_no_start(monkeypatch):
     results = []
 
@@ -193,12 +207,12 @@ def test_kept_rules_that_leave_nothing_to_search_are_a_model_from_the_start():
 def test_a_solver_gets_no_credit_for_a_perfect_start():
     rows = boxopt.compare(boxopt.Problem([[0], [1], [2], [3]], [0, 0, 0, 1]), **QUICK)
     assert rows["reason"][3].startswith("the solver was not needed")
-    assert "MILP solve" not in " ".join(rows.attrs["findings"])
+    assert "That model was its start." in " ".join(rows.attrs["findings"])
 
 
 def test_a_name_that_is_repeated_runs_once_and_the_native_solver_proves_whatever_the_gap():
     rows = boxopt.compare(PROBLEM, 1, solver=["HiGHS", "auto", " highs"], warm_start=["Fast", "fast"], gap=1)
-    assert list(rows["name"][2:]) == ["Native polished", "HiGHS ladder fast"]
+    assert list(rows["name"][2:]) == ["Native polished", "HiGHS auto fast"]
     assert rows["status"][2] == "optimal"
 
 
@@ -253,7 +267,7 @@ def test_the_command_gives_the_same_rows_as_json_and_csv(capsys):
         for row in answer["rows"]
     ]
     assert [row["formulation"] for row in saved if row["formulation"]] == ["paper", "Mine"]
-    assert "3 solver runs of up to 60 s: 7 min at most" in err
+    assert "3 solver runs of up to 60 s: 9 min at most" in err
     assert Path("r.pdf").read_bytes().startswith(b"%PDF")
 
 

@@ -119,21 +119,40 @@ def test_a_competitor_that_was_skipped_shrinks_nobody_else(tmp_path):
     assert counts == {"highs": "7", "cbc": "7", "gurobi †": "1"}
     assert page.table("The instances that every competitor ran")["cbc"]["Time"] == "2.0 s"
     tests = page.table("Paired tests of time to proof: highs")
-    assert picked(tests["cbc"], "Wins/ties/losses", "p", "Holm p") == ["7/0/0", "0.016", "0.031"]
-    assert picked(tests["gurobi"], "Data sets", "Wins/ties/losses") == ["1", "0/0/1"]
+    assert picked(tests["cbc"], "Wins/ties/losses", "p", "Holm p") == ["7/0/0", "0.016", "0.016"]
+    assert "gurobi" not in tests
     assert "6 runs (gurobi, on set1; set2; set3 and 3 more), for example: it has 1,000 rows" in page.text
 
 
 def test_a_longer_limit_wins_no_test_of_time(tmp_path):
-    page = report(tmp_path, [solved("a", 1, 1, 30, time_limit=60), solved("a", 1, 0, 10, solver="cbc")])
+    records = [solved(data, 1, 1, 30, time_limit=60) for data in SETS]
+    page = report(tmp_path, records + [solved(data, 1, 0, 10, solver="cbc") for data in SETS])
     assert picked(page.table("All instances")["native, 60 s"], "Proved", "In shortest limit") == [
-        "1/1",
-        "0/1",
+        "7/7",
+        "0/7",
     ]
     assert (
-        page.table("Paired tests of time to proof: native, 60 s")["cbc, 10 s"]["Wins/ties/losses"] == "0/1/0"
+        page.table("Paired tests of time to proof: native, 60 s")["cbc, 10 s"]["Wins/ties/losses"] == "0/7/0"
     )
-    assert "Too few data sets for any Holm p below 0.05: that takes 6" in page.text
+
+
+def test_the_size_and_strength_of_each_milp(tmp_path):
+    records = [solved(data, 10, 10, 0.6) for data in "ab"]
+    for data, variables, lp_bound, root_bound in (("a", 30, 2, 6), ("b", 990, 4, None)):
+        records.append(solved(data, 20, 8, 0.6, solver="cbc"))
+        records[-1]["solve"]["solver_report"] |= {
+            "variables": variables,
+            "lp_bound": lp_bound,
+            "root_bound": root_bound,
+        }
+    page = report(tmp_path, records)
+    # The gaps are from the optimum of 10, and not from the run's own loss.
+    assert page.grids["All instances: the MILPs"] == [
+        ["Competitor", "Variables", "LP gap", "Root gap"],
+        ["cbc", "190", "70.0%", "40.0% §"],
+    ]
+    assert page.table("All instances")["cbc"]["Time to best"] == "0.30 s"
+    assert not [heading for heading in page.headings if "tests" in heading]
 
 
 @pytest.mark.parametrize(
@@ -173,6 +192,7 @@ def test_custom_formulations_settle_nothing_about_the_plain_problem(tmp_path):
     ]
     page = report(tmp_path, records)
     assert "Warning" not in page.text
+    assert len(page.table("All instances, under price.py:Price")) == 1
     assert page.grids["Distance from the best loss, by instance"][1:] == [
         ["a", "9.000", "4.000", "10.0%", "0% ✓", "-"],
         ["a, objective of price.py:Price", "-2.000", "proved", "-", "-", "50.0% ‡"],
@@ -195,9 +215,8 @@ def test_starts_are_held_against_none_on_the_same_instances(tmp_path):
         "0.31",
         "4.00",
     ]
-    each = page.table("Paired tests of starts: time to proof")["cbc: polished against none"]
     title = "Paired tests of starts, over the configurations that ran on each data set: time to proof"
-    assert (each["Holm p"], page.table(title)["polished against none"]["Holm p"]) == ("0.031", "0.016")
+    assert page.table(title)["polished against none"]["Holm p"] == "0.016"
 
 
 @pytest.mark.slow
@@ -220,8 +239,6 @@ def test_what_the_chosen_number_of_boxes_loses(tmp_path):
     ]
     row = page.grids["Held-out balanced accuracy: Exact Boxes, 2 folds"][1]
     assert row == ["a", "1 (×1), 2 (×1)", "0.875", "0.800", "0.950", "2", "0.075"]
-    tests = page.table("Paired tests of the chosen K: Exact Boxes, 2 folds")
-    assert [row["Wins/ties/losses"] for row in tests.values()] == ["1/0/0", "0/0/1"]
     assert page.table("All instances")["Exact Boxes"]["Instances"] == "2"
 
 
@@ -241,8 +258,23 @@ def test_held_out_means_keep_failures_and_leave_out_missing_folds(tmp_path):
         "2.0",
         "5.1 s",
     ]
-    tests = page.table("Paired tests of balanced accuracy: Sparse Boxes")
-    assert tests["CART"]["Wins/ties/losses"] == "1/0/1"
+
+
+@pytest.mark.slow
+def test_enough_data_sets_get_tests_of_accuracy(tmp_path):
+    records = [
+        held_out(data, method, fold, recall, 0, boxes=boxes, chosen=2)
+        for data, fold in itertools.product(SETS, (0, 1))
+        for method, boxes, recall in (("exact", "auto", 0.9), ("exact", 1, 0.6))
+    ]
+    page = report(tmp_path, records)
+    assert (
+        page.table("Paired tests of the chosen K: Exact Boxes, 2 folds")["K=1"]["Wins/ties/losses"] == "7/0/0"
+    )
+    assert (
+        page.table("Paired tests of balanced accuracy: Exact Boxes, K=auto")["Exact Boxes, K=1"]["p"]
+        == "0.016"
+    )
 
 
 def test_a_size_that_is_only_sometimes_known_is_marked(tmp_path):
@@ -302,7 +334,7 @@ def test_auh_ranks_reference_and_trivial_models(tmp_path):
     assert "on 1 of 3 data sets, of which 1 did not run here" in page.text
     by_ratio = [row[1:3] for row in page.grids["Rank against imbalance: Fast Boxes"][1:]]
     assert by_ratio == [["2.0", "3.0"], ["9.0", "2.0"], ["50.0", "1.0"]]
-    assert "ratio and rank is -1.00" in page.text
+    assert "Spearman" not in page.text
     cart = page.table("Trivial models")["CART"]
     assert picked(cart, "Greedy", "Flags no row", "Flags every row", "Trivial") == [
         "yes",

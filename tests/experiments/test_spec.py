@@ -31,6 +31,10 @@ def chosen(plan, *names):
     return [tuple(job.settings.get(name) for name in names) for job in plan.jobs]
 
 
+def test_the_default_formulation_is_that_of_solve(plan):
+    assert chosen(plan('solver = "highs"'), "formulation") == [("auto",)]
+
+
 def test_a_grid_is_every_combination_and_every_fold(plan):
     made = plan('boxes = [1, 2]\nsolver = ["highs", "cbc"]\nseed = [3, 4]\nfolds = 2')
     assert sorted(chosen(made, "boxes", "solver", "seed", "fold")) == [

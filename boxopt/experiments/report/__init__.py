@@ -21,6 +21,7 @@ from boxopt.experiments.report.cells import to_latex
 from boxopt.experiments.report.runs import (
     abbreviated_list,
     competitors,
+    on_its_own_clock,
     score_runs,
     solver_comparison_runs,
     strip_paths_and_hosts,
@@ -67,7 +68,7 @@ def write_report(
 def _sections(
     records: Sequence[Record], skipped: Mapping[str, str], focus: str | None, reference: pd.DataFrame | None
 ) -> list[Block]:
-    runs = tabulate(records)
+    runs = tabulate(list(map(on_its_own_clock, records)))
     tried = runs[runs["outcome"] != "skipped"]
     searched = score_runs(tried)
     blocks = [*contradictions(searched), *_overview(runs, records, skipped)]

@@ -306,7 +306,7 @@ def _rank_by_imbalance(runs: pd.DataFrame, means: pd.DataFrame, focus: str, head
     sizes = runs.drop_duplicates("data").set_index("data").loc[ranks.index]
     ratios = ((sizes["rows"] - sizes["positives"]) / sizes["positives"]).sort_values(kind="stable")
     own, all_means = ranks[focus][ratios.index], means.loc[ratios.index, ranks.columns]
-    if len(own) > 2 and own.nunique() > 1 and ratios.nunique() > 1:
+    if len(own) >= cells.MIN_DATA_SETS and own.nunique() > 1 and ratios.nunique() > 1:
         rho, p = spearmanr(ratios, own)
         finding = (
             f"Spearman's ρ between ratio and rank is {rho:z.2f} (approximate p: {cells.p_value(p)}); "

@@ -20,6 +20,7 @@ FEWER, FAILURES, PARTLY_KNOWN = "†", "‡", "§"
 _PAGE_CHARACTERS, _PADDING = 115, 2
 
 _ALPHA = 0.05
+MIN_DATA_SETS = min_pairs(1, _ALPHA)
 # pdfLaTeX stops at a Greek letter. Those left out here look like Latin ones, and have no command.
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
 _GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
@@ -139,8 +140,12 @@ def against_focus(values: pd.DataFrame, focus: str, measure: Measure) -> list[Bl
 def tests_table(
     title: str, pairs: Mapping[str, pd.DataFrame], measure: Measure, headers: tuple[str, str, str]
 ) -> list[Block]:
-    """One family of tests. `headers` go over the pairs' names and the two sides' means."""
-    pairs = {name: means for name, means in pairs.items() if len(means)}
+    """One family of tests, less those with too few data sets ever to be significant.
+
+    `headers` go over the pairs' names and the two sides' means.
+    """
+    needed = min_pairs(max(1, sum(len(means) >= MIN_DATA_SETS for means in pairs.values())), _ALPHA)
+    pairs = {name: means for name, means in pairs.items() if len(means) >= needed}
     if not pairs:
         return []
     sign = 1 if measure.is_higher_better else -1
@@ -154,16 +159,11 @@ def tests_table(
         "p": [p_value(test.p) for test in tests],
         "Holm p": map(p_value, holm([test.p for test in tests])),
     }
-    footnotes = [
+    footnote = (
         "Two-sided Wilcoxon signed-rank tests over data sets, on what both ran. "
-        f"Wins are the {headers[1].lower()}'s.",
-    ]
-    needed = min_pairs(len(tests), _ALPHA)
-    if max(test.wins + test.losses for test in tests) < needed:
-        footnotes.append(
-            f"Too few data sets for any Holm p below {_ALPHA}: that takes {needed} on which the two differ."
-        )
-    return [make_table(title, columns, footnotes)]
+        f"Wins are the {headers[1].lower()}'s."
+    )
+    return [make_table(title, columns, [footnote])]
 
 
 def to_latex(blocks: Sequence[Block]) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 from boxopt.boxes import Boxes
 from boxopt.experiments.records import Outcome, Record
 from boxopt.experiments.report import cells
-from boxopt.experiments.report.runs import judged, tabulate
+from boxopt.experiments.report.runs import MILP_SIZES, judged, on_its_own_clock, tabulate
 from boxopt.experiments.spec import HEURISTICS, Settings
 from boxopt.experiments.statistics import Trajectory, distance, primal_integral, time_to_best, time_to_first
 from boxopt.output.csv_file import csv_of_frame
@@ -42,9 +42,11 @@ _NARROW_TERMINAL = 80
 _LEGEND = (
     "A run is named by its solver, formulation and start. Bound: no objective can be higher. "
     "Gap: (bound − objective) / loss. Distance: (loss − proved optimum) / loss.",
+    "LP bound: the least loss in the LP relaxation. LP gap, Root gap: (best loss − bound) / best loss, for "
+    "that bound and for the solver's before it branched.",
     "First, Best, Proof: the time to a run's first model, to its best, and to its proof. A run's clock "
-    "covers making its own start, building the model and solving; not reading the table, compiling or "
-    "choosing the number of boxes.",
+    "covers making its own start, building the model and solving; not reading the table, compiling, "
+    "choosing the number of boxes or finding the LP bound.",
 )
 # Smaller differences than these come and go between two runs with the same settings.
 _MIN_TIME_RATIO = 1.25
@@ -86,6 +88,13 @@ class Row:
     best_loss: float | None = None
     reason: str | None = None
     max_boxes: int | None = None
+    variables: int | None = None
+    constraints: int | None = None
+    nonzeros: int | None = None
+    lp_bound: float | None = None
+    root_bound: float | None = None
+    lp_gap: float | None = None
+    root_gap: float | None = None
     notes: list[str] = field(default_factory=list)
     trajectory: Trajectory = field(default_factory=list)
     model: Boxes | None = None
@@ -147,7 +156,7 @@ class Comparison:
     def of(
         records: Sequence[Record], problem: Problem, custom: Sequence[str], is_interrupted: bool
     ) -> Comparison:
-        records = list(map(_on_its_own_clock, records))
+        records = list(map(on_its_own_clock, records))
         runs = tabulate(records)
         labels = runs["formulation"].where(runs["formulation"].isin(custom), "")
         n_boxes, limit = (records[0]["settings"][name] for name in ("boxes", "time_limit"))
@@ -217,18 +226,6 @@ def run_name(settings: Settings) -> str:
     return f"{solver_name(settings['solver'])} {settings['formulation']} {settings['warm_start']}"
 
 
-def _on_its_own_clock(record: Record) -> Record:
-    """A run with no start does not pay for Fast Boxes, which `solve` runs only for comparison."""
-    solve = record["solve"]
-    if not (solve and solve.get("fast_boxes") and record["settings"]["warm_start"] == "none"):
-        return record
-
-    def earlier(timed: Record) -> Record:
-        return timed | {"seconds": max(0.0, timed["seconds"] - solve["fast_boxes"]["seconds"])}
-
-    return earlier(record) | {"solve": solve | {"trajectory": list(map(earlier, solve["trajectory"]))}}
-
-
 def _start_polishing_from_fast_boxes(fast: Mapping[Hashable, Any], polished: dict[Hashable, Any]) -> None:
     """Polishing has Fast Boxes' model in hand, as a solver has its start."""
     if fast["loss"] >= polished["loss"] and fast["seconds"] <= polished["seconds"]:
@@ -238,7 +235,9 @@ def _start_polishing_from_fast_boxes(fast: Mapping[Hashable, Any], polished: dic
 def _row(record: Record, verdict: Mapping[Hashable, Any], problem: Problem, horizon: float) -> Row:
     """`verdict` is the run's row of `judged`."""
     settings, trajectory = record["settings"], verdict["trajectory"]
-    best = None if math.isnan(verdict["best_loss"]) else verdict["best_loss"]
+    names = ("best_loss", "lp_bound", "root_bound", "lp_gap", "root_gap")
+    figures = {name: None if math.isnan(verdict[name]) else verdict[name] for name in names}
+    best = figures["best_loss"]
     row = Row(
         name=run_name(settings),
         status=record["outcome"],
@@ -246,7 +245,7 @@ def _row(record: Record, verdict: Mapping[Hashable, Any], problem: Problem, hori
         formulation=settings.get("formulation") if "solver" in settings else None,
         group=verdict["objective_of"] or None,
         optimal_loss=best if verdict["has_optimum"] else None,
-        best_loss=best,
+        **figures,
         reason=record["reason"],
         max_boxes=settings["boxes"],
     )
@@ -294,7 +293,7 @@ def _with_solve(row: Row, solve: Record) -> Row:
     row = replace(
         row,
         **{name: solve[name] for name in ("status", "bound", "loss_bound", "gap", "solver_seconds")},
-        **{name: report[name] for name in ("nodes", "start", "stopped_by")},
+        **{name: report.get(name) for name in ("nodes", "start", "stopped_by", *MILP_SIZES)},
         start_loss=before_solving[-1] if before_solving else None,
     )
     return replace(
@@ -354,7 +353,7 @@ def _has_stage(trajectory: Trajectory, stage: Phase) -> bool:
 
 
 def _tables(group: Group, max_boxes: int) -> list[Table]:
-    """How good each row's model is, then how soon it came."""
+    """How good each row's model is, how soon it came, and how large and tight each MILP is."""
     rows, ran = group.rows, [row for row in group.rows if row.has_run]
     title = f"Models with at most {numbers.counted(max_boxes, 'box', 'boxes')}"
     if group.formulation is not None:
@@ -374,7 +373,20 @@ def _tables(group: Group, max_boxes: int) -> list[Table]:
     }
     names = {"": [_short_name(group, row) for row in rows]}
     tables = cells.split_wide_table(title, names, quality, _reasons(group), _NARROW_TERMINAL)
-    return [*tables, cells.make_table("Effort", effort, _integral_note(group))] if ran else tables
+    tables += [cells.make_table("Effort", effort, _integral_note(group))] if ran else []
+    if milps := [row for row in rows if row.variables]:
+        sizes = {name.title(): [cells.whole(getattr(row, name)) for row in milps] for name in MILP_SIZES}
+        strength = {
+            "LP bound": [group.amount(row.lp_bound) for row in milps],
+            "LP gap": [cells.percent(row.lp_gap) for row in milps],
+            "Root gap": [cells.percent(row.root_gap) for row in milps],
+        }
+        names = {"": [_short_name(group, row) for row in milps]}
+        tables += [
+            cells.make_table("MILP size", names | sizes),
+            cells.make_table("MILP strength", names | strength),
+        ]
+    return tables
 
 
 def _short_name(group: Group, row: Row) -> str:
@@ -457,15 +469,6 @@ def _milp_gain(group: Group) -> str | None:
             sentences.append("That model was its start.")
         else:
             sentences.append("That model is its start with the faces tidied; the solver found none better.")
-    proofs = [
-        row.status == Status.OPTIMAL
-        for row in runs
-        if _has_stage(row.trajectory, Phase.SOLVING) and row.stopped_by != StopReason.INTERRUPT
-    ]
-    if len(proofs) == 1:
-        sentences.append(f"The one MILP solve ended {'with' if proofs[0] else 'without'} a proof.")
-    elif proofs:
-        sentences.append(f"Of {len(proofs)} MILP solves, {sum(proofs) or 'none'} ended with a proof.")
     return " ".join(sentences)
 
 

@@ -60,8 +60,23 @@ TIME_SHIFT, NODE_SHIFT = 0.1, 10
 PLAIN_FORMULATIONS = ("", "auto", "ladder", "tight", "paper")
 _PROBLEM = [*SPLIT_SETTINGS, *PROBLEM_SETTINGS, "objective_of"]
 _ROUNDING = 1e-9
+MILP_SIZES = ("variables", "constraints", "nonzeros")
 DISTANCE = Measure("distance from the best loss", cells.percent)
 INTEGRAL = Measure("primal integral", cells.seconds)
+
+
+def on_its_own_clock(record: Record) -> Record:
+    """A run with no start does not pay for Fast Boxes, which `solve` runs only for comparison."""
+    solve = record["solve"]
+    if not (solve and solve.get("fast_boxes") and record["settings"]["warm_start"] == "none"):
+        return record
+
+    def earlier(timed: Record) -> Record:
+        return timed | {"seconds": max(0.0, timed["seconds"] - solve["fast_boxes"].get("seconds", 0))}
+
+    return earlier(record) | {
+        "solve": earlier(solve) | {"trajectory": list(map(earlier, solve["trajectory"]))}
+    }
 
 
 def tabulate(records: Sequence[Record]) -> pd.DataFrame:
@@ -259,6 +274,10 @@ def judged(runs: pd.DataFrame, is_plain: pd.Series, objective_of: pd.Series) -> 
     runs["is_optimum"] = runs["has_optimum"] & is_best
     distances = pd.Series(map(distance, runs["loss"], runs["best_loss"]), runs.index, dtype=float)
     runs["distance"] = distances.clip(0, 1).fillna(1).mask(is_best, 0).where(runs["best_loss"].notna())
+    for stage in ("lp", "root"):
+        bounds = runs[f"{stage}_bound"] = runs[f"{stage}_bound"].mask(runs["is_refuted"])
+        shares = pd.Series(map(distance, runs["best_loss"], bounds), runs.index, dtype=float)
+        runs[f"{stage}_gap"] = shares.clip(0, 1).mask(bounds >= runs["best_loss"] - slack, 0)
     gaps = runs["gap"].mask(runs["is_refuted"]).clip(0, 1).fillna(1)
     runs["gap"] = gaps.mask(runs["is_proved"], 0).where(runs["is_solve"])
     return runs
@@ -279,6 +298,8 @@ def solver_comparison_runs(scored: pd.DataFrame) -> pd.DataFrame:
     runs["nodes"] = runs["nodes"].mask(runs["nodes"].isna() & (runs["solver_seconds"] == 0), 0)
     is_finished = runs["is_proved"] | (~runs["is_solve"] & ~runs["is_failed"])
     runs["time"] = runs["seconds"].where(is_finished, runs["limit"])
+    to_best = runs["time_to_best"].fillna(runs["seconds"])
+    runs["time_to_best"] = to_best.where(runs["has_model"], runs["limit"])
     runs["solver_time"] = runs["solver_seconds"].where(is_finished, runs["limit"])
 
     # Runs are compared up to the shortest time limit, so that a longer limit is no advantage.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from boxopt.experiments.report.cells import Measure, against_focus, pair, tests_
 from boxopt.experiments.report.runs import (
     DISTANCE,
     INTEGRAL,
+    MILP_SIZES,
     NODE_SHIFT,
     PROBLEM_SETTINGS,
     SEARCH_SETTINGS,
@@ -26,6 +29,7 @@ from boxopt.experiments.report.runs import (
     format_log_time,
     instances,
     log_time,
+    strip_paths_and_hosts,
 )
 from boxopt.experiments.statistics import performance_ratios
 from boxopt.output.document import Block, Heading, Items, Table, Text
@@ -34,14 +38,17 @@ from boxopt.runtime import text as numbers
 _MAX_INSTANCES, _MAX_CONTRADICTIONS = 150, 20
 _INSTANCE = ["data", "instance"]
 _DEFINITIONS = (
-    "Seeds are averaged first, then instances. Time and nodes are geometric means, shifted by "
-    f"{TIME_SHIFT} s and {NODE_SHIFT} nodes. A solver's time is to a proof, and an unproved or failed run "
+    "Seeds are averaged first, then instances. Times and counts are geometric means, shifted by "
+    f"{TIME_SHIFT} s and by {NODE_SHIFT}. A solver's time is to a proof, and an unproved or failed run "
     "counts as its limit. Optimum (runs that reached it) and distance, (loss − optimum) / loss, cover the "
     "instances that some run proved. There, what the gap has beyond the distance lies in the bound. "
     "No model is a distance of 100%, and no bound a gap of 100%. The primal integral is the distance from "
-    "the best loss, summed over time."
+    "the best loss, summed over time. The LP and root gaps are (best loss − bound) / best loss."
 )
-
+_MARKS = {
+    cells.FEWER: "Ran on fewer, so its means are not comparable with the others'.",
+    cells.PARTLY_KNOWN: "Over the runs that gave this figure.",
+}
 _START_ORDER = {"none": 0, "fast": 1, "polished": 2}
 
 
@@ -77,16 +84,11 @@ def solving_section(runs: pd.DataFrame, focus: str | None) -> list[Block]:
         Text(_DEFINITIONS),
         *_cautions(runs),
     ]
-    blocks.append(_summary("All instances", runs))
-    n_ran = runs.groupby("instance")["competitor"].transform("nunique")
-    common = runs[n_ran == runs["competitor"].nunique()]
-    if 0 < len(common) < len(runs):
-        blocks.append(_summary("The instances that every competitor ran", common))
-    if runs["k"].nunique() > 1:
-        for k in sorted(runs["k"].unique(), key=lambda k: (len(k), k)):
-            blocks.append(_summary(f"Instances with K={k}", runs[runs["k"] == k]))
+    blocks += [table for title, part in _parts(runs) for table in _summaries(title, part)]
     blocks += _by_instance(runs)
 
+    # A competitor that is alone under its objective would look the best in a profile.
+    runs = runs[runs["objective_of"] == runs["objective_of"].min()]
     solves = runs[runs["is_solve"]]
     if solves["competitor"].nunique() > 1:
         times = solves["time"].where(solves["is_proved_in_horizon"], np.inf)
@@ -96,10 +98,23 @@ def solving_section(runs: pd.DataFrame, focus: str | None) -> list[Block]:
     if runs["competitor"].nunique() > 1:
         known = runs[runs["best_loss"].notna()]
         blocks += _profile(known, known["integral"].mask(known["is_failed"], np.inf), INTEGRAL.name)
-        for measure, column in ((INTEGRAL, "integral"), (DISTANCE, "distance")):
-            values = by_competitor(runs, runs[column], _INSTANCE)
-            blocks += against_focus(values, focus_competitor(runs, focus), measure)
+        distances = by_competitor(runs, runs["distance"], _INSTANCE)
+        blocks += against_focus(distances, focus_competitor(runs, focus), DISTANCE)
     return blocks
+
+
+def _parts(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The sets of runs to summarise, with their titles. No mean is taken over two objectives."""
+    for objective, own in runs.groupby("objective_of"):
+        under = f", under {strip_paths_and_hosts(str(objective))}" if objective else ""
+        yield f"All instances{under}", own
+        n_ran = own.groupby("instance")["competitor"].transform("nunique")
+        common = own[n_ran == own["competitor"].nunique()]
+        if 0 < len(common) < len(own):
+            yield f"The instances that every competitor ran{under}", common
+        if own["k"].nunique() > 1:
+            for k in sorted(own["k"].unique(), key=lambda k: (len(k), k)):
+                yield f"Instances with K={k}{under}", own[own["k"] == k]
 
 
 def _cautions(runs: pd.DataFrame) -> list[Block]:
@@ -120,48 +135,72 @@ def _limits_differ(runs: pd.DataFrame) -> bool:
     return bool((runs["is_solve"] & (runs["limit"] > runs["horizon"])).any())
 
 
-def _summary(title: str, runs: pd.DataFrame) -> Table:
-    def mean(values: pd.Series) -> pd.Series:
-        return by_competitor(runs, values, ["instance"]).mean()
+def _mean(runs: pd.DataFrame, values: pd.Series) -> pd.Series:
+    return by_competitor(runs, values, ["instance"]).mean()
+
+
+def _summaries(title: str, runs: pd.DataFrame) -> Iterator[Table]:
+    """What each competitor achieved, and then how large and how tight the MILPs are."""
+    n_ran, n_instances = (
+        runs.groupby("competitor", sort=False)["instance"].nunique(),
+        runs["instance"].nunique(),
+    )
+
+    def table(title: str, runs: pd.DataFrame, columns: dict[str, list[str]], footnote: str = "") -> Table:
+        names = [
+            cells.marked(name, cells.FEWER, n_ran[name] < n_instances) for name in runs["competitor"].unique()
+        ]
+        texts = [*names, *chain(*columns.values())]
+        legend = (
+            f"{mark} {text}" for mark, text in _MARKS.items() if any(each.endswith(mark) for each in texts)
+        )
+        return cells.make_table(title, {"Competitor": names, **columns}, [footnote, *legend])
 
     def share(part: str, whole: str) -> list[str]:
         return list(map(cells.out_of, groups[part].sum(), groups[whole].sum()))
 
-    groups = runs.groupby("competitor", sort=False)
-    counts, n_instances = groups["instance"].nunique(), runs["instance"].nunique()
-    columns = {
-        "Competitor": [cells.marked(str(name), cells.FEWER, n < n_instances) for name, n in counts.items()],
-        "Instances": map(cells.whole, counts),
-    }
+    def percent(values: pd.Series) -> list[str]:
+        return list(map(cells.percent, _mean(runs, values)))
+
+    groups, is_known = runs.groupby("competitor", sort=False), runs["has_optimum"]
+    columns = {"Instances": list(map(cells.whole, n_ran))}
     if runs["is_failed"].any():
-        columns["Failed"] = map(cells.whole, groups["is_failed"].sum())
+        columns["Failed"] = list(map(cells.whole, groups["is_failed"].sum()))
     columns["Proved"] = share("is_proved", "is_solve")
     if _limits_differ(runs):
         columns["In shortest limit"] = share("is_proved_in_horizon", "is_solve")
-    nodes = np.exp(mean(pd.Series(np.log(runs["nodes"] + NODE_SHIFT)))) - NODE_SHIFT
-    lacks_nodes = groups["nodes"].count().between(1, groups["key"].count() - 1)
     columns |= {
         "Optimum": share("is_optimum", "has_optimum"),
-        "Time": map(format_log_time, mean(log_time(runs["time"]))),
-        "Nodes": [
-            cells.marked(cells.whole(each), cells.PARTLY_KNOWN, lacks)
-            for each, lacks in zip(nodes, lacks_nodes, strict=True)
-        ],
-        "Gap": map(cells.percent, mean(runs["gap"])),
+        "Time": list(map(format_log_time, _mean(runs, log_time(runs["time"])))),
+        "Time to best": list(map(format_log_time, _mean(runs, log_time(runs["time_to_best"])))),
+        "Nodes": _where_given(runs, "nodes"),
+        "Gap": percent(runs["gap"]),
     }
-    if not runs["has_optimum"].all():
-        columns["Gap, optimum known"] = map(cells.percent, mean(runs["gap"].where(runs["has_optimum"])))
-    columns["Distance"] = map(cells.percent, mean(runs["distance"].where(runs["has_optimum"])))
-    columns["Primal integral"] = map(cells.seconds, mean(runs["integral"]))
-    n_known = runs["instance"][runs["has_optimum"]].nunique()
-    footnotes = (
-        f"The optimum is known for {n_known:,} of {numbers.counted(n_instances, 'instance')}.",
-        f"{cells.FEWER} Ran on fewer, so its means are not comparable with the others'."
-        if (counts < n_instances).any()
-        else "",
-        f"{cells.PARTLY_KNOWN} Over the runs that gave a count." if lacks_nodes.any() else "",
-    )
-    return cells.make_table(title, columns, footnotes)
+    if not is_known.all():
+        columns["Gap, optimum known"] = percent(runs["gap"].where(is_known))
+    columns["Distance"] = percent(runs["distance"].where(is_known))
+    columns["Primal integral"] = list(map(cells.seconds, _mean(runs, runs["integral"])))
+    known = f"{runs['instance'][is_known].nunique():,} of {numbers.counted(n_instances, 'instance')}"
+    yield table(title, runs, columns, f"The optimum is known for {known}.")
+
+    milps = runs[runs["competitor"].isin(runs["competitor"][runs["variables"].notna()])]
+    if len(milps):
+        columns = {name.title(): _where_given(milps, name) for name in MILP_SIZES}
+        columns |= {"LP gap": _where_given(milps, "lp_gap"), "Root gap": _where_given(milps, "root_gap")}
+        yield table(f"{title}: the MILPs", milps, columns)
+
+
+def _where_given(runs: pd.DataFrame, name: str) -> list[str]:
+    """Each competitor's mean gap or count, marked if only some of its runs gave one."""
+    if name.endswith("gap"):
+        texts = map(cells.percent, _mean(runs, runs[name]))
+    else:
+        texts = map(cells.whole, np.exp(_mean(runs, pd.Series(np.log(runs[name] + NODE_SHIFT)))) - NODE_SHIFT)
+    groups = runs.groupby("competitor", sort=False)[name]
+    is_partial = groups.count().between(1, groups.size() - 1)
+    return [
+        cells.marked(text, cells.PARTLY_KNOWN, each) for text, each in zip(texts, is_partial, strict=True)
+    ]
 
 
 def _by_instance(runs: pd.DataFrame) -> list[Table]:
@@ -248,23 +287,18 @@ def starts_section(compared: pd.DataFrame) -> list[Block]:
 
 
 def _tests(groups: dict[str, pd.DataFrame], measure: Measure) -> list[Block]:
-    each, pooled = {}, defaultdict(list)
-    for name, runs in groups.items():
+    """Configurations are pooled, which leaves fewer tests, so that Holm's adjustment costs less power."""
+    pooled = defaultdict(list)
+    for runs in groups.values():
         means = by_competitor(
             runs, log_time(runs["time"]) if measure is TIME else runs["integral"], _INSTANCE
         )
         base, *warm = means.columns
         for start in warm:
-            each[f"{name}: {start} against {base}"] = pair(means[start], means[base])
-            pooled[f"{start} against {base}"].append(each[f"{name}: {start} against {base}"])
-    headers = ("Comparison", "Warmer start", "Colder start")
-    blocks = tests_table(f"Paired tests of starts: {measure.name}", each, measure, headers)
-    if len(groups) == 1:
-        return blocks
-    # Pooling leaves fewer tests, so Holm's adjustment costs less power.
-    means_of = {name: pd.concat(parts).groupby(level="data").mean() for name, parts in pooled.items()}
+            pooled[f"{start} against {base}"].append(pair(means[start], means[base]))
+    pairs = {name: pd.concat(parts).groupby(level="data").mean() for name, parts in pooled.items()}
     title = f"Paired tests of starts, over the configurations that ran on each data set: {measure.name}"
-    return tests_table(title, means_of, measure, headers) + blocks
+    return tests_table(title, pairs, measure, ("Comparison", "Warmer start", "Colder start"))
 
 
 def _groups(solves: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -283,8 +317,7 @@ def _groups(solves: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _rows(name: str, runs: pd.DataFrame) -> Iterator[dict[str, str]]:
-    def mean(values: pd.Series) -> pd.Series:
-        return by_competitor(runs, values, ["instance"]).mean()
+    mean = partial(_mean, runs)
 
     def spread(values: pd.Series) -> pd.Series:
         seeds = values.groupby([runs["competitor"], runs["instance"]])
