@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from scipy.spatial import KDTree
 
 from boxopt.boxes import Boxes
 from boxopt.formulations import base
@@ -23,9 +24,14 @@ from boxopt.search.columns import Columns, Side
 from boxopt.search.evaluator import Directions, Evaluator
 from boxopt.search.grid import MISSING, Codes, Grid, GridBoxes
 
-_MAX_NEIGHBOURS = 20
-# Finding neighbours takes positives × negatives × features steps; a larger model is too hard to prove anyway.
-_MAX_NEIGHBOUR_STEPS = 50_000_000
+# The neighbour cuts: so many for a negative, so many for a positive on average, and so many in all.
+_NEIGHBOURS_OF_NEGATIVE, _NEIGHBOURS_OF_POSITIVE, _MAX_NEIGHBOURS = 3, 20, 12_000
+# Finding them can take positives × negatives × columns steps; a larger model is too hard to prove anyway.
+_MAX_NEIGHBOUR_STEPS = 1_000_000_000
+# With more columns, several boxes have so many faces that a small share of each parts any two neighbours.
+_FEW_COLUMNS = 3
+# So few are quicker to branch on than the faces are.
+_FEW_POSITIVES = 50
 # Under a looser cap its cuts are weak, and the anchors order the boxes better than their sizes do.
 _MAX_SHARED_CAP = 5
 
@@ -56,7 +62,7 @@ class Ladder(CoreFormulation):
             is_standard=True,
             has_guaranteed_names=True,
             has_all_conditions=True,
-            compact_form=lambda problem, n: TightLadder() if TightLadder.is_applicable(problem, n) else None,
+            compact_form=_tight_if_quicker,
         )
 
     def _build_reduced(self, problem: Problem, n_boxes: int) -> Model:
@@ -118,10 +124,13 @@ class Ladder(CoreFormulation):
         else:
             n_values = sum(len(np.unique(problem.X[:, column.feature])) for column in columns)
             per_box = n_rows * (6 * d + 5) + 8 * n_values
+        per_box += 13 * d + _count_neighbours(problem, n_boxes, n_positives, n_rows - n_positives) * (
+            2 * d + 2
+        )
         if n_boxes == 1:
-            return per_box + 13 * d + min(n_rows - n_positives, _MAX_NEIGHBOURS * n_positives) * (2 * d + 2)
+            return per_box
         ordering = n_positives + MAX_ANCHORS * (MAX_ANCHORS + 1) // 2
-        return n_boxes * (per_box + 13 * d + ordering) + n_rows + n_positives
+        return n_boxes * (per_box + ordering) + n_rows + n_positives
 
 
 class NarrowedLadder(Ladder):
@@ -134,6 +143,11 @@ class NarrowedLadder(Ladder):
 
     def _rungs(self, problem: Problem, n_boxes: int) -> Rungs:
         return narrowed(super()._rungs(problem, n_boxes), n_boxes, self.cutoff)
+
+
+def _tight_if_quicker(problem: Problem, n_boxes: int) -> TightLadder | None:
+    is_dense = len(Columns(problem)) <= _FEW_COLUMNS and problem.y.sum() > _FEW_POSITIVES
+    return TightLadder() if TightLadder.is_applicable(problem, n_boxes) and not is_dense else None
 
 
 def _room_under_cap(problem: Problem) -> float:
@@ -160,9 +174,8 @@ def _add_ladders(m: Model, rungs: Rungs) -> None:
         _add_face_values(m)
     else:
         _add_cap_cuts(m, grid.problem)
-    if len(m.boxes) == 1:
-        _add_neighbour_cuts(m, grid)
-    else:
+    _add_neighbour_cuts(m, grid)
+    if len(m.boxes) > 1:
         hulls = Hulls(grid)
         if not (rungs.are_exact or m.capped_boxes):
             add_box_order(m, hulls)
@@ -312,39 +325,46 @@ def _add_cap_cuts(m: Model, problem: Problem) -> None:
 
 
 def _add_neighbour_cuts(m: Model, grid: Grid) -> None:
-    """A box that holds positive p covers a nearby negative i, unless one of its faces lies between them.
+    """If positive p is covered, so is a nearby negative i, unless some box has a face between them.
 
     Integer solutions satisfy this already. It stops the LP relaxation from keeping out every negative with
     a small share of each face.
     """
-    m.neighbours = pyo.Set(initialize=_neighbours(grid), dimen=2)
+    pairs = _neighbours(grid, len(m.boxes))
+    m.neighbours = pyo.Set(initialize=[(p, i) for p, i in pairs if p not in m.kept_examples], dimen=2)
 
-    def between(k: int, j: int, cell_p: int, cell_i: int) -> Any:
+    @cache
+    def between(j: int, cell_p: int, cell_i: int) -> Any:
         if cell_p == cell_i:
             return 0
         if grid.is_category[j] or MISSING in (cell_p, cell_i):
-            return m.by_column.has_condition[k, j]
+            return sum(m.by_column.has_condition[k, j] for k in m.boxes)
         by_face = _by_lower if cell_i < cell_p else _by_upper
-        return by_face(m, k, j, cell_i) - by_face(m, k, j, cell_p)
+        return sum(by_face(m, k, j, cell_i) - by_face(m, k, j, cell_p) for k in m.boxes)
 
-    @m.Constraint(m.boxes, m.neighbours)
-    def neighbour_covered_unless_parted(m: Model, k: int, p: int, i: int) -> Any:
-        cells = enumerate(zip(m.cells_of[p], m.cells_of[i], strict=True))
-        return m.covered[i] + sum(between(k, j, *pair) for j, pair in cells) >= m.inside[k, p]
+    @m.Constraint(m.neighbours)
+    def neighbour_covered_unless_parted(m: Model, p: int, i: int) -> Any:
+        return m.covered[i] + sum(map(between, m.columns, m.cells_of[p], m.cells_of[i])) >= m.covered[p]
 
 
-def _neighbours(grid: Grid) -> list[tuple[int, int]]:
-    """Pair each positive with its nearest negatives in the hull of all the positives.
+def _count_neighbours(problem: Problem, n_boxes: int, n_positives: int, n_negatives: int) -> int:
+    n_columns = len(Columns(problem))
+    has_few_faces = n_boxes == 1 or n_columns <= _FEW_COLUMNS or _room_under_cap(problem) <= _MAX_SHARED_CAP
+    if not has_few_faces or n_positives * n_negatives * n_columns > _MAX_NEIGHBOUR_STEPS:
+        return 0
+    return min(_NEIGHBOURS_OF_NEGATIVE * n_negatives, _NEIGHBOURS_OF_POSITIVE * n_positives, _MAX_NEIGHBOURS)
 
-    There are no more pairs than such negatives. The distance is the number of positives between the two,
-    summed over the features.
+
+def _neighbours(grid: Grid, n_boxes: int) -> list[tuple[int, int]]:
+    """Pair each negative in the positives' hull with the nearest of them, and keep the closest pairs.
+
+    The distance is the number of positives between the two, summed over the columns.
     """
     first = grid.n_positives
     ordered = np.sort(grid.codes[:, :first])
     in_range = (grid.codes >= ordered[:, :1]) & (grid.codes <= ordered[:, -1:])
     negatives = first + np.flatnonzero(in_range[:, first:].all(axis=0))
-    count = min(_MAX_NEIGHBOURS, len(negatives) // first)
-    if not count or first * len(negatives) * grid.n_features > _MAX_NEIGHBOUR_STEPS:
+    if not (count := _count_neighbours(grid.problem, n_boxes, first, len(negatives))):
         return []
     ranks = np.column_stack(
         [
@@ -352,8 +372,12 @@ def _neighbours(grid: Grid) -> list[tuple[int, int]]:
             for positives, cells in zip(ordered, grid.codes, strict=True)
         ]
     )
-    nearest = (np.abs(ranks[negatives] - rank).sum(axis=1).argsort(kind="stable") for rank in ranks[:first])
-    return [(p, i) for p, order in enumerate(nearest) for i in negatives[order[:count]].tolist()]
+    places = range(1, min(first, _NEIGHBOURS_OF_NEGATIVE) + 1)
+    distances, nearest = KDTree(ranks[:first]).query(ranks[negatives], places, p=1)
+    closest = np.sort(distances.argsort(axis=None, kind="stable")[:count])
+    return list(
+        zip(nearest.ravel()[closest].tolist(), negatives[closest // len(places)].tolist(), strict=True)
+    )
 
 
 def _encode_shrunk(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:

@@ -42,6 +42,9 @@ _POLISHED_START_OPTIONS = {
     "mip_allow_cut_separation_at_nodes": False,
     "mip_pool_soft_limit": 1,
     "mip_pscost_minreliable": 1,
+    "mip_find_analytic_centre": False,
+    # The bit for probing, which can take minutes on a ladder's long chains of implications.
+    "presolve_rule_off": 1 << 15,
 }
 
 

@@ -123,9 +123,9 @@ def test_neighbour_cuts_keep_the_optimum(seed):
     ("formulation", "n_boxes", "condition_cost", "bound"),
     [
         (Ladder(), 1, 0, 7.271186),
-        (Ladder(), 1, 0.5, 9.669492),
-        (Ladder(), 2, 0, 2.067797),
-        (Ladder(), 2, 0.5, 3.281780),
+        (Ladder(), 1, 0.5, 9.983051),
+        (Ladder(), 2, 0, 2.656221),
+        (Ladder(), 2, 0.5, 5.765395),
         (Paper(), 1, 0, 0),
         (Paper(), 2, 0.5, 0),
     ],
