@@ -167,7 +167,7 @@ def tune(
 
 def _beta_grid(problem: Problem, published: bool) -> Floats:
     max_other_sum = problem.negative_weight * (problem.total_positive + problem.total_negative)
-    negative = [] if published else _NEGATIVE_BETA_FACTORS * problem.total_positive
+    negative = np.empty(0) if published else _NEGATIVE_BETA_FACTORS * problem.total_positive
     return np.concatenate([negative, [0], _POSITIVE_BETA_FACTORS * max_other_sum])
 
 

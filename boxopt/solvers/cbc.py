@@ -131,10 +131,11 @@ def _with_sets_on_copies(program: LinearProgram) -> LinearProgram:
     zeros, copies = np.zeros(len(members)), count(program.n_variables)
     picked = eye_array(program.n_variables, format="csr")[members]
     matrix = block_array([[program.matrix(), None], [picked, -eye_array(len(members))]], format="csc")
-    padded = ("cost", "lower", "row_lower", "row_upper")
+    names = ("cost", "lower", "row_lower", "row_upper")
+    padded: dict[str, Any] = {name: np.append(getattr(program, name), zeros) for name in names}
     return replace(
         program,
-        **{name: np.append(getattr(program, name), zeros) for name in padded},
+        **padded,
         upper=np.append(program.upper, program.upper[members]),
         is_integer=np.append(program.is_integer, zeros > 0),
         column_starts=matrix.indptr,

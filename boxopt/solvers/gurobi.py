@@ -154,7 +154,9 @@ def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
     ending = next((ending for name, ending in _ENDINGS.items() if model.Status == getattr(GRB, name)), None)
     if model.Status == GRB.INF_OR_UNBD and np.isfinite(task.program.least_value):
         ending = "infeasible"
-    if model.Status == GRB.UNBOUNDED:
+    # It may give up on a nonconvex model that is unbounded, and not say why.
+    is_runaway = model.Status == GRB.SUBOPTIMAL and task.program.least_value == -np.inf
+    if model.Status == GRB.UNBOUNDED or (is_runaway and model.ObjBound <= -GRB.INFINITY):
         raise InputError("the objective is unbounded; give the variables that were added bounds")
     if model.SolCount:
         monitor.found(x.X)

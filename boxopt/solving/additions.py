@@ -59,8 +59,11 @@ def read_additions(built: BuiltModel) -> Additions:
     if not built.is_core:
         return Additions(built, has_constraints=built.has_added_constraints)
     if not built.program.is_linear:
-        obstacle = "honour an SOS constraint or a quadratic term"
-        return Additions(built, obstacle=obstacle, has_constraints=built.has_added_constraints)
+        return Additions(
+            built,
+            obstacle="honour an SOS constraint or a quadratic term",
+            has_constraints=built.has_added_constraints,
+        )
     if not is_intact(built.model):
         return Additions(
             built, obstacle="run a model whose own constraints were changed", has_constraints=True

@@ -26,6 +26,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from boxopt.errors import InputError
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
+from boxopt.runtime.plugins import reporting_errors
 from boxopt.solvers.contract import Solver, StartStatus, Task
 from boxopt.solvers.program import LinearProgram, OrderedSet, Product, Vector
 
@@ -40,7 +41,7 @@ _FLOAT_ERROR = 1e-15
 _MAX_BIG_M = 1e6
 _TRANSFORMATIONS = {
     **dict.fromkeys([Disjunction, Disjunct], "gdp.bigm"),
-    pyo.LogicalConstraint: "core.logical_to_linear",
+    pyo.LogicalConstraint: "contrib.logical_to_disjunctive",
 }
 
 
@@ -144,7 +145,7 @@ def _priorities(model: pyo.ConcreteModel, columns: list[Any]) -> Any:
     if not (isinstance(suffix, pyo.Suffix) and suffix.active and suffix):
         return None
     priorities = [suffix.get(each, suffix.get(each.parent_component(), 0)) for each in columns]
-    if not all(isinstance(each, Real) and abs(each) < 2**30 and each % 1 == 0 for each in priorities):
+    if not all(isinstance(each, Real) and abs(float(each)) < 1e9 and each % 1 == 0 for each in priorities):
         raise InputError("each branching priority must be a whole number, below a billion")
     return np.array(priorities, dtype=int)
 
@@ -248,7 +249,7 @@ def _split_form(
     for part, each in terms.items():
         name = f"the {part.ctype.__name__.lower()} {part.name}"
         if each.nonlinear_expr is not None:
-            raise InputError(f"{name} is nonlinear, and not quadratic, so it cannot be solved")
+            raise InputError(f"{name} is nonlinear, and not quadratic")
         if each.quadratic_vars:
             needs.setdefault("quadratic", f"{name} has a quadratic term")
     for each in sets:
@@ -422,7 +423,7 @@ def complete(program: LinearProgram, point: Vector) -> Vector:
     return point
 
 
-class _LastPoint:
+class LastPoint:
     """A `Monitor` for a small run in this process."""
 
     should_stop = False
@@ -440,13 +441,14 @@ class _LastPoint:
 
 def complete_by(solver: Solver, program: LinearProgram, point: Vector) -> Vector:
     """As `complete`, for a program that is not linear, which SciPy cannot solve."""
-    is_free, last = np.isnan(point), _LastPoint()
+    is_free, last = np.isnan(point), LastPoint()
     # A value outside its bounds is kept below, so that the point is then infeasible.
     lower, upper = (
         np.where(is_free, end, point.clip(program.lower, program.upper))
         for end in (program.lower, program.upper)
     )
-    solver.run(Task(replace(program, lower=lower, upper=upper), seconds=_MAX_SOLVER_SECONDS), last)
+    with reporting_errors(f"the solver {solver.name}, as it evaluated boxes,"):
+        solver.run(Task(replace(program, lower=lower, upper=upper), seconds=_MAX_SOLVER_SECONDS), last)
     values = np.zeros(len(point)) if last.point is None else last.point
     return np.where(
         is_free, np.clip(np.where(program.is_integer, np.round(values), values), lower, upper), point

@@ -22,6 +22,7 @@ from boxopt.solvers.highs import Highs
 from boxopt.solvers.program import LinearProgram, Vector
 from boxopt.solving.additions import read_additions
 from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, build_model
+from boxopt.solving.compiling import LastPoint
 from boxopt.testing.cases import Case, Loss, candidate_models, describe
 from boxopt.testing.oracle import brute_force
 
@@ -77,6 +78,7 @@ class CaseChecker:
     def build(self, case: Case) -> BuiltModel | None:
         try:
             built = build_model(self.formulation, case.problem, case.n_boxes, Deadline.after(None))
+            built.admit(Highs())
             return built.completed(read_additions(built).directions)
         except TriviallyInfeasibleError:
             return None
@@ -227,22 +229,6 @@ def label(formulation: Formulation) -> str:
     return type(formulation).__name__
 
 
-class _LastPoint:
-    """A solver's monitor that keeps only the point."""
-
-    should_stop = False
-    point: Vector | None = None
-
-    def found(self, point: Vector) -> None:
-        self.point = point
-
-    def proved(self, bound: float) -> None: ...
-
-    def searched(self, nodes: int) -> None: ...
-
-    def used_start(self, fate: str) -> None: ...
-
-
 def optimal_point(built: BuiltModel) -> Vector | None:
     """For a ratio, by Dinkelbach's iteration."""
     point = _optimal_point(built.program)
@@ -256,7 +242,7 @@ def optimal_point(built: BuiltModel) -> Vector | None:
 
 def _optimal_point(program: LinearProgram) -> Vector | None:
     """Solve with HiGHS and no warm start. It runs in this process, which is faster for many tiny models."""
-    monitor = _LastPoint()
+    monitor = LastPoint()
     try:
         # With 0 threads it takes whatever number an earlier run in this process has fixed.
         ending = Highs().run(Task(program, seconds=_SOLVER_SECONDS, threads=0), monitor)

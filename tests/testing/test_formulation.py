@@ -125,7 +125,7 @@ def ignore(name):
 
 
 def product(m):
-    return m.covered[0] * m.covered[1] * m.used[0] <= 1
+    return m.covered[0] * m.used[0] <= 1
 
 
 @pytest.mark.slow
@@ -144,7 +144,7 @@ def product(m):
         (adding(ignore("min_recall")), "break the requirement min_recall"),
         (adding(ignore("only_below")), "break the requirement only_below"),
         (ForcesItsReductions, "not sound|cuts off the optimum"),
-        (limit(product), "breaks the contract.*nonlinear"),
+        (limit(product), "breaks the contract.*quadratic"),
         (limit(lambda m: m.used[0] >= 2), "infeasible on every problem"),
         (object(), "not a formulation"),
     ],

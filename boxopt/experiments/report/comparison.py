@@ -236,7 +236,7 @@ def _row(record: Record, verdict: Mapping[Hashable, Any], problem: Problem, hori
     """`verdict` is the run's row of `judged`."""
     settings, trajectory = record["settings"], verdict["trajectory"]
     names = ("best_loss", "lp_bound", "root_bound", "lp_gap", "root_gap")
-    figures = {name: None if math.isnan(verdict[name]) else verdict[name] for name in names}
+    figures: dict[str, Any] = {name: None if math.isnan(verdict[name]) else verdict[name] for name in names}
     best = figures["best_loss"]
     row = Row(
         name=run_name(settings),
