@@ -139,9 +139,9 @@ def test_an_estimator_can_be_fitted_again(path, copy):
     # The upgrade step: a weight that stands for repeated rows is a count.
     before, after = unpickled(path), copy(unpickled(path)).fit(X, y, counts=repeats)
     if path.stem == "fast":
-        # A release may place a face a little differently where rows tie with it.
+        # A heuristic's faces may differ between releases, but not from those of a new estimator.
+        assert after.boxes_ == type(before)(**before.get_params()).fit(X, y, counts=repeats).boxes_
         assert after.boxes_.used_features == before.boxes_.used_features
-        assert (after.predict(X) == before.predict(X)).mean() >= 0.95
     else:
         assert after.result_.status == "optimal"
         assert after.result_.loss == pytest.approx(before.result_.loss)
