@@ -136,39 +136,42 @@ def add_cliques(m: Model, hulls: Hulls) -> None:
     """
     grid = hulls.grid
     # A kept rule may catch a positive that no box of the model holds.
-    m.packing = packing = (
-        () if grid.problem.requirements.keep else tuple(_greedy_packing(hulls, len(m.boxes) + 1))
+    packing = [] if grid.problem.requirements.keep else list(_greedy_packing(hulls, len(m.boxes) + 1))
+    m.cliques = pyo.Set(initialize=range(len(packing)), dimen=1)
+    m.clique_examples = pyo.Set(
+        m.cliques, initialize={q: list(each.shares) for q, each in enumerate(packing)}
     )
-    m.cliques = pyo.RangeSet(0, len(packing) - 1)
-    m.clique_errors = pyo.Var(m.cliques, bounds=lambda m, q: (1, len(packing[q].shares)))
+    m.clique_cost = pyo.Param(m.cliques, initialize={q: each.cost for q, each in enumerate(packing)})
+    m.clique_share = pyo.Param(
+        m.examples, initialize={i: a for each in packing for i, a in each.shares.items()}
+    )
+    rest = hulls.costs.copy()
+    for clique in packing:
+        rest[list(clique.shares)] -= clique.cost
+    m.cost_beyond_cliques = pyo.Param(m.examples, initialize=dict(enumerate(rest.clip(0).tolist())))
+    m.clique_errors = pyo.Var(m.cliques, bounds=lambda m, q: (1, len(m.clique_examples[q])))
 
     @m.Constraint(m.cliques)
     def clique_has_error(m: Model, q: int) -> Any:
-        return m.clique_errors[q] == _counted_errors(m, packing[q])
+        return m.clique_errors[q] == _counted_errors(m, q)
 
-    uncounted = hulls.costs.copy()
-    for clique in packing:
-        for i in clique.shares:
-            uncounted[i] = max(0.0, uncounted[i] - clique.cost)
-    m.errors.expr = sum(clique.cost * m.clique_errors[q] for q, clique in enumerate(packing)) + sum(
-        cost * _error(m, i)
-        for i, cost in zip(range(grid.n_examples), uncounted.tolist(), strict=True)
-        if cost
+    m.errors.expr = sum(m.clique_cost[q] * m.clique_errors[q] for q in m.cliques) + sum(
+        cost * _error(m, i) for i, cost in m.cost_beyond_cliques.items() if cost
     )
 
 
 def encode_cliques(m: Model) -> None:
     """Set `clique_errors` from `covered`, which must be set already."""
-    for q, clique in enumerate(m.packing):
-        m.clique_errors[q].set_value(pyo.value(_counted_errors(m, clique)), skip_validation=True)
+    for q in m.cliques:
+        m.clique_errors[q].set_value(pyo.value(_counted_errors(m, q)), skip_validation=True)
 
 
 def _error(m: Model, i: int) -> Any:
     return 1 - m.covered[i] if i in m.positives else m.covered[i]
 
 
-def _counted_errors(m: Model, clique: Clique) -> Any:
-    return sum(share * _error(m, i) for i, share in clique.shares.items())
+def _counted_errors(m: Model, q: int) -> Any:
+    return sum(m.clique_share[i] * _error(m, i) for i in m.clique_examples[q])
 
 
 def _greedy_packing(hulls: Hulls, size: int) -> Iterator[Clique]:
@@ -227,23 +230,17 @@ MAX_ANCHORS = 8
 
 
 def add_box_order(m: Model, hulls: Hulls) -> None:
-    """Each positive is assigned to one box at most, and the boxes are in the order of their first anchors.
-
-    ::
-
-        one_box_for_each_positive   Σ_k inside[k, i] ≤ 1
-        boxes_in_order              inside[k, a] ≤ Σ inside[k − 1, b]     over the anchors b before a
-    """
+    """Each positive is assigned to one box at most, and the boxes are in the order of their first anchors."""
     m.anchors = pyo.Set(initialize=_anchors(hulls))
 
     @m.Constraint(m.positives)
     def one_box_for_each_positive(m: Model, i: int) -> Any:
         return sum(m.inside[k, i] for k in m.boxes) <= 1
 
-    @m.Constraint(list(m.boxes)[1:], m.anchors)
+    @m.Constraint(m.boxes, m.anchors)
     def boxes_in_order(m: Model, k: int, a: int) -> Any:
-        earlier = list(m.anchors)[: m.anchors.ord(a) - 1]
-        return m.inside[k, a] <= sum(m.inside[k - 1, b] for b in earlier)
+        earlier = (b for b in m.anchors if m.anchors.ord(b) < m.anchors.ord(a))
+        return m.inside[k, a] <= sum(m.inside[k - 1, b] for b in earlier) if k else pyo.Constraint.Skip
 
 
 def box_order(m: Model, holds: Flags) -> list[int]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,48 +106,90 @@ def add_face_values(m: Model, tests: FaceTests) -> None:
             values = {(k, j): value(m, name, k, j) for k in m.boxes for j in m.numeric_features}
             m.add_component(name, pyo.Expression(m.boxes, m.numeric_features, initialize=values))
     if len(m.columns) > len(m.features):
-        m.one_way_to_write = pyo.ConstraintList()
-        for k in m.boxes:
-            for feature in m.features:
-                for row in _one_way_to_write(m, tests, k, feature):
-                    m.one_way_to_write.add(row)
+        _add_one_face_a_side(m, tests, ordered)
+        _add_one_way_to_write(m, tests)
 
 
-def _one_way_to_write(m: Model, tests: FaceTests, k: int, feature: int) -> Iterator[Any]:
+def _add_one_face_a_side(m: Model, tests: FaceTests, ordered: Mapping[int, Sequence[int]]) -> None:
+    """A feature with its blanks above in one column, and below in another, still has one interval."""
+    has_lower, has_upper, _ = m.by_column
+    twice = {feature: own for feature, own in ordered.items() if len(own) > 1}
+    m.twice_ordered = pyo.Set(initialize=list(twice), dimen=1)
+    m.twice_ordered_ranks = pyo.Set(
+        initialize=[(f, r) for f, (above, _) in twice.items() for r in range(len(tests.values[above]) - 2)],
+        dimen=2,
+    )
+
+    @m.Constraint(m.boxes, m.twice_ordered)
+    def one_lower_face(m: Model, k: int, feature: int) -> Any:
+        return sum(has_lower[k, j] for j in ordered[feature]) <= 1
+
+    @m.Constraint(m.boxes, m.twice_ordered)
+    def one_upper_face(m: Model, k: int, feature: int) -> Any:
+        return sum(has_upper[k, j] for j in ordered[feature]) <= 1
+
+    @m.Constraint(m.boxes, m.twice_ordered_ranks)
+    def faces_with_blanks_in_order(m: Model, k: int, feature: int, r: int) -> Any:
+        above, below = ordered[feature]
+        return tests.lower_excludes(k, above, r) + tests.upper_excludes(k, below, r + 2) <= 1
+
+    @m.Constraint(m.boxes, m.twice_ordered_ranks)
+    def faces_without_blanks_in_order(m: Model, k: int, feature: int, r: int) -> Any:
+        above, below = ordered[feature]
+        return tests.lower_excludes(k, below, r + 1) + tests.upper_excludes(k, above, r + 1) <= 1
+
+
+def _add_one_way_to_write(m: Model, tests: FaceTests) -> None:
     """Rule out the faces on a feature's columns that would decode to fewer or other conditions.
 
     Without these rows, a model that gains from its size could count conditions that its boxes do not have.
     """
     has_lower, has_upper, has_condition = m.by_column
-    own = {j: m.derived[j] for j in m.columns if m.derived[j].feature == feature}
-    ordered = [j for j in own if own[j].role in (Role.VALUES, Role.BLANKS_ABOVE, Role.BLANKS_BELOW)]
-    alone = {j: has_condition[k, j] for j in own if own[j].is_category}
-    if len(ordered) > 1:
-        yield sum(has_lower[k, j] for j in ordered) <= 1
-        yield sum(has_upper[k, j] for j in ordered) <= 1
-    for j, column in own.items():
-        top = len(tests.values.get(j, ())) - 1
-        if column.role is Role.BLANKS_BELOW:
-            yield has_lower[k, j] <= (tests.lower_excludes(k, j, 0) if top > 0 else 0)
-        if column.role is Role.BLANKS_ABOVE:
-            yield has_upper[k, j] <= (tests.upper_excludes(k, j, top) if top > 0 else 0)
-        if column.role is Role.EXCLUSIONS and any(
-            own[each].role is Role.EXCLUSIONS_OR_MISSING for each in own
-        ):
-            # "Is not missing" says nothing beside an excluded level.
-            *levels, blank = (m.has_exclusion[k, j, level] for level in column.levels)
-            yield from (level + blank <= 1 for level in levels)
-        elif column.role is Role.BLANKS_ABOVE and top > 0:
-            alone[j] = tests.lower_excludes(k, j, top - 1)
-        elif column.role is Role.BLANKS_BELOW and top > 0:
-            # "Is missing" is written with a lower face, if the feature may have one.
-            alone[j] = tests.upper_excludes(k, j, 1)
-            if column.may_have_lower:
-                yield alone[j] <= 0
-    for j, stands_alone in alone.items():
-        yield from (stands_alone + has_condition[k, other] <= 1 for other in own if other != j)
-    if len(ordered) > 1:
-        above, below = ordered
-        for r in range(len(tests.values[above]) - 2):
-            yield tests.lower_excludes(k, above, r) + tests.upper_excludes(k, below, r + 2) <= 1
-            yield tests.lower_excludes(k, below, r + 1) + tests.upper_excludes(k, above, r + 1) <= 1
+    role = {j: m.derived[j].role for j in m.columns}
+    m.columns_of_blanks_above = pyo.Set(initialize=[j for j in role if role[j] is Role.BLANKS_ABOVE], dimen=1)
+    m.columns_of_blanks_below = pyo.Set(initialize=[j for j in role if role[j] is Role.BLANKS_BELOW], dimen=1)
+    m.top_rank = pyo.Param(m.numeric_columns, initialize={j: len(v) - 1 for j, v in tests.values.items()})
+    columns_of: dict[int, list[int]] = {feature: [] for feature in m.features}
+    for j in m.columns:
+        columns_of[m.feature_of[j]].append(j)
+    siblings = [pair for own in columns_of.values() for pair in permutations(own, 2)]
+    m.sibling_columns = pyo.Set(initialize=siblings, dimen=2)
+
+    def admits_only_blanks(k: int, j: int) -> Any:
+        if role[j] is Role.BLANKS_ABOVE:
+            return tests.lower_excludes(k, j, m.top_rank[j] - 1)
+        return tests.upper_excludes(k, j, 1)
+
+    @m.Constraint(m.boxes, m.columns_of_blanks_below)
+    def lower_face_drops_blanks(m: Model, k: int, j: int) -> Any:
+        return has_lower[k, j] <= (tests.lower_excludes(k, j, 0) if m.top_rank[j] > 0 else 0)
+
+    @m.Constraint(m.boxes, m.columns_of_blanks_above)
+    def upper_face_drops_blanks(m: Model, k: int, j: int) -> Any:
+        return has_upper[k, j] <= (tests.upper_excludes(k, j, m.top_rank[j]) if m.top_rank[j] > 0 else 0)
+
+    @m.Constraint(m.boxes, m.columns_of_blanks_below)
+    def is_missing_is_a_lower_face(m: Model, k: int, j: int) -> Any:
+        has_choice = m.derived[j].may_have_lower and m.top_rank[j] > 0
+        return admits_only_blanks(k, j) <= 0 if has_choice else pyo.Constraint.Skip
+
+    @m.Constraint(m.boxes, m.sibling_columns)
+    def levels_or_blanks_stand_alone(m: Model, k: int, j: int, other: int) -> Any:
+        if m.derived[j].is_category:
+            return has_condition[k, j] + has_condition[k, other] <= 1
+        if role[j] is Role.VALUES or m.top_rank[j] <= 0:
+            return pyo.Constraint.Skip
+        return admits_only_blanks(k, j) + has_condition[k, other] <= 1
+
+    # "Is not missing" is a column's last exclusion, and says nothing beside an excluded level.
+    last = {
+        j: m.derived[j].levels[-1]
+        for j, other in m.sibling_columns
+        if (role[j], role[other]) == (Role.EXCLUSIONS, Role.EXCLUSIONS_OR_MISSING)
+    }
+
+    @m.Constraint(m.boxes, m.exclusions)
+    def level_or_blanks_excluded(m: Model, k: int, j: int, level: int) -> Any:
+        if last.get(j, level) == level:
+            return pyo.Constraint.Skip
+        return m.has_exclusion[k, j, level] + m.has_exclusion[k, j, last[j]] <= 1

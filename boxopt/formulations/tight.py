@@ -7,7 +7,6 @@ rung if it has one of them, and its hull holds the negative if it reaches all of
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from boxopt.formulations.cuts import (
     members,
     to_bitset,
 )
+from boxopt.formulations.rungs import with_equal_examples_merged
 from boxopt.problem import Problem
 from boxopt.search.evaluator import Evaluator
 from boxopt.search.grid import MISSING, Grid
@@ -75,10 +75,9 @@ class TightLadder:
         m = base.build_coverage_model("tight", problem, n_boxes, grid.example_of_row)
         base.add_loss(m, problem, conditions=0)
         add_requirements(m, problem)
-        m.grid, m.rungs_of = grid, rungs_of
-        _add_rungs(m)
+        m.grid = grid
+        _add_data(m, rungs_of)
         _add_coverage(m)
-        _add_neighbour_cuts(m)
         hulls = Hulls(grid)
         add_box_order(m, hulls)
         add_cliques(m, hulls)
@@ -94,8 +93,12 @@ class TightLadder:
         held = [to_bitset(flags) for flags in inside]
         base.assign(model.inside, inside)
         base.assign(model.used, [any(held[k:]) for k in model.boxes])
-        base.assign(model.reaches, [bool(box & rung) for box in held for rung in model.index_of_rung])
-        in_hull = [any(all(box & rung for rung in own) for box in held) for own in model.rungs_of.values()]
+        reached = [{r for r, rung in enumerate(model.bitsets) if box & rung} for box in held]
+        base.assign(model.reaches, [r in own for own in reached for r in model.rungs])
+        in_hull = [
+            i in model.coverable and any(own.issuperset(model.rungs_of[i]) for own in reached)
+            for i in model.negatives
+        ]
         base.assign(model.covered, [*inside.any(axis=0), *in_hull])
         encode_cliques(model)
 
@@ -147,96 +150,77 @@ def _merge_negatives(grid: Grid, rungs_of: list[Rungs]) -> tuple[Grid, dict[int,
     """Merge the negatives that have the same rungs, as no hull tells them apart."""
     first = grid.n_positives
     position = {rungs: first + n for n, rungs in enumerate(dict.fromkeys(rungs_of))}
-    merged = np.array([*range(first), *(position[rungs] for rungs in rungs_of)], dtype=np.intp)
-    coarser = replace(
-        grid,
-        codes=grid.codes[:, np.unique(merged, return_index=True)[1]],
-        weights=np.bincount(merged, weights=grid.weights).astype(np.float64),
-        example_of_row=np.where(grid.example_of_row >= 0, merged[grid.example_of_row], -1),
-    )
-    return coarser, {i: rungs for rungs, i in position.items()}
+    keys = np.array([[*range(first), *(position[rungs] for rungs in rungs_of)]], dtype=np.int32)
+    return with_equal_examples_merged(grid, keys), {i: rungs for rungs, i in position.items()}
 
 
-def _add_rungs(m: Model) -> None:
-    """reaches[k, r] = 1 if box k has a positive of rung r. A rung of one positive uses `inside` instead.
+def _add_data(m: Model, rungs_of: dict[int, Rungs]) -> None:
+    """Number the rungs. That of one positive has the positive's own number, and the larger ones follow."""
+    distinct = {rung for rungs in rungs_of.values() for rung in rungs if rung.bit_count() > 1}
+    by_size, first = sorted(distinct, key=lambda rung: (rung.bit_count(), rung)), len(m.positives)
+    m.bitsets = [*map(_singleton, m.positives), *by_size]
+    number = {rung: r for r, rung in enumerate(m.bitsets)}
+    m.rungs = pyo.Set(initialize=range(first, len(number)), dimen=1)
+    parts = [(r, number[part]) for r in m.rungs for part in _greedy_cover(by_size, r - first)]
+    m.rung_parts = pyo.Set(initialize=parts, dimen=2)
 
-    ::
+    def numbered(index: Any, rungs: dict[Any, Rungs]) -> Any:
+        return pyo.Param(
+            index, initialize={i: [number[each] for each in rungs[i]] for i in index}, within=pyo.Any
+        )
 
-        rung_reached_by_part    reaches[k, r] ≥ reaches[k, s]     for each s of a few subsets that cover r
-    """
-    distinct = {rung for rungs in m.rungs_of.values() for rung in rungs if rung.bit_count() > 1}
-    by_size = sorted(distinct, key=lambda rung: (rung.bit_count(), rung))
-    m.index_of_rung = {rung: r for r, rung in enumerate(by_size)}
-    m.rungs = pyo.RangeSet(0, len(by_size) - 1)
-    m.inside = pyo.Var(m.boxes, m.positives, within=pyo.Binary)
-    m.reaches = pyo.Var(m.boxes, m.rungs, within=pyo.UnitInterval)
-    parts = [list(_greedy_cover(by_size, r)) for r in m.rungs]
-
-    @m.Constraint(m.boxes, [(r, n) for r in m.rungs for n in range(len(parts[r]))])
-    def rung_reached_by_part(m: Model, k: int, r: int, n: int) -> Any:
-        return m.reaches[k, r] >= _reaches(m, k, parts[r][n])
-
-
-def _reaches(m: Model, k: int, rung: Rung) -> Any:
-    if rung in m.index_of_rung:
-        return m.reaches[k, m.index_of_rung[rung]]
-    only_positive = rung.bit_length() - 1
-    return m.inside[k, only_positive]
-
-
-def _reaches_all(m: Model, k: int, rungs: Rungs) -> Any:
-    """1 − Σ_r (1 − reaches[k, r]), which is 1 if box k reaches every rung, and otherwise at most 0."""
-    return sum(_reaches(m, k, rung) for rung in rungs) - (len(rungs) - 1)
+    m.coverable = pyo.Set(initialize=[i for i in m.negatives if all(rungs_of[i])], dimen=1)
+    m.rungs_of = numbered(m.coverable, rungs_of)
+    count = min(_MAX_CUTS_PER_NEGATIVE, _MAX_CUTS_PER_BOX // max(1, len(m.negatives)))
+    cuts = {(i, p): lacking for i in m.coverable for p, lacking in _best_cuts(rungs_of[i], first, count)}
+    m.neighbours = pyo.Set(initialize=list(cuts), dimen=2)
+    m.rungs_lacking = numbered(m.neighbours, cuts)
 
 
 def _add_coverage(m: Model) -> None:
-    """Tie `covered` to the boxes, for each positive p and each negative i with no empty rung.
-
-    ::
-
-        inside_needs_box        inside[k, p] ≤ used[k]
-        positive_needs_box      covered[p] = Σ_k inside[k, p]
-        covered_if_in_hull      covered[i] ≥ 1 − Σ_r (1 − reaches[k, r])      over the rungs r of i
-    """
+    """reaches[k, r] = 1 if box k has a positive of rung r. For a rung of one positive, that is `inside`."""
+    m.inside = pyo.Var(m.boxes, m.positives, within=pyo.Binary)
+    m.reaches = pyo.Var(m.boxes, m.rungs, within=pyo.UnitInterval)
     # Branching on whether a positive is missed shortens proofs.
     for p in m.positives:
         m.covered[p].domain = pyo.Binary
+    first = len(m.positives)
+
+    def reaches(k: int, r: int) -> Any:
+        return (m.inside if r < first else m.reaches)[k, r]
+
+    def unreached(k: int, rungs: list[int]) -> Any:
+        return len(rungs) - sum(reaches(k, r) for r in rungs)
+
+    @m.Constraint(m.boxes, m.rung_parts)
+    def rung_reached_by_part(m: Model, k: int, r: int, part: int) -> Any:
+        return m.reaches[k, r] >= reaches(k, part)
 
     @m.Constraint(m.boxes, m.positives)
     def inside_needs_box(m: Model, k: int, p: int) -> Any:
         return m.inside[k, p] <= m.used[k]
 
     @m.Constraint(m.positives)
-    def positive_needs_box(m: Model, p: int) -> Any:
+    def covered_needs_box(m: Model, p: int) -> Any:
         return m.covered[p] == sum(m.inside[k, p] for k in m.boxes)
 
-    @m.Constraint(m.boxes, [i for i in m.negatives if all(m.rungs_of[i])])
+    @m.Constraint(m.boxes, m.coverable)
     def covered_if_in_hull(m: Model, k: int, i: int) -> Any:
-        return m.covered[i] >= _reaches_all(m, k, m.rungs_of[i])
+        return m.covered[i] >= 1 - unreached(k, m.rungs_of[i])
 
-
-def _add_neighbour_cuts(m: Model) -> None:
-    """Strengthen `covered_if_in_hull`: one positive p stands for all of the negative's rungs that it is in.
-
-    Over the rungs r of negative i that lack p::
-
-        neighbour_covered_unless_parted     covered[i] ≥ inside[k, p] − Σ_r (1 − reaches[k, r])
-    """
-    count = min(_MAX_CUTS_PER_NEGATIVE, _MAX_CUTS_PER_BOX // max(1, len(m.negatives)))
-    cuts = {(i, p): cut for i in m.negatives for p, cut in _best_cuts(m.rungs_of[i], len(m.positives), count)}
-
-    @m.Constraint(m.boxes, list(cuts))
+    # A cut: one positive stands for all of the negative's rungs that it is in.
+    @m.Constraint(m.boxes, m.neighbours)
     def neighbour_covered_unless_parted(m: Model, k: int, i: int, p: int) -> Any:
-        return m.covered[i] >= _reaches_all(m, k, cuts[i, p])
+        return m.covered[i] >= m.inside[k, p] - unreached(k, m.rungs_lacking[i, p])
 
 
 def _best_cuts(rungs: Rungs, n_positives: int, count: int) -> list[tuple[int, Rungs]]:
-    """The positives that are in most of these rungs, and in two at least, each with the rungs of its cut."""
+    """The positives in most of these rungs, and in two at least, each with the rungs that lack it."""
     if not count:
         return []
     singletons = enumerate(map(_singleton, range(n_positives)))
-    cuts = [(p, (single, *(rung for rung in rungs if not rung & single))) for p, single in singletons]
-    return sorted((cut for cut in cuts if len(cut[1]) < len(rungs)), key=lambda cut: len(cut[1]))[:count]
+    cuts = [(p, tuple(rung for rung in rungs if not rung & single)) for p, single in singletons]
+    return sorted((cut for cut in cuts if len(cut[1]) < len(rungs) - 1), key=lambda cut: len(cut[1]))[:count]
 
 
 def _greedy_cover(by_size: list[Rung], r: int) -> Iterator[Rung]:

@@ -162,7 +162,7 @@ def test_boxes_encode_to_a_feasible_point_in_every_order(ladder, problem):
 
 def test_cliques_do_not_bound_another_objective():
     model = Ladder().build(cloud(), 2)
-    assert model.packing
+    assert len(model.cliques)
     model.objective.expr = model.conditions
     assert minimum(model) == 0
 
