@@ -51,7 +51,7 @@ def solvers(as_json: Json = False) -> None:
     built_in = Availability(
         installed=True,
         version=__version__,
-        caveat="Of a custom model, it takes only linear constraints on rows and size.",
+        caveat="It takes additions on rows, on structure or on each box alike, and ratios.",
     )
     rows = [_row(NATIVE, built_in, Capabilities(start=True, gap=True, threads=True, seed=True))]
     rows += [_row(adapter.name, adapter.availability(), adapter.capabilities) for adapter in adapters]

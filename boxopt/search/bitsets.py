@@ -6,6 +6,7 @@ than that gets a further bit for the rest, in a later word. Equal weights need o
 
 from __future__ import annotations
 
+import ctypes
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from boxopt.runtime.jit import (
     BLOCK_WORDS,
     WORD_BITS,
     Bits,
+    as_int,
     bit_mask,
     load_block,
     store_block,
@@ -32,6 +34,11 @@ NOT_STORED = -1
 NOT_A_LEVEL = -1
 # The first two sets of `Sets.words`.
 NO_ROWS, ALL_ROWS = range(2)
+# A model is written as a row for each condition, with these columns. A row whose box is NONE holds nothing.
+THRESHOLD, FACE, BOX = range(3)
+NONE = -1
+AskPrice = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64, ctypes.c_bool)
+"""How a kernel calls Python for the price of a structure. See `FaceTable.price_asker`."""
 
 
 class Sets(NamedTuple):
@@ -44,7 +51,8 @@ class Sets(NamedTuple):
 
     The loss is function 0. The next `n_limits` are constraints that must be at most 0, and any others are
     lower bounds on a feasible model's loss. Each has two sections of a set: its positives, which add their
-    weight unless they are flagged, and then its negatives, which add theirs if they are.
+    weight unless they are flagged, and then its negatives, which add theirs if they are. The constraints from
+    `first_box_limit` on are not on the model, but on each of its boxes alone.
     """
 
     words: Bits
@@ -52,6 +60,9 @@ class Sets(NamedTuple):
     sections: Ints  # the first word of each section, and then `n_words`
     fixed: Floats  # for each function: its value without errors, its cost of a box and of a condition
     n_limits: int
+    first_box_limit: int
+    has_prices: bool  # whether a structure has a price, which adds to the loss
+    is_monotone: bool  # as in `Evaluator`
     tolerance: float
     word_weights: Floats
     bit_weights: Floats
@@ -124,22 +135,34 @@ def fixed_cost(sets: Sets, function: int, n_boxes: int, n_conditions: int) -> fl
 
 
 @subroutine
-def exact_loss(sets: Sets, flagged: int, n_boxes: int, n_conditions: int) -> float:
-    """The loss of a model, with each example's whole weight. It is infinite if a constraint is broken."""
+def _exact_value(sets: Sets, function: int, flagged: int, n_boxes: int, n_conditions: int) -> float:
+    """With each example's whole weight."""
     value = 0.0
-    for function in range(sets.n_limits, -1, -1):
-        value = 0.0
-        for word in range(sets.sections[2 * function], sets.sections[2 * function + 2]):
-            bits = sets.words[flagged + word]
-            if word < sets.sections[2 * function + 1]:
-                bits ^= sets.words[ALL_ROWS * sets.n_words + word]
-            while bits:
-                value += sets.bit_weights[word * WORD_BITS + trailing_zeros(bits)]
-                bits &= bits - np.uint64(1)
-        value += fixed_cost(sets, function, n_boxes, n_conditions)
-        if function and value > 0:
+    for word in range(sets.sections[2 * function], sets.sections[2 * function + 2]):
+        bits = sets.words[flagged + word]
+        if word < sets.sections[2 * function + 1]:
+            bits ^= sets.words[ALL_ROWS * sets.n_words + word]
+        while bits:
+            value += sets.bit_weights[word * WORD_BITS + trailing_zeros(bits)]
+            bits &= bits - np.uint64(1)
+    return value + fixed_cost(sets, function, n_boxes, n_conditions)
+
+
+@subroutine
+def exact_loss(sets: Sets, flagged: int, n_boxes: int, n_conditions: int) -> float:
+    """The loss of a model, but for its price. It is infinite if a constraint on the model is broken."""
+    for function in range(1, sets.first_box_limit):
+        if _exact_value(sets, function, flagged, n_boxes, n_conditions) > 0:
             return np.inf
-    return value
+    return _exact_value(sets, as_int(0), flagged, n_boxes, n_conditions)
+
+
+@subroutine
+def breaks_box_limit(sets: Sets, inside: int, n_conditions: int) -> bool:
+    for function in range(sets.first_box_limit, sets.n_limits + 1):
+        if _exact_value(sets, function, inside, as_int(1), n_conditions) > 0:
+            return True
+    return False
 
 
 NO_EXAMPLE = -1

@@ -13,15 +13,16 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import private_zeros, run_until
 from boxopt.search import structures as arrays
 from boxopt.search.evaluator import best_of
-from boxopt.search.face_table import FaceTable, Model
+from boxopt.search.face_table import MAX_BINS, FaceTable, Model
 from boxopt.search.polishing import Polisher
 from boxopt.search.structures import MAX_SIZE, N_PARTS, NO_UNIT, Size, Worker, search_units
 from boxopt.search.task import SearchTask
 
 # So that a unit's number times the stride fits in 63 bits.
 _MAX_UNITS = 2**31
-# Each branching leaves at most half of a range's quantiles, or of the thresholds within a bin.
-_NODES_PER_SLOT = 64
+# Each branching leaves at most half of a range's quantiles, or of the thresholds within a bin. But it may
+# take just one bin from a quantile, and uneven weights can put all of a face's bins in one.
+_NODES_PER_SLOT = 64 + 2 * MAX_BINS
 _GOLDEN_SECTION = 0.618
 _ABOVE_ANY_LOSS = 1e300
 
@@ -54,6 +55,9 @@ class SizeSearch:
     ) -> None:
         self.size, self._table = size, table
         shapes = [shape for shape in shapes_of(size, max_boxes) if shape[-1] <= table.n_faces]
+        if not table.sets.is_monotone:
+            # The boxes themselves may be needed, even those with no condition.
+            shapes = [(0,) * n + shape for shape in shapes for n in range(max_boxes - len(shape) + 1)]
         box_of = np.array([np.repeat(np.arange(len(shape)), shape) for shape in shapes], dtype=np.int64)
         box_of = box_of.reshape(-1, size)
         n_fixed = 2 if size > 2 and len(shapes) * table.n_faces**2 < _MAX_UNITS else 1
@@ -72,8 +76,7 @@ class SizeSearch:
         )
         self._shared.best_loss[0] = min(best_loss, _ABOVE_ANY_LOSS)
         self._workers = [
-            _new_worker(table.scratch(thread), size, capacity)
-            for thread in range(min(n_threads, table.n_threads))
+            _new_worker(table, thread, size, capacity) for thread in range(min(n_threads, table.n_threads))
         ]
 
     @property
@@ -129,6 +132,7 @@ class SizeSearch:
             worker.held[:] = -1
         jobs = [partial(search_units, table.sets, shared, worker) for worker in self._workers]
         run_until(deadline, shared.stop, jobs, on_tick)
+        table.check_prices()
 
     def models(self) -> Iterator[tuple[float, Model]]:
         """Each model found, with its loss."""
@@ -141,14 +145,19 @@ class SizeSearch:
                 )
 
 
-def _new_worker(scratch: int, size: int, capacity: int) -> Worker:
+def _new_worker(table: FaceTable, thread: int, size: int, capacity: int) -> Worker:
+    model = private_zeros(np.int64, size, 3)
     worker = Worker(
-        scratch,
+        table.scratch(thread),
         counts=private_zeros(np.int64, 9),
         faces=private_zeros(np.int64, size),
         ranges=private_zeros(np.uint32, size + 1, size, 2),
+        prices=private_zeros(np.float64, size + 1),
+        model=model,
+        ask_price=table.price_asker(model),
         condition_of=private_zeros(np.uint32, size),
-        box_end=private_zeros(np.uint32, size),
+        box_of=private_zeros(np.uint32, size),
+        box_start=private_zeros(np.uint32, MAX_SIZE + 1),
         inner=private_zeros(np.int64, size),
         outer=private_zeros(np.int64, size),
         held=private_zeros(np.int64, size, 2),
@@ -180,8 +189,9 @@ class SizeProofs:
         self._max_size = min(
             task.n_boxes * table.n_faces, most_conditions(problem, task.n_boxes) if cap is None else cap
         )
-        # The two models without a condition flag no row, and every row.
-        trivial = problem.make_boxes(), problem.make_boxes([[]])
+        # A model without a condition flags no row, or every row.
+        most_boxes = 1 if table.sets.is_monotone else task.n_boxes
+        trivial = [problem.make_boxes([[]] * n_boxes) for n_boxes in range(most_boxes + 1)]
         for boxes in trivial:
             incumbent.offer(boxes)
         best = best_of(*map(task.grid.evaluator.candidate, trivial))

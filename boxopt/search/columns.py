@@ -56,6 +56,11 @@ class Face(NamedTuple):
     side: Side
     value: float
 
+    @property
+    def place(self) -> tuple[int, Side, int]:
+        """What a model's structure says of it: its column, its side, and its level or 0."""
+        return self.column, self.side, int(self.value) if self.side is Side.LEVEL else 0
+
 
 class Column(NamedTuple):
     feature: int

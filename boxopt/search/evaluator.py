@@ -46,6 +46,11 @@ class SideConstraints(NamedTuple):
     denominator: LinearTerms | None = None
     """The loss is divided by this function of the rows. The searches take what `linearised` gives."""
 
+    @property
+    def is_on_union(self) -> bool:
+        """Whether only the rows flagged and the size matter, and not how the boxes are made."""
+        return not (self.box_limits or self.structure)
+
     def linearised(self, ratio: float) -> SideConstraints:
         """The same limits, with a loss that is below 0 exactly where the ratio is below this one."""
         if self.loss is None or self.denominator is None:
@@ -103,12 +108,17 @@ class Evaluator:
 
     @cached_property
     def limits(self) -> list[LinearTerms]:
-        """The limits for a search, but for the cap.
+        """The limits for a search, but for the cap."""
+        return [_for_search(limit) for limit in self._limits.values() if _cap_in(limit) is None]
 
-        Each has half the allowance for rounding, so that `evaluate` accepts whatever passes in a search.
-        """
-        others = (limit for limit in self._limits.values() if _cap_in(limit) is None)
-        return [limit._replace(constant=limit.constant - limit.allowance / 2) for limit in others]
+    @property
+    def box_limits(self) -> list[LinearTerms]:
+        return [_for_search(limit) for limit in self.side.box_limits]
+
+    @property
+    def is_monotone(self) -> bool:
+        """Whether a box or a condition that does nothing for the rows can always be dropped."""
+        return self.side.structure is None or self.side.structure.is_monotone
 
     @cached_property
     def max_conditions(self) -> int | None:
@@ -122,15 +132,18 @@ class Evaluator:
 
     @cached_property
     def directions(self) -> Directions:
-        """Whatever the signs, a positive can help and a negative can hurt."""
-        can_help, can_hurt = self.problem.y, ~self.problem.y
+        """Whatever the signs, a positive can help and a negative can hurt.
+
+        If a condition is needed for its own sake, any value may suit it best, so every row can do both.
+        """
+        can_help, can_hurt = (rows | (not self.is_monotone) for rows in (self.problem.y, ~self.problem.y))
         for terms in (*self.limits, *self.side.box_limits, *filter(None, [self.side.loss])):
             can_help, can_hurt = can_help | (terms.per_row < 0), can_hurt | (terms.per_row > 0)
         return Directions(can_help, can_hurt)
 
     @cached_property
     def count_limits(self) -> CountLimits:
-        problem, rows, are_all = self.problem, [], self.side.loss is None
+        problem, rows, are_all = self.problem, [], self.side.loss is None and self.side.is_on_union
         classes = [(problem.weights > 0) & (problem.y == is_positive) for is_positive in (True, False)]
         for limit in self.limits:
             misses, alarms = (limit.per_row[each] / problem.weights[each] for each in classes)
@@ -153,6 +166,9 @@ class Evaluator:
         for box, inside in zip(boxes, self.problem.contains(boxes), strict=True) if side.box_limits else ():
             size = sum(part.n_conditions for part in box)
             is_feasible &= all(limit.is_met(inside, 1, size) for limit in side.box_limits)
+        if not self.is_monotone:
+            # The structure would miscount a wording such as "is not missing" for all levels.
+            is_feasible &= sum(len(self._columns.faces_of(box)) for box in boxes) == boxes.n_conditions
         cost = self._cheapest(boxes)[0]
         # A model that is not allowed still has a loss to show.
         return Evaluation(loss + cost if cost < math.inf else loss, is_feasible and loss + cost < math.inf)
@@ -201,6 +217,11 @@ class Evaluator:
     def is_no_worse(self, boxes: Boxes, than: Candidate) -> bool:
         candidate = self.candidate(boxes)
         return candidate is not None and candidate.loss <= than.loss + self.tolerance / 1000
+
+
+def _for_search(limit: LinearTerms) -> LinearTerms:
+    """With half the allowance for rounding, so that `evaluate` accepts whatever passes in a search."""
+    return limit._replace(constant=limit.constant - limit.allowance / 2)
 
 
 def _cap_in(limit: LinearTerms) -> int | None:

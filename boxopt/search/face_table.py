@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from boxopt.boxes import Boxes
+from boxopt.conditions import Interval
 from boxopt.features import Flags, Floats
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import WORD_BITS, Bits, aligned_zeros, bit_mask, kernel, threads_within_memory
@@ -16,8 +19,10 @@ from boxopt.search.bitsets import (
     ALL_ROWS,
     NO_EXAMPLE,
     NO_ROWS,
+    NONE,
     NOT_A_LEVEL,
     NOT_STORED,
+    AskPrice,
     Indices,
     Ints,
     Sets,
@@ -58,13 +63,15 @@ def useful_faces(grid: Grid, functions: list[Function], deadline: Deadline) -> l
     """A threshold lies on a positive, and only where the next looser one would admit a negative.
 
     An example is a positive if flagging it lowers any function, and a negative if that raises any. It may be
-    both. Without constraints, a threshold that cannot save its own cost is left out too.
+    both. Without constraints, a threshold that cannot save its own cost is left out too. But where a
+    condition may be needed for its own sake, every threshold is kept.
     """
     positives = sum(np.maximum(-function.per_example, 0) for function in functions)
     negatives = sum(np.maximum(function.per_example, 0) for function in functions)
     # Most problems have the positives first, so slices save a pass over the rest.
     classes = [(span := _span(weights), weights[span]) for weights in map(np.asarray, (positives, negatives))]
     min_gain = functions[0].per_condition if len(functions) == 1 else 0.0
+    min_gain = min_gain if grid.evaluator.is_monotone else -math.inf
     faces: list[Thresholds] = []
     for column, (codes, n_cells) in enumerate(zip(grid.codes, grid.n_cells.tolist(), strict=True)):
         deadline.check()
@@ -100,6 +107,9 @@ def _faces_on(
         places = np.flatnonzero(positives[order + 1] > 0)
         n_before = np.append((alarms > 0).cumsum()[places], len(order) + 1)
         places = places[(np.diff(n_before) > 0) & (caught[places] > min_gain) & (excluded[places] > min_gain)]
+        if not grid.evaluator.is_monotone:
+            # With the missing values at its loose end, a face holds every row and cannot be written.
+            places = cells[: len(order) - np.isnan(grid.cell_min[column][order[-1:]]).sum()]
         if len(places):
             yield Thresholds(column, side, order[places], (caught + alarms.cumsum())[places])
 
@@ -146,7 +156,7 @@ def _indices(values: np.ndarray) -> Indices:
 SCRATCH_SETS = 130
 """How many sets each thread has for its own use."""
 _TARGET_BYTES, _MAX_BYTES = 32_000_000, 600_000_000
-_MIN_BINS, _MAX_BINS = 12, 256
+_MIN_BINS, MAX_BINS = 12, 256
 # Beyond this, sets would take more memory than the column's sorted bits, and no less time to weigh.
 _MAX_STORED_LEVELS = 32
 
@@ -159,12 +169,12 @@ def make_sets(
     grid: Grid, functions: list[Function], faces: list[Thresholds], n_threads: int, deadline: Deadline
 ) -> tuple[Sets, int]:
     """The arrays for these faces, and the first set after those that are stored."""
-    n_limits, functions = len(functions) - 1, functions + lagrangian_bounds(functions[0], functions[1:])
+    n_limits, functions = len(functions) - 1, functions + lagrangian_bounds(functions[0], grid.functions[1:])
     sections = [pack(sign * function.per_example) for function in functions for sign in (-1, 1)]
     examples, word_weights, bit_weights = map(np.concatenate, zip(*sections, strict=True))
     n_words = len(word_weights)
     n_long = sum(len(face.cells) > 2 * _MIN_BINS for face in faces)
-    n_bins = min(max(_TARGET_BYTES // max(1, 16 * n_words * n_long), _MIN_BINS), _MAX_BINS)
+    n_bins = min(max(_TARGET_BYTES // max(1, 16 * n_words * n_long), _MIN_BINS), MAX_BINS)
     columns = np.array([face.column for face in faces], dtype=np.int64)
     has_many = grid.is_category & (np.bincount(columns, minlength=grid.n_features) > _MAX_STORED_LEVELS)
     bins = Bins(faces, n_bins, ~has_many[columns])
@@ -202,7 +212,7 @@ def make_sets(
             base[thresholds], level_end[thresholds] = column_base, ends[face.cells + 1]
             continue
         stored = bins.stored[slice(*bins.first_stored[number : number + 2])]
-        target = words[set_of[stored[0]] : set_of[stored[-1]] + n_words].reshape(-1, n_words)
+        target = words[set_of[stored[0]] : set_of[stored[-1]] + n_words].reshape(len(stored), n_words)
         _fill(slots, _first_sets(grid, face, stored - thresholds.start), target)
 
     sets = Sets(
@@ -211,6 +221,9 @@ def make_sets(
         np.cumsum([0, *(len(section.word_weights) for section in sections)], dtype=np.int64),
         np.array([function[1:] for function in functions], dtype=np.float64),
         n_limits,
+        len(grid.functions),
+        grid.evaluator.side.structure is not None,
+        grid.evaluator.is_monotone,
         grid.tolerance,
         word_weights,
         bit_weights,
@@ -280,13 +293,14 @@ Model = list[list[int]]
 """The thresholds of each box. Levels of one column are alternatives, and all else must hold together."""
 N_CHAINS = 2
 """The local search runs this many chains on any number of threads, and each needs scratch sets."""
+_MAX_ANSWERS = 100_000
 
 
 class FaceTable:
     """Every threshold that a model needs to try, with its examples. It has none on a `banned` feature."""
 
     def __init__(self, grid: Grid, threads: int, deadline: Deadline, banned: Collection[int] = ()) -> None:
-        functions = grid.functions
+        functions = grid.functions + grid.box_functions
         self.grid = grid
         faces = useful_faces(grid, functions, deadline)
         self._faces = [face for face in faces if grid.columns[face.column].feature not in banned]
@@ -295,6 +309,7 @@ class FaceTable:
         self.n_threads = threads_within_memory(threads, len(functions) * grid.n_examples)
         n_scratches = max(self.n_threads, N_CHAINS)
         self.sets, self._first_scratch = make_sets(grid, functions, self._faces, n_scratches, deadline)
+        self._errors: list[Exception] = []
 
     @property
     def has_many_levels(self) -> bool:
@@ -310,8 +325,47 @@ class FaceTable:
 
     def min_loss(self, size: int) -> float:
         """What a model with so many conditions costs before any error. Infinite if none is feasible."""
-        values, limits = self.sets.fixed @ (1, 1, size), slice(1, 1 + self.sets.n_limits)
+        sets = self.sets
+        values, limits = sets.fixed @ (1, 1, size), slice(1, 1 + sets.n_limits)
+        on_each_box = slice(sets.first_box_limit, limits.stop)
+        values[on_each_box] = sets.fixed[on_each_box].sum(axis=1)
         return math.inf if (values[limits] > 0).any() else float(np.delete(values, limits).max())
+
+    def price_asker(self, model: Ints) -> Callable[[int, bool], float]:
+        """What a kernel calls about the model that it has written in this array.
+
+        It gives the structure's cost above the least, with so many further boxes that have no condition. Or
+        it checks the thresholds, and gives 0, or infinity if they do not make proper boxes.
+        """
+        costs, is_proper = self.grid.evaluator.side.structure, lru_cache(_MAX_ANSWERS)(self._is_proper)
+
+        @lru_cache(_MAX_ANSWERS)
+        def price(*boxes: tuple[int, ...]) -> float:
+            assert costs is not None
+            faces = [[self._face_at(int(self.sets.first_threshold[at])) for at in box] for box in boxes]
+            return costs.cheapest(faces)[0] - costs.least
+
+        def ask(n_open_boxes: int, checks_thresholds: bool) -> float:
+            by_box: dict[int, list[int]] = {}
+            for threshold, face, box in model.tolist():
+                if box != NONE:
+                    by_box.setdefault(box, []).append(threshold if checks_thresholds else face)
+            boxes = sorted(tuple(sorted(box)) for box in by_box.values())
+            try:
+                if checks_thresholds:
+                    return 0.0 if all(map(is_proper, boxes)) else math.inf
+                return price(*boxes, *[()] * n_open_boxes)
+            except Exception as error:
+                # An error cannot pass through a kernel.
+                self._errors.append(error)
+                return math.inf
+
+        return AskPrice(ask)
+
+    def check_prices(self) -> None:
+        """Raise any error that a kernel met when it asked for a price."""
+        if self._errors:
+            raise self._errors[0]
 
     def scratch(self, thread: int) -> int:
         """The first of a thread's own sets, which follow one another."""
@@ -347,6 +401,15 @@ class FaceTable:
                 elif (fits := face.cells <= lower if face.side is Side.LOWER else face.cells >= upper).any():
                     box.append(first + int(fits.argmax()))
         return model
+
+    def _is_proper(self, thresholds: tuple[int, ...]) -> bool:
+        """Whether a box has just these faces once it is written, and none of them cross."""
+        faces = list(map(self._face_at, thresholds))
+        box = self.grid.columns.box_of(faces)
+        if box is None or any(isinstance(each, Interval) and each.lower > each.upper for each in box):
+            return False
+        written = self.grid.columns.faces_of(box)
+        return Counter(face.place for face in faces) == Counter(face.place for face in written)
 
     def _face_at(self, threshold: int) -> Face:
         number = self.face_of(threshold)

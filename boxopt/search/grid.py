@@ -172,7 +172,7 @@ class Grid:
 
     @cached_property
     def functions(self) -> list[Function]:
-        """The loss, and then each limit, scaled to about the loss's size."""
+        """The loss, with a structure's least cost, and then each limit, scaled to about the loss's size."""
         problem, own_loss = self.problem, self.evaluator.side.loss
         errors = self.weights * np.where(
             np.arange(self.n_examples) < self.n_positives, -1, problem.negative_weight
@@ -182,7 +182,15 @@ class Grid:
             if own_loss
             else Function(errors, 0.0, problem.box_cost, problem.condition_cost)
         )
+        if structure := self.evaluator.side.structure:
+            loss = loss._replace(least=loss.least + structure.least)
         return [loss, *(self._function(limit).scaled_to(loss.spread) for limit in self.evaluator.limits)]
+
+    @property
+    def box_functions(self) -> list[Function]:
+        """The limits on each box, scaled in the same way."""
+        spread = self.functions[0].spread
+        return [self._function(limit).scaled_to(spread) for limit in self.evaluator.box_limits]
 
     @property
     def min_loss(self) -> float:
@@ -202,7 +210,7 @@ class Grid:
 
     def useful_boxes(self, n_boxes: int) -> int:
         """So many boxes, or fewer if there are not enough examples that a box can gain from."""
-        if n_boxes <= self.n_positives:
+        if n_boxes <= self.n_positives or not self.evaluator.is_monotone:
             return n_boxes
         return min(n_boxes, len(self.examples_of(self.directions.can_help)))
 

@@ -47,8 +47,9 @@ class Searches:
 
     @property
     def has_tree(self) -> bool:
-        """The search by positives knows only the problem's loss. It relaxes a limit on more than counts."""
-        return self.task.grid.evaluator.side.loss is None
+        """The search by positives knows the problem's loss and limits on counts. It relaxes the rest."""
+        side = self.task.grid.evaluator.side
+        return side.loss is None and (side.structure is None or side.structure.least >= 0)
 
     def made_tree(self) -> BranchAndBound:
         """May raise `OutOfTimeError`."""

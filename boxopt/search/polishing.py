@@ -81,8 +81,10 @@ class Polisher:
         self._swapped: Boxes | None = None
         self._annealers: list[Annealer | None] = []
         is_tight = max_conditions is not None or (self._cap is not None and self._cap <= _MAX_TIGHT_CAP)
+        # Annealing knows nothing of a structure's cost, or of a limit on each box.
+        only_swaps = is_tight or not grid.evaluator.side.is_on_union
         self._moves = deque(
-            [self._anneal] if self._table is None else [self._swap, self._anneal][: 2 - is_tight]
+            [self._anneal] if self._table is None else [self._swap, self._anneal][: 2 - only_swaps]
         )
 
     @property

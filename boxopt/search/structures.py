@@ -6,8 +6,12 @@ misses the positives outside the outer, and flags the negatives in the inner.
 More errors follow from single conditions. A positive that only one box may hold is missed once any condition
 of that box is too tight, and a negative that only one condition keeps out of a box is flagged once that is
 too loose. Each such example is charged to one condition, so the least charge on each range can be added.
+
+A limit on each box is bounded in the same way, with that box taken as the whole model. A structure's price is
+slow to find, so it is asked for only once a model of that structure would beat the cutoff without it.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -36,13 +40,18 @@ from boxopt.runtime.jit import (
 )
 from boxopt.search.bitsets import (
     ALL_ROWS,
+    BOX,
+    FACE,
     NO_ROWS,
+    NONE,
     NOT_A_LEVEL,
     NOT_STORED,
+    THRESHOLD,
     Indices,
     Ints,
     Sets,
     are_rivals,
+    breaks_box_limit,
     exact_loss,
     fixed_cost,
     has_bit,
@@ -71,7 +80,7 @@ class Size(NamedTuple):
     """The search of all models with one number of conditions, which the threads share.
 
     A shape splits that number into boxes, and a structure adds a face for each condition. A unit of work is
-    a shape with its first `n_fixed` faces.
+    a shape with its first `n_fixed` faces. Any boxes before that of the first condition have none.
     """
 
     box_of: Ints  # (n_shapes, size): each condition's box. No box has more conditions than a later one
@@ -93,9 +102,13 @@ class Worker(NamedTuple):
     counts: Ints
     faces: Ints  # (size,)
     ranges: Indices  # (size + 1, size, 2): each condition's thresholds, as narrowed by each prefix of faces
+    prices: Floats  # (size + 1,): for each prefix of faces, the least price of a structure that has it
+    model: Ints  # (size, 3): the one that is priced or recorded
+    ask_price: Callable[[int, bool], float]
     # For each slot.
     condition_of: Indices
-    box_end: Indices  # for each box, the slot after its last
+    box_of: Indices
+    box_start: Indices  # for each box, its first slot, and then the number of slots
     inner: Ints  # the set at the tightest threshold
     outer: Ints
     held: Ints  # (size, 2): the thresholds whose sets are in the slot's scratch sets
@@ -113,23 +126,23 @@ class Worker(NamedTuple):
 
 
 @inlined
-def certain_errors(sets: Sets, worker: Worker, function: int) -> float:
-    """The misses of the outer model and the false alarms of the inner. It fills the scratch sets."""
+def certain_errors(sets: Sets, worker: Worker, function: int, first_box: int, end_box: int) -> float:
+    """The misses of these outer boxes and the false alarms of the inner. It fills the scratch sets."""
     words, weights, n_words = sets.words, sets.word_weights, sets.n_words
-    inner, outer, box_end, n_boxes = worker.inner, worker.outer, worker.box_end, worker.counts[N_BOXES]
+    inner, outer, box_start = worker.inner, worker.outer, worker.box_start
     box_outer, box_near = worker.scratch + BOX_OUTER * n_words, worker.scratch + BOX_NEAR * n_words
     surely_flagged, charged = worker.scratch + SURELY_FLAGGED * n_words, worker.scratch + CHARGED * n_words
-    errors, first_negative = zero_sums(), sets.sections[2 * function + 1]
+    errors, first_negative, first_slot = zero_sums(), sets.sections[2 * function + 1], box_start[first_box]
     for word in range(sets.sections[2 * function], first_negative, BLOCK_WORDS):
         everyone = load_block(words, ALL_ROWS * n_words + word)
         in_inner = in_outer = in_two = zero_block()
-        first = 0
-        for box in range(n_boxes):
+        end = first_slot
+        for box in range(first_box, end_box):
             surely = possibly = everyone
-            for slot in range(first, box_end[box]):
+            first, end = end, box_start[np.uint64(box + 1)]
+            for slot in range(first, end):
                 surely = block_and(surely, load_block(words, inner[slot] + word))
                 possibly = block_and(possibly, load_block(words, outer[slot] + word))
-            first = box_end[box]
             store_block(words, box_outer + box * n_words + word, possibly)
             in_two = block_or(in_two, block_and(in_outer, possibly))
             in_inner, in_outer = block_or(in_inner, surely), block_or(in_outer, possibly)
@@ -137,14 +150,14 @@ def certain_errors(sets: Sets, worker: Worker, function: int) -> float:
         store_block(words, charged + word, block_or(in_inner, in_two))
         errors = add_popcounts(errors, block_and_not(everyone, in_outer), weights, word)
     for word in range(first_negative, sets.sections[2 * function + 2], BLOCK_WORDS):
-        everyone, in_inner, first = load_block(words, ALL_ROWS * n_words + word), zero_block(), 0
-        for box in range(n_boxes):
+        everyone, in_inner, end = load_block(words, ALL_ROWS * n_words + word), zero_block(), first_slot
+        for box in range(first_box, end_box):
             surely = possibly = near = everyone
-            for slot in range(first, box_end[box]):
+            first, end = end, box_start[np.uint64(box + 1)]
+            for slot in range(first, end):
                 passes = load_block(words, inner[slot] + word)
                 near, surely = block_and(near, block_or(surely, passes)), block_and(surely, passes)
                 possibly = block_and(possibly, load_block(words, outer[slot] + word))
-            first = box_end[box]
             store_block(words, box_outer + box * n_words + word, possibly)
             store_block(words, box_near + box * n_words + word, block_and(possibly, near))
             in_inner = block_or(in_inner, surely)
@@ -310,9 +323,48 @@ def _keep_parts(worker: Worker, node: int, slot: int, parts: int) -> None:
 
 
 @subroutine
+def _length_of(size: Size, worker: Worker, box: int) -> int:
+    length = 0
+    for own in size.box_of[worker.counts[SHAPE]]:
+        length += own == box
+    return length
+
+
+@inlined
+def _rule_out_parts(
+    sets: Sets, worker: Worker, function: int, node: int, first_box: int, end_box: int, allowed: float
+) -> bool:
+    """Close each part with which these boxes err by more than is allowed. Returns whether any is left."""
+    stack, costs, box_start = worker.stack, worker.costs, worker.box_start
+    slack = room = allowed - certain_errors(sets, worker, function, first_box, end_box)
+    first, end, all_undecided = as_int(box_start[first_box]), as_int(box_start[end_box]), 0.0
+    for slot in range(first, end):
+        if slack < 0:
+            return False
+        worker.own_undecided[slot] = 0.0
+        if stack[node, slot, TIGHTEST] < stack[node, slot, LOOSEST]:
+            worker.own_undecided[slot] = charge(
+                sets, worker, function, node, slot, as_int(worker.box_of[slot])
+            )
+            slack -= worker.least_costs[slot]
+            all_undecided += worker.own_undecided[slot]
+    if slack < 0:
+        return False
+    weight = _SLACK_CONSTRAINT_WEIGHT if function and all_undecided <= room else 1.0
+    for slot in range(first, end):
+        if worker.own_undecided[slot]:
+            worker.undecided[slot] += weight * worker.own_undecided[slot]
+            limit, parts = worker.least_costs[slot] + slack, 0
+            for part in range(N_PARTS):
+                parts |= (costs[slot, part] <= limit) << part
+            worker.open_parts[slot] = parts
+    return True
+
+
+@subroutine
 def narrow(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float) -> bool:
     """Bound a node, and narrow its ranges. Returns whether it may still hold a model below the cutoff."""
-    n_slots, stack, costs = worker.counts[N_SLOTS], worker.stack, worker.costs
+    n_slots, n_boxes, stack = worker.counts[N_SLOTS], worker.counts[N_BOXES], worker.stack
     worker.counts[NODES] += 1
     worker.counts[WORK] += n_slots * (sets.n_words + _OVERHEAD_WORDS * len(sets.fixed))
     for slot in range(n_slots):
@@ -320,30 +372,14 @@ def narrow(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float) -> 
         if stack[node, slot, TIGHTEST] <= stack[node, slot, LOOSEST]:
             _point_at_sets(sets, worker, node, slot)
     for function in range(len(sets.fixed)):
-        slack = (0.0 if 0 < function <= sets.n_limits else cutoff) - certain_errors(sets, worker, function)
-        slack -= fixed_cost(sets, function, worker.counts[N_BOXES], size.box_of.shape[1])
-        room, box, all_undecided = slack, 0, 0.0
-        for slot in range(n_slots):
-            if slack < 0:
+        most = 0.0 if 0 < function <= sets.n_limits else cutoff
+        is_on_each_box = sets.first_box_limit <= function <= sets.n_limits
+        n_together = 1 if is_on_each_box else n_boxes
+        for box in range(n_boxes if is_on_each_box else 1):
+            length = _length_of(size, worker, box) if is_on_each_box else size.box_of.shape[1]
+            allowed = most - fixed_cost(sets, function, n_together, length)
+            if not _rule_out_parts(sets, worker, function, node, box, box + n_together, allowed):
                 return False
-            box += slot == worker.box_end[box]
-            worker.own_undecided[slot] = 0.0
-            if stack[node, slot, TIGHTEST] < stack[node, slot, LOOSEST]:
-                worker.own_undecided[slot] = charge(sets, worker, function, node, slot, box)
-                slack, all_undecided = (
-                    slack - worker.least_costs[slot],
-                    all_undecided + worker.own_undecided[slot],
-                )
-        if slack < 0:
-            return False
-        weight = _SLACK_CONSTRAINT_WEIGHT if function and all_undecided <= room else 1.0
-        for slot in range(n_slots):
-            if worker.own_undecided[slot]:
-                worker.undecided[slot] += weight * worker.own_undecided[slot]
-                limit, parts = worker.least_costs[slot] + slack, 0
-                for part in range(N_PARTS):
-                    parts |= (costs[slot, part] <= limit) << part
-                worker.open_parts[slot] = parts
     for slot in range(n_slots):
         if worker.undecided[slot]:
             _keep_parts(worker, node, slot, worker.open_parts[slot])
@@ -376,22 +412,46 @@ def _branch(worker: Worker, node: int, slot: int) -> None:
     _keep_parts(worker, node + 1, slot, parts - looser)
 
 
+@subroutine
+def _write_model(sets: Sets, size: Size, worker: Worker, node: int, n_chosen: int) -> None:
+    """Write the first faces to `model`, as in the node's inner model.
+
+    Where a box may have to hold no row, the outer is taken, since the inner's faces may have crossed.
+    """
+    box_of, model, stack = size.box_of[worker.counts[SHAPE]], worker.model, worker.stack
+    for condition in range(len(box_of)):
+        face = worker.faces[condition] if condition < n_chosen else 0
+        model[condition, THRESHOLD], model[condition, FACE] = sets.first_threshold[face], face
+        model[condition, BOX] = box_of[condition] if condition < n_chosen else NONE
+    end = TIGHTEST if sets.is_monotone else LOOSEST
+    for slot in range(worker.counts[N_SLOTS]):
+        if stack[node, slot, TIGHTEST] <= stack[node, slot, LOOSEST]:
+            model[worker.condition_of[slot], THRESHOLD] = stack[node, slot, end]
+
+
 @inlined
 def _score_leaf(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float) -> float:
-    """Record the node's inner model if it is below the cutoff. Returns its loss if so, and else infinity."""
-    n_conditions = size.box_of.shape[1]
+    """Record a model of the node if it is below the cutoff. Returns its loss if so, and else infinity."""
+    n_conditions, n_open_boxes = len(worker.model), size.box_of[worker.counts[SHAPE], 0]
     worker.counts[WORK] += _LEAF_WORK * sets.n_words
     loss = exact_loss(
         sets, worker.scratch + SURELY_FLAGGED * sets.n_words, worker.counts[N_BOXES], n_conditions
     )
-    if loss > cutoff:
+    if loss + worker.prices[n_conditions] > cutoff:
         return np.inf
+    for box in range(worker.counts[N_BOXES]):
+        inside = worker.scratch + (BOX_OUTER + box) * sets.n_words
+        if breaks_box_limit(sets, inside, _length_of(size, worker, box)):
+            return np.inf
+    _write_model(sets, size, worker, node, n_conditions)
+    if sets.has_prices:
+        worker.prices[n_conditions] = worker.ask_price(n_open_boxes, False)
+        loss += worker.prices[n_conditions]
+        if loss > cutoff or (not sets.is_monotone and worker.ask_price(0, True) == np.inf):
+            return np.inf
     row = min(worker.counts[N_FOUND], len(worker.found) - 1)
     for condition in range(n_conditions):
-        worker.found[row, condition] = sets.first_threshold[worker.faces[condition]]
-    for slot in range(worker.counts[N_SLOTS]):
-        if worker.stack[node, slot, TIGHTEST] <= worker.stack[node, slot, LOOSEST]:
-            worker.found[row, worker.condition_of[slot]] = worker.stack[node, slot, TIGHTEST]
+        worker.found[row, condition] = worker.model[condition, THRESHOLD]
     worker.found[row, n_conditions], worker.found_loss[row] = worker.counts[SHAPE], loss
     if not size.collects:
         # Threads may race here. The loser only prunes less, and each keeps its own best model.
@@ -407,7 +467,7 @@ def search_structure(sets: Sets, size: Size, worker: Worker) -> bool:
         if should_stop(size, worker):
             return False
         cutoff = cutoff_to_beat(sets, size, min(own_loss, size.best_loss[0]))
-        if not narrow(sets, size, worker, node, cutoff):
+        if not narrow(sets, size, worker, node, cutoff - worker.prices[-1]):
             node -= 1
             continue
         slot, is_open = _branching_slot(worker, node)
@@ -423,7 +483,7 @@ def search_structure(sets: Sets, size: Size, worker: Worker) -> bool:
 
 
 @subroutine
-def _first_face(size: Size, worker: Worker, condition: int) -> int:
+def _first_face(sets: Sets, size: Size, worker: Worker, condition: int) -> int:
     """Faces rise within a box, and boxes of equal length are in order."""
     box_of, faces = size.box_of[worker.counts[SHAPE]], worker.faces
     start, end = condition, condition + 1 + _n_later(size, worker, condition)
@@ -436,7 +496,7 @@ def _first_face(size: Size, worker: Worker, condition: int) -> int:
         if faces[earlier] != faces[earlier - length]:
             return first
     # Of two boxes that each have just one and the same face, the tighter is idle.
-    return max(first, faces[condition - length] + (length == 1))
+    return max(first, faces[condition - length] + (length == 1 and sets.is_monotone))
 
 
 @subroutine
@@ -482,6 +542,8 @@ def _make_root(sets: Sets, size: Size, worker: Worker, n_chosen: int) -> None:
     """
     box_of, faces, root, n_slots = size.box_of[worker.counts[SHAPE]], worker.faces, worker.stack[0], 0
     column = NOT_A_LEVEL
+    for box in range(box_of[0]):
+        worker.box_start[box + 1] = 0
     for condition in range(len(box_of)):
         previous = column if condition and box_of[condition] == box_of[condition - 1] else NOT_A_LEVEL
         column = sets.level_column[faces[condition]] if condition < n_chosen else NOT_A_LEVEL
@@ -499,8 +561,9 @@ def _make_root(sets: Sets, size: Size, worker: Worker, n_chosen: int) -> None:
             if column == previous:
                 continue
         root[slot, TIGHTEST], root[slot, LOOSEST], worker.condition_of[slot] = tightest, loosest, condition
+        worker.box_of[slot] = box_of[condition]
         n_slots += 1
-        worker.box_end[box_of[condition]] = n_slots
+        worker.box_start[box_of[condition] + 1] = n_slots
     worker.counts[N_SLOTS], worker.counts[N_BOXES] = n_slots, box_of[-1] + 1
 
 
@@ -512,7 +575,7 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
     worker.counts[SHAPE], rest = unit % n_shapes, unit // n_shapes
     for condition in range(size.n_fixed):
         faces[condition], rest = rest % n_faces, rest // n_faces
-        if faces[condition] < _first_face(size, worker, condition):
+        if faces[condition] < _first_face(sets, size, worker, condition):
             return True
     last = worker.counts[DEPTH]
     while True:
@@ -526,6 +589,7 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
             ranges[last + 1, last, TIGHTEST] = sets.first_threshold[faces[last]]
             ranges[last + 1, last, LOOSEST] = sets.first_threshold[faces[last] + 1] - 1
             _make_root(sets, size, worker, last + 1)
+            worker.prices[last + 1] = worker.prices[last]
             if last + 1 == n_conditions:
                 if not search_structure(sets, size, worker):
                     return False
@@ -533,7 +597,12 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
                 return False
             else:
                 cutoff = cutoff_to_beat(sets, size, size.best_loss[0])
-                is_open = narrow(sets, size, worker, as_int(0), cutoff)
+                is_open = narrow(sets, size, worker, as_int(0), cutoff - worker.prices[last])
+                if is_open and sets.has_prices:
+                    # A monotone price only rises from here. Any other can fall, but improper boxes stay so.
+                    _write_model(sets, size, worker, as_int(0), last + 1)
+                    worker.prices[last + 1] = worker.ask_price(0, not sets.is_monotone)
+                    is_open = worker.prices[last + 1] < np.inf
         elif last < size.n_fixed:
             return True
         else:
@@ -545,7 +614,7 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
                     ranges[last + 1, worker.condition_of[slot], LOOSEST] = worker.stack[0, slot, LOOSEST]
             last += 1
             if last >= size.n_fixed:
-                faces[last] = _first_face(size, worker, last)
+                faces[last] = _first_face(sets, size, worker, last)
         elif last < size.n_fixed:
             return True
         else:

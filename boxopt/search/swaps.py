@@ -1,13 +1,14 @@
 """Polishing short models: a local search on bitsets that swaps one condition for the best other.
 
 It never exceeds a cap on conditions, so a full model can still move. A score is the loss plus a penalty on
-each broken limit. A scan bisects a face's stored sets, and leaves out a range in which no threshold is likely
-to beat the best so far.
+each broken limit, and on a structure that is forbidden. A scan bisects a face's stored sets, and leaves out a
+range in which no threshold is likely to beat the best so far.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -41,12 +42,17 @@ from boxopt.runtime.jit import (
 )
 from boxopt.search.bitsets import (
     ALL_ROWS,
+    BOX,
+    FACE,
     NO_ROWS,
+    NONE,
     NOT_A_LEVEL,
     NOT_STORED,
+    THRESHOLD,
     Ints,
     Sets,
     are_rivals,
+    breaks_box_limit,
     exact_loss,
     fixed_cost,
     has_bit,
@@ -55,17 +61,17 @@ from boxopt.search.bitsets import (
 from boxopt.search.face_table import FaceTable
 
 MAX_CONDITIONS = 40
-NONE = -1
-# The columns of `Chain.slots`.
-THRESHOLD, FACE, BOX = range(3)
 # A chain's scratch sets, after one for each slot.
 OTHER_BOXES, FLAGGED, UNDECIDED, LEVELS = range(MAX_CONDITIONS, MAX_CONDITIONS + 4)
 # Positions in `Chain.counts` and in `Chain.values`.
 N_CONDITIONS, N_BOXES, TABU_FACE, ROUNDS, LAST_GAIN_ROUND, WORK, MAX_WORK = range(7)
-BEST_LOSS, PENALTY, NEGATIVE_FACTOR = range(3)
+BEST_LOSS, PENALTY, NEGATIVE_FACTOR, OTHERS_VIOLATION = range(4)
+# The first rows of `Chain.admitted`. Those of a face's stored sets follow.
+SPARE, EVERYTHING, NOTHING = range(3)
 COPY, AND, OR, AND_NOT = range(4)
 # A pass over a set costs about as much, apart from its words, as this many of them.
 _OVERHEAD_WORDS = 24
+_WORK_PER_PRICE = 10_000
 
 
 class Chain(NamedTuple):
@@ -75,6 +81,8 @@ class Chain(NamedTuple):
     slots: Ints  # (max_conditions, 3): BOX is NONE in an empty slot
     accepted: Ints  # copies of `slots`
     best: Ints
+    priced: Ints  # one more, with a row for a further condition
+    ask_price: Callable[[int, bool], float]
     held: Ints  # for each slot, the threshold whose set is in its scratch set
     lengths: Ints  # (max_boxes,): each box's number of conditions
     counts: Ints
@@ -84,6 +92,7 @@ class Chain(NamedTuple):
     admitted: Floats  # for each set that a scan has weighed, the undecided weight in each section
     ranges: Ints  # a scan's open ranges of stored sets
     temperature: float
+    forbidden: float  # the violation that a forbidden structure counts as
     random: Random
     stop: Ints
 
@@ -155,6 +164,35 @@ def weigh(sets: Sets, chain: Chain, one: int, other: int, row: int) -> None:
 
 
 @subroutine
+def _spare_value(sets: Sets, chain: Chain, function: int, n_boxes: int, n_conditions: int) -> float:
+    """A function's value if the set that was weighed in the spare row is flagged."""
+    missed = chain.totals[2 * function] - chain.admitted[SPARE, 2 * function]
+    errors = missed + chain.admitted[SPARE, 2 * function + 1]
+    return errors + fixed_cost(sets, function, n_boxes, n_conditions)
+
+
+@subroutine
+def _price(sets: Sets, chain: Chain, box: int, face: int) -> float:
+    """The price of the model with this face added to the box, or without the box if the face is NONE."""
+    if not sets.has_prices:
+        return 0.0
+    chain.counts[WORK] += _WORK_PER_PRICE
+    priced = chain.priced
+    _copy(chain.slots, priced)
+    priced[-1, FACE], priced[-1, BOX] = face, box
+    for slot in range(len(priced) if face == NONE else 0):
+        if priced[slot, BOX] == box:
+            priced[slot, BOX] = NONE
+    return chain.ask_price(0, False)
+
+
+@subroutine
+def _price_score(sets: Sets, chain: Chain, box: int, face: int) -> float:
+    price = _price(sets, chain, box, face)
+    return price if price < np.inf else chain.values[PENALTY] * chain.forbidden
+
+
+@subroutine
 def _slot_set(sets: Sets, chain: Chain, slot: int) -> int:
     threshold = chain.slots[slot, THRESHOLD]
     start = threshold_set(sets, threshold, scratch_set(sets, chain, slot), chain.held[slot])
@@ -183,13 +221,24 @@ def box_set(sets: Sets, chain: Chain, box: int, skipped_column: int, target: int
 
 @subroutine
 def focus_on(sets: Sets, chain: Chain, box: int) -> None:
-    """Find the examples that the other boxes flag. This must come before any move on a box."""
+    """Find the examples that the other boxes flag. This must come before any move on a box.
+
+    In the sections of a limit on each box they flag none, so that a score there is this box's own.
+    """
     others, each = scratch_set(sets, chain, as_int(OTHER_BOXES)), scratch_set(sets, chain, as_int(FLAGGED))
     combine(sets, chain, others, as_int(COPY), NO_ROWS * sets.n_words)
+    chain.values[OTHERS_VIOLATION] = 0.0
     for other in range(len(chain.lengths)):
         if other != box and chain.lengths[other]:
             box_set(sets, chain, other, as_int(NOT_A_LEVEL), each)
             combine(sets, chain, others, as_int(OR), each)
+            if sets.first_box_limit <= sets.n_limits:
+                weigh(sets, chain, each, each, as_int(SPARE))
+            for function in range(sets.first_box_limit, sets.n_limits + 1):
+                value = _spare_value(sets, chain, function, as_int(1), chain.lengths[other])
+                chain.values[OTHERS_VIOLATION] += max(0.0, value)
+    for word in range(sets.sections[2 * sets.first_box_limit], sets.sections[2 * sets.n_limits + 2]):
+        sets.words[others + word] = 0
 
 
 @subroutine
@@ -203,8 +252,6 @@ def flagged_set(sets: Sets, chain: Chain, box: int) -> int:
     return flagged
 
 
-# The first rows of `Chain.admitted`. Those of a face's stored sets follow.
-SPARE, EVERYTHING, NOTHING = range(3)
 # A range is searched if this share of the most that it could gain would beat the best so far.
 _OPTIMISM, _OPTIMISM_ON_ONE_FACE = 0.35, 0.7
 _WORK_PER_ROW = 4
@@ -222,13 +269,18 @@ def _score(chain: Chain, tight: int, loose: int) -> float:
 
 
 @subroutine
-def score_of(sets: Sets, chain: Chain, flagged: int, n_boxes: int, n_conditions: int) -> float:
-    """The score of a model that flags this set. It becomes the base of the next scan."""
+def score_of(sets: Sets, chain: Chain, flagged: int, box: int, length: int) -> float:
+    """The score, but for its price, of a model that flags this set once the box in focus has this length.
+
+    It becomes the base of the next scan.
+    """
+    n_boxes = chain.counts[N_BOXES] + (length > 0) - (chain.lengths[box] > 0)
+    n_conditions = chain.counts[N_CONDITIONS] + length - chain.lengths[box]
     weigh(sets, chain, flagged, flagged, as_int(SPARE))
-    for function in range(len(chain.offsets)):
-        missed = chain.totals[2 * function] - chain.admitted[SPARE, 2 * function]
-        errors = missed + chain.admitted[SPARE, 2 * function + 1]
-        chain.offsets[function] = errors + fixed_cost(sets, function, n_boxes, n_conditions)
+    for function in range(sets.first_box_limit):
+        chain.offsets[function] = _spare_value(sets, chain, function, n_boxes, n_conditions)
+    for function in range(sets.first_box_limit, len(chain.offsets)):
+        chain.offsets[function] = _spare_value(sets, chain, function, as_int(1), length) if length else 0.0
     # The shorter of two equal models wins.
     chain.offsets[0] += n_conditions * sets.tolerance
     return _score(chain, as_int(NOTHING), as_int(NOTHING))
@@ -236,8 +288,8 @@ def score_of(sets: Sets, chain: Chain, flagged: int, n_boxes: int, n_conditions:
 
 @subroutine
 def model_score(sets: Sets, chain: Chain, box: int) -> float:
-    flagged = flagged_set(sets, chain, box)
-    return score_of(sets, chain, flagged, chain.counts[N_BOXES], chain.counts[N_CONDITIONS])
+    score = score_of(sets, chain, flagged_set(sets, chain, box), box, chain.lengths[box])
+    return score + _price_score(sets, chain, as_int(NONE), as_int(NONE))
 
 
 @subroutine
@@ -337,8 +389,7 @@ def _begin_scan(sets: Sets, chain: Chain, box: int, column: int) -> None:
         flagged = flagged_set(sets, chain, box)
     box_set(sets, chain, box, column, undecided)
     combine(sets, chain, undecided, as_int(AND_NOT), flagged)
-    n_boxes = chain.counts[N_BOXES] + (chain.lengths[box] == 0)
-    score_of(sets, chain, flagged, n_boxes, chain.counts[N_CONDITIONS] + 1)
+    score_of(sets, chain, flagged, box, chain.lengths[box] + 1)
     weigh(sets, chain, undecided, undecided, as_int(EVERYTHING))
 
 
@@ -361,6 +412,7 @@ def best_addition(
     """
     found = found_face = as_int(NONE)
     first, end = (0, len(sets.level_column)) if only_face == NONE else (only_face, only_face + 1)
+    least_price = _price_score(sets, chain, as_int(NONE), as_int(NONE)) if sets.is_monotone else 0.0
     # First the conditions that narrow the box, and then further levels for each of its sets of levels.
     for slot in range(NONE, 0 if balance else len(chain.slots)):
         column = NOT_A_LEVEL if slot == NONE else sets.level_column[chain.slots[slot, FACE]]
@@ -382,13 +434,14 @@ def best_addition(
                     chain.values[NEGATIVE_FACTOR] *= math.sqrt(math.sqrt(positives / negatives))
             threshold = as_int(sets.first_threshold[face])
             if sets.base[threshold] == NOT_STORED:
-                best, threshold = _scan_face(sets, chain, face, best, only_face != NONE)
+                score, threshold = _scan_face(sets, chain, face, best - least_price, only_face != NONE)
                 weighed_base = NOT_STORED
             else:
                 score, weighed_base = _score_level(sets, chain, threshold, weighed_base), sets.base[threshold]
-                best, threshold = min(best, score), threshold if score < best else NONE
-            if threshold != NONE:
-                found, found_face = threshold, face
+            if threshold != NONE and score + least_price < best:
+                score += _price_score(sets, chain, box, face)
+                if score < best:
+                    best, found, found_face = score, threshold, face
     chain.values[NEGATIVE_FACTOR] = 1.0
     return best, found, found_face
 
@@ -448,9 +501,7 @@ def _improve_box(sets: Sets, chain: Chain, box: int, may_swap: bool) -> bool:
             put(chain, empty_slot(chain), threshold, face, box)
     if may_swap and chain.lengths[box] > 1:
         others = scratch_set(sets, chain, as_int(OTHER_BOXES))
-        without = score_of(
-            sets, chain, others, counts[N_BOXES] - 1, counts[N_CONDITIONS] - chain.lengths[box]
-        )
+        without = score_of(sets, chain, others, box, as_int(0)) + _price_score(sets, chain, box, as_int(NONE))
         if without < score - min_gain:
             score = without
             _clear_box(chain, box)
@@ -534,17 +585,25 @@ def _evaluate(sets: Sets, chain: Chain) -> tuple[float, float]:
     counts, box = chain.counts, as_int(0)
     focus_on(sets, chain, box)
     model_score(sets, chain, box)
-    violation = 0.0
+    loss, violation = chain.offsets[0], chain.values[OTHERS_VIOLATION]
     for function in range(1, len(chain.offsets)):
         violation += max(0.0, chain.offsets[function])
     tie_break = counts[N_CONDITIONS] * sets.tolerance
-    if not violation and chain.offsets[0] < chain.values[BEST_LOSS] - sets.tolerance / 2:
+    price = _price(sets, chain, as_int(NONE), as_int(NONE))
+    if price == np.inf or (not sets.is_monotone and chain.ask_price(0, True) == np.inf):
+        return loss, violation + chain.forbidden
+    if not violation and loss + price < chain.values[BEST_LOSS] - sets.tolerance / 2:
         flagged = flagged_set(sets, chain, box)
-        loss = exact_loss(sets, flagged, counts[N_BOXES], counts[N_CONDITIONS]) + tie_break
-        if loss < chain.values[BEST_LOSS] - sets.tolerance / 2:
-            chain.values[BEST_LOSS], counts[LAST_GAIN_ROUND] = loss, counts[ROUNDS]
+        exact = exact_loss(sets, flagged, counts[N_BOXES], counts[N_CONDITIONS]) + tie_break + price
+        for each in range(len(chain.lengths) if sets.first_box_limit <= sets.n_limits else 0):
+            inside = scratch_set(sets, chain, as_int(FLAGGED))
+            box_set(sets, chain, each, as_int(NOT_A_LEVEL), inside)
+            if chain.lengths[each] and breaks_box_limit(sets, inside, chain.lengths[each]):
+                exact = np.inf
+        if exact < chain.values[BEST_LOSS] - sets.tolerance / 2:
+            chain.values[BEST_LOSS], counts[LAST_GAIN_ROUND] = exact, counts[ROUNDS]
             _copy(chain.slots, chain.best)
-    return chain.offsets[0], violation
+    return loss + price, violation
 
 
 @inlined
@@ -623,6 +682,7 @@ class SwapSearch:
             run_until(
                 deadline, self._stop, [partial(run, self._chains[job::n_jobs]) for job in range(n_jobs)]
             )
+        self._table.check_prices()
 
     def best(self) -> Boxes | None:
         """The best model found that meets the constraints."""
@@ -641,24 +701,29 @@ class SwapSearch:
         weights = np.unpackbits(everyone.view(np.uint8)).reshape(-1, 64).sum(axis=1) * sets.word_weights
         totals = np.array([math.fsum(each) for each in np.split(weights, sets.sections[1:-1])])
         totals = totals[: 2 + 2 * sets.n_limits]
+        priced = private_zeros(np.int64, self.max_conditions + 1, 3)
+        # Local optima differ by about the noise in a count of positives.
+        temperature = float(totals[0]) / math.sqrt(table.grid.n_positives)
         chain = Chain(
             table.scratch(number),
             slots,
             accepted,
             best,
+            priced,
+            table.price_asker(priced),
             held=private_zeros(np.int64, self.max_conditions),
             lengths=private_zeros(np.int64, self._max_boxes),
             counts=private_zeros(np.int64, 8),
-            values=private_zeros(np.float64, 3),
+            values=private_zeros(np.float64, 4),
             totals=totals,
             offsets=private_zeros(np.float64, 1 + sets.n_limits),
             admitted=private_zeros(np.float64, int(np.diff(sets.first_stored).max()) + 4, len(totals)),
             ranges=private_zeros(np.int64, _MAX_RANGES, 2),
-            # Local optima differ by about the noise in a count of positives.
-            temperature=float(totals[0]) / math.sqrt(table.grid.n_positives),
+            temperature=temperature,
+            forbidden=temperature or 1.0,
             random=random_state([seed, number]),
             stop=self._stop,
         )
-        chain.values[:] = math.inf, _FIRST_PENALTY, 1.0
+        chain.values[:] = math.inf, _FIRST_PENALTY, 1.0, 0.0
         chain.counts[TABU_FACE] = NONE
         return chain

@@ -18,7 +18,7 @@ from boxopt.features import Floats
 from boxopt.formulations.core import is_added, is_intact, variables_of_box
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING, LinearTerms
-from boxopt.search.columns import Side
+from boxopt.search.columns import Columns, Side
 from boxopt.search.evaluator import Directions, Evaluator, SideConstraints
 from boxopt.solving.built_model import BuiltModel
 from boxopt.solving.compiling import variable_bounds
@@ -27,6 +27,8 @@ from boxopt.solving.structure_costs import SmallProgram
 # Each limit takes an array as long as the table, and slows every step of a search.
 MAX_LIMITS = 24
 _MAX_STRUCTURE_CELLS = 10_000_000
+# Boxes that are told apart are priced in every order. The search by conditions has sets for only so many.
+_MAX_ORDERED_BOXES, _MAX_BOXES = 6, 32
 # Sums of coefficients differ by about this share when they are added in another order.
 SUM_ERROR = 1e-12
 
@@ -107,6 +109,7 @@ class _Rows:
         marks = [variable for k in m.boxes for variable in variables_of_box(m, k)]
         position = {id(variable): first_mark + n for n, variable in enumerate(marks)}
         first_own = first_mark + len(marks)
+        self.fixed = np.reshape([each.value if each.fixed else np.nan for each in marks], (self.n_boxes, -1))
         self.own = [each for each in built.columns if is_added(m, each)]
         position |= {id(variable): first_own + n for n, variable in enumerate(self.own)}
         position |= {id(variable): i for i, variable in m.covered.items()}
@@ -193,8 +196,6 @@ class _Rows:
         is_usual &= np.allclose(
             loss[1:], (problem.box_cost, problem.condition_cost, problem.total_positive), SUM_ERROR, 0
         )
-        if structure or for_each_box:
-            raise _ObstacleError("honour a constraint or a price on particular boxes or features")
         side = SideConstraints(
             tuple(limits),
             None if is_usual and not denominator else loss,
@@ -207,16 +208,18 @@ class _Rows:
     def _terms(self, row: int) -> tuple[LinearTerms, Floats]:
         """What a row says of the flagged rows and of the size, and its other coefficients on marks."""
         marks = self.on_marks[[row]].toarray().reshape(self.n_boxes, -1)
-        conditions, noise = marks[:, self.is_condition], SUM_ERROR * np.abs(marks).max()
+        # A fixed mark has gone into the constant, but it still counts for the size.
+        is_gone, noise = ~np.isnan(self.fixed) & (marks == 0), SUM_ERROR * np.abs(marks).max()
         per_box, per_condition = (
-            max(0.0, float(each.min())) if each.size else 0.0 for each in (marks[:, 0], conditions)
+            max(0.0, float(min(marks[:, kind][~is_gone[:, kind]], default=0)))
+            for kind in (0, self.is_condition)
         )
         marks[:, 0] -= per_box
         marks[:, self.is_condition] -= per_condition
         per_row = self._per_row(self.on_examples[[row]].toarray()[0])
-        return LinearTerms(per_row, per_box, per_condition, float(self.constants[row])), marks * (
-            np.abs(marks) > noise
-        )
+        constant = float(self.constants[row] + marks[is_gone] @ self.fixed[is_gone])
+        marks[is_gone | (np.abs(marks) <= noise)] = 0
+        return LinearTerms(per_row, per_box, per_condition, constant), marks
 
     def _per_row(self, per_example: Floats) -> Floats:
         return per_example[self.m.example_of_row] * self._shares
@@ -250,7 +253,7 @@ class _Rows:
             found[k][np.append(inside[k], [*terms[1:], constant]).tobytes()] = terms
         if any(each.keys() != found[0].keys() for each in found):
             raise _ObstacleError("honour a constraint on the rows of one box alone")
-        if rows and self.m.kept_examples:
+        if rows and len(self.m.kept_examples):
             raise _ObstacleError("honour a constraint on each box beside kept rules")
         return tuple(found[0].values()), bool((self.constants[rows] > ROUNDING).any())
 
@@ -278,9 +281,36 @@ class _Rows:
             is_symmetric=self._is_symmetric(rows),
             is_monotone=self._is_monotone(rows) and not needs_all_boxes,
         )
+        if len(self.m.kept_examples) and not (program.is_monotone and self._has_same_columns):
+            raise _ObstacleError("honour these constraints on the structure beside kept rules")
+        if not program.is_monotone:
+            if self.n_boxes > (most := _MAX_BOXES if program.is_symmetric else _MAX_ORDERED_BOXES):
+                raise _ObstacleError(f"reward size, or tell the boxes apart, with more than {most} boxes")
+            if self._has_odd_column:
+                raise _ObstacleError(
+                    "reward size, or tell boxes or faces apart, beside an infinite value, an empty column "
+                    "or a level with no rows"
+                )
         if program.least == -np.inf:
             raise _ObstacleError("bound the variables that were added")
         return program
+
+    @property
+    def _has_same_columns(self) -> bool:
+        """Kept rules can take all of a feature's missing values from the searches."""
+        return list(Columns(self.problem)) == list(self.m.derived)
+
+    @cached_property
+    def _has_odd_column(self) -> bool:
+        """Whether the model has a condition that a grid lacks, or that is written as another."""
+        problem = self.problem
+        for j, feature in enumerate(problem.features):
+            values = problem.X[problem.weights > 0, j]
+            known = np.unique(values[~np.isnan(values)])
+            is_odd = len(known) < max(1, len(feature.levels)) or np.isinf(known).any()
+            if is_odd and j not in problem.requirements.ignore:
+                return True
+        return False
 
     def _marks_of_faces(self) -> dict[tuple[int, Side, int], list[int]]:
         m, place = self.m, {id(each): at for at, each in enumerate(self.marks)}
@@ -329,7 +359,7 @@ class _Rows:
             marks = on_marks[[row]].toarray().reshape(self.n_boxes, -1)
             if marks[:, self.is_level].any() and not _are_equal(marks[:, self.is_condition]):
                 return False
-            if has_derived and marks[:, self.is_side].any():
+            if marks[:, self.is_side].any() and (has_derived or self._has_odd_column):
                 return False
         return self._is_symmetric(rows)
 

@@ -181,6 +181,9 @@ class Start:
     def improve(self, side: SideConstraints | None, unmet: str) -> Grid:
         """Polish, and look for feasible boxes if need be. Returns the grid. May raise `OutOfTimeError`."""
         settings = self._settings
+        if side and side.structure:
+            # The features that separate best may be the dearest, or forbidden.
+            self._narrow_fast, self._screen.narrow = self._screen.widened(self._narrow_fast), self._problem
         grid = self._grid(self._screen.narrow, side)
         if settings.warm_start == WarmStart.POLISHED:
             self._tracker.enter(Phase.POLISHING)
@@ -261,6 +264,7 @@ class Start:
         if self.evaluator is None:
             return
         began = time.monotonic()
+        found = found._replace(boxes=self.evaluator.in_order(found.boxes))
         stage = self.stages[heuristic] = found.evaluated(self.evaluator)
         self.evaluation_seconds = time.monotonic() - began
         # Fast Boxes is still run beside a user's start, or beside none, but only for comparison.

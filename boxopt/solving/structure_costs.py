@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import permutations
 from typing import Any
 
@@ -12,10 +12,13 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from boxopt.features import Flags, Floats
-from boxopt.search.columns import Face, Side
+from boxopt.search.columns import Side
 from boxopt.search.evaluator import Structure
 
 _SLACK = 1e-9
+_MAX_KEPT_COSTS = 200_000
+# The solver's tolerances are absolute, so costs are scaled to this.
+_LARGEST_COST = 1e4
 
 
 @dataclass(eq=False)
@@ -33,10 +36,12 @@ class SmallProgram:
     is_integer: Flags
     n_boxes: int
     marks_of: dict[tuple[int, Side, int], list[int]]
-    """The marks that a face sets within its box, by its column, its side, and its level or 0."""
+    """The marks that a face sets within its box, by its `place`."""
     is_symmetric: bool
     is_monotone: bool
-    _by_marks: dict[tuple[frozenset[int], ...], float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._kept_cost = lru_cache(_MAX_KEPT_COSTS)(self._cost)
 
     @cached_property
     def least(self) -> float:
@@ -50,13 +55,11 @@ class SmallProgram:
 
     def cheapest(self, structure: Structure) -> tuple[float, tuple[int, ...]]:
         boxes = [
-            self._relevant.intersection(at for face in box for at in self._marks(face)) for box in structure
+            self._relevant.intersection(at for face in box for at in self.marks_of[face.place])
+            for box in structure
         ]
         orders = [tuple(range(len(boxes)))] if self.is_symmetric else permutations(range(len(boxes)))
-        return min((self._cost(tuple(boxes[k] for k in order)), order) for order in orders)
-
-    def _marks(self, face: Face) -> list[int]:
-        return self.marks_of[face.column, face.side, int(face.value) if face.side is Side.LEVEL else 0]
+        return min((self._kept_cost(tuple(boxes[k] for k in order)), order) for order in orders)
 
     @cached_property
     def _relevant(self) -> frozenset[int]:
@@ -66,12 +69,12 @@ class SmallProgram:
         )
 
     def _cost(self, boxes: tuple[frozenset[int], ...]) -> float:
-        if boxes not in self._by_marks:
-            width = self.on_marks.shape[1] // self.n_boxes
-            marks = [k * width + at for k, box in enumerate(boxes) for at in {0, *box}]
-            constants = self.constants + self.on_marks[:, marks].sum(axis=1)
-            self._by_marks[boxes] = _optimum(self.on_own, constants, self.lower, self.upper, self.is_integer)
-        return self._by_marks[boxes]
+        width = self.on_marks.shape[1] // self.n_boxes
+        marks = [k * width + at for k, box in enumerate(boxes) for at in {0, *box}]
+        constants = self.constants + self.on_marks[:, marks].sum(axis=1)
+        cost = _optimum(self.on_own, constants, self.lower, self.upper, self.is_integer)
+        # HiGHS may say only "unbounded or infeasible", and `least` rules out the first.
+        return cost if cost > -math.inf else math.inf
 
 
 def _optimum(matrix: Floats, constants: Floats, lower: Any, upper: Any, is_integer: Flags) -> float:
@@ -82,7 +85,7 @@ def _optimum(matrix: Floats, constants: Floats, lower: Any, upper: Any, is_integ
     if n_terms.max(initial=0) > 1:
         limits = LinearConstraint(rows, ub=room + _SLACK)
         found = milp(
-            cost,
+            cost * (_LARGEST_COST / (np.abs(cost).max() or 1.0)),
             integrality=is_integer,
             bounds=Bounds(lower, upper),
             constraints=limits,

@@ -202,7 +202,7 @@ def test_every_method_is_evaluated_by_the_custom_objective(solve_table, name):
         price = sensor_loss(1, 1, 1)(problem, fit.boxes)
         assert fit.loss == pytest.approx(price)
         assert float(re.search(rf"{label} +\d+ +\d+ +([\d.]+)", report)[1]) == pytest.approx(price, abs=0.01)
-    assert result.loss < result.polished.loss
+    assert result.loss <= result.polished.loss < result.fast_boxes.loss
 
 
 @pytest.mark.parametrize(
@@ -256,6 +256,25 @@ def test_the_best_f1_equals_enumeration():
     result = boxopt.solve(problem, 1, extend=function("best_f1"))
     assert (result.status, result.gap, result.maximised) == ("optimal", 0, True)
     assert -result.objective == pytest.approx(least(minus_f1, problem, 1)) == minus_f1(problem, result.boxes)
+
+
+def precise_rules_loss(problem, boxes):
+    inside = problem.contains(boxes) * problem.weights
+    return problem.score(boxes).loss if (inside @ problem.y >= inside.sum(axis=1) / 2 - 1e-9).all() else None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "loss"), [("sensor_price", sensor_loss(1, 1)), ("rule_precision", precise_rules_loss)]
+)
+def test_the_native_search_takes_a_price_for_sensors_and_a_floor_for_each_rule(name, loss):
+    x, y = np.mgrid[:3, :3].reshape(2, -1)
+    weights, labels = [1, 1, 1, 5, 5, 2.5, 5, 5, 1], [1, 1, 1, 0, 0, 0, 0, 0, 1]
+    problem = Problem(np.column_stack([x, y]), labels, 0.05, condition_cost=0.15, sample_weight=weights)
+    result = boxopt.solve(problem, 2, extend=function(name))
+    assert (result.status, result.solver) == ("optimal", "native")
+    assert result.loss == pytest.approx(least(loss, problem, 2)) == loss(problem, result.boxes)
+    assert loss(problem, brute_force(problem, 2)) != pytest.approx(result.loss)
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ def use_bins(monkeypatch, n_bins):
     """With few bins, even a tiny table has thresholds and levels whose sets are not stored."""
     monkeypatch.setattr(building, "_MAX_STORED_LEVELS", min(n_bins, 32))
     monkeypatch.setattr(building, "_MIN_BINS", min(n_bins, 12))
-    monkeypatch.setattr(building, "_MAX_BINS", n_bins)
+    monkeypatch.setattr(building, "MAX_BINS", n_bins)
 
 
 @seed_ranges(2000)

@@ -14,7 +14,7 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.solving.additions import read_additions
 from boxopt.solving.built_model import build_model
 from boxopt.testing.checks import _optimal_point
-from tests.support.additions import KINDS, random_case
+from tests.support.additions import KINDS, NATIVE_KINDS, native_case, random_case
 from tests.support.enumeration import least_loss
 from tests.support.problems import noisy_problem
 from tests.support.solvers import need
@@ -22,7 +22,7 @@ from tests.support.solvers import need
 SOLVERS = ("highs", "cbc", "glpk", "gurobi")
 
 
-# CONTRIBUTING.md tells how to widen these two tests.
+# CONTRIBUTING.md tells how to widen these tests.
 SEEDS = range(int(os.environ.get("BOXOPT_TEST_SEEDS", "0")))
 EVERY_WAY = list(product(SOLVERS, (Ladder, Paper), (False, True)))
 
@@ -58,10 +58,42 @@ def test_random_additions_equal_enumeration(kind, seed):
     if kind.startswith("rows"):
         results.append(solve(problem, n_boxes, extend=addition.extend, threads=1))
     for result in results:
-        assert result.status == ("infeasible" if expected is None else "optimal"), result.notes
-        if expected is not None:
-            assert result.loss == pytest.approx(expected, abs=1e-6)
-            assert addition.loss_of(result.boxes) == pytest.approx(expected, abs=1e-6)
+        assert_is_best(result, addition, expected)
+
+
+def assert_is_best(result, addition, expected):
+    assert result.status == ("infeasible" if expected is None else "optimal"), result.notes
+    if expected is not None:
+        assert result.loss == pytest.approx(expected, abs=1e-6)
+        assert addition.loss_of(result.boxes) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS or range(3))
+@pytest.mark.parametrize("kind", NATIVE_KINDS)
+def test_the_native_search_equals_enumeration(kind, seed):
+    """Without a start, the proof alone must find the model."""
+    problem, n_boxes, addition = native_case(seed, kind)
+    expected = addition.least_loss()
+    ways = [{"extend": addition.extend}, {"formulation": addition.subclass(Ladder)}]
+    for warm_start, way in zip(("none", "polished"), ways[:: (-1) ** seed], strict=True):
+        result = solve(problem, n_boxes, solver="native", warm_start=warm_start, threads=2, **way)
+        assert_is_best(result, addition, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS or range(1))
+@pytest.mark.parametrize("kind", NATIVE_KINDS)
+def test_milp_solvers_equal_enumeration_on_what_the_native_search_takes(kind, seed):
+    turn = seed * len(NATIVE_KINDS) + NATIVE_KINDS.index(kind)
+    problem, n_boxes, addition = native_case(seed, kind)
+    solver, base, is_subclass = EVERY_WAY[5 * turn % len(EVERY_WAY)]
+    formulation, extend = (addition.subclass(base), ()) if is_subclass else (base.__name__, addition.extend)
+    warm_start = ("none", "polished")[turn // 3 % 2]
+    result = solve(
+        problem, n_boxes, formulation, need(solver), extend=extend, warm_start=warm_start, threads=1
+    )
+    assert_is_best(result, addition, addition.least_loss())
 
 
 @pytest.mark.slow
@@ -181,9 +213,9 @@ def test_the_gap_of_a_maximised_objective_is_a_share_of_it():
         ({"extend": lambda m: None}, BoxoptError, "the extension <lambda> failed"),
         ({"extend": print, "formulation": "tight"}, InputError, "cannot be extended"),
         (
-            {"extend": lambda m, _: m.has_lower[0, 0].fix(1), "solver": "native"},
+            {"extend": lambda m, _: m.lower_face[0, 0].setlb(0.5), "solver": "native"},
             InputError,
-            "particular boxes",
+            "a price on faces",
         ),
     ],
 )

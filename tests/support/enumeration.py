@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from boxopt import Problem
+from boxopt import Interval, Problem
 from boxopt.testing.oracle import conditions_on
 
 
@@ -22,9 +22,25 @@ def tiny_problem(seed, n_rows=10, n_values=3, **settings):
     return Problem(X, np.arange(n_rows) < n_rows // 2, sample_weight=weights, **costs | settings)
 
 
+def _conditions_in_a_model(problem, j):
+    """On a category with no missing value, a Pyomo model lacks two wordings that only change the size.
+
+    These are "is not missing", and "is not" if there are just two levels.
+    """
+    feature, conditions = problem.features[j], conditions_on(problem, j)
+    if feature.kind != "category" or np.isnan(problem.X[:, j]).any():
+        return conditions
+    has_two = len(feature.levels) <= 2
+    return (
+        each
+        for each in conditions
+        if each != Interval(j) and not (has_two and getattr(each, "negated", False))
+    )
+
+
 def every_box(problem):
     """Each box, and the rows that it holds."""
-    options = [[None, *conditions_on(problem, j)] for j in range(problem.n_features)]
+    options = [[None, *_conditions_in_a_model(problem, j)] for j in range(problem.n_features)]
     boxes = [tuple(filter(None, parts)) for parts in product(*options)]
     return boxes, problem.contains(problem.make_boxes(boxes))
 
