@@ -32,8 +32,10 @@ def example(name: str, **settings: Any) -> dict[str, Any]:
 
 
 def sensor_price(problem: boxopt.Problem, plain: boxopt.Boxes) -> Case:
-    """A feature costs up to a tenth of the plain optimum's loss."""
-    prices = np.random.default_rng(0).uniform(0, problem.score(plain).loss / 10, problem.n_features)
+    """A feature costs up to 2% of the plain optimum's loss, and 4% more if that model reads it."""
+    shares = np.random.default_rng(0).uniform(0, 0.02, problem.n_features)
+    shares[list(plain.used_features)] += 0.04
+    prices = shares * problem.score(plain).loss
     by_name = {feature.name: price for feature, price in zip(problem.features, prices.tolist(), strict=True)}
 
     def loss(boxes: boxopt.Boxes) -> float:
