@@ -110,10 +110,13 @@ class _Rows:
         position = {id(variable): first_mark + n for n, variable in enumerate(marks)}
         first_own = first_mark + len(marks)
         self.fixed = np.reshape([each.value if each.fixed else np.nan for each in marks], (self.n_boxes, -1))
-        self.own = [each for each in built.columns if is_added(m, each)]
-        position |= {id(variable): first_own + n for n, variable in enumerate(self.own)}
         position |= {id(variable): i for i, variable in m.covered.items()}
-        ours = [each for each in (*built.columns, *built.others) if not is_added(m, each)]
+        # On a tall table, `is_added` is too slow to ask of each `covered`.
+        self.own = [each for each in built.columns if id(each) not in position and is_added(m, each)]
+        ours = [
+            each for each in (*built.columns, *built.others) if id(each) in position or not is_added(m, each)
+        ]
+        position |= {id(variable): first_own + n for n, variable in enumerate(self.own)}
         for variable in (each for each in ours if id(each) not in position):
             k, i = variable.index()
             position[id(variable)] = self.n_examples * (1 + k) + i
