@@ -67,7 +67,7 @@ class Ladder(CoreFormulation):
 
     def _build_reduced(self, problem: Problem, n_boxes: int) -> Model:
         """With nothing to be added, the core too has only the boxes, examples and levels that matter."""
-        n_boxes = _useful_boxes(problem, n_boxes)
+        n_boxes = useful_boxes(problem, n_boxes)
         rungs = self._rungs(problem, n_boxes)
         grid = rungs.grid
         m = base.build_core("ladder", problem, n_boxes, grid.example_of_row, grid.columns, _levels(grid))
@@ -86,8 +86,8 @@ class Ladder(CoreFormulation):
 
         A box is left out if its two faces on some feature have no value between them.
         """
-        # A box with no condition holds every row, so a model that lacks room for the others loses nothing.
-        lacks_room = _useful_boxes(problem, boxes.n_boxes) <= len(model.boxes) < boxes.n_boxes
+        # More boxes than a cap has conditions include one with none, which is as good alone.
+        lacks_room = useful_boxes(problem, boxes.n_boxes) <= len(model.boxes) < boxes.n_boxes
         super().encode(model, problem, boxes.with_boxes([[]]) if lacks_room and not all(boxes) else boxes)
 
     def _encode_geometry(self, m: Model, problem: Problem, boxes: Boxes) -> None:
@@ -155,7 +155,8 @@ def _room_under_cap(problem: Problem) -> float:
     return math.inf if cap is None else int(cap) - problem.keep.n_conditions
 
 
-def _useful_boxes(problem: Problem, n_boxes: int) -> int:
+def useful_boxes(problem: Problem, n_boxes: int) -> int:
+    """No more than the cap has conditions, since a box with none makes the others needless."""
     return int(min(n_boxes, max(1, _room_under_cap(problem))))
 
 

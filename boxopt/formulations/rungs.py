@@ -18,11 +18,13 @@ from boxopt.search.grid import MISSING, Grid, merge_equal_rows
 
 Integers = NDArray[np.intp]
 
-_BINS = 64
+_BIN_COUNTS = (64, 256, 1024)
 # Beyond this cap, the other faces could keep out every negative, for all that pairs of columns show.
 _MAX_PROBED_CAP = 4
-_MAX_PROBING_STEPS = 2_000_000_000
-_MIN_SHARE_DROPPED = 0.05
+# A few seconds for each round. A step puts one example in one table.
+_MAX_PROBING_STEPS, _STEPS_PER_TABLE, _STEPS_PER_CELL = 1_000_000_000, 10_000, 4
+# A face that loses this share of its rungs gets finer bins, which makes another round worth while.
+_MIN_SHARE_DROPPED = 0.2
 
 
 class Rungs(NamedTuple):
@@ -48,8 +50,9 @@ class Rungs(NamedTuple):
         return cls(grid, lower, {j: cells[::-1] for j, cells in lower.items()}, directions is None)
 
     @property
-    def size(self) -> int:
-        return sum(map(len, (*self.lower.values(), *self.upper.values())))
+    def counts(self) -> Integers:
+        """The number of rungs of each face."""
+        return np.array([len(each) for each in (*self.lower.values(), *self.upper.values())], dtype=np.intp)
 
 
 def _with_distinct_rows(grid: Grid) -> Grid:
@@ -73,12 +76,16 @@ def can_narrow(problem: Problem, n_boxes: int) -> bool:
 def narrowed(rungs: Rungs, n_boxes: int, cutoff: float) -> Rungs:
     """Drop the rungs that no model with a loss of at most `cutoff` needs, and merge what then looks alike."""
     cutoff += ROUNDING * rungs.grid.functions[0].spread
-    while True:
-        bounds, before = _least_losses(rungs, n_boxes), rungs.size
-        lower, upper = ({j: side[j][next(bounds) <= cutoff] for j in side} for side in rungs[1:3])
-        rungs = _merged(rungs.grid, lower, upper)
-        if rungs.size >= (1 - _MIN_SHARE_DROPPED) * before:
-            return rungs
+    cap = most_conditions(rungs.grid.problem, n_boxes)
+    # Only for two conditions do finer bins make the bound exact.
+    for n_bins in _BIN_COUNTS if cap <= 2 else _BIN_COUNTS[:1]:
+        has_shrunk = True
+        while has_shrunk:
+            bounds, before = _least_losses(rungs, n_boxes, n_bins), rungs.counts
+            lower, upper = ({j: side[j][next(bounds) <= cutoff] for j in side} for side in rungs[1:3])
+            rungs = _merged(rungs.grid, lower, upper)
+            has_shrunk = (rungs.counts < (1 - _MIN_SHARE_DROPPED) * before).any()
+    return rungs
 
 
 def _merged(grid: Grid, lower: dict[int, Integers], upper: dict[int, Integers]) -> Rungs:
@@ -113,16 +120,18 @@ class _Ladder(NamedTuple):
     passed: Integers
     n_rungs: int
 
-    def binned(self, n_positives: int) -> _Ladder:
-        """A rung for each bin, which passes the positives of its first rung and the negatives of its last."""
-        step = self.step
-        n_bins, passed = -(-self.n_rungs // step), self.passed // step
-        passed[:n_positives] = -(-self.passed[:n_positives] // step)
-        return _Ladder(np.where(self.passed == self.n_rungs, n_bins, passed), n_bins)
+    def bin_of_rung(self, n_bins: int, costs: Floats) -> Integers:
+        """Runs of equal length, parted also at the largest jumps in what is kept out."""
+        begins_bin = np.arange(self.n_rungs) % (2 * self.n_rungs // n_bins + 1) == 0
+        begins_bin[np.diff(self.kept_out(costs), prepend=0).argsort()[::-1][: n_bins // 2]] = True
+        return begins_bin.cumsum() - 1
 
-    @property
-    def step(self) -> int:
-        return max(1, -(-self.n_rungs // _BINS))
+    def binned(self, bin_of_rung: Integers, n_positives: int) -> _Ladder:
+        """A rung for each bin, which passes the positives of its first rung and the negatives of its last."""
+        n_bins = int(bin_of_rung.max(initial=-1)) + 1
+        positives = np.append(0, bin_of_rung + 1)[self.passed[:n_positives]]
+        negatives = np.append(bin_of_rung, n_bins)[self.passed[n_positives:]]
+        return _Ladder(np.append(positives, negatives), n_bins)
 
     def kept_out(self, costs: Floats) -> Floats:
         """For each rung, the cost of the examples that it keeps out."""
@@ -136,7 +145,7 @@ def _ladders(rungs: Rungs) -> Iterator[_Ladder]:
             yield _Ladder(passed * (rungs.grid.codes[j] != MISSING), len(cells))
 
 
-def _least_losses(rungs: Rungs, n_boxes: int) -> Iterator[Floats]:
+def _least_losses(rungs: Rungs, n_boxes: int, n_bins: int) -> Iterator[Floats]:
     """For each face and rung, a loss that no model with that face on that rung is below.
 
     One box misses the positives that the face keeps out. Under a cap it has at most n further conditions.
@@ -147,13 +156,15 @@ def _least_losses(rungs: Rungs, n_boxes: int) -> Iterator[Floats]:
     signed = grid.functions[0].per_example
     misses, alarms = np.maximum(-signed, 0), np.maximum(signed, 0)
     ladders, n_others = list(_ladders(rungs)), most_conditions(problem, n_boxes) - 1
-    bins = [each.binned(grid.n_positives) for each in ladders]
+    binnings = [each.bin_of_rung(n_bins, misses + alarms) for each in ladders]
+    bins = [each.binned(own, grid.n_positives) for each, own in zip(ladders, binnings, strict=True)]
     others = [(each, True) for each in bins if each.n_rungs]
     others += [(_Ladder(grid.codes[j] + 1, grid.n_cells[j]), False) for j in np.flatnonzero(grid.is_category)]
-    steps = len(others) ** 2 * (grid.n_examples + _BINS**2) * n_others
-    is_probed = n_others < _MAX_PROBED_CAP and steps <= _MAX_PROBING_STEPS
+    work = len(others) ** 2 * (grid.n_examples + _STEPS_PER_TABLE)
+    work += _STEPS_PER_CELL * sum(int(each.n_rungs) for each, _ in others) ** 2
+    is_probed = n_others <= 0 or (n_others < _MAX_PROBED_CAP and work <= _MAX_PROBING_STEPS)
     saved = alarms - misses / max(1, n_others)
-    for ladder, face in zip(ladders, bins, strict=True):
+    for ladder, face, bin_of_rung in zip(ladders, bins, binnings, strict=True):
         least = ladder.kept_out(misses) * (n_boxes == 1)
         if is_probed and face.n_rungs:
             gains = [np.zeros(face.n_rungs)] + [
@@ -163,7 +174,7 @@ def _least_losses(rungs: Rungs, n_boxes: int) -> Iterator[Floats]:
             ]
             best = np.sort(np.maximum(gains, 0), axis=0)[::-1][:n_others].sum(axis=0)
             in_bin = face.kept_out(misses - alarms) + alarms.sum() - best
-            least = np.maximum(least, in_bin[np.arange(ladder.n_rungs) // ladder.step])
+            least = np.maximum(least, in_bin[bin_of_rung])
         yield least + problem.box_cost + problem.condition_cost
 
 

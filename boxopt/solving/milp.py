@@ -16,7 +16,7 @@ from boxopt.errors import BoxoptError, UnavailableError
 from boxopt.formulations import Formulation
 from boxopt.formulations.contract import Extended, Traits, traits_of
 from boxopt.formulations.core import CoreFormulation, stopping_at_core
-from boxopt.formulations.ladder import NarrowedLadder
+from boxopt.formulations.ladder import Ladder, NarrowedLadder, useful_boxes
 from boxopt.formulations.rungs import can_narrow
 from boxopt.problem import Problem, with_basic_conditions
 from boxopt.result import RoutineNote, SolverReport
@@ -52,6 +52,8 @@ def check_size(
     if isinstance(built_in, CoreFormulation):
         is_whole = getattr(formulation, "whole_model", False)
         formulation = stopping_at_core(built_in, may_be_reduced and not is_whole)
+    if traits.is_standard and isinstance(built_in, Ladder):
+        n_boxes = useful_boxes(problem, n_boxes)
     estimate = getattr(formulation, "estimate_nonzeros", None)
     nonzeros = estimate(problem, n_boxes) if estimate else 0
     if nonzeros > MAX_NONZEROS and traits.has_guaranteed_names:
@@ -301,7 +303,7 @@ class MilpBackend:
             self._formulation = NarrowedLadder(self._problem.score(task.start).loss)
             model = self._build(task.n_boxes, task.deadline)
             if isinstance(model, BuiltModel):
-                kept = counted(model.model.ladders.size, "threshold")
+                kept = counted(int(model.model.ladders.counts.sum()), "threshold")
                 self._tracker.note(
                     RoutineNote(f"Formulation auto ruled out all but {kept} before the solver ran.")
                 )

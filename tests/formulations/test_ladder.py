@@ -53,7 +53,7 @@ def test_order_and_cliques_keep_the_optimum(seed):
 @pytest.mark.parametrize("seed", slow_after(12, range(120)))
 def test_the_cap_cuts_and_narrowing_keep_the_optimum(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(rungs, "_BINS", int(rng.choice([1, 2, 64])))
+    monkeypatch.setattr(rungs, "_BIN_COUNTS", [[1], [2], [2, 64]][rng.integers(3)])
     n_boxes, cap = [(1, None), (1, 1), (1, 2), (1, 3), (2, 1), (2, 2), (3, 2), (2, 3)][seed % 8]
     required = (random_requirements(seed) if rng.random() < 0.3 else {}) | {"max_conditions": cap}
     if rng.random() < 0.2:
