@@ -7,6 +7,7 @@ rung if it has one of them, and its hull holds the negative if it reaches all of
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,11 @@ from boxopt.search.grid import MISSING, Grid
 # Comparing sets of positives takes time in the square of their number.
 _MAX_POSITIVES = 1000
 _MAX_PARTS_TRIED = 256
-# Cuts save nodes and slow each node, so they pay only while the negatives are few.
-_MAX_CUTS_PER_BOX = 1000
-_MAX_CUTS_PER_NEGATIVE = 12
+# Cuts save nodes and slow each node. The first limit is for all boxes, and the second an average.
+_MAX_CUTS, _MAX_CUTS_PER_NEGATIVE = 3000, 12
+_MAX_PAIRS_TRIED = 500_000
+# The share of the positives that branching has not put in a given box, at a typical node.
+_SHARE_UNPLACED = 0.8
 
 Rung = int  # A bitset, in which bit p stands for positive p.
 Rungs = tuple[Rung, ...]
@@ -171,8 +174,8 @@ def _add_data(m: Model, rungs_of: dict[int, Rungs]) -> None:
 
     m.coverable = pyo.Set(initialize=[i for i in m.negatives if all(rungs_of[i])], dimen=1)
     m.rungs_of = numbered(m.coverable, rungs_of)
-    count = min(_MAX_CUTS_PER_NEGATIVE, _MAX_CUTS_PER_BOX // max(1, len(m.negatives)))
-    cuts = {(i, p): lacking for i in m.coverable for p, lacking in _best_cuts(rungs_of[i], first, count)}
+    count = min(_MAX_CUTS // len(m.boxes), _MAX_CUTS_PER_NEGATIVE * len(m.coverable))
+    cuts = _best_cuts(m.grid, {i: rungs_of[i] for i in m.coverable}, count)
     m.neighbours = pyo.Set(initialize=list(cuts), dimen=2)
     m.rungs_lacking = numbered(m.neighbours, cuts)
 
@@ -180,7 +183,7 @@ def _add_data(m: Model, rungs_of: dict[int, Rungs]) -> None:
 def _add_coverage(m: Model) -> None:
     """reaches[k, r] = 1 if box k has a positive of rung r. For a rung of one positive, that is `inside`."""
     m.inside = pyo.Var(m.boxes, m.positives, within=pyo.Binary)
-    m.reaches = pyo.Var(m.boxes, m.rungs, within=pyo.UnitInterval)
+    m.reaches = pyo.Var(m.boxes, m.rungs, within=pyo.Binary)
     # Branching on whether a positive is missed shortens proofs.
     for p in m.positives:
         m.covered[p].domain = pyo.Binary
@@ -214,13 +217,25 @@ def _add_coverage(m: Model) -> None:
         return m.covered[i] >= m.inside[k, p] - unreached(k, m.rungs_lacking[i, p])
 
 
-def _best_cuts(rungs: Rungs, n_positives: int, count: int) -> list[tuple[int, Rungs]]:
-    """The positives in most of these rungs, and in two at least, each with the rungs that lack it."""
-    if not count:
-        return []
-    singletons = enumerate(map(_singleton, range(n_positives)))
-    cuts = [(p, tuple(rung for rung in rungs if not rung & single)) for p, single in singletons]
-    return sorted((cut for cut in cuts if len(cut[1]) < len(rungs) - 1), key=lambda cut: len(cut[1]))[:count]
+def _best_cuts(grid: Grid, rungs_of: dict[int, Rungs], count: int) -> dict[tuple[int, int], Rungs]:
+    """The pairs of a negative and a positive whose cuts are likeliest to bind, with the rungs that lack it.
+
+    A cut binds when the positives that branching has put in a box reach the rungs that lack p, but miss two
+    of the others. Its chance is reckoned as if they were drawn at random.
+    """
+    if len(rungs_of) * grid.n_positives > _MAX_PAIRS_TRIED:
+        return {}
+    has = cache(lambda rung: np.isin(np.arange(grid.n_positives), members(rung)))
+    worth = np.zeros((grid.n_examples, grid.n_positives))
+    for i, rungs in rungs_of.items():
+        if len(rungs) > 1:
+            holds = np.array([has(rung) for rung in rungs])
+            missed = _SHARE_UNPLACED ** holds.sum(axis=1, keepdims=True)
+            second = np.sort(missed * holds, axis=0)[-2]
+            worth[i] = grid.weights[i] * second * np.where(holds, 1, 1 - missed).prod(axis=0)
+    best = np.sort((-worth).argsort(axis=None, kind="stable")[: min(count, np.count_nonzero(worth))])
+    pairs = (divmod(each, grid.n_positives) for each in best.tolist())
+    return {(i, p): tuple(rung for rung in rungs_of[i] if not has(rung)[p]) for i, p in pairs}
 
 
 def _greedy_cover(by_size: list[Rung], r: int) -> Iterator[Rung]:

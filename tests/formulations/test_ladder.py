@@ -91,6 +91,16 @@ def test_auto_narrows_a_tall_table_and_says_so():
     assert any("ruled out" in note for note in result.notes)
 
 
+@pytest.mark.parametrize("n_boxes", [1, 2])
+def test_narrowing_leaves_few_thresholds_where_many_models_are_nearly_as_good(n_boxes):
+    rng = np.random.default_rng(1)
+    problem = Problem(rng.normal(size=(3000, 3)), rng.random(3000) < 0.2, max_conditions=2)
+    best = solve(problem, n_boxes, threads=1)
+    built = build_model(NarrowedLadder(best.loss), problem, n_boxes, Deadline.after(None))
+    assert built.program.n_variables < 200
+    assert minimum(built.model) == pytest.approx(best.loss)
+
+
 def test_the_lp_bound_counts_when_the_search_gives_none():
     class OnlyRelaxations(Highs):
         def run(self, task, monitor):
