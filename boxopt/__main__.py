@@ -1,14 +1,19 @@
+import gc
 import sys
 
 
 def run() -> int:
     """The `boxopt` command. Ctrl-C may come while the command line itself is still being imported."""
+    # Looking for cycles among the libraries' objects, as they load and at exit, is a fifth of a short run.
+    gc.set_threshold(100_000)
     try:
         from boxopt.cli import main
 
         return main()
     except KeyboardInterrupt:
         return 130
+    finally:
+        gc.freeze()
 
 
 if __name__ == "__main__":

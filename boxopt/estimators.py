@@ -475,7 +475,7 @@ class ExactBoxesClassifier(BoxesClassifier):
     digits: int | None = None
 
     def _find_boxes(self, problem: Problem, seed: int) -> Boxes:
-        # Imported here so that FastBoxesClassifier loads neither Pyomo nor Numba.
+        # Imported here so that FastBoxesClassifier loads neither Pyomo nor the search.
         from boxopt.solving.starting import choose_n_boxes
 
         n_boxes = self.n_boxes

@@ -1,1 +1,1 @@
-"""What any part may need: deadlines, atomic files, plug-ins, child processes and Numba's set-up."""
+"""What any part may need: deadlines, atomic files, plug-ins, child processes and compiling kernels."""

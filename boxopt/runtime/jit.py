@@ -1,216 +1,76 @@
-"""Everything that boxopt uses of Numba, which no other module imports.
-
-Numba passes a tuple by value, as about ten words for each array in it. With dozens of arrays that costs
-more than many of the calls themselves, and most of the compiling time.
+"""What a kernel is written with: decorators, instructions on bits, random numbers, and threads.
 
 A block is an LLVM vector of eight words. LLVM maps it to the widest registers and the best population count
-that the processor has, so nothing here is tied to one processor. Numba's own vectoriser does not pay off on
+that the processor has, so nothing here is tied to one processor. LLVM's own vectoriser does not pay off on
 loops as short as ours.
-
-Some of it rests on Numba's internals, so pyproject.toml bounds Numba's version, and
-tests/runtime/test_jit.py tests each such use on its own.
 """
 
 import math
-import pickle
-import sys
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from enum import Enum
-from functools import partial
-from numbers import Number
-from pathlib import Path
-from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, Concatenate, NewType, ParamSpec, TypeVar, cast
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils, event
-from numba.core.imputils import impl_ret_borrowed
-from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, lower_getattr_generic, models, register_model
 from numpy.typing import NDArray
 
 from boxopt.runtime.deadline import Deadline
+from boxopt.runtime.machine_code import Compiled, Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Operands = ParamSpec("Operands")
+Value = TypeVar("Value")
 
-# Kernels allocate nothing, so they need no reference counting (_nrt), which would make passing a named tuple
-# of arrays slow. C-callable wrappers and checks for division by zero only lengthen compiling.
-_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_njit: Callable[..., Any] = numba.njit
+# An array that is given to a kernel has one axis, unless it is one of these.
+Matrix = Annotated[Value, 2]
+Cube = Annotated[Value, 3]
 
 # Numba compiles a function anew for each width of integer, and for each literal, that it is given.
 # Passing integers through this avoids the copies.
 as_int: Callable[[Any], int] = cast(Any, np.int64)
-# An intrinsic is called without the first argument that it is defined with, which type checkers cannot know.
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It releases the GIL."""
-    # Numba notices a change only in the kernel's own file. It names the cache's files after `__qualname__`.
-    function.__qualname__ += f"_{_cache_key(sys.modules[function.__module__]):08x}"
-    try:
-        compiled = _njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        # Neither the package's folder nor the user's cache folder is writable.
-        return cast(Function, _njit(**_OPTIONS)(function))
-    compiled._cache.load_overload = partial(_load_cached, compiled._cache)
-    return cast(Function, compiled)
-
-
-def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
-    """Numba's own first imports all that it could compile, with SciPy. That takes a second, for nothing."""
-    try:
-        with cache._guard_against_spurious_io_errors():
-            return cache._load_overload(signature, context)
-    except Exception:
-        # Unpickling a damaged file can raise anything. With an empty index, Numba compiles and saves again.
-        cache.flush()
-        return None
-
-
-def _cache_key(module: ModuleType) -> int:
-    """A checksum of all that a kernel in this module can compile in.
-
-    That is this file, the module, and each module of its package that it imports whole or takes a compiled
-    function, a named tuple or an enum from, and so on. Numba freezes constants, so their values count too.
-    """
-    package = module.__name__.partition(".")[0]
-    parts = [Path(__file__).read_bytes()]
-    names = [module.__name__]
-    for name in names:  # The list grows as imports are found.
-        parts.append(Path(str(sys.modules[name].__file__)).read_bytes())
-        for key, value in vars(sys.modules[name]).items():
-            if isinstance(value, Number | str | tuple | np.ndarray) and not key.startswith("__"):
-                parts.append(pickle.dumps(value))
-            elif (source := _defining_module(value)).partition(".")[0] == package and source not in names:
-                names.append(source)
-    return zlib.crc32(b"".join(parts))
-
-
-def _defining_module(value: Any) -> str:
-    """The name of the module that holds the code of a global, or "" if a kernel cannot use that code."""
-    if isinstance(value, ModuleType):
-        return value.__name__
-    if extending.is_jitted(value) or (isinstance(value, type) and issubclass(value, tuple | Enum)):
-        return value.__module__
-    return ""
-
-
-def has_cache(compiled: Any) -> bool:
-    """Whether a kernel has somewhere to be cached."""
-    return compiled.stats.cache_path is not None
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """A function that Python calls. It cannot allocate, and it releases the GIL."""
+    return Kernel(function)
 
 
 def subroutine(function: Function) -> Function:
-    """Compile a function that only kernels call."""
-    return cast(Function, _njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """A function that only kernels call."""
+    return cast(Function, Compiled(function))
 
 
-def inlined(function: Function) -> Function:
-    """Inline a function into its one caller, since Numba optimises a callee again at each level of calls."""
-    return cast(Function, _njit(inline="always", **_OPTIONS)(function))
+class Instruction(Compiled):
+    """Its function writes LLVM's code with a builder. It is given an array as the address of its data."""
 
 
-@contextmanager
-def on_first_compile(on_compile: Callable[[], None]) -> Iterator[None]:
-    """Call `on_compile` once if a kernel used in this block is not in the cache."""
-
-    class Listener(event.Listener):
-        has_called = False
-
-        def on_start(self, _: event.Event) -> None:
-            if not self.has_called:
-                self.has_called = True
-                on_compile()
-
-        def on_end(self, _: event.Event) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Listener()):
-        yield
+def instruction(function: Callable[Concatenate[Any, Operands], Value]) -> Callable[Operands, Value]:
+    return cast(Callable[Operands, Value], Instruction(function))
 
 
-class _Reference(types.Type):
-    def __init__(self, target: Any) -> None:
-        self.target = target
-        super().__init__(name=f"boxopt.Reference({target})")
-
-
-@register_model(_Reference)
-class _ReferenceModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, reference: _Reference) -> None:
-        super().__init__(manager, reference, manager.lookup(reference.target).get_value_type().as_pointer())
-
-
-@infer_getattr
-class _Fields(AttributeTemplate):
-    key = _Reference
-
-    def generic_resolve(self, reference: _Reference, name: str) -> Any:  # type: ignore[override]
-        fields = reference.target.fields
-        return reference.target[fields.index(name)] if name in fields else None
-
-
-@lower_getattr_generic(_Reference)
-def _read_field(context: Any, builder: Any, reference: _Reference, pointer: Any, name: str) -> Any:
-    position = reference.target.fields.index(name)
-    field = builder.load(cgutils.gep_inbounds(builder, pointer, 0, position))
-    return impl_ret_borrowed(context, builder, reference.target[position], field)
-
-
-@intrinsic
-def by_reference(_: Any, named_tuple: Any) -> Any:
-    """A reference that reads like the tuple. It is valid only until the calling function returns."""
-
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return cgutils.alloca_once_value(builder, values[0])
-
-    return _Reference(named_tuple)(named_tuple), generate
+@instruction
+def by_reference(builder: Any, named_tuple: Any) -> Any:
+    """A reference that reads like the tuple, as a kernel's arguments do. It ends with the caller."""
+    with builder.goto_entry_block():
+        address = builder.alloca(named_tuple.type)
+    builder.store(named_tuple, address)
+    return address
 
 
 Bits = NDArray[np.uint64]
+Weights = NDArray[np.float64]
+Word = np.uint64
+Block = NewType("Block", object)
+Sums = NewType("Sums", object)
+"""Eight running sums, one for each word of a block. Adding across them is slow, so it is done last."""
+
 BLOCK_WORDS = 8
 WORD_BITS = 64
 BLOCK_BITS = BLOCK_WORDS * WORD_BITS
 
-_WORDS = ir.VectorType(ir.IntType(64), BLOCK_WORDS)
-_COUNTS = ir.VectorType(ir.IntType(32), BLOCK_WORDS)
-_FLOATS = ir.VectorType(ir.DoubleType(), BLOCK_WORDS)
-
-
-class _BlockType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="boxopt.Block")
-
-
-_BLOCK = _BlockType()
-
-
-@register_model(_BlockType)
-class _BlockModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, block_type: Any) -> None:
-        super().__init__(manager, block_type, _WORDS)
-
-
-class _SumsType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="boxopt.Sums")
-
-
-_SUMS = _SumsType()
-
-
-@register_model(_SumsType)
-class _SumsModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, sums_type: Any) -> None:
-        super().__init__(manager, sums_type, _FLOATS)
+_WORD = ir.IntType(WORD_BITS)
+WORDS = ir.VectorType(_WORD, BLOCK_WORDS)
+FLOATS = ir.VectorType(ir.DoubleType(), BLOCK_WORDS)
 
 
 def aligned_zeros(*shape: int) -> Bits:
@@ -227,153 +87,104 @@ def private_zeros(dtype: type, *shape: int) -> Any:
     return aligned_zeros(size + BLOCK_WORDS).view(dtype)[:size].reshape(shape)
 
 
-def _address(context: Any, builder: Any, array_type: Any, place: Any, vector: Any) -> Any:
-    array, offset = place
-    data = context.make_array(array_type)(context, builder, array).data
+def _address(builder: Any, data: Any, offset: Any, vector: Any) -> Any:
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, **flags)
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return builder.call(function, arguments)
 
 
-@intrinsic
-def load_block(_: Any, words: Any, offset: Any) -> Any:
+@instruction
+def load_block(builder: Any, words: Bits, offset: int) -> Block:
     """The block that begins `offset` words into a contiguous array."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, words, arguments, _WORDS), align=8)
-
-    return _BLOCK(words, types.int64), generate
+    return builder.load(_address(builder, words, offset, WORDS), align=8)
 
 
-@intrinsic
-def store_block(_: Any, words: Any, offset: Any, block: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, words, arguments[:2], _WORDS), align=8)
-        return context.get_dummy_value()
-
-    return types.void(words, types.int64, _BLOCK), generate
+@instruction
+def store_block(builder: Any, words: Bits, offset: int, block: Block) -> None:
+    builder.store(block, _address(builder, words, offset, WORDS), align=8)
 
 
-@intrinsic
-def zero_block(_: Any) -> Any:
-    return _BLOCK(), lambda *_: ir.Constant(_WORDS, None)
+@instruction
+def zero_block(_: Any) -> Block:
+    return WORDS(None)
 
 
-@intrinsic
-def block_and(_: Any, one: Any, other: Any) -> Any:
-    return _BLOCK(_BLOCK, _BLOCK), lambda _, builder, __, blocks: builder.and_(*blocks)
+@instruction
+def block_and(builder: Any, one: Block, other: Block) -> Block:
+    return builder.and_(one, other)
 
 
-@intrinsic
-def block_or(_: Any, one: Any, other: Any) -> Any:
-    return _BLOCK(_BLOCK, _BLOCK), lambda _, builder, __, blocks: builder.or_(*blocks)
+@instruction
+def block_or(builder: Any, one: Block, other: Block) -> Block:
+    return builder.or_(one, other)
 
 
-@intrinsic
-def block_and_not(_: Any, one: Any, other: Any) -> Any:
+@instruction
+def block_and_not(builder: Any, one: Block, other: Block) -> Block:
     """The bits of `one` that are not in `other`."""
-
-    def generate(_: Any, builder: Any, __: Any, blocks: Any) -> Any:
-        return builder.and_(blocks[0], builder.xor(blocks[1], ir.Constant(_WORDS, [-1] * BLOCK_WORDS)))
-
-    return _BLOCK(_BLOCK, _BLOCK), generate
+    return builder.and_(one, builder.xor(other, WORDS([-1] * BLOCK_WORDS)))
 
 
-@intrinsic
-def is_zero(_: Any, block: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, blocks: Any) -> Any:
-        merged = _call(builder, "llvm.vector.reduce.or.v8i64", ir.IntType(64), blocks[0])
-        return builder.icmp_unsigned("==", merged, merged.type(0))
-
-    return types.boolean(_BLOCK), generate
+@instruction
+def is_zero(builder: Any, block: Block) -> bool:
+    return builder.icmp_unsigned("==", _call(builder, "llvm.vector.reduce.or.v8i64", _WORD, block), _WORD(0))
 
 
-@intrinsic
-def weighted_popcount(_: Any, block: Any, word_weights: Any, offset: Any) -> Any:
-    """The sum over the block's words of the number of set bits times that word's weight.
-
-    The eight weights begin at `offset` in `word_weights`.
-    """
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        counts = builder.trunc(_call(builder, "llvm.ctpop.v8i64", _WORDS, arguments[0]), _COUNTS)
-        weights = builder.load(_address(context, builder, word_weights, arguments[1:], _FLOATS), align=8)
-        products = builder.fmul(builder.sitofp(counts, _FLOATS), weights)
-        zero = ir.DoubleType()(-0.0)
-        return _call(
-            builder, "llvm.vector.reduce.fadd.v8f64", zero.type, zero, products, fastmath=("reassoc",)
-        )
-
-    return types.float64(_BLOCK, word_weights, types.int64), generate
+@instruction
+def zero_sums(_: Any) -> Sums:
+    return FLOATS(None)
 
 
-@intrinsic
-def zero_sums(_: Any) -> Any:
-    """Eight running sums, one for each word of a block. Adding across them is slow, so it is done last."""
-    return _SUMS(), lambda *_: ir.Constant(_FLOATS, None)
+@instruction
+def add_popcounts(builder: Any, sums: Sums, block: Block, word_weights: Weights, offset: int) -> Sums:
+    """Add to each sum its word's number of set bits, times its weight. The weights begin at `offset`."""
+    # A small whole number in the low bits of 2^52 is that much more than 2^52. Converting is slower.
+    counts = builder.or_(_call(builder, "llvm.ctpop.v8i64", WORDS, block), WORDS([0x433 << 52] * BLOCK_WORDS))
+    counts = builder.fsub(builder.bitcast(counts, FLOATS), FLOATS([2.0**52] * BLOCK_WORDS))
+    weights = builder.load(_address(builder, word_weights, offset, FLOATS), align=8)
+    return _call(builder, "llvm.fma.v8f64", FLOATS, counts, weights, sums)
 
 
-@intrinsic
-def add_popcounts(_: Any, sums: Any, block: Any, word_weights: Any, offset: Any) -> Any:
-    """Add to each sum its word's number of set bits, times that word's weight."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        counts = builder.sitofp(_call(builder, "llvm.ctpop.v8i64", _WORDS, arguments[1]), _FLOATS)
-        weights = builder.load(_address(context, builder, word_weights, arguments[2:], _FLOATS), align=8)
-        return _call(builder, "llvm.fma.v8f64", _FLOATS, counts, weights, arguments[0])
-
-    return _SUMS(_SUMS, _BLOCK, word_weights, types.int64), generate
-
-
-@intrinsic
-def total_of(_: Any, sums: Any) -> Any:
+@instruction
+def total_of(builder: Any, sums: Sums) -> float:
     """The sum of the eight. The order is fixed, so that every processor rounds alike."""
-
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        vector = arguments[0]
-        for half in (4, 2, 1):
-            lanes = ir.VectorType(ir.IntType(32), half)
-            low, high = (lanes(list(range(start, start + half))) for start in (0, half))
-            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, each) for each in (low, high)))
-        return builder.extract_element(vector, ir.IntType(32)(0))
-
-    return types.float64(_SUMS), generate
+    for half in (4, 2, 1):
+        lanes = ir.VectorType(ir.IntType(32), half)
+        low, high = (lanes(list(range(start, start + half))) for start in (0, half))
+        sums = builder.fadd(*(builder.shuffle_vector(sums, sums, each) for each in (low, high)))
+    return builder.extract_element(sums, ir.IntType(32)(0))
 
 
-@intrinsic
-def take_next(_: Any, counter: Any) -> Any:
+@subroutine
+def weighted_popcount(block: Block, word_weights: Weights, offset: int) -> float:
+    return total_of(add_popcounts(zero_sums(), block, word_weights, offset))
+
+
+@instruction
+def take_next(builder: Any, counter: NDArray[np.int64]) -> int:
     """Add 1 to ``counter[0]`` atomically, and return its old value."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        data = context.make_array(counter)(context, builder, arguments[0]).data
-        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic")
-
-    return types.int64(counter), generate
+    return builder.atomic_rmw("add", counter, _WORD(1), "monotonic")
 
 
-@intrinsic
-def popcount(_: Any, word: Any) -> Any:
-    return types.int64(types.uint64), lambda _, builder, __, words: builder.ctpop(words[0])
+@instruction
+def popcount(builder: Any, word: Word) -> int:
+    return builder.ctpop(word)
 
 
-@intrinsic
-def trailing_zeros(_: Any, word: Any) -> Any:
+@instruction
+def trailing_zeros(builder: Any, word: Word) -> int:
     """The position of the lowest set bit. The word must not be 0."""
-    return types.int64(types.uint64), lambda _, builder, __, words: builder.cttz(words[0], cgutils.true_bit)
+    return builder.cttz(word, ir.IntType(1)(1))
 
 
-@intrinsic
-def bit_mask(_: Any, position: Any) -> Any:
+@instruction
+def bit_mask(builder: Any, position: int) -> Word:
     """The word with one bit set, at `position` modulo 64."""
-
-    def generate(_: Any, builder: Any, __: Any, positions: Any) -> Any:
-        word = positions[0].type
-        return builder.shl(word(1), builder.and_(positions[0], word(WORD_BITS - 1)))
-
-    return types.uint64(types.int64), generate
+    return builder.shl(_WORD(1), builder.and_(position, _WORD(WORD_BITS - 1)))
 
 
 Random = NDArray[np.uint64]

@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
 from boxopt.runtime.jit import (
+    Matrix,
     Random,
     as_int,
-    by_reference,
-    inlined,
     kernel,
     random_index,
     random_state,
@@ -29,9 +28,11 @@ from boxopt.search.grid import MISSING, OPEN_LOWER, Codes, Grid, GridBoxes
 
 
 class Examples(NamedTuple):
-    codes: Codes
-    coefficients: Floats  # (n_functions, n_examples): what flagging each adds to the loss and to each limit
-    fixed: Floats  # (n_functions, 3): the value with no box, and the cost of a box and of a condition
+    codes: Matrix[Codes]
+    coefficients: Matrix[
+        Floats
+    ]  # (n_functions, n_examples): what flagging each adds to the loss and to each limit
+    fixed: Matrix[Floats]  # (n_functions, 3): the value with no box, and the cost of a box and of a condition
     n_positives: int
     n_cells: Codes
     is_category: Flags
@@ -55,13 +56,13 @@ class State(NamedTuple):
     """Every field but the last is a view of `memory`, so one loop copies a state."""
 
     used: Codes
-    lower: Codes
-    upper: Codes
-    named: Codes
-    conditions: Codes  # (n_boxes, n_features)
+    lower: Matrix[Codes]
+    upper: Matrix[Codes]
+    named: Matrix[Codes]
+    conditions: Matrix[Codes]  # (n_boxes, n_features)
     # Σ (n_features + feature) over the features that an example fails: 0 inside the box, and below
     # 2·n_features if it fails just one, which the value then names.
-    failures: Codes  # (n_boxes, n_examples)
+    failures: Matrix[Codes]  # (n_boxes, n_examples)
     memory: Codes
 
 
@@ -319,7 +320,7 @@ def _set_condition(
         set_interval(examples, state, box, feature, lower, upper)
 
 
-@inlined
+@subroutine
 def _restart(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> None:
     """Start afresh from some of the faces of the hull of one or two missed positives."""
     state.used[box] = 0
@@ -336,7 +337,7 @@ def _restart(examples: Examples, state: State, scratch: Scratch, box: int, rando
     state.used[box] = 1
 
 
-@inlined
+@subroutine
 def _grow(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
     """Grow the box until it holds another positive. Returns one of the features that moved."""
     row, moved, n_moved = _missed_positive(examples, state, scratch, random), NO_FEATURE, 0
@@ -363,7 +364,7 @@ def _grow(examples: Examples, state: State, scratch: Scratch, box: int, random: 
     return moved
 
 
-@inlined
+@subroutine
 def _drop_condition(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
     """Remove one of the box's conditions."""
     chosen, seen = NO_FEATURE, 0
@@ -382,7 +383,7 @@ def _drop_condition(examples: Examples, state: State, scratch: Scratch, box: int
     return chosen
 
 
-@inlined
+@subroutine
 def _split(
     examples: Examples, state: State, scratch: Scratch, box: int, other_box: int, random: Random
 ) -> int:
@@ -409,7 +410,7 @@ def _split(
     return feature
 
 
-@inlined
+@subroutine
 def perturb(examples: Examples, state: State, scratch: Scratch, box: int, random: Random) -> int:
     """Perturb a box. Returns a tabu feature, which the next moves must leave alone or they would undo it."""
     choice = uniform(random)
@@ -439,7 +440,7 @@ class Chain(NamedTuple):
     best: Codes  # a copy of its beginning, without the failures
     statistics: Floats
     multipliers: Floats  # each function's weight in what the moves minimise. The loss has 1
-    values: Floats  # (2, n_functions): at the last state that was evaluated, and at the accepted one
+    values: Matrix[Floats]  # (2, n_functions): at the last state that was evaluated, and at the accepted one
     random: Random
     stop: NDArray[np.int64]
     initial_temperature: float
@@ -478,7 +479,7 @@ def _evaluate(examples: Examples, costs: Costs, state: State, scratch: Scratch, 
         _copy(state.memory, chain.best)
 
 
-@inlined
+@subroutine
 def _move_multipliers(examples: Examples, scratch: Scratch, chain: Chain) -> None:
     """Raise the multiplier of each limit that the accepted state breaks, and let the others fall to 0."""
     multipliers, gains = chain.multipliers, scratch.example_gains
@@ -544,8 +545,8 @@ def _accept(state: State, chain: Chain) -> None:
         chain.values[1, function] = chain.values[0, function]
 
 
-@inlined
-def _anneal(
+@kernel
+def anneal(
     examples: Examples,
     costs: Costs,
     state: State,
@@ -554,6 +555,10 @@ def _anneal(
     max_stall_rounds: int,
     max_rounds: int,
 ) -> None:
+    """Search on from `state`.
+
+    It ends after `max_stall_rounds` rounds with no gain, after `max_rounds` in all, or when told to stop.
+    """
     statistics = chain.statistics
     _evaluate(examples, costs, state, scratch, chain)
     _descend(examples, costs, state, scratch, chain)
@@ -575,31 +580,6 @@ def _anneal(
             _accept(state, chain)
         else:
             _copy(chain.accepted, state.memory)
-
-
-@kernel
-def anneal(
-    examples: Examples,
-    costs: Costs,
-    state: State,
-    scratch: Scratch,
-    chain: Chain,
-    max_stall_rounds: int,
-    max_rounds: int,
-) -> None:
-    """Search on from `state`.
-
-    It ends after `max_stall_rounds` rounds with no gain, after `max_rounds` in all, or when told to stop.
-    """
-    _anneal(
-        by_reference(examples),
-        costs,
-        by_reference(state),
-        by_reference(scratch),
-        by_reference(chain),
-        max_stall_rounds,
-        max_rounds,
-    )
 
 
 # A cost too small to matter to the loss, which makes the shorter of two equal models win.

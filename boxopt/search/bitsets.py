@@ -17,6 +17,7 @@ from boxopt.runtime.jit import (
     BLOCK_WORDS,
     WORD_BITS,
     Bits,
+    Matrix,
     as_int,
     bit_mask,
     load_block,
@@ -58,7 +59,7 @@ class Sets(NamedTuple):
     words: Bits
     n_words: int
     sections: Ints  # the first word of each section, and then `n_words`
-    fixed: Floats  # for each function: its value without errors, its cost of a box and of a condition
+    fixed: Matrix[Floats]  # for each function: its value without errors, its cost of a box and of a condition
     n_limits: int
     first_box_limit: int
     has_prices: bool  # whether a structure has a price, which adds to the loss

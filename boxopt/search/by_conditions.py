@@ -206,6 +206,10 @@ class SizeProofs:
         return len(self.bounds)
 
     @property
+    def n_faces(self) -> int:
+        return self._table.n_faces
+
+    @property
     def n_nodes(self) -> int:
         return self._earlier_nodes + (self._search.n_nodes if self._search else 0)
 

@@ -14,7 +14,7 @@ from boxopt.boxes import Boxes
 from boxopt.conditions import Interval
 from boxopt.features import Flags, Floats
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.jit import WORD_BITS, Bits, aligned_zeros, bit_mask, kernel, threads_within_memory
+from boxopt.runtime.jit import WORD_BITS, Bits, Matrix, aligned_zeros, bit_mask, kernel, threads_within_memory
 from boxopt.search.bitsets import (
     ALL_ROWS,
     NO_EXAMPLE,
@@ -245,12 +245,6 @@ def make_sets(
     return sets, first_scratch
 
 
-def load_kernels() -> None:
-    """Load the one that a small table does not use."""
-    slots = np.zeros(1, dtype=np.uint32)
-    _sort_by_slot(slots, np.zeros(1, dtype=np.int64), slots.copy())
-
-
 def _to_words(flags: Flags) -> Bits:
     return np.packbits(flags, bitorder="little").view("<u8")
 
@@ -266,7 +260,7 @@ def _first_sets(grid: Grid, face: Thresholds, stored: Indices) -> Codes:
 
 
 @kernel
-def _fill(slots: Indices, first_set: Codes, sets: Bits) -> None:
+def _fill(slots: Indices, first_set: Codes, sets: Matrix[Bits]) -> None:
     for bit in range(len(slots)):
         row = first_set[slots[bit]]
         if row < len(sets):
@@ -288,6 +282,8 @@ def _sort_by_slot(slots: Indices, ends: Ints, order: Indices) -> None:
         order[ends[slots[bit]]] = bit
         ends[slots[bit]] += 1
 
+
+KERNELS = (_fill, _sort_by_slot)
 
 Model = list[list[int]]
 """The thresholds of each box. Levels of one column are alternatives, and all else must hold together."""

@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 import math
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from functools import cache
-from pathlib import Path
-from subprocess import DEVNULL
 
 from boxopt import __version__
-from boxopt.problem import Problem
 from boxopt.result import SolverReport
-from boxopt.runtime.deadline import Deadline, OutOfTimeError
-from boxopt.runtime.jit import has_cache, on_first_compile
+from boxopt.runtime.deadline import OutOfTimeError
 from boxopt.runtime.states import StopReason
-from boxopt.search.annealing import anneal
 from boxopt.search.by_conditions import SizeProofs
 from boxopt.search.by_positives.driver import BranchAndBound
 from boxopt.search.by_positives.tables import fits_in_memory
 from boxopt.search.face_table import FaceTable, make_table
-from boxopt.search.grid import Grid
 from boxopt.search.polishing import Polisher, suits_swaps
 from boxopt.search.task import Outcome, SearchTask
 
@@ -153,6 +143,8 @@ def _shares(searches: Searches, is_sampled: bool) -> dict[_Step, float]:
 # Work is counted in words of a bitset that are read, each of which takes about a nanosecond.
 _PROBE_WORK = 1e7
 _QUICK_WORK = 1e8
+# A larger table may take this much for each example and face, which is less than boosting takes on it.
+_WORK_PER_TEST = 400
 # For the sizes up to `_PROMISED_SIZE`, and for one that would complete the proof.
 _LONG_WORK = 4e9
 _PROMISED_SIZE = 2
@@ -168,8 +160,9 @@ def prove_what_is_quick(searches: Searches) -> None:
     """
     task, sizes, grid = searches.task, searches.sizes, searches.task.grid
     while sizes and not sizes.has_ended and not searches.is_over:
+        quick = max(_QUICK_WORK, _WORK_PER_TEST * grid.n_examples * sizes.n_faces)
         is_wanted = sizes.size <= _PROMISED_SIZE or sizes.is_last_size
-        if sizes.work + sizes.work_left > (_LONG_WORK if is_wanted else _QUICK_WORK):
+        if sizes.work + sizes.work_left > (_LONG_WORK if is_wanted else min(quick, _LONG_WORK)):
             break
         sizes.advance(task.deadline, 1, max(_PROBE_WORK, sizes.work))
     n_nodes = _TREE_WORK / (_WORK_PER_NODE + task.n_boxes * grid.n_positives * grid.n_examples / 64)
@@ -213,55 +206,3 @@ def _stop_reason(searches: Searches) -> StopReason:
     if task.deadline.expired:
         return task.deadline.stop_reason
     return StopReason.WORK_LIMIT if task.limits_work else StopReason.SOLVER_LIMIT
-
-
-_COMPILE_POLISHING = """
-import sys
-sys.path.insert(0, sys.argv[1])
-import boxopt
-del sys.path[0]
-from boxopt.search import polishing
-polishing.prepare(lambda: None)
-"""
-
-
-def prepare(on_compile: Callable[[], None]) -> None:
-    """Load the kernels, compiling them if they are not cached, so that no time limit pays for that."""
-    with ExitStack() as children:
-
-        def start_compiling() -> None:
-            on_compile()
-            children.enter_context(_compiling_polishing_in_child())
-
-        with on_first_compile(start_compiling):
-            _search_once()
-
-
-@contextmanager
-def _compiling_polishing_in_child() -> Iterator[None]:
-    """Numba compiles one thing at a time, so another process fills the cache for polishing meanwhile.
-
-    If that fails, `polishing.prepare` simply compiles it later.
-    """
-    child = None
-    if has_cache(anneal):
-        command = [sys.executable, "-P", "-c", _COMPILE_POLISHING, str(Path(__file__).parents[2])]
-        with suppress(OSError):
-            child = subprocess.Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
-    try:
-        yield
-        if child:
-            child.wait()
-    finally:
-        if child:
-            child.kill()
-            child.wait()
-
-
-@cache
-def _search_once() -> None:
-    deadline = Deadline.after(None)
-    searches = Searches(SearchTask(Grid.of(Problem([[0.0], [1.0]], [0, 1])), 1, None, deadline))
-    assert searches.sizes is not None
-    searches.made_tree().try_proof(1)
-    searches.sizes.advance(deadline, 1)

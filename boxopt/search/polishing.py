@@ -7,18 +7,16 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from boxopt.boxes import Boxes
-from boxopt.problem import Problem
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.jit import on_first_compile, run_until, threads_within_memory
+from boxopt.runtime.jit import run_until, threads_within_memory
 from boxopt.search.annealing import Annealer, Examples, examples_of, with_fewer_negatives
-from boxopt.search.face_table import N_CHAINS, FaceTable, load_kernels
+from boxopt.search.face_table import N_CHAINS, FaceTable
 from boxopt.search.grid import Grid
 from boxopt.search.swaps import SwapSearch
 from boxopt.search.task import Report, heuristic_boxes
@@ -178,16 +176,3 @@ class Polisher:
         for chain in chains:
             self.offer(chain.best())
         return max_stall_rounds
-
-
-def prepare(on_compile: Callable[[], None]) -> None:
-    """Load the kernels, compiling them if they are not cached, so that no time limit pays for that."""
-    with on_first_compile(on_compile):
-        _search_once()
-
-
-@cache
-def _search_once() -> None:
-    grid, deadline = Grid.of(Problem([[0.0], [1.0]], [0, 1], condition_cost=0.1)), Deadline.after(None)
-    load_kernels()
-    Polisher(grid, FaceTable(grid, 1, deadline), 1, seed=0).run(deadline, Effort(1, 1, 1, 0.01))

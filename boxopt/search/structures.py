@@ -20,13 +20,13 @@ from boxopt.features import Floats
 from boxopt.runtime.jit import (
     BLOCK_WORDS,
     WORD_BITS,
+    Cube,
+    Matrix,
     add_popcounts,
     as_int,
     block_and,
     block_and_not,
     block_or,
-    by_reference,
-    inlined,
     kernel,
     load_block,
     popcount,
@@ -83,7 +83,9 @@ class Size(NamedTuple):
     a shape with its first `n_fixed` faces. Any boxes before that of the first condition have none.
     """
 
-    box_of: Ints  # (n_shapes, size): each condition's box. No box has more conditions than a later one
+    box_of: Matrix[
+        Ints
+    ]  # (n_shapes, size): each condition's box. No box has more conditions than a later one
     n_fixed: int
     n_units: int
     stride: int  # units are taken in this step, so that those done are a fair sample
@@ -101,9 +103,11 @@ class Worker(NamedTuple):
     scratch: int
     counts: Ints
     faces: Ints  # (size,)
-    ranges: Indices  # (size + 1, size, 2): each condition's thresholds, as narrowed by each prefix of faces
+    ranges: Cube[
+        Indices
+    ]  # (size + 1, size, 2): each condition's thresholds, as narrowed by each prefix of faces
     prices: Floats  # (size + 1,): for each prefix of faces, the least price of a structure that has it
-    model: Ints  # (size, 3): the one that is priced or recorded
+    model: Matrix[Ints]  # (size, 3): the one that is priced or recorded
     ask_price: Callable[[int, bool], float]
     # For each slot.
     condition_of: Indices
@@ -111,21 +115,21 @@ class Worker(NamedTuple):
     box_start: Indices  # for each box, its first slot, and then the number of slots
     inner: Ints  # the set at the tightest threshold
     outer: Ints
-    held: Ints  # (size, 2): the thresholds whose sets are in the slot's scratch sets
-    stack: Indices  # (height, size, 2): open nodes, as a range of thresholds for each slot
+    held: Matrix[Ints]  # (size, 2): the thresholds whose sets are in the slot's scratch sets
+    stack: Cube[Indices]  # (height, size, 2): open nodes, as a range of thresholds for each slot
     # The last bound's findings, for each slot and part.
     undecided: Floats
     own_undecided: Floats  # by the last function alone
-    part_first: Indices  # (size, N_PARTS + 1)
-    costs: Floats  # infinite where a part is ruled out
+    part_first: Matrix[Indices]  # (size, N_PARTS + 1)
+    costs: Matrix[Floats]  # infinite where a part is ruled out
     least_costs: Floats
     open_parts: Ints  # one bit for each part that is not ruled out
     # The models found.
-    found: Indices  # (capacity, size + 1): the thresholds, then the shape
+    found: Matrix[Indices]  # (capacity, size + 1): the thresholds, then the shape
     found_loss: Floats
 
 
-@inlined
+@subroutine
 def certain_errors(sets: Sets, worker: Worker, function: int, first_box: int, end_box: int) -> float:
     """The misses of these outer boxes and the false alarms of the inner. It fills the scratch sets."""
     words, weights, n_words = sets.words, sets.word_weights, sets.n_words
@@ -167,7 +171,7 @@ def certain_errors(sets: Sets, worker: Worker, function: int, first_box: int, en
     return total_of(errors)
 
 
-@inlined
+@subroutine
 def _split_range(sets: Sets, worker: Worker, slot: int, tightest: int, loosest: int) -> None:
     """Split a range into parts of about equal weight: between bins, or evenly if it lies within one.
 
@@ -226,7 +230,7 @@ def _scan_rows(sets: Sets, worker: Worker, function: int, slot: int, box: int) -
             costs[slot, each] += positives * (each < part + is_between) + negatives * (each > part)
 
 
-@inlined
+@subroutine
 def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box: int) -> float:
     """Find the errors that each part of a slot's range adds. Returns the weight that it leaves undecided."""
     tightest, loosest = as_int(worker.stack[node, slot, TIGHTEST]), as_int(worker.stack[node, slot, LOOSEST])
@@ -302,7 +306,7 @@ def cutoff_to_beat(sets: Sets, size: Size, loss: float) -> float:
     return loss - size.gap * abs(loss) - sets.tolerance / 2
 
 
-@inlined
+@subroutine
 def _point_at_sets(sets: Sets, worker: Worker, node: int, slot: int) -> None:
     for side in range(2):
         threshold = as_int(worker.stack[node, slot, side])
@@ -330,7 +334,7 @@ def _length_of(size: Size, worker: Worker, box: int) -> int:
     return length
 
 
-@inlined
+@subroutine
 def _rule_out_parts(
     sets: Sets, worker: Worker, function: int, node: int, first_box: int, end_box: int, allowed: float
 ) -> bool:
@@ -386,7 +390,7 @@ def narrow(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float) -> 
     return True
 
 
-@inlined
+@subroutine
 def _branching_slot(worker: Worker, node: int) -> tuple[int, bool]:
     """The slot with the most undecided weight left, or −1; and whether any slot had some."""
     best, most, is_open = -1, 0.0, False
@@ -398,7 +402,7 @@ def _branching_slot(worker: Worker, node: int) -> tuple[int, bool]:
     return best, is_open
 
 
-@inlined
+@subroutine
 def _branch(worker: Worker, node: int, slot: int) -> None:
     """Leave the looser half of a slot's open parts at this node, and push the tighter half."""
     stack, parts = worker.stack, worker.open_parts[slot]
@@ -429,7 +433,7 @@ def _write_model(sets: Sets, size: Size, worker: Worker, node: int, n_chosen: in
             model[worker.condition_of[slot], THRESHOLD] = stack[node, slot, end]
 
 
-@inlined
+@subroutine
 def _score_leaf(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float) -> float:
     """Record a model of the node if it is below the cutoff. Returns its loss if so, and else infinity."""
     n_conditions, n_open_boxes = len(worker.model), size.box_of[worker.counts[SHAPE], 0]
@@ -459,7 +463,7 @@ def _score_leaf(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float
     return loss
 
 
-@inlined
+@subroutine
 def search_structure(sets: Sets, size: Size, worker: Worker) -> bool:
     """Search below the node at the bottom of the stack. Returns False if it was stopped first."""
     node, own_loss = as_int(0), np.inf if size.collects else worker.found_loss[0]
@@ -508,7 +512,7 @@ def _n_later(size: Size, worker: Worker, condition: int) -> int:
     return end - condition - 1
 
 
-@inlined
+@subroutine
 def _has_rival(sets: Sets, size: Size, worker: Worker, condition: int) -> bool:
     """Whether an earlier condition of its box rules this one out."""
     box_of, faces, has_rival = size.box_of[worker.counts[SHAPE]], worker.faces, False
@@ -519,7 +523,7 @@ def _has_rival(sets: Sets, size: Size, worker: Worker, condition: int) -> bool:
     return has_rival
 
 
-@inlined
+@subroutine
 def _add_level(sets: Sets, worker: Worker, slot: int, face: int, is_first: bool) -> None:
     """Give a slot the set of one level, or add that to the levels that it has."""
     union = worker.scratch + (INNER_SETS + slot) * sets.n_words
@@ -567,7 +571,7 @@ def _make_root(sets: Sets, size: Size, worker: Worker, n_chosen: int) -> None:
     worker.counts[N_SLOTS], worker.counts[N_BOXES] = n_slots, box_of[-1] + 1
 
 
-@inlined
+@subroutine
 def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
     """Search every structure that begins as the unit does. Returns False if it was stopped first."""
     faces, ranges, n_faces = worker.faces, worker.ranges, len(sets.level_column)
@@ -632,6 +636,6 @@ def search_units(sets: Sets, size: Size, worker: Worker) -> None:
                 return
             counts[UNFINISHED_UNIT], counts[DEPTH] = number * size.stride % size.n_units, 0
         unit = counts[UNFINISHED_UNIT]
-        if not _search_unit(by_reference(sets), by_reference(size), by_reference(worker), unit):
+        if not _search_unit(sets, size, worker, unit):
             return
         counts[UNFINISHED_UNIT] = NO_UNIT

@@ -20,14 +20,13 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import (
     BLOCK_WORDS,
     WORD_BITS,
+    Matrix,
     Random,
     add_popcounts,
     as_int,
     block_and,
     block_and_not,
     block_or,
-    by_reference,
-    inlined,
     kernel,
     load_block,
     private_zeros,
@@ -78,10 +77,10 @@ class Chain(NamedTuple):
     """One run of the search, which lasts from one call to the next. A slot holds a condition, or none."""
 
     scratch: int
-    slots: Ints  # (max_conditions, 3): BOX is NONE in an empty slot
-    accepted: Ints  # copies of `slots`
-    best: Ints
-    priced: Ints  # one more, with a row for a further condition
+    slots: Matrix[Ints]  # (max_conditions, 3): BOX is NONE in an empty slot
+    accepted: Matrix[Ints]  # copies of `slots`
+    best: Matrix[Ints]
+    priced: Matrix[Ints]  # one more, with a row for a further condition
     ask_price: Callable[[int, bool], float]
     held: Ints  # for each slot, the threshold whose set is in its scratch set
     lengths: Ints  # (max_boxes,): each box's number of conditions
@@ -89,8 +88,8 @@ class Chain(NamedTuple):
     values: Floats
     totals: Floats  # the weight of each section
     offsets: Floats  # for each function, its value if no undecided example is flagged
-    admitted: Floats  # for each set that a scan has weighed, the undecided weight in each section
-    ranges: Ints  # a scan's open ranges of stored sets
+    admitted: Matrix[Floats]  # for each set that a scan has weighed, the undecided weight in each section
+    ranges: Matrix[Ints]  # a scan's open ranges of stored sets
     temperature: float
     forbidden: float  # the violation that a forbidden structure counts as
     random: Random
@@ -320,7 +319,7 @@ def _copy_to_spare(chain: Chain, row: int) -> None:
         chain.admitted[SPARE, section] = chain.admitted[row, section]
 
 
-@inlined
+@subroutine
 def _score_level(sets: Sets, chain: Chain, threshold: int, weighed_base: int) -> float:
     """The score with a level whose set is not stored. The levels of a column share their base."""
     base, row = sets.base[threshold], as_int(NOTHING + 1)
@@ -393,7 +392,7 @@ def _begin_scan(sets: Sets, chain: Chain, box: int, column: int) -> None:
     weigh(sets, chain, undecided, undecided, as_int(EVERYTHING))
 
 
-@inlined
+@subroutine
 def _has_rival(sets: Sets, chain: Chain, box: int, face: int) -> bool:
     has_rival = False
     for condition in chain.slots:
@@ -472,7 +471,7 @@ def _restore_accepted(chain: Chain) -> None:
         put(chain, slot, condition[THRESHOLD], condition[FACE], condition[BOX])
 
 
-@inlined
+@subroutine
 def _improve_box(sets: Sets, chain: Chain, box: int, may_swap: bool) -> bool:
     """Move each threshold of a box, or drop its condition; with `may_swap`, also swap and add conditions."""
     focus_on(sets, chain, box)
@@ -545,7 +544,7 @@ def _random_slot(chain: Chain) -> int:
     return slot
 
 
-@inlined
+@subroutine
 def _perturb(sets: Sets, chain: Chain) -> int:
     """Take some conditions out, and grow a box by a few others. Returns the box to improve first."""
     slots, counts, random, n_boxes = chain.slots, chain.counts, chain.random, len(chain.lengths)
@@ -606,8 +605,9 @@ def _evaluate(sets: Sets, chain: Chain) -> tuple[float, float]:
     return loss + price, violation
 
 
-@inlined
-def _run_rounds(sets: Sets, chain: Chain, max_stall_rounds: int) -> None:
+@kernel
+def run_rounds(sets: Sets, chain: Chain, max_stall_rounds: int) -> None:
+    """Search on from the accepted model, until it stalls, its work is done, or it is told to stop."""
     counts, values = chain.counts, chain.values
     _restore_accepted(chain)
     loss, violation = _evaluate(sets, chain)
@@ -630,12 +630,6 @@ def _run_rounds(sets: Sets, chain: Chain, max_stall_rounds: int) -> None:
             return
         counts[ROUNDS] += 1
         box = _perturb(sets, chain)
-
-
-@kernel
-def run_rounds(sets: Sets, chain: Chain, max_stall_rounds: int) -> None:
-    """Search on from the accepted model, until it stalls, its work is done, or it is told to stop."""
-    _run_rounds(by_reference(sets), by_reference(chain), max_stall_rounds)
 
 
 _UNLIMITED = 2**62

@@ -208,6 +208,7 @@ def solve(
         native=searches_natively,
         polishing=_may_polish(problem, settings, backends.is_custom or searches_natively),
         kmeans=not (settings.is_quick and settings.n_boxes),
+        limits_work=settings.limits_work,
     )
     with tracker.start_clock(seconds).catching_ctrl_c():
         return pipeline.run(problem, settings, tracker, backends)

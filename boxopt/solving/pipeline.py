@@ -27,7 +27,7 @@ from boxopt.solving.backends import Backends
 from boxopt.solving.keeping import FLOORS, Remainder, objective_at_no_loss, searched_part, why_settled
 from boxopt.solving.rescoring import rescore
 from boxopt.solving.starting import Settings, Start
-from boxopt.solving.tracking import COMPILING, Tracker
+from boxopt.solving.tracking import Tracker
 
 T = TypeVar("T")
 
@@ -43,16 +43,22 @@ _MIN_SAMPLE_ROWS = 20_000
 _MAX_QUICK_CELLS = 2_000_000
 
 
-def load(note: Callable[[str], None], *, native: bool, polishing: bool = True, kmeans: bool = True) -> None:
+def load(
+    note: Callable[[str], None],
+    *,
+    native: bool,
+    polishing: bool = True,
+    kmeans: bool = True,
+    limits_work: bool = False,
+) -> None:
     """Import and compile what a run needs, before any clock starts."""
-    if native:
-        from boxopt.search.native import prepare
+    if native or polishing:
+        from boxopt.runtime import machine_code
+        from boxopt.search import kernels
 
-        prepare(lambda: note(COMPILING))
-    if polishing:
-        from boxopt.search.polishing import prepare
-
-        prepare(lambda: note(COMPILING))
+        # With no clock, the search by positives can wait until a table turns out to suit it.
+        proving = kernels.QUICK_PROOFS if limits_work else kernels.ALL
+        machine_code.load(proving if native else kernels.FINDING, note)
     if kmeans:
         load_kmeans()
 

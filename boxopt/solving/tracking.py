@@ -9,8 +9,6 @@ from boxopt.result import Progress
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.states import Phase
 
-COMPILING = "Compiling the search (first run only); the time limit starts after that."
-
 
 class Tracker:
     """Records the lowest loss and the highest bound reported, and calls back on each change."""

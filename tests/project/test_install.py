@@ -2,15 +2,18 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
+from boxopt.search import kernels
 from tests.support.manual import MAIN_JOB
 from tests.support.optional import need_module
 
@@ -33,12 +36,14 @@ def run(*command, **settings):
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     copy = tmp_path_factory.mktemp("source")
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+    for name in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE", ".gitignore"):
         if (CHECKOUT / name).exists():
             shutil.copy(CHECKOUT / name, copy)
     for name in ("boxopt", "formulations", "solvers", "experiments"):
         if (CHECKOUT / name).exists():
-            shutil.copytree(CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(
+                CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "compiled")
+            )
     return copy
 
 
@@ -73,7 +78,7 @@ def files_under(folder):
     return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_wheel_runs_the_main_job_even_with_nowhere_to_cache(wheel, project, tmp_path):
+def test_a_wheel_runs_the_main_job_without_compiling_or_a_cache(wheel, project, tmp_path):
     site = tmp_path / "site"
     environment = install(wheel, site, project)
     # Root ignores permissions, but nobody can make a folder where a file stands.
@@ -90,6 +95,7 @@ def test_a_wheel_runs_the_main_job_even_with_nowhere_to_cache(wheel, project, tm
     answer = json.loads(printed)
     assert answer["status"] == "optimal"
     assert answer["polished"] is not None
+    assert not any("ompil" in note for note in answer["notes"])
     assert json.loads((project / "model.json").read_text(encoding="utf-8")) == answer["model"]
     assert files_under(site) == before
 
@@ -113,11 +119,12 @@ def test_a_git_url_installs_the_whole_package_and_its_script(source, project, tm
         run(*git, *step, cwd=repository, env=outside_any_repository)
     site = tmp_path / "site"
     environment = install(f"git+{repository.as_uri()}", site, project)
-    assert files_under(site / "boxopt") == files_under(source / "boxopt")
+    assert {path for path in files_under(site / "boxopt") if path.suffix != ".bin"} == {
+        path for path in files_under(source / "boxopt") if path.suffix != ".bin"
+    }
+    assert len(files_under(site / "boxopt" / "compiled")) == len(kernels.ALL)
 
-    # Without polishing, so that the same kernels are not compiled a second time.
-    quickly = ["--warm-start", "fast", "--boxes", "1"]
-    printed = run(site / "bin" / "boxopt", *MAIN_JOB, *quickly, env=environment, cwd=project)
+    printed = run(site / "bin" / "boxopt", *MAIN_JOB, env=environment, cwd=project)
 
     assert json.loads(printed)["status"] == "optimal"
 
@@ -132,3 +139,15 @@ def test_releases_known_to_fail_are_excluded(name, version):
     assert any(
         version not in each.specifier for each in bounds if not each.marker or each.marker.evaluate(intel_mac)
     )
+
+
+def test_the_build_asks_for_all_that_importing_the_kernels_needs():
+    needed = runpy.run_path(str(CHECKOUT / "hatch_build.py"))["NEEDED"]
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    others = {Requirement(each).name for each in project["dependencies"]} - needed - {"llvmlite"}
+    modules = [
+        module for module, owners in packages_distributions().items() if others & {*map(str.lower, owners)}
+    ]
+    assert {"pyomo", "sklearn", "msgspec"} <= set(modules)
+    blocking = f"import sys; sys.modules.update(dict.fromkeys({modules}))"
+    run(sys.executable, "-c", f"{blocking}; import boxopt.search.kernels, boxopt.runtime.compiler")

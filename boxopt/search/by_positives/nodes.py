@@ -16,6 +16,8 @@ from boxopt.runtime.jit import (
     BLOCK_WORDS,
     WORD_BITS,
     Bits,
+    Cube,
+    Matrix,
     add_popcounts,
     as_int,
     bit_mask,
@@ -46,9 +48,11 @@ class Tables(NamedTuple):
     max_extent: Codes  # (n_faces,)
     group_start: Codes  # (n_groups + 1,): each group's lead face
     rivals: Integers  # (n_groups,): as in `Columns`, or empty if there are none
-    ranks: Codes  # (n_positives, n_faces)
-    negative_cdf: Fractions  # (n_faces, n_extents): the share of the negatives admitted at each extent
-    cdf_at_positives: Fractions  # (n_faces, n_positives): the same at each positive's rank
+    ranks: Matrix[Codes]  # (n_positives, n_faces)
+    negative_cdf: Matrix[
+        Fractions
+    ]  # (n_faces, n_extents): the share of the negatives admitted at each extent
+    cdf_at_positives: Matrix[Fractions]  # (n_faces, n_positives): the same at each positive's rank
     isolation: Floats  # (n_positives,): from 0 to 1, how far each lies from the other positives
     all_examples: Bits  # (n_words,)
     weights: Floats  # (n_words · 64,): the cost of missing each positive, or of flagging each negative
@@ -64,7 +68,7 @@ class Parameters(NamedTuple):
     condition_cost: float
     max_conditions: int
     counts_conditions: bool
-    limits: Floats  # rows (a, b, limit) of a·misses + b·false alarms ≤ limit
+    limits: Matrix[Floats]  # rows (a, b, limit) of a·misses + b·false alarms ≤ limit
     max_missed: float
     limits_alarms: bool
     gap: float
@@ -74,25 +78,35 @@ class Parameters(NamedTuple):
 class Node(NamedTuple):
     """All models whose box k lies between `inner[k]` and `outer[k]` and contains none of `forbidden[k]`.
 
-    The boxes from `n_nonempty[0]` on are empty and interchangeable. A stack of nodes has one more axis.
+    The boxes from `n_nonempty[0]` on are empty and interchangeable.
     """
 
     n_nonempty: Codes  # (1,)
-    inner: Codes  # (n_boxes, n_faces)
-    outer: Codes
-    forbidden: Bits  # (n_boxes, positive_words)
-    branched_out: Bits  # those that were forbidden by branching, not by reduced cost
+    inner: Matrix[Codes]  # (n_boxes, n_faces)
+    outer: Matrix[Codes]
+    forbidden: Matrix[Bits]  # (n_boxes, positive_words)
+    branched_out: Matrix[Bits]  # those that were forbidden by branching, not by reduced cost
+
+
+class Stack(NamedTuple):
+    """Nodes, along one more axis."""
+
+    n_nonempty: Matrix[Codes]
+    inner: Cube[Codes]
+    outer: Cube[Codes]
+    forbidden: Cube[Bits]
+    branched_out: Cube[Bits]
 
 
 class InducedSets(NamedTuple):
     """The negatives that each candidate would add to a box, cached for the last few inner boxes."""
 
-    inner: Codes  # (n_entries, n_faces)
-    candidates: Bits  # (n_entries, n_words): the box's candidates when the entry was made
-    blocks: Integers  # (n_entries, n_words / 8): as in `Workspace`
+    inner: Matrix[Codes]  # (n_entries, n_faces)
+    candidates: Matrix[Bits]  # (n_entries, n_words): the box's candidates when the entry was made
+    blocks: Matrix[Integers]  # (n_entries, n_words / 8): as in `Workspace`
     n_blocks: Codes  # (n_entries,)
-    negatives: Bits  # (n_entries, n_positives, n_words): packed in the order of `blocks`
-    costs: Floats  # (n_entries, n_positives)
+    negatives: Cube[Bits]  # (n_entries, n_positives, n_words): packed in the order of `blocks`
+    costs: Matrix[Floats]  # (n_entries, n_positives)
     last_use: Integers  # (n_entries,)
     entry_of: Integers  # (n_boxes,): each box's entry at the current node
 
@@ -102,23 +116,29 @@ class Workspace(NamedTuple):
 
     covered: Bits  # (n_words,): by the inner boxes
     uncharged: Bits  # (n_words,): negatives that the bound has not yet counted
-    scratch: Bits  # (4, n_words)
-    candidates: Bits  # (n_boxes, n_words): the uncovered examples that each box may still add
-    members: Codes  # (n_boxes + 1, n_positives): the positive candidates, listed; the last row is their union
+    scratch: Matrix[Bits]  # (4, n_words)
+    candidates: Matrix[Bits]  # (n_boxes, n_words): the uncovered examples that each box may still add
+    members: Matrix[
+        Codes
+    ]  # (n_boxes + 1, n_positives): the positive candidates, listed; the last row is their union
     n_members: Codes  # (n_boxes + 1,)
-    blocks: Integers  # (n_boxes, n_words / 8): the first word of each block with a negative candidate
+    blocks: Matrix[Integers]  # (n_boxes, n_words / 8): the first word of each block with a negative candidate
     n_blocks: Codes  # (n_boxes,)
     induced: InducedSets
-    induced_costs: Floats  # (n_boxes, n_positives): infinite for a positive that is not a candidate
-    distances: Fractions  # (n_boxes, n_positives)
+    induced_costs: Matrix[Floats]  # (n_boxes, n_positives): infinite for a positive that is not a candidate
+    distances: Matrix[Fractions]  # (n_boxes, n_positives)
     duals: Floats  # (n_positives,): what each positive contributes to the bound
     gains: Floats  # (n_positives,): by how much forbidding each would raise the bound
     scores: Floats  # (n_positives,)
     queue: Codes  # (n_buckets + n_positives,): a bucket queue of linked lists, heads first
     offsets: Integers  # (n_faces,)
-    passing: Bits  # (n_groups, n_words): the examples that pass each undecided group at its inner extent
+    passing: Matrix[
+        Bits
+    ]  # (n_groups, n_words): the examples that pass each undecided group at its inner extent
     undecided: Codes  # (n_groups,)
-    reduced_costs: Floats  # (n_boxes, n_groups): the cost of closing a group, less what the bound has counted
+    reduced_costs: Matrix[
+        Floats
+    ]  # (n_boxes, n_groups): the cost of closing a group, less what the bound has counted
 
 
 class SearchState(NamedTuple):
@@ -127,7 +147,7 @@ class SearchState(NamedTuple):
     cutoff: Floats  # (1,), shared: only losses below it are sought
     signals: Integers  # (2,), shared: the flags `STOP` and `IDLE` (some thread has no work)
     loss: Floats  # (1,): the best that this thread knows
-    extents: Codes  # (n_boxes, n_faces): the model with that loss, if this thread found it
+    extents: Matrix[Codes]  # (n_boxes, n_faces): the model with that loss, if this thread found it
     n_boxes: Codes  # (1,): −1 if it did not
 
 

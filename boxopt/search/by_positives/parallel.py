@@ -21,6 +21,7 @@ from boxopt.search.by_positives.nodes import (
     Node,
     Parameters,
     SearchState,
+    Stack,
     Tables,
     Workspace,
 )
@@ -51,7 +52,7 @@ class Pass:
 
 @dataclass
 class _Worker:
-    stack: Node
+    stack: Stack
     work: Workspace
     state: SearchState
 
@@ -154,7 +155,7 @@ class ParallelSearch:
             rows[0] = values
         while height:
             if height == len(worker.stack.inner):
-                worker.stack = Node(*(np.concatenate([rows, rows]) for rows in _fields(worker.stack)))
+                worker.stack = Stack(*(np.concatenate([rows, rows]) for rows in _fields(worker.stack)))
             quota = math.ceil(min((pool.node_limit - search.n_nodes) / pool.n_busy, _MAX_NODES_PER_CALL))
             height, n_nodes = depth_first_search(
                 self._tables, self._rules, worker.stack, height, worker.work, worker.state, quota
@@ -175,10 +176,10 @@ class ParallelSearch:
                     self._signals[IDLE] = 0
                     pool.changed.notify_all()
 
-    def _new_stack(self, height: int) -> Node:
+    def _new_stack(self, height: int) -> Stack:
         extents = np.zeros((2, height, self._n_boxes, len(self._tables.max_extent)), dtype=np.int32)
         bitsets = aligned_zeros(2, height, self._n_boxes, self._tables.positive_words)
-        return Node(np.zeros((height, 1), dtype=np.int32), extents[0], extents[1], bitsets[0], bitsets[1])
+        return Stack(np.zeros((height, 1), dtype=np.int32), extents[0], extents[1], bitsets[0], bitsets[1])
 
     def _new_cache(self) -> InducedSets:
         (n_positives, n_faces), n_words = self._tables.ranks.shape, len(self._tables.all_examples)
@@ -230,9 +231,9 @@ class ParallelSearch:
         return _Worker(self._new_stack(_INITIAL_STACK_HEIGHT), work, state)
 
 
-def _node_copy(stack: Node, level: int) -> Node:
+def _node_copy(stack: Stack, level: int) -> Node:
     return Node(*(rows[level].copy() for rows in _fields(stack)))
 
 
-def _fields(node: Node) -> tuple[Any, ...]:
+def _fields(node: Stack) -> tuple[Any, ...]:
     return node

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxopt.runtime.jit import as_int, bit_mask, by_reference, inlined, kernel, subroutine
+from boxopt.runtime.jit import as_int, bit_mask, by_reference, kernel, subroutine
 from boxopt.search.by_positives import bounds, nodes
 from boxopt.search.by_positives.nodes import (
     IDLE,
@@ -16,6 +16,7 @@ from boxopt.search.by_positives.nodes import (
     Node,
     Parameters,
     SearchState,
+    Stack,
     Tables,
     Workspace,
     add_positive,
@@ -176,7 +177,7 @@ def _update_incumbent(parameters: Parameters, node: Node, state: SearchState, lo
         state.cutoff[0] = min(state.cutoff[0], loss * (1 - parameters.gap) - parameters.tolerance)
 
 
-@inlined
+@subroutine
 def _bound_conditions(
     tables: Tables, parameters: Parameters, node: Node, work: Workspace, unit_cost: float
 ) -> float:
@@ -193,7 +194,7 @@ def _bound_conditions(
     return total
 
 
-@inlined
+@subroutine
 def _process_node(
     tables: Tables, parameters: Parameters, node: Node, work: Workspace, state: SearchState
 ) -> Branch:
@@ -263,7 +264,7 @@ def _process_node(
 
 
 @subroutine
-def _node_at(stack: Node, height: int) -> Node:
+def _node_at(stack: Stack, height: int) -> Node:
     return Node(
         stack.n_nonempty[height],
         stack.inner[height],
@@ -298,7 +299,7 @@ def _branch(tables: Tables, node: Node, child: Node, branch: Branch) -> None:
 def depth_first_search(
     tables: Tables,
     parameters: Parameters,
-    stack: Node,
+    stack: Stack,
     height: int,
     work: Workspace,
     state: SearchState,
@@ -309,20 +310,16 @@ def depth_first_search(
     It returns early after `max_nodes`, when the stack is full, when told to stop, and when it has work for an
     idle thread.
     """
-    tables_ref = by_reference(tables)
-    parameters_ref = by_reference(parameters)
-    work_ref = by_reference(work)
-    state_ref = by_reference(state)
     n_nodes = 0
     while 0 < height < len(stack.inner) and n_nodes < max_nodes and not state.signals[STOP]:
         if state.signals[IDLE] and height > 1 and n_nodes >= _NODES_BEFORE_SHARING:
             break
         node = by_reference(_node_at(stack, height - 1))
-        branch = _process_node(tables_ref, parameters_ref, node, work_ref, state_ref)
+        branch = _process_node(tables, parameters, node, work, state)
         n_nodes += 1
         if branch.box == _PRUNED:
             height -= 1
         elif branch.box != _TIGHTENED:
-            _branch(tables_ref, node, by_reference(_node_at(stack, height)), branch)
+            _branch(tables, node, by_reference(_node_at(stack, height)), branch)
             height += 1
     return height, n_nodes
