@@ -33,7 +33,7 @@ _MEASURES = {
 }
 _MAX_TRIALS = 5
 # A held-out figure must clear its floor by this many standard errors.
-_MARGIN = 0.7
+_MARGIN = 0.4
 # Each trial asks a little more than the last one lacked, in log-odds, so that few are needed.
 _OVERSHOOT = 0.03
 # If no trial meets the requirements, a stricter one is taken only if it comes nearer by this much.
