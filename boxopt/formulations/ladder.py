@@ -124,9 +124,8 @@ class Ladder(CoreFormulation):
         else:
             n_values = sum(len(np.unique(problem.X[:, column.feature])) for column in columns)
             per_box = n_rows * (6 * d + 5) + 8 * n_values
-        per_box += 13 * d + _count_neighbours(problem, n_boxes, n_positives, n_rows - n_positives) * (
-            2 * d + 2
-        )
+        n_neighbours = _count_neighbours(problem, n_boxes, n_positives, n_rows - n_positives)
+        per_box += 13 * d + n_neighbours * (2 * d + 2)
         if n_boxes == 1:
             return per_box
         ordering = n_positives + MAX_ANCHORS * (MAX_ANCHORS + 1) // 2
@@ -196,7 +195,7 @@ def _add_data(m: Model, rungs: Rungs) -> None:
     m.upper_rungs = pyo.Set(initialize=_pairs(rungs.upper), dimen=2)
 
     def next_rungs(side: dict[int, Any], sign: int) -> dict[tuple[int, int], int]:
-        found = {}
+        found: dict[tuple[int, int], int] = {}
         for j, own in side.items():
             positions = np.searchsorted(sign * own, sign * np.arange(grid.n_cells[j]), "right")
             has_next = np.flatnonzero(positions < len(own))

@@ -84,7 +84,7 @@ def narrowed(rungs: Rungs, n_boxes: int, cutoff: float) -> Rungs:
             bounds, before = _least_losses(rungs, n_boxes, n_bins), rungs.counts
             lower, upper = ({j: side[j][next(bounds) <= cutoff] for j in side} for side in rungs[1:3])
             rungs = _merged(rungs.grid, lower, upper)
-            has_shrunk = (rungs.counts < (1 - _MIN_SHARE_DROPPED) * before).any()
+            has_shrunk = any(rungs.counts < (1 - _MIN_SHARE_DROPPED) * before)
     return rungs
 
 

@@ -75,6 +75,19 @@ def test_the_cap_cuts_and_narrowing_keep_the_optimum(seed, monkeypatch):
         assert built.evaluate(finish(problem, best)) == (pytest.approx(loss), True)
 
 
+@pytest.mark.parametrize("seed", slow_after(2, range(12)))
+def test_the_cuts_hold_under_an_addition_that_rewards_a_false_alarm(seed):
+    problem = rich_problem(seed, max_conditions=1 + seed % 3)
+    row = np.flatnonzero(~problem.y)[0]
+
+    def flag_one_negative(m, problem):
+        m.is_flagged = pyo.Constraint(expr=m.covered[m.example_of_row[row]] >= 1)
+
+    native, milp = (solve(problem, 2, solver=each, extend=flag_one_negative) for each in ("native", "highs"))
+    assert (milp.status, milp.loss) == ("optimal", pytest.approx(native.loss))
+    assert milp.solver_report.start in ("accepted", "unused")
+
+
 def test_the_relaxation_is_exact_for_one_condition():
     problem = cloud(max_conditions=1)
     result = solve(problem, 3, "ladder", "highs", lp_bound=True, threads=1)
