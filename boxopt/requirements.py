@@ -35,7 +35,8 @@ class LinearTerms(NamedTuple):
 
     def value(self, flagged: Flags, n_boxes: int, n_conditions: int) -> float:
         by_size = self.per_box * n_boxes + self.per_condition * n_conditions
-        return float(self.per_row @ flagged) + by_size + self.constant
+        # A dot product would wake BLAS's threads, which takes longer than the sum.
+        return float((self.per_row * flagged).sum()) + by_size + self.constant
 
     @property
     def least(self) -> float:

@@ -189,7 +189,7 @@ def big_m_rows(program: LinearProgram) -> list[int]:
 
 def _as_ratio(expression: Any) -> tuple[Any, Any] | None:
     """The numerator and the denominator, if this is a ratio, perhaps with a constant factor or term."""
-    if not getattr(expression, "is_expression_type", bool)() or expression.is_fixed():
+    if not getattr(expression, "is_expression_type", bool)() or expression.polynomial_degree() is not None:
         return None
     parts = list(expression.args)
     varying = [at for at, part in enumerate(parts) if not is_fixed(part)]
