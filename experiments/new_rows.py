@@ -21,6 +21,17 @@ from sklearn.model_selection import StratifiedKFold
 
 import boxopt
 
+# Each table's floor, and the held-out recall of a fit that meets it only on the training rows.
+FLOORS = {
+    "hmeq": (0.85, 0.574),
+    "stroke": (0.25, 0.418),
+    "shoppers": (0.75, 0.582),
+    "claims": (0.2, 0.491),
+    "htru2": (0.95, 0.822),
+    "taiwan": (0.7, 0.332),
+    "bank": (0.6, 0.272),
+    "credit": (0.55, 0.231),
+}
 CUT_ROWS = 5000
 
 
@@ -35,22 +46,23 @@ def held_out(X: pd.DataFrame, y: Any, seed: int, **settings: Any) -> Iterator[tu
         yield fitted(X.iloc[training], y[training], **settings), test
 
 
-def floors(X: pd.DataFrame, y: Any, reference: Any, asked: argparse.Namespace) -> dict[str, Any]:
+def floors(X: pd.DataFrame, y: Any, name: str, asked: argparse.Namespace) -> dict[str, Any]:
+    floor, reference = FLOORS[name]
     flagged, n_cautions, began = np.zeros(len(y), dtype=bool), 0, time.perf_counter()
-    for model, test in held_out(X, y, asked.seed, min_precision=reference.precision_floor):
+    for model, test in held_out(X, y, asked.seed, min_precision=floor):
         flagged[test] = model.predict(X.iloc[test])
         n_cautions += any("out of reach" in caution for caution in model.boxes_.cautions)
     return {
-        "floor": reference.precision_floor,
+        "floor": floor,
         "precision": y[flagged].mean(),
         "recall": flagged[y].mean(),
-        "of reference": flagged[y].mean() / reference.held_out_recall,
+        "of reference": flagged[y].mean() / reference,
         "folds out of reach": n_cautions,
         "seconds a fit": (time.perf_counter() - began) / 3,
     }
 
 
-def rates(X: pd.DataFrame, y: Any, _: Any, asked: argparse.Namespace) -> dict[str, Any]:
+def rates(X: pd.DataFrame, y: Any, _: str, asked: argparse.Namespace) -> dict[str, Any]:
     rate = np.zeros(len(y))
     for model, test in held_out(X, y, asked.seed):
         rate[test] = model.predict_proba(X.iloc[test])[:, 1]
@@ -58,7 +70,7 @@ def rates(X: pd.DataFrame, y: Any, _: Any, asked: argparse.Namespace) -> dict[st
     return {"base rate": y.mean(), "mean": rate.mean(), "Brier": brier, "base rate's": y.var()}
 
 
-def chance(X: pd.DataFrame, y: Any, _: Any, asked: argparse.Namespace) -> dict[str, Any]:
+def chance(X: pd.DataFrame, y: Any, _: str, asked: argparse.Namespace) -> dict[str, Any]:
     found = {"fits": asked.shuffles, "shuffled": 0, "true": 0}
     for seed in range(asked.seed, asked.seed + asked.shuffles):
         rng = np.random.default_rng(seed)
@@ -74,21 +86,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--reference", type=Path, help="a CSV with each table's floor and reference recall")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--shuffles", type=int, default=20)
     asked = parser.parse_args()
-    if asked.measure == "floors" and asked.reference is None:
-        parser.error("floors needs --reference")
 
-    references = asked.reference and pd.read_csv(asked.reference, index_col="dataset")
     rows = {}
     for entry in tomllib.loads(Path(__file__).with_name("real.toml").read_text())["data"]:
         source, name = asked.data_dir / entry["source"], entry["name"]
         table = boxopt.read_table(source, target=entry["target"], drop=entry.get("drop"))
-        reference = None if references is None else references.loc[name]
         y = (table.y == table.positive).to_numpy()
-        rows[name] = measures[asked.measure](table.X, y, reference, asked)
+        rows[name] = measures[asked.measure](table.X, y, name, asked)
     print(pd.DataFrame.from_dict(rows, orient="index").round(4).to_string())
 
 

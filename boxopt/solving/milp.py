@@ -259,7 +259,9 @@ class MilpBackend:
                 partial(build_model, self._formulation, self._problem, n_boxes, deadline), deadline
             )
             self._additions = additions = (
-                run_pyomo(partial(read_additions, model), deadline) if model else Additions()
+                run_pyomo(partial(read_additions, model), deadline)
+                if model
+                else Additions(obstacle="take a constraint that no model can meet")
             )
             self.evaluator, self.is_constrained = (
                 additions.evaluator(self._problem),
