@@ -36,7 +36,7 @@ from boxopt.search.grid import MISSING, Grid
 _MAX_POSITIVES = 1000
 _MAX_PARTS_TRIED = 256
 # Cuts save nodes and slow each node. The first limit is for all boxes, and the second an average.
-_MAX_CUTS, _MAX_CUTS_PER_NEGATIVE = 3000, 12
+_MAX_CUTS, _MAX_CUTS_PER_NEGATIVE = 5000, 24
 _MAX_PAIRS_TRIED = 500_000
 # The share of the positives that branching has not put in a given box, at a typical node.
 _SHARE_UNPLACED = 0.8

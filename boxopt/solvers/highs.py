@@ -41,7 +41,7 @@ _POLISHED_START_OPTIONS = {
     "mip_heuristic_run_root_reduced_cost": False,
     "mip_allow_cut_separation_at_nodes": False,
     "mip_pool_soft_limit": 1,
-    "mip_pscost_minreliable": 1,
+    "mip_pscost_minreliable": 0,
     "mip_find_analytic_centre": False,
     # The bit for probing, which can take minutes on a ladder's long chains of implications.
     "presolve_rule_off": 1 << 15,
