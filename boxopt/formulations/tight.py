@@ -192,8 +192,8 @@ def _add_coverage(m: Model) -> None:
     def reaches(k: int, r: int) -> Any:
         return (m.inside if r < first else m.reaches)[k, r]
 
-    def unreached(k: int, rungs: list[int]) -> Any:
-        return len(rungs) - sum(reaches(k, r) for r in rungs)
+    def reached_less_all(k: int, rungs: list[int]) -> Any:
+        return sum(reaches(k, r) for r in rungs) - len(rungs)
 
     @m.Constraint(m.boxes, m.rung_parts)
     def rung_reached_by_part(m: Model, k: int, r: int, part: int) -> Any:
@@ -209,12 +209,12 @@ def _add_coverage(m: Model) -> None:
 
     @m.Constraint(m.boxes, m.coverable)
     def covered_if_in_hull(m: Model, k: int, i: int) -> Any:
-        return m.covered[i] >= 1 - unreached(k, m.rungs_of[i])
+        return m.covered[i] >= reached_less_all(k, m.rungs_of[i]) + 1
 
     # A cut: one positive stands for all of the negative's rungs that it is in.
     @m.Constraint(m.boxes, m.neighbours)
     def neighbour_covered_unless_parted(m: Model, k: int, i: int, p: int) -> Any:
-        return m.covered[i] >= m.inside[k, p] - unreached(k, m.rungs_lacking[i, p])
+        return m.covered[i] >= reached_less_all(k, m.rungs_lacking[i, p]) + m.inside[k, p]
 
 
 def _best_cuts(grid: Grid, rungs_of: dict[int, Rungs], count: int) -> dict[tuple[int, int], Rungs]:
