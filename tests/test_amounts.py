@@ -83,7 +83,7 @@ def test_a_classifier_passes_on_its_budget_amount_and_kept_rules():
         [("a", 10)] * 8 + [("b", 900)] * 4 + [("c", 10)] * 2 + [("d", 10)] * 26, columns=["kind", "loan"]
     )
     settings = {
-        "max_flagged": 10,
+        "max_flagged": 13,  # Room for a or for b, with a margin for new rows.
         "keep": boxopt.Boxes.parse("kind is c"),
         "ignore": "loan",
         "time_limit": None,

@@ -248,9 +248,14 @@ class BuiltModel(Evaluator):
         point, is_feasible = self.encode(boxes)
         loss = self.loss_at(point)
         # Where the two agree, the problem's figure has less rounding in it.
-        if abs(loss - plain.loss) < self.tolerance / 10:
+        if abs(loss - plain.loss) < self.tolerance / 10 or self._lacks_room(boxes):
             loss = plain.loss
         return Evaluation(loss, plain.is_feasible and is_feasible and loss < math.inf)
+
+    def _lacks_room(self, boxes: Boxes) -> bool:
+        """A built-in model has no more boxes than the cap has conditions, so these break that cap."""
+        has_boxes = self._traits.has_guaranteed_names and all(boxes)
+        return has_boxes and len(self.model.boxes) < boxes.n_boxes <= self._n_boxes
 
     def is_no_worse(self, boxes: Boxes, than: Candidate) -> bool:
         """Refuse a wording whose size the model would miscount, such as "is not missing" for all levels."""
@@ -264,6 +269,8 @@ class BuiltModel(Evaluator):
 
     def encode(self, boxes: Boxes) -> tuple[Vector, bool]:
         """The point for these boxes, and whether the model allows it."""
+        if self._lacks_room(boxes):
+            return np.zeros(len(self.columns)), False
         with pyomo_lock(self._deadline):
             self._assign(self._initial_values)
             with reporting_errors(f"{self._name}.encode"):

@@ -60,7 +60,9 @@ def test_a_loss_of_zero_is_its_own_proof():
 
 @pytest.mark.slow
 def test_a_stop_at_the_gap_is_not_optimal():
-    result = boxopt.solve(noisy_problem(70, 3, seed=4), 1, solver="highs", gap=0.95, warm_start="fast")
+    result = boxopt.solve(
+        noisy_problem(70, 3, seed=4), 1, solver="highs", formulation="paper", gap=0.95, warm_start="fast"
+    )
     assert (result.status, result.solver_report.stopped_by) == (Status.FEASIBLE, "gap")
     assert 0 < result.gap <= 0.95
 

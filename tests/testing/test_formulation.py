@@ -132,7 +132,7 @@ def product(m):
 @pytest.mark.parametrize(
     ("mutant", "message"),
     [
-        (EncodeForgetsCovered, "once encoded those boxes break the constraint ne"),
+        (EncodeForgetsCovered, "once encoded those boxes break the constraint covered_"),
         (EncodeDropsABox, "fails a round trip.*wrong on row"),
         (EncodeOverprices, "misprices its optimum"),
         (DecodeLosesUpperFaces, "fails a round trip.*wrong on row"),
