@@ -253,9 +253,11 @@ class BuiltModel(Evaluator):
         return Evaluation(loss, plain.is_feasible and is_feasible and loss < math.inf)
 
     def _lacks_room(self, boxes: Boxes) -> bool:
-        """A built-in model has no more boxes than the cap has conditions, so these break that cap."""
-        has_boxes = self._traits.has_guaranteed_names and all(boxes)
-        return has_boxes and len(self.model.boxes) < boxes.n_boxes <= self._n_boxes
+        """Whether these boxes break the cap. A built-in model has no more boxes than that has conditions."""
+        cap = self._stated.requirements.max_conditions
+        if cap is None or not self._traits.has_guaranteed_names or not all(boxes):
+            return False
+        return len(self.model.boxes) < boxes.n_boxes <= self._n_boxes and boxes.n_conditions > cap
 
     def is_no_worse(self, boxes: Boxes, than: Candidate) -> bool:
         """Refuse a wording whose size the model would miscount, such as "is not missing" for all levels."""
