@@ -29,9 +29,8 @@ from boxopt.search.grid import MISSING, OPEN_LOWER, Codes, Grid, GridBoxes
 
 class Examples(NamedTuple):
     codes: Matrix[Codes]
-    coefficients: Matrix[
-        Floats
-    ]  # (n_functions, n_examples): what flagging each adds to the loss and to each limit
+    # (n_functions, n_examples): what flagging each adds to the loss and to each limit
+    coefficients: Matrix[Floats]
     fixed: Matrix[Floats]  # (n_functions, 3): the value with no box, and the cost of a box and of a condition
     n_positives: int
     n_cells: Codes

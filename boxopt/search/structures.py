@@ -83,9 +83,8 @@ class Size(NamedTuple):
     a shape with its first `n_fixed` faces. Any boxes before that of the first condition have none.
     """
 
-    box_of: Matrix[
-        Ints
-    ]  # (n_shapes, size): each condition's box. No box has more conditions than a later one
+    # (n_shapes, size): each condition's box. No box has more conditions than a later one
+    box_of: Matrix[Ints]
     n_fixed: int
     n_units: int
     stride: int  # units are taken in this step, so that those done are a fair sample
@@ -103,9 +102,8 @@ class Worker(NamedTuple):
     scratch: int
     counts: Ints
     faces: Ints  # (size,)
-    ranges: Cube[
-        Indices
-    ]  # (size + 1, size, 2): each condition's thresholds, as narrowed by each prefix of faces
+    # (size + 1, size, 2): each condition's thresholds, as narrowed by each prefix of faces
+    ranges: Cube[Indices]
     prices: Floats  # (size + 1,): for each prefix of faces, the least price of a structure that has it
     model: Matrix[Ints]  # (size, 3): the one that is priced or recorded
     ask_price: Callable[[int, bool], float]

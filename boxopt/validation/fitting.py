@@ -18,8 +18,6 @@ from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem, flagged_rows, row_weights, with_requirements
 from boxopt.result import Result
-from boxopt.runtime import defaults
-from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.text import percent
 from boxopt.solving.cautions import CHANCE, training_cautions
 from boxopt.validation.estimates import FINDING, HeldOut, Tally
@@ -157,8 +155,7 @@ def try_requirements(folds: Folds) -> list[Trial]:
     problem, asked = folds.problem, asked_of_new_rows(folds.problem)
     if not asked:
         return [Trial({})]
-    unasked = None if folds.solver_arguments is None else defaults.TIME_LIMIT
-    deadline = Deadline.after(unasked if folds.time_limit == "auto" else folds.time_limit)
+    deadline = folds.start_clock()
     trials, stricter, ceiling = list[tuple[float, Trial]](), dict[str, float](), None
     for number in range(_MAX_TRIALS):
         # The heuristics end by themselves, but a solver takes all the time that it is given.
@@ -186,10 +183,14 @@ def try_requirements(folds: Folds) -> list[Trial]:
     return [best, *[trials[0][1]] * bool(best.stricter)]
 
 
+def _is_by_amount(problem: Problem, measure: str) -> bool:
+    return measure == "recall" and problem.amounts is not None
+
+
 def _reached(problem: Problem, name: str, held_out: HeldOut) -> float | None:
     """The worse end of the held-out figure's interval. A figure that could not be better needs no margin."""
     measure, side = _MEASURES[name]
-    tally = held_out.amount_tally if measure == "recall" and problem.amounts is not None else held_out.tally
+    tally = held_out.amount_tally if _is_by_amount(problem, measure) else held_out.tally
     value, low, high = tally.share(measure, _MARGIN)
     return value if value == (side > 0) else low if side > 0 else high
 
@@ -204,7 +205,7 @@ def _tightened(problem: Problem, name: str, share: float, held_out: HeldOut, roo
     measure, side = _MEASURES[name]
     # A requirement that did not bind must first come up to what the rules did.
     did = [each for fold in held_out.folds if (each := getattr(fold.training, measure)) is not None]
-    if did and not (measure == "recall" and problem.amounts is not None):
+    if did and not _is_by_amount(problem, measure):
         share = side * max(side * share, side * float(np.median(did)))
     log_odds = _log_odds(share) + side * (min(-room, 1.0) + _OVERSHOOT)
     return _rounded(1 / (1 + math.exp(-log_odds)), side)
@@ -240,8 +241,9 @@ def _floor_cautions(problem: Problem, held_out: HeldOut | None, boxes: Boxes) ->
         if held_out is None or reached is None:
             yield f"{wanted} is met on the training rows, but could not be checked on others."
         elif _room(name, share, reached) < 0:
-            by_amount = measure == "recall" and problem.amounts is not None
-            value = held_out.estimate("amount_recall" if by_amount else measure).value or 0
+            value = (
+                held_out.estimate("amount_recall" if _is_by_amount(problem, measure) else measure).value or 0
+            )
             yield (
                 f"{wanted} may be out of reach on new rows. "
                 f"Held-out rows gave {percent(value)}, so about {percent(reached)} can be met."

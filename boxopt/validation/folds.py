@@ -78,6 +78,11 @@ class Folds:
     def splits(self) -> list[Split]:
         return make_splits(self.problem, self.scheme, self.n_folds, self.seed, self.copies)
 
+    def start_clock(self) -> Deadline:
+        """Under "auto" only a solver gets a limit, as the heuristics end by themselves."""
+        unasked = None if self.solver_arguments is None else defaults.TIME_LIMIT
+        return Deadline.after(unasked if self.time_limit == "auto" else self.time_limit)
+
     def tally(self, flagged: Flags, weights: Floats) -> Tally:
         """Of the rows that have a weight here. A row counts as a row, whatever its amount."""
         return Tally.of(flagged, self.problem.y, row_weights(self.problem, weights), self._unit)
@@ -192,8 +197,7 @@ class Folds:
             why = _OVERSAMPLED if is_oversampled else _TOO_FEW_ROWS[self.scheme.kind]
             return [replace(blank, missing=why, scheme=self.scheme.kind)] * n_models
         pipeline.load(lambda _: None, native=False, kmeans=False)
-        unasked = defaults.TIME_LIMIT if self.solver_arguments is not None else None
-        deadline = within or Deadline.after(unasked if self.time_limit == "auto" else self.time_limit)
+        deadline = within or self.start_clock()
         n_rows = pipeline.max_quick_rows(problem) if self.solver_arguments is None else problem.n_rows
         if n_timed_searches:
             n_rows = pipeline.max_sample_rows(problem, len(splits) * n_timed_searches, self.threads, deadline)

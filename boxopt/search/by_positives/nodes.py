@@ -49,9 +49,8 @@ class Tables(NamedTuple):
     group_start: Codes  # (n_groups + 1,): each group's lead face
     rivals: Integers  # (n_groups,): as in `Columns`, or empty if there are none
     ranks: Matrix[Codes]  # (n_positives, n_faces)
-    negative_cdf: Matrix[
-        Fractions
-    ]  # (n_faces, n_extents): the share of the negatives admitted at each extent
+    # (n_faces, n_extents): the share of the negatives admitted at each extent
+    negative_cdf: Matrix[Fractions]
     cdf_at_positives: Matrix[Fractions]  # (n_faces, n_positives): the same at each positive's rank
     isolation: Floats  # (n_positives,): from 0 to 1, how far each lies from the other positives
     all_examples: Bits  # (n_words,)
@@ -118,9 +117,8 @@ class Workspace(NamedTuple):
     uncharged: Bits  # (n_words,): negatives that the bound has not yet counted
     scratch: Matrix[Bits]  # (4, n_words)
     candidates: Matrix[Bits]  # (n_boxes, n_words): the uncovered examples that each box may still add
-    members: Matrix[
-        Codes
-    ]  # (n_boxes + 1, n_positives): the positive candidates, listed; the last row is their union
+    # (n_boxes + 1, n_positives): the positive candidates, listed; the last row is their union
+    members: Matrix[Codes]
     n_members: Codes  # (n_boxes + 1,)
     blocks: Matrix[Integers]  # (n_boxes, n_words / 8): the first word of each block with a negative candidate
     n_blocks: Codes  # (n_boxes,)
@@ -132,13 +130,11 @@ class Workspace(NamedTuple):
     scores: Floats  # (n_positives,)
     queue: Codes  # (n_buckets + n_positives,): a bucket queue of linked lists, heads first
     offsets: Integers  # (n_faces,)
-    passing: Matrix[
-        Bits
-    ]  # (n_groups, n_words): the examples that pass each undecided group at its inner extent
+    # (n_groups, n_words): the examples that pass each undecided group at its inner extent
+    passing: Matrix[Bits]
     undecided: Codes  # (n_groups,)
-    reduced_costs: Matrix[
-        Floats
-    ]  # (n_boxes, n_groups): the cost of closing a group, less what the bound has counted
+    # (n_boxes, n_groups): the cost of closing a group, less what the bound has counted
+    reduced_costs: Matrix[Floats]
 
 
 class SearchState(NamedTuple):
