@@ -38,6 +38,8 @@ NO_ROWS, ALL_ROWS = range(2)
 # A model is written as a row for each condition, with these columns. A row whose box is NONE holds nothing.
 THRESHOLD, FACE, BOX = range(3)
 NONE = -1
+# The ends of a range of thresholds.
+TIGHTEST, LOOSEST = range(2)
 AskPrice = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64, ctypes.c_bool)
 """How a kernel calls Python for the price of a structure. See `FaceTable.price_asker`."""
 

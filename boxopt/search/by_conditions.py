@@ -16,6 +16,13 @@ from boxopt.search.evaluator import best_of
 from boxopt.search.face_table import MAX_BINS, FaceTable, Model
 from boxopt.search.polishing import Polisher
 from boxopt.search.structures import MAX_SIZE, N_PARTS, NO_UNIT, Size, Worker, search_units
+from boxopt.search.substructures import (
+    NO_SUBSTRUCTURES,
+    Substructures,
+    count_substructures,
+    make_substructures,
+    shapes_of,
+)
 from boxopt.search.task import SearchTask
 
 # So that a unit's number times the stride fits in 63 bits.
@@ -27,19 +34,12 @@ _GOLDEN_SECTION = 0.618
 _ABOVE_ANY_LOSS = 1e300
 
 
-def shapes_of(size: int, max_boxes: int, shortest: int = 1) -> Iterator[tuple[int, ...]]:
-    """Each way to split so many conditions into boxes, with the shorter boxes first."""
-    if size >= shortest and max_boxes:
-        yield (size,)
-    for first in range(shortest, size // 2 + 1) if max_boxes > 1 else ():
-        yield from ((first, *rest) for rest in shapes_of(size - first, max_boxes - 1, first))
-
-
 class SizeSearch:
     """A search for any model with exactly `size` conditions and a loss below `best_loss`. It can be resumed.
 
     With a `capacity`, it keeps the best model of each structure that is below that loss, up to so many for
-    each thread, in place of the best of all.
+    each thread, in place of the best of all. With a `floor`, it finds no model, but writes a bound on each
+    structure to `known`.
     """
 
     def __init__(
@@ -52,6 +52,8 @@ class SizeSearch:
         *,
         gap: float = 0.0,
         capacity: int = 0,
+        known: Substructures = NO_SUBSTRUCTURES,
+        floor: float | None = None,
     ) -> None:
         self.size, self._table = size, table
         shapes = [shape for shape in shapes_of(size, max_boxes) if shape[-1] <= table.n_faces]
@@ -71,7 +73,10 @@ class SizeSearch:
             next_unit=private_zeros(np.int64, 1),
             best_loss=private_zeros(np.float64, 1),
             gap=float(gap),
-            collects=capacity > 0,
+            floor=floor or 0.0,
+            collects=capacity > 0 or floor is not None,
+            known=known,
+            bounds_each=floor is not None,
             stop=private_zeros(np.int64, 1),
         )
         self._shared.best_loss[0] = min(best_loss, _ABOVE_ANY_LOSS)
@@ -99,11 +104,11 @@ class SizeSearch:
         return sum(int(worker.counts[arrays.WORK]) for worker in self._workers)
 
     @property
-    def predicted_work(self) -> float:
-        """For the whole size. The units begun are a fair sample, and one that is unfinished counts half."""
+    def work_left(self) -> float:
+        """A prediction. The units begun are a fair sample, and one that is unfinished counts half."""
         n_units = self._shared.n_units
         n_done = (self.share_done * n_units + min(int(self._shared.next_unit[0]), n_units)) / 2
-        return self.work * n_units / n_done if n_done else 0.0
+        return self.work * (n_units / n_done - 1) if n_done else 0.0
 
     @property
     def best_loss(self) -> float:
@@ -151,6 +156,7 @@ def _new_worker(table: FaceTable, thread: int, size: int, capacity: int) -> Work
         table.scratch(thread),
         counts=private_zeros(np.int64, 9),
         faces=private_zeros(np.int64, size),
+        boxes=private_zeros(np.int64, size),
         ranges=private_zeros(np.uint32, size + 1, size, 2),
         prices=private_zeros(np.float64, size + 1),
         model=model,
@@ -176,7 +182,12 @@ def _new_worker(table: FaceTable, thread: int, size: int, capacity: int) -> Work
 
 
 # About how many times longer each size takes than the one before.
-_GROWTH = 20
+_GROWTH = 15
+_PROBE_WORK = 3e6
+# What bounding the substructures usually costs, and how many times less work it leaves.
+_NODES_PER_SUBSTRUCTURE, _USUAL_GAIN = 3, 4
+# Their bounds may fall short by this share of their excess over the best loss, and half as much a size lower.
+_SUBSTRUCTURE_GAP = 0.28
 
 
 class SizeProofs:
@@ -197,8 +208,15 @@ class SizeProofs:
         best = best_of(*map(task.grid.evaluator.candidate, trivial))
         self.bounds = [best.loss - table.sets.tolerance / 2 if best else math.inf]
         """No model with at most m conditions has a loss below ``bounds[m]``."""
-        self._search: SizeSearch | None = None
-        self._seconds, self._earlier_nodes = 0.0, 0
+        self.n_nodes = 0
+        self._begin_size()
+
+    def _begin_size(self) -> None:
+        self.work, self._seconds = 0, 0.0
+        """The work done on this size."""
+        self._searches: list[SizeSearch] = []
+        """The size's own search, after any that bound its substructures and are not complete."""
+        self._guessed_work: float | None = None
 
     @property
     def size(self) -> int:
@@ -208,10 +226,6 @@ class SizeProofs:
     @property
     def n_faces(self) -> int:
         return self._table.n_faces
-
-    @property
-    def n_nodes(self) -> int:
-        return self._earlier_nodes + (self._search.n_nodes if self._search else 0)
 
     @property
     def loss_bound(self) -> float:
@@ -227,14 +241,11 @@ class SizeProofs:
         return self._is_hopeless(self.size + 1)
 
     @property
-    def work(self) -> int:
-        """The work done on this size."""
-        return self._search.work if self._search else 0
-
-    @property
     def work_left(self) -> float:
         """A prediction for this size, which is 0 before any work on it."""
-        return self._search.predicted_work - self.work if self._search else 0.0
+        is_guessed = self._guessed_work is not None and not self._searches[-1].work
+        guess = (self._guessed_work or 0) - self.work if is_guessed else 0.0
+        return max(guess, self._searches[0].work_left) if self._searches else 0.0
 
     @property
     def seconds_left(self) -> float:
@@ -255,27 +266,66 @@ class SizeProofs:
 
     def advance(self, deadline: Deadline, n_threads: int, max_work: float = math.inf) -> bool:
         """Work on this size until it is complete, as in `SizeSearch.advance`. Returns whether it is."""
-        task, incumbent, began = self._task, self._incumbent, deadline.elapsed
-        search = self._search = self._search or SizeSearch(
-            self._table, self.size, task.n_boxes, incumbent.loss, n_threads, gap=task.gap
-        )
-
-        def report_loss() -> None:
-            if search.best_loss < incumbent.loss:
-                task.report(search.best_loss, None)
-
-        search.advance(deadline, incumbent.loss, max_work, report_loss)
+        task, began, until = self._task, deadline.elapsed, self.work + n_threads * max_work
+        self._searches = self._searches or [
+            SizeSearch(self._table, self.size, task.n_boxes, math.inf, n_threads, gap=task.gap)
+        ]
+        while True:
+            search, turn = self._searches[0], (until - self.work) / n_threads
+            may_bound = self._guessed_work is None and self._bounding_work < math.inf
+            self._run(search, deadline, min(turn, max(_PROBE_WORK, self.work)) if may_bound else turn)
+            if search.is_complete:
+                self._searches.pop(0)
+            elif may_bound and search.work_left > 2 * self._bounding_work:
+                self._guessed_work = self.work + self._bounding_work + search.work_left / _USUAL_GAIN
+                self._searches = self._with_substructures(n_threads)
+            if not self._searches or deadline.expired or self.work >= until:
+                break
         self._seconds += deadline.elapsed - began
-        for loss, model in search.models():
-            if loss < incumbent.loss:
-                incumbent.offer(self._table.to_boxes(model))
-        if not search.is_complete:
+        if self._searches:
             return False
         self.bounds.append(min(self.bounds[-1], self._cutoff(search.best_loss)))
-        self._earlier_nodes, self._search, self._seconds = self.n_nodes, None, 0.0
+        self._begin_size()
         if self.loss_bound < math.inf:
             task.report(None, self.loss_bound)
         return True
+
+    def _run(self, search: SizeSearch, deadline: Deadline, max_work: float) -> None:
+        incumbent, work, n_nodes = self._incumbent, search.work, search.n_nodes
+
+        def report_loss() -> None:
+            if search.best_loss < incumbent.loss:
+                self._task.report(search.best_loss, None)
+
+        search.advance(
+            deadline, incumbent.loss if search.size == self.size else math.inf, max_work, report_loss
+        )
+        self.work, self.n_nodes = self.work + search.work - work, self.n_nodes + search.n_nodes - n_nodes
+        for loss, model in search.models():
+            if loss < incumbent.loss:
+                incumbent.offer(self._table.to_boxes(model))
+
+    @property
+    def _bounding_work(self) -> float:
+        count = count_substructures(self._table, self.size, self._task.n_boxes)
+        return (
+            count * _NODES_PER_SUBSTRUCTURE * self.size * (self._table.sets.n_words + arrays.OVERHEAD_WORDS)
+        )
+
+    def _with_substructures(self, n_threads: int) -> list[SizeSearch]:
+        """A search of each smaller size, for the bounds of its structures, and then one of this size."""
+        table, n_boxes, cutoff = self._table, self._task.n_boxes, self._cutoff(self._incumbent.loss)
+        search = partial(SizeSearch, table, max_boxes=n_boxes, best_loss=math.inf, n_threads=n_threads)
+        known = make_substructures(table, self.size, n_boxes)
+        return [
+            search(
+                self.size - fewer,
+                gap=_SUBSTRUCTURE_GAP / 2 ** (fewer - 1),
+                known=known,
+                floor=cutoff - fewer * table.grid.functions[0].per_condition,
+            )
+            for fewer in range(self.size - 1, 0, -1)
+        ] + [search(self.size, gap=self._task.gap, known=known)]
 
     def _cutoff(self, loss: float) -> float:
         margin = self._task.gap * abs(loss) if loss < math.inf else 0.0

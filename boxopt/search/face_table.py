@@ -56,7 +56,8 @@ class Thresholds(NamedTuple):
     column: int
     side: Side
     cells: Ints  # the last cell that each admits
-    admitted: Floats  # the weight that each admits, of both classes
+    caught: Floats  # the weight of the positives that each admits
+    alarms: Floats  # and of the negatives
 
 
 def useful_faces(grid: Grid, functions: list[Function], deadline: Deadline) -> list[Thresholds]:
@@ -95,8 +96,13 @@ def _faces_on(
     if grid.is_category[column]:
         # The last cell is never named. Excluding a level keeps out the missing values too.
         gains = (negatives[1:] + negatives[0] if grid.is_negated[column] else positives[1:])[:-1]
+        caught, alarms = (
+            each[1:].sum() - each[1:] if grid.is_negated[column] else each[1:]
+            for each in (positives, negatives)
+        )
         for cell in np.flatnonzero(gains > min_gain).tolist():
-            yield Thresholds(column, Side.LEVEL, cells[cell : cell + 1], positives[cell + 1 : cell + 2])
+            own = slice(cell, cell + 1)
+            yield Thresholds(column, Side.LEVEL, cells[own], caught[own], alarms[own])
         return
     sides = {Side.LOWER: grid.columns[column].may_have_lower, Side.UPPER: grid.columns[column].may_have_upper}
     for side in filter(sides.get, sides):
@@ -111,7 +117,7 @@ def _faces_on(
             # With the missing values at its loose end, a face holds every row and cannot be written.
             places = cells[: len(order) - np.isnan(grid.cell_min[column][order[-1:]]).sum()]
         if len(places):
-            yield Thresholds(column, side, order[places], (caught + alarms.cumsum())[places])
+            yield Thresholds(column, side, order[places], caught[places], alarms.cumsum()[places])
 
 
 _QUANTILES_PER_BIN = 3
@@ -124,7 +130,7 @@ class Bins:
         sizes = np.array([len(face.cells) for face in faces], dtype=np.int64)
         self.first_threshold = _indices(np.append(0, sizes.cumsum()))
         face = np.repeat(np.arange(len(faces)), sizes)
-        admitted = np.concatenate([np.empty(0), *(each.admitted for each in faces)])
+        admitted = np.concatenate([np.empty(0), *(each.caught + each.alarms for each in faces)])
         low, high = (
             admitted[ends][face] for ends in (self.first_threshold[:-1], self.first_threshold[1:] - 1)
         )
@@ -299,12 +305,12 @@ class FaceTable:
         functions = grid.functions + grid.box_functions
         self.grid = grid
         faces = useful_faces(grid, functions, deadline)
-        self._faces = [face for face in faces if grid.columns[face.column].feature not in banned]
-        self._features = np.array([grid.columns[face.column].feature for face in self._faces], dtype=int)
-        self.n_faces = len(self._faces)
+        self.faces = [face for face in faces if grid.columns[face.column].feature not in banned]
+        self._features = np.array([grid.columns[face.column].feature for face in self.faces], dtype=int)
+        self.n_faces = len(self.faces)
         self.n_threads = threads_within_memory(threads, len(functions) * grid.n_examples)
         n_scratches = max(self.n_threads, N_CHAINS)
-        self.sets, self._first_scratch = make_sets(grid, functions, self._faces, n_scratches, deadline)
+        self.sets, self._first_scratch = make_sets(grid, functions, self.faces, n_scratches, deadline)
         self._errors: list[Exception] = []
 
     @property
@@ -387,7 +393,7 @@ class FaceTable:
         model: Model = [[] for _ in range(int(cells.used.sum()))]
         for k, box in enumerate(model):
             closed = set(self.grid.closed_features(cells, k))
-            for face, first in zip(self._faces, self.sets.first_threshold.tolist(), strict=False):
+            for face, first in zip(self.faces, self.sets.first_threshold.tolist(), strict=False):
                 if face.column not in closed:
                     continue
                 lower, upper = cells.lower[k, face.column], cells.upper[k, face.column]
@@ -409,7 +415,7 @@ class FaceTable:
 
     def _face_at(self, threshold: int) -> Face:
         number = self.face_of(threshold)
-        column, side, cells, _ = self._faces[number]
+        column, side, cells, *_ = self.faces[number]
         values = self.grid.cell_max if side is Side.UPPER else self.grid.cell_min
         return Face(column, side, values[column][cells[threshold - int(self.sets.first_threshold[number])]])
 

@@ -27,6 +27,7 @@ from boxopt.runtime.jit import (
     block_and,
     block_and_not,
     block_or,
+    is_zero,
     kernel,
     load_block,
     popcount,
@@ -42,11 +43,13 @@ from boxopt.search.bitsets import (
     ALL_ROWS,
     BOX,
     FACE,
+    LOOSEST,
     NO_ROWS,
     NONE,
     NOT_A_LEVEL,
     NOT_STORED,
     THRESHOLD,
+    TIGHTEST,
     Indices,
     Ints,
     Sets,
@@ -57,11 +60,11 @@ from boxopt.search.bitsets import (
     has_bit,
     threshold_set,
 )
+from boxopt.search.substructures import Substructures, entry_without, trim_ranges
 
 MAX_SIZE = 32
 N_PARTS = 4
 """A bound splits each range of thresholds into this many parts."""
-TIGHTEST, LOOSEST = range(2)
 
 # A thread's scratch sets.
 INNER_SETS = 0
@@ -74,6 +77,7 @@ CHARGED = SURELY_FLAGGED + 1  # the examples that no further condition may be ch
 # Positions in `Worker.counts`.
 N_SLOTS, N_BOXES, NODES, WORK, MAX_WORK, UNFINISHED_UNIT, DEPTH, N_FOUND, SHAPE = range(9)
 NO_UNIT = -1
+_TINY = 1e-200
 
 
 class Size(NamedTuple):
@@ -91,8 +95,12 @@ class Size(NamedTuple):
     next_unit: Ints
     best_loss: Floats
     gap: float
+    floor: float  # the gap is a share of the way down to this loss
     collects: bool
     """Keep each structure's best model below `best_loss`, and never lower that."""
+    known: Substructures  # empty if there are none
+    bounds_each: bool
+    """Bound each structure's errors within the gap, for `known`."""
     stop: Ints
 
 
@@ -102,6 +110,7 @@ class Worker(NamedTuple):
     scratch: int
     counts: Ints
     faces: Ints  # (size,)
+    boxes: Ints  # (size,), scratch
     # (size + 1, size, 2): each condition's thresholds, as narrowed by each prefix of faces
     ranges: Cube[Indices]
     prices: Floats  # (size + 1,): for each prefix of faces, the least price of a structure that has it
@@ -256,6 +265,7 @@ def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box:
             end2, start3 = set_of[np.uint64(first3 - 1)], set_of[first3]
 
     undecided = cost0 = cost1 = cost2 = cost3 = zero_sums()
+    any_undecided = zero_block()
     first_negative = sets.sections[2 * function + 1]
     for word in range(sets.sections[2 * function], first_negative, BLOCK_WORDS):
         band = block_and_not(load_block(words, box_outer + word), load_block(words, inner + word))
@@ -273,7 +283,10 @@ def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box:
         store_block(words, charged + word, block_or(taken, own))
         decided = block_or(passes, load_block(words, surely_flagged + word))
         unflagged = block_and_not(load_block(words, box_outer + word), decided)
-        undecided = add_popcounts(undecided, unflagged, weights, word)
+        # The loss branches as well by its positives alone, which saves a count over most rows.
+        any_undecided = block_or(any_undecided, unflagged)
+        if function:
+            undecided = add_popcounts(undecided, unflagged, weights, word)
         cost1 = add_popcounts(cost1, block_and(own, load_block(words, start1 + word)), weights, word)
         cost2 = add_popcounts(cost2, block_and(own, load_block(words, start2 + word)), weights, word)
         cost3 = add_popcounts(cost3, block_and(own, load_block(words, start3 + word)), weights, word)
@@ -284,12 +297,13 @@ def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box:
     costs[slot, 2] = costs[slot, 2] + total_of(cost2) if open_parts & 4 else np.inf
     costs[slot, 3] = costs[slot, 3] + total_of(cost3) if open_parts & 8 else np.inf
     worker.least_costs[slot] = min(min(costs[slot, 0], costs[slot, 1]), min(costs[slot, 2], costs[slot, 3]))
-    return total_of(undecided)
+    return total_of(undecided) + _TINY * (not is_zero(any_undecided))
 
 
 # A slot costs about as much, apart from its sets, as this many of their words.
-_OVERHEAD_WORDS = 120
+OVERHEAD_WORDS = 120
 _LEAF_WORK = 20
+_TRIM_WORK = 25  # for each condition
 # A constraint that a node seems to meet already has little say in the branching.
 _SLACK_CONSTRAINT_WEIGHT = 0.01
 
@@ -301,7 +315,7 @@ def should_stop(size: Size, worker: Worker) -> bool:
 
 @subroutine
 def cutoff_to_beat(sets: Sets, size: Size, loss: float) -> float:
-    return loss - size.gap * abs(loss) - sets.tolerance / 2
+    return loss - size.gap * abs(loss - size.floor) - sets.tolerance / 2
 
 
 @subroutine
@@ -368,7 +382,7 @@ def narrow(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float) -> 
     """Bound a node, and narrow its ranges. Returns whether it may still hold a model below the cutoff."""
     n_slots, n_boxes, stack = worker.counts[N_SLOTS], worker.counts[N_BOXES], worker.stack
     worker.counts[NODES] += 1
-    worker.counts[WORK] += n_slots * (sets.n_words + _OVERHEAD_WORDS * len(sets.fixed))
+    worker.counts[WORK] += n_slots * (sets.n_words + OVERHEAD_WORDS * len(sets.fixed))
     for slot in range(n_slots):
         worker.undecided[slot] = 0.0
         if stack[node, slot, TIGHTEST] <= stack[node, slot, LOOSEST]:
@@ -462,9 +476,24 @@ def _score_leaf(sets: Sets, size: Size, worker: Worker, node: int, cutoff: float
 
 
 @subroutine
-def search_structure(sets: Sets, size: Size, worker: Worker) -> bool:
-    """Search below the node at the bottom of the stack. Returns False if it was stopped first."""
+def _search_structure(sets: Sets, size: Size, worker: Worker) -> bool:
+    """Search the structure of the chosen faces. Returns False if it was stopped first."""
+    known, box_of, faces = size.known, size.box_of[worker.counts[SHAPE]], worker.faces
     node, own_loss = as_int(0), np.inf if size.collects else worker.found_loss[0]
+    fixed = fixed_cost(sets, as_int(0), box_of[-1] + 1, len(box_of))
+    if size.bounds_each:
+        # One more condition seldom does harm, so the substructures' bounds are the most to hope for.
+        for each in range(len(box_of)):
+            errors = known.errors[entry_without(known, box_of, faces, worker.boxes, each, each + 1)]
+            own_loss = min(own_loss, errors / known.per_weight + fixed)
+        node -= own_loss <= size.floor
+    if len(known.errors) and node == 0:
+        worker.counts[WORK] += _TRIM_WORK * len(box_of)
+        allowed = cutoff_to_beat(sets, size, min(own_loss, size.best_loss[0])) - fixed
+        node -= not trim_ranges(sets, known, box_of, faces, worker.boxes, worker.ranges[-1], allowed)
+    is_bounded = own_loss > size.floor
+    if node == 0:
+        _make_root(sets, size, worker, len(box_of))
     while node >= 0:
         if should_stop(size, worker):
             return False
@@ -480,7 +509,11 @@ def search_structure(sets: Sets, size: Size, worker: Worker) -> bool:
             _branch(worker, node, slot)
             node += 1
         # Otherwise the bound narrowed the node, and it is bounded again.
-    worker.counts[N_FOUND] += size.collects and own_loss < np.inf
+    if not size.bounds_each:
+        worker.counts[N_FOUND] += size.collects and own_loss < np.inf
+    elif is_bounded:
+        errors = max(cutoff_to_beat(sets, size, own_loss) - fixed, 0.0) * known.per_weight
+        known.errors[entry_without(known, box_of, faces, worker.boxes, as_int(0), as_int(0))] = errors
     return True
 
 
@@ -497,8 +530,8 @@ def _first_face(sets: Sets, size: Size, worker: Worker, condition: int) -> int:
     for earlier in range(start, condition):
         if faces[earlier] != faces[earlier - length]:
             return first
-    # Of two boxes that each have just one and the same face, the tighter is idle.
-    return max(first, faces[condition - length] + (length == 1 and sets.is_monotone))
+    # Of two boxes with just one and the same face, the tighter is idle. But they can be a substructure.
+    return max(first, faces[condition - length] + (length == 1 and sets.is_monotone and not size.bounds_each))
 
 
 @subroutine
@@ -590,14 +623,16 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
                 ranges[last + 1, condition, LOOSEST] = ranges[last, condition, LOOSEST]
             ranges[last + 1, last, TIGHTEST] = sets.first_threshold[faces[last]]
             ranges[last + 1, last, LOOSEST] = sets.first_threshold[faces[last] + 1] - 1
-            _make_root(sets, size, worker, last + 1)
             worker.prices[last + 1] = worker.prices[last]
             if last + 1 == n_conditions:
-                if not search_structure(sets, size, worker):
+                if not _search_structure(sets, size, worker):
                     return False
             elif should_stop(size, worker):
                 return False
+            elif size.bounds_each:
+                is_open, worker.counts[N_SLOTS] = True, 0
             else:
+                _make_root(sets, size, worker, last + 1)
                 cutoff = cutoff_to_beat(sets, size, size.best_loss[0])
                 is_open = narrow(sets, size, worker, as_int(0), cutoff - worker.prices[last])
                 if is_open and sets.has_prices:

@@ -287,7 +287,7 @@ class _Pool:
         )
         began = deadline.elapsed
         while not search.is_complete and not deadline.expired:
-            seconds_left = (search.predicted_work / max(search.work, 1) - 1) * (deadline.elapsed - began)
+            seconds_left = search.work_left / max(search.work, 1) * (deadline.elapsed - began)
             if seconds_left > _HOPELESS_RATIO * deadline.remaining:
                 break
             search.advance(deadline, max_work=max(_PROBE_WORK, search.work))

@@ -5,11 +5,13 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from boxopt import Problem
 from boxopt.requirements import LinearTerms
 from boxopt.runtime.deadline import Deadline
+from boxopt.search import by_conditions
 from boxopt.search import face_table as building
 from boxopt.search.evaluator import SideConstraints
 from boxopt.search.grid import Grid
@@ -66,6 +68,12 @@ def use_bins(monkeypatch, n_bins):
     monkeypatch.setattr(building, "MAX_BINS", n_bins)
 
 
+def bound_substructures(monkeypatch, always=True):
+    """A tiny table is searched before they would be worth bounding."""
+    monkeypatch.setattr(by_conditions, "_PROBE_WORK", 1 if always else 1e9)
+    monkeypatch.setattr(by_conditions, "_NODES_PER_SUBSTRUCTURE", 0 if always else 1e9)
+
+
 @seed_ranges(2000)
 def test_it_equals_brute_force_on_one_thread_and_on_two(seeds, monkeypatch):
     for seed in seeds:
@@ -73,6 +81,7 @@ def test_it_equals_brute_force_on_one_thread_and_on_two(seeds, monkeypatch):
         expected = optimum(problem, n_boxes)
         for threads in (1, 2):
             use_bins(monkeypatch, [1, 256][(seed // 8 + threads) % 2])
+            bound_substructures(monkeypatch, (seed // 16 + threads) % 2)
             searches = run_to_the_end(new_search(problem, n_boxes, threads))
             assert searches.is_proved, seed
             assert searches.loss_bound <= expected, seed
@@ -84,7 +93,8 @@ def test_it_equals_brute_force_on_one_thread_and_on_two(seeds, monkeypatch):
 
 @seed_ranges(200)
 @pytest.mark.slow
-def test_every_bound_is_true_wherever_it_stops(seeds):
+def test_every_bound_is_true_wherever_it_stops(seeds, monkeypatch):
+    bound_substructures(monkeypatch)
     n_cut = 0
     for seed in seeds:
         problem, n_boxes = small_case(seed)
@@ -99,6 +109,31 @@ def test_every_bound_is_true_wherever_it_stops(seeds):
             assert bound <= expected, seed
             assert bound >= (1 - gap) * expected - problem.tolerance, seed
     assert n_cut > len(seeds)
+
+
+@seed_ranges(150)
+def test_substructures_never_rule_out_the_best_model(seeds, monkeypatch):
+    """They trim most when the loss to beat is just above the optimum, which the plain search gives."""
+    n_nodes = np.zeros(2)
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.normal(size=(150, 3)).round(1), columns=list("abc"))
+        X["t"] = rng.choice(list("pqrs"), 150)
+        y = (X.a * X.b > 0.5) | (X.t.isin(["p", "q"]) & (X.c > 0.7)) | (rng.random(150) < 0.05)
+        X = X.mask(rng.random(X.shape) < [0, 0.1][seed % 2])
+        costs = {"box_cost": seed % 3 * 0.4, "condition_cost": seed // 3 % 2 * 0.3}
+        weights = rng.lognormal(size=150) if seed % 4 == 3 else None
+        problem = Problem(X, y, sample_weight=weights, max_conditions=3 + seed // 6 % 2, **costs)
+        use_bins(monkeypatch, [3, 256][seed // 12 % 2])
+        best = math.inf
+        for always in (False, True):
+            bound_substructures(monkeypatch, always)
+            searches = new_search(problem, 2 + seed % 5 // 2, 1 + seed // 2 % 2)
+            searches.incumbent.loss = min(searches.incumbent.loss, best + 1e-3)
+            n_nodes[int(always)] += run_to_the_end(searches).n_nodes
+            assert searches.incumbent.loss == pytest.approx(best) or not always, seed
+            best = searches.incumbent.loss
+    assert n_nodes[1] < n_nodes[0]
 
 
 def random_terms(problem, rng, slack):
