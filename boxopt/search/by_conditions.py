@@ -23,7 +23,7 @@ from boxopt.search.substructures import (
     make_substructures,
     shapes_of,
 )
-from boxopt.search.task import SearchTask
+from boxopt.search.task import Forecast, SearchTask
 
 # So that a unit's number times the stride fits in 63 bits.
 _MAX_UNITS = 2**31
@@ -56,6 +56,10 @@ class SizeSearch:
         floor: float | None = None,
     ) -> None:
         self.size, self._table = size, table
+        # A substructure need not meet the limits, so it is bounded by its errors alone.
+        self._sets = sets = table.sets
+        if floor is not None:
+            self._sets = sets._replace(fixed=sets.fixed[:1], n_limits=0, first_box_limit=1, has_prices=False)
         shapes = [shape for shape in shapes_of(size, max_boxes) if shape[-1] <= table.n_faces]
         if not table.sets.is_monotone:
             # The boxes themselves may be needed, even those with no condition.
@@ -135,7 +139,7 @@ class SizeSearch:
             worker.counts[arrays.MAX_WORK] = min(int(worker.counts[arrays.WORK]) + max_work, 2**62)
             # Another search may have used the scratch sets.
             worker.held[:] = -1
-        jobs = [partial(search_units, table.sets, shared, worker) for worker in self._workers]
+        jobs = [partial(search_units, self._sets, shared, worker) for worker in self._workers]
         run_until(deadline, shared.stop, jobs, on_tick)
         table.check_prices()
 
@@ -182,7 +186,7 @@ def _new_worker(table: FaceTable, thread: int, size: int, capacity: int) -> Work
 
 
 # About how many times longer each size takes than the one before.
-_GROWTH = 15
+_GROWTH, _LEAST_SECONDS = 15, 1e-3
 _PROBE_WORK = 3e6
 # What bounding the substructures usually costs, and how many times less work it leaves.
 _NODES_PER_SUBSTRUCTURE, _USUAL_GAIN = 3, 4
@@ -256,13 +260,13 @@ class SizeProofs:
         """For the whole of this size."""
         return self._seconds + self.seconds_left
 
-    @property
-    def seconds_to_prove(self) -> float:
-        """A rough prediction for this size and all that must follow it."""
-        for last in range(self.size, MAX_SIZE + 1):
-            if self._is_hopeless(last + 1):
-                return self.predicted_seconds * _GROWTH ** (last - self.size) - self._seconds
-        return math.inf
+    def forecast(self, horizon: float) -> Forecast:
+        """After the last size that should be complete within so many seconds."""
+        forecast, size, seconds = Forecast(self.loss_bound, horizon), self.size, self.predicted_seconds
+        while size <= MAX_SIZE and seconds - self._seconds <= horizon and not self._is_hopeless(size):
+            forecast = Forecast(min(self._incumbent.loss, self._min_loss(size + 1)), seconds - self._seconds)
+            size, seconds = size + 1, _GROWTH * max(seconds, _LEAST_SECONDS)
+        return forecast
 
     def advance(self, deadline: Deadline, n_threads: int, max_work: float = math.inf) -> bool:
         """Work on this size until it is complete, as in `SizeSearch.advance`. Returns whether it is."""

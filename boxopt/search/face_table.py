@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +57,7 @@ class Thresholds(NamedTuple):
     column: int
     side: Side
     cells: Ints  # the last cell that each admits
-    caught: Floats  # the weight of the positives that each admits
-    alarms: Floats  # and of the negatives
+    admitted: Floats  # the weight that each admits, of both classes
 
 
 def useful_faces(grid: Grid, functions: list[Function], deadline: Deadline) -> list[Thresholds]:
@@ -96,13 +96,8 @@ def _faces_on(
     if grid.is_category[column]:
         # The last cell is never named. Excluding a level keeps out the missing values too.
         gains = (negatives[1:] + negatives[0] if grid.is_negated[column] else positives[1:])[:-1]
-        caught, alarms = (
-            each[1:].sum() - each[1:] if grid.is_negated[column] else each[1:]
-            for each in (positives, negatives)
-        )
         for cell in np.flatnonzero(gains > min_gain).tolist():
-            own = slice(cell, cell + 1)
-            yield Thresholds(column, Side.LEVEL, cells[own], caught[own], alarms[own])
+            yield Thresholds(column, Side.LEVEL, cells[cell : cell + 1], positives[cell + 1 : cell + 2])
         return
     sides = {Side.LOWER: grid.columns[column].may_have_lower, Side.UPPER: grid.columns[column].may_have_upper}
     for side in filter(sides.get, sides):
@@ -117,7 +112,7 @@ def _faces_on(
             # With the missing values at its loose end, a face holds every row and cannot be written.
             places = cells[: len(order) - np.isnan(grid.cell_min[column][order[-1:]]).sum()]
         if len(places):
-            yield Thresholds(column, side, order[places], caught[places], alarms.cumsum()[places])
+            yield Thresholds(column, side, order[places], (caught + alarms.cumsum())[places])
 
 
 _QUANTILES_PER_BIN = 3
@@ -130,7 +125,7 @@ class Bins:
         sizes = np.array([len(face.cells) for face in faces], dtype=np.int64)
         self.first_threshold = _indices(np.append(0, sizes.cumsum()))
         face = np.repeat(np.arange(len(faces)), sizes)
-        admitted = np.concatenate([np.empty(0), *(each.caught + each.alarms for each in faces)])
+        admitted = np.concatenate([np.empty(0), *(each.admitted for each in faces)])
         low, high = (
             admitted[ends][face] for ends in (self.first_threshold[:-1], self.first_threshold[1:] - 1)
         )
@@ -305,12 +300,12 @@ class FaceTable:
         functions = grid.functions + grid.box_functions
         self.grid = grid
         faces = useful_faces(grid, functions, deadline)
-        self.faces = [face for face in faces if grid.columns[face.column].feature not in banned]
-        self._features = np.array([grid.columns[face.column].feature for face in self.faces], dtype=int)
-        self.n_faces = len(self.faces)
+        self._faces = [face for face in faces if grid.columns[face.column].feature not in banned]
+        self._features = np.array([grid.columns[face.column].feature for face in self._faces], dtype=int)
+        self.n_faces = len(self._faces)
         self.n_threads = threads_within_memory(threads, len(functions) * grid.n_examples)
         n_scratches = max(self.n_threads, N_CHAINS)
-        self.sets, self._first_scratch = make_sets(grid, functions, self.faces, n_scratches, deadline)
+        self.sets, self._first_scratch = make_sets(grid, functions, self._faces, n_scratches, deadline)
         self._errors: list[Exception] = []
 
     @property
@@ -324,6 +319,20 @@ class FaceTable:
         return (self.n_faces - int(is_level.sum())) * sets.n_words + int(
             (sets.level_end - sets.edge)[is_level].sum()
         ) // 8
+
+    @cached_property
+    def admitted_weights(self) -> list[tuple[Floats, ...]]:
+        """For each face, the weight of the positives that each threshold admits, and of the negatives."""
+        grid, admitted = self.grid, []
+        classes = [np.maximum(sign * grid.functions[0].per_example, 0) for sign in (-1, 1)]
+        for column, faces in groupby(self._faces, lambda face: face.column):
+            by_slot = [
+                np.bincount(grid.codes[column] + 1, each, grid.n_cells[column] + 1) for each in classes
+            ]
+            for face in faces:
+                first = _first_sets(grid, face, _indices(np.arange(len(face.cells))))
+                admitted.append(tuple(np.bincount(first, each)[:-1].cumsum() for each in by_slot))
+        return admitted
 
     def min_loss(self, size: int) -> float:
         """What a model with so many conditions costs before any error. Infinite if none is feasible."""
@@ -393,7 +402,7 @@ class FaceTable:
         model: Model = [[] for _ in range(int(cells.used.sum()))]
         for k, box in enumerate(model):
             closed = set(self.grid.closed_features(cells, k))
-            for face, first in zip(self.faces, self.sets.first_threshold.tolist(), strict=False):
+            for face, first in zip(self._faces, self.sets.first_threshold.tolist(), strict=False):
                 if face.column not in closed:
                     continue
                 lower, upper = cells.lower[k, face.column], cells.upper[k, face.column]
@@ -415,7 +424,7 @@ class FaceTable:
 
     def _face_at(self, threshold: int) -> Face:
         number = self.face_of(threshold)
-        column, side, cells, *_ = self.faces[number]
+        column, side, cells, _ = self._faces[number]
         values = self.grid.cell_max if side is Side.UPPER else self.grid.cell_min
         return Face(column, side, values[column][cells[threshold - int(self.sets.first_threshold[number])]])
 

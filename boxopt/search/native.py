@@ -17,7 +17,7 @@ from boxopt.search.by_positives.driver import BranchAndBound
 from boxopt.search.by_positives.tables import fits_in_memory
 from boxopt.search.face_table import FaceTable, make_table
 from boxopt.search.polishing import Polisher, suits_swaps
-from boxopt.search.task import Outcome, SearchTask
+from boxopt.search.task import Forecast, Outcome, SearchTask
 
 
 class Searches:
@@ -58,25 +58,28 @@ class Searches:
         return max((each.loss_bound for each in (self.sizes, self.tree) if each), default=-math.inf)
 
     @property
+    def bound_to_prove(self) -> float:
+        loss = self.incumbent.loss
+        return loss - self.task.gap * abs(loss) - self.task.grid.tolerance if loss < math.inf else loss
+
+    @property
     def is_proved(self) -> bool:
         """Whether the incumbent is within the gap of the optimum, or no model is feasible."""
-        loss, bound = self.incumbent.loss, self.loss_bound
-        margin = self.task.gap * abs(loss) + self.task.grid.tolerance
-        return bound == math.inf or (loss < math.inf and bound >= loss - margin)
+        return self.loss_bound >= self.bound_to_prove
 
     @property
     def is_over(self) -> bool:
         return self.is_proved or self.task.deadline.expired
 
 
-_MIN_SLICE_SECONDS = 0.05
-_SLICE_SHARE = 0.2
-# The smallest sizes come first, while they take no more than this work and this share of the time.
-_FIRST_WORK, _FIRST_SHARE = 5e6, 0.25
-# A size is given up once it is predicted to take this many times the time that is left.
-_HOPELESS_RATIO = 2
+_MIN_SLICE_SECONDS = 0.015
+_SLICE_SHARE = 0.25
+# Predictions are rough, so they may reach this many times the time that is left.
+_HORIZON_RATIO = 2
 _MIN_HORIZON_SECONDS = 60
 _SETUP_SECONDS_PER_CELL = 2e-7
+# Beside the search that leads. The other must go on a little, or its forecast could never improve.
+_TRAILING_SHARE, _POLISHING_SHARE = 0.03, 0.15
 
 
 class _Step(Enum):
@@ -87,57 +90,52 @@ class _Step(Enum):
 
 def share_time(searches: Searches) -> None:
     """Run until there is a proof, the time is up, or nothing more can be done. May raise `OutOfTimeError`."""
-    task, sizes = searches.task, searches.sizes
-    deadline, first = task.deadline, task.deadline.share(_FIRST_SHARE)
+    task, deadline = searches.task, searches.task.deadline
+    # Time that is counted in advance puts a step off, so that it does not delay another's quick proof.
+    setup = _SETUP_SECONDS_PER_CELL * task.grid.codes.size
     is_sampled = not fits_in_memory(task.grid, task.n_boxes)
-    tree_leads = not (is_sampled or suits_swaps(task.grid))
-    while sizes and not (tree_leads or sizes.has_ended or searches.is_over):
-        if not sizes.advance(first, task.threads, _FIRST_WORK) or sizes.size > 2:
-            break
-    # Counting some time in advance keeps a step from delaying the other's quick proof.
     spent = {
-        _Step.SIZES: 0.1 * _MIN_SLICE_SECONDS * tree_leads,
-        _Step.TREE: _SETUP_SECONDS_PER_CELL * task.grid.codes.size,
+        _Step.SIZES: 0.0 if is_sampled or suits_swaps(task.grid) else 2 * setup,
+        _Step.TREE: setup,
         _Step.POLISHING: _MIN_SLICE_SECONDS * task.start_is_polished,
     }
     while not searches.is_over and (shares := _shares(searches, is_sampled)):
-        step = min(shares, key=lambda each: spent[each] / shares[each])
+        step = min(shares, key=lambda each: (spent[each] + _MIN_SLICE_SECONDS) / shares[each])
         began = deadline.elapsed
         limit = deadline.share(1, max_seconds=max(_MIN_SLICE_SECONDS, _SLICE_SHARE * spent[step]))
         if step is _Step.POLISHING:
             searches.incumbent.run_until(limit)
         elif step is _Step.TREE:
             searches.made_tree().run(limit)
-        elif sizes:
-            sizes.advance(limit, task.threads)
+        elif searches.sizes:
+            searches.sizes.advance(limit, task.threads)
         spent[step] += deadline.elapsed - began
     if not searches.is_over and task.start is not None:
         searches.incumbent.run_until(deadline)
 
 
 def _shares(searches: Searches, is_sampled: bool) -> dict[_Step, float]:
-    """The weight of each step that is still of use. Empty if neither search is."""
-    task, sizes, tree = searches.task, searches.sizes, searches.tree
-    remaining = task.deadline.remaining
-    has_tree = searches.has_tree and not (tree and tree.has_ended)
+    """The search that expects to raise the bound the fastest leads. Empty if neither is of any more use."""
+    task, sizes, tree, bound = searches.task, searches.sizes, searches.tree, max(searches.loss_bound, 0.0)
+    most_seconds = _HORIZON_RATIO * task.deadline.remaining
+    horizon = min(most_seconds, _HORIZON_RATIO * max(_MIN_HORIZON_SECONDS, 10 * task.deadline.elapsed))
+    forecasts = {}
+    if searches.has_tree and not (tree and tree.has_ended):
+        forecasts[_Step.TREE] = tree.forecast(horizon) if tree else Forecast(bound, horizon)
     # With no heuristic, a size that cannot end may still find a better model.
-    max_seconds = _HOPELESS_RATIO * remaining if has_tree or task.start is not None else math.inf
-    if sizes is None or sizes.has_ended or sizes.seconds_left > max_seconds:
+    is_last_resort = not forecasts and task.start is None
+    if sizes and not sizes.has_ended and (sizes.seconds_left <= most_seconds or is_last_resort):
+        forecasts[_Step.SIZES] = sizes.forecast(horizon)
+    rates = {
+        step: max(each.bound - bound, 0) / (each.seconds + _MIN_SLICE_SECONDS)
+        for step, each in forecasts.items()
+    }
+    shares = {step: 1.0 if rate == max(rates.values()) else _TRAILING_SHARE for step, rate in rates.items()}
+    if shares and task.start is not None:
+        is_proof_due = max(each.bound for each in forecasts.values()) >= searches.bound_to_prove
         # A sample seldom gives a proof, and is best drawn around a good model.
-        weights = (0.0, 1.0, 1.0 if is_sampled else 0.0) if has_tree else (0.0, 0.0, 0.0)
-    else:
-        horizon = min(remaining, max(_MIN_HORIZON_SECONDS, 10 * task.deadline.elapsed))
-        by_sizes = sizes.seconds_to_prove
-        by_tree = tree.seconds_to_prove if tree and task.grid.evaluator.count_limits.are_all else math.inf
-        if not suits_swaps(task.grid):
-            weights = (0.3, 0.3, 0.4) if is_sampled else (0.02, 1.0, 0.0)
-        elif by_sizes <= horizon:
-            weights = (1.0, 1.0 if by_tree < by_sizes else 0.04, 0.02)
-        else:
-            weights = (0.05, 1.0, 0.0) if by_tree <= horizon else (1.0, 0.25, 0.1)
-        has_tree = has_tree and not (is_sampled and suits_swaps(task.grid))
-    is_usable = (True, has_tree, task.start is not None)
-    return {step: w for step, w, usable in zip(_Step, weights, is_usable, strict=True) if w and usable}
+        shares[_Step.POLISHING] = _TRAILING_SHARE if is_proof_due else 1.0 if is_sampled else _POLISHING_SHARE
+    return shares
 
 
 # Work is counted in words of a bitset that are read, each of which takes about a nanosecond.

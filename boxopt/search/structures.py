@@ -253,7 +253,8 @@ def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box:
     # The sets at the loose end of parts 0 to 2, and at the tight end of parts 1 to 3.
     end0 = end1 = end2 = worker.outer[slot]
     start1 = start2 = start3 = inner
-    if sets.bin_first[loosest] <= tightest:
+    is_in_one_bin = sets.bin_first[loosest] <= tightest
+    if is_in_one_bin:
         _scan_rows(sets, worker, function, slot, box)
     else:
         costs[slot, 0] = costs[slot, 1] = costs[slot, 2] = costs[slot, 3] = 0.0
@@ -274,6 +275,8 @@ def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box:
         store_block(words, charged + word, block_or(taken, band))
         unflagged = block_and_not(band, load_block(words, surely_flagged + word))
         undecided = add_popcounts(undecided, unflagged, weights, word)
+        if is_in_one_bin:
+            continue
         cost0 = add_popcounts(cost0, block_and_not(own, load_block(words, end0 + word)), weights, word)
         cost1 = add_popcounts(cost1, block_and_not(own, load_block(words, end1 + word)), weights, word)
         cost2 = add_popcounts(cost2, block_and_not(own, load_block(words, end2 + word)), weights, word)
@@ -287,6 +290,8 @@ def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box:
         any_undecided = block_or(any_undecided, unflagged)
         if function:
             undecided = add_popcounts(undecided, unflagged, weights, word)
+        if is_in_one_bin:
+            continue
         cost1 = add_popcounts(cost1, block_and(own, load_block(words, start1 + word)), weights, word)
         cost2 = add_popcounts(cost2, block_and(own, load_block(words, start2 + word)), weights, word)
         cost3 = add_popcounts(cost3, block_and(own, load_block(words, start3 + word)), weights, word)

@@ -69,15 +69,10 @@ def _entries(n_faces: int, size: int, max_boxes: int) -> dict[int, int]:
 
 
 def count_substructures(table: FaceTable, size: int, max_boxes: int) -> float:
-    """Infinite where they cannot be used: a model may need a condition for a limit's sake, or for a price."""
-    sets = table.sets
-    if (
-        not 2 < size <= _MAX_SIZE
-        or sets.n_limits
-        or sets.has_prices
-        or not sets.is_monotone
-        or not table.n_faces
-    ):
+    """Infinite where they cannot be used."""
+    if not (2 < size <= _MAX_SIZE and table.n_faces and table.sets.is_monotone):
+        return math.inf
+    if table.grid.functions[0].per_example.min() >= 0:
         return math.inf
     count = sum(_entries(table.n_faces, size, max_boxes).values())
     return count if count <= _MAX_ENTRIES else math.inf
@@ -95,14 +90,14 @@ def make_substructures(table: FaceTable, size: int, max_boxes: int) -> Substruct
     least, most = np.arange(_N_STEPS) * step - slack, np.arange(1, _N_STEPS + 1) * step + slack
     most[-1] = math.inf
     cuts = np.empty((table.n_faces, 4, _N_STEPS), np.uint32)
-    for number, face in enumerate(table.faces):
+    for number, (caught, alarms) in enumerate(table.admitted_weights):
         # A cut inside a bin would cost more in making its set than it saves.
         own = slice(*sets.first_threshold[number : number + 2])
         firsts, ends = np.append(sets.bin_first[own], own.stop), np.append(own.start, sets.bin_last[own] + 1)
-        cuts[number, CATCHES] = firsts[face.caught.searchsorted(least)]
-        cuts[number, ADMITS] = firsts[face.alarms.searchsorted(least)]
-        cuts[number, KEEPS_OUT] = ends[face.alarms.searchsorted(negatives - least, side="right")]
-        cuts[number, ADMITS_AT_MOST] = ends[face.alarms.searchsorted(most, side="right")]
+        cuts[number, CATCHES] = firsts[caught.searchsorted(least)]
+        cuts[number, ADMITS] = firsts[alarms.searchsorted(least)]
+        cuts[number, KEEPS_OUT] = ends[alarms.searchsorted(negatives - least, side="right")]
+        cuts[number, ADMITS_AT_MOST] = ends[alarms.searchsorted(most, side="right")]
     choose = [
         [min(math.comb(n, k), _MAX_ENTRIES) for n in range(table.n_faces + size)] for k in range(size + 1)
     ]

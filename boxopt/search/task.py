@@ -39,6 +39,13 @@ class SearchTask:
     """Stop when more work would buy little."""
 
 
+class Forecast(NamedTuple):
+    """A bound on the loss that a search expects to prove, and in how many more seconds."""
+
+    bound: float
+    seconds: float
+
+
 class Outcome(NamedTuple):
     """The end of a search. `boxes` need not be finished, and None leaves the start as the best model."""
 

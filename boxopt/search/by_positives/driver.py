@@ -17,7 +17,7 @@ from boxopt.runtime.jit import WORD_BITS, threads_within_memory
 from boxopt.search.by_positives.parallel import ParallelSearch, Pass
 from boxopt.search.by_positives.tables import choose_examples, fits_in_memory, make_parameters, make_tables
 from boxopt.search.polishing import Polisher
-from boxopt.search.task import SearchTask
+from boxopt.search.task import Forecast, SearchTask
 
 GROWTH = 3.0
 _FIRST_SHARE = 0.03
@@ -61,9 +61,9 @@ class CutoffSchedule:
         if is_complete:
             self.finished.append(size)
 
-    def predict_nodes(self, cutoff: float) -> float:
-        last = self.finished[-1]
-        return last.n_nodes * math.exp(min(50.0, self.slope * (cutoff - last.cutoff)))
+    def growth_to(self, cutoff: float) -> float:
+        """How many times the last pass's nodes a pass with this cutoff should take."""
+        return math.exp(min(50.0, self.slope * (cutoff - self.finished[-1].cutoff)))
 
     @property
     def slope(self) -> float:
@@ -79,7 +79,6 @@ _PROOF_NODES_PER_BOUND_NODE = 12
 # Predicted times run a little high, since growth slows as the cutoff nears the optimum.
 _PREDICTION_MARGIN = 1.5
 _MIN_GROWTH = 1.2
-_MIN_POLISHING_SECONDS = 0.1
 
 
 class BranchAndBound:
@@ -101,7 +100,7 @@ class BranchAndBound:
         self._passes = self._run_passes()
         self.loss_bound = 0.0
         self.has_ended = False
-        self.seconds_to_prove = math.inf
+        self._schedule, self._pass_seconds = CutoffSchedule(), 0.0
 
     @property
     def n_nodes(self) -> int:
@@ -111,6 +110,15 @@ class BranchAndBound:
     def is_infeasible(self) -> bool:
         """Whether it is proved that no model meets the requirements."""
         return self._proof.is_complete and self._search.best_loss == math.inf
+
+    def forecast(self, horizon: float) -> Forecast:
+        """After the proof, or else the longest pass that should end within so many seconds."""
+        schedule, cutoff = self._schedule, self._proof.cutoff
+        if not (schedule.slope and 0 < self._pass_seconds < horizon):
+            return Forecast(self.loss_bound, horizon)
+        gain = math.log(horizon / self._pass_seconds) / schedule.slope
+        bound = min(cutoff, schedule.finished[-1].cutoff + gain)
+        return Forecast(bound, self._pass_seconds * schedule.growth_to(bound))
 
     def run(self, turn: Deadline) -> None:
         """Go on from the last call, until the search has ended or this turn has."""
@@ -127,7 +135,7 @@ class BranchAndBound:
         It yields False whenever a turn is over.
         """
         proof, deadline = self._proof, self._deadline
-        schedule, growth = CutoffSchedule(), GROWTH
+        schedule, growth = self._schedule, GROWTH
         yield from self._advance(proof, _FIRST_PROOF_NODES)
         while self.loss_bound < proof.cutoff:
             planned = schedule.next(proof.cutoff, growth)
@@ -138,12 +146,9 @@ class BranchAndBound:
             schedule.record(PassSize(planned.cutoff, bounding.n_nodes), bounding.is_complete)
             if not bounding.is_complete or self.loss_bound >= proof.cutoff:
                 continue
-            seconds_to_prove = schedule.predict_nodes(proof.cutoff) * seconds / bounding.n_nodes
-            self.seconds_to_prove = seconds_to_prove if schedule.slope else math.inf
-            if seconds_to_prove <= _PREDICTION_MARGIN * deadline.remaining:
+            self._pass_seconds = seconds
+            if seconds * schedule.growth_to(proof.cutoff) <= _PREDICTION_MARGIN * deadline.remaining:
                 yield from self._advance(proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
-            elif self._may_polish and seconds >= _MIN_POLISHING_SECONDS:
-                self._incumbent.run_until(deadline.share(1, max_seconds=seconds / 2))
             growth = min(GROWTH, 0.75 * deadline.remaining / max(seconds, 1e-6))
             if growth < _MIN_GROWTH:
                 # No further pass can end in time.
