@@ -8,14 +8,14 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from boxopt import __version__
 from boxopt.cli import applying, compare, experiment, fitting, inspecting
-from boxopt.cli.parsing import ARGUMENTS, GroupedCommand, with_option_groups
-from boxopt.cli.streams import prepare_streams, print_err, print_note, print_out
+from boxopt.cli.parsing import ARGUMENTS, Command
+from boxopt.cli.streams import prepare_streams, print_err, print_note
 from boxopt.errors import BoxoptError, InputWarning
 from boxopt.runtime.processes import cleaning_up_on_signals
 from boxopt.runtime.text import printable
@@ -36,6 +36,9 @@ COMMANDS: list[Callable[..., None]] = [
     inspecting.solvers,
 ]
 
+_HELP = """Learn a few readable rules for a rare event, and prove how good they are.
+
+To see it work on a bundled example, run: boxopt solve"""
 _MAX_HELP_WIDTH = 110
 _EXIT_BAD_INPUT = 2
 _EXIT_INTERRUPTED = 130
@@ -49,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with cleaning_up_on_signals(), _warnings_as_notes():
             return _run(arguments) or 0
-    except typer.TyperException as error:
+    except click.ClickException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "boxopt"
         return _fail(f"{error.format_message()} (see {command} --help)")
@@ -83,40 +86,26 @@ def _fail(reason: str) -> int:
     return _EXIT_BAD_INPUT
 
 
+class _Program(click.Group):
+    """Only the command that runs has its options declared."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, listed, rest = super().resolve_command(ctx, args)
+        return name, listed and listed.callback and Command(listed.callback), rest
+
+
 def _run(arguments: list[str]) -> int | None:
-    # Plain help loads no Rich, and reads no markup in brackets.
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    # A named command runs as a program of its own: going through the group doubles the time of its --help.
-    named = [command for command in COMMANDS if command.__name__ == arguments[0]]
-    for command in named or COMMANDS:
-        if command.__name__ in arguments:
-            app.command(cls=GroupedCommand)(with_option_groups(command))
-        else:
-            # It will only be listed, and declaring every command's options is a third of --help's time.
-            app.command(command.__name__, help=command.__doc__)(lambda: None)
-    if not named:
-        app.callback()(_program)
-    return app(
-        arguments[1:] if named else arguments,
-        prog_name=f"boxopt {arguments[0]}" if named else "boxopt",
-        standalone_mode=False,
-        help_option_names=["-h", "--help"],
-        max_content_width=_MAX_HELP_WIDTH,
+    listed = [click.Command(each.__name__, callback=each, help=each.__doc__) for each in COMMANDS]
+    program = click.version_option(__version__, message="%(prog)s %(version)s", help="Show the version.")(
+        _Program(commands=listed, help=_HELP)
     )
-
-
-def _print_version(is_requested: bool) -> None:
-    if is_requested:
-        print_out(f"boxopt {__version__}")
-        raise typer.Exit
-
-
-def _program(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Learn a few readable rules for a rare event, and prove how good they are.
-
-    To see it work on a bundled example, run: boxopt solve
-    """
+    settings: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": _MAX_HELP_WIDTH}
+    try:
+        # Unlike `program.main`, this leaves Ctrl-C and a closed pipe to boxopt.
+        with program.make_context("boxopt", arguments, **settings) as context:
+            return program.invoke(context)
+    except click.exceptions.Exit as stop:
+        return stop.exit_code

@@ -3,7 +3,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from click.exceptions import Exit
 
 from boxopt.cli.experiment import duration
 from boxopt.cli.options import (
@@ -90,7 +90,7 @@ def compare(
                 save_comparison(comparison, plot)
                 print_saved("the picture", plot)
     if all(group.best_loss is None for group in comparison.groups):
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 def _runs(plan: "ComparisonPlan", limit: float) -> str:

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from click.exceptions import Exit
 
 from boxopt.cli.options import Json, output_option
 from boxopt.cli.parsing import number, option
@@ -26,7 +26,7 @@ _workers_option = partial(option, purpose="Where to run it")
 
 
 def experiment(
-    spec: Annotated[str, typer.Argument(metavar="SPEC.toml", hidden=True)],
+    spec: Annotated[str, "SPEC.toml"],
     *,
     small: Annotated[bool, _runs_option("--small", None, "Run the spec's [small] version.")] = False,
     retry_failed: Annotated[bool, _runs_option("--retry-failed", None, "Do the failed runs again.")] = False,
@@ -88,7 +88,7 @@ def experiment(
             lines = _summary_lines(work, summary)
     print_out(json.dumps(summary) if as_json else "\n".join(lines))
     if summary.get("failed") or summary.get("done") == 0:
-        raise typer.Exit(_SOME_FAILED)
+        raise Exit(_SOME_FAILED)
 
 
 def _forecast(work: "Experiment", n_parallel: int) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -136,17 +136,19 @@ def fit(
         if output.out is not None:
             _save_early(result, output.out)
         stop = {"was_interrupted": result.was_interrupted, "seconds": result.seconds}
-        return estimated(lambda: [folds.estimate()], 1, folds.n_folds, **stop)[0]  # type: ignore[arg-type]
+        return estimated(lambda: [wait()], 1, folds.n_folds, **stop)[0]  # type: ignore[arg-type]
 
     with monitoring("testing the requirements on held-out rows", for_analyst=True) as monitor:
-        if asked_of_new_rows(loaded.problem):
-            load(monitor.note, native=False, kmeans=False)
+        load(monitor.note, native=folds.solver_arguments is None, kmeans=False, limits_work=True)
+        if is_tried := bool(asked_of_new_rows(loaded.problem)):
             monitor.begin()
         trials = try_requirements(folds)
     if validation.test is not None:
         trials = [trial._replace(held_out=None) for trial in trials]
     is_shown = validation.folds or validation.test is not None
-    result, held_out = fit_for_new_rows(folds, trials, find_rules, estimate if is_shown else None)
+    is_due = validation.folds and validation.test is None and not is_tried
+    with folds.estimating() if is_due else nullcontext(folds.estimate) as wait:
+        result, held_out = fit_for_new_rows(folds, trials, find_rules, estimate if is_shown else None)
     write_result(loaded, result, output, report, held_out if is_shown else None, for_analyst=True)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import typer
+from click.exceptions import Exit
 
 from boxopt.boxes import Boxes, check_mentions, public_words
 from boxopt.cli.options import (
@@ -321,7 +321,7 @@ def write_result(
         write_text(report_file, page)
         print_saved("the report", report_file)
     if result.boxes is None:
-        raise typer.Exit(_EXIT_NO_MODEL)
+        raise Exit(_EXIT_NO_MODEL)
 
 
 def write_models(models: Sequence[Boxes], folder: str | None, shown: dict[str, Any] | list[Block]) -> None:
@@ -338,7 +338,7 @@ def write_models(models: Sequence[Boxes], folder: str | None, shown: dict[str, A
         else:
             print_blocks(shown, after_gap=True)
     if not models:
-        raise typer.Exit(_EXIT_NO_MODEL)
+        raise Exit(_EXIT_NO_MODEL)
 
 
 def _shareable_command() -> str:

@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
-
 from boxopt.cli.parsing import choice, choice_or_file, number, option, share, share_or_count
 from boxopt.errors import InputError
 from boxopt.runtime import defaults
@@ -30,9 +28,9 @@ _solver_option = partial(option, purpose="Solver")
 _file_option = partial(option, purpose="Reading the table")
 
 # Each command describes its arguments in its own help.
-Data = Annotated[str | None, Argument(metavar="DATA", hidden=True)]
-RequiredData = Annotated[str, Argument(metavar="DATA", hidden=True)]
-Model = Annotated[str, Argument(metavar="MODEL", hidden=True)]
+Data = Annotated[str | None, "DATA"]
+RequiredData = Annotated[str, "DATA"]
+Model = Annotated[str, "MODEL"]
 Json = Annotated[bool, output_option("--json", None, "Print one JSON object in place of the report.")]
 Report = Annotated[
     str | None, output_option("--report", "FILE.html", "Write one page with the rules, figures and plots.")
@@ -45,7 +43,6 @@ RowCounts = Annotated[
     str | None,
     column_option("--counts", "COL", "A column that says how many equal rows each row stands for."),
 ]
-# Typer takes no union of types, so an option that is a number or a word is `Any`, and its parser decides.
 BoxCount = Annotated[
     Any,
     search_option(

@@ -8,7 +8,6 @@ such a group as one parameter, and changes its defaults by giving that parameter
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 import math
 import os
@@ -16,51 +15,77 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, NamedTuple, get_args, get_type_hints
 
-import typer
-from typer.core import TyperCommand
+import click
 
 # The arguments of the running command, which a report quotes.
 ARGUMENTS: ContextVar[tuple[str, ...]] = ContextVar("arguments", default=())
 
 
+class _Option(NamedTuple):
+    names: str
+    metavar: str | None
+    text: str
+    parser: Callable[[Any], Any] | None
+    purpose: str
+
+
 def option(names: str, metavar: str | None, text: str, parser: Any = None, *, purpose: str) -> Any:
-    """The help lists the option under its `purpose`."""
-    return typer.Option(names, metavar=metavar, help=text, parser=parser, rich_help_panel=purpose)
+    """The help lists it under its `purpose`. With no `metavar` it is a flag. A list may be repeated."""
+    return _Option(names, metavar, text, parser, purpose)
 
 
-class GroupedCommand(TyperCommand):
-    """Plain help with a section for each purpose, in the order of the command's parameters."""
+class Command(click.Command):
+    """A function as a command. An argument is annotated with its name in the help."""
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
+    def __init__(self, function: Callable[..., None]) -> None:
+        own = inspect.signature(function, eval_str=True).parameters.values()
+        self._groups: dict[str, Any] = {
+            each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
+        }
+        self._function, self._purposes = function, dict[str | None, str]()
+        flat = [part for each in own for part in (_fields(each) if each.name in self._groups else [each])]
+        parameters = list(map(self._declared, flat))
+        super().__init__(function.__name__, callback=self._run, params=parameters, help=function.__doc__)
+
+    def _declared(self, parameter: inspect.Parameter) -> click.Parameter:
+        name, (kind, given) = parameter.name, get_args(parameter.annotation)
+        settings: dict[str, Any] = {"default": parameter.default}
+        if parameter.default is parameter.empty:
+            settings = {"required": True}
+        if isinstance(given, str):
+            return click.Argument(
+                [name], metavar=given if "required" in settings else f"[{given}]", **settings
+            )
+        self._purposes[name] = given.purpose
+        settings |= (
+            {"is_flag": True} if given.metavar is None else {"type": given.parser, "show_default": True}
+        )
+        is_list = list[str] in get_args(kind)
+        return click.Option(
+            [given.names, name], metavar=given.metavar, help=given.text, multiple=is_list, **settings
+        )
+
+    def _run(self, **given: Any) -> None:
+        values = {
+            name: list(each) or None if isinstance(each, tuple) else each for name, each in given.items()
+        }
+        for name, group in self._groups.items():
+            values[name] = group(
+                **{field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            )
+        self._function(**values)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """A section for each purpose, in the order of the function's parameters."""
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                sections.setdefault(getattr(parameter, "rich_help_panel", None) or "Help", []).append(record)
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(self._purposes.get(parameter.name, "Help"), []).append(record)
         for purpose, records in sections.items():
             with formatter.section(purpose):
                 formatter.write_dl(records)
-
-
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it, with one parameter for each field of each group."""
-    parameters = inspect.signature(command, eval_str=True).parameters.values()
-    groups = {each.name: each.annotation for each in parameters if dataclasses.is_dataclass(each.annotation)}
-    flat = [part for each in parameters for part in (_fields(each) if each.name in groups else [each])]
-
-    @functools.wraps(command)
-    def run(**values: Any) -> None:
-        filled = {name: _fill(group, values) for name, group in groups.items()}
-        command(**filled, **values)
-
-    run.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in flat}
-    return run
-
-
-def _fill(group: Any, values: dict[str, Any]) -> Any:
-    return group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
 
 
 def _fields(group: inspect.Parameter) -> Iterator[inspect.Parameter]:
@@ -93,7 +118,7 @@ def number(
                 return value
         except (ValueError, OverflowError):
             pass
-        raise typer.BadParameter(f"give {wanted}, not {text!r}")
+        raise click.BadParameter(f"give {wanted}, not {text!r}")
 
     return parse
 
@@ -111,7 +136,7 @@ def share(*, maximum: float = 1) -> Callable[[Any], float]:
                 return value
         except ArithmeticError:
             pass
-        raise typer.BadParameter(f"give a share {span}, such as 0.3 or 30%, not {text!r}")
+        raise click.BadParameter(f"give a share {span}, such as 0.3 or 30%, not {text!r}")
 
     return parse
 
@@ -120,16 +145,16 @@ def share_or_count(text: str) -> float | None:
     """A plain number of 1 or more counts rows. So 100% cannot be 1, and is None: no limit."""
     if text.strip().endswith("%"):
         return value if (value := share()(text)) < 1 else None
-    with contextlib.suppress(typer.BadParameter):
+    with contextlib.suppress(click.BadParameter):
         if (value := number()(text)) < 1 or value.is_integer():
             return value
-    raise typer.BadParameter(f"give a share, such as 0.05 or 5%, or a whole number of rows, not {text!r}")
+    raise click.BadParameter(f"give a share, such as 0.05 or 5%, or a whole number of rows, not {text!r}")
 
 
 def choice(*words: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.lower() not in words:
-            raise typer.BadParameter(f"give {', '.join(words[:-1])} or {words[-1]}, not {text!r}")
+            raise click.BadParameter(f"give {', '.join(words[:-1])} or {words[-1]}, not {text!r}")
         return text.lower()
 
     return parse
@@ -141,7 +166,7 @@ def choice_or_file(*words: str) -> Callable[[str], str | Path]:
             return text.lower()
         # Unlike pathlib's, this takes any text without raising.
         if not os.path.exists(text):  # noqa: PTH110
-            raise typer.BadParameter(
+            raise click.BadParameter(
                 f"give {', '.join(words[:-1])} or {words[-1]}, or a model file, not {text!r}"
             )
         return Path(text)

@@ -14,9 +14,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
-from typing import Literal, TextIO
+from typing import Any, Literal, TextIO
 
-import jinja2
 from rich.cells import cell_len
 from rich.console import Console
 from rich.style import Style
@@ -283,7 +282,9 @@ def to_notebook(blocks: Sequence[Block]) -> str:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _templates() -> Any:
+    import jinja2
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("boxopt.output"),
         autoescape=True,

@@ -290,7 +290,7 @@ def held_out_sentence(held_out: HeldOut) -> str:
     how = "with the same formulation and solver" if held_out.used_solver else "without the proof"
     method = (
         f"{_split_sentence(held_out)} Each was predicted by rules learnt afresh from {rest}, {how}. "
-        f"This added {numbers.seconds(held_out.seconds)}."
+        f"This took {numbers.seconds(held_out.seconds)}."
     )
     return " ".join([method, *held_out.caveats])
 

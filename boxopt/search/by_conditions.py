@@ -189,7 +189,7 @@ def _new_worker(table: FaceTable, thread: int, size: int, capacity: int) -> Work
 _GROWTH, _LEAST_SECONDS = 15, 1e-3
 _PROBE_WORK = 3e6
 # What bounding the substructures usually costs, and how many times less work it leaves.
-_NODES_PER_SUBSTRUCTURE, _USUAL_GAIN = 3, 4
+_NODES_PER_SUBSTRUCTURE, _USUAL_GAIN = 3, 2.5
 # Their bounds may fall short by this share of their excess over the best loss, and half as much a size lower.
 _SUBSTRUCTURE_GAP = 0.28
 

@@ -80,6 +80,7 @@ _MIN_HORIZON_SECONDS = 60
 _SETUP_SECONDS_PER_CELL = 2e-7
 # Beside the search that leads. The other must go on a little, or its forecast could never improve.
 _TRAILING_SHARE, _POLISHING_SHARE = 0.03, 0.15
+_SIZE_SHARE = 1 / 3
 
 
 class _Step(Enum):
@@ -115,25 +116,29 @@ def share_time(searches: Searches) -> None:
 
 
 def _shares(searches: Searches, is_sampled: bool) -> dict[_Step, float]:
-    """The search that expects to raise the bound the fastest leads. Empty if neither is of any more use."""
-    task, sizes, tree, bound = searches.task, searches.sizes, searches.tree, max(searches.loss_bound, 0.0)
-    most_seconds = _HORIZON_RATIO * task.deadline.remaining
-    horizon = min(most_seconds, _HORIZON_RATIO * max(_MIN_HORIZON_SECONDS, 10 * task.deadline.elapsed))
+    """The search that expects the higher bound leads, or else the sooner. Empty if neither is of any use."""
+    task, sizes, tree, proof = searches.task, searches.sizes, searches.tree, searches.bound_to_prove
+    remaining = task.deadline.remaining
+    horizon = _HORIZON_RATIO * min(remaining, max(_MIN_HORIZON_SECONDS, 10 * task.deadline.elapsed))
     forecasts = {}
     if searches.has_tree and not (tree and tree.has_ended):
-        forecasts[_Step.TREE] = tree.forecast(horizon) if tree else Forecast(bound, horizon)
+        # Until it can forecast, it is given the benefit of the doubt. But a sample seldom gives a proof.
+        untried = Forecast(0.0 if is_sampled else proof, horizon)
+        forecasts[_Step.TREE] = (tree and tree.forecast(horizon)) or untried
     # With no heuristic, a size that cannot end may still find a better model.
     is_last_resort = not forecasts and task.start is None
-    if sizes and not sizes.has_ended and (sizes.seconds_left <= most_seconds or is_last_resort):
+    if sizes and not sizes.has_ended and (sizes.seconds_left <= _HORIZON_RATIO * remaining or is_last_resort):
         forecasts[_Step.SIZES] = sizes.forecast(horizon)
-    rates = {
-        step: max(each.bound - bound, 0) / (each.seconds + _MIN_SLICE_SECONDS)
-        for step, each in forecasts.items()
-    }
-    shares = {step: 1.0 if rate == max(rates.values()) else _TRAILING_SHARE for step, rate in rates.items()}
-    if shares and task.start is not None:
-        is_proof_due = max(each.bound for each in forecasts.values()) >= searches.bound_to_prove
-        # A sample seldom gives a proof, and is best drawn around a good model.
+    if not forecasts:
+        return {}
+    leader = max(forecasts, key=lambda step: (min(forecasts[step].bound, proof), -forecasts[step].seconds))
+    shares = dict.fromkeys(forecasts, _TRAILING_SHARE) | {leader: 1.0}
+    is_proof_due = forecasts[leader].bound >= proof and forecasts[leader].seconds < horizon
+    if sizes and _Step.SIZES in shares and suits_swaps(task.grid) and not is_proof_due:
+        # Each size is a proof of its own, about the shorter models.
+        shares[_Step.SIZES] = 1.0 if sizes.seconds_left < _SIZE_SHARE * remaining else shares[_Step.SIZES]
+    if task.start is not None:
+        # A sample is best drawn around a good model.
         shares[_Step.POLISHING] = _TRAILING_SHARE if is_proof_due else 1.0 if is_sampled else _POLISHING_SHARE
     return shares
 
@@ -142,7 +147,7 @@ def _shares(searches: Searches, is_sampled: bool) -> dict[_Step, float]:
 _PROBE_WORK = 1e7
 _QUICK_WORK = 1e8
 # A larger table may take this much for each example and face, which is less than boosting takes on it.
-_WORK_PER_TEST = 400
+_WORK_PER_TEST = 200
 # For the sizes up to `_PROMISED_SIZE`, and for one that would complete the proof.
 _LONG_WORK = 4e9
 _PROMISED_SIZE = 2

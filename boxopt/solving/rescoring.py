@@ -106,7 +106,7 @@ def rescore(
     n_boxes = start.n_boxes + kept.n_boxes
     return Result(
         status=status,
-        boxes=for_new_rows(problem, final.boxes) if final else None,
+        boxes=final and (final.boxes if settings.is_draft else for_new_rows(problem, final.boxes)),
         objective=problem.perfect_objective - final.loss if final else None,
         loss=final.loss if final else None,
         bound=None if loss_bound is None else problem.perfect_objective - loss_bound,

@@ -57,6 +57,8 @@ class Settings:
     digits: int | None = None
     is_quick: bool = False
     """Spend little on the start."""
+    is_draft: bool = False
+    """No user sees this result, so it needs no cautions, and if it is quick no Fast Boxes to compare with."""
     limits_work: bool = False
     """End the native search when more work would buy little."""
     tunes_to_start: bool = True
@@ -137,6 +139,9 @@ class Start:
         settings, deadline, began = self._settings, self._tracker.deadline, time.monotonic()
         self._tracker.enter(Phase.FAST_BOXES)
         self._screen = Screen(self._problem, settings.seed)
+        self._narrow_fast = self._screen.narrow.make_boxes()
+        if settings.is_draft and settings.is_quick and settings.n_boxes:
+            return
         fit = partial(fit_fast_boxes, self._screen.narrow, seed=settings.seed, n_folds=settings.inner_folds)
         if settings.is_quick and settings.n_boxes and not settings.n_clusters:
             # Clustering and tuning would take longer than polishing, which does as well without them.

@@ -28,7 +28,6 @@ from boxopt.features import Name
 from boxopt.runtime.files import PathLike
 from boxopt.tables.arff import is_arff, read_arff
 from boxopt.tables.delimited import line_ends, lines_of, read_delimited
-from boxopt.tables.parquet import read_parquet
 from boxopt.tables.table import MAX_LINE_BYTES, FileStyle, OpenBytes, Table, listed
 
 # pandas infers compression from a file's name, which standard input lacks, and only for its own readers.
@@ -119,6 +118,8 @@ def _read(
             raise InputError(
                 f"--header-rows is for text files and workbooks, and {name} names its own columns"
             )
+        from boxopt.tables.parquet import read_parquet
+
         return read_parquet(name, open_bytes)
 
     n_lines, sample = _measure(name, open_bytes, max_rows)
@@ -143,9 +144,10 @@ def _read(
 
 
 def detect_encoding(name: str, content: bytes) -> str:
-    # Numbers and repeats mislead chardet, so after the first cell it gets each that is not plain ASCII, once.
-    first, *cells = dict.fromkeys(re.findall(rb"[^,;\t\r\n]*.?", content, re.S))
-    sample = first + b"".join(filter(_NOT_PLAIN.search, cells))
+    # Numbers and repeats mislead chardet, so it gets each cell that is not plain ASCII once, after the first.
+    cells = list(dict.fromkeys(re.findall(rb"[^,;\t\r\n]*.?", content, re.S)))
+    telling = list(filter(_NOT_PLAIN.search, cells))
+    sample = b"".join(dict.fromkeys(cells[: bool(telling)] + telling))
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     if encoding is None:
         raise InputError(

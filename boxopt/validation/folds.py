@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple
@@ -100,7 +102,7 @@ class Folds:
         )
 
         def polish(part: Problem, limit: Deadline) -> _FoldFit:
-            result = pipeline.run_by(limit, part, settings)
+            result = pipeline.run_by(limit, part, replace(settings, is_draft=True))
             return _FoldFit([result.boxes], result.polished is None and limit.expired)
 
         def solve_fold(part: Problem, limit: Deadline) -> _FoldFit:
@@ -119,6 +121,19 @@ class Folds:
             return held_out
         (held_out,) = self._estimates(solve_fold, 1, 1, 0, required, within)
         return replace(held_out, used_solver=True)
+
+    @contextmanager
+    def estimating(self) -> Iterator[Callable[[], HeldOut]]:
+        """Gives what waits for the estimate. It begins at once if the search will leave a core idle."""
+        if self.time_limit != "auto" or self.solver_arguments or checked_threads(self.threads) == 1:
+            yield self.estimate
+            return
+        deadline = self.start_clock()
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                yield pool.submit(self.estimate, within=deadline).result
+            finally:
+                deadline.interrupt()
 
     def by_weight(self, weights: Sequence[float]) -> list[HeldOut]:
         """An estimate for each negative weight of a sweep."""

@@ -40,7 +40,7 @@ def test_fit_gives_rules_then_the_estimate_then_training_figures(capfd):
         "Left out as IDs",
         rule,
         "Expected on new data",
-        "This added",
+        "This took",
         "Training figures",
         "Proved optimal",
     ]

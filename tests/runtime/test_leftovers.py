@@ -35,7 +35,7 @@ sys.exit(main(["predict", "m.json", "-", "--out", "out.csv"]))
 """
 INTERRUPTED_AT_LAUNCH = """
 import runpy, signal, sys
-sys.addaudithook(lambda event, args: event == "import" and args[0] == "typer" and signal.raise_signal(2))
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "click" and signal.raise_signal(2))
 runpy.run_module("boxopt", run_name="__main__")
 """
 

@@ -76,8 +76,6 @@ class CutoffSchedule:
 _FIRST_PROOF_NODES = 300
 # While a proof is predicted to end in time, it gets this many nodes for each one spent on the bound.
 _PROOF_NODES_PER_BOUND_NODE = 12
-# Predicted times run a little high, since growth slows as the cutoff nears the optimum.
-_PREDICTION_MARGIN = 1.5
 _MIN_GROWTH = 1.2
 
 
@@ -111,12 +109,12 @@ class BranchAndBound:
         """Whether it is proved that no model meets the requirements."""
         return self._proof.is_complete and self._search.best_loss == math.inf
 
-    def forecast(self, horizon: float) -> Forecast:
-        """After the proof, or else the longest pass that should end within so many seconds."""
+    def forecast(self, horizon: float) -> Forecast | None:
+        """After the proof, or else the longest pass that should end in so many seconds. None if too early."""
         schedule, cutoff = self._schedule, self._proof.cutoff
-        if not (schedule.slope and 0 < self._pass_seconds < horizon):
-            return Forecast(self.loss_bound, horizon)
-        gain = math.log(horizon / self._pass_seconds) / schedule.slope
+        if not (schedule.slope and self._pass_seconds):
+            return None
+        gain = math.log(max(1, horizon / self._pass_seconds)) / schedule.slope
         bound = min(cutoff, schedule.finished[-1].cutoff + gain)
         return Forecast(bound, self._pass_seconds * schedule.growth_to(bound))
 
@@ -147,7 +145,7 @@ class BranchAndBound:
             if not bounding.is_complete or self.loss_bound >= proof.cutoff:
                 continue
             self._pass_seconds = seconds
-            if seconds * schedule.growth_to(proof.cutoff) <= _PREDICTION_MARGIN * deadline.remaining:
+            if seconds * schedule.growth_to(proof.cutoff) <= deadline.remaining:
                 yield from self._advance(proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
             growth = min(GROWTH, 0.75 * deadline.remaining / max(seconds, 1e-6))
             if growth < _MIN_GROWTH:
