@@ -20,6 +20,7 @@ from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import nearest
 from boxopt.tables.encoding import encode_columns, learn_features
+from boxopt.tiers import Tiers
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,6 +42,8 @@ class Boxes(Migrated):
         The `negative` and `positive` labels, and the name of the `target` column, if it had one.
     cautions : tuple of str
         Why these rules may not hold on new rows. They are saved and exported with the rules.
+    tiers : object or None
+        For rules in tiers, the tier `of_box` and the `rates`, of which the first is for the rows in no tier.
 
     Examples
     --------
@@ -65,15 +68,18 @@ class Boxes(Migrated):
     # For rules read from text: the line that first names each feature, for messages.
     _mentions: tuple[tuple[int, str], ...] = field(default=(), compare=False)
     cautions: tuple[str, ...] = field(default=(), compare=False)
+    tiers: Tiers | None = None
 
     def __post_init__(self) -> None:
+        if self.tiers is not None and len(self.tiers.of_box) != len(self.boxes):
+            raise InputError("each box needs a tier")
         object.__setattr__(self, "boxes", tuple(self._checked(box) for box in self.boxes))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Boxes):
             return NotImplemented
         return (
-            (self.boxes, self.labels) == (other.boxes, other.labels)
+            (self.boxes, self.labels, self.tiers) == (other.boxes, other.labels, other.tiers)
             and (self.features == other.features or trimmed(self).features == trimmed(other).features)
             and self.rules() == other.rules()
         )

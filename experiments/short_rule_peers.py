@@ -1,8 +1,8 @@
 """The native solver beside three other searches for short models, each on one thread.
 
 optikon      One conjunction of at most `--conditions`, with balanced weights. The problem is the same.
-pycontree    A tree of depth 2, beside rules with three conditions. Both count errors without weights. A
-             tree's root serves both its branches, and three rules need no root, so neither holds the other.
+pycontree-D  A tree of depth 2 or 3, beside rules with three or five conditions. Both count errors without
+             weights. A tree's root serves both its branches, and rules need no root: neither holds the other.
 fastsrs      Errors without weights, plus 0.2% of the rows for each condition. The loss is the same, but
              FastSRS is a heuristic on each column's deciles, and boxopt stops as `fit` does.
 
@@ -28,8 +28,8 @@ import numpy as np
 import pandas as pd
 
 SETS = "haberman pima yeast1 vehicle2 page-blocks0 mammography"
-PEERS = ("optikon", "pycontree", "fastsrs")
-TREE_SPLITS = 3
+PEERS = ("optikon", "pycontree-2", "pycontree-3", "fastsrs")
+CONDITIONS_BESIDE = {"pycontree-2": 3, "pycontree-3": 5}
 COST_SHARE = 0.002
 
 
@@ -38,8 +38,8 @@ def with_optikon(size: int, X: np.ndarray, y: np.ndarray) -> float:
     return y.sum() - import_module("optikon").max_weighted_support_fips(X, gains, size)[1]
 
 
-def with_pycontree(X: np.ndarray, y: np.ndarray) -> float:
-    tree = import_module("pycontree").ConTree(max_depth=2).fit(X, y.astype(int))
+def with_pycontree(depth: int, X: np.ndarray, y: np.ndarray) -> float:
+    tree = import_module("pycontree").ConTree(max_depth=depth).fit(X, y.astype(int))
     return (tree.predict(X) != y).sum()
 
 
@@ -63,9 +63,11 @@ def with_boxopt(peer: str, size: int, X: np.ndarray, y: np.ndarray) -> float:
     if peer == "fastsrs":
         problem = boxopt.Problem(X, y, negative_weight=1, condition_cost=COST_SHARE * len(y))
         return boxopt.solve(problem, 10, time_limit="auto", threads=1).loss
-    weight, n_boxes, size = ("balanced", 1, size) if peer == "optikon" else (1, TREE_SPLITS, TREE_SPLITS)
+    weight, n_boxes, size = (
+        ("balanced", 1, size) if peer == "optikon" else (1, *[CONDITIONS_BESIDE[peer]] * 2)
+    )
     problem = boxopt.Problem(X, y, negative_weight=weight, max_conditions=size)
-    result = boxopt.solve(problem, n_boxes, time_limit="auto", threads=1)
+    result = boxopt.solve(problem, n_boxes, time_limit="auto" if size <= 3 else None, threads=1)
     return result.loss if result.status == "optimal" else np.nan
 
 
@@ -89,9 +91,8 @@ def main() -> None:
     asked = parser.parse_args()
 
     warnings.simplefilter("ignore")
-    theirs = dict(
-        zip(PEERS, (partial(with_optikon, asked.conditions), with_pycontree, with_fastsrs), strict=True)
-    )
+    trees = (partial(with_pycontree, depth) for depth in (2, 3))
+    theirs = dict(zip(PEERS, (partial(with_optikon, asked.conditions), *trees, with_fastsrs), strict=True))
     for peer in asked.peers:
         fit = partial(with_boxopt, peer, asked.conditions) if asked.side == "boxopt" else theirs[peer]
         # Load and compile here, so that each forked run inherits that.

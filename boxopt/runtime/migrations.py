@@ -46,7 +46,7 @@ _MOVED = {
 # For each class, the attributes that a pickle may lack, and their values. A function is called with the
 # attributes that the pickle has, so a renamed one reads ``"new": lambda state: state.pop("old")``.
 _ATTRIBUTES: dict[str, State] = {
-    "Boxes": {"_training": None, "_mentions": (), "cautions": ()},
+    "Boxes": {"_training": None, "_mentions": (), "cautions": (), "tiers": None},
     "BoxesClassifier": {
         "condition_types": "basic",
         "smoothing": "auto",

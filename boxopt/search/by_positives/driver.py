@@ -76,7 +76,8 @@ class CutoffSchedule:
 _FIRST_PROOF_NODES = 300
 # While a proof is predicted to end in time, it gets this many nodes for each one spent on the bound.
 _PROOF_NODES_PER_BOUND_NODE = 12
-_MIN_GROWTH = 1.2
+# A pass that does not end proves nothing, and the other steps need some of the time too.
+_MIN_GROWTH, _LAST_PASS_SHARE = 1.2, 0.6
 
 
 class BranchAndBound:
@@ -147,7 +148,7 @@ class BranchAndBound:
             self._pass_seconds = seconds
             if seconds * schedule.growth_to(proof.cutoff) <= deadline.remaining:
                 yield from self._advance(proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
-            growth = min(GROWTH, 0.75 * deadline.remaining / max(seconds, 1e-6))
+            growth = min(GROWTH, _LAST_PASS_SHARE * deadline.remaining / max(seconds, 1e-6))
             if growth < _MIN_GROWTH:
                 # No further pass can end in time.
                 if self._may_polish:
