@@ -15,7 +15,7 @@ from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box, 
 from boxopt.errors import InputError
 from boxopt.features import Feature, Flags, Floats, find_name
 from boxopt.labels import Labels
-from boxopt.rule_text import check_unit, needed_features, parse_rules, restated, with_levels_of
+from boxopt.rule_text import bare_rules, check_unit, needed_features, parse_rules, restated, with_levels_of
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import nearest
@@ -157,6 +157,14 @@ class Boxes(Migrated):
         """
         return first_box(self.contains(X))
 
+    def tier(self, X: Any) -> NDArray[np.intp]:
+        """Find each row's tier: that of its first box, or 0. A model without tiers raises `InputError`."""
+        return tiers_of(self).of_rows(self.apply(X))
+
+    def rate(self, X: Any) -> Floats:
+        """Give each row the share of positives to expect in its `tier`."""
+        return np.array(tiers_of(self).rates)[self.tier(X)]
+
     def contains(self, X: Any) -> Flags:
         """Test each row against each box.
 
@@ -205,7 +213,7 @@ class Boxes(Migrated):
             The JSON document that `save` writes.
         """
         return model_file.to_document(
-            trimmed(self).features, self.boxes, self.labels, self._training, self.cautions
+            trimmed(self).features, self.boxes, self.labels, self._training, self.cautions, self.tiers
         )
 
     @classmethod
@@ -304,13 +312,11 @@ class Boxes(Migrated):
             known = like.features
         parsed = parse_rules(text, known, source)
         labels = labels or parsed.labels or Labels()
-        return cls(
-            parsed.features, parsed.boxes, labels, None, tuple(parsed.mentions.items()), parsed.cautions
-        )
+        mentions = tuple(parsed.mentions.items())
+        return cls(parsed.features, parsed.boxes, labels, None, mentions, parsed.cautions, parsed.tiers)
 
     def __str__(self) -> str:
-        lines = [f"Box {number}: {rule}" for number, rule in enumerate(self.rules(), start=1)]
-        return "\n".join(lines) or "No box: every row is predicted negative"
+        return bare_rules(self.features, self.boxes, self.tiers)
 
     def __repr__(self) -> str:
         return f"Boxes({self.rules()!r})"
@@ -356,6 +362,12 @@ def _checked_condition(feature: Feature, condition: Condition) -> Condition:
             # Dates are whole microseconds, so rounding inwards moves no row to the other side.
             return replace(condition, lower=np.ceil(condition.lower), upper=np.floor(condition.upper))
     return condition
+
+
+def tiers_of(boxes: Boxes) -> Tiers:
+    if boxes.tiers is None:
+        raise InputError("this model has no tiers; fit it with --tiers, or tiers= in Python")
+    return boxes.tiers
 
 
 def trimmed(boxes: Boxes) -> Boxes:

@@ -364,12 +364,16 @@ def with_unit(feature: Feature, digits: str) -> str:
     if not unit or not number.is_finite():
         return digits
     if unit == "%":
-        # Moving the decimal point adds no noise, as multiplying a float would.
-        number = number.scaleb(2)
-        return f"{number:{'f' if -5 < number.adjusted() < 16 else 'e'}}%"
+        return percentage(digits)
     if unicodedata.category(unit[-1]) == "Sc":
         return level_text("-" * (number < 0) + unit + digits.removeprefix("-"))
     return level_text(f"{digits} {unit}")
+
+
+def percentage(digits: str) -> str:
+    # Moving the decimal point adds no noise, as multiplying a float would.
+    number = Decimal(digits).scaleb(2)
+    return f"{number:{'f' if -5 < number.adjusted() < 16 else 'e'}}%"
 
 
 def _name_or_position(feature: int | str) -> int | str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import difflib
 import json
 import math
 from collections import Counter
@@ -18,6 +17,8 @@ from boxopt.features import ColumnReading, Feature, Level, Name, Reading, from_d
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike, write_text
 from boxopt.runtime.migrations import upgraded_model
+from boxopt.runtime.text import nearest
+from boxopt.tiers import Tiers
 
 FORMAT = "boxopt-model"
 VERSION = 3
@@ -48,7 +49,7 @@ Model = TypeVar("Model")
 MakeModel = Callable[..., Model]
 _SCALAR = (str, bool, int, float)
 _LEVEL_FLAGS = ("ordered", "has_other_levels")
-_SECTIONS = ("format", "version", "cautions", "labels", "boxes", "features", "reading", "training")
+_SECTIONS = ("format", "version", "cautions", "labels", "boxes", "tiers", "features", "reading", "training")
 
 
 def to_document(
@@ -57,6 +58,7 @@ def to_document(
     labels: Labels,
     training: TrainingFigures | None,
     cautions: tuple[str, ...],
+    tiers: Tiers | None,
 ) -> dict[str, Any]:
     reading = next((feature.reading.to_dict() for feature in features if feature.reading), {})
     return {
@@ -66,6 +68,7 @@ def to_document(
         "labels": {"target": labels.target, "negative": labels.negative, "positive": labels.positive}
         | ({"together": list(labels.together)} if labels.together else {}),
         "boxes": [[_write_condition(features[part.feature], part) for part in box] for box in boxes],
+        **({"tiers": {"of_box": list(tiers.of_box), "rates": list(tiers.rates)}} if tiers else {}),
         "features": [_write_feature(feature) for feature in features],
         **({"reading": reading} if reading else {}),
         **({} if training is None else {"training": _write_training(training)}),
@@ -87,8 +90,8 @@ def from_document(document: Any, make: MakeModel[Model], source: str = "the mode
         entries = _checked_type(document["features"], list)
         # Other keys are left for notes that change no prediction.
         for key in document.keys() - _SECTIONS:
-            if near := difflib.get_close_matches(str(key).lower(), _SECTIONS, n=1, cutoff=0.8):
-                raise ValueError(f"it has the key {key!r}, which may be meant for {near[0]!r}")
+            if hint := nearest(key, _SECTIONS, cutoff=0.8):
+                raise ValueError(f"it has the key {key!r}{hint}")
         overrides = _checked_keys(document.get("reading", {}), *Reading.__dataclass_fields__)
         reading = Reading(**overrides) if overrides else None
         features = tuple(replace(_read_feature(entry), reading=reading) for entry in entries)
@@ -99,11 +102,10 @@ def from_document(document: Any, make: MakeModel[Model], source: str = "the mode
             tuple(_read_condition(entry, features, position_of) for entry in _checked_type(box, list))
             for box in _checked_type(document["boxes"], list)
         )
-        cautions = tuple(
-            _checked_type(each, str) for each in _checked_type(document.get("cautions", []), list)
-        )
+        cautions = _checked_list(document.get("cautions", []), str)
+        tiers = _read_tiers(document["tiers"]) if "tiers" in document else None
         labels, training = _read_labels(document["labels"]), _read_training(document.get("training"))
-        return make(features, boxes, labels, training, cautions=cautions)
+        return make(features, boxes, labels, training, cautions=cautions, tiers=tiers)
     except KeyError as error:
         raise InputError(f"{source} is damaged: it lacks {error}") from error
     except (ValueError, TypeError, OverflowError) as error:
@@ -132,7 +134,7 @@ def read_text(path: PathLike) -> str:
 def is_json(path: PathLike, text: str) -> bool:
     """A damaged model file should be reported as one, so its name counts unless it plainly holds rules."""
     start = text.lstrip()
-    is_exported = start.startswith(("Predict ", "The model is empty", "Box ", "# Caution: "))
+    is_exported = start.startswith(("Predict ", "The model is empty", "Box ", "Tier ", "# Caution: "))
     return start.startswith("{") or (Path(path).suffix.lower() == ".json" and not is_exported)
 
 
@@ -173,7 +175,7 @@ def read_reading(name: Name, entry: Any) -> ColumnReading:
     hints, values = get_type_hints(ColumnReading), dict[str, Any]()
     for key, value in _checked_keys(entry, *hints).items():
         if key == "missing" and value is not None:
-            values[key] = tuple(_checked_type(marker, str) for marker in _checked_type(value, list))
+            values[key] = _checked_list(value, str)
         else:
             values[key] = _checked_type(value, *reversed(get_args(hints[key]) or [hints[key]]))
     reading = ColumnReading(**values)
@@ -281,6 +283,11 @@ def _read_labels(entry: Any) -> Labels:
     return Labels(negative, positive, _checked_type(entry["target"], str, int, type(None)), together)
 
 
+def _read_tiers(entry: Any) -> Tiers:
+    _checked_keys(entry, "of_box", "rates")
+    return Tiers(_checked_list(entry["of_box"], int), _checked_list(entry["rates"], int, float))
+
+
 def _write_training(training: TrainingFigures) -> dict[str, Any]:
     columns = [
         {key: value for key, value in column._asdict().items() if value is not None}
@@ -315,6 +322,10 @@ def _checked_keys(entry: Any, *keys: str) -> dict[str, Any]:
         if key not in keys:
             raise ValueError(f"it has the key {str(key)[:40]!r} where only {', '.join(keys)} belong")
     return entry
+
+
+def _checked_list(values: Any, *types: type) -> tuple[Any, ...]:
+    return tuple(_checked_type(value, *types) for value in _checked_type(values, list))
 
 
 def _checked_type(value: Any, *types: type) -> Any:

@@ -15,7 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, describe_box, unit_of
+from boxopt.conditions import (
+    Box,
+    Condition,
+    Equals,
+    Interval,
+    LevelSet,
+    Missing,
+    describe_box,
+    percentage,
+    unit_of,
+)
 from boxopt.errors import InputError
 from boxopt.features import (
     UNSEEN,
@@ -32,6 +42,7 @@ from boxopt.labels import Labels
 from boxopt.model_file import read_reading, write_reading
 from boxopt.runtime.text import ESCAPE, OPENING_QUOTE, OPERATOR, bare_value, name_text, nearest, typed_text
 from boxopt.tables.encoding import encode_columns
+from boxopt.tiers import Tiers
 
 CAUTION = "Caution: "
 REMARKS = _SOME_MISSING_PASS, _MISSING_FAILS, _UNSEEN_PASSES = (
@@ -39,22 +50,45 @@ REMARKS = _SOME_MISSING_PASS, _MISSING_FAILS, _UNSEEN_PASSES = (
     "A missing value fails every condition on its column.",
     'A level unseen in training passes "is not".',
 )
+_NO_BOX = "No box: every row is predicted negative"
 
 
-def write_rules(features: Sequence[Feature], boxes: Sequence[Box], labels: Labels) -> str:
+def bare_rules(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> str:
+    """The rules without their labels and readings."""
+    lines = _box_lines(features, boxes, tiers) or [_NO_BOX]
+    return "\n".join(lines + [f"Otherwise{_rate_text(tiers, 0)}"] * bool(tiers))
+
+
+def _box_lines(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> list[str]:
+    lines = []
+    for at, box in enumerate(boxes):
+        if tiers and (tier := tiers.of_box[at]) not in tiers.of_box[:at]:
+            lines.append(f"Tier {tier}{_rate_text(tiers, tier)}")
+        lines.append(f"{'  ' * bool(tiers)}Box {at + 1}: {' and '.join(describe_box(features, box))}")
+    return lines
+
+
+def _rate_text(tiers: Tiers | None, tier: int) -> str:
+    return f", rate {percentage(repr(tiers.rates[tier]))}" if tiers else ""
+
+
+def write_rules(
+    features: Sequence[Feature], boxes: Sequence[Box], labels: Labels, tiers: Tiers | None
+) -> str:
     target = "the label" if labels.target is None else name_text(labels.target)
     negative, positive = typed_text(labels.negative), typed_text(labels.positive)
-    together = [f"The positive labels are {{{', '.join(map(typed_text, labels.together))}}}."] * bool(
-        labels.together
-    )
+    otherwise = f"Otherwise predict {negative}{_rate_text(tiers, 0)}."
+    if boxes:
+        which = "this rule holds" if len(boxes) == 1 else "any of these rules holds"
+        lines = [f"Predict {target} = {positive} when {which}"]
+        lines += [*(f"  {line}" for line in _box_lines(features, boxes, tiers)), otherwise]
+    else:
+        lines = [f"The model is empty: predict {target} = {negative} for every row"]
+        lines += [*[otherwise] * bool(tiers), f"The positive label is {positive}."]
+    if labels.together:
+        lines.append(f"The positive labels are {{{', '.join(map(typed_text, labels.together))}}}.")
     if not boxes:
-        heading = f"The model is empty: predict {target} = {negative} for every row"
-        return "\n".join([heading, f"The positive label is {positive}.", *together])
-    which = "this rule holds" if len(boxes) == 1 else "any of these rules holds"
-    lines = [f"Predict {target} = {positive} when {which}"]
-    for number, box in enumerate(boxes, start=1):
-        lines.append(f"  Box {number}: {' and '.join(describe_box(features, box))}")
-    lines += [f"Otherwise predict {negative}.", *together]
+        return "\n".join(lines)
     conditions = [condition for box in boxes for condition in box]
     if conditions:
         lines.append(_SOME_MISSING_PASS if any(each.or_missing for each in conditions) else _MISSING_FAILS)
@@ -415,7 +449,6 @@ def _level_position(feature: Feature, word: Word) -> int:
 
 
 _READING = r"(, read as usual|, read with .*?|)\.?"
-_NO_BOX = "No box: every row is predicted negative"
 
 
 class ParsedRules(NamedTuple):
@@ -426,6 +459,7 @@ class ParsedRules(NamedTuple):
     labels: Labels | None
     mentions: dict[int, str]
     cautions: tuple[str, ...]
+    tiers: Tiers | None
 
 
 def parse_rules(text: str, known: tuple[Feature, ...] | None, source: str | None) -> ParsedRules:
@@ -456,7 +490,9 @@ def parse_rules(text: str, known: tuple[Feature, ...] | None, source: str | None
                 box[at] = joined(features[at], box[at], condition) if at in box else condition
                 mentions.setdefault(at, document.place(number))
         boxes.append(tuple(box.values()))
-    return ParsedRules(features, tuple(boxes), document.labels(), mentions, tuple(document.cautions))
+    return ParsedRules(
+        features, tuple(boxes), document.labels(), mentions, tuple(document.cautions), document.tiers()
+    )
 
 
 def _column_first(clause: Clause, names: list[Name]) -> Clause:
@@ -478,6 +514,8 @@ class _Document:
         self.rules: list[list[tuple[int, Clause]]] = []
         self.is_empty = False
         self.cautions: list[str] = []
+        self._rates: dict[int, float] = {}
+        self._tier_of_rule: list[int] = []
         self._together: tuple[Level, ...] = ()
         self._declared: dict[Name, Feature] = {}
         self._all_names: list[Name] | None = None
@@ -505,6 +543,7 @@ class _Document:
             not line.text
             or " ".join(line.text.split()) in REMARKS
             or self._read_labels(line)
+            or self._read_tier(line)
             or self._read_column(line)
         ):
             return
@@ -515,6 +554,17 @@ class _Document:
             return
         rest = line.match(r"(?:box|rule)\s*\d*:(.*)") or [line]
         self.rules.append([(number, clause) for clause in read_clauses(rest[0])])
+        self._tier_of_rule.append(max(self._rates, default=0))
+
+    def tiers(self) -> Tiers | None:
+        if not self._rates:
+            return None
+        try:
+            if 0 not in self._rates:
+                raise InputError('rules in tiers need the rate of the other rows, as "Otherwise, rate 1.5%"')
+            return Tiers(tuple(self._tier_of_rule), tuple(rate for _, rate in sorted(self._rates.items())))
+        except InputError as error:
+            raise InputError(f"{self._source or 'the text'}: {error}") from None
 
     def labels(self) -> Labels | None:
         positive, negative = self._positive, self._negative
@@ -576,8 +626,10 @@ class _Document:
             self._positive = self._read_outcome(found[0])
         elif found := line.match(r"the model is empty: predict (.*) for every row\.?"):
             self._negative, self.is_empty = self._read_outcome(found[0]), True
-        elif found := line.match(r"otherwise predict (.*?)\.?"):
+        elif found := line.match(r"otherwise predict (.*?)(?:, rate (\S+?))?\.?"):
             self._negative = value_of(found[0].word("the label"))
+            if found[1].text:
+                self._set_rate(0, found[1])
         elif found := line.match(r"the positive label is (.*?)\.?"):
             self._positive = value_of(found[0].word("the label"))
         elif found := line.match(r"the positive labels are (.*?)\.?"):
@@ -590,6 +642,22 @@ class _Document:
         else:
             return False
         return True
+
+    def _read_tier(self, line: Span) -> bool:
+        if found := line.match(r"(?:otherwise|tier (\d{1,9})),? rate (\S+?)[.:]?"):
+            tier, expected = int(found[0].text or 0), max(self._rates, default=0) + 1
+            if found[0].text and tier != expected:
+                raise RuleError(f"the tiers are numbered in order, so this must be tier {expected}")
+            self._set_rate(tier, found[1])
+        return bool(found)
+
+    def _set_rate(self, tier: int, span: Span) -> None:
+        rate = _quantity(Word(span.text))
+        if rate is None or rate.unit != "%" or not 0 <= rate.value <= 1:
+            raise RuleError(f"a rate is written as 12.5%, from 0 to 100, not as {span.text!r}")
+        if tier in self._rates:
+            raise RuleError("the rate of the other rows is given twice")
+        self._rates[tier] = rate.value
 
     def _read_outcome(self, span: Span) -> Level:
         parts = span.split(keyword("="))

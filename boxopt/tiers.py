@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,11 +27,12 @@ class Tiers:
     rates: tuple[float, ...]
 
     def __post_init__(self) -> None:
-        numbers = (0, *self.of_box)
-        if 0 in self.of_box or any(later - tier not in (0, 1) for tier, later in pairwise(numbers)):
-            raise InputError("the tiers must be numbered 1, 2, 3 and so on, each with at least one rule")
-        if len(self.rates) != numbers[-1] + 1 or not all(0 <= rate <= 1 for rate in self.rates):
+        object.__setattr__(self, "of_box", tuple(map(int, self.of_box)))
+        object.__setattr__(self, "rates", tuple(map(float, self.rates)))
+        if not self.rates or not all(0 <= rate <= 1 for rate in self.rates):
             raise InputError("each tier needs a rate from 0 to 100%, and so do the other rows")
+        if [tier for tier, _ in groupby(self.of_box)] != list(range(1, len(self.rates))):
+            raise InputError("the tiers must be numbered 1, 2, 3 and so on, each with a rate and a rule")
         if any(rate < later for rate, later in pairwise((*self.rates[1:], self.rates[0]))):
             raise InputError("the rates must not rise down the list of tiers")
 

@@ -134,7 +134,7 @@ def test_drift_is_judged_by_the_levels_that_a_saved_model_names():
         (V1, '"yes"', r'"\ud800"', "damaged"),
         (V1, '"yes"', '"no"', "both of its labels"),
         (V1, '"upper"', '"or_mising": true, "upper"', "key 'or_mising'"),
-        (V1, '"labels"', '"readings": {}, "labels"', "meant for 'reading'"),
+        (V1, '"labels"', '"readings": {}, "labels"', "nearest is 'reading'"),
         (V2, '"or_missing": true', '"or_missing": "no"', "damaged"),
         (V2, '"lower": 12.0', '"lower": null', "damaged.*every row"),
         (V2, '"is_missing": true', '"is_missing": 1', "damaged"),

@@ -120,8 +120,8 @@ def predict(
     """Apply a saved model to a table.
 
     MODEL is a file saved with --out. DATA is a table, or - for standard input. The result is CSV with DATA's
-    columns, then prediction, and box: the first box that holds the row, or 0. If DATA has the labels, the
-    predictions are scored on standard error.
+    columns, then prediction, and box: the first box that holds the row, or 0. A model with tiers adds tier
+    and rate. If DATA has the labels, the predictions are scored on standard error.
     """
     out = None if out == "-" else out
     check_outputs({"--out": out}, [model], may_replace={"--out": [data]})
@@ -169,23 +169,26 @@ def export(
             "--which-rule", None, "Write SQL that gives the number of the first rule that holds, or 0."
         ),
     ] = False,
+    select: Annotated[
+        str | None, output_option("--select", "box|tier|rate", "Write SQL that gives this column of predict.")
+    ] = None,
     out: Annotated[str | None, output_option("--out", "FILE", "Write here, not to standard output.")] = None,
 ) -> None:
     """Write a saved model as text, SQL or Python.
 
     MODEL is a file saved with --out, or rules as text. The text can be edited, and used as a MODEL. The SQL
     is one expression for a WHERE clause, for the database that --dialect names. The Python is a module with
-    predict(row) and box(row) that needs only the standard library.
+    predict(row), box(row) and, for tiers, tier(row) and rate(row). It needs only the standard library.
     """
     out = None if out == "-" else out
     check_outputs({"--out": out}, [model])
-    implied = (
-        "sql"
-        if dialect is not None or which_rule
-        else _FORMAT_OF_SUFFIX.get(Path(out or "").suffix.lower(), "text")
-    )
+    implied = _FORMAT_OF_SUFFIX.get(Path(out or "").suffix.lower(), "text")
+    if dialect is not None or which_rule or select is not None:
+        implied = "sql"
     format = implied if format is None else format.lower()
-    text = boxopt.export(boxopt.Boxes.load(model), format, dialect=dialect, which_rule=which_rule)
+    text = boxopt.export(
+        boxopt.Boxes.load(model), format, dialect=dialect, which_rule=which_rule, select=select
+    )
     if out is not None:
         write_text(out, text)
     elif format == "text":

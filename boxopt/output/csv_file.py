@@ -99,6 +99,7 @@ class Predictions:
 
     def __init__(self, boxes: Boxes, reader: ModelReader) -> None:
         self._boxes, self._reader = boxes, reader
+        self._added = ["prediction", "box", *["tier", "rate"] * bool(boxes.tiers)]
         self._drift = DriftCheck(boxes)
         self._n_rows = self._n_flagged = self._n_labelled = 0
         self._counts = np.zeros(4)
@@ -106,7 +107,7 @@ class Predictions:
     def csv(self) -> Iterator[bytes]:
         table = self._reader.table
         table.keeps_empty_rows = True
-        header = csv_header(_output_names(self._boxes, table))
+        header = csv_header(_output_names(self._boxes, table, self._added))
         rows = map_ahead(
             csv_rows, ([*self._as_given(each), *self._predicted(each)] for each in table.batches())
         )
@@ -118,7 +119,7 @@ class Predictions:
             try:
                 added = self._predicted(batch)
             except InputError:
-                added = [pa.nulls(len(batch.lines), pa.string())] * 2
+                added = [pa.nulls(len(batch.lines), pa.string())] * len(self._added)
             yield csv_rows([*batch.columns, *added])
         if table.footer:
             table.note("What stands below the table is written too, with a prediction if it can be read.")
@@ -160,11 +161,15 @@ class Predictions:
                 Counts.tally(flagged, rows.outcomes == POSITIVE, rows.weights * is_labelled)
             )
         labels = _texts(np.array([str(boxes.labels.negative), str(boxes.labels.positive)], dtype=object))
-        return [labels.take(flagged.astype(np.intp)), box]
+        added = [labels.take(flagged.astype(np.intp)), box]
+        if boxes.tiers:
+            tier = boxes.tiers.of_rows(box)
+            added += [tier, _texts(np.array(boxes.tiers.rates)).take(tier)]
+        return added
 
 
-def _output_names(boxes: Boxes, table: Table) -> list[str]:
-    """The input's column names, then `prediction` and `box`.
+def _output_names(boxes: Boxes, table: Table, new_names: Sequence[str]) -> list[str]:
+    """The input's column names, then the new ones.
 
     On a clash the input's column is renamed, unless the model uses it, so the output can be predicted again.
     """
@@ -172,7 +177,7 @@ def _output_names(boxes: Boxes, table: Table) -> list[str]:
         normalise_name(boxes.labels.target)
     }
     names, added = list(table.names), []
-    for ours in ("prediction", "box"):
+    for ours in new_names:
         clashes = [at for at, name in enumerate(names) if normalise_name(name) == ours]
         if clashes and ours in modelled:
             added.append(f"boxopt_{ours}")

@@ -11,7 +11,12 @@ from boxopt.runtime.text import printable
 
 
 def export(
-    boxes: Boxes, format: str = "text", *, dialect: str | None = None, which_rule: bool = False
+    boxes: Boxes,
+    format: str = "text",
+    *,
+    dialect: str | None = None,
+    which_rule: bool = False,
+    select: str | None = None,
 ) -> str:
     """Write a model in a form that works without boxopt.
 
@@ -27,6 +32,8 @@ def export(
         or another of sqlglot's dialects, which is untested.
     which_rule : bool, default False
         Whether the SQL gives the number of the first rule that holds, or 0, in place of true or false.
+    select : {"box", "tier", "rate"}, optional
+        The column of ``boxopt predict`` that the SQL gives in place of true or false. "box" is `which_rule`.
 
     Returns
     -------
@@ -57,14 +64,22 @@ def export(
         )
     if format not in ("text", "sql", "python"):
         raise InputError(f"the format must be text, sql or python, not {format!r}")
-    if format != "sql" and (dialect is not None or which_rule):
-        raise InputError(f"a dialect and which_rule are for the format sql, not {format}")
+    if format != "sql" and (dialect is not None or which_rule or select is not None):
+        raise InputError(f"a dialect, which_rule and select are for the format sql, not {format}")
+    if select not in ((None, "box") if which_rule else (None, "box", "tier", "rate")):
+        raise InputError(
+            f"select must be box, tier or rate, and only box goes with which_rule, not {select!r}"
+        )
     used = [boxes.features[at] for at in boxes.used_features]
     if format == "text":
         if any(each.reading and (each.read_as is None or each.reading.header_rows) for each in used):
             advice = "Rules as text do not keep the model's overrides; pass those again to predict."
             warnings.warn(advice, InputWarning, stacklevel=2)
-        return _comments(boxes, "# {}") + write_rules(boxes.features, boxes.boxes, boxes.labels) + "\n"
+        return (
+            _comments(boxes, "# {}")
+            + write_rules(boxes.features, boxes.boxes, boxes.labels, boxes.tiers)
+            + "\n"
+        )
     if format == "python":
         return _comments(boxes, "# {}") + to_python(trimmed(boxes)) + "\n"
 
@@ -81,7 +96,7 @@ def export(
         warnings.warn(advice, InputWarning, stacklevel=2)
     # Several drivers take a percent sign for a parameter, even in a comment.
     comments = re.sub(r"(?<=\d)%", " percent", _comments(boxes, "/* {} */"))
-    return comments + to_sql(trimmed(boxes), found, which_rule) + "\n"
+    return comments + to_sql(trimmed(boxes), found, "box" if which_rule else select) + "\n"
 
 
 def _comments(boxes: Boxes, comment: str) -> str:

@@ -34,6 +34,17 @@ def box(row):
 {body}
 '''
 
+_TIERS = '''
+def tier(row):
+    """The tier of the first box that holds the row, from 1 for the surest; 0 if none does."""
+    return {of_box}[box(row)]
+
+
+def rate(row):
+    """The share of positives to expect in the row's tier."""
+    return {rates}[tier(row)]
+'''
+
 _CELL_HELPERS = r"""
 def _cell(row, name):
     keys = list(row.keys())
@@ -178,7 +189,10 @@ def to_python(boxes: Boxes) -> str:
         negative=repr(boxes.labels.negative),
         body=textwrap.indent("\n".join(_box_function_body(boxes, used)), "    "),
     )
-    parts = [module, *[_NUMBER] * ("number" in kinds), *[_DATE] * ("date" in kinds)]
+    parts = [module]
+    if boxes.tiers:
+        parts.append(_TIERS.format(of_box=[0, *boxes.tiers.of_box], rates=list(boxes.tiers.rates)))
+    parts += [*[_NUMBER] * ("number" in kinds), *[_DATE] * ("date" in kinds)]
     if kinds - {"category"}:
         parts.append(_constant("_NO_VALUE", sorted(MISSING_VALUE)))
     if levels := {each.name: _spellings(each) for each in used.values() if each.kind == "category"}:

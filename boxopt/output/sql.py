@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from boxopt.boxes import Boxes
+from boxopt.boxes import Boxes, tiers_of
 from boxopt.conditions import Condition, Interval, LevelSet, Missing, written_ends
 from boxopt.errors import InputError
 from boxopt.features import ColumnReading, Feature, Level
@@ -25,13 +25,17 @@ _INVISIBLE = "\v-\x1f\x85\u1680\u2000-\u200b\u2028-\u202f\u205f\u3000\ufeff"
 _MATHEMATICAL = "\U0001d400-\U0001d7ff"
 # DuckDB's read_csv turns a column of either pair into BOOLEAN.
 _BOOLEAN_WORDS = ({"yes": "true", "no": "false"}, {"t": "true", "f": "false"})
+_HAS_TIERS = "The rules are in tiers. To rank the rows, export them with --select tier or --select rate."
 
 
-def to_sql(boxes: Boxes, dialect: Dialect, which_rule: bool = False) -> str:
-    """Whether a rule holds, or the number of the first that does."""
+def to_sql(boxes: Boxes, dialect: Dialect, select: str | None) -> str:
+    """Whether a rule holds, or else the "box", the "tier" or the "rate" of the first that does."""
     _check_names(boxes)
     used = [boxes.features[at] for at in boxes.used_features]
-    true, false = dialect.truth if dialect.truth and not which_rule else (None, "0")
+    truth = None if select else dialect.truth
+    otherwise, *answers = (
+        [truth[1], *[truth[0]] * boxes.n_boxes] if truth else _answers(boxes, dialect, select)
+    )
     cases = []
     for feature in used:
         parts = [part for box in boxes for part in box if boxes.features[part.feature] is feature]
@@ -39,14 +43,24 @@ def to_sql(boxes: Boxes, dialect: Dialect, which_rule: bool = False) -> str:
             words = dialect.string(f"boxopt cannot read this cell of {feature.name}: ")
             cell = dialect.text(dialect.column(str(feature.name)))
             message = f"CONCAT({words}, {cell})" if dialect.name == "mysql" else f"{words} || {cell}"
-            failure = dialect.parser.fail.format(message, "BOOLEAN" if true else "INTEGER")
+            failure = dialect.parser.fail.format(message, "BOOLEAN" if truth else "INTEGER")
             cases.append(f"  WHEN {test}\n    THEN {failure}")
-    for number, box in enumerate(boxes, start=1):
+    for box, answer in zip(boxes, answers, strict=True):
         tests = [_condition(dialect, boxes.features[part.feature], part) for part in box]
-        cases.append("  WHEN " + "\n    AND ".join(tests or ["1 = 1"]) + f" THEN {true or number}")
-    sql = "\n".join(["CASE", *(cases or [f"  WHEN 1 = 0 THEN {false}"]), f"  ELSE {false}", "END"])
-    remarks = "".join(f"/* {remark} */\n" for remark in _remarks(used, dialect))
-    return remarks + (sql if true or which_rule else f"{sql} > 0")
+        cases.append("  WHEN " + "\n    AND ".join(tests or ["1 = 1"]) + f" THEN {answer}")
+    sql = "\n".join(["CASE", *(cases or [f"  WHEN 1 = 0 THEN {otherwise}"]), f"  ELSE {otherwise}", "END"])
+    remarks = [*_remarks(used, dialect), *[_HAS_TIERS] * bool(boxes.tiers and not select)]
+    return "".join(f"/* {remark} */\n" for remark in remarks) + (sql if truth or select else f"{sql} > 0")
+
+
+def _answers(boxes: Boxes, dialect: Dialect, select: str | None) -> list[str]:
+    """What a row in no box gets, and then one in each box."""
+    if select not in ("tier", "rate"):
+        return list(map(str, range(boxes.n_boxes + 1)))
+    tiers = tiers_of(boxes)
+    return [
+        str(tier) if select == "tier" else dialect.number(tiers.rates[tier]) for tier in (0, *tiers.of_box)
+    ]
 
 
 def _remarks(features: list[Feature], dialect: Dialect) -> Iterator[str]:

@@ -63,10 +63,10 @@ def bare_value(text: str) -> Scalar:
     return text
 
 
-def nearest(wanted: object, known: Iterable[object]) -> str:
-    """The end of a message about a misspelt name, or nothing if no name is known."""
+def nearest(wanted: object, known: Iterable[object], cutoff: float = 0) -> str:
+    """The end of a message about a misspelt name, or nothing if no name is as alike as `cutoff`."""
     spelled = {str(name).casefold(): name for name in known}
-    found = difflib.get_close_matches(str(wanted).casefold(), spelled, n=1, cutoff=0)
+    found = difflib.get_close_matches(str(wanted).casefold(), spelled, n=1, cutoff=cutoff)
     return f"; the nearest is {spelled[found[0]]!r}" if found else ""
 
 
