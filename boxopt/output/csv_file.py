@@ -187,4 +187,4 @@ def _output_names(boxes: Boxes, table: Table, new_names: Sequence[str]) -> list[
         for at in clashes:
             names[at] = f"input_{names[at]}"
             table.note(f"The input's column {table.names[at]!r} is written as {names[at]!r}.")
-    return unique_names(names + added, table.notes)
+    return unique_names(names + added, table.note)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -15,7 +15,6 @@ import numpy as np
 from boxopt.errors import InputError
 from boxopt.features import Reading
 from boxopt.tables.cells import plain_number
-from boxopt.tables.delimited import ReadLines
 from boxopt.tables.table import (
     Batch,
     ColumnType,
@@ -47,24 +46,22 @@ def is_arff(lines: Iterator[str]) -> bool:
     return re.match(r"@(relation|attribute)\s", first, re.I) is not None
 
 
-def read_arff(source: str, read_lines: ReadLines) -> Table:
-    names: list[str] = []
-    types: list[ColumnType] = []
+def read_arff(table: Table, read_lines: Callable[[], Iterator[str]]) -> None:
+    source, names = table.source, list[str]()
     defaults: list[str | None] = []  # The value of each attribute where a sparse row omits it.
     levels: dict[int, list[str | None]] = {}
     roles: dict[str, list[str]] = {}
     for data_line, text in _statements(read_lines()):
         if attribute := _ATTRIBUTE.match(text):
+            at = len(names)
             names.append(_unquoted(attribute[1]))
             check_width(source, len(names))
-            types.append(_column_type(f"{source}, line {data_line}", names[-1], attribute[2]))
+            table.declared[at] = _column_type(f"{source}, line {data_line}", names[at], attribute[2])
             if attribute[2].startswith("{"):
                 listing = attribute[2][1:].rsplit("}", 1)[0]
                 # KEEL does not quote a value that has spaces, even if it is the only one.
-                levels[len(defaults)] = list(
-                    dict.fromkeys(map(_value, [*_split(listing), *_CELL.findall(listing)]))
-                )
-            defaults.append(levels.get(len(defaults), ["0" if types[-1].kind == "number" else None])[0])
+                levels[at] = list(dict.fromkeys(map(_value, [*_split(listing), *_CELL.findall(listing)])))
+            defaults.append(levels.get(at, ["0" if table.declared[at].kind == "number" else None])[0])
         elif role := re.match(r"@(input|output)s?\s+(.+)", text, re.I):
             roles.setdefault(role[1].lower(), []).extend(map(_unquoted, _CELL.findall(role[2])))
         elif text.lower().startswith("@data") and names:
@@ -72,50 +69,35 @@ def read_arff(source: str, read_lines: ReadLines) -> Table:
     else:
         raise InputError(f"{source} starts like an ARFF or KEEL file, but lacks @attribute lines or @data")
 
-    first_row = next((text for line, text in _statements(read_lines()) if line > data_line), "")
-
     def batches() -> Iterator[Batch]:
         rows = ((line, text) for line, text in _statements(read_lines()) if line > data_line)
-        while chunk := list(islice(rows, batch_rows(len(names), len(first_row)))):
-            cells, weights = zip(
-                *(_row(f"{source}, line {line}", text, defaults) for line, text in chunk), strict=True
-            )
-            is_weighted = set(weights) != {1}
+        for first in rows:
+            chunk = [first, *islice(rows, batch_rows(len(names), len(first[1])) - 1)]
+            read = ((line, *_row(f"{source}, line {line}", text, defaults)) for line, text in chunk)
+            lines, cells, weights = zip(*read, strict=True)
             columns = list(np.array(cells, dtype=object).T)
-            batch = Batch([line for line, _ in chunk], columns, np.array(weights) if is_weighted else None)
-            _check_levels(table, batch, levels)
+            batch = Batch(lines, columns, None if set(weights) == {1} else np.array(weights))
+            for at, declared in levels.items():
+                _check_levels(table, batch, at, declared)
             yield batch
 
-    notes: list[str] = []
+    table.names, table.batches = unique_names(names, table.note), batches
     outputs, inputs = roles.get("output", []), set(roles.get("input", []))
+    table.declared_target = outputs[0] if len(outputs) == 1 and outputs[0] in names else None
     # Some of KEEL's own files misspell an input, and so say nothing reliable about the rest.
-    is_reliable = bool(inputs) and inputs <= set(names)
-    table = Table(
-        source,
-        unique_names(names, notes),
-        batches,
-        notes,
-        declared=dict(enumerate(types)),
-        declared_target=outputs[0] if len(outputs) == 1 and outputs[0] in names else None,
-        declared_unused=frozenset(at for at, name in enumerate(names) if is_reliable and name not in inputs),
-    )
-    if inputs and not is_reliable:
-        table.note(
-            f"@inputs was ignored, since it names {quoted(min(inputs - set(names)))}, which is no attribute."
+    if strange := inputs - set(names):
+        table.note(f"@inputs was ignored, since it names {quoted(min(strange))}, which is no attribute.")
+    elif inputs:
+        table.declared_unused = frozenset(at for at, name in enumerate(names) if name not in inputs)
+
+
+def _check_levels(table: Table, batch: Batch, at: int, levels: list[str | None]) -> None:
+    if strange := set(cells := batch.columns[at]).difference(levels, [None]):
+        row = next(row for row, cell in enumerate(cells) if cell in strange)
+        raise InputError(
+            f"{table.location(at, batch.lines[row])}: {quoted(cells[row])} is not among the values that "
+            f"its @attribute line declares ({listed(levels)}); correct it, or add it there"
         )
-    return table
-
-
-def _check_levels(table: Table, batch: Batch, levels: dict[int, list[str | None]]) -> None:
-    for at, declared in levels.items():
-        if strange := set(batch.columns[at]).difference(declared, [None]):
-            line, cell = next(
-                row for row in zip(batch.lines, batch.columns[at], strict=True) if row[1] in strange
-            )
-            raise InputError(
-                f"{table.location(at, line)}: {quoted(cell)} is not among the values that its @attribute "
-                f"line declares ({listed(declared)}); correct it, or add it there"
-            )
 
 
 def _column_type(location: str, name: str, declaration: str) -> ColumnType:

@@ -13,7 +13,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from statistics import median_high
 from typing import Any
 
@@ -24,12 +24,11 @@ import pyarrow.csv
 
 from boxopt.errors import InputError
 from boxopt.features import Flags, Name, normalise_name
-from boxopt.tables.body import Chunk, Row, is_text
 from boxopt.tables.cells import MISSING_TEXT, any_number, clean
-from boxopt.tables.layout import find_table
-from boxopt.tables.table import WHITESPACE, FileStyle, PlainMarks, Table, batch_rows, map_ahead
+from boxopt.tables.layout import Chunk, Row, find_body, is_text
+from boxopt.tables.table import WHITESPACE, Batch, FileStyle, PlainMarks, Table, batch_rows, map_ahead
 
-ReadLines = Callable[[], Iterator[str]]
+# Gives the text from its start in UTF-8, as whole lines of about so many bytes at a time.
 ReadBlocks = Callable[[int], Iterator[bytes]]
 
 # In order of preference: a comma or a space is more often part of a cell than a tab is.
@@ -41,24 +40,28 @@ _PIECE_LINES = 1000
 _SAMPLE_CHARACTERS = 200_000
 
 
-def read_delimited(
-    source: str, read_lines: ReadLines, read_blocks: ReadBlocks, style: FileStyle, expected: Sequence[Name]
-) -> Table:
-    head = _head(read_lines())
+def read_delimited(table: Table, read_blocks: ReadBlocks, style: FileStyle, expected: Sequence[Name]) -> None:
+    source, head = table.source, _head(read_lines(read_blocks))
     declared = _SEPARATOR_LINE.fullmatch(head[0]) if head else None
     if head and re.match(r'\s*(\{\s*("|$)|\[\s*([{\[]|$)|<(\?xml|!doctype|html|table))', head[0], re.I):
         raise InputError(f"{source} holds JSON, XML or HTML rather than a table; save it as CSV")
     separator = style.separator or (declared[1] if declared else _guess_separator(head, expected))
+    table.separator = separator
 
     def read_rows() -> Iterator[Row]:
-        rows = _rows(source, read_lines(), separator)
+        rows = _rows(source, read_lines(read_blocks), separator)
         return islice((row for row in rows if any(row[1])), 1, None) if declared else rows
 
-    def read_chunks(line: int, width: int, numbers: Callable[[], PlainMarks]) -> Iterator[Chunk]:
-        row_bytes = median_high(map(len, head))
-        size = row_bytes * batch_rows(width, row_bytes)
-        blocks = ((*block, numbers()) for block in _from_line(read_blocks(size), line, width))
-        return _chunks(source, blocks, separator, line, width)
+    body = find_body(table, read_rows, style, expected)
+    row_bytes = median_high(map(len, head))
+    size = row_bytes * batch_rows(body.usual_width, row_bytes)
+
+    def batches(plain: PlainMarks) -> Iterator[Batch]:
+        blocks = (
+            (block, n_lines, {body.left + at: mark for at, mark in plain.items()})
+            for block, n_lines in _from_line(read_blocks(size), body.first_line, body.usual_width)
+        )
+        return body.batches(_chunks(source, blocks, separator, body.first_line, body.usual_width))
 
     def rows_on(lines: Any) -> Iterator[Row]:
         first = 1
@@ -69,10 +72,15 @@ def read_delimited(
                 yield line, next(_reader(io.TextIOWrapper(stream, "utf-8", newline=""), separator))
             first += len(starts)
 
-    return find_table(source, read_rows, read_chunks, style, expected, separator, rows_on)
+    table.batches, table.quick_batches = lambda: batches({}), batches
+    table.batch_on = lambda lines: body.batch(rows_on(lines))
 
 
-def lines_of(block: bytes) -> list[str]:
+def read_lines(read_blocks: ReadBlocks) -> Iterator[str]:
+    return chain.from_iterable(map(_lines_of, read_blocks(1 << 16)))
+
+
+def _lines_of(block: bytes) -> list[str]:
     return list(map(bytes.decode, block.splitlines(keepends=True)))
 
 
@@ -109,10 +117,10 @@ def _chunks(
     def running_on(block: bytes) -> Iterator[str]:
         """A quoted cell may run on into the next block."""
         nonlocal end
-        yield from lines_of(block)
+        yield from _lines_of(block)
         for later, n_lines, _ in split:
             end += n_lines
-            yield from lines_of(later)
+            yield from _lines_of(later)
 
     for block, n_lines, whole in split:
         end = line + n_lines
@@ -185,7 +193,7 @@ def _columns(
         starts += np.cumsum(n_breaks) - n_breaks
     if separator == WHITESPACE and any(column.null_count for column in columns):
         return _columns(separator, width, block, n_lines, {}) if numbers else None
-    if texts and _has_long_cell(block, texts):
+    if texts and (pc.max(pc.binary_length(pa.chunked_array(texts))).as_py() or 0) > csv.field_size_limit():
         return None
     if b" " in block and any(pc.starts_with(column, " ").true_count for column in texts):
         # Arrow does not look for a quote after spaces.
@@ -197,14 +205,6 @@ def _columns(
 
 def _empty_as_null(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(column, ""), None, column)
-
-
-def _has_long_cell(block: bytes, columns: list[pa.Array]) -> bool:
-    limit = csv.field_size_limit()
-    step = limit // 2
-    if all(block.find(b"\n", at, at + step) >= 0 for at in range(0, len(block) - step, step)):
-        return False
-    return (pc.max(pc.binary_length(pa.chunked_array(columns))).as_py() or 0) > limit
 
 
 def _head(lines: Iterator[str]) -> list[str]:

@@ -16,7 +16,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,7 +26,7 @@ from boxopt.errors import InputError
 from boxopt.features import Name
 from boxopt.runtime.files import PathLike
 from boxopt.tables.arff import is_arff, read_arff
-from boxopt.tables.delimited import line_ends, lines_of, read_delimited
+from boxopt.tables.delimited import line_ends, read_delimited, read_lines
 from boxopt.tables.table import MAX_LINE_BYTES, FileStyle, OpenBytes, Table, listed
 
 # pandas infers compression from a file's name, which standard input lacks, and only for its own readers.
@@ -35,8 +34,7 @@ _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zX
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 # Apart from its padding, a tar archive of a CSV file would pass for text.
 _TAR, _TAR_OFFSET = (b"ustar\0", b"ustar  \0"), 257
-_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_HEAD_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 20
 # Given a second code page of single bytes, chardet misreads short Western text such as España or £5.
 # Given cp949, it takes °C for Korean.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"]
@@ -53,14 +51,24 @@ def open_table(
 
     A text file's lines are counted only up to just beyond `max_rows`.
     """
-    name = "standard input" if source == "-" else str(source)
     with ExitStack() as cleanup:
-        try:
-            table = _read(name, _seekable_path(source, cleanup), style, expected, max_rows, cleanup)
-        except _READ_ERRORS as error:
-            raise _read_error(name, error) from error
-        table.close = cleanup.close
+        table = Table("standard input" if source == "-" else str(source), close=cleanup.close)
+        with _reading(table.source):
+            opener = _decompressing_opener(table.source, _seekable_path(source, cleanup), cleanup)
+            # A reader that only looked ahead never gets to the end, where it would close its stream.
+            _read(table, lambda: cleanup.enter_context(opener()), style, expected, max_rows)
         yield table
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(f"cannot read {name}: no such file") from error
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise InputError(f"cannot read {name}: {cause}") from error
 
 
 def _seekable_path(source: PathLike, cleanup: ExitStack) -> Path:
@@ -89,58 +97,34 @@ def _copy_to_disk(stream: IO[bytes], cleanup: ExitStack) -> Path:
 
 
 def _read(
-    name: str,
-    path: Path,
-    style: FileStyle,
-    expected: Sequence[Name],
-    max_rows: int | None,
-    cleanup: ExitStack,
-) -> Table:
-    opener = _decompressing_opener(name, path, cleanup)
-
-    def open_bytes() -> IO[bytes]:
-        # A reader that only looked ahead never gets to the end, where it would close its stream.
-        return cleanup.enter_context(opener())
-
-    with open_bytes() as stream:
-        head = stream.read(_HEAD_BYTES)
+    table: Table, open_bytes: OpenBytes, style: FileStyle, expected: Sequence[Name], max_rows: int | None
+) -> None:
+    name, head = table.source, open_bytes().read(1 << 16)
     if head.startswith((_ZIP, _OLD_EXCEL)):
         from boxopt.tables.excel import read_workbook
 
-        with open_bytes() as stream:
-            return read_workbook(name, stream.read(), style, expected)
+        return read_workbook(table, open_bytes().read(), style, expected)
     if head.startswith(_TAR, _TAR_OFFSET):
         raise InputError(f"{name} is a tar archive; unpack it and give one file")
     if style.sheet is not None:
         raise InputError(f"--sheet is for workbooks, and {name} is not one")
     if head.startswith(_PARQUET):
-        if style.header_rows:
-            raise InputError(
-                f"--header-rows is for text files and workbooks, and {name} names its own columns"
-            )
         from boxopt.tables.parquet import read_parquet
 
-        return read_parquet(name, open_bytes)
+        if style.header_rows:
+            raise InputError(f"--header-rows is not for Parquet, and {name} names its own columns")
+        return read_parquet(table, open_bytes)
 
-    n_lines, sample = _measure(name, open_bytes, max_rows)
-    encoding = style.encoding or detect_encoding(name, sample or head[: 1 << 16])
-
-    read_blocks = partial(_blocks, name, open_bytes, encoding)
-
-    def read_lines() -> Iterator[str]:
-        return chain.from_iterable(map(lines_of, read_blocks(1 << 16)))
-
-    table = (
-        read_arff(name, read_lines)
-        if is_arff(read_lines())
-        else read_delimited(name, read_lines, read_blocks, style, expected)
-    )
+    table.estimated_rows, sample = _measure(name, open_bytes, max_rows)
+    encoding = style.encoding or detect_encoding(name, sample or head)
     if not style.encoding and not encoding.startswith("utf"):
-        table.notes.insert(
-            0, f"{name} is not UTF-8 and was read as {encoding}; if its text looks wrong, pass --encoding."
+        table.note(
+            f"{name} is not UTF-8 and was read as {encoding}; if its text looks wrong, pass --encoding."
         )
-    table.estimated_rows = n_lines
-    return table
+    read_blocks = partial(_blocks, name, open_bytes, encoding)
+    if is_arff(read_lines(read_blocks)):
+        return read_arff(table, partial(read_lines, read_blocks))
+    return read_delimited(table, read_blocks, style, expected)
 
 
 def detect_encoding(name: str, content: bytes) -> str:
@@ -165,7 +149,7 @@ def _measure(name: str, open_bytes: OpenBytes, max_lines: int | None) -> tuple[i
     n_lines = unbroken = 0
     sample: list[bytes] = []
     with open_bytes() as stream:
-        while (max_lines is None or n_lines <= max_lines) and (block := stream.read(_HEAD_BYTES)):
+        while (max_lines is None or n_lines <= max_lines) and (block := stream.read(_BLOCK_BYTES)):
             n_breaks = int(np.count_nonzero(line_ends(block)))
             n_lines += n_breaks
             unbroken = 0 if n_breaks else unbroken + len(block)
@@ -186,8 +170,7 @@ def _decompressing_opener(name: str, path: Path, cleanup: ExitStack) -> OpenByte
     if magic.startswith(_ZIP):
         archive = cleanup.enter_context(zipfile.ZipFile(path))
         if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-            member = _only_member(name, archive)
-            return lambda: archive.open(member)
+            return partial(archive.open, _only_member(name, archive))
     return lambda: path.open("rb")
 
 
@@ -208,7 +191,7 @@ def _blocks(name: str, open_bytes: OpenBytes, encoding: str, size: int) -> Itera
     """The text in UTF-8, as whole lines of about `size` bytes in all."""
     decoder, rest, mark = codecs.getincrementaldecoder(encoding)(), b"", codecs.BOM_UTF8
     try:
-        with open_bytes() as stream:
+        with _reading(name), open_bytes() as stream:
             while block := stream.read(max(size, len(rest))):
                 if encoding != "utf-8" or not block.isascii() or decoder.getstate()[0]:
                     block = decoder.decode(block).encode()
@@ -228,12 +211,3 @@ def _blocks(name: str, open_bytes: OpenBytes, encoding: str, size: int) -> Itera
         ) from error
     except UnicodeError as error:
         raise InputError(f"{name} is not {encoding} text; pass another --encoding") from error
-    except _READ_ERRORS as error:
-        raise _read_error(name, error) from error
-
-
-def _read_error(name: str, error: Exception) -> InputError:
-    if isinstance(error, FileNotFoundError):
-        return InputError(f"cannot read {name}: no such file")
-    cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
-    return InputError(f"cannot read {name}: {cause}")

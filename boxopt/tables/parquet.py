@@ -35,175 +35,121 @@ from boxopt.tables.values import utc_note
 _BUFFER_BYTES = 1 << 16
 
 
-def read_parquet(source: str, open_bytes: OpenBytes) -> Table:
+def read_parquet(table: Table, open_bytes: OpenBytes) -> None:
     @contextmanager
     def opened(**options: Any) -> Iterator[Any]:
         try:
             with open_bytes() as stream:
                 # Spark's timestamps overflow in nanoseconds, which is pyarrow's default for them.
                 yield pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", **options)
-        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-            if isinstance(error, MemoryError):
-                raise
-            raise InputError(f"{source} is a damaged Parquet file: {' '.join(str(error).split())}") from error
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, TypeError, ValueError, OverflowError) as error:
+            problem = "is a damaged Parquet file, or holds a value that boxopt cannot read"
+            raise InputError(f"{table.source} {problem}: {' '.join(str(error).split())}") from error
 
     with opened() as file:
         schema, metadata = file.schema_arrow, file.metadata
         from_pandas, names = schema.pandas_metadata or {}, schema.names
-        # Parquet itself keeps only text as a category. Arrow notes the types that were written.
+        # Parquet itself keeps only text as a category. Arrow and pandas note the types that were written.
         noted = (metadata.metadata or {}).get(b"ARROW:schema")
         written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted))) if noted else schema
-    check_width(source, len(schema))
-    groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
+        entries = {entry.get("field_name"): entry for entry in from_pandas.get("columns", [])}
+        # Periods and intervals are kept as the numbers that pandas codes them by.
+        extensions = {
+            name: pd.api.types.pandas_dtype(entry["numpy_type"])
+            for name, entry in entries.items()
+            if str(entry.get("numpy_type")).startswith(("period[", "interval["))
+        }
+    check_width(table.source, len(schema))
+    coded = {field.name: field.type.ordered for field in written if types.is_dictionary(field.type)}
+    categorical = {name for name, entry in entries.items() if entry.get("pandas_type") == "categorical"}
     # pandas stores its index after the columns, where it would be taken for the label.
-    index = from_pandas.get("index_columns", [])
-    order = sorted(range(len(schema)), key=lambda position: names[position] not in index)
-    order = [position for position in order if not names[position].startswith("__index_level_")]
-    coded = {field.name for field in written if types.is_dictionary(field.type)}
-    ordered = {field.name for field in written if getattr(field.type, "ordered", False)}
-    for entry in from_pandas.get("columns", []):
-        if entry.get("pandas_type") == "categorical":
-            coded.add(entry.get("field_name"))
-    # Parquet keeps periods and intervals as the numbers that pandas codes them by.
-    extensions = {
-        at: _pandas_type(source, stored)
-        for entry in from_pandas.get("columns", [])
-        if (stored := str(entry.get("numpy_type"))).startswith(("period[", "interval["))
-        for at in schema.get_all_field_indices(str(entry.get("field_name")))
-    }
-    coded |= {names[at] for at in extensions}
-
-    def column(batch: Any, at: int) -> Any:
-        if at not in extensions:
-            return batch.column(at)
-        values = extensions[at].__from_arrow__(batch.column(at))
-        return pa.array(list(map(str, values)), pa.string(), mask=values.isna())
-
+    order = sorted(range(len(schema)), key=lambda at: names[at] not in from_pandas.get("index_columns", []))
+    if not (order := [at for at in order if not names[at].startswith("__index_level_")]):
+        raise InputError(f"{table.source} is empty")
+    groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
+    row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
     # A long text that is stored once must not be copied for each row.
     chunks = [group.column(at) for group in groups[:1] for at in range(group.num_columns)]
-    shared = [
-        chunk.path_in_schema
-        for chunk in chunks
-        if chunk.has_dictionary_page and chunk.physical_type == "BYTE_ARRAY"
-    ]
-    row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
-
-    def arrow_batches() -> Iterator[Any]:
-        with opened(buffer_size=_BUFFER_BYTES, pre_buffer=False, read_dictionary=shared) as file:
-            yield from file.iter_batches(batch_rows(len(order), row_bytes), use_threads=False)
+    texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
+    shared = [chunk.path_in_schema for chunk in texts if chunk.has_dictionary_page]
 
     def batches() -> Iterator[Batch]:
-        row = 1
-        for batch in arrow_batches():
-            try:
-                columns, longest = zip(*(_cells(column(batch, at)) for at in order), strict=True)
-            except (pa.ArrowException, ValueError, OverflowError) as error:
-                raise InputError(f"{source} holds a value that boxopt cannot read: {error}") from error
-            step = max(1, BATCH_BYTES // max(sum(longest), 1))
-            for start in range(0, len(batch), step):
-                lines = range(row, row + len(batch))[start : start + step]
-                yield Batch(lines, [cells[start : start + step] for cells in columns])
-            row += len(batch)
+        lines = range(1, metadata.num_rows + 1)
+        with opened(buffer_size=_BUFFER_BYTES, pre_buffer=False, read_dictionary=shared) as file:
+            for batch in file.iter_batches(batch_rows(len(order), row_bytes), use_threads=False):
+                columns = [_cells(batch.column(at), extensions.get(names[at])) for at in order]
+                step = max(1, BATCH_BYTES // max(sum(map(_longest_shared_text, batch.columns)), 1))
+                for start in range(0, len(batch), step):
+                    rows = slice(start, min(start + step, len(batch)))
+                    yield Batch(lines[rows], [cells[rows] for cells in columns])
+                lines = lines[len(batch) :]
 
-    notes: list[str] = []
-    table = Table(
-        source,
-        unique_names([names[position] for position in order], notes),
-        batches,
-        notes,
-        line_word="row",
-        estimated_rows=metadata.num_rows,
-    )
-    if not order:
-        raise InputError(f"{source} is empty")
-    first = next(arrow_batches(), None)
-    for at, old in enumerate(order):
-        stored = schema.field(old).type
+    table.names = unique_names([names[at] for at in order], table.note)
+    table.batches, table.line_word, table.estimated_rows = batches, "row", metadata.num_rows
+    first = next(batches(), None)
+    for at, field in enumerate(map(schema.field, order)):
+        name, stored = table.names[at], field.type
+        is_coded = field.name in coded or field.name in categorical or field.name in extensions
+        kind, levels, doubt = "category" if is_coded else _kind(stored), list[Any](), ""
+        if getattr(stored, "ordered", False) and first:
+            with opened() as file:
+                column = next(file.iter_batches(1, columns=[field.name]))[0]
+            levels = list(filter(None, _cells(column.dictionary)))
+        elif coded.get(field.name) and (types.is_integer(stored) or types.is_floating(stored)):
+            with opened() as file:
+                levels = _cells(pc.unique(file.read([field.name])[0]).drop_null().sort()).tolist()
+            doubt = (
+                "has ordered levels, but Parquet keeps no order of numbers, so they were taken to "
+                f"rise; if they do not, pass {override('--type', name, 'text')}"
+            )
+        elif kind == "category" and first and _are_dates(first.columns[at][:100]):
+            doubt = f"is stored as text; for rules with dates, pass {override('--type', name, 'date')}"
         table.declared[at] = ColumnType(
-            "category" if names[old] in coded else _kind(stored),
-            is_declared=True,
-            is_float32=stored == pa.float32(),
+            kind, is_declared=True, is_float32=stored == pa.float32(), order=tuple(levels), doubt=doubt
         )
         if getattr(stored, "tz", None) not in (None, "UTC", "+00:00"):
-            table.note(utc_note(table.names[at]))
-        if first is not None and table.declared[at].kind == "category":
-            table.declared[at] = _text_type(table.names[at], column(first, old), stored)
-        if names[old] in ordered and (types.is_integer(stored) or types.is_floating(stored)):
-            with opened() as file:
-                levels = pc.unique(file.read([names[old]]).column(0)).drop_null().sort()
-            table.declared[at] = table.declared[at]._replace(
-                order=tuple(_cells(levels)[0].tolist()),
-                doubt="has ordered levels, but Parquet keeps no order of numbers, so they were taken to "
-                f"rise; if they do not, pass {override('--type', table.names[at], 'text')}",
-            )
+            table.note(utc_note(name))
         if types.is_time(stored):
             table.times_of_day |= {at}
-            table.note(f"Times of day in {table.names[at]!r} count as durations since midnight.")
-    return table
-
-
-def _pandas_type(source: str, name: str) -> Any:
-    try:
-        return pd.api.types.pandas_dtype(name)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{source} has a column of type {name}, which this pandas cannot read") from error
+            table.note(f"Times of day in {name!r} count as durations since midnight.")
 
 
 def _kind(stored: Any) -> Kind:
     if types.is_timestamp(stored) or types.is_date(stored):
         return "date"
-    tests = (
-        types.is_integer,
-        types.is_floating,
-        types.is_decimal,
-        types.is_duration,
-        types.is_time,
-        types.is_null,
-    )
-    return "number" if any(test(stored) for test in tests) else "category"
+    is_number = types.is_primitive(stored) or types.is_decimal(stored) or types.is_null(stored)
+    return "number" if is_number and not types.is_boolean(stored) else "category"
 
 
-def _text_type(name: str, column: Any, stored: Any) -> ColumnType:
-    text = ColumnType("category", is_declared=True)
-    if getattr(stored, "ordered", False) and hasattr(column, "dictionary"):
-        return text._replace(order=tuple(filter(None, _cells(column.dictionary)[0])))
-    cells = list(filter(None, _cells(column[:100])[0]))
-    if cells and all(isinstance(cell, str) and is_iso_date(cell) for cell in cells):
-        return text._replace(
-            doubt=f"is stored as text; for rules with dates, pass {override('--type', name, 'date')}"
-        )
-    return text
+def _are_dates(cells: Cells) -> bool:
+    filled = list(filter(None, cells))
+    return bool(filled) and all(isinstance(cell, str) and is_iso_date(cell) for cell in filled)
 
 
-def _cells(column: Any) -> tuple[Cells, int]:
-    """The cells, and the length of the longest text among them."""
+def _longest_shared_text(column: Any) -> int:
+    if not types.is_dictionary(column.type):
+        return 0
+    return pc.max(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+
+
+def _cells(column: Any, pandas_type: Any = None) -> Cells:
     stored = column.type
+    if pandas_type:
+        values = pandas_type.__from_arrow__(column)
+        return np.where(values.isna(), "", list(map(str, values))).astype(object)
     if types.is_dictionary(stored):
         used, codes = np.unique(column.indices.cast(pa.int64()).fill_null(-1).to_numpy(), return_inverse=True)
-        distinct, longest = _cells(column.dictionary.take(pa.array(used, mask=used < 0)))
-        return distinct[codes], longest
+        return _cells(column.dictionary.take(pa.array(used, mask=used < 0)))[codes]
     if getattr(stored, "tz", None):
         # Dropping the zone leaves UTC, and needs no database of zones, which Windows lacks.
         moments = column.cast(pa.timestamp(stored.unit)).to_numpy(zero_copy_only=False)
-        return np.where(np.isnat(moments), "", np.datetime_as_string(moments, timezone="UTC")).astype(
-            object
-        ), 0
+        return np.where(np.isnat(moments), "", np.datetime_as_string(moments, timezone="UTC")).astype(object)
     if types.is_time(stored):
         column = column.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
-        return column.to_numpy(zero_copy_only=False), 0
     is_complete_integer = types.is_integer(stored) and not column.null_count
-    if (
-        is_complete_integer
-        or types.is_floating(stored)
-        or types.is_duration(stored)
-        or _kind(stored) == "date"
-    ):
-        return widened(column.to_numpy(zero_copy_only=False)), 0
-    cells = [_cell(value) for value in column.to_pylist()]
-    return np.array(cells, dtype=object), max(
-        (len(cell) for cell in cells if isinstance(cell, str)), default=0
-    )
-
-
-def _cell(value: object) -> object:
-    return value if value is None or type(value) is int else str(plain(value))
+    if is_complete_integer or types.is_floating(stored) or types.is_temporal(stored):
+        return widened(column.to_numpy(zero_copy_only=False))
+    cells = [cell if cell is None or type(cell) is int else str(plain(cell)) for cell in column.to_pylist()]
+    return np.array(cells, dtype=object)

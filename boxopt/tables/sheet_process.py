@@ -13,10 +13,21 @@ from itertools import islice, pairwise, takewhile
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from python_calamine import CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, PasswordError, SheetVisibleEnum
 
+from boxopt.errors import InputError
 from boxopt.runtime.processes import Channel
 
+ADVICE = (
+    "delete any stray cell far from the table (Ctrl+End finds it) and any column of long text, "
+    "or save the table as CSV"
+)
+_FAILURES: dict[type, str] = {
+    PasswordError: "is protected by a password; save a copy without one",
+    OverflowError: "has a number that is too large for its cell's time format; format it as a number",
+    MemoryError: f"needs more memory than there is; {ADVICE}",
+}
+_MAX_UNPACKED_BYTES = 4_000_000_000
 # A sheet this much smaller than the largest holds notes, not the data.
 _SIDE_SHEET_SHARE = 0.2
 # A few cells beyond this many empty columns are not part of the table.
@@ -38,34 +49,43 @@ class Sheet(NamedTuple):
     """For a column of numbers, 1 as most of its first cells would show it, such as "$1" or "1%"."""
 
 
-class Failure(NamedTuple):
-    """calamine's errors cannot be pickled."""
-
-    kind: str
-    message: str
-
-
 def main(channel: Channel) -> None:
-    """Answer a workbook with its sheets' names, and the names to choose from with a `Sheet` or None."""
+    """Answer a workbook and the name of a sheet, if any, with a `Sheet` or with what is wrong."""
     try:
-        content = channel.receive()
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        channel.send(
-            {each.name: each.visible == SheetVisibleEnum.Visible for each in workbook.sheets_metadata}
-        )
-        channel.send(_read_sheet(workbook, content, channel.receive()))
+        channel.send(_read_sheet(*channel.receive()))
+    except InputError as error:
+        channel.send(str(error))
     # A panic in Rust is no `Exception`.
     except BaseException as error:
-        channel.send(Failure(type(error).__name__, str(error)))
+        if "cell limit" in str(error).lower():
+            channel.send(f"has a sheet that spans more cells than the limit of 100,000,000; {ADVICE}")
+        else:
+            channel.send(_FAILURES.get(type(error), f"is damaged or is not a workbook: {error}"))
 
 
-def _read_sheet(workbook: CalamineWorkbook, content: bytes, names: list[str]) -> Sheet | None:
+def _candidates(workbook: CalamineWorkbook, wanted: str | None) -> list[str]:
+    """The sheet with this name or number, or else the visible ones."""
+    names = workbook.sheet_names
+    if wanted is None:
+        visible = [each.name for each in workbook.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+        return visible or names
+    known = {str(at): name for at, name in enumerate(names, start=1)}
+    known |= {name.strip().casefold(): name for name in names}
+    if name := wanted if wanted in names else known.get(wanted.strip().casefold()):
+        return [name]
+    raise InputError(f"has no sheet {wanted!r}; it has {', '.join(map(repr, names))}")
+
+
+def _read_sheet(content: bytes, wanted: str | None) -> Sheet:
     archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
+    if archive and any(entry.file_size > _MAX_UNPACKED_BYTES for entry in archive.infolist()):
+        raise InputError(f"unpacks to more than the limit of {_MAX_UNPACKED_BYTES:,} bytes; save it as CSV")
     document = archive if archive and "content.xml" in archive.namelist() else None
+    workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    names = _candidates(workbook, wanted)
     sheets = [workbook.get_sheet_by_name(name, load_merged_cells=not document) for name in names]
-    sheets = [sheet for sheet in sheets if sheet.height]
-    if not sheets:
-        return None
+    if not (sheets := [sheet for sheet in sheets if sheet.height]):
+        raise InputError("is empty" if wanted is None else f"has nothing in sheet {wanted!r}")
     largest = max(sheet.height * sheet.width for sheet in sheets)
     sheet = next(sheet for sheet in sheets if sheet.height * sheet.width >= _SIDE_SHEET_SHARE * largest)
     cells, start = sheet.to_python(skip_empty_area=True), sheet.start or (0, 0)

@@ -201,9 +201,8 @@ class ColumnStore:
         rest = f" and {len(merged) - 4:,} more" if len(merged) > 4 else ""
         self._table.doubt(
             position,
-            f"Merged spellings in {name!r}: read {pairs}{rest}; "
+            f"had its spellings merged, {pairs}{rest}; "
             f"to keep them apart, pass {override('--type', name, 'text')}",
-            whole=True,
         )
         return levels
 

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import codecs
-import difflib
 import shlex
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
-from boxopt.features import ColumnReading, Floats, Kind, Level, Name, Reading, find_name, normalise_name
+from boxopt.features import ColumnReading, Floats, Kind, Level, Name, Reading, find_name
+from boxopt.runtime.text import nearest
 
 # Text as the input has it, or numbers, dates and durations where it stores them as such. None is missing.
 Cells = NDArray[Any]
 # The decimal mark of each column of plain numbers, by position. Whole numbers have none.
 PlainMarks = Mapping[int, str]
+OpenBytes = Callable[[], IO[bytes]]
 
 
 class ColumnType(NamedTuple):
@@ -57,15 +57,15 @@ class Batch:
 
 @dataclass
 class Table:
-    """An open input whose column names are known. One that is in memory has no `source`.
+    """An open input, which the reader of its format fills in. One that is in memory has no `source`.
 
     Each call of `batches` reads it from the start, so one reader can look ahead of another.
     """
 
     source: str
-    names: list[str]
-    batches: Callable[[], Iterator[Batch]]
-    notes: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    batches: Callable[[], Iterator[Batch]] = lambda: iter(())
+    notes: dict[str, None] = field(default_factory=dict)
     has_header: bool = True
     has_row_names: bool = False
     """Whether the header leaves only the first column unnamed, as R and pandas do with row names."""
@@ -76,8 +76,6 @@ class Table:
     """The totals and remarks below the table. They are known once `batches` has ended."""
     keeps_empty_rows: bool = False
     """Whether a row with several cells, none of them filled, is a row of missing values."""
-    first_column: int = 0
-    """How many empty columns lie left of the table."""
     units: dict[int, str] = field(default_factory=dict)
     """The unit of a column's typed numbers, where the input states it."""
     declared: dict[int, ColumnType] = field(default_factory=dict)
@@ -95,21 +93,11 @@ class Table:
     """The rows on these lines, which rise, at a small part of the cost of all."""
 
     def note(self, text: str) -> None:
-        if text not in self._noted:
-            self._noted.add(text)
-            self.notes.append(text)
+        self.notes[text] = None
 
-    @cached_property
-    def _noted(self) -> set[str]:
-        return set(self.notes)
-
-    def doubt(self, position: int, text: str, *, whole: bool = False) -> None:
-        """Note a guess about a column. A rule that uses the column repeats it as a warning.
-
-        The note starts with the column's name, unless `text` is the `whole` of it.
-        """
-        sentence = f"{text}." if whole else f"Column {self.names[position]!r} {text}."
-        if sentence not in self._noted:
+    def doubt(self, position: int, text: str) -> None:
+        """Note a guess about a column, after its name. A rule on the column repeats it as a warning."""
+        if (sentence := f"Column {self.names[position]!r} {text}.") not in self.notes:
             self.doubts[position] = f"{self.doubts.get(position, '')} {sentence}".lstrip()
             self.note(sentence)
 
@@ -119,13 +107,9 @@ class Table:
         return f"{self.source}, {self.line_word} {line}, column {self.names[position]!r}"
 
     def position(self, name: Name, needed_for: str) -> int:
-        """The position of a column. If there is none, the error suggests the closest names."""
-        position = find_name(name, self.names)
-        if position is not None:
+        if (position := find_name(name, self.names)) is not None:
             return position
-        spellings = {normalise_name(other): other for other in self.names}
-        close = [spellings[match] for match in difflib.get_close_matches(normalise_name(name), spellings)]
-        hint = f"did you mean {listed(close, ' or ')}?" if close else f"it has {listed(self.names)}"
+        hint = f"it has {listed(self.names)}{nearest(name, self.names)}"
         if not self.has_header:
             hint += " (no header row was found; if there is one, pass --header)"
         raise InputError(f"{self.source or 'the table'} has no column {name!r} for {needed_for}; {hint}")
@@ -145,8 +129,6 @@ def listed(values: Sequence[object], separator: str = ", ", limit: int = 12) -> 
     rest = f" and {len(values) - limit:,} more" if len(values) > limit else ""
     return separator.join(map(quoted, values[:limit])) + rest
 
-
-OpenBytes = Callable[[], IO[bytes]]
 
 WHITESPACE = " "
 _SEPARATOR_NAMES = {
@@ -227,13 +209,9 @@ def check_width(source: str, width: int) -> None:
         raise InputError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}")
 
 
-def default_name(position: int) -> str:
-    return f"column{position + 1}"
-
-
-def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
+def unique_names(header: Sequence[str], note: Callable[[str], None]) -> list[str]:
     """Name the blank columns by position, and number the repeats of a name."""
-    names = [name or default_name(position) for position, name in enumerate(header)]
+    names = [name or f"column{position + 1}" for position, name in enumerate(header)]
     taken, repeats, renamed = set(names), Counter[str](), []
     for position, name in enumerate(names):
         repeats[name] += 1
@@ -244,5 +222,5 @@ def unique_names(header: Sequence[str], notes: list[str]) -> list[str]:
             taken.add(names[position])
             renamed.append(names[position])
     if renamed:
-        notes.append(f"Columns that repeat a name were renamed to {listed(renamed)}.")
+        note(f"Columns that repeat a name were renamed to {listed(renamed)}.")
     return names

@@ -151,7 +151,7 @@ def test_a_headerless_model_follows_columns_that_shift_without_the_label(predict
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Torqe,Type,Day\n1,L,\n", "no column 'Torque' for the rules; did you mean 'Torqe'"),
+        ("Torqe,Type,Day\n1,L,\n", "no column 'Torque' for the rules; it has 'Torqe'"),
         ("a,Type\n1,L\n", "no columns 'Torque', 'Day'"),
         ("Torque,Type,Day\nhigh,L,\n", "line 2, column 'Torque': 'high' is not a number"),
         ("Torque,Type,Day\n1,L,01/06/2024\n", "--date-order"),

@@ -146,7 +146,7 @@ def test_spellings_are_merged_with_a_note(load):
     data = load({"x": ["Red", "red ", "Red", "Blue", "Blue"], "y": ["Yes", "yes ", "no", "no", "no"]})
     assert data.X["x"].tolist() == ["Red"] * 3 + ["Blue"] * 2
     assert (data.positive, data.y.nunique()) == ("Yes", 2)
-    assert sum("Merged" in note for note in data.notes) == 2
+    assert sum("merged" in note for note in data.notes) == 2
 
 
 def test_numeric_labels_stay_numbers(load):
@@ -173,7 +173,7 @@ def test_rows_without_a_label_are_counted_and_left_out(load):
         ({}, r"3 labels \('a', 'b', 'c'\); choose one with --positive"),
         ({"positive": "d"}, "no label 'd'"),
         ({"target": "same"}, "only one class"),
-        ({"target": "torqe"}, "did you mean 'Torque'"),
+        ({"target": "torqe"}, "nearest is 'Torque'"),
         ({"drop": ["zzz"]}, "no column 'zzz' for --drop; it has 'Torque'"),
         ({"target": "y", "drop": ["y"]}, "is the target"),
         ({"drop": ["torque", "same"], "positive": "a"}, "no column left"),

@@ -163,7 +163,7 @@ def test_python_validates_a_sweep_and_writes_the_report():
     [
         (["--split-order", "--test", "late.csv"], "choose one"),
         (["--split-order", "--folds", "0"], "needs folds"),
-        (["--split-time", "dya"], "did you mean 'day'"),
+        (["--split-time", "dya"], "nearest is 'day'"),
         (["--split-time", "who", "--category", "who", "--type", "who=text"], "no order"),
         (["--test", "absent.csv"], "absent.csv"),
         (["--target", "who", "--positive", "1", "--test", "late.csv"], "no column 'who'"),
