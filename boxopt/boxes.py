@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from boxopt import model_file
 from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box, unit_of
 from boxopt.errors import InputError
+from boxopt.expressions import checked_definitions, definitions_of, raw_names, raw_positions
 from boxopt.features import Feature, Flags, Floats, find_name
 from boxopt.labels import Labels
-from boxopt.rule_text import bare_rules, check_unit, needed_features, parse_rules, restated, with_levels_of
+from boxopt.rule_text import bare_rules, check_meaning, needed_features, parse_rules, restated, with_levels_of
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import nearest
@@ -34,8 +35,9 @@ class Boxes(Migrated):
     Attributes
     ----------
     features : tuple
-        The `name`, `kind` ("number", "date" or "category") and `levels` of each training column. A model
-        that was loaded has only the levels that its rules need.
+        The `name`, `kind` ("number", "date" or "category") and `levels` of each training column, and then
+        of each derived one, which has a `definition`. A model that was loaded has only the levels that its
+        rules need.
     boxes : tuple of tuple
         The conditions of each box: `Interval`, `LevelSet` and `Missing`, at most one for each feature.
     labels : object
@@ -375,6 +377,17 @@ def trimmed(boxes: Boxes) -> Boxes:
     return replace(boxes, features=needed_features(boxes.features, boxes))
 
 
+def all_definitions(derive: object, *models: object) -> dict[str, str]:
+    """The derived columns that any of the models' rules use, and then those that the user gave."""
+    found: dict[str, str] = {}
+    for model in models:
+        if isinstance(model, Boxes):
+            found |= definitions_of(model.features, model.used_features)
+    given = checked_definitions(derive)
+    # The user's own order counts, where it holds all that the models need.
+    return given if found.keys() <= given.keys() else found | given
+
+
 def public_words(boxes: Boxes) -> list[object]:
     """What a note that is passed on with this model may quote."""
     units = (unit for feature in boxes.features if (unit := unit_of(feature)))
@@ -394,15 +407,17 @@ def over_features(boxes: Boxes, features: tuple[Feature, ...]) -> Boxes:
     """The same rules over a problem's features, of which a model that was saved knows fewer levels."""
     if boxes.features is features:
         return boxes
-    mine, theirs = ([(each.name, each.kind) for each in side] for side in (boxes.features, features))
+    mine, theirs = (
+        [(each.name, each.kind, not each.definition) for each in side] for side in (boxes.features, features)
+    )
     if mine != theirs:
         raise InputError("these boxes were made for other features than this problem has")
     # As in `predict`, plain numbers are taken to be in the model's unit.
-    plain = {at for at in boxes.used_features if unit_of(features[at]) == ""}
+    plain = {at for at in raw_positions(features, boxes.used_features) if unit_of(features[at]) == ""}
     features = tuple(replace(each, read_as=None) if at in plain else each for at, each in enumerate(features))
     if boxes.features == features:
         for at in boxes.used_features:
-            check_unit(boxes.features[at], features[at], "the model")
+            check_meaning(boxes.features, at, features, at, "the model")
         return boxes
     features = with_levels_of(boxes, boxes.features, features)
     return replace(boxes, features=features, boxes=restated(boxes, boxes.features, features, "the model"))
@@ -426,12 +441,12 @@ def encoded_for(boxes: Boxes, X: Any) -> tuple[int, dict[int, Floats]]:
 
 def check_mentions(boxes: Boxes, names: Sequence[Any] | None) -> None:
     """Refuse rules from text that name a column which a table lacks, with the line and the nearest name."""
-    if names is None or all(re.fullmatch(r"x?\d+", str(feature.name)) for feature in boxes.features):
+    if names is None or all(re.fullmatch(r"x?\d+", str(name)) for name in raw_names(boxes.features)):
         # A model of an array is matched by position.
         return
     for feature, place in boxes._mentions:
         name = boxes.features[feature].name
-        if find_name(name, list(names)) is None:
+        if not boxes.features[feature].definition and find_name(name, list(names)) is None:
             raise InputError(f"{place}: the table has no column {name!r}{nearest(name, names)}")
 
 

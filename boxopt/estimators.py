@@ -22,7 +22,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from boxopt.boxes import Boxes, first_box
+from boxopt.boxes import Boxes, all_definitions, first_box
 from boxopt.errors import (
     BoxoptError,
     InputError,
@@ -33,6 +33,7 @@ from boxopt.errors import (
     checked_time_limit,
     is_auto,
 )
+from boxopt.expressions import raw_names, raw_positions
 from boxopt.features import Flags, Floats, Level, Name, doubt_warnings, find_name, plain
 from boxopt.labels import check_row_order, checked_counts, checked_weights, list_labels, named_labels
 from boxopt.problem import ConditionTypes, Problem, with_requirements
@@ -75,6 +76,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
     only_above: Name | Iterable[Name] | None = None
     only_below: Name | Iterable[Name] | None = None
     condition_types: ConditionTypes = "basic"
+    derive: Mapping[str, str] | None = None
     positive: Level | Sequence[Level] | None = None
     smoothing: float | Literal["auto"] = "auto"
     random_state: int | np.random.RandomState | None = 0
@@ -147,7 +149,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         self._threshold = _threshold(self._log_odds, problem.negative_weight)
         if not self._is_one_against_rest and labels[0] == values[problem.y.argmax()]:
             self._log_odds, self._threshold = -self._log_odds, -self._threshold
-        self.n_features_in_ = problem.n_features
+        self.n_features_in_ = len(raw_names(problem.features))
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
         elif hasattr(self, "feature_names_in_"):
@@ -359,7 +361,7 @@ class FastBoxesClassifier(BoxesClassifier):
         The cost of each condition. "auto" is 0.25·√P.
     only_above, only_below : feature names, optional
         Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
-    condition_types : "basic" or "all"
+    condition_types, derive : optional
         As in `Problem`.
     smoothing : float or "auto"
         For `predict_proba`, the weight of rows at the base rate that is added to each box. "auto" shrinks
@@ -415,7 +417,7 @@ class ExactBoxesClassifier(BoxesClassifier):
     ----------
     n_boxes : int or "auto"
         The maximum number of boxes. With "auto", Fast Boxes chooses.
-    negative_weight, box_cost, condition_cost, condition_types
+    negative_weight, box_cost, condition_cost, condition_types, derive
         As in `Problem`.
     smoothing, positive : optional
         As in `FastBoxesClassifier`.
@@ -553,19 +555,24 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
             return Problem(X, y, **settings)
         # Kept rules may name an identifier's levels, which it has only once it is screened.
         keep = settings.pop("keep", None)
+        settings["derive"] = all_definitions(self.derive, keep)
         problem, roles = Problem(X, y, **settings), {}
         required, kept = problem.requirements, keep if isinstance(keep, Boxes) else problem.keep
         names = [feature.name for feature in problem.features]
         tested = (kept.features[at] for at in kept.used_features)
         named = {find_name(feature.name, names) for feature in tested if feature.kind == "number"}
         named |= required.only_above | required.only_below
-        for at, feature in enumerate(problem.features):
+        n_raw = len(raw_names(problem.features))
+        operands = raw_positions(problem.features, range(n_raw, problem.n_features))
+        for at, feature in enumerate(problem.features[:n_raw]):
             # Only an override of `read_table` gives such a reading.
             is_stated = feature.read_as and (
                 feature.read_as.has_magnitudes or not feature.read_as.merges_spellings
             )
             if not (is_stated or at in named or feature.name == self.amount):
-                roles[at] = screen(feature, problem.X[:, at], is_alone=problem.n_features == 1)
+                role = screen(feature, problem.X[:, at], is_alone=n_raw == 1)
+                # An operand must stay a number.
+                roles[at] = "ID" if role == "levels" and at in operands else role
         for role, note in NOTES.items():
             if found := [names[at] for at in roles if roles[at] == role]:
                 advice = "To use them as they are, pass screen=False."

@@ -140,6 +140,8 @@ class Feature(Migrated):
     read_as: ColumnReading | None = field(default=None, compare=False, repr=False)
     has_other_levels: bool = field(default=False, compare=False, repr=False)
     """Whether training may have seen levels that are not listed, as for a model that was saved."""
+    definition: str | None = field(default=None, repr=False)
+    """For a derived column, its expression in the features before it."""
 
 
 def to_datetime(microseconds: float) -> dt.datetime:

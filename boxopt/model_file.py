@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, threshold_text
 from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.expressions import checked_definitions, with_derived
 from boxopt.features import ColumnReading, Feature, Level, Name, Reading, from_datetime
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike, write_text
@@ -98,6 +99,9 @@ def from_document(document: Any, make: MakeModel[Model], source: str = "the mode
         position_of = {feature.name: position for position, feature in enumerate(features)}
         if len(set(map(str, position_of))) < len(features):
             raise ValueError("two features have one name")
+        derive = checked_definitions({each.name: each.definition for each in features if each.definition})
+        if features != with_derived([each for each in features if each.definition is None], derive):
+            raise ValueError("its derived columns must be numbers, and come last")
         boxes = tuple(
             tuple(_read_condition(entry, features, position_of) for entry in _checked_type(box, list))
             for box in _checked_type(document["boxes"], list)
@@ -134,7 +138,9 @@ def read_text(path: PathLike) -> str:
 def is_json(path: PathLike, text: str) -> bool:
     """A damaged model file should be reported as one, so its name counts unless it plainly holds rules."""
     start = text.lstrip()
-    is_exported = start.startswith(("Predict ", "The model is empty", "Box ", "Tier ", "# Caution: "))
+    is_exported = start.startswith(
+        ("Predict ", "The model is empty", "Box ", "Tier ", "Derived ", "# Caution: ")
+    )
     return start.startswith("{") or (Path(path).suffix.lower() == ".json" and not is_exported)
 
 
@@ -155,6 +161,8 @@ def _write_feature(feature: Feature) -> dict[str, Any]:
     if feature.kind == "category":
         entry["levels"] = list(feature.levels)
         entry |= {flag: True for flag in _LEVEL_FLAGS if getattr(feature, flag)}
+    if feature.definition is not None:
+        entry["definition"] = feature.definition
     if feature.read_as is not None:
         entry["read_as"] = write_reading(feature.read_as)
     return entry
@@ -211,6 +219,9 @@ def _read_feature(entry: Any) -> Feature:
     name, kind = _checked_type(_checked_type(entry, dict)["name"], str, int), entry["kind"]
     if kind not in ("number", "date", "category"):
         raise ValueError(f"{kind!r} is no kind of feature")
+    if "definition" in entry:
+        _checked_keys(entry, "name", "kind", "definition")
+        return Feature(name, kind, definition=_checked_type(entry["definition"], str))
     _checked_keys(entry, "name", "kind", "read_as", *("levels", *_LEVEL_FLAGS) * (kind == "category"))
     return Feature(
         name,

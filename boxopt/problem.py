@@ -10,9 +10,10 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from boxopt.boxes import Boxes, box_membership, over_features
+from boxopt.boxes import Boxes, all_definitions, box_membership, over_features
 from boxopt.conditions import Condition, Forms, Interval
 from boxopt.errors import InputError, checked_number
+from boxopt.expressions import with_derived
 from boxopt.features import Flags, Floats, Level, Name
 from boxopt.labels import check_row_order, checked_counts, checked_weights, learn_labels, per_copy
 from boxopt.requirements import (
@@ -27,7 +28,13 @@ from boxopt.requirements import (
 )
 from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts, Score
-from boxopt.tables.encoding import checked_amounts, learn_features, mean_amount, relative_amounts
+from boxopt.tables.encoding import (
+    checked_amounts,
+    derived_matrix,
+    learn_features,
+    mean_amount,
+    relative_amounts,
+)
 
 ConditionTypes = Literal["basic", "all"]
 
@@ -82,6 +89,9 @@ class Problem(Migrated):
     condition_types : "basic" or "all"
         "basic" has thresholds on numbers and dates, sets of levels, and ``is not missing``. "all" adds
         ``is missing``, ``or missing``, ``is not``, and thresholds on the levels of an ordered `Categorical`.
+    derive : dict, optional
+        More features, as ``{"power": "torque * speed"}``. Each is SQL arithmetic on numbers, earlier derived
+        columns and differences of dates, in days. The model keeps them, so new rows need only `X`'s columns.
 
     Attributes
     ----------
@@ -137,13 +147,16 @@ class Problem(Migrated):
         ignore: Name | Iterable[Name] = (),
         amount: Any = None,
         keep: Boxes | None = None,
+        derive: Mapping[str, str] | None = None,
     ) -> None:
         if not (isinstance(condition_types, str) and condition_types in get_args(ConditionTypes)):
             raise InputError(f'the condition types must be "basic" or "all", not {condition_types!r}')
         check_row_order(X, y=y, sample_weight=sample_weight, counts=counts, amount=amount)
         self.condition_types = condition_types
-        self.features, matrix = learn_features(X, keep_order=condition_types == "all", labels=y)
-        self.features, kept = features_and_boxes_to_keep(keep, self.features)
+        derive = all_definitions(derive, keep)
+        raw, matrix = learn_features(X, keep_order=condition_types == "all", labels=y)
+        self.features, kept = features_and_boxes_to_keep(keep, with_derived(raw, derive))
+        matrix = derived_matrix(self.features, matrix)
         self.counts = checked_counts(counts, len(matrix))
         weights = checked_weights(sample_weight, len(matrix)) * self.counts
         self.labels, is_positive = learn_labels(y, weights, positive)

@@ -27,6 +27,16 @@ from boxopt.conditions import (
     unit_of,
 )
 from boxopt.errors import InputError
+from boxopt.expressions import (
+    as_code,
+    checked_definitions,
+    definitions_of,
+    formula_of,
+    operand_names,
+    raw_names,
+    raw_positions,
+    with_derived,
+)
 from boxopt.features import (
     UNSEEN,
     ColumnReading,
@@ -40,7 +50,17 @@ from boxopt.features import (
 )
 from boxopt.labels import Labels
 from boxopt.model_file import read_reading, write_reading
-from boxopt.runtime.text import ESCAPE, OPENING_QUOTE, OPERATOR, bare_value, name_text, nearest, typed_text
+from boxopt.runtime.text import (
+    ESCAPE,
+    OPENING_QUOTE,
+    OPERATOR,
+    bare_value,
+    in_quotes,
+    name_text,
+    nearest,
+    printable,
+    typed_text,
+)
 from boxopt.tables.encoding import encode_columns
 from boxopt.tiers import Tiers
 
@@ -51,12 +71,36 @@ REMARKS = _SOME_MISSING_PASS, _MISSING_FAILS, _UNSEEN_PASSES = (
     'A level unseen in training passes "is not".',
 )
 _NO_BOX = "No box: every row is predicted negative"
+_ENDS_NAME = ":=<>!≥≤≠"
 
 
 def bare_rules(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> str:
     """The rules without their labels and readings."""
     lines = _box_lines(features, boxes, tiers) or [_NO_BOX]
-    return "\n".join(lines + [f"Otherwise{_rate_text(tiers, 0)}"] * bool(tiers))
+    lines += [f"Otherwise{_rate_text(tiers, 0)}"] * bool(tiers)
+    derived = [at for at in _used(boxes) if features[at].definition]
+    dates = [features[at].name for at in raw_positions(features, derived) if features[at].kind == "date"]
+    lines += [*_derived_lines(features, boxes), *(f"Column {name_text(name)} holds dates." for name in dates)]
+    return "\n".join(lines)
+
+
+def _used(boxes: Iterable[Box]) -> set[int]:
+    return {condition.feature for box in boxes for condition in box}
+
+
+def _derived_lines(features: Sequence[Feature], boxes: Sequence[Box]) -> Iterator[str]:
+    for name, text in shown_definitions(features, boxes).items():
+        yield f"Derived {name} = {text}"
+
+
+def shown_definitions(features: Sequence[Feature], boxes: Sequence[Box]) -> dict[str, str]:
+    """The derived columns that the rules need, as they are written in a line of text."""
+    return {
+        in_quotes(name) if re.search(f"[{_ENDS_NAME}]", name) else name_text(name): printable(
+            text.replace("\\", "\\\\")
+        )
+        for name, text in definitions_of(features, _used(boxes)).items()
+    }
 
 
 def _box_lines(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> list[str]:
@@ -89,6 +133,7 @@ def write_rules(
         lines.append(f"The positive labels are {{{', '.join(map(typed_text, labels.together))}}}.")
     if not boxes:
         return "\n".join(lines)
+    lines += _derived_lines(features, boxes)
     conditions = [condition for box in boxes for condition in box]
     if conditions:
         lines.append(_SOME_MISSING_PASS if any(each.or_missing for each in conditions) else _MISSING_FAILS)
@@ -99,22 +144,21 @@ def write_rules(
 
 def _column_lines(features: Sequence[Feature], boxes: Sequence[Box]) -> Iterator[str]:
     """Say what the rules alone do not show: a column's levels, its reading, and perhaps its kind."""
-    has_threshold: dict[int, bool] = {}
-    for part in (condition for box in boxes for condition in box):
-        shows = type(part) is Interval and (part.has_lower or part.has_upper)
-        has_threshold[part.feature] = shows or has_threshold.get(part.feature, False)
-    for position in sorted(has_threshold):
+    parts = (condition for box in boxes for condition in box)
+    shown = {part.feature for part in parts if type(part) is Interval and _has_threshold(part)}
+    for position in raw_positions(features, _used(boxes)):
         feature = features[position]
         start, end = f"Column {name_text(feature.name)} holds", f"{_reading_text(feature.read_as)}."
         if feature.kind == "category":
             levels = ", ".join(map(typed_text, feature.levels))
             others = " among others" * feature.has_other_levels
             yield f"{start} the {'ordered ' * feature.ordered}levels {{{levels}}}{others}{end}"
-        elif feature.read_as or not has_threshold[position]:
+        elif feature.read_as or position not in shown:
             yield f"{start} {feature.kind}s{end}"
     # Such columns are matched by position, so the unused ones count too.
-    if all(re.fullmatch(r"(?:x|column|)\d+", str(feature.name)) for feature in features):
-        yield f"The columns are {{{', '.join(str(feature.name) for feature in features)}}}."
+    names = list(map(str, raw_names(features)))
+    if all(re.fullmatch(r"(?:x|column|)\d+", name) for name in names):
+        yield f"The columns are {{{', '.join(names)}}}."
 
 
 def _reading_text(reading: ColumnReading | None) -> str:
@@ -470,7 +514,7 @@ def parse_rules(text: str, known: tuple[Feature, ...] | None, source: str | None
             document.read(number, line)
     if not document.rules and not document.is_empty:
         raise InputError(f"{source or 'the text'} has no rule; write one on each line, such as x >= 3")
-    features = document.features() if known is None else known
+    features = document.with_derived(document.features() if known is None else known)
     names = [feature.name for feature in features]
     boxes, mentions = [], dict[int, str]()
     for rule in document.rules:
@@ -490,6 +534,7 @@ def parse_rules(text: str, known: tuple[Feature, ...] | None, source: str | None
                 box[at] = joined(features[at], box[at], condition) if at in box else condition
                 mentions.setdefault(at, document.place(number))
         boxes.append(tuple(box.values()))
+    document.check_used(definitions_of(features, mentions))
     return ParsedRules(
         features, tuple(boxes), document.labels(), mentions, tuple(document.cautions), document.tiers()
     )
@@ -514,6 +559,8 @@ class _Document:
         self.rules: list[list[tuple[int, Clause]]] = []
         self.is_empty = False
         self.cautions: list[str] = []
+        self._derive: dict[str, str] = {}
+        self._line_of_derived: dict[str, int] = {}
         self._rates: dict[int, float] = {}
         self._tier_of_rule: list[int] = []
         self._together: tuple[Level, ...] = ()
@@ -538,6 +585,8 @@ class _Document:
             raise RuleError("this is not text, so it is not a boxopt model file or a list of rules")
         if text.startswith(f"# {CAUTION}"):
             self.cautions.append(text.removeprefix(f"# {CAUTION}").strip())
+        if self._read_derived(number, Span(text)):
+            return
         line = Span(text).split(r"^#|(?<!\S)#(?!\S)")[0]
         if (
             not line.text
@@ -579,15 +628,37 @@ class _Document:
             )
         return Labels(negative, positive, self._target, self._together)
 
+    def with_derived(self, features: tuple[Feature, ...]) -> tuple[Feature, ...]:
+        for name, text in self._derive.items():
+            with self.at(self._line_of_derived[name]):
+                at = find_name(name, [feature.name for feature in features])
+                if at is None or features[at].definition is None:
+                    features = with_derived(features, {name: text})
+                else:
+                    check_meaning(with_derived(features[:at], {name: text}), at, features, at, "the text")
+        return features
+
+    def check_used(self, used: Iterable[str]) -> None:
+        for name, text in self._derive.items():
+            # It may have been meant as a rule, on a column whose name starts with "Derived".
+            if text.isidentifier() and find_name(name, list(used)) is None:
+                place = self.place(self._line_of_derived[name])
+                raise InputError(
+                    f'{place}: no rule uses {name!r}; if this line is a rule, start it with "Box:"'
+                )
+
     def features(self) -> tuple[Feature, ...]:
-        names = list(self._all_names or self._declared)
+        """The raw ones."""
+        names, derived = list(self._all_names or self._declared), list(self._derive)
         earlier: dict[Name, list[Name]] = {}
         clauses: dict[Name, list[Clause]] = {}
         for rule in self.rules:
             seen: list[Name] = []
             for number, clause in rule:
                 with self.at(number):
-                    clause = _column_first(clause, names)
+                    clause = _column_first(clause, [*names, *derived])
+                    if find_name(clause.column.text, derived) is not None:
+                        continue
                 # Names that differ only in case may be two columns, so each spelling is a feature.
                 name: Name = clause.column.text
                 if self._all_names is None and name not in names:
@@ -596,15 +667,21 @@ class _Document:
                 if name not in seen:
                     earlier.setdefault(name, []).extend(seen[-1:])
                     seen.append(name)
+        operands = operand_names(self._derive)
         if self._all_names is None:
+            names += [name for name in operands if find_name(name, names) is None]
             # A box lists its conditions in the order of the features, which should be that of the text.
             with suppress(CycleError):
                 names = list(dict.fromkeys([*TopologicalSorter(earlier).static_order(), *names]))
-        return tuple(self._feature(name, clauses.get(name, ())) for name in names)
+        are_operands = {find_name(name, names) for name in operands}
+        return tuple(
+            self._feature(name, clauses.get(name, ()), at in are_operands) for at, name in enumerate(names)
+        )
 
-    def _feature(self, name: Name, clauses: Sequence[Clause]) -> Feature:
+    def _feature(self, name: Name, clauses: Sequence[Clause], is_operand: bool) -> Feature:
         if (feature := self._declared.get(name)) is None:
-            return inferred_feature(name, clauses) if clauses else Feature(name)
+            feature = inferred_feature(name, clauses)
+            return Feature(name) if feature.kind == "category" and (is_operand or not clauses) else feature
         if feature.kind == "number" and feature.read_as is None:
             return replace(feature, read_as=_typed_reading(clauses))
         if feature.has_other_levels and not feature.ordered:
@@ -641,6 +718,17 @@ class _Document:
             raise RuleError('the heading must read "Predict COLUMN = LABEL when any of these rules holds"')
         else:
             return False
+        return True
+
+    def _read_derived(self, number: int, line: Span) -> bool:
+        if not (found := line.match(f"derived ([^{_ENDS_NAME}]+)[:=](.*)")):
+            return False
+        if (name := _name(found[0])) in self._derive:
+            raise RuleError(f"column {name!r} is derived twice")
+        # An expression has SQL's quotes, so `Span` cannot tell where a remark starts.
+        text = re.sub(r'("[^"]*")|#.*', lambda part: part[1] or "", found[1].text)
+        self._derive |= checked_definitions({name: _unescaped(text)})
+        self._line_of_derived[name] = number
         return True
 
     def _read_tier(self, line: Span) -> bool:
@@ -710,7 +798,7 @@ def _reading(name: Name, span: Span) -> ColumnReading | None:
         raise RuleError(f"the reading of {name!r} is wrong: {error}") from None
 
 
-def _name(span: Span) -> Name:
+def _name(span: Span) -> str:
     return span.word("the column's name").text
 
 
@@ -721,7 +809,7 @@ def restated(
 
     A level that the table lacks is left out, and so is a box that could then hold none of its rows.
     """
-    parts = ([_restate(each, old[each.feature], new, role) for each in box] for box in boxes)
+    parts = ([_restate(each, old, new, role) for each in box] for box in boxes)
     return tuple(tuple(each for part in box for each in part or ()) for box in parts if None not in box)
 
 
@@ -759,17 +847,22 @@ def _codes(feature: Feature, cells: Sequence[Level]) -> Floats:
 
 def needed_features(features: Sequence[Feature], boxes: Iterable[Box]) -> tuple[Feature, ...]:
     """The features with no more of the users' data than these rules need to predict the same."""
-    conditions = [condition for box in boxes for condition in box]
+    conditions, read = (
+        [condition for box in boxes for condition in box],
+        raw_positions(features, _used(boxes)),
+    )
     return tuple(
-        _needed(feature, [each for each in conditions if each.feature == position])
+        _needed(feature, [each for each in conditions if each.feature == position], position in read)
         for position, feature in enumerate(features)
     )
 
 
-def _needed(feature: Feature, conditions: Sequence[Condition]) -> Feature:
-    if not conditions:
+def _needed(feature: Feature, conditions: Sequence[Condition], is_read: bool) -> Feature:
+    if not is_read:
         is_category = feature.kind == "category"
-        return Feature(feature.name, feature.kind, reading=feature.reading, has_other_levels=is_category)
+        return replace(
+            feature, levels=(), ordered=False, doubt="", read_as=None, has_other_levels=is_category
+        )
     if feature.kind != "category" or any(map(_has_threshold, conditions)):
         return feature
     named = {level for each in conditions if isinstance(each, LevelSet) for level in each.levels}
@@ -790,25 +883,24 @@ def _has_threshold(condition: Condition) -> bool:
 
 
 def _restate(
-    condition: Condition, old: Feature, features: Sequence[Feature], role: str
+    condition: Condition, theirs: Sequence[Feature], features: Sequence[Feature], role: str
 ) -> list[Condition] | None:
-    names = [feature.name for feature in features]
+    old, names = theirs[condition.feature], [feature.name for feature in features]
     if (position := find_name(old.name, names)) is None:
-        raise InputError(
-            f"{role} uses the column {old.name!r}, which this table lacks{nearest(old.name, names)}"
-        )
+        hint = "; give the problem its definition in derive" if old.definition else nearest(old.name, names)
+        raise InputError(f"{role} uses the column {old.name!r}, which this table lacks{hint}")
+    has_threshold = _has_threshold(condition)
+    if has_threshold or old.definition:
+        check_meaning(theirs, condition.feature, features, position, role)
     new, condition = features[position], replace(condition, feature=position)
     if isinstance(condition, LevelSet) and new.kind == "number" and not condition.negated:
         # Text alone does not tell whether ``x is 1`` is about a number or a level.
         value, *others = condition.levels
         if not others and not isinstance(value, str):
             return [Equals(position, float(value), float(value), or_missing=condition.or_missing)]
-    has_threshold = _has_threshold(condition)
     if (has_threshold or isinstance(condition, LevelSet)) and old.kind != new.kind:
         advice = "; test it with >= and <=" if old.kind == "category" else ""
         raise InputError(f"{role} takes {old.name!r} for a {old.kind}, but here it is a {new.kind}{advice}")
-    if has_threshold:
-        check_unit(old, new, role)
     if has_threshold and old.kind == "category" and (old.levels != new.levels or not new.ordered):
         raise InputError(f"{role} needs the levels of {old.name!r} in the order that it was made with")
     if not isinstance(condition, LevelSet):
@@ -821,13 +913,29 @@ def _restate(
     return [Missing(position)] if condition.or_missing else None
 
 
-def check_unit(old: Feature, new: Feature, role: str) -> None:
-    theirs, ours = unit_of(old), unit_of(new)
-    if theirs is not None and ours is not None and theirs != ours:
-        raise InputError(
-            f"{role} takes {old.name!r} {_in_unit(theirs)}, but here it is {_in_unit(ours)}; "
-            "convert the column, or export the rules as text and edit them"
+def check_meaning(old: Sequence[Feature], at: int, new: Sequence[Feature], position: int, role: str) -> None:
+    """Refuse a feature that has another definition, or rests on a column in another unit."""
+
+    def spelt(features: Sequence[Feature], at: int) -> str:
+        return as_code(
+            formula_of(features, at), lambda j: repr(normalise_name(features[j].name)), repr, "({})".format
         )
+
+    pairs = [(old[at], new[position])]
+    if old[at].definition:
+        if spelt(old, at) != spelt(new, position):
+            raise InputError(
+                f"{role} derives {old[at].name!r} as {old[at].definition!r}, but here it is derived otherwise"
+            )
+        operands = {normalise_name(new[j].name): new[j] for j in raw_positions(new, [position])}
+        pairs = [(old[j], operands[normalise_name(old[j].name)]) for j in raw_positions(old, [at])]
+    for feature, other in pairs:
+        theirs, ours = unit_of(feature), unit_of(other)
+        if theirs is not None and ours is not None and theirs != ours:
+            raise InputError(
+                f"{role} takes {feature.name!r} {_in_unit(theirs)}, but here it is {_in_unit(ours)}; "
+                "convert the column, or export the rules as text and edit them"
+            )
 
 
 def passing_levels(feature: Feature, condition: Condition) -> list[Level]:

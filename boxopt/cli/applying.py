@@ -235,11 +235,7 @@ def plot(
         target = boxes.labels.target
         lacks = "The model names no label column" if target is None else f"No row has a label in {target!r}"
         print_note(f"{lacks}, so misses and false alarms are not marked.")
-    scene = replace(
-        Scene.from_table(boxes, rows.X),
-        is_positive=rows.outcomes == POSITIVE,
-        is_labelled=is_labelled,
-        weights=rows.weights,
-    )
+    boxes = replace(boxes, features=tuple(rows.features))
+    scene = Scene(boxes, rows.columns, rows.outcomes == POSITIVE, is_labelled, rows.weights)
     save_picture(scene_figure(scene), out, file_format)
     print_saved("the picture", out)

@@ -114,6 +114,7 @@ def fit(
         requirements,
         validation,
         default_types=defaults.CONDITION_TYPES,
+        warm_start=solver.warm_start,
     )
     print_problem(loaded, output.json, formulation=solver.formulation, for_analyst=True)
     folds = Folds(
@@ -237,7 +238,7 @@ def solve(
     from boxopt.cli.learning import load_input, print_problem, write_result
     from boxopt.cli.progress import monitoring
 
-    loaded = load_input(data, file, columns, conditions, costs, requirements)
+    loaded = load_input(data, file, columns, conditions, costs, requirements, warm_start=solver.warm_start)
     print_problem(loaded, output.json, formulation=(solver.extend or [solver.formulation])[0])
     with monitoring("starting") as monitor:
         result = boxopt.solve(loaded.problem, **arguments, on_progress=monitor.update, on_note=monitor.note)

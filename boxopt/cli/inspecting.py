@@ -22,10 +22,15 @@ def inspect(data: Data = None, *, columns: ColumnOptions, as_json: Json = False,
     with its role, its type and what decided that: the file, an option, or a guess from its cells. Below
     it is whatever would stop a fit.
     """
+    from boxopt.expressions import definitions_from_flags
     from boxopt.output.problems import describe_table
-    from boxopt.tables.training import load_training
+    from boxopt.tables.training import load_training, with_derived_summaries
 
-    table = load_training(data, style=file.style(), any_labels=True, any_causes=True, **vars(columns))
+    derive = definitions_from_flags(columns.derive)
+    given = vars(columns) | {"derive": derive}
+    table = load_training(data, style=file.style(), any_labels=True, any_causes=True, **given)
+    if derive and not table.causes:
+        table = with_derived_summaries(table, derive)
     if as_json:
         facts = {
             "source": table.source,

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 from click.exceptions import Exit
 
-from boxopt.boxes import Boxes, check_mentions, public_words
+from boxopt.boxes import Boxes, all_definitions, check_mentions, public_words
 from boxopt.cli.options import (
     ColumnOptions,
     ConditionOptions,
@@ -29,6 +29,7 @@ from boxopt.cli.progress import monitoring
 from boxopt.cli.streams import print_blocks, print_err, print_json, print_note, print_saved
 from boxopt.conditions import LevelSet
 from boxopt.errors import InputError
+from boxopt.expressions import definitions_from_flags
 from boxopt.features import Kind, doubt_warnings, find_name, normalise_name
 from boxopt.output.document import Block, Facts, to_terminal
 from boxopt.output.evaluation import held_out_sentence
@@ -76,10 +77,13 @@ def load_input(
     validation: ValidationOptions | None = None,
     *,
     default_types: ConditionTypes = "basic",
+    warm_start: object = None,
 ) -> LoadedProblem:
     requirements, validation = requirements or RequirementOptions(), validation or ValidationOptions()
     condition_types = conditions.types(default_types)
     kept = None if requirements.keep is None else Boxes.load(requirements.keep)
+    start = Boxes.load(warm_start) if isinstance(warm_start, Path) else None
+    derive = all_definitions(definitions_from_flags(columns.derive), kept, start)
     # These columns are read beside the features.
     wanted: dict[str, tuple[str | None, Kind | None]] = {
         "--split-time": (validation.split_time, None),
@@ -102,20 +106,21 @@ def load_input(
         aside=aside,
         unscreened=named,
         if_readable=dropped if validation.split_order else (),
-        **vars(columns) | {"drop": list(left_out)},
+        **vars(columns) | {"drop": list(left_out), "derive": derive},
     )
     if kept is not None:
         _check_not_left_out(kept, left_out)
-        check_mentions(kept, list(table.X.columns))
+        check_mentions(kept, [*table.X.columns, *derive])
     if (times := table.aside.get("--split-time")) is None:
         X = _with_ordered_levels(table.X, conditions.order or ())
     else:
         # Periods such as months are text, so the column of times may need an order too.
         X = _with_ordered_levels(table.X.assign(**{times.name: times.array}), conditions.order or ())
-        times = X.pop(times.name)
+        times = X[times.name] if times.name in table.X else X.pop(times.name)
     given: dict[str, Any] = (
         vars(costs) | vars(requirements) | {"amount": table.aside.get("--amount"), "keep": kept}
     )
+    given |= {"derive": derive, "ignore": [*(requirements.ignore or ()), *table.ignore]}
     problem = Problem(
         X,
         table.y,
@@ -167,7 +172,11 @@ def _kept_rule_notes(problem: Problem, kept: Boxes) -> list[str]:
 
 
 def _check_not_left_out(kept: Boxes, left_out: Mapping[str, str]) -> None:
-    used = {normalise_name(kept.features[at].name) for at in kept.used_features}
+    used = {
+        normalise_name(kept.features[at].name)
+        for at in kept.used_features
+        if not kept.features[at].definition
+    }
     for name, flag in left_out.items():
         if normalise_name(name) in used:
             raise InputError(f"a rule to keep uses the column {name!r}, which {flag} leaves out of the rules")

@@ -94,6 +94,10 @@ class ColumnOptions:
     ] = None
     weight: Weight = None
     counts: RowCounts = None
+    derive: Annotated[
+        list[str] | None,
+        column_option("--derive", "NAME=EXPR", "Add a column, as 'power=torque * speed'. Repeatable."),
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,10 @@ class Dialect:
     refuses_text: bool = False
     """Whether text where a number or a date belongs is always an error."""
     parser: Parser | None = None
+    microseconds: str | None = None
+    """Of a moment, since 1970."""
+    as_float32: str | None = None
+    """The decimal that a number's nearest float32 prints as."""
 
     def column(self, name: str) -> str:
         if self.name == "sqlite":
@@ -197,6 +201,11 @@ _MYSQL = Parser(
     duration=("(CHARSET({0}) = 'binary' AND {0} REGEXP '^-?[0-9]+:')", "TIME_TO_SEC({})"),
     is_strict=False,
 )
+# DuckDB's own text for a float32 may have a digit too many.
+_DECIMALS = [f"PRINTF('%.{digits}g', ({{0}})::FLOAT4::DOUBLE)" for digits in range(6, 10)]
+_SHORTEST_FLOAT32 = (
+    f"CASE ({{0}})::FLOAT4 {' '.join(f'WHEN {each}::FLOAT4 THEN {each}' for each in _DECIMALS)} END"
+)
 _TRUTH = ("TRUE", "FALSE")
 _LIKE_POSTGRES: dict[str, Any] = {
     "as_text": "{}::TEXT",
@@ -206,8 +215,14 @@ _LIKE_POSTGRES: dict[str, Any] = {
     "truth": _TRUTH,
 }
 _SETTINGS: dict[str, dict[str, Any]] = {
-    "postgres": _LIKE_POSTGRES | {"parser": _POSTGRES},
-    "duckdb": _LIKE_POSTGRES | {"parser": _DUCKDB},
+    "postgres": _LIKE_POSTGRES
+    | {
+        "parser": _POSTGRES,
+        "microseconds": "ROUND(EXTRACT(EPOCH FROM {}) * 1000000)",
+        "as_float32": "({})::FLOAT4::TEXT",
+    },
+    "duckdb": _LIKE_POSTGRES
+    | {"parser": _DUCKDB, "microseconds": "EPOCH_US({})", "as_float32": _SHORTEST_FLOAT32},
     "sqlite": {
         "as_text": "{}",
         "trim": "TRIM({}, CHAR(9, 10, 13, 32, 160))",
@@ -219,6 +234,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         # It reads TRUE and FALSE as columns, if the table has columns of those names.
         "truth": ("1", "0"),
         "parser": _SQLITE,
+        "microseconds": "ROUND(({} - 2440587.5) * 86400000) * 1000",
     },
     "mysql": {
         "as_text": "CONVERT({} USING utf8mb4)",
@@ -227,6 +243,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "exact": "CAST({} AS BINARY)",
         "truth": _TRUTH,
         "parser": _MYSQL,
+        "microseconds": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {})",
     },
     "spark": {"without_nan": "CASE WHEN NOT ISNAN({0}) THEN {0} END", "truth": _TRUTH},
     "spark2 databricks": {"without_nan": "CASE WHEN NOT ISNAN({0}) THEN {0} END"},

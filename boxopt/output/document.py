@@ -23,6 +23,7 @@ from rich.style import Style
 from boxopt.boxes import Boxes
 from boxopt.conditions import describe_box
 from boxopt.output.wording import rules_heading
+from boxopt.rule_text import shown_definitions
 from boxopt.runtime.text import printable
 
 Row = tuple[str, ...]
@@ -114,7 +115,9 @@ class Rules:
     @property
     def conditions(self) -> dict[str, list[str]]:
         """The conditions of each box, under its name."""
-        return {f"Box {at}": describe_box(self.boxes.features, box) for at, box in enumerate(self.boxes, 1)}
+        boxes = {f"Box {at}": describe_box(self.boxes.features, box) for at, box in enumerate(self.boxes, 1)}
+        derived = shown_definitions(self.boxes.features, self.boxes.boxes)
+        return boxes | {f"Derived {name}": [text] for name, text in derived.items()}
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import warnings
 
 from boxopt.boxes import Boxes, trimmed
 from boxopt.errors import InputError, InputWarning
+from boxopt.expressions import raw_positions
 from boxopt.output.python import to_python
 from boxopt.rule_text import CAUTION, write_rules
 from boxopt.runtime.text import printable
@@ -70,7 +71,7 @@ def export(
         raise InputError(
             f"select must be box, tier or rate, and only box goes with which_rule, not {select!r}"
         )
-    used = [boxes.features[at] for at in boxes.used_features]
+    used = [boxes.features[at] for at in raw_positions(boxes.features, boxes.used_features)]
     if format == "text":
         if any(each.reading and (each.read_as is None or each.reading.header_rows) for each in used):
             advice = "Rules as text do not keep the model's overrides; pass those again to predict."

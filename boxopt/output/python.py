@@ -6,9 +6,10 @@ import textwrap
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, LevelSet, Missing, threshold_text
+from boxopt.expressions import as_code, formula_of, raw_positions
 from boxopt.features import COUNTED_DATES, Feature, to_datetime
 from boxopt.output.readings import marker_texts, passing_range, reading_of
-from boxopt.rule_text import passing_levels
+from boxopt.rule_text import passing_levels, shown_definitions
 from boxopt.tables.cells import LATEST_YEAR, MISSING_TEXT, MISSING_VALUE, Markers
 from boxopt.tables.levels import LevelMatcher
 
@@ -43,6 +44,26 @@ def tier(row):
 def rate(row):
     """The share of positives to expect in the row's tier."""
     return {rates}[tier(row)]
+'''
+
+_ARITHMETIC = '''
+def _operand(value, is_float32=False):
+    """NaN for a missing value, microseconds for a date, and for a float32 the decimal that it prints as."""
+    if not isinstance(value, float):
+        return math.nan if value is None else float((value - datetime(1970, 1, 1)) // value.resolution)
+    if not is_float32:
+        return value
+    short = array("f", [value])
+    decimals = (float(f"{short[0]:.{digits}g}") for digits in range(1, 10))
+    return next(decimal for decimal in decimals if array("f", [decimal]) == short)
+
+
+def _divisor(value):
+    return value if value and math.isfinite(value) else math.nan
+
+
+def _finite(value):
+    return value if math.isfinite(value) else None
 '''
 
 _CELL_HELPERS = r"""
@@ -179,9 +200,12 @@ def _category(row, name, exact=False, markers=None):
 
 
 def to_python(boxes: Boxes) -> str:
-    used = {index: boxes.features[index] for index in boxes.used_features}
+    positions = sorted({*raw_positions(boxes.features, boxes.used_features), *boxes.used_features})
+    used = {index: boxes.features[index] for index in positions}
+    has_derived = any(feature.definition for feature in used.values())
     kinds = {feature.kind for feature in used.values()}
     imports = ["import math", "import re"] * ("number" in kinds) + ["import unicodedata"] * bool(kinds)
+    imports += ["from array import array"] * has_derived
     imports += ["from datetime import datetime, timedelta, timezone"] * ("date" in kinds)
     module = _MODULE_TEMPLATE.format(
         imports="".join(f"\n{line}" for line in imports) + "\n" * bool(imports),
@@ -192,7 +216,7 @@ def to_python(boxes: Boxes) -> str:
     parts = [module]
     if boxes.tiers:
         parts.append(_TIERS.format(of_box=[0, *boxes.tiers.of_box], rates=list(boxes.tiers.rates)))
-    parts += [*[_NUMBER] * ("number" in kinds), *[_DATE] * ("date" in kinds)]
+    parts += [*[_NUMBER] * ("number" in kinds), *[_DATE] * ("date" in kinds), *[_ARITHMETIC] * has_derived]
     if kinds - {"category"}:
         parts.append(_constant("_NO_VALUE", sorted(MISSING_VALUE)))
     if levels := {each.name: _spellings(each) for each in used.values() if each.kind == "category"}:
@@ -202,7 +226,15 @@ def to_python(boxes: Boxes) -> str:
 
 def _box_function_body(boxes: Boxes, used: dict[int, Feature]) -> list[str]:
     variables = {index: f"x{number}" for number, index in enumerate(used, start=1)}
-    lines = [f"{variables[index]} = {_reader_call(feature)}" for index, feature in used.items()]
+
+    def operand(index: int) -> str:
+        return f"_operand({variables[index]}{', is_float32=True' * reading_of(used[index]).is_float32})"
+
+    lines = [f"{variables[at]} = {_reader_call(each)}" for at, each in used.items() if not each.definition]
+    lines += [f"# {name} = {text}" for name, text in shown_definitions(boxes.features, boxes.boxes).items()]
+    for index in (at for at, each in used.items() if each.definition):
+        code = as_code(formula_of(boxes.features, index), operand, repr, "_divisor({})".format)
+        lines.append(f"{variables[index]} = _finite({code})")
     for number, (box, rule) in enumerate(zip(boxes, boxes.rules(), strict=True), start=1):
         tests = [_condition_code(variables[part.feature], used[part.feature], part) for part in box]
         lines += [f"# Box {number}: {rule}", f"if {' and '.join(tests) or True}:", f"    return {number}"]

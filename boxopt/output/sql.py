@@ -4,7 +4,7 @@ import math
 import re
 import string
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -12,10 +12,11 @@ import numpy as np
 from boxopt.boxes import Boxes, tiers_of
 from boxopt.conditions import Condition, Interval, LevelSet, Missing, written_ends
 from boxopt.errors import InputError
+from boxopt.expressions import raw_names, raw_positions
 from boxopt.features import ColumnReading, Feature, Level
 from boxopt.output.dialects import TESTED, Dialect, Parser, among, sqlite_may_misread
 from boxopt.output.readings import marker_texts, passing_range, reading_of
-from boxopt.output.sql_values import read_column
+from boxopt.output.sql_values import read_column, value_of
 from boxopt.rule_text import passing_levels
 from boxopt.tables.cells import Markers, any_number, clean, spelling_key
 from boxopt.tables.levels import LevelMatcher
@@ -30,26 +31,25 @@ _HAS_TIERS = "The rules are in tiers. To rank the rows, export them with --selec
 
 def to_sql(boxes: Boxes, dialect: Dialect, select: str | None) -> str:
     """Whether a rule holds, or else the "box", the "tier" or the "rate" of the first that does."""
-    _check_names(boxes)
-    used = [boxes.features[at] for at in boxes.used_features]
+    used = {at: boxes.features[at] for at in raw_positions(boxes.features, boxes.used_features)}
+    _check_names(boxes, used.values())
     truth = None if select else dialect.truth
     otherwise, *answers = (
         [truth[1], *[truth[0]] * boxes.n_boxes] if truth else _answers(boxes, dialect, select)
     )
     cases = []
-    for feature in used:
-        parts = [part for box in boxes for part in box if boxes.features[part.feature] is feature]
-        if dialect.parser and (test := _is_unreadable(dialect, dialect.parser, feature, parts)):
+    for at, feature in used.items():
+        if dialect.parser and (test := _is_unreadable(dialect, dialect.parser, boxes, at)):
             words = dialect.string(f"boxopt cannot read this cell of {feature.name}: ")
             cell = dialect.text(dialect.column(str(feature.name)))
             message = f"CONCAT({words}, {cell})" if dialect.name == "mysql" else f"{words} || {cell}"
             failure = dialect.parser.fail.format(message, "BOOLEAN" if truth else "INTEGER")
             cases.append(f"  WHEN {test}\n    THEN {failure}")
     for box, answer in zip(boxes, answers, strict=True):
-        tests = [_condition(dialect, boxes.features[part.feature], part) for part in box]
+        tests = [_condition(dialect, boxes.features, part) for part in box]
         cases.append("  WHEN " + "\n    AND ".join(tests or ["1 = 1"]) + f" THEN {answer}")
     sql = "\n".join(["CASE", *(cases or [f"  WHEN 1 = 0 THEN {otherwise}"]), f"  ELSE {otherwise}", "END"])
-    remarks = [*_remarks(used, dialect), *[_HAS_TIERS] * bool(boxes.tiers and not select)]
+    remarks = [*_remarks(list(used.values()), dialect), *[_HAS_TIERS] * bool(boxes.tiers and not select)]
     return "".join(f"/* {remark} */\n" for remark in remarks) + (sql if truth or select else f"{sql} > 0")
 
 
@@ -79,9 +79,9 @@ def _remarks(features: list[Feature], dialect: Dialect) -> Iterator[str]:
             yield remark
 
 
-def _check_names(boxes: Boxes) -> None:
-    names = [str(feature.name) for feature in boxes.features]
-    for name in (names[index] for index in boxes.used_features):
+def _check_names(boxes: Boxes, used: Iterable[Feature]) -> None:
+    names = list(map(str, raw_names(boxes.features)))
+    for name in (str(feature.name) for feature in used):
         if not name:
             raise InputError("SQL cannot name a column whose name is empty; name it and fit again")
         for other in names:
@@ -95,11 +95,16 @@ def _is_text(feature: Feature) -> bool:
     )
 
 
-def _is_unreadable(dialect: Dialect, parser: Parser, feature: Feature, parts: list[Condition]) -> str | None:
+def _is_unreadable(dialect: Dialect, parser: Parser, boxes: Boxes, position: int) -> str | None:
+    feature, parts = boxes.features[position], [part for box in boxes for part in box]
     if not _is_text(feature):
-        value = read_column(dialect, feature)
-        tests = [value.is_unreadable or "", _may_cross_a_threshold(dialect, feature, value.sql, parts)]
-        return " OR ".join(filter(None, tests))
+        value, own = read_column(dialect, feature), [part for part in parts if part.feature == position]
+        tests = [value.is_unreadable or "", _may_cross_a_threshold(dialect, feature, value.sql, own)]
+        for part in parts:
+            if part.feature != position and position in raw_positions(boxes.features, [part.feature]):
+                derived = value_of(dialect, boxes.features, part.feature)
+                tests += _is_inexact_operand(dialect, feature, value.sql, derived, part)
+        return " OR ".join(filter(None, dict.fromkeys(tests)))
     column, names = dialect.column(str(feature.name)), [str(level) for level in feature.levels]
     text = dialect.text(column)
     cell, is_glob = dialect.trim.format(text), dialect.name == "sqlite"
@@ -175,16 +180,41 @@ def _may_cross_a_threshold(dialect: Dialect, feature: Feature, value: str, parts
     return f"{is_stored_so} AND {among(value, list(map(dialect.number, sorted(set(odd)))))}" if odd else ""
 
 
+def _is_inexact_operand(
+    dialect: Dialect, feature: Feature, value: str, derived: str, part: Condition
+) -> list[str]:
+    """Tests for the cells that the database would not compute with as `predict` does."""
+    column, reading = dialect.column(str(feature.name)), reading_of(feature)
+    if reading.is_float32 and dialect.name == "postgres":
+        # Beyond this, it may print a float32 with a digit too many.
+        return [f"ABS({value}) >= {2**25}"]
+    if dialect.name == "mysql" and feature.kind == "number" and reading.unit != "s":
+        return [f"CAST({column} AS DOUBLE) <> CAST(CONCAT({column}) AS DOUBLE)"]
+    if dialect.name != "sqlite":
+        return []
+    if feature.kind == "date":
+        milliseconds = "*" + ":??" * (reading.date_format != "unix") + ".[0-9][0-9][0-9]"
+        return [dialect.matches(column, f"{milliseconds}{'0' * n_zeros}[1-9]*") for n_zeros in range(3)]
+    # It can misread the last bit of text with over four decimals, which matters only at a threshold.
+    ends = (part.lower, part.upper) if isinstance(part, Interval) else ()
+    return [
+        f"TYPEOF({column}) = 'text' AND {value} <> ROUND({value} * 1e4) / 1e4 "
+        f"AND ABS({derived} - ({dialect.number(end)})) <= 1e-12 * (ABS({value}) + {abs(end)!r})"
+        for end in filter(math.isfinite, ends)
+    ]
+
+
 def _is_among(dialect: Dialect, parser: Parser, column: str, numbers: list[str], must_be_typed: bool) -> str:
     text = dialect.text(column)
     is_number = dialect.is_numeral(text) + f" AND {parser.is_number.format(column)}" * must_be_typed
     return f"CASE WHEN {is_number} THEN {among(parser.to_number.format(text), numbers)} ELSE 1 = 0 END"
 
 
-def _condition(dialect: Dialect, feature: Feature, condition: Condition) -> str:
+def _condition(dialect: Dialect, features: Sequence[Feature], condition: Condition) -> str:
+    feature = features[condition.feature]
     if _is_text(feature):
         return _text_condition(dialect, feature, condition)
-    value = read_column(dialect, feature).sql
+    value = value_of(dialect, features, condition.feature)
     if isinstance(condition, Missing):
         return f"{value} IS NULL"
     if feature.kind != "category" and isinstance(condition, Interval):

@@ -5,9 +5,11 @@ reader says which cells it can read, so that the query can fail on the rest.
 """
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from boxopt.errors import InputError
+from boxopt.expressions import as_code, formula_of
 from boxopt.features import COUNTED_DATES, ColumnReading, Feature
 from boxopt.output.dialects import Dialect, Parser
 from boxopt.output.readings import marker_texts, passing_range, reading_of
@@ -54,6 +56,36 @@ def read_column(dialect: Dialect, feature: Feature) -> Value:
         else:
             sql = f"CASE WHEN {sql} NOT BETWEEN {lower} AND {upper} THEN {sql} END"
     return Value(sql, is_unreadable)
+
+
+def value_of(dialect: Dialect, features: Sequence[Feature], position: int) -> str:
+    """A column of numbers or dates, which may be derived."""
+    if features[position].definition is None:
+        return read_column(dialect, features[position]).sql
+    divisors = []
+
+    def divisor(sql: str) -> str:
+        divisors.append(sql)
+        return f"NULLIF({sql}, 0)"
+
+    def number(value: float) -> str:
+        return dialect.cast(dialect.number(value), "DOUBLE")
+
+    sql = as_code(formula_of(features, position), lambda at: _operand(dialect, features[at]), number, divisor)
+    # Only a finite number times 0 is 0.
+    are_finite = " AND ".join(f"({each}) * 0 = 0" for each in dict.fromkeys([*divisors, sql]))
+    return f"CASE WHEN {are_finite} THEN {sql} END"
+
+
+def _operand(dialect: Dialect, feature: Feature) -> str:
+    """The float64 that `predict` computes with."""
+    sql, is_date = read_column(dialect, feature).sql, feature.kind == "date"
+    if not (is_date or reading_of(feature).is_float32):
+        return sql if dialect.parser else dialect.cast(sql, "DOUBLE")
+    if template := dialect.microseconds if is_date else dialect.as_float32:
+        return dialect.cast(template.format(sql), "DOUBLE")
+    why = "a date" if is_date else "a float32; make it a float64 and fit again"
+    raise InputError(f"SQL for {dialect.name} cannot derive a column from {feature.name!r}, which is {why}")
 
 
 class _Reader:

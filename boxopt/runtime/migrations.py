@@ -50,12 +50,20 @@ _ATTRIBUTES: dict[str, State] = {
     "BoxesClassifier": {
         "condition_types": "basic",
         "smoothing": "auto",
+        "derive": None,
         "_ranking": slice(None),
         "_threshold": 0.0,
     },
     "ExactBoxesClassifier": dict.fromkeys(["digits", "max_flagged", "keep", "ignore", "amount"]),
     "FastBoxesClassifier": {"published": False},
-    "Feature": {"ordered": False, "reading": None, "doubt": "", "read_as": None, "has_other_levels": False},
+    "Feature": {
+        "ordered": False,
+        "reading": None,
+        "doubt": "",
+        "read_as": None,
+        "has_other_levels": False,
+        "definition": None,
+    },
     # With no tally, an estimate has no intervals.
     "HeldOut": {
         "tally": lambda _: import_module("boxopt.validation.estimates").Tally(),
@@ -87,7 +95,7 @@ _ATTRIBUTES: dict[str, State] = {
     "SolverReport": {"message": None, "lp_bound": None, "root_bound": None},
     "SparseBoxesClassifier": {"screen": True},
     "TradeoffPoint": {"proved": False},
-    "TrainingData": {"counts": None},
+    "TrainingData": {"counts": None, "ignore": ()},
 }
 
 

@@ -43,13 +43,13 @@ def without_cells(note: str, names: Iterable[object]) -> str:
 def name_text(name: object) -> str:
     """A column's name, in quotes if it could be read as more than a name."""
     text = str(name)
-    return _quoted(text) if _MISLEADING.search(text) or _MISLEADING_START.search(text) else printable(text)
+    return in_quotes(text) if _MISLEADING.search(text) or _MISLEADING_START.search(text) else printable(text)
 
 
 def typed_text(value: Scalar) -> str:
     """A label or a level, written so that the text "1" and the number 1 differ."""
     is_disguised = isinstance(value, str) and not isinstance(bare_value(value), str)
-    return _quoted(str(value)) if is_disguised else level_text(value)
+    return in_quotes(str(value)) if is_disguised else level_text(value)
 
 
 def bare_value(text: str) -> Scalar:
@@ -73,16 +73,16 @@ def nearest(wanted: object, known: Iterable[object], cutoff: float = 0) -> str:
 def level_text(level: Scalar, among: Sequence[Scalar] = (), *, may_start_rule: bool = False) -> str:
     text = str(level)
     if may_start_rule and _MISLEADING_START.search(text):
-        return _quoted(text)
+        return in_quotes(text)
     has_twin = isinstance(level, str) and (twin := bare_value(level)) != level and twin in among
     return (
-        _quoted(text)
+        in_quotes(text)
         if has_twin or _MISLEADING.search(text) or _MISLEADING_LEVEL.search(text)
         else printable(text)
     )
 
 
-def _quoted(text: str) -> str:
+def in_quotes(text: str) -> str:
     return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Interval, LevelSet, threshold_text
+from boxopt.expressions import raw_positions
 from boxopt.features import Feature, Flags, Floats, doubt_warnings
 from boxopt.model_file import ColumnFigures, TrainingFigures
 from boxopt.problem import Problem, flagged_rows, row_weights
@@ -81,7 +82,10 @@ def data_warnings(problem: Problem, models: Sequence[Boxes | None]) -> list[str]
     """The models' cautions, the guesses that they rest on, and the other columns that leak the label."""
     found = [boxes for boxes in models if boxes is not None]
     used = sorted({at for boxes in found for at in boxes.used_features})
-    leaks = {at: leak for at in range(problem.n_features) if (leak := _leak(problem, at, is_used=at in used))}
+    derived = [at for at, feature in enumerate(problem.features) if feature.definition]
+    dropped = problem.requirements.ignore.intersection([*derived, *raw_positions(problem.features, derived)])
+    offered = [at for at in range(problem.n_features) if at not in dropped]
+    leaks = {at: leak for at in offered if (leak := _leak(problem, at, is_used=at in used))}
     words = [word for at in leaks for word in ("--drop", str(problem.features[at].name))]
     flags = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
     warnings = [
@@ -201,7 +205,9 @@ def _time_cautions(problem: Problem, boxes: Boxes, times: Floats | None) -> Iter
     is_sorted_by_label = np.count_nonzero(np.diff(problem.y, prepend=False, append=False)) <= 2
     for at in sorted(tested):
         feature, column = problem.features[at], problem.X[:, at]
-        is_counter = numbers_the_rows(feature, column, is_suspect=bool(is_sorted_by_label))
+        is_counter = not feature.definition and numbers_the_rows(
+            feature, column, is_suspect=bool(is_sorted_by_label)
+        )
         if reason := "numbers the rows" if is_counter else _why_it_marks_time(feature, column, times):
             yield (
                 f"The rules use {feature.name!r}, which {reason}. If it only marks when a row was recorded, "

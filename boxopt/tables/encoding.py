@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
+from boxopt.expressions import column_of, raw_names, raw_positions
 from boxopt.features import UNSEEN, ColumnReading, Feature, Flags, Floats, Name, Reading, find_name
 from boxopt.runtime.text import nearest
 from boxopt.tables.columns import widened
@@ -139,6 +140,12 @@ def learn_features(
     return _as_remembered(frame, features), matrix
 
 
+def derived_matrix(features: Sequence[Feature], raw: Floats) -> Floats:
+    """The matrix of `learn_features`, with a column for each derived feature after its own."""
+    derived = [column_of(features, at, raw.T) for at in range(raw.shape[1], len(features))]
+    return np.vstack([raw.T, *derived]).T if derived else raw
+
+
 def _read_columns(
     frame: Any, names: Sequence[Name], keep_order: bool, labels: Any
 ) -> tuple[list[Feature], Floats]:
@@ -195,16 +202,16 @@ def read_frame(
     features: Sequence[Feature], X: Any, wanted: Iterable[int], *, learns_levels: bool = False
 ) -> tuple[tuple[Feature, ...], int, dict[int, Floats]]:
     """`encode_columns`, after the features with any levels that were learnt."""
-    frame, wanted = as_frame(X), list(wanted)
-    names = [feature.name for feature in features]
+    frame, asked = as_frame(X), list(wanted)
+    names, wanted = raw_names(features), raw_positions(features, asked)
     columns = list(getattr(frame, "columns", ()))
     positions = array_positions(names, columns)
     if isinstance(frame, np.ndarray):
-        if frame.shape[1] != len(features):
+        if frame.shape[1] != len(names):
             raise InputError(
-                f"the table has {frame.shape[1]} columns, but the model was fitted on {len(features)}"
+                f"the table has {frame.shape[1]} columns, but the model was fitted on {len(names)}"
             )
-        positions = list(range(len(features)))
+        positions = list(range(len(names)))
     found = [positions[at] if positions else find_name(names[at], columns) for at in wanted]
     absent = [repr(names[index]) for index, position in zip(wanted, found, strict=True) if position is None]
     if absent:
@@ -223,7 +230,8 @@ def read_frame(
         reader = FeatureReader(table, {at: features[index] for at, index in enumerate(wanted)}, Reading())
         if learns_levels:
             reader.learn_levels()
-        encoded = {index: reader.read(batch, at) for at, index in enumerate(wanted)}
+        raw = {index: reader.read(batch, at) for at, index in enumerate(wanted)}
+    encoded = {index: column_of(features, index, raw) for index in asked}
     read = {index: reader.feature(at) for at, index in enumerate(wanted)}
     return tuple(read.get(index, each) for index, each in enumerate(features)), len(frame), encoded
 

@@ -13,13 +13,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
+from boxopt.expressions import column_of, operand_names, with_derived
 from boxopt.features import TYPE_KINDS, ColumnReading, Feature, Floats, Kind, Level, Reading, find_name
 from boxopt.labels import checked_counts, named_labels, rarer
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import counted
 from boxopt.tables.cells import any_number, as_text
-from boxopt.tables.encoding import remember
+from boxopt.tables.encoding import learn_features, remember
 from boxopt.tables.frames import as_frame, column_names, frame_table
 from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.opening import open_table
@@ -58,6 +59,8 @@ class TrainingData(Migrated):
     causes: tuple[str, ...] = ()
     """What stops a fit. Only `inspect` gets a table that has any."""
     counts: Floats | None = None
+    ignore: tuple[str, ...] = ()
+    """What no rule may use: columns that are in `X` only to derive others, and dropped derived ones."""
 
 
 def load_training(source: PathLike | None, *, style: FileStyle = FileStyle(), **options: Any) -> TrainingData:  # noqa: B008
@@ -84,6 +87,7 @@ def load_table(
     drop: Sequence[str] | None = None,
     weight: str | None = None,
     counts: str | None = None,
+    derive: Mapping[str, str] | None = None,
     aside: Mapping[str, Wanted] | None = None,
     unscreened: Sequence[str] = (),
     if_readable: Sequence[str] = (),
@@ -100,14 +104,18 @@ def load_table(
         AsideReader(table, style, each) for each in (aside, {name: Wanted(name) for name in if_readable})
     )
     weight_at = None if weight is None else table.position(weight, "--weight")
-    roles = {table.position(name, "--drop"): "dropped" for name in drop or ()}
+    derive = derive or {}
+    new_names = [name for name in derive if find_name(name, table.names) is None]
+    ignore = [name for name in drop or () if find_name(name, new_names) is not None]
+    roles = {table.position(name, "--drop"): "dropped" for name in drop or () if name not in ignore}
     roles |= {} if weight_at is None else {weight_at: "weight"}
     roles |= {} if counts is None else {table.position(counts, "--counts"): "counts"}
     target_at = _target_position(table, target, set(roles))
     roles = dict.fromkeys(table.declared_unused, "not an input") | roles | {target_at: "target"}
     if unused := [table.names[at] for at, role in roles.items() if role == "not an input"]:
         table.note(f"Left out, since @inputs does not name them: {listed(unused)}.")
-    features = [at for at in range(len(table.names)) if at not in roles]
+    operands = _operand_positions(table, derive, roles)
+    features = [at for at in range(len(table.names)) if at not in roles or at in operands]
     _check_size(table, table.estimated_rows, len(features))
     as_text_at = {table.position(name, "--category") for name in style.categories}
     wanted: dict[int, Kind | None] = {at: "category" if at in as_text_at else None for at in features}
@@ -151,7 +159,8 @@ def load_table(
     codes[kept_rows] = pd.factorize(y)[0] if chosen is None else y.isin(named_labels(chosen))
 
     columns = store.finish(codes, lines)
-    X, used, summaries = _features(table, store, columns, kept_rows, unscreened)
+    X, used, summaries = _features(table, store, columns, kept_rows, unscreened, roles, operands)
+    ignore += [table.names[at] for at in sorted(operands) if summaries[at].role != "feature"]
     causes = list(dict.fromkeys([*store.causes.values(), *causes]))
     if not causes and not len(X.columns):
         left_out = [each.name for each in summaries.values()]
@@ -171,8 +180,31 @@ def load_table(
     remember(X, _kept_reading(table, style, X), used)
     in_order = tuple(summaries[at] for at in range(len(table.names)))
     return TrainingData(
-        X, y, chosen, weights, table.source, tuple(table.notes), in_order, beside, tuple(causes), copies
+        X,
+        y,
+        chosen,
+        weights,
+        table.source,
+        tuple(table.notes),
+        in_order,
+        beside,
+        tuple(causes),
+        copies,
+        tuple(ignore),
     )
+
+
+def _operand_positions(table: Table, derive: Mapping[str, str], roles: Mapping[int, str]) -> set[int]:
+    """The columns that the derived ones need, which are read whatever their role."""
+    for name in derive:
+        if (at := find_name(name, table.names)) is not None and roles.get(at) != "dropped":
+            raise InputError(
+                f"the derived column {name!r} has the name of another column; rename it, or --drop that one"
+            )
+    positions = {table.position(name, "--derive") for name in operand_names(derive)}
+    if target := [table.names[at] for at in positions if roles.get(at) == "target"]:
+        raise InputError(f"no column can be derived from {target[0]!r}, which is the target")
+    return positions
 
 
 def _read_rows(
@@ -277,7 +309,13 @@ def _target_position(table: Table, target: str | None, taken: set[int]) -> int:
 
 
 def _features(
-    table: Table, store: ColumnStore, columns: dict[int, Any], rows: Any, unscreened: Sequence[str]
+    table: Table,
+    store: ColumnStore,
+    columns: dict[int, Any],
+    rows: Any,
+    unscreened: Sequence[str],
+    given: Mapping[int, str],
+    operands: set[int],
 ) -> tuple[pd.DataFrame, list[Feature], dict[int, ColumnSummary]]:
     kept, features, roles = dict[str, Any](), [], dict(store.left_out)
     summaries = {at: _summary(table, store, at, role, None) for at, role in roles.items()}
@@ -287,7 +325,9 @@ def _features(
         values = getattr(column, "codes", column)
         hints = {"is_alone": len(columns) == 1, "is_row_name": at == 0 and table.has_row_names}
         role: str = "feature" if at in wanted else screen(feature, values, **hints)
-        roles[at] = role = "empty" if pd.isna(column).all() else role
+        # An operand must stay a number.
+        role = "ID" if role == "levels" and at in operands else role
+        roles[at] = role = given.get(at) or ("empty" if pd.isna(column).all() else role)
         if role == "levels":
             missing = feature.read_as.missing if feature.read_as else None
             column, role = as_levels(column), "feature"
@@ -295,7 +335,7 @@ def _features(
         elif feature.kind == "category" and not (column.ordered or isinstance(rows, slice)):
             column = column.remove_unused_categories()
         summaries[at] = _summary(table, store, at, role, column)
-        if role == "feature":
+        if role == "feature" or at in operands:
             if feature.kind == "number" and at not in store.stated:
                 _check_for_dates(table, at, column)
             kept[table.names[at]] = column
@@ -340,6 +380,18 @@ def _summary(table: Table, columns: ColumnStore, position: int, role: str, colum
     known = column[~is_missing] if is_missing.any() else column
     values = listed(list(column.categories), limit=4) if word == "text" else _range(known)
     return ColumnSummary(table.names[position], role, word, decided_by, int(is_missing.sum()), values)
+
+
+def with_derived_summaries(data: TrainingData, derive: Mapping[str, str]) -> TrainingData:
+    raw, matrix = learn_features(data.X)
+    features, summaries = with_derived(raw, derive), list(data.columns)
+    for at, name in enumerate(derive, start=len(raw)):
+        column = column_of(features, at, matrix.T)
+        known = column[~np.isnan(column)]
+        summaries.append(
+            ColumnSummary(name, "derived", "number", "option", len(column) - len(known), _range(known))
+        )
+    return replace(data, columns=tuple(summaries))
 
 
 def _range(values: Any) -> str:

@@ -6,19 +6,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes, check_mentions
 from boxopt.errors import InputError
+from boxopt.expressions import column_of, raw_names, raw_positions
 from boxopt.features import UNSEEN, ColumnReading, Feature, Floats, Reading, find_name
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.text import counted
 from boxopt.tables.columns import factorize
-from boxopt.tables.encoding import FeatureReader, array_positions, remember
+from boxopt.tables.encoding import FeatureReader, array_positions
 from boxopt.tables.levels import MISSING_CODE, LevelEncoder, LevelMatcher
 from boxopt.tables.opening import open_table
 from boxopt.tables.table import Batch, FileStyle, Table, listed
@@ -36,15 +36,6 @@ class ModelData:
     outcomes: NDArray[np.int8]
     weights: Floats
     notes: tuple[str, ...] = ()
-
-    @property
-    def X(self) -> pd.DataFrame:
-        columns = {
-            self.features[at].name: _decoded(self.features[at], each) for at, each in self.columns.items()
-        }
-        X = pd.DataFrame(columns, index=pd.RangeIndex(len(self.outcomes)), copy=False)
-        remember(X, Reading(), (self.features[at] for at in self.columns if self.features[at].read_as))
-        return X
 
     def encoded(self, boxes: Boxes) -> dict[int, Floats]:
         """The columns that the rules use."""
@@ -75,7 +66,8 @@ def open_for_model(
 ) -> Iterator[ModelReader]:
     kept = boxes.features[0].reading if boxes.features else None
     style = replace(style, kept_header_rows=kept.header_rows if kept else None)
-    with open_table(source, style, [boxes.features[index].name for index in boxes.used_features]) as table:
+    needed = [boxes.features[at].name for at in raw_positions(boxes.features, boxes.used_features)]
+    with open_table(source, style, needed) as table:
         yield ModelReader(table, boxes, style, weight, extra)
 
 
@@ -86,7 +78,11 @@ class ModelReader:
         self, table: Table, boxes: Boxes, style: FileStyle, weight: str | None, extra: Iterable[int]
     ) -> None:
         self.table, self._boxes = table, boxes
-        self._positions, self.target_at = _match_columns(table, boxes, extra)
+        wanted = sorted({*boxes.used_features, *extra})
+        self._positions, self.target_at = _match_columns(table, boxes, raw_positions(boxes.features, wanted))
+        self._wanted = [
+            at for at in wanted if self._positions.keys() >= {*raw_positions(boxes.features, [at])}
+        ]
         kept = next((feature.reading for feature in boxes.features if feature.reading), Reading())
         self._style = style if style.missing is not None else replace(style, missing=kept.missing)
         self._weights: NumberReader | None = None
@@ -124,7 +120,8 @@ class ModelReader:
     def read(self, batch: Batch) -> ModelData:
         n_rows = len(batch.lines)
         features = self._boxes.features
-        columns = {index: self._reader.read(batch, at) for index, at in self._positions.items()}
+        raw = {index: self._reader.read(batch, at) for index, at in self._positions.items()}
+        columns = {index: column_of(features, index, raw) for index in self._wanted}
         outcomes = np.full(n_rows, UNLABELLED, dtype=np.int8)
         if self.target_at is not None:
             codes = self._labels.codes(batch.columns[self.target_at])
@@ -142,7 +139,7 @@ class ModelReader:
         """The notes for the user about the batches read so far."""
         notes = list(self.table.notes)
         passing_unseen = {
-            self._positions[part.feature]
+            self._positions.get(part.feature)
             for box in self._boxes
             for part in box
             if part.holds(self._boxes.features[part.feature], np.array([UNSEEN]))[0]
@@ -172,20 +169,9 @@ class ModelReader:
         return notes
 
 
-def _decoded(feature: Feature, values: Floats) -> Any:
-    if feature.kind != "category":
-        return values.astype("datetime64[us]") if feature.kind == "date" else values
-    # An unseen level is not missing. All of them become one more level, longer than any known one.
-    unseen = "unseen " + max(map(str, feature.levels), key=len, default="")
-    levels = pd.Index([*feature.levels, unseen], dtype=object)
-    codes = np.where(values == UNSEEN, len(feature.levels), np.nan_to_num(values, nan=MISSING_CODE))
-    return pd.Categorical.from_codes(codes.astype(np.intp), levels)
-
-
-def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[dict[int, int], int | None]:
+def _match_columns(table: Table, boxes: Boxes, wanted: list[int]) -> tuple[dict[int, int], int | None]:
     """The column of each wanted feature, and that of the label if there is one."""
-    names, target = [feature.name for feature in boxes.features], boxes.labels.target
-    wanted = sorted({*boxes.used_features, *extra})
+    names, target = raw_names(boxes.features), boxes.labels.target
     if _matches_by_position(table, boxes):
         if names != table.names:
             table.note("Columns were matched to the model's features by position, for want of names.")
@@ -197,7 +183,9 @@ def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[di
             "Columns were matched to the model's features by position, since it was fitted on an array."
         )
         found = {index: shifted[index] for index in wanted}
-    absent = [names[index] for index in boxes.used_features if found[index] is None]
+    absent = [
+        names[index] for index in raw_positions(boxes.features, boxes.used_features) if found[index] is None
+    ]
     if len(absent) > 1:
         raise InputError(
             f"{table.source} has no columns {listed(absent)}, which the rules use; "
@@ -211,7 +199,7 @@ def _match_columns(table: Table, boxes: Boxes, extra: Iterable[int]) -> tuple[di
 
 def _matches_by_position(table: Table, boxes: Boxes) -> bool:
     """Whether the file or the model lacks names, and the file has the features and at most a label."""
-    names = [str(feature.name) for feature in boxes.features]
+    names = list(map(str, raw_names(boxes.features)))
     n_extra = len(table.names) - len(names)
     is_from_array = names in ([f"{prefix}{index}" for index in range(len(names))] for prefix in ("x", ""))
     is_from_headerless = all(re.fullmatch(r"column\d+", name) for name in names)

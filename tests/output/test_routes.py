@@ -5,9 +5,11 @@ import datetime as dt
 import io
 import math
 import random
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ import boxopt
 from boxopt import Boxes, InputError, Interval, LevelSet, Missing, Problem
 from boxopt.cli import main
 from boxopt.features import Feature, from_datetime
+from boxopt.tiers import Tiers
 from tests.support import databases
 
 pytestmark = pytest.mark.filterwarnings("ignore::boxopt.errors.InputWarning")
@@ -339,3 +342,148 @@ def test_exported_sql(cases, dialect):
         check(cases, partial(from_sql, database, dialect), database.error)
         check_forms_of_levels(database, dialect)
         check_values_at_a_threshold(database, dialect)
+
+
+DERIVED = {
+    "each": ("total / n", lambda row: row["total"] / row["n"]),
+    "nested": ('1 / (1 / n - -"a ""b""")', lambda row: 1 / (1 / row["n"] - -row['a "b"'])),
+    "order": (
+        "0.1 * 3 * n - total - (n - 7 / 2)",
+        lambda row: 0.1 * 3 * row["n"] - row["total"] - (row["n"] - 3.5),
+    ),
+    "days": ("closed - opened", lambda row: (row["closed"] - row["opened"]) / dt.timedelta(days=1)),
+    "pace": (
+        "-(each + mass) / days",
+        lambda row: -(derived("each", row) + row["mass"]) / derived("days", row),
+    ),
+}
+OPERAND_TYPES = {"total": "INTEGER", "n": "INTEGER", 'a "b"': "DOUBLE", "mass": "VARCHAR"}
+OPERAND_TYPES |= {"opened": "TIMESTAMP", "closed": "VARCHAR"}
+
+
+def derived(name, row):
+    try:
+        return DERIVED[name][1](row)
+    except (TypeError, ZeroDivisionError):
+        return None
+
+
+class DerivedCase:
+    """Rows of values, the cells that hold them, and a model in tiers on each derived column."""
+
+    def __init__(self, folder):
+        rng, start = random.Random(0), dt.datetime(2024, 3, 30)
+        moments = [start + dt.timedelta(milliseconds=each) for each in (0, 86_400_000, 200_000_123, -1e12)]
+        choices = [
+            [0, 1, 7, -9],
+            [0, 2, 3],
+            [0.0, -0.5, 0.1],
+            [each / 10 for each in range(12)],
+            moments,
+            moments,
+        ]
+        self.rows = [
+            {name: rng.choice([None, *each * 3]) for name, each in zip(OPERAND_TYPES, choices, strict=True)}
+            for _ in range(150)
+        ]
+        self.cells = [list((row | self._texts(row)).values()) for row in self.rows]
+        self.table = pd.DataFrame(self.cells, columns=list(OPERAND_TYPES))
+        self.table.to_csv(folder / "table.csv", index=False)
+        derive = {name: text for name, (text, _) in DERIVED.items()}
+        self.folder, self.problem = folder, Problem(self.table, np.arange(150) % 2, derive=derive)
+
+    def _texts(self, row):
+        zone = dt.timezone(dt.timedelta(hours=5, minutes=30))
+        closed = row["closed"] and row["closed"].replace(tzinfo=dt.UTC).astimezone(zone).isoformat()
+        return {"mass": None if row["mass"] is None else f"{row['mass']} kg", "closed": closed}
+
+    def models(self):
+        """Each with the tier and the rate of every row. A box holds one value, so the last bit counts."""
+        for name in DERIVED:
+            column = [derived(name, row) for row in self.rows]
+            values = sorted(set(column) - {None})[::2][:12]
+            boxes = [[Missing(name)], *([Interval(name, value, value)] for value in values)]
+            tiers = [1, *(2 + at // 2 for at in range(len(values)))]
+            rates = [0.0001234, *(round(1 / tier, 4) for tier in sorted(set(tiers)))]
+            model = replace(self.problem.make_boxes(boxes), tiers=Tiers(tiers, rates))
+            tier_of = dict(zip([None, *values], tiers, strict=True))
+            expected = [tier_of.get(value, 0) for value in column]
+            yield model, {"tier": expected, "rate": [rates[tier] for tier in expected]}
+
+
+@pytest.fixture(scope="module")
+def derived_case(tmp_path_factory):
+    return DerivedCase(tmp_path_factory.mktemp("derived"))
+
+
+def test_tiers_on_derived_columns_in_python(derived_case):
+    folder, table = derived_case.folder, derived_case.table
+    for model, expected in derived_case.models():
+        model.save(folder / "model.json")
+        assert (
+            main(
+                [
+                    "predict",
+                    *(str(folder / each) for each in ("model.json", "table.csv")),
+                    "--out",
+                    str(folder / "out.csv"),
+                ]
+            )
+            == 0
+        )
+        written, module = pd.read_csv(folder / "out.csv"), {}
+        exec(boxopt.export(model, "python"), module)
+        copies = Boxes.load(folder / "model.json"), Boxes.parse(boxopt.export(model)), Boxes.parse(str(model))
+        for name, column in expected.items():
+            assert written[name].tolist() == column
+            assert list(map(module[name], table.to_dict("records"))) == column
+            for each in (model, *copies):
+                assert getattr(each, name)(table).tolist() == column
+
+
+def check_extreme_operands(database, dialect):
+    """The database may fail on these, but it may not give another answer."""
+    huge, moment = [1e300, 1e-300, math.inf], dt.datetime(2024, 1, 1)
+    for text, cell in product(["x * x", "1 / (x * x)", "x - x"], huge[: 2 if dialect == "mysql" else 3]):
+        problem = Problem(pd.DataFrame({"x": [1.0, 2.0]}), [0, 1], derive={"d": text})
+        agrees(database, dialect, problem.make_boxes([[Missing("d")]]), "DOUBLE", cell)
+    for training, sql_type, cell in [
+        (np.float64, "VARCHAR", "0.002877"),
+        (np.float64, "FLOAT4", np.float32(0.7)),
+        (np.float32, "DOUBLE", 0.7000000001),
+        (np.float32, "DOUBLE", 33554448.0),
+        (np.float32, "DOUBLE", 3709468.25),
+    ]:
+        problem = Problem(pd.DataFrame({"x": training([1, 2])}), [0, 1], derive={"d": "x * 2"})
+        value = 2 * float(str(training(str(cell))))
+        boxes = problem.make_boxes([[Interval("d", value, value)]])
+        assert boxes.apply(pd.DataFrame({"x": [cell]})).tolist() == [1]
+        module = {}
+        exec(boxopt.export(boxes, "python"), module)
+        assert module["box"]({"x": cell}) == 1
+        if training is np.float32 and dialect in ("sqlite", "mysql"):
+            with pytest.raises(InputError, match="float32"):
+                boxopt.export(boxes, "sql", dialect=dialect)
+        elif (dialect, sql_type) != ("sqlite", "FLOAT4"):
+            agrees(database, dialect, boxes, sql_type, cell)
+    table = pd.DataFrame({"a": [moment] * 2, "b": [moment + dt.timedelta(microseconds=20), moment]})
+    boxes = Problem(table, [1, 0], derive={"d": "b - a"}).make_boxes([[Interval("d", 1e-10)]])
+    database.fill({"a": "TIMESTAMP", "b": "TIMESTAMP"}, [[moment, moment + dt.timedelta(microseconds=20)]])
+    with pytest.raises(database.error) if dialect == "sqlite" else nullcontext():
+        assert database.select(boxopt.export(boxes, "sql", dialect=dialect, which_rule=True)) == [1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres", "mysql"])
+def test_tiers_on_derived_columns_in_sql(derived_case, dialect):
+    types, cells = OPERAND_TYPES, derived_case.cells
+    if dialect == "mysql":
+        # It reads no zone in text.
+        cells = [[*each[:-1], row["closed"]] for each, row in zip(cells, derived_case.rows, strict=True)]
+    with getattr(databases, dialect)() as database:
+        database.fill(types, cells)
+        for model, expected in derived_case.models():
+            for name, column in expected.items():
+                found = database.select(boxopt.export(model, "sql", dialect=dialect, select=name))
+                assert list(map(float, found)) == column, model
+        check_extreme_operands(database, dialect)

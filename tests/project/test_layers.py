@@ -11,7 +11,7 @@ import boxopt
 PACKAGE = Path(boxopt.__file__).parent
 # From the bottom up. A part imports only from its own layer and from those below, and never in a circle.
 LAYERS = [
-    "errors runtime features conditions labels score tiers __version__",
+    "errors runtime features expressions conditions labels score tiers __version__",
     "tables model_file rule_text",
     "boxes requirements problem result",
     "search solvers formulations",

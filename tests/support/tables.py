@@ -2,6 +2,10 @@
 
 import pandas as pd
 
+from boxopt.boxes import box_membership
+from boxopt.tables.table import FileStyle
+from boxopt.validation.matching import read_for_model
+
 MACHINES = pd.DataFrame(
     {
         "Torque [Nm]": [10, 20, 30, 40, 50, 60, 70, 80, 80, 90, 35, 65],
@@ -9,3 +13,9 @@ MACHINES = pd.DataFrame(
         "state": ["ok", "fault", "ok", "ok", "ok", "ok", "fault", "fault", "ok", "fault", "ok", "ok"],
     }
 )
+
+
+def file_membership(model, path, **style):
+    """`Boxes.contains` for a file, read as the commands read it."""
+    rows = read_for_model(path, model, FileStyle(**style))
+    return box_membership(model, len(rows.weights), rows.columns)

@@ -17,11 +17,10 @@ from boxopt.cli import main
 from boxopt.errors import InputWarning
 from boxopt.features import Feature, from_datetime
 from boxopt.tables.columns import widened
-from boxopt.tables.table import FileStyle
-from boxopt.validation.matching import read_for_model
 from tests.support import databases
 from tests.support.formats import save_arff, save_csv, save_parquet, save_workbook
 from tests.support.optional import need_module
+from tests.support.tables import file_membership
 
 N_ROWS = 30
 START = dt.datetime(2023, 1, 1)
@@ -100,7 +99,9 @@ def test_a_model_from_any_route_flags_the_same_rows_by_every_other(tmp_path, see
                 truth.append(rows)
         model = Boxes.from_dict(problem.make_boxes(boxes).to_dict())
         assert problem.contains(model).tolist() == truth
-        for rows in [*(read_for_model(file, model, FileStyle()).X for file in files), *frames]:
+        for file in files:
+            assert file_membership(model, file).tolist() == truth
+        for rows in frames:
             assert model.contains(rows).tolist() == truth
 
 
