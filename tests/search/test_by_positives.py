@@ -15,8 +15,7 @@ from boxopt.search import face_table as building
 from boxopt.search import native as search
 from boxopt.search.by_positives import driver, parallel
 from boxopt.search.by_positives import tables as sampling
-from boxopt.search.by_positives.tables import make_parameters, make_tables
-from boxopt.search.evaluator import Evaluator
+from boxopt.search.by_positives.tables import make_tables
 from boxopt.search.grid import Grid
 from boxopt.search.task import SearchTask
 from boxopt.testing import brute_force
@@ -182,9 +181,9 @@ def test_the_cache_of_induced_negatives_changes_no_node(monkeypatch, n_boxes):
     for n_spare in (0, 4, 50):
         monkeypatch.setattr(parallel, "_MAX_SPARE_ENTRIES", n_spare)
         grid = Grid.of(problem)
-        _, tables = make_tables(grid, *sampling.choose_examples(grid, n_boxes, None, 0), Deadline.after(None))
-        searcher = parallel.ParallelSearch(tables, make_parameters(Evaluator(problem), 0), n_boxes, 1)
-        searcher.advance(searcher.new_pass(problem.total_positive), Deadline.after(None))
+        examples, never = sampling.choose_examples(grid, n_boxes, None, 0), Deadline.after(None)
+        searcher = parallel.ParallelSearch(make_tables(grid, *examples, 0, never)[0], n_boxes, 1)
+        searcher.advance(searcher.new_pass(problem.total_positive), never, np.inf, lambda: None)
         nodes.add((searcher.n_nodes, searcher.best_loss))
     [(n_nodes, _)] = nodes
     assert n_nodes > 100

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import WORD_BITS, threads_within_memory
 from boxopt.search.by_positives.parallel import ParallelSearch, Pass
-from boxopt.search.by_positives.tables import choose_examples, fits_in_memory, make_parameters, make_tables
+from boxopt.search.by_positives.tables import choose_examples, fits_in_memory, make_tables
 from boxopt.search.polishing import Polisher
 from boxopt.search.task import Forecast, SearchTask
 
@@ -89,9 +89,9 @@ class BranchAndBound:
         self._incumbent, self._may_polish = incumbent, task.start is not None
         self._is_relaxation = not (fits_in_memory(grid, n_boxes) and grid.evaluator.count_limits.are_all)
         positives, negatives = choose_examples(grid, n_boxes, incumbent.feasible, task.seed)
-        self._faces, tables = make_tables(grid, positives, negatives, task.deadline)
+        tables, self._to_boxes = make_tables(grid, positives, negatives, task.gap, task.deadline)
         n_threads = threads_within_memory(task.threads, n_boxes * len(positives) * len(negatives) / WORD_BITS)
-        self._search = ParallelSearch(tables, make_parameters(grid.evaluator, task.gap), n_boxes, n_threads)
+        self._search = ParallelSearch(tables, n_boxes, n_threads)
         self._search.set_incumbent(incumbent.loss)
         max_box_cost = problem.box_cost + problem.condition_cost * len(tables.max_extent)
         above_any_loss = 1.01 * (problem.perfect_objective + n_boxes * max_box_cost)
@@ -175,7 +175,7 @@ class BranchAndBound:
         current.cutoff = min(current.cutoff, search.cutoff_to_beat(search.best_loss))
         search.advance(current, self._turn, max_nodes, self._report_loss)
         for extents in search.pop_solutions():
-            self._incumbent.offer(self._faces.grid.to_boxes(self._faces.to_cells(extents)))
+            self._incumbent.offer(self._to_boxes(extents))
         self._proof.cutoff = min(self._proof.cutoff, search.cutoff_to_beat(search.best_loss))
         if current.is_complete:
             self.loss_bound = max(self.loss_bound, current.cutoff)

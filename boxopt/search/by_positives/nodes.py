@@ -1,12 +1,21 @@
-"""A node of the search: its arrays, its bitsets, and what its inner boxes imply.
+"""A node of the search: what its inner boxes imply, and its lower bounds.
 
 A bitset of examples is a row of words: the positives' blocks first, and then the negatives'.
 
-Finding the negatives that a positive would bring into a box is most of a node's work. But they depend only on
-the inner box, and a branch changes at most one inner box, so the last few results are cached.
+Adding a positive to a box also adds some negatives, its induced negatives. So a positive costs at least the
+lesser of its own weight and the weight of its induced negatives in the cheapest box. These costs add up if no
+negative is charged twice. That is a packing problem, solved greedily: each positive gets a dual value, and is
+charged just enough of its induced negatives in each box to cover that value. Finding them is most of a node's
+work. But a branch changes at most one inner box, so the last few results are cached.
+
+A group of faces is open, closed (and its cost counted), or undecided. A negative that only undecided groups
+exclude is a false alarm unless one of those groups is closed. For a forbidden positive, one must be closed.
+This is a facility location problem, with the groups as facilities and those examples as clients. Dual ascent
+gives the bound.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +50,7 @@ Fractions = NDArray[np.float32]
 
 
 class Tables(NamedTuple):
-    """The problem's data, which no kernel changes."""
+    """The problem's data, which no kernel changes. False alarms are measured as their cost, c·FP."""
 
     admitted: Bits  # flat: the bitset that a face admits at each extent, from `first_word[face]`
     first_word: Integers  # (n_faces,)
@@ -58,18 +67,12 @@ class Tables(NamedTuple):
     min_weights: Floats  # (n_words,): the minimum weight in each word of negatives
     max_weights: Floats  # (n_words,): the maximum
     positive_words: int  # a whole number of blocks
-
-
-class Parameters(NamedTuple):
-    """Costs and requirements. False alarms are measured as their cost, c·FP."""
-
     box_cost: float
     condition_cost: float
     max_conditions: int
     counts_conditions: bool
     limits: Matrix[Floats]  # rows (a, b, limit) of a·misses + b·false alarms ≤ limit
     max_missed: float
-    limits_alarms: bool
     gap: float
     tolerance: float
 
@@ -84,17 +87,6 @@ class Node(NamedTuple):
     inner: Matrix[Codes]  # (n_boxes, n_faces)
     outer: Matrix[Codes]
     forbidden: Matrix[Bits]  # (n_boxes, positive_words)
-    branched_out: Matrix[Bits]  # those that were forbidden by branching, not by reduced cost
-
-
-class Stack(NamedTuple):
-    """Nodes, along one more axis."""
-
-    n_nonempty: Matrix[Codes]
-    inner: Cube[Codes]
-    outer: Cube[Codes]
-    forbidden: Cube[Bits]
-    branched_out: Cube[Bits]
 
 
 class InducedSets(NamedTuple):
@@ -137,23 +129,27 @@ class Workspace(NamedTuple):
     reduced_costs: Matrix[Floats]
 
 
-class SearchState(NamedTuple):
-    """One thread's incumbent, and what all threads share."""
-
-    cutoff: Floats  # (1,), shared: only losses below it are sought
-    signals: Integers  # (2,), shared: the flags `STOP` and `IDLE` (some thread has no work)
-    loss: Floats  # (1,): the best that this thread knows
-    extents: Matrix[Codes]  # (n_boxes, n_faces): the model with that loss, if this thread found it
-    n_boxes: Codes  # (1,): −1 if it did not
-
-
-STOP, IDLE = 0, 1
 N_BUCKETS = 64
+_END = -1
+_ROUNDING = 1 - 1e-12
 
 
 @subroutine
 def contains(examples: Bits, example: int) -> bool:
     return bool(examples[example >> 6] & bit_mask(example))
+
+
+@subroutine
+def copy(source: NDArray[Any], target: NDArray[Any]) -> None:
+    for position in range(len(source)):
+        target[position] = source[position]
+
+
+@subroutine
+def is_open(tables: Tables, extents: Codes, group: int) -> bool:
+    """A group is closed if it is not open in the outer box, and undecided if it is open only there."""
+    lead = tables.group_start[group]
+    return extents[lead] == tables.max_extent[lead]
 
 
 @subroutine
@@ -259,12 +255,9 @@ def _fill(tables: Tables, node: Node, work: Workspace, box: int, entry: int) -> 
     cache, inner, outer, offsets = work.induced, node.inner[box], node.outer[box], work.offsets
     admitted, first_word, min_weights = tables.admitted, tables.first_word, tables.min_weights
     candidates, blocks, n_blocks = work.candidates[box], work.blocks[box], work.n_blocks[box]
-    for face in range(len(inner)):
-        cache.inner[entry, face] = inner[face]
-    for word in range(0, len(candidates), BLOCK_WORDS):
-        store_block(cache.candidates[entry], word, load_block(candidates, word))
-    for position in range(n_blocks):
-        cache.blocks[entry, position] = blocks[position]
+    copy(inner, cache.inner[entry])
+    copy(candidates, cache.candidates[entry])
+    copy(blocks[:n_blocks], cache.blocks[entry])
     cache.n_blocks[entry] = n_blocks
     for positive in work.members[box, : work.n_members[box]]:
         ranks, negatives = tables.ranks[positive], cache.negatives[entry, positive]
@@ -332,22 +325,21 @@ def find_candidates(tables: Tables, node: Node, work: Workspace, box: int) -> No
     """Find the uncovered positives that a box can add without containing a forbidden one."""
     n_words, candidates, forbidden = tables.positive_words, work.candidates[box], node.forbidden[box]
     find_contained(tables, node.outer[box], work.offsets, candidates[:n_words])
-    branched_out, dominated, listed = work.scratch[0], work.scratch[1], work.members[box]
+    near_forbidden, dominated, listed = work.scratch[0], work.scratch[1], work.members[box]
     for word in range(n_words):
-        branched_out[word] = candidates[word] & node.branched_out[box, word]
+        near_forbidden[word] = candidates[word] & forbidden[word]
         candidates[word] &= ~(work.covered[word] | forbidden[word])
     if box < node.n_nonempty[0]:
-        for position in range(list_members(branched_out, n_words, listed)):
+        for position in range(list_members(near_forbidden, n_words, listed)):
             find_dominated(tables, node.inner[box], as_int(listed[position]), candidates, dominated)
             for word in range(0, n_words, BLOCK_WORDS):
-                store_block(
-                    candidates, word, block_and_not(load_block(candidates, word), load_block(dominated, word))
-                )
+                rest = block_and_not(load_block(candidates, word), load_block(dominated, word))
+                store_block(candidates, word, rest)
     work.n_members[box] = list_members(candidates, n_words, listed)
 
 
 @subroutine
-def tighten_outer_box(tables: Tables, parameters: Parameters, node: Node, work: Workspace, box: int) -> None:
+def tighten_outer_box(tables: Tables, node: Node, work: Workspace, box: int) -> None:
     """Shrink the outer box to the hull of its candidates, and list the blocks of negatives still in it.
 
     A larger box would gain no positive. But an open face saves a condition, so where conditions count, faces
@@ -356,19 +348,14 @@ def tighten_outer_box(tables: Tables, parameters: Parameters, node: Node, work: 
     inner, outer, candidates = node.inner[box], node.outer[box], work.candidates[box]
     n_words = len(candidates)
     for group in range(len(tables.group_start) - 1):
-        lead = tables.group_start[group]
-        if parameters.counts_conditions and outer[lead] == tables.max_extent[lead]:
+        if tables.counts_conditions and is_open(tables, outer, group):
             continue
-        for face in range(lead, tables.group_start[group + 1]):
+        for face in range(tables.group_start[group], tables.group_start[group + 1]):
             while outer[face] > inner[face]:
                 nearer, beyond = tables.first_word[face] + (outer[face] - 1) * n_words, zero_block()
                 for word in range(0, tables.positive_words, BLOCK_WORDS):
-                    beyond = block_or(
-                        beyond,
-                        block_and_not(
-                            load_block(candidates, word), load_block(tables.admitted, nearer + word)
-                        ),
-                    )
+                    held = load_block(tables.admitted, nearer + word)
+                    beyond = block_or(beyond, block_and_not(load_block(candidates, word), held))
                 if not is_zero(beyond):
                     break
                 outer[face] -= 1
@@ -393,9 +380,8 @@ def uncovered_weight(tables: Tables, work: Workspace, n_boxes: int) -> tuple[flo
         undecided[word] = 0
         for box in range(n_boxes):
             undecided[word] |= work.candidates[box, word]
-        missed += word_weight(
-            tables.all_examples[word] & ~(work.covered[word] | undecided[word]), tables.weights, word
-        )
+        out_of_reach = tables.all_examples[word] & ~(work.covered[word] | undecided[word])
+        missed += word_weight(out_of_reach, tables.weights, word)
         undecided_weight += word_weight(undecided[word], tables.weights, word)
     work.n_members[-1] = list_members(undecided, tables.positive_words, work.members[-1])
     return missed, undecided_weight
@@ -407,3 +393,250 @@ def add_positive(tables: Tables, node: Node, box: int, positive: int) -> None:
     node.n_nonempty[0] = max(node.n_nonempty[0], box + 1)
     for face in range(node.inner.shape[1]):
         node.inner[box, face] = max(node.inner[box, face], tables.ranks[positive, face])
+
+
+@subroutine
+def bucket_sort_by_cost(node: Node, work: Workspace, n_boxes: int) -> None:
+    """Sort the positives that no box can add for free into buckets of rising induced cost.
+
+    A small set of induced negatives goes first, since a large one that overlaps it has others to charge.
+    """
+    queue, min_costs, max_cost = work.queue, work.scores, 0.0
+    for bucket in range(N_BUCKETS):
+        queue[bucket] = _END
+    n_nonempty, members = node.n_nonempty[0], work.members[-1, : work.n_members[-1]]
+    for positive in members:
+        cost = np.inf
+        if n_nonempty < n_boxes and contains(work.candidates[n_nonempty], as_int(positive)):
+            cost = 0.0
+        for box in range(n_nonempty):
+            cost = min(cost, work.induced_costs[box, positive])
+        min_costs[positive], work.duals[positive], max_cost = cost, 0.0, max(max_cost, cost)
+    for positive in members:
+        if min_costs[positive] > 0:
+            bucket = int((N_BUCKETS - 1) * math.sqrt(min_costs[positive] / max_cost))
+            queue[N_BUCKETS + positive], queue[bucket] = queue[bucket], positive
+
+
+@subroutine
+def _charge_negatives(tables: Tables, work: Workspace, box: int, positive: int, amount: float) -> None:
+    """Charge `amount` to a positive's induced negatives in one box.
+
+    Those that it has already charged for another box count first.
+    """
+    entry = work.induced.entry_of[box]
+    induced, blocks = work.induced.negatives[entry, positive], work.induced.blocks[entry]
+    charged, uncharged = work.scratch[0], work.uncharged
+    if box > 0:
+        amount -= induced_weight(tables, work, box, positive, charged)
+    for position in range(work.induced.n_blocks[entry]):
+        if amount <= 0:
+            return
+        first = blocks[position]
+        if is_zero(block_and(load_block(induced, position * BLOCK_WORDS), load_block(uncharged, first))):
+            continue
+        for word in range(first, first + BLOCK_WORDS):
+            chosen = induced[position * BLOCK_WORDS + word - first] & uncharged[word]
+            weight = popcount(chosen) * tables.min_weights[word]
+            if weight > amount:
+                chosen = lowest_bits(chosen, amount / tables.min_weights[word])
+            uncharged[word] ^= chosen
+            charged[word] |= chosen
+            amount -= weight
+            if amount <= 0:
+                return
+
+
+@subroutine
+def greedy_packing(tables: Tables, node: Node, work: Workspace, limit: float) -> float:
+    """A lower bound on what the queued positives add to the loss. Stops early once it reaches `limit`."""
+    total, charged = 0.0, work.scratch[0]
+    for bucket in range(N_BUCKETS):
+        positive = as_int(work.queue[bucket])
+        while positive != _END and total < limit:
+            dual = tables.weights[positive]
+            for box in range(node.n_nonempty[0]):
+                if dual > 0 and work.induced_costs[box, positive] < np.inf:
+                    dual = min(dual, induced_weight(tables, work, as_int(box), positive, work.uncharged))
+            if dual > 0:
+                total += dual
+                work.duals[positive] = dual
+                for word in range(tables.positive_words, len(charged), BLOCK_WORDS):
+                    store_block(charged, word, zero_block())
+                for box in range(node.n_nonempty[0]):
+                    if work.induced_costs[box, positive] < np.inf:
+                        _charge_negatives(tables, work, as_int(box), positive, dual * _ROUNDING)
+            positive = as_int(work.queue[N_BUCKETS + positive])
+    return total
+
+
+@subroutine
+def fix_by_reduced_cost(tables: Tables, node: Node, work: Workspace, slack: float, max_cost: float) -> bool:
+    """Forbid each positive whose induced negatives exceed `max_cost`, or, if uncharged, use up the slack.
+
+    Afterwards `induced_costs` holds these reduced costs.
+    """
+    has_forbidden = False
+    for box in range(node.n_nonempty[0]):
+        costs = work.induced_costs[box]
+        for positive in work.members[box, : work.n_members[box]]:
+            exceeds_limit = costs[positive] > max_cost
+            if 0 < costs[positive] <= max_cost:
+                costs[positive] = induced_weight(tables, work, as_int(box), as_int(positive), work.uncharged)
+            if exceeds_limit or costs[positive] >= slack:
+                costs[positive], has_forbidden = np.inf, True
+                node.forbidden[box, positive >> 6] |= bit_mask(positive)
+                work.candidates[box, positive >> 6] &= ~bit_mask(positive)
+    return has_forbidden
+
+
+_MAX_GROUPS_FOR_A_POSITIVE = 2
+
+
+@subroutine
+def group_size(group_start: Codes, inner: Codes, group: int) -> int:
+    """The number of conditions if the group is closed now: one for a face, or one for each level."""
+    count = 0
+    for face in range(group_start[group] + 1, group_start[group + 1]):
+        count += inner[face]
+    return max(1, count)
+
+
+@subroutine
+def count_conditions(tables: Tables, node: Node) -> tuple[int, int]:
+    """Count the conditions of the closed groups, and those of the inner boxes. Both are −1 if infeasible."""
+    fixed, current = 0, 0
+    for box in range(node.n_nonempty[0]):
+        for group in range(len(tables.group_start) - 1):
+            lead = tables.group_start[group]
+            if node.inner[box, lead] > node.outer[box, lead]:
+                return -1, -1
+            count = group_size(tables.group_start, node.inner[box], group)
+            fixed += count * (not is_open(tables, node.outer[box], group))
+            current += count * (not is_open(tables, node.inner[box], group))
+    return fixed, current
+
+
+@subroutine
+def open_group(tables: Tables, node: Node, box: int, group: int) -> None:
+    for face in range(tables.group_start[group], tables.group_start[group + 1]):
+        node.inner[box, face] = tables.max_extent[face]
+
+
+@subroutine
+def open_rivals(tables: Tables, node: Node) -> bool:
+    """Open the rivals of each closed group. Returns whether an inner box still has two rivals undecided."""
+    has_rivals = False
+    for box in range(node.n_nonempty[0]):
+        inner, outer = node.inner[box], node.outer[box]
+        for group, number in enumerate(tables.rivals):
+            for other in range(len(tables.rivals) if number and not is_open(tables, inner, group) else 0):
+                if tables.rivals[other] == -number and not is_open(tables, inner, other):
+                    if is_open(tables, outer, group):
+                        has_rivals |= is_open(tables, outer, other)
+                    else:
+                        open_group(tables, node, box, other)
+    return has_rivals
+
+
+@subroutine
+def _find_undecided(tables: Tables, node: Node, work: Workspace, box: int, unit_cost: float) -> int:
+    """List a box's undecided groups and the examples that pass each, and return their number.
+
+    The clients, which pass every closed group, are left in ``work.scratch[0]``.
+    """
+    inner, offsets, n_undecided, clients = node.inner[box], work.offsets, 0, work.scratch[0]
+    for word in range(len(clients)):
+        clients[word] = node.forbidden[box, word] if word < tables.positive_words else work.uncharged[word]
+    for group in range(len(tables.group_start) - 1):
+        lead, n_faces = tables.group_start[group], tables.group_start[group + 1] - tables.group_start[group]
+        work.reduced_costs[box, group] = 0.0
+        if inner[lead] == tables.max_extent[lead]:
+            continue
+        for face in range(lead, lead + n_faces):
+            offsets[face - lead] = tables.first_word[face] + inner[face] * len(clients)
+        if node.outer[box, lead] < tables.max_extent[lead]:
+            intersect(tables.admitted, offsets, n_faces, clients, clients)
+        else:
+            intersect(tables.admitted, offsets, n_faces, tables.all_examples, work.passing[n_undecided])
+            work.reduced_costs[box, group] = unit_cost * group_size(tables.group_start, inner, group)
+            work.undecided[n_undecided] = group
+            n_undecided += 1
+    return n_undecided
+
+
+@subroutine
+def _count_failed_groups(work: Workspace, n_undecided: int) -> None:
+    """Leave in ``work.scratch[n]`` the clients that fail at most n undecided groups, for n from 1 to 3."""
+    for word in range(0, work.scratch.shape[1], BLOCK_WORDS):
+        clients = load_block(work.scratch[0], word)
+        once, twice, thrice, more = zero_block(), zero_block(), zero_block(), zero_block()
+        for position in range(n_undecided):
+            failing = block_and_not(clients, load_block(work.passing[position], word))
+            more = block_or(more, block_and(thrice, failing))
+            thrice = block_or(thrice, block_and(twice, failing))
+            twice, once = block_or(twice, block_and(once, failing)), block_or(once, failing)
+        store_block(work.scratch[1], word, block_and_not(clients, twice))
+        store_block(work.scratch[2], word, block_and_not(clients, thrice))
+        store_block(work.scratch[3], word, block_and_not(clients, more))
+
+
+@subroutine
+def _raise_duals(tables: Tables, work: Workspace, box: int, n_undecided: int, row: int, word: int) -> float:
+    """Raise the duals of the clients in ``work.scratch[row, word]``, and return the total increase.
+
+    Each increase comes off the reduced cost of every group that excludes the client.
+    """
+    clients, chosen = work.scratch[0], work.scratch[row, word]
+    reduced_costs, total = work.reduced_costs[box], 0.0
+    while chosen & clients[word]:
+        same_groups, increase = chosen & clients[word], np.inf
+        first = bit_mask(trailing_zeros(same_groups))
+        for position in range(n_undecided):
+            passing = work.passing[position, word]
+            same_groups &= passing if passing & first else ~passing
+            increase = increase if passing & first else min(increase, reduced_costs[work.undecided[position]])
+        if word >= tables.positive_words:
+            same_groups = lowest_bits(same_groups, increase / tables.min_weights[word])
+            increase = min(increase, popcount(same_groups) * tables.min_weights[word])
+            work.uncharged[word] &= ~same_groups
+        clients[word] &= ~same_groups
+        total += increase
+        for position in range(n_undecided):
+            if not work.passing[position, word] & first:
+                reduced_costs[work.undecided[position]] -= increase
+                if reduced_costs[work.undecided[position]] <= 0:
+                    for block in range(0, len(clients), BLOCK_WORDS):
+                        passed = load_block(work.passing[position], block)
+                        store_block(clients, block, block_and(load_block(clients, block), passed))
+    return total
+
+
+@subroutine
+def dual_ascent(tables: Tables, node: Node, work: Workspace, box: int, unit_cost: float) -> float:
+    """A lower bound on what a box's undecided groups add to the loss. Clients that fail few go first."""
+    n_undecided = _find_undecided(tables, node, work, box, unit_cost)
+    _count_failed_groups(work, n_undecided)
+    total, clients = 0.0, work.scratch[0]
+    for word in range(tables.positive_words):
+        if work.scratch[_MAX_GROUPS_FOR_A_POSITIVE, word]:
+            total += _raise_duals(tables, work, box, n_undecided, as_int(_MAX_GROUPS_FOR_A_POSITIVE), word)
+    for row in (1, 2, 3, 0):
+        for word in range(tables.positive_words, len(clients)):
+            if work.scratch[row, word] & clients[word]:
+                total += _raise_duals(tables, work, box, n_undecided, row, word)
+    return total
+
+
+@subroutine
+def fix_faces_by_reduced_cost(tables: Tables, node: Node, work: Workspace, slack: float, spare: int) -> bool:
+    """Open each undecided group that would use up the slack, or exceed the `spare` conditions, if closed."""
+    has_opened = False
+    for box in range(node.n_nonempty[0]):
+        for group in range(len(tables.group_start) - 1):
+            if is_open(tables, node.outer[box], group) and not is_open(tables, node.inner[box], group):
+                size = group_size(tables.group_start, node.inner[box], group)
+                if work.reduced_costs[box, group] >= slack or size > spare:
+                    open_group(tables, node, box, group)
+                    has_opened = True
+    return has_opened

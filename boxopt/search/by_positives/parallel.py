@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,19 +13,8 @@ import numpy as np
 
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import BLOCK_WORDS, aligned_zeros, private_zeros, run_until
-from boxopt.search.by_positives.nodes import (
-    IDLE,
-    N_BUCKETS,
-    STOP,
-    InducedSets,
-    Node,
-    Parameters,
-    SearchState,
-    Stack,
-    Tables,
-    Workspace,
-)
-from boxopt.search.by_positives.tree import depth_first_search
+from boxopt.search.by_positives.nodes import N_BUCKETS, InducedSets, Node, Tables, Workspace
+from boxopt.search.by_positives.tree import IDLE, STOP, SearchState, Stack, depth_first_search
 from boxopt.search.grid import Codes
 
 _INITIAL_STACK_HEIGHT = 64
@@ -52,29 +41,17 @@ class Pass:
 
 @dataclass
 class _Worker:
-    stack: Stack
+    stack: Sequence[Any]  # a `Stack`
     work: Workspace
     state: SearchState
 
 
-@dataclass
-class _Pool:
-    """The open nodes and the node limit that the threads share during one call of `advance`."""
-
-    search: Pass
-    node_limit: float
-    n_busy: int = 0
-    changed: threading.Condition = field(default_factory=threading.Condition)
-
-
 class ParallelSearch:
-    """The threads' workspaces and best solutions, which last from one pass to the next.
+    """The threads' workspaces and best solutions, which last from one pass to the next."""
 
-    One pass runs at a time.
-    """
-
-    def __init__(self, tables: Tables, parameters: Parameters, n_boxes: int, n_threads: int) -> None:
-        self._tables, self._rules, self._n_boxes = tables, parameters, n_boxes
+    def __init__(self, tables: Tables, n_boxes: int, n_threads: int) -> None:
+        self._tables, self._n_boxes = tables, n_boxes
+        self._n_busy, self._changed = 0, threading.Condition()
         self._cutoff, self._signals = np.zeros(1), np.zeros(2, dtype=np.int64)
         self._workers = [self._new_worker() for _ in range(n_threads)]
         self.n_nodes = 0
@@ -102,65 +79,56 @@ class ParallelSearch:
             state.n_boxes[0] = -1
         return solutions
 
-    def advance(
-        self,
-        search: Pass,
-        deadline: Deadline,
-        max_nodes: float = math.inf,
-        on_tick: Callable[[], None] = lambda: None,
-    ) -> None:
+    def advance(self, search: Pass, deadline: Deadline, max_nodes: float, tick: Callable[[], None]) -> None:
         """Work on a pass until it is complete, has had about `max_nodes` more nodes, or time is up."""
         nodes_before = search.n_nodes
         # One thread begins alone, so that a small search is repeatable.
-        serial_nodes = min(
-            max_nodes, max(0, _MIN_NODES_FOR_THREADS // len(self._tables.all_examples) * 16 - nodes_before)
-        )
-        for workers, n_nodes in ((self._workers[:1], serial_nodes), (self._workers, max_nodes)):
-            if search.open_nodes and search.n_nodes < nodes_before + n_nodes and not deadline.expired:
-                pool = _Pool(search, nodes_before + n_nodes)
+        serial_limit = _MIN_NODES_FOR_THREADS // len(self._tables.all_examples) * 16
+        limit = nodes_before + max_nodes
+        for workers, node_limit in ((self._workers[:1], min(limit, serial_limit)), (self._workers, limit)):
+            if search.open_nodes and search.n_nodes < node_limit and not deadline.expired:
                 self._cutoff[0], self._signals[IDLE] = search.cutoff, 0
-                run_until(
-                    deadline, self._signals, [partial(self._work, each, pool) for each in workers], on_tick
-                )
+                jobs = [partial(self._work, each, search, node_limit) for each in workers]
+                run_until(deadline, self._signals, jobs, tick)
                 search.cutoff = min(float(self._cutoff[0]), self.cutoff_to_beat(self.best_loss))
         self.n_nodes += search.n_nodes - nodes_before
 
     def cutoff_to_beat(self, loss: float) -> float:
-        return loss * (1 - self._rules.gap) - self._rules.tolerance if loss < math.inf else loss
+        return loss * (1 - self._tables.gap) - self._tables.tolerance if loss < math.inf else loss
 
-    def _work(self, worker: _Worker, pool: _Pool) -> None:
-        while (node := self._wait_for_node(pool)) is not None:
+    def _work(self, worker: _Worker, search: Pass, node_limit: float) -> None:
+        while (node := self._wait_for_node(search)) is not None:
             try:
-                self._search_subtree(node, worker, pool)
+                self._search_subtree(node, worker, search, node_limit)
             finally:
-                with pool.changed:
-                    pool.n_busy -= 1
-                    pool.changed.notify_all()
+                with self._changed:
+                    self._n_busy -= 1
+                    self._changed.notify_all()
 
-    def _wait_for_node(self, pool: _Pool) -> Node | None:
-        with pool.changed:
+    def _wait_for_node(self, search: Pass) -> Node | None:
+        with self._changed:
             while not self._signals[STOP]:
-                if pool.search.open_nodes:
-                    pool.n_busy += 1
-                    return pool.search.open_nodes.pop()
-                if not pool.n_busy:
+                if search.open_nodes:
+                    self._n_busy += 1
+                    return search.open_nodes.pop()
+                if not self._n_busy:
                     break
                 self._signals[IDLE] = 1
-                pool.changed.wait()
+                self._changed.wait()
         return None
 
-    def _search_subtree(self, node: Node, worker: _Worker, pool: _Pool) -> None:
-        search, height = pool.search, 1
-        for rows, values in zip(_fields(worker.stack), node, strict=True):
+    def _search_subtree(self, node: Node, worker: _Worker, search: Pass, node_limit: float) -> None:
+        height = 1
+        for rows, values in zip(worker.stack, node, strict=True):
             rows[0] = values
         while height:
-            if height == len(worker.stack.inner):
-                worker.stack = Stack(*(np.concatenate([rows, rows]) for rows in _fields(worker.stack)))
-            quota = math.ceil(min((pool.node_limit - search.n_nodes) / pool.n_busy, _MAX_NODES_PER_CALL))
+            if height == len(worker.stack[0]):
+                worker.stack = Stack(*(np.concatenate([rows, rows]) for rows in worker.stack))
+            quota = math.ceil(min((node_limit - search.n_nodes) / self._n_busy, _MAX_NODES_PER_CALL))
             height, n_nodes = depth_first_search(
-                self._tables, self._rules, worker.stack, height, worker.work, worker.state, quota
+                self._tables, worker.stack, height, worker.work, worker.state, quota
             )
-            with pool.changed:
+            with self._changed:
                 search.n_nodes += n_nodes
                 if n_nodes >= quota:
                     self._signals[STOP] = 1
@@ -170,36 +138,32 @@ class ParallelSearch:
                 if self._signals[IDLE] and height > 1:
                     # The oldest node is nearest the root, and so likely the most work.
                     search.open_nodes.append(_node_copy(worker.stack, 0))
-                    for rows in _fields(worker.stack):
+                    for rows in worker.stack:
                         rows[: height - 1] = rows[1:height]
                     height -= 1
                     self._signals[IDLE] = 0
-                    pool.changed.notify_all()
+                    self._changed.notify_all()
 
     def _new_stack(self, height: int) -> Stack:
         extents = np.zeros((2, height, self._n_boxes, len(self._tables.max_extent)), dtype=np.int32)
-        bitsets = aligned_zeros(2, height, self._n_boxes, self._tables.positive_words)
-        return Stack(np.zeros((height, 1), dtype=np.int32), extents[0], extents[1], bitsets[0], bitsets[1])
-
-    def _new_cache(self) -> InducedSets:
-        (n_positives, n_faces), n_words = self._tables.ranks.shape, len(self._tables.all_examples)
-        n_entries = self._n_boxes + min(_MAX_SPARE_ENTRIES, _MAX_SPARE_WORDS // max(1, n_positives * n_words))
-        return InducedSets(
-            inner=private_zeros(np.int32, n_entries, n_faces),
-            candidates=aligned_zeros(n_entries, n_words),
-            blocks=private_zeros(np.int64, n_entries, n_words // BLOCK_WORDS),
-            n_blocks=private_zeros(np.int32, n_entries),
-            negatives=aligned_zeros(n_entries, n_positives, n_words - self._tables.positive_words),
-            costs=private_zeros(np.float64, n_entries, n_positives),
-            last_use=private_zeros(np.int64, n_entries),
-            entry_of=private_zeros(np.int64, self._n_boxes),
-        )
+        forbidden = aligned_zeros(height, self._n_boxes, self._tables.positive_words)
+        return Stack(np.zeros((height, 1), dtype=np.int32), extents[0], extents[1], forbidden)
 
     def _new_worker(self) -> _Worker:
         tables, n_boxes = self._tables, self._n_boxes
         n_positives, n_faces = tables.ranks.shape
-        n_words = len(tables.all_examples)
-        n_groups = len(tables.group_start) - 1
+        n_words, n_groups = len(tables.all_examples), len(tables.group_start) - 1
+        n_entries = n_boxes + min(_MAX_SPARE_ENTRIES, _MAX_SPARE_WORDS // max(1, n_positives * n_words))
+        cache = InducedSets(
+            inner=private_zeros(np.int32, n_entries, n_faces),
+            candidates=aligned_zeros(n_entries, n_words),
+            blocks=private_zeros(np.int64, n_entries, n_words // BLOCK_WORDS),
+            n_blocks=private_zeros(np.int32, n_entries),
+            negatives=aligned_zeros(n_entries, n_positives, n_words - tables.positive_words),
+            costs=private_zeros(np.float64, n_entries, n_positives),
+            last_use=private_zeros(np.int64, n_entries),
+            entry_of=private_zeros(np.int64, n_boxes),
+        )
         work = Workspace(
             covered=aligned_zeros(n_words),
             uncharged=aligned_zeros(n_words),
@@ -209,7 +173,7 @@ class ParallelSearch:
             n_members=private_zeros(np.int32, n_boxes + 1),
             blocks=private_zeros(np.int64, n_boxes, n_words // BLOCK_WORDS),
             n_blocks=private_zeros(np.int32, n_boxes),
-            induced=self._new_cache(),
+            induced=cache,
             induced_costs=private_zeros(np.float64, n_boxes, n_positives),
             distances=private_zeros(np.float32, n_boxes, n_positives),
             duals=private_zeros(np.float64, n_positives),
@@ -231,9 +195,5 @@ class ParallelSearch:
         return _Worker(self._new_stack(_INITIAL_STACK_HEIGHT), work, state)
 
 
-def _node_copy(stack: Stack, level: int) -> Node:
-    return Node(*(rows[level].copy() for rows in _fields(stack)))
-
-
-def _fields(node: Stack) -> tuple[Any, ...]:
-    return node
+def _node_copy(stack: Sequence[Any], level: int) -> Node:
+    return Node(*(rows[level].copy() for rows in stack))

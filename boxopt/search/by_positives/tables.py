@@ -16,20 +16,19 @@ loss and ease its requirements, so every bound found that way holds for the whol
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes
-from boxopt.features import Floats
+from boxopt.features import Flags, Floats
 from boxopt.runtime.deadline import Deadline
-from boxopt.runtime.jit import BLOCK_BITS, WORD_BITS, Bits, aligned_zeros
-from boxopt.search.by_positives.nodes import Fractions, Integers, Parameters, Tables
-from boxopt.search.evaluator import Evaluator
-from boxopt.search.grid import MISSING, Codes, Grid, GridBoxes
+from boxopt.runtime.jit import BLOCK_BITS, WORD_BITS, aligned_zeros
+from boxopt.search.by_positives.nodes import Fractions, Tables
+from boxopt.search.grid import MISSING, Codes, Grid
 
 Examples = NDArray[np.intp]
 
@@ -38,59 +37,50 @@ class Face(NamedTuple):
     feature: int
     kind: Literal["lower", "upper", "other", "level", "exclusion"]
     cells: Codes  # a numeric face's cell at each extent below the maximum; a level's one cell
-    ranks: Codes  # of the chosen examples
+    ranks: Codes | Flags  # of the chosen examples
 
     @property
     def max_extent(self) -> int:
         return len(self.cells) if self.kind in ("lower", "upper") else 1
 
 
-@dataclass(frozen=True)
-class Faces:
-    grid: Grid
-    faces: tuple[Face, ...]
+def _faces(grid: Grid, positives: Examples, negatives: Examples) -> list[Face]:
+    """The faces for these examples. Ranks are listed for `positives`, and then for `negatives`."""
+    examples, faces = np.concatenate([positives, negatives]), list[Face]()
+    for feature in range(grid.n_features):
+        make = _category_faces if grid.is_category[feature] else _numeric_faces
+        if grid.is_negated[feature]:
+            make = _exclusion_faces
+        faces += make(grid, feature, grid.codes[feature, examples], len(positives))
+    return [face for face in faces if face.max_extent]
 
-    @classmethod
-    def of(cls, grid: Grid, positives: Examples, negatives: Examples) -> Faces:
-        """The faces for these examples. Ranks are listed for `positives`, and then for `negatives`."""
-        examples = np.concatenate([positives, negatives])
-        faces: list[Face] = []
-        for feature in range(grid.n_features):
-            make = _category_faces if grid.is_category[feature] else _numeric_faces
-            if grid.is_negated[feature]:
-                make = _exclusion_faces
-            faces += make(grid, feature, grid.codes[feature, examples], len(positives))
-        return cls(grid, tuple(faces))
 
-    def to_cells(self, extents: Codes) -> GridBoxes:
-        """The boxes with these extents, of shape (n_boxes, n_faces)."""
-        cells = self.grid.unused_boxes(len(extents))
-        cells.used[:] = True
-        for box, position in np.ndindex(extents.shape):
-            face, extent = self.faces[position], extents[box, position]
-            if face.kind == "level":
-                cells.named[box, self.grid.first_cell[face.feature] + face.cells[0]] = extent
-            elif extent < face.max_extent and face.kind == "exclusion":
-                cells.lower[box, face.feature] = 0
-                cells.named[box, self.grid.first_cell[face.feature] + face.cells[0]] = True
-            elif extent < face.max_extent:
-                ends = cells.upper if face.kind == "upper" else cells.lower
-                ends[box, face.feature] = 0 if face.kind == "other" else face.cells[extent]
-        return cells
+def _to_boxes(grid: Grid, faces: list[Face], extents: Codes) -> Boxes:
+    """The model with these extents, of shape (n_boxes, n_faces)."""
+    cells = grid.unused_boxes(len(extents))
+    cells.used[:] = True
+    for (box, position), extent in np.ndenumerate(extents):
+        face = faces[position]
+        if face.kind == "level":
+            cells.named[box, grid.first_cell[face.feature] + face.cells[0]] = extent
+        elif extent < face.max_extent and face.kind == "exclusion":
+            cells.lower[box, face.feature] = 0
+            cells.named[box, grid.first_cell[face.feature] + face.cells[0]] = True
+        elif extent < face.max_extent:
+            ends = cells.upper if face.kind == "upper" else cells.lower
+            ends[box, face.feature] = 0 if face.kind == "other" else face.cells[extent]
+    return grid.to_boxes(cells)
 
 
 def _numeric_faces(grid: Grid, feature: int, codes: Codes, n_positives: int) -> Iterator[Face]:
     n_cells, column = int(grid.n_cells[feature]), grid.columns[feature]
     if column.may_have_lower:
-        breakpoints, ranks = _breakpoints(
-            np.where(codes == MISSING, n_cells, n_cells - 1 - codes), n_cells, n_positives
-        )
-        if len(breakpoints):
-            yield Face(feature, "lower", n_cells - 1 - breakpoints, ranks)
+        distances = np.where(codes == MISSING, n_cells, n_cells - 1 - codes)
+        breakpoints, ranks = _breakpoints(distances, n_cells, n_positives)
+        yield Face(feature, "lower", n_cells - 1 - breakpoints, ranks)
     if column.may_have_upper:
-        breakpoints, ranks = _breakpoints(np.where(codes == MISSING, n_cells, codes), n_cells, n_positives)
-        if len(breakpoints):
-            yield Face(feature, "upper", breakpoints, ranks)
+        distances = np.where(codes == MISSING, n_cells, codes)
+        yield Face(feature, "upper", *_breakpoints(distances, n_cells, n_positives))
 
 
 def _breakpoints(distances: Codes, farthest: int, n_positives: int) -> tuple[Codes, Codes]:
@@ -108,13 +98,9 @@ def _breakpoints(distances: Codes, farthest: int, n_positives: int) -> tuple[Cod
 def _category_faces(grid: Grid, feature: int, codes: Codes, n_positives: int) -> Iterator[Face]:
     is_missing = codes == MISSING
     cells = np.unique(codes[:n_positives][~is_missing[:n_positives]])
-    if not len(cells):
-        return
-    yield Face(feature, "other", cells[:0], (~np.isin(codes, cells)).astype(np.int32))
-    for position, cell in enumerate(cells):
-        yield Face(
-            feature, "level", cells[position : position + 1], ((codes == cell) | is_missing).astype(np.int32)
-        )
+    if len(cells):
+        yield Face(feature, "other", cells[:0], ~np.isin(codes, cells))
+        yield from (Face(feature, "level", cell, (codes == cell) | is_missing) for cell in cells[:, None])
 
 
 def _exclusion_faces(grid: Grid, feature: int, codes: Codes, n_positives: int) -> Iterator[Face]:
@@ -122,7 +108,7 @@ def _exclusion_faces(grid: Grid, feature: int, codes: Codes, n_positives: int) -
     for cell in range(grid.n_cells[feature] - 1 if grid.evaluator.counts_conditions else 0):
         is_out = (codes == cell) | (codes == MISSING)
         if is_out[n_positives:].any() and not is_out[:n_positives].all():
-            yield Face(feature, "exclusion", np.array([cell], dtype=np.int32), is_out.astype(np.int32))
+            yield Face(feature, "exclusion", np.array([cell]), is_out)
 
 
 _PADDING = -1
@@ -130,49 +116,30 @@ _MAX_COPIES = 4
 _WEIGHT_CLASS_RATIO = 1.2
 _MAX_WEIGHT_CLASSES = 24
 _REFERENCE_POSITIVES = 16
-_SAMPLED_WORDS = 500_000
-
-
-def make_parameters(evaluator: Evaluator, gap: float) -> Parameters:
-    problem, cap = evaluator.problem, evaluator.max_conditions
-    limits = evaluator.count_limits.rows / (1, problem.negative_weight, 1)
-    return Parameters(
-        box_cost=problem.box_cost,
-        condition_cost=problem.condition_cost,
-        max_conditions=2**30 if cap is None else cap,
-        counts_conditions=evaluator.counts_conditions,
-        limits=limits,
-        max_missed=float(
-            min((limit / per_miss for per_miss, _, limit in limits if per_miss), default=math.inf)
-        ),
-        limits_alarms=bool(limits[:, 1].any()),
-        gap=float(gap),
-        tolerance=problem.tolerance / 4,
-    )
 
 
 def make_tables(
-    grid: Grid, positives: Examples, negatives: Examples, deadline: Deadline
-) -> tuple[Faces, Tables]:
-    """Tables for these examples alone. Raises `OutOfTimeError` if the deadline passes first."""
-    faces = Faces.of(grid, positives, negatives)
-    n_positives, n_faces = len(positives), len(faces.faces)
-    ranks = np.array([face.ranks for face in faces.faces], dtype=np.int32)
+    grid: Grid, positives: Examples, negatives: Examples, gap: float, deadline: Deadline
+) -> tuple[Tables, Callable[[Codes], Boxes]]:
+    """Tables for these examples alone, and what turns extents into a model. May raise `OutOfTimeError`."""
+    faces = _faces(grid, positives, negatives)
+    problem, evaluator, n_positives, n_faces = grid.problem, grid.evaluator, len(positives), len(faces)
+    ranks = np.array([face.ranks for face in faces], dtype=np.int32)
     ranks = ranks.reshape(n_faces, n_positives + len(negatives))
-    max_extent = np.array([face.max_extent for face in faces.faces], dtype=np.int32)
-    negative_cdf = _negative_cdf(ranks[:, n_positives:], grid.weights[negatives], max_extent)
+    max_extent = np.array([face.max_extent for face in faces], dtype=np.int32)
+    negative_ranks, negative_weights = ranks[:, n_positives:], grid.weights[negatives]
+    negative_cdf = np.ones((n_faces, max_extent.max(initial=0) + 1), dtype=np.float32)
+    for cdf, row in zip(negative_cdf, negative_ranks, strict=True):
+        cdf[:] = np.cumsum(np.bincount(row, negative_weights, len(cdf))) / negative_weights.sum()
 
-    negative_slots, negative_weights = _assign_bits(
-        ranks[:, n_positives:], max_extent, grid.weights[negatives]
-    )
+    negative_slots, bit_weights = _assign_bits(negative_ranks, max_extent, negative_weights)
     positive_slots = _padded(np.arange(n_positives), BLOCK_BITS)
-    slots = np.concatenate(
-        [positive_slots, np.where(negative_slots < 0, _PADDING, negative_slots + n_positives)]
-    )
+    negative_slots[negative_slots != _PADDING] += n_positives
+    slots = np.concatenate([positive_slots, negative_slots])
     bits = np.flatnonzero(slots != _PADDING)
     weights = np.zeros(len(slots))
     weights[:n_positives] = grid.weights[positives]
-    weights[len(positive_slots) :] = grid.problem.negative_weight * negative_weights
+    weights[len(positive_slots) :] = problem.negative_weight * bit_weights
     by_word = weights.reshape(-1, WORD_BITS)
 
     n_words = len(by_word)
@@ -192,10 +159,10 @@ def make_tables(
     cdf_at_positives = negative_cdf[np.arange(n_faces), positive_ranks]
     max_weights = by_word.max(axis=1)
     min_weights = np.where(by_word > 0, by_word, max_weights[:, None]).min(axis=1)
-    negative_words = slice(len(positive_slots) // WORD_BITS, None)
-    group_starts = [position for position, face in enumerate(faces.faces) if face.kind != "level"]
-    rivals = grid.columns.rivals[[faces.faces[lead].feature for lead in group_starts]]
-    return faces, Tables(
+    group_starts = [position for position, face in enumerate(faces) if face.kind != "level"]
+    rivals = grid.columns.rivals[[faces[lead].feature for lead in group_starts]]
+    limits = evaluator.count_limits.rows / (1, problem.negative_weight, 1)
+    return Tables(
         admitted=admitted.reshape(-1),
         first_word=first_row[:-1] * n_words,
         max_extent=max_extent,
@@ -204,20 +171,21 @@ def make_tables(
         ranks=positive_ranks,
         negative_cdf=negative_cdf,
         cdf_at_positives=np.ascontiguousarray(cdf_at_positives.T),
-        isolation=_isolation(admitted[:, negative_words], first_row[:-1], positive_ranks, cdf_at_positives),
+        isolation=_isolation(cdf_at_positives),
         all_examples=all_examples,
         weights=weights,
         min_weights=min_weights,
         max_weights=max_weights,
-        positive_words=negative_words.start,
-    )
-
-
-def _negative_cdf(ranks: Codes, weights: Floats, max_extent: Codes) -> Fractions:
-    negative_cdf = np.ones((len(max_extent), max_extent.max(initial=0) + 1), dtype=np.float32)
-    for face, row in enumerate(ranks):
-        negative_cdf[face] = np.cumsum(np.bincount(row, weights, negative_cdf.shape[1])) / weights.sum()
-    return negative_cdf
+        positive_words=len(positive_slots) // WORD_BITS,
+        box_cost=problem.box_cost,
+        condition_cost=problem.condition_cost,
+        max_conditions=2**30 if evaluator.max_conditions is None else evaluator.max_conditions,
+        counts_conditions=evaluator.counts_conditions,
+        limits=limits,
+        max_missed=min((limit / per_miss for per_miss, _, limit in limits if per_miss), default=math.inf),
+        gap=gap,
+        tolerance=problem.tolerance / 4,
+    ), partial(_to_boxes, grid, faces)
 
 
 def _padded(slots: Examples, multiple: int) -> Examples:
@@ -231,16 +199,14 @@ def _assign_bits(ranks: Codes, max_extent: Codes, weights: Floats) -> tuple[Exam
     """
     # Merged duplicates are split again, so that the weights in a word stay equal.
     multiples = weights / weights.min()
-    copies = np.where((multiples == np.round(multiples)) & (multiples <= _MAX_COPIES), multiples, 1).astype(
-        int
-    )
+    is_split = (multiples == np.round(multiples)) & (multiples <= _MAX_COPIES)
+    copies = np.where(is_split, multiples, 1).astype(int)
     if copies.sum() > 2 * len(copies) + BLOCK_BITS:
         copies[:] = 1
     negatives, weights = np.repeat(np.arange(len(weights)), copies), weights / copies
     spread = np.log(weights[negatives] / weights.min())
-    classes = (spread / max(math.log(_WEIGHT_CLASS_RATIO), spread.max() / (_MAX_WEIGHT_CLASSES - 1))).astype(
-        int
-    )
+    class_width = max(math.log(_WEIGHT_CLASS_RATIO), spread.max() / (_MAX_WEIGHT_CLASSES - 1))
+    classes = (spread / class_width).astype(int)
     parts = [_kd_order(negatives[classes == kind], ranks, max_extent) for kind in np.unique(classes)]
     slots = _padded(np.concatenate([_padded(part, WORD_BITS) for part in parts]), BLOCK_BITS)
     return slots, np.where(slots == _PADDING, 0.0, weights[slots])
@@ -257,20 +223,11 @@ def _kd_order(negatives: Examples, ranks: Codes, max_extent: Codes) -> Examples:
     return np.concatenate([_kd_order(part, ranks, max_extent) for part in (ordered[:half], ordered[half:])])
 
 
-def _isolation(admitted: Bits, first_row: Integers, ranks: Codes, cdf_at_positives: Fractions) -> Floats:
-    """How many negatives lie between each positive and some of the others. Distance breaks ties."""
-    admitted = np.ascontiguousarray(
-        admitted[:, :: math.ceil(ranks.size * admitted.shape[1] / _SAMPLED_WORDS) or 1]
-    )
-    between = np.zeros(len(ranks))
-    for other in range(0, len(ranks), math.ceil(len(ranks) / _REFERENCE_POSITIVES)):
-        hulls = np.full((len(ranks), admitted.shape[1]), ~np.uint64(0))
-        for rows in (first_row + np.maximum(ranks, ranks[other])).T:
-            hulls &= admitted[rows]
-        between += np.bitwise_count(hulls).sum(axis=1) + np.maximum(
-            cdf_at_positives, cdf_at_positives[other]
-        ).sum(axis=1)
-    return between / (between.max() + 1)
+def _isolation(cdf_at_positives: Fractions) -> Floats:
+    """How large the hull is of each positive and each of a few others, in shares of the negatives."""
+    others = cdf_at_positives[:: math.ceil(len(cdf_at_positives) / _REFERENCE_POSITIVES)]
+    sizes = np.sum([np.maximum(cdf_at_positives, each).sum(axis=1, dtype=float) for each in others], axis=0)
+    return sizes / (sizes.max() + 1)
 
 
 # In words of 8 bytes.

@@ -8,23 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxopt.runtime.jit import as_int, bit_mask, by_reference, kernel, subroutine
-from boxopt.search.by_positives import bounds, nodes
-from boxopt.search.by_positives.nodes import (
-    IDLE,
-    STOP,
-    Node,
-    Parameters,
-    SearchState,
-    Stack,
-    Tables,
-    Workspace,
-    add_positive,
-    contains,
-    find_dominated,
-    word_weight,
-)
+from boxopt.features import Floats
+from boxopt.runtime.jit import Bits, Cube, Matrix, as_int, bit_mask, by_reference, kernel, subroutine
+from boxopt.search.by_positives import nodes
+from boxopt.search.by_positives.nodes import Integers, Node, Tables, Workspace
+from boxopt.search.grid import Codes
 
+STOP, IDLE = 0, 1
 NONE = -1
 _MIN_DISTANCE = 0.005
 _MIN_GAIN = 0.01
@@ -33,6 +23,25 @@ _ISOLATION_GAIN = 0.15
 _GROUP_SCORE_FACTOR = 0.05
 # The full score adds the dominated positives. It is computed only above this share of the best simple score.
 _SHORTLIST_SHARE = 0.5
+
+
+class Stack(NamedTuple):
+    """Nodes, along one more axis."""
+
+    n_nonempty: Matrix[Codes]
+    inner: Cube[Codes]
+    outer: Cube[Codes]
+    forbidden: Cube[Bits]
+
+
+class SearchState(NamedTuple):
+    """One thread's incumbent, and what all threads share."""
+
+    cutoff: Floats  # (1,), shared: only losses below it are sought
+    signals: Integers  # (2,), shared: the flags `STOP` and `IDLE` (some thread has no work)
+    loss: Floats  # (1,): the best that this thread knows
+    extents: Matrix[Codes]  # (n_boxes, n_faces): the model with that loss, if this thread found it
+    n_boxes: Codes  # (1,): −1 if it did not
 
 
 class Branch(NamedTuple):
@@ -54,10 +63,10 @@ def fix_forced_positives(
         if tables.weights[positive] - work.duals[positive] >= slack or tables.weights[positive] > max_missed:
             n_eligible, chosen_box = 0, 0
             for box in range(n_boxes):
-                if contains(work.candidates[box], as_int(positive)):
+                if nodes.contains(work.candidates[box], as_int(positive)):
                     n_eligible, chosen_box = n_eligible + 1, box
             if n_eligible == 1 and chosen_box < n_nonempty:
-                add_positive(tables, node, as_int(chosen_box), as_int(positive))
+                nodes.add_positive(tables, node, as_int(chosen_box), as_int(positive))
                 has_fixed = True
     return has_fixed
 
@@ -121,10 +130,10 @@ def choose_positive(tables: Tables, node: Node, work: Workspace, box: int, best:
     dominated = work.scratch[0]
     for positive in members:
         if scores[positive] > _SHORTLIST_SHARE * best_simple:
-            find_dominated(tables, node.inner[box], as_int(positive), work.candidates[box], dominated)
+            nodes.find_dominated(tables, node.inner[box], as_int(positive), work.candidates[box], dominated)
             gain = -gains[positive]
             for word in range(tables.positive_words):
-                gain += word_weight(dominated[word], gains, word)
+                gain += nodes.word_weight(dominated[word], gains, word)
             score = scores[positive] + distances[positive] * gain
             if score > best.score:
                 best = Branch(score, box, as_int(positive), NONE)
@@ -154,10 +163,10 @@ _NODES_BEFORE_SHARING = 32
 
 
 @subroutine
-def _spare_alarms(parameters: Parameters, missed: float, alarms: float) -> float:
+def _spare_alarms(tables: Tables, missed: float, alarms: float) -> float:
     """The cost of the further false alarms that the requirements allow; negative if they cannot be met."""
     most = np.inf
-    for limit in parameters.limits:
+    for limit in tables.limits:
         room = limit[2] - limit[0] * missed
         if room < 0:
             return -1.0
@@ -166,46 +175,26 @@ def _spare_alarms(parameters: Parameters, missed: float, alarms: float) -> float
 
 
 @subroutine
-def _update_incumbent(parameters: Parameters, node: Node, state: SearchState, loss: float) -> None:
+def _update_incumbent(tables: Tables, node: Node, state: SearchState, loss: float) -> None:
     """Keep the inner boxes, which must meet the requirements, if they are the best model so far."""
-    if loss < state.loss[0] - parameters.tolerance:
+    if loss < state.loss[0] - tables.tolerance:
         state.loss[0], state.n_boxes[0] = loss, node.n_nonempty[0]
         for box in range(node.n_nonempty[0]):
-            for face in range(node.inner.shape[1]):
-                state.extents[box, face] = node.inner[box, face]
+            nodes.copy(node.inner[box], state.extents[box])
         # Two threads may race here. The loser's cutoff is only a little looser than it could be.
-        state.cutoff[0] = min(state.cutoff[0], loss * (1 - parameters.gap) - parameters.tolerance)
+        state.cutoff[0] = min(state.cutoff[0], loss * (1 - tables.gap) - tables.tolerance)
 
 
 @subroutine
-def _bound_conditions(
-    tables: Tables, parameters: Parameters, node: Node, work: Workspace, unit_cost: float
-) -> float:
-    """A lower bound on what undecided groups add to the loss, or −1 if some group was fixed instead."""
-    total = 0.0
-    for box in range(as_int(node.n_nonempty[0])):
-        n_undecided = bounds.find_undecided(tables, node, work, box, unit_cost)
-        if bounds.open_unprofitable_groups(tables, parameters, node, work, box, n_undecided):
-            return -1.0
-        bounds.count_failed_groups(work, n_undecided)
-        if bounds.close_forced_groups(tables, node, work, box, n_undecided):
-            return -1.0
-        total += bounds.dual_ascent(tables, work, box, n_undecided)
-    return total
-
-
-@subroutine
-def _process_node(
-    tables: Tables, parameters: Parameters, node: Node, work: Workspace, state: SearchState
-) -> Branch:
+def _process_node(tables: Tables, node: Node, work: Workspace, state: SearchState) -> Branch:
     """Bound and tighten a node. The result's `box` is `_PRUNED`, `_TIGHTENED`, or the box to branch on."""
     pruned, tightened = Branch(0.0, _PRUNED, NONE, NONE), Branch(0.0, _TIGHTENED, NONE, NONE)
     n_nonempty = as_int(node.n_nonempty[0])
-    has_rivals = len(tables.rivals) > 0 and bounds.open_rivals(tables, node)
-    n_fixed, n_current = bounds.count_conditions(tables, node) if parameters.counts_conditions else (0, 0)
-    spare_conditions = parameters.max_conditions - n_fixed
+    has_rivals = nodes.open_rivals(tables, node)
+    n_fixed, n_current = nodes.count_conditions(tables, node) if tables.counts_conditions else (0, 0)
+    spare_conditions = tables.max_conditions - n_fixed
     alarms = nodes.find_covered(tables, node, work)
-    fixed_loss = alarms + parameters.box_cost * n_nonempty + parameters.condition_cost * n_fixed
+    fixed_loss = alarms + tables.box_cost * n_nonempty + tables.condition_cost * n_fixed
     if n_fixed < 0 or spare_conditions < 0 or fixed_loss >= state.cutoff[0]:
         return pruned
 
@@ -213,42 +202,39 @@ def _process_node(
     for box in range(n_boxes):
         nodes.find_candidates(tables, node, work, box)
     missed, undecided_weight = nodes.uncovered_weight(tables, work, n_boxes)
-    if (
-        n_current <= parameters.max_conditions
-        and not has_rivals
-        and _spare_alarms(parameters, missed + undecided_weight, alarms) >= 0
-    ):
-        loss = fixed_loss + missed + undecided_weight + parameters.condition_cost * (n_current - n_fixed)
-        _update_incumbent(parameters, node, state, loss)
-    slack, spare_alarms = state.cutoff[0] - fixed_loss - missed, _spare_alarms(parameters, missed, alarms)
+    is_allowed = n_current <= tables.max_conditions and not has_rivals
+    if is_allowed and _spare_alarms(tables, missed + undecided_weight, alarms) >= 0:
+        loss = fixed_loss + missed + undecided_weight + tables.condition_cost * (n_current - n_fixed)
+        _update_incumbent(tables, node, state, loss)
+    slack, spare_alarms = state.cutoff[0] - fixed_loss - missed, _spare_alarms(tables, missed, alarms)
     if slack <= 0 or spare_alarms < 0:
         return pruned
 
     max_induced_cost = min(slack, spare_alarms)
     for box in range(n_nonempty):
-        nodes.tighten_outer_box(tables, parameters, node, work, box)
+        nodes.tighten_outer_box(tables, node, work, box)
         nodes.find_induced_negatives(tables, node, work, box)
-    bounds.bucket_sort_by_cost(node, work, n_boxes)
-    slack -= bounds.greedy_packing(tables, node, work, slack)
+    nodes.bucket_sort_by_cost(node, work, n_boxes)
+    slack -= nodes.greedy_packing(tables, node, work, slack)
     if slack <= 0:
         return pruned
-    has_forbidden = bounds.fix_by_reduced_cost(tables, node, work, slack, max_induced_cost)
+    has_forbidden = nodes.fix_by_reduced_cost(tables, node, work, slack, max_induced_cost)
 
     # Where the cap binds before the cost does, a Lagrange multiplier raises the cost of a condition.
-    unit_cost = parameters.condition_cost
-    if parameters.counts_conditions:
+    unit_cost = tables.condition_cost
+    if tables.counts_conditions:
         if unit_cost * (spare_conditions + 1) < slack and spare_conditions < n_current - n_fixed:
             unit_cost = slack
-        charged = _bound_conditions(tables, parameters, node, work, unit_cost)
-        if charged < 0:
-            return tightened
-        remaining = slack - charged + (unit_cost - parameters.condition_cost) * spare_conditions
+        charged = 0.0
+        for box in range(n_nonempty):
+            charged += nodes.dual_ascent(tables, node, work, box, unit_cost)
+        remaining = slack - charged + (unit_cost - tables.condition_cost) * spare_conditions
         if remaining <= 0:
             return pruned
-        if bounds.fix_faces_by_reduced_cost(tables, node, work, remaining, spare_conditions):
+        if nodes.fix_faces_by_reduced_cost(tables, node, work, remaining, spare_conditions):
             return tightened
         slack = min(slack, remaining)
-    if fix_forced_positives(tables, node, work, n_boxes, slack, parameters.max_missed - missed):
+    if fix_forced_positives(tables, node, work, n_boxes, slack, tables.max_missed - missed):
         return tightened
 
     for box in range(n_nonempty):
@@ -258,20 +244,14 @@ def _process_node(
     best = pruned
     for box in range(n_nonempty):
         best = choose_positive(tables, node, work, box, best)
-    if parameters.counts_conditions:
+    if tables.counts_conditions:
         best = choose_group(tables, node, unit_cost, best)
     return tightened if best.box == NONE and has_forbidden else best
 
 
 @subroutine
 def _node_at(stack: Stack, height: int) -> Node:
-    return Node(
-        stack.n_nonempty[height],
-        stack.inner[height],
-        stack.outer[height],
-        stack.forbidden[height],
-        stack.branched_out[height],
-    )
+    return Node(stack.n_nonempty[height], stack.inner[height], stack.outer[height], stack.forbidden[height])
 
 
 @subroutine
@@ -279,31 +259,22 @@ def _branch(tables: Tables, node: Node, child: Node, branch: Branch) -> None:
     """Make `child` the branch that adds the positive or opens the group, and `node` the other branch."""
     child.n_nonempty[0] = node.n_nonempty[0]
     for box in range(len(node.inner)):
-        for face in range(node.inner.shape[1]):
-            child.inner[box, face], child.outer[box, face] = node.inner[box, face], node.outer[box, face]
-        for word in range(node.forbidden.shape[1]):
-            child.forbidden[box, word] = node.forbidden[box, word]
-            child.branched_out[box, word] = node.branched_out[box, word]
+        nodes.copy(node.inner[box], child.inner[box])
+        nodes.copy(node.outer[box], child.outer[box])
+        nodes.copy(node.forbidden[box], child.forbidden[box])
     if branch.positive == NONE:
-        bounds.open_group(tables, child, branch.box, branch.group)
+        nodes.open_group(tables, child, branch.box, branch.group)
         node.outer[branch.box, tables.group_start[branch.group]] -= 1
         return
     nodes.add_positive(tables, child, branch.box, branch.positive)
     # Symmetry breaking: the empty boxes are interchangeable, so the positive is forbidden in all of them.
     for box in range(branch.box, branch.box + 1 if branch.box < node.n_nonempty[0] else len(node.inner)):
         node.forbidden[box, branch.positive >> 6] |= bit_mask(branch.positive)
-        node.branched_out[box, branch.positive >> 6] |= bit_mask(branch.positive)
 
 
 @kernel
 def depth_first_search(
-    tables: Tables,
-    parameters: Parameters,
-    stack: Stack,
-    height: int,
-    work: Workspace,
-    state: SearchState,
-    max_nodes: int,
+    tables: Tables, stack: Stack, height: int, work: Workspace, state: SearchState, max_nodes: int
 ) -> tuple[int, int]:
     """Process the first `height` nodes of the stack. Returns its new height, and the nodes processed.
 
@@ -315,7 +286,7 @@ def depth_first_search(
         if state.signals[IDLE] and height > 1 and n_nodes >= _NODES_BEFORE_SHARING:
             break
         node = by_reference(_node_at(stack, height - 1))
-        branch = _process_node(tables, parameters, node, work, state)
+        branch = _process_node(tables, node, work, state)
         n_nodes += 1
         if branch.box == _PRUNED:
             height -= 1
