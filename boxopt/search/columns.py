@@ -6,19 +6,20 @@ derived column. A feature has at most five, however many levels it has.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxopt.conditions import Box, Condition, Interval, LevelSet, Missing
+from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing
 from boxopt.errors import InputError
-from boxopt.features import Floats
+from boxopt.features import Feature, Floats
 from boxopt.problem import Problem, allowed_forms
-from boxopt.search.parts import join, split
 
 MISSING = -1
 
@@ -97,37 +98,23 @@ class Column(NamedTuple):
         return np.append(np.nan, value_of_rank) if self.role is Role.BLANKS_BELOW else value_of_rank
 
 
-class Columns:
+class Columns(list[Column]):
     """A problem's columns. Column j is on feature j, and any further ones follow."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
         each = [list(_columns_on(problem, feature)) for feature in range(problem.n_features)]
-        self._all = [own[0] for own in each] + [column for own in each for column in own[1:]]
-        self._position = {(column.feature, column.role): j for j, column in enumerate(self._all)}
-        ordered = {column.feature for column in self._all if not column.is_category}
-        negated = {column.feature for column in self._all if column.is_negated}
-        both = ordered & negated
-        self.rivals = np.array(
-            [
-                (each.feature + 1) * (each.feature in both) * (each.is_negated - (not each.is_category))
-                for each in self._all
-            ],
-            dtype=np.int64,
-        )
+        super().__init__([own[0] for own in each] + [column for own in each for column in own[1:]])
+        self._problem = problem
+        self._position = {(column.feature, column.role): j for j, column in enumerate(self)}
+        self.rivals = np.zeros(len(self), dtype=np.int64)
         """A box cannot use two columns whose numbers here are x and −x, where x is not 0.
 
         It has one condition on a feature, and a threshold on ordered levels with an "is not" is two.
         """
-
-    def __len__(self) -> int:
-        return len(self._all)
-
-    def __getitem__(self, position: int) -> Column:
-        return self._all[position]
-
-    def __iter__(self) -> Iterator[Column]:
-        return iter(self._all)
+        for j, column in enumerate(self):
+            own = each[column.feature]
+            if any(other.is_negated for other in own) and not all(other.is_category for other in own):
+                self.rivals[j] = (column.feature + 1) * (column.is_negated - (not column.is_category))
 
     @property
     def are_features(self) -> bool:
@@ -174,7 +161,7 @@ class Columns:
         return self._levels_that_pass(part)
 
     def _test_for_missing(self, part: Interval | Missing) -> Face | None:
-        """ "Is missing" or "is not missing" as one face, on a side that the feature may have."""
+        """A test for missing values as one face, on a side that the feature may have."""
         is_missing = isinstance(part, Missing)
         side = Side.UPPER if part.feature in self._problem.requirements.only_below else Side.LOWER
         role = Role.BLANKS_ABOVE if is_missing == (side is Side.LOWER) else Role.BLANKS_BELOW
@@ -183,13 +170,9 @@ class Columns:
             return None if column is None else Face(column, side, np.nan)
         if (column := self._find(part.feature, role, Role.VALUES)) is not None:
             return Face(column, side, -np.inf if side is Side.LOWER else np.inf)
-        column, level = (
-            self._find(part.feature, Role.EXCLUSIONS),
-            len(self._problem.features[part.feature].levels),
-        )
-        return (
-            Face(column, Side.LEVEL, level) if column is not None and level in self[column].levels else None
-        )
+        column = self._find(part.feature, Role.EXCLUSIONS)
+        blank = len(self._problem.features[part.feature].levels)
+        return None if column is None or blank not in self[column].levels else Face(column, Side.LEVEL, blank)
 
     def _levels_that_pass(self, part: Condition) -> list[Face]:
         feature = self._problem.features[part.feature]
@@ -210,10 +193,8 @@ class Columns:
         if np.isnan(face.value):
             return Missing(column.feature) if or_missing else None
         # A face that admits only infinite values still needs a finite threshold.
-        largest = sys.float_info.max
-        lower, upper = (
-            (min(face.value, largest), np.inf) if is_lower else (-np.inf, max(face.value, -largest))
-        )
+        lower = min(face.value, sys.float_info.max) if is_lower else -np.inf
+        upper = np.inf if is_lower else max(face.value, -sys.float_info.max)
         if or_missing and (lower, upper) == (-np.inf, np.inf):
             return None
         return Interval(column.feature, lower, upper, or_missing=or_missing)
@@ -223,19 +204,16 @@ class Columns:
         named = tuple(levels[position] for position in positions if position < len(levels))
         if not named:
             return Interval(feature) if column.is_negated else Missing(feature)
-        if column.is_negated:
-            return LevelSet(
-                feature, named, negated=True, or_missing=column.role is Role.EXCLUSIONS_OR_MISSING
-            )
-        return LevelSet(feature, named, or_missing=len(named) < len(positions))
+        names_blanks = column.role is Role.LEVELS_AND_BLANK and len(levels) in positions
+        or_missing = names_blanks or column.role is Role.EXCLUSIONS_OR_MISSING
+        return LevelSet(feature, named, negated=column.is_negated, or_missing=or_missing)
 
 
 def _columns_on(problem: Problem, position: int) -> Iterator[Column]:
     """Columns for the allowed forms, less those that say nothing new about these rows."""
     forms, n_levels = allowed_forms(problem, position), len(problem.features[position].levels)
-    has_blanks = (forms.missing or forms.levels) and bool(
-        (np.isnan(problem.X[:, position]) & (problem.weights > 0)).any()
-    )
+    is_tested = forms.missing or forms.levels
+    has_blanks = is_tested and bool(np.isnan(problem.X[problem.weights > 0, position]).any())
     names_blanks = has_blanks and forms.missing
     if forms.levels:
         role = Role.LEVELS_AND_BLANK if names_blanks else Role.LEVELS
@@ -244,11 +222,59 @@ def _columns_on(problem: Problem, position: int) -> Iterator[Column]:
         roles = (Role.BLANKS_ABOVE, Role.BLANKS_BELOW) if names_blanks else (Role.VALUES,)
         yield from (Column(position, role, forms.lower, forms.upper) for role in roles)
     if forms.levels and has_blanks and forms.not_missing:
-        yield Column(
-            position, Role.EXCLUSIONS, levels=range(0 if forms.exclusions else n_levels, n_levels + 1)
-        )
+        first = 0 if forms.exclusions else n_levels
+        yield Column(position, Role.EXCLUSIONS, levels=range(first, n_levels + 1))
     # Of two levels, "is not" the one is "is" the other.
     if forms.exclusions and n_levels > (0 if has_blanks else 2):
-        yield Column(
-            position, Role.EXCLUSIONS_OR_MISSING if has_blanks else Role.EXCLUSIONS, levels=range(n_levels)
-        )
+        role = Role.EXCLUSIONS_OR_MISSING if has_blanks else Role.EXCLUSIONS
+        yield Column(position, role, levels=range(n_levels))
+
+
+def split(problem: Problem, condition: Condition) -> Iterator[Condition]:
+    """Parts that together hold the same training rows, and count for as many conditions.
+
+    A part is one face, one level that is excluded, `Missing`, or a whole set of levels that pass.
+    """
+    if isinstance(condition, Equals):
+        column, value = problem.X[problem.weights > 0, condition.feature], condition.lower
+        has_less, has_more = (column < value).any(), (column > value).any()
+        lower, upper = value if has_less or not has_more else -math.inf, value if has_more else math.inf
+        condition = Interval(condition.feature, lower, upper, or_missing=condition.or_missing)
+    if isinstance(condition, Interval) and condition.has_lower and condition.has_upper:
+        yield replace(condition, upper=math.inf)
+        yield replace(condition, lower=-math.inf)
+    elif isinstance(condition, LevelSet) and condition.negated:
+        yield from (replace(condition, levels=(level,)) for level in condition.levels)
+    else:
+        yield condition
+
+
+def join(problem: Problem, parts: Iterable[Condition]) -> Box | None:
+    """One condition for each feature, counting for no more than the parts. None if they contradict."""
+    joined: dict[int, Condition] = {}
+    for part in parts:
+        other = joined.get(part.feature)
+        both = part if other is None else _intersect(problem.features[part.feature], other, part)
+        if both is None:
+            return None
+        joined[part.feature] = both
+    return tuple(joined.values())
+
+
+def _intersect(feature: Feature, one: Condition, other: Condition) -> Condition | None:
+    or_missing = one.or_missing and other.or_missing
+    no_value = Missing(one.feature) if or_missing else None
+    if isinstance(one, Missing) or isinstance(other, Missing):
+        return no_value
+    if isinstance(one, Interval) and isinstance(other, Interval):
+        lower, upper = max(one.lower, other.lower), min(one.upper, other.upper)
+        is_only_missing = lower > upper and or_missing
+        return no_value if is_only_missing else Interval(one.feature, lower, upper, or_missing=or_missing)
+    sets = [each for each in (one, other) if isinstance(each, LevelSet)]
+    if all(each.negated for each in sets) and (len(sets) == 2 or Interval(one.feature) in (one, other)):
+        levels = tuple(level for each in sets for level in each.levels)
+        return LevelSet(one.feature, levels, negated=True, or_missing=or_missing)
+    positions = np.arange(len(feature.levels), dtype=np.float64)
+    passing = np.flatnonzero(one.holds(feature, positions) & other.holds(feature, positions))
+    levels = tuple(feature.levels[position] for position in passing)
+    return LevelSet(one.feature, levels, or_missing=or_missing) if levels else no_value

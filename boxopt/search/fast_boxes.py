@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Interval, LevelSet
-from boxopt.errors import InputError, checked_count, is_auto
+from boxopt.errors import InputError, checked_boxes, checked_count, is_auto
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
@@ -44,17 +44,30 @@ def load_kmeans() -> Any:
 def fit_clusters(sample: Rows, n_clusters: int, seed: int) -> Callable[[Rows], Positions]:
     """A function that gives each row's cluster, numbered from 0, or −1 if the row is not a positive.
 
-    There are fewer clusters than asked for if the sample has too few distinct positives.
+    There are fewer clusters than asked for if the sample has too few distinct positives. Numbers are
+    standardised over all rows, a missing one lies at the mean, and a level is 0 or 1. Two levels are then √2
+    apart, as two standardised numbers are in root mean square.
     """
-    embed = _embedding(sample)
-    positives = sample.positives
-    points = embed(sample.X[positives], sample.numbers(positives))
-    centres = _centres(points, sample.weights[positives], n_clusters, seed)
+    scaled = sample.scaled(sample.numbers())
+    shares = np.where(np.isnan(scaled), 0, sample.weights)
+    shares /= np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(np.float64).tiny)
+    mean = np.nansum(scaled * shares, axis=1, keepdims=True)
+    spread = np.sqrt(np.nansum(np.square(scaled - mean) * shares, axis=1, keepdims=True))
+    spread[spread < 1e-12] = 1
+    levels = {feature: _commonest_levels(sample, feature) for feature in sample.categories}
+
+    def embed(X: Floats, numbers: Floats) -> Floats:
+        standardised = np.nan_to_num((sample.scaled(numbers) - mean) / spread).T
+        indicators = [X[:, [feature]] == common for feature, common in levels.items()]
+        return np.hstack([standardised, *indicators]).round(_DECIMALS)
+
+    points = embed(sample.X[sample.y], sample.numbers(sample.y))
+    centres = _centres(points, sample.weights[sample.y], n_clusters, seed)
     centres = centres[np.unique(_nearest(points, centres))]
 
     def assign(rows: Rows) -> Positions:
         cluster = np.full(len(rows.y), -1, dtype=np.intp)
-        for block, numbers in rows.blocks(rows.positives):
+        for block, numbers in rows.blocks(rows.y):
             cluster[block] = _nearest(embed(rows.X[block], numbers), centres)
         return cluster
 
@@ -65,28 +78,6 @@ def _nearest(points: Floats, centres: Floats) -> Positions:
     return np.argmin([np.square(points - centre).sum(axis=1) for centre in centres], axis=0)
 
 
-def _embedding(sample: Rows) -> Callable[[Floats, Floats], Floats]:
-    """A function that gives rows their coordinates for k-means.
-
-    Numbers are standardised over all rows, a missing one lies at the mean, and a level is 0 or 1. Two levels
-    are then √2 apart, as two standardised numbers are in root mean square.
-    """
-    scaled = sample.scale.scaled(sample.numbers())
-    shares = np.where(np.isnan(scaled), 0, sample.weights)
-    shares /= np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(np.float64).tiny)
-    mean = np.nansum(scaled * shares, axis=1, keepdims=True)
-    spread = np.sqrt(np.nansum(np.square(scaled - mean) * shares, axis=1, keepdims=True))
-    spread[spread < 1e-12] = 1
-    levels = {feature: _commonest_levels(sample, feature) for feature in sample.categories}
-
-    def embed(X: Floats, numbers: Floats) -> Floats:
-        standardised = np.nan_to_num((sample.scale.scaled(numbers) - mean) / spread).T
-        indicators = [X[:, [feature]] == common for feature, common in levels.items()]
-        return np.hstack([standardised, *indicators]).round(_DECIMALS)
-
-    return embed
-
-
 def _commonest_levels(sample: Rows, feature: int) -> Positions:
     known = sample.y & ~np.isnan(sample.X[:, feature])
     totals = np.bincount(sample.X[known, feature].astype(np.intp), sample.weights[known])
@@ -94,7 +85,7 @@ def _commonest_levels(sample: Rows, feature: int) -> Positions:
 
 
 def _centres(points: Floats, weights: Floats, n_clusters: int, seed: int) -> Floats:
-    if n_clusters == 1 or points.shape[1] == 0:
+    if n_clusters == 1:
         return points[:1]
     distinct = list({point.tobytes(): point for point in points + 0.0}.values())
     if len(distinct) <= n_clusters:
@@ -111,58 +102,70 @@ def _thread_pools() -> ThreadpoolController:
 
 
 N_FOLDS = 5
+MAX_AUTO_BOXES = 5
+_TUNING_SHARE = 0.7
 # A face moves outward if A + β > c·B. So a β above 0 is sized by c·(P + N), which bounds c·B, and a β
 # below 0 by P, which bounds A. Without the latter, nothing could hold a face in when c is small.
 _POSITIVE_BETA_FACTORS = 2.0 ** np.arange(-8, 1.1, 0.5)
 _NEGATIVE_BETA_FACTORS = -(2.0 ** np.arange(0, -4.1, -0.5))
 
 
-class Settings(NamedTuple):
+class FastFit(NamedTuple):
+    """The boxes, and the settings that gave them. There may be fewer boxes than `n_boxes`."""
+
+    boxes: Boxes
     n_boxes: int
     beta: float
     expand: bool
 
 
-def tune(
-    problem: Problem,
-    sample: Rows,
-    sizes: Sequence[int],
-    grid: Floats,
-    expand: bool | None,
-    seed: int,
-    deadline: Deadline,
-    n_folds: int = N_FOLDS,
-) -> Settings:
-    """The smallest of `sizes` within one standard error of the least held-out loss, with its best setting.
+@dataclass(frozen=True)
+class _Tuning:
+    """The settings to choose among are the pairs of `betas` and `expands`."""
 
-    β is one of `grid`, and None leaves expansion to be chosen. Out of time, it chooses among the sizes that
-    it has finished.
-    """
-    choices = [True, False] if expand is None else [expand]
-    betas, expands = np.tile(grid, len(choices)), np.repeat(choices, len(grid))
+    problem: Problem
+    sample: Rows
+    betas: Floats
+    expands: Flags
+    seed: int
+    deadline: Deadline
 
-    losses = []
-    if len(sizes) * len(betas) > 1:
-        splits = _splits(sample, n_folds, seed)
-        with suppress(OutOfTimeError):
-            for size in sizes:
-                by_fold = [_losses(problem, *split, size, betas, expands, seed, deadline) for split in splits]
-                losses.append(np.array(by_fold) + problem.box_cost * size / len(splits))
-    if not losses:
-        return Settings(sizes[0], float(betas[0]), bool(expands[0]))
+    def choose(self, sizes: Sequence[int], n_folds: int) -> tuple[int, int]:
+        """The smallest size within one standard error of the least held-out loss, and its best setting.
 
-    best_settings = [_tied_minima(by_fold.sum(axis=0), problem.tolerance) for by_fold in losses]
-    chosen = smallest_within_one_error(
-        np.array([by_fold[:, tied[0]] for by_fold, tied in zip(losses, best_settings, strict=True)]),
-        problem.tolerance,
-    )
-    size, tied = sizes[chosen], best_settings[chosen]
-    if len(tied) > 1:
-        with suppress(OutOfTimeError):
-            training = _losses(problem, sample, sample, size, betas[tied], expands[tied], seed, deadline)
-            tied = tied[_tied_minima(training, problem.tolerance)]
-    best = _middle_of_the_longest_run(tied)
-    return Settings(size, float(betas[best]), bool(expands[best]))
+        Out of time, it chooses among the sizes that it has finished.
+        """
+        tolerance, losses = self.problem.tolerance, []
+        if len(sizes) * len(self.betas) > 1:
+            splits = _splits(self.sample, n_folds, self.seed)
+            with suppress(OutOfTimeError):
+                for size in sizes:
+                    by_fold = np.array([self._losses(train, test, size) for train, test in splits])
+                    losses.append(by_fold + self.problem.box_cost * size / len(splits))
+        if not losses:
+            return sizes[0], 0
+        best_settings = [_tied_minima(by_fold.sum(axis=0), tolerance) for by_fold in losses]
+        least = [by_fold[:, tied[0]] for by_fold, tied in zip(losses, best_settings, strict=True)]
+        chosen = smallest_within_one_error(np.array(least), tolerance)
+        size, tied = sizes[chosen], best_settings[chosen]
+        if len(tied) > 1:
+            with suppress(OutOfTimeError):
+                tied = tied[_tied_minima(self._losses(self.sample, self.sample, size, tied), tolerance)]
+        # Of tied neighbours, take the one farthest from any worse setting.
+        longest_run = max(np.split(tied, np.flatnonzero(np.diff(tied) > 1) + 1), key=len)
+        return size, longest_run[(len(longest_run) - 1) // 2]
+
+    def _losses(self, train: Rows, test: Rows, size: int, which: Positions | slice = slice(None)) -> Floats:
+        """FN + c·FP on the test rows, for each of these settings."""
+        self.deadline.check()
+        problem, cluster = self.problem, fit_clusters(train, size, self.seed)(train)
+        share = train.weights.sum() / (problem.total_positive + problem.total_negative)
+        sums = compute_face_sums(train, cluster, self.deadline)
+        faces = place_faces(problem, train, sums, self.betas[which] * share, self.expands[which])
+        flagged = np.zeros((len(faces), len(test.y)), dtype=bool)
+        for k in range(faces.shape[1]):
+            flagged |= complete_box(problem, train, cluster == k, faces[:, k]).contains(test)
+        return (flagged != test.y) @ (test.weights * np.where(test.y, 1, problem.negative_weight))
 
 
 def _beta_grid(problem: Problem, published: bool) -> Floats:
@@ -183,12 +186,6 @@ def _tied_minima(losses: Floats, tolerance: float) -> Positions:
     return np.flatnonzero(losses <= losses.min() + tolerance)
 
 
-def _middle_of_the_longest_run(tied: Positions) -> int:
-    """Break a tie between neighbouring settings by taking the one farthest from any worse setting."""
-    longest_run = max(np.split(tied, np.flatnonzero(np.diff(tied) > 1) + 1), key=len)
-    return int(longest_run[(len(longest_run) - 1) // 2])
-
-
 def _splits(sample: Rows, n_folds: int, seed: int) -> list[tuple[Rows, Rows]]:
     """Training and test rows for each fold. With too few to hold out, the training loss has to decide."""
     recurring = sample.recurring()
@@ -200,28 +197,6 @@ def _splits(sample: Rows, n_folds: int, seed: int) -> list[tuple[Rows, Rows]]:
     # Holding out every copy of a common row would test on a pattern that the real fit is sure to see.
     held_out = [sample.weights * np.where(recurring, 1 / n_folds, folds == fold) for fold in range(n_folds)]
     return [(sample.reweighted(sample.weights - test), sample.reweighted(test)) for test in held_out]
-
-
-def _losses(
-    problem: Problem,
-    train: Rows,
-    test: Rows,
-    size: int,
-    betas: Floats,
-    expands: Flags,
-    seed: int,
-    deadline: Deadline,
-) -> Floats:
-    """FN + c·FP on the test rows, for each setting."""
-    deadline.check()
-    cluster = fit_clusters(train, size, seed)(train)
-    share = train.weights.sum() / (problem.total_positive + problem.total_negative)
-    sums = compute_face_sums(train, cluster, deadline)
-    faces = place_faces(train, sums, problem.negative_weight, betas * share, expands, problem.requirements)
-    flagged = np.zeros((len(betas), len(test.y)), dtype=bool)
-    for k in range(faces.shape[1]):
-        flagged |= complete_box(problem, train, cluster == k, faces[:, k]).contains(test)
-    return (flagged != test.y) @ (test.weights * np.where(test.y, 1, problem.negative_weight))
 
 
 def refine(problem: Problem, boxes: Boxes, deadline: Deadline) -> Boxes:
@@ -238,61 +213,38 @@ def refine(problem: Problem, boxes: Boxes, deadline: Deadline) -> Boxes:
         if column.role is not Role.LEVELS and (column.role is not Role.VALUES or is_ordered):
             derived.setdefault(column.feature, []).append(j)
     gains = problem.weights * np.where(problem.y, 1, -problem.negative_weight)
+
+    def holds(part: Condition | None, rows: Positions) -> Flags:
+        if part is None:
+            return np.ones(len(rows), dtype=bool)
+        return part.holds(problem.features[part.feature], problem.X[rows, part.feature])
+
+    def net_gain(rows: Positions, part: Condition | None) -> int:
+        cost = problem.condition_cost * part.n_conditions if part else 0
+        return round((gains[rows[holds(part, rows)]].sum() - cost) / problem.tolerance)
+
     refined, inside = [{part.feature: part for part in box} for box in boxes], problem.contains(boxes)
     for k, box in enumerate(refined):
         rows = np.flatnonzero(~np.delete(inside, k, axis=0).any(axis=0) & (problem.weights > 0))
-        n_failed = sum((~_holds(problem, part, rows) for part in box.values()), np.zeros(len(rows), int))
+        n_failed = sum((~holds(part, rows) for part in box.values()), np.zeros(len(rows), int))
         for feature, own in derived.items():
             if deadline.expired:
                 break
-            if current := box.pop(feature, None):
-                n_failed -= ~_holds(problem, current, rows)
+            current = box.pop(feature, None)
+            n_failed -= ~holds(current, rows)
             decided = rows[n_failed == 0]
-            options = [current, *_options(problem, columns, own, current, decided, gains[decided])]
-            if best := _best(problem, options, decided, gains[decided]):
+            source, options = problem.X[decided, feature], [current]
+            for j in own:
+                for faces in _best_faces(problem, columns, j, source, gains[decided]):
+                    options += columns.box_of(faces) or ()
+            may_add_blanks = current != Interval(feature) and np.isnan(source).any()
+            if isinstance(current, Interval | LevelSet) and may_add_blanks:
+                options.append(replace(current, or_missing=True))
+            if best := max(options, key=partial(net_gain, decided)):
                 box[feature] = best
-                n_failed += ~_holds(problem, best, rows)
+                n_failed += ~holds(best, rows)
         inside[k] = problem.contains(boxes.with_boxes([box.values()]))[0]
     return boxes.with_boxes(box.values() for box in refined)
-
-
-def _holds(problem: Problem, condition: Condition, rows: np.ndarray) -> Flags:
-    return condition.holds(problem.features[condition.feature], problem.X[rows, condition.feature])
-
-
-def _best(
-    problem: Problem, options: list[Condition | None], rows: np.ndarray, gains: Floats
-) -> Condition | None:
-    """The option that gains most, net of its cost; among equals, the first. None is no condition."""
-
-    def gain(option: Condition | None) -> int:
-        total = gains.sum() if option is None else gains[_holds(problem, option, rows)].sum()
-        return round(
-            (total - problem.condition_cost * (option.n_conditions if option else 0)) / problem.tolerance
-        )
-
-    return max(options, key=gain)
-
-
-def _options(
-    problem: Problem,
-    columns: Columns,
-    own: list[int],
-    current: Condition | None,
-    rows: np.ndarray,
-    gains: Floats,
-) -> Iterator[Condition]:
-    """The present condition with "or missing", each column's best face, and all useful exclusions."""
-    source = problem.X[rows, columns[own[0]].feature]
-    for j in own:
-        for faces in _best_faces(problem, columns, j, source, gains):
-            yield from columns.box_of(faces) or ()
-    if (
-        isinstance(current, Interval | LevelSet)
-        and current != Interval(current.feature)
-        and np.isnan(source).any()
-    ):
-        yield replace(current, or_missing=True)
 
 
 def _best_faces(
@@ -316,24 +268,10 @@ def _best_faces(
     codes[known] = ranks
     value_of_rank = column.with_blank(distinct)
     by_rank = np.bincount(column.place_blanks(codes, len(distinct)), gains, len(value_of_rank))
-    sides = {Side.LOWER: column.may_have_lower, Side.UPPER: column.may_have_upper}
-    for side, kept in ((Side.LOWER, by_rank[::-1].cumsum()[::-1]), (Side.UPPER, by_rank.cumsum())):
-        if sides[side] and len(kept):
-            yield [Face(j, side, value_of_rank[kept.argmax()])]
-
-
-MAX_AUTO_BOXES = 5
-_TUNING_SHARE = 0.7
-
-
-@dataclass(frozen=True)
-class FastFit:
-    """The boxes, and the settings that gave them. There may be fewer boxes than `n_boxes`."""
-
-    boxes: Boxes
-    n_boxes: int
-    beta: float
-    expand: bool
+    if column.may_have_lower and len(by_rank):
+        yield [Face(j, Side.LOWER, value_of_rank[by_rank[::-1].cumsum()[::-1].argmax()])]
+    if column.may_have_upper and len(by_rank):
+        yield [Face(j, Side.UPPER, value_of_rank[by_rank.cumsum().argmax()])]
 
 
 def fit_fast_boxes(
@@ -353,60 +291,46 @@ def fit_fast_boxes(
     the deadline it stops tuning and fits on a sample of the rows. `published` leaves out our additions: a
     negative β, and all that follows the placing of the faces.
     """
-    sizes = (
-        list(range(1, MAX_AUTO_BOXES + 1))
-        if is_auto(n_boxes)
-        else [checked_count('the number of boxes, if not "auto",', n_boxes, minimum=1)]
-    )
+    size = checked_boxes(n_boxes)
     if not (is_auto(beta) or (isinstance(beta, Real) and math.isfinite(beta))):
         raise InputError(f'beta must be a finite number or "auto", not {beta!r}')
     if not isinstance(published, bool | np.bool_):
         raise InputError(f"published must be True or False, not {published!r}")
-    betas = _beta_grid(problem, published) if is_auto(beta) else np.array([float(beta)])
-    if published and betas.min() < 0:
+    grid = _beta_grid(problem, published) if is_auto(beta) else np.array([float(beta)])
+    if published and grid.min() < 0:
         raise InputError(f"Fast Boxes as published takes no negative beta, such as {beta!r}")
     if not (is_auto(expand) or isinstance(expand, bool | np.bool_)):
         raise InputError(f'expand must be True, False or "auto", not {expand!r}')
-    fixed_expand = None if is_auto(expand) else bool(expand)
-    seed = checked_count("the seed", seed)
-    deadline = deadline or Deadline.after(None)
+    choices = [True, False] if is_auto(expand) else [bool(expand)]
+    betas, expands = np.tile(grid, len(choices)), np.repeat(choices, len(grid))
+    seed, deadline = checked_count("the seed", seed), deadline or Deadline.after(None)
 
     rows = Rows.of(problem)
     sample = rows.sample(seed)
-    tuning_deadline = deadline.share(_TUNING_SHARE)
-    settings = tune(problem, sample, sizes, betas, fixed_expand, seed, tuning_deadline, n_folds)
+    tuning = _Tuning(problem, sample, betas, expands, seed, deadline.share(_TUNING_SHARE))
+    size, best = tuning.choose([size] if size else range(1, MAX_AUTO_BOXES + 1), n_folds)
+    assign = fit_clusters(sample, size, seed)
     try:
-        boxes = _fit_boxes(problem, rows, sample, settings, seed, deadline)
+        deadline.check()
+        sums = compute_face_sums(rows, assign(rows), deadline)
     except OutOfTimeError:
-        boxes = _fit_boxes(problem, sample, sample, settings, seed, Deadline.after(None))
-    if published:
-        return FastFit(boxes, *settings)
-    boxes = finish(problem, refine(problem, boxes, deadline), keep_shape=True)
-    return FastFit(_without_unprofitable_boxes(problem, boxes), *settings)
-
-
-def _fit_boxes(
-    problem: Problem, rows: Rows, sample: Rows, settings: Settings, seed: int, deadline: Deadline
-) -> Boxes:
-    """The unfinished boxes for one setting. Raises `OutOfTimeError`."""
-    deadline.check()
-    assign = fit_clusters(sample, settings.n_boxes, seed)
-    sums = compute_face_sums(rows, assign(rows), deadline)
-    betas, expands = np.array([settings.beta]), np.array([settings.expand])
-    faces = place_faces(rows, sums, problem.negative_weight, betas, expands, problem.requirements)
-    cluster = assign(sample)
-    candidates = [complete_box(problem, sample, cluster == k, faces[:, k]) for k in range(faces.shape[1])]
-    boxes = [candidate.conditions(problem, rows) for candidate in candidates]
-    return problem.make_boxes(box for box in boxes if box is not None)
+        rows, sums = sample, compute_face_sums(sample, assign(sample), Deadline.after(None))
+    faces, cluster = place_faces(problem, rows, sums, betas[[best]], expands[[best]]), assign(sample)
+    candidates = (complete_box(problem, sample, cluster == k, faces[:, k]) for k in range(faces.shape[1]))
+    found = (candidate.conditions(problem, rows) for candidate in candidates)
+    boxes = problem.make_boxes(box for box in found if box is not None)
+    if not published:
+        boxes = finish(problem, refine(problem, boxes, deadline), keep_shape=True)
+        boxes = _without_unprofitable_boxes(problem, boxes)
+    return FastFit(boxes, size, float(betas[best]), bool(expands[best]))
 
 
 def _without_unprofitable_boxes(problem: Problem, boxes: Boxes) -> Boxes:
     """Drop, worst first, each box that adds more to the loss than it saves."""
     inside = problem.contains(boxes)
     gains = problem.weights * np.where(problem.y, 1, -problem.negative_weight)
-    costs = [
-        problem.box_cost + problem.condition_cost * sum(part.n_conditions for part in box) for box in boxes
-    ]
+    sizes = np.array([sum(part.n_conditions for part in box) for box in boxes])
+    costs = problem.box_cost + problem.condition_cost * sizes
     kept = list(range(boxes.n_boxes))
     while kept:
         covered_once = inside[kept].sum(axis=0) == 1

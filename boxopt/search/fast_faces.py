@@ -9,6 +9,7 @@ an interval on a feature that some of them lack. Each is added only where it low
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -19,7 +20,6 @@ from numpy.typing import NDArray
 from boxopt.conditions import Condition, Interval, LevelSet
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem, unit_weights
-from boxopt.requirements import Requirements
 from boxopt.runtime.deadline import Deadline
 
 Positions = NDArray[np.intp]
@@ -31,70 +31,57 @@ _SAMPLE_NEGATIVES = 6000
 _WIDE_TABLE_FEATURES = 40
 # An infinity stands this share of the finite range beyond the last finite value.
 _INFINITY_MARGIN = 0.05
-_MAX_FLOAT = float(np.finfo(np.float64).max)
 # A distinct row with the weight of this many of the lightest rows, and this share of its class, is recurring.
 _RECURRING_WEIGHT = 2
 _RECURRING_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Scale:
-    """The numeric features that vary, with their ranges as columns of shape (n_numeric, 1).
-
-    `unit` is half the range, so that distances in units are those of data scaled into [−1, 1].
-    """
-
-    features: Positions
-    low: Floats
-    high: Floats
-    unit: Floats
-    has_missing: bool
-
-    def scaled(self, values: Floats) -> Floats:
-        return (values - (self.low / 2 + self.high / 2)) / self.unit
-
-
-@dataclass(frozen=True)
 class Rows:
-    """Weighted rows. `categories` are the positions of the categorical features."""
+    """Weighted rows. `numeric` are the positions of the numbers and dates that vary.
+
+    Their ranges have shape (n_numeric, 1). `unit` is half the range, so that distances in units are those of
+    data scaled into [−1, 1].
+    """
 
     X: Floats
     y: Flags
     weights: Floats
-    scale: Scale
-    categories: tuple[int, ...]
+    categories: list[int]
+    numeric: Positions
+    low: Floats
+    high: Floats
+    unit: Floats
+    has_missing: bool
     lightest: float
 
     @classmethod
     def of(cls, problem: Problem) -> Rows:
-        categories = tuple(j for j, feature in enumerate(problem.features) if feature.kind == "category")
-        scale, lightest = (
-            _measure_scale(problem, categories),
-            unit_weights(problem)[problem.weights > 0].min(),
-        )
-        return cls(problem.X, problem.y, problem.weights, scale, categories, float(lightest))
+        X, y, weights = problem.X, problem.y, problem.weights
+        categories = [j for j, feature in enumerate(problem.features) if feature.kind == "category"]
+        low = np.fmin.reduce(X, where=weights[:, None] > 0, initial=np.nan)
+        high = np.fmax.reduce(X, where=weights[:, None] > 0, initial=np.nan)
+        for j in np.flatnonzero(np.isinf(low) | np.isinf(high)):
+            low[j], high[j] = _finite_range(X[weights > 0, j])
+        numeric = np.setdiff1d(np.flatnonzero(low < high), categories)
+        low, high = low[numeric, None], high[numeric, None]
+        unit = np.maximum(high / 2 - low / 2, sys.float_info.min)
+        has_missing, lightest = math.isnan(X.min()), unit_weights(problem)[weights > 0].min()
+        return cls(X, y, weights, categories, numeric, low, high, unit, has_missing, lightest)
 
-    @property
-    def present(self) -> Positions:
-        return np.flatnonzero(self.weights > 0)
-
-    @property
-    def positives(self) -> Positions:
-        return np.flatnonzero(self.y & (self.weights > 0))
-
-    @property
-    def negatives(self) -> Positions:
-        return np.flatnonzero(~self.y & (self.weights > 0))
-
-    def numbers(self, which: Positions | slice = slice(None)) -> Floats:
+    def numbers(self, which: Positions | Flags | slice = slice(None)) -> Floats:
         """The numeric features of some rows, with shape (n_numeric, n_rows) and no infinity."""
-        values = np.ascontiguousarray(self.X[which].T[self.scale.features])
-        return np.clip(values, self.scale.low, self.scale.high, out=values)
+        values = np.ascontiguousarray(self.X[which].T[self.numeric])
+        return np.clip(values, self.low, self.high, out=values)
 
-    def blocks(self, which: Positions) -> Iterator[tuple[Positions, Floats]]:
-        """These rows a few at a time, as their positions and their `numbers`."""
-        for block in _in_blocks(which, self.X.shape[1]):
-            yield block, self.numbers(block)
+    def scaled(self, numbers: Floats) -> Floats:
+        return (numbers - (self.low / 2 + self.high / 2)) / self.unit
+
+    def blocks(self, chosen: Flags | bool = True) -> Iterator[tuple[Positions, Floats]]:
+        """The chosen rows that have any weight, a few at a time, as their positions and their `numbers`."""
+        which, size = np.flatnonzero(chosen & (self.weights > 0)), max(64, _BLOCK_CELLS // self.X.shape[1])
+        for start in range(0, len(which), size):
+            yield which[start : start + size], self.numbers(which[start : start + size])
 
     def reweighted(self, weights: Floats) -> Rows:
         """The rows to which these weights give any weight."""
@@ -113,74 +100,45 @@ class Rows:
         nor whether a row is repeated or weighted has any effect on what is drawn from the sample.
         """
         rng = np.random.default_rng(seed)
-        keys = self._keys(rng)
+        # A random projection: equal for equal rows, and unchanged by any feature's scale or offset.
+        direction = rng.normal(size=(len(self.numeric) + len(self.categories), 1))
+        keys = np.zeros(len(self.y))
+        for block, numbers in self.blocks():
+            values = np.vstack([self.scaled(numbers), self.X[block][:, self.categories].T])
+            values[np.isnan(values)] = -np.pi
+            # A matrix product may round a row differently according to its place in the block.
+            keys[block] = sum(values * direction)
         shrink = min(1.0, max(0.2, _WIDE_TABLE_FEATURES / self.X.shape[1]))
         drawn = [
-            _draw(which, keys[which], self.weights[which], int(max_rows * shrink), rng.random())
-            for which, max_rows in ((self.positives, _SAMPLE_POSITIVES), (self.negatives, _SAMPLE_NEGATIVES))
+            _draw(keys, self.weights * in_class, int(max_rows * shrink), rng.random())
+            for in_class, max_rows in ((self.y, _SAMPLE_POSITIVES), (~self.y, _SAMPLE_NEGATIVES))
         ]
         chosen, weights = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
         return replace(self, X=self.X[chosen], y=self.y[chosen], weights=weights)
 
-    def _keys(self, rng: np.random.Generator) -> Floats:
-        """A random projection: equal for equal rows, and unchanged by any feature's scale or offset."""
-        direction = rng.normal(size=(len(self.scale.features) + len(self.categories), 1))
-        categories = np.array(self.categories, dtype=np.intp)
-        keys = np.zeros(len(self.y))
-        for block, numbers in self.blocks(self.present):
-            values = np.vstack([self.scale.scaled(numbers), self.X[np.ix_(block, categories)].T])
-            values[np.isnan(values)] = -np.pi
-            # A matrix product may round a row differently according to its place in the block.
-            keys[block] = sum(values * direction)
-        return keys
 
-
-def _draw(
-    rows: Positions, keys: Floats, weights: Floats, max_rows: int, offset: float
-) -> tuple[Positions, Floats]:
+def _draw(keys: Floats, weights: Floats, max_rows: int, offset: float) -> tuple[Positions, Floats]:
     """Merge rows with equal keys. If more than `max_rows` remain, draw a systematic sample by weight."""
-    order = np.argsort(keys)
-    starts = np.flatnonzero(np.diff(keys[order], prepend=-np.inf))
-    distinct, totals = rows[order[starts]], np.add.reduceat(weights[order], starts)
+    rows = np.flatnonzero(weights)
+    rows = rows[np.argsort(keys[rows])]
+    starts = np.flatnonzero(np.diff(keys[rows], prepend=-np.inf))
+    distinct, totals = rows[starts], np.add.reduceat(weights[rows], starts)
     if len(distinct) <= max_rows:
         return distinct, totals
     cumulative = np.cumsum(totals)
     step = cumulative[-1] / max_rows
-    hit, times = np.unique(
-        np.searchsorted(cumulative[:-1], (np.arange(max_rows) + offset) * step), return_counts=True
-    )
+    pointers = (np.arange(max_rows) + offset) * step
+    hit, times = np.unique(np.searchsorted(cumulative[:-1], pointers), return_counts=True)
     return distinct[hit], times * step
 
 
-def _in_blocks(which: Positions, n_features: int) -> Iterator[Positions]:
-    size = max(64, _BLOCK_CELLS // n_features)
-    return (which[start : start + size] for start in range(0, len(which), size))
-
-
-def _measure_scale(problem: Problem, categories: tuple[int, ...]) -> Scale:
-    low = np.full(problem.n_features, np.inf)
-    high = -low
-    has_minus_inf, has_plus_inf, has_missing = np.zeros((3, problem.n_features), dtype=bool)
-    for block in _in_blocks(np.flatnonzero(problem.weights > 0), problem.n_features):
-        values = problem.X[block]
-        finite = np.isfinite(values)
-        if not finite.all():
-            has_minus_inf |= (values == -np.inf).any(axis=0)
-            has_plus_inf |= (values == np.inf).any(axis=0)
-            has_missing |= np.isnan(values).any(axis=0)
-            values[~finite] = np.nan
-        low = np.fmin(low, np.fmin.reduce(values))
-        high = np.fmax(high, np.fmax.reduce(values))
-
-    low, high = np.where(low <= high, (low, high), 0.0)
-    margin = np.where(low < high, _INFINITY_MARGIN * high - _INFINITY_MARGIN * low, np.maximum(1, abs(low)))
-    with np.errstate(over="ignore"):
-        low = np.where(has_minus_inf, np.nextafter(low - margin, -np.inf), low).clip(min=-_MAX_FLOAT)
-        high = np.where(has_plus_inf, np.nextafter(high + margin, np.inf), high).clip(max=_MAX_FLOAT)
-    features = np.setdiff1d(np.flatnonzero(low < high), np.array(categories, dtype=np.intp))
-    low, high = low[features, None], high[features, None]
-    unit = np.maximum(high / 2 - low / 2, np.finfo(np.float64).tiny)
-    return Scale(features, low, high, unit, bool(has_missing[features].any()))
+def _finite_range(column: Floats) -> tuple[float, float]:
+    finite = column[np.isfinite(column)]
+    low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
+    margin = _INFINITY_MARGIN * high - _INFINITY_MARGIN * low if low < high else max(1, abs(low))
+    below = max(math.nextafter(low - margin, -math.inf), -sys.float_info.max)
+    above = min(math.nextafter(high + margin, math.inf), sys.float_info.max)
+    return below if -math.inf in column else low, above if math.inf in column else high
 
 
 _OUTWARD = np.array([[-1.0], [1.0]])
@@ -190,8 +148,7 @@ _EXPANSION_MARGIN = 0.01
 _MIDPOINT_TOLERANCE = 1e-6
 
 
-@dataclass(frozen=True)
-class FaceSums:
+class FaceSums(NamedTuple):
     """Each cluster's enclosing box, and for each face the sums A (`own`) and B (`other`) of `face_shift`.
 
     None depends on the negative weight or on β. `hull` is infinite where a cluster has no known value.
@@ -216,45 +173,37 @@ def compute_face_sums(rows: Rows, cluster: Positions, deadline: Deadline) -> Fac
     """Divide the space among the faces and sum each face's rows. Raises `OutOfTimeError`."""
     hull = _hulls(rows, cluster)
     own, other = np.zeros((2, *hull.shape))
-    for block, values in rows.blocks(rows.present):
+    for block, values in rows.blocks():
         deadline.check()
         weights, members = rows.weights[block], cluster[block]
         for k, faces in enumerate(hull):
             is_own = members == k
             with np.errstate(over="ignore"):
                 beyond, inside = _sum_outside(rows, values, faces, np.where(is_own, 0, weights))
-                other[k] += beyond + _sum_inside(rows, values, faces, weights, inside & ~is_own, 1)
-                own[k] += _sum_inside(rows, values, faces, weights, is_own, -1)
+                inside &= ~is_own
+                other[k] += beyond + _sum_inside(rows, values[:, inside], faces, weights[inside], 1)
+                own[k] += _sum_inside(rows, values[:, is_own], faces, weights[is_own], -1)
     return FaceSums(hull, own, other)
 
 
-def place_faces(
-    rows: Rows,
-    sums: FaceSums,
-    negative_weight: float,
-    betas: Floats,
-    expands: Flags,
-    requirements: Requirements,
-) -> Floats:
+def place_faces(problem: Problem, rows: Rows, sums: FaceSums, betas: Floats, expands: Flags) -> Floats:
     """The faces for each pair of β and expansion, along a new first axis. An open face is infinite."""
-    scale = rows.scale
-    shift = face_shift(sums.own, sums.other, negative_weight, betas[:, None, None, None])
+    shift = face_shift(sums.own, sums.other, problem.negative_weight, betas[:, None, None, None])
     shift[expands] = np.maximum(shift[expands], 0)
     with np.errstate(over="ignore"):
-        faces = sums.hull + _OUTWARD * shift * scale.unit.T
+        faces = sums.hull + _OUTWARD * shift * rows.unit.T
     if expands.any():
         faces[expands] = _expand_to_negatives(rows, faces[expands])
-    banned = [
-        np.isin(scale.features, list(named)) for named in (requirements.only_below, requirements.only_above)
-    ]
-    excludes_nothing = _OUTWARD * faces >= np.vstack([-scale.low.T, scale.high.T])
+    required = problem.requirements
+    banned = [np.isin(rows.numeric, list(named)) for named in (required.only_below, required.only_above)]
+    excludes_nothing = _OUTWARD * faces >= np.vstack([-rows.low.T, rows.high.T])
     return np.where(excludes_nothing | banned, _OUTWARD * np.inf, faces)
 
 
 def _hulls(rows: Rows, cluster: Positions) -> Floats:
-    hull = np.full((cluster.max() + 1, 2, len(rows.scale.features)), np.nan)
+    hull = np.full((cluster.max() + 1, 2, len(rows.numeric)), np.nan)
     for k, (lower, upper) in enumerate(hull):
-        for _, values in rows.blocks(np.flatnonzero(cluster == k)):
+        for _, values in rows.blocks(cluster == k):
             np.fmin(lower, np.fmin.reduce(values, axis=1), out=lower)
             np.fmax(upper, np.fmax.reduce(values, axis=1), out=upper)
     return np.where(np.isnan(hull), _OUTWARD * np.inf, hull)
@@ -271,23 +220,19 @@ def _sum_outside(rows: Rows, values: Floats, faces: Floats, weights: Floats) -> 
     gaps = np.maximum(values, lower)
     np.minimum(gaps, upper, out=gaps)
     np.abs(np.subtract(gaps, values, out=gaps), out=gaps)
-    if rows.scale.has_missing:
+    if rows.has_missing:
         np.fmax(gaps, 0, out=gaps)
-    distance = (1 / rows.scale.unit[:, 0]) @ gaps
+    distance = (1 / rows.unit[:, 0]) @ gaps
     terms = weights * np.exp(-distance) * (distance > 0)
     return np.array([below @ terms, above @ terms]), distance == 0
 
 
-def _sum_inside(
-    rows: Rows, values: Floats, faces: Floats, weights: Floats, chosen: Flags, sign: int
-) -> Floats:
-    """Sum exp(sign·depth) over the chosen rows in each face's half of the box."""
-    if not chosen.any():
-        return np.zeros(faces.shape)
+def _sum_inside(rows: Rows, values: Floats, faces: Floats, weights: Floats, sign: int) -> Floats:
+    """Sum exp(sign·depth) over those of these rows that lie in each face's half of the box."""
     with np.errstate(invalid="ignore"):
-        depth = (faces[:, :, None] - values[:, chosen]) * (_OUTWARD[:, :, None] / rows.scale.unit)
+        depth = (faces[:, :, None] - values) * (_OUTWARD[:, :, None] / rows.unit)
     is_nearer = (depth <= depth[::-1] + _MIDPOINT_TOLERANCE) & (depth < np.inf)
-    return np.where(is_nearer, np.exp(sign * depth), 0) @ weights[chosen]
+    return np.where(is_nearer, np.exp(sign * depth), 0) @ weights
 
 
 def _expand_to_negatives(rows: Rows, faces: Floats) -> Floats:
@@ -295,15 +240,14 @@ def _expand_to_negatives(rows: Rows, faces: Floats) -> Floats:
     lower, upper = faces[..., 0, :], faces[..., 1, :]
     stops = np.broadcast_to(_OUTWARD * np.inf, faces.shape).copy()
     below, above = stops[..., 0, :], stops[..., 1, :]
-    for _, values in rows.blocks(rows.negatives):
+    for _, values in rows.blocks(~rows.y):
         # The two infinities answer for faces that have no negative beyond them.
         values = np.pad(np.fmin(values, np.inf), ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
         values.sort(axis=1)
         for j, column in enumerate(values):
-            np.maximum(below[..., j], column[column[1:].searchsorted(lower[..., j])], out=below[..., j])
-            np.minimum(
-                above[..., j], column[column[:-1].searchsorted(upper[..., j], "right")], out=above[..., j]
-            )
+            below[..., j] = np.maximum(below[..., j], column[column[1:].searchsorted(lower[..., j])])
+            nearest_above = column[column[:-1].searchsorted(upper[..., j], "right")]
+            above[..., j] = np.minimum(above[..., j], nearest_above)
     with np.errstate(invalid="ignore"):
         expanded = stops + (_EXPANSION_MARGIN * faces - _EXPANSION_MARGIN * stops)
     expanded = np.where(expanded == stops, np.nextafter(stops, faces), expanded)
@@ -341,14 +285,14 @@ class CandidateBox:
         if not np.all((lower <= upper) & (lower < math.inf) & (upper > -math.inf)):
             return None
         closed = np.flatnonzero(np.isfinite(self.faces[0]).any(axis=0))
-        return [Interval(rows.scale.features[j], lower[j], upper[j]) for j in closed] + [
+        return [Interval(rows.numeric[j], lower[j], upper[j]) for j in closed] + [
             LevelSet(feature, tuple(problem.features[feature].levels[level] for level in allowed))
             for feature, (allowed, applies) in self.levels.items()
             if applies[0]
         ]
 
 
-class _OptionalCondition(NamedTuple):
+class _Option(NamedTuple):
     """A set of levels on `feature`; or, if `levels` is None, the faces on that numeric feature."""
 
     feature: int
@@ -360,13 +304,10 @@ class _OptionalCondition(NamedTuple):
 def complete_box(problem: Problem, sample: Rows, is_own: Flags, faces: Floats) -> CandidateBox:
     """Complete a cluster's faces, trying the optional conditions in order of what each saves alone."""
     candidate = CandidateBox(faces.copy())
-    if not is_own.any() or not (sample.categories or sample.scale.has_missing):
+    if not is_own.any() or not (sample.categories or sample.has_missing):
         return candidate
     numbers = sample.numbers()
-    options = [
-        *_intervals_with_missing_values(problem, numbers, is_own),
-        *_level_sets(problem, sample, is_own),
-    ]
+    options = [*_intervals_with_blanks(problem, numbers, is_own), *_level_sets(problem, sample, is_own)]
     if not options:
         return candidate
     for option in options:
@@ -395,16 +336,14 @@ def _between(column: Floats, ends: Floats) -> Flags:
     return inside
 
 
-def _intervals_with_missing_values(
-    problem: Problem, numbers: Floats, is_own: Flags
-) -> Iterator[_OptionalCondition]:
+def _intervals_with_blanks(problem: Problem, numbers: Floats, is_own: Flags) -> Iterator[_Option]:
     own = numbers[:, is_own]
     for j in np.flatnonzero(np.isnan(own).any(axis=1)):
         in_hull = (numbers[j] >= np.fmin.reduce(own[j])) & (numbers[j] <= np.fmax.reduce(own[j]))
-        yield _OptionalCondition(int(j), None, in_hull, problem.condition_cost)
+        yield _Option(int(j), None, in_hull, problem.condition_cost)
 
 
-def _level_sets(problem: Problem, sample: Rows, is_own: Flags) -> Iterator[_OptionalCondition]:
+def _level_sets(problem: Problem, sample: Rows, is_own: Flags) -> Iterator[_Option]:
     own, negative = sample.weights * is_own, sample.weights * ~sample.y
     cases = np.where(sample.recurring(), 2, 1)
     one_sided = problem.requirements.only_above | problem.requirements.only_below
@@ -420,4 +359,4 @@ def _level_sets(problem: Problem, sample: Rows, is_own: Flags) -> Iterator[_Opti
             # estimates the weight of the unseen levels that the set will miss in new data.
             unseen_weight = own_weight[allowed & (np.bincount(slots, cases * is_own) == 1)].sum()
             cost = unseen_weight + problem.condition_cost * allowed.sum()
-            yield _OptionalCondition(feature, np.flatnonzero(allowed) - 1, allowed[slots], cost)
+            yield _Option(feature, np.flatnonzero(allowed) - 1, allowed[slots], cost)

@@ -9,7 +9,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate
 from operator import and_, or_
 
@@ -19,7 +19,7 @@ from boxopt.boxes import Boxes
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing
 from boxopt.features import Flags, Floats, Kind, Level
 from boxopt.problem import Problem, allowed_forms
-from boxopt.search.parts import join, split
+from boxopt.search.columns import join, split
 
 _DAY = 86_400_000_000
 _CLOCK_UNITS = (3_600_000_000, 60_000_000, 1_000_000, 1_000, 1)
@@ -49,10 +49,6 @@ def short_threshold(
         if is_whole:
             candidates = [*(t for t in candidates if t.is_integer()), math.ceil(centre), math.ceil(high)]
     return float(next((t for t in candidates if excluded < t <= kept), high))
-
-
-def has_whole_values(values: Floats) -> bool:
-    return bool((np.isnan(values) | (values == np.floor(values))).all())
 
 
 def _finite_gap(excluded: float, kept: float) -> tuple[float, float]:
@@ -85,11 +81,6 @@ def rewordings(problem: Problem, condition: Condition) -> list[Condition]:
     return sorted(filter(allowed_forms(problem, condition.feature).allow, plainer), key=_complexity)
 
 
-def with_equalities(problem: Problem, boxes: Boxes) -> Boxes:
-    """Write a face between the only two values of a number as ``x is value``."""
-    return boxes.with_boxes([_as_equality(problem, condition) for condition in box] for box in boxes)
-
-
 def _complexity(condition: Condition) -> tuple[int, bool, int]:
     """Fewer conditions first, then no "or missing", then "is" before a threshold before "is not"."""
     if isinstance(condition, Missing):
@@ -117,14 +108,13 @@ def _same_levels(problem: Problem, condition: Interval | LevelSet) -> Iterator[I
         return
     yield LevelSet(j, failing, negated=True, or_missing=or_missing)
     if feature.ordered and np.ptp(np.flatnonzero(passes)) + 1 == len(passing):
-        lower, upper = (
-            -math.inf if passes[0] else seen[passes][0],
-            math.inf if passes[-1] else seen[passes][-1],
-        )
+        lower = -math.inf if passes[0] else seen[passes][0]
+        upper = math.inf if passes[-1] else seen[passes][-1]
         yield Interval(j, lower, upper, or_missing=or_missing)
 
 
 def _as_equality(problem: Problem, condition: Condition) -> Condition:
+    """Write a face between the only two values of a number as ``x is value``."""
     j = condition.feature
     is_face = isinstance(condition, Interval) and condition.has_lower != condition.has_upper
     if not is_face or problem.features[j].kind != "number" or not allowed_forms(problem, j).equals:
@@ -174,11 +164,11 @@ class _Finisher:
         self.is_weighted = bool(np.any((problem.weights != 1) & (problem.weights != 0)))
         self.boxes = [tuple(part for condition in box for part in split(problem, condition)) for box in boxes]
         self._passing: dict[Condition, Rows] = {}
-        self._cached_column = (-1, np.empty(0))
-        self._cached_other_rows = (-1, 0)
+        self.column = lru_cache(1)(lambda feature: np.ascontiguousarray(problem.X[:, feature]))
         for part in sorted({part for box in self.boxes for part in box}, key=lambda part: part.feature):
             self.passing(part)
         self.box_rows = [self.inside(box) for box in self.boxes]
+        self.elsewhere: Rows = 0
 
     def run(self, moves_faces: bool) -> Boxes:
         while self.drop_redundant():
@@ -186,23 +176,27 @@ class _Finisher:
         while moves_faces:
             self.place_faces()
             moves_faces = self.drop_redundant()
-        order = sorted(
-            range(len(self.boxes)), key=lambda box: -self.weight(self.box_rows[box] & self.positives)
-        )
+        order = np.argsort([-self.weight(rows & self.positives) for rows in self.box_rows], kind="stable")
         model = self.model([self.boxes[box] for box in order])
         if self.accepts is not None and not self.accepts(model):
             model = self.model(self.boxes)
-        reworded = with_equalities(self.problem, model)
+        reworded = model.with_boxes([_as_equality(self.problem, each) for each in box] for box in model)
         return reworded if reworded == model or self.accepts is None or self.accepts(reworded) else model
 
+    def each_box(self, step: int = 1) -> Iterator[int]:
+        """Take the boxes in turn, with `elsewhere` set to the rows of all the others."""
+        for box in range(len(self.boxes))[::step]:
+            self.elsewhere = reduce(or_, self.box_rows[:box] + self.box_rows[box + 1 :], 0)
+            yield box
+
     def drop_redundant(self) -> bool:
-        size = self.size()
-        for box in reversed(range(len(self.boxes))):
+        size = len(self.boxes) + _n_conditions(self.boxes)
+        for box in self.each_box(step=-1):
             self.try_replace(box, None)
-        for box in range(len(self.boxes)):
+        for box in self.each_box():
             self.drop_parts(box)
             self.reword(box)
-        return self.size() < size
+        return len(self.boxes) + _n_conditions(self.boxes) < size
 
     def reword(self, box: int) -> None:
         """Replace each condition by the first plainer one that is no worse."""
@@ -226,18 +220,16 @@ class _Finisher:
                 del kept[part]
                 self.box_rows[box] = inside
                 continue
-            if (
-                isinstance(part, LevelSet)
-                and not part.negated
-                and (fewer := self.fewer_levels(box, kept, part)) != part
-            ):
+            if (fewer := self.fewer_levels(box, kept, part)) != part:
                 del kept[part]
                 kept[fewer], part = None, fewer
             within_earlier &= self.passing(part)
         self.boxes[box] = tuple(kept)
 
-    def fewer_levels(self, box: int, parts: Iterable[Condition], part: LevelSet) -> LevelSet:
+    def fewer_levels(self, box: int, parts: Iterable[Condition], part: Condition) -> Condition:
         """Drop each redundant level from the box, and return what is left of `part`."""
+        if not isinstance(part, LevelSet) or part.negated:
+            return part
         rest, kept = [other for other in parts if other != part], dict.fromkeys(part.levels)
         positions = {level: place for place, level in enumerate(self.problem.features[part.feature].levels)}
 
@@ -253,7 +245,7 @@ class _Finisher:
         return replace(part, levels=tuple(kept))
 
     def place_faces(self) -> None:
-        for box in range(len(self.boxes)):
+        for box in self.each_box():
             for part in self.boxes[box]:
                 if isinstance(part, Interval) and (part.has_lower or part.has_upper):
                     rest = tuple(other for other in self.boxes[box] if other != part)
@@ -266,10 +258,10 @@ class _Finisher:
     def placed_face(self, box: int, face: Interval, within_rest: Rows, keeps_rows: bool) -> Interval:
         """Move a face to its final threshold. An upper face is a lower one on the negated values."""
         sign, threshold = (1.0, face.lower) if face.has_lower else (-1.0, -face.upper)
-        depends_on_face = within_rest & ~self.other_boxes_rows(box)
+        depends_on_face = within_rest & ~self.elsewhere
 
         def values(rows: Rows) -> Floats:
-            found = sign * self.problem.X[self.indices(rows), face.feature]
+            found = sign * self.column(face.feature)[self.flags(rows)]
             return found[~np.isnan(found)]
 
         held = values(self.box_rows[box] if keeps_rows else self.box_rows[box] & self.positives)
@@ -285,7 +277,8 @@ class _Finisher:
             reachable_positives = values(depends_on_face & self.positives)
             kept = reachable_positives[reachable_positives > excluded].min(initial=kept)
         kind, near = self.problem.features[face.feature].kind, threshold if self.keep_shape else None
-        is_whole = has_whole_values(self.column(face.feature)[self.problem.weights > 0])
+        column = self.column(face.feature)
+        is_whole = not ((column > np.floor(column)) & (self.problem.weights > 0)).any()
         short = sign * short_threshold(kind, float(excluded), float(kept), near, is_whole=is_whole)
         return replace(face, lower=short + 0.0) if face.has_lower else replace(face, upper=short + 0.0)
 
@@ -297,17 +290,12 @@ class _Finisher:
             return False
         self.boxes[box : box + 1] = [] if parts is None else [parts]
         self.box_rows[box : box + 1] = [] if parts is None else [inside]
-        if parts is None:
-            self._cached_other_rows = (-1, 0)
         return True
 
-    def allows(
-        self, box: int, parts: Iterable[Condition] | None, inside: Rows, added_conditions: int
-    ) -> bool:
+    def allows(self, box: int, parts: Iterable[Condition] | None, inside: Rows, n_added: int) -> bool:
         """Whether a box may become `parts`, which hold the rows `inside`. Only `accepts` reads `parts`."""
-        other_boxes_rows = self.other_boxes_rows(box)
-        before, after = self.box_rows[box] | other_boxes_rows, inside | other_boxes_rows
-        cost_change = self.problem.condition_cost * added_conditions - self.problem.box_cost * (parts is None)
+        before, after = self.box_rows[box] | self.elsewhere, inside | self.elsewhere
+        cost_change = self.problem.condition_cost * n_added - self.problem.box_cost * (parts is None)
         if before != after and (self.keep_shape or self.is_worse(before, after, cost_change)):
             return False
         if self.accepts is None:
@@ -324,9 +312,6 @@ class _Finisher:
             for limit in self.limits
         )
 
-    def size(self) -> int:
-        return len(self.boxes) + _n_conditions(self.boxes)
-
     def model(self, boxes: Sequence[Box]) -> Boxes:
         joined = (join(self.problem, parts) for parts in boxes)
         return self.problem.make_boxes(box for box in joined if box is not None)
@@ -337,19 +322,8 @@ class _Finisher:
             self._passing[part] = _to_rows(part.holds(feature, self.column(part.feature)))
         return self._passing[part]
 
-    def column(self, feature: int) -> Floats:
-        if self._cached_column[0] != feature:
-            self._cached_column = (feature, np.ascontiguousarray(self.problem.X[:, feature]))
-        return self._cached_column[1]
-
     def inside(self, parts: Box) -> Rows:
         return reduce(and_, map(self.passing, parts), self.all_rows)
-
-    def other_boxes_rows(self, box: int) -> Rows:
-        """The rows in the other boxes. This is called before a box changes, so the cache is never stale."""
-        if self._cached_other_rows[0] != box:
-            self._cached_other_rows = (box, reduce(or_, self.box_rows[:box] + self.box_rows[box + 1 :], 0))
-        return self._cached_other_rows[1]
 
     def weight(self, rows: Rows) -> float:
         rows &= self.all_rows
@@ -358,9 +332,6 @@ class _Finisher:
     def flags(self, rows: Rows) -> Flags:
         packed = np.frombuffer(rows.to_bytes((self.problem.n_rows + 7) // 8, "little"), dtype=np.uint8)
         return np.unpackbits(packed, count=self.problem.n_rows, bitorder="little").view(bool)
-
-    def indices(self, rows: Rows) -> np.ndarray:
-        return np.flatnonzero(self.flags(rows))
 
 
 def _to_rows(flags: Flags) -> Rows:

@@ -46,8 +46,7 @@ def plain_sums(problem, is_own):
 def faces_of(problem, cluster, beta, expand):
     rows = Rows.of(problem)
     sums = compute_face_sums(rows, cluster, Deadline.after(None))
-    settings = np.array([beta]), np.array([expand])
-    return sums, place_faces(rows, sums, problem.negative_weight, *settings, problem.requirements)[0]
+    return sums, place_faces(problem, rows, sums, np.array([beta]), np.array([expand]))[0]
 
 
 @pytest.fixture(autouse=True)
