@@ -49,8 +49,7 @@ def solvers(as_json: Json = False) -> None:
     from boxopt import __version__
     from boxopt.output.problems import describe_solvers
     from boxopt.solvers.contract import Availability, Capabilities
-    from boxopt.solvers.lookup import ADAPTERS
-    from boxopt.solving.selection import NATIVE
+    from boxopt.solvers.lookup import ADAPTERS, NATIVE
 
     adapters = [make() for make in ADAPTERS.values()]
     built_in = Availability(

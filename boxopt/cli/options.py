@@ -367,9 +367,8 @@ class SolverOptions:
     def arguments(self) -> dict[str, Any]:
         """The options under the names that `boxopt.solve` takes, checked before a large table is read."""
         from boxopt.boxes import Boxes
-        from boxopt.solvers.lookup import find_solver
-        from boxopt.solvers.options import parse_options, read_profile
-        from boxopt.solving.selection import NATIVE, NO_SOLVER, MilpRequests, is_named, is_native
+        from boxopt.solvers.lookup import NATIVE, NO_SOLVER, find_solver, is_named, is_native
+        from boxopt.solvers.options import MilpRequests, parse_options, read_profile
 
         if self.formulation.strip().casefold() not in defaults.BUILT_IN_FORMULATIONS:
             from boxopt.formulations.lookup import find_formulation

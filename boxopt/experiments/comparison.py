@@ -36,9 +36,8 @@ from boxopt.runtime.files import PathLike, check_outputs, picture_format
 from boxopt.runtime.plugins import is_plugin, plugin_files
 from boxopt.search.fast_boxes import N_FOLDS
 from boxopt.solvers.highs import RelaxationOnly
-from boxopt.solvers.lookup import find_solver
+from boxopt.solvers.lookup import NATIVE, find_solver
 from boxopt.solving.api import WARM_STARTS
-from boxopt.solving.selection import NATIVE
 from boxopt.solving.starting import choose_n_boxes
 
 if TYPE_CHECKING:

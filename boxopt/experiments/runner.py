@@ -28,9 +28,8 @@ from boxopt.output.csv_file import csv_of_frame
 from boxopt.runtime.files import PathLike, resolve_path, write_text
 from boxopt.runtime.plugins import check_syntax, is_plugin, plugin_files, read_plugin
 from boxopt.search.fast_boxes import N_FOLDS
-from boxopt.solvers.lookup import check_solver_name, find_solver
+from boxopt.solvers.lookup import check_solver_name, find_solver, is_native
 from boxopt.solving.api import WARM_STARTS
-from boxopt.solving.selection import is_native
 
 _PLUGIN_ROLES = ("formulation", "solver", "extend")
 

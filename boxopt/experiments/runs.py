@@ -34,9 +34,8 @@ from boxopt.runtime.plugins import load_plugin
 from boxopt.runtime.processes import describe_error
 from boxopt.runtime.states import StopReason
 from boxopt.score import Counts
-from boxopt.solvers.lookup import find_solver
+from boxopt.solvers.lookup import NATIVE, find_solver, is_native
 from boxopt.solving.api import solve
-from boxopt.solving.selection import NATIVE, is_native
 from boxopt.solving.starting import choose_n_boxes
 
 CHOOSING_SHARE = 0.25

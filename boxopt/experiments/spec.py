@@ -27,9 +27,10 @@ from boxopt.runtime import defaults
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.plugins import is_plugin
 from boxopt.search.fast_boxes import N_FOLDS
-from boxopt.solvers.lookup import ADAPTERS
+from boxopt.solvers.lookup import ADAPTERS, NATIVE, is_native
+from boxopt.solvers.options import MilpRequests
 from boxopt.solving.api import WARM_STARTS
-from boxopt.solving.selection import NATIVE, is_native, native_obstacle
+from boxopt.solving.backends import native_obstacle
 from boxopt.tables.opening import detect_encoding
 
 Settings = dict[str, Any]
@@ -219,7 +220,7 @@ def _effective_settings(chosen: Settings) -> Settings:
     if settings["method"] != "fast" and settings.get("boxes") != "auto":
         settings.pop("inner_folds", None)
     if settings.get("solver") == "auto":
-        needs_milp = native_obstacle(settings["formulation"], settings["options"], None)
+        needs_milp = native_obstacle(settings["formulation"], MilpRequests(settings["options"]))
         settings["solver"] = (
             "highs" if needs_milp or "extend" in settings or settings.get("lp_bound") else NATIVE
         )
@@ -495,7 +496,7 @@ def _check_native(axes: Axes) -> None:
     """Refuse a formulation or options that no solver of the grid would use. Native ignores them."""
     if all(map(is_native, axes.get("solver", ["auto"]))):
         for pair in itertools.product(axes.get("formulation", ["auto"]), axes.get("options", [{}])):
-            if obstacle := native_obstacle(pair[0], pair[1], None):
+            if obstacle := native_obstacle(pair[0], MilpRequests(pair[1])):
                 raise InputError(f"the native solver cannot {obstacle}; the solver highs can")
 
 

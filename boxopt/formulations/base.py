@@ -83,12 +83,7 @@ def build_core(
 def build_coverage_model(
     name: str, problem: Problem, n_boxes: int, example_of_row: NDArray[np.intp]
 ) -> Model:
-    """The part of the core that does not depend on the features: the examples, `covered` and `used`.
-
-    ::
-
-        used_boxes_come_first       used[k] ≤ used[k − 1]
-    """
+    """The part of the core that does not depend on the features: the examples, `covered` and `used`."""
     m = Model(name)
     has_weight = example_of_row >= 0
     weights = np.bincount(example_of_row[has_weight], weights=problem.weights[has_weight])
@@ -114,9 +109,8 @@ def build_coverage_model(
 def _add_kept_rules(m: Model, problem: Problem) -> None:
     """The model's boxes are those to add. `covered`, `conditions` and `loss` count the kept rules too."""
     m.conditions.expr += problem.keep.n_conditions
-    m.kept_examples = pyo.Set(
-        initialize=np.flatnonzero(flagged_shares(m, problem, problem.make_boxes())).tolist()
-    )
+    is_kept = flagged_shares(m, problem, problem.make_boxes()) > 0
+    m.kept_examples = pyo.Set(initialize=np.flatnonzero(is_kept).tolist())
     for i in m.kept_examples:
         m.covered[i].fix(1)
     # A user's own `fix` or `unfix` would otherwise undo this.
@@ -124,14 +118,7 @@ def _add_kept_rules(m: Model, problem: Problem) -> None:
 
 
 def _add_conditions(m: Model) -> None:
-    """Each finite face, and each level that is admitted or excluded by name, is one condition c.
-
-    ::
-
-        condition_marks_feature     c ≤ has_condition[k, j]       for each c of box k on column j
-        mark_needs_condition        has_condition[k, j] ≤ Σ c
-        condition_needs_box         has_condition[k, j] ≤ used[k]
-    """
+    """Each finite face, and each level that is admitted or excluded by name, is one condition."""
     m.has_lower = pyo.Var(m.boxes, m.numeric_features, within=pyo.Binary)
     m.has_upper = pyo.Var(m.boxes, m.numeric_features, within=pyo.Binary)
     m.has_level = pyo.Var(m.boxes, m.levels, within=pyo.Binary)
@@ -140,86 +127,68 @@ def _add_conditions(m: Model) -> None:
     m.by_column = ColumnVariables(m.has_lower, m.has_upper, m.has_condition)
     if len(m.columns) > len(m.features):
         _add_derived_columns(m)
-    has_lower, has_upper, has_condition = m.by_column
-    kinds = {"lower": has_lower, "upper": has_upper}
-    named: dict[int, list[str | int]] = {j: [*kinds] if j in m.numeric_columns else [] for j in m.columns}
+    has_condition = m.by_column.has_condition
+    named: dict[int, list[str | int]] = {j: ["lower", "upper"] * (j in m.numeric_columns) for j in m.columns}
     for j, level in (*m.levels, *m.exclusions):
         named[j].append(level)
     m.column_conditions = pyo.Set(initialize=[(j, name) for j in m.columns for name in named[j]], dimen=2)
-
-    def condition(k: int, j: int, name: str | int) -> Any:
-        if name in kinds:
-            return kinds[str(name)][k, j]
-        return (m.has_exclusion if m.derived[j].is_negated else m.has_level)[k, j, name]
-
-    m.conditions = pyo.Expression(
-        expr=sum(condition(k, *each) for k in m.boxes for each in m.column_conditions)
-    )
+    m.conditions = pyo.Expression(expr=sum(each for k in m.boxes for each in conditions_of_box(m, k)))
 
     @m.Constraint(m.boxes, m.column_conditions)
     def condition_marks_feature(m: Model, k: int, j: int, name: str | int) -> Any:
-        return condition(k, j, name) <= has_condition[k, j]
+        return condition(m, k, j, name) <= has_condition[k, j]
 
     @m.Constraint(m.boxes, m.columns)
     def mark_needs_condition(m: Model, k: int, j: int) -> Any:
-        return has_condition[k, j] <= sum(condition(k, j, name) for name in named[j])
+        return has_condition[k, j] <= sum(condition(m, k, j, name) for name in named[j])
 
     @m.Constraint(m.boxes, m.columns)
     def condition_needs_box(m: Model, k: int, j: int) -> Any:
         return has_condition[k, j] <= m.used[k]
 
 
+def condition(m: Model, k: int, j: int, name: str | int) -> Any:
+    """The variable for a condition of box k on column j: "lower", "upper", or the position of a level."""
+    if isinstance(name, str):
+        return (m.by_column.has_lower if name == "lower" else m.by_column.has_upper)[k, j]
+    return (m.has_exclusion if m.derived[j].is_negated else m.has_level)[k, j, name]
+
+
+def conditions_of_box(m: Model, k: int) -> list[Any]:
+    return [condition(m, k, j, name) for j, name in m.column_conditions]
+
+
 def _add_derived_columns(m: Model) -> None:
-    """Each guaranteed variable v is 1 if the same variable is 1 on any column derived from its feature.
-
-    ::
-
-        column_marks_feature        v[k, column] ≤ v[k, feature]
-        feature_needs_column        v[k, feature] ≤ Σ v[k, column]
-        threshold_or_exclusion      has_condition[k, j] + has_condition[k, other] ≤ 1     on ordered levels
-    """
+    """Each guaranteed variable, or mark, is 1 if it is 1 on any column derived from its feature."""
     m.column_has_lower = pyo.Var(m.boxes, m.numeric_columns, within=pyo.Binary)
     m.column_has_upper = pyo.Var(m.boxes, m.numeric_columns, within=pyo.Binary)
     m.column_has_condition = pyo.Var(m.boxes, m.columns, within=pyo.Binary)
     m.by_column = ColumnVariables(m.column_has_lower, m.column_has_upper, m.column_has_condition)
     m.feature_of = pyo.Param(m.columns, initialize={j: m.derived[j].feature for j in m.columns})
-    m.marks = pyo.Set(initialize=ColumnVariables._fields)
-    columns_of = _columns_of_marks(m)
+    marks = m.by_column._asdict()
+    m.column_marks = pyo.Set(initialize=[(mark, *index) for mark in marks for index in marks[mark]], dimen=3)
+    m.on_columns = {}
+    for mark, k, j in m.column_marks:
+        m.on_columns.setdefault((mark, k, m.feature_of[j]), []).append(marks[mark][k, j])
+    m.feature_marks = pyo.Set(initialize=list(m.on_columns), dimen=3)
 
-    @m.Constraint(m.marks, m.boxes, m.columns)
+    @m.Constraint(m.column_marks)
     def column_marks_feature(m: Model, mark: str, k: int, j: int) -> Any:
-        on_columns = getattr(m.by_column, mark)
-        return (
-            on_columns[k, j] <= m.component(mark)[k, m.feature_of[j]]
-            if (k, j) in on_columns
-            else pyo.Constraint.Skip
-        )
+        return marks[mark][k, j] <= m.component(mark)[k, m.feature_of[j]]
 
-    @m.Constraint(m.marks, m.boxes, m.features)
+    @m.Constraint(m.feature_marks)
     def feature_needs_column(m: Model, mark: str, k: int, j: int) -> Any:
-        members = columns_of.get((mark, k, j))
-        return m.component(mark)[k, j] <= sum(members) if members else pyo.Constraint.Skip
+        return m.component(mark)[k, j] <= sum(m.on_columns[mark, k, j])
 
+    # On ordered levels, a box has a threshold or excludes a level, but not both.
     rivals = m.derived.rivals
-    pairs = [
-        (int(j), int(other))
-        for j in np.flatnonzero(rivals > 0)
-        for other in np.flatnonzero(rivals == -rivals[j])
-    ]
+    thresholds = np.flatnonzero(rivals > 0).tolist()
+    pairs = [(j, other) for j in thresholds for other in np.flatnonzero(rivals == -rivals[j]).tolist()]
     m.rival_columns = pyo.Set(initialize=pairs, dimen=2)
 
     @m.Constraint(m.boxes, m.rival_columns)
     def threshold_or_exclusion(m: Model, k: int, j: int, other: int) -> Any:
         return m.column_has_condition[k, j] + m.column_has_condition[k, other] <= 1
-
-
-def _columns_of_marks(m: Model) -> dict[tuple[str, int, int], list[Any]]:
-    """For each guaranteed variable of a box and a feature, the same variable on that feature's columns."""
-    members: dict[tuple[str, int, int], list[Any]] = {}
-    for mark, on_columns in m.by_column._asdict().items():
-        for (k, j), variable in on_columns.items():
-            members.setdefault((mark, k, m.feature_of[j]), []).append(variable)
-    return members
 
 
 def add_loss(m: Model, problem: Problem, conditions: Any) -> None:
@@ -232,9 +201,8 @@ def add_loss(m: Model, problem: Problem, conditions: Any) -> None:
     m.loss_of_each = cost = pyo.Param(list(costs), initialize=costs)
     m.true_positives = pyo.Expression(expr=sum(m.weight[i] * m.covered[i] for i in m.positives))
     m.false_positives = pyo.Expression(expr=sum(m.weight[i] * m.covered[i] for i in m.negatives))
-    m.errors = pyo.Expression(
-        expr=problem.total_positive - m.true_positives + cost["false_alarm"] * m.false_positives
-    )
+    misses = problem.total_positive - m.true_positives
+    m.errors = pyo.Expression(expr=misses + cost["false_alarm"] * m.false_positives)
     n_boxes = sum(m.used.values()) + problem.keep.n_boxes
     m.loss = pyo.Expression(expr=m.errors + cost["box"] * n_boxes + cost["condition"] * conditions)
     m.objective = pyo.Objective(expr=m.loss, sense=pyo.minimize)
@@ -249,8 +217,8 @@ def excludes_value(m: Model, k: int, j: int, value: float) -> Any:
     return m.by_column.has_condition[k, j]
 
 
-def check_solved(m: Model) -> None:
-    if any(m.used[k].value is None for k in m.boxes):
+def check_solved(variables: pyo.Var) -> None:
+    if any(each.value is None for each in variables.values()):
         raise InputError("this model holds no solution to decode; solve it and load the solution first")
 
 
@@ -272,19 +240,14 @@ def encode_core(m: Model, boxes: Sequence[Iterable[Face]], covered: Floats) -> N
     """Set the core's variables from the faces of each box. The boxes keep their order."""
     assign(m.covered, covered)
     assign(m.used, np.arange(len(m.boxes)) < len(boxes))
-    has_lower, has_upper, has_condition = m.by_column
     for variable in (*m.by_column, m.has_level, m.has_exclusion):
         assign(variable, np.zeros(len(variable)))
     for k, faces in enumerate(boxes):
         for j, side, value in faces:
-            has_condition[k, j].value = 1
-            if side is Side.LEVEL:
-                (m.has_exclusion if m.derived[j].is_negated else m.has_level)[k, j, int(value)].value = 1
-            else:
-                (has_lower if side is Side.LOWER else has_upper)[k, j].value = 1
-    if has_condition is not m.has_condition:
-        for (mark, k, j), members in _columns_of_marks(m).items():
-            m.component(mark)[k, j].value = max(member.value for member in members)
+            m.by_column.has_condition[k, j].value = 1
+            condition(m, k, j, int(value) if side is Side.LEVEL else side.name.lower()).value = 1
+    for (mark, k, j), members in getattr(m, "on_columns", {}).items():
+        m.component(mark)[k, j].value = max(member.value for member in members)
 
 
 def encode_inside(m: Model, rows_inside: Flags) -> None:
@@ -296,7 +259,7 @@ def encode_inside(m: Model, rows_inside: Flags) -> None:
 
 def decode_core(m: Model, problem: Problem, ends: Callable[[int, int], tuple[float, float]]) -> Boxes:
     """Read the used boxes. `ends(k, j)` gives the values of the lower and the upper face on a column."""
-    check_solved(m)
+    check_solved(m.used)
 
     def faces(k: int) -> Iterator[Face]:
         for levels, is_named in ((m.levels, m.has_level), (m.exclusions, m.has_exclusion)):
@@ -324,14 +287,7 @@ def is_one(binary: Any) -> bool:
 
 
 def add_requirements(m: pyo.ConcreteModel, problem: Problem) -> None:
-    """Add one constraint, named after it, for each requirement that is set.
-
-    ::
-
-        min_recall, max_flagged, ...    Σ_i a[i]·covered[i] + b·conditions + constant ≤ 0
-        only_above j                    has_upper[k, j] = 0
-        only_below j                    has_lower[k, j] = 0
-    """
+    """Add one constraint, named after it, for each requirement that is set."""
     required, has_example = problem.requirements, m.example_of_row >= 0
     for name, limit in problem._limits().items():
         # In units of the mean weight, so that small weights stay above a solver's absolute tolerance.
@@ -340,11 +296,7 @@ def add_requirements(m: pyo.ConcreteModel, problem: Problem) -> None:
         by_rows = sum(a * m.covered[i] for i, a in enumerate(per_example.tolist()) if a)
         by_size = limit.per_condition / unit * m.conditions if limit.per_condition else 0
         m.add_component(name, pyo.Constraint(expr=by_rows + by_size <= -limit.constant / unit))
-    if required.only_above:
-        m.only_above = pyo.Constraint(
-            m.boxes, sorted(required.only_above), rule=lambda m, k, j: m.has_upper[k, j] == 0
-        )
-    if required.only_below:
-        m.only_below = pyo.Constraint(
-            m.boxes, sorted(required.only_below), rule=lambda m, k, j: m.has_lower[k, j] == 0
-        )
+    for name, has_face in (("only_above", "has_upper"), ("only_below", "has_lower")):
+        if features := sorted(getattr(required, name)):
+            rows = {(k, j): m.component(has_face)[k, j] == 0 for k in m.boxes for j in features}
+            m.add_component(name, pyo.Constraint(m.boxes, features, rule=rows))

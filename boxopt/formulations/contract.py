@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import pyomo.environ as pyo
 
@@ -43,49 +43,13 @@ class Formulation(Protocol):
     """
 
     def build(self, problem: Problem, n_boxes: int) -> pyo.ConcreteModel:
-        """Build the model.
-
-        Parameters
-        ----------
-        problem : Problem
-            The data, costs and requirements.
-        n_boxes : int
-            The most boxes that a solution may have.
-
-        Returns
-        -------
-        pyomo.environ.ConcreteModel
-            A linear model with one active objective.
-        """
+        """Return a linear model of at most `n_boxes` boxes, with one active objective."""
 
     def encode(self, model: pyo.ConcreteModel, problem: Problem, boxes: Boxes) -> None:
-        """Set every variable to its value for these boxes.
-
-        Parameters
-        ----------
-        model : pyomo.environ.ConcreteModel
-            A model from `build`.
-        problem : Problem
-            The problem that it was built for.
-        boxes : Boxes
-            No more boxes than it was built for.
-        """
+        """Set every variable to its value for these boxes, which are no more than it was built for."""
 
     def decode(self, model: pyo.ConcreteModel, problem: Problem) -> Boxes:
-        """Read the boxes from the variables' values.
-
-        Parameters
-        ----------
-        model : pyomo.environ.ConcreteModel
-            A model from `build`, with a solution loaded or encoded.
-        problem : Problem
-            The problem that it was built for.
-
-        Returns
-        -------
-        Boxes
-            The boxes that the solution describes.
-        """
+        """Read the boxes from the variables' values, once a solution is loaded or encoded."""
 
 
 @dataclass(frozen=True)
@@ -99,12 +63,6 @@ class Traits:
     """The model has the guaranteed names, and any variable that `encode` leaves alone is a user's."""
     has_all_conditions: bool = False
     """The model has the kinds of condition that ``condition_types="all"`` adds."""
-    smaller_formulation: str | None = None
-    """A built-in formulation to suggest if this one is too large."""
-    count_constraints: Callable[[Problem], int] | None = None
-    """A lower bound on the model's constraints that needs no building."""
-    compact_form: Callable[[Problem, int], Formulation | None] = lambda problem, n_boxes: None
-    """A smaller model with the same optimum for this problem and number of boxes, if there is one."""
     counts_errors_its_own_way: bool = False
     """A row near a face is an error, so the model's loss is not the problem's."""
     has_own_decode: bool = False
@@ -113,18 +71,6 @@ class Traits:
     """Constraints may be added to the model."""
     extensions: tuple[str, ...] = ()
     """The names of the functions that add to the model."""
-
-    def inherited_by(self, name: str) -> Traits:
-        """The traits that still hold for a subclass, which may change the objective and the constraints."""
-        return Traits(
-            name,
-            has_guaranteed_names=self.has_guaranteed_names,
-            has_all_conditions=self.has_all_conditions,
-            smaller_formulation=self.smaller_formulation,
-            counts_errors_its_own_way=self.counts_errors_its_own_way,
-            has_own_decode=self.has_own_decode,
-            is_extensible=self.is_extensible,
-        )
 
 
 def traits_of(formulation: Formulation) -> Traits:
@@ -138,9 +84,9 @@ def traits_of(formulation: Formulation) -> Traits:
     declaring = next(each for each in kind.__mro__ if "__boxopt_traits__" in vars(each))
     if declaring is kind:
         return traits
-    return replace(
-        traits.inherited_by(kind.__name__), has_own_decode=kind.decode is not vars(declaring).get("decode")
-    )
+    # A subclass may change the objective and the constraints.
+    has_own_decode = kind.decode is not vars(declaring).get("decode")
+    return replace(traits, name=kind.__name__, is_standard=False, has_own_decode=has_own_decode)
 
 
 Extension = Callable[[pyo.ConcreteModel, Problem], object]
@@ -160,23 +106,30 @@ class Extended:
 
     def __boxopt_traits__(self) -> Traits:
         traits = traits_of(self.base)
-        names = (*traits.extensions, *map(_name, self.functions))
-        return replace(traits.inherited_by(traits.name), extensions=names)
+        return replace(
+            traits, is_standard=False, extensions=(*traits.extensions, *map(_name, self.functions))
+        )
 
     def build(self, problem: Problem, n_boxes: int) -> pyo.ConcreteModel:
         model = self.base.build(problem, n_boxes)
         for function in self.functions:
-            before = _constraints(model)
-            with reporting_errors(f"the extension {_name(function)}"):
-                returned = function(model, problem)
-            _check_none_replaced(before, _constraints(model), function)
+            name, parts = f"the extension {_name(function)}", getattr(model, "__dict__", {}).items()
+            before = {key: part for key, part in parts if isinstance(part, pyo.Constraint | pyo.Block)}
+            with reporting_errors(name):
+                returned: Any = function(model, problem)
+            check_none_replaced(model, before, name)
             # A constraint that is returned and not added would otherwise be dropped in silence.
-            if not (returned is None or returned is model or _is_part_of(model, returned)):
+            if returned is not None and not (hasattr(returned, "parent_block") and returned.model() is model):
                 raise InputError(
-                    f"the extension {_name(function)} must add to the model that it is given, as in "
-                    f"model.name = pyo.Constraint(...); it returned a {type(returned).__name__}"
+                    f"{name} must add to the model that it is given, as in model.name = pyo.Constraint(...); "
+                    f"it returned a {type(returned).__name__}"
                 )
         return model
+
+
+def base_of(formulation: Formulation) -> Any:
+    """The formulation without the functions that extend it."""
+    return base_of(formulation.base) if isinstance(formulation, Extended) else formulation
 
 
 def find_extensions(extend: object) -> list[Extension]:
@@ -191,23 +144,13 @@ def find_extensions(extend: object) -> list[Extension]:
     return functions
 
 
-def _constraints(model: pyo.ConcreteModel) -> dict[str, object]:
-    attributes = getattr(model, "__dict__", {})
-    return {name: each for name, each in attributes.items() if isinstance(each, pyo.Constraint | pyo.Block)}
-
-
-def _check_none_replaced(before: dict[str, object], after: dict[str, object], function: Extension) -> None:
-    """Pyomo only warns when a name is used twice, and drops the first constraint."""
+def check_none_replaced(
+    model: pyo.ConcreteModel, before: Mapping[str, object], by: str = "your code"
+) -> None:
+    """Pyomo only warns when a name is used twice, and drops the first component."""
     for name, earlier in before.items():
-        if after.get(name, earlier) is not earlier:
-            raise InputError(
-                f"the extension {_name(function)} replaces model.{name}, which would drop that constraint; "
-                "give the new one another name"
-            )
-
-
-def _is_part_of(model: pyo.ConcreteModel, returned: object) -> bool:
-    return hasattr(returned, "parent_block") and returned.model() is model  # type: ignore[attr-defined]
+        if getattr(model, name, earlier) is not earlier:
+            raise InputError(f"{by} replaces model.{name}, which the model needs; give yours another name")
 
 
 def _name(function: Extension) -> str:

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
-from boxopt.errors import InputError
 from boxopt.formulations import base
 from boxopt.formulations.base import Model
+from boxopt.formulations.contract import Extended, Formulation, check_none_replaced
 from boxopt.formulations.faces import declare_faces, encode_faces
 from boxopt.problem import Problem
 from boxopt.search.columns import Columns
@@ -41,6 +41,7 @@ class CoreFormulation(ABC):
     whole_model = False
     """Set this on a subclass whose `build` solves the model, or uses a name that is not guaranteed."""
     _stops_at_core = False
+    _face_variables: tuple[str, ...]
 
     @abstractmethod
     def _add_geometry(self, m: Model, problem: Problem, directions: Directions | None) -> None:
@@ -54,10 +55,8 @@ class CoreFormulation(ABC):
         """The model for `solve` if nothing is added, with every reduction."""
 
     def _core(self, problem: Problem, n_boxes: int) -> Model:
-        columns, name = Columns(problem), type(self).__name__.lower()
-        m = base.build_core(
-            name, problem, n_boxes, base.distinct_rows(problem), columns, base.all_levels(columns)
-        )
+        columns, name, examples = Columns(problem), type(self).__name__.lower(), base.distinct_rows(problem)
+        m = base.build_core(name, problem, n_boxes, examples, columns, base.all_levels(columns))
         m.inside = pyo.Var(m.boxes, m.examples, within=pyo.Binary)
         return m
 
@@ -68,8 +67,7 @@ class CoreFormulation(ABC):
             declare_faces(m, problem)
             m.mentions_inside = True
             # A core would solve to nonsense. No solver accepts it, since this parameter has no value.
-            m.add_component(GUARD, pyo.Block())
-            guard = m.component(GUARD)
+            m.add_component(GUARD, guard := pyo.Block())
             guard.value = pyo.Param(mutable=True, within=pyo.Reals)
             guard.row = pyo.Constraint(expr=m.used[0] <= guard.value)
         else:
@@ -93,8 +91,10 @@ class CoreFormulation(ABC):
             base.encode_inside(model, problem.contains(boxes))
 
 
-def stopping_at_core(formulation: CoreFormulation, stops: bool = True) -> Any:
+def stopping_at_core(formulation: Formulation, stops: bool = True) -> Formulation:
     """A copy whose `build` and `encode` stop at the core, or else one that knows the whole model."""
+    if isinstance(formulation, Extended):
+        return Extended(stopping_at_core(formulation.base, stops), formulation.functions)
     other = copy.copy(formulation)
     # A subclass may be a frozen dataclass.
     object.__setattr__(other, "_stops_at_core", stops)
@@ -105,27 +105,15 @@ def add_geometry(formulation: CoreFormulation, m: Model, directions: Directions 
     """Complete a core, to which a user may have added."""
     before, errors = dict(m.component_map()), m.errors.expr
     formulation._add_geometry(m, m.as_built.problem, directions)
-    for name, component in before.items():
-        if m.component(name) is not component:
-            raise InputError(f"model.{name} is one of the formulation's own names; give yours another")
+    check_none_replaced(m, before)
     if not any(errors is each for each in m.as_built.expressions):
         m.errors.expr = errors
-    m.as_built.components.update(
-        {name: each for name, each in m.component_map().items() if name not in before}
-    )
+    m.as_built.components.update(item for item in m.component_map().items() if item[0] not in before)
 
 
 def is_added(m: Model, part: Any) -> bool:
     """Whether a constraint, or a variable, is the user's."""
     return part.parent_block() is not m or part.parent_component().local_name not in m.as_built.components
-
-
-def check_variables_remain(m: Model) -> None:
-    """Pyomo only warns when a new component takes a variable's name, and leaves a broken model."""
-    for name, built in m.as_built.components.items():
-        now = m.component(name)
-        if built.ctype is pyo.Var and now is not None and now is not built:
-            raise InputError(f"model.{name} is one of the formulation's variables; give yours another name")
 
 
 def is_intact(m: Model) -> bool:
@@ -150,8 +138,6 @@ def _expressions(m: Model, names: Iterable[str]) -> tuple[Any, ...]:
 
 def variables_of_box(m: Model, k: int) -> list[Any]:
     """The variables of a box's structure, `used` first, in the same order for every box."""
-    kinds = {
-        id(each): each
-        for each in (m.has_lower, m.has_upper, m.has_condition, *m.by_column, m.has_level, m.has_exclusion)
-    }
-    return [m.used[k], *(each for kind in kinds.values() for index, each in kind.items() if index[0] == k)]
+    by_column = m.by_column if len(m.columns) > len(m.features) else ()
+    kinds = (m.has_lower, m.has_upper, m.has_condition, *by_column, m.has_level, m.has_exclusion)
+    return [m.used[k], *(each for kind in kinds for index, each in kind.items() if index[0] == k)]

@@ -8,6 +8,7 @@ any objective and any further constraint.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -21,11 +22,15 @@ from boxopt.formulations.base import Model
 from boxopt.search.grid import MISSING, Grid
 
 # The work allowed for comparing one positive with all of the candidates.
-MAX_BIT_OPERATIONS = 100_000_000
+_MAX_BIT_OPERATIONS = 100_000_000
 _WEIGHT_STEPS = 1024
 _MAX_REFERENCES = 32
 # An operation on a bitset costs about as much, apart from its length, as one on this many bits.
 _OVERHEAD_BITS = 30_000
+MAX_ANCHORS = 8
+_MAX_CANDIDATES = 256
+# A solver may take a smaller coefficient for 0, which would make the inequality false.
+_MIN_SHARE = 1e-5
 
 
 class Hulls:
@@ -43,7 +48,7 @@ class Hulls:
         # With an odd number of blocks, the middle one is in both halves.
         self._fold_shifts = []
         n_faces = 2 * grid.n_features
-        self.operation_cost = n_faces * self._n_negatives + _OVERHEAD_BITS
+        self._operation_cost = n_faces * self._n_negatives + _OVERHEAD_BITS
         while n_faces > 1:
             self._fold_shifts.append(n_faces // 2 * self._n_negatives)
             n_faces -= n_faces // 2
@@ -58,13 +63,10 @@ class Hulls:
             unit = weights.max() / _WEIGHT_STEPS
         counts = np.floor(weights / unit).astype(np.int64)
         self._unit_cost = float(unit * grid.problem.negative_weight)
-        planes = (
-            (digit, to_bitset(counts >> digit & 1 == 1)) for digit in range(_WEIGHT_STEPS.bit_length() * 2)
-        )
-        self._bit_planes = [(digit, plane) for digit, plane in planes if plane]
+        planes = (to_bitset(counts >> digit & 1 == 1) for digit in range(_WEIGHT_STEPS.bit_length() * 2))
+        self._bit_planes = [(digit, plane) for digit, plane in enumerate(planes) if plane]
 
-    def of_positive(self, positive: int) -> int:
-        """The hull of one positive."""
+    def _of_positive(self, positive: int) -> int:
         cell, others = self.grid.codes[:, [positive]], self._negatives
         passes = np.stack([others >= cell, others <= cell]) & (others != MISSING)
         passes &= (others == cell) | ~self.grid.is_category[:, None]
@@ -88,18 +90,13 @@ class Hulls:
         """The cost of the negatives in the union of two hulls."""
         return self.cost(self.negatives_in(one | other))
 
-    def sorted_by_distance(self, positives: list[int]) -> dict[int, int]:
-        """Each positive's hull, by its summed distance to a sample of the others. Outliers come last."""
-        own = {positive: self.of_positive(positive) for positive in positives}
-        references = list(own.values())[:: -(-len(own) // _MAX_REFERENCES)]
-        return dict(
-            sorted(own.items(), key=lambda item: sum(self.distance(item[1], to) for to in references))
-        )
-
-    def sample(self, max_size: int) -> list[int]:
-        """At most `max_size` positives, evenly spaced."""
-        n_positives = self.grid.n_positives
-        return list(range(0, n_positives, -(-n_positives // max(1, max_size))))
+    def by_distance(self, max_size: int) -> dict[int, int]:
+        """The hulls of evenly spaced positives, by summed distance to some others, so outliers are last."""
+        n_positives, size = self.grid.n_positives, min(max_size, _MAX_BIT_OPERATIONS // self._operation_cost)
+        own = {p: self._of_positive(p) for p in range(0, n_positives, math.ceil(n_positives / max(1, size)))}
+        references = list(own.values())[:: math.ceil(len(own) / _MAX_REFERENCES)]
+        order = sorted(own, key=lambda p: sum(self.distance(own[p], other) for other in references))
+        return {p: own[p] for p in order}
 
 
 def to_bitset(flags: Flags) -> int:
@@ -110,11 +107,6 @@ def members(bits: int) -> NDArray[np.intp]:
     """The positions of the bits that are set."""
     as_bytes = np.frombuffer(bits.to_bytes((bits.bit_length() + 7) // 8, "little"), dtype=np.uint8)
     return np.flatnonzero(np.unpackbits(as_bytes, bitorder="little"))
-
-
-_MAX_CANDIDATES = 256
-# A solver may take a smaller coefficient for 0, which would make the inequality false.
-_MIN_SHARE = 1e-5
 
 
 class Clique(NamedTuple):
@@ -134,17 +126,13 @@ def add_cliques(m: Model, hulls: Hulls) -> None:
     No example is in two cliques, and the loss counts their errors through these variables. Their lower
     bounds then bound the loss before the first relaxation is solved.
     """
-    grid = hulls.grid
     # A kept rule may catch a positive that no box of the model holds.
-    packing = [] if grid.problem.requirements.keep else list(_greedy_packing(hulls, len(m.boxes) + 1))
+    packing = [] if hulls.grid.problem.requirements.keep else list(_greedy_packing(hulls, len(m.boxes) + 1))
     m.cliques = pyo.Set(initialize=range(len(packing)), dimen=1)
-    m.clique_examples = pyo.Set(
-        m.cliques, initialize={q: list(each.shares) for q, each in enumerate(packing)}
-    )
-    m.clique_cost = pyo.Param(m.cliques, initialize={q: each.cost for q, each in enumerate(packing)})
-    m.clique_share = pyo.Param(
-        m.examples, initialize={i: a for each in packing for i, a in each.shares.items()}
-    )
+    shares = {i: share for each in packing for i, share in each.shares.items()}
+    m.clique_examples = pyo.Set(m.cliques, initialize=lambda _, q: list(packing[q].shares))
+    m.clique_cost = pyo.Param(m.cliques, initialize=lambda _, q: packing[q].cost)
+    m.clique_share = pyo.Param(m.examples, initialize=shares)
     rest = hulls.costs.copy()
     for clique in packing:
         rest[list(clique.shares)] -= clique.cost
@@ -176,8 +164,7 @@ def _counted_errors(m: Model, q: int) -> Any:
 
 def _greedy_packing(hulls: Hulls, size: int) -> Iterator[Clique]:
     """Disjoint cliques, each a farthest-first traversal from the most outlying positive left."""
-    max_candidates = min(_MAX_CANDIDATES, MAX_BIT_OPERATIONS // hulls.operation_cost)
-    candidates = hulls.sorted_by_distance(hulls.sample(max_candidates))
+    candidates = hulls.by_distance(_MAX_CANDIDATES)
     unused_negatives = hulls.all_negatives
     while len(candidates) >= size:
         chosen = dict([candidates.popitem()])
@@ -192,11 +179,7 @@ def _greedy_packing(hulls: Hulls, size: int) -> Iterator[Clique]:
                 break
             chosen[farthest] = candidates[farthest]
         else:
-            pairs = [
-                hulls.negatives_in(one | other) & unused_negatives
-                for one, other in combinations(chosen.values(), 2)
-            ]
-            if clique := _make_clique(hulls, list(chosen), pairs):
+            if clique := _make_clique(hulls, chosen, unused_negatives):
                 yield clique
                 for i in clique.shares:
                     if i < hulls.grid.n_positives:
@@ -205,14 +188,15 @@ def _greedy_packing(hulls: Hulls, size: int) -> Iterator[Clique]:
                         unused_negatives ^= 1 << (i - hulls.grid.n_positives)
 
 
-def _make_clique(hulls: Hulls, positives: list[int], pairs: list[int]) -> Clique | None:
-    """The clique of these positives, or None if its cost is 0. `pairs` has the negatives of each hull.
+def _make_clique(hulls: Hulls, chosen: dict[int, int], unused_negatives: int) -> Clique | None:
+    """The clique of these positives, each with its hull, or None if its cost is 0.
 
     Its cost is that of the cheapest error: missing a positive, or covering one pair's hull. From each hull it
     takes just enough negatives, the witnesses, to reach that cost, and prefers those that are in many hulls.
     """
-    costs = hulls.costs
-    inside = [hulls.grid.n_positives + members(negatives) for negatives in pairs]
+    costs, positives = hulls.costs, list(chosen)
+    pairs = (hulls.negatives_in(one | other) for one, other in combinations(chosen.values(), 2))
+    inside = [hulls.grid.n_positives + members(negatives & unused_negatives) for negatives in pairs]
     inside = [each[costs[each] >= _MIN_SHARE * min(costs[each].sum(), *costs[positives])] for each in inside]
     cost = float(min(*costs[positives], *(costs[each].sum() for each in inside)))
     if not cost:
@@ -224,9 +208,6 @@ def _make_clique(hulls: Hulls, positives: list[int], pairs: list[int]) -> Clique
         is_witness[each[: np.searchsorted(costs[each].cumsum(), cost) + 1]] = True
     examples = [*positives, *np.flatnonzero(is_witness).tolist()]
     return Clique(cost, {i: min(1.0, float(costs[i]) / cost) for i in examples})
-
-
-MAX_ANCHORS = 8
 
 
 def add_box_order(m: Model, hulls: Hulls) -> None:
@@ -254,7 +235,7 @@ def box_order(m: Model, holds: Flags) -> list[int]:
 
 def _anchors(hulls: Hulls) -> list[int]:
     """A farthest-first traversal of the positives, from the most outlying one."""
-    others = hulls.sorted_by_distance(hulls.sample(MAX_BIT_OPERATIONS // hulls.operation_cost))
+    others = hulls.by_distance(hulls.grid.n_positives)
     distances: dict[int, list[float]] = {positive: [] for positive in others}
     anchors = [list(others)[-1]]
     while len(anchors) < min(MAX_ANCHORS, len(distances)):

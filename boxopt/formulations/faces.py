@@ -114,11 +114,9 @@ def _add_one_face_a_side(m: Model, tests: FaceTests, ordered: Mapping[int, Seque
     """A feature with its blanks above in one column, and below in another, still has one interval."""
     has_lower, has_upper, _ = m.by_column
     twice = {feature: own for feature, own in ordered.items() if len(own) > 1}
+    ranks = [(f, r) for f, (above, _) in twice.items() for r in range(len(tests.values[above]) - 2)]
     m.twice_ordered = pyo.Set(initialize=list(twice), dimen=1)
-    m.twice_ordered_ranks = pyo.Set(
-        initialize=[(f, r) for f, (above, _) in twice.items() for r in range(len(tests.values[above]) - 2)],
-        dimen=2,
-    )
+    m.twice_ordered_ranks = pyo.Set(initialize=ranks, dimen=2)
 
     @m.Constraint(m.boxes, m.twice_ordered)
     def one_lower_face(m: Model, k: int, feature: int) -> Any:

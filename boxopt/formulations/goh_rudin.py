@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,27 @@ import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, checked_number
-from boxopt.features import Floats
+from boxopt.features import Floats, Name
 from boxopt.formulations import base
 from boxopt.formulations.base import Model
 from boxopt.formulations.contract import Traits
-from boxopt.formulations.margins import Margin, checked_margin, margins_of
 from boxopt.problem import Problem, has_requirements
+from boxopt.requirements import feature_positions
+
+Margin = float | Mapping[Name, float]
+
+
+def checked_margin(margin: Margin) -> Margin:
+    if isinstance(margin, Mapping):
+        return {name: checked_number(f"the margin of {name!r}", each) for name, each in margin.items()}
+    return checked_number("the margin", margin)
+
+
+def margins_of(problem: Problem, margin: Margin) -> list[float]:
+    if not isinstance(margin, Mapping):
+        return [margin] * problem.n_features
+    named = {j: margin[name] for name in margin for j in feature_positions("margin", name, problem.features)}
+    return [named.get(j, 0.0) for j in range(problem.n_features)]
 
 
 class GohRudin:
@@ -49,7 +65,7 @@ class GohRudin:
         self.epsilon = checked_number("epsilon", epsilon, positive=True)
 
     def __boxopt_traits__(self) -> Traits:
-        return Traits("goh_rudin", counts_errors_its_own_way=True, smaller_formulation="ladder")
+        return Traits("goh_rudin", counts_errors_its_own_way=True)
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
         """Build the model. ``[e > 0] = b`` stands for ``e ≤ M·b`` and ``M·(b − 1) + ε ≤ e``.
@@ -93,13 +109,8 @@ class GohRudin:
             - m.box_cost * n_boxes,
             sense=pyo.maximize,
         )
-
-        @m.Constraint(m.boxes, m.features)
-        def faces_in_order(m: Model, k: int, j: int) -> Any:
-            return m.lower[k, j] <= m.upper[k, j]
-
-        _add_positives(m)
-        _add_negatives(m)
+        _add_face_tests(m)
+        _add_coverage(m)
         return m
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
@@ -122,8 +133,7 @@ class GohRudin:
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
         """Put each box around its positives, as M times a solver's tolerance can misplace its faces."""
-        if any(each.value is None for each in model.inside.values()):
-            raise InputError("this model holds no solution to decode; solve it and load the solution first")
+        base.check_solved(model.inside)
         held = [[i for i in model.positives if base.is_one(model.inside[k, i])] for k in model.boxes]
         room = np.array(margins_of(problem, self.margin)) + self.epsilon
         hulls = [problem.X[rows] for rows in held if rows]
@@ -137,10 +147,8 @@ class GohRudin:
         return n_boxes * (problem.n_rows * (12 * problem.n_features + 6) + 2 * problem.n_features)
 
     def _ends(self, problem: Problem) -> tuple[Floats, Floats]:
-        X, room = (
-            problem.X[problem.weights > 0],
-            np.array(margins_of(problem, self.margin)) + 2 * self.epsilon,
-        )
+        X = problem.X[problem.weights > 0]
+        room = np.array(margins_of(problem, self.margin)) + 2 * self.epsilon
         return X.min(axis=0) - room, X.max(axis=0) + room
 
     def _check(self, problem: Problem) -> None:
@@ -159,77 +167,67 @@ class GohRudin:
             )
 
 
-def _tests_passed(m: Model, k: int, i: int) -> Any:
-    return sum(m.lower_test[k, i, j] + m.upper_test[k, i, j] for j in m.features)
+def _add_face_tests(m: Model) -> None:
+    """A positive passes a test by lying inside the face by more than the margin, and a negative outside."""
+
+    def lower_excess(k: int, i: int, j: int) -> Any:
+        x, lower = m.x[i, j], m.lower[k, j]
+        return (x - lower if i in m.positives else lower - x) - m.margin[j]
+
+    def upper_excess(k: int, i: int, j: int) -> Any:
+        x, upper = m.x[i, j], m.upper[k, j]
+        return (upper - x if i in m.positives else x - upper) - m.margin[j]
+
+    @m.Constraint(m.boxes, m.features)
+    def faces_in_order(m: Model, k: int, j: int) -> Any:
+        return m.lower[k, j] <= m.upper[k, j]
+
+    @m.Constraint(m.boxes, m.examples, m.features)
+    def lower_test_if(m: Model, k: int, i: int, j: int) -> Any:
+        return lower_excess(k, i, j) <= m.big_m * m.lower_test[k, i, j]
+
+    @m.Constraint(m.boxes, m.examples, m.features)
+    def lower_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.big_m * (m.lower_test[k, i, j] - 1) + m.epsilon <= lower_excess(k, i, j)
+
+    @m.Constraint(m.boxes, m.examples, m.features)
+    def upper_test_if(m: Model, k: int, i: int, j: int) -> Any:
+        return upper_excess(k, i, j) <= m.big_m * m.upper_test[k, i, j]
+
+    @m.Constraint(m.boxes, m.examples, m.features)
+    def upper_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
+        return m.big_m * (m.upper_test[k, i, j] - 1) + m.epsilon <= upper_excess(k, i, j)
 
 
-def _add_positives(m: Model) -> None:
-    """A positive passes a test by lying inside the face, by more than the margin."""
+def _add_coverage(m: Model) -> None:
+    """A positive is inside a box if it passes every test, and a negative if it passes none."""
 
-    @m.Constraint(m.boxes, m.positives, m.features)
-    def positive_lower_test_if(m: Model, k: int, i: int, j: int) -> Any:
-        return m.x[i, j] - m.lower[k, j] - m.margin[j] <= m.big_m * m.lower_test[k, i, j]
+    def passed(k: int, i: int) -> Any:
+        return sum(m.lower_test[k, i, j] + m.upper_test[k, i, j] for j in m.features)
 
-    @m.Constraint(m.boxes, m.positives, m.features)
-    def positive_lower_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
-        return m.big_m * (m.lower_test[k, i, j] - 1) + m.epsilon <= m.x[i, j] - m.lower[k, j] - m.margin[j]
-
-    @m.Constraint(m.boxes, m.positives, m.features)
-    def positive_upper_test_if(m: Model, k: int, i: int, j: int) -> Any:
-        return m.upper[k, j] - m.margin[j] - m.x[i, j] <= m.big_m * m.upper_test[k, i, j]
-
-    @m.Constraint(m.boxes, m.positives, m.features)
-    def positive_upper_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
-        return m.big_m * (m.upper_test[k, i, j] - 1) + m.epsilon <= m.upper[k, j] - m.margin[j] - m.x[i, j]
+    def flagged(i: int) -> Any:
+        return m.correct[i] if i in m.positives else 1 - m.correct[i]
 
     @m.Constraint(m.boxes, m.positives)
     def positive_inside_if(m: Model, k: int, i: int) -> Any:
-        return _tests_passed(m, k, i) - 2 * len(m.features) + 1 <= m.inside[k, i]
+        return passed(k, i) - 2 * len(m.features) + 1 <= m.inside[k, i]
 
     @m.Constraint(m.boxes, m.positives)
     def positive_inside_only_if(m: Model, k: int, i: int) -> Any:
-        return 2 * len(m.features) * m.inside[k, i] <= _tests_passed(m, k, i)
-
-    @m.Constraint(m.positives)
-    def positive_correct_if(m: Model, i: int) -> Any:
-        return sum(m.inside[k, i] for k in m.boxes) <= len(m.boxes) * m.correct[i]
-
-    @m.Constraint(m.positives)
-    def positive_correct_only_if(m: Model, i: int) -> Any:
-        return m.correct[i] <= sum(m.inside[k, i] for k in m.boxes)
-
-
-def _add_negatives(m: Model) -> None:
-    """A negative passes a test by lying outside the face, by more than the margin."""
-
-    @m.Constraint(m.boxes, m.negatives, m.features)
-    def negative_lower_test_if(m: Model, k: int, i: int, j: int) -> Any:
-        return m.lower[k, j] - m.margin[j] - m.x[i, j] <= m.big_m * m.lower_test[k, i, j]
-
-    @m.Constraint(m.boxes, m.negatives, m.features)
-    def negative_lower_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
-        return m.big_m * (m.lower_test[k, i, j] - 1) + m.epsilon <= m.lower[k, j] - m.margin[j] - m.x[i, j]
-
-    @m.Constraint(m.boxes, m.negatives, m.features)
-    def negative_upper_test_if(m: Model, k: int, i: int, j: int) -> Any:
-        return m.x[i, j] - m.upper[k, j] - m.margin[j] <= m.big_m * m.upper_test[k, i, j]
-
-    @m.Constraint(m.boxes, m.negatives, m.features)
-    def negative_upper_test_only_if(m: Model, k: int, i: int, j: int) -> Any:
-        return m.big_m * (m.upper_test[k, i, j] - 1) + m.epsilon <= m.x[i, j] - m.upper[k, j] - m.margin[j]
+        return 2 * len(m.features) * m.inside[k, i] <= passed(k, i)
 
     @m.Constraint(m.boxes, m.negatives)
     def negative_inside_if(m: Model, k: int, i: int) -> Any:
-        return 1 - m.inside[k, i] <= _tests_passed(m, k, i)
+        return 1 - m.inside[k, i] <= passed(k, i)
 
     @m.Constraint(m.boxes, m.negatives)
     def negative_inside_only_if(m: Model, k: int, i: int) -> Any:
-        return _tests_passed(m, k, i) <= 2 * len(m.features) * (1 - m.inside[k, i])
+        return passed(k, i) <= 2 * len(m.features) * (1 - m.inside[k, i])
 
-    @m.Constraint(m.negatives)
-    def negative_correct_if(m: Model, i: int) -> Any:
-        return 1 - m.correct[i] <= sum(m.inside[k, i] for k in m.boxes)
+    @m.Constraint(m.examples)
+    def flagged_if(m: Model, i: int) -> Any:
+        return sum(m.inside[k, i] for k in m.boxes) <= len(m.boxes) * flagged(i)
 
-    @m.Constraint(m.negatives)
-    def negative_correct_only_if(m: Model, i: int) -> Any:
-        return sum(m.inside[k, i] for k in m.boxes) <= len(m.boxes) * (1 - m.correct[i])
+    @m.Constraint(m.examples)
+    def flagged_only_if(m: Model, i: int) -> Any:
+        return flagged(i) <= sum(m.inside[k, i] for k in m.boxes)

@@ -18,7 +18,6 @@ from boxopt.formulations.core import CoreFormulation
 from boxopt.formulations.cuts import MAX_ANCHORS, Hulls, add_box_order, add_cliques, box_order, encode_cliques
 from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
 from boxopt.formulations.rungs import Rungs, narrowed
-from boxopt.formulations.tight import TightLadder
 from boxopt.problem import Problem
 from boxopt.search.columns import Columns, Side
 from boxopt.search.evaluator import Directions, Evaluator
@@ -29,9 +28,7 @@ _NEIGHBOURS_OF_NEGATIVE, _NEIGHBOURS_OF_POSITIVE, _MAX_NEIGHBOURS = 3, 20, 12_00
 # Finding them can take positives × negatives × columns steps; a larger model is too hard to prove anyway.
 _MAX_NEIGHBOUR_STEPS = 1_000_000_000
 # With more columns, several boxes have so many faces that a small share of each parts any two neighbours.
-_FEW_COLUMNS = 3
-# So few are quicker to branch on than the faces are.
-_FEW_POSITIVES = 50
+FEW_COLUMNS = 3
 # Under a looser cap its cuts are weak, and the anchors order the boxes better than their sizes do.
 _MAX_SHARED_CAP = 5
 
@@ -56,14 +53,10 @@ class Ladder(CoreFormulation):
     Box 1: 2 ≤ x0 ≤ 3
     """
 
+    _face_variables = ("lower_reaches", "upper_reaches")
+
     def __boxopt_traits__(self) -> Traits:
-        return Traits(
-            "ladder",
-            is_standard=True,
-            has_guaranteed_names=True,
-            has_all_conditions=True,
-            compact_form=_tight_if_quicker,
-        )
+        return Traits("ladder", is_standard=True, has_guaranteed_names=True, has_all_conditions=True)
 
     def _build_reduced(self, problem: Problem, n_boxes: int) -> Model:
         """With nothing to be added, the core too has only the boxes, examples and levels that matter."""
@@ -80,15 +73,6 @@ class Ladder(CoreFormulation):
 
     def _add_geometry(self, m: Model, problem: Problem, directions: Directions | None) -> None:
         _add_ladders(m, Rungs.of(problem, directions))
-
-    def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
-        """Set every variable to its value for these boxes.
-
-        A box is left out if its two faces on some feature have no value between them.
-        """
-        # More boxes than a cap has conditions include one with none, which is as good alone.
-        lacks_room = useful_boxes(problem, boxes.n_boxes) <= len(model.boxes) < boxes.n_boxes
-        super().encode(model, problem, boxes.with_boxes([[]]) if lacks_room and not all(boxes) else boxes)
 
     def _encode_geometry(self, m: Model, problem: Problem, boxes: Boxes) -> None:
         """In a reduced model, faces shrink to the nearest rungs, and boxes and levels that hold no positive
@@ -142,11 +126,6 @@ class NarrowedLadder(Ladder):
 
     def _rungs(self, problem: Problem, n_boxes: int) -> Rungs:
         return narrowed(super()._rungs(problem, n_boxes), n_boxes, self.cutoff)
-
-
-def _tight_if_quicker(problem: Problem, n_boxes: int) -> TightLadder | None:
-    is_dense = len(Columns(problem)) <= _FEW_COLUMNS and problem.y.sum() > _FEW_POSITIVES
-    return TightLadder() if TightLadder.is_applicable(problem, n_boxes) and not is_dense else None
 
 
 def _room_under_cap(problem: Problem) -> float:
@@ -206,9 +185,8 @@ def _add_data(m: Model, rungs: Rungs) -> None:
     m.rung_below = pyo.Param(m.column_cells, initialize=next_rungs(rungs.upper, -1), within=pyo.Any)
     levels = base.all_levels(grid.columns) if rungs.are_exact else _levels(grid)
     worth_naming = {(j, level) for j in levels for level in levels[j]}
-    m.idle_levels = pyo.Set(
-        initialize=[each for each in (*m.levels, *m.exclusions) if each not in worth_naming], dimen=2
-    )
+    idle = [(j, level) for j, level in (*m.levels, *m.exclusions) if (j, level) not in worth_naming]
+    m.idle_levels = pyo.Set(initialize=idle, dimen=2)
 
 
 def _pairs(cells: dict[int, Any]) -> list[tuple[int, int]]:
@@ -252,7 +230,7 @@ def _add_faces(m: Model) -> None:
 
     @m.Constraint(m.boxes, m.idle_levels)
     def level_is_never_named(m: Model, k: int, j: int, level: int) -> Any:
-        return (m.has_exclusion if m.derived[j].is_negated else m.has_level)[k, j, level] == 0
+        return base.condition(m, k, j, level) == 0
 
     @m.Expression(m.boxes, m.column_cells)
     def keeps_out(m: Model, k: int, j: int, cell: int) -> Any:
@@ -315,9 +293,7 @@ def _add_cap_cuts(m: Model, problem: Problem) -> None:
 
     @m.Constraint(m.capped_boxes)
     def box_within_share(m: Model, k: int) -> Any:
-        kinds = (m.by_column.has_lower, m.by_column.has_upper, m.has_level, m.has_exclusion)
-        size = sum(each for kind in kinds for index, each in kind.items() if index[0] == k)
-        return size <= m.share_of_cap[k] * m.used[k]
+        return sum(base.conditions_of_box(m, k)) <= m.share_of_cap[k] * m.used[k]
 
     @m.Constraint(m.capped_boxes, m.can_help)
     def kept_out_within_share(m: Model, k: int, i: int) -> Any:
@@ -349,7 +325,7 @@ def _add_neighbour_cuts(m: Model, grid: Grid) -> None:
 
 def _count_neighbours(problem: Problem, n_boxes: int, n_positives: int, n_negatives: int) -> int:
     n_columns = len(Columns(problem))
-    has_few_faces = n_boxes == 1 or n_columns <= _FEW_COLUMNS or _room_under_cap(problem) <= _MAX_SHARED_CAP
+    has_few_faces = n_boxes == 1 or n_columns <= FEW_COLUMNS or _room_under_cap(problem) <= _MAX_SHARED_CAP
     if not has_few_faces or n_positives * n_negatives * n_columns > _MAX_NEIGHBOUR_STEPS:
         return 0
     return min(_NEIGHBOURS_OF_NEGATIVE * n_negatives, _NEIGHBOURS_OF_POSITIVE * n_positives, _MAX_NEIGHBOURS)
@@ -366,18 +342,14 @@ def _neighbours(grid: Grid, n_boxes: int) -> list[tuple[int, int]]:
     negatives = first + np.flatnonzero(in_range[:, first:].all(axis=0))
     if not (count := _count_neighbours(grid.problem, n_boxes, first, len(negatives))):
         return []
-    ranks = np.column_stack(
-        [
-            np.searchsorted(positives, cells, "left") + np.searchsorted(positives, cells, "right")
-            for positives, cells in zip(ordered, grid.codes, strict=True)
-        ]
-    )
+    ranks = np.empty(grid.codes.T.shape, dtype=np.intp)
+    for j, cells in enumerate(grid.codes):
+        ranks[:, j] = np.searchsorted(ordered[j], cells, "left") + np.searchsorted(ordered[j], cells, "right")
     places = range(1, min(first, _NEIGHBOURS_OF_NEGATIVE) + 1)
     distances, nearest = KDTree(ranks[:first]).query(ranks[negatives], places, p=1)
     closest = np.sort(distances.argsort(axis=None, kind="stable")[:count])
-    return list(
-        zip(nearest.ravel()[closest].tolist(), negatives[closest // len(places)].tolist(), strict=True)
-    )
+    positives, negatives = nearest.ravel()[closest], negatives[closest // len(places)]
+    return list(zip(positives.tolist(), negatives.tolist(), strict=True))
 
 
 def _encode_shrunk(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:
@@ -385,8 +357,7 @@ def _encode_shrunk(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Cod
     grid = m.ladders.grid
     cells = grid.from_boxes(boxes, len(m.boxes))
     if len(m.boxes) > 1:
-        sizes = [len(grid.faces_of(cells, k)) for k in m.boxes]
-        by_size = sorted(m.boxes, key=lambda k: -sizes[k])
+        by_size = sorted(m.boxes, key=lambda k: -len(grid.faces_of(cells, k)))
         order = by_size if m.capped_boxes else box_order(m, grid.contains(cells))
         cells = GridBoxes(*(part[order] for part in cells))
     faces = [grid.faces_of(cells, k) for k in np.flatnonzero(cells.used)]

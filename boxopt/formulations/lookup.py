@@ -14,6 +14,7 @@ from boxopt.formulations.paper import Paper
 from boxopt.formulations.tight import TightLadder
 from boxopt.runtime.plugins import is_plugin, load_plugin
 
+_METHODS = ("build", "encode", "decode")
 BUILT_IN: dict[str, type[Formulation]] = {
     "auto": Ladder,
     "ladder": Ladder,
@@ -31,10 +32,8 @@ def find_formulation(formulation: str | Formulation | type[Formulation]) -> Form
         return _instance(load_plugin(formulation, "formulation"))
     name = formulation.strip().casefold()
     if name not in BUILT_IN:
-        others = ", ".join(each for each in BUILT_IN if each not in ("ladder", "paper"))
         raise InputError(
-            f"there is no formulation {formulation!r}; choose ladder or paper, one of {others}, "
-            "or your own as FILE.py:Name"
+            f"there is no formulation {formulation!r}; choose {', '.join(BUILT_IN)} or FILE.py:Name"
         )
     return BUILT_IN[name]()
 
@@ -49,10 +48,7 @@ def with_arguments(name: str, arguments: Mapping[str, Any]) -> Formulation:
 
 
 def _instance(formulation: Any) -> Formulation:
-    missing = [
-        name for name in ("build", "encode", "decode") if not callable(getattr(formulation, name, None))
-    ]
-    if missing:
+    if missing := [name for name in _METHODS if not callable(getattr(formulation, name, None))]:
         kind = formulation if isinstance(formulation, type) else type(formulation)
         raise InputError(f"{kind.__name__} is not a formulation: it has no method {', '.join(missing)}")
     if not isinstance(formulation, type):
@@ -60,6 +56,4 @@ def _instance(formulation: Any) -> Formulation:
     try:
         return formulation()
     except TypeError as error:
-        raise InputError(
-            f"{formulation.__name__}() failed ({error}); pass an instance of it instead"
-        ) from error
+        raise InputError(f"{formulation.__name__}() failed ({error}); pass an instance of it") from error

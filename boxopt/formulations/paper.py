@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from boxopt.formulations.base import Model
 from boxopt.formulations.contract import Traits
 from boxopt.formulations.core import CoreFormulation
 from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
-from boxopt.formulations.margins import Margin, checked_margin, margins_of
+from boxopt.formulations.goh_rudin import Margin, checked_margin, margins_of
 from boxopt.problem import Problem
-from boxopt.search.columns import MISSING, Columns, Face, Side
+from boxopt.search.columns import MISSING, Columns, Side
 from boxopt.search.evaluator import Directions, Evaluator
 
 
@@ -34,11 +34,6 @@ class Paper(CoreFormulation):
         as errors, and so can exceed the problem's loss. A dict gives a margin for each feature that it names.
         By default there is none.
 
-    Raises
-    ------
-    InputError
-        If the margin is negative or not a number, or names no feature.
-
     Examples
     --------
     >>> import pyomo.environ as pyo
@@ -53,6 +48,7 @@ class Paper(CoreFormulation):
     """
 
     margin: Margin = 0.0
+    _face_variables = ("lower", "upper", "passes_lower", "passes_upper")
 
     def __init__(self, margin: Margin | None = None) -> None:
         self.margin = checked_margin(self.margin if margin is None else margin)
@@ -65,8 +61,6 @@ class Paper(CoreFormulation):
             counts_errors_its_own_way=bool(self.margin),
             has_guaranteed_names=True,
             has_all_conditions=True,
-            smaller_formulation="ladder",
-            count_constraints=count_face_tests,
         )
 
     def _build_reduced(self, problem: Problem, n_boxes: int) -> Model:
@@ -85,8 +79,9 @@ class Paper(CoreFormulation):
     def _encode_geometry(self, model: Model, problem: Problem, boxes: Boxes) -> None:
         ranks = model.ranks
         faces = [ranks.columns.faces_of(box) for box in boxes]
-        faces = [each for each in faces if np.less_equal(*ranks.of_faces([each])).all()]
-        lower, upper = ranks.of_faces([*faces, *[[]] * (len(model.boxes) - len(faces))])
+        of_faces = partial(ranks_of_faces, ranks.columns, ranks.values)
+        faces = [each for each in faces if np.less_equal(*of_faces([each])).all()]
+        lower, upper = of_faces([*faces, *[[]] * (len(model.boxes) - len(faces))])
         passes_lower = lower[:, None, :] <= ranks.at_lower
         passes_upper = upper[:, None, :] >= ranks.at_upper
 
@@ -153,9 +148,6 @@ class _Ranks:
         self.at_lower, self.at_upper = at_faces
         self.is_ranked = self.at_lower != MISSING
 
-    def of_faces(self, boxes: Sequence[Sequence[Face]]) -> tuple[Any, Any]:
-        return ranks_of_faces(self.columns, self.values, boxes)
-
 
 def _half_range(column: Floats) -> float:
     finite = column[np.isfinite(column)]
@@ -163,17 +155,8 @@ def _half_range(column: Floats) -> float:
 
 
 def _add_faces(m: Model, ranks: _Ranks) -> None:
-    """The faces are continuous ranks from 0 to the feature's top rank R. An open face stays at its end.
-
-    ::
-
-        faces_in_order              lower ≤ upper
-        lower_open_unless_counted   lower ≤ R·has_lower
-        upper_open_unless_counted   R − upper ≤ R·has_upper
-    """
-    m.top_rank = pyo.Param(
-        m.numeric_columns, initialize={j: len(each) - 1 for j, each in ranks.values.items()}
-    )
+    """The faces are continuous ranks from 0 to the feature's top rank R. An open face stays at its end."""
+    m.top_rank = pyo.Param(m.numeric_columns, initialize=lambda _, j: len(ranks.values[j]) - 1)
     m.lower = pyo.Var(m.boxes, m.numeric_columns, bounds=lambda m, k, j: (0, m.top_rank[j]))
     m.upper = pyo.Var(m.boxes, m.numeric_columns, bounds=lambda m, k, j: (0, m.top_rank[j]))
 
@@ -204,10 +187,8 @@ def _add_face_tests(m: Model, ranks: _Ranks) -> None:
     m.passes_lower = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
     m.passes_upper = pyo.Var(m.boxes, m.ranked, within=pyo.Binary)
     # The two ranks of an example differ only under a margin.
-    m.rank_at_lower, m.rank_at_upper = (
-        pyo.Param(m.ranked, initialize=dict(zip(m.ranked, each[ranks.is_ranked].tolist(), strict=True)))
-        for each in (ranks.at_lower, ranks.at_upper)
-    )
+    m.rank_at_lower = pyo.Param(m.ranked, initialize=lambda _, i, j: int(ranks.at_lower[i, j]))
+    m.rank_at_upper = pyo.Param(m.ranked, initialize=lambda _, i, j: int(ranks.at_upper[i, j]))
     m.big_m = pyo.Param(m.numeric_columns, initialize=lambda m, j: m.top_rank[j] + 1)
 
     @m.Constraint(m.boxes, m.ranked)
@@ -238,15 +219,7 @@ def _face_tests(m: Model, ranks: _Ranks) -> FaceTests:
 
 
 def _add_coverage(m: Model, ranks: _Ranks) -> None:
-    """An example is inside a box if it passes all n tests, of which S pass. Being used is one of the tests.
-
-    ::
-
-        inside_if_all_pass          S − n + 1 ≤ inside[k, i]
-        inside_only_if_all_pass     n·inside[k, i] ≤ S
-        covered_if_inside           Σ_k inside[k, i] ≤ K·covered[i]
-        covered_only_if_inside      covered[i] ≤ Σ_k inside[k, i]
-    """
+    """An example is inside a box if it passes all its tests. Being used is one of the tests."""
     m.covered.domain = pyo.Binary
 
     def tests(k: int, i: int) -> list[Any]:
@@ -272,8 +245,6 @@ def _add_coverage(m: Model, ranks: _Ranks) -> None:
     def covered_if_inside(m: Model, i: int) -> Any:
         return sum(m.inside[k, i] for k in m.boxes) <= len(m.boxes) * m.covered[i]
 
-    @m.Constraint(m.examples)
+    @m.Constraint(m.examples - m.kept_examples)
     def covered_only_if_inside(m: Model, i: int) -> Any:
-        if i in m.kept_examples:
-            return pyo.Constraint.Skip
         return m.covered[i] <= sum(m.inside[k, i] for k in m.boxes)

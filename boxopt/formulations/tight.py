@@ -15,25 +15,21 @@ import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError
-from boxopt.formulations import base
-from boxopt.formulations.base import Model, add_requirements
+from boxopt.formulations import base, cuts
+from boxopt.formulations.base import Model
 from boxopt.formulations.contract import Traits
-from boxopt.formulations.cuts import (
-    Hulls,
-    add_box_order,
-    add_cliques,
-    box_order,
-    encode_cliques,
-    members,
-    to_bitset,
-)
+from boxopt.formulations.cuts import Hulls, members, to_bitset
+from boxopt.formulations.ladder import FEW_COLUMNS
 from boxopt.formulations.rungs import with_equal_examples_merged
 from boxopt.problem import Problem
+from boxopt.search.columns import Columns
 from boxopt.search.evaluator import Evaluator
 from boxopt.search.grid import MISSING, Grid
 
 # Comparing sets of positives takes time in the square of their number.
 _MAX_POSITIVES = 1000
+# So few are quicker to branch on than the faces are, even those of few columns.
+_FEW_POSITIVES = 50
 _MAX_PARTS_TRIED = 256
 # Cuts save nodes and slow each node. The first limit is for all boxes, and the second an average.
 _MAX_CUTS, _MAX_CUTS_PER_NEGATIVE = 5000, 24
@@ -54,20 +50,8 @@ class TightLadder:
     def __boxopt_traits__(self) -> Traits:
         return Traits("tight", is_standard=True, has_all_conditions=True, is_extensible=False)
 
-    @staticmethod
-    def has_same_optimum(problem: Problem) -> bool:
-        required, evaluator = problem.requirements, Evaluator(problem)
-        # A hull has faces on both sides of every column, and gives up no positive.
-        is_two_sided = not (required.only_above or required.only_below or required.keep)
-        return is_two_sided and not evaluator.counts_conditions and evaluator.count_limits.are_all
-
-    @classmethod
-    def is_applicable(cls, problem: Problem, n_boxes: int) -> bool:
-        """Whether it is also the better model."""
-        return cls.has_same_optimum(problem) and n_boxes > 1 and int(problem.y.sum()) <= _MAX_POSITIVES
-
     def build(self, problem: Problem, n_boxes: int) -> Model:
-        if not self.has_same_optimum(problem):
+        if not _has_same_optimum(problem):
             raise InputError(
                 "the tight formulation needs free conditions: no condition cost, cap on conditions, budget, "
                 "or one-sided or ignored feature; use ladder or auto"
@@ -77,13 +61,13 @@ class TightLadder:
 
         m = base.build_coverage_model("tight", problem, n_boxes, grid.example_of_row)
         base.add_loss(m, problem, conditions=0)
-        add_requirements(m, problem)
+        base.add_requirements(m, problem)
         m.grid = grid
         _add_data(m, rungs_of)
         _add_coverage(m)
         hulls = Hulls(grid)
-        add_box_order(m, hulls)
-        add_cliques(m, hulls)
+        cuts.add_box_order(m, hulls)
+        cuts.add_cliques(m, hulls)
         return m
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
@@ -91,7 +75,7 @@ class TightLadder:
         base.check_box_count(model, boxes)
         grid = model.grid
         holds = grid.contains(grid.from_boxes(boxes, len(model.boxes)))[:, : grid.n_positives]
-        holds = holds[box_order(model, holds)]
+        holds = holds[cuts.box_order(model, holds)]
         inside = holds & (holds.cumsum(axis=0) == 1)
         held = [to_bitset(flags) for flags in inside]
         base.assign(model.inside, inside)
@@ -103,10 +87,10 @@ class TightLadder:
             for i in model.negatives
         ]
         base.assign(model.covered, [*inside.any(axis=0), *in_hull])
-        encode_cliques(model)
+        cuts.encode_cliques(model)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
-        base.check_solved(model)
+        base.check_solved(model.used)
         grid = model.grid
         cells = grid.unused_boxes(len(model.boxes))
         for k in model.boxes:
@@ -120,12 +104,21 @@ class TightLadder:
         return grid.to_boxes(cells)
 
 
+def _has_same_optimum(problem: Problem) -> bool:
+    required, evaluator = problem.requirements, Evaluator(problem)
+    # A hull has faces on both sides of every column, and gives up no positive.
+    is_two_sided = not (required.only_above or required.only_below or required.keep)
+    return is_two_sided and not evaluator.counts_conditions and evaluator.count_limits.are_all
+
+
+def tight_is_quicker(problem: Problem, n_boxes: int) -> bool:
+    """Whether it can stand for `Ladder`, and proves sooner."""
+    most = _FEW_POSITIVES if len(Columns(problem)) <= FEW_COLUMNS else _MAX_POSITIVES
+    return n_boxes > 1 and int(problem.y.sum()) <= most and _has_same_optimum(problem)
+
+
 def _is_subset(part: Rung, whole: Rung) -> bool:
     return part & whole == part
-
-
-def _singleton(positive: int) -> Rung:
-    return 1 << positive
 
 
 def _rungs_of_negatives(grid: Grid) -> Iterator[Rungs]:
@@ -161,23 +154,22 @@ def _add_data(m: Model, rungs_of: dict[int, Rungs]) -> None:
     """Number the rungs. That of one positive has the positive's own number, and the larger ones follow."""
     distinct = {rung for rungs in rungs_of.values() for rung in rungs if rung.bit_count() > 1}
     by_size, first = sorted(distinct, key=lambda rung: (rung.bit_count(), rung)), len(m.positives)
-    m.bitsets = [*map(_singleton, m.positives), *by_size]
+    m.bitsets = [*(1 << p for p in m.positives), *by_size]
     number = {rung: r for r, rung in enumerate(m.bitsets)}
     m.rungs = pyo.Set(initialize=range(first, len(number)), dimen=1)
     parts = [(r, number[part]) for r in m.rungs for part in _greedy_cover(by_size, r - first)]
     m.rung_parts = pyo.Set(initialize=parts, dimen=2)
 
     def numbered(index: Any, rungs: dict[Any, Rungs]) -> Any:
-        return pyo.Param(
-            index, initialize={i: [number[each] for each in rungs[i]] for i in index}, within=pyo.Any
-        )
+        numbers = {i: [number[each] for each in rungs[i]] for i in index}
+        return pyo.Param(index, initialize=numbers, within=pyo.Any)
 
     m.coverable = pyo.Set(initialize=[i for i in m.negatives if all(rungs_of[i])], dimen=1)
     m.rungs_of = numbered(m.coverable, rungs_of)
     count = min(_MAX_CUTS // len(m.boxes), _MAX_CUTS_PER_NEGATIVE * len(m.coverable))
-    cuts = _best_cuts(m.grid, {i: rungs_of[i] for i in m.coverable}, count)
-    m.neighbours = pyo.Set(initialize=list(cuts), dimen=2)
-    m.rungs_lacking = numbered(m.neighbours, cuts)
+    best = _best_cuts(m.grid, {i: rungs_of[i] for i in m.coverable}, count)
+    m.neighbours = pyo.Set(initialize=list(best), dimen=2)
+    m.rungs_lacking = numbered(m.neighbours, best)
 
 
 def _add_coverage(m: Model) -> None:
@@ -250,4 +242,4 @@ def _greedy_cover(by_size: list[Rung], r: int) -> Iterator[Rung]:
             break
         yield best
         uncovered &= ~best
-    yield from map(_singleton, members(uncovered).tolist())
+    yield from (1 << p for p in members(uncovered).tolist())

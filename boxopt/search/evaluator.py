@@ -11,7 +11,7 @@ import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
-from boxopt.problem import Problem, broken_by, flagged_rows
+from boxopt.problem import Problem, broken_by
 from boxopt.requirements import ROUNDING, LinearTerms
 from boxopt.search.columns import Columns, Face
 
@@ -155,23 +155,27 @@ class Evaluator:
 
     def evaluate(self, boxes: Boxes) -> Evaluation:
         """In the boxes' cheapest order."""
-        side, loss = self.side, self.problem.score(boxes).loss
-        is_feasible = not broken_by(self.problem, boxes, self._limits)
-        if side.loss:
-            model = flagged_rows(self.problem, boxes), boxes.n_boxes, boxes.n_conditions
-            divisor = side.denominator.value(*model) if side.denominator else 1.0
-            own = side.loss.value(*model) / divisor if divisor > 0 else math.inf
-            # Where the two agree, the problem's figure has less rounding in it.
-            loss = own if abs(own - loss) >= self.tolerance / 10 else loss
-        for box, inside in zip(boxes, self.problem.contains(boxes), strict=True) if side.box_limits else ():
+        problem, side = self.problem, self.side
+        loss, is_feasible = problem.score(boxes).loss, not broken_by(problem, boxes, {})
+        if not (self._limits or any(side)):
+            return Evaluation(loss, is_feasible)
+        inside = problem.contains(boxes)
+        model = np.logical_or.reduce(inside), boxes.n_boxes, boxes.n_conditions
+        is_feasible &= all(limit.is_met(*model) for limit in self._limits.values())
+        for box, rows in zip(boxes, inside, strict=True):
             size = sum(part.n_conditions for part in box)
-            is_feasible &= all(limit.is_met(inside, 1, size) for limit in side.box_limits)
-        if not self.is_monotone:
-            # The structure would miscount a wording such as "is not missing" for all levels.
-            is_feasible &= sum(len(self._columns.faces_of(box)) for box in boxes) == boxes.n_conditions
+            is_feasible &= all(limit.is_met(rows, 1, size) for limit in side.box_limits)
+        is_feasible &= self.is_monotone or not is_miscounted(self._columns, boxes)
+        if side.loss:
+            divisor = side.denominator.value(*model) if side.denominator else 1.0
+            loss = self._least_rounded(side.loss.value(*model) / divisor if divisor > 0 else math.inf, loss)
         cost = self._cheapest(boxes)[0]
         # A model that is not allowed still has a loss to show.
         return Evaluation(loss + cost if cost < math.inf else loss, is_feasible and loss + cost < math.inf)
+
+    def _least_rounded(self, own: float, plain: float) -> float:
+        """Where a loss agrees with the problem's, the problem's figure has less rounding in it."""
+        return plain if abs(own - plain) < self.tolerance / 10 else own
 
     def ratio_to_beat(self, best: Candidate | None) -> float:
         """Where Dinkelbach's iteration goes on from. With no feasible model, any ratio will do."""
@@ -179,11 +183,8 @@ class Evaluator:
 
     def in_order(self, boxes: Boxes) -> Boxes:
         """The boxes in the order that `evaluate` took them to be in."""
-        return (
-            boxes.with_boxes(boxes.boxes[k] for k in self._cheapest(boxes)[1])
-            if self.side.structure
-            else boxes
-        )
+        order = self._cheapest(boxes)[1]
+        return boxes.with_boxes(boxes.boxes[k] for k in order) if order else boxes
 
     def _cheapest(self, boxes: Boxes) -> tuple[float, tuple[int, ...]]:
         if self.side.structure is None:
@@ -217,6 +218,11 @@ class Evaluator:
     def is_no_worse(self, boxes: Boxes, than: Candidate) -> bool:
         candidate = self.candidate(boxes)
         return candidate is not None and candidate.loss <= than.loss + self.tolerance / 1000
+
+
+def is_miscounted(columns: Columns, boxes: Boxes) -> bool:
+    """Whether the faces differ in number from the conditions, as for "is not missing" as all levels."""
+    return sum(len(columns.faces_of(box)) for box in boxes) != boxes.n_conditions
 
 
 def _for_search(limit: LinearTerms) -> LinearTerms:

@@ -4,11 +4,10 @@ Pass an instance of a `Solver` to `boxopt.solve`. Importing this package loads N
 """
 
 from boxopt.solvers.cbc import Cbc
-from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Solver, Task
+from boxopt.solvers.contract import Availability, Capabilities, Ending, LinearProgram, Monitor, Solver, Task
 from boxopt.solvers.glpk import Glpk
 from boxopt.solvers.gurobi import Gurobi
 from boxopt.solvers.highs import Highs
-from boxopt.solvers.program import LinearProgram
 
 __all__ = [
     "Availability",

@@ -17,10 +17,18 @@ from typing import Any
 import numpy as np
 
 from boxopt.errors import InputError
-from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
+from boxopt.solvers.contract import (
+    SOLVER_TOLERANCE,
+    Availability,
+    Capabilities,
+    Ending,
+    LinearProgram,
+    Monitor,
+    OrderedSet,
+    Task,
+)
 from boxopt.solvers.external import NUMBER, RunningProgram, find_program, output_of, rounded_down, write_mps
 from boxopt.solvers.options import as_number, bad_value, check_option_is_safe, unknown_option
-from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, OrderedSet, Vector
 
 _REMEDY = "run `apt install coinor-cbc`, `brew install cbc` or `conda install -c conda-forge coin-or-cbc`"
 # CBC drops a node that cannot beat the incumbent by this much.
@@ -48,11 +56,8 @@ class Cbc:
     Examples
     --------
     >>> from boxopt.solvers import Cbc
-    >>> solver = Cbc()
-    >>> solver.name
-    'cbc'
-    >>> solver.capabilities.sos, solver.capabilities.quadratic
-    (True, False)
+    >>> Cbc().capabilities.sos
+    True
     """
 
     name = "cbc"
@@ -60,24 +65,19 @@ class Cbc:
     grace_seconds = 1.2
 
     def availability(self) -> Availability:
-        """Whether ``cbc`` is on the path, and its version."""
         return find_program(["cbc", "-quit"], r"Version: *(\S+)", _REMEDY)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        """Raise `InputError` for an option that is unknown, has a wrong value, or makes proofs untrue."""
         # CBC only logs a wrong name or value, so each is tried alone.
         for name, value in _by_full_name(options).items():
             check_option_is_safe("CBC", name, value, _UNSAFE_OPTIONS)
             if name in _RESERVED_OPTIONS:
                 raise InputError(f"boxopt needs the CBC option {name!r} to read its answers; leave it out")
-            is_plain = re.fullmatch(r"[\w.+-]+", _format_value(value))
-            if not is_plain or _OPTION_ERROR.search(
-                output_of(["cbc", f"-{name}", _format_value(value), "-quit"])
-            ):
+            trial = ["cbc", f"-{name}", text := _format_value(value), "-quit"]
+            if not re.fullmatch(r"[\w.+-]+", text) or _OPTION_ERROR.search(output_of(trial)):
                 raise bad_value("CBC", name, value)
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
-        """Solve the task, and report to the monitor. See `Solver.run`."""
         stop_at = time.monotonic() + task.seconds - min(_EXIT_SHARE * task.seconds, _MAX_EXIT_SECONDS)
         options, program = _by_full_name(task.options), task.program
         if any((program.lower[columns] < 0).any() for _, columns in program.ordered_sets):
@@ -87,13 +87,8 @@ class Cbc:
             task = replace(task, start=None)
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            write_mps(
-                _with_sets_on_copies(program) if program.ordered_sets else program, folder / "model.mps"
-            )
-            if program.priorities is not None:
-                _write_priorities(program.priorities, program.is_integer, folder / "priorities.csv")
+            _write_inputs(task, folder)
             if task.start is not None:
-                _write_start(program, task.start, folder / "start.txt")
                 monitor.used_start("sent")
             ending = _solve(task, options, folder, stop_at, monitor)
             if ending == "infeasible" and options.get("preprocess", "off") != "off":
@@ -147,18 +142,21 @@ def _with_sets_on_copies(program: LinearProgram) -> LinearProgram:
     )
 
 
-def _write_start(program: LinearProgram, start: Vector, path: Path) -> None:
-    """Write every integer variable, even at 0: CBC fails on a start that leaves one out."""
-    path.write_text("".join(f"{j} x{j} {round(start[j])}\n" for j in np.flatnonzero(program.is_integer)))
-
-
-def _write_priorities(priorities: Any, is_integer: Any, path: Path) -> None:
-    """CBC branches first on the least number."""
-    ranks = priorities.max() + 1 - priorities
-    path.write_text("name,priority\n" + "".join(f"x{j},{ranks[j]}\n" for j in np.flatnonzero(is_integer)))
+def _write_inputs(task: Task, folder: Path) -> None:
+    program, integers = task.program, np.flatnonzero(task.program.is_integer)
+    write_mps(_with_sets_on_copies(program) if program.ordered_sets else program, folder / "model.mps")
+    if task.start is not None:
+        # Every integer variable is written, even at 0: CBC fails on a start that leaves one out.
+        (folder / "start.txt").write_text("".join(f"{j} x{j} {round(task.start[j])}\n" for j in integers))
+    if program.priorities is not None:
+        # CBC branches first on the least number.
+        ranks = program.priorities.max() + 1 - program.priorities
+        lines = "".join(f"x{j},{ranks[j]}\n" for j in integers)
+        (folder / "priorities.csv").write_text("name,priority\n" + lines)
 
 
 def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str]:
+    absolute_gap = options.get("allowableGap", 0)
     settings = {
         # Preprocessing has called feasible models infeasible, and delays the point after a stop.
         "preprocess": "off",
@@ -169,16 +167,13 @@ def _command(task: Task, options: Mapping[str, Any], seconds: float) -> list[str
         "timeMode": "elapsed",
         "seconds": min(max(seconds, 0.01), 1e8),
         "ratioGap": task.gap,
-        "allowableGap": 0,
         "increment": _INCREMENT,
         "threads": min(task.threads, 99) if task.threads > 1 else 0,
         # A seed of 0 would mean the time of day.
         **dict.fromkeys(["randomSeed", "randomCbcSeed"], task.seed % (2**31 - 1) + 1),
         **options,
+        "allowableGap": as_number("CBC", "allowableGap", absolute_gap) * task.objective_scale,
     }
-    settings["allowableGap"] = (
-        as_number("CBC", "allowableGap", settings["allowableGap"]) * task.objective_scale
-    )
     arguments = [word for name, value in settings.items() for word in (f"-{name}", _format_value(value))]
     arguments += [] if task.start is None else ["-mipstart", "start.txt"]
     arguments += [] if task.program.priorities is None else ["-priorityIn", "priorities.csv"]
@@ -205,10 +200,11 @@ def _solve(task: Task, options: Mapping[str, Any], folder: Path, stop_at: float,
                 return "stopped"
             raise cbc.failure()
 
-    # Without an incumbent the file holds a fractional point.
-    point = _read_point(folder / "point.bin", task.program.n_variables)
-    is_feasible = task.program.is_feasible(point, SOLVER_TOLERANCE)
-    if is_feasible:
+    # The file has the numbers of rows and columns, the objective, two numbers a row, and then the point.
+    n_rows = int(np.fromfile(folder / "point.bin", np.int32, 1)[0])
+    point = np.fromfile(folder / "point.bin", np.float64, task.program.n_variables, offset=16 + 16 * n_rows)
+    # Without an incumbent, that point is fractional.
+    if is_feasible := task.program.is_feasible(point, SOLVER_TOLERANCE):
         monitor.found(point)
     # CBC can take a linear program that a limit cut short for an infeasible one, and so "finish".
     if is_stopping:
@@ -221,12 +217,6 @@ def _solve(task: Task, options: Mapping[str, Any], folder: Path, stop_at: float,
     if "infeasible" in status.lower():
         return "infeasible"
     raise RuntimeError(f"its status was {status!r}" + ("" if is_feasible else ", with no feasible point"))
-
-
-def _read_point(path: Path, n_variables: int) -> Vector:
-    """The file has the numbers of rows and columns, the objective, two numbers a row, then the point."""
-    n_rows = int(np.fromfile(path, np.int32, 1)[0])
-    return np.fromfile(path, np.float64, n_variables, offset=16 + 16 * n_rows)
 
 
 class _LogParser:

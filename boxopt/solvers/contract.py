@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
-from boxopt.solvers.program import LinearProgram, Vector
+import numpy as np
+from numpy.typing import NDArray
+
+Vector = NDArray[np.float64]
+
+# Loose enough for any solver's own tolerances. The boxes that a point gives are then checked strictly.
+SOLVER_TOLERANCE = 1e-4
 
 Ending = Literal["finished", "infeasible", "stopped", "solver_limit"]
 """Why a run ended, as `Solver.run` returns it.
 
-``"finished"``
-    The gap that was asked for was reached.
-``"infeasible"``
-    No point is feasible.
-``"stopped"``
-    The time ran out, or `Monitor.should_stop` was set.
-``"solver_limit"``
-    A limit of the solver's own was met, such as a number of nodes.
+It reached the gap that was asked for; no point is feasible; the time ran out, or `Monitor.should_stop` was
+set; or it met a limit of the solver's own, such as a number of nodes.
 
 Examples
 --------
@@ -29,27 +29,14 @@ Examples
 """
 
 StartStatus = Literal["accepted", "cutoff", "rejected", "sent"]
-"""The solver took the start; only its value was used; the solver refused it; or the solver did not say."""
 
 
 @dataclass(frozen=True)
 class Capabilities:
     """The parts of a `Task` that a solver honours. The user is told when one that was asked for is not.
 
-    Parameters
-    ----------
-    start : bool, default False
-        It uses a warm start.
-    gap : bool, default False
-        It stops at a relative gap.
-    threads : bool, default False
-        It takes a number of threads.
-    seed : bool, default False
-        It takes a random seed.
-    priorities : bool, default False
-        It takes branching priorities.
-    sos, quadratic : bool, default False
-        It takes SOS constraints, or quadratic terms. A model that has them is otherwise refused.
+    They are a warm start, a relative gap, threads, a seed, branching priorities, SOS constraints and
+    quadratic terms. A model with either of the last two is refused unless the solver declares them.
 
     Examples
     --------
@@ -73,12 +60,6 @@ class Availability:
 
     Parameters
     ----------
-    installed : bool
-        Whether its library or program was found.
-    licensed : bool, optional
-        Whether it has a valid licence.
-    version : str, optional
-        The solver's version.
     remedy : str, optional
         How to install or license it, or how to lift `size_limit`.
     size_limit : int, optional
@@ -89,8 +70,6 @@ class Availability:
     Examples
     --------
     >>> from boxopt.solvers import Availability
-    >>> Availability(installed=True, version="1.0").usable
-    True
     >>> Availability(installed=True, licensed=False, remedy="renew the licence").usable
     False
     """
@@ -108,37 +87,46 @@ class Availability:
         return self.installed and self.licensed is not False
 
 
+class Product(NamedTuple):
+    coefficient: float
+    first: int
+    second: int
+
+
+class OrderedSet(NamedTuple):
+    level: int
+    columns: list[int]
+
+
 @dataclass(frozen=True, eq=False)
-class Task:
-    """One run of a solver: the program, and the settings for it.
+class LinearProgram:
+    """A mixed-integer linear program, as the arrays that a solver is given.
+
+    It minimises ``cost @ x + offset`` where ``row_lower ≤ A @ x ≤ row_upper`` and ``lower ≤ x ≤ upper``.
+    `is_integer` marks the integer variables, an absent bound is infinite, and A is in compressed columns.
+    It has quadratic terms or SOS constraints only if the solver's `Capabilities` declare them.
 
     Parameters
     ----------
-    program : LinearProgram
-        What to minimise.
-    start : ndarray of shape (n_variables,), optional
-        A feasible value for every variable.
-    seconds : float, default inf
-        The time limit.
-    gap : float, default 0
-        The gap to stop at, relative to the incumbent's value with the offset included.
-    threads : int, default 1
-        The number of threads to use.
-    seed : int, default 0
-        The random seed.
-    options : mapping, optional
-        The user's options for the solver, which override the other settings.
-    objective_scale : float, default 1
-        The program's objective is the loss times this, chosen to suit absolute tolerances near 1e-6.
-    start_is_polished : bool, default False
-        A polished start is nearly always optimal, so a solver given one may spend its time on the proof.
-    log_file : str, optional
-        A file to which the solver's own log is appended.
+    column_starts : ndarray of int32 of shape (n_variables + 1,)
+        Column j has the nonzeros from ``column_starts[j]`` up to ``column_starts[j + 1]``.
+    rows, coefficients : ndarray of shape (n_nonzeros,)
+        The row and the value of each nonzero.
+    cost_products : sequence of (coefficient, first, second), optional
+        The objective's quadratic terms, each ``coefficient * x[first] * x[second]``.
+    row_products : mapping, optional
+        The same for each constraint that has any, by its row.
+    ordered_sets : sequence of (level, columns), optional
+        SOS constraints. At most `level` of the columns, 1 or 2, are nonzero, and those are neighbours.
+    priorities : ndarray of int of shape (n_variables,), optional
+        A variable with a higher priority is branched on sooner.
 
     Examples
     --------
+    Minimise −3x − 2y over binary x and y, where x + y ≤ 1:
+
     >>> import numpy as np
-    >>> from boxopt.solvers import LinearProgram, Task
+    >>> from boxopt.solvers import LinearProgram
     >>> program = LinearProgram(
     ...     cost=np.array([-3.0, -2.0]),
     ...     offset=0.0,
@@ -151,9 +139,130 @@ class Task:
     ...     rows=np.array([0, 0], dtype=np.int32),
     ...     coefficients=np.ones(2),
     ... )
-    >>> task = Task(program, start=np.array([0.0, 1.0]), seconds=10)
-    >>> task.program.value(task.start)
-    -2.0
+    >>> program.value(np.array([1.0, 0.0]))
+    -3.0
+    >>> program.is_feasible(np.array([1.0, 1.0]), tolerance=1e-9)
+    False
+    """
+
+    cost: Vector
+    offset: float
+    lower: Vector
+    upper: Vector
+    is_integer: NDArray[np.bool_]
+    row_lower: Vector
+    row_upper: Vector
+    column_starts: NDArray[np.int32]
+    rows: NDArray[np.int32]
+    coefficients: Vector
+    cost_products: Sequence[Product] = ()
+    row_products: Mapping[int, Sequence[Product]] = field(default_factory=dict)
+    ordered_sets: Sequence[OrderedSet] = ()
+    priorities: NDArray[np.int_] | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it has neither quadratic terms nor SOS constraints."""
+        return not (self.cost_products or self.row_products or self.ordered_sets)
+
+    @property
+    def n_variables(self) -> int:
+        """The number of columns."""
+        return len(self.cost)
+
+    @property
+    def n_constraints(self) -> int:
+        """The number of rows."""
+        return len(self.row_lower)
+
+    @property
+    def n_nonzeros(self) -> int:
+        """The number of entries stored in the matrix."""
+        return len(self.coefficients)
+
+    @property
+    def least_value(self) -> float:
+        """The least objective value within the variables' bounds alone, which may be minus infinity."""
+        has_cost = self.cost != 0
+        cheapest = np.where(self.cost > 0, self.lower, self.upper)
+        products = sum(
+            min(
+                factor * one * other if one and other else 0.0
+                for one in (self.lower[i], self.upper[i])
+                for other in (self.lower[j], self.upper[j])
+            )
+            for factor, i, j in self.cost_products
+        )
+        return float(self.cost[has_cost] @ cheapest[has_cost] + products + self.offset)
+
+    def matrix(self) -> Any:
+        """Return the matrix A, as a ``scipy.sparse.csc_array``."""
+        from scipy.sparse import csc_array
+
+        shape = (self.n_constraints, self.n_variables)
+        return csc_array((self.coefficients, self.rows, self.column_starts), shape=shape)
+
+    def value(self, point: Vector) -> float:
+        """Return the objective's value at this point, with the offset."""
+        return float(self.cost @ point + sum(_values(self.cost_products, point)) + self.offset)
+
+    def is_feasible(self, point: Vector, tolerance: float) -> bool:
+        """Whether the point meets every bound, constraint and integrality condition.
+
+        The tolerance is absolute for a variable, and relative to the size of its terms for a constraint.
+        """
+        if point.shape != self.cost.shape or not np.isfinite(point).all():
+            return False
+        integers = point[self.is_integer]
+        if (np.abs(integers - np.round(integers)) > tolerance).any():
+            return False
+        if ((point < self.lower - tolerance) | (point > self.upper + tolerance)).any():
+            return False
+        for level, columns in self.ordered_sets:
+            nonzero = np.flatnonzero(np.abs(point[columns]) > tolerance)
+            if len(nonzero) and nonzero[-1] - nonzero[0] >= level:
+                return False
+        terms = self.coefficients * np.repeat(point, np.diff(self.column_starts))
+        activity, size = (
+            np.bincount(self.rows, each, self.n_constraints).astype(np.float64)
+            for each in (terms, np.abs(terms))
+        )
+        for row, products in self.row_products.items():
+            values = _values(products, point)
+            activity[row] += sum(values)
+            size[row] += sum(map(abs, values))
+        slack = tolerance * np.maximum(1, size)
+        return bool(((activity >= self.row_lower - slack) & (activity <= self.row_upper + slack)).all())
+
+
+def _values(products: Sequence[Product], point: Vector) -> list[float]:
+    return [factor * point[i] * point[j] for factor, i, j in products]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One run of a solver: the program to minimise, and the time limit, threads, seed and other settings.
+
+    Parameters
+    ----------
+    start : ndarray of shape (n_variables,), optional
+        A feasible value for every variable.
+    gap : float, default 0
+        The gap to stop at, relative to the incumbent's value with the offset included.
+    options : mapping, optional
+        The user's options for the solver, which override the other settings.
+    objective_scale : float, default 1
+        The program's objective is the loss times this, chosen to suit absolute tolerances near 1e-6.
+    start_is_polished : bool, default False
+        A polished start is nearly always optimal, so a solver given one may spend its time on the proof.
+    log_file : str, optional
+        A file to which the solver's own log is appended.
+
+    Examples
+    --------
+    >>> from boxopt.solvers import Task
+    >>> def options_for_scipy(task: Task):
+    ...     return {"time_limit": task.seconds, "mip_rel_gap": task.gap}
     """
 
     program: LinearProgram
@@ -198,39 +307,18 @@ class Monitor(Protocol):
         """Set at the deadline and by Ctrl-C. The process is killed a moment later."""
 
     def found(self, point: Vector) -> None:
-        """Report a feasible point.
-
-        Parameters
-        ----------
-        point : ndarray of shape (n_variables,)
-            A value for every variable.
-        """
+        """Report a feasible point, with a value for every variable."""
 
     def proved(self, bound: float) -> None:
-        """Report a lower bound. The status `optimal` rests on this alone.
-
-        Parameters
-        ----------
-        bound : float
-            No feasible point has a lower value, with the offset included.
-        """
+        """Report a lower bound, with the offset included. The status `optimal` rests on this alone."""
 
     def searched(self, nodes: int) -> None:
-        """Report the size of the search.
-
-        Parameters
-        ----------
-        nodes : int
-            The number of branch-and-bound nodes so far.
-        """
+        """Report the number of branch-and-bound nodes so far."""
 
     def used_start(self, fate: StartStatus) -> None:
         """Report what became of the start, by the solver's own evidence. Without this call it is unused.
 
-        Parameters
-        ----------
-        fate : {"accepted", "cutoff", "rejected", "sent"}
-            The solver took the start, used only its value, refused it, or did not say.
+        It is "accepted", "rejected", "cutoff" if only its value was used, or "sent" if the solver is silent.
         """
 
 
@@ -292,46 +380,14 @@ class Solver(Protocol):
     capabilities: Capabilities
 
     def availability(self) -> Availability:
-        """Find out whether the solver can run on this machine.
-
-        Returns
-        -------
-        Availability
-            Its version, or what the user must do to get it.
-        """
+        """Return the solver's version, or what the user must do to get it."""
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        """Check the user's options, before any time is spent on a solve.
-
-        Parameters
-        ----------
-        options : mapping
-            Values by the option's name. Those from the command line are text.
-
-        Raises
-        ------
-        InputError
-            For a name or value that the solver does not take.
-        """
+        """Raise `InputError` for a wrong name or value. Values from the command line are text."""
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
-        """Solve, and give the last point and bound to `monitor` before returning.
+        """Solve, and give the last point and bound to `monitor` before returning the `Ending`.
 
-        Parameters
-        ----------
-        task : Task
-            The program and the settings.
-        monitor : Monitor
-            Where to report progress.
-
-        Returns
-        -------
-        {"finished", "infeasible", "stopped", "solver_limit"}
-            Why the run ended; see `Ending`.
-
-        Raises
-        ------
-        BoxoptError
-            For what the user must put right, such as a licence limit. It ends the solve. After any other
-            exception the solve still returns the best model so far, with a note.
+        Raise `BoxoptError` for what the user must put right, such as a licence limit. After any other
+        exception the solve still returns the best model so far, with a note.
         """

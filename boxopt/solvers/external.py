@@ -17,8 +17,7 @@ from typing import Self
 
 import numpy as np
 
-from boxopt.solvers.contract import Availability
-from boxopt.solvers.program import LinearProgram
+from boxopt.solvers.contract import Availability, LinearProgram
 
 NUMBER = r"([-+]?\d[\d.]*(?:e[-+]?\d+)?)"
 _POLL_SECONDS = 0.02

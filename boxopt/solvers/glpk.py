@@ -15,7 +15,7 @@ import numpy as np
 
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
 from boxopt.solvers.external import NUMBER, RunningProgram, find_program, rounded_down, write_mps
-from boxopt.solvers.options import as_number, bad_value, check_option_is_safe, unknown_option
+from boxopt.solvers.options import as_number, check_option_is_safe, unknown_option
 
 _REMEDY = "run `apt install glpk-utils`, `brew install glpk` or `conda install -c conda-forge glpk`"
 _SWITCHES = (
@@ -25,14 +25,12 @@ _SWITCHES = (
     *("binarize", "fpump", "gomory", "mir", "cover", "clique", "cuts"),
 )
 _INTEGER_OPTIONS = ("tmlim", "memlim", "proxy")
-_UNSAFE_OPTIONS: dict[str, float | None] = dict.fromkeys(
-    ["max", "nomip", "interior", "minisat", "objbnd", "use"]
-)
+_UNSAFE_OPTIONS = dict.fromkeys(["max", "nomip", "interior", "minisat", "objbnd", "use"])
 # GLPK drops a node that cannot beat the incumbent by this share of it.
 _PRUNING_TOLERANCE = 1e-7
 _MIN_IMPROVEMENT = 2e-6
 _WRITE_TIMEOUT_SECONDS = 10
-_MAX_SECONDS = 2_000_000
+_MAX_SECONDS, _MAX_NUMBER = 2_000_000, 2**31 - 1
 _PROGRESS = re.compile(rf"^\+ *\d+: .* >= +(?:{NUMBER}|-inf|tree is empty).*\((\d+); (\d+)\)")
 _INFEASIBLE = re.compile(r"(PROBLEM|LP) HAS NO (PRIMAL |INTEGER )?FEASIBLE SOLUTION")
 
@@ -46,34 +44,27 @@ class Glpk:
     Examples
     --------
     >>> from boxopt.solvers import Glpk
-    >>> solver = Glpk()
-    >>> solver.name
-    'glpk'
-    >>> solver.capabilities.sos, solver.capabilities.quadratic
-    (False, False)
+    >>> Glpk().capabilities.sos
+    False
     """
 
     name = "glpk"
     capabilities = Capabilities(start=True, gap=True)
 
     def availability(self) -> Availability:
-        """Whether ``glpsol`` is on the path, and its version."""
         found = find_program(["glpsol", "--version"], r"Solver,? v?(\d\S*)", _REMEDY)
         return replace(found, caveat="GLPK takes no start; where there is one, its loss serves as a cutoff.")
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        """Raise `InputError` for an option that is unknown, has a wrong value, or makes proofs untrue."""
         _arguments(options)
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
-        """Solve the task, and report to the monitor. See `Solver.run`."""
         ends = time.monotonic() + task.seconds
         cutoff = math.inf
         if task.start is not None:
             value = task.program.value(task.start)
-            cutoff = value - max(
-                _MIN_IMPROVEMENT, abs(value) * max(_PRUNING_TOLERANCE, task.gap * (1 - 1e-9))
-            )
+            share = max(_PRUNING_TOLERANCE, task.gap * (1 - 1e-9))
+            cutoff = value - max(_MIN_IMPROVEMENT, share * abs(value))
             monitor.used_start("cutoff")
             monitor.found(task.start)
         with tempfile.TemporaryDirectory() as name:
@@ -99,15 +90,11 @@ def _arguments(options: Mapping[str, Any]) -> list[str]:
     for name, value in options.items():
         check_option_is_safe("GLPK", name, value, _UNSAFE_OPTIONS)
         if name in _SWITCHES:
-            is_on = {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower())
-            if is_on is None:
-                raise bad_value("GLPK", name, value)
-            arguments += [f"--{name}"] * is_on
-        elif name in (*_INTEGER_OPTIONS, "mipgap"):
-            number = as_number("GLPK", name, value)
-            if not 0 <= number < 2**31 or (name in _INTEGER_OPTIONS and (number % 1 or number < 1)):
-                raise bad_value("GLPK", name, value)
-            arguments += [f"--{name}", str(int(number)) if name in _INTEGER_OPTIONS else repr(number)]
+            arguments += [f"--{name}"] * int(as_number("GLPK", name, value, 0, 1, whole=True))
+        elif name in _INTEGER_OPTIONS:
+            arguments += [f"--{name}", str(int(as_number("GLPK", name, value, 1, _MAX_NUMBER, whole=True)))]
+        elif name == "mipgap":
+            arguments += [f"--{name}", repr(as_number("GLPK", name, value, 0, _MAX_NUMBER))]
         else:
             raise unknown_option("GLPK", name, [*_SWITCHES, *_INTEGER_OPTIONS, "mipgap"])
     return arguments
@@ -118,27 +105,29 @@ def _follow_log(glpsol: RunningProgram, folder: Path, task: Task, cutoff: float,
     ending: Ending | None = None
     is_optimal = False
     value, file, relaxed = math.inf, None, None
-    is_at_root = bool(task.program.is_integer.any())
+    is_at_root = has_integers = bool(task.program.is_integer.any())
+
+    def prove(bound: float) -> None:
+        monitor.proved(min(cutoff, bound - _PRUNING_TOLERANCE * (1 + abs(bound))))
+
     for line in glpsol.lines():
         if found := _PROGRESS.match(line):
             is_at_root = False
             monitor.searched(int(found[2]) + int(found[3]))
             if found[1]:
-                monitor.proved(min(cutoff, _less_pruning_tolerance(rounded_down(found[1], 10))))
+                prove(rounded_down(found[1], 10))
         elif found := re.search(rf"\d: obj = +{NUMBER}", line):
             relaxed = rounded_down(found[1], 10)
         elif line.startswith("OPTIMAL LP SOLUTION FOUND") and is_at_root and relaxed is not None:
             monitor.searched(0)
-            monitor.proved(min(cutoff, _less_pruning_tolerance(relaxed)))
+            prove(relaxed)
         elif found := re.match(r"Writing .*solution to '(.+)'", line):
             file = folder / found[1]
         elif file and line.endswith("lines were written"):
             value = min(value, _report_point(file, task, monitor))
         elif _INFEASIBLE.search(line):
             ending = "infeasible"
-        elif line.startswith("INTEGER OPTIMAL SOLUTION FOUND") or (
-            line.startswith("OPTIMAL") and not task.program.is_integer.any()
-        ):
+        elif line.startswith("INTEGER OPTIMAL SOLUTION FOUND" if has_integers else "OPTIMAL"):
             ending, is_optimal = "finished", True
         elif line.startswith("RELATIVE MIP GAP TOLERANCE REACHED"):
             ending = "finished"
@@ -149,12 +138,8 @@ def _follow_log(glpsol: RunningProgram, folder: Path, task: Task, cutoff: float,
     if ending is None or glpsol.process.returncode:
         raise glpsol.failure()
     if is_optimal and math.isfinite(value):
-        monitor.proved(min(cutoff, _less_pruning_tolerance(value)))
+        prove(value)
     return ending
-
-
-def _less_pruning_tolerance(value: float) -> float:
-    return value - _PRUNING_TOLERANCE * (1 + abs(value))
 
 
 def _report_point(file: Path, task: Task, monitor: Monitor) -> float:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import importlib.util
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from boxopt.errors import BoxoptError, InputError
-from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
-from boxopt.solvers.options import as_number, bad_value, check_option_is_safe, unknown_option
-from boxopt.solvers.program import LinearProgram, Product
+from boxopt.solvers.contract import Availability, Capabilities, Ending, LinearProgram, Monitor, Product, Task
+from boxopt.solvers.options import as_number, check_option_is_safe, unknown_option
 
 _FREE_LICENCE_SIZE = 2000
 _LICENCE_REMEDY = "point GRB_LICENSE_FILE at a full licence, or use the solver highs"
@@ -43,11 +43,8 @@ class Gurobi:
     Examples
     --------
     >>> from boxopt.solvers import Gurobi
-    >>> solver = Gurobi()
-    >>> solver.name
-    'gurobi'
-    >>> solver.capabilities.sos, solver.capabilities.quadratic
-    (True, True)
+    >>> Gurobi().capabilities.sos
+    True
     """
 
     name = "gurobi"
@@ -56,7 +53,6 @@ class Gurobi:
     )
 
     def availability(self) -> Availability:
-        """Whether gurobipy is installed and licensed, and any limit on a model's size."""
         if importlib.util.find_spec("gurobipy") is None:
             return Availability(installed=False, remedy="run `pip install gurobipy`")
         import gurobipy
@@ -74,13 +70,11 @@ class Gurobi:
         return Availability(installed=True, licensed=True, version=version)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        """Raise `InputError` for an option that is unknown, has a wrong value, or makes proofs untrue."""
         if options:
             with _quiet_model() as model:
                 _parse_options(model, options)
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
-        """Solve the task, and report to the monitor. See `Solver.run`."""
         import gurobipy
 
         try:
@@ -111,12 +105,9 @@ def _parse_options(model: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         if name is None:
             raise unknown_option("Gurobi", given, known.values())
         check_option_is_safe("Gurobi", name, value, _UNSAFE_OPTIONS)
-        _, kind, _, minimum, maximum, _ = model.getParamInfo(name)
-        if kind is not str:
-            number = as_number("Gurobi", name, {"true": 1, "false": 0}.get(str(value).lower(), value))
-            if not minimum <= number <= maximum or (kind is int and number % 1):
-                raise bad_value("Gurobi", name, value)
-        parsed[name] = str(value) if kind is str else kind(number)
+        _, kind, _, least, most, _ = model.getParamInfo(name)
+        is_text, is_whole = kind is str, kind is int
+        parsed[name] = kind(value if is_text else as_number("Gurobi", name, value, least, most, is_whole))
     return parsed
 
 
@@ -127,7 +118,6 @@ def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
     x = _load_program(model, task.program)
     if task.start is not None:
         x.Start = task.start
-    options = _parse_options(model, task.options)
     settings = {
         "TimeLimit": max(0.0, ends - time.monotonic()),
         "MIPGap": task.gap,
@@ -140,16 +130,11 @@ def _solve(model: Any, task: Task, monitor: Monitor) -> Ending:
         # Otherwise it may not tell an unbounded model from an infeasible one.
         "DualReductions": int(np.isfinite(task.program.least_value)),
         **({"LogFile": task.log_file} if task.log_file else {}),
-        **options,
-        **{
-            name: options[name] * task.objective_scale
-            for name in _OPTIONS_IN_UNITS_OF_LOSS
-            if name in options
-        },
+        **_parse_options(model, task.options),
     }
     for name, value in settings.items():
-        model.setParam(name, value)
-    model.optimize(_callback(x, monitor))
+        model.setParam(name, value * task.objective_scale if name in _OPTIONS_IN_UNITS_OF_LOSS else value)
+    model.optimize(partial(_on_event, x, monitor))
 
     ending = next((ending for name, ending in _ENDINGS.items() if model.Status == getattr(GRB, name)), None)
     if model.Status == GRB.INF_OR_UNBD and np.isfinite(task.program.least_value):
@@ -197,25 +182,21 @@ def _load_program(model: Any, program: LinearProgram) -> Any:
     return x
 
 
-def _callback(x: Any, monitor: Monitor) -> Callable[[Any, int], None]:
+def _on_event(x: Any, monitor: Monitor, model: Any, where: int) -> None:
     from gurobipy import GRB
 
     codes = GRB.Callback
-
-    def on_event(model: Any, where: int) -> None:
-        if where == codes.MIPSOL:
-            monitor.found(model.cbGetSolution(x))
-        elif where == codes.MIP:
-            monitor.searched(int(model.cbGet(codes.MIP_NODCNT)))
-            if abs(bound := model.cbGet(codes.MIP_OBJBND)) < GRB.INFINITY:
-                monitor.proved(bound)
-        elif where == codes.MESSAGE:
-            line = model.cbGet(codes.MSG_STRING)
-            if line.startswith(("Loaded user MIP start", "User MIP start produced solution")):
-                monitor.used_start("accepted")
-            elif line.startswith("User MIP start did not produce"):
-                monitor.used_start("rejected")
-        if monitor.should_stop:
-            model.terminate()
-
-    return on_event
+    if where == codes.MIPSOL:
+        monitor.found(model.cbGetSolution(x))
+    elif where == codes.MIP:
+        monitor.searched(int(model.cbGet(codes.MIP_NODCNT)))
+        if abs(bound := model.cbGet(codes.MIP_OBJBND)) < GRB.INFINITY:
+            monitor.proved(bound)
+    elif where == codes.MESSAGE:
+        line = model.cbGet(codes.MSG_STRING)
+        if line.startswith(("Loaded user MIP start", "User MIP start produced solution")):
+            monitor.used_start("accepted")
+        elif line.startswith("User MIP start did not produce"):
+            monitor.used_start("rejected")
+    if monitor.should_stop:
+        model.terminate()

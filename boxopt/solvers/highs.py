@@ -12,7 +12,6 @@ import numpy as np
 
 from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
 from boxopt.solvers.options import bad_value, check_option_is_safe, unknown_option
-from boxopt.solvers.program import LinearProgram
 
 _ENDINGS: dict[str, Ending] = {
     "kOptimal": "finished",
@@ -67,7 +66,6 @@ class Highs:
     capabilities = Capabilities(start=True, gap=True, threads=True, seed=True)
 
     def availability(self) -> Availability:
-        """Whether highspy is installed, and its version."""
         if importlib.util.find_spec("highspy") is None:
             return Availability(installed=False, remedy="run `pip install highspy`")
         try:
@@ -77,18 +75,34 @@ class Highs:
         return Availability(installed=True, licensed=True, version=version)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        """Raise `InputError` for an option that is unknown, has a wrong value, or makes proofs untrue."""
         for name, value in options.items():
             check_option_is_safe("HiGHS", name, value, _UNSAFE_OPTIONS)
         _set_options(_quiet_highs(), {**options, "log_to_console": False, "log_file": ""})
 
     def run(self, task: Task, monitor: Monitor) -> Ending:
-        """Solve the task, and report to the monitor. See `Solver.run`."""
         import highspy
 
-        highs = _quiet_highs()
+        highs, program = _quiet_highs(), task.program
         _configure(highs, task)
-        _load_program(highs, task.program)
+        status = highs.passModel(
+            program.n_variables,
+            program.n_constraints,
+            program.n_nonzeros,
+            int(highspy.MatrixFormat.kColwise),
+            int(highspy.ObjSense.kMinimize),
+            program.offset,
+            program.cost,
+            program.lower,
+            program.upper,
+            program.row_lower,
+            program.row_upper,
+            program.column_starts,
+            program.rows,
+            program.coefficients,
+            program.is_integer.astype(np.int32),
+        )
+        if status == highspy.HighsStatus.kError:
+            raise RuntimeError("it refused the model, which may have a huge or undefined coefficient")
         if task.start is not None:
             # A full vector needs no completing, so it survives the shortest time limit.
             solution = highspy.HighsSolution()
@@ -100,13 +114,13 @@ class Highs:
 
         status, info = highs.getModelStatus(), highs.getInfo()
         ending = _ENDINGS.get(status.name)
-        if status.name == "kUnboundedOrInfeasible" and np.isfinite(task.program.least_value):
+        if status.name == "kUnboundedOrInfeasible" and np.isfinite(program.least_value):
             ending = "infeasible"
         if info.primal_solution_status == highspy.kSolutionStatusFeasible:
             monitor.found(np.array(highs.getSolution().col_value))
         if ending is None:
             raise RuntimeError(f"its status was {highs.modelStatusToString(status)!r}")
-        if task.program.is_integer.any() and info.mip_node_count >= 0:
+        if program.is_integer.any() and info.mip_node_count >= 0:
             monitor.searched(info.mip_node_count)
             monitor.proved(info.mip_dual_bound)
         elif ending == "finished":
@@ -149,46 +163,18 @@ def _configure(highs: Any, task: Task) -> None:
         highs.setOptionValue(name, highs.getOptionValue(name)[1] * task.objective_scale)
 
 
-def _has_option(highs: Any, name: str) -> bool:
-    import highspy
-
-    return bool(highs.getOptionType(name)[0] == highspy.HighsStatus.kOk)
-
-
 def _set_options(highs: Any, options: Mapping[str, Any]) -> None:
     """HiGHS only logs a wrong name or value, so each status is checked."""
-    import highspy
-
     for name, value in options.items():
         if not _has_option(highs, name):
             raise unknown_option("HiGHS", name, dir(highs.getOptions()))
         # As text, so that a value from the command line and one from Python are read alike.
-        if highs.setOptionValue(name, str(value)) != highspy.HighsStatus.kOk:
+        if highs.setOptionValue(name, str(value)).name != "kOk":
             raise bad_value("HiGHS", name, value)
 
 
-def _load_program(highs: Any, program: LinearProgram) -> None:
-    import highspy
-
-    status = highs.passModel(
-        program.n_variables,
-        program.n_constraints,
-        program.n_nonzeros,
-        int(highspy.MatrixFormat.kColwise),
-        int(highspy.ObjSense.kMinimize),
-        program.offset,
-        program.cost,
-        program.lower,
-        program.upper,
-        program.row_lower,
-        program.row_upper,
-        program.column_starts,
-        program.rows,
-        program.coefficients,
-        program.is_integer.astype(np.int32),
-    )
-    if status == highspy.HighsStatus.kError:
-        raise RuntimeError("it refused the model, which may have a huge or undefined coefficient")
+def _has_option(highs: Any, name: str) -> bool:
+    return highs.getOptionType(name)[0].name == "kOk"
 
 
 def _subscribe(highs: Any, task: Task, monitor: Monitor) -> None:

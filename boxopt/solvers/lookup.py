@@ -13,10 +13,21 @@ from boxopt.solvers.glpk import Glpk
 from boxopt.solvers.gurobi import Gurobi
 from boxopt.solvers.highs import Highs
 
+NATIVE = "native"
+NO_SOLVER = "none"
+"""The name of a solver that does nothing, for writing a model without solving it."""
 ADAPTERS: dict[str, Callable[[], Solver]] = {"highs": Highs, "cbc": Cbc, "glpk": Glpk, "gurobi": Gurobi}
 # Pyomo would take the name of GLPK's program for that of an AMPL solver.
 SYNONYMS = {"glpsol": "glpk"}
 _REQUIRED_MEMBERS = ("name", "capabilities", "availability", "check_options", "run")
+
+
+def is_named(choice: object, *names: str) -> bool:
+    return isinstance(choice, str) and choice.strip().casefold() in names
+
+
+def is_native(solver: object) -> bool:
+    return is_named(solver, NATIVE)
 
 
 def find_solver(solver: object) -> Solver:

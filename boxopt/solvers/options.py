@@ -1,14 +1,54 @@
-"""A solver's own options: reading them from text and profiles, and the checks that adapters share."""
+"""What a user asks of a MILP solver: files, and its own options, with the checks that adapters share."""
 
 from __future__ import annotations
 
 import difflib
+import math
+import os
 import tomllib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from boxopt.errors import InputError
+from boxopt.runtime.files import PathLike, check_outputs
+
+
+@dataclass(frozen=True)
+class MilpRequests:
+    """What a solve asks for beyond an answer."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    model_file: Path | None = None
+    start_file: Path | None = None
+    log_file: Path | None = None
+    lp_bound: bool = False
+
+    @classmethod
+    def checked(
+        cls,
+        options: object,
+        model_file: PathLike | None,
+        start_file: PathLike | None,
+        log_file: PathLike | None,
+        lp_bound: object,
+        inputs: Iterable[PathLike | None] = (),
+    ) -> MilpRequests:
+        options = {} if options is None else options
+        if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
+            raise InputError(f"options must map the solver's option names to values, not {options!r}")
+        if start_file is not None and model_file is None:
+            raise InputError("a start is written in the names of a written model, so write the model too")
+        files = {"write_model": model_file, "write_start": start_file, "write_log": log_file}
+        for name, path in files.items():
+            if not isinstance(path, str | os.PathLike | None):
+                raise InputError(f"{name} takes the path of a file, not {path!r}")
+        if model_file is not None and Path(model_file).suffix.lower() not in (".lp", ".mps"):
+            raise InputError(f"the file to write the model to must end in .lp or .mps, not '{model_file}'")
+        check_outputs(files, inputs)
+        model, start, log = (Path(path) if path else None for path in files.values())
+        return cls(dict(options), model, start, log, bool(lp_bound))
 
 
 def parse_options(pairs: Iterable[str]) -> dict[str, str]:
@@ -60,20 +100,19 @@ def check_option_is_safe(solver: str, name: str, value: Any, unsafe: Mapping[str
 
     `unsafe` maps each such option to its greatest safe value, or to None if it has no safe value.
     """
-    if name not in unsafe:
-        return
-    maximum = unsafe[name]
-    if maximum is None:
-        raise InputError(f"the {solver} option {name!r} would make proofs untrue; leave it out")
-    if as_number(solver, name, value) > maximum:
-        raise InputError(f"the {solver} option {name!r} would make proofs untrue above {maximum:g}")
+    if name in unsafe and ((most := unsafe[name]) is None or as_number(solver, name, value) > most):
+        remedy = "; leave it out" if most is None else f" above {most:g}"
+        raise InputError(f"the {solver} option {name!r} would make proofs untrue{remedy}")
 
 
-def as_number(solver: str, name: str, value: Any) -> float:
+def as_number(
+    solver: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf, whole: bool = False
+) -> float:
+    """The option's value, which may be text. True and false are 1 and 0."""
     try:
-        number = float(value)
+        number = float({"true": 1, "false": 0}.get(str(value).lower(), value))
     except (TypeError, ValueError):
-        raise bad_value(solver, name, value) from None
-    if number != number:
+        number = math.nan
+    if not least <= number <= most or (whole and number % 1):
         raise bad_value(solver, name, value)
     return number

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from typing import Any, Self, get_args
 
 import cloudpickle
@@ -20,29 +19,11 @@ import numpy as np
 from boxopt.errors import BoxoptError, InputError
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.processes import Channel, ChildProcess, describe_error, describe_exit
-from boxopt.solvers.contract import Ending, Solver, StartStatus, Task
-from boxopt.solvers.program import Vector
+from boxopt.solvers.contract import Ending, Solver, StartStatus, Task, Vector
 
 # How long a solver has to stop by itself. What it found has arrived already, so little is lost after that.
 GRACE_SECONDS = 0.3
 _POLL_SECONDS = 0.05
-
-
-class _Reply(Enum):
-    """What the child sends, each with its content and its time.
-
-    The parent sends the adapter with its options, then the task with its deadline, and then perhaps a stop.
-    """
-
-    OPTIONS_CHECKED = auto()
-    STARTED = auto()
-    POINT = auto()
-    BOUND = auto()
-    NODES = auto()
-    START_STATUS = auto()
-    ENDED = auto()
-    USER_ERROR = auto()
-    FAILED = auto()
 
 
 @dataclass
@@ -56,18 +37,30 @@ class RunState:
     start: str | None = None
     ending: Ending | None = None
     failure: str | None = None
-    seconds: float = 0.0
+    options_are_checked: bool = False
+    started_at: float | None = None
+    reported_at: float = 0.0
+
+    @property
+    def is_over(self) -> bool:
+        return self.ending is not None or self.failure is not None
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.started_at is None else self.reported_at - self.started_at
 
 
 class SolverProcess:
-    """One run of one solver. The process starts on entry, so that it loads while the caller works."""
+    """One run of one solver. The process starts on entry, so that it loads while the caller works.
+
+    It is sent the adapter with its options, then the task with its deadline, and then perhaps a stop. It
+    sends back changes to the `RunState`, or an error that the user must put right.
+    """
 
     def __init__(self, solver: Solver, options: Mapping[str, Any]) -> None:
         self._name = solver.name
         self._grace_seconds = getattr(solver, "grace_seconds", GRACE_SECONDS)
         self._run = RunState()
-        self._options_are_checked = False
-        self._started_at: float | None = None
         self._adapter = (_pickle_adapter(solver), dict(options))
 
     def __enter__(self) -> Self:
@@ -83,75 +76,41 @@ class SolverProcess:
 
     def wait_for_option_check(self, deadline: Deadline) -> None:
         """Raises `InputError` if the solver refuses an option."""
-        while not (self._options_are_checked or self._is_over or deadline.expired):
+        while not (self._run.options_are_checked or self._run.is_over or deadline.expired):
             self._receive(_POLL_SECONDS)
 
     def run(self, task: Task, deadline: Deadline, on_update: Callable[[RunState], None]) -> RunState:
         """Run to the end or just past the deadline, calling `on_update` at each poll and at the end."""
         self._child.send((task, deadline.ends))
         kill_at = math.inf
-        while not self._is_over and time.monotonic() < kill_at:
+        while not self._run.is_over and time.monotonic() < kill_at:
             if deadline.expired and kill_at == math.inf:
                 self._child.send("stop")
                 # A solver that has not started has no point to report, so it needs no extra time.
-                kill_at = time.monotonic() + (
-                    GRACE_SECONDS if self._started_at is None else self._grace_seconds
-                )
+                grace = GRACE_SECONDS if self._run.started_at is None else self._grace_seconds
+                kill_at = time.monotonic() + grace
             self._receive(_POLL_SECONDS)
             on_update(self._run)
         self._child.close()
-        if not self._is_over:
+        if not self._run.is_over:
             self._receive(GRACE_SECONDS)
             self._run.failure = None
             on_update(self._run)
         return self._run
 
-    @property
-    def _is_over(self) -> bool:
-        return self._run.ending is not None or self._run.failure is not None
-
     def _receive(self, seconds: float) -> None:
-        """Handle the messages that are waiting, and those that arrive within `seconds`."""
+        """Take in the messages that are waiting, and those that arrive within `seconds`."""
         until = time.monotonic() + seconds
         try:
-            while not self._is_over:
-                kind, content, sent = self._child.receive(max(0.0, until - time.monotonic()))
-                self._handle(kind, content, sent)
-                if sent > until:
-                    return
+            while not self._run.is_over and self._run.reported_at <= until:
+                message = self._child.receive(max(0.0, until - time.monotonic()))
+                if isinstance(message, BoxoptError):
+                    raise message
+                vars(self._run).update(message)
         except TimeoutError:
             pass
         except EOFError:
-            self._handle(_Reply.FAILED, describe_exit(self._child.close()), time.monotonic())
-
-    def _handle(self, kind: _Reply, content: Any, sent: float) -> None:
-        if self._started_at is not None:
-            self._run.seconds = sent - self._started_at
-        match kind:
-            case _Reply.POINT:
-                self._run.point = content
-            case _Reply.BOUND:
-                self._run.bound = content
-                # Solvers differ on whether the root counts as a node.
-                if self._run.nodes in (0, 1):
-                    self._run.root_bound = content
-            case _Reply.NODES:
-                self._run.nodes = content
-            case _Reply.START_STATUS:
-                self._run.start = content
-            case _Reply.OPTIONS_CHECKED:
-                self._options_are_checked = True
-            case _Reply.STARTED:
-                self._started_at = sent
-            case _Reply.ENDED if content in get_args(Ending):
-                self._run.ending = content
-            case _Reply.ENDED:
-                self._run.failure = f"its run returned {content!r}, which is no Ending"
-            case _Reply.USER_ERROR:
-                is_bad_input, message = content
-                raise (InputError if is_bad_input else BoxoptError)(message)
-            case _Reply.FAILED:
-                self._run.failure = content
+            self._run.failure, self._run.reported_at = describe_exit(self._child.close()), time.monotonic()
 
 
 def _pickle_adapter(solver: Solver) -> bytes:
@@ -167,64 +126,72 @@ def _pickle_adapter(solver: Solver) -> bytes:
 
 
 class _Monitor:
-    """The `Monitor` that an adapter is given in the child."""
+    """Passes on what an adapter reports, as changes to a `RunState`."""
 
-    def __init__(self, parent: Channel) -> None:
+    def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
         self.should_stop = False
-        self._parent = parent
-        self._sending = threading.RLock()
+        self._send, self._sending = send, threading.Lock()
         self._bound = -math.inf
-        self._unsent: dict[_Reply, int] = {}
+        self._nodes: int | None = None
 
     def found(self, point: Vector) -> None:
-        self.send(_Reply.POINT, np.array(point, dtype=np.float64))
+        self.report(point=np.array(point, dtype=np.float64))
 
     def proved(self, bound: float) -> None:
         if self._bound < bound < math.inf:
-            self._bound = float(bound)
-            self.send(_Reply.BOUND, self._bound)
+            self._bound = bound = float(bound)
+            # Solvers differ on whether the root counts as a node.
+            self.report(bound=bound, **({"root_bound": bound} if self._nodes in (0, 1) else {}))
 
     def searched(self, nodes: int) -> None:
-        # This changes thousands of times a second, so it is sent only with the next flush.
-        self._unsent[_Reply.NODES] = int(nodes)
+        # This changes thousands of times a second, so it waits for the next report.
+        self._nodes = int(nodes)
 
     def used_start(self, fate: StartStatus) -> None:
-        self.send(_Reply.START_STATUS, fate)
+        self.report(start=fate)
 
-    def send(self, kind: _Reply, content: object = None) -> None:
+    def report(self, **changes: object) -> None:
         with self._sending:
-            self._flush()
-            self._parent.send((kind, content, time.monotonic()))
+            self._send({**changes, "nodes": self._nodes, "reported_at": time.monotonic()})
 
-    def listen(self) -> None:
+    def listen(self, parent: Channel) -> None:
         while True:
             with suppress(TimeoutError):
-                self._parent.receive(_POLL_SECONDS)
+                parent.receive(_POLL_SECONDS)
                 self.should_stop = True
-            self._flush()
+            self.report()
 
-    def _flush(self) -> None:
-        with self._sending:
-            while self._unsent:
-                self._parent.send((*self._unsent.popitem(), time.monotonic()))
+
+def run_here(solver: Solver, task: Task) -> RunState:
+    """Run in this process, which is faster for tiny programs, but keeps no deadline."""
+    run = RunState()
+    run.ending = solver.run(task, _Monitor(vars(run).update))
+    return run
 
 
 def main(parent: Channel) -> None:
     """The child's side: run the adapter, and report what it finds."""
-    monitor = _Monitor(parent)
+    monitor = _Monitor(parent.send)
     try:
         pickled_solver, options = parent.receive()
         solver = pickle.loads(pickled_solver)
         solver.check_options(options)
-        monitor.send(_Reply.OPTIONS_CHECKED)
+        monitor.report(options_are_checked=True)
         task, ends = parent.receive()
-        threading.Thread(target=monitor.listen, daemon=True).start()
-        monitor.send(_Reply.STARTED)
+        monitor.report(started_at=time.monotonic())
+        threading.Thread(target=monitor.listen, args=(parent,), daemon=True).start()
         ending = solver.run(replace(task, seconds=max(0.0, ends - time.monotonic())), monitor)
-        last: tuple[_Reply, object] = (_Reply.ENDED, ending)
+        is_valid = ending in get_args(Ending)
+        last = (
+            {"ending": ending}
+            if is_valid
+            else {"failure": f"its run returned {ending!r}, which is no Ending"}
+        )
     except BoxoptError as error:
-        last = (_Reply.USER_ERROR, (isinstance(error, InputError), str(error)))
+        # The parent may not be able to unpickle a class of the adapter's own.
+        return parent.send((InputError if isinstance(error, InputError) else BoxoptError)(str(error)))
     except Exception as error:
-        last = (_Reply.FAILED, describe_error(error))
-    sys.stdout.flush()
-    monitor.send(*last)
+        last = {"failure": describe_error(error)}
+    finally:
+        sys.stdout.flush()
+    monitor.report(**last)

@@ -16,8 +16,16 @@ import pyomo.environ as pyo
 from pyomo.common.log import LoggingIntercept
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
-from boxopt.solvers.contract import Availability, Capabilities, Ending, Monitor, Task
-from boxopt.solvers.program import SOLVER_TOLERANCE, LinearProgram, Product
+from boxopt.solvers.contract import (
+    SOLVER_TOLERANCE,
+    Availability,
+    Capabilities,
+    Ending,
+    LinearProgram,
+    Monitor,
+    Product,
+    Task,
+)
 
 # The point comes only with the solver's return, so it is asked to stop this much early.
 _RETURN_SHARE, _MAX_RETURN_SECONDS = 0.15, 3.0
@@ -27,7 +35,6 @@ _ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(["optimal", "globallyOptimal"], "finished"),
     **dict.fromkeys(["maxTimeLimit", "userInterrupt"], "stopped"),
     **dict.fromkeys(["feasible", "locallyOptimal", "maxIterations", "maxEvaluations"], "solver_limit"),
-    "infeasible": "infeasible",
 }
 
 
@@ -155,9 +162,8 @@ def _as_pyomo(program: LinearProgram) -> pyo.ConcreteModel:
 def _report_results(results: Any, model: pyo.ConcreteModel, task: Task, monitor: Monitor) -> Ending:
     """Report the point and the bound. The status "optimal" is no proof, as solvers also give it at a gap."""
     program, condition = task.program, str(results.solver.termination_condition)
-    if condition == "infeasibleOrUnbounded" and np.isfinite(program.least_value):
-        condition = "infeasible"
-    if condition == "infeasible":
+    is_bounded = np.isfinite(program.least_value)
+    if condition == "infeasible" or (condition == "infeasibleOrUnbounded" and is_bounded):
         return "infeasible"
     is_feasible = False
     if len(results.solution):

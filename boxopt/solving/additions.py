@@ -6,23 +6,27 @@ The signs tell which reductions stay valid. The searches have no Pyomo model, so
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse import csr_array, vstack
 
-from boxopt.features import Floats
+from boxopt.features import Flags, Floats
+from boxopt.formulations.base import condition, conditions_of_box
 from boxopt.formulations.core import is_added, is_intact, variables_of_box
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING, LinearTerms
 from boxopt.search.columns import Columns, Side
-from boxopt.search.evaluator import Directions, Evaluator, SideConstraints
+from boxopt.search.evaluator import Directions, Evaluator, SideConstraints, Structure
 from boxopt.solving.built_model import BuiltModel
 from boxopt.solving.compiling import variable_bounds
-from boxopt.solving.structure_costs import SmallProgram
 
 # Each limit takes an array as long as the table, and slows every step of a search.
 MAX_LIMITS = 24
@@ -31,6 +35,10 @@ _MAX_STRUCTURE_CELLS = 10_000_000
 _MAX_ORDERED_BOXES, _MAX_BOXES = 6, 32
 # Sums of coefficients differ by about this share when they are added in another order.
 SUM_ERROR = 1e-12
+_SLACK = 1e-9
+_MAX_KEPT_COSTS = 200_000
+# The solver's tolerances are absolute, so a structure's costs are scaled to this.
+_LARGEST_COST = 1e4
 
 
 class Additions(NamedTuple):
@@ -58,27 +66,20 @@ class Additions(NamedTuple):
 
 def read_additions(built: BuiltModel) -> Additions:
     """This must come before any `encode`, which overwrites the value of a variable that the user fixed."""
+    unread = Additions(built, has_constraints=built.has_added_constraints)
     if not built.is_core:
-        return Additions(built, has_constraints=built.has_added_constraints)
+        return unread
     if not built.program.is_linear:
-        return Additions(
-            built,
-            obstacle="honour an SOS constraint or a quadratic term",
-            has_constraints=built.has_added_constraints,
-        )
+        return unread._replace(obstacle="honour an SOS constraint or a quadratic term")
     if not is_intact(built.model):
-        return Additions(
-            built, obstacle="run a model whose own constraints were changed", has_constraints=True
+        return unread._replace(
+            obstacle="run a model whose own constraints were changed", has_constraints=True
         )
     if built.constrains_faces:
-        return Additions(
-            built,
-            obstacle="honour a constraint or a price on faces",
-            has_constraints=built.has_added_constraints,
-        )
+        return unread._replace(obstacle="honour a constraint or a price on faces")
     rows = _Rows(built)
     try:
-        side, obstacle = rows.side_constraints(), "run a Pyomo formulation" if built.has_own_decode else None
+        side, obstacle = rows.side_constraints(), unread.obstacle if built.has_own_decode else None
     except _ObstacleError as error:
         side, obstacle = None, str(error)
     directions = None if built.has_own_decode else rows.directions()
@@ -100,8 +101,7 @@ class _Rows:
         self.m, self.n_examples, self.n_boxes = m, len(m.examples), len(m.boxes)
         self.marks = variables_of_box(m, 0)
         kinds = [variable.parent_component() for variable in self.marks]
-        counted = (m.by_column.has_lower, m.by_column.has_upper, m.has_level, m.has_exclusion)
-        self.is_condition = np.array([any(kind is each for each in counted) for kind in kinds])
+        self.is_condition = np.isin(list(map(id, self.marks)), list(map(id, conditions_of_box(m, 0))))
         self.is_level = np.array([kind is m.has_level or kind is m.has_exclusion for kind in kinds])
         self.is_side = np.array([kind is m.has_lower or kind is m.has_upper for kind in kinds])
 
@@ -113,9 +113,7 @@ class _Rows:
         position |= {id(variable): i for i, variable in m.covered.items()}
         # On a tall table, `is_added` is too slow to ask of each `covered`.
         self.own = [each for each in built.columns if id(each) not in position and is_added(m, each)]
-        ours = [
-            each for each in (*built.columns, *built.others) if id(each) in position or not is_added(m, each)
-        ]
+        ours = [v for v in (*built.columns, *built.others) if id(v) in position or not is_added(m, v)]
         position |= {id(variable): first_own + n for n, variable in enumerate(self.own)}
         for variable in (each for each in ours if id(each) not in position):
             k, i = variable.index()
@@ -124,17 +122,14 @@ class _Rows:
         def placed(variables: list[Any]) -> Any:
             """The matrix that moves each variable's column to its place."""
             places = (range(len(variables)), [position[id(each)] for each in variables])
-            return scipy.sparse.csr_array(
-                (np.ones(len(variables)), places), (len(variables), first_own + len(self.own))
-            )
+            return csr_array((np.ones(len(variables)), places), (len(variables), first_own + len(self.own)))
 
-        move = placed(built.columns)
-        is_new = np.array([is_added(m, each) for each in built.constraints], dtype=bool)
-        added = scipy.sparse.csr_array(program.matrix())[np.flatnonzero(is_new)] @ move
+        move, is_new = placed(built.columns), built.is_added_row
+        added = csr_array(program.matrix())[np.flatnonzero(is_new)] @ move
         kept = {id(m.covered[i]) for i in m.kept_examples}
         bounded = [each for each in ours if id(each) not in kept]
         bounds, (lower, upper) = placed(bounded), variable_bounds(bounded)
-        limits = scipy.sparse.csr_array(scipy.sparse.vstack([added, -added, bounds, -bounds]))
+        limits = csr_array(vstack([added, -added, bounds, -bounds]))
         constants = np.concatenate([-program.row_upper[is_new], program.row_lower[is_new], -upper, lower])
         # A limit that no values can break, such as one half of ``has_lower == 0``, says nothing.
         has_users = np.diff(limits[:, first_own:].indptr) > 0
@@ -142,18 +137,14 @@ class _Rows:
         # If all of a limit's variables are fixed, what is left of it may be rounding error.
         allowance = ROUNDING * (np.diff(limits.indptr) == 0)
         can_bind = np.flatnonzero(np.isfinite(constants) & (has_users | (largest > allowance)))
-        cost = scipy.sparse.csr_array(program.cost[None, :] / built.scale) @ move
-        self.matrix = matrix = scipy.sparse.csr_array(scipy.sparse.vstack([cost, limits[can_bind]]))
+        cost = csr_array(program.cost[None, :] / built.scale) @ move
+        self.matrix = matrix = csr_array(vstack([cost, limits[can_bind]]))
         self.constants = np.append(program.offset / built.scale, constants[can_bind])
-        self.on_examples, self.on_inside = (
-            matrix[:, : self.n_examples],
-            matrix[:, self.n_examples : first_mark],
-        )
+        self.on_examples = matrix[:, : self.n_examples]
+        self.on_inside = matrix[:, self.n_examples : first_mark]
         self.on_marks, self.on_own = matrix[:, first_mark:first_own], matrix[:, first_own:]
-        self.denominator = built.denominator and (
-            scipy.sparse.csr_array(built.denominator.coefficients[None, :]) @ move,
-            built.denominator.constant,
-        )
+        ratio = built.denominator
+        self.denominator = ratio and ratio._replace(coefficients=ratio.coefficients @ move)
 
     def directions(self) -> Directions | None:
         """The signs of a ratio's terms change with its value, so it allows no reduction."""
@@ -193,18 +184,11 @@ class _Rows:
         if len(on_structure) > 1 or rest.any() or on_own[0] or needs_all_boxes:
             structure = self._structure(np.array(on_structure), rest, needs_all_boxes)
         problem, denominator = self.problem, self._denominator()
-        is_usual = np.allclose(
-            loss.per_row, problem.weights * np.where(problem.y, -1, problem.negative_weight), SUM_ERROR, 0
-        )
-        is_usual &= np.allclose(
-            loss[1:], (problem.box_cost, problem.condition_cost, problem.total_positive), SUM_ERROR, 0
-        )
+        errors = problem.weights * np.where(problem.y, -1, problem.negative_weight)
+        usual = errors, problem.box_cost, problem.condition_cost, problem.total_positive
+        is_usual = not denominator and np.allclose(np.hstack(loss), np.hstack(usual), SUM_ERROR, 0)
         side = SideConstraints(
-            tuple(limits),
-            None if is_usual and not denominator else loss,
-            for_each_box,
-            structure,
-            denominator,
+            tuple(limits), None if is_usual else loss, for_each_box, structure, denominator
         )
         return side if any(side) else None
 
@@ -250,9 +234,8 @@ class _Rows:
                 or (sizes < 0).any()
             ):
                 raise _ObstacleError("honour a constraint between boxes, or on a box's rows and features")
-            terms = LinearTerms(
-                self._per_row(inside[k]), 0.0, float(sizes.max(initial=0)), constant + marks[k, 0]
-            )
+            per_condition = float(sizes.max(initial=0))
+            terms = LinearTerms(self._per_row(inside[k]), 0.0, per_condition, constant + marks[k, 0])
             found[k][np.append(inside[k], [*terms[1:], constant]).tobytes()] = terms
         if any(each.keys() != found[0].keys() for each in found):
             raise _ObstacleError("honour a constraint on the rows of one box alone")
@@ -263,11 +246,8 @@ class _Rows:
     def _structure(self, rows: NDArray[np.intp], prices: Floats, needs_all_boxes: bool) -> SmallProgram:
         if len(rows) * (self.on_marks.shape[1] + len(self.own)) > _MAX_STRUCTURE_CELLS:
             raise _ObstacleError("honour so many constraints on the structure")
-        on_marks, on_own, constants = (
-            self.on_marks[rows].toarray(),
-            self.on_own[rows].toarray(),
-            self.constants[rows],
-        )
+        on_marks, on_own = self.on_marks[rows].toarray(), self.on_own[rows].toarray()
+        constants = self.constants[rows]
         on_marks[0], constants[0] = prices.ravel(), 0
         if needs_all_boxes:
             last_is_used = -np.eye(1, on_marks.shape[1], on_marks.shape[1] - len(self.marks))
@@ -284,7 +264,9 @@ class _Rows:
             is_symmetric=self._is_symmetric(rows),
             is_monotone=self._is_monotone(rows) and not needs_all_boxes,
         )
-        if len(self.m.kept_examples) and not (program.is_monotone and self._has_same_columns):
+        # Kept rules can take all of a feature's missing values from the searches.
+        has_same_columns = list(Columns(self.problem)) == list(self.m.derived)
+        if len(self.m.kept_examples) and not (program.is_monotone and has_same_columns):
             raise _ObstacleError("honour these constraints on the structure beside kept rules")
         if not program.is_monotone:
             if self.n_boxes > (most := _MAX_BOXES if program.is_symmetric else _MAX_ORDERED_BOXES):
@@ -297,11 +279,6 @@ class _Rows:
         if program.least == -np.inf:
             raise _ObstacleError("bound the variables that were added")
         return program
-
-    @property
-    def _has_same_columns(self) -> bool:
-        """Kept rules can take all of a feature's missing values from the searches."""
-        return list(Columns(self.problem)) == list(self.m.derived)
 
     @cached_property
     def _has_odd_column(self) -> bool:
@@ -316,41 +293,22 @@ class _Rows:
         return False
 
     def _marks_of_faces(self) -> dict[tuple[int, Side, int], list[int]]:
-        m, place = self.m, {id(each): at for at, each in enumerate(self.marks)}
-        own = {
-            (j, Side.LEVEL, level): [kind[0, j, level]]
-            for kind in (m.has_level, m.has_exclusion)
-            for k, j, level in kind
-            if not k
-        }
-        sides = {
-            Side.LOWER: (m.by_column.has_lower, m.has_lower),
-            Side.UPPER: (m.by_column.has_upper, m.has_upper),
-        }
-        for side, (by_column, by_feature) in sides.items():
-            own |= {
-                (j, side, 0): [by_column[0, j], by_feature[0, m.derived[j].feature]]
-                for j in m.numeric_columns
-            }
-        return {
-            (j, side, level): [
-                place[id(each)]
-                for each in (
-                    *marks,
-                    m.by_column.has_condition[0, j],
-                    m.has_condition[0, m.derived[j].feature],
-                )
-            ]
-            for (j, side, level), marks in own.items()
-        }
+        m, place, found = self.m, {id(each): at for at, each in enumerate(self.marks)}, {}
+        for j, name in m.column_conditions:
+            feature, is_face = m.derived[j].feature, isinstance(name, str)
+            marks = [condition(m, 0, j, name), m.by_column.has_condition[0, j], m.has_condition[0, feature]]
+            marks += [m.component(f"has_{name}")[0, feature]] if is_face else []
+            face = (j, Side[name.upper()], 0) if is_face else (j, Side.LEVEL, name)
+            found[face] = [place[id(each)] for each in marks]
+        return found
 
     def _denominator(self) -> LinearTerms | None:
-        if not self.denominator:
+        if self.denominator is None:
             return None
-        row, constant = self.denominator
-        if row[:, self.n_examples :].nnz or self.on_marks[[0]].nnz or self.on_own[[0]].nnz:
+        on_examples, on_others = np.split(self.denominator.coefficients, [self.n_examples])
+        if on_others.any() or self.on_marks[[0]].nnz or self.on_own[[0]].nnz:
             raise _ObstacleError("minimise a ratio of more than the rows flagged")
-        return LinearTerms(self._per_row(row[:, : self.n_examples].toarray()[0]), constant=constant)
+        return LinearTerms(self._per_row(on_examples), constant=self.denominator.constant)
 
     def _is_monotone(self, rows: NDArray[np.intp]) -> bool:
         """Whether boxes may shrink, lose conditions and change places without harm to these rows."""
@@ -388,3 +346,86 @@ class _Rows:
 
 def _are_equal(coefficients: Floats) -> bool:
     return not coefficients.size or bool(np.ptp(coefficients) <= SUM_ERROR * np.abs(coefficients).max())
+
+
+@dataclass(eq=False)
+class SmallProgram:
+    """The cost of a structure: a small MILP, solved once for each structure that occurs.
+
+    It minimises row 0 of ``on_marks @ marks + on_own @ own + constants``, and keeps the others at most 0.
+    The marks are each box's binary variables in turn, with `used` first. The others are the user's own.
+    """
+
+    on_marks: Floats
+    on_own: Floats
+    constants: Floats
+    lower: Floats
+    upper: Floats
+    is_integer: Flags
+    n_boxes: int
+    marks_of: dict[tuple[int, Side, int], list[int]]
+    """The marks that a face sets within its box, by its `place`."""
+    is_symmetric: bool
+    is_monotone: bool
+
+    def __post_init__(self) -> None:
+        self._kept_cost = lru_cache(_MAX_KEPT_COSTS)(self._cost)
+
+    @cached_property
+    def least(self) -> float:
+        """With every mark free. It is minus infinity if the user's variables are unbounded."""
+        n_marks = self.on_marks.shape[1]
+        lower, upper = np.append(np.zeros(n_marks), self.lower), np.append(np.ones(n_marks), self.upper)
+        is_integer = np.append(np.ones(n_marks, dtype=bool), self.is_integer)
+        return _optimum(np.hstack([self.on_marks, self.on_own]), self.constants, lower, upper, is_integer)
+
+    def cheapest(self, structure: Structure) -> tuple[float, tuple[int, ...]]:
+        boxes = [
+            self._relevant.intersection(at for face in box for at in self.marks_of[face.place])
+            for box in structure
+        ]
+        orders = [tuple(range(len(boxes)))] if self.is_symmetric else permutations(range(len(boxes)))
+        return min((self._kept_cost(tuple(boxes[k] for k in order)), order) for order in orders)
+
+    @cached_property
+    def _relevant(self) -> frozenset[int]:
+        """Structures that differ only in other marks share an answer."""
+        is_relevant = self.on_marks.any(axis=0).reshape(self.n_boxes, -1).any(axis=0)
+        return frozenset(np.flatnonzero(is_relevant).tolist())
+
+    def _cost(self, boxes: tuple[frozenset[int], ...]) -> float:
+        width = self.on_marks.shape[1] // self.n_boxes
+        marks = [k * width + at for k, box in enumerate(boxes) for at in {0, *box}]
+        constants = self.constants + self.on_marks[:, marks].sum(axis=1)
+        cost = _optimum(self.on_own, constants, self.lower, self.upper, self.is_integer)
+        # HiGHS may say only "unbounded or infeasible", and `least` rules out the first.
+        return cost if cost > -math.inf else math.inf
+
+
+def _optimum(matrix: Floats, constants: Floats, lower: Any, upper: Any, is_integer: Flags) -> float:
+    cost, rows, room = matrix[0], matrix[1:], -constants[1:]
+    n_terms = np.count_nonzero(rows, axis=1)
+    if (room[n_terms == 0] < -_SLACK).any():
+        return math.inf
+    if n_terms.max(initial=0) > 1:
+        found = milp(
+            cost * (_LARGEST_COST / (np.abs(cost).max() or 1.0)),
+            integrality=is_integer,
+            bounds=Bounds(lower, upper),
+            constraints=LinearConstraint(rows, ub=room + _SLACK),
+            options={"mip_rel_gap": 0},
+        )
+        if found.x is None:
+            return math.inf if found.status == 2 else -math.inf
+        return float(cost @ np.where(is_integer, np.round(found.x), found.x) + constants[0])
+    # Each row only bounds one variable, as for a price on each feature, and then no solver is needed.
+    row, variable = np.nonzero(rows)
+    ends, is_upper = room[row] / rows[row, variable], rows[row, variable] > 0
+    lower, upper = lower.copy(), upper.copy()
+    np.maximum.at(lower, variable[~is_upper], ends[~is_upper])
+    np.minimum.at(upper, variable[is_upper], ends[is_upper])
+    lower = np.where(is_integer, np.ceil(lower - _SLACK), lower)
+    upper = np.where(is_integer, np.floor(upper + _SLACK), upper)
+    if (lower > upper + _SLACK).any():
+        return math.inf
+    return float(cost[cost != 0] @ np.where(cost > 0, lower, upper)[cost != 0] + constants[0])

@@ -28,10 +28,11 @@ from boxopt.runtime.plugins import plugin_files
 from boxopt.runtime.states import WarmStart
 from boxopt.search.columns import Columns
 from boxopt.solvers.contract import Solver
+from boxopt.solvers.lookup import NATIVE, NO_SOLVER, is_named
+from boxopt.solvers.options import MilpRequests
 from boxopt.solving import pipeline
 from boxopt.solving.backends import Backends
 from boxopt.solving.keeping import searched_part
-from boxopt.solving.selection import NATIVE, NO_SOLVER, MilpRequests, is_named
 from boxopt.solving.starting import ChosenBoxes, Settings
 from boxopt.solving.tracking import Tracker
 

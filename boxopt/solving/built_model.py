@@ -8,6 +8,7 @@ import operator
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,45 +20,23 @@ from pyomo.opt import ProblemFormat
 
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError, InputError
+from boxopt.features import Flags
 from boxopt.formulations import Formulation
-from boxopt.formulations.contract import Extended, traits_of
-from boxopt.formulations.core import (
-    GUARD,
-    CoreFormulation,
-    add_geometry,
-    check_variables_remain,
-    is_added,
-    stopping_at_core,
-)
+from boxopt.formulations.contract import base_of, check_none_replaced, traits_of
+from boxopt.formulations.core import GUARD, CoreFormulation, add_geometry, is_added, stopping_at_core
 from boxopt.formulations.faces import FACE_NAMES
+from boxopt.formulations.ladder import useful_boxes
 from boxopt.problem import Problem, flagged_rows
 from boxopt.requirements import ROUNDING
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.plugins import reporting_errors
-from boxopt.search.evaluator import Candidate, Directions, Evaluation, Evaluator
-from boxopt.solvers.contract import Solver
+from boxopt.search.evaluator import Candidate, Directions, Evaluation, Evaluator, is_miscounted
+from boxopt.solvers.contract import SOLVER_TOLERANCE, Solver, Vector
 from boxopt.solvers.lookup import ADAPTERS, find_solver
-from boxopt.solvers.program import SOLVER_TOLERANCE, Vector
-from boxopt.solving.compiling import (
-    big_m_rows,
-    compile_model,
-    complete,
-    complete_by,
-    replacing,
-    variable_bounds,
-)
+from boxopt.solving.compiling import big_m_rows, compile_model, complete, replacing, variable_bounds
 from boxopt.solving.keeping import Remainder
 from boxopt.solving.pyomo_threads import pyomo_lock
 
-_FACE_VARIABLES = (
-    *FACE_NAMES,
-    "lower",
-    "upper",
-    "passes_lower",
-    "passes_upper",
-    "lower_reaches",
-    "upper_reaches",
-)
 _FORMATS = {"lp": ProblemFormat.cpxlp, "mps": ProblemFormat.mps}
 # A solver meets a quadratic constraint only this closely.
 _NONLINEAR_TOLERANCE = 1e-6
@@ -69,16 +48,15 @@ class TriviallyInfeasibleError(Exception):
 
 def build_model(formulation: Formulation, problem: Problem, n_boxes: int, deadline: Deadline) -> BuiltModel:
     """Run the formulation's code, once. If it adds to a built-in model, that is only the core."""
-    traits, built_in = traits_of(formulation), _base(formulation)
-    is_built_in = isinstance(built_in, CoreFormulation)
-    is_core = is_built_in and not (
-        traits.is_standard or traits.counts_errors_its_own_way or getattr(formulation, "whole_model", False)
-    )
-    formulation = _at_stage(formulation, is_core=True) if is_core else formulation
-    build = built_in._build_reduced if is_built_in and traits.is_standard else formulation.build
+    traits, built_in, stated = traits_of(formulation), base_of(formulation), _stated(formulation, problem)
+    is_built_in, name = isinstance(built_in, CoreFormulation), f"{type(built_in).__name__}.build"
+    needs_whole = traits.counts_errors_its_own_way or getattr(formulation, "whole_model", False)
+    is_core = is_built_in and not (traits.is_standard or needs_whole)
+    staged = stopping_at_core(formulation) if is_core else formulation
+    build = built_in._build_reduced if is_built_in and traits.is_standard else staged.build
     try:
-        with reporting_errors(f"{type(built_in).__name__}.build"), PauseGC():
-            model = build(_stated(formulation, problem), n_boxes)
+        with reporting_errors(name), PauseGC():
+            model = build(stated, n_boxes)
     except BoxoptError as error:
         lacks_name = isinstance(getattr(error.__cause__, "obj", None), pyo.ConcreteModel)
         if is_core and (lacks_name or GUARD in str(error)):
@@ -89,26 +67,14 @@ def build_model(formulation: Formulation, problem: Problem, n_boxes: int, deadli
             ) from error
         raise
     if not isinstance(model, pyo.Block):
-        raise InputError(f"{type(built_in).__name__}.build must return a Pyomo ConcreteModel, not {model!r}")
+        raise InputError(f"{name} must return a Pyomo ConcreteModel, not {model!r}")
     if is_core and not hasattr(model, "as_built"):
         # The subclass made a model of its own.
-        formulation, is_core = _at_stage(formulation, is_core=False), False
-    if is_core and (
-        model.as_built.problem is not _stated(formulation, problem) or len(model.boxes) != n_boxes
-    ):
-        # The core of another problem says nothing that a search could read.
-        return BuiltModel(formulation, model, problem, n_boxes, deadline, is_core=True).completed(None)
-    return BuiltModel(formulation, model, problem, n_boxes, deadline, is_core=is_core)
-
-
-def _base(formulation: Formulation) -> Any:
-    return _base(formulation.base) if isinstance(formulation, Extended) else formulation
-
-
-def _at_stage(formulation: Any, *, is_core: bool) -> Formulation:
-    if isinstance(formulation, Extended):
-        return Extended(_at_stage(formulation.base, is_core=is_core), formulation.functions)
-    return stopping_at_core(formulation, is_core)
+        staged, is_core = stopping_at_core(staged, False), False
+    built = BuiltModel(staged, model, problem, n_boxes, deadline, is_core)
+    # The core of another problem says nothing that a search could read.
+    is_of_another = is_core and (model.as_built.problem is not stated or len(model.boxes) != n_boxes)
+    return built.completed(None) if is_of_another else built
 
 
 def _stated(formulation: Formulation, problem: Problem) -> Problem:
@@ -128,18 +94,19 @@ class BuiltModel(Evaluator):
         problem: Problem,
         n_boxes: int,
         deadline: Deadline,
-        *,
-        is_core: bool = False,
+        is_core: bool,
     ) -> None:
         """A core has no geometry, so it can evaluate boxes but not be solved."""
         super().__init__(problem)
         self.model, self.is_core, self._deadline = model, is_core, deadline
         self._formulation, self._n_boxes, self._traits = formulation, n_boxes, traits_of(formulation)
         self.has_own_decode = self._traits.has_own_decode
-        self._name, self._stated = type(_base(formulation)).__name__, _stated(formulation, problem)
+        self._name, self._stated = type(base_of(formulation)).__name__, _stated(formulation, problem)
         loss_offset = 0.0 if self._stated is problem else problem.loss_offset  # type: ignore[attr-defined]
-        if hasattr(model, "as_built"):
-            check_variables_remain(model)
+        self._is_built_in = hasattr(model, "as_built")
+        if self._is_built_in:
+            own = model.as_built.components
+            check_none_replaced(model, {name: each for name, each in own.items() if each.ctype is pyo.Var})
         if is_core:
             model.del_component(GUARD)
         try:
@@ -149,10 +116,10 @@ class BuiltModel(Evaluator):
         except ValueError as error:
             raise InputError(f"{self._name} cannot be solved: {' '.join(str(error).split())}") from error
         self.program, self.scale, self.tolerance = compiled.program, compiled.scale, compiled.tolerance
-        self.denominator, offset = compiled.denominator, self.program.offset - loss_offset * self.scale
+        self.denominator = compiled.denominator
         """If there is one, the loss is the program's value over this."""
         if self.denominator is None:
-            self.program = replace(self.program, offset=offset)
+            self.program = replace(self.program, offset=self.program.offset - loss_offset * self.scale)
         else:
             self.program = self.denominator.linearised(self.program, loss_offset * self.scale)
         bound = self.program.least_value / self.scale if self.denominator is None else -math.inf
@@ -198,8 +165,12 @@ class BuiltModel(Evaluator):
     def big_m_constraint(self) -> str | None:
         """The name of a user's constraint whose coefficients are too far apart for a solver's proof."""
         found = (self.constraints[row] for row in big_m_rows(self.program))
-        is_built_in = hasattr(self.model, "as_built")
-        return next((each.name for each in found if not is_built_in or is_added(self.model, each)), None)
+        return next((row.name for row in found if not self._is_built_in or is_added(self.model, row)), None)
+
+    @cached_property
+    def is_added_row(self) -> Flags:
+        """For each row of a built-in model's program, whether it is the user's."""
+        return np.array([is_added(self.model, each) for each in self.constraints], dtype=bool)
 
     def completed(self, directions: Directions | None) -> BuiltModel:
         """The whole model of a core. The core shares its variables, and can still evaluate boxes."""
@@ -207,10 +178,10 @@ class BuiltModel(Evaluator):
             return self
         # `encode` overwrites the value of a variable that the user fixed.
         self._assign(self._initial_values)
-        formulation = _at_stage(self._formulation, is_core=False)
+        formulation = stopping_at_core(self._formulation, False)
         with PauseGC():
-            add_geometry(_base(formulation), self.model, directions)
-        return BuiltModel(formulation, self.model, self.problem, self._n_boxes, self._deadline)
+            add_geometry(base_of(formulation), self.model, directions)
+        return BuiltModel(formulation, self.model, self.problem, self._n_boxes, self._deadline, is_core=False)
 
     def linearised(self, ratio: float) -> BuiltModel:
         """The same model, with a loss that is below 0 exactly where its ratio is below this one."""
@@ -229,54 +200,47 @@ class BuiltModel(Evaluator):
     @property
     def has_added_constraints(self) -> bool:
         """Whether a user's code added a constraint to a built-in model, or fixed one of its variables."""
-        m = self.model
-        if not hasattr(m, "as_built"):
+        if not self._is_built_in:
             return False
-        fixed = (each for each in self.others if each.fixed and not is_added(m, each))
+        fixed = (each for each in self.others if each.fixed and not is_added(self.model, each))
         # The rows of kept rules are fixed as covered by the model itself.
-        has_fixed = any(
-            each.parent_component() is not m.covered or not self._stated.requirements.keep for each in fixed
-        )
-        return (
-            has_fixed
-            or bool(self.program.ordered_sets)
-            or any(is_added(m, each) for each in self.constraints)
-        )
+        kept = self.model.covered if self._stated.requirements.keep else None
+        has_fixed = any(each.parent_component() is not kept for each in fixed)
+        return has_fixed or bool(self.program.ordered_sets or self.is_added_row.any())
 
     def evaluate(self, boxes: Boxes) -> Evaluation:
         plain = super().evaluate(boxes)
+        if self._fitted(boxes) is None:
+            return Evaluation(plain.loss, False)
         point, is_feasible = self.encode(boxes)
-        loss = self.loss_at(point)
-        # Where the two agree, the problem's figure has less rounding in it.
-        if abs(loss - plain.loss) < self.tolerance / 10 or self._lacks_room(boxes):
-            loss = plain.loss
+        loss = self._least_rounded(self.loss_at(point), plain.loss)
         return Evaluation(loss, plain.is_feasible and is_feasible and loss < math.inf)
 
-    def _lacks_room(self, boxes: Boxes) -> bool:
-        """Whether these boxes break the cap. A built-in model has no more boxes than that has conditions."""
-        cap = self._stated.requirements.max_conditions
-        if cap is None or not self._traits.has_guaranteed_names or not all(boxes):
-            return False
-        return len(self.model.boxes) < boxes.n_boxes <= self._n_boxes and boxes.n_conditions > cap
+    def _fitted(self, boxes: Boxes) -> Boxes | None:
+        """A model may have only as many boxes as the cap has conditions.
+
+        More boxes break the cap, which gives None, or include one with no condition, which is as good alone.
+        """
+        room = len(self.model.boxes) if self._is_built_in or self._traits.is_standard else math.inf
+        if useful_boxes(self._stated, boxes.n_boxes) <= room < boxes.n_boxes:
+            return None if all(boxes) else boxes.with_boxes([[]])
+        return boxes
 
     def is_no_worse(self, boxes: Boxes, than: Candidate) -> bool:
-        """Refuse a wording whose size the model would miscount, such as "is not missing" for all levels."""
         columns = getattr(self.model, "derived", None) if self._traits.has_guaranteed_names else None
-        if columns and sum(len(columns.faces_of(box)) for box in boxes) != boxes.n_conditions:
-            return False
-        return super().is_no_worse(boxes, than)
+        return not (columns and is_miscounted(columns, boxes)) and super().is_no_worse(boxes, than)
 
     def with_faces_on_values(self, boxes: Boxes) -> Boxes:
         return self.decode(self.encode(boxes)[0]) or boxes
 
     def encode(self, boxes: Boxes) -> tuple[Vector, bool]:
         """The point for these boxes, and whether the model allows it."""
-        if self._lacks_room(boxes):
+        if (fitted := self._fitted(boxes)) is None:
             return np.zeros(len(self.columns)), False
         with pyomo_lock(self._deadline):
             self._assign(self._initial_values)
             with reporting_errors(f"{self._name}.encode"):
-                self._formulation.encode(self.model, self._stated, boxes)
+                self._formulation.encode(self.model, self._stated, fitted)
             values = [variable.value for variable in self.columns]
             others = np.array([variable.value for variable in self.others], dtype=np.float64)
         point = np.array(values, dtype=np.float64)
@@ -307,14 +271,12 @@ class BuiltModel(Evaluator):
     def write(self, path: Path, suffix: str) -> None:
         """Write the model in the format that the suffix names, with Pyomo's names for its components."""
         if self.denominator is not None:
-            raise InputError(
-                "the objective is a ratio, which is solved as several models, so none can be written"
-            )
+            raise InputError("the objective is a ratio, solved as several models, so none can be written")
         kind = suffix.lower().removeprefix(".")
-        settings = {"symbolic_solver_labels": True}
-        if kind == "mps":
-            # Not every reader knows the section that gives the sense, so the file always minimises.
-            settings["skip_objective_sense"] = True
+        # Not every reader of MPS knows the section that gives the sense, so that file always minimises.
+        settings = {"symbolic_solver_labels": True} | (
+            {"skip_objective_sense": True} if kind == "mps" else {}
+        )
         negated = replacing(self.model, [self._objective], "minus_objective", [-self._objective.expr])
         is_negated = kind == "mps" and self._objective.sense == pyo.maximize
         with pyomo_lock(self._deadline), negated if is_negated else nullcontext():
@@ -329,26 +291,24 @@ class BuiltModel(Evaluator):
 
     def _mentions_faces(self) -> bool:
         """Whether the objective, or a constraint of the user's, has a variable that places a face."""
-        if not hasattr(self.model, "as_built"):
+        if not self._is_built_in:
             return False
         if hasattr(self.model, "placed"):
             return len(self.model.placed) > 0
         program = self.program
         if not program.is_linear:
             return True
-        is_new = np.array([is_added(self.model, each) for each in self.constraints], dtype=bool)
         of_nonzero = np.repeat(np.arange(program.n_variables), np.diff(program.column_starts))
-        mentioned = np.union1d(of_nonzero[is_new[program.rows]], np.flatnonzero(program.cost))
+        mentioned = np.union1d(of_nonzero[self.is_added_row[program.rows]], np.flatnonzero(program.cost))
         variables = [self.columns[position] for position in mentioned]
         variables += [each for each in self.others if each.fixed]
-        return any(each.parent_component().local_name in _FACE_VARIABLES for each in variables)
+        names = (*FACE_NAMES, *base_of(self._formulation)._face_variables)
+        return any(each.parent_component().local_name in names for each in variables)
 
     def _complete(self, partial: Vector, boxes: Boxes) -> Vector:
         """Fill in the unset variables. Raises `InputError` if the completed point describes other boxes."""
-        if self.program.is_linear:
-            point = complete(self.program, partial)
-        else:
-            point = complete_by(self._solver or find_solver(_able(*self._needs)[0]), self.program, partial)
+        solver = None if self.program.is_linear else self._solver or find_solver(_able(*self._needs)[0])
+        point = complete(self.program, partial, solver)
         if not self._traits.has_guaranteed_names and (decoded := self.decode(point)) is not None:
             given, found = (flagged_rows(self.problem, each) for each in (boxes, decoded))
             # Shrinking a box to its positives may drop negatives.
@@ -380,8 +340,6 @@ def _other_variables(model: Any, columns: list[Any]) -> list[Any]:
         if ends is not None and kind is model.inside:
             members = [each for each in members if each.fixed or each.lb or each.ub != 1]
         elif ends is not None and kind.name in FACE_NAMES:
-            members = [
-                each for each in members if each.fixed or each.bounds != ends[kind.name, each.index()[1]]
-            ]
+            members = [v for v in members if v.fixed or v.bounds != ends[kind.name, v.index()[1]]]
         found += members
     return found

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, count
 from numbers import Real
 from typing import Any, NamedTuple
@@ -27,8 +27,8 @@ from boxopt.errors import InputError
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING
 from boxopt.runtime.plugins import reporting_errors
-from boxopt.solvers.contract import Solver, StartStatus, Task
-from boxopt.solvers.program import LinearProgram, OrderedSet, Product, Vector
+from boxopt.solvers.contract import LinearProgram, OrderedSet, Product, Solver, Task, Vector
+from boxopt.solvers.process import run_here
 
 # Solvers prune within about 1e-6 of the incumbent, so our tolerance is scaled to well above that.
 _SCALED_TOLERANCE = 1e-5
@@ -37,6 +37,7 @@ _MIN_SCALED_COST = 1e-3
 _MAX_SCALED_COST = 1e9
 _TOLERANCE_PER_COST = 1e-6
 _FLOAT_ERROR = 1e-15
+_MAX_SECONDS, _MAX_SOLVER_SECONDS = 1.0, 10.0
 # A solver takes a binary within about 1e-6 of 0 for 0, which frees a whole unit if its coefficient is larger.
 _MAX_BIG_M = 1e6
 _TRANSFORMATIONS = {
@@ -64,17 +65,16 @@ class Denominator(NamedTuple):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class CompiledModel:
+class CompiledModel(NamedTuple):
     """The program's value is the loss times `scale`, and its variables are the Pyomo ones in `columns`."""
 
     program: LinearProgram
     columns: list[Any]
     constraints: list[Any]  # the Pyomo constraint of each row
-    scale: float
-    tolerance: float
-    denominator: Denominator | None
     needs: dict[str, str]  # each capability without which no solver can take it, and what calls for that
+    denominator: Denominator | None
+    scale: float = 1.0
+    tolerance: float = 0.0
 
 
 def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
@@ -84,51 +84,25 @@ def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
         raise InputError(f"the model must have one active objective, not {len(objectives)}")
     _check_transformed(model)
     _check_fixed_values(model)
-    (objective,), ratio = objectives, _as_ratio(objectives[0].expr)
-    form = _standard_form(model, objective, ratio)
-    if not form.columns:
-        raise InputError("the model has no free variable in its objective or constraints")
-    lower, upper = variable_bounds(form.columns)
-    costs, offsets = form.costs, form.offsets
-    cost, offset, denominator = costs[0], float(offsets[0]), None
-    scale, tolerance = _objective_scale(
-        np.append(cost, [each.coefficient for each in form.cost_products]),
-        offset + problem.perfect_objective * (objective.sense == pyo.maximize and not ratio),
-        problem,
-    )
-    if ratio:
-        denominator = _denominator(costs[1], float(offsets[1]), lower, upper)
+    compiled = _standard_form(model, objectives[0])
+    program, denominator = compiled.program, compiled.denominator
+    # The loss of a maximised objective is what it lacks of the perfect one.
+    perfect = problem.perfect_objective * (objectives[0].sense == pyo.maximize)
+    if denominator is None:
+        program = replace(program, offset=program.offset + perfect)
+    scale, tolerance = _objective_scale(program, problem)
+    if denominator is not None:
         tolerance = max(tolerance / denominator.least, _FLOAT_ERROR * 1000 * problem.perfect_objective)
-    if objective.sense == pyo.maximize:
-        cost = cost + problem.perfect_objective * (costs[1] if ratio else 0)
-        offset += problem.perfect_objective * (float(offsets[1]) if ratio else 1)
+        program = denominator.linearised(program, -perfect)
 
-    matrix = form.matrix
-    undefined = [row for row, terms in form.row_products.items() if not np.isfinite(terms).all()]
-    undefined += np.flatnonzero(np.isnan(form.limits).any(axis=0)).tolist()
-    for row in (*matrix.indices[~np.isfinite(matrix.data)], *undefined):
-        name = form.constraints[row].name
+    undefined = [row for row, terms in program.row_products.items() if not np.isfinite(terms).all()]
+    undefined += np.flatnonzero(np.isnan(program.row_lower) | np.isnan(program.row_upper)).tolist()
+    for row in (*program.rows[~np.isfinite(program.coefficients)], *undefined):
+        name = compiled.constraints[row].name
         raise InputError(f"the constraint {name} has an infinite or undefined coefficient")
-    row_scale = _row_scale(matrix)
-    row_scale[list(form.row_products)] = 1
-    program = LinearProgram(
-        cost=cost * scale,
-        offset=offset * scale,
-        lower=lower,
-        upper=upper,
-        is_integer=np.array([_is_integer(variable) for variable in form.columns]),
-        row_lower=form.limits[0] * row_scale,
-        row_upper=form.limits[1] * row_scale,
-        column_starts=matrix.indptr.astype(np.int32),
-        rows=matrix.indices.astype(np.int32),
-        coefficients=matrix.data * row_scale[matrix.indices],
-        cost_products=[Product(factor * scale, i, j) for factor, i, j in form.cost_products],
-        row_products=form.row_products,
-        ordered_sets=form.ordered_sets,
-        priorities=_priorities(model, form.columns),
-    )
-    _check_bounded(program, form.columns, denominator)
-    return CompiledModel(program, form.columns, form.constraints, scale, tolerance, denominator, form.needs)
+    program = _scaled(program, scale)
+    _check_bounded(program, compiled.columns, denominator)
+    return compiled._replace(program=program, scale=scale, tolerance=tolerance)
 
 
 def _check_transformed(model: pyo.ConcreteModel) -> None:
@@ -175,12 +149,10 @@ def _check_bounded(program: LinearProgram, columns: list[Any], denominator: Deno
 
 def big_m_rows(program: LinearProgram) -> list[int]:
     """The rows whose coefficients, in order of size, leap out of a solver's reach, up to an integer's."""
-    sizes, is_integer = (
-        np.abs(program.coefficients),
-        np.repeat(program.is_integer, np.diff(program.column_starts)),
-    )
+    sizes = np.abs(program.coefficients)
     if not len(sizes) or sizes.max() <= _MAX_BIG_M * sizes.min():
         return []
+    is_integer = np.repeat(program.is_integer, np.diff(program.column_starts))
     order = np.lexsort((sizes, program.rows))
     rows, sizes = program.rows[order], sizes[order]
     leaps = (rows[1:] == rows[:-1]) & (sizes[1:] > _MAX_BIG_M * sizes[:-1]) & is_integer[order][1:]
@@ -208,43 +180,25 @@ def _as_ratio(expression: Any) -> tuple[Any, Any] | None:
     return None
 
 
-class _Form(NamedTuple):
-    """A minimisation. `costs` has a second row for a denominator, and `limits` are lower and upper."""
-
-    columns: list[Any]
-    constraints: list[Any]
-    costs: Vector
-    offsets: Vector
-    matrix: Any
-    limits: Vector
-    cost_products: list[Product]
-    row_products: dict[int, list[Product]]
-    ordered_sets: list[OrderedSet]
-    needs: dict[str, str]
-
-
-def _standard_form(model: pyo.ConcreteModel, objective: Any, ratio: tuple[Any, Any] | None) -> _Form:
-    goals = [int(objective.sense) * (ratio[0] if ratio else objective.expr), *(ratio[1:] if ratio else ())]
-    sets = list(model.component_data_objects(pyo.SOSConstraint, active=True))
+def _standard_form(model: pyo.ConcreteModel, objective: Any) -> CompiledModel:
+    """A minimisation, not yet scaled. Its goals are the objective, or a ratio's numerator and denominator."""
+    numerator, *denominator = _as_ratio(objective.expr) or [objective.expr]
+    goals = [int(objective.sense) * numerator, *denominator]
     # Most models are linear, and looking for products would walk each expression a second time.
     with suppress(InvalidConstraintError, InvalidExpressionError):
-        return _split_form(model, objective, goals, [], sets)
-    parts = [objective, *model.component_data_objects(pyo.Constraint, active=True)]
-    nonlinear = [each for each in parts if _body(each, goals).polynomial_degree() not in (0, 1)]
-    if ratio and ratio[1].polynomial_degree() != 1:
+        return _split_form(model, objective, goals, ComponentMap())
+    if denominator and denominator[0].polynomial_degree() != 1:
         raise InputError(f"the objective {objective.name} is a ratio whose denominator is nonlinear")
-    return _split_form(model, objective, goals, nonlinear, sets)
+    rows, terms = model.component_data_objects(pyo.Constraint, active=True), ComponentMap()
+    for part, body in [(objective, goals[0]), *((row, row.body) for row in rows)]:
+        if body.polynomial_degree() not in (0, 1):
+            terms[part] = generate_standard_repn(body)
+    return _split_form(model, objective, goals, terms)
 
 
-def _body(part: Any, goals: list[Any]) -> Any:
-    return goals[0] if part.ctype is pyo.Objective else part.body
-
-
-def _split_form(
-    model: pyo.ConcreteModel, objective: Any, goals: list[Any], nonlinear: list[Any], sets: list[Any]
-) -> _Form:
-    """Pyomo's compiler takes only what is linear, so it gets the linear part of the rest as objectives."""
-    terms = ComponentMap((each, generate_standard_repn(_body(each, goals))) for each in nonlinear)
+def _split_form(model: pyo.ConcreteModel, objective: Any, goals: list[Any], terms: Any) -> CompiledModel:
+    """Pyomo's compiler takes only what is linear, so it gets the linear part of `terms` as objectives."""
+    sets = list(model.component_data_objects(pyo.SOSConstraint, active=True))
     needs: dict[str, str] = {}
     for part, each in terms.items():
         name = f"the {part.ctype.__name__.lower()} {part.name}"
@@ -258,24 +212,25 @@ def _split_form(
         needs.setdefault("sos", f"{each.name} is an SOS constraint")
 
     def linear(part: Any) -> Any:
-        return terms[part].constant + sum(
-            map(operator.mul, terms[part].linear_coefs, terms[part].linear_vars)
-        )
+        own = terms[part]
+        return own.constant + sum(map(operator.mul, own.linear_coefs, own.linear_vars))
 
-    extra, n_goals = [each for each in nonlinear if each is not objective], len(goals)
+    extra, n_goals = [each for each in terms if each is not objective], len(goals)
     expressions = [linear(objective) if objective in terms else goals[0], *goals[1:], *map(linear, extra)]
     hidden = [objective, *extra, *sets, *model.component_objects(pyo.Suffix, active=True)]
     with replacing(model, hidden, "objectives", expressions):
         form = LinearStandardFormCompiler().write(model, format=StandardFormFormat.MIXED_STANDARD_FORM)
 
     members = [
-        [variable for variable, _ in sorted(each.get_items(), key=lambda item: item[1])] for each in sets
+        [member for member, _ in sorted(each.get_items(), key=operator.itemgetter(1))] for each in sets
     ]
     pairs = [pair for each in terms.values() for pair in each.quadratic_vars]
     columns, position = form.columns, ComponentMap()
     if members or pairs:
         columns = list(ComponentSet(chain(columns, *members, *pairs)))
         position.update(zip(columns, count()))
+    if not columns:
+        raise InputError("the model has no free variable in its objective or constraints")
 
     def products(part: Any) -> list[Product]:
         found = zip(terms[part].quadratic_coefs, terms[part].quadratic_vars, strict=True)
@@ -294,21 +249,30 @@ def _split_form(
         limits = np.hstack([limits, np.transpose(ends) - offsets[n_goals:]])
     for each in (costs, matrix):
         each.resize(each.shape[0], len(columns))
-    return _Form(
-        columns,
-        [*(row.constraint for row in form.rows), *extra],
-        costs[:n_goals].toarray(),
-        offsets,
-        matrix,
-        limits,
-        products(objective) if objective in terms else [],
-        {row: found for row, each in enumerate(extra, len(form.rows)) if (found := products(each))},
-        [
+    costs, (lower, upper) = costs[:n_goals].toarray(), variable_bounds(columns)
+    program = LinearProgram(
+        cost=costs[0],
+        offset=float(offsets[0]),
+        lower=lower,
+        upper=upper,
+        is_integer=np.array([_is_integer(variable) for variable in columns]),
+        row_lower=limits[0],
+        row_upper=limits[1],
+        column_starts=matrix.indptr.astype(np.int32),
+        rows=matrix.indices.astype(np.int32),
+        coefficients=matrix.data,
+        cost_products=products(objective) if objective in terms else [],
+        row_products={row: own for row, each in enumerate(extra, len(form.rows)) if (own := products(each))},
+        ordered_sets=[
             OrderedSet(each.level, [position[variable] for variable in variables])
             for each, variables in zip(sets, members, strict=True)
             if len(variables) > each.level
         ],
-        needs,
+        priorities=_priorities(model, columns),
+    )
+    denominator = _denominator(costs[1], float(offsets[1]), lower, upper) if n_goals > 1 else None
+    return CompiledModel(
+        program, columns, [*(row.constraint for row in form.rows), *extra], needs, denominator
     )
 
 
@@ -349,25 +313,22 @@ def _check_fixed_values(model: pyo.ConcreteModel) -> None:
     """Pyomo drops the bounds of a fixed variable, and so would let one addition undo another."""
     for variable in model.component_data_objects(pyo.Var, active=True):
         if variable.fixed and variable.value is not None:
-            lower, upper = variable.bounds
-            excess = max(
-                0 if lower is None else lower - variable.value, 0 if upper is None else variable.value - upper
-            )
-            if excess > ROUNDING * max(1, abs(variable.value)):
+            (lower, upper), value = variable.bounds, variable.value
+            slack = ROUNDING * max(1, abs(value))
+            if (lower is not None and value < lower - slack) or (upper is not None and value > upper + slack):
                 raise InfeasibleConstraintException(f"variable {variable.name} is fixed outside its bounds")
 
 
 def _is_integer(variable: Any) -> bool:
-    if variable.is_integer():
-        return True
-    if variable.is_continuous():
-        return False
-    raise InputError(f"the variable {variable.name} must be continuous, integer or binary")
+    if not ((is_integer := variable.is_integer()) or variable.is_continuous()):
+        raise InputError(f"the variable {variable.name} must be continuous, integer or binary")
+    return is_integer
 
 
-def _objective_scale(cost: Vector, offset: float, problem: Problem) -> tuple[float, float]:
+def _objective_scale(program: LinearProgram, problem: Problem) -> tuple[float, float]:
     """The scale, and the tolerance to which a proof holds. A power of ten keeps integer costs integer."""
-    if not (np.isfinite(cost).all() and math.isfinite(offset)):
+    cost = np.append(program.cost, [each.coefficient for each in program.cost_products])
+    if not (np.isfinite(cost).all() and math.isfinite(offset := program.offset)):
         raise InputError("the model's objective has an infinite or undefined coefficient")
     magnitudes = np.abs(cost[cost != 0])
     if not len(magnitudes):
@@ -375,81 +336,61 @@ def _objective_scale(cost: Vector, offset: float, problem: Problem) -> tuple[flo
     # A custom objective need not be in units of row weight.
     tolerance = min(problem.tolerance, _TOLERANCE_PER_COST * magnitudes.max())
     needed = max(_SCALED_TOLERANCE / tolerance, _MIN_SCALED_COST / magnitudes.min())
-    power = min(
-        math.ceil(math.log10(needed) - 1e-9), math.floor(math.log10(_MAX_SCALED_COST / magnitudes.max()))
-    )
-    scale = 10.0**power
+    allowed = _MAX_SCALED_COST / magnitudes.max()
+    scale = 10.0 ** min(math.ceil(math.log10(needed) - 1e-9), math.floor(math.log10(allowed)))
     attainable = max(0.5 * _SCALED_TOLERANCE / scale, _FLOAT_ERROR * (magnitudes.sum() + abs(offset)))
     return scale, float(max(tolerance, attainable))
 
 
-def _row_scale(matrix: Any) -> Vector:
-    """Powers of two that bring a row of only tiny, or only huge, coefficients near 1."""
-    smallest, largest = np.full(matrix.shape[0], np.inf), np.zeros(matrix.shape[0])
-    np.minimum.at(smallest, matrix.indices, np.abs(matrix.data))
-    np.maximum.at(largest, matrix.indices, np.abs(matrix.data))
+def _scaled(program: LinearProgram, scale: float) -> LinearProgram:
+    """Also bring each linear row of only tiny, or only huge, coefficients near 1, by a power of two."""
+    smallest, largest = np.full(program.n_constraints, np.inf), np.zeros(program.n_constraints)
+    np.minimum.at(smallest, program.rows, np.abs(program.coefficients))
+    np.maximum.at(largest, program.rows, np.abs(program.coefficients))
     nearest_to_one = np.where(largest > 0, np.clip(1.0, smallest, largest), 1.0)
-    return np.exp2(-np.floor(np.log2(nearest_to_one)))
+    row_scale = np.exp2(-np.floor(np.log2(nearest_to_one)))
+    row_scale[list(program.row_products)] = 1
+    return replace(
+        program,
+        cost=program.cost * scale,
+        offset=program.offset * scale,
+        cost_products=[Product(factor * scale, i, j) for factor, i, j in program.cost_products],
+        row_lower=program.row_lower * row_scale,
+        row_upper=program.row_upper * row_scale,
+        coefficients=program.coefficients * row_scale[program.rows],
+    )
 
 
-_MAX_SECONDS, _MAX_SOLVER_SECONDS = 1.0, 10.0
+def complete(program: LinearProgram, point: Vector, solver: Solver | None) -> Vector:
+    """Fill in the NaN entries with the feasible values of least cost. With none, the point is infeasible.
 
-
-def complete(program: LinearProgram, point: Vector) -> Vector:
-    """Fill in the NaN entries with the feasible values of least cost.
-
-    If there are no such values, the point returned is infeasible.
+    SciPy solves for them, unless the program is not linear and needs the `solver`.
     """
     is_free = np.isnan(point)
     point = np.where(is_free, 0.0, point)
-    matrix = program.matrix()
-    free_part = matrix[:, np.flatnonzero(is_free)]
-    rows = np.unique(free_part.indices)
-    fixed_activity = (matrix @ point)[rows]
     lower, upper, is_integer = program.lower[is_free], program.upper[is_free], program.is_integer[is_free]
-    solution = milp(
-        program.cost[is_free],
-        integrality=is_integer,
-        bounds=Bounds(lower, upper),
-        constraints=LinearConstraint(
-            free_part.tocsr()[rows],
-            program.row_lower[rows] - fixed_activity,
-            program.row_upper[rows] - fixed_activity,
-        ),
-        options={"time_limit": _MAX_SECONDS, "mip_rel_gap": 0},
-    )
-    values = np.zeros(len(lower)) if solution.x is None else solution.x
+    if solver is None:
+        matrix = program.matrix()
+        free_part = matrix[:, np.flatnonzero(is_free)]
+        rows = np.unique(free_part.indices)
+        room = np.array([program.row_lower[rows], program.row_upper[rows]]) - (matrix @ point)[rows]
+        values = milp(
+            program.cost[is_free],
+            integrality=is_integer,
+            bounds=Bounds(lower, upper),
+            constraints=LinearConstraint(free_part.tocsr()[rows], *room),
+            options={"time_limit": _MAX_SECONDS, "mip_rel_gap": 0},
+        ).x
+    else:
+        # A value outside its bounds stays in the point, which is then infeasible.
+        least, most = np.where(
+            is_free, [program.lower, program.upper], point.clip(program.lower, program.upper)
+        )
+        with reporting_errors(f"the solver {solver.name}, as it evaluated boxes,"):
+            run = run_here(
+                solver, Task(replace(program, lower=least, upper=most), seconds=_MAX_SOLVER_SECONDS)
+            )
+        values = None if run.point is None else run.point[is_free]
+    values = np.zeros(len(lower)) if values is None else values
     point[is_free] = np.clip(np.where(is_integer, np.round(values), values), lower, upper)
     return point
-
-
-class LastPoint:
-    """A `Monitor` for a small run in this process."""
-
-    should_stop = False
-    point: Vector | None = None
-
-    def found(self, point: Vector) -> None:
-        self.point = point
-
-    def proved(self, bound: float) -> None: ...
-
-    def searched(self, nodes: int) -> None: ...
-
-    def used_start(self, fate: StartStatus) -> None: ...
-
-
-def complete_by(solver: Solver, program: LinearProgram, point: Vector) -> Vector:
-    """As `complete`, for a program that is not linear, which SciPy cannot solve."""
-    is_free, last = np.isnan(point), LastPoint()
-    # A value outside its bounds is kept below, so that the point is then infeasible.
-    lower, upper = (
-        np.where(is_free, end, point.clip(program.lower, program.upper))
-        for end in (program.lower, program.upper)
-    )
-    with reporting_errors(f"the solver {solver.name}, as it evaluated boxes,"):
-        solver.run(Task(replace(program, lower=lower, upper=upper), seconds=_MAX_SOLVER_SECONDS), last)
-    values = np.zeros(len(point)) if last.point is None else last.point
-    return np.where(
-        is_free, np.clip(np.where(program.is_integer, np.round(values), values), lower, upper), point
-    )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,45 +13,51 @@ import numpy as np
 
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError, UnavailableError
-from boxopt.formulations import Formulation
-from boxopt.formulations.contract import Extended, Traits, traits_of
+from boxopt.formulations import Formulation, GohRudin, Paper
+from boxopt.formulations.contract import base_of, traits_of
 from boxopt.formulations.core import CoreFormulation, stopping_at_core
 from boxopt.formulations.ladder import Ladder, NarrowedLadder, useful_boxes
+from boxopt.formulations.paper import count_face_tests
 from boxopt.formulations.rungs import can_narrow
+from boxopt.formulations.tight import TightLadder, tight_is_quicker
 from boxopt.problem import Problem, with_basic_conditions
 from boxopt.result import RoutineNote, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.files import atomic_write, write_text
 from boxopt.runtime.states import Phase, StopReason
 from boxopt.runtime.text import counted
-from boxopt.search.evaluator import Evaluation, Evaluator
+from boxopt.search.evaluator import Candidate, Evaluation, Evaluator, best_of
 from boxopt.search.grid import Grid
 from boxopt.search.task import Outcome, Report, SearchTask
-from boxopt.solvers.contract import Availability, Solver, Task
+from boxopt.solvers.contract import Availability, Solver, Task, Vector
+from boxopt.solvers.lookup import NO_SOLVER
+from boxopt.solvers.options import MilpRequests
 from boxopt.solvers.process import RunState, SolverProcess
-from boxopt.solvers.program import Vector
 from boxopt.solving.additions import Additions, read_additions
 from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, build_model
+from boxopt.solving.compiling import Denominator
 from boxopt.solving.keeping import objective_at_no_loss
 from boxopt.solving.pyomo_threads import run_pyomo
-from boxopt.solving.ratios import minimise_ratio
-from boxopt.solving.selection import NO_SOLVER, MilpRequests
 from boxopt.solving.tracking import Tracker
 
 # Pyomo and a solver together need several gigabytes for this many, and no proof comes at this size.
 MAX_NONZEROS = 10_000_000
 _SAMPLED_CELLS = 1_000_000
+# A solver treats a value this near an integer as integer, which gives the loss the same relative error.
+_INTEGRALITY_TOLERANCE = 1e-5
+# Some solvers prune a node that cannot beat the incumbent by this share of it, which weakens their bound.
+_PRUNING_TOLERANCE = 3e-7
+# Freeing a Pyomo model cannot be interrupted, and takes about this share of the time that built it.
+_TEARDOWN_SHARE = 0.15
+_RELAXATION_SHARE = 0.5
 
 
-def check_size(
-    formulation: Formulation, name: str, problem: Problem, n_boxes: int, may_be_reduced: bool = True
-) -> None:
+def check_size(formulation: Formulation, problem: Problem, n_boxes: int, may_be_reduced: bool = True) -> None:
     """Raise `BoxoptError` if the estimated size is too large. With no estimate, only the deadline applies."""
-    traits = traits_of(formulation)
-    built_in = formulation.base if isinstance(formulation, Extended) else formulation
+    traits, built_in = traits_of(formulation), base_of(formulation)
     if isinstance(built_in, CoreFormulation):
         is_whole = getattr(formulation, "whole_model", False)
-        formulation = stopping_at_core(built_in, may_be_reduced and not is_whole)
+        formulation = stopping_at_core(formulation, may_be_reduced and not is_whole)
     if traits.is_standard and isinstance(built_in, Ladder):
         n_boxes = useful_boxes(problem, n_boxes)
     estimate = getattr(formulation, "estimate_nonzeros", None)
@@ -60,40 +66,13 @@ def check_size(
         nonzeros *= _share_of_distinct_rows(problem)
     if nonzeros > MAX_NONZEROS:
         fewer = "boxes, rows or columns" if n_boxes > 1 else "rows or columns"
-        other = f", the {traits.smaller_formulation} formulation" if traits.smaller_formulation else ""
+        other = ", the ladder formulation" if isinstance(built_in, Paper | GohRudin) else ""
         native = "the native solver, " if traits.is_standard else ""
         raise BoxoptError(
-            f"the {name} model with {n_boxes} box{'es' * (n_boxes > 1)} is too large to build: about "
+            f"the {traits.name} model with {n_boxes} box{'es' * (n_boxes > 1)} is too large to build: about "
             f"{nonzeros / 1e6:,.1f} million nonzeros, and the limit is {MAX_NONZEROS / 1e6:g} million; "
             f"use {native}fewer {fewer}{other}, or Fast Boxes alone"
         )
-
-
-def check_licence(solver: str, availability: Availability, size: int, description: str) -> None:
-    limit = availability.size_limit
-    if limit is not None and size > limit:
-        raise UnavailableError(
-            f"the licence of {solver} allows {limit:,} variables and {limit:,} constraints, and this model "
-            f"has {description}: {availability.remedy or 'choose another solver'}"
-        )
-
-
-def check_licence_early(
-    solver: str, availability: Availability, traits: Traits, problem: Problem, may_be_compact: bool
-) -> None:
-    """Check a lower bound on the model's size, since building the model could use up the time limit."""
-    if availability.size_limit is None:
-        return
-    if traits.has_guaranteed_names and problem.n_rows > availability.size_limit:
-        grid = Grid.of(problem)
-        # The compact model merges more of the negatives.
-        n_examples = (
-            grid.n_positives if may_be_compact and traits.compact_form(problem, 2) else grid.n_examples
-        )
-        check_licence(solver, availability, n_examples, f"over {n_examples:,} variables")
-    if traits.count_constraints:
-        n_constraints = traits.count_constraints(problem)
-        check_licence(solver, availability, n_constraints, f"over {n_constraints:,} constraints")
 
 
 def _share_of_distinct_rows(problem: Problem) -> float:
@@ -103,13 +82,7 @@ def _share_of_distinct_rows(problem: Problem) -> float:
     return len({row.tobytes() for row in problem.X[rows[problem.weights[rows] > 0]]}) / size
 
 
-# A solver treats a value this near an integer as integer, which gives the loss the same relative error.
-_INTEGRALITY_TOLERANCE = 1e-5
-# Some solvers prune a node that cannot beat the incumbent by this share of it, which weakens their bound.
-_PRUNING_TOLERANCE = 3e-7
-
-
-class Incumbent:
+class _Incumbent:
     """Checks and rescores each point as it arrives, and keeps the best boxes."""
 
     def __init__(
@@ -117,47 +90,40 @@ class Incumbent:
     ) -> None:
         self._model, self._evaluator, self._report, self._lp_bound = model, evaluator, report, lp_bound
         self._point: Vector | None = None
-        self.best: Boxes | None = None
-        self._loss: float | None = None
+        self.shift = 0.0
+        """The constant that the solver's objective lacks."""
+        self.best: Candidate | None = None
         self.last_point_is_rejected = False
 
     def update(self, run: RunState) -> None:
         if run.point is not None and run.point is not self._point:
-            self._point = run.point
-            boxes = self._model.decode(run.point)
-            found = self._evaluator.candidate(boxes)
-            self.last_point_is_rejected = found is None
-            if found and (self._loss is None or found.loss < self._loss):
-                self.best, self._loss = found
-        self._report(self._loss, self.bound(run))
+            self._point, found = run.point, self._evaluator.candidate(self._model.decode(run.point))
+            self.best, self.last_point_is_rejected = best_of(self.best, found), found is None
+        self._report(self.best and self.best.loss, self.bound(run))
+
+    def as_loss(self, value: float | None) -> float | None:
+        return None if value is None else (value + self.shift) / self._model.scale
 
     def bound(self, run: RunState) -> float | None:
-        bounds = (None if run.bound is None else run.bound / self._model.scale, self._lp_bound)
-        return max((each for each in bounds if each is not None), default=None)
+        return max(
+            (each for each in (self.as_loss(run.bound), self._lp_bound) if each is not None), default=None
+        )
 
     def gap_is_closed(self, run: RunState) -> bool:
         """Whether the solver's bound reached the value of its own last point."""
-        if run.point is None or run.bound is None or self.last_point_is_rejected:
+        if run.point is None or (bound := self.as_loss(run.bound)) is None or self.last_point_is_rejected:
             return False
-        value = self._model.program.value(run.point)
-        pruning = (
-            _PRUNING_TOLERANCE * self._size(value / self._model.scale) * self._model.scale
-            if run.ending == "finished"
-            else 0.0
-        )
-        return value - run.bound <= max(self._model.tolerance * self._model.scale, pruning)
+        loss = self._model.loss_at(run.point)
+        pruning = _PRUNING_TOLERANCE * self._size(loss) if run.ending == "finished" else 0.0
+        return loss - bound <= max(self._model.tolerance, pruning)
 
-    def rounding_error(self, run: RunState) -> float:
-        """How far the true loss is above a closed bound, if the solver's tolerances explain that."""
-        bound = self.bound(run)
-        if self._loss is None or bound is None:
-            return 0.0
-        excess = self._loss - bound
-        return (
-            2 * excess
-            if self._model.tolerance < excess <= _INTEGRALITY_TOLERANCE * self._size(self._loss)
-            else 0.0
-        )
+    def tolerance(self, run: RunState) -> float:
+        """The model's, or more if the solver's tolerances explain a true loss above a closed bound."""
+        if self.best and (bound := self.bound(run)) is not None and self.gap_is_closed(run):
+            excess = self.best.loss - bound
+            if self._model.tolerance < excess <= _INTEGRALITY_TOLERANCE * self._size(self.best.loss):
+                return 2 * excess
+        return self._model.tolerance
 
     def _size(self, loss: float) -> float:
         """What a relative tolerance is a share of. The loss of a small maximised objective is a large one."""
@@ -165,7 +131,7 @@ class Incumbent:
         return min(abs(loss), abs(objective)) if self._model.maximises else abs(loss)
 
 
-def stop_reason(run: RunState, gap_is_closed: bool, deadline: Deadline) -> StopReason:
+def _stop_reason(run: RunState, gap_is_closed: bool, deadline: Deadline) -> StopReason:
     if run.failure:
         return StopReason.FAILURE
     if run.ending == "infeasible" or gap_is_closed:
@@ -175,17 +141,10 @@ def stop_reason(run: RunState, gap_is_closed: bool, deadline: Deadline) -> StopR
     if deadline.interrupted:
         return StopReason.INTERRUPT
     # An adapter may stop its solver a little early, to have time to fetch the point.
-    is_near_deadline = deadline.remaining < max(1.5, min(0.25 * deadline.elapsed, 5))
-    return (
-        StopReason.TIME_LIMIT
-        if run.ending != "solver_limit" and is_near_deadline
-        else StopReason.SOLVER_LIMIT
+    is_timed_out = run.ending != "solver_limit" and deadline.remaining < max(
+        1.5, min(deadline.elapsed / 4, 5)
     )
-
-
-# Freeing a Pyomo model cannot be interrupted, and takes about this share of the time that built it.
-_TEARDOWN_SHARE = 0.15
-_RELAXATION_SHARE = 0.5
+    return StopReason.TIME_LIMIT if is_timed_out else StopReason.SOLVER_LIMIT
 
 
 class _InfeasibleModel(Evaluator):
@@ -205,7 +164,7 @@ class MilpBackend:
         adapter: Solver | None,
         requests: MilpRequests,
         tracker: Tracker,
-        may_be_compact: bool = False,
+        may_be_compact: bool,
     ) -> None:
         """With no `adapter` it solves nothing. `may_be_compact` allows a smaller, equivalent model."""
         self.traits, self.adapter = traits_of(formulation), adapter
@@ -213,11 +172,12 @@ class MilpBackend:
         self._formulation, self._may_be_compact = formulation, may_be_compact
         self._requests, self._tracker = requests, tracker
         self._availability = adapter.availability() if adapter else Availability(True)
-        self._built: Evaluator | None = None
-        self._additions: Additions | None = None
+        self._built: BuiltModel | None = None
+        self._is_infeasible, self._additions = False, Additions()
         self._waiting: SolverProcess | None = None
         self._teardown_seconds = 0.0
         self.big_m_constraint: str | None = None
+        self.denominator: Denominator | None = None
 
         self.solver, self.formulation = adapter.name if adapter else NO_SOLVER, self.traits.name
         self.is_custom = not self.traits.is_standard
@@ -235,99 +195,98 @@ class MilpBackend:
             return
         if self._availability.caveat:
             self._tracker.note(self._availability.caveat)
-        if not self.is_custom and self._requests.model_file is None:
-            check_licence_early(
-                self.solver, self._availability, self.traits, self._problem, self._may_be_compact
-            )
+        if self._availability.size_limit and not self.is_custom and self._requests.model_file is None:
+            self._check_licence_early(self._availability.size_limit)
         with SolverProcess(self.adapter, self._requests.options) as process:
             if self._requests.options:
                 process.wait_for_option_check(self._tracker.deadline)
             self._waiting = process
             yield
 
-    def _next_process(self, adapter: Solver) -> AbstractContextManager[SolverProcess]:
-        """A process serves one run, so only the first is started in advance."""
-        waiting, self._waiting = self._waiting, None
-        return nullcontext(waiting) if waiting else SolverProcess(adapter, self._requests.options)
+    def _check_licence_early(self, limit: int) -> None:
+        """Check a lower bound on the model's size, since building the model could use up the time limit."""
+        problem = self._problem
+        if self.traits.has_guaranteed_names and problem.n_rows > limit:
+            grid = Grid.of(problem)
+            # The tight model merges more of the negatives.
+            size = (
+                grid.n_positives if self._may_be_compact and tight_is_quicker(problem, 2) else grid.n_examples
+            )
+            self._check_licence(size, f"over {size:,} variables")
+        if isinstance(self._formulation, Paper):
+            self._check_licence(size := count_face_tests(problem), f"over {size:,} constraints")
+
+    def _check_licence(self, size: int, description: str) -> None:
+        limit, remedy = self._availability.size_limit, self._availability.remedy or "choose another solver"
+        if limit is not None and size > limit:
+            raise UnavailableError(
+                f"the licence of {self.solver} allows {limit:,} variables and {limit:,} constraints, and "
+                f"this model has {description}: {remedy}"
+            )
+
+    def _licensed_size(self, n_boxes: int, deadline: Deadline) -> tuple[int, int]:
+        """The numbers of variables and constraints, or zeros if no licence limits them."""
+        model = self._build(n_boxes, deadline) if self._availability.size_limit else None
+        return (model.program.n_variables, model.program.n_constraints) if model else (0, 0)
 
     def check_size(self, n_boxes: int) -> None:
-        check_size(self._formulation, self.traits.name, self._problem, n_boxes)
+        check_size(self._formulation, self._problem, n_boxes)
 
     def read_additions(self, n_boxes: int, deadline: Deadline) -> Additions:
-        if self._additions is None and self.is_custom and self.traits.has_guaranteed_names:
-            model = self._building(
-                partial(build_model, self._formulation, self._problem, n_boxes, deadline), deadline
-            )
-            self._additions = additions = (
-                run_pyomo(partial(read_additions, model), deadline)
-                if model
-                else Additions(obstacle="take a constraint that no model can meet")
-            )
-            self.evaluator, self.is_constrained = (
-                additions.evaluator(self._problem),
-                additions.has_constraints,
-            )
-        return self._additions or Additions()
+        if self.is_custom and self.traits.has_guaranteed_names:
+            if model := self._build_further(n_boxes, deadline):
+                self._additions = run_pyomo(partial(read_additions, model), deadline)
+            else:
+                self._additions = Additions(obstacle="take a constraint that no model can meet")
+            self.evaluator = self._additions.evaluator(self._problem)
+            self.is_constrained = self._additions.has_constraints
+        return self._additions
 
     def prepare(self, n_boxes: int, deadline: Deadline) -> Evaluator | None:
         """Write the model and check it against the licence, before any time is spent on a start."""
-        if self._may_be_compact and (compact := self.traits.compact_form(self._problem, n_boxes)):
-            self._choose_compact(compact, n_boxes, deadline)
-        self.read_additions(n_boxes, deadline)
+        if self._may_be_compact and tight_is_quicker(self._problem, n_boxes):
+            self._choose_tight(n_boxes, deadline)
         if self._requests.model_file is not None:
             self._write(self._requests.model_file, n_boxes, deadline)
-        if self._availability.size_limit is not None:
-            model = self._build(n_boxes, deadline)
-            if isinstance(model, BuiltModel):
-                columns, rows = model.program.n_variables, model.program.n_constraints
-                size = f"{columns:,} and {rows:,}"
-                check_licence(self.solver, self._availability, max(columns, rows), size)
-        return self.evaluator or (self._build(n_boxes, deadline) if self.is_custom else None)
+        columns, rows = self._licensed_size(n_boxes, deadline)
+        self._check_licence(max(columns, rows), f"{columns:,} and {rows:,}")
+        if not self.is_custom:
+            return None
+        return self.evaluator or self._build(n_boxes, deadline) or _InfeasibleModel(self._problem)
 
-    def _choose_compact(self, compact: Formulation, n_boxes: int, deadline: Deadline) -> None:
-        """Take the compact model, unless the licence allows only the other."""
-        usual, self._formulation = self._formulation, compact
-        if (limit := self._availability.size_limit) is not None:
-            model = self._build(n_boxes, deadline)
-            if (
-                isinstance(model, BuiltModel)
-                and max(model.program.n_variables, model.program.n_constraints) > limit
-            ):
-                self._formulation, self._built = usual, None
-                return
-        self.formulation = traits_of(compact).name
-        self._tracker.note(RoutineNote(f"Formulation auto chose {self.formulation}, as conditions are free."))
+    def _choose_tight(self, n_boxes: int, deadline: Deadline) -> None:
+        """Take the tight model, unless the licence allows only the other."""
+        usual, self._formulation = self._formulation, TightLadder()
+        if max(self._licensed_size(n_boxes, deadline)) > (self._availability.size_limit or 0):
+            self._formulation, self._built = usual, None
+        else:
+            self.formulation = "tight"
+            self._tracker.note(RoutineNote("Formulation auto chose tight, as conditions are free."))
 
     def _narrow(self, task: SearchTask) -> None:
         """Build only what could beat the start. A model that was written to a file is solved as it is."""
-        may_narrow = self._may_be_compact and not self.is_custom and self._built is None
-        if may_narrow and task.start is not None and can_narrow(self._problem, task.n_boxes):
+        may_narrow = self._may_be_compact and self._built is None and can_narrow(self._problem, task.n_boxes)
+        if may_narrow and task.start is not None:
             self._formulation = NarrowedLadder(self._problem.score(task.start).loss)
-            model = self._build(task.n_boxes, task.deadline)
-            if isinstance(model, BuiltModel):
+            if model := self._build(task.n_boxes, task.deadline):
                 kept = counted(int(model.model.ladders.counts.sum()), "threshold")
-                self._tracker.note(
-                    RoutineNote(f"Formulation auto ruled out all but {kept} before the solver ran.")
-                )
+                note = f"Formulation auto ruled out all but {kept} before the solver ran."
+                self._tracker.note(RoutineNote(note))
 
-    def search(self, task: SearchTask) -> Outcome:
+    def search(self, task: SearchTask, ratio: float | None) -> Outcome:
+        """Minimise the loss, or else the numerator less `ratio` times the denominator."""
         self._narrow(task)
-        model = self._build(task.n_boxes, task.deadline)
-        if not isinstance(model, BuiltModel):
+        if not (model := self._build(task.n_boxes, task.deadline)):
             return Outcome(None, None, True, SolverReport(stopped_by=StopReason.PROOF), 0.0)
-        if model.denominator is None:
-            return self._solve(
-                model, self.evaluator or (model if self.is_custom else Evaluator(self._problem)), task
-            )
-
-        def search_at(ratio: float, task: SearchTask) -> Outcome:
+        if ratio is not None:
             linear = model.linearised(ratio)
             return self._solve(linear, linear, task)
-
-        return minimise_ratio(task, self.evaluator or model, model.denominator.least, search_at)
+        return self._solve(
+            model, self.evaluator or (model if self.is_custom else Evaluator(self._problem)), task
+        )
 
     def _solve(self, model: BuiltModel, evaluator: Evaluator, task: SearchTask) -> Outcome:
-        program = model.program
+        program, options = model.program, self._requests.options
         unsolved = SolverReport(
             stopped_by=StopReason.FINISHED,
             start="none" if task.start is None else "unused",
@@ -338,55 +297,49 @@ class MilpBackend:
         if (adapter := self.adapter) is None:
             return Outcome(None, None, False, unsolved, 0.0)
         deadline = replace(task.deadline, ends=task.deadline.ends - self._teardown_seconds)
-        lp_bound = self._relaxation_bound(adapter, model, task, deadline) if self._requests.lp_bound else None
-        point = None if task.start is None else self._start_point(adapter, model, task.start, deadline)
-        shift = _objective_shift(model, point) if task.gap == 0 else 0.0
-        solver_task = Task(
-            replace(model.program, offset=model.program.offset - shift),
-            point,
-            deadline.remaining,
-            task.gap,
-            task.threads,
-            task.seed,
-            self._requests.options,
-            model.scale,
-            start_is_polished=task.start_is_polished and point is not None,
-        )
-        incumbent = Incumbent(model, evaluator, task.report, lp_bound)
+        lp_bound = self._lp_bound(adapter, model, task.threads, deadline) if self._requests.lp_bound else None
+        point = None if task.start is None else self._start_point(model, task.start, deadline)
+        incumbent = _Incumbent(model, evaluator, task.report, lp_bound)
+        incumbent.shift = _objective_shift(model, point) if task.gap == 0 else 0.0
         deadline.check()
         self._tracker.enter(Phase.SOLVING)
-        with self._saving_log() as log_file, self._next_process(adapter) as process:
-            run = process.run(
-                replace(solver_task, log_file=log_file),
-                deadline,
-                lambda state: incumbent.update(_shifted(state, shift)),
+        # A process serves one run, so only the first is started in advance.
+        waiting, self._waiting = self._waiting and nullcontext(self._waiting), None
+        with self._saving_log() as log_file, waiting or SolverProcess(adapter, options) as process:
+            solver_task = Task(
+                replace(program, offset=program.offset - incumbent.shift),
+                point,
+                deadline.remaining,
+                task.gap,
+                task.threads,
+                task.seed,
+                options,
+                model.scale,
+                start_is_polished=task.start_is_polished and point is not None,
+                log_file=log_file,
             )
-        run = _shifted(run, shift)
+            run = process.run(solver_task, deadline, incumbent.update)
 
-        gap_is_closed = incumbent.gap_is_closed(run)
         report = replace(
             unsolved,
             version=self._availability.version,
-            stopped_by=stop_reason(run, gap_is_closed, deadline),
+            stopped_by=_stop_reason(run, incumbent.gap_is_closed(run), deadline),
             start=(task.start is not None and run.start) or unsolved.start,
             nodes=run.nodes,
             message=self._note_warnings(run, incumbent),
             lp_bound=lp_bound,
-            root_bound=None if run.root_bound is None else run.root_bound / model.scale,
+            root_bound=incumbent.as_loss(run.root_bound),
         )
-        tolerance = max(model.tolerance, incumbent.rounding_error(run) if gap_is_closed else 0.0)
-        is_infeasible = run.ending == "infeasible"
-        return Outcome(incumbent.best, incumbent.bound(run), is_infeasible, report, run.seconds, tolerance)
+        boxes, bound = incumbent.best and incumbent.best.boxes, incumbent.bound(run)
+        return Outcome(
+            boxes, bound, run.ending == "infeasible", report, run.seconds, incumbent.tolerance(run)
+        )
 
-    def _relaxation_bound(
-        self, adapter: Solver, model: BuiltModel, task: SearchTask, deadline: Deadline
-    ) -> float | None:
+    def _lp_bound(self, adapter: Solver, model: BuiltModel, threads: int, deadline: Deadline) -> float | None:
         relaxed = replace(model.program, is_integer=np.zeros_like(model.program.is_integer))
         limit = deadline.share(_RELAXATION_SHARE)
         with SolverProcess(adapter, {}) as process:
-            run = process.run(
-                Task(relaxed, seconds=limit.remaining, threads=task.threads), limit, lambda _: None
-            )
+            run = process.run(Task(relaxed, threads=threads), limit, lambda _: None)
         if run.ending == "finished" and run.bound is not None:
             return run.bound / model.scale
         reason = "is infeasible" if run.ending == "infeasible" else "was not solved in its share of the time"
@@ -409,7 +362,7 @@ class MilpBackend:
     def write_start(self, start: Boxes | None, deadline: Deadline) -> None:
         if (path := self._requests.start_file) is None:
             return
-        if start is not None and isinstance(model := self._built, BuiltModel):
+        if start is not None and (model := self._built):
             point, is_feasible = run_pyomo(partial(model.encode, start), deadline)
             if is_feasible:
                 write_text(path, model.start_text(point))
@@ -417,7 +370,7 @@ class MilpBackend:
                 return
         self._tracker.note(f"Nothing was written to {path}, as there is no feasible start.")
 
-    def _note_warnings(self, run: RunState, incumbent: Incumbent) -> str | None:
+    def _note_warnings(self, run: RunState, incumbent: _Incumbent) -> str | None:
         """Add a note for each thing that went wrong in the run, and return them as one message."""
         warnings = []
         if run.failure:
@@ -432,8 +385,7 @@ class MilpBackend:
 
     def _write(self, path: Path, n_boxes: int, deadline: Deadline) -> None:
         try:
-            model = self._build(n_boxes, deadline)
-            if not isinstance(model, BuiltModel):
+            if not (model := self._build(n_boxes, deadline)):
                 self._tracker.note(f"Nothing was written to {path}, as the model is plainly infeasible.")
                 return
             self._tracker.enter(Phase.WRITING)
@@ -444,22 +396,19 @@ class MilpBackend:
             raise
         self._tracker.note(f"Wrote the model to {path}.")
 
-    def _build(self, n_boxes: int, deadline: Deadline) -> Evaluator:
-        additions = self.read_additions(n_boxes, deadline)
-        if self._built is None:
-            if additions.model and additions.model.is_core and additions.directions is None:
-                check_size(self._formulation, self.traits.name, self._problem, n_boxes, may_be_reduced=False)
-            build = partial(build_model, self._formulation, self._problem, n_boxes, deadline)
-            model = self._building(
-                partial(additions.model.completed, additions.directions) if additions.model else build,
-                deadline,
-            )
-            self._built = model or self._built
-        assert self._built is not None
+    def _build(self, n_boxes: int, deadline: Deadline) -> BuiltModel | None:
+        """The whole model, or None if it is plainly infeasible."""
+        if self._built is None and not self._is_infeasible:
+            if (core := self._additions.model) and core.is_core and self._additions.directions is None:
+                check_size(self._formulation, self._problem, n_boxes, may_be_reduced=False)
+            self._built = self._build_further(n_boxes, deadline)
         return self._built
 
-    def _building(self, build: Callable[[], BuiltModel], deadline: Deadline) -> BuiltModel | None:
-        """None if the model is plainly infeasible."""
+    def _build_further(self, n_boxes: int, deadline: Deadline) -> BuiltModel | None:
+        """Run the formulation's code, or if that has been done for the additions, complete its model."""
+        build = partial(build_model, self._formulation, self._problem, n_boxes, deadline)
+        if self._additions.model:
+            build = partial(self._additions.model.completed, self._additions.directions)
         self._tracker.enter(Phase.BUILDING)
         started = time.monotonic()
         try:
@@ -467,18 +416,17 @@ class MilpBackend:
             for note in model.admit(self.adapter):
                 self._tracker.note(note)
             self.big_m_constraint = model.big_m_constraint if self.is_custom else None
+            self.denominator = model.denominator
             return model
         except TriviallyInfeasibleError as error:
             self._tracker.note(f"The {error}.")
-            self._built = _InfeasibleModel(self._problem)
+            self._is_infeasible = True
             return None
         finally:
             self._teardown_seconds += _TEARDOWN_SHARE * (time.monotonic() - started)
 
-    def _start_point(
-        self, adapter: Solver, model: BuiltModel, start: Boxes, deadline: Deadline
-    ) -> Vector | None:
-        if not adapter.capabilities.start:
+    def _start_point(self, model: BuiltModel, start: Boxes, deadline: Deadline) -> Vector | None:
+        if self.adapter and not self.adapter.capabilities.start:
             self._tracker.note(f"The solver {self.solver} is given no start; it is kept as a fallback.")
             return None
         point, is_feasible = run_pyomo(partial(model.encode, start), deadline)
@@ -497,8 +445,3 @@ def _objective_shift(model: BuiltModel, start: Vector | None) -> float:
     if np.isinf(value) and start is not None:
         value = model.program.value(start)
     return constant if model.maximises and abs(value - constant) < abs(value) else 0.0
-
-
-def _shifted(run: RunState, shift: float) -> RunState:
-    bound, root_bound = (None if each is None else each + shift for each in (run.bound, run.root_bound))
-    return replace(run, bound=bound, root_bound=root_bound)

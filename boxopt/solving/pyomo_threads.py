@@ -48,30 +48,24 @@ class _CancellableThread(threading.Thread, Generic[T]):
         with self._exit_lock:
             if self.ident is not None and not self.is_done.is_set():
                 self.is_cancelled = True
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(self.ident), ctypes.py_object(_Cancelled)
-                )
+                thread, error = ctypes.c_ulong(self.ident), ctypes.py_object(_Cancelled)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
 
 
 def run_pyomo(work: Callable[[], T], deadline: Deadline) -> T:
     """Call `work` under the Pyomo lock, and raise `OutOfTimeError` as soon as the deadline passes."""
-    deadline.check()
-    # A user's `build` may call `solve`, and the lock is then held for it already.
-    is_nested = isinstance(threading.current_thread(), _CancellableThread)
-    while not is_nested and not _PYOMO_LOCK.acquire(timeout=_POLL_SECONDS):
+    with pyomo_lock(deadline):
         deadline.check()
-    thread, was_collecting = _CancellableThread(work), gc.isenabled()
-    try:
-        thread.start()
-        while not thread.is_done.wait(_POLL_SECONDS):
-            deadline.check()
-    finally:
-        thread.cancel()
-        # A build pauses the garbage collector, and one that was cancelled may never resume it.
-        if was_collecting:
-            gc.enable()
-        if not is_nested:
-            _PYOMO_LOCK.release()
+        thread, was_collecting = _CancellableThread(work), gc.isenabled()
+        try:
+            thread.start()
+            while not thread.is_done.wait(_POLL_SECONDS):
+                deadline.check()
+        finally:
+            thread.cancel()
+            # A build pauses the garbage collector, and one that was cancelled may never resume it.
+            if was_collecting:
+                gc.enable()
     if thread.error is not None:
         raise thread.error
     return thread.result
@@ -79,11 +73,9 @@ def run_pyomo(work: Callable[[], T], deadline: Deadline) -> T:
 
 @contextmanager
 def pyomo_lock(deadline: Deadline) -> Iterator[None]:
-    """Hold the Pyomo lock for a short step, such as encoding or decoding.
-
-    After the deadline the step runs without the lock, so that another solve's long build loses no answer.
-    """
+    """Hold the lock, but wait only until the deadline, so that another solve's build loses no answer."""
     is_held = False
+    # A user's `build` may call `solve`, and the lock is then held for it already.
     if not isinstance(threading.current_thread(), _CancellableThread):
         while not (is_held := _PYOMO_LOCK.acquire(timeout=_POLL_SECONDS)) and not deadline.expired:
             pass

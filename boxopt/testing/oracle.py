@@ -45,23 +45,9 @@ class _Choice(NamedTuple):
 def brute_force(problem: Problem, n_boxes: int) -> Boxes | None:
     """Find an optimal model by enumeration, to test a formulation or a solver against.
 
-    Parameters
-    ----------
-    problem : Problem
-        A small problem, of a few dozen rows and two or three features. A category may have about 12
-        levels, or about 100 if `max_conditions` is at most 3.
-    n_boxes : int
-        The most boxes that the model may have.
-
-    Returns
-    -------
-    Boxes or None
-        A model of least loss, or None if no model meets the problem's requirements.
-
-    Raises
-    ------
-    InputError
-        If the problem is too large to enumerate.
+    The problem may have a few dozen rows and two or three features, and a category about 12 levels, or about
+    100 if `max_conditions` is at most 3. A larger one raises `InputError`. The model has at most `n_boxes`
+    boxes, and is None if no model meets the requirements.
 
     Examples
     --------

@@ -164,7 +164,7 @@ def test_formulations_are_found_by_name_class_or_object():
     assert isinstance(paper, Formulation)
     assert find_formulation(paper) is paper
     assert type(find_formulation("ladder")) is type(find_formulation(Ladder)) is Ladder
-    with pytest.raises(InputError, match="choose ladder or paper"):
+    with pytest.raises(InputError, match="there is no formulation"):
         find_formulation("stairs")
     with pytest.raises(InputError, match="no method build, decode"):
         find_formulation(type("Half", (), {"encode": print})())
@@ -175,4 +175,3 @@ def test_a_subclass_keeps_the_guaranteed_names_but_is_not_taken_for_the_standard
     own, inherited = traits_of(base()), traits_of(type("Mine", (base,), {})())
     assert (own.name, own.is_standard) == (base.__name__.lower(), True)
     assert (inherited.name, inherited.is_standard, inherited.has_guaranteed_names) == ("Mine", False, True)
-    assert (inherited.count_constraints, inherited.compact_form(cloud(), 2)) == (None, None)

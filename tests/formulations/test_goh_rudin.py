@@ -25,7 +25,7 @@ def test_with_a_margin_below_the_spacing_it_has_the_problems_optimum(seed):
 
 def test_a_printed_constraint_names_its_data():
     model = GohRudin().build(Problem([[0.0], [1.0]], [0, 1]), 1)
-    printed = str(model.positive_lower_test_if[0, 1, 0].expr)
+    printed = str(model.lower_test_if[0, 1, 0].expr)
     assert all(name in printed for name in ("x[1,0]", "lower[0,0]", "margin[0]", "big_m"))
 
 

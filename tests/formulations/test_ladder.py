@@ -10,7 +10,7 @@ import pytest
 from boxopt import Interval, Problem, solve
 from boxopt.formulations import Ladder, rungs
 from boxopt.formulations.ladder import NarrowedLadder
-from boxopt.formulations.tight import TightLadder
+from boxopt.formulations.tight import TightLadder, tight_is_quicker
 from boxopt.runtime.deadline import Deadline
 from boxopt.search.finishing import finish
 from boxopt.solvers import Highs
@@ -135,7 +135,6 @@ def test_the_tight_model_equals_brute_force(seed):
     wanted = [{}, {}, {"min_recall": 0.9}, {"min_precision": 0.8}, {"max_false_alarms": 1}][seed % 5]
     n_boxes = 2 + (seed % 7 == 0)
     problem = free_problem(seed, 22 if n_boxes == 2 else 14, **wanted)
-    assert TightLadder.is_applicable(problem, n_boxes)
     assert_equals_brute_force(TightLadder(), problem, n_boxes)
 
 
@@ -143,7 +142,7 @@ def test_the_tight_model_equals_brute_force(seed):
     "settings", [{"condition_cost": 0.1}, {"max_conditions": 2}, {"only_above": "x0"}, {"only_below": "x0"}]
 )
 def test_the_tight_model_is_not_used_where_conditions_matter(settings):
-    assert not TightLadder.is_applicable(cloud(**settings), 2)
+    assert not tight_is_quicker(cloud(**settings), 2)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from boxopt.formulations import Ladder, Paper
 from boxopt.runtime.deadline import Deadline
 from boxopt.solving.additions import read_additions
 from boxopt.solving.built_model import build_model
-from boxopt.testing.checks import _optimal_point
+from boxopt.testing.formulation import _optimal_point
 from tests.support.additions import KINDS, NATIVE_KINDS, native_case, random_case
 from tests.support.enumeration import least_loss
 from tests.support.problems import noisy_problem

@@ -149,7 +149,7 @@ def test_taking_the_name_of_a_variable_is_explained():
     def floor(m, problem):
         m.lower = pyo.Constraint(expr=m.conditions >= 1)
 
-    with pytest.raises(InputError, match="lower is one of the formulation's"):
+    with pytest.raises(InputError, match=r"replaces model\.lower"):
         solve(PROBLEM, 1, "paper", "highs", extend=floor)
 
 

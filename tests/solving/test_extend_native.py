@@ -11,7 +11,7 @@ import pyomo.environ as pyo
 import pytest
 
 from boxopt import Interval, Problem, solve
-from boxopt.solving import structure_costs
+from boxopt.solving import additions
 from boxopt.testing import brute_force
 from tests.support.problems import noisy_problem
 
@@ -104,14 +104,14 @@ def test_a_forced_feature_beside_a_level_with_no_rows_goes_to_a_milp():
 
 
 def test_an_error_in_pricing_is_not_taken_for_a_proof(monkeypatch):
-    cheapest = structure_costs.SmallProgram.cheapest
+    cheapest = additions.SmallProgram.cheapest
 
     def fails_on_two(self, structure):
         if sum(map(len, structure)) == 2:
             raise MemoryError
         return cheapest(self, structure)
 
-    monkeypatch.setattr(structure_costs.SmallProgram, "cheapest", fails_on_two)
+    monkeypatch.setattr(additions.SmallProgram, "cheapest", fails_on_two)
     with pytest.raises(MemoryError):
         solve(
             noisy_problem(), 1, solver="native", extend=partial(sensor_price, price=0.01), warm_start="none"

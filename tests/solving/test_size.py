@@ -25,7 +25,7 @@ def test_many_equal_rows_are_not_too_large():
     X = np.random.default_rng(0).integers(0, 2, (200_000, 4))
     problem = Problem(X, X.sum(axis=1) == 4)
     assert Ladder().estimate_nonzeros(problem, 9) > size.MAX_NONZEROS
-    size.check_size(Ladder(), "ladder", problem, 9)
+    size.check_size(Ladder(), problem, 9)
 
 
 def test_a_chosen_number_of_boxes_too_large_to_build_gives_the_start(monkeypatch):
@@ -44,7 +44,7 @@ def test_an_addition_that_allows_no_reduction_is_held_to_the_size_of_the_whole_m
 
     problem = noisy_problem()
     monkeypatch.setattr(size, "MAX_NONZEROS", Ladder().estimate_nonzeros(problem, 1) - 1)
-    size.check_size(Ladder(), "ladder", problem, 1)
+    size.check_size(Ladder(), problem, 1)
     with pytest.raises(BoxoptError, match="too large"):
         boxopt.solve(problem, 1, solver="highs", extend=narrow_first_feature)
 
