@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -55,36 +55,18 @@ def primal_integral(trajectory: Trajectory, best_loss: float, horizon: float) ->
     """
     steps = [(0.0, None), *((point["seconds"], point["loss"]) for point in trajectory), (math.inf, None)]
     return math.fsum(
-        (min(until, horizon) - since) * height
+        (min(until, horizon) - since) * min(1, height)
         for (since, loss), (until, _) in pairwise(steps)
-        if since < horizon and (height := _height(loss, best_loss))
+        if since < horizon and (height := 1 if loss is None else distance(loss, best_loss)) > 0
     )
-
-
-def _height(loss: float | None, best_loss: float) -> float:
-    return 1.0 if loss is None else min(1.0, max(0.0, distance(loss, best_loss)))
 
 
 def auh(false_positive_rates: ArrayLike, true_positive_rates: ArrayLike) -> float:
     """Compute the area under the upper convex hull of classifiers' ROC points, (0, 0) and (1, 1).
 
-    It is 0.5 for chance and 1 if some point is perfect. If the points come from test rows it is
-    optimistic, since the hull keeps whichever happened to do best there.
-
-    Parameters
-    ----------
-    false_positive_rates, true_positive_rates : array-like of shape (n_classifiers,)
-        Between 0 and 1, in any order.
-
-    Returns
-    -------
-    float
-        The area, from 0.5 to 1.
-
-    Raises
-    ------
-    InputError
-        The rates are not two equally long lists of numbers between 0 and 1.
+    The rates are two equally long lists of numbers from 0 to 1, in any order. The area is 0.5 for chance
+    and 1 if some point is perfect. If the points come from test rows it is optimistic, since the hull keeps
+    whichever happened to do best there.
 
     Examples
     --------
@@ -99,31 +81,18 @@ def auh(false_positive_rates: ArrayLike, true_positive_rates: ArrayLike) -> floa
     return float(scipy.spatial.ConvexHull([(0, 0), (1, 0), (1, 1), *zip(x, y, strict=True)]).volume)
 
 
-def _rates(kind: str, given: ArrayLike) -> list[float]:
-    error = InputError(f"the {kind} positive rates must be a list of numbers between 0 and 1")
-    try:
+def _rates(kind: str, given: ArrayLike) -> Floats:
+    with suppress(TypeError, ValueError):
         rates = np.asarray(given, dtype=float)
-    except (TypeError, ValueError):
-        raise error from None
-    if rates.ndim != 1 or not ((rates >= 0) & (rates <= 1)).all():
-        raise error
-    return list(rates.tolist())
+        if rates.ndim == 1 and ((rates >= 0) & (rates <= 1)).all():
+            return rates
+    raise InputError(f"the {kind} positive rates must be a list of numbers between 0 and 1")
 
 
-@dataclass(frozen=True)
-class SignedRankTest:
-    wins: int
-    ties: int
-    losses: int
-    p: float
-
-
-def signed_rank_test(advantages: ArrayLike) -> SignedRankTest:
+def signed_rank_p(advantages: ArrayLike) -> float:
     """Wilcoxon's two-sided test, without the zeros."""
     rounded = np.round(np.asarray(advantages, dtype=float), TIE_DECIMALS)
-    wins, losses = int((rounded > 0).sum()), int((rounded < 0).sum())
-    p = float(scipy.stats.wilcoxon(rounded[rounded != 0]).pvalue) if wins + losses else 1.0
-    return SignedRankTest(wins, len(rounded) - wins - losses, losses, p)
+    return float(scipy.stats.wilcoxon(rounded[rounded != 0]).pvalue) if rounded.any() else 1.0
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -136,10 +105,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def min_pairs(n_tests: int, level: float) -> int:
     """The fewest pairs with which a Holm-adjusted p can be below `level`, if one side wins them all."""
-    pairs = 1
-    while n_tests * 2 / 2**pairs >= level:
-        pairs += 1
-    return pairs
+    return math.floor(math.log2(2 * n_tests / level)) + 1
 
 
 def performance_ratios(costs: Floats) -> Floats:

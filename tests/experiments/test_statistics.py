@@ -15,7 +15,7 @@ from boxopt.experiments.statistics import (
     min_pairs,
     performance_ratios,
     primal_integral,
-    signed_rank_test,
+    signed_rank_p,
     time_to_best,
     time_to_first,
 )
@@ -67,14 +67,13 @@ def test_the_signed_rank_test_counts_every_choice_of_signs(seed):
     decided = advantages[advantages != 0]
     ranks = stats.rankdata(np.abs(decided))
     sums = [abs(np.dot(signs, ranks)) for signs in itertools.product((-1, 1), repeat=len(ranks))]
-    test = signed_rank_test(advantages)
-    assert test.p == pytest.approx(np.mean(np.array(sums) >= abs(np.sign(decided) @ ranks)))
-    assert (test.wins, test.ties, test.losses) == tuple((np.sign(advantages) == s).sum() for s in (1, 0, -1))
+    assert signed_rank_p(advantages) == pytest.approx(
+        np.mean(np.array(sums) >= abs(np.sign(decided) @ ranks))
+    )
 
 
 def test_rounding_errors_are_ties():
-    test = signed_rank_test([0.1 + 0.2 - 0.3, 0])
-    assert (test.wins, test.ties, test.losses, test.p) == (0, 2, 0, 1)
+    assert signed_rank_p([0.1 + 0.2 - 0.3] * 7) == 1
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -88,7 +87,7 @@ def test_holm_is_the_closure_of_bonferroni(seed):
 @pytest.mark.parametrize("n_tests", [1, 2, 9, 26])
 def test_min_pairs_is_where_winning_every_pair_first_counts(n_tests):
     def best_p(n_pairs):
-        return min(holm([signed_rank_test(np.arange(1, n_pairs + 1)).p] * n_tests))
+        return min(holm([signed_rank_p(np.arange(1, n_pairs + 1))] * n_tests))
 
     needed = min_pairs(n_tests, 0.05)
     assert best_p(needed) < 0.05 <= best_p(needed - 1)

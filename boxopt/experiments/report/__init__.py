@@ -4,30 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 
 import pandas as pd
 
 from boxopt.experiments.records import Record
-from boxopt.experiments.report.accuracy import (
-    box_count_section,
-    held_out_section,
-    is_swept,
-    sweeps_section,
-    training_section,
-)
+from boxopt.experiments.report.accuracy import accuracy_sections, box_count_section
 from boxopt.experiments.report.cells import to_latex
-from boxopt.experiments.report.runs import (
-    abbreviated_list,
-    competitors,
-    on_its_own_clock,
-    score_runs,
-    solver_comparison_runs,
-    strip_paths_and_hosts,
-    tabulate,
-)
-from boxopt.experiments.report.solving import contradictions, solving_section, starts_section
+from boxopt.experiments.report.runs import competitors, listed, score_runs, strip_paths_and_hosts, tabulate
+from boxopt.experiments.report.solving import contradictions, solving_sections
 from boxopt.output.document import Block, Heading, Items, Picture, Text, pictures_in, to_html, to_markdown
 from boxopt.runtime.files import atomic_write
 from boxopt.runtime.text import count, counted
@@ -49,7 +36,13 @@ def write_report(
 ) -> None:
     """Write report.md with its pictures, and report.html. `skipped` says why each absent data set is so."""
     blocks: list[Block] = [Text(" ".join(part.split())) for part in re.split(r"\n\s*\n", description)]
-    blocks += _sections(records, skipped, focus, reference)
+    runs = tabulate(records)
+    tried = runs[runs["outcome"] != "skipped"]
+    searched = score_runs(tried)
+    blocks += [*contradictions(searched), *_overview(runs, records, skipped)]
+    blocks += [*solving_sections(searched, focus), *box_count_section(searched)]
+    blocks += accuracy_sections(tried, focus, reference)
+
     files = {picture.file: picture.png for picture in blocks if isinstance(picture, Picture)}
     files["report.html"] = to_html(title, blocks).encode()
     if latex:
@@ -65,58 +58,28 @@ def write_report(
         (folder / name).unlink(missing_ok=True)
 
 
-def _sections(
-    records: Sequence[Record], skipped: Mapping[str, str], focus: str | None, reference: pd.DataFrame | None
-) -> list[Block]:
-    runs = tabulate(list(map(on_its_own_clock, records)))
-    tried = runs[runs["outcome"] != "skipped"]
-    searched = score_runs(tried)
-    blocks = [*contradictions(searched), *_overview(runs, records, skipped)]
-    compared = solver_comparison_runs(searched)
-    blocks += [*solving_section(compared, focus), *starts_section(compared), *box_count_section(searched)]
-    for folds, split in tried.groupby("folds", sort=False):
-        detail = f"{folds} folds" if tried["folds"][tried["folds"] != ""].nunique() > 1 else ""
-        if folds == "":
-            blocks += training_section(split, focus)
-            continue
-        swept = is_swept(split)
-        blocks += held_out_section(split[~swept], focus, detail)
-        blocks += sweeps_section(split[swept], focus, reference, detail)
-    return blocks
-
-
 def _overview(runs: pd.DataFrame, records: Sequence[Record], skipped: Mapping[str, str]) -> list[Block]:
     outcomes = Counter(runs["outcome"])
     tally = ", ".join(f"{count(outcomes[outcome])} {outcome}" for outcome in ("done", "failed", "skipped"))
     sentence = f"{counted(len(runs), 'run')} on {counted(runs['data'].nunique(), 'data set')}: {tally}."
     if n_without_model := int(((runs["outcome"] == "done") & ~runs["has_model"]).sum()):
         sentence += f" Of those done, {count(n_without_model)} gave no model that meets the requirements."
-    blocks: list[Block] = [Heading("Overview"), Text(sentence)]
-
-    who = list(zip(competitors(runs, ("solver", "formulation")), runs["data"], records, strict=True))
+    runs = runs.assign(competitor=competitors(runs, ("solver", "formulation")))
+    notes = runs.assign(reason=[record["notes"] for record in records]).explode("reason")
     lists = {
         "Hardware and versions": _environments(records),
         "Absent data sets": [f"{name}: {strip_paths_and_hosts(reason)}" for name, reason in skipped.items()],
-        **{
-            f"{outcome.capitalize()} runs": _grouped(
-                (record["reason"] or "", name, data)
-                for name, data, record in who
-                if record["outcome"] == outcome
-            )
-            for outcome in ("failed", "skipped")
-        },
-        "Notes from the runs": _grouped(
-            (note, name, data) for name, data, record in who for note in record["notes"] or ()
-        ),
+        "Failed runs": _by_reason(runs[runs["outcome"] == "failed"]),
+        "Skipped runs": _by_reason(runs[runs["outcome"] == "skipped"]),
+        "Notes from the runs": _by_reason(notes),
     }
-    return blocks + [Items(title, tuple(lines)) for title, lines in lists.items() if lines]
+    items = (Items(title, tuple(lines)) for title, lines in lists.items() if lines)
+    return [Heading("Overview"), Text(sentence), *items]
 
 
 def _environments(records: Sequence[Record]) -> list[str]:
     known = [record["environment"] for record in records if record["environment"]]
-    machines = Counter(
-        (each["processor"], each["cores"], each["memory_gib"], each["system"]) for each in known
-    )
+    machines = Counter(map(itemgetter("processor", "cores", "memory_gib", "system"), known))
     lines = [
         f"{processor}, {counted(cores, 'core')}, {f'{memory:g} GiB, ' if memory else ''}{system}: "
         f"{counted(n_runs, 'run')}."
@@ -124,24 +87,19 @@ def _environments(records: Sequence[Record]) -> list[str]:
     ]
     if len(machines) > 1:
         lines.append("Times from different machines are compared as they are.")
-    versions = sorted(
-        {pair for each in known for pair in each["versions"].items()}, key=lambda pair: str(pair).lower()
-    )
-    return [*lines, ", ".join(f"{name} {version}" for name, version in versions) + "."] if versions else lines
+    versions = {f"{name} {version}" for each in known for name, version in each["versions"].items()}
+    return [*lines, ", ".join(sorted(versions, key=str.lower)) + "."] if versions else lines
 
 
-def _grouped(remarks: Iterable[tuple[str, str, str]]) -> list[str]:
-    """A line for each remark, commonest first. Remarks that differ only in their numbers share a line."""
-    groups: dict[str, list[tuple[str, str, str]]] = {}
-    for remark in remarks:
-        groups.setdefault(re.sub(r"\d[\d,.]*", "0", remark[0]), []).append(remark)
-    lines = []
-    for group in sorted(groups.values(), key=len, reverse=True)[:_MAX_LINES]:
-        texts, names, data = zip(*group, strict=True)
-        text = strip_paths_and_hosts(texts[0])
+def _by_reason(runs: pd.DataFrame) -> list[str]:
+    """A line for each reason, commonest first. Those that differ only in their numbers share a line."""
+    kinds = runs["reason"].replace(r"\d[\d,.]*", "0", regex=True).to_numpy()
+    groups, lines = [group for _, group in runs.groupby(kinds, sort=False)], []
+    for group in sorted(groups, key=len, reverse=True)[:_MAX_LINES]:
+        text = strip_paths_and_hosts(group["reason"].iloc[0])
         text = text if len(text) <= _MAX_REASON_LENGTH else f"{text[:_MAX_REASON_LENGTH]}…"
-        example = ", for example" if len(set(texts)) > 1 else ""
-        where = f"{abbreviated_list(names, 3)}, on {abbreviated_list(data, 3)}"
+        example = ", for example" if group["reason"].nunique() > 1 else ""
+        where = f"{listed(group['competitor'], 3)}, on {listed(group['data'], 3)}"
         lines.append(f"{counted(len(group), 'run')} ({where}){example}: {text}")
     if len(groups) > _MAX_LINES:
         lines.append(f"runs.csv has {count(len(groups) - _MAX_LINES)} more kinds.")

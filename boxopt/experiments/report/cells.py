@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import html
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import pandas as pd
 
-from boxopt.experiments.statistics import holm, min_pairs, signed_rank_test
-from boxopt.output.document import Block, Table
+from boxopt.experiments.statistics import TIE_DECIMALS, holm, min_pairs, signed_rank_p
+from boxopt.output.document import Block, Row, Table
 from boxopt.runtime import text as numbers
 from boxopt.runtime.text import printable
 
 Formatter = Callable[[float], str]
-Columns = Mapping[str, Iterable[str]]
+Columns = Mapping[Any, Iterable[str]]
+Cells = TypeVar("Cells", pd.Series, pd.DataFrame)
 
-FEWER, FAILURES, PARTLY_KNOWN = "†", "‡", "§"
+_MARKS = FEWER, FAILURES, PARTLY_KNOWN, PROVED, UNPROVED = "†", "‡", "§", "✓", "?"
 _PAGE_CHARACTERS, _PADDING = 115, 2
 
 _ALPHA = 0.05
@@ -24,11 +27,8 @@ MIN_DATA_SETS = min_pairs(1, _ALPHA)
 # pdfLaTeX stops at a Greek letter. Those left out here look like Latin ones, and have no command.
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
 _GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
-_COMMANDS = {
-    **{
-        letter: f"$\\{name}$"
-        for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK.split(), strict=True)
-    },
+_LATEX = {
+    **{html.unescape(f"&{name};"): f"$\\{name}$" for name in _GREEK.split()},
     **{special: f"\\{special}" for special in "#$%&_{}"},
     # After a line's end, LaTeX would take a bracket or a star for an argument.
     **{special: f"{{{special}}}" for special in "[]*"},
@@ -45,29 +45,21 @@ _COMMANDS = {
     "∞": r"$\infty$",
     "◦": r"$\circ$",
 }
-_ESCAPES = str.maketrans(_COMMANDS)
 
 
 def _or_unknown(format_cell: Formatter) -> Callable[[float | None], str]:
     return lambda value: numbers.UNKNOWN if value is None or math.isnan(value) else format_cell(float(value))
 
 
-def _percent(share: float) -> str:
+@_or_unknown
+def percent(share: float) -> str:
     share = round(share, 12)
     return f"−{numbers.percent(-share)}" if share < 0 else numbers.percent(abs(share))
 
 
-def _seconds(value: float) -> str:
-    return f"{max(0, value):.3f} s" if value < 0.1 else numbers.seconds(value)
-
-
-def _score(value: float) -> str:
-    return f"{min(value, 0.999) if round(value, 12) < 1 else value:z.3f}"
-
-
-percent = _or_unknown(_percent)
-seconds = _or_unknown(_seconds)
-score = _or_unknown(_score)
+seconds = _or_unknown(lambda value: f"{max(0, value):.3f} s" if value < 0.1 else numbers.seconds(value))
+# Only a perfect score reads 1.000.
+score = _or_unknown(lambda value: f"{min(value, 0.999) if round(value, 12) < 1 else value:z.3f}")
 difference = _or_unknown(lambda value: f"{value:+z.3f}")
 whole = _or_unknown(lambda value: f"{value:z,.0f}")
 tenths = _or_unknown(lambda value: f"{value:z,.1f}")
@@ -75,40 +67,43 @@ hundredths = _or_unknown(lambda value: f"{value:z,.2f}")
 p_value = _or_unknown(lambda p: "<0.001" if p < 0.001 else f"{p:.3f}")
 
 
-def out_of(part: float, total: float) -> str:
-    return f"{whole(part)}/{whole(total)}" if total else numbers.UNKNOWN
+def marked(texts: Cells, mark: str, is_marked: Cells) -> Cells:
+    return texts.mask(is_marked, (texts + f" {mark}").replace(f"{numbers.UNKNOWN} {mark}", mark))
 
 
-def marked(text: str, mark: str, is_marked: object) -> str:
-    if not is_marked:
-        return text
-    return mark if text == numbers.UNKNOWN else f"{text} {mark}"
-
-
-def make_table(title: str, columns: Columns, footnotes: Iterable[str] = ()) -> Table:
-    """Columns in which nothing is known are left out, and so are empty footnotes."""
-    listed = {name: tuple(cells) for name, cells in columns.items()}
-    known = {name: cells for name, cells in listed.items() if set(cells) != {numbers.UNKNOWN}}
-    return Table(
-        title, tuple(known), tuple(zip(*known.values(), strict=True)), tuple(filter(None, footnotes))
-    )
+def make_table(title: str, columns: Columns, *footnotes: str) -> Table:
+    """Columns in which nothing is known are left out."""
+    listed = [(name, *cells) for name, cells in columns.items()]
+    known = [column for column in listed if set(column[1:]) != {numbers.UNKNOWN}]
+    return _table(title, known, _needed(footnotes, known))
 
 
 def split_wide_table(
-    title: str, leading: Columns, others: Columns, footnotes: Sequence[str], page: int = _PAGE_CHARACTERS
+    title: str, leading: Columns, others: Columns, *footnotes: str, page: int = _PAGE_CHARACTERS
 ) -> list[Table]:
     """Split the other columns over as many tables as fit the page. Each repeats the leading columns."""
     first, rest = ([(name, *cells) for name, cells in part.items()] for part in (leading, others))
     room = max(page / 2, page - sum(map(_width, first)))
     n_parts = min(len(rest), math.ceil(sum(map(_width, rest)) / room))
-    tables = []
-    for part in range(n_parts):
-        chosen = rest[part * len(rest) // n_parts : (part + 1) * len(rest) // n_parts]
-        header, *rows = zip(*first, *chosen, strict=True)
-        notes = tuple(filter(None, footnotes)) if part == n_parts - 1 else ()
-        numbered = title if n_parts == 1 else f"{title} ({part + 1} of {n_parts})"
-        tables.append(Table(numbered, header, tuple(rows), notes))
-    return tables
+    return [
+        _table(
+            title if n_parts == 1 else f"{title} ({part} of {n_parts})",
+            first + rest[(part - 1) * len(rest) // n_parts : part * len(rest) // n_parts],
+            _needed(footnotes, rest) if part == n_parts else (),
+        )
+        for part in range(1, n_parts + 1)
+    ]
+
+
+def _table(title: str, columns: list[Row], footnotes: tuple[str, ...]) -> Table:
+    header, *rows = zip(*columns, strict=True)
+    return Table(title, header, tuple(rows), footnotes)
+
+
+def _needed(footnotes: Iterable[str], columns: list[Row]) -> tuple[str, ...]:
+    """Those that are not empty, and do not explain a mark that no cell has."""
+    unused = set(_MARKS) - {cell[-1:] for column in columns for cell in column}
+    return tuple(footnote for footnote in footnotes if footnote and footnote[0] not in unused)
 
 
 def _width(column: Sequence[str]) -> int:
@@ -118,9 +113,16 @@ def _width(column: Sequence[str]) -> int:
 
 @dataclass(frozen=True)
 class Measure:
+    """A column of the table of runs, and how a report names and shows it."""
+
+    column: str
     name: str
     format: Formatter
     is_higher_better: bool = False
+
+    @property
+    def title(self) -> str:
+        return self.name[0].upper() + self.name[1:]
 
 
 def pair(one: pd.Series, other: pd.Series) -> pd.DataFrame:
@@ -129,59 +131,50 @@ def pair(one: pd.Series, other: pd.Series) -> pd.DataFrame:
     return both.groupby(level="data", sort=False).mean()
 
 
-def against_focus(values: pd.DataFrame, focus: str, measure: Measure) -> list[Block]:
-    """`values` has a row for each instance, and a column for each competitor."""
-    pairs = {str(name): pair(values[focus], values[name]) for name in values if name != focus}
-    return tests_table(
-        f"Paired tests of {measure.name}: {focus}", pairs, measure, ("Against", "Focus", "Other")
-    )
-
-
 def tests_table(
-    title: str, pairs: Mapping[str, pd.DataFrame], measure: Measure, headers: tuple[str, str, str]
+    title: str, pairs: Mapping[Any, pd.DataFrame], measure: Measure, *headers: str
 ) -> list[Block]:
     """One family of tests, less those with too few data sets ever to be significant.
 
-    `headers` go over the pairs' names and the two sides' means.
+    The three `headers` go over the pairs' names and the two sides' means.
     """
     needed = min_pairs(max(1, sum(len(means) >= MIN_DATA_SETS for means in pairs.values())), _ALPHA)
     pairs = {name: means for name, means in pairs.items() if len(means) >= needed}
     if not pairs:
         return []
     sign = 1 if measure.is_higher_better else -1
-    tests = [signed_rank_test(sign * (means["one"] - means["other"])) for means in pairs.values()]
+    leads = [sign * (means["one"] - means["other"]).round(TIE_DECIMALS) for means in pairs.values()]
+    p_values = list(map(signed_rank_p, leads))
     columns = {
         headers[0]: list(pairs),
         "Data sets": [whole(len(means)) for means in pairs.values()],
         headers[1]: [measure.format(means["one"].mean()) for means in pairs.values()],
         headers[2]: [measure.format(means["other"].mean()) for means in pairs.values()],
-        "Wins/ties/losses": [f"{test.wins}/{test.ties}/{test.losses}" for test in tests],
-        "p": [p_value(test.p) for test in tests],
-        "Holm p": map(p_value, holm([test.p for test in tests])),
+        "Wins/ties/losses": [f"{sum(lead > 0)}/{sum(lead == 0)}/{sum(lead < 0)}" for lead in leads],
+        "p": map(p_value, p_values),
+        "Holm p": map(p_value, holm(p_values)),
     }
-    footnote = (
-        "Two-sided Wilcoxon signed-rank tests over data sets, on what both ran. "
-        f"Wins are the {headers[1].lower()}'s."
-    )
-    return [make_table(title, columns, [footnote])]
+    method = "Two-sided Wilcoxon signed-rank tests over data sets, on what both ran."
+    return [make_table(title, columns, f"{method} Wins are the {headers[1].lower()}'s.")]
 
 
 def to_latex(blocks: Sequence[Block]) -> str:
-    tables = (_table(block) for block in blocks if isinstance(block, Table))
+    tables = (_latex_table(block) for block in blocks if isinstance(block, Table))
     return "\n\n".join([r"% Needs \usepackage{amssymb,booktabs}.", *tables]) + "\n"
 
 
-def _table(table: Table) -> str:
-    footnotes = _escaped(" ".join(filter(None, table.footnotes)))
+def _latex_table(table: Table) -> str:
+    header, *rows = (" & ".join(map(_escaped, row)) + r" \\" for row in (table.header, *table.rows))
+    footnotes = _escaped(" ".join(table.footnotes))
     lines = [
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{_escaped(table.title)}}}",
         rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
         r"\toprule",
-        _row(table.header),
+        header,
         r"\midrule",
-        *map(_row, table.rows),
+        *rows,
         r"\bottomrule",
         r"\end{tabular}",
         *([rf"\par\smallskip\footnotesize {footnotes}"] if footnotes else []),
@@ -190,9 +183,5 @@ def _table(table: Table) -> str:
     return "\n".join(lines)
 
 
-def _row(cells: Iterable[str]) -> str:
-    return " & ".join(map(_escaped, cells)) + r" \\"
-
-
 def _escaped(text: str) -> str:
-    return printable(text).translate(_ESCAPES)
+    return "".join(_LATEX.get(character, character) for character in printable(text))

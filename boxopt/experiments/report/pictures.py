@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import cycle, takewhile
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,6 @@ from matplotlib.transforms import offset_copy
 from PIL import Image
 
 from boxopt.experiments.report.comparison import Comparison, Group, Row
-from boxopt.experiments.spec import HEURISTICS
 from boxopt.output.document import Picture
 from boxopt.output.figure import (
     AMBER,
@@ -61,12 +59,14 @@ _REFERENCES: dict[str, Style] = {
     "Proved optimum": {"color": "#cfe8d5", "linewidth": 6, "zorder": 1, "solid_capstyle": "butt"},
 }
 _BOUND: Style = {"linestyle": (0, (2.5, 1.5))}
+_PROOF: Style = {"marker": "o"}
+_STOPPED: Style = {"marker": "s", "markerfacecolor": "white"}
 
 
-def profiles(ratios: pd.DataFrame, facets: Mapping[Any, str], measure: str, caption: str) -> Picture:
+def profiles(ratios: pd.DataFrame, facets: pd.Series, measure: str, caption: str) -> Picture:
     """`ratios` has a column for each competitor. If they are many, those of one facet share a panel."""
     title = f"Performance profile: {measure}"
-    panels = _panels(list(ratios.columns), facets)
+    panels = _panels(facets)
     figure, charts, width = _panel_grid(len(panels), _WIDTH)
     end = max(2.0, float(ratios.to_numpy()[np.isfinite(ratios.to_numpy())].max())) ** 1.06
     curves = {name: _steps(ratios[name].dropna().to_numpy(), end) for name in ratios}
@@ -98,9 +98,8 @@ def accuracy_by_size(accuracy: pd.DataFrame, conditions: pd.DataFrame, section: 
     axes = figure.add_chart(grid=True)
     # A model may have no conditions, so the axis is linear below 1.
     axes.set_xscale("symlog", linthresh=1, linscale=0.3)
-    axes.set_xlim(
-        -0.15 if conditions.to_numpy().min() < 1 else 0.85, max(2, conditions.to_numpy().max()) * 1.2
-    )
+    sizes = conditions.to_numpy()
+    axes.set_xlim(-0.15 if sizes.min() < 1 else 0.85, max(2, sizes.max()) * 1.2)
     axes.xaxis.set_major_locator(SymmetricalLogLocator(linthresh=1, base=10, subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.yaxis.set_major_formatter("{x:.3g}")
@@ -145,14 +144,12 @@ def _panel_grid(n_panels: int, width: float) -> tuple[PlotFigure, list[Axes], fl
     return figure, charts, width / n_columns - 0.7
 
 
-def _panels(names: list[str], facets: Mapping[Any, str]) -> list[list[str]]:
-    if len(names) <= _MAX_LINES:
-        return [names]
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        groups.setdefault(facets[name], []).append(name)
-    sizeable = [group for group in groups.values() if len(group) > 1]
-    singles = [group[0] for group in groups.values() if len(group) == 1]
+def _panels(facets: pd.Series) -> list[list[str]]:
+    if len(facets) <= _MAX_LINES:
+        return [list(facets.index)]
+    groups = [list(group.index) for _, group in facets.groupby(facets, sort=False)]
+    sizeable = [group for group in groups if len(group) > 1]
+    singles = [group[0] for group in groups if len(group) == 1]
     return [
         part.tolist()
         for group in filter(None, [*sizeable, singles])
@@ -199,14 +196,20 @@ def save_comparison(comparison: Comparison, path: PathLike) -> None:
 
 def comparison_figure(comparison: Comparison) -> Figure:
     """Best loss and bound over time: a panel for each solver and formulation, and a colour for each start."""
+    runs = [row for row in comparison.rows if row.solver and row.has_run]
     panels = [(group, *panel) for group in comparison.groups for panel in _solver_panels(group).items()]
     figure, charts, width = _panel_grid(len(panels), _WIDE)
-    limit = numbers.counted(comparison.max_boxes, "box", "boxes")
-    figure.add_title(f"Best loss and bound over time, with at most {limit}", _run_legend(comparison))
+    figure.add_title(f"Best loss and bound over time, {comparison.size}", _run_legend(comparison, runs))
     for axes, (group, name, rows) in zip(charts, panels, strict=True):
         axes.set_title(figure.wrap(name, width, BOLD, max_lines=2), loc="left", **BOLD)
-        _draw_panel(axes, rows, group, _time_span(comparison))
-    return figure.finish(*map(_group_caption, comparison.groups), _caption(comparison))
+        _draw_panel(axes, rows, group, _time_span(runs))
+    n_absent = sum(not row.has_run for row in comparison.rows if row.solver)
+    return figure.finish(
+        *map(_group_caption, comparison.groups),
+        "Lower is better. A run's clock covers making its own start, building the model and solving.",
+        "Early losses may lie above the scale.",
+        f"Not drawn: {numbers.counted(n_absent, 'run')} skipped or failed." if n_absent else "",
+    )
 
 
 def _solver_panels(group: Group) -> dict[str, list[Row]]:
@@ -219,7 +222,7 @@ def _solver_panels(group: Group) -> dict[str, list[Row]]:
 
 
 def _reference_lines(group: Group) -> dict[str, float]:
-    losses = [*(group.heuristic(method).allowed_loss for method in HEURISTICS), group.optimum]
+    losses = [*(row.allowed_loss for row in group.heuristics), group.optimum]
     return {name: loss for name, loss in zip(_REFERENCES, losses, strict=True) if loss is not None}
 
 
@@ -233,31 +236,24 @@ def _group_caption(group: Group) -> str:
     return f"Losses{whose}: {'; '.join(parts)}."
 
 
-def _run_legend(comparison: Comparison) -> dict[str, Style]:
-    used = {row.warm_start for row in comparison.rows if row.has_run}
+def _run_legend(comparison: Comparison, runs: Sequence[Row]) -> dict[str, Style]:
+    used = {row.warm_start for row in runs}
     neutral = {"color": INK, "linewidth": 1.2}
     dot = {"color": INK, "linestyle": "none", "markersize": 6}
     return {
         **{f"Start: {start}": style for start, style in _STARTS.items() if start in used},
         "Best loss": neutral,
         "Loss bound": neutral | _BOUND,
-        "Proof": dot | _end_marker(is_proved=True),
-        "Stopped": dot | _end_marker(is_proved=False),
+        "Proof": dot | _PROOF,
+        "Stopped": dot | _STOPPED,
         **{name: _REFERENCES[name] for group in comparison.groups for name in _reference_lines(group)},
     }
 
 
-def _end_marker(*, is_proved: bool) -> Style:
-    return {"marker": "o"} if is_proved else {"marker": "s", "markerfacecolor": "white"}
-
-
-def _time_span(comparison: Comparison) -> tuple[float, float]:
+def _time_span(runs: Sequence[Row]) -> tuple[float, float]:
     """From just before the first model to just after the last run, and at least a factor of ten."""
-    rows = [row for row in comparison.rows if row.solver and row.has_run]
-    last = max([10 * _MIN_SECONDS, *(row.seconds or 0.0 for row in rows)])
-    first = min(
-        [last, *(point["seconds"] for row in rows for point in row.trajectory if point["loss"] is not None)]
-    )
+    last = max([10 * _MIN_SECONDS, *(row.seconds for row in runs)])
+    first = min([last, *(row.time_to_first for row in runs if row.time_to_first is not None)])
     return max(_MIN_SECONDS, min(first / 1.5, last / 10)), last * 1.25
 
 
@@ -295,8 +291,8 @@ def _draw_panel(axes: Axes, rows: Sequence[Row], group: Group, times: tuple[floa
 
 
 def _draw_run(axes: Axes, row: Row, earliest: float) -> None:
-    style = _STARTS[row.warm_start or "none"]
-    end = max(earliest, row.time_to_proof or row.seconds or 0.0)
+    style = _STARTS[row.warm_start]
+    end = max(earliest, row.time_to_proof or row.seconds)
     for figure, dashes in (("loss", {}), ("loss_bound", _BOUND | {"linewidth": style["linewidth"] * 0.7})):
         known = [
             (min(end, max(earliest, point["seconds"])), value)
@@ -307,19 +303,5 @@ def _draw_run(axes: Axes, row: Row, earliest: float) -> None:
             seconds, values = zip(*known, (end, known[-1][1]), strict=True)
             axes.plot(seconds, values, drawstyle="steps-post", solid_capstyle="butt", **(style | dashes))
     if row.loss is not None:
-        mark = (
-            style
-            | _end_marker(is_proved=row.status == "optimal")
-            | {"zorder": style["zorder"] + len(_STARTS)}
-        )
-        axes.plot([end], [row.loss], linestyle="none", **mark)
-
-
-def _caption(comparison: Comparison) -> str:
-    caption = (
-        "Lower is better. A run's clock covers making its own start, building the model and solving. "
-        "Early losses may lie above the scale."
-    )
-    if n_absent := sum(not row.has_run for row in comparison.rows if row.solver):
-        caption += f" Not drawn: {numbers.counted(n_absent, 'run')} skipped or failed."
-    return caption
+        mark = style | (_PROOF if row.status == "optimal" else _STOPPED)
+        axes.plot([end], [row.loss], linestyle="none", **mark | {"zorder": style["zorder"] + len(_STARTS)})

@@ -4,351 +4,312 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import partial
-from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from boxopt.experiments.report import cells, pictures
-from boxopt.experiments.report.cells import Measure, against_focus, pair, tests_table
+from boxopt.experiments.report.cells import Measure, make_table, marked
 from boxopt.experiments.report.runs import (
-    DISTANCE,
-    INTEGRAL,
     MILP_SIZES,
-    NODE_SHIFT,
-    PROBLEM_SETTINGS,
-    SEARCH_SETTINGS,
-    SPLIT_SETTINGS,
-    TIME,
-    TIME_SHIFT,
+    SEARCH,
+    SOLVER,
+    against_focus,
     by_competitor,
     competitors,
     fixed_settings,
-    focus_competitor,
-    format_log_time,
     instances,
-    log_time,
-    strip_paths_and_hosts,
+    shared_by_all,
 )
-from boxopt.experiments.statistics import performance_ratios
-from boxopt.output.document import Block, Heading, Items, Table, Text
+from boxopt.experiments.statistics import performance_ratios, primal_integral
+from boxopt.output.document import Block, Heading, Items, Text
 from boxopt.runtime import text as numbers
 
 _MAX_INSTANCES, _MAX_CONTRADICTIONS = 150, 20
-_INSTANCE = ["data", "instance"]
+_TIME_SHIFT, _NODE_SHIFT = 0.1, 10
 _DEFINITIONS = (
     "Seeds are averaged first, then instances. Times and counts are geometric means, shifted by "
-    f"{TIME_SHIFT} s and by {NODE_SHIFT}. A solver's time is to a proof, and an unproved or failed run "
+    f"{_TIME_SHIFT} s and by {_NODE_SHIFT}. A solver's time is to a proof, and an unproved or failed run "
     "counts as its limit. Optimum (runs that reached it) and distance, (loss − optimum) / loss, cover the "
     "instances that some run proved. There, what the gap has beyond the distance lies in the bound. "
     "No model is a distance of 100%, and no bound a gap of 100%. The primal integral is the distance from "
     "the best loss, summed over time. The LP and root gaps are (best loss − bound) / best loss."
 )
-_MARKS = {
-    cells.FEWER: "Ran on fewer, so its means are not comparable with the others'.",
-    cells.PARTLY_KNOWN: "Over the runs that gave this figure.",
-}
+_LEGEND = (
+    f"{cells.FEWER} Ran on fewer, so its means are not comparable with the others'.",
+    f"{cells.PARTLY_KNOWN} Over the runs that gave this figure.",
+)
 _START_ORDER = {"none": 0, "fast": 1, "polished": 2}
+
+# The mean of shifted log times gives their shifted geometric mean.
+_TIME = Measure("log_time", "time to proof", lambda mean: cells.seconds(np.exp(mean) - _TIME_SHIFT))
+_DISTANCE = Measure("distance", "distance from the best loss", cells.percent)
+_INTEGRAL = Measure("integral", "primal integral", cells.seconds)
 
 
 def contradictions(scored: pd.DataFrame) -> list[Block]:
-    refuted = scored[scored["is_refuted"]]
-    if refuted.empty:
+    if not (n_refuted := scored["is_refuted"].sum()):
         return []
-    names = competitors(scored, SEARCH_SETTINGS)
-    places = instances(scored.assign(boxes=scored["k"]), ["boxes", *SPLIT_SETTINGS, *PROBLEM_SETTINGS])
+    named = scored.assign(competitor=competitors(scored, SEARCH), instance=instances(scored))
     lines = [
-        f"{names[at]}, on {places[at]}, claims "
-        + (
-            "that there is no model"
-            if run["status"] == "infeasible"
-            else f"a bound of {run['loss_bound']:.10g}"
-        )
-        + f", but a model has a loss of {run['covered_loss']:.10g} (run {run['key']})."
-        for at, run in zip(refuted.index, refuted.head(_MAX_CONTRADICTIONS).to_dict("records"), strict=False)
+        f"{run.competitor}, on {run.instance}, claims "
+        + ("that there is no model" if run.status == "infeasible" else f"a bound of {run.loss_bound:.10g}")
+        + f", but a model has a loss of {run.covered_loss:.10g} (run {run.key})."
+        for _, run in named[named["is_refuted"]].head(_MAX_CONTRADICTIONS).iterrows()
     ]
     warning = (
-        f"{numbers.counted(len(refuted), 'bound is', 'bounds are')} above a loss that a run reached, so a "
+        f"{numbers.counted(n_refuted, 'bound is', 'bounds are')} above a loss that a run reached, so a "
         "solver or a formulation is wrong. These runs count as unproved, with a gap of 100%."
     )
     return [Text(warning, is_warning=True), Items("Contradicted bounds", tuple(lines))]
 
 
-def solving_section(runs: pd.DataFrame, focus: str | None) -> list[Block]:
-    if runs.empty:
-        return []
-    blocks: list[Block] = [
-        Heading("Solving"),
-        Text(fixed_settings(runs)),
-        Text(_DEFINITIONS),
-        *_cautions(runs),
-    ]
-    blocks += [table for title, part in _parts(runs) for table in _summaries(title, part)]
-    blocks += _by_instance(runs)
+def solving_sections(scored: pd.DataFrame, focus: str | None) -> Iterator[Block]:
+    # Runs with folds are about accuracy, unless they too compare ways of solving.
+    ways = scored.loc[(scored["folds"] != "") & scored["is_solve"], list(SOLVER)]
+    runs = scored if len(ways.drop_duplicates()) > 1 else scored[scored["folds"] == ""]
+    # Beside fixed numbers of boxes, "auto" would only count one of those instances twice.
+    is_fixed = runs["boxes"] != "auto"
+    runs = runs[is_fixed | ~is_fixed.groupby([runs["problem"], runs["method"]]).transform("any")]
+    if len(runs):
+        runs = _measured(runs)
+        yield from _solving(runs, focus)
+        yield from _starts(runs[runs["is_solve"]])
+
+
+def _measured(runs: pd.DataFrame) -> pd.DataFrame:
+    """Add columns for each run's competitor and instance, and for the figures that are averaged."""
+    runs = runs.assign(competitor=competitors(runs, SEARCH), instance=instances(runs, "objective_of"))
+    gaps = runs["gap"].mask(runs["is_refuted"]).clip(0, 1).fillna(1)
+    runs["gap"] = gaps.mask(runs["is_proved"], 0).where(runs["is_solve"])
+    runs["nodes"] = runs["nodes"].mask(runs["nodes"].isna() & (runs["solver_seconds"] == 0), 0)
+    seconds, limit = runs["solve_seconds"].fillna(runs["seconds"]), runs["limit"]
+    is_finished = runs["is_proved"] | (~runs["is_solve"] & ~runs["is_failed"])
+    runs["time"] = seconds.where(is_finished, limit)
+    runs["time_to_best"] = runs["time_to_best"].fillna(seconds).where(runs["has_model"], limit)
+    runs["solver_time"] = runs["solver_seconds"].where(is_finished, limit)
+    for name in ("time", "time_to_best", "solver_time"):
+        runs[f"log_{name}"] = np.log(runs[name] + _TIME_SHIFT)
+
+    # Runs are compared up to the shortest time limit, so that a longer limit is no advantage.
+    shortest = limit.where(runs["is_solve"]).groupby(runs["instance"]).transform("min")
+    runs["horizon"] = shortest.fillna(limit.groupby(runs["instance"]).transform("min"))
+    runs["has_longer"] = runs["is_solve"] & (limit > runs["horizon"])
+    runs["is_proved_in_horizon"] = runs["is_proved"] & ~(
+        runs["has_longer"] & (runs["time"] > runs["horizon"])
+    )
+    integrals = list(map(primal_integral, runs["trajectory"], runs["best_loss"], runs["horizon"]))
+    runs["integral"] = np.where(runs["best_loss"].notna(), integrals, np.nan)
+    return runs
+
+
+def _solving(runs: pd.DataFrame, focus: str | None) -> Iterator[Block]:
+    cautions = {
+        "Time limits differ, which favours a short limit in the mean time and a long one elsewhere. The "
+        "primal integral, the profiles and the tests of time stop at each instance's shortest limit.": (
+            runs["has_longer"]
+        ),
+        "A custom formulation's proofs and gaps are about its own model, and never settle the plain "
+        "problem's optimum.": ~runs["is_plain"],
+        "A custom objective makes instances of its own, and is never compared with the plain loss. So does "
+        "an added constraint.": runs["objective_of"] != "",
+    }
+    yield from (Heading("Solving"), Text(fixed_settings(runs)), Text(_DEFINITIONS))
+    yield from (Text(caution) for caution, applies in cautions.items() if applies.any())
+    # No mean is taken over two objectives.
+    for objective, own in runs.groupby("objective_of"):
+        under = f", under {objective!s}" if objective else ""
+        yield from _summaries(f"All instances{under}", own)
+        if 0 < len(common := shared_by_all(own, "instance")) < len(own):
+            yield from _summaries(f"The instances that every competitor ran{under}", common)
+        if own["k"].nunique() > 1:
+            for k in sorted(own["k"].unique(), key=lambda k: (len(k), k)):
+                yield from _summaries(f"Instances with K={k}{under}", own[own["k"] == k])
+    yield from _by_instance(runs)
 
     # A competitor that is alone under its objective would look the best in a profile.
     runs = runs[runs["objective_of"] == runs["objective_of"].min()]
     solves = runs[runs["is_solve"]]
     if solves["competitor"].nunique() > 1:
         times = solves["time"].where(solves["is_proved_in_horizon"], np.inf)
-        blocks += _profile(solves, times, TIME.name)
-        capped = by_competitor(solves, log_time(times.clip(upper=solves["horizon"])), _INSTANCE)
-        blocks += against_focus(capped, focus_competitor(solves, focus), TIME)
+        yield from _profile(solves, times, _TIME.name)
+        capped = solves.assign(log_time=np.log(times.clip(upper=solves["horizon"]) + _TIME_SHIFT))
+        yield from against_focus(capped, focus, _TIME, "instance")
     if runs["competitor"].nunique() > 1:
         known = runs[runs["best_loss"].notna()]
-        blocks += _profile(known, known["integral"].mask(known["is_failed"], np.inf), INTEGRAL.name)
-        distances = by_competitor(runs, runs["distance"], _INSTANCE)
-        blocks += against_focus(distances, focus_competitor(runs, focus), DISTANCE)
-    return blocks
-
-
-def _parts(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The sets of runs to summarise, with their titles. No mean is taken over two objectives."""
-    for objective, own in runs.groupby("objective_of"):
-        under = f", under {strip_paths_and_hosts(str(objective))}" if objective else ""
-        yield f"All instances{under}", own
-        n_ran = own.groupby("instance")["competitor"].transform("nunique")
-        common = own[n_ran == own["competitor"].nunique()]
-        if 0 < len(common) < len(own):
-            yield f"The instances that every competitor ran{under}", common
-        if own["k"].nunique() > 1:
-            for k in sorted(own["k"].unique(), key=lambda k: (len(k), k)):
-                yield f"Instances with K={k}{under}", own[own["k"] == k]
-
-
-def _cautions(runs: pd.DataFrame) -> list[Block]:
-    cautions = {
-        "Time limits differ, which favours a short limit in the mean time and a long one elsewhere. The "
-        "primal integral, the profiles and the tests of time stop at each instance's shortest limit.": (
-            _limits_differ(runs)
-        ),
-        "A custom formulation's proofs and gaps are about its own model, and never settle the plain "
-        "problem's optimum.": not runs["is_plain"].all(),
-        "A custom objective makes instances of its own, and is never compared with the plain loss. So does "
-        "an added constraint.": (runs["objective_of"] != "").any(),
-    }
-    return [Text(caution) for caution, applies in cautions.items() if applies]
-
-
-def _limits_differ(runs: pd.DataFrame) -> bool:
-    return bool((runs["is_solve"] & (runs["limit"] > runs["horizon"])).any())
+        yield from _profile(known, known["integral"].mask(known["is_failed"], np.inf), _INTEGRAL.name)
+        yield from against_focus(runs, focus, _DISTANCE, "instance")
 
 
 def _mean(runs: pd.DataFrame, values: pd.Series) -> pd.Series:
-    return by_competitor(runs, values, ["instance"]).mean()
+    return by_competitor(runs, values, "instance").mean()
 
 
-def _summaries(title: str, runs: pd.DataFrame) -> Iterator[Table]:
-    """What each competitor achieved, and then how large and how tight the MILPs are."""
-    n_ran, n_instances = (
-        runs.groupby("competitor", sort=False)["instance"].nunique(),
-        runs["instance"].nunique(),
+def _tallies(runs: pd.DataFrame, has_failures: bool) -> dict[str, pd.Series]:
+    groups = runs.groupby("competitor", sort=False)
+    return {
+        "Instances": groups["instance"].nunique().map(cells.whole),
+        **({"Failed": groups["is_failed"].sum().map(cells.whole)} if has_failures else {}),
+        "Proved": _out_of(runs, "is_proved", "is_solve"),
+    }
+
+
+def _out_of(runs: pd.DataFrame, part: str, whole: str) -> pd.Series:
+    sums = runs.groupby("competitor", sort=False)[[part, whole]].sum()
+    return (sums[part].map(cells.whole) + "/" + sums[whole].map(cells.whole)).where(
+        sums[whole] > 0, numbers.UNKNOWN
     )
 
-    def table(title: str, runs: pd.DataFrame, columns: dict[str, list[str]], footnote: str = "") -> Table:
-        names = [
-            cells.marked(name, cells.FEWER, n_ran[name] < n_instances) for name in runs["competitor"].unique()
-        ]
-        texts = [*names, *chain(*columns.values())]
-        legend = (
-            f"{mark} {text}" for mark, text in _MARKS.items() if any(each.endswith(mark) for each in texts)
-        )
-        return cells.make_table(title, {"Competitor": names, **columns}, [footnote, *legend])
 
-    def share(part: str, whole: str) -> list[str]:
-        return list(map(cells.out_of, groups[part].sum(), groups[whole].sum()))
-
-    def percent(values: pd.Series) -> list[str]:
-        return list(map(cells.percent, _mean(runs, values)))
-
-    groups, is_known = runs.groupby("competitor", sort=False), runs["has_optimum"]
-    columns = {"Instances": list(map(cells.whole, n_ran))}
-    if runs["is_failed"].any():
-        columns["Failed"] = list(map(cells.whole, groups["is_failed"].sum()))
-    columns["Proved"] = share("is_proved", "is_solve")
-    if _limits_differ(runs):
-        columns["In shortest limit"] = share("is_proved_in_horizon", "is_solve")
+def _summaries(title: str, runs: pd.DataFrame) -> Iterator[Block]:
+    """What each competitor achieved, and then how large and how tight the MILPs are."""
+    n_ran, is_known = runs.groupby("competitor", sort=False)["instance"].nunique(), runs["has_optimum"]
+    n_instances = runs["instance"].nunique()
+    names = marked(n_ran.index.to_series(), cells.FEWER, n_ran < n_instances)
+    columns = {"Competitor": names, **_tallies(runs, runs["is_failed"].any())}
+    if runs["has_longer"].any():
+        columns["In shortest limit"] = _out_of(runs, "is_proved_in_horizon", "is_solve")
     columns |= {
-        "Optimum": share("is_optimum", "has_optimum"),
-        "Time": list(map(format_log_time, _mean(runs, log_time(runs["time"])))),
-        "Time to best": list(map(format_log_time, _mean(runs, log_time(runs["time_to_best"])))),
+        "Optimum": _out_of(runs, "is_optimum", "has_optimum"),
+        "Time": _mean(runs, runs["log_time"]).map(_TIME.format),
+        "Time to best": _mean(runs, runs["log_time_to_best"]).map(_TIME.format),
         "Nodes": _where_given(runs, "nodes"),
-        "Gap": percent(runs["gap"]),
+        "Gap": _mean(runs, runs["gap"]).map(cells.percent),
     }
     if not is_known.all():
-        columns["Gap, optimum known"] = percent(runs["gap"].where(is_known))
-    columns["Distance"] = percent(runs["distance"].where(is_known))
-    columns["Primal integral"] = list(map(cells.seconds, _mean(runs, runs["integral"])))
+        columns["Gap, optimum known"] = _mean(runs, runs["gap"].where(is_known)).map(cells.percent)
+    columns["Distance"] = _mean(runs, runs["distance"].where(is_known)).map(cells.percent)
+    columns["Primal integral"] = _mean(runs, runs["integral"]).map(cells.seconds)
     known = f"{runs['instance'][is_known].nunique():,} of {numbers.counted(n_instances, 'instance')}"
-    yield table(title, runs, columns, f"The optimum is known for {known}.")
+    yield make_table(title, columns, f"The optimum is known for {known}.", *_LEGEND)
 
     milps = runs[runs["competitor"].isin(runs["competitor"][runs["variables"].notna()])]
     if len(milps):
-        columns = {name.title(): _where_given(milps, name) for name in MILP_SIZES}
-        columns |= {"LP gap": _where_given(milps, "lp_gap"), "Root gap": _where_given(milps, "root_gap")}
-        yield table(f"{title}: the MILPs", milps, columns)
+        figures = {name.title(): name for name in MILP_SIZES} | {"LP gap": "lp_gap", "Root gap": "root_gap"}
+        columns = {header: _where_given(milps, name) for header, name in figures.items()}
+        yield make_table(
+            f"{title}: the MILPs", {"Competitor": names[milps["competitor"].unique()], **columns}, *_LEGEND
+        )
 
 
-def _where_given(runs: pd.DataFrame, name: str) -> list[str]:
+def _where_given(runs: pd.DataFrame, name: str) -> pd.Series:
     """Each competitor's mean gap or count, marked if only some of its runs gave one."""
     if name.endswith("gap"):
-        texts = map(cells.percent, _mean(runs, runs[name]))
+        texts = _mean(runs, runs[name]).map(cells.percent)
     else:
-        texts = map(cells.whole, np.exp(_mean(runs, pd.Series(np.log(runs[name] + NODE_SHIFT)))) - NODE_SHIFT)
+        logs = _mean(runs, pd.Series(np.log(runs[name] + _NODE_SHIFT)))
+        texts = logs.map(lambda mean: cells.whole(np.exp(mean) - _NODE_SHIFT))
     groups = runs.groupby("competitor", sort=False)[name]
-    is_partial = groups.count().between(1, groups.size() - 1)
-    return [
-        cells.marked(text, cells.PARTLY_KNOWN, each) for text, each in zip(texts, is_partial, strict=True)
-    ]
+    return marked(texts, cells.PARTLY_KNOWN, groups.count().between(1, groups.size() - 1))
 
 
-def _by_instance(runs: pd.DataFrame) -> list[Table]:
-    known = runs.drop_duplicates("instance")
-    order = {name: at for at, name in enumerate(runs["data"].unique())}
-    known = known.sort_values("data", key=lambda names: names.map(order), kind="stable").set_index("instance")
-    shown = known.head(_MAX_INSTANCES)
-    decimals = [numbers.decimals_for([loss]) for loss in shown["best_loss"].fillna(0)]
-    leading = {
-        "Instance": list(shown.index),
-        "Best loss": [
-            numbers.amount(None if np.isnan(loss) else loss, places)
-            for loss, places in zip(shown["best_loss"], decimals, strict=True)
-        ],
-        "Best bound": list(map(_bound, shown["has_optimum"], shown["best_bound"], decimals)),
-    }
-    distances, proofs, failures = (
-        by_competitor(runs, runs[column].astype(float), ["instance"]).loc[shown.index]
+def _by_instance(runs: pd.DataFrame) -> Iterator[Block]:
+    known = runs.drop_duplicates("instance").set_index("instance")
+    shown = known.iloc[known["data"].factorize()[0].argsort(kind="stable")[:_MAX_INSTANCES]]
+    losses, bounds = zip(
+        *map(_best, shown["best_loss"], shown["best_bound"], shown["has_optimum"]), strict=True
+    )
+    far, proved, failed = (
+        by_competitor(runs, runs[column], "instance").loc[shown.index]
         for column in ("distance", "is_proved", "is_failed")
     )
-    others = {
-        str(name): [
-            cells.marked(cells.marked(cells.percent(far), "✓", proved == 1), cells.FAILURES, failed > 0)
-            for far, proved, failed in zip(distances[name], proofs[name], failures[name], strict=True)
-        ]
-        for name in distances
-    }
-    footnotes = (
-        "✓ Proved with every seed.",
-        f"{cells.FAILURES} A run failed." if runs["is_failed"].any() else "",
-        f"These are the first {len(shown)} of {len(known):,}; runs.csv has all."
-        if len(shown) < len(known)
-        else "",
+    texts = marked(marked(far.map(cells.percent), cells.PROVED, proved == 1), cells.FAILURES, failed > 0)
+    yield from cells.split_wide_table(
+        "Distance from the best loss, by instance",
+        {"Instance": shown.index, "Best loss": losses, "Best bound": bounds},
+        dict(texts.items()),
+        f"{cells.PROVED} Proved with every seed.",
+        f"{cells.FAILURES} A run failed.",
+        f"These are the first {len(shown)} of {len(known):,}; runs.csv has all." * (len(shown) < len(known)),
     )
-    return cells.split_wide_table("Distance from the best loss, by instance", leading, others, footnotes)
 
 
-def _bound(has_optimum: bool, bound: float, decimals: int) -> str:
-    if has_optimum:
-        return "proved"
-    if np.isnan(bound):
-        return numbers.UNKNOWN
-    return "infeasible" if bound == np.inf else numbers.amount_at_least(bound, decimals)
+def _best(loss: float, bound: float, has_optimum: bool) -> tuple[str, str]:
+    """The cells for an instance's best loss and best bound."""
+    known = None if np.isnan(loss) else loss
+    decimals = numbers.decimals_for([known])
+    if np.isfinite(bound):
+        text = numbers.amount_at_least(bound, decimals)
+    else:
+        text = "infeasible" if bound == np.inf else numbers.UNKNOWN
+    return numbers.amount(known, decimals), "proved" if has_optimum else text
 
 
-def _profile(runs: pd.DataFrame, costs: pd.Series, name: str) -> list[Block]:
+def _profile(runs: pd.DataFrame, costs: pd.Series, name: str) -> Iterator[Block]:
     """Each seed is a problem of its own here, since a mean of proofs and failures is neither."""
     if not np.isfinite(costs).any():
-        return []
-    table = by_competitor(runs, costs + TIME_SHIFT, ["instance", "seed"])
+        return
+    table = by_competitor(runs, costs + _TIME_SHIFT, "instance", "seed")
     ratios = pd.DataFrame(performance_ratios(table.to_numpy(float)), columns=table.columns)
-    first = runs.drop_duplicates("competitor").set_index("competitor")
-    facets = first["solver"] + " " + first["formulation"] + " " + first["options"]
+    facets = runs.groupby("competitor", sort=False)[["solver", "formulation", "options"]].first()
     caption = (
         "The share of a competitor's runs that are within a factor of the best competitor's on the same "
-        f"instance and seed, after a shift of {TIME_SHIFT} s. Higher is better."
+        f"instance and seed, after a shift of {_TIME_SHIFT} s. Higher is better."
     )
-    return [pictures.profiles(ratios, dict(facets), name, caption)]
+    yield pictures.profiles(ratios, facets.agg(" ".join, axis="columns"), name, caption)
 
 
-def starts_section(compared: pd.DataFrame) -> list[Block]:
-    groups = dict(_groups(compared[compared["is_solve"]]))
+def _starts(solves: pd.DataFrame) -> Iterator[Block]:
+    """Each group of runs differs only in its starts, which are the competitors."""
+    order = solves["warm_start"].map(_START_ORDER).fillna(len(_START_ORDER))
+    starts, groups = solves.assign(competitor=solves["warm_start"], order=order), {}
+    for name, runs in starts.groupby(competitors(solves, SEARCH, but="warm_start"), sort=False):
+        if (common := shared_by_all(runs, "instance"))["competitor"].nunique() > 1:
+            groups[name] = common.sort_values("order", kind="stable")
     if not groups:
-        return []
-    rows = [row for name, runs in groups.items() for row in _rows(name, runs)]
-    footnotes = (
+        return
+    everything = pd.concat(groups.values())
+    table = pd.concat(_start_rows(name, runs, everything["is_failed"].any()) for name, runs in groups.items())
+    yield Heading("Starts")
+    yield make_table(
+        "Each start, by configuration",
+        dict(table.items()),
         "Each configuration is on the instances that all its starts ran, and ratios are to its first row.",
-        f"They are of geometric means shifted by {TIME_SHIFT} s, with an unproved run at its limit.",
+        f"They are of geometric means shifted by {_TIME_SHIFT} s, with an unproved run at its limit.",
         "Below 1 is faster.",
         "The whole time includes making the start and building the model.",
         "Distance is from the best loss of any run.",
         "Spreads are over seeds: slowest / fastest, and greatest − least distance.",
     )
-    columns = {name: [row[name] for row in rows] for name in rows[0]}
-    if set(columns["Failed"]) == {"0"}:
-        del columns["Failed"]
-    blocks: list[Block] = [
-        Heading("Starts"),
-        cells.make_table("Each start, by configuration", columns, footnotes),
-    ]
-    if outcomes := _start_outcomes(groups):
-        blocks.append(Text(f"What the solvers did with a start: {outcomes}."))
-    return [*blocks, *_tests(groups, TIME), *_tests(groups, INTEGRAL)]
-
-
-def _tests(groups: dict[str, pd.DataFrame], measure: Measure) -> list[Block]:
-    """Configurations are pooled, which leaves fewer tests, so that Holm's adjustment costs less power."""
-    pooled = defaultdict(list)
-    for runs in groups.values():
-        means = by_competitor(
-            runs, log_time(runs["time"]) if measure is TIME else runs["integral"], _INSTANCE
-        )
-        base, *warm = means.columns
-        for start in warm:
-            pooled[f"{start} against {base}"].append(pair(means[start], means[base]))
-    pairs = {name: pd.concat(parts).groupby(level="data").mean() for name, parts in pooled.items()}
-    title = f"Paired tests of starts, over the configurations that ran on each data set: {measure.name}"
-    return tests_table(title, pairs, measure, ("Comparison", "Warmer start", "Colder start"))
-
-
-def _groups(solves: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Groups of runs that differ only in their start. The start is the competitor."""
-    configurations = competitors(solves, [name for name in SEARCH_SETTINGS if name != "warm_start"])
-    for name, runs in solves.groupby(configurations, sort=False):
-        n_starts = runs["warm_start"].nunique()
-        common = runs[runs.groupby("instance")["warm_start"].transform("nunique") == n_starts]
-        if n_starts > 1 and len(common):
-            ordered = common.sort_values(
-                "warm_start",
-                key=lambda starts: starts.map(_START_ORDER).fillna(len(_START_ORDER)),
-                kind="stable",
-            )
-            yield str(name), ordered.assign(competitor=ordered["warm_start"])
-
-
-def _rows(name: str, runs: pd.DataFrame) -> Iterator[dict[str, str]]:
-    mean = partial(_mean, runs)
-
-    def spread(values: pd.Series) -> pd.Series:
-        seeds = values.groupby([runs["competitor"], runs["instance"]])
-        return mean((seeds.transform("max") - seeds.transform("min")).where(seeds.transform("count") > 1))
-
-    whole, alone = mean(log_time(runs["time"])), mean(log_time(runs["solver_time"]))
-    figures = {
-        "Time": whole.map(TIME.format),
-        "Time ratio": np.exp(whole - whole.iloc[0]).map(cells.hundredths),
-        "Solver alone": np.exp(alone - alone.iloc[0]).map(cells.hundredths),
-        "Distance": mean(runs["distance"]).map(cells.percent),
-        "Gap": mean(runs["gap"]).map(cells.percent),
-        "Primal integral": mean(runs["integral"]).map(cells.seconds),
-        "Time spread": np.exp(spread(log_time(runs["time"]))).map(cells.hundredths),
-        "Distance spread": spread(runs["distance"]).map(cells.percent),
-    }
-    for start, own in runs.groupby("competitor", sort=False):
-        yield {
-            "Configuration": name,
-            "Start": str(start),
-            "Instances": cells.whole(own["instance"].nunique()),
-            "Failed": cells.whole(own["is_failed"].sum()),
-            "Proved": cells.out_of(own["is_proved"].sum(), len(own)),
-            **{column: values[start] for column, values in figures.items()},
-        }
-
-
-def _start_outcomes(groups: dict[str, pd.DataFrame]) -> str:
-    runs = pd.concat(groups.values())
-    started = runs[(runs["warm_start"] != "none") & runs["start"].notna()]
-    return "; ".join(
+    started = everything[(everything["warm_start"] != "none") & everything["start"].notna()]
+    if outcomes := "; ".join(
         f"{solver}, " + ", ".join(f"{outcome} {n:,}" for outcome, n in Counter(own["start"]).most_common())
         for solver, own in started.groupby("solver", sort=False)
-    )
+    ):
+        yield Text(f"What the solvers did with a start: {outcomes}.")
+
+    # Configurations are pooled, which leaves fewer tests, so that Holm's adjustment costs less power.
+    for measure in (_TIME, _INTEGRAL):
+        pooled = defaultdict(list)
+        for runs in groups.values():
+            means = by_competitor(runs, runs[measure.column], "data", "instance")
+            base, *warm = means.columns
+            for start in warm:
+                pooled[f"{start} against {base}"].append(cells.pair(means[start], means[base]))
+        pairs = {name: pd.concat(parts).groupby(level="data").mean() for name, parts in pooled.items()}
+        title = f"Paired tests of starts, over the configurations that ran on each data set: {measure.name}"
+        yield from cells.tests_table(title, pairs, measure, "Comparison", "Warmer start", "Colder start")
+
+
+def _start_rows(name: object, runs: pd.DataFrame, has_failures: bool) -> pd.DataFrame:
+    def spread(column: str) -> pd.Series:
+        seeds = runs.groupby(["competitor", "instance"])[column]
+        return _mean(
+            runs, (seeds.transform("max") - seeds.transform("min")).where(seeds.transform("count") > 1)
+        )
+
+    whole, alone = _mean(runs, runs["log_time"]), _mean(runs, runs["log_solver_time"])
+    columns = {
+        "Configuration": name,
+        "Start": whole.index.to_series(),
+        **_tallies(runs, has_failures),
+        "Time": whole.map(_TIME.format),
+        "Time ratio": np.exp(whole - whole.iloc[0]).map(cells.hundredths),
+        "Solver alone": np.exp(alone - alone.iloc[0]).map(cells.hundredths),
+        "Distance": _mean(runs, runs["distance"]).map(cells.percent),
+        "Gap": _mean(runs, runs["gap"]).map(cells.percent),
+        "Primal integral": _mean(runs, runs["integral"]).map(cells.seconds),
+        "Time spread": np.exp(spread("log_time")).map(cells.hundredths),
+        "Distance spread": spread("distance").map(cells.percent),
+    }
+    return pd.DataFrame(columns)
