@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxopt import model_file
-from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box, unit_of
+from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box, has_threshold, unit_of
 from boxopt.errors import InputError
 from boxopt.expressions import checked_definitions, definitions_of, raw_names, raw_positions
-from boxopt.features import Feature, Flags, Floats, find_name
+from boxopt.features import Feature, Flags, Floats, find_name, position_of
 from boxopt.labels import Labels
-from boxopt.rule_text import bare_rules, check_meaning, needed_features, parse_rules, restated, with_levels_of
+from boxopt.rule_text import RuleText, bare_rules, check_meaning, needed_features, restated, with_levels_of
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import nearest
@@ -108,12 +108,9 @@ class Boxes(Migrated):
         return tuple(sorted({condition.feature for box in self for condition in box}))
 
     def bounds(self) -> tuple[Floats, Floats]:
-        """Return the faces of the boxes as two arrays.
+        """Return the lower and the upper faces, as two arrays of shape (n_boxes, n_features).
 
-        Returns
-        -------
-        lower, upper : array of shape (n_boxes, n_features)
-            Infinite where a face is open. Sets of levels, and what is said of missing values, are left out.
+        An open face is infinite. Sets of levels, and what is said of missing values, are left out.
         """
         lower = np.full((self.n_boxes, len(self.features)), -np.inf)
         upper = -lower
@@ -125,38 +122,15 @@ class Boxes(Migrated):
         return lower, upper
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Predict the label of each row.
+        """Give the positive label to each row that a box holds, and the negative label to the others.
 
-        Parameters
-        ----------
-        X : DataFrame or array of shape (n_rows, n_features)
-            A DataFrame's columns are matched by name, and an array's by position.
-
-        Returns
-        -------
-        array of shape (n_rows,)
-            The positive label where a box holds the row, and the negative label elsewhere.
-
-        Raises
-        ------
-        InputError
-            A column that the rules use is absent, or holds a value of the wrong kind.
+        A DataFrame's columns are matched by name, and an array's by position. `InputError` is raised if a
+        column that the rules use is absent, or holds a value of the wrong kind.
         """
         return self.labels.of(self.apply(X) > 0)
 
     def apply(self, X: Any) -> NDArray[np.intp]:
-        """Find the first box that holds each row.
-
-        Parameters
-        ----------
-        X : DataFrame or array of shape (n_rows, n_features)
-            A DataFrame's columns are matched by name, and an array's by position.
-
-        Returns
-        -------
-        int array of shape (n_rows,)
-            The number of the box, counted from 1, or 0 where no box holds the row.
-        """
+        """Find the first box that holds each row, counted from 1, or 0. `X` is as for `predict`."""
         return first_box(self.contains(X))
 
     def tier(self, X: Any) -> NDArray[np.intp]:
@@ -168,112 +142,42 @@ class Boxes(Migrated):
         return np.array(tiers_of(self).rates)[self.tier(X)]
 
     def contains(self, X: Any) -> Flags:
-        """Test each row against each box.
-
-        Parameters
-        ----------
-        X : DataFrame or array of shape (n_rows, n_features)
-            A DataFrame's columns are matched by name, and an array's by position.
-
-        Returns
-        -------
-        bool array of shape (n_boxes, n_rows)
-            True where the box holds the row.
-        """
+        """Test each row against each box, for an array of shape (n_boxes, n_rows)."""
         return box_membership(self, *encoded_for(self, X))
 
     def rules(self) -> list[str]:
-        """Describe each box in words.
-
-        Returns
-        -------
-        list of str
-            One line for each box. The printed thresholds are exactly those used to predict.
-        """
+        """Describe each box in a line. The printed thresholds are exactly those used to predict."""
         return [" and ".join(describe_box(self.features, box)) for box in self]
 
     def with_boxes(self, boxes: Iterable[Iterable[Condition]]) -> Boxes:
-        """Make another model over the same features and labels.
-
-        Parameters
-        ----------
-        boxes : iterable of iterables of Interval or LevelSet
-            The conditions of each box.
-
-        Returns
-        -------
-        Boxes
-        """
+        """Make another model over the same features and labels, from each box's conditions."""
         return Boxes(self.features, tuple(tuple(box) for box in boxes), self.labels)
 
     def to_dict(self) -> dict[str, Any]:
-        """Convert the model to plain values.
-
-        Returns
-        -------
-        dict
-            The JSON document that `save` writes.
-        """
+        """Convert the model to the JSON document that `save` writes."""
         return model_file.to_document(
             trimmed(self).features, self.boxes, self.labels, self._training, self.cautions, self.tiers
         )
 
     @classmethod
     def from_dict(cls, document: Any) -> Boxes:
-        """Rebuild a model from the output of `to_dict`.
-
-        Parameters
-        ----------
-        document : dict
-
-        Returns
-        -------
-        Boxes
-
-        Raises
-        ------
-        InputError
-            The document is not a model, is damaged, or has a newer format than this boxopt reads.
-        """
+        """Rebuild a model from the output of `to_dict`. A damaged or newer one raises `InputError`."""
         return model_file.from_document(document, cls)
 
     def save(self, path: PathLike) -> None:
         """Write the model to a versioned JSON file. A failure leaves an existing file as it was.
 
         Of the training cells, the file holds only the levels that the rules name or order.
-
-        Parameters
-        ----------
-        path : str or path
-
-        Raises
-        ------
-        InputError
-            The file cannot be written.
         """
         model_file.write(path, self.to_dict())
 
     @classmethod
     def load(cls, path: PathLike) -> Boxes:
-        """Read a model file that this or any earlier release saved, or rules as text, as `parse` does.
-
-        Parameters
-        ----------
-        path : str or path
-
-        Returns
-        -------
-        Boxes
-
-        Raises
-        ------
-        InputError
-            The file cannot be read, is not a model, or has a newer format than this boxopt reads.
-        """
-        text = model_file.read_text(path)
-        if model_file.is_json(path, text):
-            return model_file.from_json(text, cls, path)
-        return cls.parse(text, source=str(path))
+        """Read a model file that this or any earlier release saved, or rules as text, as `parse` does."""
+        content = model_file.read(path)
+        if isinstance(content, str):
+            return cls.parse(content, source=str(path))
+        return model_file.from_document(content, cls, str(path))
 
     @classmethod
     def parse(cls, text: str, like: Any = None, *, source: str | None = None) -> Boxes:
@@ -286,16 +190,7 @@ class Boxes(Migrated):
         like : Problem, Boxes or DataFrame, optional
             Make the model over its features, and its labels if it has any, so that a `Problem` can score it.
         source : str, optional
-            The name of the text in messages.
-
-        Returns
-        -------
-        Boxes
-
-        Raises
-        ------
-        InputError
-            The text has a mistake. The message gives its line and its cause.
+            The name of the text in an `InputError`, which gives the line and the cause of a mistake.
 
         Examples
         --------
@@ -312,10 +207,10 @@ class Boxes(Migrated):
             labels, known = None, None if like is None else learn_features(like, keep_order=True)[0]
         else:
             known = like.features
-        parsed = parse_rules(text, known, source)
-        labels = labels or parsed.labels or Labels()
-        mentions = tuple(parsed.mentions.items())
-        return cls(parsed.features, parsed.boxes, labels, None, mentions, parsed.cautions, parsed.tiers)
+        rules = RuleText(text, source)
+        features = rules.features(known)
+        boxes, mentions = rules.boxes(features, are_known=known is not None)
+        return cls(features, boxes, labels or rules.labels(), None, mentions, rules.cautions, rules.tiers())
 
     def __str__(self) -> str:
         return bare_rules(self.features, self.boxes, self.tiers)
@@ -329,12 +224,11 @@ class Boxes(Migrated):
         return to_notebook([*cautions_of(self), Rules(self)])
 
     def _by_position(self, condition: Condition) -> Condition:
-        if not isinstance(name := condition.feature, str):
+        if not isinstance(condition.feature, str):
             return condition
-        names = [feature.name for feature in self.features]
-        if (position := find_name(name, names)) is None:
-            raise InputError(f"there is no feature {name!r}{nearest(name, names)}")
-        return replace(condition, feature=position)
+        return replace(
+            condition, feature=position_of(condition.feature, [each.name for each in self.features])
+        )
 
     def _checked(self, box: Iterable[Condition]) -> Box:
         conditions = tuple(sorted(map(self._by_position, box), key=lambda condition: condition.feature))
@@ -354,7 +248,7 @@ def _checked_condition(feature: Feature, condition: Condition) -> Condition:
             raise InputError(f"{feature.name!r} is a {feature.kind}: it takes no LevelSet")
         if not set(condition.levels) <= set(feature.levels):
             raise InputError(f"a box names a level that {feature.name!r} does not have")
-    elif isinstance(condition, Interval) and (condition.has_lower or condition.has_upper):
+    elif has_threshold(condition):
         if feature.kind == "category" and not feature.ordered:
             raise InputError(f"{feature.name!r} is a category: it takes no Interval")
         ends = [end for end in (condition.lower, condition.upper) if np.isfinite(end)]
@@ -390,12 +284,8 @@ def all_definitions(derive: object, *models: object) -> dict[str, str]:
 
 def public_words(boxes: Boxes) -> list[object]:
     """What a note that is passed on with this model may quote."""
-    units = (unit for feature in boxes.features if (unit := unit_of(feature)))
-    return [
-        *(feature.name for feature in boxes.features),
-        *units,
-        *boxes.labels.known,
-    ]
+    names = [feature.name for feature in boxes.features]
+    return [*names, *filter(None, map(unit_of, boxes.features)), *boxes.labels.known]
 
 
 def has_no_heading(boxes: Boxes) -> bool:

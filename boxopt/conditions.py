@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -40,11 +40,6 @@ class Interval(Migrated):
         positions in the feature's `levels`.
     or_missing : bool, default False
         Whether a missing value passes too. That adds nothing to the count of conditions.
-
-    Raises
-    ------
-    InputError
-        An end is NaN, `lower` is +∞, or `upper` is −∞; or `or_missing` is set with both ends open.
 
     Examples
     --------
@@ -92,36 +87,14 @@ class Interval(Migrated):
         return max(1, self.has_lower + self.has_upper)
 
     def holds(self, feature: Feature, column: Floats) -> Flags:
-        """Test each value of a column.
-
-        Parameters
-        ----------
-        feature : object
-            The feature's entry in `Problem.features`.
-        column : float array of shape (n_rows,)
-            The feature's column of `Problem.X`.
-
-        Returns
-        -------
-        bool array of shape (n_rows,)
-        """
+        """Test each value of a column of `Problem.X`, whose entry in `Problem.features` is `feature`."""
         # An unseen level is encoded below 0.
         lower = max(self.lower, 0) if feature.ordered and self.has_upper else self.lower
         passes = (column >= lower) & (column <= self.upper)
         return passes | np.isnan(column) if self.or_missing else passes
 
     def describe(self, feature: Feature) -> str:
-        """Write the condition as it appears in a rule.
-
-        Parameters
-        ----------
-        feature : object
-            The feature's entry in `Problem.features`.
-
-        Returns
-        -------
-        str
-        """
+        """Write the condition as it appears in a rule."""
         name, ending = name_text(feature.name), _OR_MISSING * self.or_missing
         (lower, is_above), (upper, is_below) = written_ends(feature, self)
         if self.has_lower and self.has_upper:
@@ -156,16 +129,11 @@ class LevelSet(Migrated):
     feature : int or str
         The position of the feature among the columns, or its name, which `Boxes` turns into the position.
     levels : tuple of str, bool, int or float
-        The levels named. Each counts as one condition.
+        At least one. Each counts as one condition.
     negated : bool, default False
         Whether the named levels fail, and all others pass, those unseen in training included.
     or_missing : bool, default False
         Whether a missing value passes too. Unless the set is negated, that counts as one more level.
-
-    Raises
-    ------
-    InputError
-        `levels` is empty.
 
     Examples
     --------
@@ -197,36 +165,14 @@ class LevelSet(Migrated):
         return len(self.levels) + (self.or_missing and not self.negated)
 
     def holds(self, feature: Feature, column: Floats) -> Flags:
-        """Test each value of a column.
-
-        Parameters
-        ----------
-        feature : object
-            The feature's entry in `Problem.features`.
-        column : float array of shape (n_rows,)
-            The feature's column of `Problem.X`.
-
-        Returns
-        -------
-        bool array of shape (n_rows,)
-        """
+        """Test each value of a column of `Problem.X`, whose entry in `Problem.features` is `feature`."""
         named = set(self.levels)
         positions = [position for position, level in enumerate(feature.levels) if level in named]
         passes = np.isin(column, positions, invert=self.negated)
         return np.where(np.isnan(column), self.or_missing, passes)
 
     def describe(self, feature: Feature) -> str:
-        """Write the condition as it appears in a rule.
-
-        Parameters
-        ----------
-        feature : object
-            The feature's entry in `Problem.features`.
-
-        Returns
-        -------
-        str
-        """
+        """Write the condition as it appears in a rule."""
         levels = [level_text(level, feature.levels) for level in self.levels]
         listed = levels[0] if len(levels) == 1 else f"one of {{{', '.join(levels)}}}"
         return f"{name_text(feature.name)} is {'not ' * self.negated}{listed}{_OR_MISSING * self.or_missing}"
@@ -236,10 +182,7 @@ class LevelSet(Migrated):
 class Missing:
     """The condition that a feature has no value. It counts as one condition.
 
-    Parameters
-    ----------
-    feature : int or str
-        The position of the feature among the columns, or its name, which `Boxes` turns into the position.
+    `feature` is a position among the columns, or a name, which `Boxes` turns into the position.
 
     Examples
     --------
@@ -250,48 +193,18 @@ class Missing:
     """
 
     feature: int
+    or_missing = True
+    n_conditions = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "feature", _name_or_position(self.feature))
 
-    @property
-    def or_missing(self) -> bool:
-        """Whether a missing value passes, which it always does."""
-        return True
-
-    @property
-    def n_conditions(self) -> int:
-        """Always 1."""
-        return 1
-
     def holds(self, feature: Feature, column: Floats) -> Flags:
-        """Test each value of a column.
-
-        Parameters
-        ----------
-        feature : object
-            The feature's entry in `Problem.features`.
-        column : float array of shape (n_rows,)
-            The feature's column of `Problem.X`.
-
-        Returns
-        -------
-        bool array of shape (n_rows,)
-        """
+        """Test each value of a column of `Problem.X`, whose entry in `Problem.features` is `feature`."""
         return np.isnan(column)
 
     def describe(self, feature: Feature) -> str:
-        """Write the condition as it appears in a rule.
-
-        Parameters
-        ----------
-        feature : object
-            The feature's entry in `Problem.features`.
-
-        Returns
-        -------
-        str
-        """
+        """Write the condition as it appears in a rule."""
         return f"{name_text(feature.name)} is missing"
 
 
@@ -321,6 +234,10 @@ class Forms(NamedTuple):
         if condition.has_lower or condition.has_upper:
             return condition.has_lower <= self.lower and condition.has_upper <= self.upper
         return self.not_missing
+
+
+def has_threshold(condition: Condition) -> TypeGuard[Interval]:
+    return isinstance(condition, Interval) and (condition.has_lower or condition.has_upper)
 
 
 def describe_box(features: Sequence[Feature], box: Box) -> list[str]:

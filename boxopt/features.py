@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from boxopt.errors import InputError
 from boxopt.runtime.migrations import Migrated
+from boxopt.runtime.text import nearest
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -177,6 +178,18 @@ def find_name(name: Name, names: Sequence[Any]) -> int | None:
         if found:
             return found[0]
     return None
+
+
+def position_of(name: Name, names: Sequence[Any], noun: str = "feature", purpose: str = "") -> int:
+    """`find_name`, for a name that must be there."""
+    if (position := find_name(name, names)) is None:
+        raise InputError(f"there is no {noun} {name!r}{purpose and ' for '}{purpose}{nearest(name, names)}")
+    return position
+
+
+def kept_overrides(features: Iterable[Feature]) -> Reading:
+    """Those of the table that the features were learnt from."""
+    return next((feature.reading for feature in features if feature.reading), Reading())
 
 
 def _check_date_format(column: str, pattern: str) -> None:

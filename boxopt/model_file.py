@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, threshold_text
 from boxopt.errors import InputError, checked_count, checked_number
 from boxopt.expressions import checked_definitions, with_derived
-from boxopt.features import ColumnReading, Feature, Level, Name, Reading, from_datetime
+from boxopt.features import ColumnReading, Feature, Level, Name, Reading, from_datetime, kept_overrides
 from boxopt.labels import Labels
 from boxopt.runtime.files import PathLike, write_text
 from boxopt.runtime.migrations import upgraded_model
@@ -47,8 +47,8 @@ class TrainingFigures(NamedTuple):
 
 
 Model = TypeVar("Model")
-MakeModel = Callable[..., Model]
 _SCALAR = (str, bool, int, float)
+_TEXT_STARTS = ("Predict ", "The model is empty", "Box ", "Tier ", "Derived ", "# Caution: ")
 _LEVEL_FLAGS = ("ordered", "has_other_levels")
 _SECTIONS = ("format", "version", "cautions", "labels", "boxes", "tiers", "features", "reading", "training")
 
@@ -61,7 +61,7 @@ def to_document(
     cautions: tuple[str, ...],
     tiers: Tiers | None,
 ) -> dict[str, Any]:
-    reading = next((feature.reading.to_dict() for feature in features if feature.reading), {})
+    reading = kept_overrides(features).to_dict()
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -76,7 +76,7 @@ def to_document(
     }
 
 
-def from_document(document: Any, make: MakeModel[Model], source: str = "the model") -> Model:
+def from_document(document: Any, make: Callable[..., Model], source: str = "the model") -> Model:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{source} is not a boxopt model file")
     version = document.get("version")
@@ -88,7 +88,7 @@ def from_document(document: Any, make: MakeModel[Model], source: str = "the mode
         if type(version) is not int or version < 1:
             raise ValueError(f"its version is {version!r}")
         document = upgraded_model(document)
-        entries = _checked_type(document["features"], list)
+        entries = _checked_list(document["features"], dict)
         # Other keys are left for notes that change no prediction.
         for key in document.keys() - _SECTIONS:
             if hint := nearest(key, _SECTIONS, cutoff=0.8):
@@ -120,40 +120,30 @@ def write(path: PathLike, document: dict[str, Any]) -> None:
     write_text(path, json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def read_text(path: PathLike) -> str:
+def read(path: PathLike) -> dict[str, Any] | str:
+    """A model file's document, or else the text of a file of rules."""
+    refusal = f"{path} is damaged or is not a boxopt model file"
     try:
         content = Path(path).read_bytes()
         # This detects a byte-order mark and UTF-16, which editors and shells add.
-        return content.decode(json.detect_encoding(content), "surrogatepass")
+        text = content.decode(json.detect_encoding(content), "surrogatepass")
+        # A damaged model file should be reported as one, so its name counts unless it plainly holds rules.
+        is_named_json = Path(path).suffix.lower() == ".json" and not text.lstrip().startswith(_TEXT_STARTS)
+        if not (is_named_json or text.lstrip().startswith("{")):
+            return text
+        document = json.loads(text)
+        # JSON can escape half of a character, which nothing can print or write.
+        json.dumps(document, ensure_ascii=False).encode()
     except OSError as error:
         raise InputError(f"cannot read the model file {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{path} is damaged or is not a boxopt model file: line {line} is not UTF-8; if it holds rules, "
-            "save it as UTF-8"
+            f"{refusal}: line {line} is not UTF-8; if it holds rules, save it as UTF-8"
         ) from error
-
-
-def is_json(path: PathLike, text: str) -> bool:
-    """A damaged model file should be reported as one, so its name counts unless it plainly holds rules."""
-    start = text.lstrip()
-    is_exported = start.startswith(
-        ("Predict ", "The model is empty", "Box ", "Tier ", "Derived ", "# Caution: ")
-    )
-    return start.startswith("{") or (Path(path).suffix.lower() == ".json" and not is_exported)
-
-
-def from_json(text: str, make: MakeModel[Model], path: PathLike) -> Model:
-    try:
-        document = json.loads(text)
-        # JSON can escape half of a character, which nothing can print or write.
-        json.dumps(document, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} is damaged or is not a boxopt model file: it is not JSON ({error})"
-        ) from error
-    return from_document(document, make, str(path))
+        raise InputError(f"{refusal}: it is not JSON ({error})") from error
+    return document if isinstance(document, dict) else {}
 
 
 def _write_feature(feature: Feature) -> dict[str, Any]:
@@ -238,16 +228,12 @@ def _read_flag(entry: dict[str, Any], key: str) -> bool:
 
 
 def _read_levels(levels: Any) -> tuple[Level, ...]:
-    found = tuple(map(_read_level, _checked_type(levels, list)))
-    if repeated := [level for level, count in Counter(found).items() if count > 1]:
-        raise ValueError(f"it lists the level {repeated[0]!r} twice")
-    return found
-
-
-def _read_level(level: Any) -> Level:
-    if isinstance(level, float) and not math.isfinite(level):
-        raise ValueError(f"it has {json.dumps(level)} as a level or a label")
-    return _checked_type(level, *_SCALAR)
+    for level, count in Counter(_checked_list(levels, *_SCALAR)).items():
+        if isinstance(level, float) and not math.isfinite(level):
+            raise ValueError(f"it has {json.dumps(level)} as a level or a label")
+        if count > 1:
+            raise ValueError(f"it lists the level {level!r} twice")
+    return tuple(levels)
 
 
 def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict[Any, int]) -> Condition:
@@ -287,7 +273,7 @@ def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict
 
 def _read_labels(entry: Any) -> Labels:
     _checked_keys(entry, "target", "negative", "positive", "together")
-    negative, positive = _read_level(entry["negative"]), _read_level(entry["positive"])
+    (negative,), (positive,) = _read_levels([entry["negative"]]), _read_levels([entry["positive"]])
     together = _read_levels(entry.get("together", []))
     if negative in (positive, *together):
         raise ValueError(f"both of its labels are {negative!r}")

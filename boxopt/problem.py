@@ -14,27 +14,18 @@ from boxopt.boxes import Boxes, all_definitions, box_membership, over_features
 from boxopt.conditions import Condition, Forms, Interval
 from boxopt.errors import InputError, checked_number
 from boxopt.expressions import with_derived
-from boxopt.features import Flags, Floats, Level, Name
+from boxopt.features import Flags, Floats, Level, Name, position_of
 from boxopt.labels import check_row_order, checked_counts, checked_weights, learn_labels, per_copy
 from boxopt.requirements import (
     LinearTerms,
     Requirements,
     check_false_alarms,
-    check_kept_labels,
-    checked_budget,
     feature_positions,
     features_and_boxes_to_keep,
-    one_sided_positions,
 )
 from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts, Score
-from boxopt.tables.encoding import (
-    checked_amounts,
-    derived_matrix,
-    learn_features,
-    mean_amount,
-    relative_amounts,
-)
+from boxopt.tables.encoding import derived_matrix, learn_features, usable_amounts
 
 ConditionTypes = Literal["basic", "all"]
 
@@ -43,6 +34,8 @@ _AUTO_CONDITION_COST = 0.25
 _TOLERANCE = 1e-6
 _TOLERANCE_PER_CHEAPEST = 1e-3
 _FLOAT_ERROR = 1e-13
+# A row of weight 0 would drop out of the search, but a positive worth nothing still uses up a budget.
+_MIN_RELATIVE_AMOUNT = 1e-3
 
 
 class Problem(Migrated):
@@ -106,11 +99,6 @@ class Problem(Migrated):
     total_positive, total_negative : float
         P and N, the total weights of the two classes.
 
-    Raises
-    ------
-    InputError
-        The data or an argument is not usable.
-
     Examples
     --------
     >>> from boxopt import Interval, Problem
@@ -155,21 +143,21 @@ class Problem(Migrated):
         self.condition_types = condition_types
         derive = all_definitions(derive, keep)
         raw, matrix = learn_features(X, keep_order=condition_types == "all", labels=y)
-        self.features, kept = features_and_boxes_to_keep(keep, with_derived(raw, derive))
+        self.features = with_derived(raw, derive)
         matrix = derived_matrix(self.features, matrix)
         self.counts = checked_counts(counts, len(matrix))
         weights = checked_weights(sample_weight, len(matrix)) * self.counts
         self.labels, is_positive = learn_labels(y, weights, positive)
-        check_kept_labels(keep, self.labels)
+        self.features, kept = features_and_boxes_to_keep(keep, self.features, self.labels)
         self._kept_cautions = () if keep is None else keep.cautions
         self.requirements = Requirements(
             min_recall,
             min_precision,
             max_false_alarms,
             max_conditions,
-            one_sided_positions("only_above", only_above, self.features),
-            one_sided_positions("only_below", only_below, self.features),
-            checked_budget(max_flagged),
+            feature_positions("only_above", only_above, self.features),
+            feature_positions("only_below", only_below, self.features),
+            max_flagged,  # type: ignore[arg-type]
             feature_positions("ignore", ignore, self.features),
             kept,
         )
@@ -179,8 +167,7 @@ class Problem(Migrated):
                 raise InputError(
                     "min_precision counts cases, so it cannot go with an amount; use max_flagged"
                 )
-            self.amounts = checked_amounts(amount, self.features, matrix, is_positive)
-            self._mean_amount = mean_amount(self.amounts, is_positive, weights)
+            self._set_amounts(amount, matrix, is_positive, weights)
         self._set_rows(matrix, is_positive, weights)
         self._set_costs(negative_weight, box_cost, condition_cost)
         check_false_alarms(max_false_alarms, weights[~is_positive])
@@ -212,18 +199,7 @@ class Problem(Migrated):
         return min(usual, max(self._negligible_loss(), _FLOAT_ERROR * self.perfect_objective))
 
     def score(self, boxes: Boxes) -> Score:
-        """Score a model on these rows. Every training figure that boxopt reports comes from here.
-
-        Parameters
-        ----------
-        boxes : Boxes
-            A model over this problem's features.
-
-        Returns
-        -------
-        Score
-            The confusion counts, the recall and precision, the model's size, its loss and its objective.
-        """
+        """Score a model over this problem's features. Every training figure comes from here."""
         counts = Counts.tally(flagged_rows(self, boxes), self.y, self.weights)
         loss = (
             counts.false_negatives
@@ -240,81 +216,23 @@ class Problem(Migrated):
         )
 
     def box_counts(self, boxes: Boxes) -> list[Counts]:
-        """Count each box's hits and errors as if it were the only box.
-
-        Parameters
-        ----------
-        boxes : Boxes
-            A model over this problem's features.
-
-        Returns
-        -------
-        list of Counts
-            One for each box. A row in two boxes counts for both.
-        """
+        """Count each box's hits and errors as if it were the only box."""
         return [Counts.tally(inside, self.y, self.weights) for inside in self.contains(boxes)]
 
     def broken_requirements(self, boxes: Boxes) -> list[str]:
-        """Check a model against the requirements.
-
-        Parameters
-        ----------
-        boxes : Boxes
-            A model over this problem's features.
-
-        Returns
-        -------
-        list of str
-            The names of those that it does not meet, such as "min_recall" or "condition_types".
-        """
+        """Name the requirements that a model does not meet, such as "min_recall" or "condition_types"."""
         return broken_by(self, boxes, self._limits())
 
     def contains(self, boxes: Boxes) -> Flags:
-        """Test each of these rows against each box.
-
-        Parameters
-        ----------
-        boxes : Boxes
-            A model over this problem's features.
-
-        Returns
-        -------
-        bool array of shape (n_boxes, n_rows)
-            True where the box holds the row.
-
-        Raises
-        ------
-        InputError
-            The model was made for other features.
-        """
+        """`Boxes.contains` for these rows. A model made for other features raises `InputError`."""
         return box_membership(over_features(boxes, self.features), self.n_rows, self.X.T)
 
     def make_boxes(self, boxes: Iterable[Iterable[Condition]] = ()) -> Boxes:
-        """Make a model over this problem's features and labels.
-
-        Parameters
-        ----------
-        boxes : iterable of iterables of Interval, LevelSet or Missing, optional
-            The conditions of each box. By default there is no box.
-
-        Returns
-        -------
-        Boxes
-        """
+        """Make a model over this problem's features and labels, from each box's conditions."""
         return Boxes(self.features, tuple(tuple(box) for box in boxes), self.labels)
 
     def boxes_from_bounds(self, lower: Any, upper: Any) -> Boxes:
-        """Make a model from the faces of its boxes.
-
-        Parameters
-        ----------
-        lower, upper : array of shape (n_boxes, n_features)
-            Infinite where a face is open.
-
-        Returns
-        -------
-        Boxes
-        """
+        """Make a model from faces as `Boxes.bounds` gives them."""
         lower, upper = (
             np.asarray(ends, dtype=np.float64).reshape(-1, self.n_features) for ends in (lower, upper)
         )
@@ -328,18 +246,9 @@ class Problem(Migrated):
         )
 
     def subset(self, rows: Any, sample_weight: Any = None) -> Problem:
-        """Restrict the problem to some rows. "balanced" and "auto" are computed again from those rows.
+        """Restrict the problem to some rows, given as positions, flags or a slice, perhaps with new weights.
 
-        Parameters
-        ----------
-        rows : array of int or bool, or slice
-            The rows to keep.
-        sample_weight : array, optional
-            New weights for the kept rows.
-
-        Returns
-        -------
-        Problem
+        "balanced" and "auto" are computed again from those rows.
         """
         counts, weights = self.counts[rows], row_weights(self)[rows]
         if sample_weight is not None:
@@ -347,34 +256,12 @@ class Problem(Migrated):
         return on_rows(self, rows, weights, counts)
 
     def with_negative_weight(self, negative_weight: float | Literal["balanced"]) -> Problem:
-        """Copy the problem with another negative weight. The data is shared.
-
-        Parameters
-        ----------
-        negative_weight : float or "balanced"
-
-        Returns
-        -------
-        Problem
-        """
-        other = copy.copy(self)
-        other._set_costs(negative_weight, *self._prices_as_given[1:])
-        return other
+        """Copy the problem with another negative weight. The data is shared."""
+        return with_costs(self, negative_weight, *self._prices_as_given[1:])
 
     def with_condition_cost(self, condition_cost: float | Literal["auto"]) -> Problem:
-        """Copy the problem with another condition cost. The data is shared.
-
-        Parameters
-        ----------
-        condition_cost : float or "auto"
-
-        Returns
-        -------
-        Problem
-        """
-        other = copy.copy(self)
-        other._set_costs(*self._prices_as_given[:2], condition_cost)
-        return other
+        """Copy the problem with another condition cost. The data is shared."""
+        return with_costs(self, *self._prices_as_given[:2], condition_cost)
 
     def __repr__(self) -> str:
         return (
@@ -393,10 +280,23 @@ class Problem(Migrated):
         costs = np.append(errors, [self.box_cost, self.condition_cost])
         return _TOLERANCE_PER_CHEAPEST * float(costs[costs > 0].min())
 
+    def _set_amounts(self, amount: Any, matrix: Floats, is_positive: Flags, weights: Floats) -> None:
+        if isinstance(amount, str | int):
+            at = position_of(amount, [feature.name for feature in self.features], purpose="the amount")
+            if self.features[at].kind != "number":
+                raise InputError(f"the amount must be a number, but {amount!r} is a {self.features[at].kind}")
+            amount = matrix[:, at]
+        self.amounts = usable_amounts(amount, is_positive)
+        self._mean_amount = mean = float(np.average(self.amounts[is_positive], weights=weights[is_positive]))
+        if not 0 < mean < np.inf:
+            raise InputError(f"the positives' mean amount is {mean:g}, so they cannot be weighed by it")
+
     def _set_rows(self, matrix: Floats, is_positive: Flags, weights: Floats) -> None:
         if self.amounts is not None:
             self._row_weights = weights
-            weights = weights * relative_amounts(self.amounts, self._mean_amount, is_positive)
+            # The factors average 1, so the costs keep their meaning in any currency.
+            factors = np.maximum(self.amounts / self._mean_amount, _MIN_RELATIVE_AMOUNT)
+            weights = weights * np.where(is_positive, factors, 1.0)
         self.X, self.y, self.weights = matrix.view(), is_positive.view(), weights.view()
         for view in (self.X, self.y, self.weights):
             view.flags.writeable = False

@@ -144,18 +144,10 @@ def feature_positions(
             position = int(name)
         if position is None:
             raise InputError(f"{option}: there is no feature {name!r}")
+        if option != "ignore" and features[position].kind == "category" and not features[position].ordered:
+            raise InputError(f"{option}: {names[position]!r} is a category, which has no above or below")
         positions.add(position)
     return frozenset(positions)
-
-
-def one_sided_positions(
-    option: str, named: Name | Iterable[Name], features: Sequence[Feature]
-) -> frozenset[int]:
-    positions = feature_positions(option, named, features)
-    for feature in (features[position] for position in sorted(positions)):
-        if feature.kind == "category" and not feature.ordered:
-            raise InputError(f"{option}: {feature.name!r} is a category, which has no above or below")
-    return positions
 
 
 def check_false_alarms(limit: float | None, negative_weights: Floats) -> None:
@@ -168,22 +160,22 @@ def check_false_alarms(limit: float | None, negative_weights: Floats) -> None:
 
 
 def features_and_boxes_to_keep(
-    keep: Boxes | None, features: tuple[Feature, ...]
+    keep: Boxes | None, features: tuple[Feature, ...], labels: Labels
 ) -> tuple[tuple[Feature, ...], tuple[Box, ...]]:
     """The features, with any level that only the kept rules name, and those rules over them."""
     if keep is None:
         return features, ()
     if not isinstance(keep, Boxes):
         raise InputError(f"keep takes Boxes, as from Boxes.load or Boxes.parse, not {type(keep).__name__}")
+    if not has_no_heading(keep):
+        _check_kept_labels(keep.labels, labels)
     features = with_levels_of(keep, keep.features, features)
     return features, Boxes(features, restated(keep, keep.features, features, "a rule to keep")).boxes
 
 
-def check_kept_labels(keep: Boxes | None, labels: Labels) -> None:
+def _check_kept_labels(theirs: Labels, labels: Labels) -> None:
     """Refuse rules that look for what is a negative here, since keeping them would change their meaning."""
-    if keep is None or has_no_heading(keep):
-        return
-    theirs, matcher = keep.labels, LevelMatcher(labels.known)
+    matcher = LevelMatcher(labels.known)
     sought = [matcher.find(label) for label in theirs.together or [theirs.positive]]
     is_among_the_rest = None in sought and labels.is_against_rest and theirs != Labels()
     if 0 in sought or is_among_the_rest or matcher.find(theirs.negative) == 1:

@@ -23,6 +23,7 @@ from boxopt.conditions import (
     LevelSet,
     Missing,
     describe_box,
+    has_threshold,
     percentage,
     unit_of,
 )
@@ -47,6 +48,7 @@ from boxopt.features import (
     find_name,
     from_datetime,
     normalise_name,
+    position_of,
 )
 from boxopt.labels import Labels
 from boxopt.model_file import read_reading, write_reading
@@ -80,27 +82,19 @@ def bare_rules(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers |
     lines += [f"Otherwise{_rate_text(tiers, 0)}"] * bool(tiers)
     derived = [at for at in _used(boxes) if features[at].definition]
     dates = [features[at].name for at in raw_positions(features, derived) if features[at].kind == "date"]
-    lines += [*_derived_lines(features, boxes), *(f"Column {name_text(name)} holds dates." for name in dates)]
-    return "\n".join(lines)
+    lines += [f"Derived {name} = {text}" for name, text in shown_definitions(features, boxes)]
+    return "\n".join(lines + [f"Column {name_text(name)} holds dates." for name in dates])
 
 
 def _used(boxes: Iterable[Box]) -> set[int]:
     return {condition.feature for box in boxes for condition in box}
 
 
-def _derived_lines(features: Sequence[Feature], boxes: Sequence[Box]) -> Iterator[str]:
-    for name, text in shown_definitions(features, boxes).items():
-        yield f"Derived {name} = {text}"
-
-
-def shown_definitions(features: Sequence[Feature], boxes: Sequence[Box]) -> dict[str, str]:
-    """The derived columns that the rules need, as they are written in a line of text."""
-    return {
-        in_quotes(name) if re.search(f"[{_ENDS_NAME}]", name) else name_text(name): printable(
-            text.replace("\\", "\\\\")
-        )
-        for name, text in definitions_of(features, _used(boxes)).items()
-    }
+def shown_definitions(features: Sequence[Feature], boxes: Sequence[Box]) -> Iterator[tuple[str, str]]:
+    """The name and the expression of each derived column that the rules need, as a line of text has them."""
+    for name, text in definitions_of(features, _used(boxes)).items():
+        spelling = in_quotes if re.search(f"[{_ENDS_NAME}]", name) else name_text
+        yield spelling(name), printable(text.replace("\\", "\\\\"))
 
 
 def _box_lines(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> list[str]:
@@ -131,9 +125,7 @@ def write_rules(
         lines += [*[otherwise] * bool(tiers), f"The positive label is {positive}."]
     if labels.together:
         lines.append(f"The positive labels are {{{', '.join(map(typed_text, labels.together))}}}.")
-    if not boxes:
-        return "\n".join(lines)
-    lines += _derived_lines(features, boxes)
+    lines += [f"Derived {name} = {text}" for name, text in shown_definitions(features, boxes)]
     conditions = [condition for box in boxes for condition in box]
     if conditions:
         lines.append(_SOME_MISSING_PASS if any(each.or_missing for each in conditions) else _MISSING_FAILS)
@@ -145,7 +137,7 @@ def write_rules(
 def _column_lines(features: Sequence[Feature], boxes: Sequence[Box]) -> Iterator[str]:
     """Say what the rules alone do not show: a column's levels, its reading, and perhaps its kind."""
     parts = (condition for box in boxes for condition in box)
-    shown = {part.feature for part in parts if type(part) is Interval and _has_threshold(part)}
+    shown = {part.feature for part in parts if type(part) is Interval and has_threshold(part)}
     for position in raw_positions(features, _used(boxes)):
         feature = features[position]
         start, end = f"Column {name_text(feature.name)} holds", f"{_reading_text(feature.read_as)}."
@@ -157,7 +149,7 @@ def _column_lines(features: Sequence[Feature], boxes: Sequence[Box]) -> Iterator
             yield f"{start} {feature.kind}s{end}"
     # Such columns are matched by position, so the unused ones count too.
     names = list(map(str, raw_names(features)))
-    if all(re.fullmatch(r"(?:x|column|)\d+", name) for name in names):
+    if boxes and all(re.fullmatch(r"(?:x|column|)\d+", name) for name in names):
         yield f"The columns are {{{', '.join(names)}}}."
 
 
@@ -180,10 +172,6 @@ _SPELLINGS = {"≥": ">=", "≤": "<=", "=>": ">=", "=<": "<=", "==": "=", "≠"
 MIRRORED = {">=": "<=", "<=": ">=", ">": "<", "<": ">", "=": "=", "!=": "!="}
 
 
-class RuleError(Exception):
-    """A mistake in one line. The caller adds where it is."""
-
-
 class Word(NamedTuple):
     """A name, a level or a threshold. One in quotes is never a keyword."""
 
@@ -200,6 +188,10 @@ class Clause(NamedTuple):
     column: Word
     tests: tuple[tuple[str, tuple[Word, ...]], ...]
     or_missing: bool
+
+    @property
+    def words(self) -> list[Word]:
+        return [word for _, words in self.tests for word in words]
 
 
 class Span:
@@ -222,11 +214,11 @@ class Span:
 
     def word(self, role: str) -> Word:
         if not self.text:
-            raise RuleError(f"{role} is missing")
+            raise InputError(f"{role} is missing")
         if _QUOTED.fullmatch(self.text):
             return Word(_unescaped(self.text[1:-1]), True)
         if "\0" in self.masked or re.search(OPENING_QUOTE, self.text):
-            raise RuleError(f"the quotes in {self.text!r} must be round all of {role}")
+            raise InputError(f"the quotes in {self.text!r} must be round all of {role}")
         if len(self.text) > 1 and self.text[0] + self.text[-1] in _OTHER_QUOTES:
             return Word(_unescaped(self.text[1:-1]), True)
         return Word(_unescaped(self.text))
@@ -235,7 +227,7 @@ class Span:
         """A list in braces."""
         inner = self.match(r"\{([^{}]*)\}")
         if inner is None:
-            raise RuleError(f"a list stands in braces, as {{a, b}}, not as {self.text!r}")
+            raise InputError(f"a list stands in braces, as {{a, b}}, not as {self.text!r}")
         return tuple(part.word("an item of the list") for part in inner[0].split(",")[::2])
 
     def _part(self, start: int, end: int) -> Span:
@@ -249,9 +241,9 @@ def keyword(pattern: str) -> str:
 
 def read_clauses(rule: Span) -> list[Clause]:
     if not rule.text:
-        raise RuleError("the rule has no condition")
+        raise InputError("the rule has no condition")
     if re.search(OPENING_QUOTE, rule.masked):
-        raise RuleError("a double quote is not closed")
+        raise InputError("a double quote is not closed")
     if rule.match("always") is not None:
         return []
     return [_clause(part) for part in rule.split(keyword("and"))[::2]]
@@ -259,15 +251,15 @@ def read_clauses(rule: Span) -> list[Clause]:
 
 def _clause(span: Span) -> Clause:
     if not span.text:
-        raise RuleError('"and" needs a condition on each side')
+        raise InputError('"and" needs a condition on each side')
     if inner := span.match(r"\((.*)\)"):
         span = inner[0]
     elif span.masked.count("(") > span.masked.count(")") and span.masked.startswith("("):
-        raise RuleError(f"the bracket in {span.text!r} is not closed; brackets go round one condition")
+        raise InputError(f"the bracket in {span.text!r} is not closed; brackets go round one condition")
     alternatives = span.split(keyword("or"))
     or_missing = len(alternatives) == 3 and alternatives[2].match("missing") is not None
     if len(alternatives) > 1 and not or_missing:
-        raise RuleError(
+        raise InputError(
             '"or" can only be followed by "missing"; give each alternative a line of its own, write "is one '
             'of {a, b}", or put a name or level that has "or" in double quotes'
         )
@@ -286,7 +278,7 @@ def _clause(span: Span) -> Clause:
         left, right = (part.word("a threshold") for part in parts[::4])
         tests = (MIRRORED[signs[0]], (left,)), (signs[1], (right,))
         return Clause(parts[2].word("the column's name"), tests, or_missing)
-    raise RuleError(
+    raise InputError(
         f"{span.text!r} is not a condition; write one as x >= 3, 1 <= x <= 3, x is a or x is missing"
     )
 
@@ -299,7 +291,7 @@ def _level_test(span: Span) -> tuple[str, tuple[Word, ...]]:
     if listed := span.match(r"one\s+of(?![^\s{])(.*)"):
         return sign, listed[0].words()
     if len(span.split(keyword(OPERATOR))) > 1 or any(char in span.masked for char in "{},"):
-        raise RuleError(
+        raise InputError(
             f'{span.text!r} is not one level; write "is one of {{a, b}}", drop "is" before a sign, or put '
             "the level in double quotes"
         )
@@ -333,10 +325,6 @@ def value_of(word: Word) -> Level:
     return word.text if word.is_quoted else bare_value(word.text)
 
 
-def is_threshold(word: Word) -> bool:
-    return _quantity(word) is not None or _date(word) is not None
-
-
 def inferred_feature(name: Name, clauses: Sequence[Clause]) -> Feature:
     """The column that these clauses imply. Its levels are only those that they name."""
     tests = [test for clause in clauses for test in clause.tests]
@@ -350,8 +338,7 @@ def inferred_feature(name: Name, clauses: Sequence[Clause]) -> Feature:
 
 
 def _quantities(clauses: Iterable[Clause]) -> list[_Quantity]:
-    words = (word for clause in clauses for _, words in clause.tests for word in words)
-    return [quantity for word in words if (quantity := _quantity(word))]
+    return [quantity for clause in clauses for word in clause.words if (quantity := _quantity(word))]
 
 
 def _typed_reading(clauses: Sequence[Clause]) -> ColumnReading | None:
@@ -365,14 +352,14 @@ def condition_of(position: int, feature: Feature, clause: Clause) -> Condition:
     or_missing = clause.or_missing
     if not words:
         if sign == "!=" and or_missing:
-            raise RuleError('"is not missing or missing" holds for every row; leave it out')
+            raise InputError('"is not missing or missing" holds for every row; leave it out')
         return Missing(position) if sign == "=" else Interval(position)
     if sign in ("=", "!="):
         if feature.kind == "category":
             levels = tuple(feature.levels[_level_position(feature, word)] for word in words)
             return LevelSet(position, levels, negated=sign == "!=", or_missing=or_missing)
         if sign == "!=" or len(words) > 1:
-            raise RuleError(
+            raise InputError(
                 f'{feature.name!r} is a {feature.kind}, which takes no "is not" or "one of"; use >= and <='
             )
         value = _threshold(feature, words[0])
@@ -380,7 +367,7 @@ def condition_of(position: int, feature: Feature, clause: Clause) -> Condition:
     ends = {sign[0]: _inclusive_end(feature, sign, words[0]) for sign, words in clause.tests}
     lower, upper = ends.get(">", -math.inf), ends.get("<", math.inf)
     if lower > upper:
-        raise RuleError(f"the lower end for {feature.name!r} is above the upper end, so no row can meet it")
+        raise InputError(f"the lower end for {feature.name!r} is above the upper end, so no row can meet it")
     return Interval(position, lower, upper, or_missing=or_missing)
 
 
@@ -400,7 +387,7 @@ def joined(feature: Feature, first: Condition, second: Condition) -> Condition:
             return LevelSet(first.feature, tuple(both), or_missing=or_missing)
     if or_missing:
         return Missing(first.feature)
-    raise RuleError(
+    raise InputError(
         f"no row can meet all the conditions on {feature.name!r}; give each alternative a line of its own"
     )
 
@@ -425,7 +412,7 @@ def _inclusive_end(feature: Feature, sign: str, word: Word) -> float:
     if feature.kind != "number":
         moved = float(math.ceil(moved) if step > 0 else math.floor(moved))
     if not _in_range(feature, moved):
-        raise RuleError(f"no value of {feature.name!r} is {sign} {word.text}")
+        raise InputError(f"no value of {feature.name!r} is {sign} {word.text}")
     return moved
 
 
@@ -439,11 +426,11 @@ def _threshold(feature: Feature, word: Word) -> float:
     if feature.ordered:
         return _level_position(feature, word)
     if feature.kind == "category":
-        raise RuleError(f'the levels of {feature.name!r} have no order; write "is" or "is one of {{a, b}}"')
+        raise InputError(f'the levels of {feature.name!r} have no order; write "is" or "is one of {{a, b}}"')
     value = _date(word) if feature.kind == "date" else _number(feature, word)
     if value is None or not _in_range(feature, value):
         example = "2025-03-31 or 2025-03-31 14:30" if feature.kind == "date" else "1250.5"
-        raise RuleError(f"{feature.name!r} needs a {feature.kind}, written as {example}, not {word.text!r}")
+        raise InputError(f"{feature.name!r} needs a {feature.kind}, written as {example}, not {word.text!r}")
     return value
 
 
@@ -462,7 +449,7 @@ def _number(feature: Feature, word: Word) -> float | None:
         if quantity.may_be_magnitude:
             return None
         if unit is not None:
-            raise RuleError(f"{feature.name!r} is {_in_unit(unit)}, but {word.text!r} is not")
+            raise InputError(f"{feature.name!r} is {_in_unit(unit)}, but {word.text!r} is not")
     return quantity.value if quantity else None
 
 
@@ -489,148 +476,104 @@ def _level_position(feature: Feature, word: Word) -> int:
         found = [at for at, level in enumerate(feature.levels) if spelling(level) == spelling(word.text)]
         if len(found) == 1:
             return found[0]
-    raise RuleError(f"{feature.name!r} has no level {word.text!r}{nearest(word.text, feature.levels)}")
+    raise InputError(f"{feature.name!r} has no level {word.text!r}{nearest(word.text, feature.levels)}")
 
 
+# Where each feature is first used.
+Mentions = tuple[tuple[int, str], ...]
 _READING = r"(, read as usual|, read with .*?|)\.?"
 
 
-class ParsedRules(NamedTuple):
-    """`labels` is None without a heading. `mentions` says where each feature is first used."""
-
-    features: tuple[Feature, ...]
-    boxes: tuple[Box, ...]
-    labels: Labels | None
-    mentions: dict[int, str]
-    cautions: tuple[str, ...]
-    tiers: Tiers | None
-
-
-def parse_rules(text: str, known: tuple[Feature, ...] | None, source: str | None) -> ParsedRules:
-    """With `known` features, the rules are over just those, whatever the text says of its columns."""
-    document = _Document(source)
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), start=1):
-        with document.at(number):
-            document.read(number, line)
-    if not document.rules and not document.is_empty:
-        raise InputError(f"{source or 'the text'} has no rule; write one on each line, such as x >= 3")
-    features = document.with_derived(document.features() if known is None else known)
-    names = [feature.name for feature in features]
-    boxes, mentions = [], dict[int, str]()
-    for rule in document.rules:
-        box: dict[int, Condition] = {}
-        for number, clause in rule:
-            with document.at(number):
-                clause = _column_first(clause, names)
-                at = find_name(clause.column.text, names)
-                if at is None:
-                    name = clause.column.text
-                    raise RuleError(f"there is no column {name!r}{nearest(name, names)}")
-                # Over known features, a bare number is the stored share, as it is in an `Interval`.
-                is_percent = known is None and unit_of(features[at]) == "%"
-                if is_percent and any(each.value and not each.unit for each in _quantities([clause])):
-                    raise RuleError(f"{features[at].name!r} is in '%', so its thresholds need that sign")
-                condition = condition_of(at, features[at], clause)
-                box[at] = joined(features[at], box[at], condition) if at in box else condition
-                mentions.setdefault(at, document.place(number))
-        boxes.append(tuple(box.values()))
-    document.check_used(definitions_of(features, mentions))
-    return ParsedRules(
-        features, tuple(boxes), document.labels(), mentions, tuple(document.cautions), document.tiers()
-    )
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def _column_first(clause: Clause, names: list[Name]) -> Clause:
     """Turn ``3 <= x`` round."""
-    sign, words = clause.tests[0]
+
+    def is_threshold(word: Word) -> bool:
+        return _quantity(word) is not None or _date(word) is not None
+
+    (sign, words), column = clause.tests[0], clause.column
     is_comparison = len(clause.tests) == 1 and sign[0] in "<>"
-    if not is_comparison or clause.column.is_quoted or find_name(clause.column.text, names) is not None:
+    if not is_comparison or column.is_quoted or find_name(column.text, names) is not None:
         return clause
-    if find_name(words[0].text, names) is not None or (
-        is_threshold(clause.column) and not is_threshold(words[0])
-    ):
-        return Clause(words[0], ((MIRRORED[sign], (clause.column,)),), clause.or_missing)
+    if find_name(words[0].text, names) is not None or (is_threshold(column) and not is_threshold(words[0])):
+        return Clause(words[0], ((MIRRORED[sign], (column,)),), clause.or_missing)
     return clause
 
 
-class _Document:
-    def __init__(self, source: str | None) -> None:
+class RuleText:
+    """What the lines of a text say. Its methods give the parts of a model."""
+
+    def __init__(self, text: str, source: str | None) -> None:
         self._source = source
-        self.rules: list[list[tuple[int, Clause]]] = []
-        self.is_empty = False
-        self.cautions: list[str] = []
-        self._derive: dict[str, str] = {}
-        self._line_of_derived: dict[str, int] = {}
+        self.cautions: tuple[str, ...] = ()
+        # Each clause, and each derived column, has its place in the text.
+        self._rules: list[list[tuple[str, Clause]]] = []
+        self._derived: dict[str, tuple[str, str]] = {}
+        self._is_empty = False
         self._rates: dict[int, float] = {}
         self._tier_of_rule: list[int] = []
-        self._together: tuple[Level, ...] = ()
         self._declared: dict[Name, Feature] = {}
         self._all_names: list[Name] | None = None
-        self._target: Name | None = None
-        self._negative: Level | None = None
-        self._positive: Level | None = None
+        self._labels: dict[str, Any] = {}
+        for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), start=1):
+            place = f"line {number}" if source is None else f"{source}, line {number}"
+            with _at(place):
+                self._read(place, line)
+        if not self._rules and not self._is_empty:
+            raise InputError(f"{source or 'the text'} has no rule; write one on each line, such as x >= 3")
 
-    def place(self, number: int) -> str:
-        return f"line {number}" if self._source is None else f"{self._source}, line {number}"
-
-    @contextmanager
-    def at(self, number: int) -> Iterator[None]:
-        try:
-            yield
-        except (RuleError, InputError) as error:
-            raise InputError(f"{self.place(number)}: {error}") from None
-
-    def read(self, number: int, text: str) -> None:
-        if "\0" in text:
-            raise RuleError("this is not text, so it is not a boxopt model file or a list of rules")
-        if text.startswith(f"# {CAUTION}"):
-            self.cautions.append(text.removeprefix(f"# {CAUTION}").strip())
-        if self._read_derived(number, Span(text)):
-            return
-        line = Span(text).split(r"^#|(?<!\S)#(?!\S)")[0]
-        if (
-            not line.text
-            or " ".join(line.text.split()) in REMARKS
-            or self._read_labels(line)
-            or self._read_tier(line)
-            or self._read_column(line)
-        ):
-            return
-        if rest := line.match(r"and(?!\S)(.*)"):
-            if not self.rules:
-                raise RuleError('a line that starts with "and" needs a rule above it')
-            self.rules[-1] += [(number, clause) for clause in read_clauses(rest[0])]
-            return
-        rest = line.match(r"(?:box|rule)\s*\d*:(.*)") or [line]
-        self.rules.append([(number, clause) for clause in read_clauses(rest[0])])
-        self._tier_of_rule.append(max(self._rates, default=0))
+    def boxes(self, features: Sequence[Feature], *, are_known: bool) -> tuple[tuple[Box, ...], Mentions]:
+        names = [feature.name for feature in features]
+        boxes, mentions = [], dict[int, str]()
+        for rule in self._rules:
+            box: dict[int, Condition] = {}
+            for place, clause in rule:
+                with _at(place):
+                    clause = _column_first(clause, names)
+                    at = position_of(clause.column.text, names, "column")
+                    # Over known features, a bare number is the stored share, as it is in an `Interval`.
+                    is_percent = not are_known and unit_of(features[at]) == "%"
+                    if is_percent and any(each.value and not each.unit for each in _quantities([clause])):
+                        raise InputError(f"{features[at].name!r} is in '%', so its thresholds need that sign")
+                    condition = condition_of(at, features[at], clause)
+                    box[at] = joined(features[at], box[at], condition) if at in box else condition
+                    mentions.setdefault(at, place)
+            boxes.append(tuple(box.values()))
+        for name, (place, text) in self._derived.items():
+            # It may have been meant as a rule, on a column whose name starts with "Derived".
+            if text.isidentifier() and find_name(name, list(definitions_of(features, mentions))) is None:
+                raise InputError(f'{place}: no rule uses {name!r}; if this is a rule, start it with "Box:"')
+        return tuple(boxes), tuple(mentions.items())
 
     def tiers(self) -> Tiers | None:
         if not self._rates:
             return None
-        try:
+        with _at(self._source or "the text"):
             if 0 not in self._rates:
                 raise InputError('rules in tiers need the rate of the other rows, as "Otherwise, rate 1.5%"')
             return Tiers(tuple(self._tier_of_rule), tuple(rate for _, rate in sorted(self._rates.items())))
-        except InputError as error:
-            raise InputError(f"{self._source or 'the text'}: {error}") from None
 
-    def labels(self) -> Labels | None:
-        positive, negative = self._positive, self._negative
-        if positive is None and negative is None:
-            return None
-        positive = 1 if positive is None else positive
-        if negative is None:
-            negative = type(positive)(0) if positive == 1 else f"not {positive}"
-        if negative in (positive, *self._together):
-            raise InputError(
-                f"{self._source or 'the text'} predicts {negative!r} whether or not a rule holds"
-            )
-        return Labels(negative, positive, self._target, self._together)
+    def labels(self) -> Labels:
+        positive = self._labels.get("positive", 1)
+        implied = type(positive)(0) if positive == 1 else f"not {positive}"
+        labels = replace(Labels(implied), **self._labels)
+        if labels.negative in labels.known[1:]:
+            source = self._source or "the text"
+            raise InputError(f"{source} predicts {labels.negative!r} whether or not a rule holds")
+        return labels
 
-    def with_derived(self, features: tuple[Feature, ...]) -> tuple[Feature, ...]:
-        for name, text in self._derive.items():
-            with self.at(self._line_of_derived[name]):
+    def features(self, known: tuple[Feature, ...] | None) -> tuple[Feature, ...]:
+        """With `known` features, the rules are over those, whatever the text says of its raw columns."""
+        features = self._raw_features() if known is None else known
+        for name, (place, text) in self._derived.items():
+            with _at(place):
                 at = find_name(name, [feature.name for feature in features])
                 if at is None or features[at].definition is None:
                     features = with_derived(features, {name: text})
@@ -638,24 +581,14 @@ class _Document:
                     check_meaning(with_derived(features[:at], {name: text}), at, features, at, "the text")
         return features
 
-    def check_used(self, used: Iterable[str]) -> None:
-        for name, text in self._derive.items():
-            # It may have been meant as a rule, on a column whose name starts with "Derived".
-            if text.isidentifier() and find_name(name, list(used)) is None:
-                place = self.place(self._line_of_derived[name])
-                raise InputError(
-                    f'{place}: no rule uses {name!r}; if this line is a rule, start it with "Box:"'
-                )
-
-    def features(self) -> tuple[Feature, ...]:
-        """The raw ones."""
-        names, derived = list(self._all_names or self._declared), list(self._derive)
+    def _raw_features(self) -> tuple[Feature, ...]:
+        names, derived = list(self._all_names or self._declared), list(self._derived)
         earlier: dict[Name, list[Name]] = {}
         clauses: dict[Name, list[Clause]] = {}
-        for rule in self.rules:
+        for rule in self._rules:
             seen: list[Name] = []
-            for number, clause in rule:
-                with self.at(number):
+            for place, clause in rule:
+                with _at(place):
                     clause = _column_first(clause, [*names, *derived])
                     if find_name(clause.column.text, derived) is not None:
                         continue
@@ -667,7 +600,7 @@ class _Document:
                 if name not in seen:
                     earlier.setdefault(name, []).extend(seen[-1:])
                     seen.append(name)
-        operands = operand_names(self._derive)
+        operands = operand_names({name: text for name, (_, text) in self._derived.items()})
         if self._all_names is None:
             names += [name for name in operands if find_name(name, names) is None]
             # A box lists its conditions in the order of the features, which should be that of the text.
@@ -688,71 +621,80 @@ class _Document:
             # The list is not whole, so a rule may name any level.
             spelling = normalise_name if (feature.read_as or ColumnReading()).merges_spellings else str
             listed = set(map(spelling, feature.levels))
-            added = [
-                value_of(word)
-                for clause in clauses
-                for _, words in clause.tests
-                for word in words
-                if spelling(word.text) not in listed
-            ]
+            words = (word for clause in clauses for word in clause.words)
+            added = [value_of(word) for word in words if spelling(word.text) not in listed]
             return replace(feature, levels=tuple(dict.fromkeys([*feature.levels, *added])))
         return feature
 
+    def _read(self, place: str, text: str) -> None:
+        if "\0" in text:
+            raise InputError("this is not text, so it is not a boxopt model file or a list of rules")
+        if text.startswith(f"# {CAUTION}"):
+            self.cautions += (text.removeprefix(f"# {CAUTION}").strip(),)
+        line = Span(text).split(r"^#|(?<!\S)#(?!\S)")[0]
+        if found := Span(text).match(f"derived ([^{_ENDS_NAME}]+)[:=](.*)"):
+            self._read_derived(place, _name(found[0]), found[1].text)
+        elif found := line.match(r"(?:otherwise|tier (\d{1,9})),? rate (\S+?)[.:]?"):
+            self._read_rate(int(found[0].text or 0), found[1].text)
+        elif (
+            " ".join(line.text.split()) in ("", *REMARKS)
+            or self._read_labels(line)
+            or self._read_column(line)
+        ):
+            return
+        elif found := line.match(r"and(?!\S)(.*)"):
+            if not self._rules:
+                raise InputError('a line that starts with "and" needs a rule above it')
+            self._rules[-1] += [(place, clause) for clause in read_clauses(found[0])]
+        else:
+            found = line.match(r"(?:box|rule)\s*\d*:(.*)") or [line]
+            self._rules.append([(place, clause) for clause in read_clauses(found[0])])
+            self._tier_of_rule.append(max(self._rates, default=0))
+
     def _read_labels(self, line: Span) -> bool:
         if found := line.match(r"predict (.*) when (?:this rule|any of these rules) holds:?"):
-            self._positive = self._read_outcome(found[0])
+            self._read_outcome("positive", found[0])
         elif found := line.match(r"the model is empty: predict (.*) for every row\.?"):
-            self._negative, self.is_empty = self._read_outcome(found[0]), True
+            self._read_outcome("negative", found[0])
+            self._is_empty = True
         elif found := line.match(r"otherwise predict (.*?)(?:, rate (\S+?))?\.?"):
-            self._negative = value_of(found[0].word("the label"))
+            self._labels["negative"] = value_of(found[0].word("the label"))
             if found[1].text:
-                self._set_rate(0, found[1])
+                self._read_rate(0, found[1].text)
         elif found := line.match(r"the positive label is (.*?)\.?"):
-            self._positive = value_of(found[0].word("the label"))
+            self._labels["positive"] = value_of(found[0].word("the label"))
         elif found := line.match(r"the positive labels are (.*?)\.?"):
-            self._together = tuple(dict.fromkeys(map(value_of, found[0].words())))
+            self._labels["together"] = tuple(dict.fromkeys(map(value_of, found[0].words())))
         elif line.text == _NO_BOX:
-            self.is_empty = True
+            self._is_empty = True
         elif line.match(r"predict .* when .*") is not None:
             # Left alone, it would be read as a rule.
-            raise RuleError('the heading must read "Predict COLUMN = LABEL when any of these rules holds"')
+            raise InputError('the heading must read "Predict COLUMN = LABEL when any of these rules holds"')
         else:
             return False
         return True
 
-    def _read_derived(self, number: int, line: Span) -> bool:
-        if not (found := line.match(f"derived ([^{_ENDS_NAME}]+)[:=](.*)")):
-            return False
-        if (name := _name(found[0])) in self._derive:
-            raise RuleError(f"column {name!r} is derived twice")
-        # An expression has SQL's quotes, so `Span` cannot tell where a remark starts.
-        text = re.sub(r'("[^"]*")|#.*', lambda part: part[1] or "", found[1].text)
-        self._derive |= checked_definitions({name: _unescaped(text)})
-        self._line_of_derived[name] = number
-        return True
-
-    def _read_tier(self, line: Span) -> bool:
-        if found := line.match(r"(?:otherwise|tier (\d{1,9})),? rate (\S+?)[.:]?"):
-            tier, expected = int(found[0].text or 0), max(self._rates, default=0) + 1
-            if found[0].text and tier != expected:
-                raise RuleError(f"the tiers are numbered in order, so this must be tier {expected}")
-            self._set_rate(tier, found[1])
-        return bool(found)
-
-    def _set_rate(self, tier: int, span: Span) -> None:
-        rate = _quantity(Word(span.text))
-        if rate is None or rate.unit != "%" or not 0 <= rate.value <= 1:
-            raise RuleError(f"a rate is written as 12.5%, from 0 to 100, not as {span.text!r}")
-        if tier in self._rates:
-            raise RuleError("the rate of the other rows is given twice")
-        self._rates[tier] = rate.value
-
-    def _read_outcome(self, span: Span) -> Level:
+    def _read_outcome(self, which: str, span: Span) -> None:
         parts = span.split(keyword("="))
         if len(parts) != 3:
-            raise RuleError(f"the heading needs a column and its label, as y = 1, not {span.text!r}")
-        self._target = None if parts[0].text == "the label" else _name(parts[0])
-        return value_of(parts[2].word("the label"))
+            raise InputError(f"the heading needs a column and its label, as y = 1, not {span.text!r}")
+        self._labels["target"] = None if parts[0].text == "the label" else _name(parts[0])
+        self._labels[which] = value_of(parts[2].word("the label"))
+
+    def _read_derived(self, place: str, name: str, text: str) -> None:
+        if name in self._derived:
+            raise InputError(f"column {name!r} is derived twice")
+        # An expression has SQL's quotes, so `Span` cannot tell where a remark starts.
+        text = re.sub(r'("[^"]*")|#.*', lambda part: part[1] or "", text)
+        self._derived[name] = place, checked_definitions({name: _unescaped(text)})[name]
+
+    def _read_rate(self, tier: int, text: str) -> None:
+        rate, expected = _quantity(Word(text)), max(self._rates, default=0) + 1
+        if rate is None or rate.unit != "%" or not 0 <= rate.value <= 1:
+            raise InputError(f"a rate is written as 12.5%, from 0 to 100, not as {text!r}")
+        if tier in self._rates or tier not in (0, expected):
+            raise InputError(f"each rate is given once, and the next is that of tier {expected}")
+        self._rates[tier] = rate.value
 
     def _read_column(self, line: Span) -> bool:
         if found := line.match(r"the columns are (\{.*?)\.?"):
@@ -766,14 +708,14 @@ class _Document:
             words = () if found[2].text == "{}" else found[2].words()
             levels = tuple(value_of(word) for word in words)
             if len(set(levels)) < len(levels):
-                raise RuleError("a level is listed twice")
+                raise InputError("a level is listed twice")
             feature = Feature(_name(found[0]), "category", levels, bool(found[1].text))
             feature = replace(feature, has_other_levels=bool(found[3].text))
         else:
             return False
         feature = replace(feature, read_as=_reading(feature.name, found[-1]))
         if self._declared.setdefault(feature.name, feature) is not feature:
-            raise RuleError(f"column {feature.name!r} is described twice")
+            raise InputError(f"column {feature.name!r} is described twice")
         return True
 
 
@@ -784,10 +726,10 @@ def _reading(name: Name, span: Span) -> ColumnReading | None:
     settings: dict[str, Any] = {}
     for setting in listed[0].split(keyword("and"))[::2]:
         if not (found := setting.match(r"(\w+)\s*=(.*)")):
-            raise RuleError(f"a setting is written as unit = kg, not as {setting.text!r}")
+            raise InputError(f"a setting is written as unit = kg, not as {setting.text!r}")
         key, value = found[0].text, found[1]
         if key in settings:
-            raise RuleError(f"{key} is set twice")
+            raise InputError(f"{key} is set twice")
         if value.masked.startswith("{"):
             settings[key] = [] if value.text == "{}" else [word.text for word in value.words()]
         else:
@@ -795,7 +737,7 @@ def _reading(name: Name, span: Span) -> ColumnReading | None:
     try:
         return read_reading(name, settings)
     except (ValueError, TypeError) as error:
-        raise RuleError(f"the reading of {name!r} is wrong: {error}") from None
+        raise InputError(f"the reading of {name!r} is wrong: {error}") from None
 
 
 def _name(span: Span) -> str:
@@ -863,7 +805,7 @@ def _needed(feature: Feature, conditions: Sequence[Condition], is_read: bool) ->
         return replace(
             feature, levels=(), ordered=False, doubt="", read_as=None, has_other_levels=is_category
         )
-    if feature.kind != "category" or any(map(_has_threshold, conditions)):
+    if feature.kind != "category" or any(map(has_threshold, conditions)):
         return feature
     named = {level for each in conditions if isinstance(each, LevelSet) for level in each.levels}
     bare = replace(feature, levels=tuple(filter(named.__contains__, feature.levels)), ordered=False)
@@ -878,10 +820,6 @@ def _needed(feature: Feature, conditions: Sequence[Condition], is_read: bool) ->
     return replace(bare, levels=levels, has_other_levels=has_others)
 
 
-def _has_threshold(condition: Condition) -> bool:
-    return isinstance(condition, Interval) and (condition.has_lower or condition.has_upper)
-
-
 def _restate(
     condition: Condition, theirs: Sequence[Feature], features: Sequence[Feature], role: str
 ) -> list[Condition] | None:
@@ -889,8 +827,7 @@ def _restate(
     if (position := find_name(old.name, names)) is None:
         hint = "; give the problem its definition in derive" if old.definition else nearest(old.name, names)
         raise InputError(f"{role} uses the column {old.name!r}, which this table lacks{hint}")
-    has_threshold = _has_threshold(condition)
-    if has_threshold or old.definition:
+    if has_threshold(condition) or old.definition:
         check_meaning(theirs, condition.feature, features, position, role)
     new, condition = features[position], replace(condition, feature=position)
     if isinstance(condition, LevelSet) and new.kind == "number" and not condition.negated:
@@ -898,10 +835,10 @@ def _restate(
         value, *others = condition.levels
         if not others and not isinstance(value, str):
             return [Equals(position, float(value), float(value), or_missing=condition.or_missing)]
-    if (has_threshold or isinstance(condition, LevelSet)) and old.kind != new.kind:
+    if (has_threshold(condition) or isinstance(condition, LevelSet)) and old.kind != new.kind:
         advice = "; test it with >= and <=" if old.kind == "category" else ""
         raise InputError(f"{role} takes {old.name!r} for a {old.kind}, but here it is a {new.kind}{advice}")
-    if has_threshold and old.kind == "category" and (old.levels != new.levels or not new.ordered):
+    if has_threshold(condition) and old.ordered and (old.levels != new.levels or not new.ordered):
         raise InputError(f"{role} needs the levels of {old.name!r} in the order that it was made with")
     if not isinstance(condition, LevelSet):
         return [condition]

@@ -1,7 +1,7 @@
 """The commands that use a saved model."""
 
+import re
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -33,20 +33,8 @@ from boxopt.runtime.files import atomic_write, check_outputs, picture_format, wr
 from boxopt.runtime.text import printable
 
 _FORMAT_OF_SUFFIX = {".sql": "sql", ".py": "python"}
-_NOT_CSV = {
-    ".xlsx",
-    ".xlsm",
-    ".xlsb",
-    ".xls",
-    ".ods",
-    ".parquet",
-    ".arff",
-    ".json",
-    ".gz",
-    ".bz2",
-    ".xz",
-    ".zip",
-}
+_NOT_CSV = r"(?i)\.(xls[xmb]?|ods|parquet|arff|json|gz|bz2|xz|zip)"
+_CONTROL_CODE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _breakdown = partial(option, purpose="Comparisons")
 
 
@@ -125,7 +113,7 @@ def predict(
     """
     out = None if out == "-" else out
     check_outputs({"--out": out}, [model], may_replace={"--out": [data]})
-    if out is not None and Path(out).suffix.lower() in _NOT_CSV:
+    if out is not None and re.fullmatch(_NOT_CSV, Path(out).suffix):
         raise InputError(f"predict writes plain CSV, so --out {out} would be misnamed; end it in .csv")
 
     from boxopt.output.csv_file import Predictions
@@ -193,15 +181,11 @@ def export(
         write_text(out, text)
     elif format == "text":
         print_out(text.removesuffix("\n"))
-    elif is_terminal(sys.stdout) and any(_is_control_code(char) for char in text):
+    elif is_terminal(sys.stdout) and re.search(_CONTROL_CODE, text):
         raise InputError("a name or level holds control codes, which SQL cannot escape; use --out FILE")
     else:
         # Code must stay exact, so no character is replaced for a narrow encoding.
         print_bytes(text.encode("utf-8"))
-
-
-def _is_control_code(char: str) -> bool:
-    return (char < " " and char not in "\n\t") or "\x7f" <= char <= "\x9f"
 
 
 def plot(
@@ -223,19 +207,19 @@ def plot(
     from boxopt.output.charts import Scene, features_to_show
     from boxopt.output.figure import save_picture
     from boxopt.output.plots import scene_figure
-    from boxopt.validation.matching import read_for_model
+    from boxopt.validation.matching import open_for_model
     from boxopt.validation.measuring import POSITIVE, UNLABELLED
 
     boxes = boxopt.Boxes.load(model)
-    rows = read_for_model(data, boxes, file.style(), weight=weight, extra=features_to_show(boxes))
-    for note in (*boxes.cautions, *rows.notes):
+    with open_for_model(data, boxes, file.style(), weight=weight, to_draw=features_to_show(boxes)) as reader:
+        rows = reader.joined(list(map(reader.read, reader.table.batches())))
+    for note in (*boxes.cautions, *reader.notes()):
         print_note(note)
     is_labelled = rows.outcomes != UNLABELLED
     if not is_labelled.any():
         target = boxes.labels.target
         lacks = "The model names no label column" if target is None else f"No row has a label in {target!r}"
         print_note(f"{lacks}, so misses and false alarms are not marked.")
-    boxes = replace(boxes, features=tuple(rows.features))
-    scene = Scene(boxes, rows.columns, rows.outcomes == POSITIVE, is_labelled, rows.weights)
+    scene = Scene(rows.boxes, rows.columns, rows.outcomes == POSITIVE, is_labelled, rows.weights)
     save_picture(scene_figure(scene), out, file_format)
     print_saved("the picture", out)

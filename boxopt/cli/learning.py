@@ -201,13 +201,10 @@ def _split_order(order: str, names: list[str]) -> tuple[str, list[str]]:
         raise InputError(f"--order needs a column and its levels, as COL=low,medium,high, not {order!r}")
     for at in cuts:
         if (position := find_name(order[:at], names)) is not None:
-            return names[position], next(csv.reader([_one_line(order[at + 1 :])], skipinitialspace=True))
+            # A list may be pasted over several lines. Levels match whatever their spacing.
+            line = " ".join(order[at + 1 :].split())
+            return names[position], next(csv.reader([line], skipinitialspace=True))
     raise InputError(f"there is no feature {order[: cuts[0]]!r} for --order; there are {listed(names)}")
-
-
-def _one_line(text: str) -> str:
-    """A list may be pasted over several lines. Levels match whatever their spacing."""
-    return " ".join(text.split())
 
 
 def _ordered(name: str, column: pd.Series, given: list[str]) -> pd.Series:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from boxopt import model_file
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, UnavailableError, checked_count, checked_threads
 from boxopt.experiments.cluster import run_on_cluster
@@ -23,7 +24,6 @@ from boxopt.experiments.spec import Settings, Spec, read_spec
 from boxopt.experiments.workers import run_locally
 from boxopt.formulations.contract import find_extensions
 from boxopt.formulations.lookup import find_formulation
-from boxopt.model_file import is_json, read_text
 from boxopt.output.csv_file import csv_of_frame
 from boxopt.runtime.files import PathLike, resolve_path, write_text
 from boxopt.runtime.plugins import check_syntax, is_plugin, plugin_files, read_plugin
@@ -139,9 +139,9 @@ def _checked_files(folder: Path, runs_nothing: bool, choices: str) -> tuple[Plug
     ]
     if (start := settings["warm_start"]) not in WARM_STARTS:
         path = resolve_path(folder, start)
-        model, text = Boxes.load(path), read_text(path)
+        model, content = Boxes.load(path), model_file.read(path)
         # A run's key hashes this, so it must not change with the version that boxopt writes.
-        document = json.loads(text) if is_json(path, text) else model.to_dict()
+        document = model.to_dict() if isinstance(content, str) else content
         files.append(PluginFile(start, "warm_start", folder, json.dumps(document).encode()))
     if runs_nothing:
         _check_without_running(settings, files)

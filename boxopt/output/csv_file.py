@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from boxopt.boxes import Boxes, box_membership, first_box
+from boxopt.boxes import Boxes, first_box
 from boxopt.errors import InputError
+from boxopt.expressions import raw_names
 from boxopt.features import normalise_name
 from boxopt.rule_text import CAUTION
 from boxopt.runtime import text as numbers
@@ -38,10 +39,8 @@ def csv_header(names: Sequence[str]) -> bytes:
 def csv_rows(columns: Sequence[Cells]) -> bytes:
     """The rows in UTF-8, with quotes only round the cells that need them."""
     texts = [_without_formulas(_texts(cells)) for cells in columns]
-    sink, options = (
-        pa.BufferOutputStream(),
-        pyarrow.csv.WriteOptions(include_header=False, quoting_style="none"),
-    )
+    sink = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
     try:
         pyarrow.csv.write_csv(pa.table(texts, names=[""] * len(texts)), sink, options)
     except pa.ArrowInvalid:
@@ -149,10 +148,9 @@ class Predictions:
 
     def _predicted(self, batch: Batch) -> list[Cells]:
         boxes, rows = self._boxes, self._reader.read(batch)
-        columns = rows.encoded(boxes)
-        box = first_box(box_membership(boxes, len(rows.weights), columns))
+        box = first_box(rows.inside)
         flagged = box > 0
-        self._drift.add(columns, flagged)
+        self._drift.add(rows.columns, flagged)
         self._n_rows += len(box)
         self._n_flagged += int(flagged.sum())
         if (is_labelled := rows.outcomes != UNLABELLED).any():
@@ -173,9 +171,7 @@ def _output_names(boxes: Boxes, table: Table, new_names: Sequence[str]) -> list[
 
     On a clash the input's column is renamed, unless the model uses it, so the output can be predicted again.
     """
-    modelled = {normalise_name(feature.name) for feature in boxes.features} | {
-        normalise_name(boxes.labels.target)
-    }
+    modelled = set(map(normalise_name, [*raw_names(boxes.features), boxes.labels.target]))
     names, added = list(table.names), []
     for ours in new_names:
         clashes = [at for at, name in enumerate(names) if normalise_name(name) == ours]

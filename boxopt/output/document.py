@@ -117,7 +117,7 @@ class Rules:
         """The conditions of each box, under its name."""
         boxes = {f"Box {at}": describe_box(self.boxes.features, box) for at, box in enumerate(self.boxes, 1)}
         derived = shown_definitions(self.boxes.features, self.boxes.boxes)
-        return boxes | {f"Derived {name}": [text] for name, text in derived.items()}
+        return boxes | {f"Derived {name}": [text] for name, text in derived}
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def export(
     which_rule: bool = False,
     select: str | None = None,
 ) -> str:
-    """Write a model in a form that works without boxopt.
+    """Write a model in a form that works without boxopt. Any cautions come first, as comments.
 
     Parameters
     ----------
@@ -36,16 +36,10 @@ def export(
     select : {"box", "tier", "rate"}, optional
         The column of ``boxopt predict`` that the SQL gives in place of true or false. "box" is `which_rule`.
 
-    Returns
-    -------
-    str
-        The exported model, ending in a line break. Any cautions come first, as comments.
-
     Raises
     ------
     InputError
-        If the format is unknown, SQL has no known dialect, or the dialect cannot express a name, a level or
-        a way to read a column that the rules use.
+        If SQL has no known dialect, or the dialect cannot express something that the rules use.
 
     Examples
     --------

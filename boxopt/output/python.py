@@ -231,7 +231,7 @@ def _box_function_body(boxes: Boxes, used: dict[int, Feature]) -> list[str]:
         return f"_operand({variables[index]}{', is_float32=True' * reading_of(used[index]).is_float32})"
 
     lines = [f"{variables[at]} = {_reader_call(each)}" for at, each in used.items() if not each.definition]
-    lines += [f"# {name} = {text}" for name, text in shown_definitions(boxes.features, boxes.boxes).items()]
+    lines += [f"# {name} = {text}" for name, text in shown_definitions(boxes.features, boxes.boxes)]
     for index in (at for at, each in used.items() if each.definition):
         code = as_code(formula_of(boxes.features, index), operand, repr, "_divisor({})".format)
         lines.append(f"{variables[index]} = _finite({code})")

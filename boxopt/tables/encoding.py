@@ -16,8 +16,17 @@ from numpy.typing import NDArray
 
 from boxopt.errors import InputError
 from boxopt.expressions import column_of, raw_names, raw_positions
-from boxopt.features import UNSEEN, ColumnReading, Feature, Flags, Floats, Name, Reading, find_name
-from boxopt.runtime.text import nearest
+from boxopt.features import (
+    UNSEEN,
+    ColumnReading,
+    Feature,
+    Flags,
+    Floats,
+    Name,
+    Reading,
+    find_name,
+    kept_overrides,
+)
 from boxopt.tables.columns import widened
 from boxopt.tables.frames import as_frame, column_names, frame_table
 from boxopt.tables.inference import column_types
@@ -36,36 +45,47 @@ _KNOWN_SHARE = 0.8
 
 
 class FeatureReader:
-    """Reads the columns that hold a model's features. `given` overrides the readings that the model keeps."""
+    """Reads a model's features from a table, which has the raw ones at `positions`.
 
-    def __init__(self, table: Table, features: Mapping[int, Feature], given: Reading) -> None:
-        types = column_types(table, features, given)
-        self._features = features
+    `given` overrides the readings that the model keeps. With `learns_levels`, the levels that a saved model
+    does not list are told apart, so that a picture can name them.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        features: Sequence[Feature],
+        positions: Mapping[int, int],
+        given: Reading,
+        learns_levels: bool,
+    ) -> None:
+        self._features, self._positions = list(features), positions
+        types = column_types(table, {at: features[index] for index, at in positions.items()}, given)
         # A mark or an order that the user gave in training says more than the table's other columns do.
-        kept = next((feature.reading for feature in features.values() if feature.reading), Reading())
-        self._values = value_readers(table, types, kept)
-        self.levels = {
-            at: LevelEncoder(feature.levels, types[at].reading, table.names[at])
-            for at, feature in features.items()
-            if feature.kind == "category"
-        }
+        self._values = value_readers(table, types, kept_overrides(features))
+        self.levels: dict[int, LevelEncoder] = {}
+        for index, at in positions.items():
+            if (feature := features[index]).kind == "category":
+                self.levels[index] = LevelEncoder(feature.levels, types[at].reading, table.names[at])
+                if learns_levels and feature.has_other_levels and not feature.ordered:
+                    self.levels[index].learnt = {}
 
-    def learn_levels(self) -> None:
-        """Tell apart the levels that a saved model does not list, so that a picture can name them."""
-        for at, encoder in self.levels.items():
-            if self._features[at].has_other_levels and not self._features[at].ordered:
-                encoder.learnt = {}
+    def features(self) -> tuple[Feature, ...]:
+        """The features, with any levels that were learnt."""
+        learnt = {index: encoder.learnt for index, encoder in self.levels.items() if encoder.learnt}
+        return tuple(
+            replace(feature, levels=(*feature.levels, *learnt[index])) if index in learnt else feature
+            for index, feature in enumerate(self._features)
+        )
 
-    def feature(self, position: int) -> Feature:
-        """The feature, with any levels that were learnt."""
-        feature = self._features[position]
-        learnt = self.levels[position].learnt if position in self.levels else None
-        return replace(feature, levels=(*feature.levels, *learnt)) if learnt else feature
-
-    def read(self, batch: Batch, position: int) -> Floats:
-        if position in self.levels:
-            return _encoded(self.levels[position].codes(batch.columns[position]))
-        return _encoded(self._values[position].read(batch))
+    def read(self, batch: Batch, wanted: Iterable[int]) -> dict[int, Floats]:
+        raw = {}
+        for index, at in self._positions.items():
+            encoder = self.levels.get(index)
+            raw[index] = _encoded(
+                encoder.codes(batch.columns[at]) if encoder else self._values[at].read(batch)
+            )
+        return {index: column_of(self._features, index, raw) for index in wanted}
 
 
 def remember(X: pd.DataFrame, overrides: Reading, features: Iterable[Feature]) -> None:
@@ -126,17 +146,14 @@ def learn_features(
     names = column_names(frame)
     if isinstance(frame, np.ndarray) and frame.dtype.kind in "fiub":
         reading = ColumnReading(is_float32=True) if frame.dtype == np.float32 else None
-        return tuple(Feature(name, read_as=reading) for name in names), np.asarray(
-            widened(frame), dtype=np.float64
-        )
+        return tuple(Feature(name, read_as=reading) for name in names), np.asarray(widened(frame), np.float64)
     if isinstance(frame, pd.DataFrame) and set(frame.dtypes) == {np.dtype(np.float64)}:
         # Taking the columns of a wide table one by one is slow.
-        return _as_remembered(frame, [Feature(name, read_as=_USUAL) for name in names]), np.array(
-            frame.to_numpy(), order="F"
-        )
-    features, matrix = _read_columns(frame, names, keep_order, labels)
-    # Arrow would hold on to the copies of the text all through the search.
-    pa.default_memory_pool().release_unused()
+        features, matrix = [Feature(name, read_as=_USUAL) for name in names], frame.to_numpy().copy("F")
+    else:
+        features, matrix = _read_columns(frame, names, keep_order, labels)
+        # Arrow would hold on to the copies of the text all through the search.
+        pa.default_memory_pool().release_unused()
     return _as_remembered(frame, features), matrix
 
 
@@ -225,15 +242,11 @@ def read_frame(
             # A column that was given the type number is taken as it is.
             own = features[wanted[at]].read_as or _USUAL
             table.units[at] = reading.unit or own.unit * reading.has_magnitudes
-    (batch,) = table.batches()
     with python_advice():
-        reader = FeatureReader(table, {at: features[index] for at, index in enumerate(wanted)}, Reading())
-        if learns_levels:
-            reader.learn_levels()
-        raw = {index: reader.read(batch, at) for at, index in enumerate(wanted)}
-    encoded = {index: column_of(features, index, raw) for index in asked}
-    read = {index: reader.feature(at) for at, index in enumerate(wanted)}
-    return tuple(read.get(index, each) for index, each in enumerate(features)), len(frame), encoded
+        in_table = {index: at for at, index in enumerate(wanted)}
+        reader = FeatureReader(table, features, in_table, Reading(), learns_levels)
+        encoded = reader.read(next(table.batches()), asked)
+    return reader.features(), len(frame), encoded
 
 
 def array_positions(features: Sequence[Name], columns: Sequence[object]) -> list[int] | None:
@@ -270,22 +283,6 @@ def _encoded(values: NDArray[Any]) -> Floats:
     return values
 
 
-# A row of weight 0 would drop out of the search, but a positive worth nothing still uses up a budget.
-_MIN_RELATIVE_AMOUNT = 1e-3
-
-
-def checked_amounts(amount: Any, features: Sequence[Feature], matrix: Floats, is_positive: Flags) -> Floats:
-    """Amounts from a feature's name, or as `usable_amounts` takes them."""
-    if isinstance(amount, str | int):
-        names = [feature.name for feature in features]
-        if (position := find_name(amount, names)) is None:
-            raise InputError(f"there is no feature {amount!r} for the amount{nearest(amount, names)}")
-        if features[position].kind != "number":
-            raise InputError(f"the amount must be a number, but {amount!r} is a {features[position].kind}")
-        amount = matrix[:, position]
-    return usable_amounts(amount, is_positive)
-
-
 def usable_amounts(amount: Any, is_positive: Flags) -> Floats:
     """One for each row. A positive must have one of 0 or more; any other row that lacks one counts as 0."""
     if np.shape(amount) != is_positive.shape:
@@ -306,15 +303,3 @@ def usable_amounts(amount: Any, is_positive: Flags) -> Floats:
             f"({len(unusable):,} in all); fill those in, or leave the rows out"
         )
     return np.where(np.isfinite(amounts), amounts, 0)
-
-
-def mean_amount(amounts: Floats, is_positive: Flags, weights: Floats) -> float:
-    mean = float(np.average(amounts[is_positive], weights=weights[is_positive]))
-    if not 0 < mean < np.inf:
-        raise InputError(f"the positives' mean amount is {mean:g}, so they cannot be weighed by it")
-    return mean
-
-
-def relative_amounts(amounts: Floats, mean: float, is_positive: Flags) -> Floats:
-    """Factors for the row weights. They average 1, so the costs keep their meaning in any currency."""
-    return np.where(is_positive, np.maximum(amounts / mean, _MIN_RELATIVE_AMOUNT), 1.0)

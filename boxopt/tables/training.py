@@ -128,19 +128,14 @@ def load_table(
         is_data[-1] = False
 
     name = table.names[target_at]
-    labels, rows, y, chosen = (
-        None,
-        is_data,
-        pd.Series(index=range(is_data.sum()), name=name, dtype=object),
-        None,
-    )
     try:
         labels = store.labels(target_at)
-        rows = is_data & (labels.codes >= 0)
+        rows, chosen = is_data & (labels.codes >= 0), None
         y = _labels(table, labels[is_data], lines, store.types[target_at].is_declared, name, target is None)
     except InputError as error:
         causes.append(str(error))
-        labels, rows = None, is_data
+        labels, rows, chosen = None, is_data, None
+        y = pd.Series(index=range(is_data.sum()), name=name, dtype=object)
     kept_rows = slice(None) if rows.all() else rows
     weights = None if weights is None else weights[kept_rows]
     beside = {flag: column[kept_rows] for flag, column in (spare.finish([]) | extra.finish(causes)).items()}
@@ -495,11 +490,6 @@ def read_table(
         It has the features `X`, the labels `y`, the `positive` label, the `weights`, the `counts` and the
         `notes`. Its `columns` give each column's `name`, `role`, `type`, `decided_by`, `missing` and
         `values`. If the labels do not settle which is positive, `positive` is None and a note says why.
-
-    Raises
-    ------
-    InputError
-        The table cannot be read. The message names the command line's option for it.
 
     Examples
     --------

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.boxes import Boxes, box_membership, encoded_for, has_no_heading, public_words
+from boxopt.boxes import Boxes, encoded_for, has_no_heading, public_words
 from boxopt.errors import InputError
-from boxopt.features import Floats, Level, Reading, find_name, normalise_name, plain
+from boxopt.features import Flags, Floats, Level, kept_overrides, normalise_name, plain, position_of
 from boxopt.labels import (
     check_row_order,
     checked_counts,
@@ -21,7 +21,7 @@ from boxopt.labels import (
     list_labels,
     named_labels,
 )
-from boxopt.runtime.text import nearest, without_cells
+from boxopt.runtime.text import without_cells
 from boxopt.tables.encoding import learn_features, usable_amounts
 from boxopt.tables.frames import as_frame
 from boxopt.tables.levels import LevelMatcher
@@ -75,11 +75,6 @@ def evaluate(
         With `flagged`; `share_flagged`, `recall`, `precision` and `lift`, each with a `value`, `low` and
         `high`; `rules`, `segments`, `against` and `warnings`; and `to_dict()`.
 
-    Raises
-    ------
-    InputError
-        The data or an argument is not usable.
-
     Examples
     --------
     >>> import pandas as pd
@@ -98,26 +93,26 @@ def evaluate(
     if not n_rows:
         raise InputError("the table has no rows")
     outcomes = outcomes_of(y, n_rows, boxes, positive)
-    amounts = None if amount is None else usable_amounts(_values(amount, X, "amount"), outcomes == POSITIVE)
-    found = measure(
-        boxes,
-        columns,
-        _rows(outcomes, sample_weight, counts, amounts),
-        None if by is None else segments_of(_values(by, X, "by"), n_rows),
-        None if against is None else np.logical_or.reduce(against.contains(X)),
-    )
-    return _with_label_warning(found, boxes, against)
+    amount, by = _values(amount, X, "amount"), _values(by, X, "by")
+    other = None if against is None else (against, np.logical_or.reduce(against.contains(X)))
+    return _measured(boxes, columns, _rows(outcomes, sample_weight, counts, amount), by, other)
 
 
-def _rows(outcomes: NDArray[np.int8], weights: Any, counts: Any, amounts: Floats | None) -> Rows:
+def _rows(outcomes: NDArray[np.int8], weights: Any, counts: Any, amount: Any) -> Rows:
+    amounts = None if amount is None else usable_amounts(amount, outcomes == POSITIVE)
     if weights is None and counts is None:
         return Rows(outcomes, None, amounts)
     counts = checked_counts(counts, len(outcomes))
     return Rows(outcomes, checked_weights(weights, len(outcomes)) * counts, amounts, counts)
 
 
-def _with_label_warning(found: Evaluation, boxes: Boxes, against: Boxes | None) -> Evaluation:
-    """Both models are scored on this one's positives, which is unfair to one that looks for another label."""
+def _measured(
+    boxes: Boxes, columns: dict[int, Floats], rows: Rows, by: Any, other: tuple[Boxes, Flags] | None
+) -> Evaluation:
+    """The `other` model, with the rows that it flags, is scored on this one's positives."""
+    against, flagged = other or (None, None)
+    segments = None if by is None else _segments(by, len(rows.outcomes))
+    found = measure(boxes, columns, rows, segments, flagged)
     # Rules typed with no heading do not say what they look for.
     if against is None or found.positives is None or any(map(has_no_heading, (boxes, against))):
         return found
@@ -172,7 +167,7 @@ def _unknown_label(label: Level, boxes: Boxes) -> InputError:
     )
 
 
-def segments_of(values: Any, n_rows: int) -> Bands:
+def _segments(values: Any, n_rows: int) -> Bands:
     if np.shape(values) != (n_rows,):
         raise InputError(f"by needs a column's name, or a value for each of the {n_rows} rows")
     (feature,), matrix = learn_features(pd.Series(values).to_frame("by"), keep_order=True)
@@ -182,9 +177,7 @@ def segments_of(values: Any, n_rows: int) -> Bands:
 def _values(given: Any, X: Any, argument: str) -> Any:
     if not isinstance(given, str | int):
         return given
-    names = list(getattr(X, "columns", ()))
-    if (position := find_name(given, names)) is None:
-        raise InputError(f"the table has no column {given!r} for {argument}{nearest(given, names)}")
+    position = position_of(given, list(getattr(X, "columns", ())), "column", argument)
     return X.iloc[:, position]
 
 
@@ -220,26 +213,20 @@ def evaluate_file(
         if weight is not None:
             reader.weigh_by(weight)
         aside = AsideReader(table, _with_kept_overrides(style, boxes, table.names), wanted)
-        other = None if against is None else ModelReader(table, against, style, None, ())
-        parts, columns, flags = [], [], []
+        other_reader = None if against is None else ModelReader(table, against, style)
+        parts, flags = [], []
         for batch in table.batches():
-            rows = reader.read(batch)
-            columns.append(rows.encoded(boxes))
-            parts.append((rows.outcomes, rows.weights))
+            parts.append(reader.read(batch))
             aside.add(batch)
-            if other is not None and against is not None:
-                flags.append(
-                    box_membership(against, len(rows.weights), other.read(batch).encoded(against)).any(axis=0)
-                )
-        if not parts:
-            raise InputError(f"{table.source} has a header but no rows")
+            if other_reader is not None:
+                flags.append(other_reader.read(batch).inside.any(axis=0))
+        _, columns, outcomes, weights = reader.joined(parts)
         if reader.unknown_labels:
             raise _unknown_label(reader.unknown_labels[0], boxes)
         notes, extra = reader.notes(), aside.finish()
     if is_shared:
         public = [*table.names, *public_words(boxes)]
         notes = [without_cells(note, public) if note in table.notes else note for note in notes]
-    outcomes, weights = map(np.concatenate, zip(*parts, strict=True))
     if not weights.any():
         raise InputError(f"every row of {table.source} has a weight of zero")
     if target is not None:
@@ -255,22 +242,17 @@ def evaluate_file(
             else f"The table has no column {boxes.labels.target!r}"
         )
         notes.append(f"{lacks}, so only the rows flagged are counted. If it has labels, pass --target.")
-    amounts = None if amount is None else usable_amounts(extra["--amount"], outcomes == POSITIVE)
-    found = measure(
-        boxes,
-        {at: np.concatenate([part[at] for part in columns]) for at in boxes.used_features},
-        _rows(outcomes, weights, extra.get("--counts"), amounts),
-        None if by is None else segments_of(extra["--by"], len(weights)),
-        np.concatenate(flags) if flags else None,
-    )
+    rows = _rows(outcomes, weights, extra.get("--counts"), extra.get("--amount"))
+    other = None if against is None else (against, np.concatenate(flags))
+    found = _measured(boxes, columns, rows, extra.get("--by"), other)
     if found.positives == 0:
         notes.append(f"No row has the positive label, {boxes.labels.positive!r}.")
-    return _with_label_warning(found, boxes, against), notes
+    return found, notes
 
 
 def _with_kept_overrides(style: FileStyle, boxes: Boxes, names: Sequence[str]) -> FileStyle:
     """The model's overrides also hold for a column of segments, amounts or labels, unless given anew."""
-    kept = next((feature.reading for feature in boxes.features if feature.reading), Reading())
+    kept = kept_overrides(boxes.features)
     given = {normalise_name(name) for name in (*style.types, *style.date_formats, *style.categories)}
     open_names = {normalise_name(name): name for name in names if normalise_name(name) not in given}
     spellings = {name: open_names.get(normalise_name(name)) for name in (*kept.types, *kept.date_formats)}

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxopt.boxes import Boxes, check_mentions
+from boxopt.boxes import Boxes, box_membership, check_mentions
 from boxopt.errors import InputError
-from boxopt.expressions import column_of, raw_names, raw_positions
-from boxopt.features import UNSEEN, ColumnReading, Feature, Floats, Reading, find_name
+from boxopt.expressions import raw_names, raw_positions
+from boxopt.features import UNSEEN, ColumnReading, Flags, Floats, find_name, kept_overrides
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.text import counted
 from boxopt.tables.columns import factorize
@@ -26,77 +26,56 @@ from boxopt.tables.values import NumberReader, weight_reader
 from boxopt.validation.measuring import UNLABELLED
 
 
-@dataclass(frozen=True)
-class ModelData:
-    """Rows to predict. Without a label column, every outcome is `UNLABELLED`."""
+class ModelData(NamedTuple):
+    """Rows to predict. `columns` are the encoded features, by position. A row may be `UNLABELLED`."""
 
-    features: Sequence[Feature]
+    boxes: Boxes
     columns: dict[int, Floats]
-    """The features that were read, encoded, by their positions."""
     outcomes: NDArray[np.int8]
     weights: Floats
-    notes: tuple[str, ...] = ()
 
-    def encoded(self, boxes: Boxes) -> dict[int, Floats]:
-        """The columns that the rules use."""
-        return {at: self.columns[at] for at in boxes.used_features}
-
-
-def read_for_model(
-    source: PathLike, boxes: Boxes, style: FileStyle, *, weight: str | None = None, extra: Iterable[int] = ()
-) -> ModelData:
-    """Read the features that the rules use, and also those at positions `extra` if the file has them."""
-    with open_for_model(source, boxes, style, weight=weight, extra=extra) as reader:
-        reader.learn_levels()
-        parts = [reader.read(batch) for batch in reader.table.batches()]
-        if not parts:
-            raise InputError(f"{reader.table.source} has a header but no rows")
-        return ModelData(
-            reader.features(),
-            {at: np.concatenate([part.columns[at] for part in parts]) for at in parts[0].columns},
-            np.concatenate([part.outcomes for part in parts]),
-            np.concatenate([part.weights for part in parts]),
-            tuple(reader.notes()),
-        )
+    @property
+    def inside(self) -> Flags:
+        return box_membership(self.boxes, len(self.weights), self.columns)
 
 
 @contextmanager
-def open_for_model(
-    source: PathLike, boxes: Boxes, style: FileStyle, *, weight: str | None = None, extra: Iterable[int] = ()
-) -> Iterator[ModelReader]:
-    kept = boxes.features[0].reading if boxes.features else None
-    style = replace(style, kept_header_rows=kept.header_rows if kept else None)
+def open_for_model(source: PathLike, boxes: Boxes, style: FileStyle, **options: Any) -> Iterator[ModelReader]:
+    style = replace(style, kept_header_rows=kept_overrides(boxes.features).header_rows)
     needed = [boxes.features[at].name for at in raw_positions(boxes.features, boxes.used_features)]
     with open_table(source, style, needed) as table:
-        yield ModelReader(table, boxes, style, weight, extra)
+        yield ModelReader(table, boxes, style, **options)
 
 
 class ModelReader:
-    """Converts batches to the model's features and labels, in constant memory."""
+    """Converts batches to the model's features and labels, in constant memory.
+
+    The features `to_draw` are read too if the table has them, and then new levels are told apart.
+    """
 
     def __init__(
-        self, table: Table, boxes: Boxes, style: FileStyle, weight: str | None, extra: Iterable[int]
+        self,
+        table: Table,
+        boxes: Boxes,
+        style: FileStyle,
+        weight: str | None = None,
+        to_draw: Sequence[int] = (),
     ) -> None:
         self.table, self._boxes = table, boxes
-        wanted = sorted({*boxes.used_features, *extra})
-        self._positions, self.target_at = _match_columns(table, boxes, raw_positions(boxes.features, wanted))
-        self._wanted = [
-            at for at in wanted if self._positions.keys() >= {*raw_positions(boxes.features, [at])}
-        ]
-        kept = next((feature.reading for feature in boxes.features if feature.reading), Reading())
-        self._style = style if style.missing is not None else replace(style, missing=kept.missing)
+        features, wanted = boxes.features, sorted({*boxes.used_features, *to_draw})
+        positions, self.target_at = _match_columns(table, boxes, raw_positions(features, wanted))
+        self._wanted = [at for at in wanted if positions.keys() >= {*raw_positions(features, [at])}]
+        self._names = {index: table.names[at] for index, at in positions.items()}
+        missing = kept_overrides(features).missing if style.missing is None else style.missing
+        self._style = replace(style, missing=missing)
         self._weights: NumberReader | None = None
         if weight is not None:
             self.weigh_by(weight)
         if weight is not None and self.target_at is None:
             raise InputError(f"--weight is for scoring, but {table.source} lacks the model's label column")
-        features = {at: boxes.features[index] for index, at in self._positions.items()}
-        self._reader = FeatureReader(table, features, style)
-        self._levels = self._reader.levels
-        self._labels = LevelEncoder(
-            boxes.labels.known,
-            ColumnReading(missing=cast("tuple[str, ...] | None", self._style.missing)),
-        )
+        self._reader = FeatureReader(table, features, positions, style, learns_levels=bool(to_draw))
+        markers = None if missing is None else tuple(missing)
+        self._labels = LevelEncoder(boxes.labels.known, ColumnReading(missing=markers))
 
     @property
     def unknown_labels(self) -> list[str]:
@@ -107,21 +86,8 @@ class ModelReader:
         """Read row weights from this column, whether or not the table has labels."""
         self._weights = weight_reader(self.table, self.table.position(name, "--weight"), self._style)
 
-    def learn_levels(self) -> None:
-        self._reader.learn_levels()
-
-    def features(self) -> list[Feature]:
-        """The model's features, with any levels that were learnt."""
-        return [
-            self._reader.feature(self._positions[index]) if index in self._positions else feature
-            for index, feature in enumerate(self._boxes.features)
-        ]
-
     def read(self, batch: Batch) -> ModelData:
-        n_rows = len(batch.lines)
-        features = self._boxes.features
-        raw = {index: self._reader.read(batch, at) for index, at in self._positions.items()}
-        columns = {index: column_of(features, index, raw) for index in self._wanted}
+        n_rows, columns = len(batch.lines), self._reader.read(batch, self._wanted)
         outcomes = np.full(n_rows, UNLABELLED, dtype=np.int8)
         if self.target_at is not None:
             codes = self._labels.codes(batch.columns[self.target_at])
@@ -133,32 +99,34 @@ class ModelReader:
             weights = self._weights.weights(batch, self.table.keeps_empty_rows & (outcomes == UNLABELLED))
         elif batch.weights is not None:
             self.table.note("Rows count with the weights that the file gives them.")
-        return ModelData(features, columns, outcomes, weights)
+        return ModelData(self._boxes, columns, outcomes, weights)
+
+    def joined(self, parts: Sequence[ModelData]) -> ModelData:
+        """All the rows that were read. Their model has any levels that were learnt."""
+        if not parts:
+            raise InputError(f"{self.table.source} has a header but no rows")
+        return ModelData(
+            replace(self._boxes, features=self._reader.features()),
+            {at: np.concatenate([part.columns[at] for part in parts]) for at in self._wanted},
+            np.concatenate([part.outcomes for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+        )
 
     def notes(self) -> list[str]:
         """The notes for the user about the batches read so far."""
-        notes = list(self.table.notes)
-        passing_unseen = {
-            self._positions.get(part.feature)
-            for box in self._boxes
-            for part in box
-            if part.holds(self._boxes.features[part.feature], np.array([UNSEEN]))[0]
-        }
-        with_others = {
-            at for index, at in self._positions.items() if self._boxes.features[index].has_other_levels
-        }
-        notes += [
-            f"Column {self.table.names[at]!r} has levels that the model never saw in "
-            f"{counted(known.n_unseen, 'row')}, such as {listed(known.examples)}; "
-            + (
-                'they pass "is not", and fail any other condition on it.'
-                if at in passing_unseen
-                else "they fail any condition on it."
-            )
-            for at, known in self._levels.items()
+        boxes, notes = self._boxes, list(self.table.notes)
+        for index, known in self._reader.levels.items():
+            feature = boxes.features[index]
             # Rules that were typed or saved may not list every level that training saw.
-            if known.n_unseen and not self._boxes._mentions and at not in with_others
-        ]
+            if known.n_unseen and not boxes._mentions and not feature.has_other_levels:
+                parts = (part for box in boxes for part in box if part.feature == index)
+                may_pass = any(part.holds(feature, np.array([UNSEEN]))[0] for part in parts)
+                fate = 'pass "is not", and fail any other' if may_pass else "fail any"
+                notes.append(
+                    f"Column {self._names[index]!r} has levels that the model never saw in "
+                    f"{counted(known.n_unseen, 'row')}, such as {listed(known.examples)}; "
+                    f"they {fate} condition on it."
+                )
         if self.unknown_labels:
             notes.append(
                 f"Not scored, as the model lacks the label of {counted(self._labels.n_unseen, 'row')}, "
@@ -172,29 +140,25 @@ class ModelReader:
 def _match_columns(table: Table, boxes: Boxes, wanted: list[int]) -> tuple[dict[int, int], int | None]:
     """The column of each wanted feature, and that of the label if there is one."""
     names, target = raw_names(boxes.features), boxes.labels.target
+    by_position = "Columns were matched to the model's features by position"
     if _matches_by_position(table, boxes):
         if names != table.names:
-            table.note("Columns were matched to the model's features by position, for want of names.")
+            table.note(f"{by_position}, for want of names.")
         return {index: index for index in wanted}, len(names) if len(table.names) > len(names) else None
     check_mentions(boxes, table.names)
-    found = {index: find_name(names[index], table.names) for index in wanted}
+    found = {index: at for index in wanted if (at := find_name(names[index], table.names)) is not None}
     if table.has_header and (shifted := array_positions(names, table.names)):
-        table.note(
-            "Columns were matched to the model's features by position, since it was fitted on an array."
-        )
+        table.note(f"{by_position}, since it was fitted on an array.")
         found = {index: shifted[index] for index in wanted}
-    absent = [
-        names[index] for index in raw_positions(boxes.features, boxes.used_features) if found[index] is None
-    ]
+    absent = [names[at] for at in raw_positions(boxes.features, boxes.used_features) if at not in found]
     if len(absent) > 1:
+        present = listed(table.names)
         raise InputError(
-            f"{table.source} has no columns {listed(absent)}, which the rules use; "
-            f"it has {listed(table.names)}"
+            f"{table.source} has no columns {listed(absent)}, which the rules use; it has {present}"
         )
     if absent:
         table.position(absent[0], "the rules")
-    positions = {index: at for index, at in found.items() if at is not None}
-    return positions, None if target is None else find_name(target, table.names)
+    return found, None if target is None else find_name(target, table.names)
 
 
 def _matches_by_position(table: Table, boxes: Boxes) -> bool:
@@ -206,16 +170,6 @@ def _matches_by_position(table: Table, boxes: Boxes) -> bool:
     if table.has_header:
         shares_a_name = any(find_name(name, table.names) is not None for name in names)
         return (is_from_array or is_from_headerless) and not shares_a_name and n_extra == 0
-    if is_from_headerless and n_extra:
-        return False
-    if n_extra == 1:
-        return _ends_with_labels(table, boxes)
+    if n_extra == 1 and not is_from_headerless and (batch := next(table.batches(), None)):
+        return None not in map(LevelMatcher(boxes.labels.known).find, factorize(batch.columns[-1])[1])
     return n_extra == 0
-
-
-def _ends_with_labels(table: Table, boxes: Boxes) -> bool:
-    matcher = LevelMatcher(boxes.labels.known)
-    batch = next(table.batches(), None)
-    return batch is not None and all(
-        matcher.find(cell) is not None for cell in factorize(batch.columns[-1])[1]
-    )

@@ -2,9 +2,8 @@
 
 import pandas as pd
 
-from boxopt.boxes import box_membership
 from boxopt.tables.table import FileStyle
-from boxopt.validation.matching import read_for_model
+from boxopt.validation.matching import open_for_model
 
 MACHINES = pd.DataFrame(
     {
@@ -15,7 +14,7 @@ MACHINES = pd.DataFrame(
 )
 
 
-def file_membership(model, path, **style):
-    """`Boxes.contains` for a file, read as the commands read it."""
-    rows = read_for_model(path, model, FileStyle(**style))
-    return box_membership(model, len(rows.weights), rows.columns)
+def read_for_model(path, model, **style):
+    """A file's rows, read as the commands read them."""
+    with open_for_model(path, model, FileStyle(**style)) as reader:
+        return reader.joined(list(map(reader.read, reader.table.batches())))

@@ -12,11 +12,9 @@ from boxopt import Boxes, FastBoxesClassifier, InputError, Interval, LevelSet, P
 from boxopt.boxes import first_box
 from boxopt.cli import main
 from boxopt.features import from_datetime
-from boxopt.tables.table import FileStyle
-from boxopt.validation.matching import read_for_model
 from tests.support.formats import save_csv, save_parquet, save_workbook
 from tests.support.optional import need_module
-from tests.support.tables import file_membership
+from tests.support.tables import read_for_model
 
 CASES = Path(__file__).parents[1] / "samples" / "cases"
 MARCH = from_datetime(dt.datetime(2024, 3, 1))
@@ -38,7 +36,9 @@ def learn(tmp_path):
 def flags(request, tmp_path):
     def flags(model, cells):
         if request.param == "file":
-            return first_box(file_membership(model, save_csv(tmp_path / "new.csv", {"x": cells}))).tolist()
+            return first_box(
+                read_for_model(save_csv(tmp_path / "new.csv", {"x": cells}), model).inside
+            ).tolist()
         return model.apply(pd.DataFrame({"x": cells})).tolist()
 
     return flags
@@ -122,8 +122,8 @@ def test_other_columns_show_that_a_table_is_written_in_another_way(learn, tmp_pa
     model = learn(["1.5", "2,000.5"], Interval(0, 1000))
     (tmp_path / "new.csv").write_text("x;z\n1,234;0,5\n")
     with pytest.raises(InputError, match="--decimal"):
-        read_for_model(tmp_path / "new.csv", model, FileStyle())
-    assert read_for_model(tmp_path / "new.csv", model, FileStyle(decimal="comma")).columns[0][0] == 1.234
+        read_for_model(tmp_path / "new.csv", model)
+    assert read_for_model(tmp_path / "new.csv", model, decimal="comma").columns[0][0] == 1.234
 
 
 @pytest.mark.parametrize("route", ["array", "frame", "parquet"])
@@ -183,7 +183,7 @@ def test_a_sheet_keeps_the_unit_that_its_cells_show(tmp_path, code, unit):
     data = read_table(path)
     model = Problem(data.X, data.y).make_boxes([[Interval(1, 0.8)]])
     assert [feature.read_as.unit for feature in model.features] == ["", unit]
-    assert first_box(file_membership(model, path)).tolist() == [0, 1, 1, 0]
+    assert first_box(read_for_model(path, model).inside).tolist() == [0, 1, 1, 0]
     shown = ["81%", "79%"] if unit == "%" else [f"0.81{unit}", f"0.79{unit}"]
     assert model.apply(pd.DataFrame({"x": shown})).tolist() == [1, 0]
 
@@ -198,8 +198,8 @@ def test_a_typed_number_beyond_1_is_no_share_unless_the_user_says_so(learn, tmp_
     for save in (save_parquet, save_workbook):
         file = save(tmp_path / "new.xlsx", {"x": [0.2, 14]})
         with pytest.raises(InputError, match="'14'"):
-            read_for_model(file, model, FileStyle())
-        assert first_box(file_membership(model, file, types={"x": "number"})).tolist() == [0, 1]
+            read_for_model(file, model)
+        assert first_box(read_for_model(file, model, types={"x": "number"}).inside).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from boxopt.tables.columns import widened
 from tests.support import databases
 from tests.support.formats import save_arff, save_csv, save_parquet, save_workbook
 from tests.support.optional import need_module
-from tests.support.tables import file_membership
+from tests.support.tables import read_for_model
 
 N_ROWS = 30
 START = dt.datetime(2023, 1, 1)
@@ -100,7 +100,7 @@ def test_a_model_from_any_route_flags_the_same_rows_by_every_other(tmp_path, see
         model = Boxes.from_dict(problem.make_boxes(boxes).to_dict())
         assert problem.contains(model).tolist() == truth
         for file in files:
-            assert file_membership(model, file).tolist() == truth
+            assert read_for_model(file, model).inside.tolist() == truth
         for rows in frames:
             assert model.contains(rows).tolist() == truth
 
