@@ -28,18 +28,19 @@ from boxopt.runtime.text import printable
 _FONT = "DejaVu Sans"
 
 
-def font_families(text: str) -> list[str]:
+def _font_families(text: str) -> list[str]:
     return [_FONT, *sorted({_family_for(char) or _FONT for char in text} - {_FONT})]
 
 
-def escape_missing_glyphs(text: str) -> str:
+def _escape_missing_glyphs(text: str) -> str:
     """Matplotlib would draw the same empty square for each, so different names would look alike."""
     return "".join(char if _family_for(char) else ascii(char)[1:-1] for char in text)
 
 
 def text_width(text: str, style: Mapping[str, Any]) -> float:
     """The width of one line in inches. That of a very long one is estimated from its start."""
-    start, families = text[:200], font_families(text)
+    text = _escape_missing_glyphs(text)
+    start, families = text[:200], _font_families(text)
     weight = style.get("weight", "normal") if len(families) == 1 else "normal"
     font = font_manager.FontProperties(family=families, weight=weight, size=style["size"])
     points = text_to_path.get_text_width_height_descent(start, font, ismath=False)[0]
@@ -121,7 +122,7 @@ class PlotFigure(Figure):
 
         Matplotlib's own wrapping breaks only at the figure's edge, and never within a word.
         """
-        escaped = escape_missing_glyphs(printable(text))
+        escaped = _escape_missing_glyphs(printable(text))
         self._has_escapes |= escaped != printable(text)
         if text_width(escaped, style) <= width:
             return escaped
@@ -143,7 +144,7 @@ class PlotFigure(Figure):
             self.supxlabel(footnote, x=PADDING / self.get_figwidth(), ha="left", **NOTE)
         texts = self.findobj(Text)
         for text in texts:
-            families = font_families(text.get_text())
+            families = _font_families(text.get_text())
             text.set(family=families, parse_math=False, usetex=False)
             if "\n" in text.get_text():
                 text.set_linespacing(1.3)

@@ -8,34 +8,22 @@ its row is in the box.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.text import Annotation, Text
+from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, describe_box
 from boxopt.errors import InputError
 from boxopt.features import Flags
-from boxopt.output.charts import MARKERS, Chart, ChartDrawer, Outcome, Scene
-from boxopt.output.figure import (
-    BLUE,
-    BODY,
-    BOLD,
-    INK,
-    MUTED,
-    NOTE,
-    PlotFigure,
-    Style,
-    escape_missing_glyphs,
-    text_width,
-)
+from boxopt.output.charts import FLAGGED, MARKERS, MISSED, Chart, ChartDrawer, Marker, Scene
+from boxopt.output.figure import BLUE, BODY, BOLD, INK, MUTED, NOTE, PlotFigure, Style, text_width
 from boxopt.output.wording import rules_heading, training_title
 from boxopt.runtime import text as numbers
 
@@ -51,17 +39,17 @@ _PANEL_WIDTH, _SINGLE_PANEL_WIDTH, _GAP = 3.7, 6.8, 0.4
 _STRIP_HEIGHT, _SINGLE_STRIP_HEIGHT = 0.55, 2.0
 
 
-@dataclass(frozen=True)
-class Panel:
+class Panel(NamedTuple):
     """The charts of one or more boxes: a main chart, then a strip for each condition that it leaves out."""
 
     boxes: tuple[int, ...]
     charts: tuple[Chart, ...]
-    remark: str = ""
 
 
 def plot(boxes: Boxes, X: Any, y: Any = None) -> Figure:
     """Draw the boxes over the rows of `X`, on the features that the rules use.
+
+    The figure is not registered with pyplot. Save it with ``savefig``, or leave it last in a notebook cell.
 
     Parameters
     ----------
@@ -71,16 +59,6 @@ def plot(boxes: Boxes, X: Any, y: Any = None) -> Figure:
         As for `Boxes.predict`.
     y : array of shape (n_rows,), optional
         The labels, to mark positives caught, misses and false alarms. Some may be missing.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        It is not registered with pyplot. Save it with ``savefig``, or leave it last in a notebook cell.
-
-    Raises
-    ------
-    InputError
-        If `X` has no rows or lacks a column that the rules use, or `y` does not fit `X` or the model.
 
     Examples
     --------
@@ -105,7 +83,7 @@ def scene_figure(scene: Scene) -> Figure:
     n_columns = 2 if len(panels) == 4 else min(3, len(panels))
     width = _SINGLE_PANEL_WIDTH if n_columns == 1 else _PANEL_WIDTH
     figure, notes = _draw_panels(scene, panels, n_columns, width)
-    legend = {text: _legend_marker(outcome) for outcome, text in legend_entries(scene).items()}
+    legend = {text: _legend_style(marker) for text, marker in legend_entries(scene).items()}
     figure.add_title(rules_heading(scene.boxes), legend)
     return figure.finish(*scene_notes(scene, panels), *notes)
 
@@ -122,22 +100,18 @@ def plan_panels(scene: Scene) -> list[Panel]:
     boxes = tuple(range(scene.boxes.n_boxes))
     if not scene.columns:
         return [Panel(boxes, ())]
-    remark = (
-        "" if scene.boxes.used_features else "No rule names a feature, so the first in the table are shown."
-    )
+    remark = "No rule names a feature, so the first in the table are shown." * (not scene.boxes.used_features)
     return [Panel(boxes, (Chart(_axis_order(scene, list(scene.columns)), boxes, scene.weights > 0, remark),))]
 
 
-def legend_entries(scene: Scene) -> dict[Outcome, str]:
+def legend_entries(scene: Scene) -> dict[str, Marker]:
     """Counts cover every row, drawn or not."""
-    totals = scene.totals()
-    has_labels = scene.is_labelled.any()
-    entries = {}
-    for outcome, marker in MARKERS.items():
-        needs_label = outcome < Outcome.FLAGGED
+    totals, has_labels, entries = scene.totals(), scene.is_labelled.any(), {}
+    for outcome, marker in enumerate(MARKERS):
+        needs_label = outcome < FLAGGED
         if totals[outcome] or needs_label == has_labels:
             name = marker.name + (", no label" if has_labels and not needs_label else "")
-            entries[outcome] = f"{name}: {numbers.count(totals[outcome])}"
+            entries[f"{name}: {numbers.count(totals[outcome])}"] = marker
     return entries
 
 
@@ -146,17 +120,16 @@ def scene_notes(scene: Scene, panels: Sequence[Panel]) -> list[str]:
     if len(scene.columns) > 2 and scene.boxes.n_boxes > _MAX_PANELS:
         notes.append(f"Only the first {_MAX_PANELS} of the {scene.boxes.n_boxes} boxes are drawn.")
     charts = [chart.rows for panel in panels for chart in panel.charts]
-    if charts and (hidden := scene.totals(~np.any(charts, axis=0))[Outcome.MISSED]):
+    if charts and (hidden := scene.totals(~np.any(charts, axis=0))[MISSED]):
         notes.append(f"Too far from every box to be in a chart: {numbers.counted(hidden, 'miss', 'misses')}.")
     return notes
 
 
 def box_summary(scene: Scene, position: int) -> str:
-    totals = scene.totals(scene.inside[position])
+    caught, _, alarms, _, flagged, _ = scene.totals(scene.inside[position])
     if not scene.is_labelled.any():
-        return f"flags {numbers.counted(totals[Outcome.FLAGGED], 'row')}"
-    alarms = numbers.counted(totals[Outcome.FALSE_ALARM], "false alarm")
-    return f"{numbers.count(totals[Outcome.CAUGHT])} caught, {alarms}"
+        return f"flags {numbers.counted(flagged, 'row')}"
+    return f"{numbers.count(caught)} caught, {numbers.counted(alarms, 'false alarm')}"
 
 
 def _box_panel(scene: Scene, position: int) -> Panel:
@@ -179,10 +152,12 @@ def _box_panel(scene: Scene, position: int) -> Panel:
         remark = f"Only the {numbers.counted(int(rows.sum()), 'row')} {which}."
     charts = [Chart(_axis_order(scene, [each.feature for each in main]), (position,), rows, remark)]
     charts += [Chart((each.feature,), (position,), passing_all_but([each])) for each in rest[:_MAX_STRIPS]]
-    remark = "A strip has only the rows that meet the box's other conditions." if rest else ""
-    if len(rest) > _MAX_STRIPS:
-        remark += f" The {len(rest) - _MAX_STRIPS} that keep out the fewest rows have no strip."
-    return Panel((position,), tuple(charts), remark)
+    if rest:
+        remark = "A strip has only the rows that meet the box's other conditions."
+        if len(rest) > _MAX_STRIPS:
+            remark += f" The {len(rest) - _MAX_STRIPS} that keep out the fewest rows have no strip."
+        charts[-1] = charts[-1]._replace(remark=remark)
+    return Panel((position,), tuple(charts))
 
 
 def _axis_order(scene: Scene, features: list[int]) -> tuple[int, ...]:
@@ -191,8 +166,7 @@ def _axis_order(scene: Scene, features: list[int]) -> tuple[int, ...]:
     return tuple(sorted(features, key=lambda index: (order[scene.boxes.features[index].kind], index)))
 
 
-def _legend_marker(outcome: Outcome) -> Style:
-    marker = MARKERS[outcome]
+def _legend_style(marker: Marker) -> Style:
     size = 1.45 * math.sqrt(marker.area + 2)
     return {"marker": marker.symbol, "color": marker.colour, "ms": size, "mew": 0, "linestyle": "none"}
 
@@ -201,8 +175,7 @@ def _draw_panels(
     scene: Scene, panels: Sequence[Panel], n_columns: int, width: float
 ) -> tuple[PlotFigure, list[str]]:
     """The unfinished figure, and the footnotes that its charts need."""
-    heights: list[float] = []
-    first_rows = []
+    heights, first_rows = list[float](), []
     for first in range(0, len(panels), n_columns):
         row = panels[first : first + n_columns]
         first_rows.append(len(heights))
@@ -213,13 +186,12 @@ def _draw_panels(
     for index, panel in enumerate(panels):
         row_index, column = first_rows[index // n_columns], index % n_columns
         main = figure.add_chart(row_index, column)
-        _add_heading(main, _heading(scene, figure, panel, width))
+        _add_heading(figure, main, scene, panel, width)
         if not panel.charts:
             main.set(xticks=[], yticks=[], frame_on=False)
         for offset, chart in enumerate(panel.charts):
             axes = figure.add_chart(row_index + offset, column) if offset else main
             remarks = drawer.draw(axes, chart, width, heights[row_index + offset])
-            remarks += [panel.remark] * (chart is panel.charts[-1])
             text = "\n".join(figure.wrap(remark, width, NOTE, max_lines=4) for remark in remarks if remark)
             corner = (axes.yaxis.label, axes.xaxis.label)
             axes.annotate(text, (0, 0), (0, -3), corner, "offset points", va="top", **NOTE)
@@ -235,7 +207,8 @@ def _main_height(panel: Panel, width: float) -> float:
     return _SINGLE_STRIP_HEIGHT if is_wide_strip else min(4.2, 0.75 * width)
 
 
-def _heading(scene: Scene, figure: PlotFigure, panel: Panel, width: float) -> list[tuple[str, Style]]:
+def _add_heading(figure: PlotFigure, axes: Axes, scene: Scene, panel: Panel, width: float) -> None:
+    """Stack the paragraphs above the chart, flush with its y label. An axes title has only one style."""
     paragraphs = []
     for position in panel.boxes[:_MAX_PANELS]:
         rule = [figure.wrap(line, width, max_lines=3) for line in _rule_lines(scene.boxes, position, width)]
@@ -243,11 +216,6 @@ def _heading(scene: Scene, figure: PlotFigure, panel: Panel, width: float) -> li
         paragraphs += [(summary, BOLD), ("\n".join(rule), BODY)]
     if len(panel.boxes) > _MAX_PANELS:
         paragraphs.append((f"… and {len(panel.boxes) - _MAX_PANELS} more", NOTE))
-    return paragraphs
-
-
-def _add_heading(axes: Axes, paragraphs: Sequence[tuple[str, Style]]) -> None:
-    """Stack the paragraphs above the chart, flush with its y label. An axes title has only one style."""
     below: Any = "axes fraction"
     for text, style in reversed(paragraphs):
         offset = (0, 1 if style is BOLD else 6)
@@ -261,7 +229,7 @@ def _rule_lines(boxes: Boxes, position: int, width: float) -> list[str]:
     lines = conditions[:1]
     for n_written, condition in enumerate(conditions[1:], start=1):
         joined = f"{lines[-1]} and {condition}"
-        if text_width(escape_missing_glyphs(joined), BODY) <= width:
+        if text_width(joined, BODY) <= width:
             lines[-1] = joined
         elif len(lines) < _MAX_RULE_LINES:
             lines.append(f"and {condition}")
@@ -271,19 +239,18 @@ def _rule_lines(boxes: Boxes, position: int, width: float) -> list[str]:
 
 
 _MAX_DESCRIBED = 14
-_ANGLES = (0, 180, 45, 225, 90, 270, 135, 315, 20, 200, 160, 340)
+_DIRECTIONS = np.array([(1, 0), (-1, 0), (0.7, 0.7), (-0.7, -0.7), (0, 1), (0, -1), (-0.7, 0.7), (0.7, -0.7)])
+_ROW_NOTE = "#N is the model's row in the table."
 
 
 def tradeoff_figure(points: Sequence[TradeoffPoint]) -> Figure:
-    figure, axes = _sweep_chart("Recall against precision")
+    y_label = "Precision: the share of flagged rows that are positive"
+    figure, axes = _sweep_chart("Recall against precision", "Recall: the share of positives caught", y_label)
     axes.set(xlim=(-0.04, 1.07), ylim=(-0.04, 1.07))
-    axes.set_xlabel("Recall: the share of positives caught", **BODY)
-    axes.set_ylabel("Precision: the share of flagged rows that are positive", **BODY)
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.yaxis.set_major_formatter("{x:.0%}")
     drawn = [(p, (p.recall, p.precision)) for p in points if p.recall is not None and p.precision is not None]
     max_conditions = max([8, *(point.n_conditions for point, _ in drawn)])
-    labels = []
     for point, xy in drawn:
         diameter = math.sqrt(25 + 200 * point.n_conditions / max_conditions)
         axes.plot(*xy, "o", ms=diameter, color=BLUE, mec="white", mew=0.8, alpha=0.85)
@@ -293,20 +260,15 @@ def tradeoff_figure(points: Sequence[TradeoffPoint]) -> Figure:
         frame = {"boxstyle": "square,pad=0.1", "facecolor": "none", "linewidth": 0}
         label = axes.annotate(text, xy, (0, 0), textcoords="offset points", arrowprops=leader, bbox=frame)
         label.set(size=8, color=INK, ha="center", va="center", in_layout=False)
-        labels.append(label)
     absent = ", ".join(f"#{each.number}" for each in points if None in (each.recall, each.precision))
-    figure.finish(
-        "#N is the model's row in the table. A larger dot has more conditions.",
-        absent and f"Not drawn, since flagging nothing has no precision: {absent}.",
-    )
-    _place_labels(axes, labels, 72 / figure.dpi)
+    not_drawn = absent and f"Not drawn, since flagging nothing has no precision: {absent}."
+    figure.finish(_ROW_NOTE, "A larger dot has more conditions.", not_drawn)
+    _place_labels(axes, 72 / figure.dpi)
     return figure
 
 
 def size_figure(points: Sequence[TradeoffPoint]) -> Figure:
-    figure, axes = _sweep_chart("Accuracy against size")
-    axes.set_xlabel("Conditions", **BODY)
-    axes.set_ylabel("Balanced accuracy", **BODY)
+    figure, axes = _sweep_chart("Accuracy against size", "Conditions", "Balanced accuracy")
     axes.yaxis.set_major_formatter("{x:.1%}")
     places = [(point.n_conditions, point.score.balanced_accuracy or 0.0) for point in points]
     axes.set_xticks([size for size, _ in places])
@@ -315,37 +277,29 @@ def size_figure(points: Sequence[TradeoffPoint]) -> Figure:
     for point, xy in zip(points, places, strict=True):
         axes.plot(*xy, "o", ms=8, color=BLUE, mfc=BLUE if point.proved else "white")
         axes.annotate(f"#{point.number}", xy, (0, 8), textcoords="offset points", size=8, ha="center")
-    figure.finish("#N is the model's row in the table. A filled dot is proved to be the best of its size.")
-    return figure
+    return figure.finish(_ROW_NOTE, "A filled dot is proved to be the best of its size.")
 
 
-def _sweep_chart(title: str) -> tuple[PlotFigure, Axes]:
+def _sweep_chart(title: str, x_label: str, y_label: str) -> tuple[PlotFigure, Axes]:
     figure = PlotFigure(7.0, [4.2])
     figure.add_title(title)
     axes = figure.add_chart(grid=True)
     axes.set_title(training_title(), loc="left", size=9, color=MUTED)
+    axes.set_xlabel(x_label, **BODY)
+    axes.set_ylabel(y_label, **BODY)
     return figure, axes
 
 
-def _place_labels(axes: Axes, labels: Sequence[Annotation], points_per_pixel: float) -> None:
-    """Move each label to the nearest free place. Matplotlib has nothing that keeps labels apart."""
+def _place_labels(axes: Axes, points_per_pixel: float) -> None:
+    """Move each dot's label to the nearest free place. Matplotlib has nothing that keeps labels apart."""
     dots = [line.get_window_extent() for line in axes.lines]
     taken = list(dots)
-    for label, dot in zip(labels, dots, strict=True):
-        places = [
-            place
-            for place in _places_around(dot, Text.get_window_extent(label).padded(2))
-            if all(axes.bbox.contains(*corner) for corner in place.get_points())
-        ]
-        place = next((each for each in places if not each.count_overlaps(taken)), places[0])
+    for label, dot in zip(axes.texts, dots, strict=True):
+        centre, half = dot.get_points().mean(axis=0), np.divide(Text.get_window_extent(label).size, 2) + 2
+        for gap, direction in product(range(1, 400, 10), _DIRECTIONS):
+            offset = direction * (dot.width / 2 + gap) + np.sign(direction) * half
+            place = Bbox([centre + offset - half, centre + offset + half])
+            if not place.count_overlaps(taken) and all(axes.bbox.contains(*xy) for xy in place.get_points()):
+                break
         taken.append(place)
-        label.xyann = (place.get_points() - dot.get_points()).mean(axis=0) * points_per_pixel
-
-
-def _places_around(dot: Bbox, label: Bbox) -> Iterator[Bbox]:
-    """Rectangles of the label's size, in pixels, nearest to the dot first."""
-    centre, half = dot.get_points().mean(axis=0), np.array(label.size) / 2
-    for gap, angle in product(range(1, 400, 10), np.radians(_ANGLES)):
-        direction = np.array([np.cos(angle), np.sin(angle)]).round(9)
-        middle = centre + direction * (dot.width / 2 + gap) + np.sign(direction) * half
-        yield Bbox([middle - half, middle + half])
+        label.set_position(offset * points_per_pixel)

@@ -17,7 +17,7 @@ from boxopt.conditions import Interval, LevelSet
 from boxopt.errors import InputError
 from boxopt.features import UNSEEN
 from boxopt.output import plots, wording
-from boxopt.output.charts import MARKERS, Scene
+from boxopt.output.charts import Scene
 from boxopt.output.document import (
     Bars,
     Block,
@@ -226,7 +226,7 @@ def _bands(scene: Scene, at: int) -> Bands:
 def _pictures(scene: Scene) -> list[Block]:
     """A picture for each panel, so that they stack on a narrow screen."""
     panels = plots.plan_panels(scene)
-    markers = {meaning: MARKERS[outcome] for outcome, meaning in plots.legend_entries(scene).items()}
+    markers = plots.legend_entries(scene)
     legend = tuple(
         ("•" if marker.is_dot else _GLYPHS[marker.symbol], marker.colour, meaning)
         for meaning, marker in markers.items()

@@ -160,6 +160,12 @@ def test_an_open_side_has_no_line(saved):
     assert sum(line.get_linewidth() > 1 for line in axes.lines) == 3
 
 
+def test_a_chart_that_no_row_reaches_is_drawn_empty():
+    X = np.random.default_rng(0).random((50, 3))
+    boxes = Problem(X, X[:, 0] > 0.5).make_boxes([[Interval(index, 2) for index in range(3)]])
+    assert not any(marks(axes, shaded=False) for axes in boxopt.plot(boxes, X).axes)
+
+
 def test_misses_that_no_chart_shows_are_counted():
     X = np.array([[1, 1, 1], [0, 0, 0], [0, 1, 1], [0, 0, 0.0]])
     y = [1, 1, 1, 0]
