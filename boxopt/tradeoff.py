@@ -56,10 +56,8 @@ class TradeoffPoint(Migrated):
         Its place in the sweep, counted from 1.
     negative_weight : float
         A weight at which no other model found is better.
-    boxes : Boxes
-        The model.
-    score : Score
-        Its training figures under that weight.
+    boxes, score
+        The model, and its training figures under that weight.
     proved : bool
         Whether it is proved that no model with as many conditions or fewer does better, their cost aside.
         Only a sweep by size proves that.
@@ -119,6 +117,9 @@ def sweep(
 ) -> list[TradeoffPoint]:
     """Trade recall against precision, or accuracy against size. Ctrl-C returns the models so far.
 
+    The distinct models are numbered from 1 by rising weight or size. All meet the requirements, so there
+    may be none.
+
     Parameters
     ----------
     problem : Problem
@@ -133,22 +134,10 @@ def sweep(
         By default 13, from an eighth of the problem's own to 16 times it, or to 4 if that is more.
     time_limit : float, "auto" or None
         Seconds for the whole sweep. "auto" stops by the work done, so any machine gives the same models.
-    threads : int, optional
-        All cores by default.
-    seed : int
-        Seeds every random choice.
+    threads, seed
+        As for `solve`.
     on_note : callable, optional
         Called with a sentence when the search is compiled, sampled or cut short.
-
-    Returns
-    -------
-    list of TradeoffPoint
-        The distinct models, numbered from 1 by rising weight or size. Empty if none meets the requirements.
-
-    Raises
-    ------
-    InputError
-        An argument is not usable.
 
     Examples
     --------
@@ -181,17 +170,14 @@ def sweep(
             max_rows = pipeline.max_quick_rows(problem) if is_quick else max_rows
             # A model that only just meets a requirement on a sample would often break it on the whole table.
             if problem.n_rows > max_rows and not has_requirements(problem):
-                searched = weighted_subset(
-                    problem, stratified_sample(problem.y, problem.weights, max_rows, seed)
-                )
+                sample = stratified_sample(problem.y, problem.weights, max_rows, seed)
+                searched = weighted_subset(problem, sample)
                 note(f"The search used a sample of {searched.n_rows:,} rows; the figures count every row.")
             models, n_cut = search_weights(searched, weights, n_boxes, seed, n_threads, deadline, is_quick)
             points = _best_per_weight(problem, weights, models)
             if n_cut and not deadline.interrupted:
-                note(
-                    f"The time ran out early at {n_cut} of the {len(weights)} weights; "
-                    "more may give better models."
-                )
+                where = f"at {n_cut} of the {len(weights)} weights"
+                note(f"The time ran out early {where}; more may give better models.")
     if deadline.interrupted:
         note(_INTERRUPTED)
     return points
@@ -207,15 +193,12 @@ def search_weights(
     is_quick: bool,
 ) -> tuple[list[Boxes], int]:
     """The models found at these negative weights, and at how many the time ran out before polishing."""
+    settings = pipeline.without_proof(n_boxes, seed, is_quick=is_quick)
 
     def search(number: int, limit: Deadline) -> Result | None:
         if deadline.expired and number > 0:
             return None
-        return pipeline.run_by(
-            limit,
-            problem.with_negative_weight(weights[number]),
-            pipeline.without_proof(n_boxes, seed, is_quick=is_quick),
-        )
+        return pipeline.run_by(limit, problem.with_negative_weight(weights[number]), settings)
 
     results = list(filter(None, pipeline.run_in_parallel(search, len(weights), threads, deadline)))
     n_cut = len(weights) - sum(result.polished is not None for result in results)
@@ -231,66 +214,40 @@ def best_by_size(
     limits_work: bool = False,
 ) -> list[TradeoffPoint]:
     """Each model that makes fewer errors than all shorter ones. Without `proof_threads`, none is proved."""
-    n_boxes, cap, n_kept = (
-        n_boxes or defaults.MAX_BOXES,
-        problem.requirements.max_conditions,
-        problem.keep.n_conditions,
-    )
-    sizes = range(
-        n_kept, 1 + (n_kept + _DEFAULT_MAX_SIZE if cap is None else min(int(cap), n_kept + _MAX_SIZE))
-    )
+    cap, n_kept = problem.requirements.max_conditions, problem.keep.n_conditions
+    largest = n_kept + _DEFAULT_MAX_SIZE if cap is None else min(int(cap), n_kept + _MAX_SIZE)
     # Conditions are counted, and cost nothing.
-    capped = [
-        with_costs(problem, problem.negative_weight, problem.box_cost, 0, max_conditions=size)
-        for size in sizes
-    ]
-    polishing, quick = (
-        deadline.share(_POLISHING_SHARE if proof_threads else 1),
-        pipeline.without_proof(n_boxes, seed, is_quick=True),
-    )
+    costs = problem.negative_weight, problem.box_cost, 0
+    capped = [with_costs(problem, *costs, max_conditions=size) for size in range(n_kept, largest + 1)]
+    polishing = deadline.share(_POLISHING_SHARE if proof_threads else 1)
+    quick = pipeline.without_proof(n_boxes or defaults.MAX_BOXES, seed, is_quick=True)
     models: list[Boxes | None] = []
     for number, each in enumerate(capped):
         settings = replace(quick, given=_added(problem, models[-1]) if models else None)
         models.append(pipeline.run_by(polishing.share(1 / (len(capped) - number)), each, settings).boxes)
 
-    proving = (
-        deadline.share(1, max_seconds=_UNASKED_SECONDS)
-        if cap is None and deadline.ends == math.inf and not limits_work
-        else deadline
-    )
-    n_proved = 0
+    is_endless = cap is None and deadline.ends == math.inf and not limits_work
+    proving, n_proved = deadline.share(1, max_seconds=_UNASKED_SECONDS) if is_endless else deadline, 0
+    exact = Settings(quick.n_boxes, seed, threads=proof_threads or 1, is_quick=True, limits_work=limits_work)
     for number, each in enumerate(capped if proof_threads else ()):
         start = _added(problem, models[number])
-        settings = Settings(
-            n_boxes,
-            seed,
-            WarmStart.GIVEN if start else WarmStart.NONE,
-            start,
-            threads=proof_threads or 1,
-            is_quick=True,
-            limits_work=limits_work,
-        )
+        settings = replace(exact, warm_start=WarmStart.GIVEN if start else WarmStart.NONE, given=start)
         result = pipeline.run_by(proving, each, settings)
         models[number] = result.boxes or models[number]
         n_proved += result.status in (Status.OPTIMAL, Status.INFEASIBLE)
         if n_proved == number or _GROWTH * result.solver_seconds > proving.remaining:
             break
 
-    listed: list[tuple[Boxes, float, bool]] = []
+    listed, least = list[Boxes](), math.inf
     for model in models:
-        if (
-            model is not None
-            and (loss := capped[0].score(model).loss)
-            < min([math.inf, *(each[1] for each in listed)]) - problem.tolerance
-        ):
+        if model is not None and (loss := capped[0].score(model).loss) < least - problem.tolerance:
             # A model that is not proved may be shorter than its cap, and so replace some before it.
-            listed = [each for each in listed if each[0].n_conditions < model.n_conditions]
-            listed.append((model, loss, model.n_conditions - n_kept < n_proved))
+            listed = [*(each for each in listed if each.n_conditions < model.n_conditions), model]
+            least = loss
+    weight, first_unproved = problem.negative_weight, n_kept + n_proved
     return [
-        TradeoffPoint(number, problem.negative_weight, model, problem.score(model), is_proved)
-        for number, (model, _, is_proved) in enumerate(
-            [each for each in listed if each[0].n_conditions] or listed, start=1
-        )
+        TradeoffPoint(number, weight, model, problem.score(model), model.n_conditions < first_unproved)
+        for number, model in enumerate([each for each in listed if each.n_conditions] or listed, start=1)
     ]
 
 
@@ -303,10 +260,7 @@ def _checked_weights(given: Iterable[float] | None, base: float) -> list[float]:
     """Return the weights to search at, those nearest the problem's own first."""
     if given is None:
         top = max(_MIN_TOP_FACTOR * base, _MIN_TOP_WEIGHT)
-        others = [
-            *(base * factor for factor in _FACTORS_BELOW),
-            *np.geomspace(base, top, _STEPS_ABOVE + 1)[1:],
-        ]
+        others = [*(base * np.array(_FACTORS_BELOW)), *np.geomspace(base, top, _STEPS_ABOVE + 1)[1:]]
         given = [base, *(float(f"{weight:.2g}") for weight in others)]
     if not isinstance(given, Iterable):
         raise InputError(f"negative_weights must be a list of numbers, not {given!r}")
@@ -322,16 +276,11 @@ def _best_per_weight(problem: Problem, weights: list[float], models: list[Boxes]
     chosen: dict[int, float] = {}
     for weight in weights if models else ():
         change = weight - problem.negative_weight
-        ranks = [
-            (round((s.loss + change * s.false_positives) / problem.tolerance), s.n_conditions) for s in scores
-        ]
-        chosen.setdefault(ranks.index(min(ranks)), weight)
-    return [
-        TradeoffPoint(
-            number,
-            weight,
-            for_new_rows(problem, models[at]),
-            problem.with_negative_weight(weight).score(models[at]),
-        )
-        for number, (at, weight) in enumerate(sorted(chosen.items(), key=lambda pair: pair[1]), start=1)
-    ]
+        losses = [round((each.loss + change * each.false_positives) / problem.tolerance) for each in scores]
+        _, _, best = min((loss, scores[at].n_conditions, at) for at, loss in enumerate(losses))
+        chosen.setdefault(best, weight)
+    points: list[TradeoffPoint] = []
+    for weight, at in sorted((weight, at) for at, weight in chosen.items()):
+        score = problem.with_negative_weight(weight).score(models[at])
+        points.append(TradeoffPoint(len(points) + 1, weight, for_new_rows(problem, models[at]), score))
+    return points

@@ -32,9 +32,8 @@ class Copies:
 
     def __init__(self, problem: Problem) -> None:
         self.rows = np.flatnonzero(problem.weights > 0)
-        _, first, self.group = np.unique(
-            _row_hashes(problem)[self.rows], return_index=True, return_inverse=True
-        )
+        hashes = _row_hashes(problem)[self.rows]
+        _, first, self.group = np.unique(hashes, return_index=True, return_inverse=True)
         self.first = self.rows[first]
         self.sizes = np.bincount(self.group, problem.counts[self.rows]).astype(np.float64)
         self.is_positive = problem.y[self.first]
@@ -77,9 +76,8 @@ def stratified_folds(
     for members in (recurs & is_positive, recurs & ~is_positive):
         # Equal rows may differ in their weights.
         own = rows[members[group]]
-        _, first, kind = np.unique(
-            group[members[group]] + 1j * unit[own], return_index=True, return_inverse=True
-        )
+        keys = group[members[group]] + 1j * unit[own]
+        _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
         remaining = np.bincount(kind, problem.counts[own]).astype(np.int64)
         for done, fold in enumerate(folds if members.any() else ()):
             drawn = rng.multivariate_hypergeometric(remaining, int(remaining.sum()) // (n_folds - done))
@@ -104,9 +102,7 @@ def assign_folds(is_positive: Flags, n_folds: int, seed: int) -> NDArray[np.intp
 
 def stratified_sample(is_positive: Flags, weights: Floats, max_rows: int, seed: int) -> Floats:
     """Sample about `max_rows` rows, as weights with the same class totals. A rare class is kept whole."""
-    classes = sorted(
-        (np.flatnonzero((weights > 0) & (is_positive == side)) for side in (True, False)), key=len
-    )
+    classes = sorted((np.flatnonzero(weights * side) for side in (is_positive, ~is_positive)), key=len)
     n_rarer = min(len(classes[0]), max_rows // 3)
     if sum(map(len, classes)) <= max_rows:
         return weights

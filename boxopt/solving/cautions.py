@@ -8,7 +8,6 @@ import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -36,21 +35,10 @@ _MAX_P_VALUE = 1e-6
 _MIN_ROWS = 5
 
 
-class _Evidence(NamedTuple):
-    """The rows that meet a condition on one column, and the recall at which that suggests a leak."""
-
-    condition: str
-    vague: str
-    """The condition in words that quote no cell."""
-    rows: Flags
-    min_recall: float
-
-
 def for_new_rows(problem: Problem, boxes: Boxes) -> Boxes:
     """The model as users get it."""
-    return replace(
-        boxes, _training=_training_figures(problem, boxes), cautions=training_cautions(problem, boxes)
-    )
+    figures = _training_figures(problem, boxes)
+    return replace(boxes, _training=figures, cautions=training_cautions(problem, boxes))
 
 
 def _training_figures(problem: Problem, boxes: Boxes) -> TrainingFigures:
@@ -88,100 +76,65 @@ def data_warnings(problem: Problem, models: Sequence[Boxes | None]) -> list[str]
     leaks = {at: leak for at in offered if (leak := _leak(problem, at, is_used=at in used))}
     words = [word for at in leaks for word in ("--drop", str(problem.features[at].name))]
     flags = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-    warnings = [
-        *(caution for boxes in found for caution in boxes.cautions),
-        *doubt_warnings(problem.features, used),
-        *leaks.values(),
-        *[f"To leave out every column that may give the label away, run again with {flags}"]
-        * (len(leaks) > 1),
-    ]
+    warnings = [caution for boxes in found for caution in boxes.cautions]
+    warnings += [*doubt_warnings(problem.features, used), *leaks.values()]
+    if len(leaks) > 1:
+        warnings.append(f"To leave out every column that may give the label away, run again with {flags}")
     return list(dict.fromkeys(warnings))
 
 
 def _leak(problem: Problem, position: int, *, is_used: bool) -> str | None:
     """Why a column seems to record the outcome. This is passed on, so it quotes no cell of an unused one."""
     feature, column = problem.features[position], np.ascontiguousarray(problem.X[:, position])
-    find_evidence = _level_evidence if feature.kind == "category" else _threshold_evidence
-    found = [*_flag_evidence(feature, column, problem), *find_evidence(feature, column, problem)]
-    found = found if is_used else [each._replace(condition=each.vague) for each in found]
-    return next(filter(None, (_warning(feature, evidence, problem) for evidence in found)), None)
-
-
-def _usual_value(column: Floats, problem: Problem) -> tuple[float, Flags]:
-    """The negatives' median, which is the value that nearly all of them share if any is, and its rows."""
-    negatives = column[~problem.y]
-    usual = float(np.partition(negatives, len(negatives) // 2)[len(negatives) // 2])
-    return usual, np.isnan(column) if np.isnan(usual) else column == usual
-
-
-def _is_flag(is_usual: Flags, problem: Problem) -> bool:
-    negatives = is_usual[~problem.y]
-    return int(np.count_nonzero(negatives)) / len(negatives) >= _MIN_FLAG_SPECIFICITY
-
-
-def _warning(feature: Feature, evidence: _Evidence, problem: Problem) -> str | None:
-    if not evidence.rows.any():
-        return None
-    caught = problem.weights[evidence.rows & problem.y]
-    n_caught = problem.counts[evidence.rows & problem.y][caught > 0].sum()
-    marked = problem.weights[evidence.rows].sum()
     base_rate = problem.total_positive / (problem.total_positive + problem.total_negative)
-    if n_caught < _MIN_ROWS or base_rate**n_caught * problem.n_features > _MAX_P_VALUE:
-        return None
-    precision, share = caught.sum() / marked, caught.sum() / problem.total_positive
-    if precision < max(_MIN_PRECISION, 1 - (1 - base_rate) / 10) or share < evidence.min_recall:
-        return None
-    return (
-        f"Column {feature.name!r} may give the label away: where it is {evidence.condition}, "
-        f"{int(100 * precision)}% of the rows are positive ({int(100 * share)}% of all positives). "
-        f"If it is not known before the outcome, leave it out with --drop {feature.name!r}."
-    )
+    for condition, vague, rows, min_recall in _suspects(problem, feature, column):
+        is_caught = rows & problem.y & (problem.weights > 0)
+        caught, n_caught = problem.weights[is_caught].sum(), problem.counts[is_caught].sum()
+        if n_caught < _MIN_ROWS or base_rate**n_caught * problem.n_features > _MAX_P_VALUE:
+            continue
+        precision, recall = caught / problem.weights[rows].sum(), caught / problem.total_positive
+        if precision >= max(_MIN_PRECISION, 1 - (1 - base_rate) / 10) and recall >= min_recall:
+            return (
+                f"Column {feature.name!r} may give the label away: where it is "
+                f"{condition if is_used else vague}, {int(100 * precision)}% of the rows are positive "
+                f"({int(100 * recall)}% of all positives). "
+                f"If it is not known before the outcome, leave it out with --drop {feature.name!r}."
+            )
+    return None
 
 
-def _flag_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
-    """The rows where the column is missing, and those where it differs from the negatives' usual value."""
-    is_missing = np.isnan(column)
-    yield _Evidence("missing", "missing", is_missing, _MIN_LEVEL_RECALL)
-    usual, is_usual = _usual_value(column, problem)
-    if _is_flag(is_usual, problem):
-        text, vague = f"not {_value_text(feature, usual)}", "not its usual value"
-        yield _Evidence(text, text if np.isnan(usual) else vague, ~is_usual & ~is_missing, _MIN_FLAG_RECALL)
-
-
-def _level_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
-    codes = np.nan_to_num(column, nan=len(feature.levels)).astype(np.intp)
-    positive, total = (
-        np.bincount(codes, weights) for weights in (problem.weights * problem.y, problem.weights)
-    )
-    is_predictive = (
-        (positive >= _MIN_PRECISION * total) & (np.bincount(codes, problem.counts) >= _MIN_ROWS) & (total > 0)
-    )
-    predictive = np.flatnonzero(is_predictive[: len(feature.levels)])
-    if len(predictive):
-        levels = listed([feature.levels[code] for code in predictive], " or ", limit=4)
-        yield _Evidence(levels, "at certain levels", np.isin(codes, predictive), _MIN_LEVEL_RECALL)
-
-
-def _threshold_evidence(feature: Feature, column: Floats, problem: Problem) -> Iterator[_Evidence]:
-    """The rows on one side of a threshold, for thresholds that keep nearly every positive."""
-    positives = np.sort(column[problem.y & ~np.isnan(column)])
-    if len(positives):
+def _suspects(problem: Problem, feature: Feature, column: Floats) -> Iterator[tuple[str, str, Flags, float]]:
+    """Each is a condition, the same in words that quote no cell, its rows, and the recall of a leak."""
+    is_missing, negatives = np.isnan(column), column[~problem.y]
+    yield "missing", "missing", is_missing, _MIN_LEVEL_RECALL
+    # If nearly all negatives share a value, it is their median.
+    usual = float(np.partition(negatives, len(negatives) // 2)[len(negatives) // 2])
+    is_usual = is_missing if np.isnan(usual) else column == usual
+    if np.count_nonzero(is_usual & ~problem.y) / len(negatives) >= _MIN_FLAG_SPECIFICITY:
+        text, rows = f"not {_value_text(feature, usual)}", ~is_usual & ~is_missing
+        yield text, text if np.isnan(usual) else "not its usual value", rows, _MIN_FLAG_RECALL
+    if feature.kind == "category":
+        codes = np.nan_to_num(column, nan=len(feature.levels)).astype(np.intp)
+        positive, total = np.bincount(codes, problem.weights * problem.y), np.bincount(codes, problem.weights)
+        is_common = (np.bincount(codes, problem.counts) >= _MIN_ROWS) & (total > 0)
+        telling = np.flatnonzero((is_common & (positive >= _MIN_PRECISION * total))[: len(feature.levels)])
+        if len(telling):
+            levels = listed([feature.levels[code] for code in telling], " or ", limit=4)
+            yield levels, "at certain levels", np.isin(codes, telling), _MIN_LEVEL_RECALL
+    elif len(positives := np.sort(column[problem.y & ~is_missing])):
+        # These thresholds keep nearly every positive.
         for n_outliers in sorted({0, int((1 - _MIN_THRESHOLD_RECALL) * len(positives))}):
             low, high = float(positives[n_outliers]), float(positives[-1 - n_outliers])
-            yield _Evidence(
-                f"at least {_value_text(feature, low)}", "high", column >= low, _MIN_THRESHOLD_RECALL
-            )
-            yield _Evidence(
-                f"at most {_value_text(feature, high)}", "low", column <= high, _MIN_THRESHOLD_RECALL
-            )
+            yield f"at least {_value_text(feature, low)}", "high", column >= low, _MIN_THRESHOLD_RECALL
+            yield f"at most {_value_text(feature, high)}", "low", column <= high, _MIN_THRESHOLD_RECALL
 
 
 def _value_text(feature: Feature, value: float) -> str:
     if np.isnan(value):
         return "missing"
-    return (
-        quoted(feature.levels[int(value)]) if feature.kind == "category" else threshold_text(feature, value)
-    )
+    if feature.kind == "category":
+        return quoted(feature.levels[int(value)])
+    return threshold_text(feature, value)
 
 
 _YEAR_WORDS = {"year", "yr", "fy", "jahr", "année", "annee", "año", "ano", "vintage"}
@@ -227,10 +180,8 @@ def _why_it_marks_time(feature: Feature, column: Floats, times: Floats | None) -
             return "is a year"
     if len(values) < _MIN_TIME_ROWS or (times is None and not words & _CALENDAR_WORDS):
         return None
-    steps, when = (
-        np.diff(values),
-        "down the file" if times is None else "from the first row in time to the last",
-    )
+    steps = np.diff(values)
+    when = "down the file" if times is None else "from the first row in time to the last"
     n_changes = np.count_nonzero(steps)
     shares = np.unique(values, return_counts=True)[1] / len(values)
     if 0 < n_changes < _MAX_CHANGES * len(steps) * (1 - shares @ shares):

@@ -133,7 +133,8 @@ def alternatives(
     """List short models that do nearly as well as the best, so that you can avoid a column.
 
     A model is listed if no other does as well with just its columns, or some of them. So in a complete list,
-    the first model that avoids any given columns is the best that does. Ctrl-C returns the models so far.
+    the first model that avoids any given columns is the best that does. The list is empty if no model meets
+    the requirements. Ctrl-C returns the models so far.
 
     Parameters
     ----------
@@ -142,28 +143,14 @@ def alternatives(
         best under the condition cost, or than 4 conditions if they cost nothing.
     within : float
         How far a model's loss may be above the best, as a share of it.
-    boxes : int
-        The maximum number of boxes in a model.
-    max_models : int
-        The list is cut to so many.
+    boxes, max_models : int
+        The most boxes in a model, and the most models in the list.
     time_limit : float or None
         Seconds for the whole search.
-    threads : int, optional
-        All cores by default.
-    seed : int
-        Seeds every random choice.
+    threads, seed
+        As for `solve`.
     on_note : callable, optional
         Called with a sentence when the search is compiled or interrupted, or the list is cut.
-
-    Returns
-    -------
-    Alternatives
-        The models, and whether the list is complete. It is empty if no model meets the requirements.
-
-    Raises
-    ------
-    InputError
-        An argument is not usable.
 
     Examples
     --------
@@ -198,22 +185,17 @@ def alternatives(
     # Finishing may drop a column, or lower a loss.
     columns = [frozenset(model.boxes.used_features) for model in models]
     listed = _undominated([model.loss for model in models], columns, problem.tolerance)
-    return Alternatives(
-        tuple(models[at] for at in listed), within, max_size + kept.n_conditions, n_proved + kept.n_conditions
-    )
+    sizes = max_size + kept.n_conditions, n_proved + kept.n_conditions
+    return Alternatives(tuple(models[at] for at in listed), within, *sizes)
 
 
 def _undominated(losses: Sequence[float], columns: Sequence[Columns], tolerance: float) -> list[int]:
     """The positions, best first, of the models that no other equals with their columns or fewer."""
-    listed: list[int] = []
+    kept: list[int] = []
     for at in sorted(range(len(losses)), key=lambda at: (len(columns[at]), losses[at])):
-        if not any(
-            columns[other] <= columns[at] and losses[other] <= losses[at] + tolerance for other in listed
-        ):
-            listed.append(at)
-    return sorted(
-        listed, key=lambda at: (round(losses[at] / tolerance), len(columns[at]), sorted(columns[at]))
-    )
+        if not any(columns[each] <= columns[at] and losses[each] <= losses[at] + tolerance for each in kept):
+            kept.append(at)
+    return sorted(kept, key=lambda at: (round(losses[at] / tolerance), len(columns[at]), sorted(columns[at])))
 
 
 class _Pool:
@@ -223,9 +205,7 @@ class _Pool:
         part, self._kept = searched_part(problem, n_boxes), frozenset(problem.keep.used_features)
         self.grid = Grid.of(part)
         if (table := make_table(self.grid, threads, Deadline.after(None))) is None:
-            raise BoxoptError(
-                "this table has too many rows and columns for a search by size; drop some columns"
-            )
+            raise BoxoptError("this table is too large for a search by size; drop some columns")
         self._table, self._n_boxes = table, self.grid.useful_boxes(n_boxes - problem.keep.n_boxes)
         self._within, self._threads, self._seed = within, threads, seed
         self._loss_offset = problem.score(problem.keep).loss - part.score(part.make_boxes()).loss
@@ -302,10 +282,6 @@ class _Pool:
             tried.add(banned)
             if banned:
                 self._polish(size, deadline.share(1 / min(len(waiting) + 1, 8)), banned)
-            allowed = [
-                (loss, sorted(used - self._kept))
-                for used, (loss, _) in self._best.items()
-                if not used & banned
-            ]
+            allowed = [(loss, sorted(used)) for used, (loss, _) in self._best.items() if not used & banned]
             if allowed and min(allowed)[0] <= self._max_loss:
-                waiting += (banned | {column} for column in min(allowed)[1])
+                waiting += (banned | {column} for column in min(allowed)[1] if column not in self._kept)
