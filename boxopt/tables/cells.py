@@ -1,4 +1,4 @@
-"""Parsing one cell as a missing value, a number, a date or a level.
+"""Parsing cells as missing values, numbers, dates or levels: one at a time, or plain ones by the column.
 
 pandas does not parse these. `pd.to_numeric` knows no units, currencies or thousands separators.
 `pd.to_datetime` knows only English months, takes levels such as "May", "T1" and "1.2.10" for dates, and
@@ -11,13 +11,20 @@ import datetime as dt
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from boxopt.features import COUNTED_DATES, Feature, normalise_name, plain
+from boxopt.features import COUNTED_DATES, Flags, Floats, normalise_name, plain
+from boxopt.tables.table import Cells
 
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 _SPREADSHEET_ERRORS |= {"#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#N/D", "#N/B", "#VALEUR!", "#NOMBRE!"}
@@ -75,38 +82,40 @@ _MONTHS = {
     if spelling != "jui"  # Either juin or juillet.
 } | {"mrz": 3}
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d(?:$|[T ])")
-_TIME = re.compile(
-    r"(?:,? +|T|(?<=[/a-z]\d{4}):|(?<=[a-z]\d\d):)(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?([ap]m)?"
-    r" ?(?:z|utc|gmt)?([+-]\d\d:?(?:\d\d)?)?$",
-    re.I,
+# Each group of one letter is named after its field in `strptime`.
+_DAY, _MONTH, _YEAR = r"(?P<d>\d\d?)(?:st|nd|rd|th)?", r"(?P<b>[a-zäéû]{3,10})", r"(?P<y>\d{4}|\d\d)"
+_WEEKDAY = r"(?:(?P<a>[a-z]{3,9}),? +)?"
+_TIME = (
+    r"(?:,? +|T|(?<=[/a-z]\d{4}):|(?<=[a-z]\d\d):)(?P<H>\d\d?):(?P<M>\d\d)"
+    r"(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)? *(?P<p>[ap]m)? *(?:utc|gmt)?(?P<z>z|[+-]\d\d:?(?:\d\d)?)?"
 )
-_CLOCK_FIELDS = (
-    (r"[ap]m", "%p"),
-    (r"(z|[+-]\d\d:?\d\d)$", "%z"),
-    *((r"\d+", field) for field in ("%H", "%M", "%S", "%f")),
-)
-_YEAR_FIRST = re.compile(r"(\d{4})(?:([-/.])(\d{1,2})\2(\d{1,2})|[-/](0[1-9]|1[0-2]))")
-_YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)")
-_DAY, _MONTH, _YEAR = (
-    r"(?P<day>\d{1,2})(?:st|nd|rd|th)?",
-    r"(?P<month>[a-zäéû]{3,10})",
-    r"(?P<year>\d{4}|\d\d)",
-)
-_NAMED_MONTH = [
-    re.compile(pattern, re.I)
-    for pattern in (
-        rf"(?:[a-z]{{3,9}},? )?{_DAY}[-/. ]*{_MONTH}[-/., ]*{_YEAR}",
-        rf"(?:[a-z]{{3,9}},? )?{_MONTH}[-/. ]+{_DAY}[-/, ]+{_YEAR}",
-        rf"(?P<year>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}",
-        rf"{_MONTH}[-/ ](?P<year>\d{{4}})(?P<day>)",
-    )
-]
+_VERSION = r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d(?!\d)"
+_DATE_FORMS = {
+    order: [
+        re.compile(f"{day}(?:{_TIME})?", re.I)
+        for day in (
+            rf"(?!{_VERSION})(?P<{order[0]}>\d\d?)(?P<gap>[-/.])(?P<{order[1]}>\d\d?)(?P=gap){_YEAR}",
+            r"(?P<y>\d{4})(?P<gap>[-/.])(?P<m>\d\d?)(?P=gap)(?P<d>\d\d?)",
+            r"(?P<y>\d{4})[-/](?P<m>0[1-9]|1[0-2])",
+            rf"{_WEEKDAY}{_DAY}[-/. ]*{_MONTH}[-/., ]*{_YEAR}",
+            rf"{_WEEKDAY}{_MONTH}[-/. ]+{_DAY}[-/, ]+{_YEAR}",
+            rf"(?P<y>\d{{4}})(?:[-/]| +){_MONTH}(?:[-/]| +){_DAY}",
+            rf"{_MONTH}(?:[-/]| +)(?P<y>\d{{4}})",
+        )
+    ]
+    for order in ("dmy", "mdy")
+}
 
 # Two digits mean 1969 to 2068, as in POSIX.
 LATEST_YEAR = 2068
 _EPOCH, _MICROSECOND = dt.datetime(1970, 1, 1), dt.timedelta(microseconds=1)
 _MIN_MICROSECONDS = (dt.datetime.min - _EPOCH) // _MICROSECOND
 _MAX_MICROSECONDS = (dt.datetime.max - _EPOCH) // _MICROSECOND
+
+MAX_EXACT_INTEGER = 2.0**53
+_TO_FLOAT = pc.CastOptions.safe(pa.float64())
+_PROBED_CELLS = 100
+_CHUNK_CELLS = 1 << 16
 
 
 class Markers:
@@ -124,12 +133,6 @@ class Markers:
         iso_forms = (_EPOCH + moment * _MICROSECOND for moment in self.moments)
         spellings = (form for each in iso_forms for form in (as_text(each), str(each), each.isoformat()))
         self.texts = MISSING_TEXT if given is None else frozenset({"", *given, *spellings})
-
-    @classmethod
-    def of(cls, feature: Feature) -> Markers:
-        """The markers that the feature was learnt with."""
-        reading = feature.read_as or feature.reading
-        return cls(reading.missing if reading else None)
 
     @staticmethod
     @lru_cache(maxsize=16)
@@ -249,11 +252,29 @@ def any_number(text: str) -> Number | None:
 
 def parse_date(text: str, order: str, latest_year: int = LATEST_YEAR) -> int | None:
     """Microseconds since 1970, in UTC if the text has a zone. `order` is "dmy" or "mdy"."""
-    try:
-        moment = _parse_datetime(text, order, latest_year) if len(text) <= _MAX_VALUE_LENGTH else None
-    except (ValueError, OverflowError):
+    if _ISO_START.match(text):
+        with suppress(ValueError):
+            return _microseconds(dt.datetime.fromisoformat(text))
+    if not (found := _match_date(text, order)):
         return None
-    return None if moment is None else _microseconds(moment)
+    part = defaultdict(str, found.groupdict(""))
+    month, hour = _MONTHS.get(part["b"].lower()) or int(part["m"]), int(part["H"] or 0)
+    if part["p"]:
+        hour = hour % 12 + 12 * (part["p"].lower() == "pm")
+    clock = f"{hour:02}:{part['M'] or '00'}:{part['S'] or '00'}.{part['f'] or 0}{part['z'].upper()}"
+    try:
+        day = dt.date(_full_year(part["y"], latest_year), month, int(part["d"] or 1))
+        return _microseconds(dt.datetime.combine(day, dt.time.fromisoformat(clock)))
+    except ValueError:
+        return None
+
+
+def _match_date(text: str, order: str) -> re.Match[str] | None:
+    text = re.sub(r"\s", " ", text)
+    for form in _DATE_FORMS[order] if len(text) <= _MAX_VALUE_LENGTH else ():
+        if (found := form.fullmatch(text)) and ("m" in form.groupindex or found["b"].lower() in _MONTHS):
+            return found
+    return None
 
 
 def parse_formatted_date(text: str, pattern: str, latest_year: int = LATEST_YEAR) -> int | None:
@@ -277,25 +298,17 @@ def parse_formatted_date(text: str, pattern: str, latest_year: int = LATEST_YEAR
 
 def date_pattern(text: str, order: str | None) -> str | None:
     """The pattern of `strptime` in which this date is written, if there is one. ISO 8601 needs none."""
-    if is_iso_date(text) or (moment := parse_date(text, order or "dmy")) is None:
+    if is_iso_date(text) or not (found := _match_date(text, order or "dmy")):
         return None
-    time = _TIME.search(text)
-    day, clock = (text[: time.start(1)], text[time.start(1) :]) if time else (text, "")
-    for old, new in _CLOCK_FIELDS:
-        clock = re.sub(old, new, clock, count=1, flags=re.I)
-    for word in re.findall(r"[A-Za-z]{3,}", day):
-        field = "%b" if word.lower() in _MONTHS else "%a"
-        day = day.replace(word, field if len(word) == 3 else field.upper())
-    numbers = re.findall(r"\d+", day)
-    is_named, is_year_first = "%b" in day.lower(), len(numbers[0]) == 4
-    if not (order or is_named or is_year_first):
-        return None
-    fields = "ymd" if is_year_first else "dmy" if is_named else order or ""
-    fields = fields.replace("m", "") if is_named else fields
-    for field, digits in zip(fields, numbers, strict=False):
-        day = day.replace(digits, "%Y" if len(digits) == 4 else f"%{field}", 1)
-    pattern = day + (clock.replace("%H", "%I") if "%p" in clock else clock)
-    return pattern if parse_formatted_date(text, pattern) == moment else None
+    pattern = text
+    for field in sorted(found.re.groupindex, key=found.start, reverse=True):
+        if len(field) == 1 and found[field]:
+            letter = field.upper() if field in "yab" and len(found[field]) > 3 else field
+            pattern = f"{pattern[: found.start(field)]}%{letter}{pattern[found.end(field) :]}"
+    pattern = pattern.replace("%H", "%I") if found["p"] else pattern
+    moment = parse_formatted_date(text, pattern)
+    is_right = moment is not None and moment == parse_date(text, order or "dmy")
+    return pattern if is_right and (order or not order_of(pattern)) else None
 
 
 def order_of(pattern: str | None) -> str | None:
@@ -336,37 +349,146 @@ def _microseconds(moment: dt.datetime) -> int:
     return min((moment.replace(tzinfo=None) - _EPOCH - offset) // _MICROSECOND, _MAX_MICROSECONDS)
 
 
-def _parse_datetime(text: str, order: str, latest_year: int) -> dt.datetime | None:
-    if _ISO_START.match(text):
-        try:
-            return dt.datetime.fromisoformat(text)
-        except ValueError:
-            pass
-    text = " ".join(text.split())
-    time_parts = _TIME.search(text)
-    day = _parse_day(text[: time_parts.start()] if time_parts else text, order, latest_year)
-    if day is None or time_parts is None:
-        return day
-    hour, minute, second, fraction, am_pm, zone = time_parts.groups("")
-    hours = int(hour) % 12 + 12 * (am_pm.lower() == "pm") if am_pm else int(hour)
-    time = dt.time.fromisoformat(f"{hours:02}:{minute}:{second or '00'}.{fraction or 0}{zone}")
-    return dt.datetime.combine(day, time)
+def _full_year(digits: str, latest_year: int) -> int:
+    return int(digits) if len(digits) == 4 else latest_year - (latest_year - int(digits)) % 100
 
 
-def _parse_day(text: str, order: str, latest_year: int) -> dt.datetime | None:
-    if parts := _YEAR_FIRST.fullmatch(text):
-        return dt.datetime(int(parts[1]), int(parts[3] or parts[5]), int(parts[4] or 1))
-    if parts := _YEAR_LAST.fullmatch(text):
-        if parts[2] == "." and len(parts[4]) == 2 and len(text) < len("dd.mm.yy"):
-            return None  # A version, such as 1.2.10.
-        day, month = (parts[1], parts[3]) if order == "dmy" else (parts[3], parts[1])
-        return dt.datetime(_full_year(parts[4], latest_year), int(month), int(day))
-    for pattern in _NAMED_MONTH:
-        if (parts := pattern.fullmatch(text)) and parts["month"].lower() in _MONTHS:
-            month_number = _MONTHS[parts["month"].lower()]
-            return dt.datetime(_full_year(parts["year"], latest_year), month_number, int(parts["day"] or 1))
+def is_typed(cells: Cells, kinds: str = "fiubmM") -> bool:
+    """Whether this is an array of numbers, dates or durations, with one of NumPy's `kinds`."""
+    return isinstance(cells, np.ndarray) and cells.dtype.kind in kinds
+
+
+def as_strings(cells: Cells) -> pa.Array:
+    """Each cell as a text file would hold it."""
+    if (text := _only_text(cells)) is not None:
+        return text
+    codes, distinct = factorize(cells)
+    return _strings(map(as_text, distinct)).take(codes)
+
+
+def text_and_numbers(cells: Cells) -> tuple[pa.Array | None, Floats | None]:
+    """The cells that are text, and those that are typed numbers or durations, if there are any of each."""
+    if is_typed(cells, "m"):
+        return None, cells / np.timedelta64(1, "s")
+    if is_typed(cells, "fiub"):
+        return None, np.asarray(widened(cells), dtype=np.float64)
+    if (text := _only_text(cells)) is not None:
+        return text, None
+    codes, distinct = factorize(cells)
+    numbers = np.array(list(map(_typed_number, distinct)), dtype=np.float64)
+    texts = ("" if is_number else as_text(cell) for cell, is_number in zip(distinct, ~np.isnan(numbers)))  # noqa: B905
+    return _strings(texts).take(codes), numbers[codes]
+
+
+def factorize(cells: Cells) -> tuple[NDArray[np.integer], list[Any]]:
+    """A code for each cell, and the distinct cells in order of appearance."""
+    if not isinstance(cells, np.ndarray):
+        coded = as_strings(cells).dictionary_encode(null_encoding="encode")
+        return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+    if cells.dtype != object:
+        codes, values = pd.factorize(widened(cells), use_na_sentinel=False)
+        return codes, list(pd.Index(values)) if cells.dtype.kind in "mM" else values.tolist()
+    # pandas' own hashing of text stops at a NUL character.
+    items = cells.tolist()
+    code_of = {cell: code for code, cell in enumerate(dict.fromkeys(items))}
+    return np.fromiter(map(code_of.__getitem__, items), dtype=np.intp, count=len(items)), list(code_of)
+
+
+def text_at(cells: Cells, row: int) -> str:
+    return clean(factorize(cells[row : row + 1])[1][0])
+
+
+def spread(cells: Cells, count: int) -> Any:
+    """About `count` cells from all over a column, because its first rows are often alike."""
+    return cells if len(cells) < 2 * count else cells.take(np.arange(0, len(cells), len(cells) // count))
+
+
+def without(text: pa.Array, markers: frozenset[str]) -> pa.Array:
+    """The text trimmed, and null where it is one of the `markers`."""
+    text = pc.ascii_trim_whitespace(text)
+    return pc.if_else(pc.is_in(text, _as_array(markers)), pa.scalar(None, text.type), text)
+
+
+def marks_in(text: pa.Array) -> str:
+    """Which of a point and a comma occur."""
+    written = _bytes_of(text)[1]
+    return "".join(mark for mark in ".," if mark.encode() in written)
+
+
+def plain_numbers(text: pa.Array, mark: str = ".") -> Floats | None:
+    """The numbers, if each cell is null or digits with this decimal mark. Arrow rounds as float() does."""
+    if mark != "." and marks_in(text) not in ("", mark):
+        return None
+    text = pc.replace_substring(text, ",", ".") if mark == "," else text
+    try:
+        # A cast that fails still goes through every cell, and slowly.
+        if len(text) > 10 * _PROBED_CELLS:
+            pc.call_function("cast", [text[:_PROBED_CELLS]], _TO_FLOAT)
+        return pc.call_function("cast", [text], _TO_FLOAT).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def is_filled(text: pa.Array) -> Flags:
+    return text.is_valid().to_numpy(zero_copy_only=False)
+
+
+def spelling_hashes(cells: Cells, values: Floats) -> NDArray[np.uint16]:
+    """A number for each cell that tells the spellings of one value apart, at little cost."""
+    if is_typed(cells):
+        return cells.astype(np.uint16) if is_typed(cells, "iu") else np.zeros(len(cells), np.uint16)
+    text = as_strings(cells)
+    offsets, written = _bytes_of(text)
+    last_bytes = np.frombuffer(b"\0" + written, np.uint8)[offsets[1:]]
+    hashes: NDArray[Any] = (offsets[1:] - offsets[:-1]).astype(np.uint16) << 8 | last_bytes
+    if (is_long := np.abs(values) >= MAX_EXACT_INTEGER).any():
+        hashes[is_long] = pd.util.hash_array(text.filter(is_long).to_numpy(zero_copy_only=False))
+    return hashes
+
+
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """Short floats as the decimals that they print as, so that a float32 0.7 is the 0.7 of a text file."""
+    if values.dtype.kind != "f" or values.dtype.itemsize >= 8:
+        return values
+    wide = np.empty(values.size)
+    for start in range(0, values.size, _CHUNK_CELLS):
+        part = values.flat[start : start + _CHUNK_CELLS]
+        text = pa.array(part if part.dtype == np.float32 else part.astype(str)).cast(pa.string())
+        wide[start : start + _CHUNK_CELLS] = text.cast(pa.float64())
+    return wide.reshape(values.shape)
+
+
+def _only_text(cells: Cells) -> pa.Array | None:
+    if isinstance(cells, pa.ChunkedArray):
+        # Combining copies even a single chunk.
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    if not isinstance(cells, np.ndarray):
+        return cells
+    with suppress(pa.ArrowException, UnicodeError, OverflowError):
+        return pa.array(cells, pa.large_string(), from_pandas=True) if cells.dtype == object else None
     return None
 
 
-def _full_year(digits: str, latest_year: int) -> int:
-    return int(digits) if len(digits) == 4 else latest_year - (latest_year - int(digits)) % 100
+def _strings(texts: Iterable[str]) -> pa.Array:
+    return pa.array([text.encode(errors="replace") for text in texts], pa.large_string())
+
+
+def _typed_number(cell: object) -> float | None:
+    if isinstance(cell, dt.timedelta):
+        return cell.total_seconds()
+    if isinstance(cell, str | bytes):
+        return None
+    return plain_number(str(cell) if isinstance(cell, np.floating) else cell)
+
+
+@lru_cache(maxsize=16)
+def _as_array(markers: frozenset[str]) -> pa.Array:
+    return pa.array(list(markers), pa.string(), from_pandas=False)
+
+
+def _bytes_of(text: pa.Array) -> tuple[NDArray[Any], bytes]:
+    """Where each cell starts and the last one ends, and the bytes. Arrow's calls are slow on a wide table."""
+    _, offsets, data = text.buffers()
+    starts = np.frombuffer(offsets, np.int64 if pa.types.is_large_string(text.type) else np.int32)
+    starts = starts[text.offset : text.offset + len(text) + 1]
+    return starts - starts[0], bytes(memoryview(data or b"")[starts[0] : starts[-1]])

@@ -27,7 +27,7 @@ from boxopt.features import (
     find_name,
     kept_overrides,
 )
-from boxopt.tables.columns import widened
+from boxopt.tables.cells import widened
 from boxopt.tables.frames import as_frame, column_names, frame_table
 from boxopt.tables.inference import column_types
 from boxopt.tables.levels import MISSING_CODE, UNSEEN_CODE, LevelEncoder

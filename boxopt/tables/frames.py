@@ -14,8 +14,17 @@ from numpy.typing import NDArray
 
 from boxopt.errors import InputError
 from boxopt.features import NUMERIC_SHARE, Name, plain
-from boxopt.tables.cells import MISSING_VALUE, is_missing_value, is_padded_code, plain_number
-from boxopt.tables.columns import as_strings, is_typed, plain_numbers, spread, without
+from boxopt.tables.cells import (
+    MISSING_VALUE,
+    as_strings,
+    is_missing_value,
+    is_padded_code,
+    is_typed,
+    plain_number,
+    plain_numbers,
+    spread,
+    without,
+)
 from boxopt.tables.table import Batch, Cells, ColumnType, Table, override
 
 Frame: TypeAlias = pd.DataFrame | NDArray[Any]

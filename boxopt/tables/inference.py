@@ -16,15 +16,21 @@ from boxopt.tables.cells import (
     Markers,
     any_amount,
     any_number,
+    as_strings,
     clean,
+    factorize,
     has_magnitude,
     is_currency,
     is_date,
     is_padded_code,
+    is_typed,
+    marks_in,
     order_of,
+    plain_numbers,
+    spread,
+    without,
 )
-from boxopt.tables.columns import as_strings, factorize, is_typed, marks_in, plain_numbers, spread, without
-from boxopt.tables.table import Batch, ColumnType, Table, override, quoted
+from boxopt.tables.table import Batch, Cells, ColumnType, Table, override, quoted
 
 _SAMPLE_CELLS = 300
 _MIN_SAMPLE_CELLS = 20
@@ -36,8 +42,6 @@ MIN_MEASUREMENTS = 10
 _MIN_AMOUNTS = 30
 # Alone in a column, these may be units: kelvins, moles, metres, bytes, and so on.
 _MAGNITUDES_OR_UNITS = ("K", "M", "m", "B", "b", "G", "T")
-# The first cell that shows a decimal mark, a date order or a date format settles it.
-UNSETTLED = ColumnReading(decimal="")
 
 
 def column_types(
@@ -61,7 +65,7 @@ def column_types(
             found = declared._replace(doubt="", may_hold_values=False, order=order) if kind else declared
         else:
             found = ColumnType(kind or "number")
-        reading, kept = _kept_reading(each) if isinstance(each, Feature) else (UNSETTLED, frozenset[str]())
+        kept = _kept_reading(each) if isinstance(each, Feature) else {}
         changes = _overrides(given, stated.get(at), formats.get(at) or found.date_format)
         if found.is_declared and found.kind == "number":
             changes["decimal"] = "."
@@ -69,10 +73,11 @@ def column_types(
             changes["unit"] = table.units[at]
         if found.is_float32 and "unit" not in kept:
             changes["is_float32"] = True
-        if given.date_order and order_of(reading.date_format) not in (None, given.date_order):
+        if given.date_order and order_of(kept.get("date_format")) not in (None, given.date_order):
             changes.setdefault("date_format", None)
-        reading = replace(reading, **changes) if changes else reading
-        types[at] = found._replace(reading=reading, kept=kept.difference(changes), is_given=at in stated)
+        # The first cell that shows a decimal mark, a date order or a date format settles it.
+        reading = replace(ColumnReading(decimal=""), **kept | changes)
+        types[at] = found._replace(reading=reading, kept=kept.keys() - changes, is_given=at in stated)
         is_open = found.may_hold_values or (found.kind == "number" and not found.is_declared)
         if is_open and "unit" not in kept:
             guessed[at] = kind
@@ -94,17 +99,12 @@ def _overrides(given: Reading, kind: Kind | None, date_format: str | None) -> di
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _kept_reading(feature: Feature) -> tuple[ColumnReading, frozenset[str]]:
-    """What a model knows of a column, and the names of those fields."""
+def _kept_reading(feature: Feature) -> dict[str, Any]:
+    """The fields of a column's reading that a model knows."""
     if feature.read_as:
-        return feature.read_as, frozenset(
-            name for name, value in vars(feature.read_as).items() if value is not None
-        )
-    if feature.reading is None:
-        return UNSETTLED, frozenset()
-    name, given = str(feature.name), feature.reading
-    known = _overrides(given, TYPE_KINDS.get(given.types.get(name, "")), given.date_formats.get(name))
-    return replace(UNSETTLED, **known), frozenset(known)
+        return {name: value for name, value in vars(feature.read_as).items() if value is not None}
+    name, given = str(feature.name), feature.reading or Reading()
+    return _overrides(given, TYPE_KINDS.get(given.types.get(name, "")), given.date_formats.get(name))
 
 
 def _samples(table: Table, readings: Mapping[int, ColumnReading]) -> dict[int, Counter[str]]:
@@ -114,9 +114,7 @@ def _samples(table: Table, readings: Mapping[int, ColumnReading]) -> dict[int, C
     for batch in table.batches() if pending else ():
         for at, markers in list(pending.items()):
             cells = batch.columns[at]
-            if is_typed(cells, "fiubm") or (
-                not samples[at] and _are_plain_numbers(as_strings(cells), markers)
-            ):
+            if is_typed(cells, "fiubm") or (not samples[at] and _are_plain_numbers(cells, markers)):
                 del pending[at]
                 continue
             text = spread(without(as_strings(cells), markers.texts).drop_null(), _SAMPLE_CELLS)
@@ -129,9 +127,9 @@ def _samples(table: Table, readings: Mapping[int, ColumnReading]) -> dict[int, C
     return samples
 
 
-def _are_plain_numbers(text: pa.Array, markers: Markers) -> bool:
+def _are_plain_numbers(cells: Cells, markers: Markers) -> bool:
     """A quick test that spares most columns of a wide table the patterns."""
-    marks = marks_in(text := spread(text, _SAMPLE_CELLS))
+    marks = marks_in(text := spread(as_strings(cells), _SAMPLE_CELLS))
     if (values := plain_numbers(text, marks[:1])) is None:
         values = plain_numbers(without(text, markers.texts), marks[:1])
     if values is None or np.count_nonzero(~np.isnan(values)) < _MIN_SAMPLE_CELLS:
@@ -154,9 +152,7 @@ def _with_guess(known: ColumnType, kind: Kind | None, name: str, sample: Counter
         if found.kind == "category" or is_few:
             return known
     reading = replace(known.reading, unit=found.unit) if found.unit else known.reading
-    return ColumnType(
-        found.kind, is_given=known.is_given, doubt=found.doubt, reading=reading, kept=known.kept
-    )
+    return known._replace(kind=found.kind, is_declared=False, doubt=found.doubt, reading=reading)
 
 
 class Guess(NamedTuple):
@@ -170,9 +166,7 @@ def _guess(name: str, sample: Counter[str]) -> Guess:
     if not total:
         return Guess("number")
     numbers = {text: number for text in sample if (number := any_number(text))}
-    units: Counter[str] = Counter()
-    for text, number in numbers.items():
-        units[number.unit] += sample[text]
+    units = Counter(numbers[text].unit for text in sample.elements() if text in numbers)
     unit = units.most_common(1)[0][0] if units else ""
     as_number, as_text = override("--type", name, "number"), override("--type", name, "text")
     plain = sum(count for other, count in units.items() if is_plain_unit(other))
@@ -181,9 +175,8 @@ def _guess(name: str, sample: Counter[str]) -> Guess:
         doubt = f"was read as numbers, but {quoted(padded)} looks like a code; if so, pass {as_text}"
         return Guess("number", unit, doubt if padded else "")
     if units[unit] == total and unit in _MAGNITUDES_OR_UNITS and any(map(has_magnitude, numbers)):
-        return Guess(
-            "number", unit, f"has {unit!r} after each number; if that multiplies it, pass {as_number}"
-        )
+        doubt = f"has {unit!r} after each number; if that multiplies it, pass {as_number}"
+        return Guess("number", unit, doubt)
     amounts = [text for text in sample if (amount := any_amount(text)) and is_plain_unit(amount.unit)]
     n_amounts = sum(sample[text] for text in amounts)
     if nearly_all(n_amounts, total) and (len(amounts) >= _MIN_AMOUNTS or len(amounts) == total):
@@ -232,6 +225,7 @@ class Convention(NamedTuple):
     proofs: Mapping[str, str]
     two_way: str
     question: str
+    misfit: str
 
     def shown(self, text: pa.Array) -> str | None:
         """The way that most cells prove."""
@@ -257,9 +251,8 @@ class Convention(NamedTuple):
         return found.pop() if len(found) == 1 else None
 
     def _counts(self, lines: str) -> Counter[str]:
-        return +Counter(
-            {way: _count(f"(?!{self.two_way}){proof}", lines) for way, proof in self.proofs.items()}
-        )
+        counts = {way: _count(f"(?!{self.two_way}){proof}", lines) for way, proof in self.proofs.items()}
+        return +Counter(counts)
 
 
 def _lines(text: pa.Array) -> str:
@@ -282,6 +275,7 @@ DECIMAL_MARK = Convention(
     },
     rf"{_BEFORE}[1-9]\d{{0,2}}[.,]\d{{3}}{_AFTER}",
     "could have a decimal mark or a thousands separator; pass --decimal point or comma",
+    "is not a number with the decimal mark {!r}; correct it, or check --decimal",
 )
 _MONTH, _LATE_DAY = r"(?:1[0-2]|0?[1-9])[-/.]", r"(?:1[3-9]|2\d|3[01])[-/.]"
 DATE_ORDER = Convention(
@@ -290,4 +284,5 @@ DATE_ORDER = Convention(
     {"dmy": rf"[ ']*{_LATE_DAY}{_MONTH}\d\d", "mdy": rf"[ ']*{_MONTH}{_LATE_DAY}\d\d"},
     r"[ ']*0?(1[0-2]|[1-9])[-/.](?!0?\1\D)" + _MONTH + r"\d\d",
     "could have the day or the month first; pass --date-order dmy or mdy",
+    "is not a date in the order {}; correct it, or check --date-order",
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,16 @@ from numpy.typing import NDArray
 
 from boxopt.errors import InputError
 from boxopt.features import ColumnReading, Level, plain
-from boxopt.tables.cells import Markers, any_number, clean, is_iso_date, is_null, spelling_key
-from boxopt.tables.columns import MAX_EXACT_INTEGER, factorize
+from boxopt.tables.cells import (
+    MAX_EXACT_INTEGER,
+    Markers,
+    any_number,
+    clean,
+    factorize,
+    is_iso_date,
+    is_null,
+    spelling_key,
+)
 from boxopt.tables.screening import told_apart
 from boxopt.tables.table import Cells, ColumnType
 
@@ -40,11 +49,10 @@ class LevelCollector:
         levels, is_ordered = pd.Index(list(self.code_of), dtype=object), bool(self._type.order)
         codes = np.maximum(np.concatenate(self._codes), MISSING_CODE)
         column = pd.Categorical.from_codes(codes, levels, is_ordered)
-        return (
-            column
-            if is_ordered
-            else column.reorder_categories(pd.Index(sorted(levels, key=level_order), dtype=object))
-        )
+        if is_ordered:
+            return column
+        in_order = sorted(levels, key=lambda level: (isinstance(level, str), level))
+        return column.reorder_categories(pd.Index(in_order, dtype=object))
 
     def keep_markers(self, labels: NDArray[np.int8]) -> list[str]:
         """Make levels of the usual markers if the label tells two apart, and return those two."""
@@ -70,9 +78,8 @@ class LevelCollector:
 
 def merged_spellings(column: pd.Categorical) -> dict[Level, Level]:
     """The commonest spelling of the same level, for each that is not that."""
-    counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.categories))
     commonest: dict[str, Level] = {}
-    by_count = column.categories[np.argsort(-counts, kind="stable")]
+    by_count = column.categories[np.argsort(-column.value_counts().to_numpy(), kind="stable")]
     level_of = {text: commonest.setdefault(spelling_key(str(text)), text) for text in by_count}
     return {text: level for text, level in level_of.items() if text != level}
 
@@ -93,25 +100,21 @@ class LevelMatcher:
         self._exact: dict[object, int] = {str(level): position for position, level in enumerate(levels)}
         self._exact |= {level: position for position, level in enumerate(levels)}
         self._levels = levels
-        self._loose: dict[object, int | None] | None = None
 
-    @property
+    @cached_property
     def loose(self) -> dict[object, int | None]:
         """The position for each loose spelling, or None where two levels share it."""
-        if self._loose is None:
-            self._loose = {}
-            for position, level in enumerate(self._levels):
-                for key in self._keys(clean(level)):
-                    self._loose[key] = position if self._loose.get(key, position) == position else None
-        return self._loose
+        loose: dict[object, int | None] = {}
+        for position, level in enumerate(self._levels):
+            for key in self._keys(clean(level)):
+                loose[key] = position if loose.get(key, position) == position else None
+        return loose
 
     def find(self, cell: object) -> int | None:
         if is_null(cell):
             return None
-        if (exact := self._exact.get(plain(cell))) is not None:
-            return exact
         text = clean(cell)
-        for spelling in (str(cell), text):
+        for spelling in (plain(cell), str(cell), text):
             if spelling in self._exact:
                 return self._exact[spelling]
         if self.markers.has(text):
@@ -178,7 +181,3 @@ class LevelEncoder:
         if len(self.examples) < _MAX_EXAMPLES and text not in self.examples:
             self.examples.append(text)
         return UNSEEN_CODE
-
-
-def level_order(level: Level) -> tuple[bool, Level]:
-    return isinstance(level, str), level

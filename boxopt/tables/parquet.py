@@ -16,8 +16,7 @@ from pyarrow import types
 
 from boxopt.errors import InputError
 from boxopt.features import Kind, plain
-from boxopt.tables.cells import is_iso_date
-from boxopt.tables.columns import widened
+from boxopt.tables.cells import is_iso_date, widened
 from boxopt.tables.table import (
     BATCH_BYTES,
     Batch,

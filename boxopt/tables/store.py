@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,16 @@ from numpy.typing import NDArray
 
 from boxopt.errors import InputError
 from boxopt.features import ColumnReading, Feature, Floats, Kind, Reading
-from boxopt.tables.cells import clean, is_date, is_missing_value
-from boxopt.tables.columns import MAX_EXACT_INTEGER, cell_at, is_typed, spelling_hashes, spread
+from boxopt.tables.cells import (
+    MAX_EXACT_INTEGER,
+    clean,
+    is_date,
+    is_missing_value,
+    is_typed,
+    spelling_hashes,
+    spread,
+    text_at,
+)
 from boxopt.tables.inference import MIN_MEASUREMENTS, column_types, is_plain_number, nearly_all
 from boxopt.tables.levels import LevelCollector, LevelMatcher, merged_spellings, with_merged
 from boxopt.tables.screening import ends_in_its_own_level, ends_in_its_sum, is_unique, told_apart
@@ -62,7 +71,6 @@ class ColumnStore:
             at: np.empty(size, "float64" if self.types[at].kind == "number" else "datetime64[us]")
             for at in self._readers
         }
-        self._columns: dict[int, Any] | None = None
 
     def batches(self, as_written: set[int]) -> Iterator[Batch]:
         """The table's batches, in which plain numbers may be typed, but for the columns `as_written`."""
@@ -75,15 +83,16 @@ class ColumnStore:
                     plain[at] = mark
 
     def add(self, batch: Batch) -> None:
-        for at in list(self._values):
+        rows = slice(self._n_rows, self._n_rows + len(batch.lines))
+        self._n_rows = rows.stop
+        for at, values in list(self._values.items()):
+            if len(values) < rows.stop:
+                values.resize(rows.stop, refcheck=False)
             try:
-                values = self._readers[at].read(batch)
+                values[rows] = self._readers[at].read(batch)
             except InputError as error:
                 self.causes[at] = str(error)
                 del self._values[at]
-                continue
-            self._values[at] = _put(self._values[at], self._n_rows, values)
-        self._n_rows += len(batch.lines)
         for at, collector in list(self._texts.items()):
             collector.add(batch.columns[at])
             if self._max_levels and len(collector.code_of) > self._max_levels:
@@ -91,7 +100,7 @@ class ColumnStore:
 
     def ends_in_a_total(self, line: int, target_at: int) -> bool:
         """Whether the last row sums up the others. Where only one cell says so, that is a cause."""
-        columns = self._whole_columns()
+        columns = self._columns
         sums = [at for at, column in columns.items() if is_typed(column, "f") and ends_in_its_sum(column)]
         has_no_label = target_at in columns and columns[target_at].codes[-1] < 0
         if has_no_label or not set(sums) - self.stated:
@@ -108,17 +117,17 @@ class ColumnStore:
 
     def labels(self, position: int) -> pd.Categorical:
         """Take the column of labels out of the store."""
-        if position not in self._whole_columns():
+        if position not in self._columns:
             self.causes.pop(position)
             name = self._table.names[position]
             raise InputError(
                 f"column {name!r} has over {self._max_levels:,} labels; choose another with --target"
             )
-        return self._levels(position, self._whole_columns().pop(position), None)
+        return self._levels(position, self._columns.pop(position), None)
 
     def finish(self, codes: NDArray[np.integer] | None = None, lines: Any = None) -> dict[int, Any]:
         """Each column that was read, as an array or a `Categorical`. `codes` are the labels, -1 for none."""
-        columns, labels, numbers = self._whole_columns(), None, {}
+        columns, labels, numbers = self._columns, None, {}
         if codes is not None and (codes >= 0).any():
             labels = np.where(codes < 0, -1, codes != np.bincount(codes[codes >= 0]).argmax()).astype(np.int8)
         for at, column in columns.items():
@@ -146,15 +155,12 @@ class ColumnStore:
         reading = ColumnReading(missing=reading.missing, merges_spellings=merges)
         return Feature(name, "category", levels, column.ordered, doubt=doubt, read_as=reading)
 
-    def _whole_columns(self) -> dict[int, Any]:
-        if self._columns is None:
-            self._columns = {}
-            for at in self.types:
-                if at in self._values:
-                    self._columns[at] = self._values.pop(at)[: self._n_rows]
-                elif at in self._texts:
-                    self._columns[at] = self._texts[at].spellings()
-        return self._columns
+    @cached_property
+    def _columns(self) -> dict[int, Any]:
+        """The whole of each column, once all batches are added."""
+        columns = {at: self._values.pop(at)[: self._n_rows] for at in list(self._values)}
+        columns |= {at: collector.spellings() for at, collector in self._texts.items()}
+        return {at: columns[at] for at in self.types if at in columns}
 
     def _leave_out(self, position: int) -> None:
         column, name = self._texts.pop(position).spellings(), self._table.names[position]
@@ -173,60 +179,46 @@ class ColumnStore:
     ) -> pd.Categorical:
         """The column with the spellings of each level merged, unless the label tells them apart."""
         name, column_type = self._table.names[position], self.types[position]
+        doubt = partial(self._table.doubt, position)
         if labels is not None and (markers := self._texts[position].keep_markers(labels)):
             column = self._texts[position].spellings()
-            self._table.doubt(
-                position,
-                f"keeps its markers as levels, since the label differs between {listed(markers, ' and ')}",
-            )
+            doubt(f"keeps its markers as levels, since the label differs between {listed(markers, ' and ')}")
         has_codes = any(
             1 < len(level) <= _MAX_CODE_LENGTH and level.isalpha() and level.isupper()
             for level in map(str, column.categories)
         )
         if "NA" in self._texts[position].markers_seen and has_codes and column_type.reading.missing is None:
-            self._table.doubt(
-                position, "has 'NA', which was read as missing; if it is a level, pass --missing \"\""
-            )
+            doubt("has 'NA', which was read as missing; if it is a level, pass --missing \"\"")
         merged = {} if column_type.is_declared or column_type.is_given else merged_spellings(column)
         if not merged:
             return column
         levels = with_merged(column, merged)
         if labels is not None and (rows := told_apart(levels.codes, column.codes + np.int32(1), labels)):
             spellings = listed(list(column[rows]), " and ")
-            self._table.doubt(
-                position, f"keeps its spellings apart, since the label differs between {spellings}"
-            )
+            doubt(f"keeps its spellings apart, since the label differs between {spellings}")
             return column
         pairs = ", ".join(f"{quoted(text)} as {quoted(merged[text])}" for text in list(merged)[:4])
         rest = f" and {len(merged) - 4:,} more" if len(merged) > 4 else ""
-        self._table.doubt(
-            position,
-            f"had its spellings merged, {pairs}{rest}; "
-            f"to keep them apart, pass {override('--type', name, 'text')}",
-        )
+        option = override("--type", name, "text")
+        doubt(f"had its spellings merged, {pairs}{rest}; to keep them apart, pass {option}")
         return levels
 
     def _check_for_values(self, position: int, column: pd.Categorical) -> None:
         """Levels that are nearly all dates or numbers are such a column, with placeholders in many rows."""
         column_type, name = self.types[position], self._table.names[position]
-        if position in self.stated | self._fixed or (
-            column_type.is_declared and not column_type.may_hold_values
-        ):
+        is_text = column_type.is_declared and not column_type.may_hold_values
+        if is_text or position in self.stated | self._fixed:
             return
-        counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.categories))
-        commonest = column.categories[np.argsort(-counts, kind="stable")[:_SAMPLE_LEVELS]]
+        commonest = column.value_counts().nlargest(_SAMPLE_LEVELS).index
         kinds = {text: _kind_of(text) for text in map(clean, commonest) if not is_missing_value(text)}
         for kind, least in (("date", _MIN_DATES), ("number", MIN_MEASUREMENTS)):
             words = [text for text in kinds if kinds[text] != kind]
             n_values = len(kinds) - len(words)
             if n_values >= least and nearly_all(n_values, len(kinds)) and len(words) <= _MAX_PLACEHOLDERS:
-                options = [
-                    override("--type", name, kind),
-                    *(f"--missing {shlex.quote(word)}" for word in words),
-                ]
+                markers = " ".join(f"--missing {shlex.quote(word)}" for word in words)
                 self.causes[position] = (
                     f"column {name!r} holds {kind}s, but also text such as {listed(words)}; "
-                    f"if that stands for no value, pass {' '.join(options)}, "
+                    f"if that stands for no value, pass {override('--type', name, kind)} {markers}, "
                     f"or for levels {override('--type', name, 'text')}"
                 )
 
@@ -276,7 +268,7 @@ class ColumnStore:
         found, start = dict[int, str](), 0
         for batch in self._table.batches() if rows else ():
             for row in (row for row in rows if 0 <= row - start < len(batch.lines)):
-                found[row] = clean(cell_at(batch.columns[position], row - start))
+                found[row] = text_at(batch.columns[position], row - start)
             if (start := start + len(batch.lines)) > max(rows):
                 break
         return [found[row] for row in rows]
@@ -297,15 +289,6 @@ def _has_repeats(values: Floats, spellings: NDArray[np.uint16] | None = None) ->
     order = np.argsort(bits := values.view(np.int64))
     is_repeat = (np.diff(bits[order]) == 0) & ~np.isnan(values[order[1:]])
     return bool((is_repeat if spellings is None else is_repeat & (np.diff(spellings[order]) != 0)).any())
-
-
-def _put(array: NDArray[Any], start: int, values: NDArray[Any]) -> NDArray[Any]:
-    """Write the values from `start` on, in a longer array if need be."""
-    if start + len(values) > len(array):
-        array, old = np.empty(2 * start + len(values), array.dtype), array
-        array[:start] = old[:start]
-    array[start : start + len(values)] = values
-    return array
 
 
 def _kind_of(text: str) -> Kind:

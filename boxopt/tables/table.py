@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import shlex
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
@@ -41,7 +41,7 @@ class ColumnType(NamedTuple):
     doubt: str = ""
     """Why the type may be wrong, and how to override it. The note puts the column's name before it."""
     reading: ColumnReading = ColumnReading()
-    kept: frozenset[str] = frozenset()
+    kept: Collection[str] = ()
     """The fields of the reading that a model has settled."""
 
 

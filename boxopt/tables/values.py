@@ -25,30 +25,28 @@ from boxopt.errors import InputError
 from boxopt.features import COUNTED_DATES, ColumnReading, Flags, Floats, Reading
 from boxopt.tables.cells import (
     LATEST_YEAR,
+    MAX_EXACT_INTEGER,
     Markers,
     any_amount,
     any_number,
+    as_strings,
     clean,
     date_pattern,
+    factorize,
     has_magnitude,
     is_currency,
+    is_filled,
     is_iso_date,
+    is_typed,
+    marks_in,
     parse_amount,
     parse_date,
     parse_formatted_date,
     parse_number,
-)
-from boxopt.tables.columns import (
-    MAX_EXACT_INTEGER,
-    as_strings,
-    cell_at,
-    factorize,
-    is_filled,
-    is_typed,
-    marks_in,
     plain_numbers,
     spread,
     text_and_numbers,
+    text_at,
     widened,
     without,
 )
@@ -70,7 +68,7 @@ _FIRST_MOMENT, _LAST_MOMENT = np.array([dt.datetime.min, dt.datetime.max], "date
 
 def value_readers(
     table: Table, types: dict[int, ColumnType], given: Reading, *, in_training: bool = False
-) -> dict[int, ValueReader]:
+) -> dict[int, NumberReader | DateReader]:
     """A reader for each column of numbers or dates."""
 
     @cache
@@ -89,7 +87,7 @@ class _CellError(Exception):
     """A cell cannot be parsed. The caller puts the cell's location and text before the message."""
 
 
-class ValueReader:
+class _ValueReader:
     """Reads one column. What its reading leaves open is settled by the first cells that show it."""
 
     _convention: Convention
@@ -100,7 +98,7 @@ class ValueReader:
         self._table, self._position, self._name = table, position, table.names[position]
         self._type, self._reading, self._table_shows = column_type, column_type.reading, shown
         self._markers = Markers.cached(self._reading.missing)
-        as_text = override("--type", self._name, "text")
+        as_text, self._as_number = (override("--type", self._name, kind) for kind in ("text", "number"))
         self._advice = "correct it, or " + (f"pass {as_text}" if in_training else "leave the cell empty")
         self._is_kept = self._convention.field in column_type.kept
         self._is_settled = bool(self._way) and not self._is_kept
@@ -117,9 +115,6 @@ class ValueReader:
         """The decimal mark with which Arrow may convert the next cells, since it could all so far."""
         is_plain = self._is_all_plain and not (self._reading.unit or self._markers.are_given)
         return self._reading.decimal if is_plain else None
-
-    def read(self, batch: Batch) -> NDArray[Any]:
-        raise NotImplementedError
 
     @property
     def _way(self) -> str | None:
@@ -140,23 +135,19 @@ class ValueReader:
             self._allow_other_way()
 
     def _shown_elsewhere(self, text: pa.Array) -> str | None:
-        ways = (
-            self._convention.shown(as_strings(each.columns[self._position])) for each in self._table.batches()
+        texts = (as_strings(batch.columns[self._position]) for batch in self._table.batches())
+        return next(filter(None, map(self._convention.shown, texts)), None) or self._table_shows(
+            self._convention.field
         )
-        return next(filter(None, ways), None) or self._table_shows(self._convention.field)
 
     def _allow_other_way(self) -> None:
         """New rows may come from another program, but then no cell may read differently in the two ways."""
         for batch in () if self._has_other_way else self._table.batches():
-            text = self._text_to_parse(batch.columns[self._position])
-            if text is not None and (row := self._convention.two_way_row(text)) is not None:
+            text = text_and_numbers(batch.columns[self._position])[0]
+            if text and (row := self._convention.two_way_row(without(text, self._markers.texts))) is not None:
                 cause = f"is in a table that is not written as in training, and {self._convention.question}"
                 raise self._error(batch, row, cause)
         self._has_other_way = True
-
-    def _text_to_parse(self, cells: Cells) -> pa.Array | None:
-        text = text_and_numbers(cells)[0]
-        return None if text is None else without(text, self._markers.texts)
 
     def _either_way(self, parse: Callable[[str], _Value | None]) -> _Value | None:
         """What a cell means in the column's way or, if that is open or a model's, in the one that fits."""
@@ -167,12 +158,9 @@ class ValueReader:
             raise _CellError(self._convention.question)
         if values and self._way:
             if not self._is_kept:
-                raise _CellError(self._wrong_way())
+                raise _CellError(self._convention.misfit.format(self._way))
             self._allow_other_way()
         return values.pop() if values else None
-
-    def _wrong_way(self) -> str:
-        raise NotImplementedError
 
     def _parse_rest(
         self, batch: Batch, text: pa.Array, values: NDArray[Any], is_left: Flags, parse: Callable[[str], Any]
@@ -193,12 +181,10 @@ class ValueReader:
             raise self._error(batch, row, cause + f" (likewise {listed(others)})" * bool(others))
         values[is_left] = np.array(parsed, dtype=values.dtype)[codes]
 
-    def _error(self, batch: Batch, row: int, cause: str) -> InputError:
-        line, cell = batch.lines[row], clean(cell_at(batch.columns[self._position], row))
-        return InputError(
-            f"{self._table.location(self._position, line)}: {quoted(cell)} {cause}"
-            + self._table.header_advice.get(line, "")
-        )
+    def _error(self, batch: Batch, row: Any, cause: str) -> InputError:
+        line, cell = batch.lines[row], text_at(batch.columns[self._position], row)
+        advice = self._table.header_advice.get(line, "")
+        return InputError(f"{self._table.location(self._position, line)}: {quoted(cell)} {cause}{advice}")
 
     def _if_missing(self, text: str) -> str:
         option = f"--missing {shlex.quote(text)}" if len(text) <= 60 and text.isprintable() else "--missing"
@@ -212,16 +198,16 @@ class ValueReader:
         self._table.doubt(self._position, text)
 
 
-class NumberReader(ValueReader):
+class NumberReader(_ValueReader):
     _convention = DECIMAL_MARK
 
     def read(self, batch: Batch) -> Floats:
         cells = batch.columns[self._position]
         text, typed = text_and_numbers(cells)
-        if typed is not None and (is_typed(cells, "m") or (text is not None and _has_durations(cells))):
-            self._take_seconds()
         if typed is not None:
-            self._check_unit(batch, typed)
+            self._check_unit(
+                batch, typed, is_typed(cells, "m") or (text is not None and _has_durations(cells))
+            )
         values: Any = typed if text is None else self._parse(batch, text)
         if text is not None and typed is not None:
             values = np.where(np.isnan(typed), values, typed)
@@ -236,32 +222,23 @@ class NumberReader(ValueReader):
 
     def weights(self, batch: Batch, is_unused: Flags | bool = False) -> Floats:
         weights = np.where(is_unused, 0.0, self.read(batch))
-        for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1].tolist():
-            raise InputError(
-                f"{self._table.location(self._position, batch.lines[row])}: a row weight must be a finite "
-                f"number of 0 or more, not {quoted(clean(cell_at(batch.columns[self._position], row)))}"
-            )
+        if not (is_usable := np.isfinite(weights) & (weights >= 0)).all():
+            raise self._error(batch, is_usable.argmin(), "is no row weight, a finite number of 0 or more")
         return weights
 
-    def _check_unit(self, batch: Batch, typed: Floats) -> None:
-        unit, stated = self._reading.unit, self._table.units.get(self._position)
+    def _check_unit(self, batch: Batch, typed: Floats, has_durations: bool) -> None:
+        unit, stated = self._reading.unit, "s" if has_durations else self._table.units.get(self._position)
         if unit and stated and stated != unit:
             raise InputError(f"column {self._name!r} holds numbers in {stated!r}, not in {unit!r}")
+        if has_durations:
+            self._table.note(f"Durations in {self._name!r} were read as seconds.")
+            self._change(unit="s")
         if not stated and needs_shares(self._reading):
             is_large = (np.abs(typed) > 1) & ~np.isin(typed, list(self._markers.numbers))
             if is_large.any():
-                raise self._error(
-                    batch,
-                    int(np.argmax(is_large)),
-                    "is above 1 and has no % sign, in a column of percentages; write 14% as such or as 0.14, "
-                    f"or if 1.5 means 150%, pass {override('--type', self._name, 'number')}",
-                )
-
-    def _take_seconds(self) -> None:
-        if self._reading.unit not in ("", "s"):
-            raise InputError(f"column {self._name!r} holds durations, not numbers in {self._reading.unit!r}")
-        self._table.note(f"Durations in {self._name!r} were read as seconds.")
-        self._change(unit="s")
+                cause = "is above 1 and has no % sign, in a column of percentages"
+                remedy = f"write 14% as such or as 0.14, or if 1.5 means 150%, pass {self._as_number}"
+                raise self._error(batch, is_large.argmax(), f"{cause}; {remedy}")
 
     def _parse(self, batch: Batch, text: pa.Array) -> Floats:
         if self._markers.are_given:
@@ -322,8 +299,9 @@ class NumberReader(ValueReader):
         elif not (has_magnitudes or has_same_unit) and (
             any_amount(text) != any_number(text) or (self._needs_unit and unit != "%")
         ):
-            option = override("--type", self._name, "number")
-            raise _CellError(f"is not a plain number. With {option}, {_AMOUNTS}; or else {self._advice}")
+            raise _CellError(
+                f"is not a plain number. With {self._as_number}, {_AMOUNTS}; or else {self._advice}"
+            )
         if number is None:
             raise _CellError(f"is not a number; {self._if_missing(text)}")
         if not has_same_unit and (number.unit or (unit == "%" and number.value)):
@@ -332,14 +310,10 @@ class NumberReader(ValueReader):
             raise _CellError(f"is not {wanted}, {others}; {self._advice}")
         return number.value
 
-    def _wrong_way(self) -> str:
-        word = "point" if self._way == "." else "comma"
-        return f"is not a number with a decimal {word}; correct it, or check --decimal"
-
     def _check_digits(self, cells: Cells, values: Floats) -> None:
         """Whole numbers of 17 digits or so, such as card numbers, can become equal as floats."""
         for row in (np.abs(values) >= MAX_EXACT_INTEGER).nonzero()[0][:_MAX_CHECKED_CELLS].tolist():
-            text, value = clean(cell_at(cells, row)).lstrip("+-"), abs(float(values[row]))
+            text, value = text_at(cells, row).lstrip("+-"), abs(float(values[row]))
             if text.isdecimal() and Decimal(text) not in (Decimal(value), Decimal(repr(value))):
                 self._doubt(
                     f"was read as numbers, which drops the last digits of {quoted(text)}; "
@@ -348,7 +322,7 @@ class NumberReader(ValueReader):
                 return
 
 
-class DateReader(ValueReader):
+class DateReader(_ValueReader):
     _convention = DATE_ORDER
     _fits_one_pattern = True
 
@@ -368,10 +342,8 @@ class DateReader(ValueReader):
 
     def _parse(self, batch: Batch, text: pa.Array) -> Moments:
         coded = text.dictionary_encode(null_encoding="encode")
-        distinct, examples = (
-            coded.dictionary,
-            spread(coded.dictionary.drop_null(), _MAX_CHECKED_CELLS).to_pylist(),
-        )
+        distinct = coded.dictionary
+        examples = spread(distinct.drop_null(), _MAX_CHECKED_CELLS).to_pylist()
         if any(map(_OFFSET.search, examples)):
             self._table.note(utc_note(self._name))
         # A pattern such as %y.%m.%d has neither order.
@@ -392,13 +364,10 @@ class DateReader(ValueReader):
         first, last = _FIRST_MOMENT, _LAST_MOMENT
         if pattern in COUNTED_DATES and (counts := plain_numbers(text)) is not None:
             step, origin = COUNTED_DATES[pattern]
-            counts = np.where(
-                np.isin(counts, list(self._markers.numbers)) | (abs(counts) > 1e18 / step), np.nan, counts
-            )
+            is_odd = np.isin(counts, list(self._markers.numbers)) | (abs(counts) > 1e18 / step)
+            steps = np.where(is_odd, np.nan, counts - origin)
             # A spreadsheet's fraction of a day is good to about a millisecond.
-            moments = np.round((counts - origin) * step, -3 if pattern == "excel" else 0).astype(
-                moments.dtype
-            )
+            moments = np.round(steps * step, -3 if pattern == "excel" else 0).astype(moments.dtype)
         elif pattern and pattern not in COUNTED_DATES:
             # pandas reads "now" whatever the format, and takes 2024111 for the first of November.
             width = len(dt.datetime(2000, 1, 1).strftime(pattern))
@@ -412,11 +381,7 @@ class DateReader(ValueReader):
         moments[(moments < first) | (moments > last)] = _NO_MOMENT
         for zone in (None, "UTC") if not pattern or np.isnat(moments).all() else ():
             with suppress(pa.ArrowInvalid):
-                iso = (
-                    text.cast(pa.timestamp("us", zone))
-                    .cast(pa.timestamp("us"))
-                    .to_numpy(zero_copy_only=False)
-                )
+                iso = text.cast(pa.timestamp("us", zone)).to_numpy(zero_copy_only=False)
                 return np.where(iso < _FIRST_MOMENT, _NO_MOMENT, iso)
         return moments
 
@@ -434,31 +399,18 @@ class DateReader(ValueReader):
             self._fits_one_pattern = False
         if (moment := self._either_way(lambda order: parse_date(text, order, latest_year))) is not None:
             return moment
-        if any_number(text):
-            option = override("--date-format", self._name, "excel")
-            raise _CellError(
-                f"is a number where a date belongs; pass {option} for a spreadsheet's days, or another "
-                f"format such as %Y%m%d; {self._if_missing(text)}"
-            )
         option = override("--date-format", self._name, "FORMAT")
-        raise _CellError(f"is not a date; pass {option} for another format; {self._if_missing(text)}")
-
-    def _text_to_parse(self, cells: Cells) -> pa.Array:
-        return without(as_strings(cells), self._markers.texts)
-
-    def _wrong_way(self) -> str:
-        return f"is not a date in the order {self._way}; correct it, or check --date-order"
+        raise _CellError(
+            f"is not a date; for another format, such as %Y%m%d or excel for a spreadsheet's days, "
+            f"pass {option}; {self._if_missing(text)}"
+        )
 
     def _check_century(self, text: pa.Array, moments: Moments) -> None:
         """Two digits that were read as a year still to come may be of the last century."""
         row, this_year = int(np.argmax(moments.view(np.int64))), dt.date.today().year
-        cell, year = clean(cell_at(text, row)), int(moments[row].astype("datetime64[Y]").astype(int)) + 1970
-        if (
-            this_year < year <= LATEST_YEAR
-            and str(year) not in cell
-            and f"{year % 100}" in cell
-            and not any_number(cell)
-        ):
+        cell, year = text_at(text, row), int(moments[row].astype("datetime64[Y]").astype(int)) + 1970
+        has_two_digits = str(year) not in cell and f"{year % 100}" in cell and not any_number(cell)
+        if has_two_digits and this_year < year <= LATEST_YEAR:
             self._doubt(
                 f"has years of two digits, and {quoted(cell)} was read as in {year}; "
                 f"if none lies in the future, pass --latest-year {this_year}"

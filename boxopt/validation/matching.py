@@ -17,7 +17,7 @@ from boxopt.expressions import raw_names, raw_positions
 from boxopt.features import UNSEEN, ColumnReading, Flags, Floats, find_name, kept_overrides
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.text import counted
-from boxopt.tables.columns import factorize
+from boxopt.tables.cells import factorize
 from boxopt.tables.encoding import FeatureReader, array_positions
 from boxopt.tables.levels import MISSING_CODE, LevelEncoder, LevelMatcher
 from boxopt.tables.opening import open_table

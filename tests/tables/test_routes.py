@@ -16,7 +16,7 @@ from boxopt import Boxes, FastBoxesClassifier, InputError, Interval, LevelSet, M
 from boxopt.cli import main
 from boxopt.errors import InputWarning
 from boxopt.features import Feature, from_datetime
-from boxopt.tables.columns import widened
+from boxopt.tables.cells import widened
 from tests.support import databases
 from tests.support.formats import save_arff, save_csv, save_parquet, save_workbook
 from tests.support.optional import need_module

@@ -127,7 +127,7 @@ def test_evidence_may_come_at_the_end_of_a_long_file(load):
 
 
 def test_mixed_decimal_marks_are_refused(load):
-    with pytest.raises(InputError, match="'3,5' is not a number with a decimal point"):
+    with pytest.raises(InputError, match=r"'3,5' is not a number with .*--decimal"):
         load({"x": ["1.5", "2.5", "3,5"]})
 
 
@@ -177,7 +177,7 @@ def test_rows_without_a_label_are_counted_and_left_out(load):
         ({"drop": ["zzz"]}, "no column 'zzz' for --drop; it has 'Torque'"),
         ({"target": "y", "drop": ["y"]}, "is the target"),
         ({"drop": ["torque", "same"], "positive": "a"}, "no column left"),
-        ({"weight": "torque"}, "line 3.*row weight.*'-2'"),
+        ({"weight": "torque"}, "line 3.*'-2'.*row weight"),
     ],
 )
 def test_wrong_choices(load, options, message):
