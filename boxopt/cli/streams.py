@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TextIO
 
 from boxopt.errors import BoxoptError
@@ -31,7 +32,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 def print_out(text: str) -> None:
-    _write_out(sys.stdout, text + "\n")
+    _write(sys.stdout, text + "\n")
 
 
 def print_json(answer: Mapping[str, Any]) -> None:
@@ -48,12 +49,12 @@ def print_bytes(data: bytes) -> bool:
     """Write to standard output, whatever its encoding. False if the pipe is closed."""
     if sys.stdout is None:
         raise BoxoptError("standard output is closed; name a file with --out")
-    return _write_out(sys.stdout.buffer, data)
+    return _write(sys.stdout.buffer, data)
 
 
 def print_err(text: str) -> None:
     """Print progress, a note or an error. A closed standard error does not stop the work."""
-    with suppress(OSError):
+    with suppress(BoxoptError, OSError):
         _write(sys.stderr, text + "\n")
 
 
@@ -65,28 +66,20 @@ def print_saved(what: str, path: object) -> None:
     print_err(f"Saved {what} to {printable(path)}")
 
 
-def _write_out(stream: IO[Any] | None, data: str | bytes) -> bool:
-    try:
-        _write(stream, data)
-    except BrokenPipeError:
-        return False  # The reader has seen enough, as with `| head`.
-    except OSError as error:
-        raise BoxoptError(f"cannot write to standard output: {error.strerror}") from error
-    return True
-
-
-def _write(stream: IO[Any] | None, data: str | bytes) -> None:
+def _write(stream: IO[Any] | None, data: str | bytes) -> bool:
     if stream is None:
-        return
+        return False
     try:
         stream.write(data)
         stream.flush()
-    except OSError:
+    except OSError as error:
         # Python flushes once more as it exits, and would report the same failure as a crash.
-        devnull = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(devnull, stream.fileno())
-        os.close(devnull)
-        raise
+        with Path(os.devnull).open("wb") as devnull:
+            os.dup2(devnull.fileno(), stream.fileno())
+        if isinstance(error, BrokenPipeError):
+            return False  # The reader has seen enough, as with `| head`.
+        raise BoxoptError(f"cannot write to standard output: {error.strerror}") from error
+    return True
 
 
 def _ascii_fallback(error: UnicodeError) -> tuple[str, int]:

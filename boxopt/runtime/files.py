@@ -5,7 +5,7 @@ import shutil
 import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from boxopt.errors import InputError
@@ -72,29 +72,25 @@ def _file_identity(path: PathLike) -> tuple[int, int] | None:
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, with the same suffix, that replaces `path` only if the block succeeds."""
     check_writable(path)
-    try:
-        with (
-            nullcontext(Path(path)) if _is_device(Path(path)) else _replacing(Path(path).resolve()) as scratch
-        ):
-            yield scratch
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-    except UnicodeEncodeError as error:
-        raise InputError(f"cannot write {path}: {error.object[error.start]!r} is not valid text") from error
-
-
-@contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
+    target = Path(path).resolve()
     temporary = target.with_name(f".boxopt-{uuid.uuid4().hex[:12]}{target.suffix}")
     try:
+        if _is_device(Path(path)):
+            yield Path(path)
+            return
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+    except UnicodeEncodeError as error:
+        raise InputError(f"cannot write {path}: {error.object[error.start]!r} is not valid text") from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import os
 import sys
 import threading
@@ -10,7 +11,7 @@ import traceback
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from boxopt.errors import BoxoptError, InputError
@@ -76,13 +77,8 @@ def load_plugin(
     with _as_input_error(f"cannot load the {role} {spec}", path):
         module = _load_module(path, source)
     if not hasattr(module, name):
-        defined = [
-            key
-            for key, value in vars(module).items()
-            if isinstance(value, type | FunctionType)
-            and value.__module__ == module.__name__
-            and not key.startswith("_")
-        ]
+        own = [key for key, value in vars(module).items() if inspect.getmodule(value) is module]
+        defined = [key for key in own if not key.startswith("_")]
         choice = f"; it defines {', '.join(defined)}" if defined else ""
         raise InputError(f"{file} has no {role} named {name}{choice}")
     plugin = getattr(module, name)

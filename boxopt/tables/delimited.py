@@ -13,6 +13,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from statistics import median_high
 from typing import Any
@@ -29,27 +30,27 @@ from boxopt.tables.layout import Chunk, Row, find_body, is_text
 from boxopt.tables.table import WHITESPACE, Batch, FileStyle, PlainMarks, Table, batch_rows, map_ahead
 
 # Gives the text from its start in UTF-8, as whole lines of about so many bytes at a time.
-ReadBlocks = Callable[[int], Iterator[bytes]]
+ReadBlocks = Callable[..., Iterator[bytes]]
 
 # In order of preference: a comma or a space is more often part of a cell than a tab is.
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.I)
 _BADLY_SPLIT = re.compile(r'[\t;|,"]|^\d+ +-?\d+$')
-_SAMPLE_LINES = 200
+_SAMPLE_LINES, _SAMPLE_BLOCKS = 200, 5
 _PIECE_LINES = 1000
-_SAMPLE_CHARACTERS = 200_000
 
 
 def read_delimited(table: Table, read_blocks: ReadBlocks, style: FileStyle, expected: Sequence[Name]) -> None:
-    source, head = table.source, _head(read_lines(read_blocks))
-    declared = _SEPARATOR_LINE.fullmatch(head[0]) if head else None
-    if head and re.match(r'\s*(\{\s*("|$)|\[\s*([{\[]|$)|<(\?xml|!doctype|html|table))', head[0], re.I):
+    source, lines = table.source, lines_of(islice(read_blocks(), _SAMPLE_BLOCKS))
+    head = list(islice(filter(str.strip, lines), _SAMPLE_LINES)) or ["\n"]
+    declared = _SEPARATOR_LINE.fullmatch(head[0])
+    if re.match(r'\s*(\{\s*("|$)|\[\s*([{\[]|$)|<(\?xml|!doctype|html|table))', head[0], re.I):
         raise InputError(f"{source} holds JSON, XML or HTML rather than a table; save it as CSV")
     separator = style.separator or (declared[1] if declared else _guess_separator(head, expected))
     table.separator = separator
 
     def read_rows() -> Iterator[Row]:
-        rows = _rows(source, read_lines(read_blocks), separator)
+        rows = _rows(source, lines_of(read_blocks()), separator)
         return islice((row for row in rows if any(row[1])), 1, None) if declared else rows
 
     body = find_body(table, read_rows, style, expected)
@@ -76,12 +77,8 @@ def read_delimited(table: Table, read_blocks: ReadBlocks, style: FileStyle, expe
     table.batch_on = lambda lines: body.batch(rows_on(lines))
 
 
-def read_lines(read_blocks: ReadBlocks) -> Iterator[str]:
-    return chain.from_iterable(map(_lines_of, read_blocks(1 << 16)))
-
-
-def _lines_of(block: bytes) -> list[str]:
-    return list(map(bytes.decode, block.splitlines(keepends=True)))
+def lines_of(blocks: Iterable[bytes]) -> Iterator[str]:
+    return chain.from_iterable(map(bytes.decode, block.splitlines(keepends=True)) for block in blocks)
 
 
 def _from_line(blocks: Iterator[bytes], first: int, width: int) -> Iterator[tuple[bytes, int]]:
@@ -117,19 +114,18 @@ def _chunks(
     def running_on(block: bytes) -> Iterator[str]:
         """A quoted cell may run on into the next block."""
         nonlocal end
-        yield from _lines_of(block)
+        yield from lines_of([block])
         for later, n_lines, _ in split:
             end += n_lines
-            yield from _lines_of(later)
+            yield from lines_of([later])
 
     for block, n_lines, whole in split:
         end = line + n_lines
         rows = _rows(source, running_on(block), separator, line, width, lambda: end)  # noqa: B023
         if whole:
             starts, columns = whole
-            yield Chunk(
-                rows, range(line, end) if len(starts) == n_lines else (line + starts).tolist(), columns
-            )
+            lines = range(line, end) if len(starts) == n_lines else (line + starts).tolist()
+            yield Chunk(rows, lines, columns)
         while not whole and (chunk := list(islice(rows, 2 * batch_rows(width)))):
             yield Chunk(chunk)
         line = end
@@ -207,19 +203,9 @@ def _empty_as_null(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(column, ""), None, column)
 
 
-def _head(lines: Iterator[str]) -> list[str]:
-    head, size = [], 0
-    for line in islice(filter(str.strip, lines), _SAMPLE_LINES):
-        head.append(line)
-        size += len(line)
-        if size > _SAMPLE_CHARACTERS and len(head) > 4:
-            break
-    return head
-
-
 def _guess_separator(head: list[str], expected: Sequence[Name]) -> str:
     """The separator that gives rows of one length and well-split cells. One column gets a tab."""
-    if head and normalise_name(head[0].strip().strip('"')) in map(normalise_name, expected):
+    if normalise_name(head[0].strip().strip('"')) in map(normalise_name, expected):
         return "\t"
     scores = [_separator_score(head, separator) - 0.001 * rank for rank, separator in enumerate(_SEPARATORS)]
     return _SEPARATORS[scores.index(max(scores))]
@@ -227,22 +213,16 @@ def _guess_separator(head: list[str], expected: Sequence[Name]) -> str:
 
 def _separator_score(head: list[str], separator: str) -> float:
     rows: list[list[str]] = []
-    try:
+    with suppress(csv.Error):
         rows.extend(_reader(head, separator))
-    except csv.Error:
-        rows = rows or [[]]
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if widths.total() < len(rows) / 3 or not widths:
         return 0
     width, count = widths.most_common(1)[0]
     cells = [clean(cell) for row in rows if len(row) == width for cell in row[:30]]
     n_badly_split = sum(bool(_BADLY_SPLIT.search(cell)) and any_number(cell) is None for cell in cells)
-    share_split = widths.total() / len(rows)
-    return (
-        (count / len(rows) + share_split) / 2
-        + 0.5 * (1 - n_badly_split / len(cells))
-        - 0.05 * (separator == WHITESPACE)
-    )
+    evenness, neatness = (count + widths.total()) / len(rows), 1 - n_badly_split / len(cells)
+    return (evenness + neatness) / 2 - 0.05 * (separator == WHITESPACE)
 
 
 def _reader(lines: Iterable[str], separator: str) -> Any:

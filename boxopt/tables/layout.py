@@ -392,10 +392,8 @@ class Body:
         for chunk in chunks:
             if chunk.columns and not (held or empty) and self._has_only_records(chunk.columns):
                 last_line = chunk.lines[-1]
-                columns = chunk.columns[self.left : self.right]
-                yield Batch(
-                    chunk.lines, [each if is_text(each) else each.to_numpy(False) for each in columns]
-                )
+                columns = [each if is_text(each) else each.to_numpy(False) for each in chunk.columns]
+                yield Batch(chunk.lines, columns[self.left : self.right])
                 continue
             filled, blank = self._sorted(chunk.rows, is_single)
             rows, empty = held + filled, empty + blank

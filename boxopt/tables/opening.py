@@ -26,7 +26,7 @@ from boxopt.errors import InputError
 from boxopt.features import Name
 from boxopt.runtime.files import PathLike
 from boxopt.tables.arff import is_arff, read_arff
-from boxopt.tables.delimited import line_ends, read_delimited, read_lines
+from boxopt.tables.delimited import line_ends, lines_of, read_delimited
 from boxopt.tables.table import MAX_LINE_BYTES, FileStyle, OpenBytes, Table, listed
 
 # pandas infers compression from a file's name, which standard input lacks, and only for its own readers.
@@ -122,8 +122,8 @@ def _read(
             f"{name} is not UTF-8 and was read as {encoding}; if its text looks wrong, pass --encoding."
         )
     read_blocks = partial(_blocks, name, open_bytes, encoding)
-    if is_arff(read_lines(read_blocks)):
-        return read_arff(table, partial(read_lines, read_blocks))
+    if is_arff(lines_of(read_blocks())):
+        return read_arff(table, lambda: lines_of(read_blocks()))
     return read_delimited(table, read_blocks, style, expected)
 
 
@@ -187,7 +187,7 @@ def _only_member(name: str, archive: zipfile.ZipFile) -> str:
     return members[0].filename
 
 
-def _blocks(name: str, open_bytes: OpenBytes, encoding: str, size: int) -> Iterator[bytes]:
+def _blocks(name: str, open_bytes: OpenBytes, encoding: str, size: int = 1 << 16) -> Iterator[bytes]:
     """The text in UTF-8, as whole lines of about `size` bytes in all."""
     decoder, rest, mark = codecs.getincrementaldecoder(encoding)(), b"", codecs.BOM_UTF8
     try:

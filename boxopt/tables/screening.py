@@ -99,11 +99,8 @@ def numbers_the_rows(feature: Feature, values: Floats, *, is_suspect: bool = Fal
         return False
     known = values[~np.isnan(values)]
     n_rows, n_ties = len(known), len(known) - len(pd.unique(known))
-    if (
-        (n_rows < _MIN_ROWS_UNNAMED and not is_suspect)
-        or not is_unique(n_rows - n_ties, n_rows)
-        or not _is_whole(known)
-    ):
+    is_long = n_rows >= _MIN_ROWS_UNNAMED or is_suspect
+    if not (is_long and is_unique(n_rows - n_ties, n_rows) and _is_whole(known)):
         return False
     tenths = np.diff(np.quantile(known, np.linspace(0, 1, 11)))
     expected_ties = n_rows**2 / (20 * max(1.0, float(np.median(tenths))))
@@ -137,10 +134,8 @@ def told_apart(values: NDArray[Any], spellings: NDArray[np.integer], labels: NDA
         k = np.arange(max(0, total - n_others), min(size, total) + 1)
         cells = np.array([k, size - k, total - k, n_others - total + k])
         weights = k * np.log(_ALLOWED_ODDS) - gammaln(cells + 1).sum(axis=0)
-        if (
-            np.exp(logsumexp(weights[k >= n_hits]) - logsumexp(weights)) * np.count_nonzero(others)
-            < _SIGNIFICANCE
-        ):
+        p_value = np.exp(logsumexp(weights[k >= n_hits]) - logsumexp(weights))
+        if p_value * np.count_nonzero(others) < _SIGNIFICANCE:
             is_other = (value == group[found]) & (cell != found) & ~is_positive
             return rows[[np.argmax(cell == found), np.argmax(is_other)]].tolist()
     return []

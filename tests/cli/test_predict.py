@@ -155,7 +155,7 @@ def test_a_headerless_model_follows_columns_that_shift_without_the_label(predict
         ("a,Type\n1,L\n", "no columns 'Torque', 'Day'"),
         ("Torque,Type,Day\nhigh,L,\n", "line 2, column 'Torque': 'high' is not a number"),
         ("Torque,Type,Day\n1,L,01/06/2024\n", "--date-order"),
-        ("Torque,Type,Day\n1,L,45444\n", "a number where a date belongs"),
+        ("Torque,Type,Day\n1,L,45444\n", "--date-format Day="),
         ('Torque,Type,Day\n"1,234",L,\n', "--decimal"),
     ],
 )
