@@ -11,7 +11,6 @@ import datetime as dt
 import math
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -257,20 +256,21 @@ def parse_date(text: str, order: str, latest_year: int = LATEST_YEAR) -> int | N
             return _microseconds(dt.datetime.fromisoformat(text))
     if not (found := _match_date(text, order)):
         return None
-    part = defaultdict(str, found.groupdict(""))
-    month, hour = _MONTHS.get(part["b"].lower()) or int(part["m"]), int(part["H"] or 0)
-    if part["p"]:
-        hour = hour % 12 + 12 * (part["p"].lower() == "pm")
-    clock = f"{hour:02}:{part['M'] or '00'}:{part['S'] or '00'}.{part['f'] or 0}{part['z'].upper()}"
+    part = found.groupdict("")
     try:
-        day = dt.date(_full_year(part["y"], latest_year), month, int(part["d"] or 1))
-        return _microseconds(dt.datetime.combine(day, dt.time.fromisoformat(clock)))
+        month = int(part["m"]) if "m" in part else _MONTHS[part["b"].lower()]
+        moment = dt.datetime(_full_year(part["y"], latest_year), month, int(part.get("d", 1)))
+        if part["H"]:
+            hour = int(part["H"]) % 12 + 12 * (part["p"].lower() == "pm") if part["p"] else int(part["H"])
+            clock = f"{hour:02}:{part['M']}:{part['S'] or '00'}.{part['f'] or 0}{part['z'].upper()}"
+            moment = dt.datetime.combine(moment, dt.time.fromisoformat(clock))
+        return _microseconds(moment)
     except ValueError:
         return None
 
 
 def _match_date(text: str, order: str) -> re.Match[str] | None:
-    text = re.sub(r"\s", " ", text)
+    text = text if text.isprintable() else re.sub(r"\s", " ", text)
     for form in _DATE_FORMS[order] if len(text) <= _MAX_VALUE_LENGTH else ():
         if (found := form.fullmatch(text)) and ("m" in form.groupindex or found["b"].lower() in _MONTHS):
             return found

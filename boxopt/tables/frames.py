@@ -125,10 +125,9 @@ def _from_polars(column: Any) -> Any:
         return pd.arrays.ArrowStringArray(column.to_arrow().cast(pa.large_string()))
     if kind in ("Date", "Datetime", "Duration") or column.dtype.is_float():
         return column.to_numpy()
-    is_complete = (column.dtype.is_integer() or kind == "Boolean") and not column.null_count()
-    return (
-        column.to_numpy() if is_complete and kind != "Int128" else pd.Series(column.to_list(), dtype=object)
-    )
+    if (column.dtype.is_integer() or kind == "Boolean") and kind != "Int128" and not column.null_count():
+        return column.to_numpy()
+    return pd.Series(column.to_list(), dtype=object)
 
 
 def _unpacked(column: pd.Series) -> pd.Series:

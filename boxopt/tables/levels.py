@@ -76,11 +76,16 @@ class LevelCollector:
         return self.code_of.setdefault(plain(cell) if self._type.is_declared else text, len(self.code_of))
 
 
+def by_count(column: pd.Categorical) -> pd.Index:
+    """The levels, the commonest first."""
+    counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.categories))
+    return column.categories[np.argsort(-counts, kind="stable")]
+
+
 def merged_spellings(column: pd.Categorical) -> dict[Level, Level]:
     """The commonest spelling of the same level, for each that is not that."""
     commonest: dict[str, Level] = {}
-    by_count = column.categories[np.argsort(-column.value_counts().to_numpy(), kind="stable")]
-    level_of = {text: commonest.setdefault(spelling_key(str(text)), text) for text in by_count}
+    level_of = {text: commonest.setdefault(spelling_key(str(text)), text) for text in by_count(column)}
     return {text: level for text, level in level_of.items() if text != level}
 
 

@@ -32,6 +32,7 @@ from boxopt.tables.table import (
 from boxopt.tables.values import utc_note
 
 _BUFFER_BYTES = 1 << 16
+_SAMPLE_ROWS = 100
 
 
 def read_parquet(table: Table, open_bytes: OpenBytes) -> None:
@@ -73,11 +74,12 @@ def read_parquet(table: Table, open_bytes: OpenBytes) -> None:
     chunks = [group.column(at) for group in groups[:1] for at in range(group.num_columns)]
     texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
     shared = [chunk.path_in_schema for chunk in texts if chunk.has_dictionary_page]
+    size = batch_rows(len(order), row_bytes)
 
-    def batches() -> Iterator[Batch]:
+    def batches(n_rows: int = size) -> Iterator[Batch]:
         lines = range(1, metadata.num_rows + 1)
         with opened(buffer_size=_BUFFER_BYTES, pre_buffer=False, read_dictionary=shared) as file:
-            for batch in file.iter_batches(batch_rows(len(order), row_bytes), use_threads=False):
+            for batch in file.iter_batches(n_rows, use_threads=False):
                 columns = [_cells(batch.column(at), extensions.get(names[at])) for at in order]
                 step = max(1, BATCH_BYTES // max(sum(map(_longest_shared_text, batch.columns)), 1))
                 for start in range(0, len(batch), step):
@@ -87,7 +89,7 @@ def read_parquet(table: Table, open_bytes: OpenBytes) -> None:
 
     table.names = unique_names([names[at] for at in order], table.note)
     table.batches, table.line_word, table.estimated_rows = batches, "row", metadata.num_rows
-    first = next(batches(), None)
+    first = next(batches(min(size, _SAMPLE_ROWS)), None)
     for at, field in enumerate(map(schema.field, order)):
         name, stored = table.names[at], field.type
         is_coded = field.name in coded or field.name in categorical or field.name in extensions
@@ -103,7 +105,7 @@ def read_parquet(table: Table, open_bytes: OpenBytes) -> None:
                 "has ordered levels, but Parquet keeps no order of numbers, so they were taken to "
                 f"rise; if they do not, pass {override('--type', name, 'text')}"
             )
-        elif kind == "category" and first and _are_dates(first.columns[at][:100]):
+        elif kind == "category" and first and _are_dates(first.columns[at]):
             doubt = f"is stored as text; for rules with dates, pass {override('--type', name, 'date')}"
         table.declared[at] = ColumnType(
             kind, is_declared=True, is_float32=stored == pa.float32(), order=tuple(levels), doubt=doubt

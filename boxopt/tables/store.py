@@ -25,7 +25,7 @@ from boxopt.tables.cells import (
     text_at,
 )
 from boxopt.tables.inference import MIN_MEASUREMENTS, column_types, is_plain_number, nearly_all
-from boxopt.tables.levels import LevelCollector, LevelMatcher, merged_spellings, with_merged
+from boxopt.tables.levels import LevelCollector, LevelMatcher, by_count, merged_spellings, with_merged
 from boxopt.tables.screening import ends_in_its_own_level, ends_in_its_sum, is_unique, told_apart
 from boxopt.tables.table import Batch, Table, listed, override, quoted
 from boxopt.tables.values import value_readers
@@ -209,7 +209,7 @@ class ColumnStore:
         is_text = column_type.is_declared and not column_type.may_hold_values
         if is_text or position in self.stated | self._fixed:
             return
-        commonest = column.value_counts().nlargest(_SAMPLE_LEVELS).index
+        commonest = by_count(column)[:_SAMPLE_LEVELS]
         kinds = {text: _kind_of(text) for text in map(clean, commonest) if not is_missing_value(text)}
         for kind, least in (("date", _MIN_DATES), ("number", MIN_MEASUREMENTS)):
             words = [text for text in kinds if kinds[text] != kind]

@@ -136,9 +136,8 @@ class _ValueReader:
 
     def _shown_elsewhere(self, text: pa.Array) -> str | None:
         texts = (as_strings(batch.columns[self._position]) for batch in self._table.batches())
-        return next(filter(None, map(self._convention.shown, texts)), None) or self._table_shows(
-            self._convention.field
-        )
+        ways = filter(None, map(self._convention.shown, texts))
+        return next(ways, None) or self._table_shows(self._convention.field)
 
     def _allow_other_way(self) -> None:
         """New rows may come from another program, but then no cell may read differently in the two ways."""
@@ -205,9 +204,7 @@ class NumberReader(_ValueReader):
         cells = batch.columns[self._position]
         text, typed = text_and_numbers(cells)
         if typed is not None:
-            self._check_unit(
-                batch, typed, is_typed(cells, "m") or (text is not None and _has_durations(cells))
-            )
+            self._check_unit(batch, typed, _has_durations(cells))
         values: Any = typed if text is None else self._parse(batch, text)
         if text is not None and typed is not None:
             values = np.where(np.isnan(typed), values, typed)
@@ -435,4 +432,6 @@ def utc_note(name: str) -> str:
 
 
 def _has_durations(cells: Cells) -> bool:
+    if is_typed(cells):
+        return is_typed(cells, "m")
     return any(issubclass(kind, dt.timedelta) for kind in set(map(type, cells)))
