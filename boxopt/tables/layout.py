@@ -72,9 +72,8 @@ class _Head(NamedTuple):
 
 def find_body(table: Table, read_rows: ReadRows, style: FileStyle, expected: Sequence[Name]) -> Body:
     """Name the table's columns, from its first rows alone. A sheet has no separator."""
-    header, names, sample = _stated_head(table, read_rows, style, expected) or _detected_head(
-        table, read_rows, style.header, expected
-    )
+    stated = _stated_head(table, read_rows, style, expected)
+    header, names, sample = stated or _detected_head(table, read_rows, style.header, expected)
     names = _aligned(table, [" ".join(name.splitlines()) for name in names], sample.rows) if header else []
     rows = [names, *sample.rows]
     rows = list(filter(sample.is_table_row, rows)) or list(filter(None, rows))
@@ -121,7 +120,7 @@ def _stated_head(
         if has_data or not _has_names(names, expected):
             return None
         table.note(f"The header was taken from {table.line_word} {span}, as in training.")
-    return _Head(header, names, sample)
+    return _Head([*header, (last, [])], names, sample)  # Its last line may be blank.
 
 
 def _detected_head(

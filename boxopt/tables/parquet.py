@@ -77,15 +77,14 @@ def read_parquet(table: Table, open_bytes: OpenBytes) -> None:
     size = batch_rows(len(order), row_bytes)
 
     def batches(n_rows: int = size) -> Iterator[Batch]:
-        lines = range(1, metadata.num_rows + 1)
+        lines = range(1, 1)
         with opened(buffer_size=_BUFFER_BYTES, pre_buffer=False, read_dictionary=shared) as file:
             for batch in file.iter_batches(n_rows, use_threads=False):
+                lines = range(lines.stop, lines.stop + len(batch))
                 columns = [_cells(batch.column(at), extensions.get(names[at])) for at in order]
                 step = max(1, BATCH_BYTES // max(sum(map(_longest_shared_text, batch.columns)), 1))
                 for start in range(0, len(batch), step):
-                    rows = slice(start, min(start + step, len(batch)))
-                    yield Batch(lines[rows], [cells[rows] for cells in columns])
-                lines = lines[len(batch) :]
+                    yield Batch(lines[start : start + step], [each[start : start + step] for each in columns])
 
     table.names = unique_names([names[at] for at in order], table.note)
     table.batches, table.line_word, table.estimated_rows = batches, "row", metadata.num_rows
@@ -96,7 +95,7 @@ def read_parquet(table: Table, open_bytes: OpenBytes) -> None:
         kind, levels, doubt = "category" if is_coded else _kind(stored), list[Any](), ""
         if getattr(stored, "ordered", False) and first:
             with opened() as file:
-                column = next(file.iter_batches(1, columns=[field.name]))[0]
+                column = next(file.iter_batches(size, columns=[field.name]))[0]
             levels = list(filter(None, _cells(column.dictionary)))
         elif coded.get(field.name) and (types.is_integer(stored) or types.is_floating(stored)):
             with opened() as file:
