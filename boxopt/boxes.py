@@ -183,14 +183,9 @@ class Boxes(Migrated):
     def parse(cls, text: str, like: Any = None, *, source: str | None = None) -> Boxes:
         """Read rules from text: one on each line, as `export` writes them. The text is never run.
 
-        Parameters
-        ----------
-        text : str
-            ``>=`` and ``<=`` may stand for ``≥`` and ``≤``. Without a heading, the labels are 0 and 1.
-        like : Problem, Boxes or DataFrame, optional
-            Make the model over its features, and its labels if it has any, so that a `Problem` can score it.
-        source : str, optional
-            The name of the text in an `InputError`, which gives the line and the cause of a mistake.
+        ``>=`` and ``<=`` may stand for ``≥`` and ``≤``. Without a heading, the labels are 0 and 1. A mistake
+        raises `InputError`, with its line and the name `source`. With `like`, a `Problem`, `Boxes` or
+        DataFrame, the model has its features, and its labels if it has any, so that a `Problem` can score it.
 
         Examples
         --------

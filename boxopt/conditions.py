@@ -127,7 +127,7 @@ class LevelSet(Migrated):
     Parameters
     ----------
     feature : int or str
-        The position of the feature among the columns, or its name, which `Boxes` turns into the position.
+        As in `Interval`.
     levels : tuple of str, bool, int or float
         At least one. Each counts as one condition.
     negated : bool, default False

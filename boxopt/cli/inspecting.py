@@ -1,18 +1,10 @@
 """The commands that say what a search would work with: the table as it is read, and the solvers."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from boxopt.cli.options import (
-    ColumnOptions,
-    Data,
-    FileOptions,
-    Json,
-)
-from boxopt.cli.streams import (
-    print_blocks,
-    print_json,
-)
+from boxopt.cli.options import ColumnOptions, Data, FileOptions, Json
+from boxopt.cli.streams import print_blocks, print_json
 
 
 def inspect(data: Data = None, *, columns: ColumnOptions, as_json: Json = False, file: FileOptions) -> None:
@@ -24,13 +16,13 @@ def inspect(data: Data = None, *, columns: ColumnOptions, as_json: Json = False,
     """
     from boxopt.expressions import definitions_from_flags
     from boxopt.output.problems import describe_table
-    from boxopt.tables.training import load_training, with_derived_summaries
+    from boxopt.tables.training import derived_summaries, load_training
 
     derive = definitions_from_flags(columns.derive)
     given = vars(columns) | {"derive": derive}
     table = load_training(data, style=file.style(), any_labels=True, any_causes=True, **given)
     if derive and not table.causes:
-        table = with_derived_summaries(table, derive)
+        table = replace(table, columns=(*table.columns, *derived_summaries(table.X, derive)))
     if as_json:
         facts = {
             "source": table.source,

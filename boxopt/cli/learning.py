@@ -96,10 +96,12 @@ def load_input(
     left_out |= {column.name: flag for flag, column in aside.items() if flag != "--amount"}
     # A column that an option names is meant to be used as it is.
     named = [*(requirements.ignore or ()), *(requirements.only_above or ()), *(requirements.only_below or ())]
-    if kept is not None:
-        named += [
-            str(kept.features[at].name) for at in kept.used_features if kept.features[at].kind == "number"
-        ]
+    tested = [] if kept is None else [kept.features[at] for at in kept.used_features]
+    named += [str(feature.name) for feature in tested if feature.kind == "number"]
+    raw = {normalise_name(feature.name) for feature in tested if not feature.definition}
+    for name, flag in left_out.items():
+        if normalise_name(name) in raw:
+            raise InputError(f"a rule to keep uses the column {name!r}, which {flag} leaves out of the rules")
     table = load_training(
         data,
         style=file.style(),
@@ -109,7 +111,6 @@ def load_input(
         **vars(columns) | {"drop": list(left_out), "derive": derive},
     )
     if kept is not None:
-        _check_not_left_out(kept, left_out)
         check_mentions(kept, [*table.X.columns, *derive])
     if (times := table.aside.get("--split-time")) is None:
         X = _with_ordered_levels(table.X, conditions.order or ())
@@ -132,10 +133,8 @@ def load_input(
     )
     on_kept = () if kept is None else _kept_rule_notes(problem, kept)
     public = [*(column.name for column in table.columns), *public_words(problem.make_boxes())]
-    notes, shared = (
-        (*table.notes, *on_kept),
-        (*(without_cells(each, public) for each in table.notes), *on_kept),
-    )
+    notes = (*table.notes, *on_kept)
+    shared = (*(without_cells(each, public) for each in table.notes), *on_kept)
     split = {"time": True if validation.split_order else times, "group": table.aside.get("--split-group")}
     # What would make the estimate fail is refused before the search.
     if validation.split_order:
@@ -169,17 +168,6 @@ def _kept_rule_notes(problem: Problem, kept: Boxes) -> list[str]:
             if feature.levels.index(level) not in column
         ]
     return list(dict.fromkeys(notes))
-
-
-def _check_not_left_out(kept: Boxes, left_out: Mapping[str, str]) -> None:
-    used = {
-        normalise_name(kept.features[at].name)
-        for at in kept.used_features
-        if not kept.features[at].definition
-    }
-    for name, flag in left_out.items():
-        if normalise_name(name) in used:
-            raise InputError(f"a rule to keep uses the column {name!r}, which {flag} leaves out of the rules")
 
 
 def _with_ordered_levels(X: pd.DataFrame, orders: Sequence[str]) -> pd.DataFrame:

@@ -23,18 +23,15 @@ def export(
 
     Parameters
     ----------
-    boxes : Boxes
-        The model, such as ``result.boxes`` or an estimator's ``boxes_``.
     format : {"text", "sql", "python"}, default "text"
         The rules in words, one SQL expression for a WHERE clause, or the source of a Python module that
         needs only the standard library. `Boxes.parse` reads the text back.
     dialect : str, optional
         The database that the SQL is for, which SQL needs: "sqlite", "duckdb", "postgres", "mysql" or "spark",
         or another of sqlglot's dialects, which is untested.
-    which_rule : bool, default False
-        Whether the SQL gives the number of the first rule that holds, or 0, in place of true or false.
     select : {"box", "tier", "rate"}, optional
-        The column of ``boxopt predict`` that the SQL gives in place of true or false. "box" is `which_rule`.
+        The column of ``boxopt predict`` that the SQL gives in place of true or false. `which_rule` is the
+        same as "box": the number of the first rule that holds, or 0.
 
     Raises
     ------

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -13,14 +13,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt.errors import InputError
-from boxopt.expressions import column_of, operand_names, with_derived
+from boxopt.expressions import operand_names, with_derived
 from boxopt.features import TYPE_KINDS, ColumnReading, Feature, Floats, Kind, Level, Reading, find_name
 from boxopt.labels import checked_counts, named_labels, rarer
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import counted
 from boxopt.tables.cells import any_number, as_text
-from boxopt.tables.encoding import learn_features, remember
+from boxopt.tables.encoding import derived_matrix, learn_features, remember
 from boxopt.tables.frames import as_frame, column_names, frame_table
 from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.opening import open_table
@@ -377,16 +377,13 @@ def _summary(table: Table, columns: ColumnStore, position: int, role: str, colum
     return ColumnSummary(table.names[position], role, word, decided_by, int(is_missing.sum()), values)
 
 
-def with_derived_summaries(data: TrainingData, derive: Mapping[str, str]) -> TrainingData:
-    raw, matrix = learn_features(data.X)
-    features, summaries = with_derived(raw, derive), list(data.columns)
-    for at, name in enumerate(derive, start=len(raw)):
-        column = column_of(features, at, matrix.T)
+def derived_summaries(X: pd.DataFrame, derive: Mapping[str, str]) -> Iterator[ColumnSummary]:
+    raw, matrix = learn_features(X)
+    for name, column in zip(
+        derive, derived_matrix(with_derived(raw, derive), matrix).T[len(raw) :], strict=True
+    ):
         known = column[~np.isnan(column)]
-        summaries.append(
-            ColumnSummary(name, "derived", "number", "option", len(column) - len(known), _range(known))
-        )
-    return replace(data, columns=tuple(summaries))
+        yield ColumnSummary(name, "derived", "number", "option", len(column) - len(known), _range(known))
 
 
 def _range(values: Any) -> str:
@@ -467,22 +464,15 @@ def read_table(
         Columns to leave out.
     weight, counts : str, optional
         A column of row weights, and one that says how many equal rows each row stands for.
-    types : dict, optional
-        "number", "date" or "text" for each column that is named. None of these is left out as an ID.
-    date_formats : dict, optional
-        For each column that is named, a pattern such as "%d/%m/%Y", or "excel", "unix" or "unix-ms".
+    types, date_formats : dict, optional
+        For each column that is named, "number", "date" or "text"; or a pattern such as "%d/%m/%Y", "excel",
+        "unix" or "unix-ms". A column with a type is not left out as an ID.
     missing : list of str, optional
         What stands for a missing value, in place of NA, NULL, ? and so on. An empty cell always does.
     header_rows : int or (int, int), optional
         The line of the header, or its first and last lines, counted from 1.
-    latest_year : int, optional
-        The latest year that two digits can mean. By default 2068.
-    date_order : "dmy" or "mdy", optional
-        Whether 03/04/2025 has its day or its month first.
-    decimal : "point" or "comma", optional
-        The decimal mark.
-    separator, encoding, header, sheet : optional
-        How the file was saved, as the options of these names say on the command line.
+    latest_year, date_order, decimal, separator, encoding, header, sheet : optional
+        As the options of these names on the command line, such as 2025, "dmy" and "comma".
 
     Returns
     -------

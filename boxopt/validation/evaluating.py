@@ -50,16 +50,11 @@ def evaluate(
 
     Parameters
     ----------
-    boxes : Boxes
-        The model.
-    X : DataFrame or array of shape (n_rows, n_features)
-        The rows, as `Boxes.predict` takes them.
-    y : array of shape (n_rows,), optional
-        Their labels. A row with none counts only in the share flagged.
-    sample_weight : array of shape (n_rows,), optional
-        How much rows matter beside each other. Scaling all of them changes no interval.
-    counts : array of shape (n_rows,), optional
-        How many equal rows each row stands for.
+    X, y : DataFrame or array, and an optional array
+        The rows, as `Boxes.predict` takes them, and their labels. A row with none counts only in the share
+        flagged.
+    sample_weight, counts : array of shape (n_rows,), optional
+        As in `Problem`. Scaling all the weights changes no interval.
     positive : label or list of labels, optional
         What the rules look for in `y`, if it is not the model's own label.
     by : column name or array of shape (n_rows,), optional
