@@ -1,7 +1,7 @@
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from click.exceptions import Exit
 
@@ -20,9 +20,6 @@ from boxopt.cli.options import (
 from boxopt.cli.streams import print_blocks, print_json, print_note, print_saved
 from boxopt.runtime.files import check_outputs, picture_format, write_text
 from boxopt.runtime.text import counted
-
-if TYPE_CHECKING:
-    from boxopt.experiments.comparison import ComparisonPlan
 
 Csv = Annotated[str | None, output_option("--csv", "FILE", "Save the rows, with every column, in this file.")]
 Picture = Annotated[
@@ -59,20 +56,23 @@ def compare(
 
     from boxopt.cli.learning import load_input, print_problem
     from boxopt.cli.progress import monitoring
-    from boxopt.experiments.comparison import plan_comparison, run_comparison
+    from boxopt.experiments.comparison import ComparisonPlan
     from boxopt.experiments.report.pictures import save_comparison
 
     job = load_input(data, file, columns, conditions, costs, requirements)
     # A user's file may print as it loads.
     with redirect_stdout(sys.stderr):
-        plan = plan_comparison(job.problem, **arguments)
-    print_problem(
-        job, as_json, formulation=next(iter(plan.custom), None), more={"Runs": _runs(plan, search.time_limit)}
+        plan = ComparisonPlan(job.problem, **arguments)
+    n_runs, longest = (
+        counted(sum("solver" in run for run in plan.runnable), "solver run"),
+        plan.longest_seconds,
     )
+    runs = f"the heuristics, then {n_runs} of up to {search.time_limit:g} s: {duration(longest)} at most"
+    print_problem(job, as_json, formulation=next(iter(plan.custom), None), more={"Runs": runs})
     for reason in plan.absent.values():
         print_note(f"Some runs are left out, as {reason}")
     with monitoring("starting") as monitor:
-        comparison = run_comparison(plan, monitor.update, monitor.note)
+        comparison = plan.run(monitor.update, monitor.note)
     comparison = replace(comparison, notes=job.shared_notes)
     # Should one output fail, the others still hold the work.
     try:
@@ -91,8 +91,3 @@ def compare(
                 print_saved("the picture", plot)
     if all(group.best_loss is None for group in comparison.groups):
         raise Exit(1)
-
-
-def _runs(plan: "ComparisonPlan", limit: float) -> str:
-    n_runs = counted(sum("solver" in run for run in plan.runnable), "solver run")
-    return f"the heuristics, then {n_runs} of up to {limit:g} s: {duration(plan.longest_seconds)} at most"

@@ -3,7 +3,7 @@ import math
 import sys
 import time
 from collections import Counter
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,7 +17,6 @@ from boxopt.runtime.text import counted, printable
 if TYPE_CHECKING:
     from boxopt.experiments.runner import Experiment
 
-_SOME_FAILED = 1
 _MAX_REASONS = 5
 # Each update is a line of a log.
 _MAX_UPDATES = 200
@@ -62,25 +61,25 @@ def experiment(
     SPEC.toml names the data, the methods and their settings. Each run is saved as it ends, so the same
     command resumes an experiment that was stopped.
     """
-    from boxopt.experiments.runner import count_workers, longest_seconds, open_experiment
+    from boxopt.experiments.runner import Experiment
 
-    n_workers = count_workers(jobs, scheduler)
     # A custom file may print as it is loaded, and standard output is for the result alone.
-    with (
-        redirect_stdout(sys.stderr),
-        open_experiment(spec, out, data_dir, small, retry_failed, print_note, read_only=dry_run) as work,
-    ):
+    with redirect_stdout(sys.stderr), ExitStack() as stack:
+        work = Experiment(spec, out, data_dir, jobs, scheduler, small, print_note, dry_run)
+        if not dry_run:
+            stack.enter_context(work.store.locked())
+        work.resume(retry_failed)
         n_runs, n_to_do = len({job.key for job in work.plan.jobs}), len(work.to_do)
         headline = f"{printable(work.plan.spec.title)}: {counted(n_runs, 'run')}, {n_to_do:,} to do."
         summary: dict[str, Any] = {"runs": n_runs, "to_do": n_to_do, "skipped_data": work.plan.skipped_data}
         if dry_run:
             # How many runs a cluster takes at a time is known only once it is reached.
-            n_parallel = 1 if scheduler else work.local_workers(n_workers)
-            summary["longest_seconds"] = longest_seconds(work.to_do, n_parallel)
+            n_parallel = 1 if scheduler else work.n_workers
+            summary["longest_seconds"] = work.longest_seconds(n_parallel)
             lines = [headline, _forecast(work, n_parallel)] if n_to_do else [headline]
         else:
             print_err(headline)
-            _run(work, n_workers, scheduler)
+            _run(work)
             work.report()
             outcomes = Counter(record["outcome"] for record in work.records.values())
             summary |= {name: outcomes[name] for name in ("done", "failed", "skipped")}
@@ -88,17 +87,15 @@ def experiment(
             lines = _summary_lines(work, summary)
     print_out(json.dumps(summary) if as_json else "\n".join(lines))
     if summary.get("failed") or summary.get("done") == 0:
-        raise Exit(_SOME_FAILED)
+        raise Exit(1)
 
 
 def _forecast(work: "Experiment", n_parallel: int) -> str:
-    from boxopt.experiments.runner import longest_seconds
-
-    longest = duration(longest_seconds(work.to_do, n_parallel))
+    longest = duration(work.longest_seconds(n_parallel))
     return f"With {n_parallel} at a time, they take at most {longest}, plus loading and any first compiling."
 
 
-def _run(work: "Experiment", n_workers: int | None, scheduler: str | None) -> None:
+def _run(work: "Experiment") -> None:
     from boxopt.cli.progress import monitoring
     from boxopt.result import Progress
 
@@ -113,7 +110,7 @@ def _run(work: "Experiment", n_workers: int | None, scheduler: str | None) -> No
                 monitor.update(Progress(time.monotonic() - began, stage, None, None))
 
         try:
-            work.run(n_workers, scheduler, lambda n_parallel: print_err(_forecast(work, n_parallel)), add)
+            work.run(lambda n_parallel: print_err(_forecast(work, n_parallel)), add)
         except KeyboardInterrupt:
             print_err(f"Stopped with {outcomes.total():,} more runs saved. The same command resumes.")
             raise

@@ -14,7 +14,6 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -45,6 +44,11 @@ _RENAMED = {
     ("solve", "seconds"): "solve_seconds",
     ("solver_report", "version"): "solver_version",
 }
+
+
+class _Header(Struct):
+    format: Literal["boxopt-run"]
+    version: Annotated[int, Meta(ge=1)]
 
 
 class Data(Struct):
@@ -172,14 +176,6 @@ class Run(Struct):
             raise ValueError(f"its outcome is {self.outcome}, but it gives no {required}")
 
 
-class Outcome(StrEnum):
-    """How a run ended. It is skipped if its solver or library is unavailable."""
-
-    DONE = "done"
-    FAILED = "failed"
-    SKIPPED = "skipped"
-
-
 class DamagedRecordError(InputError):
     """A record that may be replaced by doing its run again. One from a newer boxopt is not damaged."""
 
@@ -193,34 +189,6 @@ def to_json(record: Mapping[str, Any]) -> str:
     return json.dumps(record, allow_nan=False, default=np.generic.item)
 
 
-def read_record(path: Path) -> Record:
-    try:
-        record = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read the record {path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise DamagedRecordError(f"the record {path} is damaged: it is not JSON ({error})") from error
-    if not isinstance(record, dict) or record.get("format") != FORMAT:
-        raise DamagedRecordError(f"{path} is not a boxopt run record")
-    version = record.get("version")
-    if type(version) is int and version > VERSION:
-        raise InputError(
-            f"{path} has format version {version}, newer than this boxopt reads ({VERSION}); upgrade boxopt"
-        )
-    if version != VERSION:
-        raise DamagedRecordError(f"the record {path} is damaged: its version is wrong")
-    try:
-        msgspec.convert(record, Run)
-    except msgspec.ValidationError as error:
-        raise DamagedRecordError(f"the record {path} is damaged: {error}") from error
-    if record["key"] != path.stem:
-        raise DamagedRecordError(f"the record {path} is a copy or was renamed: its key is not its name")
-    return record
-
-
-_REPORTS = ("runs.csv", "report.md", "report.html", "tables.tex")
-
-
 class Store:
     """An experiment's folder, which has one file for each run in ``runs``."""
 
@@ -228,16 +196,24 @@ class Store:
         self.folder = Path(folder)
         self._runs = self.folder / "runs"
 
-    def has(self, key: str) -> bool:
-        return (self._runs / f"{key}.json").exists()
+    def keys(self) -> set[str]:
+        return {path.stem for path in self._runs.glob("[!.]*.json")}
 
-    def read(self, key: str) -> Record | None:
-        return read_record(self._runs / f"{key}.json") if self.has(key) else None
-
-    def read_all(self) -> list[Record]:
-        if not self._runs.is_dir():
-            raise InputError(f"{self.folder} holds no experiment: it has no folder named runs")
-        return [read_record(path) for path in sorted(self._runs.glob("[!.]*.json"))]
+    def read(self, key: str) -> Record:
+        path = self._runs / f"{key}.json"
+        try:
+            record = json.loads(path.read_bytes())
+            header = msgspec.convert(record, _Header)
+            if header.version <= VERSION and msgspec.convert(record, Run).key != key:
+                raise ValueError("it is a copy or was renamed, as its key is not its name")
+        except OSError as error:
+            raise InputError(f"cannot read the record {path}: {error.strerror}") from error
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise DamagedRecordError(f"the record {path} is damaged: {error}") from error
+        if header.version > VERSION:
+            newer = f"format version {header.version}, newer than this boxopt reads ({VERSION})"
+            raise InputError(f"{path} has {newer}; upgrade boxopt")
+        return record
 
     def write(self, record: Record) -> None:
         write_text(self._runs / f"{record['key']}.json", to_json(record) + "\n")
@@ -249,9 +225,9 @@ class Store:
             raise InputError(f"cannot write to {self.folder}: {nearest} is not a folder")
         if not os.access(nearest, os.W_OK):
             raise InputError(f"cannot write to {self.folder}: permission denied")
-        pictures = sorted(each.name for each in self.folder.glob("report-*.png"))
-        for name in (*_REPORTS, *pictures) if self.folder.exists() else ():
-            check_outputs({"the experiment's": self.folder / name}, inputs)
+        for pattern in ("runs.csv", "report.md", "report.html", "tables.tex", "report-*.png"):
+            for path in self.folder.glob(pattern):
+                check_outputs({"the experiment's": path}, inputs)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

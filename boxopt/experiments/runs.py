@@ -5,30 +5,30 @@ from __future__ import annotations
 import datetime as dt
 import hashlib
 import json
-import os
 import platform
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
+import psutil
 
 from boxopt import __version__
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError, InputError, UnavailableError, checked_threads
 from boxopt.experiments.baselines import BASELINES
 from boxopt.experiments.datasets import Dataset
-from boxopt.experiments.records import Outcome, Record, new_record, to_json
+from boxopt.experiments.records import Record, Solve, new_record, to_json
 from boxopt.experiments.spec import HEURISTICS, REQUIREMENTS, Settings
 from boxopt.features import Flags
 from boxopt.formulations.lookup import with_arguments
 from boxopt.problem import Problem, flagged_rows, with_costs
-from boxopt.result import Progress, Result, counts_to_dict
+from boxopt.result import Result, counts_to_dict
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.plugins import load_plugin
 from boxopt.runtime.processes import describe_error
@@ -45,15 +45,10 @@ CHOOSING_SHARE = 0.25
 _GRACE_SHARE, _GRACE_SECONDS = 0.25, 10.0
 _SOLVE_SETTINGS = (
     *("formulation", "solver", "time_limit", "warm_start", "gap", "threads", "seed", "options", "extend"),
-    "lp_bound",
+    *("lp_bound", "on_progress", "on_note"),
 )
-_SOLVE_KEYS = (
-    *("status", "bound", "loss_bound", "gap", "tolerance", "solver", "custom_objective", "solver_report"),
-    *("seconds", "solver_seconds", "fast_boxes", "polished", "trajectory", "formulation", "constrained"),
-)
-
-
-_LIBRARIES = ("numpy", "numba", "pyomo", "scikit-learn")
+# A record's figures and, if there is a model, the rows of the whole data that it flags.
+_Fitted = tuple[Record, Flags | None]
 
 
 @dataclass(frozen=True)
@@ -66,15 +61,12 @@ class PluginFile:
     source: bytes
 
     @property
-    def file(self) -> str:
-        return self.spec if self.role == "warm_start" else self.spec.rpartition(":")[0]
+    def identity(self) -> tuple[str, str]:
+        """The file's name and hash. A checkout on Windows has other line ends, and is the same file."""
+        name = self.spec if self.role == "warm_start" else self.spec.rpartition(":")[0]
+        return name, hashlib.sha256(self.source.replace(b"\r\n", b"\n")).hexdigest()
 
-    @property
-    def digest(self) -> str:
-        # A checkout on Windows has other line ends, and is the same file.
-        return hashlib.sha256(self.source.replace(b"\r\n", b"\n")).hexdigest()
-
-    def load(self, arguments: Settings | None = None) -> object:
+    def load(self, arguments: Settings | None) -> object:
         if self.role == "warm_start":
             return Boxes.from_dict(json.loads(self.source))
         return load_plugin(self.spec, self.role, folder=self.folder, source=self.source, arguments=arguments)
@@ -91,19 +83,15 @@ def loaded_settings(settings: Settings, files: Sequence[PluginFile]) -> Settings
 
 @dataclass(frozen=True)
 class Job:
-    """One run, with all that it needs, so that it can be sent to any worker.
-
-    The settings are plain values. `plugins` and `objects` stand in for those that are only names.
-    """
+    """One run, with the files that its settings name, so that it can be sent to any worker."""
 
     data: Dataset
     settings: Settings
     plugins: tuple[PluginFile, ...] = ()
-    objects: Settings = field(default_factory=dict)
 
     @cached_property
     def key(self) -> str:
-        identity = [self.data.fingerprint, self.settings, self._digests]
+        identity = [self.data.fingerprint, self.settings, dict(each.identity for each in self.plugins)]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
 
     @property
@@ -115,61 +103,55 @@ class Job:
         """Import and compile, with no time limit."""
         # Whatever goes wrong here goes wrong again in `run`, which records it.
         with suppress(Exception):
-            _load_method(self._loaded_settings())
+            _load_method(loaded_settings(self.settings, self.plugins))
 
     def run(self) -> Record:
         """The record for an experiment, where what is left when a solver dies is no measurement of it."""
         record = self.attempt()
-        if record["solve"] and record["solve"]["solver_report"]["stopped_by"] == StopReason.FAILURE:
+        if solver_report(record).get("stopped_by") == StopReason.FAILURE:
             return self.failure_record(" ".join(record["notes"])) | {"environment": record["environment"]}
         return record
 
-    def attempt(
-        self,
-        on_progress: Callable[[Progress], None] | None = None,
-        on_note: Callable[[str], None] | None = None,
-    ) -> Record:
-        """Fit and score. An error becomes the outcome, and is not raised. The callbacks are `solve`'s."""
+    def attempt(self, **changes: Any) -> Record:
+        """Fit and score. An error becomes the outcome, and is not raised. `changes` are passed to `solve`."""
         data, versions = self.data.problem, {}
         try:
-            settings = self._loaded_settings()
+            settings = loaded_settings(self.settings, self.plugins) | changes
             problem, is_test = split(data, settings)
             versions = _load_method(settings)
             if settings["method"] in BASELINES:
                 figures, flagged = _fit_baseline(problem, data, is_test, settings)
             else:
-                figures, flagged = _fit_boxes(problem, data, settings, on_progress, on_note)
+                figures, flagged = _fit_boxes(problem, data, settings)
             if flagged is not None:
-                figures |= {"objective": problem.perfect_objective - figures["loss"]}
-                figures |= _counts(flagged, data, is_test)
+                figures["objective"] = problem.perfect_objective - figures["loss"]
+                for name, rows in (("training", ~is_test), ("test", is_test)):
+                    counts = Counts.tally(flagged[rows], data.y[rows], data.weights[rows])
+                    figures[name] = counts_to_dict(counts) if rows.any() else None
             # Figures that cannot be saved fail this run, and not the whole experiment.
             record = self._record(**json.loads(to_json(figures)))
         except Exception as error:
-            record = self.failure_record(
-                str(error) if isinstance(error, BoxoptError) else describe_error(error),
-                Outcome.SKIPPED if isinstance(error, UnavailableError) else Outcome.FAILED,
-            )
-        return record | {"environment": {**_hardware(), "versions": {**_versions(), **versions}}}
+            reason = str(error) if isinstance(error, BoxoptError) else describe_error(error)
+            outcome = "skipped" if isinstance(error, UnavailableError) else "failed"
+            record = self.failure_record(reason, outcome)
+        return record | {"environment": _environment() | {"versions": _environment()["versions"] | versions}}
 
-    def failure_record(self, reason: str, outcome: Outcome = Outcome.FAILED) -> Record:
-        return self._record(outcome=outcome.value, reason=" ".join(reason.split()))
-
-    @property
-    def _digests(self) -> dict[str, str]:
-        return {plugin.file: plugin.digest for plugin in self.plugins}
-
-    def _loaded_settings(self) -> Settings:
-        return loaded_settings(self.settings, self.plugins) | self.objects
+    def failure_record(self, reason: str, outcome: str = "failed") -> Record:
+        return self._record(outcome=outcome, reason=" ".join(reason.split()))
 
     def _record(self, **fields: Any) -> Record:
         return new_record(
             key=self.key,
             data=self.data.to_dict(),
             settings=self.settings,
-            files=self._digests,
+            files=dict(each.identity for each in self.plugins),
             finished=dt.datetime.now(dt.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             **fields,
         )
+
+
+def solver_report(record: Record) -> Record:
+    return record["solve"]["solver_report"] if record["solve"] else {}
 
 
 def why_not_split(data: Problem, n_folds: int | None) -> str | None:
@@ -209,12 +191,9 @@ def split(data: Problem, settings: Settings) -> tuple[Problem, Flags]:
     return problem, is_test
 
 
-def load_search(
-    stop_after: Literal["fast"] | None = None, on_note: Callable[[str], None] | None = None
-) -> None:
+def load_search(**arguments: Any) -> None:
     """Solve a tiny problem, which imports and compiles what would otherwise count against a run's time."""
-    tiny = Problem([[0.0], [1.0], [2.0], [3.0]], [1, 0, 0, 1])
-    solve(tiny, 2, solver=NATIVE, threads=1, stop_after=stop_after, on_note=on_note)
+    solve(Problem([[0.0], [1.0], [2.0], [3.0]], [1, 0, 0, 1]), 2, solver=NATIVE, threads=1, **arguments)
 
 
 _load_search_once = cache(load_search)
@@ -224,36 +203,24 @@ def _load_method(settings: Settings) -> dict[str, str]:
     """Load what a run needs, and return the versions. Raises `UnavailableError` if it is not installed."""
     method, solver = settings["method"], settings.get("solver", NATIVE)
     if method in BASELINES:
-        return dict(BASELINES[method].load())
-    _load_search_once("fast" if method == "fast" else None)
+        return BASELINES[method].load()
+    _load_search_once(stop_after="fast" if method == "fast" else None)
     if is_native(solver):
         return {}
     adapter = find_solver(solver)
     return {adapter.name: adapter.availability().version or "unknown"}
 
 
-def _fit_baseline(
-    problem: Problem, data: Problem, is_test: Flags, settings: Settings
-) -> tuple[Record, Flags | None]:
-    """A record's figures, and the rows of `data` that are flagged. `problem` has those that are no test."""
+def _fit_baseline(problem: Problem, data: Problem, is_test: Flags, settings: Settings) -> _Fitted:
     baseline = BASELINES[settings["method"]]
-    prediction = baseline.fit_predict(problem, data.X, settings["seed"], settings["time_limit"])
-    flagged = np.asarray(prediction.flagged, dtype=bool)
+    flagged, model = baseline.fit_predict(problem, data.X, settings["seed"], settings["time_limit"])
     errors = Counts.tally(flagged[~is_test], problem.y, problem.weights)
-    figures = {name: getattr(prediction, name) for name in ("seconds", "notes", "n_boxes", "n_conditions")}
-    return figures | {
-        "loss": errors.false_negatives + problem.negative_weight * errors.false_positives
-    }, flagged
+    loss = errors.false_negatives + problem.negative_weight * errors.false_positives
+    size = dict(zip(("n_boxes", "n_conditions"), model.size, strict=True))
+    return {"loss": loss, "seconds": model.seconds, "notes": model.notes, **size}, flagged
 
 
-def _fit_boxes(
-    problem: Problem,
-    data: Problem,
-    settings: Settings,
-    on_progress: Callable[[Progress], None] | None,
-    on_note: Callable[[str], None] | None,
-) -> tuple[Record, Flags | None]:
-    """The same for boxopt's own methods, which may give no model."""
+def _fit_boxes(problem: Problem, data: Problem, settings: Settings) -> _Fitted:
     method, n_boxes, choosing_seconds = settings["method"], settings["boxes"], 0.0
     arguments = {name: settings[name] for name in _SOLVE_SETTINGS if name in settings}
     arguments.setdefault("threads", 1)
@@ -271,9 +238,7 @@ def _fit_boxes(
     elif method == "fit":
         arguments["time_limit"] = "auto"
     # Runs that differ only in their start must not differ in the solver's settings too.
-    result = solve(
-        problem, n_boxes, **arguments, tune_to_start=False, on_progress=on_progress, on_note=on_note
-    )
+    result = solve(problem, n_boxes, **arguments, tune_to_start=False)
     figures: Record = {"seconds": choosing_seconds + result.seconds, "max_boxes": n_boxes}
     if result.was_interrupted:
         figures["interrupted"] = True
@@ -281,7 +246,8 @@ def _fit_boxes(
         boxes, own = _heuristic_model(problem, result, method)
     else:
         boxes, solved = result.boxes, result.to_dict()
-        own = {"loss": result.loss, "notes": result.notes, "solve": {key: solved[key] for key in _SOLVE_KEYS}}
+        figures["solve"] = {key: solved[key] for key in Solve.__struct_fields__}
+        own = {"loss": result.loss, "notes": result.notes}
     if boxes is None:
         return figures | own, None
     figures |= {
@@ -305,32 +271,18 @@ def _heuristic_model(problem: Problem, result: Result, method: str) -> tuple[Box
     return stage.boxes, {"loss": stage.loss, "meets_requirements": stage.meets_requirements, "notes": notes}
 
 
-def _counts(flagged: Flags, data: Problem, is_test: Flags) -> Record:
-    return {
-        name: counts_to_dict(Counts.tally(flagged[rows], data.y[rows], data.weights[rows]))
-        for name, rows in (("training", ~is_test), ("test", is_test))
-        if rows.any()
-    }
-
-
 @cache
-def _hardware() -> dict[str, Any]:
+def _environment() -> dict[str, Any]:
     """What a record's times belong to. Nothing here names the host or the user."""
-    processor, memory = platform.processor() or platform.machine(), None
+    processor = platform.processor() or platform.machine()
     with suppress(OSError):
         if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text(errors="replace")):
             processor = named[1].strip()
-    with suppress(AttributeError, ValueError, OSError):
-        memory = round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30)
+    libraries = {name: version(name) for name in ("numpy", "numba", "pyomo", "scikit-learn")}
     return {
         "processor": processor,
         "cores": checked_threads(None),
-        "memory_gib": memory,
+        "memory_gib": round(psutil.virtual_memory().total / 2**30),
         "system": platform.system(),
+        "versions": {"boxopt": __version__, "python": platform.python_version(), **libraries},
     }
-
-
-@cache
-def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in _LIBRARIES}
-    return {"boxopt": __version__, "python": platform.python_version(), **libraries}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
 import json
 import math
@@ -26,6 +25,7 @@ from boxopt.requirements import checked_budget
 from boxopt.runtime import defaults
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.plugins import is_plugin
+from boxopt.runtime.text import nearest
 from boxopt.search.fast_boxes import N_FOLDS
 from boxopt.solvers.lookup import ADAPTERS, NATIVE, is_native
 from boxopt.solvers.options import MilpRequests
@@ -34,62 +34,21 @@ from boxopt.solving.backends import native_obstacle
 from boxopt.tables.opening import detect_encoding
 
 Settings = dict[str, Any]
+Axes = dict[str, list[Any]]
 Check = Callable[[str, Any], Any]
 
 HEURISTICS = ("fast", "polished")
 REQUIREMENTS = ("min_recall", "min_precision", "max_false_alarms", "max_conditions", "max_flagged")
 _BACKSLASH_ADVICE = "a backslash between double quotes is an escape, so write paths with /"
 _MAX_SECONDS = 10**9
-
-_COMMON: Settings = {
-    "negative_weight": "balanced",
-    "seed": 0,
-    "time_limit": 60.0,
-    "folds": None,
-    "split_seed": 0,
-}
-_HEURISTIC: Settings = {
-    **_COMMON,
-    "boxes": "auto",
-    "box_cost": 0.0,
-    "condition_cost": 0.0,
-    "condition_types": "basic",
-    "inner_folds": N_FOLDS,
-    **dict.fromkeys(REQUIREMENTS),
-}
-_EXACT: Settings = {
-    **_HEURISTIC,
-    "solver": "auto",
-    "formulation": "auto",
-    "extend": None,
-    "warm_start": "polished",
-    "gap": 0.0,
-    "threads": 1,
-    "options": {},
-    "lp_bound": None,
-}
-_SPARSE: Settings = {
-    **_EXACT,
-    "boxes": defaults.MAX_BOXES,
-    "condition_cost": defaults.CONDITION_COST,
-    "condition_types": defaults.CONDITION_TYPES,
-    "time_limit": float(defaults.TIME_LIMIT),
-}
-DEFAULTS: Mapping[str, Settings] = {
-    **dict.fromkeys(HEURISTICS, _HEURISTIC),
-    "exact": _EXACT,
-    "sparse": _SPARSE,
-    # It stops by itself, so its time limit says only when a run is given up.
-    "fit": {**_SPARSE, "time_limit": 600.0},
-    **dict.fromkeys(BASELINES, _COMMON),
-}
-
-
-def _unknown_name_error(what: str, name: object, known: Iterable[str]) -> InputError:
-    known = list(known)
-    nearest = difflib.get_close_matches(str(name).lower().replace("-", "_"), known, n=1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
-    return InputError(f"there is no {what} {name!r}; {hint}")
+_MAX_RUNS = 1_000_000
+_SYNTAX_HINTS = (
+    (r"[“”„‘’]", 'use straight quotes, as "this"'),
+    (r"\xa0", "that line has a no-break space, so type its spaces again"),
+    (r"\\", _BACKSLASH_ADVICE),
+    (r"^[^=]*=[^\[{#]*,", "several values go in brackets, as [1, 2], and a decimal has a point"),
+    (r"^[^\"'#]*=[\s\[]*[^\W\d]", 'text goes in quotes, as "this"'),
+)
 
 
 def _checked_text(name: str, value: object) -> str:
@@ -117,10 +76,6 @@ def _conforming(annotation: Any, description: str) -> Check:
     return check
 
 
-def _whole_number(minimum: int) -> Check:
-    return partial(checked_count, minimum=minimum)
-
-
 def _or_word(word: str, check: Check) -> Check:
     return lambda name, value: word if value == word else check(f'{name}, if not "{word}",', value)
 
@@ -128,7 +83,7 @@ def _or_word(word: str, check: Check) -> Check:
 def _one_of(known: Iterable[str]) -> Check:
     def check(name: str, value: Any) -> str:
         if (word := _checked_text(name, value).lower()) not in known:
-            raise _unknown_name_error(name, value, known)
+            raise InputError(f"there is no {name} {value!r}{nearest(word, known)}")
         return word
 
     return check
@@ -136,24 +91,18 @@ def _one_of(known: Iterable[str]) -> Check:
 
 def _formulation(name: str, value: Any) -> str | Settings:
     """A name, or a table of the name and the arguments of its class."""
-    if isinstance(value, dict):
-        arguments = {key: each for key, each in sorted(value.items()) if key != "name"}
-        if "name" not in value or not _is_json(arguments):
-            raise InputError(
-                f'{name} takes its arguments as {{ name = "paper", margin = 0.05 }}, not {value!r}'
-            )
-        chosen = _formulation(name, _checked_text(name, value["name"]))
-        return {"name": chosen, "arguments": arguments} if arguments else chosen
-    text = _checked_path(name, value)
-    return text if is_plugin(text) else _one_of(BUILT_IN)(name, text)
-
-
-def _is_json(value: object) -> bool:
+    if not isinstance(value, dict):
+        text = _checked_path(name, value)
+        return text if is_plugin(text) else _one_of(BUILT_IN)(name, text)
     try:
-        json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError):
-        return False
-    return True
+        # Through JSON, which a record must be able to hold them in.
+        arguments = json.loads(json.dumps(value, sort_keys=True, allow_nan=False))
+        chosen = arguments.pop("name")
+    except (KeyError, TypeError, ValueError) as error:
+        example = '{ name = "paper", margin = 0.05 }'
+        raise InputError(f"{name} takes its arguments as {example}, not {value!r}") from error
+    chosen = _formulation(name, _checked_text(name, chosen))
+    return {"name": chosen, "arguments": arguments} if arguments else chosen
 
 
 def _warm_start(name: str, value: Any) -> str:
@@ -166,8 +115,21 @@ def _solver(name: str, value: Any) -> str:
     return text.lower() if text.lower() in ("auto", NATIVE, *ADAPTERS) else text
 
 
+def _label(name: str, value: Any) -> str:
+    return str(value) if isinstance(value, int | float) else _checked_text(name, value)
+
+
+def _one_or_more(check: Check) -> Check:
+    return lambda name, given: [check(name, each) for each in (given if isinstance(given, list) else [given])]
+
+
+def _as_given(name: str, value: Any) -> Any:
+    return value
+
+
 _switch = _conforming(bool, "true or false")
 _share = partial(checked_number, maximum=1)
+_from_one, _from_two = partial(checked_count, minimum=1), partial(checked_count, minimum=2)
 _seed = _conforming(
     Annotated[int, Meta(ge=0, le=defaults.LARGEST_SEED)], f"a whole number from 0 to {defaults.LARGEST_SEED}"
 )
@@ -179,33 +141,147 @@ _options = _conforming(
     dict[str, str | bool | int | Number], 'a table of the solver\'s options, as { presolve = "off" }'
 )
 
-# Each check also gives one spelling to equal values, such as 1 and 1.0, since a run's key is made of them.
-_CHECKS: Mapping[str, Check] = {
-    "method": _one_of(DEFAULTS),
-    "boxes": _or_word("auto", _whole_number(1)),
-    "negative_weight": _or_word("balanced", partial(checked_number, positive=True)),
-    "box_cost": checked_number,
-    "condition_cost": _or_word("auto", checked_number),
-    "condition_types": _one_of(("basic", "all")),
-    "min_recall": _share,
-    "min_precision": _share,
-    "max_false_alarms": checked_number,
-    "max_conditions": _whole_number(0),
-    "max_flagged": lambda name, value: checked_budget(value),
-    "solver": _solver,
-    "formulation": _formulation,
-    "options": lambda name, value: dict(sorted(_options(name, value).items())),
-    "extend": _checked_path,
-    "warm_start": _warm_start,
-    "lp_bound": _switch,
-    "time_limit": _seconds,
-    "gap": _share,
-    "threads": _whole_number(1),
-    "seed": _seed,
-    "folds": _whole_number(2),
-    "split_seed": _seed,
-    "inner_folds": _whole_number(2),
+# Each setting's default and its check. A check also gives one spelling to equal values, such as 1 and 1.0,
+# since a run's key is made of them.
+_Table = dict[str, tuple[Any, Check]]
+_COMMON: _Table = {
+    "negative_weight": ("balanced", _or_word("balanced", partial(checked_number, positive=True))),
+    "seed": (0, _seed),
+    "time_limit": (60.0, _seconds),
+    "folds": (None, _from_two),
+    "split_seed": (0, _seed),
 }
+_HEURISTIC: _Table = {
+    **_COMMON,
+    "boxes": ("auto", _or_word("auto", _from_one)),
+    "box_cost": (0.0, checked_number),
+    "condition_cost": (0.0, _or_word("auto", checked_number)),
+    "condition_types": ("basic", _one_of(("basic", "all"))),
+    "inner_folds": (N_FOLDS, _from_two),
+    "min_recall": (None, _share),
+    "min_precision": (None, _share),
+    "max_false_alarms": (None, checked_number),
+    "max_conditions": (None, checked_count),
+    "max_flagged": (None, lambda name, value: checked_budget(value)),
+}
+_EXACT: _Table = {
+    **_HEURISTIC,
+    "solver": ("auto", _solver),
+    "formulation": ("auto", _formulation),
+    "extend": (None, _checked_path),
+    "warm_start": ("polished", _warm_start),
+    "gap": (0.0, _share),
+    "threads": (1, _from_one),
+    "options": ({}, lambda name, value: dict(sorted(_options(name, value).items()))),
+    "lp_bound": (None, _switch),
+}
+_METHODS = dict.fromkeys(HEURISTICS, _HEURISTIC) | {"exact": _EXACT} | dict.fromkeys(BASELINES, _COMMON)
+DEFAULTS = {method: {name: pair[0] for name, pair in table.items()} for method, table in _METHODS.items()}
+DEFAULTS["sparse"] = DEFAULTS["exact"] | {
+    "boxes": defaults.MAX_BOXES,
+    "condition_cost": defaults.CONDITION_COST,
+    "condition_types": defaults.CONDITION_TYPES,
+    "time_limit": float(defaults.TIME_LIMIT),
+}
+# It stops by itself, so its time limit says only when a run is given up.
+DEFAULTS["fit"] = DEFAULTS["sparse"] | {"time_limit": 600.0}
+
+_DATA_KEYS: Mapping[str, dict[str, Check]] = {
+    "keel": {},
+    "synthetic": {"seed": checked_count, "rows": _from_two},
+    "file": {
+        **dict.fromkeys(("target", "weight", "sheet"), _label),
+        **dict.fromkeys(("positive", "drop", "category"), _one_or_more(_label)),
+        **dict.fromkeys(("encoding", "decimal", "date_order"), _checked_text),
+        # The reader checks these.
+        **dict.fromkeys(("types", "date_formats", "missing", "header_rows", "latest_year"), _as_given),
+        # A space or a tab is a separator, so it is not stripped.
+        "separator": lambda name, value: value if value in (" ", "\t") else _checked_text(name, value),
+        "header": _switch,
+    },
+}
+
+
+@dataclass(frozen=True)
+class DataEntry:
+    """What a spec says of one data set. `location` is a path, or a name within the kind of source."""
+
+    name: str
+    source: str
+    kind: str
+    location: str
+    options: dict[str, Any]
+
+
+def read_entry(given: object) -> DataEntry:
+    table = dict(given) if isinstance(given, dict) else {"source": given}
+    if "source" not in table:
+        raise InputError(f'the data entry {given!r} needs a source, as source = "table.csv"')
+    source = _checked_path("a data source", table.pop("source"))
+    # One letter before a colon is a drive.
+    if prefixed := re.fullmatch("([A-Za-z]{2,}):(.*)", source):
+        kind, location = _one_of(("keel", "synthetic"))("kind of data", prefixed[1]), prefixed[2]
+    else:
+        kind, location = "file", source
+    with _error_context(f"the data entry {source}"):
+        options = _checked_table(table, {"name": _checked_text} | _DATA_KEYS[kind])
+    name = options.pop("name", location if prefixed else Path(source).stem)
+    return DataEntry(name or source, source, kind, location, options)
+
+
+_AXES: dict[str, Check] = {
+    "data": _one_or_more(lambda name, value: read_entry(value)),
+    "method": _one_or_more(_one_of(DEFAULTS)),
+    **{name: _one_or_more(check) for name, (_, check) in _EXACT.items()},
+}
+_SECTIONS: dict[str, Check] = {
+    "title": _checked_text,
+    "description": _conforming(str, "text in quotes"),
+    **dict.fromkeys(("runs", "small", "report"), _as_given),
+}
+_REPORT: dict[str, Check] = {"focus": _one_of(DEFAULTS), "reference": _checked_path, "latex": _switch}
+_PLACES = {
+    **dict.fromkeys(_DATA_KEYS["file"], 'in the entry of a data file: { source = "t.csv", KEY = ... }'),
+    **dict.fromkeys(_SECTIONS, "at the top of the file, before any table"),
+    **dict.fromkeys(_AXES, "at the top of the file, before any table, or in a [[runs]] block"),
+}
+
+
+def _checked_table(table: object, checks: Mapping[str, Check]) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise InputError(f"this must be a table of keys, not {table!r}")
+    for name, value in table.items():
+        if name not in checks and name in _PLACES:
+            raise InputError(f"{name} belongs {_PLACES[name]}")
+        if name not in checks:
+            raise InputError(f"there is no key {name!r}{nearest(name, checks)}")
+        if name in _AXES and value == []:
+            raise InputError(f"{name} is an empty list, so nothing would run")
+    return {name: checks[name](name, value) for name, value in table.items()}
+
+
+@dataclass(frozen=True)
+class Block:
+    """The values on each axis of one grid. `data` and `method` are always among the axes."""
+
+    axes: Axes
+
+    def grid(self) -> Iterator[Settings]:
+        """The settings of each run on one data set. Some may be equal."""
+        for axes in map(self.axes_of, self.axes["method"]):
+            for values in itertools.product(*axes.values()):
+                settings = _effective_settings(dict(zip(axes, values, strict=True)))
+                folds = [None] if settings["folds"] is None else range(settings["folds"])
+                yield from (settings | {"fold": fold} for fold in folds)
+
+    def count(self) -> int:
+        folds = self.axes.get("folds", [1])
+        grids = sum(math.prod(map(len, self.axes_of(method).values())) for method in self.axes["method"])
+        return len(self.axes["data"]) * grids // len(folds) * sum(folds)
+
+    def axes_of(self, method: str) -> Axes:
+        settings = {name: self.axes.get(name, [default]) for name, default in DEFAULTS[method].items()}
+        return {"method": [method]} | settings
 
 
 def _effective_settings(chosen: Settings) -> Settings:
@@ -221,9 +297,7 @@ def _effective_settings(chosen: Settings) -> Settings:
         settings.pop("inner_folds", None)
     if settings.get("solver") == "auto":
         needs_milp = native_obstacle(settings["formulation"], MilpRequests(settings["options"]))
-        settings["solver"] = (
-            "highs" if needs_milp or "extend" in settings or settings.get("lp_bound") else NATIVE
-        )
+        settings["solver"] = "highs" if needs_milp or chosen["extend"] or chosen["lp_bound"] else NATIVE
     if is_native(settings.get("solver")):
         del settings["formulation"]
         settings["options"] = {}
@@ -234,124 +308,14 @@ def _effective_settings(chosen: Settings) -> Settings:
     return settings
 
 
-def _label(name: str, value: Any) -> str:
-    return str(value) if isinstance(value, int | float) else _checked_text(name, value)
-
-
-def _names(name: str, value: Any) -> tuple[str, ...]:
-    return tuple(_label(name, each) for each in (value if isinstance(value, list) else [value]))
-
-
-def _by_column(name: str, value: Any) -> tuple[tuple[str, str], ...]:
-    return tuple(_conforming(dict[str, str], 'a table such as { column = "text" }')(name, value).items())
-
-
-COLUMN_KEYS: Mapping[str, Check] = {"target": _label, "positive": _names, "drop": _names, "weight": _label}
-_STYLE_KEYS: Mapping[str, Check] = {
-    **dict.fromkeys(("encoding", "decimal", "date_order"), _checked_text),
-    # A space or a tab is a separator, so it is not stripped.
-    "separator": lambda name, value: value if value in (" ", "\t") else _checked_text(name, value),
-    "sheet": _label,
-    "header": _switch,
-    "category": _names,
-    "missing": lambda name, value: tuple(map(str, value if isinstance(value, list) else [value])),
-    **dict.fromkeys(("types", "date_formats"), _by_column),
-    "header_rows": _label,
-    "latest_year": _conforming(int, "a year"),
-}
-_DATA_KEYS: Mapping[str, Mapping[str, Check]] = {
-    "keel": {},
-    "synthetic": {"seed": _whole_number(0), "rows": _whole_number(2)},
-    "file": {**COLUMN_KEYS, **_STYLE_KEYS},
-}
-
-
-@dataclass(frozen=True)
-class DataEntry:
-    """What a spec says of one data set. `location` is a path, or a name within the kind of source."""
-
-    name: str
-    kind: str
-    location: str
-    options: tuple[tuple[str, Any], ...]
-
-    @property
-    def source(self) -> str:
-        return self.location if self.kind == "file" else f"{self.kind}:{self.location}"
-
-
-def read_entry(given: object) -> DataEntry:
-    table = dict(given) if isinstance(given, dict) else {"source": given}
-    if "source" not in table:
-        raise InputError(f'the data entry {given!r} needs a source, as source = "table.csv"')
-    source = _checked_path("a data source", table.pop("source"))
-    kind, colon, location = source.partition(":")
-    if colon and kind in ("keel", "synthetic"):
-        default_name = location
-    elif colon and kind.isalpha() and len(kind) > 1:
-        raise _unknown_name_error("kind of data", kind, ["keel", "synthetic"])
-    else:
-        kind, location, default_name = "file", source, Path(source).stem
-    name = _checked_text("name", table.pop("name", default_name or source))
-    for key in table.keys() - _DATA_KEYS[kind].keys():
-        raise InputError(
-            f"in the data entry {source}, {_unknown_name_error('key', key, ['name', *_DATA_KEYS[kind]])}"
-        )
-    return DataEntry(
-        name, kind, location, tuple((key, _DATA_KEYS[kind][key](key, table[key])) for key in sorted(table))
-    )
-
-
-_MAX_RUNS = 1_000_000
-Axes = dict[str, list[Any]]
-
-_SECTIONS = ("title", "description", "runs", "small", "report")
-_REPORT_KEYS: Mapping[str, Check] = {"focus": _checked_text, "reference": _checked_path, "latex": _switch}
-_SYNTAX_HINTS = (
-    (r"[“”„‘’]", 'use straight quotes, as "this"'),
-    (r"\xa0", "that line has a no-break space, so type its spaces again"),
-    (r"\\", _BACKSLASH_ADVICE),
-    (r"^[^=]*=[^\[{#]*,", "several values go in brackets, as [1, 2], and a decimal has a point"),
-    (r"^[^\"'#]*=[\s\[]*[^\W\d]", 'text goes in quotes, as "this"'),
-)
-
-
-@dataclass(frozen=True)
-class Block:
-    """The values on each axis of one grid. `data` and `method` are always among the axes."""
-
-    axes: Axes
-
-    @property
-    def data(self) -> list[DataEntry]:
-        return self.axes["data"]
-
-    def grid(self) -> Iterator[Settings]:
-        """The settings of each run on one data set. Some may be equal."""
-        for method in self.axes["method"]:
-            axes = self._axes_of(method)
-            for values in itertools.product(*axes.values()):
-                settings = _effective_settings({"method": method, **dict(zip(axes, values, strict=True))})
-                folds = [None] if settings["folds"] is None else range(settings["folds"])
-                yield from (settings | {"fold": fold} for fold in folds)
-
-    def count(self) -> int:
-        folds = self.axes.get("folds", [1])
-        grids = sum(math.prod(map(len, self._axes_of(method).values())) for method in self.axes["method"])
-        return len(self.data) * grids // len(folds) * sum(folds)
-
-    def _axes_of(self, method: str) -> Axes:
-        return {name: self.axes.get(name, [default]) for name, default in DEFAULTS[method].items()}
-
-
 @dataclass(frozen=True)
 class Spec:
     path: Path
     title: str
     description: str
-    blocks: tuple[Block, ...]
-    focus: str | None
-    reference: Path | None
+    blocks: list[Block]
+    focus: str | None = None
+    reference: str | None = None
     latex: bool = False
 
 
@@ -359,56 +323,44 @@ def read_spec(path: PathLike, *, small: bool = False) -> Spec:
     path = Path(path)
     document = _read_toml(path)
     with _error_context(str(path)):
-        shared = _axes(document, others=_SECTIONS)
-        with _error_context("[small]"):
-            small_axes = _axes(_table(document.get("small", {})))
-        if small and "small" not in document:
+        top = _checked_table(document, _AXES | _SECTIONS)
+        if small and "small" not in top:
             raise InputError("it has no [small] table to run")
-        blocks = tuple(_blocks(document.get("runs", [{}]), shared))
+        whole = _blocks(top.get("runs", {}), {name: top[name] for name in top if name in _AXES})
         with _error_context("[small]"):
-            small_blocks = _small_version(blocks, small_axes)
-        blocks = small_blocks if small else blocks
+            small_blocks = _small_version(whole, _checked_table(top.get("small", {}), _AXES))
+        blocks = small_blocks if small else whole
         if (count := sum(block.count() for block in blocks)) > _MAX_RUNS:
             raise InputError(f"its grid has {count:,} runs, and the most is {_MAX_RUNS:,}")
         with _error_context("[report]"):
-            report = _report(_table(document.get("report", {})), blocks)
-        return Spec(
-            path,
-            _checked_text("title", document.get("title", path.stem)),
-            _checked_text("description", document["description"]) if document.get("description") else "",
-            blocks,
-            report.get("focus"),
-            path.parent / report["reference"] if "reference" in report else None,
-            report.get("latex", False),
-        )
+            report = _checked_table(top.get("report", {}), _REPORT)
+            methods = [method for block in blocks for method in block.axes["method"]]
+            if "focus" in report and report["focus"] not in methods:
+                raise InputError(f"there is no run of the method {report['focus']!r}")
+    return Spec(path, top.get("title", path.stem), top.get("description", "").strip(), blocks, **report)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
         content = path.read_bytes()
-        text = content.decode(detect_encoding(str(path), content))
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = re.sub("\r\n?", "\n", content.decode(detect_encoding(str(path), content)))
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"the spec {path} is not TOML: {error}{_syntax_hint(text, str(error))}") from error
     except OSError as error:
         raise InputError(f"cannot read the spec {path}: {error.strerror}") from error
-    except InputError as error:
-        raise InputError(f"the spec {path} is not TOML: it is not text") from error
     except (ValueError, RecursionError) as error:
-        raise InputError(f"the spec {path} is not TOML: {error}") from error
+        cause = "it is not text" if isinstance(error, InputError) else error
+        raise InputError(f"the spec {path} is not TOML: {cause}") from error
 
 
 def _syntax_hint(text: str, message: str) -> str:
     """What to change, which the parser's message seldom says."""
-    at = re.search(r"at line (\d+)", message)
-    line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
     if "overwrite" in message or "twice" in message:
         return "; a key or table is given twice"
-    for pattern, advice in _SYNTAX_HINTS:
-        if re.search(pattern, line):
-            return f"; {advice}"
-    return ""
+    at = re.search(r"at line (\d+)", message)
+    line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
+    return next((f"; {advice}" for pattern, advice in _SYNTAX_HINTS if re.search(pattern, line)), "")
 
 
 @contextmanager
@@ -419,97 +371,42 @@ def _error_context(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from error
 
 
-def _table(value: object) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"this must be a table of keys, not {value!r}")
-    return value
-
-
-def _axes(table: Mapping[str, Any], others: Sequence[str] = ()) -> Axes:
-    axes = {}
-    for name, given in table.items():
-        if name in others:
-            continue
-        if name in _SECTIONS:
-            raise InputError(f"{name} belongs at the top of the file, before any table")
-        if name in _DATA_KEYS["file"]:
-            raise InputError(
-                f'{name} belongs in a data entry, as data = {{ source = "table.csv", {name} = ... }}'
-            )
-        if name != "data" and name not in _CHECKS:
-            raise _unknown_name_error("key", name, ["data", *_CHECKS, *others])
-        values = given if isinstance(given, list) else [given]
-        if not values:
-            raise InputError(f"{name} is an empty list, so nothing would run")
-        axes[name] = [read_entry(each) if name == "data" else _CHECKS[name](name, each) for each in values]
-    return axes
-
-
 def _blocks(tables: object, shared: Axes) -> list[Block]:
-    tables = tables if isinstance(tables, list) and tables else [tables]
     blocks = []
-    for number, table in enumerate(tables, start=1):
+    for number, table in enumerate(tables if isinstance(tables, list) and tables else [tables], start=1):
         with _error_context(f"[[runs]] block {number}" if table else "its grid"):
-            own = _axes(_table(table))
-            block = Block({"method": ["exact"]} | shared | own)
-            _check_used(own, [block])
-            _check_native(block.axes)
-            if "data" not in block.axes:
+            own = _checked_table(table, _AXES)
+            blocks.append(Block({"method": ["exact"]} | shared | own))
+            _check_used(own, blocks[-1:])
+            if "data" not in shared | own:
                 raise InputError('it names no data; add, say, data = ["table.csv"]')
-        blocks.append(block)
     _check_used(shared, blocks)
     return blocks
 
 
-def _small_version(blocks: Sequence[Block], overrides: Axes) -> tuple[Block, ...]:
+def _small_version(blocks: Sequence[Block], overrides: Axes) -> list[Block]:
     """The blocks with the settings of [small], whose folds apply only to blocks that have folds."""
-    small_blocks = tuple(
-        Block(
-            block.axes
-            | {name: axis for name, axis in overrides.items() if name != "folds" or name in block.axes}
-        )
-        for block in blocks
-    )
-    _check_used(overrides, small_blocks)
-    for block in small_blocks:
-        _check_native(block.axes)
-    return small_blocks
+    unfolded = {name: axis for name, axis in overrides.items() if name != "folds"}
+    small = [Block(block.axes | (overrides if "folds" in block.axes else unfolded)) for block in blocks]
+    _check_used(overrides, small)
+    return small
 
 
-def _check_used(axes: Axes, blocks: Sequence[Block]) -> None:
-    runs = [(method, block.axes) for block in blocks for method in block.axes["method"]]
-    for name in axes:
-        users = [(method, given) for method, given in runs if name in DEFAULTS[method]]
-        if not users and name not in ("data", "method"):
-            methods = dict.fromkeys(method for method, _ in runs)
+def _check_used(given: Axes, blocks: Sequence[Block]) -> None:
+    """Refuse a setting that no run of these blocks would use."""
+    grids = [block.axes_of(method) for block in blocks for method in block.axes["method"]]
+    for name in given:
+        users = [axes for axes in grids if name in axes]
+        if not users and name != "data":
+            methods = dict.fromkeys(axes["method"][0] for axes in grids)
             raise InputError(f"{name} has no effect on the method {' or '.join(methods)}")
-        if name in ("folds", "split_seed") and not any("folds" in given for _, given in users):
+        if name in ("folds", "split_seed") and all(axes["folds"] == [None] for axes in users):
             raise InputError(f"{name} has no effect on a grid without folds")
-        if name == "inner_folds" and not any(
-            method == "fast" or "auto" in given.get("boxes", [DEFAULTS[method]["boxes"]])
-            for method, given in users
-        ):
+        choosing = ("auto" in axes["boxes"] or "fast" in axes["method"] for axes in users)
+        if name == "inner_folds" and not any(choosing):
             raise InputError('inner_folds has no effect unless boxes is "auto"')
-
-
-def _check_native(axes: Axes) -> None:
-    """Refuse a formulation or options that no solver of the grid would use. Native ignores them."""
-    if all(map(is_native, axes.get("solver", ["auto"]))):
-        for pair in itertools.product(axes.get("formulation", ["auto"]), axes.get("options", [{}])):
-            if obstacle := native_obstacle(pair[0], MilpRequests(pair[1])):
-                raise InputError(f"the native solver cannot {obstacle}; the solver highs can")
-
-
-def _report(table: Mapping[str, Any], blocks: Sequence[Block]) -> dict[str, Any]:
-    for name in table:
-        if name in (*_CHECKS, "data", *_SECTIONS):
-            raise InputError(f"{name} is not about the report; move it above the first table")
-        if name not in _REPORT_KEYS:
-            raise _unknown_name_error("key", name, _REPORT_KEYS)
-    report = {name: _REPORT_KEYS[name](name, value) for name, value in table.items()}
-    if "focus" in report:
-        report["focus"] = report["focus"].lower()
-    methods = dict.fromkeys(method for block in blocks for method in block.axes["method"])
-    if "focus" in report and report["focus"] not in methods:
-        raise _unknown_name_error("run of the method", report["focus"], methods)
-    return report
+    for axes in grids:
+        if all(map(is_native, axes.get("solver", ["auto"]))):
+            for formulation, options in itertools.product(axes["formulation"], axes["options"]):
+                if obstacle := native_obstacle(formulation, MilpRequests(options)):
+                    raise InputError(f"the native solver cannot {obstacle}; the solver highs can")

@@ -106,12 +106,3 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def min_pairs(n_tests: int, level: float) -> int:
     """The fewest pairs with which a Holm-adjusted p can be below `level`, if one side wins them all."""
     return math.floor(math.log2(2 * n_tests / level)) + 1
-
-
-def performance_ratios(costs: Floats) -> Floats:
-    """Dolan and Moré's ratios, for positive costs of shape (instances, competitors).
-
-    An infinite cost is a failure, and has an infinite ratio. NaN, for "did not run", stays NaN.
-    """
-    best = np.where(np.isnan(costs), np.inf, costs).min(axis=1, keepdims=True)
-    return np.asarray(costs / np.where(np.isinf(best), 1, best))

@@ -1,27 +1,46 @@
-"""Running jobs side by side, each in a process that is replaced when it crashes or overruns."""
+"""Running jobs side by side, each in a process that is replaced when it crashes or overruns.
+
+The processes are on this machine or on a Dask cluster, which repeats the runs of a worker that is lost.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import logging
 import math
 import os
 import pickle
 import signal
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+import uuid
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from boxopt.errors import BoxoptError
+import boxopt
+from boxopt.errors import BoxoptError, InputError, UnavailableError
 from boxopt.runtime.processes import Channel, ChildProcess, describe_error, describe_exit
 
 if TYPE_CHECKING:
     from boxopt.experiments.records import Record
     from boxopt.experiments.runs import Job
 
-_POLL_SECONDS = 0.1
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_CONNECT_SECONDS = 5
+_ANSWER_SECONDS = 60
+_FETCH_SECONDS = 10
+_POLL_SECONDS = 0.1
+# Enough to keep the workers busy, without handing the scheduler a million runs and all their data at once.
+_TASKS_PER_THREAD = 10
+# A client that is killed cannot say that it has finished, so an idle process is stopped after this long.
+_IDLE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -36,24 +55,18 @@ class Task:
     def of(cls, job: Job) -> Task:
         without_data = replace(job, data=None)  # type: ignore[arg-type]
         # Not the fingerprint: equal tables may have different names, which their records must keep.
-        return cls(pickled(without_data), id(job.data), job.longest_seconds)
+        return cls(pickle.dumps(without_data), id(job.data), job.longest_seconds)
 
 
-def grouped_by_data(jobs: Sequence[Job]) -> list[Job]:
+def _grouped_by_data(jobs: Sequence[Job]) -> list[Job]:
     """In this order a process needs each data set once, and only one at a time."""
-    groups: dict[int, list[Job]] = {}
-    for job in jobs:
-        groups.setdefault(id(job.data), []).append(job)
-    return [job for group in groups.values() for job in group]
+    places: dict[int, int] = {}
+    return sorted(jobs, key=lambda job: places.setdefault(id(job.data), len(places)))
 
 
-def to_record(job: Job, answer: Record | str) -> Record:
+def _to_record(job: Job, answer: Record | str) -> Record:
     """A worker answers with the run's record, or with the reason why there is none."""
     return job.failure_record(answer) if isinstance(answer, str) else answer
-
-
-def pickled(value: object) -> bytes:
-    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
 def run_locally(
@@ -65,10 +78,10 @@ def run_locally(
     with the number that can run at a time.
     """
     processes = [WorkerProcess() for _ in range(min(n_workers, len(jobs)))]
-    waiting, closed = iter(grouped_by_data(jobs)), threading.Event()
+    waiting, closed = iter(_grouped_by_data(jobs)), threading.Event()
 
     def run(job: Job, process: WorkerProcess) -> Record:
-        return to_record(job, process.run(Task.of(job), lambda: pickled(job.data), closed.is_set))
+        return _to_record(job, process.run(Task.of(job), lambda: pickle.dumps(job.data), closed.is_set))
 
     on_start(len(processes))
     threads = ThreadPoolExecutor(n_workers)
@@ -181,3 +194,193 @@ def main(parent: Channel) -> None:
             parent.send(job.run())
         except BaseException as error:
             parent.send(describe_error(error))
+
+
+def run_on_cluster(
+    jobs: Sequence[Job], address: str, on_start: Callable[[int], None]
+) -> Generator[Record, None, None]:
+    """As `run_locally`, but the cluster sets how many run at a time."""
+    with _connect(address) as client:
+        on_start(min(len(jobs), _wait_for_threads(client, address)))
+        yield from _cluster_records(client, address, _grouped_by_data(jobs))
+
+
+def _cluster_records(client: Any, address: str, jobs: Sequence[Job]) -> Iterator[Record]:
+    from distributed import KilledWorker, as_completed
+
+    experiment, function = uuid.uuid4().hex, _portable_task()
+    waiting, completed = deque(jobs), as_completed(loop=client.loop)
+    running: dict[Any, Job] = {}
+    data: dict[int, Any] = {}
+    # Dask gives up on every task that shared its lost workers with the one that killed them.
+    # So each is tried again at the end, alone.
+    suspects: list[Job] = []
+    is_isolating = False
+
+    while waiting or running or suspects:
+        if not waiting and not running:
+            waiting, suspects, is_isolating = deque(suspects), [], True
+        n_threads = _wait_for_threads(client, address) if not completed.has_ready() else 0
+        while waiting and len(running) < (1 if is_isolating else _TASKS_PER_THREAD * n_threads):
+            task = Task.of(job := waiting.popleft())
+            if task.data_key not in data:
+                # A task, since the scheduler can repeat that. Scattered data dies with its worker.
+                with warnings.catch_warnings(action="ignore"):  # Dask advises scattering what is large.
+                    data = {task.data_key: client.submit(bytes, pickle.dumps(job.data), pure=False)}
+            arguments = (experiment, pickle.dumps(task), data[task.data_key])
+            future = client.submit(function, *arguments, key=f"boxopt-{uuid.uuid4().hex}")
+            running[future] = job
+            completed.add(future)
+        if not completed.has_ready():
+            time.sleep(_POLL_SECONDS)
+            continue
+        future = next(completed)
+        try:
+            yield _to_record(running[future], _fetch(future))
+        except TimeoutError:  # Its worker was lost with the result, so Dask is repeating the run.
+            completed.add(future)
+            continue
+        except KilledWorker as error:
+            data = {}
+            if is_isolating:
+                reason = f"{error.allowed_failures + 1} Dask workers in turn were lost while doing it"
+                yield running[future].failure_record(reason)
+            else:
+                suspects.append(running[future])
+        del running[future]
+        future.release()
+
+
+def _fetch(future: Any) -> Record | str:
+    from distributed import KilledWorker
+
+    try:
+        answer = future.result(timeout=_FETCH_SECONDS)
+    except Exception as error:
+        if future.status != "error" or isinstance(error, KilledWorker | CancelledError):
+            raise
+        cause = str(error) if isinstance(error, BoxoptError) else describe_error(error)
+        raise BoxoptError(f"a Dask worker cannot do runs: {cause}") from error
+    if isinstance(answer, str):
+        raise BoxoptError(f"{answer}; install boxopt on every worker, from the same source as here")
+    return pickle.loads(answer)
+
+
+def _wait_for_threads(client: Any, address: str) -> int:
+    """The number of worker threads, once there are any. Workers may be in a batch system's queue."""
+
+    def count() -> int:
+        # `client.nthreads` also counts the workers that are paused or retiring.
+        state = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=_ANSWER_SECONDS)
+        return sum(each["nthreads"] for each in state["workers"].values() if each["status"] == "running")
+
+    if not (n_threads := count()):
+        logging.getLogger("boxopt").warning(
+            "The Dask scheduler has no workers. Waiting for one; start it with: dask worker %s", address
+        )
+    while not n_threads:
+        time.sleep(_POLL_SECONDS)
+        n_threads = count()
+    return n_threads
+
+
+@contextmanager
+def _connect(address: str) -> Iterator[Any]:
+    """A client. Each way of failing to reach the scheduler, or of losing it, becomes a one-line error."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise UnavailableError('a scheduler needs Dask: pip install "dask[distributed]"') from error
+    # Given no address, Dask would start a cluster of its own.
+    if not address.strip():
+        raise InputError("the scheduler's address is empty; give one such as tcp://HOST:8786")
+    with ExitStack() as stack:
+        # Dask logs tracebacks for what is reported here in a line.
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except Exception as error:
+            cause = "nothing answers there" if isinstance(error, OSError) else describe_error(error)
+            raise BoxoptError(f"cannot reach a Dask scheduler at {address}: {cause}") from error
+        try:
+            yield client
+        except Exception as error:
+            if client.status == "running" and not isinstance(error, OSError | CancelledError):
+                raise
+            advice = "run again to do the remaining runs"
+            raise BoxoptError(f"lost the Dask scheduler at {address}; {advice}") from error
+        finally:
+            with suppress(Exception):  # The scheduler cancels the runs however the connection ends.
+                client.close(timeout=_CONNECT_SECONDS)
+
+
+def _portable_task() -> Callable[..., bytes | str]:
+    """A nested function is pickled by value. So the scheduler needs no boxopt, and a worker may lack it."""
+
+    def digest(package: Any) -> str:
+        """Of the code, since one version number covers many commits. Line ends may differ."""
+        folder = Path(package.__file__).parent
+        files = [(path.relative_to(folder).parts, path.read_text("utf-8")) for path in folder.rglob("*.py")]
+        return hashlib.sha256(repr(sorted(files)).encode()).hexdigest()
+
+    ours = digest(boxopt)
+
+    def task(*arguments: Any) -> bytes | str:
+        from distributed import get_worker
+
+        try:
+            theirs = import_module("boxopt")
+        except ImportError:
+            return f"the Dask worker at {get_worker().address} has no boxopt"
+        # A worker keeps running the code that it first loaded, whatever is installed later.
+        if not hasattr(theirs, "_digest"):
+            vars(theirs)["_digest"] = digest(theirs)
+        if theirs._digest != ours:
+            return f"the Dask worker at {get_worker().address} has other code for boxopt"
+        return import_module("boxopt.experiments.workers").run_task(*arguments)
+
+    return task
+
+
+class _ThreadState(threading.local):
+    """Each thread of a Dask worker keeps a process between runs."""
+
+    def __init__(self) -> None:
+        self.process = WorkerProcess()
+        self.experiment = ""
+        self.idle_timer: threading.Timer | None = None
+
+
+_state = _ThreadState()
+
+
+def run_task(experiment: str, task: bytes, data: bytes) -> bytes:
+    """On a Dask worker: the pickled record, or the pickled reason why there is none."""
+    from distributed import Reschedule, Status, get_worker
+
+    worker = get_worker()
+    scheduled = worker.state.tasks.get(worker.get_current_task())
+
+    def is_cancelled() -> bool:
+        # Dask cannot stop a task that has begun. It only marks it, when its client lets go or is gone.
+        is_closing = worker.status in (Status.closing, Status.closed, Status.failed)
+        return is_closing or scheduled is None or scheduled.state == "cancelled"
+
+    if _state.idle_timer is not None:
+        _state.idle_timer.cancel()
+        _state.idle_timer.join()
+    if _state.experiment != experiment:
+        # No experiment may inherit the modules or the data that another has loaded.
+        _state.process.stop()
+        _state.experiment = experiment
+    try:
+        return pickle.dumps(_state.process.run(pickle.loads(task), lambda: data, is_cancelled))
+    except CancelledError:
+        raise Reschedule from None
+    finally:
+        _state.idle_timer = threading.Timer(_IDLE_SECONDS, _state.process.stop)
+        _state.idle_timer.daemon = True
+        _state.idle_timer.start()

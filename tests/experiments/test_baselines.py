@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,12 +18,13 @@ from threadpoolctl import threadpool_limits
 
 from boxopt import BoxoptError, Problem
 from boxopt.errors import UnavailableError
-from boxopt.experiments.baselines import BASELINES, PUBLISHED, hellinger, programs, scikit
-from boxopt.experiments.baselines.contract import binary_tree_size, numeric_matrices
+from boxopt.experiments.baselines import BASELINES, hellinger, libraries, programs
+from boxopt.experiments.baselines.contract import numeric_rows, tree_size
 from tests.support.optional import skip_if_absent
 from tests.support.problems import random_problem
 
 GREEDY = ["cart", "c45", "c50", "hellinger", "prim"]
+PUBLISHED = ["logistic", "svm", "forest", "adaboost", *GREEDY]
 
 
 def for_each(names):
@@ -42,7 +44,8 @@ def need(name):
 
 
 def predict(name, problem, rows=None, seed=0):
-    return need(name).fit_predict(problem, problem.X if rows is None else rows, seed, math.inf)
+    flagged, model = need(name).fit_predict(problem, problem.X if rows is None else rows, seed, math.inf)
+    return SimpleNamespace(flagged=flagged, **vars(model))
 
 
 def held_out_accuracy(name, X, y):
@@ -63,7 +66,7 @@ def groups(positives_in_100):
 
 
 def test_the_greedy_baselines_are_marked():
-    assert [name for name, baseline in PUBLISHED.items() if baseline.is_greedy] == GREEDY
+    assert [name for name in PUBLISHED if BASELINES[name].is_greedy] == GREEDY
 
 
 @for_each([*PUBLISHED, "fast_published"])
@@ -79,14 +82,14 @@ def test_a_planted_box_counts_as_one_box_of_three_conditions(name):
     y = (X[:, 0] >= 3) & (X[:, 0] <= 6) & (X[:, 1] >= 6)
     prediction = predict(name, Problem(X, y))
     assert (prediction.flagged == y).all()
-    assert (prediction.n_boxes, prediction.n_conditions) == (1, 3)
+    assert prediction.size == (1, 3)
 
 
 @for_each(GREEDY)
 @pytest.mark.parametrize(("negative_weight", "size"), [(0.1, (1, 0)), (1, (0, 0))])
 def test_a_trivial_model_has_no_condition(name, negative_weight, size):
     prediction = predict(name, Problem(*groups([30, 30]), negative_weight))
-    assert (prediction.n_boxes, prediction.n_conditions) == size
+    assert prediction.size == size
     assert (prediction.flagged == bool(size[0])).all()
 
 
@@ -158,28 +161,28 @@ def test_the_forest_follows_its_seed_and_not_what_was_fitted_before():
     problem, rows = Problem(rng.random((60, 3)), rng.random(60) < 0.4), rng.random((300, 3))
     first, other = (predict("forest", problem, rows, seed).flagged for seed in (1, 2))
     assert (first != other).any()
-    scikit._FOREST_CACHE.clear()
+    libraries._FORESTS.clear()
     predict("forest", problem.with_negative_weight(0.1), rows, 1)
     assert (predict("forest", problem, rows, 1).flagged == first).all()
 
 
 def test_an_overrun_is_noted():
     problem = Problem(*corner())
-    assert "time limit" in BASELINES["cart"].fit_predict(problem, problem.X, 0, 0).notes[0]
+    assert "time limit" in BASELINES["cart"].fit_predict(problem, problem.X, 0, 0)[1].notes[0]
     assert predict("cart", problem).notes == ()
 
 
 def test_encoding_learns_from_the_training_rows_alone():
     X = pd.DataFrame({"x": [1, 2, 3, np.nan, 1e300, np.nan, -np.inf], "c": [*"aabbcc", None]})
     data = Problem(X, [0, 1] * 3 + [0])
-    train, rows = numeric_matrices(data.subset(np.arange(4)), data.X[4:])
+    train, rows = np.split(numeric_rows(data.subset(np.arange(4)), data.X[4:]), [4])
     assert train.tolist() == [[-1, 1, 0], [0, 1, 0], [1, 0, 1], [0, 0, 1]]
     assert rows.tolist() == [[1e18, 0, 0], [0, 0, 0], [-2, 0, 0]]
 
 
 def test_one_wild_value_leaves_the_others_apart_in_float32():
     problem = Problem(np.array([[1.0], [1.1], [1.2], [1.3], [-1e200]]), [0, 1, 0, 1, 0])
-    train = numeric_matrices(problem, problem.X)[0].astype(np.float32)
+    train = numeric_rows(problem, problem.X[:0]).astype(np.float32)
     assert np.isfinite(train).all()
     assert np.diff(np.sort(train[:, 0])).min() > 0.1
 
@@ -219,13 +222,13 @@ def test_cart_keeps_the_cheapest_of_all_subtrees(seed):
 
     best = min(subtrees(0), key=lambda leaves: sum(min(masses[at]) + 0.02 * min(masses[0]) for at in leaves))
     expected = sum(holds[leaf] * np.argmax(masses[leaf]) for leaf in best)
-    assert (scikit.pruned_labels(tree, 0.02)[model.apply(X)] == expected).all()
+    assert (libraries.pruned_labels(tree, 0.02)[model.apply(X)] == expected).all()
 
 
 def test_a_tree_counts_a_repeated_face_once_and_an_idle_split_never():
     left, right, feature = [1, 3, -1, 5, -1, -1, -1], [2, 4, -1, 6, -1, -1, -1], [0, 0, -1, 1, -1, -1, -1]
-    assert binary_tree_size(left, right, feature, [0, 0, 0, 0, 0, 1, 0]) == (1, 2)
-    assert binary_tree_size(left, right, feature, [0, 0, 1, 0, 0, 1, 1]) == (2, 2)
+    assert tree_size(left, right, feature, [0, 0, 0, 0, 0, 1, 0]) == (1, 2)
+    assert tree_size(left, right, feature, [0, 0, 1, 0, 0, 1, 1]) == (2, 2)
 
 
 @pytest.mark.parametrize(("name", "size"), [("c45", (2, 2)), ("c50", (1, 2))])
@@ -233,7 +236,7 @@ def test_a_tree_counts_a_repeated_face_once_and_an_idle_split_never():
 def test_each_level_named_is_a_condition(name, size):
     X = pd.DataFrame({"kind": list("abcde") * 40})
     prediction = predict(name, Problem(X, X["kind"].isin(["b", "d"])))
-    assert (prediction.n_boxes, prediction.n_conditions) == size
+    assert prediction.size == size
 
 
 @pytest.mark.parametrize(

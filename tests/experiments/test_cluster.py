@@ -15,8 +15,7 @@ import pytest
 
 import boxopt
 from boxopt.errors import BoxoptError, UnavailableError
-from boxopt.experiments.cluster import _wait_for_threads, run_on_cluster
-from boxopt.experiments.workers import run_locally
+from boxopt.experiments.workers import _wait_for_threads, run_locally, run_on_cluster
 from tests.support.cluster import Cluster, need_dask
 from tests.support.doubles import PYTHONPATH, TIMEOUT, FakeJob, Leftovers, Table, is_running, until
 
@@ -44,7 +43,7 @@ CLIENT = """
 import sys
 from pathlib import Path
 from boxopt import BoxoptError
-from boxopt.experiments.cluster import run_on_cluster
+from boxopt.experiments.workers import run_on_cluster
 from fake_jobs import FakeJob
 
 jobs = [FakeJob("slow", "hang", Path(sys.argv[2]), longest_seconds=1e6)]
@@ -212,7 +211,7 @@ def test_a_lost_scheduler_is_one_line_and_no_failed_run(tmp_path, name):
 
 def test_an_unreachable_scheduler_is_one_line(monkeypatch):
     need_dask()
-    monkeypatch.setattr("boxopt.experiments.cluster._CONNECT_SECONDS", 1)
+    monkeypatch.setattr("boxopt.experiments.workers._CONNECT_SECONDS", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"

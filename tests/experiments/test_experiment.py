@@ -15,9 +15,8 @@ import boxopt
 from boxopt.cli import main
 from boxopt.experiments import read_runs, records, run_experiment
 from boxopt.experiments.report.runs import score_runs, tabulate
-from boxopt.experiments.runner import make_plan, open_experiment
-from boxopt.experiments.spec import read_spec
 from boxopt.testing import brute_force
+from tests.support.plans import experiment_of
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 RNG = np.random.default_rng(4)
@@ -51,7 +50,7 @@ def spec(text):
 
 
 def run_all(text):
-    return [job.run() for job in make_plan(read_spec(spec(text)), None, lambda _: None).jobs]
+    return [job.run() for job in experiment_of(spec(text)).plan.jobs]
 
 
 def command(capsys, *arguments):
@@ -82,7 +81,7 @@ def test_the_held_out_rows_change_nothing_that_is_learnt():
 
     def first_folds():
         table.to_csv("t.csv", index=False)
-        jobs = make_plan(read_spec(spec(text)), None, lambda _: None).jobs
+        jobs = experiment_of(spec(text)).plan.jobs
         return [job.run() for job in jobs if job.settings["fold"] == 0]
 
     before = first_folds()
@@ -250,12 +249,12 @@ def test_a_dry_run_and_a_bad_spec_write_nothing(capsys):
     assert (code, json.loads(out)) == (0, {"runs": 2, "to_do": 2, "skipped_data": {}, "longest_seconds": 120})
     spec("boxs = 1")
     code, out, err = command(capsys)
-    assert (code, out, err) == (2, "", "Error: s.toml: there is no key 'boxs'; did you mean 'boxes'?\n")
+    assert (code, out, err) == (2, "", "Error: s.toml: there is no key 'boxs'; the nearest is 'boxes'\n")
     assert not Path("results").exists()
 
 
 def test_two_experiments_never_share_a_folder(capsys):
-    with open_experiment(spec(""), None, None, False, False, lambda _: None):
+    with experiment_of(spec("")).store.locked():
         code, _, err = command(capsys)
     assert (code, "another experiment is running" in err) == (2, True)
 
@@ -337,4 +336,4 @@ def test_each_run_is_scored_on_its_own_problem_and_with_the_same_settings():
 )
 def test_a_bad_formulation_or_start_is_refused_before_any_run(line, message):
     with pytest.raises(boxopt.InputError, match=message):
-        make_plan(read_spec(spec(line)), None, print)
+        experiment_of(spec(line))

@@ -5,6 +5,7 @@ import random
 import re
 from html.parser import HTMLParser
 
+import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
@@ -12,7 +13,8 @@ from markdown_it import MarkdownIt
 from boxopt.experiments.records import runs_frame
 from boxopt.experiments.report import write_report
 from boxopt.experiments.report.cells import to_latex
-from boxopt.output.document import Table
+from boxopt.experiments.spec import Spec
+from boxopt.output.document import Table, Text
 from tests.support.run_records import held_out, heuristic, lost, solved
 
 SETS = [f"set{number}" for number in range(7)]
@@ -51,9 +53,8 @@ class Page(HTMLParser):
         return {" ".join(row[:n_keys]): dict(zip(header, row, strict=True)) for row in rows}
 
 
-def report(folder, records, **given):
-    defaults = {"title": "Study", "description": "", "skipped": {}, "focus": None, "reference": None}
-    write_report(folder, records, **defaults | given)
+def report(folder, records, title="Study", description="", focus=None, skipped=None, reference=None):
+    write_report(folder, records, Spec(folder, title, description, [], focus), skipped or {}, reference)
     markdown = MarkdownIt("commonmark").enable(["table", "strikethrough"])
     page = Page(markdown.render((folder / "report.md").read_text("utf-8")))
     html = Page((folder / "report.html").read_text("utf-8"))
@@ -134,6 +135,19 @@ def test_a_longer_limit_wins_no_test_of_time(tmp_path):
     assert (
         page.table("Paired tests of time to proof: native, 60 s")["cbc, 10 s"]["Wins/ties/losses"] == "0/7/0"
     )
+
+
+def test_a_profile_tells_a_failure_from_an_absence(tmp_path, monkeypatch):
+    drawn = {}
+
+    def draw(ratios, facets, measure, caption):
+        drawn[measure] = ratios.to_numpy()
+        return Text(caption)
+
+    monkeypatch.setattr("boxopt.experiments.report.pictures.profiles", draw)
+    records = [solved("a", 1, 1, 0.1), solved("a", 1, 1, 0.5, solver="cbc"), solved("b", 1, 1, solver="cbc")]
+    report(tmp_path, [*records, solved("c", 1, 0), solved("c", 1, 0, solver="cbc")])
+    np.testing.assert_allclose(drawn["time to proof"], [[1, 3], [np.nan, 1], [np.inf, np.inf]])
 
 
 def test_the_size_and_strength_of_each_milp(tmp_path):

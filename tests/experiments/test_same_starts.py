@@ -10,10 +10,9 @@ from sklearn.datasets import load_breast_cancer
 
 import boxopt
 from boxopt import Boxes
-from boxopt.experiments.runner import make_plan
-from boxopt.experiments.spec import read_spec
 from boxopt.formulations import Ladder
 from tests.support.clock import LONG
+from tests.support.plans import experiment_of
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +48,7 @@ def experiment(table, labels, settings, problem=None):
     lines = [f"{name} = {value!r}" for name, value in ({"boxes": BOXES, "seed": SEED} | settings).items()]
     data = 'data = { source = "t.csv", target = "malignant", positive = 1 }'
     Path("s.toml").write_text("\n".join([data, f"time_limit = {LONG}", *lines]))
-    jobs = make_plan(read_spec("s.toml"), None, lambda _: None).jobs
+    jobs = experiment_of("s.toml").plan.jobs
     jobs = [replace(job, data=replace(job.data, problem=problem or job.data.problem)) for job in jobs]
     return {job.settings["method"]: job.run() for job in jobs}
 

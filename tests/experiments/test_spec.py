@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 
 from boxopt import InputError
-from boxopt.experiments.runner import longest_seconds, make_plan
-from boxopt.experiments.spec import read_spec
+from tests.support.plans import experiment_of
 
 TABLE = pd.DataFrame({"x": [0.5 * i for i in range(12)], "kind": list("abc") * 4, "fault": [0] * 8 + [1] * 4})
 MINE = "from boxopt.formulations import Ladder\nclass Mine(Ladder):\n    pass\n"
@@ -18,7 +17,7 @@ def plan(tmp_path):
 
     def make(text, *, data='data = "t.csv"\n', small=False, data_dir=None, encoding="utf-8", newline=None):
         (tmp_path / "spec.toml").write_text(data + text, encoding=encoding, newline=newline)
-        return make_plan(read_spec(tmp_path / "spec.toml", small=small), data_dir, lambda _: None)
+        return experiment_of(tmp_path / "spec.toml", data_dir, small=small).plan
 
     return make
 
@@ -112,21 +111,24 @@ def test_a_data_entry_takes_the_options_of_the_command_line(plan):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("time-limit = 3", "no key 'time-limit'; did you mean 'time_limit'"),
-        ("[[runs]]\n[[runs]]\nsolvers = 'cbc'", "block 2: there is no key 'solvers'; did you mean 'solver'"),
-        ("[small]\nsead = 1", "did you mean 'seed'"),
-        ("[reports]\nfocus = 'exact'", "did you mean 'report'"),
-        ("[report]\nfocal = 'exact'", "did you mean 'focus'"),
+        ("time-limit = 3", "no key 'time-limit'; the nearest is 'time_limit'"),
+        (
+            "[[runs]]\n[[runs]]\nsolvers = 'cbc'",
+            "block 2: there is no key 'solvers'; the nearest is 'solver'",
+        ),
+        ("[small]\nsead = 1", "the nearest is 'seed'"),
+        ("[reports]\nfocus = 'exact'", "the nearest is 'report'"),
+        ("[report]\nfocal = 'exact'", "the nearest is 'focus'"),
         ("[report]\nfocus = 'cart'", "no run of the method 'cart'"),
         ("[report]\nreference = 't.csv'", "no column 'data'"),
         ("[[runs]]\ntitle = 'late'", "belongs at the top"),
-        ("[[runs]]\ndata = {source = 't.csv', traget = 'x'}", "did you mean 'target'"),
+        ("[[runs]]\ndata = {source = 't.csv', traget = 'x'}", "the nearest is 'target'"),
         ("[[runs]]\ndata = {source = 't.csv', target = 'y'}", "no column 'y'"),
-        ("[[runs]]\ndata = 'kell:iris0'", "did you mean 'keel'"),
+        ("[[runs]]\ndata = 'kell:iris0'", "the nearest is 'keel'"),
         ("[[runs]]\ndata = 'synthetic:sqare'", "square"),
         ("[[runs]]\ndata = 'absent.csv'", "none of the data is here"),
         ("[[runs]]\ndata = ['t.csv', {source = 't.csv', drop = 'x'}]", "two data entries are called 't'"),
-        ("method = 'exakt'", "did you mean 'exact'"),
+        ("method = 'exakt'", "the nearest is 'exact'"),
         ("solver = 'hihgs'", "no solver 'hihgs'"),
         ("formulation = 'mine.py:Yours'", "it defines Mine"),
         ("formulation = 'absent.py:Mine'", "cannot read the formulation file"),
@@ -149,8 +151,8 @@ def test_a_data_entry_takes_the_options_of_the_command_line(plan):
         ('[report]\nreference = "\\u0000"', "control character"),
         ("[[runs]]\ndata = '~no-such-user.csv'", "none of the data is here"),
         ("[[runs]]\ndata = 'tt.csv'", "or is it t.csv"),
-        ("target = 'fault'", "belongs in a data entry"),
-        ("[report]\nboxes = 1", "move it above"),
+        ("target = 'fault'", "belongs in the entry of a data file"),
+        ("[report]\nboxes = 1", "boxes belongs at the top"),
         ("time_limit = 1e308", "at most 1,000,000,000 seconds"),
         ("split_seed = [0, 1]", "split_seed has no effect on a grid without folds"),
         ("boxes = 1\ninner_folds = [2, 3]", "inner_folds has no effect"),
@@ -193,7 +195,7 @@ def test_what_is_unlikely_to_be_meant_gets_a_note(tmp_path, text, warning):
     (tmp_path / "r.csv").write_text("data,method,auh,sd\nt,EXACT,0.8,\n")
     (tmp_path / "spec.toml").write_text(text)
     notes = []
-    make_plan(read_spec(tmp_path / "spec.toml"), None, notes.append)
+    experiment_of(tmp_path / "spec.toml", on_note=notes.append)
     assert [warning in note for note in notes if "the positives are" not in note] == [True] * bool(warning)
 
 
@@ -207,10 +209,13 @@ def test_an_unusable_reference_is_refused(plan, tmp_path, row, message):
 
 
 @pytest.mark.parametrize("n_workers", [1, 2, 3, 9])
-def test_the_longest_time_covers_any_order_of_the_runs(plan, n_workers):
+def test_the_longest_time_covers_any_order_of_the_runs(plan, tmp_path, n_workers):
     jobs = plan("boxes = 1\ntime_limit = [1, 2, 3, 50]").jobs
+    experiment = experiment_of(tmp_path / "spec.toml")
+    experiment.resume(retry_failed=False)
+    longest = experiment.longest_seconds(n_workers)
     for order in (jobs, jobs[::-1]):
         busy_until = [0.0] * n_workers
         for job in order:
             busy_until[busy_until.index(min(busy_until))] += job.longest_seconds
-        assert max(busy_until) <= longest_seconds(jobs, n_workers) <= sum(job.longest_seconds for job in jobs)
+        assert max(busy_until) <= longest <= sum(job.longest_seconds for job in jobs)

@@ -13,7 +13,6 @@ from boxopt.experiments.statistics import (
     distance,
     holm,
     min_pairs,
-    performance_ratios,
     primal_integral,
     signed_rank_p,
     time_to_best,
@@ -91,12 +90,6 @@ def test_min_pairs_is_where_winning_every_pair_first_counts(n_tests):
 
     needed = min_pairs(n_tests, 0.05)
     assert best_p(needed) < 0.05 <= best_p(needed - 1)
-
-
-def test_performance_ratios_tell_a_failure_from_an_absence():
-    costs = np.array([[2, 6, np.inf], [np.nan, 4, 2], [np.inf, np.inf, np.nan]])
-    expected = [[1, 3, np.inf], [np.nan, 2, 1], [np.inf, np.inf, np.nan]]
-    np.testing.assert_array_equal(performance_ratios(costs), expected)
 
 
 def trajectory(*points):

@@ -8,10 +8,10 @@ import pytest
 
 from boxopt.cli import main
 from boxopt.experiments.datasets import load_dataset
-from boxopt.experiments.runner import make_plan
 from boxopt.experiments.spec import read_spec
 from tests.support.manual import ROOT
 from tests.support.optional import skip_if_absent
+from tests.support.plans import experiment_of
 
 FOLDER = ROOT / "experiments"
 # No package has the tables of real.toml, so not even its small version can run here.
@@ -25,8 +25,8 @@ SECTIONS = {
 
 def need_data(spec):
     with skip_if_absent():
-        for entry in spec.blocks[0].data:
-            load_dataset(entry, FOLDER, None, lambda _: None)
+        for entry in spec.blocks[0].axes["data"]:
+            load_dataset(entry, [FOLDER], lambda _: None)
 
 
 @pytest.mark.parametrize("study", SECTIONS)
@@ -50,4 +50,4 @@ def test_the_small_version_runs_and_the_whole_one_is_sound(study, tmp_path):
         assert same.loss.max() - same.loss.min() < 1e-5
     assert all(f"## {section}" in report for section in SECTIONS[study])
     if study != "warm_start":
-        assert len(make_plan(read_spec(file), None, lambda _: None).jobs) > len(runs)
+        assert len(experiment_of(file).plan.jobs) > len(runs)

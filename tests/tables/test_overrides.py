@@ -261,7 +261,7 @@ def test_a_saved_sample_keeps_every_override():
 def test_a_spec_takes_the_overrides(tmp_path):
     save_csv(tmp_path / "t.csv", {"x": ["1k", "-1", "3"], "y": [1, 0, 0]})
     entry = read_entry({"source": "t.csv", "types": {"x": "number"}, "missing": -1, "header_rows": 1})
-    assert load_dataset(entry, tmp_path, None, print).problem.X[[0, 2], 0].tolist() == [1000, 3]
+    assert load_dataset(entry, [tmp_path], print).problem.X[[0, 2], 0].tolist() == [1000, 3]
 
 
 @pytest.mark.parametrize(

@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import deque
 
 import numpy as np
 
-from boxopt.experiments.baselines.contract import (
-    Model,
-    Task,
-    binary_tree_size,
-)
+from boxopt.experiments.baselines.contract import Model, Task, tree_size
 from boxopt.features import Flags, Floats
 
 _MIN_SAMPLES_LEAF = 2
 
 
-@dataclass
-class _Node:
-    is_positive: bool
-    feature: int = -1
-    threshold: float = 0.0
-    left: int = -1
-    right: int = -1
-
-
 def fit(task: Task) -> Model:
-    nodes = _grow(task.X, task.weights * task.y, task.weights * ~task.y, task.problem.negative_weight)
-    columns = zip(*((node.left, node.right, node.feature, node.is_positive) for node in nodes), strict=True)
-    return Model(lambda rows: _flag(nodes, rows), binary_tree_size(*columns))
+    X, positive, negative = task.X, task.weights * task.y, task.weights * ~task.y
+    nodes, waiting = list[tuple[int, int, int, float, bool]](), deque([np.arange(len(X))])
+    while waiting:
+        first_child, rows = len(nodes) + len(waiting), waiting.popleft()
+        # The distance ignores the classes' totals, so this is the only place where c can act.
+        label = positive[rows].sum() + 1 > task.problem.negative_weight * (negative[rows].sum() + 1)
+        if split := best_split(X[rows], positive[rows], negative[rows]):
+            nodes.append((first_child, first_child + 1, *split, label))
+            is_below = X[rows, split[0]] <= split[1]
+            waiting += (rows[is_below], rows[~is_below])
+        else:
+            nodes.append((-1, -1, -1, 0.0, label))
+    left, right, feature, threshold, is_positive = map(np.array, zip(*nodes, strict=True))
+
+    def predict(rows: Floats) -> Flags:
+        places = np.zeros(len(rows), dtype=int)
+        while len(moving := np.flatnonzero(left[places] >= 0)):
+            at = places[moving]
+            places[moving] = np.where(rows[moving, feature[at]] <= threshold[at], left[at], right[at])
+        return is_positive[places]
+
+    return Model(predict, tree_size(left, right, feature, is_positive))
 
 
 def best_split(X: Floats, positive: Floats, negative: Floats) -> tuple[int, float] | None:
@@ -51,33 +57,3 @@ def best_split(X: Floats, positive: Floats, negative: Floats) -> tuple[int, floa
     below, above = values[rank : rank + 2, feature]
     # Between neighbouring floats the middle can round up to the value above.
     return int(feature), float(min((below + above) / 2, np.nextafter(above, below)))
-
-
-def _grow(X: Floats, positive: Floats, negative: Floats, negative_weight: float) -> list[_Node]:
-    nodes: list[_Node] = []
-    pending = {0: np.arange(len(X))}
-    while pending:
-        members = pending.pop(len(nodes))
-        # The distance ignores the classes' totals, so this is the only place where c can act.
-        node = _Node(positive[members].sum() + 1 > negative_weight * (negative[members].sum() + 1))
-        nodes.append(node)
-        if split := best_split(X[members], positive[members], negative[members]):
-            node.feature, node.threshold = split
-            node.left = len(nodes) + len(pending)
-            node.right = node.left + 1
-            is_below = X[members, node.feature] <= node.threshold
-            pending[node.left], pending[node.right] = members[is_below], members[~is_below]
-    return nodes
-
-
-def _flag(nodes: list[_Node], rows: Floats) -> Flags:
-    flagged = np.zeros(len(rows), dtype=bool)
-    pending = {0: np.arange(len(rows))}
-    for position, node in enumerate(nodes):
-        members = pending.pop(position)
-        if node.left < 0:
-            flagged[members] = node.is_positive
-        else:
-            is_below = rows[members, node.feature] <= node.threshold
-            pending[node.left], pending[node.right] = members[is_below], members[~is_below]
-    return flagged

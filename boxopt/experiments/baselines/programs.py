@@ -1,6 +1,6 @@
 """C4.5 through Weka's J48, and Quinlan's C5.0 through the R package C50.
 
-It first answers with its versions. A request is a line with the number of lines that follow, then those.
+Each program first answers with its versions. A request is the number of lines that follow, then those.
 An answer is the lines between BEGIN and END. The program ends when its input does, and so with its parent.
 """
 
@@ -12,7 +12,6 @@ import os
 import re
 import shutil
 import subprocess
-import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,15 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from boxopt.errors import BoxoptError, UnavailableError
-from boxopt.experiments.baselines.contract import (
-    Model,
-    Task,
-    cost_weights,
-    scaled_columns,
-    scaled_to_mean_one,
-    size_of_paths,
-)
-from boxopt.features import Flags, Floats
+from boxopt.experiments.baselines.contract import Model, Task, scaled_columns, size_of_paths
+from boxopt.features import Floats
 from boxopt.problem import Problem
 
 _USUAL_JARS = (
@@ -50,28 +42,21 @@ _LEAF, _EACH_LEVEL, _THRESHOLD = "0", "1", "2"
 class PersistentProcess:
     """A program that starts on first use. `find_command` gives its command line, or None if it is absent."""
 
-    _process: subprocess.Popen[str] | None
-
     def __init__(self, name: str, find_command: Callable[[], list[str] | None], remedy: str) -> None:
         self._name, self._find_command, self._remedy = name, find_command, remedy
-        self._versions: dict[str, str] = {}
-        self._reset()
+        self._process: subprocess.Popen[str] | None = None
         atexit.register(self.close)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
 
     def load(self) -> dict[str, str]:
         """Start the program unless it is running, and give its versions."""
-        with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self.close()
-                self._start()
-            return dict(self._versions)
+        if self._process is None or self._process.poll() is not None:
+            self.close()
+            self._start()
+        return self._versions
 
     def request(self, lines: Sequence[str]) -> list[str]:
-        with self._lock:
-            self.load()
-            return self._exchange("\n".join([str(len(lines)), *lines, ""]))
+        self.load()
+        return self._exchange("\n".join([str(len(lines)), *lines, ""]))
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -80,10 +65,6 @@ class PersistentProcess:
             # Leaving the block closes the pipes and reaps the process.
             with suppress(OSError), process:
                 pass
-
-    def _reset(self) -> None:
-        self._process = None
-        self._lock = threading.RLock()
 
     def _start(self) -> None:
         command = self._find_command()
@@ -126,24 +107,20 @@ def _error_message(lines: list[str]) -> str:
     return " ".join(" ".join(lines[first : first + 2]).split())[:200] or "it gave no reason"
 
 
-def level_counts(problem: Problem) -> list[int]:
+def _level_counts(problem: Problem) -> list[int]:
     """The levels of each feature: 0 for a number, and at least 2 for a category, as C5.0 requires."""
     return [max(2, len(feature.levels)) if feature.kind == "category" else 0 for feature in problem.features]
 
 
-def table_lines(problem: Problem, rows: Floats) -> tuple[list[str], Flags, Floats, list[str]]:
-    """As `weighted_rows`, but a row is a line of numbers with commas between and ? for a missing one.
+def as_lines(problem: Problem, rows: Floats) -> list[str]:
+    """A row is a line of numbers with commas between and ? for a missing one.
 
     The last column is the class. Levels are positions, so none of the user's text reaches the program.
     """
     text = io.StringIO()
     classes = np.concatenate([problem.y, np.full(len(rows), np.nan)])
-    counted = problem.weights > 0
-    table = np.column_stack([scaled_columns(problem, rows), classes])
-    np.savetxt(text, table[np.concatenate([counted, np.ones(len(rows), dtype=bool)])], "%.12g", ",")
-    lines = text.getvalue().replace("nan", "?").splitlines()
-    costs = scaled_to_mean_one(cost_weights(problem)[counted])
-    return lines[: len(costs)], problem.y[counted], costs, lines[len(costs) :]
+    np.savetxt(text, np.column_stack([scaled_columns(problem, rows), classes]), "%.12g", ",")
+    return text.getvalue().replace("nan", "?").splitlines()
 
 
 def _model(answer: list[str], paths: Callable[[list[str]], Iterable[Iterable[Hashable]]]) -> Model:
@@ -173,20 +150,12 @@ WEKA = PersistentProcess(
 
 
 def c45(task: Task) -> Model:
-    kinds = [
-        "{" + ",".join(map(str, range(count))) + "}" if count else "numeric"
-        for count in [*level_counts(task.problem), 2]
-    ]
-    answer = WEKA.request(
-        [
-            "@relation rows",
-            *(f"@attribute x{position} {kind}" for position, kind in enumerate(kinds)),
-            "@data",
-            *(f"{line},{{{cost:.12g}}}" for line, cost in zip(task.X, task.costs, strict=True)),
-            *task.rows,
-        ]
-    )
-    return _model(answer, _c45_paths)
+    header = ["@relation rows"]
+    for position, count in enumerate([*_level_counts(task.problem), 2]):
+        levels = ",".join(map(str, range(count)))
+        header.append(f"@attribute x{position} {f'{{{levels}}}' if count else 'numeric'}")
+    weighted = [f"{line},{{{cost:.12g}}}" for line, cost in zip(task.X, task.costs, strict=True)]
+    return _model(WEKA.request([*header, "@data", *weighted, *task.rows]), _c45_paths)
 
 
 def _c45_paths(tree: list[str]) -> Iterator[list[str]]:
@@ -212,7 +181,7 @@ R = PersistentProcess(
 
 
 def c50(task: Task) -> Model:
-    header = [",".join(map(str, numbers)) for numbers in (level_counts(task.problem), task.costs.tolist())]
+    header = [",".join(map(str, numbers)) for numbers in (_level_counts(task.problem), task.costs.tolist())]
     return _model(R.request([*header, *task.X, *task.rows]), _c50_paths)
 
 

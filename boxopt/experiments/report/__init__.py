@@ -15,6 +15,7 @@ from boxopt.experiments.report.accuracy import accuracy_sections, box_count_sect
 from boxopt.experiments.report.cells import to_latex
 from boxopt.experiments.report.runs import competitors, listed, score_runs, strip_paths_and_hosts, tabulate
 from boxopt.experiments.report.solving import contradictions, solving_sections
+from boxopt.experiments.spec import Spec
 from boxopt.output.document import Block, Heading, Items, Picture, Text, pictures_in, to_html, to_markdown
 from boxopt.runtime.files import atomic_write
 from boxopt.runtime.text import count, counted
@@ -26,29 +27,25 @@ _MAX_REASON_LENGTH = 400
 def write_report(
     folder: Path,
     records: Sequence[Record],
-    *,
-    title: str,
-    description: str,
+    spec: Spec,
     skipped: Mapping[str, str],
-    focus: str | None,
     reference: pd.DataFrame | None,
-    latex: bool = False,
 ) -> None:
     """Write report.md with its pictures, and report.html. `skipped` says why each absent data set is so."""
-    blocks: list[Block] = [Text(" ".join(part.split())) for part in re.split(r"\n\s*\n", description)]
+    blocks: list[Block] = [Text(" ".join(part.split())) for part in re.split(r"\n\s*\n", spec.description)]
     runs = tabulate(records)
     tried = runs[runs["outcome"] != "skipped"]
     searched = score_runs(tried)
     blocks += [*contradictions(searched), *_overview(runs, records, skipped)]
-    blocks += [*solving_sections(searched, focus), *box_count_section(searched)]
-    blocks += accuracy_sections(tried, focus, reference)
+    blocks += [*solving_sections(searched, spec.focus), *box_count_section(searched)]
+    blocks += accuracy_sections(tried, spec.focus, reference)
 
     files = {picture.file: picture.png for picture in blocks if isinstance(picture, Picture)}
-    files["report.html"] = to_html(title, blocks).encode()
-    if latex:
+    files["report.html"] = to_html(spec.title, blocks).encode()
+    if spec.latex:
         files["tables.tex"] = to_latex(blocks).encode()
     markdown = folder / "report.md"
-    files[markdown.name] = to_markdown(title, blocks).encode()
+    files[markdown.name] = to_markdown(spec.title, blocks).encode()
 
     earlier = pictures_in(markdown.read_text("utf-8", errors="replace")) if markdown.is_file() else set()
     for name, content in files.items():

@@ -47,7 +47,7 @@ _LEGEND = (
     f"{cells.FEWER} Completed fewer data sets, so it is not ranked, and its means are not comparable.",
     f"{cells.PARTLY_KNOWN} Over fewer data sets: on the others, this size is unknown.",
 )
-_NO_MODEL = "A run with no model scores 0.5 and has no size, and a failed one takes its time limit."
+_NO_MODEL = "A run with no model flags nothing and has no size, and a failed one takes its time limit."
 _CAVEAT = (
     "AUH is the area under the upper convex hull of a fold's test points, one for each weight. The hull is "
     "chosen on the test rows, so AUH is optimistic; balanced accuracy, the mean over the same models, is not."
@@ -57,12 +57,10 @@ _CAVEAT = (
 def accuracy_sections(
     tried: pd.DataFrame, focus: str | None, reference: pd.DataFrame | None
 ) -> Iterator[Block]:
-    tried = tried.assign(fit_time=tried["seconds"].fillna(tried["limit"]))
+    accuracy = tried["test_balanced_accuracy"].fillna(tried["training_balanced_accuracy"]).fillna(_CHANCE)
+    tried = tried.assign(accuracy=accuracy, fit_time=tried["seconds"].fillna(tried["limit"]))
     has_several_splits = len(set(tried["folds"]) - {""}) > 1
     for folds, runs in tried.groupby("folds", sort=False):
-        runs = runs.assign(
-            accuracy=runs[f"{'test' if folds else 'training'}_balanced_accuracy"].fillna(_CHANCE)
-        )
         if not folds:
             # No other section shows baselines without folds.
             if runs["method"].isin(BASELINES).any():
@@ -96,7 +94,7 @@ def _ranks(means: pd.DataFrame) -> pd.DataFrame:
     return ranked if len(full.columns) > 1 else ranked.iloc[:, :0]
 
 
-def _summaries(runs: pd.DataFrame, measures: Sequence[Measure], no_model: str) -> Iterator[Block]:
+def _summaries(runs: pd.DataFrame, measures: Sequence[Measure]) -> Iterator[Block]:
     """Means over data sets. The first of the measures is the one that is ranked."""
     main = _means(runs, measures[0]).dropna(how="all")
     parts = {"Means over data sets": main}
@@ -107,15 +105,14 @@ def _summaries(runs: pd.DataFrame, measures: Sequence[Measure], no_model: str) -
         names = marked(counts.index.to_series(), cells.FEWER, counts < len(means))
         columns = {"Competitor": names, "Data sets": counts.map(cells.whole)}
         if (lacking := runs["data"].isin(means.index) & runs["loss"].isna()).any():
-            columns["Runs with no model"] = (
-                lacking.groupby(runs["competitor"], sort=False).sum().map(cells.whole)
-            )
+            n_lacking = lacking.groupby(runs["competitor"], sort=False).sum()
+            columns["Runs with no model"] = n_lacking.map(cells.whole)
         for measure in measures:
             known = _means(runs, measure).loc[means.index]
             is_partial = known.count().between(1, counts - 1)
             columns[measure.title] = marked(known.mean().map(measure.format), cells.PARTLY_KNOWN, is_partial)
         columns["Mean rank"] = _ranks(means).mean().reindex(means.columns).map(cells.hundredths)
-        yield make_table(title, columns, no_model if runs["loss"].isna().any() else "", *_LEGEND)
+        yield make_table(title, columns, _NO_MODEL if runs["loss"].isna().any() else "", *_LEGEND)
 
 
 def _by_data_set(title: str, texts: pd.DataFrame, runs: pd.DataFrame, footnote: str = "") -> Sequence[Block]:
@@ -131,7 +128,7 @@ def _by_data_set(title: str, texts: pd.DataFrame, runs: pd.DataFrame, footnote: 
 def _accuracy(runs: pd.DataFrame, focus: str | None, heading: str, introduction: str) -> Iterator[Block]:
     runs = runs.assign(competitor=competitors(runs, _SETTINGS))
     yield from (Heading(heading), Text(f"{introduction} {fixed_settings(runs)}"))
-    yield from _summaries(runs, (_ACCURACY, _CONDITIONS, _FIT_TIME, _BOXES), _NO_MODEL)
+    yield from _summaries(runs, (_ACCURACY, _CONDITIONS, _FIT_TIME, _BOXES))
     means = {measure: _means(runs, measure) for measure in (_ACCURACY, _CONDITIONS, _FIT_TIME)}
     sized = means[_CONDITIONS].dropna(how="all").dropna(axis="columns")
     if len(sized) and len(sized.columns) > 1:
@@ -149,10 +146,9 @@ def _sweeps(
     runs: pd.DataFrame, focus: str | None, heading: str, reference: pd.DataFrame | None
 ) -> Iterator[Block]:
     runs = runs.assign(competitor=competitors(runs, _SETTINGS, but="negative_weight"))
-    protocol = (
-        f"{runs['folds'].iloc[0]} stratified folds; weights {', '.join(runs['negative_weight'].unique())}"
-    )
-    yield from (Heading(heading), Text(_CAVEAT), Text(f"{protocol}. {fixed_settings(runs)}"))
+    folds, swept = runs["folds"].iloc[0], ", ".join(runs["negative_weight"].unique())
+    yield from (Heading(heading), Text(_CAVEAT))
+    yield Text(f"{folds} stratified folds; weights {swept}. {fixed_settings(runs)}")
     weights = runs.groupby("competitor", sort=False)["negative_weight"]
     if len(set(map(frozenset, weights.unique()))) > 1:
         sizes = "; ".join(f"{name} has {n_weights}" for name, n_weights in weights.nunique().items())
@@ -165,9 +161,7 @@ def _sweeps(
         return
 
     runs = runs[is_complete].assign(auh=_areas)
-    yield from _summaries(
-        runs, (_AUH, _ACCURACY, _CONDITIONS, _FIT_TIME), "A run with no model flags nothing."
-    )
+    yield from _summaries(runs, (_AUH, _ACCURACY, _CONDITIONS, _FIT_TIME))
     areas = _means(runs, _AUH)
     deviations = by_competitor(runs, runs["auh"], "data", *_FOLD).groupby(level="data", sort=False).std()
     texts = areas.map(cells.score) + deviations.where(areas.notna()).map(_deviation)
@@ -210,9 +204,7 @@ def _beside_reference(
             "Ours": texts[name].reindex(theirs.index, fill_value=numbers.UNKNOWN),
             "Reference": theirs["auh"].map(cells.score) + theirs["sd"].map(_deviation),
             "Difference": ahead.map(cells.difference),
-            f"Within {_MARGIN}, or better": is_close.map({True: "yes", False: "no"}).mask(
-                ahead.isna(), "not run"
-            ),
+            f"Within {_MARGIN}, or better": np.select([ahead.isna(), is_close], ["not run", "yes"], "no"),
         }
         total = numbers.counted(len(theirs), "data set")
         verdict = f"Within {_MARGIN} of the reference, or better, on {is_close.sum()} of {total}"
@@ -278,18 +270,15 @@ def box_count_section(scored: pd.DataFrame) -> list[Block]:
     """Each family of runs differs only in K, which is the competitor."""
     blocks: list[Block] = []
     for folds, split in scored.assign(competitor="K=" + scored["boxes"]).groupby("folds", sort=False):
-        for name, group in split.groupby(
-            competitors(split, (*SEARCH, *PROBLEM), but="inner_folds"), sort=False
-        ):
+        names = competitors(split, (*SEARCH, *PROBLEM), but="inner_folds")
+        for name, group in split.groupby(names, sort=False):
             # Runs with a fixed K usually have no inner folds, and are the baseline for each way of choosing.
             ways = group["inner_folds"][group["boxes"] == "auto"].unique()
             for way in ways:
                 family = shared_by_all(group[group["inner_folds"].isin([way, ""])], "data", *SPLIT, "seed")
                 label = f"{name!s}, inner folds {way}" if len(ways) > 1 else str(name)
                 if family["boxes"].nunique() > 1:
-                    blocks += (
-                        _held_out(f"{label}, {folds!s} folds", family) if folds else _training(label, family)
-                    )
+                    blocks += _held_out(label, family) if folds else _training(label, family)
     return [Heading("Number of boxes"), *blocks] if blocks else []
 
 
@@ -301,20 +290,13 @@ def _by_k(runs: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
 
 def _k_table(runs: pd.DataFrame, texts: pd.DataFrame, merits: pd.DataFrame, lost: pd.Series) -> cells.Columns:
     """The best K is the smallest fixed one of those with the highest merit."""
-    chosen = {}
-    for data, own in runs[runs["competitor"] == _AUTO].groupby("data"):
-        counts = own["max_boxes"].value_counts().sort_index()
-        times = [f"{k:.0f}" + f" (×{n})" * (len(counts) > 1) for k, n in counts.items()]
-        chosen[data] = ", ".join(times) or numbers.UNKNOWN
+    chosen = []
+    for data in texts.index:
+        counts = runs["max_boxes"][(runs["competitor"] == _AUTO) & (runs["data"] == data)].value_counts()
+        times = [f"{k:.0f}" + f" (×{n})" * (len(counts) > 1) for k, n in counts.sort_index().items()]
+        chosen.append(", ".join(times) or numbers.UNKNOWN)
     best = merits.drop(columns=_AUTO).round(TIE_DECIMALS).idxmax(axis="columns").str.removeprefix("K=")
-    columns = {
-        "Data set": texts.index,
-        "Chosen K": chosen,
-        **dict(texts.items()),
-        "Best K": best,
-        "Lost": lost,
-    }
-    return dict(pd.DataFrame(columns, texts.index).fillna("").items())
+    return {"Data set": texts.index, "Chosen K": chosen, **dict(texts.items()), "Best K": best, "Lost": lost}
 
 
 def _training(name: str, runs: pd.DataFrame) -> Iterator[Block]:
@@ -337,6 +319,7 @@ def _training(name: str, runs: pd.DataFrame) -> Iterator[Block]:
 
 
 def _held_out(name: str, runs: pd.DataFrame) -> Iterator[Block]:
+    name += f", {runs['folds'].iloc[0]} folds"
     means = _by_k(runs, runs["test_balanced_accuracy"].fillna(_CHANCE))
     auto, fixed = means[_AUTO], means.drop(columns=_AUTO)
     lost = fixed.max(axis="columns") - auto

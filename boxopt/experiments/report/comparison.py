@@ -1,4 +1,4 @@
-"""The report of `compare`: a row for each record, two tables, and the findings in a few sentences."""
+"""The report of `compare`: a row for each record, its tables, and the findings in a few sentences."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from boxopt.boxes import Boxes
-from boxopt.experiments.records import Outcome, Record, runs_frame
+from boxopt.experiments.records import Record, runs_frame
 from boxopt.experiments.report import cells
 from boxopt.experiments.report.runs import MILP_SIZES, judged, on_its_own_clock, tabulate
 from boxopt.experiments.spec import HEURISTICS, Settings
@@ -32,16 +32,9 @@ _TITLES = {"fast": "Fast Boxes", "polished": "Polished start"}
 _PHRASES = {"fast": "Fast Boxes", "polished": "the polished start"}
 _START_STAGES = (Phase.FAST_BOXES, Phase.POLISHING, Phase.SEEKING_START, Phase.BUILDING)
 _STATUSES = {"no_solution": "no model", "not_allowed": "not allowed"}
-_HEADERS = {
-    "label": "",
-    "time_to_first": "First",
-    "time_to_best": "Best",
-    "time_to_proof": "Proof",
-    "primal_integral": "Integral",
-    "lp_bound": "LP bound",
-    "lp_gap": "LP gap",
-    "root_gap": "Root gap",
-}
+_TIMES = ("time_to_first", "time_to_best", "time_to_proof", "primal_integral")
+_HEADERS = dict(zip(_TIMES, ("First", "Best", "Proof", "Integral"), strict=True))
+_HEADERS |= {"label": "", "lp_bound": "LP bound", "lp_gap": "LP gap", "root_gap": "Root gap"}
 _NARROW_TERMINAL = 80
 _LEGEND = (
     "A run is named by its solver, formulation and start. Bound: no objective can be higher. "
@@ -57,7 +50,6 @@ _MIN_TIME_RATIO = 1.25
 _MIN_TIME_DIFFERENCE = 0.25
 _MIN_GAP_DIFFERENCE = 0.05
 _HELPED, _HURT, _UNCLEAR = "helped", "hurt", "made no clear difference"
-
 
 _COLUMNS = [
     *("name", "status", "objective", "loss", "bound", "loss_bound", "gap", "distance", "nodes"),
@@ -75,7 +67,7 @@ class Row(SimpleNamespace):
 
     @property
     def has_run(self) -> bool:
-        return self.status not in (Outcome.SKIPPED, Outcome.FAILED)
+        return self.status not in ("skipped", "failed")
 
     @property
     def allowed_loss(self) -> float | None:
@@ -186,10 +178,10 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         """Plain values for strict JSON."""
         rows = [{name: getattr(row, name) for name in _COLUMNS} for row in self.rows]
+        for row in rows:
+            row["model"] = None if row["model"] is None else row["model"].to_dict()
         return {
-            "rows": [
-                row if row["model"] is None else row | {"model": row["model"].to_dict()} for row in rows
-            ],
+            "rows": rows,
             "max_boxes": self.max_boxes,
             "time_limit": self.time_limit,
             "interrupted": self.is_interrupted,
@@ -213,12 +205,9 @@ def _row(figures: Any, record: Record, verdict: Any, problem: Problem, horizon: 
     """`figures` is the run's row of `runs_frame`, and `verdict` its row of `judged`."""
     judgements = {name: None if math.isnan(verdict[name]) else verdict[name] for name in _JUDGED}
     row = Row(**figures | judgements | dict.fromkeys(_DERIVED))
-    row.name, row.group, row.max_boxes = (
-        run_name(record["settings"]),
-        verdict["objective_of"] or None,
-        row.boxes,
-    )
-    row.formulation, row.status = row.solver and row.formulation, row.status or row.outcome
+    row.name, row.group = run_name(record["settings"]), verdict["objective_of"] or None
+    row.max_boxes, row.status = row.boxes, row.status or row.outcome
+    row.formulation = row.formulation if row.solver else None
     row.notes, row.trajectory = record["notes"], verdict["trajectory"]
     row.model = record["model"] and Boxes.from_dict(record["model"])
     row.optimal_loss = row.best_loss if verdict["has_optimum"] else None
@@ -250,13 +239,11 @@ def _judge_heuristic(row: Row, problem: Problem, was_interrupted: bool) -> None:
     if was_interrupted:
         row.stopped_by, row.reason = StopReason.INTERRUPT.value, INTERRUPTED
     if row.model is None:
-        row.status = Outcome.SKIPPED.value
+        row.status = "skipped"
     elif not row.meets_requirements:
         broken = "; ".join(problem.broken_requirements(row.model))
-        row.status = _NOT_ALLOWED
-        row.reason = (
-            f"it breaks a requirement: {broken}" if broken else f"it breaks a constraint of {row.group}"
-        )
+        what = f"a requirement: {broken}" if broken else f"a constraint of {row.group}"
+        row.status, row.reason = _NOT_ALLOWED, f"it breaks {what}"
 
 
 def _time_to_proof(row: Row) -> float | None:
@@ -315,9 +302,7 @@ def _tables(group: Group, size: str, horizon: float) -> Iterator[Table]:
         page=_NARROW_TERMINAL,
     )
     if ran := [row for row in rows if row.has_run]:
-        times = columns(
-            ran, numbers.seconds, "time_to_first", "time_to_best", "time_to_proof", "primal_integral"
-        )
+        times = columns(ran, numbers.seconds, *_TIMES)
         best = f"the best loss found ({group.amount(group.best_loss)}, not proved optimal)"
         target = best if group.optimum is None else "the proved optimum"
         note = f"Integral: the distance from {target}, summed over {horizon:.10g} s; 100% with no model."

@@ -21,7 +21,7 @@ from boxopt.experiments.report.runs import (
     instances,
     shared_by_all,
 )
-from boxopt.experiments.statistics import performance_ratios, primal_integral
+from boxopt.experiments.statistics import primal_integral
 from boxopt.output.document import Block, Heading, Items, Text
 from boxopt.runtime import text as numbers
 
@@ -95,9 +95,8 @@ def _measured(runs: pd.DataFrame) -> pd.DataFrame:
     shortest = limit.where(runs["is_solve"]).groupby(runs["instance"]).transform("min")
     runs["horizon"] = shortest.fillna(limit.groupby(runs["instance"]).transform("min"))
     runs["has_longer"] = runs["is_solve"] & (limit > runs["horizon"])
-    runs["is_proved_in_horizon"] = runs["is_proved"] & ~(
-        runs["has_longer"] & (runs["time"] > runs["horizon"])
-    )
+    is_late = runs["has_longer"] & (runs["time"] > runs["horizon"])
+    runs["is_proved_in_horizon"] = runs["is_proved"] & ~is_late
     integrals = list(map(primal_integral, runs["trajectory"], runs["best_loss"], runs["horizon"]))
     runs["integral"] = np.where(runs["best_loss"].notna(), integrals, np.nan)
     return runs
@@ -156,9 +155,8 @@ def _tallies(runs: pd.DataFrame, has_failures: bool) -> dict[str, pd.Series]:
 
 def _out_of(runs: pd.DataFrame, part: str, whole: str) -> pd.Series:
     sums = runs.groupby("competitor", sort=False)[[part, whole]].sum()
-    return (sums[part].map(cells.whole) + "/" + sums[whole].map(cells.whole)).where(
-        sums[whole] > 0, numbers.UNKNOWN
-    )
+    texts = sums[part].map(cells.whole) + "/" + sums[whole].map(cells.whole)
+    return texts.where(sums[whole] > 0, numbers.UNKNOWN)
 
 
 def _summaries(title: str, runs: pd.DataFrame) -> Iterator[Block]:
@@ -185,11 +183,10 @@ def _summaries(title: str, runs: pd.DataFrame) -> Iterator[Block]:
 
     milps = runs[runs["competitor"].isin(runs["competitor"][runs["variables"].notna()])]
     if len(milps):
-        figures = {name.title(): name for name in MILP_SIZES} | {"LP gap": "lp_gap", "Root gap": "root_gap"}
-        columns = {header: _where_given(milps, name) for header, name in figures.items()}
-        yield make_table(
-            f"{title}: the MILPs", {"Competitor": names[milps["competitor"].unique()], **columns}, *_LEGEND
-        )
+        columns = {"Competitor": names[milps["competitor"].unique()]}
+        columns |= {name.title(): _where_given(milps, name) for name in MILP_SIZES}
+        columns |= {"LP gap": _where_given(milps, "lp_gap"), "Root gap": _where_given(milps, "root_gap")}
+        yield make_table(f"{title}: the MILPs", columns, *_LEGEND)
 
 
 def _where_given(runs: pd.DataFrame, name: str) -> pd.Series:
@@ -206,9 +203,8 @@ def _where_given(runs: pd.DataFrame, name: str) -> pd.Series:
 def _by_instance(runs: pd.DataFrame) -> Iterator[Block]:
     known = runs.drop_duplicates("instance").set_index("instance")
     shown = known.iloc[known["data"].factorize()[0].argsort(kind="stable")[:_MAX_INSTANCES]]
-    losses, bounds = zip(
-        *map(_best, shown["best_loss"], shown["best_bound"], shown["has_optimum"]), strict=True
-    )
+    best = list(map(_best, shown["best_loss"], shown["best_bound"], shown["has_optimum"]))
+    losses, bounds = zip(*best, strict=True)
     far, proved, failed = (
         by_competitor(runs, runs[column], "instance").loc[shown.index]
         for column in ("distance", "is_proved", "is_failed")
@@ -240,7 +236,8 @@ def _profile(runs: pd.DataFrame, costs: pd.Series, name: str) -> Iterator[Block]
     if not np.isfinite(costs).any():
         return
     table = by_competitor(runs, costs + _TIME_SHIFT, "instance", "seed")
-    ratios = pd.DataFrame(performance_ratios(table.to_numpy(float)), columns=table.columns)
+    # Dolan and Moré's ratios. A failure's is infinite, even if all failed, and an absent run's is NaN.
+    ratios = table.div(table.min(axis="columns").replace(np.inf, 1), axis="index")
     facets = runs.groupby("competitor", sort=False)[["solver", "formulation", "options"]].first()
     caption = (
         "The share of a competitor's runs that are within a factor of the best competitor's on the same "
@@ -294,9 +291,8 @@ def _starts(solves: pd.DataFrame) -> Iterator[Block]:
 def _start_rows(name: object, runs: pd.DataFrame, has_failures: bool) -> pd.DataFrame:
     def spread(column: str) -> pd.Series:
         seeds = runs.groupby(["competitor", "instance"])[column]
-        return _mean(
-            runs, (seeds.transform("max") - seeds.transform("min")).where(seeds.transform("count") > 1)
-        )
+        ranges = seeds.transform("max") - seeds.transform("min")
+        return _mean(runs, ranges.where(seeds.transform("count") > 1))
 
     whole, alone = _mean(runs, runs["log_time"]), _mean(runs, runs["log_solver_time"])
     columns = {
