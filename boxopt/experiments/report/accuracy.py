@@ -47,7 +47,9 @@ _LEGEND = (
     f"{cells.FEWER} Completed fewer data sets, so it is not ranked, and its means are not comparable.",
     f"{cells.PARTLY_KNOWN} Over fewer data sets: on the others, this size is unknown.",
 )
-_NO_MODEL = "A run with no model flags nothing and has no size, and a failed one takes its time limit."
+_NO_MODEL = (
+    "A run with no model flags nothing, scores 0.5 and has no size. A failed one takes its time limit."
+)
 _CAVEAT = (
     "AUH is the area under the upper convex hull of a fold's test points, one for each weight. The hull is "
     "chosen on the test rows, so AUH is optimistic; balanced accuracy, the mean over the same models, is not."
