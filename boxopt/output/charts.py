@@ -339,10 +339,6 @@ class Scene:
     def n_rows(self) -> int:
         return len(self.weights)
 
-    @property
-    def is_weighted(self) -> bool:
-        return bool((self.weights != 1).any())
-
     @cached_property
     def inside(self) -> Flags:
         """Whether each box holds each row."""

@@ -116,7 +116,7 @@ def legend_entries(scene: Scene) -> dict[str, Marker]:
 
 
 def scene_notes(scene: Scene, panels: Sequence[Panel]) -> list[str]:
-    notes = ["Counts are sums of row weights; a mark is one row."] if scene.is_weighted else []
+    notes = ["Counts are sums of row weights; a mark is one row."] if (scene.weights != 1).any() else []
     if len(scene.columns) > 2 and scene.boxes.n_boxes > _MAX_PANELS:
         notes.append(f"Only the first {_MAX_PANELS} of the {scene.boxes.n_boxes} boxes are drawn.")
     charts = [chart.rows for panel in panels for chart in panel.charts]

@@ -23,7 +23,6 @@ from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.search.columns import MISSING, Columns, Face, Role, Side
 from boxopt.search.fast_faces import Positions, Rows, complete_box, compute_face_sums, place_faces
 from boxopt.search.finishing import finish
-from boxopt.search.samples import assign_folds
 
 _RESTARTS = 3
 # Only the levels commonest among the positives get a coordinate.
@@ -193,7 +192,8 @@ def _splits(sample: Rows, n_folds: int, seed: int) -> list[tuple[Rows, Rows]]:
     if min(cases[sample.y].sum(), cases[~sample.y].sum()) < n_folds:
         return [(sample, sample)]
     folds = np.full(len(sample.y), -1)
-    folds[~recurring] = assign_folds(sample.y[~recurring], n_folds, seed)
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(~recurring))
+    folds[shuffled[np.argsort(~sample.y[shuffled], kind="stable")]] = np.arange(len(shuffled)) % n_folds
     # Holding out every copy of a common row would test on a pattern that the real fit is sure to see.
     held_out = [sample.weights * np.where(recurring, 1 / n_folds, folds == fold) for fold in range(n_folds)]
     return [(sample.reweighted(sample.weights - test), sample.reweighted(test)) for test in held_out]

@@ -91,15 +91,6 @@ def relative(weights: NDArray[Any]) -> Floats:
     return (weights / weights.max()).astype(np.float32).astype(np.float64)
 
 
-def assign_folds(is_positive: Flags, n_folds: int, seed: int) -> NDArray[np.intp]:
-    """Return the fold of each row: each class is shuffled, and then assigned round-robin."""
-    shuffled = np.random.default_rng(seed).permutation(len(is_positive))
-    by_class = shuffled[np.argsort(~is_positive[shuffled], kind="stable")]
-    fold_of = np.empty(len(is_positive), dtype=np.intp)
-    fold_of[by_class] = np.arange(len(is_positive)) % n_folds
-    return fold_of
-
-
 def stratified_sample(is_positive: Flags, weights: Floats, max_rows: int, seed: int) -> Floats:
     """Sample about `max_rows` rows, as weights with the same class totals. A rare class is kept whole."""
     classes = sorted((np.flatnonzero(weights * side) for side in (is_positive, ~is_positive)), key=len)

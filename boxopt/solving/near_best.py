@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple
 
 from boxopt.boxes import Boxes
 from boxopt.errors import (
@@ -108,11 +108,7 @@ class Alternatives(Sequence[Alternative]):
         shared = ("within", "max_conditions", "proved_conditions", "complete")
         return {**{name: getattr(self, name) for name in shared}, "models": models}
 
-    @overload
-    def __getitem__(self, index: int) -> Alternative: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Alternative]: ...
-    def __getitem__(self, index: int | slice) -> Alternative | Sequence[Alternative]:
+    def __getitem__(self, index: int | slice) -> Any:
         return self.models[index]
 
     def __len__(self) -> int:

@@ -43,9 +43,9 @@ from boxopt.runtime.jit import (
     zero_block,
     zero_sums,
 )
+from boxopt.search.bitsets import Ints, has_bit
 from boxopt.search.grid import Codes
 
-Integers = NDArray[np.int64]
 Fractions = NDArray[np.float32]
 
 
@@ -53,10 +53,10 @@ class Tables(NamedTuple):
     """The problem's data, which no kernel changes. False alarms are measured as their cost, c·FP."""
 
     admitted: Bits  # flat: the bitset that a face admits at each extent, from `first_word[face]`
-    first_word: Integers  # (n_faces,)
+    first_word: Ints  # (n_faces,)
     max_extent: Codes  # (n_faces,)
     group_start: Codes  # (n_groups + 1,): each group's lead face
-    rivals: Integers  # (n_groups,): as in `Columns`, or empty if there are none
+    rivals: Ints  # (n_groups,): as in `Columns`, or empty if there are none
     ranks: Matrix[Codes]  # (n_positives, n_faces)
     # (n_faces, n_extents): the share of the negatives admitted at each extent
     negative_cdf: Matrix[Fractions]
@@ -94,12 +94,12 @@ class InducedSets(NamedTuple):
 
     inner: Matrix[Codes]  # (n_entries, n_faces)
     candidates: Matrix[Bits]  # (n_entries, n_words): the box's candidates when the entry was made
-    blocks: Matrix[Integers]  # (n_entries, n_words / 8): as in `Workspace`
+    blocks: Matrix[Ints]  # (n_entries, n_words / 8): as in `Workspace`
     n_blocks: Codes  # (n_entries,)
     negatives: Cube[Bits]  # (n_entries, n_positives, n_words): packed in the order of `blocks`
     costs: Matrix[Floats]  # (n_entries, n_positives)
-    last_use: Integers  # (n_entries,)
-    entry_of: Integers  # (n_boxes,): each box's entry at the current node
+    last_use: Ints  # (n_entries,)
+    entry_of: Ints  # (n_boxes,): each box's entry at the current node
 
 
 class Workspace(NamedTuple):
@@ -112,7 +112,7 @@ class Workspace(NamedTuple):
     # (n_boxes + 1, n_positives): the positive candidates, listed; the last row is their union
     members: Matrix[Codes]
     n_members: Codes  # (n_boxes + 1,)
-    blocks: Matrix[Integers]  # (n_boxes, n_words / 8): the first word of each block with a negative candidate
+    blocks: Matrix[Ints]  # (n_boxes, n_words / 8): the first word of each block with a negative candidate
     n_blocks: Codes  # (n_boxes,)
     induced: InducedSets
     induced_costs: Matrix[Floats]  # (n_boxes, n_positives): infinite for a positive that is not a candidate
@@ -121,7 +121,7 @@ class Workspace(NamedTuple):
     gains: Floats  # (n_positives,): by how much forbidding each would raise the bound
     scores: Floats  # (n_positives,)
     queue: Codes  # (n_buckets + n_positives,): a bucket queue of linked lists, heads first
-    offsets: Integers  # (n_faces,)
+    offsets: Ints  # (n_faces,)
     # (n_groups, n_words): the examples that pass each undecided group at its inner extent
     passing: Matrix[Bits]
     undecided: Codes  # (n_groups,)
@@ -132,11 +132,6 @@ class Workspace(NamedTuple):
 N_BUCKETS = 64
 _END = -1
 _ROUNDING = 1 - 1e-12
-
-
-@subroutine
-def contains(examples: Bits, example: int) -> bool:
-    return bool(examples[example >> 6] & bit_mask(example))
 
 
 @subroutine
@@ -176,7 +171,7 @@ def word_weight(word: np.uint64, weights: Floats, position: int) -> float:
 
 
 @subroutine
-def intersect(admitted: Bits, offsets: Integers, n_offsets: int, start: Bits, result: Bits) -> None:
+def intersect(admitted: Bits, offsets: Ints, n_offsets: int, start: Bits, result: Bits) -> None:
     """Write to `result` the members of `start` that are in every bitset at these offsets."""
     for word in range(0, len(result), BLOCK_WORDS):
         block = load_block(start, word)
@@ -277,7 +272,7 @@ def _fill(tables: Tables, node: Node, work: Workspace, box: int, entry: int) -> 
 
 
 @subroutine
-def find_contained(tables: Tables, extents: Codes, offsets: Integers, contained: Bits) -> None:
+def find_contained(tables: Tables, extents: Codes, offsets: Ints, contained: Bits) -> None:
     """Find the examples in the box with these extents, for as many words as `contained` has."""
     for face in range(len(extents)):
         offsets[face] = tables.first_word[face] + extents[face] * len(tables.all_examples)
@@ -301,8 +296,7 @@ def find_dominated(tables: Tables, inner: Codes, positive: int, among: Bits, dom
 def find_covered(tables: Tables, node: Node, work: Workspace) -> float:
     """Find what the inner boxes cover. Returns the cost of their false alarms, or infinity if infeasible."""
     covered, contained = work.covered, work.scratch[0]
-    for word in range(0, len(covered), BLOCK_WORDS):
-        store_block(covered, word, zero_block())
+    covered.fill(0)
     for box in range(node.n_nonempty[0]):
         find_contained(tables, node.inner[box], work.offsets, contained)
         for word in range(0, tables.positive_words, BLOCK_WORDS):
@@ -402,12 +396,11 @@ def bucket_sort_by_cost(node: Node, work: Workspace, n_boxes: int) -> None:
     A small set of induced negatives goes first, since a large one that overlaps it has others to charge.
     """
     queue, min_costs, max_cost = work.queue, work.scores, 0.0
-    for bucket in range(N_BUCKETS):
-        queue[bucket] = _END
+    queue[:N_BUCKETS].fill(_END)
     n_nonempty, members = node.n_nonempty[0], work.members[-1, : work.n_members[-1]]
     for positive in members:
         cost = np.inf
-        if n_nonempty < n_boxes and contains(work.candidates[n_nonempty], as_int(positive)):
+        if n_nonempty < n_boxes and has_bit(work.candidates[n_nonempty], 0, as_int(positive)):
             cost = 0.0
         for box in range(n_nonempty):
             cost = min(cost, work.induced_costs[box, positive])

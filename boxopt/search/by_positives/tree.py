@@ -10,8 +10,9 @@ import numpy as np
 
 from boxopt.features import Floats
 from boxopt.runtime.jit import Bits, Cube, Matrix, as_int, bit_mask, by_reference, kernel, subroutine
+from boxopt.search.bitsets import Ints, has_bit
 from boxopt.search.by_positives import nodes
-from boxopt.search.by_positives.nodes import Integers, Node, Tables, Workspace
+from boxopt.search.by_positives.nodes import Node, Tables, Workspace
 from boxopt.search.grid import Codes
 
 STOP, IDLE = 0, 1
@@ -38,7 +39,7 @@ class SearchState(NamedTuple):
     """One thread's incumbent, and what all threads share."""
 
     cutoff: Floats  # (1,), shared: only losses below it are sought
-    signals: Integers  # (2,), shared: the flags `STOP` and `IDLE` (some thread has no work)
+    signals: Ints  # (2,), shared: the flags `STOP` and `IDLE` (some thread has no work)
     loss: Floats  # (1,): the best that this thread knows
     extents: Matrix[Codes]  # (n_boxes, n_faces): the model with that loss, if this thread found it
     n_boxes: Codes  # (1,): −1 if it did not
@@ -63,7 +64,7 @@ def fix_forced_positives(
         if tables.weights[positive] - work.duals[positive] >= slack or tables.weights[positive] > max_missed:
             n_eligible, chosen_box = 0, 0
             for box in range(n_boxes):
-                if nodes.contains(work.candidates[box], as_int(positive)):
+                if has_bit(work.candidates[box], 0, as_int(positive)):
                     n_eligible, chosen_box = n_eligible + 1, box
             if n_eligible == 1 and chosen_box < n_nonempty:
                 nodes.add_positive(tables, node, as_int(chosen_box), as_int(positive))
