@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import pyomo.environ as pyo
 
@@ -13,6 +13,8 @@ from boxopt.boxes import Boxes
 from boxopt.errors import InputError
 from boxopt.problem import Problem
 from boxopt.runtime.plugins import load_plugin, reporting_errors
+
+Model: TypeAlias = pyo.ConcreteModel
 
 
 @runtime_checkable
@@ -101,14 +103,11 @@ class Extended:
         self.base, self.functions = base, tuple(functions)
         self.encode, self.decode = base.encode, base.decode
         self.whole_model = any(getattr(each, "whole_model", False) for each in (base, *functions))
-        self.estimate_nonzeros = getattr(base, "estimate_nonzeros", None)
-        self.margin = getattr(base, "margin", 0)
 
     def __boxopt_traits__(self) -> Traits:
         traits = traits_of(self.base)
-        return replace(
-            traits, is_standard=False, extensions=(*traits.extensions, *map(_name, self.functions))
-        )
+        names = (*traits.extensions, *map(_name, self.functions))
+        return replace(traits, is_standard=False, extensions=names)
 
     def build(self, problem: Problem, n_boxes: int) -> pyo.ConcreteModel:
         model = self.base.build(problem, n_boxes)
@@ -144,9 +143,7 @@ def find_extensions(extend: object) -> list[Extension]:
     return functions
 
 
-def check_none_replaced(
-    model: pyo.ConcreteModel, before: Mapping[str, object], by: str = "your code"
-) -> None:
+def check_none_replaced(model: Model, before: Mapping[str, object], by: str = "your code") -> None:
     """Pyomo only warns when a name is used twice, and drops the first component."""
     for name, earlier in before.items():
         if getattr(model, name, earlier) is not earlier:

@@ -18,7 +18,7 @@ import pyomo.environ as pyo
 from numpy.typing import NDArray
 
 from boxopt.features import Flags
-from boxopt.formulations.base import Model
+from boxopt.formulations.contract import Model
 from boxopt.search.grid import MISSING, Grid
 
 # The work allowed for comparing one positive with all of the candidates.

@@ -11,9 +11,9 @@ import pyomo.environ as pyo
 from numpy.typing import NDArray
 
 from boxopt.features import Floats
-from boxopt.formulations.base import Model
+from boxopt.formulations.contract import Model
 from boxopt.problem import Problem
-from boxopt.search.columns import Columns, Face, Role, Side
+from boxopt.search.columns import Face, Role, Side
 
 FACE_NAMES = ("lower_face", "upper_face", "width")
 
@@ -28,23 +28,29 @@ class FaceTests(NamedTuple):
 
 
 def ranks_of_faces(
-    columns: Columns, values: Mapping[int, Floats], boxes: Sequence[Sequence[Face]]
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The least and greatest rank that each box admits, each of shape (n_boxes, n_columns)."""
-    lower, upper = np.zeros((2, len(boxes), len(columns)), dtype=np.intp)
-    upper[:, list(values)] = [max(0, len(each) - 1) for each in values.values()]
-    for k, faces in enumerate(boxes):
+    m: Model, values: Mapping[int, Floats], boxes: Sequence[Sequence[Face]]
+) -> tuple[list[int], NDArray[np.intp], NDArray[np.intp]]:
+    """The boxes that have a value between their faces, and the least and greatest rank that those admit.
+
+    The ranks have a row for each of the model's boxes. An open face is one rank beyond the column's.
+    """
+    kept, n_ranks = list[int](), np.array([len(values.get(j, ())) for j in m.columns])
+    lower, upper = np.full((len(m.boxes), len(n_ranks)), -1), np.tile(n_ranks, (len(m.boxes), 1))
+    for k, box in enumerate(boxes):
+        least, most = lower[len(kept)].copy(), n_ranks.copy()
+        faces = [face for face in box if face.side is not Side.LEVEL]
         for j, side, value in faces:
-            if side is Side.LEVEL:
-                continue
             # NumPy sorts NaN last, so the rank of blanks that come first is added apart.
-            n_below = int(columns[j].role is Role.BLANKS_BELOW)
+            n_below = int(m.derived[j].role is Role.BLANKS_BELOW)
             known = values[j][n_below:]
             if side is Side.LOWER:
-                lower[k, j] = n_below + np.searchsorted(known, value, side="left")
+                least[j] = n_below + np.searchsorted(known, value, side="left")
             else:
-                upper[k, j] = 0 if np.isnan(value) else n_below + np.searchsorted(known, value, "right") - 1
-    return lower, upper
+                most[j] = 0 if np.isnan(value) else n_below + np.searchsorted(known, value, "right") - 1
+        if all(max(least[j], 0) <= min(most[j], n_ranks[j] - 1) for j, _, _ in faces):
+            lower[len(kept)], upper[len(kept)] = least, most
+            kept.append(k)
+    return kept, lower, upper
 
 
 def declare_faces(m: Model, problem: Problem) -> None:

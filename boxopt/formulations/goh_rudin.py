@@ -12,9 +12,8 @@ import pyomo.environ as pyo
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError, checked_number
 from boxopt.features import Floats, Name
-from boxopt.formulations import base
-from boxopt.formulations.base import Model
-from boxopt.formulations.contract import Traits
+from boxopt.formulations import core
+from boxopt.formulations.contract import Model, Traits
 from boxopt.problem import Problem, has_requirements
 from boxopt.requirements import feature_positions
 
@@ -68,18 +67,7 @@ class GohRudin:
         return Traits("goh_rudin", counts_errors_its_own_way=True)
 
     def build(self, problem: Problem, n_boxes: int) -> Model:
-        """Build the model. ``[e > 0] = b`` stands for ``e ≤ M·b`` and ``M·(b − 1) + ε ≤ e``.
-
-        With S = Σ_j (lower_test + upper_test), over d features and K boxes::
-
-                            positive i                              negative i
-            lower_test      [x − l − v > 0]                         [l − v − x > 0]
-            upper_test      [u − v − x > 0]                         [x − u − v > 0]
-            inside w        S − 2d + 1 ≤ w,  2d·w ≤ S               S ≤ 2d·(1 − w),  1 − w ≤ S
-            correct z       Σ_k w ≤ K·z,  z ≤ Σ_k w                 Σ_k w ≤ K·(1 − z),  1 − z ≤ Σ_k w
-
-        With l ≤ u, it maximises Σ z over the positives, plus c·Σ z over the negatives, less box_cost·K.
-        """
+        """Build the model, which maximises the weight of the rows that are correct, less the boxes' cost."""
         self._check(problem)
         m, rows = Model("goh_rudin"), np.flatnonzero(problem.weights > 0).tolist()
         m.examples = pyo.Set(initialize=rows, doc="The rows that have a weight")
@@ -115,7 +103,7 @@ class GohRudin:
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
         """Set every variable. An open face lies just beyond the data, and so does a box that is not used."""
-        base.check_box_count(model, boxes)
+        core.check_box_count(model, boxes)
         rows, v = list(model.examples), np.array(margins_of(problem, self.margin))
         X, is_positive = problem.X[rows], problem.y[rows]
         below, above = self._ends(problem)
@@ -129,12 +117,12 @@ class GohRudin:
         values = lower, upper, *tests, inside, inside.any(axis=0) == is_positive
         variables = model.lower, model.upper, model.lower_test, model.upper_test, model.inside, model.correct
         for variable, each in zip(variables, values, strict=True):
-            base.assign(variable, each)
+            core.assign(variable, each)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
         """Put each box around its positives, as M times a solver's tolerance can misplace its faces."""
-        base.check_solved(model.inside)
-        held = [[i for i in model.positives if base.is_one(model.inside[k, i])] for k in model.boxes]
+        core.check_solved(model.inside)
+        held = [[i for i in model.positives if core.is_one(model.inside[k, i])] for k in model.boxes]
         room = np.array(margins_of(problem, self.margin)) + self.epsilon
         hulls = [problem.X[rows] for rows in held if rows]
         return problem.boxes_from_bounds(

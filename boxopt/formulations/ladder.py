@@ -11,15 +11,13 @@ import pyomo.environ as pyo
 from scipy.spatial import KDTree
 
 from boxopt.boxes import Boxes
-from boxopt.formulations import base
-from boxopt.formulations.base import Model
-from boxopt.formulations.contract import Traits
-from boxopt.formulations.core import CoreFormulation
+from boxopt.formulations import core
+from boxopt.formulations.contract import Model, Traits
 from boxopt.formulations.cuts import MAX_ANCHORS, Hulls, add_box_order, add_cliques, box_order, encode_cliques
 from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
 from boxopt.formulations.rungs import Rungs, narrowed
 from boxopt.problem import Problem
-from boxopt.search.columns import Columns, Side
+from boxopt.search.columns import Columns
 from boxopt.search.evaluator import Directions, Evaluator
 from boxopt.search.grid import MISSING, Codes, Grid, GridBoxes
 
@@ -33,7 +31,7 @@ FEW_COLUMNS = 3
 _MAX_SHARED_CAP = 5
 
 
-class Ladder(CoreFormulation):
+class Ladder(core.CoreFormulation):
     """Exact Boxes with no big M and no tolerance.
 
     A box loses nothing by shrinking to the positives that it holds, so under `solve` the faces sit only on
@@ -59,12 +57,9 @@ class Ladder(CoreFormulation):
         return Traits("ladder", is_standard=True, has_guaranteed_names=True, has_all_conditions=True)
 
     def _build_reduced(self, problem: Problem, n_boxes: int) -> Model:
-        """With nothing to be added, the core too has only the boxes, examples and levels that matter."""
         n_boxes = useful_boxes(problem, n_boxes)
         rungs = self._rungs(problem, n_boxes)
-        grid = rungs.grid
-        m = base.build_core("ladder", problem, n_boxes, grid.example_of_row, grid.columns, _levels(grid))
-        m.inside = pyo.Var(m.boxes, m.positives, within=pyo.Binary)
+        m = self._core(problem, n_boxes, rungs.grid)
         _add_ladders(m, rungs)
         return m
 
@@ -83,20 +78,20 @@ class Ladder(CoreFormulation):
         if len(m.boxes) > 1:
             encode_cliques(m)
         columns, cells = np.array(list(m.lower_rungs), dtype=int).reshape(-1, 2).T
-        base.assign(m.lower_reaches, lower[:, columns] >= cells)
+        core.assign(m.lower_reaches, lower[:, columns] >= cells)
         columns, cells = np.array(list(m.upper_rungs), dtype=int).reshape(-1, 2).T
-        base.assign(m.upper_reaches, upper[:, columns] <= cells)
+        core.assign(m.upper_reaches, upper[:, columns] <= cells)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
         """Read the boxes from the variables' values. Each finite face is on a positive's value."""
         grid, lower_rungs, upper_rungs, _ = model.ladders
 
         def faces(k: int, j: int) -> tuple[float, float]:
-            lower = (t for t in lower_rungs[j].tolist() if base.is_one(model.lower_reaches[k, j, t]))
-            upper = (t for t in upper_rungs[j].tolist() if base.is_one(model.upper_reaches[k, j, t]))
+            lower = (t for t in lower_rungs[j].tolist() if core.is_one(model.lower_reaches[k, j, t]))
+            upper = (t for t in upper_rungs[j].tolist() if core.is_one(model.upper_reaches[k, j, t]))
             return grid.cell_min[j][max(lower, default=0)], grid.cell_max[j][min(upper, default=-1)]
 
-        return base.decode_core(model, problem, faces)
+        return core.decode_core(model, problem, faces)
 
     def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
         """Estimate the model's nonzeros from above. Equal rows merge, so it may have far fewer."""
@@ -136,11 +131,6 @@ def _room_under_cap(problem: Problem) -> float:
 def useful_boxes(problem: Problem, n_boxes: int) -> int:
     """No more than the cap has conditions, since a box with none makes the others needless."""
     return int(min(n_boxes, max(1, _room_under_cap(problem))))
-
-
-def _levels(grid: Grid) -> dict[int, list[int]]:
-    """For each categorical column, the levels that are worth naming. A last cell holds the others."""
-    return {j: grid.cell_min[j][:-1].astype(int).tolist() for j in np.flatnonzero(grid.is_category).tolist()}
 
 
 def _add_ladders(m: Model, rungs: Rungs) -> None:
@@ -183,7 +173,7 @@ def _add_data(m: Model, rungs: Rungs) -> None:
 
     m.rung_above = pyo.Param(m.column_cells, initialize=next_rungs(rungs.lower, 1), within=pyo.Any)
     m.rung_below = pyo.Param(m.column_cells, initialize=next_rungs(rungs.upper, -1), within=pyo.Any)
-    levels = base.all_levels(grid.columns) if rungs.are_exact else _levels(grid)
+    levels = core.levels_of(grid.columns, None if rungs.are_exact else grid)
     worth_naming = {(j, level) for j in levels for level in levels[j]}
     idle = [(j, level) for j, level in (*m.levels, *m.exclusions) if (j, level) not in worth_naming]
     m.idle_levels = pyo.Set(initialize=idle, dimen=2)
@@ -230,12 +220,12 @@ def _add_faces(m: Model) -> None:
 
     @m.Constraint(m.boxes, m.idle_levels)
     def level_is_never_named(m: Model, k: int, j: int, level: int) -> Any:
-        return base.condition(m, k, j, level) == 0
+        return core.condition(m, k, j, level) == 0
 
     @m.Expression(m.boxes, m.column_cells)
     def keeps_out(m: Model, k: int, j: int, cell: int) -> Any:
         if cell == MISSING or j not in m.numeric_columns:
-            return base.excludes_value(m, k, j, math.nan if cell == MISSING else grid.cell_min[j][cell])
+            return core.excludes_value(m, k, j, math.nan if cell == MISSING else grid.cell_min[j][cell])
         return _by_lower(m, k, j, cell) + _by_upper(m, k, j, cell)
 
 
@@ -293,7 +283,7 @@ def _add_cap_cuts(m: Model, problem: Problem) -> None:
 
     @m.Constraint(m.capped_boxes)
     def box_within_share(m: Model, k: int) -> Any:
-        return sum(base.conditions_of_box(m, k)) <= m.share_of_cap[k] * m.used[k]
+        return sum(core.conditions_of_box(m, k)) <= m.share_of_cap[k] * m.used[k]
 
     @m.Constraint(m.capped_boxes, m.can_help)
     def kept_out_within_share(m: Model, k: int, i: int) -> Any:
@@ -361,31 +351,16 @@ def _encode_shrunk(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Cod
         order = by_size if m.capped_boxes else box_order(m, grid.contains(cells))
         cells = GridBoxes(*(part[order] for part in cells))
     faces = [grid.faces_of(cells, k) for k in np.flatnonzero(cells.used)]
-    base.encode_core(m, faces, base.flagged_shares(m, problem, boxes))
+    core.encode_core(m, faces, core.flagged_shares(m, problem, boxes))
     holds = grid.contains(cells)[:, list(m.can_help)]
-    base.assign([m.inside[k, i] for k in m.boxes for i in m.can_help], holds & (holds.cumsum(axis=0) == 1))
+    core.assign([m.inside[k, i] for k in m.boxes for i in m.can_help], holds & (holds.cumsum(axis=0) == 1))
     return cells.lower, cells.upper
 
 
-def _encode_exactly(m: Model, problem: Problem, boxes: Boxes) -> tuple[Codes, Codes]:
+def _encode_exactly(m: Model, problem: Problem, boxes: Boxes) -> tuple[Any, Any]:
     """Likewise, but a box is left out only if its faces on some feature have no value between them."""
-    grid = m.ladders.grid
-    values = {j: grid.cell_min[j] for j in m.numeric_columns}
-    faces = [grid.columns.faces_of(box) for box in boxes]
-    lower, upper = ranks_of_faces(grid.columns, values, faces)
-    kept = [
-        k
-        for k, box in enumerate(faces)
-        if (lower[k] <= upper[k]).all()
-        and all(face.side is Side.LEVEL or len(values[face.column]) for face in box)
-    ]
-    base.encode_core(m, [faces[k] for k in kept], base.flagged_shares(m, problem, boxes))
-    base.encode_inside(m, problem.contains(boxes)[kept])
-    cells = grid.unused_boxes(len(m.boxes))
-    for position, k in enumerate(kept):
-        for j, side, _ in faces[k]:
-            if side is Side.LOWER:
-                cells.lower[position, j] = lower[k, j]
-            elif side is Side.UPPER:
-                cells.upper[position, j] = upper[k, j]
-    return cells.lower, cells.upper
+    faces = [m.derived.faces_of(box) for box in boxes]
+    kept, lower, upper = ranks_of_faces(m, dict(enumerate(m.ladders.grid.cell_min)), faces)
+    core.encode_core(m, [faces[k] for k in kept], core.flagged_shares(m, problem, boxes))
+    core.encode_inside(m, problem.contains(boxes)[kept])
+    return lower, upper

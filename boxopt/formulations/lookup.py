@@ -26,16 +26,19 @@ BUILT_IN: dict[str, type[Formulation]] = {
 
 def find_formulation(formulation: str | Formulation | type[Formulation]) -> Formulation:
     """The formulation for a built-in name, ``FILE.py:Name``, a class or an instance."""
-    if not isinstance(formulation, str):
-        return _instance(formulation)
-    if is_plugin(formulation):
-        return _instance(load_plugin(formulation, "formulation"))
-    name = formulation.strip().casefold()
-    if name not in BUILT_IN:
-        raise InputError(
-            f"there is no formulation {formulation!r}; choose {', '.join(BUILT_IN)} or FILE.py:Name"
-        )
-    return BUILT_IN[name]()
+    found: Any = formulation
+    if isinstance(found, str) and is_plugin(found):
+        found = load_plugin(found, "formulation")
+    elif isinstance(found, str) and not (found := BUILT_IN.get(found.strip().casefold())):
+        names = ", ".join(BUILT_IN)
+        raise InputError(f"there is no formulation {formulation!r}; choose {names} or FILE.py:Name")
+    kind = found if isinstance(found, type) else type(found)
+    if missing := [name for name in _METHODS if not callable(getattr(found, name, None))]:
+        raise InputError(f"{kind.__name__} is not a formulation: it has no method {', '.join(missing)}")
+    try:
+        return found() if found is kind else found
+    except TypeError as error:
+        raise InputError(f"{kind.__name__}() failed ({error}); pass an instance of it") from error
 
 
 def with_arguments(name: str, arguments: Mapping[str, Any]) -> Formulation:
@@ -45,15 +48,3 @@ def with_arguments(name: str, arguments: Mapping[str, Any]) -> Formulation:
     except TypeError as error:
         known = ", ".join(inspect.signature(BUILT_IN[name]).parameters) or "no arguments"
         raise InputError(f"the formulation {name} takes {known}, not {', '.join(arguments)}") from error
-
-
-def _instance(formulation: Any) -> Formulation:
-    if missing := [name for name in _METHODS if not callable(getattr(formulation, name, None))]:
-        kind = formulation if isinstance(formulation, type) else type(formulation)
-        raise InputError(f"{kind.__name__} is not a formulation: it has no method {', '.join(missing)}")
-    if not isinstance(formulation, type):
-        return formulation
-    try:
-        return formulation()
-    except TypeError as error:
-        raise InputError(f"{formulation.__name__}() failed ({error}); pass an instance of it") from error

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,16 @@ import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
 from boxopt.features import Floats
-from boxopt.formulations import base
-from boxopt.formulations.base import Model
-from boxopt.formulations.contract import Traits
-from boxopt.formulations.core import CoreFormulation
+from boxopt.formulations import core
+from boxopt.formulations.contract import Model, Traits
 from boxopt.formulations.faces import FaceTests, add_face_values, ranks_of_faces
 from boxopt.formulations.goh_rudin import Margin, checked_margin, margins_of
 from boxopt.problem import Problem
 from boxopt.search.columns import MISSING, Columns, Side
-from boxopt.search.evaluator import Directions, Evaluator
+from boxopt.search.evaluator import Directions
 
 
-class Paper(CoreFormulation):
+class Paper(core.CoreFormulation):
     """The published model, with ranks for coordinates so that its big Ms do not depend on the data's scale.
 
     It merges only identical rows. `covered` is exact in both directions, so any constraint on it is sound.
@@ -63,11 +60,6 @@ class Paper(CoreFormulation):
             has_all_conditions=True,
         )
 
-    def _build_reduced(self, problem: Problem, n_boxes: int) -> Model:
-        m = self._core(problem, n_boxes)
-        self._add_geometry(m, problem, Evaluator(problem).directions)
-        return m
-
     def _add_geometry(self, m: Model, problem: Problem, directions: Directions | None) -> None:
         m.ranks = ranks = _Ranks(problem, self.margin)
         _add_faces(m, ranks)
@@ -79,9 +71,9 @@ class Paper(CoreFormulation):
     def _encode_geometry(self, model: Model, problem: Problem, boxes: Boxes) -> None:
         ranks = model.ranks
         faces = [ranks.columns.faces_of(box) for box in boxes]
-        of_faces = partial(ranks_of_faces, ranks.columns, ranks.values)
-        faces = [each for each in faces if np.less_equal(*of_faces([each])).all()]
-        lower, upper = of_faces([*faces, *[[]] * (len(model.boxes) - len(faces))])
+        held, lower, upper = ranks_of_faces(model, ranks.values, faces)
+        faces, top_ranks = [faces[k] for k in held], [len(ranks.values.get(j, ())) - 1 for j in model.columns]
+        lower, upper = lower.clip(0), np.minimum(upper, top_ranks)
         passes_lower = lower[:, None, :] <= ranks.at_lower
         passes_upper = upper[:, None, :] >= ranks.at_upper
 
@@ -93,13 +85,13 @@ class Paper(CoreFormulation):
                 passes = np.isin(ranks.X[:, j], named, invert=ranks.columns[j].is_negated)
                 inside[k] &= ranks.is_ranked[:, j] | (passes & ~np.isnan(ranks.X[:, j]))
 
-        kept = base.flagged_shares(model, problem, problem.make_boxes()) > 0
-        base.encode_core(model, faces, inside.any(axis=0) | kept)
-        base.assign(model.lower, lower[:, list(ranks.values)])
-        base.assign(model.upper, upper[:, list(ranks.values)])
-        base.assign(model.passes_lower, passes_lower[:, ranks.is_ranked])
-        base.assign(model.passes_upper, passes_upper[:, ranks.is_ranked])
-        base.assign(model.inside, inside)
+        kept = core.flagged_shares(model, problem, problem.make_boxes()) > 0
+        core.encode_core(model, faces, inside.any(axis=0) | kept)
+        core.assign(model.lower, lower[:, list(ranks.values)])
+        core.assign(model.upper, upper[:, list(ranks.values)])
+        core.assign(model.passes_lower, passes_lower[:, ranks.is_ranked])
+        core.assign(model.passes_upper, passes_upper[:, ranks.is_ranked])
+        core.assign(model.inside, inside)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
         """Read the boxes from the variables' values."""
@@ -108,7 +100,7 @@ class Paper(CoreFormulation):
             values = model.ranks.values[j]
             return values[round(model.lower[k, j].value)], values[round(model.upper[k, j].value)]
 
-        return base.decode_core(model, problem, faces)
+        return core.decode_core(model, problem, faces)
 
     def estimate_nonzeros(self, problem: Problem, n_boxes: int) -> int:
         """Estimate the model's nonzeros from above. Identical rows merge, so it may have fewer."""
@@ -125,7 +117,7 @@ class _Ranks:
     """The distinct rows, positives first, and the rank at which each meets a lower and an upper face."""
 
     def __init__(self, problem: Problem, margin: Margin) -> None:
-        rows, margins = base.first_rows(base.distinct_rows(problem)), margins_of(problem, margin)
+        rows, margins = core.first_rows(core.distinct_rows(problem)), margins_of(problem, margin)
         self.columns = columns = Columns(problem)
         self.X = np.column_stack([each.values(problem, problem.X[rows, each.feature]) for each in columns])
 
@@ -228,7 +220,7 @@ def _add_coverage(m: Model, ranks: _Ranks) -> None:
             if is_ranked:
                 found += [m.passes_lower[k, i, j], m.passes_upper[k, i, j]]
             else:
-                found.append(1 - base.excludes_value(m, k, j, ranks.X[i, j]))
+                found.append(1 - core.excludes_value(m, k, j, ranks.X[i, j]))
         return found
 
     @m.Constraint(m.boxes, m.examples)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxopt.features import Floats
-from boxopt.formulations import base
+from boxopt.formulations import core
 from boxopt.problem import Problem, most_conditions
 from boxopt.requirements import ROUNDING
 from boxopt.search.evaluator import Directions
@@ -57,8 +57,8 @@ class Rungs(NamedTuple):
 
 def _with_distinct_rows(grid: Grid) -> Grid:
     """The same cells, and the examples of a core."""
-    example_of_row, weights = base.distinct_rows(grid.problem), grid.problem.weights
-    rows = base.first_rows(example_of_row)
+    example_of_row, weights = core.distinct_rows(grid.problem), grid.problem.weights
+    rows = core.first_rows(example_of_row)
     return replace(
         grid,
         codes=grid.codes[:, grid.example_of_row[rows]],

@@ -15,9 +15,8 @@ import pyomo.environ as pyo
 
 from boxopt.boxes import Boxes
 from boxopt.errors import InputError
-from boxopt.formulations import base, cuts
-from boxopt.formulations.base import Model
-from boxopt.formulations.contract import Traits
+from boxopt.formulations import core, cuts
+from boxopt.formulations.contract import Model, Traits
 from boxopt.formulations.cuts import Hulls, members, to_bitset
 from boxopt.formulations.ladder import FEW_COLUMNS
 from boxopt.formulations.rungs import with_equal_examples_merged
@@ -59,9 +58,9 @@ class TightLadder:
         grid = Grid.of(problem)
         grid, rungs_of = _merge_negatives(grid, [_minimal(rungs) for rungs in _rungs_of_negatives(grid)])
 
-        m = base.build_coverage_model("tight", problem, n_boxes, grid.example_of_row)
-        base.add_loss(m, problem, conditions=0)
-        base.add_requirements(m, problem)
+        m = core.build_coverage_model("tight", problem, n_boxes, grid.example_of_row)
+        core.add_loss(m, problem, conditions=0)
+        core.add_requirements(m, problem)
         m.grid = grid
         _add_data(m, rungs_of)
         _add_coverage(m)
@@ -72,29 +71,29 @@ class TightLadder:
 
     def encode(self, model: Model, problem: Problem, boxes: Boxes) -> None:
         """Encode the hulls of the positives in these boxes, whose loss is no higher."""
-        base.check_box_count(model, boxes)
+        core.check_box_count(model, boxes)
         grid = model.grid
         holds = grid.contains(grid.from_boxes(boxes, len(model.boxes)))[:, : grid.n_positives]
         holds = holds[cuts.box_order(model, holds)]
         inside = holds & (holds.cumsum(axis=0) == 1)
         held = [to_bitset(flags) for flags in inside]
-        base.assign(model.inside, inside)
-        base.assign(model.used, [any(held[k:]) for k in model.boxes])
+        core.assign(model.inside, inside)
+        core.assign(model.used, [any(held[k:]) for k in model.boxes])
         reached = [{r for r, rung in enumerate(model.bitsets) if box & rung} for box in held]
-        base.assign(model.reaches, [r in own for own in reached for r in model.rungs])
+        core.assign(model.reaches, [r in own for own in reached for r in model.rungs])
         in_hull = [
             i in model.coverable and any(own.issuperset(model.rungs_of[i]) for own in reached)
             for i in model.negatives
         ]
-        base.assign(model.covered, [*inside.any(axis=0), *in_hull])
+        core.assign(model.covered, [*inside.any(axis=0), *in_hull])
         cuts.encode_cliques(model)
 
     def decode(self, model: Model, problem: Problem) -> Boxes:
-        base.check_solved(model.used)
+        core.check_solved(model.used)
         grid = model.grid
         cells = grid.unused_boxes(len(model.boxes))
         for k in model.boxes:
-            held = [p for p in model.positives if base.is_one(model.inside[k, p])]
+            held = [p for p in model.positives if core.is_one(model.inside[k, p])]
             cells.used[k] = bool(held)
             for j, codes in enumerate(grid.codes[:, held]):
                 if held and MISSING not in codes and not grid.is_negated[j]:

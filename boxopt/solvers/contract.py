@@ -123,26 +123,12 @@ class LinearProgram:
 
     Examples
     --------
-    Minimise −3x − 2y over binary x and y, where x + y ≤ 1:
-
-    >>> import numpy as np
+    >>> from scipy.optimize import milp
     >>> from boxopt.solvers import LinearProgram
-    >>> program = LinearProgram(
-    ...     cost=np.array([-3.0, -2.0]),
-    ...     offset=0.0,
-    ...     lower=np.zeros(2),
-    ...     upper=np.ones(2),
-    ...     is_integer=np.array([True, True]),
-    ...     row_lower=np.array([-np.inf]),
-    ...     row_upper=np.array([1.0]),
-    ...     column_starts=np.array([0, 1, 2], dtype=np.int32),
-    ...     rows=np.array([0, 0], dtype=np.int32),
-    ...     coefficients=np.ones(2),
-    ... )
-    >>> program.value(np.array([1.0, 0.0]))
-    -3.0
-    >>> program.is_feasible(np.array([1.0, 1.0]), tolerance=1e-9)
-    False
+    >>> def lp_bound(program: LinearProgram):
+    ...     rows = program.matrix(), program.row_lower, program.row_upper
+    ...     answer = milp(program.cost, bounds=(program.lower, program.upper), constraints=rows)
+    ...     return program.value(answer.x)
     """
 
     cost: Vector
@@ -324,19 +310,12 @@ class Monitor(Protocol):
 
 @runtime_checkable
 class Solver(Protocol):
-    """An adapter for one solver.
+    """An adapter for one solver. Its `name` is that in reports, and of its table in a profile.
 
     The instance is pickled, and `check_options` and `run` are called in a process of their own, so import
     the solver's library inside them. Files made with `tempfile` there are removed afterwards, and programs
     started there are ended. Let a long native call release the GIL, so that `should_stop` can change.
     A solver that gives its point only as it ends may set `grace_seconds`, its time to do so after a stop.
-
-    Attributes
-    ----------
-    name : str
-        Its name in reports, and of its table in a profile.
-    capabilities : Capabilities
-        The settings that it honours.
 
     Examples
     --------

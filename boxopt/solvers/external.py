@@ -169,10 +169,5 @@ def _bounds(program: LinearProgram) -> Iterator[str]:
     lowers = np.where(program.is_integer, np.ceil(program.lower), program.lower).tolist()
     uppers = np.where(program.is_integer, np.floor(program.upper), program.upper).tolist()
     for j, (lower, upper) in enumerate(zip(lowers, uppers, strict=True)):
-        if lower == upper:
-            yield f" FX bound x{j} {lower!r}\n"
-        elif math.isinf(lower) and math.isinf(upper):
-            yield f" FR bound x{j}\n"
-        else:
-            yield f" MI bound x{j}\n" if math.isinf(lower) else f" LO bound x{j} {lower!r}\n"
-            yield f" PL bound x{j}\n" if math.isinf(upper) else f" UP bound x{j} {upper!r}\n"
+        yield f" MI bound x{j}\n" if math.isinf(lower) else f" LO bound x{j} {lower!r}\n"
+        yield f" PL bound x{j}\n" if math.isinf(upper) else f" UP bound x{j} {upper!r}\n"

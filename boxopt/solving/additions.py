@@ -19,8 +19,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import csr_array, vstack
 
 from boxopt.features import Flags, Floats
-from boxopt.formulations.base import condition, conditions_of_box
-from boxopt.formulations.core import is_added, is_intact, variables_of_box
+from boxopt.formulations.core import condition, conditions_of_box, is_added, is_intact, variables_of_box
 from boxopt.problem import Problem
 from boxopt.requirements import ROUNDING, LinearTerms
 from boxopt.search.columns import Columns, Side
@@ -72,9 +71,8 @@ def read_additions(built: BuiltModel) -> Additions:
     if not built.program.is_linear:
         return unread._replace(obstacle="honour an SOS constraint or a quadratic term")
     if not is_intact(built.model):
-        return unread._replace(
-            obstacle="run a model whose own constraints were changed", has_constraints=True
-        )
+        changed = "run a model whose own constraints were changed"
+        return Additions(built, obstacle=changed, has_constraints=True)
     if built.constrains_faces:
         return unread._replace(obstacle="honour a constraint or a price on faces")
     rows = _Rows(built)
@@ -99,6 +97,10 @@ class _Rows:
     def __init__(self, built: BuiltModel) -> None:
         m, program, self.problem = built.model, built.program, built.problem
         self.m, self.n_examples, self.n_boxes = m, len(m.examples), len(m.boxes)
+        weights, examples = self.problem.weights, m.example_of_row
+        totals = np.bincount(examples[weights > 0], weights[weights > 0], self.n_examples)
+        # The examples that kept rules flag have no weight left.
+        self._shares = weights / np.where(totals == 0, 1, totals)[examples]
         self.marks = variables_of_box(m, 0)
         kinds = [variable.parent_component() for variable in self.marks]
         self.is_condition = np.isin(list(map(id, self.marks)), list(map(id, conditions_of_box(m, 0))))
@@ -187,9 +189,8 @@ class _Rows:
         errors = problem.weights * np.where(problem.y, -1, problem.negative_weight)
         usual = errors, problem.box_cost, problem.condition_cost, problem.total_positive
         is_usual = not denominator and np.allclose(np.hstack(loss), np.hstack(usual), SUM_ERROR, 0)
-        side = SideConstraints(
-            tuple(limits), None if is_usual else loss, for_each_box, structure, denominator
-        )
+        own_loss = None if is_usual else loss
+        side = SideConstraints(tuple(limits), own_loss, for_each_box, structure, denominator)
         return side if any(side) else None
 
     def _terms(self, row: int) -> tuple[LinearTerms, Floats]:
@@ -209,14 +210,8 @@ class _Rows:
         return LinearTerms(per_row, per_box, per_condition, constant), marks
 
     def _per_row(self, per_example: Floats) -> Floats:
-        return per_example[self.m.example_of_row] * self._shares
-
-    @cached_property
-    def _shares(self) -> Floats:
         """The rows of an example are identical, so they may share its coefficient in any way."""
-        example_of_row, weights = self.m.example_of_row, self.problem.weights
-        totals = np.bincount(example_of_row[weights > 0], weights[weights > 0], self.n_examples)
-        return weights / np.where(totals == 0, 1, totals)[example_of_row]
+        return per_example[self.m.example_of_row] * self._shares
 
     def _box_limits(self, rows: list[int]) -> tuple[tuple[LinearTerms, ...], bool]:
         """The limits that every box has alike, and whether a box that is not used would break one."""

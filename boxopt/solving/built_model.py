@@ -7,14 +7,12 @@ import math
 import operator
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.common.errors import InfeasibleConstraintException
 from pyomo.common.gc_manager import PauseGC
 from pyomo.opt import ProblemFormat
 
@@ -42,12 +40,11 @@ _FORMATS = {"lp": ProblemFormat.cpxlp, "mps": ProblemFormat.mps}
 _NONLINEAR_TOLERANCE = 1e-6
 
 
-class TriviallyInfeasibleError(Exception):
-    """A constraint with no variable in it is false."""
-
-
 def build_model(formulation: Formulation, problem: Problem, n_boxes: int, deadline: Deadline) -> BuiltModel:
-    """Run the formulation's code, once. If it adds to a built-in model, that is only the core."""
+    """Run the formulation's code, once. If it adds to a built-in model, that is only the core.
+
+    Raises Pyomo's `InfeasibleConstraintException` for a constraint that has no variable and is false.
+    """
     traits, built_in, stated = traits_of(formulation), base_of(formulation), _stated(formulation, problem)
     is_built_in, name = isinstance(built_in, CoreFormulation), f"{type(built_in).__name__}.build"
     needs_whole = traits.counts_errors_its_own_way or getattr(formulation, "whole_model", False)
@@ -110,18 +107,12 @@ class BuiltModel(Evaluator):
         if is_core:
             model.del_component(GUARD)
         try:
-            compiled = compile_model(model, self._stated)
-        except InfeasibleConstraintException as error:
-            raise TriviallyInfeasibleError(str(error)) from error
+            compiled = compile_model(model, self._stated, loss_offset)
         except ValueError as error:
             raise InputError(f"{self._name} cannot be solved: {' '.join(str(error).split())}") from error
         self.program, self.scale, self.tolerance = compiled.program, compiled.scale, compiled.tolerance
         self.denominator = compiled.denominator
         """If there is one, the loss is the program's value over this."""
-        if self.denominator is None:
-            self.program = replace(self.program, offset=self.program.offset - loss_offset * self.scale)
-        else:
-            self.program = self.denominator.linearised(self.program, loss_offset * self.scale)
         bound = self.program.least_value / self.scale if self.denominator is None else -math.inf
         self.min_loss = None if math.isinf(bound) else 0.0 if abs(bound) < self.tolerance / 10 else bound
 
@@ -273,10 +264,10 @@ class BuiltModel(Evaluator):
         if self.denominator is not None:
             raise InputError("the objective is a ratio, solved as several models, so none can be written")
         kind = suffix.lower().removeprefix(".")
-        # Not every reader of MPS knows the section that gives the sense, so that file always minimises.
-        settings = {"symbolic_solver_labels": True} | (
-            {"skip_objective_sense": True} if kind == "mps" else {}
-        )
+        settings = {"symbolic_solver_labels": True}
+        if kind == "mps":
+            # Not every reader knows the section that gives the sense, so the file always minimises.
+            settings["skip_objective_sense"] = True
         negated = replacing(self.model, [self._objective], "minus_objective", [-self._objective.expr])
         is_negated = kind == "mps" and self._objective.sense == pyo.maximize
         with pyomo_lock(self._deadline), negated if is_negated else nullcontext():

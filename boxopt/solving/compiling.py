@@ -77,8 +77,8 @@ class CompiledModel(NamedTuple):
     tolerance: float = 0.0
 
 
-def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
-    """Raises Pyomo's `InfeasibleConstraintException` for a constraint that has no variable and is false."""
+def compile_model(model: pyo.ConcreteModel, problem: Problem, loss_offset: float) -> CompiledModel:
+    """The loss leaves out `loss_offset`."""
     objectives = list(model.component_data_objects(pyo.Objective, active=True))
     if len(objectives) != 1:
         raise InputError(f"the model must have one active objective, not {len(objectives)}")
@@ -87,13 +87,14 @@ def compile_model(model: pyo.ConcreteModel, problem: Problem) -> CompiledModel:
     compiled = _standard_form(model, objectives[0])
     program, denominator = compiled.program, compiled.denominator
     # The loss of a maximised objective is what it lacks of the perfect one.
-    perfect = problem.perfect_objective * (objectives[0].sense == pyo.maximize)
+    constant = problem.perfect_objective * (objectives[0].sense == pyo.maximize) - loss_offset
     if denominator is None:
-        program = replace(program, offset=program.offset + perfect)
-    scale, tolerance = _objective_scale(program, problem)
-    if denominator is not None:
+        program = replace(program, offset=program.offset + constant)
+        scale, tolerance = _objective_scale(program, problem)
+    else:
+        scale, tolerance = _objective_scale(program, problem)
         tolerance = max(tolerance / denominator.least, _FLOAT_ERROR * 1000 * problem.perfect_objective)
-        program = denominator.linearised(program, -perfect)
+        program = denominator.linearised(program, -constant)
 
     undefined = [row for row, terms in program.row_products.items() if not np.isfinite(terms).all()]
     undefined += np.flatnonzero(np.isnan(program.row_lower) | np.isnan(program.row_upper)).tolist()
@@ -221,9 +222,7 @@ def _split_form(model: pyo.ConcreteModel, objective: Any, goals: list[Any], term
     with replacing(model, hidden, "objectives", expressions):
         form = LinearStandardFormCompiler().write(model, format=StandardFormFormat.MIXED_STANDARD_FORM)
 
-    members = [
-        [member for member, _ in sorted(each.get_items(), key=operator.itemgetter(1))] for each in sets
-    ]
+    members = [[member for member, _ in sorted(each.get_items(), key=lambda item: item[1])] for each in sets]
     pairs = [pair for each in terms.values() for pair in each.quadratic_vars]
     columns, position = form.columns, ComponentMap()
     if members or pairs:
@@ -271,9 +270,8 @@ def _split_form(model: pyo.ConcreteModel, objective: Any, goals: list[Any], term
         priorities=_priorities(model, columns),
     )
     denominator = _denominator(costs[1], float(offsets[1]), lower, upper) if n_goals > 1 else None
-    return CompiledModel(
-        program, columns, [*(row.constraint for row in form.rows), *extra], needs, denominator
-    )
+    constraints = [*(row.constraint for row in form.rows), *extra]
+    return CompiledModel(program, columns, constraints, needs, denominator)
 
 
 @contextmanager
@@ -383,13 +381,11 @@ def complete(program: LinearProgram, point: Vector, solver: Solver | None) -> Ve
         ).x
     else:
         # A value outside its bounds stays in the point, which is then infeasible.
-        least, most = np.where(
-            is_free, [program.lower, program.upper], point.clip(program.lower, program.upper)
-        )
+        clipped = point.clip(program.lower, program.upper)
+        least, most = np.where(is_free, [program.lower, program.upper], clipped)
+        task = Task(replace(program, lower=least, upper=most), seconds=_MAX_SOLVER_SECONDS)
         with reporting_errors(f"the solver {solver.name}, as it evaluated boxes,"):
-            run = run_here(
-                solver, Task(replace(program, lower=least, upper=most), seconds=_MAX_SOLVER_SECONDS)
-            )
+            run = run_here(solver, task)
         values = None if run.point is None else run.point[is_free]
     values = np.zeros(len(lower)) if values is None else values
     point[is_free] = np.clip(np.where(is_integer, np.round(values), values), lower, upper)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from pyomo.common.errors import InfeasibleConstraintException
 
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError, UnavailableError
@@ -21,12 +22,13 @@ from boxopt.formulations.paper import count_face_tests
 from boxopt.formulations.rungs import can_narrow
 from boxopt.formulations.tight import TightLadder, tight_is_quicker
 from boxopt.problem import Problem, with_basic_conditions
+from boxopt.requirements import LinearTerms
 from boxopt.result import RoutineNote, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.files import atomic_write, write_text
 from boxopt.runtime.states import Phase, StopReason
 from boxopt.runtime.text import counted
-from boxopt.search.evaluator import Candidate, Evaluation, Evaluator, best_of
+from boxopt.search.evaluator import Candidate, Evaluator, SideConstraints, best_of
 from boxopt.search.grid import Grid
 from boxopt.search.task import Outcome, Report, SearchTask
 from boxopt.solvers.contract import Availability, Solver, Task, Vector
@@ -34,7 +36,7 @@ from boxopt.solvers.lookup import NO_SOLVER
 from boxopt.solvers.options import MilpRequests
 from boxopt.solvers.process import RunState, SolverProcess
 from boxopt.solving.additions import Additions, read_additions
-from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, build_model
+from boxopt.solving.built_model import BuiltModel, build_model
 from boxopt.solving.compiling import Denominator
 from boxopt.solving.keeping import objective_at_no_loss
 from boxopt.solving.pyomo_threads import run_pyomo
@@ -57,10 +59,10 @@ def check_size(formulation: Formulation, problem: Problem, n_boxes: int, may_be_
     traits, built_in = traits_of(formulation), base_of(formulation)
     if isinstance(built_in, CoreFormulation):
         is_whole = getattr(formulation, "whole_model", False)
-        formulation = stopping_at_core(formulation, may_be_reduced and not is_whole)
+        built_in = stopping_at_core(built_in, may_be_reduced and not is_whole)
     if traits.is_standard and isinstance(built_in, Ladder):
         n_boxes = useful_boxes(problem, n_boxes)
-    estimate = getattr(formulation, "estimate_nonzeros", None)
+    estimate = getattr(built_in, "estimate_nonzeros", None)
     nonzeros = estimate(problem, n_boxes) if estimate else 0
     if nonzeros > MAX_NONZEROS and traits.has_guaranteed_names:
         nonzeros *= _share_of_distinct_rows(problem)
@@ -105,9 +107,8 @@ class _Incumbent:
         return None if value is None else (value + self.shift) / self._model.scale
 
     def bound(self, run: RunState) -> float | None:
-        return max(
-            (each for each in (self.as_loss(run.bound), self._lp_bound) if each is not None), default=None
-        )
+        bounds = self.as_loss(run.bound), self._lp_bound
+        return max((each for each in bounds if each is not None), default=None)
 
     def gap_is_closed(self, run: RunState) -> bool:
         """Whether the solver's bound reached the value of its own last point."""
@@ -141,17 +142,8 @@ def _stop_reason(run: RunState, gap_is_closed: bool, deadline: Deadline) -> Stop
     if deadline.interrupted:
         return StopReason.INTERRUPT
     # An adapter may stop its solver a little early, to have time to fetch the point.
-    is_timed_out = run.ending != "solver_limit" and deadline.remaining < max(
-        1.5, min(deadline.elapsed / 4, 5)
-    )
-    return StopReason.TIME_LIMIT if is_timed_out else StopReason.SOLVER_LIMIT
-
-
-class _InfeasibleModel(Evaluator):
-    """Stands for a model that is trivially infeasible, and so allows no boxes."""
-
-    def evaluate(self, boxes: Boxes) -> Evaluation:
-        return Evaluation(super().evaluate(boxes).loss, is_feasible=False)
+    is_late = deadline.remaining < max(1.5, min(0.25 * deadline.elapsed, 5))
+    return StopReason.TIME_LIMIT if is_late and run.ending != "solver_limit" else StopReason.SOLVER_LIMIT
 
 
 class MilpBackend:
@@ -209,9 +201,8 @@ class MilpBackend:
         if self.traits.has_guaranteed_names and problem.n_rows > limit:
             grid = Grid.of(problem)
             # The tight model merges more of the negatives.
-            size = (
-                grid.n_positives if self._may_be_compact and tight_is_quicker(problem, 2) else grid.n_examples
-            )
+            is_tight = self._may_be_compact and tight_is_quicker(problem, 2)
+            size = grid.n_positives if is_tight else grid.n_examples
             self._check_licence(size, f"over {size:,} variables")
         if isinstance(self._formulation, Paper):
             self._check_licence(size := count_face_tests(problem), f"over {size:,} constraints")
@@ -252,7 +243,8 @@ class MilpBackend:
         self._check_licence(max(columns, rows), f"{columns:,} and {rows:,}")
         if not self.is_custom:
             return None
-        return self.evaluator or self._build(n_boxes, deadline) or _InfeasibleModel(self._problem)
+        unmeetable = SideConstraints((LinearTerms(np.zeros(self._problem.n_rows), constant=1.0),))
+        return self.evaluator or self._build(n_boxes, deadline) or Evaluator(self._problem, unmeetable)
 
     def _choose_tight(self, n_boxes: int, deadline: Deadline) -> None:
         """Take the tight model, unless the licence allows only the other."""
@@ -281,9 +273,8 @@ class MilpBackend:
         if ratio is not None:
             linear = model.linearised(ratio)
             return self._solve(linear, linear, task)
-        return self._solve(
-            model, self.evaluator or (model if self.is_custom else Evaluator(self._problem)), task
-        )
+        evaluator = self.evaluator or (model if self.is_custom else Evaluator(self._problem))
+        return self._solve(model, evaluator, task)
 
     def _solve(self, model: BuiltModel, evaluator: Evaluator, task: SearchTask) -> Outcome:
         program, options = model.program, self._requests.options
@@ -330,10 +321,9 @@ class MilpBackend:
             lp_bound=lp_bound,
             root_bound=incumbent.as_loss(run.root_bound),
         )
-        boxes, bound = incumbent.best and incumbent.best.boxes, incumbent.bound(run)
-        return Outcome(
-            boxes, bound, run.ending == "infeasible", report, run.seconds, incumbent.tolerance(run)
-        )
+        boxes, is_infeasible = incumbent.best and incumbent.best.boxes, run.ending == "infeasible"
+        tolerance = incumbent.tolerance(run)
+        return Outcome(boxes, incumbent.bound(run), is_infeasible, report, run.seconds, tolerance)
 
     def _lp_bound(self, adapter: Solver, model: BuiltModel, threads: int, deadline: Deadline) -> float | None:
         relaxed = replace(model.program, is_integer=np.zeros_like(model.program.is_integer))
@@ -418,7 +408,7 @@ class MilpBackend:
             self.big_m_constraint = model.big_m_constraint if self.is_custom else None
             self.denominator = model.denominator
             return model
-        except TriviallyInfeasibleError as error:
+        except InfeasibleConstraintException as error:
             self._tracker.note(f"The {error}.")
             self._is_infeasible = True
             return None

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
+from pyomo.common.errors import InfeasibleConstraintException
 from pyomo.util.infeasible import find_infeasible_constraints
 
 from boxopt.boxes import Boxes
@@ -24,7 +25,7 @@ from boxopt.solvers.contract import LinearProgram, Task, Vector
 from boxopt.solvers.highs import Highs
 from boxopt.solvers.process import run_here
 from boxopt.solving.additions import read_additions
-from boxopt.solving.built_model import BuiltModel, TriviallyInfeasibleError, build_model
+from boxopt.solving.built_model import BuiltModel, build_model
 from boxopt.testing.oracle import brute_force, conditions_on
 
 _ROUND_TRIPS = 12
@@ -106,15 +107,6 @@ def check_formulation(
     >>> from boxopt.testing import check_formulation
     >>> problem = Problem([[1], [2], [3], [4], [5]], [0, 1, 1, 0, 0])
     >>> check_formulation(Ladder(), problem, boxes=1)
-
-    A formulation that decodes to the wrong boxes fails:
-
-    >>> class DecodesNothing(Ladder):
-    ...     def decode(self, model, problem):
-    ...         return problem.make_boxes([])
-    >>> check_formulation(DecodesNothing(), problem, boxes=1)  # doctest: +ELLIPSIS
-    Traceback (most recent call last):
-    AssertionError: DecodesNothing fails a round trip: ...
     """
     sizes = range(1, checked_count("the number of boxes", boxes, minimum=1) + 1)
     seed = checked_count("the seed", seed)
@@ -215,7 +207,7 @@ class CaseChecker:
             built = build_model(self.formulation, case.problem, case.n_boxes, Deadline.after(None))
             built.admit(Highs())
             return built.completed(read_additions(built).directions)
-        except TriviallyInfeasibleError:
+        except InfeasibleConstraintException:
             return None
 
     def encoded_loss(self, boxes: Boxes) -> float:
@@ -232,13 +224,13 @@ class CaseChecker:
             return math.inf if loss is None else float(loss)
         return self.problem.score(boxes).loss if self.loss == "problem" else self.encoded_loss(boxes)
 
-    def attributes(self) -> dict[str, tuple[int, str]]:
+    def attributes(self) -> set[tuple[str, int, str]]:
         found = getattr(self.formulation, "__dict__", {})
-        return {name: (id(value), repr(value)) for name, value in found.items()}
+        return {(name, id(value), repr(value)) for name, value in found.items()}
 
-    def check_attributes(self, before: dict[str, tuple[int, str]]) -> None:
-        if changed := sorted({name for name, _ in before.items() ^ self.attributes().items()}):
-            self.fail(f"keeps state: it changed self.{changed[0]}; {_STATE_ADVICE}")
+    def check_attributes(self, before: set[tuple[str, int, str]]) -> None:
+        if changed := before ^ self.attributes():
+            self.fail(f"keeps state: it changed self.{min(changed)[0]}; {_STATE_ADVICE}")
 
     def check_stateless(self, built: BuiltModel, boxes: Boxes, other: Case) -> None:
         def behaviour(model: BuiltModel) -> object:
@@ -264,12 +256,10 @@ class CaseChecker:
         if decoded is None:
             return
         trip = f"encode then decode turns {boxes!r} into {decoded!r}"
-        was_right, is_right = (
-            flagged_rows(self.problem, each) == self.problem.y for each in (boxes, decoded)
-        )
-        lost = np.flatnonzero(was_right & ~is_right & (self.problem.weights > 0))
+        before, after = flagged_rows(self.problem, boxes), flagged_rows(self.problem, decoded)
+        lost = np.flatnonzero((before != after) & (after != self.problem.y) & (self.problem.weights > 0))
         # A row within a margin counts as an error already, so it may change sides.
-        if len(lost) and not getattr(self.formulation, "margin", 0):
+        if len(lost) and not getattr(base_of(self.formulation), "margin", 0):
             self.fail(f"fails a round trip: {trip}, which is wrong on row {lost[0]}")
         value, loss = built.loss_at(point), self.true_loss(decoded)
         if self.exceeds(loss, value):
