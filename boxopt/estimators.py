@@ -532,6 +532,9 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
     screen : bool, default True
         In a frame, leave out columns that number the rows or hold free text, and take an identifier that
         repeats for levels. A column that another parameter names stays as it is.
+    tiers : int, optional
+        Rank the rules in at most so many tiers, the surest first, with at most `n_boxes` times as many rules
+        in all. `predict_proba` is then a tier's rate on held-out rows, and `held_out_` has its interval.
 
     Examples
     --------
@@ -549,6 +552,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
     condition_types: ConditionTypes = defaults.CONDITION_TYPES
     time_limit: float | Literal["auto"] | None = "auto"
     screen: bool = True
+    tiers: int | None = None
 
     def _problem(self, X: Any, y: Any, **settings: Any) -> Problem:
         if not (self.screen and hasattr(X, "columns")):
@@ -589,8 +593,11 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
     def _result(self, problem: Problem, n_boxes: Any, seed: int) -> Result:
         from boxopt.validation.fitting import fit_for_new_rows, try_requirements
         from boxopt.validation.folds import Folds
+        from boxopt.validation.tiers import checked_tiers
 
         is_custom = not isinstance(self.formulation, str) or defaults.is_custom(self.formulation)
+        usual = SparseBoxesClassifier()
+        unused = ("negative_weight", "smoothing", "formulation", "solver", "start", "gap", "options")
         folds = Folds(
             problem,
             boxes=n_boxes,
@@ -599,6 +606,10 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
             seed=seed,
             digits=checked_digits(self.digits),
             solver_arguments=self._solver_arguments() if is_custom else None,
+            n_tiers=checked_tiers(
+                self.tiers, {name: getattr(self, name) != getattr(usual, name) for name in unused}
+            ),
         )
         search = partial(super()._result, n_boxes=n_boxes, seed=seed)
-        return fit_for_new_rows(folds, try_requirements(folds), search)[0]
+        result, self.held_out_ = fit_for_new_rows(folds, try_requirements(folds), search)
+        return result

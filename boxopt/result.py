@@ -182,6 +182,9 @@ class Result(Migrated):
     stricter : dict
         The `min_precision`, `min_recall` or `max_flagged`, as shares, that an analyst's fit asked of the
         training rows so that the user's own hold on new rows. The status and the bound refer to these.
+    proved_by_tier : tuple of int
+        For each of any tiers: with those above it kept, no rules with this many conditions or fewer catch
+        more positives without more false alarms.
 
     Examples
     --------
@@ -224,6 +227,7 @@ class Result(Migrated):
     next_proof_seconds: float | None = None
     constrained: bool = False
     stricter: dict[str, float] = field(default_factory=dict, hash=False)
+    proved_by_tier: tuple[int, ...] = ()
 
     @property
     def gap(self) -> float | None:
@@ -253,6 +257,7 @@ class Result(Migrated):
             "gap": self.gap,
             "tolerance": self.tolerance,
             "proved_conditions": self.proved_conditions,
+            "proved_by_tier": list(self.proved_by_tier),
             "next_proof_seconds": self.next_proof_seconds,
             "max_boxes": self.max_boxes,
             "n_boxes": boxes and boxes.n_boxes,

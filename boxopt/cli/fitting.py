@@ -35,6 +35,7 @@ from boxopt.cli.options import (
 )
 from boxopt.cli.parsing import choice, number, share
 from boxopt.cli.streams import (
+    print_note,
     print_saved,
 )
 from boxopt.errors import InputError
@@ -72,6 +73,12 @@ Within = Annotated[
     ),
 ]
 MaxModels = Annotated[int, search_option("--max-models", "N", "List at most N models.", _count)]
+TierCount = Annotated[
+    int | None,
+    search_option(
+        "--tiers", "N", "Rank the rules in at most N tiers, the surest first, each with its rate.", _count
+    ),
+]
 MaxBoxes = Annotated[int, search_option("--boxes", "K", "The most boxes (rules) in a model.", _count)]
 
 
@@ -83,6 +90,7 @@ def fit(
     report: Report = None,
     requirements: RequirementOptions,
     search: SearchOptions = _ANALYST_SEARCH,
+    tiers: TierCount = None,
     validation: ValidationOptions,
     costs: CostOptions = ANALYST_COSTS,
     conditions: ConditionOptions,
@@ -104,7 +112,13 @@ def fit(
     from boxopt.validation.fitting import asked_of_new_rows, fit_for_new_rows, try_requirements
     from boxopt.validation.folds import Folds
     from boxopt.validation.splits import checked_scheme
+    from boxopt.validation.tiers import checked_tiers
 
+    unused = {
+        "--negative-weight": costs.negative_weight != "balanced",
+        "the solver's options": solver != SolverOptions(),
+    }
+    tiers = checked_tiers(tiers, unused)
     loaded = load_input(
         data,
         file,
@@ -122,6 +136,7 @@ def fit(
         validation.folds or defaults.FOLDS,
         checked_scheme(loaded.problem, **loaded.split),
         solver_arguments=_arguments_for_folds(arguments),
+        n_tiers=tiers,
         **vars(search),
     )
 
@@ -139,17 +154,26 @@ def fit(
         stop = {"was_interrupted": result.was_interrupted, "seconds": result.seconds}
         return estimated(lambda: [wait()], 1, folds.n_folds, **stop)[0]  # type: ignore[arg-type]
 
-    with monitoring("testing the requirements on held-out rows", for_analyst=True) as monitor:
-        load(monitor.note, native=folds.solver_arguments is None, kmeans=False, limits_work=True)
-        if is_tried := bool(asked_of_new_rows(loaded.problem)):
+    is_tried, is_tested = tiers or asked_of_new_rows(loaded.problem), validation.test is not None
+    with monitoring(
+        "ranking rules" if tiers else "testing the requirements on held-out rows", for_analyst=True
+    ) as monitor:
+        load(
+            monitor.note,
+            native=folds.solver_arguments is None,
+            kmeans=False,
+            limits_work=True,
+            tiers=bool(tiers),
+        )
+        if is_tried:
             monitor.begin()
         trials = try_requirements(folds)
-    if validation.test is not None:
-        trials = [trial._replace(held_out=None) for trial in trials]
-    is_shown = validation.folds or validation.test is not None
-    is_due = validation.folds and validation.test is None and not is_tried
+    is_shown = validation.folds or is_tested or tiers
+    is_due = validation.folds and not (is_tested or is_tried)
     with folds.estimating() if is_due else nullcontext(folds.estimate) as wait:
-        result, held_out = fit_for_new_rows(folds, trials, find_rules, estimate if is_shown else None)
+        result, held_out = fit_for_new_rows(
+            folds, trials, find_rules, estimate if is_shown else None, print_note, is_tested=is_tested
+        )
     write_result(loaded, result, output, report, held_out if is_shown else None, for_analyst=True)
 
 

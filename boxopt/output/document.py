@@ -115,7 +115,13 @@ class Rules:
     @property
     def conditions(self) -> dict[str, list[str]]:
         """The conditions of each box, under its name."""
-        boxes = {f"Box {at}": describe_box(self.boxes.features, box) for at, box in enumerate(self.boxes, 1)}
+        tiers = self.boxes.tiers
+        boxes = {
+            f"Tier {tiers.of_box[at]}, box {at + 1}" if tiers else f"Box {at + 1}": describe_box(
+                self.boxes.features, box
+            )
+            for at, box in enumerate(self.boxes)
+        }
         derived = shown_definitions(self.boxes.features, self.boxes.boxes)
         return boxes | {f"Derived {name}": [text] for name, text in derived}
 

@@ -76,6 +76,8 @@ def _figures_table(title: str, found: Performance) -> Table:
 
 
 def _evaluation_tables(found: Evaluation, by: str | None, other: str | None) -> Iterator[Table]:
+    if found.tiers:
+        yield _tiers_table("Tier by tier", found)
     yield _figures_table("The whole model", found)
     if found.rules:
         named = [(f"Box {number}", rule) for number, rule in enumerate(found.rules, start=1)]
@@ -92,6 +94,26 @@ def _evaluation_tables(found: Evaluation, by: str | None, other: str | None) -> 
         )
     if found.against is not None:
         yield _comparison_table(found, found.against, other)
+
+
+def _tiers_table(title: str, found: Evaluation | HeldOut) -> Table:
+    columns = {
+        "": [f"Tier {each.tier}" for each in found.tiers],
+    }
+    if isinstance(found, Evaluation):
+        columns["Rows"] = [numbers.count(each.flagged) for each in found.tiers]
+    if rates := [each.precision for each in found.tiers if each.precision]:
+        columns["Rate"] = [numbers.percent(rate.value) for rate in rates]
+        columns["95% interval"] = [_interval(rate, numbers.percent) for rate in rates]
+    for name in ("share_flagged", "recall", "precision", "amount_recall"):
+        if figures := [figure for each in found.tiers if (figure := getattr(each.down_to, name))]:
+            columns[_FIGURES[name][0]] = [numbers.percent(figure.value) for figure in figures]
+    footnotes = [
+        "Rate: the share of a tier's own rows that are positive. Later columns count all rows down to it."
+    ]
+    if found.average_precision is not None:
+        footnotes.append(f"The average precision of this ranking is {found.average_precision:.3f}.")
+    return Table(title, tuple(columns), tuple(zip(*columns.values(), strict=True)), tuple(footnotes))
 
 
 def _comparison_table(found: Performance, against: ModelComparison, other: str | None) -> Table:
@@ -145,7 +167,8 @@ def _interval(figure: Figure, shown: Callable[[float | None], str]) -> str:
 def describe_held_out(held_out: HeldOut) -> list[Block]:
     if not held_out.counts:
         return [Text(held_out_sentence(held_out))]
-    blocks: list[Block] = [_held_out_table(held_out), Text(held_out_sentence(held_out))]
+    table = _tiers_table(_held_out_title(held_out), held_out) if held_out.tiers else _held_out_table(held_out)
+    blocks: list[Block] = [table, Text(held_out_sentence(held_out))]
     if held_out.rules:
         blocks.append(_hits_table(held_out))
     if held_out.test is not None and held_out.test.rules:
@@ -166,6 +189,13 @@ def outlook(boxes: Boxes, training: Counts, held_out: HeldOut | None) -> str:
     if any(CHANCE in caution for caution in boxes.cautions):
         return "Do not rely on these rules: nothing shows that they will find positives in new rows."
     names = ("share_flagged", "recall", "precision", "lift")
+    if held_out and held_out.tiers:
+        flagged, recall, precision, lift = (getattr(held_out.tiers[0], name).value for name in names)
+        return (
+            f"Expect the first tier to flag {numbers.percent(flagged)} of new rows, and to catch "
+            f"{numbers.percent(recall)} of the positives. Its rate is {numbers.percent(precision)}, which is "
+            f"{numbers.ratio(lift)} times what chance gives."
+        )
     if held_out is None or not held_out.counts:
         where, (flagged, recall, precision, lift) = (
             "On the training rows, the rules",
@@ -292,7 +322,8 @@ def held_out_sentence(held_out: HeldOut) -> str:
         f"{_split_sentence(held_out)} Each was predicted by rules learnt afresh from {rest}, {how}. "
         f"This took {numbers.seconds(held_out.seconds)}."
     )
-    return " ".join([method, *held_out.caveats])
+    by_tier = ["A tier's figures are those of the folds' rules like it, weighted to its size."]
+    return " ".join([method, *by_tier * bool(held_out.tiers), *held_out.caveats])
 
 
 def _split_sentence(held_out: HeldOut) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import PercentFormatter
 from matplotlib.transforms import Bbox
 
 from boxopt.boxes import Boxes
@@ -29,6 +30,7 @@ from boxopt.runtime import text as numbers
 
 if TYPE_CHECKING:
     from boxopt.tradeoff import TradeoffPoint
+    from boxopt.validation.figures import TierPerformance
 
 
 _MAX_PANELS = 12
@@ -280,11 +282,32 @@ def size_figure(points: Sequence[TradeoffPoint]) -> Figure:
     return figure.finish(_ROW_NOTE, "A filled dot is proved to be the best of its size.")
 
 
-def _sweep_chart(title: str, x_label: str, y_label: str) -> tuple[PlotFigure, Axes]:
+def tiers_figure(tiers: Sequence[TierPerformance], rows: str) -> Figure:
+    """Within a tier the rows are in no order, so straight lines join the marks."""
+    labels = "Share of the rows flagged", "Recall: the share of positives caught"
+    figure, axes = _sweep_chart("Recall against the share flagged", *labels, rows)
+    ends = [
+        (each.down_to.share_flagged.value, each.down_to.recall and each.down_to.recall.value)
+        for each in tiers
+    ]
+    marks = np.nan_to_num(np.array(ends, dtype=float))
+    axes.set(xlim=(0, min(1.02, 1.3 * marks[-1, 0] + 0.01)), ylim=(0, 1.04))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.axline((0, 0), (1, 1), color=MUTED, linewidth=0.8, linestyle="--")
+    axes.plot(*np.transpose([(0, 0), *marks, (1, 1)]), color=BLUE, linewidth=1.2)
+    for each, xy in zip(tiers, marks, strict=True):
+        axes.plot(*xy, "o", ms=7, color=BLUE, mec="white")
+        text = f"Tier {each.tier}: {numbers.percent(each.precision and each.precision.value)}"
+        axes.annotate(text, xy, (7, -9), textcoords="offset points", size=8, color=INK, va="center")
+    return figure.finish("A mark is the end of a tier, with its rate.", "The dashed line is chance.")
+
+
+def _sweep_chart(title: str, x_label: str, y_label: str, rows: str = "") -> tuple[PlotFigure, Axes]:
     figure = PlotFigure(7.0, [4.2])
     figure.add_title(title)
     axes = figure.add_chart(grid=True)
-    axes.set_title(training_title(), loc="left", size=9, color=MUTED)
+    axes.set_title(rows or training_title(), loc="left", size=9, color=MUTED)
     axes.set_xlabel(x_label, **BODY)
     axes.set_ylabel(y_label, **BODY)
     return figure, axes

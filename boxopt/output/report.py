@@ -36,7 +36,7 @@ from boxopt.output.document import (
 from boxopt.output.exporting import export
 from boxopt.output.figure import picture_bytes
 from boxopt.output.problems import problem_facts
-from boxopt.output.results import describe_figures, describe_proof, last_word
+from boxopt.output.results import describe_figures, describe_proof, last_word, training_figures
 from boxopt.problem import Problem, row_weights, unit_weights
 from boxopt.result import Result
 from boxopt.runtime import text as numbers
@@ -121,6 +121,7 @@ def report_page(
     blocks = describe_figures(result, problem, held_out, warnings, for_analyst=True)
     blocks.insert(bool(boxes and boxes.cautions), _introduction(problem))
     if boxes is not None:
+        blocks += _ranking(problem, boxes, held_out) if boxes.tiers and boxes.n_boxes else []
         if boxes.used_features:
             scene = _without_rare_levels(Scene.from_problem(problem, boxes))
             blocks += [*_rates(problem, scene), *_pictures(scene)]
@@ -150,6 +151,17 @@ def _introduction(problem: Problem) -> Text:
         f"{wording.target_name(problem.labels)} is {problem.labels.positive}. This page calls those rows "
         "positives. A row is flagged if it meets every condition of a rule, which is also called a box."
     )
+
+
+def _ranking(problem: Problem, boxes: Boxes, held_out: HeldOut | None) -> list[Block]:
+    tiers, rows = held_out.tiers if held_out else (), "Expected on new data"
+    if not tiers:
+        tiers, rows = training_figures(problem, boxes).tiers, wording.training_title()
+    description = "Recall against the share flagged, with a mark at the end of each tier."
+    return [
+        Heading("The ranking"),
+        Picture("tiers", description, picture_bytes(plots.tiers_figure(tiers, rows), "png")),
+    ]
 
 
 def _without_rare_levels(scene: Scene) -> Scene:

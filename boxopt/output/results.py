@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,7 +24,7 @@ from boxopt.runtime import text as numbers
 from boxopt.runtime.states import Status
 from boxopt.score import Counts, relative_gap
 from boxopt.validation.estimates import HeldOut
-from boxopt.validation.figures import Performance
+from boxopt.validation.figures import Evaluation, Performance
 from boxopt.validation.measuring import Rows, measure
 
 if TYPE_CHECKING:
@@ -89,6 +89,11 @@ def describe_figures(
 
 
 def describe_proof(result: Result, problem: Problem | None, *, for_analyst: bool = False) -> list[Block]:
+    if result.boxes and result.boxes.tiers:
+        return [
+            *map(Text, [wording.stricter_sentence(result)] * bool(result.stricter)),
+            *_tier_proofs(result),
+        ]
     sentence = wording.analysts_verdict(result) if for_analyst else wording.proof_sentence(result)
     tone = "plain" if result.boxes and result.boxes.cautions else _VERDICT_TONES.get(result.status, "bad")
     verdict, methods = Text(sentence, tone=tone), _methods_table(result)
@@ -100,6 +105,26 @@ def describe_proof(result: Result, problem: Problem | None, *, for_analyst: bool
     if result.stricter:
         blocks.append(Text(wording.stricter_sentence(result)))
     return [*blocks, verdict, Details("How the rules were found", [methods])]
+
+
+def _tier_proofs(result: Result) -> Iterator[Block]:
+    assert result.boxes and result.boxes.tiers
+    sizes = np.bincount(
+        result.boxes.tiers.of_box, [sum(part.n_conditions for part in box) for box in result.boxes]
+    )
+    rows = tuple(
+        (f"Tier {tier}", f"{sizes[tier]:.0f}", str(proved) if proved else "nothing")
+        for tier, proved in enumerate(result.proved_by_tier, start=1)
+    )
+    meaning = (
+        "With the tiers above it kept, no rules with up to so many conditions catch more positives on this "
+        "table without more false alarms. The ranking as a whole is not proved the best."
+    )
+    advice = "A --time-limit may prove more." * any(sizes[1:] > result.proved_by_tier)
+    if rows:
+        yield Table(
+            "What is proved", ("", "Conditions", "Proved up to"), rows, (f"{meaning} {advice}".strip(),)
+        )
 
 
 def last_word(result: Result) -> list[Block]:
@@ -138,10 +163,14 @@ def _counts_table(title: str, box_counts: Iterable[Counts], whole: Counts) -> Ta
     return Table(title, header, rows, footnotes)
 
 
+def training_figures(problem: Problem, boxes: Boxes) -> Evaluation:
+    rows = Rows(problem.y.astype(np.int8), row_weights(problem), problem.amounts)
+    return measure(boxes, dict(enumerate(problem.X.T)), rows)
+
+
 def _amounts_table(problem: Problem, boxes: Boxes) -> Table:
     """With amounts, a result's own counts are weighted by them, so cases and money are counted anew."""
-    rows = Rows(problem.y.astype(np.int8), row_weights(problem), problem.amounts)
-    found = measure(boxes, dict(enumerate(problem.X.T)), rows)
+    found = training_figures(problem, boxes)
     named: list[tuple[str, Performance]] = [(f"Box {at}", rule) for at, rule in enumerate(found.rules, 1)]
     shown = ("caught", "false_alarms", "precision", "recall", "amount_caught")
     return performance_table(

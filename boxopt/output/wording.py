@@ -188,7 +188,7 @@ def analysts_advice(result: Result, problem: Problem) -> list[str]:
     if result.boxes is None or result.boxes.n_boxes == 0:
         return advice(result, problem)
     counts = training_counts(problem, result.boxes)
-    if counts.false_positives <= counts.true_positives:
+    if counts.false_positives <= counts.true_positives or result.boxes.tiers:
         return []
     budget = "set" if problem.requirements.max_flagged is None else "lower"
     # A precision counts cases, so it is refused with an amount.

@@ -54,6 +54,7 @@ _ATTRIBUTES: dict[str, State] = {
         "_ranking": slice(None),
         "_threshold": 0.0,
     },
+    "Evaluation": {"tiers": (), "average_precision": None},
     "ExactBoxesClassifier": dict.fromkeys(["digits", "max_flagged", "keep", "ignore", "amount"]),
     "FastBoxesClassifier": {"published": False},
     "Feature": {
@@ -69,6 +70,8 @@ _ATTRIBUTES: dict[str, State] = {
         "tally": lambda _: import_module("boxopt.validation.estimates").Tally(),
         "amount_tally": lambda state: state["tally"],
         "rules": (),
+        "tiers": (),
+        "average_precision": None,
     },
     "Interval": {"or_missing": False},
     "Labels": {"together": ()},
@@ -91,9 +94,10 @@ _ATTRIBUTES: dict[str, State] = {
         "next_proof_seconds": None,
         "constrained": False,
         "stricter": lambda _: {},
+        "proved_by_tier": (),
     },
     "SolverReport": {"message": None, "lp_bound": None, "root_bound": None},
-    "SparseBoxesClassifier": {"screen": True},
+    "SparseBoxesClassifier": {"screen": True, "tiers": None},
     "TradeoffPoint": {"proved": False},
     "TrainingData": {"counts": None, "ignore": ()},
 }

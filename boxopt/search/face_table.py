@@ -158,6 +158,8 @@ SCRATCH_SETS = 130
 """How many sets each thread has for its own use."""
 _TARGET_BYTES, _MAX_BYTES = 32_000_000, 600_000_000
 _MIN_BINS, MAX_BINS = 12, 256
+# A search that is soon over gains less from many stored sets than it takes to fill them.
+_BRIEF_BINS = 48
 # Beyond this, sets would take more memory than the column's sorted bits, and no less time to weigh.
 _MAX_STORED_LEVELS = 32
 
@@ -167,7 +169,12 @@ class TooLargeError(Exception):
 
 
 def make_sets(
-    grid: Grid, functions: list[Function], faces: list[Thresholds], n_threads: int, deadline: Deadline
+    grid: Grid,
+    functions: list[Function],
+    faces: list[Thresholds],
+    n_threads: int,
+    deadline: Deadline,
+    max_bins: int,
 ) -> tuple[Sets, int]:
     """The arrays for these faces, and the first set after those that are stored."""
     n_limits, functions = len(functions) - 1, functions + lagrangian_bounds(functions[0], grid.functions[1:])
@@ -175,7 +182,7 @@ def make_sets(
     examples, word_weights, bit_weights = map(np.concatenate, zip(*sections, strict=True))
     n_words = len(word_weights)
     n_long = sum(len(face.cells) > 2 * _MIN_BINS for face in faces)
-    n_bins = min(max(_TARGET_BYTES // max(1, 16 * n_words * n_long), _MIN_BINS), MAX_BINS)
+    n_bins = min(max(_TARGET_BYTES // max(1, 16 * n_words * n_long), _MIN_BINS), max_bins)
     columns = np.array([face.column for face in faces], dtype=np.int64)
     has_many = grid.is_category & (np.bincount(columns, minlength=grid.n_features) > _MAX_STORED_LEVELS)
     bins = Bins(faces, n_bins, ~has_many[columns])
@@ -296,7 +303,14 @@ _MAX_ANSWERS = 100_000
 class FaceTable:
     """Every threshold that a model needs to try, with its examples. It has none on a `banned` feature."""
 
-    def __init__(self, grid: Grid, threads: int, deadline: Deadline, banned: Collection[int] = ()) -> None:
+    def __init__(
+        self,
+        grid: Grid,
+        threads: int,
+        deadline: Deadline,
+        banned: Collection[int] = (),
+        is_brief: bool = False,
+    ) -> None:
         functions = grid.functions + grid.box_functions
         self.grid = grid
         faces = useful_faces(grid, functions, deadline)
@@ -305,7 +319,10 @@ class FaceTable:
         self.n_faces = len(self._faces)
         self.n_threads = threads_within_memory(threads, len(functions) * grid.n_examples)
         n_scratches = max(self.n_threads, N_CHAINS)
-        self.sets, self._first_scratch = make_sets(grid, functions, self._faces, n_scratches, deadline)
+        max_bins = _BRIEF_BINS if is_brief else MAX_BINS
+        self.sets, self._first_scratch = make_sets(
+            grid, functions, self._faces, n_scratches, deadline, max_bins
+        )
         self._errors: list[Exception] = []
 
     @property
@@ -429,9 +446,9 @@ class FaceTable:
         return Face(column, side, values[column][cells[threshold - int(self.sets.first_threshold[number])]])
 
 
-def make_table(grid: Grid, threads: int, deadline: Deadline) -> FaceTable | None:
+def make_table(grid: Grid, threads: int, deadline: Deadline, is_brief: bool = False) -> FaceTable | None:
     """The grid's table, or None if it would take too much memory. May raise `OutOfTimeError`."""
     try:
-        return FaceTable(grid, threads, deadline)
+        return FaceTable(grid, threads, deadline, is_brief=is_brief)
     except TooLargeError:
         return None

@@ -204,9 +204,19 @@ class Grid:
         scale = 0.0 if loss is None else float(np.abs(loss.per_row).sum()) + loss.per_box + loss.per_condition
         return problem.tolerance * min(1.0, scale / problem.perfect_objective or 1.0)
 
-    def repriced(self, problem: Problem) -> Grid:
-        """The same cells, for a copy of the problem that has other costs."""
-        return replace(self, evaluator=Evaluator(problem, self.evaluator.side))
+    def reused_for(self, problem: Problem) -> Grid:
+        """The same cells, for a copy of the problem that has other costs, or no weight on some rows."""
+        rows = problem.weights > 0
+        weights = np.bincount(self.example_of_row[rows], problem.weights[rows], self.n_examples)
+        is_left = weights > 0
+        return replace(
+            self,
+            evaluator=Evaluator(problem, self.evaluator.side),
+            codes=self.codes.compress(is_left, axis=1),
+            weights=weights[is_left].astype(np.float64),
+            n_positives=int(is_left[: self.n_positives].sum()),
+            example_of_row=np.where(rows, is_left.cumsum()[self.example_of_row] - 1, -1),
+        )
 
     def useful_boxes(self, n_boxes: int) -> int:
         """So many boxes, or fewer if there are not enough examples that a box can gain from."""

@@ -4,6 +4,7 @@ from boxopt.runtime.machine_code import install
 from boxopt.search import face_table
 from boxopt.search.annealing import anneal
 from boxopt.search.by_positives.tree import depth_first_search
+from boxopt.search.ranking import rank_boxes
 from boxopt.search.structures import search_units
 from boxopt.search.swaps import run_rounds
 
@@ -12,4 +13,4 @@ QUICK_PROOFS = (anneal, run_rounds, search_units, *face_table.KERNELS)
 ALL = (depth_first_search, *QUICK_PROOFS)
 
 if __name__ == "__main__":
-    install(ALL)
+    install((rank_boxes, *ALL))

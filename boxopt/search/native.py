@@ -27,7 +27,9 @@ class Searches:
         self.task = task
         table: FaceTable | None = task.faces
         with suppress(OutOfTimeError):
-            table = table or make_table(task.grid, task.threads, task.deadline)
+            table = table or make_table(
+                task.grid, task.threads, task.deadline, task.is_brief and task.limits_work
+            )
         self.incumbent = Polisher(
             task.grid, table, task.n_boxes, task.seed + 1, threads=task.threads, report=task.report
         )
@@ -163,6 +165,8 @@ def prove_what_is_quick(searches: Searches) -> None:
     """
     task, sizes, grid = searches.task, searches.sizes, searches.task.grid
     while sizes and not sizes.has_ended and not searches.is_over:
+        if task.is_brief and sizes.size > _PROMISED_SIZE:
+            return
         quick = max(_QUICK_WORK, _WORK_PER_TEST * grid.n_examples * sizes.n_faces)
         is_wanted = sizes.size <= _PROMISED_SIZE or sizes.is_last_size
         if sizes.work + sizes.work_left > (_LONG_WORK if is_wanted else min(quick, _LONG_WORK)):

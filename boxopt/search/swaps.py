@@ -8,7 +8,7 @@ range in which no threshold is likely to beat the best so far.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -177,7 +177,7 @@ def _price(sets: Sets, chain: Chain, box: int, face: int) -> float:
         return 0.0
     chain.counts[WORK] += _WORK_PER_PRICE
     priced = chain.priced
-    _copy(chain.slots, priced)
+    copy_slots(chain.slots, priced)
     priced[-1, FACE], priced[-1, BOX] = face, box
     for slot in range(len(priced) if face == NONE else 0):
         if priced[slot, BOX] == box:
@@ -280,6 +280,7 @@ def score_of(sets: Sets, chain: Chain, flagged: int, box: int, length: int) -> f
         chain.offsets[function] = _spare_value(sets, chain, function, n_boxes, n_conditions)
     for function in range(sets.first_box_limit, len(chain.offsets)):
         chain.offsets[function] = _spare_value(sets, chain, function, as_int(1), length) if length else 0.0
+    chain.offsets[0] += (chain.values[NEGATIVE_FACTOR] - 1) * chain.admitted[SPARE, 1]
     # The shorter of two equal models wins.
     chain.offsets[0] += n_conditions * sets.tolerance
     return _score(chain, as_int(NOTHING), as_int(NOTHING))
@@ -452,21 +453,21 @@ _MIN_PENALTY, _MAX_PENALTY = 1e-3, 1e9
 
 
 @subroutine
-def _clear_box(chain: Chain, box: int) -> None:
+def clear_box(chain: Chain, box: int) -> None:
     for slot in range(len(chain.slots)):
         if chain.slots[slot, BOX] == box:
             clear(chain, slot)
 
 
 @subroutine
-def _copy(source: Ints, target: Ints) -> None:
+def copy_slots(source: Ints, target: Ints) -> None:
     for slot in range(len(source)):
         for field in range(source.shape[1]):
             target[slot, field] = source[slot, field]
 
 
 @subroutine
-def _restore_accepted(chain: Chain) -> None:
+def restore_accepted(chain: Chain) -> None:
     for slot, condition in enumerate(chain.accepted):
         put(chain, slot, condition[THRESHOLD], condition[FACE], condition[BOX])
 
@@ -503,7 +504,7 @@ def _improve_box(sets: Sets, chain: Chain, box: int, may_swap: bool) -> bool:
         without = score_of(sets, chain, others, box, as_int(0)) + _price_score(sets, chain, box, as_int(NONE))
         if without < score - min_gain:
             score = without
-            _clear_box(chain, box)
+            clear_box(chain, box)
     # Scores are summed in several ways, so only a gain that a fresh sum confirms may prolong the descent.
     return score < before and model_score(sets, chain, box) < before - min_gain / 2
 
@@ -537,7 +538,7 @@ def _descend(sets: Sets, chain: Chain, box: int) -> None:
 
 
 @subroutine
-def _random_slot(chain: Chain) -> int:
+def random_slot(chain: Chain) -> int:
     slot = random_index(chain.random, len(chain.slots))
     while chain.slots[slot, BOX] == NONE:
         slot = random_index(chain.random, len(chain.slots))
@@ -549,7 +550,7 @@ def _perturb(sets: Sets, chain: Chain) -> int:
     """Take some conditions out, and grow a box by a few others. Returns the box to improve first."""
     slots, counts, random, n_boxes = chain.slots, chain.counts, chain.random, len(chain.lengths)
     if counts[N_CONDITIONS] and uniform(random) < 0.15:
-        slot = _random_slot(chain)
+        slot = random_slot(chain)
         first, end = sets.first_threshold[slots[slot, FACE]], sets.first_threshold[slots[slot, FACE] + 1]
         share = uniform(random)
         step = (first + random_index(random, as_int(end - first)) - slots[slot, THRESHOLD]) * share * share
@@ -560,10 +561,10 @@ def _perturb(sets: Sets, chain: Chain) -> int:
     while not _is_candidate(chain, box):
         box = random_index(random, n_boxes)
     if uniform(random) < 0.25:
-        _clear_box(chain, box)
+        clear_box(chain, box)
     n_new = min(1 + random_index(random, 2 if chain.lengths[box] else 4), len(slots))
     while counts[N_CONDITIONS] + n_new > len(slots) or (counts[N_CONDITIONS] and uniform(random) < 0.3):
-        slot = _random_slot(chain)
+        slot = random_slot(chain)
         counts[TABU_FACE] = slots[slot, FACE]
         clear(chain, slot)
     focus_on(sets, chain, box)
@@ -601,7 +602,7 @@ def _evaluate(sets: Sets, chain: Chain) -> tuple[float, float]:
                 exact = np.inf
         if exact < chain.values[BEST_LOSS] - sets.tolerance / 2:
             chain.values[BEST_LOSS], counts[LAST_GAIN_ROUND] = exact, counts[ROUNDS]
-            _copy(chain.slots, chain.best)
+            copy_slots(chain.slots, chain.best)
     return loss + price, violation
 
 
@@ -609,7 +610,7 @@ def _evaluate(sets: Sets, chain: Chain) -> tuple[float, float]:
 def run_rounds(sets: Sets, chain: Chain, max_stall_rounds: int) -> None:
     """Search on from the accepted model, until it stalls, its work is done, or it is told to stop."""
     counts, values = chain.counts, chain.values
-    _restore_accepted(chain)
+    restore_accepted(chain)
     loss, violation = _evaluate(sets, chain)
     box, is_first = as_int(0), True
     while True:
@@ -619,9 +620,9 @@ def run_rounds(sets: Sets, chain: Chain, max_stall_rounds: int) -> None:
         allowed = 0.0 if is_first else chain.temperature * heat * heat * uniform(chain.random)
         if new_loss - loss + values[PENALTY] * (new_violation - violation) <= allowed:
             loss, violation = new_loss, new_violation
-            _copy(chain.slots, chain.accepted)
+            copy_slots(chain.slots, chain.accepted)
         else:
-            _restore_accepted(chain)
+            restore_accepted(chain)
         # The penalty settles where the search crosses the constraints in both directions.
         penalty = values[PENALTY] * (_PENALTY_RISE if violation else 1 / _PENALTY_FALL)
         values[PENALTY], is_first = min(max(penalty, _MIN_PENALTY), _MAX_PENALTY), False
@@ -644,24 +645,25 @@ class SwapSearch:
         self._table, self._stop = table, private_zeros(np.int64, 1)
         self.max_conditions = MAX_CONDITIONS if cap is None else min(cap, MAX_CONDITIONS)
         self._max_boxes = min(max_boxes, self.max_conditions) if table.n_faces else 0
-        self._chains = [self._new_chain(number, seed) for number in range(n_chains if self._max_boxes else 0)]
+        self.chains = [self._new_chain(number, seed) for number in range(n_chains if self._max_boxes else 0)]
 
-    def start_from(self, boxes: Boxes) -> None:
-        """Let the chain with the worst model go on from this one, if it fits."""
+    def start_from(self, boxes: Boxes) -> bool:
+        """Let the chain with the worst model go on from this one. Returns whether it fits."""
         model = self._table.from_boxes(boxes)
         conditions = [
             (threshold, self._table.face_of(threshold), box)
             for box, thresholds in enumerate(model)
             for threshold in thresholds
         ]
-        if conditions and len(conditions) <= self.max_conditions and len(model) <= self._max_boxes:
-            chain = max(self._chains, key=lambda chain: chain.values[BEST_LOSS])
+        if fits := 0 < len(conditions) <= self.max_conditions and len(model) <= self._max_boxes:
+            chain = max(self.chains, key=lambda chain: chain.values[BEST_LOSS])
             chain.accepted[:, BOX] = NONE
             chain.accepted[: len(conditions)] = conditions
+        return fits
 
     def advance(self, deadline: Deadline, max_stall_rounds: float, max_work: float = math.inf) -> None:
         """Search until each chain has gone so many rounds without a gain, or has done `max_work` more."""
-        for chain in self._chains:
+        for chain in self.chains:
             chain.counts[MAX_WORK] = min(int(chain.counts[WORK]) + max_work, _UNLIMITED)
             if chain.counts[ROUNDS] - chain.counts[LAST_GAIN_ROUND] >= max_stall_rounds:
                 chain.counts[LAST_GAIN_ROUND] = chain.counts[ROUNDS]
@@ -672,19 +674,21 @@ class SwapSearch:
             for chain in chains:
                 run_rounds(self._table.sets, chain, int(min(max_stall_rounds, _UNLIMITED)))
 
-        if n_jobs := min(self._table.n_threads, len(self._chains)):
-            run_until(
-                deadline, self._stop, [partial(run, self._chains[job::n_jobs]) for job in range(n_jobs)]
-            )
+        if n_jobs := min(self._table.n_threads, len(self.chains)):
+            run_until(deadline, self._stop, [partial(run, self.chains[job::n_jobs]) for job in range(n_jobs)])
         self._table.check_prices()
 
     def best(self) -> Boxes | None:
         """The best model found that meets the constraints."""
-        found = [chain for chain in self._chains if chain.values[BEST_LOSS] < math.inf]
+        found = [chain for chain in self.chains if chain.values[BEST_LOSS] < math.inf]
         if not found:
             return None
-        slots = min(found, key=lambda chain: chain.values[BEST_LOSS]).best
-        boxes = (sorted(slots[slots[:, BOX] == box, THRESHOLD].tolist()) for box in range(self._max_boxes))
+        return self.boxes_of(
+            min(found, key=lambda chain: chain.values[BEST_LOSS]).best, range(self._max_boxes)
+        )
+
+    def boxes_of(self, slots: Ints, wanted: Iterable[int]) -> Boxes:
+        boxes = (sorted(slots[slots[:, BOX] == box, THRESHOLD].tolist()) for box in wanted)
         return self._table.to_boxes(box for box in boxes if box)
 
     def _new_chain(self, number: int, seed: int) -> Chain:

@@ -37,6 +37,8 @@ class SearchTask:
     """The grid's table, if polishing has made it."""
     limits_work: bool = False
     """Stop when more work would buy little."""
+    is_brief: bool = False
+    """And stop after the smallest sizes, as this is one search of many."""
 
 
 class Forecast(NamedTuple):

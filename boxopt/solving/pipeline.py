@@ -50,6 +50,7 @@ def load(
     polishing: bool = True,
     kmeans: bool = True,
     limits_work: bool = False,
+    tiers: bool = False,
 ) -> None:
     """Import and compile what a run needs, before any clock starts."""
     if native or polishing:
@@ -58,7 +59,7 @@ def load(
 
         # With no clock, the search by positives can wait until a table turns out to suit it.
         proving = kernels.QUICK_PROOFS if limits_work else kernels.ALL
-        machine_code.load(proving if native else kernels.FINDING, note)
+        machine_code.load([*[kernels.rank_boxes] * tiers, *(proving if native else kernels.FINDING)], note)
     if kmeans:
         load_kmeans()
 
@@ -184,6 +185,7 @@ def _task(grid: Grid, start: Start, settings: Settings, tracker: Tracker) -> Sea
         start_is_polished=settings.warm_start == WarmStart.POLISHED and settings.tunes_to_start,
         faces=start.faces,
         limits_work=settings.limits_work,
+        is_brief=settings.is_draft,
     )
 
 

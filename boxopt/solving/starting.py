@@ -21,7 +21,7 @@ from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.defaults import MAX_BOXES
 from boxopt.runtime.states import Phase, WarmStart
 from boxopt.search.evaluator import Candidate, Evaluator, SideConstraints, best_of
-from boxopt.search.fast_boxes import N_FOLDS, fit_fast_boxes
+from boxopt.search.fast_boxes import N_FOLDS, FastFit, fit_fast_boxes
 from boxopt.search.finishing import finish
 from boxopt.search.grid import Grid
 from boxopt.search.task import heuristic_boxes
@@ -65,6 +65,8 @@ class Settings:
     polishing_share: float = 0.2
     """The most of the remaining time that polishing may take."""
     inner_folds: int = N_FOLDS
+    grid: Grid | None = None
+    """One of the same table, to reuse."""
     n_clusters: int | None = None
     """For Fast Boxes, if not `n_boxes`."""
 
@@ -136,25 +138,29 @@ class Start:
 
     def run_fast_boxes(self, time_share: float = _FAST_SHARE) -> None:
         """Fast Boxes always gives a model, and chooses the number of boxes if none is given."""
-        settings, deadline, began = self._settings, self._tracker.deadline, time.monotonic()
+        settings, began = self._settings, time.monotonic()
         self._tracker.enter(Phase.FAST_BOXES)
         self._screen = Screen(self._problem, settings.seed)
         self._narrow_fast = self._screen.narrow.make_boxes()
-        if settings.is_draft and settings.is_quick and settings.n_boxes:
-            return
-        fit = partial(fit_fast_boxes, self._screen.narrow, seed=settings.seed, n_folds=settings.inner_folds)
-        if settings.is_quick and settings.n_boxes and not settings.n_clusters:
-            # Clustering and tuning would take longer than polishing, which does as well without them.
-            fast = fit(1, beta=0, expand=False, deadline=deadline)
-        else:
-            n_clusters = settings.n_clusters or heuristic_boxes(self._problem.n_rows, settings.n_boxes or 0)
-            is_alone = settings.stop_after == WarmStart.FAST
-            fast = fit(n_clusters or "auto", deadline=deadline.share(1 if is_alone else time_share))
-        self._narrow_fast, self.n_boxes = fast.boxes, settings.n_boxes or fast.n_boxes
-        self._record(WarmStart.FAST, TimedBoxes(self._screen.widened(fast.boxes), time.monotonic() - began))
+        if not (settings.is_draft and settings.is_quick and settings.n_boxes):
+            fast = self._fast_boxes(time_share)
+            self._narrow_fast, self.n_boxes = fast.boxes, settings.n_boxes or fast.n_boxes
+            self._record(
+                WarmStart.FAST, TimedBoxes(self._screen.widened(fast.boxes), time.monotonic() - began)
+            )
         if settings.given is not None:
             self.n_boxes = max(self.n_boxes, settings.given.n_boxes)
             self._record(WarmStart.GIVEN, TimedBoxes(settings.given, 0.0))
+
+    def _fast_boxes(self, time_share: float) -> FastFit:
+        settings, deadline = self._settings, self._tracker.deadline
+        fit = partial(fit_fast_boxes, self._screen.narrow, seed=settings.seed, n_folds=settings.inner_folds)
+        if settings.is_quick and settings.n_boxes and not settings.n_clusters:
+            # Clustering and tuning would take longer than polishing, which does as well without them.
+            return fit(1, beta=0, expand=False, deadline=deadline)
+        n_clusters = settings.n_clusters or heuristic_boxes(self._problem.n_rows, settings.n_boxes or 0)
+        is_alone = settings.stop_after == WarmStart.FAST
+        return fit(n_clusters or "auto", deadline=deadline.share(1 if is_alone else time_share))
 
     def reconsider_n_boxes(self) -> None:
         """If Fast Boxes found no useful model, count the boxes that polishing finds worth their cost."""
@@ -214,6 +220,8 @@ class Start:
         return grid
 
     def _grid(self, problem: Problem, side: SideConstraints | None) -> Grid:
+        if self._settings.grid and problem is self._problem:
+            return self._settings.grid.reused_for(problem)
         if self.evaluator and side and side.denominator:
             return Grid.of(
                 problem, self._tracker.deadline, side.linearised(self.evaluator.ratio_to_beat(self.best))
@@ -255,7 +263,7 @@ class Start:
         def attempt(factor: float) -> Candidate | None:
             if deadline.expired:
                 return None
-            other = grid.repriced(problem.with_negative_weight(problem.negative_weight * factor))
+            other = grid.reused_for(problem.with_negative_weight(problem.negative_weight * factor))
             found = _annealed(
                 other, self.n_boxes, self._settings.seed, deadline.share(0.2), _REPAIR_ANNEALING
             )

@@ -17,7 +17,7 @@ from boxopt.features import Flags, Floats, Level, Name
 from boxopt.result import counts_to_dict
 from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts
-from boxopt.validation.figures import Cells, Evaluation, Figure, g_statistic
+from boxopt.validation.figures import Cells, Evaluation, Figure, TierPerformance, as_plain, g_statistic
 
 
 @dataclass(frozen=True)
@@ -222,6 +222,8 @@ class HeldOut(Migrated):
         and `highest` of its thresholds.
     rules : tuple
         For each rule, the `n_folds` that learnt one like it, and the `tally` of those on their held-out rows.
+    tiers, average_precision
+        As in `evaluate`, for a model with tiers.
     test : Evaluation or None
         On a test set.
     caveats, warnings : tuple of str
@@ -249,6 +251,8 @@ class HeldOut(Migrated):
     tally: Tally = _NO_ROWS
     amount_tally: Tally = _NO_ROWS
     rules: tuple[RuleHits, ...] = ()
+    tiers: tuple[TierPerformance, ...] = ()
+    average_precision: float | None = None
 
     @property
     def total(self) -> Counts:
@@ -330,6 +334,8 @@ class HeldOut(Migrated):
             "scheme": self.scheme,
             "stability": self.stability and self.stability.to_dict(),
             "rules": [rule.to_dict() for rule in self.rules],
+            "tiers": as_plain(self.tiers),
+            "average_precision": self.average_precision,
             "test": self.test and self.test.to_dict(),
         }
 

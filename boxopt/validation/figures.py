@@ -148,6 +148,14 @@ class SegmentPerformance(Performance):
     segment: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class TierPerformance(Performance):
+    """A tier's own rows, whose `precision` is its rate, and all the rows `down_to` it."""
+
+    tier: int
+    down_to: Performance
+
+
 @dataclass(frozen=True)
 class ModelComparison:
     """Another model on the same rows. A difference is this model's figure less the other's."""
@@ -175,28 +183,35 @@ class Evaluation(Performance):
         and `only_other`; and the `recall_difference` and `precision_difference` in this model's favour.
     warnings : tuple of str
         How these rows differ from the training rows.
+    tiers : tuple
+        For each `tier`, the performance of its own rows, whose `precision` is its rate, and of all the rows
+        `down_to` it.
+    average_precision : float or None
+        Of the ranking that the tiers give.
     """
 
     rules: tuple[RulePerformance, ...]
     segments: tuple[SegmentPerformance, ...]
     against: ModelComparison | None
     warnings: tuple[str, ...]
+    tiers: tuple[TierPerformance, ...] = ()
+    average_precision: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Convert to plain values, as ``boxopt evaluate --json`` prints them."""
-        return _plain(self)
+        return as_plain(self)
 
     def __repr__(self) -> str:
         shown = (f"{name}={getattr(self, name)}" for name in ("rows", "flagged", "recall", "precision"))
         return f"Evaluation({', '.join(shown)})"
 
 
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
     if isinstance(value, Figure):
         return value._asdict()
     if is_dataclass(value):
-        return {each.name: _plain(getattr(value, each.name)) for each in fields(value) if each.repr}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+        return {each.name: as_plain(getattr(value, each.name)) for each in fields(value) if each.repr}
+    return [as_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
 def g_statistic(share: float, n_rows: float, other: float, n_other: float) -> float:

@@ -22,6 +22,7 @@ from boxopt.runtime.text import percent
 from boxopt.solving.cautions import CHANCE, training_cautions
 from boxopt.validation.estimates import FINDING, HeldOut, Tally
 from boxopt.validation.folds import Folds, changes_over_time
+from boxopt.validation.tiers import TRAINING_RATES, fit_tiers
 
 # Each requirement's measure, and whether it is a floor (1) or a ceiling (−1).
 _MEASURES = {
@@ -59,21 +60,28 @@ def fit_for_new_rows(
     trials: list[Trial],
     search: Callable[[Problem], Result],
     estimate: Callable[[Result], HeldOut] | None = None,
+    on_note: Callable[[str], None] | None = None,
+    *,
+    is_tested: bool = False,
 ) -> tuple[Result, HeldOut | None]:
     """The result with its cautions, and any estimate for new rows.
 
-    `search` solves the first of the `trials` that gives rules. If that has no estimate, `estimate` makes one.
-    Without `estimate`, the folds run only if chance may explain the rules.
+    `search` solves the first of the `trials` that gives rules. If that has no estimate, or if the rules
+    are to be tested on other rows, `estimate` makes one. Without it, the folds run only if chance may
+    explain the rules.
     """
     problem = folds.problem
     for trial in trials:
-        result = search(with_requirements(problem, **trial.stricter))
+        asked, held_out = with_requirements(problem, **trial.stricter), trial.held_out
+        result, held_out = (
+            fit_tiers(folds, asked, held_out, on_note) if folds.n_tiers else (search(asked), held_out)
+        )
         has_rules = result.boxes is not None and result.boxes.n_boxes > problem.keep.n_boxes
         if has_rules or result.was_interrupted or (result.boxes and trial.may_add_nothing):
             break
     if result.boxes is None:
         return result, None
-    held_out = trial.held_out
+    held_out = None if is_tested else held_out
     if held_out is None and estimate is not None:
         held_out = estimate(result)
     elif held_out is None and not result.was_interrupted and _may_be_chance(folds, result.boxes):
@@ -97,6 +105,7 @@ def with_cautions(folds: Folds, boxes: Boxes, held_out: HeldOut | None) -> Boxes
     elif _may_be_chance(folds, boxes):
         chance = "too few distinct rows support them, and they were not tested on others"
     own = training_cautions(folds.problem, boxes, scheme.keys) if scheme.kind == "time" else boxes.cautions
+    own += tuple(caution for caution in boxes.cautions if caution == TRAINING_RATES)
     cautions = (
         *[f"{CHANCE}: {chance}."] * bool(chance),
         *(caution for caution in own if not caution.startswith(CHANCE)),

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from boxopt.boxes import Boxes
+from boxopt.boxes import Boxes, first_box
 from boxopt.errors import BoxoptError, checked_boxes, checked_threads
 from boxopt.features import Flags, Floats
 from boxopt.problem import Problem, flagged_rows, row_weights, unit_weights
@@ -24,8 +24,12 @@ from boxopt.score import Counts
 from boxopt.search.samples import Copies, stratified_sample, weighted_subset
 from boxopt.solving import pipeline
 from boxopt.solving.api import solve
+from boxopt.solving.starting import Settings
+from boxopt.solving.tiering import all_boxes, find_tiers, rounded
+from boxopt.solving.tracking import Tracker
 from boxopt.tradeoff import best_by_size, search_weights
 from boxopt.validation.estimates import Fold, HeldOut, RuleHits, Tally, stability_of
+from boxopt.validation.measuring import Rows
 from boxopt.validation.splits import Scheme, Split, make_splits
 
 # Losses that differ by this share suggest that one of the searches stopped well short.
@@ -71,6 +75,12 @@ class Folds:
     seed: int = 0
     digits: int | None = None
     solver_arguments: Mapping[str, Any] | None = None
+    n_tiers: int | None = None
+
+    @property
+    def tier_settings(self) -> Settings:
+        n_boxes = (checked_boxes(self.boxes) or defaults.MAX_BOXES) * (self.n_tiers or 1)
+        return replace(pipeline.without_proof(n_boxes, self.seed, is_quick=True), is_draft=True)
 
     @cached_property
     def copies(self) -> Copies:
@@ -105,6 +115,11 @@ class Folds:
             result = pipeline.run_by(limit, part, replace(settings, is_draft=True))
             return _FoldFit([result.boxes], result.polished is None and limit.expired)
 
+        def rank(part: Problem, limit: Deadline) -> _FoldFit:
+            tiers = find_tiers(part, self.n_tiers or 1, self.tier_settings, limit)
+            model = all_boxes(part, rounded(part, tiers, self.digits, Tracker(None, None)))
+            return _FoldFit([None if part.broken_requirements(model) else model], limit.expired)
+
         def solve_fold(part: Problem, limit: Deadline) -> _FoldFit:
             if limit.expired:
                 return _FoldFit([None], timed_out=True)
@@ -117,16 +132,18 @@ class Folds:
             return _FoldFit([result.boxes], result.solver_report.stopped_by == StopReason.TIME_LIMIT)
 
         if self.solver_arguments is None:
-            (held_out,) = self._estimates(polish, 1, self.threads, 0 if is_quick else 1, required, within)
+            (held_out,) = self._estimates(
+                rank if self.n_tiers else polish, 1, self.threads, 0 if is_quick else 1, required, within
+            )
             return held_out
         (held_out,) = self._estimates(solve_fold, 1, 1, 0, required, within)
         return replace(held_out, used_solver=True)
 
     @contextmanager
-    def estimating(self) -> Iterator[Callable[[], HeldOut]]:
+    def estimating(self, known: HeldOut | None = None) -> Iterator[Callable[[], HeldOut]]:
         """Gives what waits for the estimate. It begins at once if the search will leave a core idle."""
-        if self.time_limit != "auto" or self.solver_arguments or checked_threads(self.threads) == 1:
-            yield self.estimate
+        if known or self.time_limit != "auto" or self.solver_arguments or checked_threads(self.threads) == 1:
+            yield lambda: known or self.estimate()
             return
         deadline = self.start_clock()
         with ThreadPoolExecutor(1) as pool:
@@ -165,12 +182,45 @@ class Folds:
         if final.boxes is None or not held_out.folds:
             return held_out
         models = [fold.boxes for fold in held_out.folds]
+        caveats = (*held_out.caveats, *_model_caveats(self.problem, final, models, self.scheme))
+        if tiers := final.boxes.tiers:
+            rows, tier = self.held_out_tiers(held_out, final.boxes, tiers.of_box)
+            return replace(held_out, caveats=caveats, **rows.ranking(tier, tiers.n_tiers))
+        stability = stability_of(final.boxes, models) if len(models) > 1 else None
         return replace(
-            held_out,
-            caveats=(*held_out.caveats, *_model_caveats(self.problem, final, models, self.scheme)),
-            stability=stability_of(final.boxes, models) if len(models) > 1 else None,
-            rules=self._hits(held_out, final.boxes),
+            held_out, caveats=caveats, stability=stability, rules=self._hits(held_out, final.boxes)
         )
+
+    def held_out_tiers(
+        self, held_out: HeldOut, final: Boxes, of_box: Sequence[int]
+    ) -> tuple[Rows, np.ndarray]:
+        """The held-out rows, or else the training rows, and the final tier that each stands for.
+
+        A fold's rule stands for the tier whose rate on its training rows is the nearest to the rule's own.
+        Those rules are seldom just the tier's size, so their rows of each class are weighted to make them so.
+        """
+        problem, y, weights = self.problem, self.problem.y.astype(np.intp), row_weights(self.problem)
+        half_row = float(np.average(self._unit, weights=weights)) / 2
+
+        def totals(group: np.ndarray, n_groups: int, weights: Floats) -> np.ndarray:
+            return np.bincount(2 * group + y, weights, 2 * n_groups).reshape(-1, 2) + half_row
+
+        ours = np.array([0, *of_box])[first_box(problem.contains(final))]
+        own = totals(ours, max(of_box, default=0) + 1, weights)
+        tiers, tests, theirs = [], [], np.zeros_like(own)
+        for model, split in self.parts(held_out):
+            box, training = first_box(problem.contains(model)), row_weights(problem, split.training)
+            odds, wanted = (np.diff(np.log(each)) for each in (totals(box, model.n_boxes + 1, training), own))
+            tiers.append(np.abs(odds - wanted.T).argmin(axis=1)[box] * (box > 0))
+            tests.append(row_weights(problem, split.test))
+            theirs += totals(tiers[-1], len(own), training)
+        if not tiers:
+            tiers, tests, theirs = [ours], [weights], own
+        fold, row = np.nonzero(tests)
+        tier, held = np.array(tiers)[fold, row], np.array(tests)[fold, row]
+        factors = (own / own.sum(axis=0) / (theirs / theirs.sum(axis=0)))[tier, y[row]]
+        amounts = None if problem.amounts is None else problem.amounts[row]
+        return Rows(y[row].astype(np.int8), held * factors, amounts, held / self._unit[row]), tier
 
     def parts(self, held_out: HeldOut) -> list[tuple[Boxes, Split]]:
         """The model of each fold that gave one, and its rows."""
@@ -211,7 +261,7 @@ class Folds:
             is_oversampled = self.scheme.kind == "random" and self.copies.oversampling > 1
             why = _OVERSAMPLED if is_oversampled else _TOO_FEW_ROWS[self.scheme.kind]
             return [replace(blank, missing=why, scheme=self.scheme.kind)] * n_models
-        pipeline.load(lambda _: None, native=False, kmeans=False)
+        pipeline.load(lambda _: None, native=False, kmeans=False, tiers=bool(self.n_tiers))
         deadline = within or self.start_clock()
         n_rows = pipeline.max_quick_rows(problem) if self.solver_arguments is None else problem.n_rows
         if n_timed_searches:
@@ -340,7 +390,7 @@ def _model_caveats(problem: Problem, final: Result, models: list[Boxes], scheme:
             f"The rules use the date {date.name!r}, and the folds mix earlier rows with later ones, so the "
             "estimate may not hold beyond the dates in this table."
         )
-    if final.score is not None and not final.custom_objective:
+    if final.score is not None and not (final.custom_objective or (final.boxes and final.boxes.tiers)):
         clearly_lower = final.score.loss * (1 - _CLEAR_DIFFERENCE)
         if any(
             problem.score(each).loss < clearly_lower and not problem.broken_requirements(each)

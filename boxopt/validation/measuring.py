@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxopt.boxes import Boxes, box_membership
+from boxopt.boxes import Boxes, box_membership, first_box
 from boxopt.conditions import LevelSet, threshold_text
 from boxopt.features import UNSEEN, Feature, Flags, Floats
 from boxopt.labels import per_copy
@@ -26,6 +26,7 @@ from boxopt.validation.figures import (
     Performance,
     RulePerformance,
     SegmentPerformance,
+    TierPerformance,
     g_statistic,
 )
 
@@ -266,11 +267,34 @@ class Rows:
         classes = (self.outcomes == outcome for outcome in (NEGATIVE, POSITIVE, UNLABELLED))
         return [(bits, _n_set(bits)) for bits in map(_bits, classes)]
 
+    @cached_property
+    def unit(self) -> Floats:
+        """The weight of one observation of each row."""
+        return per_copy(self.row_weights, np.asarray(self.counts))
+
     def tally(self, cell: NDArray[np.intp], n_cells: int, weights: Floats) -> Cells:
         return Cells.tally(cell, n_cells, weights, per_copy(weights, np.asarray(self.counts)))
 
     def performance(self, flagged: Flags) -> Performance:
         return Performance(**self.figures(flagged)[0])
+
+    def ranking(self, tier: NDArray[np.intp], n_tiers: int) -> dict[str, Any]:
+        """The figures of the `tiers`, and their `average_precision`. A row in none has the tier 0."""
+        tiers = tuple(
+            TierPerformance(
+                **self.figures(tier == own)[0], tier=own, down_to=self.performance((tier > 0) & (tier <= own))
+            )
+            for own in range(1, n_tiers + 1)
+        )
+        steps = [*(each.down_to for each in tiers), self.performance(tier >= 0)]
+        recalls = [each.recall and each.recall.value for each in steps]
+        if None in recalls:
+            return {"tiers": tiers}
+        precisions = [(each.precision and each.precision.value) or 0.0 for each in steps]
+        return {
+            "tiers": tiers,
+            "average_precision": float(np.diff(np.array(recalls), prepend=0) @ precisions),
+        }
 
     def figures(self, flagged: Flags, bands: Bands | None = None) -> list[dict[str, Any]]:
         """The fields of a `Performance`, for all rows or for each band."""
@@ -347,6 +371,7 @@ def measure(
         segments=tuple(SegmentPerformance(**figures, segment=name) for name, figures in segments),
         against=None if flagged_by_other is None else _compared(rows, flagged, flagged_by_other),
         warnings=tuple(drift.warnings()),
+        **(rows.ranking(boxes.tiers.of_rows(first_box(inside)), boxes.tiers.n_tiers) if boxes.tiers else {}),
     )
 
 

@@ -21,6 +21,9 @@ def ranked_rates(problem: Problem, boxes: Boxes, smoothing: float | None) -> tup
     The rates never rise down the list, so a row that enters one more box cannot become less likely.
     `smoothing` is a weight of rows at the base rate. Without it, the evidence decides.
     """
+    if tiers := boxes.tiers:
+        given = np.array(tiers.rates)[[*tiers.of_box, 0]]
+        return list(range(boxes.n_boxes)), given.clip(_MIN_RATE, 1 - _MIN_RATE)
     weights, unit, inside = row_weights(problem), unit_weights(problem), problem.contains(boxes)
     total, base = weights.sum(), float(np.average(problem.y, weights=weights))
     is_left, ranking, rates, sizes = np.ones(problem.n_rows, dtype=bool), [], [], []

@@ -136,6 +136,7 @@ def validate(
         raise InputError(f"the result has the formulation {result.formulation}; pass it as formulation= too")
     else:
         split = replace(split, digits=checked_digits(digits), solver_arguments=solve_arguments or None)
+        split = replace(split, n_tiers=max(1, tiers.n_tiers) if (tiers := models[0].tiers) else None)
         estimates = [split.beside(split.estimate(with_requirements(problem, **result.stricter)), result)]
     estimates = [
         replace(estimate, warnings=all_warnings(problem, with_cautions(split, model, estimate), estimate))
@@ -194,6 +195,8 @@ def _on_test_set(found: Evaluation) -> HeldOut:
         scheme="test",
         by_amount=tuple(each.counts for each in money),
         test=found,
+        tiers=found.tiers,
+        average_precision=found.average_precision,
         warnings=found.warnings,
         tally=tally,
         amount_tally=money[0] if money else Tally(),

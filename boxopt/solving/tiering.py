@@ -1,0 +1,117 @@
+"""Rules in tiers: finding them all together, and then proving each as a problem with those above it kept."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from boxopt.boxes import Boxes
+from boxopt.conditions import Box
+from boxopt.problem import Problem, with_costs
+from boxopt.result import Result, SolverReport
+from boxopt.runtime.deadline import Deadline, OutOfTimeError
+from boxopt.runtime.states import StopReason, WarmStart
+from boxopt.search.evaluator import Evaluator
+from boxopt.search.grid import Grid
+from boxopt.search.task import Outcome
+from boxopt.solving import pipeline
+from boxopt.solving.backends import Backends
+from boxopt.solving.keeping import searched_part, why_settled
+from boxopt.solving.rescoring import rescore, round_thresholds
+from boxopt.solving.starting import Settings, Start
+from boxopt.solving.tracking import Tracker
+
+# In a tier's proof, false alarms have a limit, and this share of their usual cost only breaks ties.
+_TIE_BREAK = 1e-3
+
+
+class Tier(NamedTuple):
+    boxes: tuple[Box, ...]
+    proved_conditions: int = 0
+
+
+def all_boxes(problem: Problem, tiers: Sequence[Tier]) -> Boxes:
+    return problem.make_boxes(box for tier in tiers for box in tier.boxes)
+
+
+def find_tiers(
+    problem: Problem, n_tiers: int, settings: Settings, deadline: Deadline, n_chains: int = 1
+) -> list[Tier]:
+    """The surest first. Any kept rules are one tier. They break a requirement if no model was found."""
+    from boxopt.search.face_table import make_table
+    from boxopt.search.ranking import rank
+
+    kept = start = problem.keep
+    if problem.broken_requirements(start):
+        start = pipeline.run_by(deadline, problem, settings).boxes or start
+    found = [start.with_boxes(start.boxes[kept.n_boxes :])]
+    if not (why_settled(problem, settings.n_boxes) or problem.broken_requirements(start)):
+        with suppress(OutOfTimeError):
+            part = searched_part(problem, settings.n_boxes)
+            # A threshold that cannot pay for itself at one cost of a false alarm may at another.
+            if table := make_table(
+                Grid.of(part.with_condition_cost(0), deadline), 1, deadline, n_chains == 1
+            ):
+                room = max(1, n_tiers - bool(kept.n_boxes)), (settings.n_boxes or 1) - kept.n_boxes
+                found = rank(table, found[0], *room, problem, settings.seed, deadline, n_chains) or found
+    precision = problem.score(kept).precision or 0
+    n_surer = sum((problem.score(each).precision or 0) > precision for each in found)
+    tiers = [Tier(each.boxes) for each in (*found[:n_surer], kept, *found[n_surer:]) if each.n_boxes]
+    return [Tier(all_boxes(problem, tiers).boxes)] if len(tiers) > n_tiers else tiers
+
+
+def prove_tiers(
+    problem: Problem, tiers: Sequence[Tier], settings: Settings, deadline: Deadline
+) -> list[Tier]:
+    """Each tier is finished, or gives way to rules that catch more with no more conditions or alarms."""
+    tiers = list(tiers)
+    with suppress(OutOfTimeError):
+        settings = replace(settings, grid=Grid.of(problem, deadline))
+    for at, tier in enumerate(tiers):
+        above, own = all_boxes(problem, tiers[:at]), problem.make_boxes(tier.boxes)
+        so_far = problem.score(all_boxes(problem, tiers[: at + 1]))
+        limits = dict.fromkeys(["min_recall", "min_precision", "max_flagged"]) | {
+            "keep": above.boxes,
+            "max_false_alarms": so_far.false_positives,
+            "max_conditions": so_far.n_conditions,
+        }
+        left = problem.score(above)
+        if set(tier.boxes) & set(problem.requirements.keep) or not min(
+            left.true_negatives, left.false_negatives
+        ):
+            continue
+        result = pipeline.run_by(
+            deadline.share(1 / (len(tiers) - at)),
+            with_costs(problem, _TIE_BREAK * problem.negative_weight, 0, 0, **limits),
+            replace(
+                settings, n_boxes=above.n_boxes + own.n_conditions, warm_start=WarmStart.GIVEN, given=own
+            ),
+        )
+        if result.boxes is not None and (boxes := result.boxes.boxes[above.n_boxes :]):
+            tiers[at] = Tier(boxes, max(0, (result.proved_conditions or 0) - above.n_conditions))
+            whole = all_boxes(problem, tiers)
+            if problem.broken_requirements(whole) or whole.n_boxes > (settings.n_boxes or 0):
+                tiers[at] = tier
+    return tiers
+
+
+def rounded(problem: Problem, tiers: Sequence[Tier], digits: int | None, tracker: Tracker) -> list[Tier]:
+    """Nothing is proved of rounded rules."""
+    evaluator = Evaluator(problem)
+    if not (digits and (model := evaluator.candidate(all_boxes(problem, tiers)))):
+        return list(tiers)
+    boxes = iter(round_thresholds(evaluator, model, digits, tracker).boxes)
+    return [Tier(tuple(next(boxes) for _ in tier.boxes)) for tier in tiers]
+
+
+def result_of(problem: Problem, tiers: Sequence[Tier], settings: Settings, tracker: Tracker) -> Result:
+    """The figures of all the tiers' boxes together."""
+    start, evaluator = Start(problem, settings, tracker), Evaluator(problem)
+    start.evaluate_by(evaluator)
+    stopped_by = tracker.deadline.stop_reason if tracker.deadline.expired else StopReason.FINISHED
+    outcome = Outcome(None, None, False, SolverReport(stopped_by=stopped_by), 0.0)
+    best = evaluator.candidate(all_boxes(problem, tiers))
+    result = rescore(problem, problem, settings, Backends(problem, tracker), start, outcome, best, tracker)
+    return replace(result, proved_by_tier=tuple(tier.proved_conditions for tier in tiers))
