@@ -8,9 +8,10 @@ That rests on Numba's internals, so pyproject.toml bounds its version, and tests
 
 import gc
 import importlib
+import operator
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, get_args, get_origin
 
 import numba
@@ -19,7 +20,12 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, codegen, config, cpu
 from numba.core.registry import cpu_target
-from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
+from numba.core.typing.templates import (
+    AbstractTemplate,
+    AttributeTemplate,
+    infer_global,
+    make_concrete_template,
+)
 
 from boxopt.runtime import jit
 from boxopt.runtime.machine_code import ENTRY, Compiled, Kernel, array_of, fields_of, target_machine
@@ -164,6 +170,16 @@ _TYPES = {
     jit.Block: _Vector("Block", jit.WORDS),
     jit.Sums: _Vector("Sums", jit.FLOATS),
 }
+
+
+def _write_operator(method: str, _: Any, builder: Any, __: Any, values: Any) -> Any:
+    return getattr(builder, method)(*values)
+
+
+for _operation, _write in ((operator.and_, "and_"), (operator.or_, "or_"), (operator.invert, "not_")):
+    _operands = [_TYPES[jit.Block]] * (1 if _operation is operator.invert else 2)
+    infer_global(_operation)(make_concrete_template(_write, _operation, [_operands[0](*_operands)]))
+    extending.lower_builtin(_operation, *_operands)(partial(_write_operator, _write))
 
 
 def _type(annotation: Any) -> Any:

@@ -8,7 +8,7 @@ loops as short as ours.
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Annotated, Any, Concatenate, NewType, ParamSpec, TypeVar, cast
+from typing import Annotated, Any, Concatenate, NewType, ParamSpec, Protocol, Self, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
@@ -60,9 +60,15 @@ def by_reference(builder: Any, named_tuple: Any) -> Any:
 Bits = NDArray[np.uint64]
 Weights = NDArray[np.float64]
 Word = np.uint64
-Block = NewType("Block", object)
 Sums = NewType("Sums", object)
 """Eight running sums, one for each word of a block. Adding across them is slow, so it is done last."""
+
+
+class Block(Protocol):
+    def __and__(self, other: Self) -> Self: ...
+    def __or__(self, other: Self) -> Self: ...
+    def __invert__(self) -> Self: ...
+
 
 BLOCK_WORDS = 8
 WORD_BITS = 64
@@ -114,22 +120,6 @@ def zero_block(_: Any) -> Block:
 
 
 @instruction
-def block_and(builder: Any, one: Block, other: Block) -> Block:
-    return builder.and_(one, other)
-
-
-@instruction
-def block_or(builder: Any, one: Block, other: Block) -> Block:
-    return builder.or_(one, other)
-
-
-@instruction
-def block_and_not(builder: Any, one: Block, other: Block) -> Block:
-    """The bits of `one` that are not in `other`."""
-    return builder.and_(one, builder.xor(other, WORDS([-1] * BLOCK_WORDS)))
-
-
-@instruction
 def is_zero(builder: Any, block: Block) -> bool:
     return builder.icmp_unsigned("==", _call(builder, "llvm.vector.reduce.or.v8i64", _WORD, block), _WORD(0))
 
@@ -160,8 +150,10 @@ def total_of(builder: Any, sums: Sums) -> float:
 
 
 @subroutine
-def weighted_popcount(block: Block, word_weights: Weights, offset: int) -> float:
-    return total_of(add_popcounts(zero_sums(), block, word_weights, offset))
+def copy(source: NDArray[Any], target: NDArray[Any]) -> None:
+    """As much as fits. A slice assignment would allocate, in case the two overlap."""
+    for position in range(min(source.size, target.size)):
+        target.flat[position] = source.flat[position]
 
 
 @instruction

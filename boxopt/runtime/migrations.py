@@ -124,8 +124,7 @@ class Migrated:
                     own[name] = value(own) if callable(value) else value
 
 
-def moved_class(module: str, name: str) -> type:
-    """A module that lives on, but lost a class, sets ``__getattr__ = partial(moved_class, __name__)``."""
+def _moved_class(module: str, name: str) -> type:
     if f"{module}.{name}" not in _MOVED:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     home, _, name = _MOVED[f"{module}.{name}"].rpartition(".")
@@ -144,4 +143,4 @@ class MovedModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = partial(moved_class, module.__name__)
+        vars(module)["__getattr__"] = partial(_moved_class, module.__name__)

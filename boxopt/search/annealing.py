@@ -14,7 +14,17 @@ from numpy.typing import NDArray
 
 from boxopt.boxes import Boxes
 from boxopt.features import Flags, Floats
-from boxopt.runtime.jit import Matrix, Random, as_int, kernel, random_index, random_state, subroutine, uniform
+from boxopt.runtime.jit import (
+    Matrix,
+    Random,
+    as_int,
+    copy,
+    kernel,
+    random_index,
+    random_state,
+    subroutine,
+    uniform,
+)
 from boxopt.search.grid import MISSING, OPEN_LOWER, Codes, Grid, GridBoxes
 
 
@@ -78,12 +88,6 @@ BEST_VIOLATION, BEST_LOSS, ROUNDS, LAST_GAIN_ROUND = range(4)
 NO_FEATURE = -1
 # A share of the gain too small to matter to the loss, which makes the shorter of two equal models win.
 _TIE_BREAK = 1e-9
-
-
-@subroutine
-def _copy(source: NDArray[Any], target: NDArray[Any]) -> None:
-    for position in range(min(len(source), len(target))):
-        target[position] = source[position]
 
 
 @subroutine
@@ -156,7 +160,7 @@ def mark_covered(chain: Chain, skipped_box: int, marks: Codes, mark: int) -> Non
 def _collect_gains(examples: Examples, chain: Chain, box: int, negative_factor: float) -> float:
     """Sum, for each feature and cell, what admitting it would gain. Returns the box's current gain."""
     n_features, marks, gains = len(examples.n_cells), chain.marks, chain.gains
-    _copy(chain.failures[box], marks)
+    copy(chain.failures[box], marks)
     mark_covered(chain, box, marks, 2 * n_features)
     n_relevant = 0
     for row in range(len(marks)):
@@ -342,7 +346,7 @@ def _grow(examples: Examples, chain: Chain, box: int) -> int:
             _set_condition(examples, chain, box, feature, code, as_int(examples.n_cells[feature]))
         elif examples.is_category[feature]:
             first, end = examples.first_cell[feature], examples.first_cell[feature + 1]
-            _copy(chain.named[box, first:end], chain.levels[first:end])
+            copy(chain.named[box, first:end], chain.levels[first:end])
             is_negated, own = examples.is_negated[feature], first + code
             is_last = is_negated and chain.levels[own] != 0 and chain.conditions[box, feature] == 1
             chain.levels[own] = not is_negated
@@ -385,7 +389,7 @@ def _split(examples: Examples, chain: Chain, box: int, other_box: int) -> int:
     below, above = (lower, code), (code, upper)
     if other_box != box:
         for field in (chain.lower, chain.upper, chain.named, chain.conditions, chain.failures):
-            _copy(field[box], field[other_box])
+            copy(field[box], field[other_box])
         chain.used[other_box] = 1
         start, end = below if keeps_upper_part else above
         _set_condition(examples, chain, other_box, feature, start, end)
@@ -435,7 +439,7 @@ def _evaluate(examples: Examples, chain: Chain) -> None:
     if violation < statistics[BEST_VIOLATION] or (is_tied and is_lower):
         statistics[BEST_VIOLATION], statistics[BEST_LOSS] = violation, loss
         statistics[LAST_GAIN_ROUND] = statistics[ROUNDS]
-        _copy(chain.memory, chain.best)
+        copy(chain.memory, chain.best)
 
 
 @subroutine
@@ -492,8 +496,8 @@ def _perturb_and_improve(examples: Examples, chain: Chain) -> None:
 
 @subroutine
 def _accept(chain: Chain) -> None:
-    _copy(chain.memory, chain.accepted)
-    _copy(chain.values[0], chain.values[1])
+    copy(chain.memory, chain.accepted)
+    copy(chain.values[0], chain.values[1])
 
 
 @kernel
@@ -520,7 +524,7 @@ def anneal(examples: Examples, chain: Chain, max_stall_rounds: int, max_rounds: 
         if delta <= -temperature * math.log(1 - uniform(chain.random)):
             _accept(chain)
         else:
-            _copy(chain.accepted, chain.memory)
+            copy(chain.accepted, chain.memory)
 
 
 _SAMPLED_NEGATIVES = 30_000

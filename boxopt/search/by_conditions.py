@@ -212,7 +212,7 @@ class SizeProofs:
         best = best_of(*map(task.grid.evaluator.candidate, trivial))
         self.bounds = [best.loss - table.sets.tolerance / 2 if best else math.inf]
         """No model with at most m conditions has a loss below ``bounds[m]``."""
-        self.n_nodes = 0
+        self.n_nodes, self.n_faces = 0, table.n_faces
         self._begin_size()
 
     def _begin_size(self) -> None:
@@ -226,10 +226,6 @@ class SizeProofs:
     def size(self) -> int:
         """The least size that is not complete."""
         return len(self.bounds)
-
-    @property
-    def n_faces(self) -> int:
-        return self._table.n_faces
 
     @property
     def loss_bound(self) -> float:

@@ -20,6 +20,7 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.jit import (
     Matrix,
     as_int,
+    copy,
     kernel,
     private_zeros,
     random_index,
@@ -179,7 +180,7 @@ def _begin_move(chain: Chain, ranking: Ranking) -> tuple[int, float, int]:
 def rank_boxes(sets: Sets, chain: Chain, ranking: Ranking) -> None:
     """Search on from the accepted model, which must be feasible. The best ends in the slots and `ranking`."""
     swaps.restore_accepted(chain)
-    swaps.copy_slots(chain.slots, chain.best)
+    copy(chain.slots, chain.best)
     chain.values[swaps.PENALTY] = 0.0
     best = accepted = _value(sets, chain, ranking)
     for number in range(_N_ROUNDS):
@@ -195,13 +196,13 @@ def rank_boxes(sets: Sets, chain: Chain, ranking: Ranking) -> None:
             value = _value(sets, chain, ranking)
             if value > to_beat and value != accepted and _is_feasible(sets, chain):
                 to_beat = accepted = value
-                swaps.copy_slots(chain.slots, chain.accepted)
+                copy(chain.slots, chain.accepted)
                 if value > best:
                     best = value
-                    swaps.copy_slots(chain.slots, chain.best)
+                    copy(chain.slots, chain.best)
         swaps.restore_accepted(chain)
         _value(sets, chain, ranking)
-    swaps.copy_slots(chain.best, chain.accepted)
+    copy(chain.best, chain.accepted)
     swaps.restore_accepted(chain)
     chain.values[swaps.BEST_LOSS] = -_value(sets, chain, ranking)
 

@@ -24,9 +24,7 @@ from boxopt.runtime.jit import (
     Matrix,
     add_popcounts,
     as_int,
-    block_and,
-    block_and_not,
-    block_or,
+    copy,
     is_zero,
     kernel,
     load_block,
@@ -152,14 +150,14 @@ def certain_errors(sets: Sets, worker: Worker, function: int, first_box: int, en
             surely = possibly = everyone
             first, end = end, box_start[np.uint64(box + 1)]
             for slot in range(first, end):
-                surely = block_and(surely, load_block(words, inner[slot] + word))
-                possibly = block_and(possibly, load_block(words, outer[slot] + word))
+                surely = surely & load_block(words, inner[slot] + word)
+                possibly = possibly & load_block(words, outer[slot] + word)
             store_block(words, box_outer + box * n_words + word, possibly)
-            in_two = block_or(in_two, block_and(in_outer, possibly))
-            in_inner, in_outer = block_or(in_inner, surely), block_or(in_outer, possibly)
+            in_two = in_two | in_outer & possibly
+            in_inner, in_outer = in_inner | surely, in_outer | possibly
         store_block(words, surely_flagged + word, in_inner)
-        store_block(words, charged + word, block_or(in_inner, in_two))
-        errors = add_popcounts(errors, block_and_not(everyone, in_outer), weights, word)
+        store_block(words, charged + word, in_inner | in_two)
+        errors = add_popcounts(errors, everyone & ~in_outer, weights, word)
     for word in range(first_negative, sets.sections[2 * function + 2], BLOCK_WORDS):
         everyone, in_inner, end = load_block(words, ALL_ROWS * n_words + word), zero_block(), first_slot
         for box in range(first_box, end_box):
@@ -167,11 +165,11 @@ def certain_errors(sets: Sets, worker: Worker, function: int, first_box: int, en
             first, end = end, box_start[np.uint64(box + 1)]
             for slot in range(first, end):
                 passes = load_block(words, inner[slot] + word)
-                near, surely = block_and(near, block_or(surely, passes)), block_and(surely, passes)
-                possibly = block_and(possibly, load_block(words, outer[slot] + word))
+                near, surely = near & (surely | passes), surely & passes
+                possibly = possibly & load_block(words, outer[slot] + word)
             store_block(words, box_outer + box * n_words + word, possibly)
-            store_block(words, box_near + box * n_words + word, block_and(possibly, near))
-            in_inner = block_or(in_inner, surely)
+            store_block(words, box_near + box * n_words + word, possibly & near)
+            in_inner = in_inner | surely
         store_block(words, surely_flagged + word, in_inner)
         store_block(words, charged + word, in_inner)
         errors = add_popcounts(errors, in_inner, weights, word)
@@ -203,15 +201,9 @@ def _scan_rows(sets: Sets, worker: Worker, function: int, slot: int, box: int) -
     """The charges for a range within one bin, whose sets are not stored, from its few rows."""
     words, n_words, part_first, costs = sets.words, sets.n_words, worker.part_first, worker.costs
     charged = worker.scratch + CHARGED * n_words
-    box_outer, box_near = (
-        worker.scratch + (BOX_OUTER + box) * n_words,
-        worker.scratch + (BOX_NEAR + box) * n_words,
-    )
-    start, first_negative, end = (
-        sets.sections[2 * function],
-        sets.sections[2 * function + 1],
-        sets.sections[2 * function + 2],
-    )
+    box_outer = worker.scratch + (BOX_OUTER + box) * n_words
+    box_near = worker.scratch + (BOX_NEAR + box) * n_words
+    start, first_negative, end = sets.sections[2 * function : 2 * function + 3]
     loosest = part_first[slot, N_PARTS] - 1
     for part in range(N_PARTS):
         costs[slot, part] = 0.0
@@ -219,10 +211,8 @@ def _scan_rows(sets: Sets, worker: Worker, function: int, slot: int, box: int) -
         # Even steps cross a part, and odd ones go from it to the next.
         part, is_between = step // 2, step % 2
         last = part_first[slot, part + 1] - 1
-        one, other = (
-            sets.edge[last],
-            sets.edge[min(last + 1 if is_between else part_first[slot, part], loosest)],
-        )
+        one = sets.edge[last]
+        other = sets.edge[min(last + 1 if is_between else part_first[slot, part], loosest)]
         positives = negatives = 0.0
         for position in range(min(one, other), max(one, other)):
             bit = sets.order[np.uint64(position)]
@@ -244,10 +234,8 @@ def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box:
     if function == 0:
         _split_range(sets, worker, slot, tightest, loosest)
     words, weights, n_words, inner = sets.words, sets.word_weights, sets.n_words, worker.inner[slot]
-    box_outer, box_near = (
-        worker.scratch + (BOX_OUTER + box) * n_words,
-        worker.scratch + (BOX_NEAR + box) * n_words,
-    )
+    box_outer = worker.scratch + (BOX_OUTER + box) * n_words
+    box_near = worker.scratch + (BOX_NEAR + box) * n_words
     surely_flagged, charged = worker.scratch + SURELY_FLAGGED * n_words, worker.scratch + CHARGED * n_words
     part_first, set_of, costs = worker.part_first, sets.set_of, worker.costs
     # The sets at the loose end of parts 0 to 2, and at the tight end of parts 1 to 3.
@@ -269,32 +257,32 @@ def charge(sets: Sets, worker: Worker, function: int, node: int, slot: int, box:
     any_undecided = zero_block()
     first_negative = sets.sections[2 * function + 1]
     for word in range(sets.sections[2 * function], first_negative, BLOCK_WORDS):
-        band = block_and_not(load_block(words, box_outer + word), load_block(words, inner + word))
+        band = load_block(words, box_outer + word) & ~load_block(words, inner + word)
         taken = load_block(words, charged + word)
-        own = block_and_not(band, taken)
-        store_block(words, charged + word, block_or(taken, band))
-        unflagged = block_and_not(band, load_block(words, surely_flagged + word))
+        own = band & ~taken
+        store_block(words, charged + word, taken | band)
+        unflagged = band & ~load_block(words, surely_flagged + word)
         undecided = add_popcounts(undecided, unflagged, weights, word)
         if is_in_one_bin:
             continue
-        cost0 = add_popcounts(cost0, block_and_not(own, load_block(words, end0 + word)), weights, word)
-        cost1 = add_popcounts(cost1, block_and_not(own, load_block(words, end1 + word)), weights, word)
-        cost2 = add_popcounts(cost2, block_and_not(own, load_block(words, end2 + word)), weights, word)
+        cost0 = add_popcounts(cost0, own & ~load_block(words, end0 + word), weights, word)
+        cost1 = add_popcounts(cost1, own & ~load_block(words, end1 + word), weights, word)
+        cost2 = add_popcounts(cost2, own & ~load_block(words, end2 + word), weights, word)
     for word in range(first_negative, sets.sections[2 * function + 2], BLOCK_WORDS):
         passes, taken = load_block(words, inner + word), load_block(words, charged + word)
-        own = block_and_not(load_block(words, box_near + word), block_or(passes, taken))
-        store_block(words, charged + word, block_or(taken, own))
-        decided = block_or(passes, load_block(words, surely_flagged + word))
-        unflagged = block_and_not(load_block(words, box_outer + word), decided)
+        own = load_block(words, box_near + word) & ~(passes | taken)
+        store_block(words, charged + word, taken | own)
+        decided = passes | load_block(words, surely_flagged + word)
+        unflagged = load_block(words, box_outer + word) & ~decided
         # The loss branches as well by its positives alone, which saves a count over most rows.
-        any_undecided = block_or(any_undecided, unflagged)
+        any_undecided = any_undecided | unflagged
         if function:
             undecided = add_popcounts(undecided, unflagged, weights, word)
         if is_in_one_bin:
             continue
-        cost1 = add_popcounts(cost1, block_and(own, load_block(words, start1 + word)), weights, word)
-        cost2 = add_popcounts(cost2, block_and(own, load_block(words, start2 + word)), weights, word)
-        cost3 = add_popcounts(cost3, block_and(own, load_block(words, start3 + word)), weights, word)
+        cost1 = add_popcounts(cost1, own & load_block(words, start1 + word), weights, word)
+        cost2 = add_popcounts(cost2, own & load_block(words, start2 + word), weights, word)
+        cost3 = add_popcounts(cost3, own & load_block(words, start3 + word), weights, word)
 
     open_parts = worker.open_parts[slot]
     costs[slot, 0] = costs[slot, 0] + total_of(cost0) if open_parts & 1 else np.inf
@@ -423,9 +411,7 @@ def _branching_slot(worker: Worker, node: int) -> tuple[int, bool]:
 def _branch(worker: Worker, node: int, slot: int) -> None:
     """Leave the looser half of a slot's open parts at this node, and push the tighter half."""
     stack, parts = worker.stack, worker.open_parts[slot]
-    for other in range(worker.counts[N_SLOTS]):
-        stack[node + 1, other, TIGHTEST] = stack[node, other, TIGHTEST]
-        stack[node + 1, other, LOOSEST] = stack[node, other, LOOSEST]
+    copy(stack[node], stack[node + 1])
     looser = parts & (parts - 1)
     if popcount(np.uint64(parts)) > 2:
         looser &= looser - 1
@@ -567,9 +553,7 @@ def _add_level(sets: Sets, worker: Worker, slot: int, face: int, is_first: bool)
     level = threshold_set(sets, as_int(sets.first_threshold[face]), spare, as_int(-1))
     worker.held[slot, TIGHTEST] = worker.held[slot, LOOSEST] = -1
     for word in range(0, 0 if is_first else sets.n_words, BLOCK_WORDS):
-        both = block_or(
-            load_block(sets.words, worker.inner[slot] + word), load_block(sets.words, level + word)
-        )
+        both = load_block(sets.words, worker.inner[slot] + word) | load_block(sets.words, level + word)
         store_block(sets.words, union + word, both)
     worker.inner[slot] = worker.outer[slot] = level if is_first else union
 
@@ -623,9 +607,7 @@ def _search_unit(sets: Sets, size: Size, worker: Worker, unit: int) -> bool:
         if faces[last] < n_faces and sets.rivals[faces[last]] and _has_rival(sets, size, worker, last):
             pass
         elif faces[last] + _n_later(size, worker, last) < n_faces:
-            for condition in range(last):
-                ranges[last + 1, condition, TIGHTEST] = ranges[last, condition, TIGHTEST]
-                ranges[last + 1, condition, LOOSEST] = ranges[last, condition, LOOSEST]
+            copy(ranges[last], ranges[last + 1])
             ranges[last + 1, last, TIGHTEST] = sets.first_threshold[faces[last]]
             ranges[last + 1, last, LOOSEST] = sets.first_threshold[faces[last] + 1] - 1
             worker.prices[last + 1] = worker.prices[last]

@@ -24,9 +24,7 @@ from boxopt.runtime.jit import (
     Random,
     add_popcounts,
     as_int,
-    block_and,
-    block_and_not,
-    block_or,
+    copy,
     kernel,
     load_block,
     private_zeros,
@@ -141,11 +139,11 @@ def combine(sets: Sets, chain: Chain, target: int, operation: int, source: int) 
     for word in range(0, sets.n_words, BLOCK_WORDS):
         block, old = load_block(words, source + word), load_block(words, target + word)
         if operation == AND:
-            block = block_and(old, block)
+            block = old & block
         elif operation == OR:
-            block = block_or(old, block)
+            block = old | block
         elif operation == AND_NOT:
-            block = block_and_not(old, block)
+            block = old & ~block
         store_block(words, target + word, block)
 
 
@@ -157,7 +155,7 @@ def weigh(sets: Sets, chain: Chain, one: int, other: int, row: int) -> None:
     for section in range(len(chain.totals)):
         sums = zero_sums()
         for word in range(sets.sections[section], sets.sections[section + 1], BLOCK_WORDS):
-            both = block_and(load_block(words, one + word), load_block(words, other + word))
+            both = load_block(words, one + word) & load_block(words, other + word)
             sums = add_popcounts(sums, both, weights, word)
         chain.admitted[row, section] = total_of(sums)
 
@@ -177,7 +175,7 @@ def _price(sets: Sets, chain: Chain, box: int, face: int) -> float:
         return 0.0
     chain.counts[WORK] += _WORK_PER_PRICE
     priced = chain.priced
-    copy_slots(chain.slots, priced)
+    copy(chain.slots, priced)
     priced[-1, FACE], priced[-1, BOX] = face, box
     for slot in range(len(priced) if face == NONE else 0):
         if priced[slot, BOX] == box:
@@ -315,18 +313,12 @@ def _add_bits(sets: Sets, chain: Chain, start: int, end: int, sign: float) -> No
 
 
 @subroutine
-def _copy_to_spare(chain: Chain, row: int) -> None:
-    for section in range(chain.admitted.shape[1]):
-        chain.admitted[SPARE, section] = chain.admitted[row, section]
-
-
-@subroutine
 def _score_level(sets: Sets, chain: Chain, threshold: int, weighed_base: int) -> float:
     """The score with a level whose set is not stored. The levels of a column share their base."""
     base, row = sets.base[threshold], as_int(NOTHING + 1)
     if base != weighed_base:
         weigh(sets, chain, scratch_set(sets, chain, as_int(UNDECIDED)), base, row)
-    _copy_to_spare(chain, row)
+    copy(chain.admitted[row], chain.admitted[SPARE])
     _add_bits(sets, chain, sets.edge[threshold], sets.level_end[threshold], 1.0 if base == NO_ROWS else -1.0)
     return _score(chain, as_int(SPARE), as_int(SPARE))
 
@@ -335,7 +327,7 @@ def _score_level(sets: Sets, chain: Chain, threshold: int, weighed_base: int) ->
 def _scan_bin(sets: Sets, chain: Chain, row: int, first: int, best: float) -> tuple[float, int]:
     """Walk through the thresholds of a bin, whose first has been weighed in `row`."""
     found = as_int(NONE)
-    _copy_to_spare(chain, row)
+    copy(chain.admitted[row], chain.admitted[SPARE])
     for threshold in range(first + 1, as_int(sets.bin_last[first])):
         one, other = sets.edge[threshold - 1], sets.edge[threshold]
         _add_bits(sets, chain, min(one, other), max(one, other), 1.0)
@@ -457,13 +449,6 @@ def clear_box(chain: Chain, box: int) -> None:
     for slot in range(len(chain.slots)):
         if chain.slots[slot, BOX] == box:
             clear(chain, slot)
-
-
-@subroutine
-def copy_slots(source: Ints, target: Ints) -> None:
-    for slot in range(len(source)):
-        for field in range(source.shape[1]):
-            target[slot, field] = source[slot, field]
 
 
 @subroutine
@@ -602,7 +587,7 @@ def _evaluate(sets: Sets, chain: Chain) -> tuple[float, float]:
                 exact = np.inf
         if exact < chain.values[BEST_LOSS] - sets.tolerance / 2:
             chain.values[BEST_LOSS], counts[LAST_GAIN_ROUND] = exact, counts[ROUNDS]
-            copy_slots(chain.slots, chain.best)
+            copy(chain.slots, chain.best)
     return loss + price, violation
 
 
@@ -620,7 +605,7 @@ def run_rounds(sets: Sets, chain: Chain, max_stall_rounds: int) -> None:
         allowed = 0.0 if is_first else chain.temperature * heat * heat * uniform(chain.random)
         if new_loss - loss + values[PENALTY] * (new_violation - violation) <= allowed:
             loss, violation = new_loss, new_violation
-            copy_slots(chain.slots, chain.accepted)
+            copy(chain.slots, chain.accepted)
         else:
             restore_accepted(chain)
         # The penalty settles where the search crosses the constraints in both directions.

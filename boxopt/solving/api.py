@@ -122,11 +122,6 @@ def solve(
     on_progress, on_note : callable, optional
         Called in the calling thread with each new point of `Result.trajectory`, and each of `Result.notes`.
 
-    Returns
-    -------
-    Result
-        The best model found, its status, and the proved bound.
-
     Raises
     ------
     InputError

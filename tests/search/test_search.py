@@ -12,7 +12,7 @@ from boxopt import Problem, SparseBoxesClassifier, solve
 from boxopt.cli import main
 from boxopt.runtime import deadline
 from boxopt.search import native as work_limit
-from boxopt.solving import screening
+from boxopt.solving import starting
 from tests.support.work_clock import WorkClock
 
 
@@ -122,7 +122,7 @@ def test_the_heuristics_find_a_rule_among_a_thousand_features(monkeypatch):
         1050,
     )
     # The proof must not rest on the screen, even where that leaves out the best feature.
-    monkeypatch.setattr(screening, "_best_gains", lambda problem, _: -np.arange(1100.0))
+    monkeypatch.setattr(starting, "_best_gains", lambda problem, _: -np.arange(1100.0))
     result = solve(Problem(X, X[:, 1050] > 0.7, max_conditions=1), 1, time_limit="auto")
     assert (result.status, result.boxes.used_features, result.polished.loss > 0) == ("optimal", (1050,), True)
 

@@ -15,7 +15,7 @@ gives the bound.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,9 +30,7 @@ from boxopt.runtime.jit import (
     add_popcounts,
     as_int,
     bit_mask,
-    block_and,
-    block_and_not,
-    block_or,
+    copy,
     is_zero,
     load_block,
     popcount,
@@ -135,12 +133,6 @@ _ROUNDING = 1 - 1e-12
 
 
 @subroutine
-def copy(source: NDArray[Any], target: NDArray[Any]) -> None:
-    for position in range(len(source)):
-        target[position] = source[position]
-
-
-@subroutine
 def is_open(tables: Tables, extents: Codes, group: int) -> bool:
     """A group is closed if it is not open in the outer box, and undecided if it is open only there."""
     lead = tables.group_start[group]
@@ -176,7 +168,7 @@ def intersect(admitted: Bits, offsets: Ints, n_offsets: int, start: Bits, result
     for word in range(0, len(result), BLOCK_WORDS):
         block = load_block(start, word)
         for position in range(n_offsets):
-            block = block_and(block, load_block(admitted, offsets[position] + word))
+            block = block & load_block(admitted, offsets[position] + word)
         store_block(result, word, block)
 
 
@@ -197,7 +189,7 @@ def induced_weight(tables: Tables, work: Workspace, box: int, positive: int, amo
     negatives, blocks = cache.negatives[entry, positive], cache.blocks[entry]
     for position in range(cache.n_blocks[entry]):
         word = blocks[position]
-        both = block_and(load_block(negatives, position * BLOCK_WORDS), load_block(among, word))
+        both = load_block(negatives, position * BLOCK_WORDS) & load_block(among, word)
         sums = add_popcounts(sums, both, tables.min_weights, word)
     return total_of(sums)
 
@@ -265,7 +257,7 @@ def _fill(tables: Tables, node: Node, work: Workspace, box: int, entry: int) -> 
             word = blocks[position]
             block = load_block(candidates, word)
             for offset in offsets[:n_offsets]:
-                block = block_and(block, load_block(admitted, offset + word))
+                block = block & load_block(admitted, offset + word)
             store_block(negatives, position * BLOCK_WORDS, block)
             sums = add_popcounts(sums, block, min_weights, word)
         cache.costs[entry, positive] = total_of(sums)
@@ -288,7 +280,7 @@ def find_dominated(tables: Tables, inner: Codes, positive: int, among: Bits, dom
             rank = tables.ranks[positive, face]
             if rank > inner[face]:
                 nearer = tables.first_word[face] + (rank - 1) * len(tables.all_examples)
-                block = block_and_not(block, load_block(tables.admitted, nearer + word))
+                block = block & ~load_block(tables.admitted, nearer + word)
         store_block(dominated, word, block)
 
 
@@ -300,10 +292,10 @@ def find_covered(tables: Tables, node: Node, work: Workspace) -> float:
     for box in range(node.n_nonempty[0]):
         find_contained(tables, node.inner[box], work.offsets, contained)
         for word in range(0, tables.positive_words, BLOCK_WORDS):
-            if not is_zero(block_and(load_block(contained, word), load_block(node.forbidden[box], word))):
+            if not is_zero(load_block(contained, word) & load_block(node.forbidden[box], word)):
                 return np.inf
         for word in range(0, len(covered), BLOCK_WORDS):
-            store_block(covered, word, block_or(load_block(covered, word), load_block(contained, word)))
+            store_block(covered, word, load_block(covered, word) | load_block(contained, word))
     alarms = 0.0
     for word in range(tables.positive_words, len(covered)):
         work.uncharged[word] = tables.all_examples[word] & ~covered[word]
@@ -327,7 +319,7 @@ def find_candidates(tables: Tables, node: Node, work: Workspace, box: int) -> No
         for position in range(list_members(near_forbidden, n_words, listed)):
             find_dominated(tables, node.inner[box], as_int(listed[position]), candidates, dominated)
             for word in range(0, n_words, BLOCK_WORDS):
-                rest = block_and_not(load_block(candidates, word), load_block(dominated, word))
+                rest = load_block(candidates, word) & ~load_block(dominated, word)
                 store_block(candidates, word, rest)
     work.n_members[box] = list_members(candidates, n_words, listed)
 
@@ -349,14 +341,14 @@ def tighten_outer_box(tables: Tables, node: Node, work: Workspace, box: int) -> 
                 nearer, beyond = tables.first_word[face] + (outer[face] - 1) * n_words, zero_block()
                 for word in range(0, tables.positive_words, BLOCK_WORDS):
                     held = load_block(tables.admitted, nearer + word)
-                    beyond = block_or(beyond, block_and_not(load_block(candidates, word), held))
+                    beyond = beyond | load_block(candidates, word) & ~held
                 if not is_zero(beyond):
                     break
                 outer[face] -= 1
     contained, count = work.scratch[0], 0
     find_contained(tables, outer, work.offsets, contained)
     for word in range(tables.positive_words, n_words, BLOCK_WORDS):
-        block = block_and_not(load_block(contained, word), load_block(work.covered, word))
+        block = load_block(contained, word) & ~load_block(work.covered, word)
         store_block(candidates, word, block)
         work.blocks[box, count] = word
         count += not is_zero(block)
@@ -426,7 +418,7 @@ def _charge_negatives(tables: Tables, work: Workspace, box: int, positive: int, 
         if amount <= 0:
             return
         first = blocks[position]
-        if is_zero(block_and(load_block(induced, position * BLOCK_WORDS), load_block(uncharged, first))):
+        if is_zero(load_block(induced, position * BLOCK_WORDS) & load_block(uncharged, first)):
             continue
         for word in range(first, first + BLOCK_WORDS):
             chosen = induced[position * BLOCK_WORDS + word - first] & uncharged[word]
@@ -565,13 +557,13 @@ def _count_failed_groups(work: Workspace, n_undecided: int) -> None:
         clients = load_block(work.scratch[0], word)
         once, twice, thrice, more = zero_block(), zero_block(), zero_block(), zero_block()
         for position in range(n_undecided):
-            failing = block_and_not(clients, load_block(work.passing[position], word))
-            more = block_or(more, block_and(thrice, failing))
-            thrice = block_or(thrice, block_and(twice, failing))
-            twice, once = block_or(twice, block_and(once, failing)), block_or(once, failing)
-        store_block(work.scratch[1], word, block_and_not(clients, twice))
-        store_block(work.scratch[2], word, block_and_not(clients, thrice))
-        store_block(work.scratch[3], word, block_and_not(clients, more))
+            failing = clients & ~load_block(work.passing[position], word)
+            more = more | thrice & failing
+            thrice = thrice | twice & failing
+            twice, once = twice | once & failing, once | failing
+        store_block(work.scratch[1], word, clients & ~twice)
+        store_block(work.scratch[2], word, clients & ~thrice)
+        store_block(work.scratch[3], word, clients & ~more)
 
 
 @subroutine
@@ -601,7 +593,7 @@ def _raise_duals(tables: Tables, work: Workspace, box: int, n_undecided: int, ro
                 if reduced_costs[work.undecided[position]] <= 0:
                     for block in range(0, len(clients), BLOCK_WORDS):
                         passed = load_block(work.passing[position], block)
-                        store_block(clients, block, block_and(load_block(clients, block), passed))
+                        store_block(clients, block, load_block(clients, block) & passed)
     return total
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxopt.features import Floats
-from boxopt.runtime.jit import Bits, Cube, Matrix, as_int, bit_mask, by_reference, kernel, subroutine
+from boxopt.runtime.jit import Bits, Cube, Matrix, as_int, bit_mask, by_reference, copy, kernel, subroutine
 from boxopt.search.bitsets import Ints, has_bit
 from boxopt.search.by_positives import nodes
 from boxopt.search.by_positives.nodes import Node, Tables, Workspace
@@ -181,7 +181,7 @@ def _update_incumbent(tables: Tables, node: Node, state: SearchState, loss: floa
     if loss < state.loss[0] - tables.tolerance:
         state.loss[0], state.n_boxes[0] = loss, node.n_nonempty[0]
         for box in range(node.n_nonempty[0]):
-            nodes.copy(node.inner[box], state.extents[box])
+            copy(node.inner[box], state.extents[box])
         # Two threads may race here. The loser's cutoff is only a little looser than it could be.
         state.cutoff[0] = min(state.cutoff[0], loss * (1 - tables.gap) - tables.tolerance)
 
@@ -260,9 +260,9 @@ def _branch(tables: Tables, node: Node, child: Node, branch: Branch) -> None:
     """Make `child` the branch that adds the positive or opens the group, and `node` the other branch."""
     child.n_nonempty[0] = node.n_nonempty[0]
     for box in range(len(node.inner)):
-        nodes.copy(node.inner[box], child.inner[box])
-        nodes.copy(node.outer[box], child.outer[box])
-        nodes.copy(node.forbidden[box], child.forbidden[box])
+        copy(node.inner[box], child.inner[box])
+        copy(node.outer[box], child.outer[box])
+        copy(node.forbidden[box], child.forbidden[box])
     if branch.positive == NONE:
         nodes.open_group(tables, child, branch.box, branch.group)
         node.outer[branch.box, tables.group_start[branch.group]] -= 1

@@ -53,11 +53,11 @@ def on_words(words: Bits, results: Matrix[Bits]) -> None:
 @kernel
 def on_blocks(words: Bits, weights: Weights, results: Bits) -> tuple[float, bool]:
     one, other = jit.load_block(words, 3), jit.load_block(words, 11)
-    jit.store_block(results, 1, jit.block_and(one, other))
-    jit.store_block(results, 9, jit.block_or(one, other))
-    jit.store_block(results, 17, jit.block_and_not(one, other))
+    jit.store_block(results, 1, one & other)
+    jit.store_block(results, 9, one | other)
+    jit.store_block(results, 17, one & ~other)
     sums = jit.add_popcounts(jit.add_popcounts(jit.zero_sums(), one, weights, 2), other, weights, 10)
-    return jit.total_of(sums), jit.is_zero(jit.block_or(jit.zero_block(), one))
+    return jit.total_of(sums), jit.is_zero(jit.zero_block() | one)
 
 
 @kernel
