@@ -109,15 +109,6 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         counts : array of shape (n_rows,), optional
             How many equal rows each row stands for.
 
-        Returns
-        -------
-        self
-
-        Raises
-        ------
-        InputError
-            The data or a parameter is not usable.
-
         Warns
         -----
         InputWarning
@@ -157,18 +148,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         return self
 
     def apply(self, X: Any) -> NDArray[np.intp]:
-        """Find the first box that holds each row.
-
-        Parameters
-        ----------
-        X : DataFrame or array of shape (n_rows, n_features)
-            A DataFrame's columns are matched by name, and an array's by position.
-
-        Returns
-        -------
-        int array of shape (n_rows,)
-            The number of the box, counted from 1, or 0 where no box holds the row.
-        """
+        """Give the number of the first box that holds each row, counted from 1, or 0 where none does."""
         return first_box(self._contains(X))
 
     def _contains(self, X: Any) -> Flags:
@@ -186,71 +166,25 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         return self._log_odds[first_box(inside[self._ranking])]
 
     def decision_function(self, X: Any) -> Floats:
-        """Compute the log-odds of ``classes_[1]``, less those at which `predict` changes.
-
-        Parameters
-        ----------
-        X : DataFrame or array of shape (n_rows, n_features)
-            A DataFrame's columns are matched by name, and an array's by position.
-
-        Returns
-        -------
-        array of shape (n_rows,)
-            Above 0 exactly where ``classes_[1]`` is predicted.
-        """
+        """Compute the log-odds of ``classes_[1]``, less those at which `predict` changes to it."""
         return self._log_odds_of(X) - self._threshold
 
     def predict_proba(self, X: Any) -> Floats:
         """Estimate each class's probability, from the surest box that holds the row.
 
-        This does not depend on the negative weight, so a row that `predict` flags may be below 0.5.
-
-        Parameters
-        ----------
-        X : DataFrame or array of shape (n_rows, n_features)
-            A DataFrame's columns are matched by name, and an array's by position.
-
-        Returns
-        -------
-        array of shape (n_rows, 2)
-            The columns are in the order of `classes_`.
+        The columns are in the order of `classes_`. They do not depend on the negative weight, so a row that
+        `predict` flags may be below 0.5.
         """
         log_odds = self._log_odds_of(X)
         return expit(np.column_stack([-log_odds, log_odds]))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Predict the label of each row.
-
-        Parameters
-        ----------
-        X : DataFrame or array of shape (n_rows, n_features)
-            A DataFrame's columns are matched by name, and an array's by position.
-
-        Returns
-        -------
-        array of shape (n_rows,)
-            Labels from `classes_`.
-        """
+        """Predict each row's label. A frame's columns are matched by name, and an array's by position."""
         is_second = self.decision_function(X) > 0
         return self.classes_[is_second.astype(np.intp)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Compute the accuracy. With one label against the rest, all the others count as one class.
-
-        Parameters
-        ----------
-        X : DataFrame or array of shape (n_rows, n_features)
-            A DataFrame's columns are matched by name, and an array's by position.
-        y : array of shape (n_rows,)
-            The true labels.
-        sample_weight : array of shape (n_rows,), optional
-            Row weights.
-
-        Returns
-        -------
-        float
-            The weighted share of rows that are predicted correctly.
-        """
+        """Compute the accuracy. With one label against the rest, all the others count as one class."""
         check_row_order(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         truth = column_or_1d(np.asarray(y, dtype=object if isinstance(y, list | tuple) else None))
@@ -347,22 +281,14 @@ class FastBoxesClassifier(BoxesClassifier):
     ----------
     n_boxes : int or "auto"
         The number of clusters, and so the maximum number of boxes. "auto" cross-validates 1 to 5.
-    negative_weight : float or "balanced"
-        The cost of a false alarm, where a miss costs 1. "balanced" is P / N.
     beta : float or "auto"
         The reward for moving a face outward, in units of row weight. A negative value keeps boxes tight.
     expand : bool or "auto"
         Whether each face encloses its whole cluster and then moves out to the next negative.
     published : bool
         Whether to run the method as published: no β is negative, and no box or condition is dropped.
-    box_cost : float
-        The cost of each box. A box is dropped if it saves less than this and the cost of its conditions.
-    condition_cost : float or "auto"
-        The cost of each condition. "auto" is 0.25·√P.
-    only_above, only_below : feature names, optional
-        Features that rules may use only as ``x ≥ t``, or only as ``x ≤ t``.
-    condition_types, derive : optional
-        As in `Problem`.
+    negative_weight, box_cost, condition_cost, only_above, only_below, condition_types, derive : optional
+        As in `Problem`. A box is dropped if it saves less than it and its conditions cost.
     smoothing : float or "auto"
         For `predict_proba`, the weight of rows at the base rate that is added to each box. "auto" shrinks
         a box's rate by how much of it chance could explain.
@@ -419,7 +345,7 @@ class ExactBoxesClassifier(BoxesClassifier):
         The maximum number of boxes. With "auto", Fast Boxes chooses.
     negative_weight, box_cost, condition_cost, condition_types, derive
         As in `Problem`.
-    smoothing, positive : optional
+    smoothing, positive, random_state : optional
         As in `FastBoxesClassifier`.
     min_recall, min_precision, max_false_alarms, max_conditions, only_above, only_below : optional
         Requirements, as in `Problem`. `fit` raises `BoxoptError` if it finds no model that meets them.
@@ -431,8 +357,6 @@ class ExactBoxesClassifier(BoxesClassifier):
         As in `solve`. At the time limit the best model so far is kept.
     start : "polished", "fast" or "none"
         The `warm_start` of `solve`. In scikit-learn that name means continuing from an earlier fit.
-    random_state : int, RandomState or None
-        Seeds every random choice.
 
     Attributes
     ----------
@@ -440,12 +364,8 @@ class ExactBoxesClassifier(BoxesClassifier):
         The model.
     result_ : Result
         The status, bound, gap and notes.
-    classes_ : array of shape (2,)
-        The two labels.
-    n_features_in_ : int
-        The number of training columns.
-    feature_names_in_ : array of shape (n_features,)
-        Their names. Set only after fitting on a DataFrame whose column names are all text.
+    classes_, n_features_in_, feature_names_in_
+        As in `FastBoxesClassifier`.
 
     Examples
     --------
@@ -497,13 +417,8 @@ class ExactBoxesClassifier(BoxesClassifier):
     def _result(self, problem: Problem, n_boxes: Any, seed: int) -> Result:
         from boxopt.solving.api import solve
 
-        shared: dict[str, Any] = {
-            "time_limit": self.time_limit,
-            "threads": self.threads,
-            "seed": seed,
-            "digits": self.digits,
-        }
-        return solve(problem, n_boxes, **self._solver_arguments(), **shared)
+        limits: dict[str, Any] = {"time_limit": self.time_limit, "threads": self.threads}
+        return solve(problem, n_boxes, seed=seed, digits=self.digits, **limits, **self._solver_arguments())
 
     def _solver_arguments(self) -> dict[str, Any]:
         names = ("formulation", "solver", "gap", "options")

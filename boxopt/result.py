@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from boxopt.boxes import Boxes
@@ -47,7 +48,7 @@ class Progress(Migrated):
         return relative_gap(self.loss, self.loss_bound, self.maximised_from)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("seconds", "stage", "loss", "loss_bound")}
+        return plain_fields(self, but=["maximised_from"])
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,8 @@ class Stage:
 
     Attributes
     ----------
-    boxes : Boxes
-        The model.
-    objective, loss : float
-        Its objective and loss.
+    boxes, objective, loss
+        As in `Result`.
     seconds : float
         The time that the heuristic took.
     meets_requirements : bool
@@ -73,14 +72,8 @@ class Stage:
     meets_requirements: bool = True
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "objective": self.objective,
-            "loss": self.loss,
-            "n_boxes": self.boxes.n_boxes,
-            "n_conditions": self.boxes.n_conditions,
-            "seconds": self.seconds,
-            "meets_requirements": self.meets_requirements,
-        }
+        size = {"n_boxes": self.boxes.n_boxes, "n_conditions": self.boxes.n_conditions}
+        return plain_fields(self, but=["boxes"]) | size
 
 
 @dataclass(frozen=True)
@@ -240,48 +233,17 @@ class Result(Migrated):
         return relative_gap(self.loss, self.loss_bound)
 
     def to_dict(self) -> dict[str, Any]:
-        """Convert the result to plain values.
-
-        Returns
-        -------
-        dict
-            What ``boxopt solve --json`` prints. An unknown figure is None, never NaN or infinity.
-        """
-        boxes = self.boxes
-        return {
+        """What ``boxopt solve --json`` prints. An unknown figure is None, never NaN or infinity."""
+        boxes, unlisted = self.boxes, ("boxes", "score", "has_requirements", "is_weighted", "was_interrupted")
+        return plain_fields(self, but=unlisted) | {
             "status": self.status.value,
-            "objective": self.objective,
-            "bound": self.bound,
-            "loss": self.loss,
-            "loss_bound": self.loss_bound,
             "gap": self.gap,
-            "tolerance": self.tolerance,
-            "proved_conditions": self.proved_conditions,
-            "proved_by_tier": list(self.proved_by_tier),
-            "next_proof_seconds": self.next_proof_seconds,
-            "max_boxes": self.max_boxes,
             "n_boxes": boxes and boxes.n_boxes,
             "n_conditions": boxes and boxes.n_conditions,
             "cautions": boxes and list(boxes.cautions),
             "rules": boxes and boxes.rules(),
-            "training": self.score and counts_to_dict(self.score),
-            "box_counts": [counts_to_dict(counts) for counts in self.box_counts],
-            "solver": self.solver,
-            "formulation": self.formulation,
-            "custom_objective": self.custom_objective,
-            "constrained": self.constrained,
-            "stricter": dict(self.stricter),
-            "maximised": self.maximised,
-            "extensions": list(self.extensions),
-            "solver_report": asdict(self.solver_report),
-            "seconds": self.seconds,
-            "solver_seconds": self.solver_seconds,
-            "fast_boxes": self.fast_boxes and self.fast_boxes.to_dict(),
-            "polished": self.polished and self.polished.to_dict(),
-            "rounding_cost": self.rounding_cost,
-            "trajectory": [point.to_dict() for point in self.trajectory],
-            "notes": list(self.notes),
-            "model": boxes and boxes.to_dict(),
+            "training": as_plain(self.score),
+            "model": as_plain(boxes),
         }
 
     def __repr__(self) -> str:
@@ -302,13 +264,17 @@ class Result(Migrated):
         return to_notebook(describe_result(self))
 
 
-def counts_to_dict(counts: Counts) -> dict[str, float | None]:
-    return {
-        "true_positives": counts.true_positives,
-        "false_positives": counts.false_positives,
-        "false_negatives": counts.false_negatives,
-        "true_negatives": counts.true_negatives,
-        "recall": counts.recall,
-        "precision": counts.precision,
-        "balanced_accuracy": counts.balanced_accuracy,
-    }
+def plain_fields(record: Any, but: Container[str] = ()) -> dict[str, Any]:
+    """The public fields of a dataclass, as JSON has them."""
+    names = (each.name for each in fields(record) if each.repr and each.name not in but)
+    return {name: as_plain(getattr(record, name)) for name in names}
+
+
+def as_plain(value: Any) -> Any:
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    if is_dataclass(value):
+        return plain_fields(value)
+    if isinstance(value, tuple):
+        return value._asdict() if hasattr(value, "_asdict") else list(map(as_plain, value))
+    return dict(value) if isinstance(value, dict) else value

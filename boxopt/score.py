@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from boxopt.features import Flags, Floats
 
@@ -56,6 +56,10 @@ class Counts:
         """The mean of recall and specificity, or None if a class is absent."""
         specificity = _share(self.true_negatives, self.false_positives)
         return None if self.recall is None or specificity is None else (self.recall + specificity) / 2
+
+    def to_dict(self) -> dict[str, float | None]:
+        names = [*(each.name for each in fields(Counts)), "recall", "precision", "balanced_accuracy"]
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True)

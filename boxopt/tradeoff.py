@@ -20,7 +20,7 @@ from boxopt.errors import (
     is_auto,
 )
 from boxopt.problem import Problem, has_requirements, with_costs
-from boxopt.result import InterruptionNote, Result, counts_to_dict
+from boxopt.result import InterruptionNote, Result
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.migrations import Migrated
@@ -99,7 +99,7 @@ class TradeoffPoint(Migrated):
             "loss": self.score.loss,
             "proved": self.proved,
             "rules": self.boxes.rules(),
-            "training": counts_to_dict(self.score),
+            "training": self.score.to_dict(),
             "model": self.boxes.to_dict(),
         }
 

@@ -28,7 +28,7 @@ from boxopt.experiments.spec import HEURISTICS, REQUIREMENTS, Settings
 from boxopt.features import Flags
 from boxopt.formulations.lookup import with_arguments
 from boxopt.problem import Problem, flagged_rows, with_costs
-from boxopt.result import Result, counts_to_dict
+from boxopt.result import Result
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.plugins import load_plugin
 from boxopt.runtime.processes import describe_error
@@ -127,7 +127,7 @@ class Job:
                 figures["objective"] = problem.perfect_objective - figures["loss"]
                 for name, rows in (("training", ~is_test), ("test", is_test)):
                     counts = Counts.tally(flagged[rows], data.y[rows], data.weights[rows])
-                    figures[name] = counts_to_dict(counts) if rows.any() else None
+                    figures[name] = counts.to_dict() if rows.any() else None
             # Figures that cannot be saved fail this run, and not the whole experiment.
             record = self._record(**json.loads(to_json(figures)))
         except Exception as error:

@@ -2,6 +2,7 @@
 
 A description, such as that of a result, is a function that returns blocks. It says nothing of layout, and
 escapes nothing: each writer does both, so that a user's text is never read as markup or as a control code.
+HTML has every kind of block. Terminal text has those of a result, and Markdown those of an experiment.
 """
 
 from __future__ import annotations
@@ -61,6 +62,12 @@ class Table:
     footnotes: tuple[str, ...] = ()
     is_text: bool = False
 
+    @staticmethod
+    def of(title: str, columns: Mapping[str, Iterable[str]], *footnotes: str) -> Table:
+        """From the cells under each heading. Empty footnotes are left out."""
+        rows = tuple(zip(*columns.values(), strict=True))
+        return Table(title, tuple(columns), rows, tuple(filter(None, footnotes)))
+
     def transposed(self) -> Table:
         header, *rows = zip(self.header, *self.rows, strict=True)
         return replace(self, header=header, rows=tuple(rows))
@@ -115,14 +122,11 @@ class Rules:
     @property
     def conditions(self) -> dict[str, list[str]]:
         """The conditions of each box, under its name."""
-        tiers = self.boxes.tiers
-        boxes = {
-            f"Tier {tiers.of_box[at]}, box {at + 1}" if tiers else f"Box {at + 1}": describe_box(
-                self.boxes.features, box
-            )
-            for at, box in enumerate(self.boxes)
-        }
-        derived = shown_definitions(self.boxes.features, self.boxes.boxes)
+        model, boxes = self.boxes, {}
+        for at, box in enumerate(model):
+            name = f"Tier {model.tiers.of_box[at]}, box" if model.tiers else "Box"
+            boxes[f"{name} {at + 1}"] = describe_box(model.features, box)
+        derived = shown_definitions(model.features, model.boxes)
         return boxes | {f"Derived {name}": [text] for name, text in derived}
 
 
@@ -216,16 +220,12 @@ class _Terminal:
                 yield from self._paragraph(title, "bold red" if is_warning else "bold")
                 for line in lines:
                     yield from self._paragraph(line, "yellow" if is_warning else "", _INDENT)
-            case (Table() as table) | Bars(table):
-                yield from self._table(table)
+            case Table():
+                yield from self._table(block)
             case Rules():
                 yield from self._rules(block)
             case Facts():
                 yield from self._facts(block.pairs)
-            case Code(text):
-                yield from map(printable, text.splitlines())
-            case Columns(blocks):
-                yield self.write(blocks)
 
     def _table(self, table: Table) -> Iterator[str]:
         """A table of figures is turned on its side if it then fits better."""
@@ -319,15 +319,12 @@ _LIST_MARKER = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+=])")
 
 def to_markdown(title: str, blocks: Sequence[Block]) -> str:
     """Each picture is a link to its `file`, which the caller saves beside the text."""
-    return f"# {_escaped(title)}\n\n{_markdown_of_all(blocks)}".rstrip() + "\n"
+    parts = (part for block in blocks for part in _markdown(block) if part)
+    return "\n\n".join([f"# {_escaped(title)}", *parts]) + "\n"
 
 
 def pictures_in(markdown: str) -> set[str]:
     return set(re.findall(r"^!\[.*\]\((report-[a-z0-9-]+\.png)\)$", markdown, re.MULTILINE))
-
-
-def _markdown_of_all(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(part for block in blocks for part in _markdown(block) if part)
 
 
 def _markdown(block: Block) -> list[str]:
@@ -338,35 +335,18 @@ def _markdown(block: Block) -> list[str]:
         case Text(text, is_warning):
             return [f"> **Warning:** {_escaped(text)}" if is_warning else _paragraph(text)]
         case Items(title, lines):
-            return [_subheading(title), _bullets(lines)]
-        case (Table() as table) | Bars(table):
-            rule = "|:--|" + (":--|" if table.is_text else "--:|") * (len(table.header) - 1)
-            grid = "\n".join([_markdown_row(table.header), rule, *map(_markdown_row, table.rows)])
-            return [_subheading(table.title), grid, _paragraph(" ".join(table.footnotes))]
+            return [_subheading(title), "\n".join(f"- {_paragraph(line)}" for line in lines)]
+        case Table(title, header, rows, footnotes, is_text):
+            rule = "|:--|" + (":--|" if is_text else "--:|") * (len(header) - 1)
+            grid = "\n".join([_markdown_row(header), rule, *map(_markdown_row, rows)])
+            return [_subheading(title), grid, _paragraph(" ".join(footnotes))]
         case Picture():
             return [f"![{_escaped(block.description)}]({block.file})"]
-        case Legend(entries):
-            return [_bullets(f"{symbol} {meaning}" for symbol, _, meaning in entries)]
-        case Rules():
-            rules = (f"{name}: {' and '.join(conditions)}" for name, conditions in block.conditions.items())
-            return [_subheading(block.title), _bullets(rules)]
-        case Facts():
-            return [_bullets(f"{heading}: {fact}" for heading, fact in block.pairs)]
-        case Code(text):
-            fence = "```" + max(re.findall("`+", text), key=len, default="")
-            return [f"{fence}\n{text}\n{fence}"]
-        case Details(summary, blocks):
-            return [_subheading(summary), _markdown_of_all(blocks)]
-        case Columns(blocks):
-            return [_markdown_of_all(blocks)]
+    raise TypeError(f"Markdown has no {type(block).__name__}")
 
 
 def _subheading(title: str) -> str:
     return title and f"### {_escaped(title)}"
-
-
-def _bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {_paragraph(line)}" for line in lines)
 
 
 def _markdown_row(cells: Iterable[str]) -> str:

@@ -1,14 +1,15 @@
 """Descriptions of what `evaluate` and `validate` found."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any
 
 from boxopt.boxes import Boxes
 from boxopt.output.document import Block, Rules, Table, Text, cautions_of
 from boxopt.runtime import text as numbers
 from boxopt.score import Counts
 from boxopt.solving.cautions import CHANCE
-from boxopt.validation.estimates import FINDING, HeldOut, Recurrence, Stability
-from boxopt.validation.figures import Evaluation, Figure, ModelComparison, Performance
+from boxopt.validation.estimates import HeldOut, Stability
+from boxopt.validation.figures import FINDING, Evaluation, Figure, ModelComparison, Performance
 
 _RECALL_AND_PRECISION = (
     "Recall: the share of positives that are caught. Precision: the share of flagged rows that are positive."
@@ -18,6 +19,7 @@ _BALANCED = "Balanced accuracy: the mean of the two classes' shares predicted ri
 _BY_PERIOD = (
     "Lift compares rows within a period. The others also gain if more is flagged when positives are common."
 )
+_BRACKETS = "In brackets: the 95% interval."
 _HITS = "Each rule on held-out rows"
 _ROWS_TESTED = {
     "random": "cross-validated",
@@ -31,15 +33,58 @@ _TESTED_ON = {
     "group": "On groups kept back, rules learnt in this way",
     "test": "On the test rows, the rules",
 }
-# The heading of each figure, and how it is written.
-_FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
-    "share_flagged": ("Share flagged", numbers.percent),
-    "recall": ("Recall", numbers.percent),
-    "precision": ("Precision", numbers.percent),
-    "balanced_accuracy": ("Balanced accuracy", numbers.percent),
-    "lift": ("Lift", numbers.ratio),
-    "amount_recall": ("Amount caught", numbers.percent),
+# The measures that are not counts, and how each is written.
+_FIGURES: dict[str, Callable[[Any], str]] = {
+    "share_flagged": numbers.percent,
+    "recall": numbers.percent,
+    "precision": numbers.percent,
+    "balanced_accuracy": numbers.percent,
+    "lift": numbers.ratio,
+    "amount_recall": numbers.percent,
 }
+# Any other measure is headed by its own name.
+_HEADINGS = {
+    "amount_recall": "Amount caught",
+    "true_positives": "Positives caught",
+    "false_negatives": "Missed",
+    "false_positives": "False alarms",
+    "n_boxes": "Boxes",
+    "n_conditions": "Conditions",
+}
+
+
+def _heading(measure: str) -> str:
+    return _HEADINGS.get(measure, measure.replace("_", " ").capitalize())
+
+
+def _shown(measure: str, value: Figure | float | None, with_interval: bool = False) -> str:
+    if not isinstance(value, Figure):
+        return _FIGURES.get(measure, numbers.count)(value)
+    text = _shown(measure, value.value)
+    if with_interval and measure != "lift" and value.low is not None and value.high is not None:
+        text += f" ({100 * value.low:.0f}-{100 * value.high:.0f})".ljust(9)
+    return text
+
+
+def _interval(figure: Figure, shown: Callable[[float | None], str] = numbers.percent) -> str:
+    return numbers.UNKNOWN if figure.low is None else f"{shown(figure.low)} to {shown(figure.high)}"
+
+
+def cells_of(found: Iterable[Any], measure: str, with_intervals: bool = False) -> list[str]:
+    return [_shown(measure, getattr(each, measure), with_intervals) for each in found]
+
+
+def columns_of(found: Sequence[Any], *measures: str, with_intervals: bool = False) -> dict[str, list[str]]:
+    """A column for each measure, but for those that a `Performance` lacks for want of labels or amounts."""
+    return {
+        _heading(measure): cells_of(found, measure, with_intervals)
+        for measure in measures
+        if not any(isinstance(each, Performance) and getattr(each, measure) is None for each in found)
+    }
+
+
+def numbered(things: Sized, word: str = "") -> list[str]:
+    return [f"{word} {at + 1}".lstrip() for at in range(len(things))]
 
 
 def describe_evaluation(boxes: Boxes, found: Evaluation, by: str | None, other: str | None) -> list[Block]:
@@ -65,55 +110,52 @@ def totals_sentence(found: Performance) -> str:
     return f"{text}, with {numbers.counted(found.false_alarms, 'false alarm')}."
 
 
+def _estimates(figures: Mapping[str, Figure]) -> dict[str, Iterable[str]]:
+    return {
+        "": map(_heading, figures),
+        "Estimate": [_shown(name, figure) for name, figure in figures.items()],
+        "95% interval": [_interval(figure, _FIGURES[name]) for name, figure in figures.items()],
+    }
+
+
 def _figures_table(title: str, found: Performance) -> Table:
-    rows = tuple(
-        (heading, shown(figure.value), _interval(figure, shown))
-        for name, (heading, shown) in _FIGURES.items()
-        if (figure := getattr(found, name, None)) is not None
-    )
-    meanings = () if found.recall is None else (_RECALL_AND_PRECISION, _LIFT)
-    return Table(title, ("", "Estimate", "95% interval"), rows, meanings)
+    figures = {name: figure for name in _FIGURES if (figure := getattr(found, name, None))}
+    return Table.of(title, _estimates(figures), *((_RECALL_AND_PRECISION, _LIFT) if found.recall else ()))
 
 
 def _evaluation_tables(found: Evaluation, by: str | None, other: str | None) -> Iterator[Table]:
     if found.tiers:
         yield _tiers_table("Tier by tier", found)
     yield _figures_table("The whole model", found)
+    names, hits = {"": numbered(found.rules, "Box")}, ("flagged", "caught", "false_alarms", "precision")
     if found.rules:
-        named = [(f"Box {number}", rule) for number, rule in enumerate(found.rules, start=1)]
-        shown = ("flagged", "caught", "false_alarms", "precision")
-        yield performance_table("Each rule by itself", named, (*shown, "recall", "lift", "amount_caught"))
-        if len(named) > 1:
-            footnote = "The rows that no other rule flags. Deleting the rule would lose just these."
-            added = [(name, rule.adds) for name, rule in named]
-            yield performance_table("What each rule adds", added, (*shown, "amount_caught"), footnote)
+        columns = columns_of(found.rules, *hits, "recall", "lift", "amount_caught")
+        yield Table.of("Each rule by itself", names | columns)
+    if len(found.rules) > 1:
+        columns = columns_of([rule.adds for rule in found.rules], *hits, "amount_caught")
+        footnote = "The rows that no other rule flags. Deleting the rule would lose just these."
+        yield Table.of("What each rule adds", names | columns, footnote)
     if found.segments:
-        shown_by = ("rows", "positives", "share_flagged", "recall", "precision", "lift", "amount_caught")
-        yield performance_table(
-            f"By {by}", [(each.segment, each) for each in found.segments], shown_by, with_intervals=True
-        )
+        shown = ("rows", "positives", "share_flagged", "recall", "precision", "lift", "amount_caught")
+        columns = columns_of(found.segments, *shown, with_intervals=True)
+        yield Table.of(f"By {by}", {"": [each.segment for each in found.segments]} | columns, _BRACKETS)
     if found.against is not None:
         yield _comparison_table(found, found.against, other)
 
 
 def _tiers_table(title: str, found: Evaluation | HeldOut) -> Table:
-    columns = {
-        "": [f"Tier {each.tier}" for each in found.tiers],
-    }
+    columns = {"": numbered(found.tiers, "Tier")}
     if isinstance(found, Evaluation):
-        columns["Rows"] = [numbers.count(each.flagged) for each in found.tiers]
+        columns["Rows"] = cells_of(found.tiers, "flagged")
     if rates := [each.precision for each in found.tiers if each.precision]:
-        columns["Rate"] = [numbers.percent(rate.value) for rate in rates]
-        columns["95% interval"] = [_interval(rate, numbers.percent) for rate in rates]
-    for name in ("share_flagged", "recall", "precision", "amount_recall"):
-        if figures := [figure for each in found.tiers if (figure := getattr(each.down_to, name))]:
-            columns[_FIGURES[name][0]] = [numbers.percent(figure.value) for figure in figures]
-    footnotes = [
-        "Rate: the share of a tier's own rows that are positive. Later columns count all rows down to it."
-    ]
-    if found.average_precision is not None:
-        footnotes.append(f"The average precision of this ranking is {found.average_precision:.3f}.")
-    return Table(title, tuple(columns), tuple(zip(*columns.values(), strict=True)), tuple(footnotes))
+        columns |= {"Rate": cells_of(found.tiers, "precision"), "95% interval": list(map(_interval, rates))}
+    down_to, average = [each.down_to for each in found.tiers], found.average_precision
+    return Table.of(
+        title,
+        columns | columns_of(down_to, "share_flagged", "recall", "precision", "amount_recall"),
+        "Rate: the share of a tier's own rows that are positive. Later columns count all rows down to it.",
+        "" if average is None else f"The average precision of this ranking is {average:.3f}.",
+    )
 
 
 def _comparison_table(found: Performance, against: ModelComparison, other: str | None) -> Table:
@@ -127,41 +169,10 @@ def _comparison_table(found: Performance, against: ModelComparison, other: str |
         for name, figure in differences.items()
         if figure is not None and figure.value is not None
     )
-    named = {
-        "This model": found,
-        "The other model": against.other,
-        "Both": against.both,
-        "Only this one": against.only_this,
-        "Only the other": against.only_other,
-    }
+    names = ["This model", "The other model", "Both", "Only this one", "Only the other"]
+    parts = [found, against.other, against.both, against.only_this, against.only_other]
     shown = ("flagged", "caught", "false_alarms", "precision", "recall", "lift", "amount_caught")
-    return performance_table(f"Against {other}", list(named.items()), shown, *footnotes)
-
-
-def performance_table(
-    title: str,
-    named: Sequence[tuple[str, Performance]],
-    fields: Iterable[str],
-    *footnotes: str,
-    with_intervals: bool = False,
-) -> Table:
-    def cell(found: Performance, field: str) -> str:
-        value = getattr(found, field)
-        if not isinstance(value, Figure):
-            return numbers.count(value)
-        text = _FIGURES[field][1](value.value)
-        if with_intervals and field != "lift" and value.low is not None and value.high is not None:
-            text += f" ({100 * value.low:.0f}-{100 * value.high:.0f})".ljust(9)
-        return text
-
-    fields = [field for field in fields if getattr(named[0][1], field) is not None]
-    rows = tuple((name, *(cell(found, field) for field in fields)) for name, found in named)
-    footnotes += ("In brackets: the 95% interval.",) * with_intervals
-    return Table(title, ("", *(field.replace("_", " ").capitalize() for field in fields)), rows, footnotes)
-
-
-def _interval(figure: Figure, shown: Callable[[float | None], str]) -> str:
-    return numbers.UNKNOWN if figure.low is None else f"{shown(figure.low)} to {shown(figure.high)}"
+    return Table.of(f"Against {other}", {"": names} | columns_of(parts, *shown), *footnotes)
 
 
 def describe_held_out(held_out: HeldOut) -> list[Block]:
@@ -171,10 +182,9 @@ def describe_held_out(held_out: HeldOut) -> list[Block]:
     blocks: list[Block] = [table, Text(held_out_sentence(held_out))]
     if held_out.rules:
         blocks.append(_hits_table(held_out))
-    if held_out.test is not None and held_out.test.rules:
-        named = [(f"Box {number}", rule) for number, rule in enumerate(held_out.test.rules, start=1)]
-        shown = ("caught", "false_alarms", "precision")
-        blocks.append(performance_table(_HITS, named, shown, with_intervals=True))
+    if rules := held_out.test and held_out.test.rules:
+        columns = columns_of(rules, "caught", "false_alarms", "precision", with_intervals=True)
+        blocks.append(Table.of(_HITS, {"": numbered(rules, "Box")} | columns, _BRACKETS))
     if held_out.scheme == "time" and held_out.folds:
         blocks.append(_periods_table(held_out))
     if held_out.stability and held_out.stability.conditions:
@@ -190,31 +200,23 @@ def outlook(boxes: Boxes, training: Counts, held_out: HeldOut | None) -> str:
         return "Do not rely on these rules: nothing shows that they will find positives in new rows."
     names = ("share_flagged", "recall", "precision", "lift")
     if held_out and held_out.tiers:
-        flagged, recall, precision, lift = (getattr(held_out.tiers[0], name).value for name in names)
+        flagged, recall, precision, lift = (cells_of(held_out.tiers, name)[0] for name in names)
         return (
-            f"Expect the first tier to flag {numbers.percent(flagged)} of new rows, and to catch "
-            f"{numbers.percent(recall)} of the positives. Its rate is {numbers.percent(precision)}, which is "
-            f"{numbers.ratio(lift)} times what chance gives."
+            f"Expect the first tier to flag {flagged} of new rows, and to catch {recall} of the positives. "
+            f"Its rate is {precision}, which is {lift} times what chance gives."
         )
-    if held_out is None or not held_out.counts:
-        where, (flagged, recall, precision, lift) = (
-            "On the training rows, the rules",
-            (getattr(training, name) for name in names),
-        )
-        rest = " They are likely to do worse on others."
-    else:
-        where, (flagged, recall, precision, lift) = (
-            _TESTED_ON[held_out.scheme],
-            (held_out.estimate(name).value for name in names),
-        )
+    where, rest = "On the training rows, the rules", " They are likely to do worse on others."
+    values = {name: getattr(training, name) for name in names}
+    if held_out and held_out.counts:
+        where, values = _TESTED_ON[held_out.scheme], {name: held_out.estimate(name).value for name in names}
         caught = numbers.percent(held_out.estimate("amount_recall").value)
         rest = f" By amount, they caught {caught} of what the positives are worth." * bool(held_out.by_amount)
-    if precision is None or recall is None:
-        return f"{where} flagged {numbers.percent(flagged)} of the rows, and caught no positive."
+    flagged, recall, precision, lift = map(_shown, values, values.values())
+    if values["precision"] is None or values["recall"] is None:
+        return f"{where} flagged {flagged} of the rows, and caught no positive."
     return (
-        f"{where} flagged {numbers.percent(flagged)} of the rows and caught {numbers.percent(recall)} of the "
-        f"positives. Of the flagged rows, {numbers.percent(precision)} were positives, which is "
-        f"{numbers.ratio(lift)} times what chance gives.{rest}"
+        f"{where} flagged {flagged} of the rows and caught {recall} of the positives. Of the flagged rows, "
+        f"{precision} were positives, which is {lift} times what chance gives.{rest}"
     )
 
 
@@ -223,16 +225,13 @@ def describe_held_out_sweep(estimates: Sequence[HeldOut], by: str) -> list[Block
     first = next((estimate for estimate in estimates if estimate.counts), None)
     if first is None:
         return [Text(held_out_sentence(estimate)) for estimate in estimates[:1]]
-    measures = [name for name in first.measures if name != "balanced_accuracy"]
-    rows = tuple(
-        (str(number), *(_FIGURES[name][1](estimate.estimate(name).value) for name in measures))
-        for number, estimate in enumerate(estimates, start=1)
-    )
+    columns = {"Model": numbered(estimates)}
+    for name in (name for name in first.measures if name != "balanced_accuracy"):
+        columns[_heading(name)] = [_shown(name, each.estimate(name).value) for each in estimates]
     how = "These very models were scored on the test rows."
     if first.scheme != "test":
         how = f"{_split_sentence(first)} Rules were learnt afresh for each, at each model's {by}."
-    header = ("Model", *(_FIGURES[name][0] for name in measures))
-    return [Table(_held_out_title(first), header, rows, (" ".join([how, *first.caveats]),))]
+    return [Table.of(_held_out_title(first), columns, " ".join([how, *first.caveats]))]
 
 
 def _held_out_title(held_out: HeldOut) -> str:
@@ -243,87 +242,75 @@ def _held_out_table(held_out: HeldOut) -> Table:
     title = _held_out_title(held_out)
     if held_out.test is not None:
         return _figures_table(title, held_out.test)
-    rows = []
-    for measure in held_out.measures:
-        (name, shown), (value, _, lowest, highest) = _FIGURES[measure], held_out.estimate(measure)
-        rows.append(
-            (name, shown(value), _interval(held_out.interval(measure), shown), shown(lowest), shown(highest))
-        )
-    header = ("", "Estimate", "95% interval", "Lowest fold", "Highest fold")
-    footnotes = (_RECALL_AND_PRECISION, _BALANCED, _LIFT, *[_BY_PERIOD] * (held_out.scheme == "time"))
-    return Table(title, header, tuple(rows), footnotes)
+    names = held_out.measures
+    columns = _estimates({name: held_out.interval(name) for name in names})
+    columns["Lowest fold"] = [_shown(name, held_out.estimate(name).lowest) for name in names]
+    columns["Highest fold"] = [_shown(name, held_out.estimate(name).highest) for name in names]
+    by_period = _BY_PERIOD * (held_out.scheme == "time")
+    return Table.of(title, columns, _RECALL_AND_PRECISION, _BALANCED, _LIFT, by_period)
 
 
 def _hits_table(held_out: HeldOut) -> Table:
-    rows = []
-    for number, (n_folds, tally) in enumerate(held_out.rules, start=1):
-        precision, counts = tally.share("precision"), map(numbers.count, tally.totals[:2])
-        figures = numbers.percent(precision.value), _interval(precision, numbers.percent)
-        verdict = "yes" if tally.evidence() > FINDING else "not shown"
-        rows.append((f"Box {number}", f"{n_folds} of {len(held_out.folds)}", *counts, *figures, verdict))
-    header = ("", "Found in folds", "Caught", "False alarms", "Precision", "95% interval", "Beats chance")
+    tallies = [rule.tally for rule in held_out.rules]
+    columns = {
+        "": numbered(tallies, "Box"),
+        "Found in folds": [f"{rule.n_folds} of {len(held_out.folds)}" for rule in held_out.rules],
+        "Caught": [numbers.count(tally.counts.true_positives) for tally in tallies],
+        **columns_of([tally.counts for tally in tallies], "false_positives", "precision"),
+        "95% interval": [_interval(tally.share("precision")) for tally in tallies],
+        "Beats chance": ["yes" if tally.evidence() > FINDING else "not shown" for tally in tallies],
+    }
     footnote = "In each fold that found a rule like this one, what that rule did on the rows held out."
-    return Table(_HITS, header, tuple(rows), (footnote,))
+    return Table.of(_HITS, columns, footnote)
 
 
 def _periods_table(held_out: HeldOut) -> Table:
-    rows = tuple(
-        (
-            fold.name,
-            *(numbers.percent(counts.share_flagged) for counts in (fold.training, later)),
-            *(numbers.ratio(counts.lift) for counts in (fold.training, later)),
-            numbers.percent(later.precision),
-            numbers.percent(later.recall),
-        )
-        for fold, later in zip(held_out.folds, held_out.counts, strict=True)
-    )
-    header = ("Period", "Flagged before", "Flagged", "Lift before", "Lift", "Precision", "Recall")
+    before = [fold.training for fold in held_out.folds]
+    columns = {
+        "Period": [fold.name for fold in held_out.folds],
+        "Flagged before": cells_of(before, "share_flagged"),
+        "Flagged": cells_of(held_out.counts, "share_flagged"),
+        "Lift before": cells_of(before, "lift"),
+        **columns_of(held_out.counts, "lift", "precision", "recall"),
+    }
     footnote = "Before: the same rules on the earlier rows, from which they were learnt."
-    return Table("Period by period", header, rows, (footnote,))
+    return Table.of("Period by period", columns, footnote)
 
 
 def _stability_table(stability: Stability) -> Table:
-    def folds(each: Recurrence) -> str:
-        return f"{each.n_folds} of {stability.n_folds}"
-
-    column_of = {each.column: each for each in stability.columns}
-    rows = tuple(
-        (
-            each.text,
-            folds(column_of[each.column]),
-            folds(each),
-            " to ".join(dict.fromkeys(filter(None, [each.lowest, each.highest]))) or numbers.UNKNOWN,
-        )
-        for each in stability.conditions
-    )
-    footnotes = [
+    conditions, n_using = stability.conditions, {each.column: each.n_folds for each in stability.columns}
+    ranges = (dict.fromkeys(filter(None, [each.lowest, each.highest])) for each in conditions)
+    columns = {
+        "": [each.text for each in conditions],
+        "Column": [f"{n_using[each.column]} of {stability.n_folds}" for each in conditions],
+        "Condition": [f"{each.n_folds} of {stability.n_folds}" for each in conditions],
+        "Thresholds": [" to ".join(ends) or numbers.UNKNOWN for ends in ranges],
+    }
+    meaning = (
         "The folds whose rules used this column, and this condition with any threshold. Distrust a rare one."
-    ]
-    if others := [f"{each.text} ({each.n_folds})" for each in stability.columns if not each.is_in_model]:
-        footnotes.append(f"Folds also used {', '.join(others)}.")
-    return Table("Stability", ("", "Column", "Condition", "Thresholds"), rows, tuple(footnotes))
+    )
+    others = ", ".join(f"{each.text} ({each.n_folds})" for each in stability.columns if not each.is_in_model)
+    return Table.of("Stability", columns, meaning, others and f"Folds also used {others}.")
 
 
 def held_out_sentence(held_out: HeldOut) -> str:
+    return " ".join([_method(held_out), *held_out.caveats])
+
+
+def _method(held_out: HeldOut) -> str:
     if held_out.missing:
-        return " ".join([f"There is no estimate for new data: {held_out.missing}.", *held_out.caveats])
+        return f"There is no estimate for new data: {held_out.missing}."
     if held_out.test is not None:
-        return " ".join(
-            [
-                f"These very rules were scored on the test rows. {totals_sentence(held_out.test)}",
-                *held_out.caveats,
-            ]
-        )
+        return f"These very rules were scored on the test rows. {totals_sentence(held_out.test)}"
     rest = "the earlier rows" if held_out.scheme == "time" else "the other rows"
     if held_out.sample_rows is not None:
         rest = f"a sample of about {numbers.count(round(held_out.sample_rows, -3))} of {rest}"
     how = "with the same formulation and solver" if held_out.used_solver else "without the proof"
-    method = (
+    by_tier = " A tier's figures are those of the folds' rules like it, weighted to its size."
+    return (
         f"{_split_sentence(held_out)} Each was predicted by rules learnt afresh from {rest}, {how}. "
-        f"This took {numbers.seconds(held_out.seconds)}."
+        f"This took {numbers.seconds(held_out.seconds)}.{by_tier * bool(held_out.tiers)}"
     )
-    by_tier = ["A tier's figures are those of the folds' rules like it, weighted to its size."]
-    return " ".join([method, *by_tier * bool(held_out.tiers), *held_out.caveats])
 
 
 def _split_sentence(held_out: HeldOut) -> str:

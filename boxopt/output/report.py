@@ -41,7 +41,8 @@ from boxopt.problem import Problem, row_weights, unit_weights
 from boxopt.result import Result
 from boxopt.runtime import text as numbers
 from boxopt.runtime.files import PathLike
-from boxopt.validation.estimates import FINDING, HeldOut, Tally
+from boxopt.validation.estimates import HeldOut
+from boxopt.validation.figures import FINDING, Tally
 from boxopt.validation.fitting import with_cautions
 from boxopt.validation.folds import Folds
 from boxopt.validation.measuring import Bands, bands_of
@@ -62,25 +63,8 @@ def report(
 ) -> str:
     """Make the HTML report that ``--report`` writes: one page, with no script and no outside file.
 
-    Parameters
-    ----------
-    problem : Problem
-    result : Result
-        What `solve` gave for it.
-    held_out : HeldOut, optional
-        What `validate` gave for them.
-    source : str or path, optional
-        The table's name. If it is a file, the page gives that file's hash.
-
-    Returns
-    -------
-    str
-        The page. Save it as UTF-8.
-
-    Raises
-    ------
-    InputError
-        An argument is not of its type, or the result is of another problem.
+    `result` and `held_out` are what `solve` and `validate` gave for the problem. `source` is the table's
+    name; if it is a file, the page gives that file's hash. Save the page as UTF-8.
 
     Examples
     --------
@@ -210,18 +194,14 @@ def _is_firm(band: Tally, overall: float) -> bool:
 
 
 def _bars(column: str, bands: list[tuple[str, Tally]], overall: float, top: float) -> Bars:
-    rows = tuple(
-        (
-            name,
-            numbers.count(sum(tally.totals[:2])),
-            numbers.count(tally.totals[0]),
-            numbers.percent(tally.counts.precision),
-        )
-        for name, tally in bands
-    )
-    shares = tuple(min(1.0, (tally.counts.precision or 0) / top) for _, tally in bands)
-    firm = tuple(_is_firm(tally, overall) for _, tally in bands)
-    return Bars(Table("", (column, "Rows", "Positives", "Share"), rows), shares, overall / top, firm)
+    rows, shares = [], []
+    for name, tally in bands:
+        positives, negatives, *_ = tally.totals
+        share = positives / (positives + negatives)
+        rows.append((name, *map(numbers.count, (positives + negatives, positives)), numbers.percent(share)))
+        shares.append(min(1.0, share / top))
+    table = Table("", (column, "Rows", "Positives", "Share"), tuple(rows))
+    return Bars(table, tuple(shares), overall / top, tuple(_is_firm(tally, overall) for _, tally in bands))
 
 
 def _bands(scene: Scene, at: int) -> Bands:

@@ -11,10 +11,12 @@ from boxopt.boxes import Boxes
 from boxopt.output import wording
 from boxopt.output.document import Block, Details, Items, Row, Rules, Table, Text, Tone, cautions_of
 from boxopt.output.evaluation import (
+    cells_of,
+    columns_of,
     describe_held_out,
     describe_held_out_sweep,
+    numbered,
     outlook,
-    performance_table,
     totals_sentence,
 )
 from boxopt.output.problems import describe_notes, loss_formula
@@ -22,9 +24,9 @@ from boxopt.problem import Problem, row_weights
 from boxopt.result import Result, Stage
 from boxopt.runtime import text as numbers
 from boxopt.runtime.states import Status
-from boxopt.score import Counts, relative_gap
+from boxopt.score import relative_gap
 from boxopt.validation.estimates import HeldOut
-from boxopt.validation.figures import Evaluation, Performance
+from boxopt.validation.figures import Evaluation
 from boxopt.validation.measuring import Rows, measure
 
 if TYPE_CHECKING:
@@ -32,13 +34,6 @@ if TYPE_CHECKING:
     from boxopt.tradeoff import TradeoffPoint
 
 _VERDICT_TONES: dict[Status, Tone] = {Status.OPTIMAL: "good", Status.FEASIBLE: "doubtful"}
-_SECOND_COLUMNS = {
-    "weight": (
-        "Weight",
-        "Weight: the cost of a false alarm, where a miss costs 1. No model is proved optimal.",
-    ),
-    "size": ("Proved", "Proved: no model with as many conditions or fewer does better on this table."),
-}
 
 
 def describe_result(
@@ -75,25 +70,15 @@ def describe_figures(
     blocks = cautions_of(boxes)
     if for_analyst and problem is not None:
         blocks.append(Text(outlook(boxes, wording.training_counts(problem, boxes), held_out)))
-    blocks += [
-        Rules(boxes),
-        *_warnings(warnings, [boxes]),
-        *(describe_held_out(held_out) if held_out else ()),
-    ]
-    if problem is not None and problem.amounts is not None:
-        return [*blocks, _amounts_table(problem, boxes)]
-    return [
-        *blocks,
-        _counts_table(wording.training_title(result.is_weighted), result.box_counts, result.score),
-    ]
+    blocks += [Rules(boxes), *_warnings(warnings, [boxes])]
+    blocks += describe_held_out(held_out) if held_out else []
+    return [*blocks, _training_table(result, problem)]
 
 
 def describe_proof(result: Result, problem: Problem | None, *, for_analyst: bool = False) -> list[Block]:
+    stricter: list[Block] = [Text(wording.stricter_sentence(result))] if result.stricter else []
     if result.boxes and result.boxes.tiers:
-        return [
-            *map(Text, [wording.stricter_sentence(result)] * bool(result.stricter)),
-            *_tier_proofs(result),
-        ]
+        return [*stricter, *_tier_proofs(result)]
     sentence = wording.analysts_verdict(result) if for_analyst else wording.proof_sentence(result)
     tone = "plain" if result.boxes and result.boxes.cautions else _VERDICT_TONES.get(result.status, "bad")
     verdict, methods = Text(sentence, tone=tone), _methods_table(result)
@@ -102,28 +87,25 @@ def describe_proof(result: Result, problem: Problem | None, *, for_analyst: bool
     blocks: list[Block] = []
     if problem is not None and not result.custom_objective:
         blocks.append(Text(f"The search minimised a training loss of {loss_formula(problem)}."))
-    if result.stricter:
-        blocks.append(Text(wording.stricter_sentence(result)))
-    return [*blocks, verdict, Details("How the rules were found", [methods])]
+    return [*blocks, *stricter, verdict, Details("How the rules were found", [methods])]
 
 
 def _tier_proofs(result: Result) -> Iterator[Block]:
     assert result.boxes and result.boxes.tiers
-    sizes = np.bincount(
-        result.boxes.tiers.of_box, [sum(part.n_conditions for part in box) for box in result.boxes]
-    )
-    rows = tuple(
-        (f"Tier {tier}", f"{sizes[tier]:.0f}", str(proved) if proved else "nothing")
-        for tier, proved in enumerate(result.proved_by_tier, start=1)
-    )
+    n_conditions = [sum(part.n_conditions for part in box) for box in result.boxes]
+    sizes, proved = np.bincount(result.boxes.tiers.of_box, n_conditions)[1:], result.proved_by_tier
+    columns = {
+        "": numbered(proved, "Tier"),
+        "Conditions": [f"{size:.0f}" for size in sizes],
+        "Proved up to": [str(size or "nothing") for size in proved],
+    }
     meaning = (
         "With the tiers above it kept, no rules with up to so many conditions catch more positives on this "
         "table without more false alarms. The ranking as a whole is not proved the best."
     )
-    advice = "A --time-limit may prove more." * any(sizes[1:] > result.proved_by_tier)
-    if rows:
-        yield Table(
-            "What is proved", ("", "Conditions", "Proved up to"), rows, (f"{meaning} {advice}".strip(),)
+    if proved:
+        yield Table.of(
+            "What is proved", columns, meaning + " A --time-limit may prove more." * any(sizes > proved)
         )
 
 
@@ -141,41 +123,28 @@ def _warnings(warnings: Sequence[str], models: Iterable[Boxes]) -> list[Block]:
     return [Items("Warning", others, is_warning=True)] if others else []
 
 
-def _counts_table(title: str, box_counts: Iterable[Counts], whole: Counts) -> Table:
-    named = [(f"Box {number}", counts) for number, counts in enumerate(box_counts, start=1)]
-    overlap = any(
-        sum(getattr(counts, name) for _, counts in named) > getattr(whole, name) * (1 + 1e-9)
-        for name in ("true_positives", "false_positives")
-    )
-    rows = tuple(
-        (
-            name,
-            numbers.count(counts.true_positives),
-            numbers.count(counts.false_negatives),
-            numbers.count(counts.false_positives),
-            numbers.percent(counts.precision),
-            numbers.percent(counts.recall),
-        )
-        for name, counts in [*named, ("Whole model", whole)]
-    )
-    header = ("", "Positives caught", "Missed", "False alarms", "Precision", "Recall")
-    footnotes = ("A row in several boxes counts for each, and once for the whole model.",) if overlap else ()
-    return Table(title, header, rows, footnotes)
-
-
 def training_figures(problem: Problem, boxes: Boxes) -> Evaluation:
     rows = Rows(problem.y.astype(np.int8), row_weights(problem), problem.amounts)
     return measure(boxes, dict(enumerate(problem.X.T)), rows)
 
 
-def _amounts_table(problem: Problem, boxes: Boxes) -> Table:
-    """With amounts, a result's own counts are weighted by them, so cases and money are counted anew."""
-    found = training_figures(problem, boxes)
-    named: list[tuple[str, Performance]] = [(f"Box {at}", rule) for at, rule in enumerate(found.rules, 1)]
-    shown = ("caught", "false_alarms", "precision", "recall", "amount_caught")
-    return performance_table(
-        wording.training_title(), [*named, ("Whole model", found)], shown, totals_sentence(found)
+def _training_table(result: Result, problem: Problem | None) -> Table:
+    assert result.boxes and result.score
+    names = {"": [*numbered(result.box_counts, "Box"), "Whole model"]}
+    if problem is not None and problem.amounts is not None:
+        # The result's own counts are weighted by the amounts, so cases and money are counted anew.
+        found = training_figures(problem, result.boxes)
+        shown = ("caught", "false_alarms", "precision", "recall", "amount_caught")
+        columns = columns_of([*found.rules, found], *shown)
+        return Table.of(wording.training_title(), names | columns, totals_sentence(found))
+    overlap = any(
+        sum(getattr(counts, name) for counts in result.box_counts) > getattr(result.score, name) * (1 + 1e-9)
+        for name in ("true_positives", "false_positives")
     )
+    shown = ("true_positives", "false_negatives", "false_positives", "precision", "recall")
+    columns = columns_of([*result.box_counts, result.score], *shown)
+    footnote = "A row in several boxes counts for each, and once for the whole model." * overlap
+    return Table.of(wording.training_title(result.is_weighted), names | columns, footnote)
 
 
 def _methods_table(result: Result) -> Table:
@@ -189,7 +158,8 @@ def _methods_table(result: Result) -> Table:
         name: str, fit: Stage | Result, bound: float | None, gap: float | None, seconds: float | None
     ) -> Row:
         amounts = (numbers.amount(value, decimals) for value in (fit.loss, fit.objective, bound))
-        return (name, *_size(fit.boxes), *amounts, numbers.percent(gap), numbers.seconds(seconds))
+        size = (fit.boxes.n_boxes, fit.boxes.n_conditions) if fit.boxes else (numbers.UNKNOWN,) * 2
+        return (name, *map(str, size), *amounts, numbers.percent(gap), numbers.seconds(seconds))
 
     rows = [
         row(name, stage, None, relative_gap(stage.loss, result.loss_bound, maximised_from), stage.seconds)
@@ -229,12 +199,6 @@ def _loss_decimals(result: Result) -> int:
     if result.maximised:
         return numbers.decimals_for([result.objective, result.bound if shows_bound else None])
     return numbers.decimals_for([*losses, result.loss_bound if shows_bound else None])
-
-
-def _size(boxes: Boxes | None) -> Row:
-    if boxes is None:
-        return (numbers.UNKNOWN, numbers.UNKNOWN)
-    return (str(boxes.n_boxes), str(boxes.n_conditions))
 
 
 def describe_sweep(
@@ -277,26 +241,19 @@ def _numbered_rules(models: Sequence[Boxes], warnings: Sequence[str]) -> list[Bl
 
 
 def _sweep_table(problem: Problem, points: Sequence[TradeoffPoint], by: str) -> Table:
-    has_amounts, rows = problem.amounts is not None, []
-    for point in points:
-        counts = wording.training_counts(problem, point.boxes)
-        rows.append(
-            (
-                str(point.number),
-                f"{point.negative_weight:.4g}" if by == "weight" else "yes" if point.proved else "no",
-                numbers.percent(counts.recall),
-                numbers.percent(counts.precision),
-                numbers.count(counts.false_positives),
-                str(point.n_boxes),
-                str(point.n_conditions),
-                numbers.percent(counts.share_flagged),
-                *[numbers.percent(point.recall)] * has_amounts,
-            )
-        )
-    heading, footnote = _SECOND_COLUMNS[by]
-    header: Row = ("Model", heading, "Recall", "Precision", "False alarms", "Boxes", "Conditions", "Flagged")
-    header += ("Amount caught",) * has_amounts
-    return Table(wording.training_title(), header, tuple(rows), (footnote,))
+    columns = {"Model": numbered(points)}
+    if by == "weight":
+        columns["Weight"] = [f"{point.negative_weight:.4g}" for point in points]
+        footnote = "Weight: the cost of a false alarm, where a miss costs 1. No model is proved optimal."
+    else:
+        columns["Proved"] = ["yes" if point.proved else "no" for point in points]
+        footnote = "Proved: no model with as many conditions or fewer does better on this table."
+    counts = [wording.training_counts(problem, point.boxes) for point in points]
+    columns |= columns_of(counts, "recall", "precision", "false_positives")
+    columns |= columns_of(points, "n_boxes", "n_conditions") | {"Flagged": cells_of(counts, "share_flagged")}
+    if problem.amounts is not None:
+        columns["Amount caught"] = cells_of(points, "recall")
+    return Table.of(wording.training_title(), columns, footnote)
 
 
 def describe_alternatives(found: Alternatives, warnings: Sequence[str]) -> list[Block]:
@@ -304,29 +261,17 @@ def describe_alternatives(found: Alternatives, warnings: Sequence[str]) -> list[
     size = f"at most {numbers.counted(found.max_conditions, 'condition')}"
     if not found:
         known = "None exists." if found.complete else "One may exist."
-        return [
-            *blocks,
-            Text(f"No model with {size} that meets the requirements was found. {known}", tone="bad"),
-        ]
+        sentence = f"No model with {size} that meets the requirements was found. {known}"
+        return [*blocks, Text(sentence, tone="bad")]
     least = found[0].loss
-    rows = tuple(
-        (
-            str(position),
-            f"{model.loss:,.2f}",
-            numbers.percent(max(0.0, model.loss / least - 1) if least else 0.0),
-            numbers.percent(model.score.recall),
-            numbers.percent(model.score.precision),
-            str(model.boxes.n_conditions),
-        )
-        for position, model in enumerate(found, start=1)
-    )
-    header = ("Model", "Loss", "Above the best", "Recall", "Precision", "Conditions")
+    columns = {
+        "Model": numbered(found),
+        "Loss": [f"{model.loss:,.2f}" for model in found],
+        "Above the best": [numbers.percent(max(0, each.loss / least - 1) if least else 0) for each in found],
+        **columns_of([model.score for model in found], "recall", "precision", "n_conditions"),
+    }
     footnote = "A model is left out if another does as well with just its columns, or some of them."
-    return [
-        *blocks,
-        Table(wording.training_title(), header, rows, (footnote,)),
-        Text(_completeness(found, size)),
-    ]
+    return [*blocks, Table.of(wording.training_title(), columns, footnote), Text(_completeness(found, size))]
 
 
 def _completeness(found: Alternatives, size: str) -> str:

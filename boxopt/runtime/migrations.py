@@ -67,7 +67,7 @@ _ATTRIBUTES: dict[str, State] = {
     },
     # With no tally, an estimate has no intervals.
     "HeldOut": {
-        "tally": lambda _: import_module("boxopt.validation.estimates").Tally(),
+        "tally": lambda _: import_module("boxopt.validation.figures").Tally(),
         "amount_tally": lambda state: state["tally"],
         "rules": (),
         "tiers": (),
@@ -76,7 +76,7 @@ _ATTRIBUTES: dict[str, State] = {
     "Interval": {"or_missing": False},
     "Labels": {"together": ()},
     "LevelSet": {"negated": False, "or_missing": False},
-    "Performance": {"_cells": ()},
+    "Performance": {"_tallies": ()},
     "Problem": {
         "condition_types": "basic",
         "amounts": None,

@@ -20,7 +20,6 @@ from boxopt.errors import (
 )
 from boxopt.features import Name
 from boxopt.problem import Problem
-from boxopt.result import counts_to_dict
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.score import Score
@@ -100,7 +99,7 @@ class Alternatives(Sequence[Alternative]):
                 "n_boxes": model.boxes.n_boxes,
                 "n_conditions": model.boxes.n_conditions,
                 "rules": model.boxes.rules(),
-                "training": counts_to_dict(model.score),
+                "training": model.score.to_dict(),
                 "model": model.boxes.to_dict(),
             }
             for number, model in enumerate(self.models, start=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,11 @@ import numpy as np
 from boxopt.boxes import Boxes
 from boxopt.conditions import Condition, Equals, Interval, LevelSet, Missing, threshold_text
 from boxopt.errors import InputError
-from boxopt.features import Flags, Floats, Level, Name
-from boxopt.result import counts_to_dict
+from boxopt.features import Level, Name
+from boxopt.result import as_plain
 from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts
-from boxopt.validation.figures import Cells, Evaluation, Figure, TierPerformance, as_plain, g_statistic
+from boxopt.validation.figures import Evaluation, Figure, Tally, TierPerformance
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,6 @@ class Stability:
     n_folds: int
     columns: tuple[Recurrence, ...]
     conditions: tuple[Recurrence, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        lists = {name: [asdict(each) for each in getattr(self, name)] for name in ("columns", "conditions")}
-        return {"n_folds": self.n_folds, **lists}
 
 
 class _Test(NamedTuple):
@@ -110,9 +106,9 @@ def _tests(boxes: Boxes) -> Iterator[_Test]:
                 yield _Test((at, "present"), None, part)
 
 
-FINDING = 6.63
-"""The `Tally.evidence` that chance gives once in 200 times."""
 MEASURES = ("recall", "precision", "balanced_accuracy", "share_flagged", "lift")
+_LISTED = ("n_folds", "seconds", "scheme", "stability", "rules", "tiers", "average_precision", "test")
+_NO_ROWS = Tally()
 
 
 class Estimate(NamedTuple):
@@ -124,60 +120,6 @@ class Estimate(NamedTuple):
     highest: float | None
 
 
-class Tally(NamedTuple):
-    """The totals and variances of the rows caught, the false alarms, the misses and the other negatives."""
-
-    totals: tuple[float, ...] = (0.0,) * 4
-    variances: tuple[float, ...] = (0.0,) * 4
-
-    @classmethod
-    def of(cls, flagged: Flags, is_positive: Flags, weights: Floats, unit: Floats) -> Tally:
-        return cls.of_cells(Cells.tally(2 * ~flagged + ~is_positive, 4, weights, unit))
-
-    @classmethod
-    def of_cells(cls, cells: Cells) -> Tally:
-        return cls(*(tuple(each.tolist()) for each in cells))
-
-    def plus(self, other: Tally) -> Tally:
-        return Tally(*(tuple(np.add(*pair).tolist()) for pair in zip(self, other, strict=True)))
-
-    @property
-    def counts(self) -> Counts:
-        return Counts(*self.totals)
-
-    @property
-    def cells(self) -> Cells:
-        return Cells(*map(np.array, self))
-
-    def share(self, measure: str, *z: float) -> Figure:
-        """A share with its interval, by default that of 95%."""
-        return self.cells.share(*_SHARES[measure], *z)
-
-    def evidence(self, by_chance: float | None = None) -> float:
-        """The G statistic for catching more than chance would, with one catch taken away as luck.
-
-        `by_chance` is the share of the negatives that are flagged, if it is not that of this tally.
-        """
-        totals, variances = self.cells
-        if not (totals[[0, 2]].any() and totals[[1, 3]].any()):
-            return 0.0
-        # Kish's effective numbers of rows.
-        n_positives, n_negatives = (totals[at].sum() ** 2 / variances[at].sum() for at in ([0, 2], [1, 3]))
-        recall = totals[0] / totals[[0, 2]].sum() - 1 / n_positives
-        alarms = totals[1] / totals[[1, 3]].sum() if by_chance is None else by_chance
-        return g_statistic(recall, n_positives, alarms, n_negatives) if recall > alarms else 0.0
-
-
-_NO_ROWS = Tally()
-# The cells of each share's part, and of its whole.
-_SHARES = {
-    "recall": ([0], [0, 2]),
-    "precision": ([0], [0, 1]),
-    "share_flagged": ([0, 1], [0, 1, 2, 3]),
-    "specificity": ([3], [1, 3]),
-}
-
-
 class RuleHits(NamedTuple):
     """What a rule's like did on held-out rows, in the `n_folds` that learnt one."""
 
@@ -185,14 +127,8 @@ class RuleHits(NamedTuple):
     tally: Tally
 
     def to_dict(self) -> dict[str, Any]:
-        caught, false_alarms, *_ = self.tally.totals
-        precision = self.tally.share("precision")._asdict()
-        return {
-            "n_folds": self.n_folds,
-            "caught": caught,
-            "false_alarms": false_alarms,
-            "precision": precision,
-        }
+        hits = dict(zip(("caught", "false_alarms"), self.tally.totals, strict=False))
+        return {"n_folds": self.n_folds, **hits, "precision": as_plain(self.tally.share("precision"))}
 
 
 class Fold(NamedTuple):
@@ -265,17 +201,9 @@ class HeldOut(Migrated):
         return MEASURES + ("amount_recall",) * bool(self.by_amount)
 
     def estimate(self, measure: str) -> Estimate:
-        """Give a measure over all held-out rows, and its spread over the folds.
+        """Give a measure's `value` on all held-out rows, and its `std`, `lowest` and `highest` by fold.
 
-        Parameters
-        ----------
-        measure : str
-            "recall", "precision", "balanced_accuracy", "share_flagged", "lift" or "amount_recall".
-
-        Returns
-        -------
-        tuple
-            The `value`, and its `std`, `lowest` and `highest` among the folds. None is undefined.
+        It is "recall", "precision", "balanced_accuracy", "share_flagged", "lift" or "amount_recall".
         """
         if measure not in (*MEASURES, "amount_recall"):
             raise InputError(f"there is no measure {measure!r}; there are {', '.join(self.measures)}")
@@ -288,24 +216,13 @@ class HeldOut(Migrated):
         return Estimate(value, std, min(values, default=None), max(values, default=None))
 
     def interval(self, measure: str) -> Figure:
-        """Give a measure over all held-out rows, with its 95% confidence interval.
-
-        Parameters
-        ----------
-        measure : str
-            As for `estimate`.
-
-        Returns
-        -------
-        tuple
-            The `value`, `low` and `high`. None is undefined.
-        """
+        """Give a measure's `value`, and the `low` and `high` ends of its 95% interval. None is undefined."""
         value, tally = self.estimate(measure).value, self.tally
         if value is None or self.test or not any(tally.totals):
             return getattr(self.test, measure, None) or Figure(value)
         if measure == "lift":
             # The value compares rows within each fold, so the pooled interval is moved to it.
-            pooled, *ends = (each or 0.0 for each in tally.cells.lift(flagged=[0, 1], positive=[0, 2]))
+            pooled, *ends = (each or 0.0 for each in tally.lift())
             return Figure(value, *(end * (value / pooled if pooled else 1) for end in ends))
         if measure == "balanced_accuracy":
             # Zou's method of variance estimates recovery.
@@ -317,31 +234,18 @@ class HeldOut(Migrated):
 
     def to_dict(self) -> dict[str, Any]:
         """Convert to plain values, as ``boxopt fit --json`` prints them under "held_out"."""
-        details = [
-            {"name": fold.name, "rules": fold.boxes.rules(), "training": _figures(fold.training)}
-            for fold in self.folds
-        ]
+        folds = list(map(_figures, self.counts))
+        for figures, fold in zip(folds, self.folds, strict=False):
+            figures |= {"name": fold.name, "rules": fold.boxes.rules(), "training": _figures(fold.training)}
         return {
-            **{
-                measure: self.estimate(measure)._asdict() | self.interval(measure)._asdict()
-                for measure in self.measures
-            },
-            "n_folds": self.n_folds,
-            "folds": [
-                _figures(counts) | (details[at] if details else {}) for at, counts in enumerate(self.counts)
-            ],
-            "seconds": self.seconds,
-            "scheme": self.scheme,
-            "stability": self.stability and self.stability.to_dict(),
-            "rules": [rule.to_dict() for rule in self.rules],
-            "tiers": as_plain(self.tiers),
-            "average_precision": self.average_precision,
-            "test": self.test and self.test.to_dict(),
+            **{name: as_plain(self.estimate(name)) | as_plain(self.interval(name)) for name in self.measures},
+            **{name: as_plain(getattr(self, name)) for name in _LISTED},
+            "folds": folds,
         }
 
 
 def _figures(counts: Counts) -> dict[str, Any]:
-    return counts_to_dict(counts) | {"share_flagged": counts.share_flagged, "lift": counts.lift}
+    return counts.to_dict() | {"share_flagged": counts.share_flagged, "lift": counts.lift}
 
 
 def _summed(counts: tuple[Counts, ...]) -> Counts:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -11,10 +12,24 @@ import numpy as np
 
 from boxopt.errors import InputError
 from boxopt.features import Flags, Floats
+from boxopt.result import plain_fields
 from boxopt.runtime.migrations import Migrated
+from boxopt.score import Counts
 
 _Z = NormalDist().inv_cdf(0.975)
 _MAX_WEIGHT = 1e100
+FINDING = 6.63
+"""The `Tally.evidence` that chance gives once in 200 times."""
+
+# The cells of a part, and those of its whole.
+Share = tuple[list[int], list[int]]
+_POSITIVES, _NEGATIVES, _FLAGGED, _ALL = [0, 2], [1, 3], [0, 1], [0, 1, 2, 3]
+_SHARES: dict[str, Share] = {
+    "recall": ([0], _POSITIVES),
+    "precision": ([0], _FLAGGED),
+    "share_flagged": (_FLAGGED, _ALL),
+    "specificity": ([3], _NEGATIVES),
+}
 
 
 class Figure(NamedTuple):
@@ -25,74 +40,97 @@ class Figure(NamedTuple):
     high: float | None = None
 
 
-class Cells(NamedTuple):
-    """Rows sorted into cells: each cell's total weight, and the variance of that total."""
+class Tally(NamedTuple):
+    """Rows sorted into cells: each cell's total weight, and the variance of that total.
 
-    totals: Floats
-    variances: Floats
+    A measure that has a name needs the four cells of `Counts`, in their order.
+    """
+
+    totals: tuple[float, ...] = (0.0,) * 4
+    variances: tuple[float, ...] = (0.0,) * 4
 
     @classmethod
-    def tally(cls, cell_of_row: np.ndarray, n_cells: int, weights: Floats, unit: Floats) -> Cells:
+    def of(cls, flagged: Flags, is_positive: Flags, weights: Floats, unit: Floats) -> Tally:
+        return cls.of_cells(2 * ~flagged + ~is_positive, 4, weights, unit)
+
+    @classmethod
+    def of_cells(cls, cell_of_row: np.ndarray, n_cells: int, weights: Floats, unit: Floats) -> Tally:
         """`unit` is the weight of one independent observation of each row."""
         if (largest := unit.max()) and not 1 / _MAX_WEIGHT < largest < _MAX_WEIGHT:
             raise InputError(f"weights or amounts of about {largest:.0e} cannot be squared; rescale them")
         sums = (np.bincount(cell_of_row, each, n_cells) for each in (weights, weights * unit))
-        return cls(*(each.astype(np.float64) for each in sums))
+        return cls(*(tuple(map(float, each)) for each in sums))
 
-    def part(self, start: int, size: int) -> Cells:
-        return Cells(self.totals[start : start + size], self.variances[start : start + size])
+    def plus(self, other: Tally) -> Tally:
+        return Tally(*(tuple(np.add(*pair).tolist()) for pair in zip(self, other, strict=True)))
 
-    def share(self, part: list[int], whole: list[int], z: float = _Z) -> Figure:
+    def part(self, cells: Sequence[int]) -> Tally:
+        return Tally(*(tuple(each[at] for at in cells) for each in self))
+
+    def total(self, cells: Sequence[int]) -> float:
+        return sum(self.totals[at] for at in cells)
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(*self.totals)
+
+    def share(self, measure: str | Share, z: float = _Z) -> Figure:
         """Wilson's interval. scipy's takes only whole counts, and is slow to import."""
-        total = float(self.totals[whole].sum())
-        if total <= 0:
+        part, whole = _SHARES[measure] if isinstance(measure, str) else measure
+        if self.total(whole) <= 0:
             return Figure()
-        share = min(1.0, float(self.totals[part].sum()) / total)
-        # z² over Kish's effective number of rows.
-        spread = z**2 * float(self.variances[whole].sum()) / total / total
+        share, spread = min(1.0, self.total(part) / self.total(whole)), z**2 * self._per_row(whole)
         centre = (share + spread / 2) / (1 + spread)
         margin = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
         return Figure(share, 0.0 if share == 0 else centre - margin, 1.0 if share == 1 else centre + margin)
 
-    def lift(self, flagged: list[int], positive: list[int]) -> Figure:
+    def lift(self) -> Figure:
         """The precision over the share of positives, by the delta method on its log."""
-        caught, everything = sorted({*flagged} & {*positive}), list(range(len(self.totals)))
-        precision, base = self.share(caught, flagged), self.share(positive, everything).value
+        precision, base = self.share("precision"), self.share((_POSITIVES, _ALL)).value
         if precision.value is None or precision.high is None or not base:
             return Figure()
         if precision.value == 0:
             return Figure(0.0, 0.0, precision.high / base)
-        cells = self._smoothed()
-        gradient = sum(
-            sign * cells._has(members) / cells.totals[members].sum()
-            for sign, members in ((1, caught), (-1, flagged), (-1, positive), (1, everything))
-        )
-        factor, lift = math.exp(cells._margin(np.asarray(gradient))), precision.value / base
+        margin = self._margin(_SHARES["precision"], (_POSITIVES, _ALL), of_logs=True)
+        lift, factor = precision.value / base, math.exp(margin)
         return Figure(lift, lift / factor, lift * factor)
 
-    def difference(self, first: tuple[list[int], list[int]], second: tuple[list[int], list[int]]) -> Figure:
-        """The first share less the second, each a part and a whole. They are of the same rows, so paired."""
-        one, other = self.share(*first).value, self.share(*second).value
+    def difference(self, first: Share, second: Share) -> Figure:
+        """The first share less the second. They are of the same rows, so paired."""
+        one, other = self.share(first).value, self.share(second).value
         if one is None or other is None:
             return Figure()
-        cells = self._smoothed()
-        margin = cells._margin(cells._share_gradient(*first) - cells._share_gradient(*second))
+        margin = self._margin(first, second)
         return Figure(one - other, max(-1.0, one - other - margin), min(1.0, one - other + margin))
 
-    def _smoothed(self) -> Cells:
-        """Half a row more in each cell, since an empty cell would claim to be certain."""
-        row = float(self.variances.sum() / self.totals.sum())
-        return Cells(self.totals + row / 2, self.variances + row**2 / 2)
+    def evidence(self, by_chance: float | None = None) -> float:
+        """The G statistic for catching more than chance would, with one catch taken away as luck.
 
-    def _has(self, members: list[int]) -> Flags:
-        return np.array([cell in members for cell in range(len(self.totals))])
+        `by_chance` is the share of the negatives that are flagged, if it is not that of this tally.
+        """
+        if not (self.total(_POSITIVES) and self.total(_NEGATIVES)):
+            return 0.0
+        n_positives, n_negatives = 1 / self._per_row(_POSITIVES), 1 / self._per_row(_NEGATIVES)
+        recall = self.totals[0] / self.total(_POSITIVES) - 1 / n_positives
+        alarms = self.totals[1] / self.total(_NEGATIVES) if by_chance is None else by_chance
+        return g_statistic(recall, n_positives, alarms, n_negatives) if recall > alarms else 0.0
 
-    def _share_gradient(self, part: list[int], whole: list[int]) -> Floats:
-        total = self.totals[whole].sum()
-        return (self._has(part) - self._has(whole) * self.totals[part].sum() / total) / total
+    def _per_row(self, cells: list[int]) -> float:
+        """One over Kish's effective number of rows."""
+        return sum(self.variances[at] for at in cells) / self.total(cells) / self.total(cells)
 
-    def _margin(self, gradient: Floats) -> float:
-        return _Z * math.sqrt(gradient**2 @ self.variances)
+    def _margin(self, first: Share, second: Share, of_logs: bool = False) -> float:
+        """Half the interval of a difference of shares, or of their logs, by the delta method."""
+        # Half a row more in each cell, since an empty cell would claim to be certain.
+        row = sum(self.variances) / sum(self.totals)
+        totals, variances = np.add(self.totals, row / 2), np.add(self.variances, row**2 / 2)
+
+        def gradient(share: Share) -> Floats:
+            part, whole = (np.bincount(cells, minlength=len(totals)) for cells in share)
+            of_log = part / (part @ totals) - whole / (whole @ totals)
+            return of_log if of_logs else of_log * (part @ totals) / (whole @ totals)
+
+        return _Z * math.sqrt((gradient(first) - gradient(second)) ** 2 @ variances)
 
 
 @dataclass(frozen=True)
@@ -129,8 +167,8 @@ class Performance(Migrated):
     amount_positive: float | None = None
     amount_caught: float | None = None
     amount_recall: Figure | None = None
-    # The labelled rows as a `Tally` orders them, and then any amounts.
-    _cells: tuple[Cells, ...] = field(default=(), compare=False, repr=False)
+    # Of the labelled rows, and then of any amounts.
+    _tallies: tuple[Tally, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,19 +237,11 @@ class Evaluation(Performance):
 
     def to_dict(self) -> dict[str, Any]:
         """Convert to plain values, as ``boxopt evaluate --json`` prints them."""
-        return as_plain(self)
+        return plain_fields(self)
 
     def __repr__(self) -> str:
         shown = (f"{name}={getattr(self, name)}" for name in ("rows", "flagged", "recall", "precision"))
         return f"Evaluation({', '.join(shown)})"
-
-
-def as_plain(value: Any) -> Any:
-    if isinstance(value, Figure):
-        return value._asdict()
-    if is_dataclass(value):
-        return {each.name: as_plain(getattr(value, each.name)) for each in fields(value) if each.repr}
-    return [as_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
 def g_statistic(share: float, n_rows: float, other: float, n_other: float) -> float:

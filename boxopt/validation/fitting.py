@@ -20,7 +20,8 @@ from boxopt.problem import Problem, flagged_rows, row_weights, with_requirements
 from boxopt.result import Result
 from boxopt.runtime.text import percent
 from boxopt.solving.cautions import CHANCE, training_cautions
-from boxopt.validation.estimates import FINDING, HeldOut, Tally
+from boxopt.validation.estimates import HeldOut
+from boxopt.validation.figures import FINDING, Tally
 from boxopt.validation.folds import Folds, changes_over_time
 from boxopt.validation.tiers import TRAINING_RATES, fit_tiers
 

@@ -28,7 +28,8 @@ from boxopt.solving.starting import Settings
 from boxopt.solving.tiering import all_boxes, find_tiers, rounded
 from boxopt.solving.tracking import Tracker
 from boxopt.tradeoff import best_by_size, search_weights
-from boxopt.validation.estimates import Fold, HeldOut, RuleHits, Tally, stability_of
+from boxopt.validation.estimates import Fold, HeldOut, RuleHits, stability_of
+from boxopt.validation.figures import Tally
 from boxopt.validation.measuring import Rows
 from boxopt.validation.splits import Scheme, Split, make_splits
 

@@ -19,13 +19,13 @@ from boxopt.features import UNSEEN, Feature, Flags, Floats
 from boxopt.labels import per_copy
 from boxopt.runtime.text import percent, printable
 from boxopt.validation.figures import (
-    Cells,
     Evaluation,
     Figure,
     ModelComparison,
     Performance,
     RulePerformance,
     SegmentPerformance,
+    Tally,
     TierPerformance,
     g_statistic,
 )
@@ -272,77 +272,65 @@ class Rows:
         """The weight of one observation of each row."""
         return per_copy(self.row_weights, np.asarray(self.counts))
 
-    def tally(self, cell: NDArray[np.intp], n_cells: int, weights: Floats) -> Cells:
-        return Cells.tally(cell, n_cells, weights, per_copy(weights, np.asarray(self.counts)))
+    def tally(self, cell: NDArray[np.intp], n_cells: int, weights: Floats) -> Tally:
+        return Tally.of_cells(cell, n_cells, weights, per_copy(weights, np.asarray(self.counts)))
 
     def performance(self, flagged: Flags) -> Performance:
-        return Performance(**self.figures(flagged)[0])
+        return Performance(**self.figures(flagged))
 
     def ranking(self, tier: NDArray[np.intp], n_tiers: int) -> dict[str, Any]:
         """The figures of the `tiers`, and their `average_precision`. A row in none has the tier 0."""
+        steps = [self.performance((tier > 0) & (tier <= own)) for own in range(1, n_tiers + 1)]
         tiers = tuple(
-            TierPerformance(
-                **self.figures(tier == own)[0], tier=own, down_to=self.performance((tier > 0) & (tier <= own))
-            )
-            for own in range(1, n_tiers + 1)
+            TierPerformance(**self.figures(tier == own), tier=own, down_to=step)
+            for own, step in enumerate(steps, start=1)
         )
-        steps = [*(each.down_to for each in tiers), self.performance(tier >= 0)]
+        steps.append(self.performance(tier >= 0))
         recalls = [each.recall and each.recall.value for each in steps]
-        if None in recalls:
-            return {"tiers": tiers}
         precisions = [(each.precision and each.precision.value) or 0.0 for each in steps]
-        return {
-            "tiers": tiers,
-            "average_precision": float(np.diff(np.array(recalls), prepend=0) @ precisions),
-        }
+        average = None if None in recalls else float(np.diff(np.array(recalls), prepend=0) @ precisions)
+        return {"tiers": tiers, "average_precision": average}
 
-    def figures(self, flagged: Flags, bands: Bands | None = None) -> list[dict[str, Any]]:
-        """The fields of a `Performance`, for all rows or for each band."""
-        if bands is None and self.amounts is None and self._is_unweighted:
-            # Counting bits is many times quicker than summing weights, and this runs twice for each rule.
-            sizes = np.array([size for _, size in self._classes], dtype=np.float64)
-            bits = _bits(flagged)
-            hits = np.array([_n_set(rows & bits) for rows, _ in self._classes])
-            totals = np.concatenate([sizes - hits, hits])
-            return [self._fields(Cells(totals, totals), None)]
-        cell: Any = (flagged * np.int8(3) + self.outcomes).astype(np.intp)
-        size = _N_CELLS * (1 if bands is None else len(bands.names))
-        cell = cell if bands is None else cell + _N_CELLS * bands.codes
-        rows = self.tally(cell, size, self.row_weights)
-        money = None if self.amounts is None else self.tally(cell, size, self.row_weights * self.amounts)
-        return [
-            self._fields(rows.part(start, _N_CELLS), money and money.part(start, _N_CELLS))
-            for start in range(0, size, _N_CELLS)
-        ]
+    def figures(self, flagged: Flags) -> dict[str, Any]:
+        """The fields of a `Performance`."""
+        if self.amounts is not None or not self._is_unweighted:
+            return self.figures_by_band(flagged, 0, 1)[0]
+        # Counting bits is many times quicker than summing weights, and this runs twice for each rule.
+        bits = _bits(flagged)
+        hits = [float(_n_set(rows & bits)) for rows, _ in self._classes]
+        totals = (*(size - n_hit for (_, size), n_hit in zip(self._classes, hits, strict=True)), *hits)
+        return self._fields(Tally(totals, totals))
 
-    def _fields(self, rows: Cells, money: Cells | None) -> dict[str, Any]:
+    def figures_by_band(self, flagged: Flags, band: Any, n_bands: int) -> list[dict[str, Any]]:
+        cell = (flagged * np.int8(3) + self.outcomes).astype(np.intp) + _N_CELLS * band
+        worth = [self.row_weights] + ([] if self.amounts is None else [self.row_weights * self.amounts])
+        tallies = [self.tally(cell, _N_CELLS * n_bands, each) for each in worth]
+        bands = (range(_N_CELLS * at, _N_CELLS * (at + 1)) for at in range(n_bands))
+        return [self._fields(*(tally.part(cells) for tally in tallies)) for cells in bands]
+
+    def _fields(self, rows: Tally, money: Tally | None = None) -> dict[str, Any]:
         found: dict[str, Any] = {
             "rows": _total(rows, _ALL),
             "flagged": _total(rows, _FLAGGED),
-            "share_flagged": rows.share(_FLAGGED, _ALL),
+            "share_flagged": rows.share((_FLAGGED, _ALL)),
+            "amount_flagged": money and _total(money, _FLAGGED),
         }
-        if money is not None:
-            found["amount_flagged"] = _total(money, _FLAGGED)
         if not self.has_labels:
             return found
-        labelled = tuple(Cells(*(each[_LABELLED] for each in cells)) for cells in (rows, money) if cells)
-        found |= {
+        labelled = tuple(tally.part(_LABELLED) for tally in (rows, money) if tally)
+        return found | {
             "positives": _total(rows, _POSITIVES),
             "negatives": _total(rows, _NEGATIVES),
             "caught": _total(rows, _CAUGHT),
             "false_alarms": _total(rows, _FALSE_ALARMS),
-            "recall": rows.share(_CAUGHT, _POSITIVES),
-            "precision": rows.share(_CAUGHT, _CAUGHT + _FALSE_ALARMS),
-            "lift": labelled[0].lift(flagged=[0, 1], positive=[0, 2]),
-            "_cells": labelled,
+            "recall": labelled[0].share("recall"),
+            "precision": labelled[0].share("precision"),
+            "lift": labelled[0].lift(),
+            "amount_positive": money and _total(money, _POSITIVES),
+            "amount_caught": money and _total(money, _CAUGHT),
+            "amount_recall": money and labelled[1].share("recall"),
+            "_tallies": labelled,
         }
-        if money is not None:
-            found |= {
-                "amount_positive": _total(money, _POSITIVES),
-                "amount_caught": _total(money, _CAUGHT),
-                "amount_recall": money.share(_CAUGHT, _POSITIVES),
-            }
-        return found
 
 
 def measure(
@@ -359,12 +347,13 @@ def measure(
         flagged |= holds
     drift = DriftCheck(boxes)
     drift.add(columns, flagged)
-    segments = zip(bands.names, rows.figures(flagged, bands), strict=True) if bands else ()
+    by_band = rows.figures_by_band(flagged, bands.codes, len(bands.names)) if bands else []
+    segments = zip(bands.names if bands else [], by_band, strict=True)
     return Evaluation(
-        **rows.figures(flagged)[0],
+        **rows.figures(flagged),
         rules=tuple(
             RulePerformance(
-                **rows.figures(holds)[0], rule=rule, adds=rows.performance(holds & ~is_flagged_twice)
+                **rows.figures(holds), rule=rule, adds=rows.performance(holds & ~is_flagged_twice)
             )
             for rule, holds in zip(boxes.rules(), inside, strict=True)
         ),
@@ -408,6 +397,6 @@ def _n_set(bits: NDArray[np.uint64]) -> int:
     return int(np.bitwise_count(bits).sum())
 
 
-def _total(cells: Cells, members: list[int]) -> float:
-    total = float(cells.totals[members].sum())
+def _total(tally: Tally, cells: list[int]) -> float:
+    total = float(tally.total(cells))
     return int(total) if total.is_integer() else total

@@ -8,7 +8,7 @@ from scipy.optimize import isotonic_regression
 from boxopt.boxes import Boxes
 from boxopt.features import Floats
 from boxopt.problem import Problem, row_weights, unit_weights
-from boxopt.validation.estimates import Tally
+from boxopt.validation.figures import Tally
 
 # A box's rate is shrunk halfway to the base rate where its evidence is this much for each condition.
 _LUCK_PER_CONDITION = 8

@@ -16,7 +16,8 @@ from boxopt.solving import pipeline
 from boxopt.solving.tiering import Tier, all_boxes, find_tiers, prove_tiers, result_of, rounded
 from boxopt.solving.tracking import Tracker
 from boxopt.tiers import Tiers
-from boxopt.validation.estimates import HeldOut, Tally
+from boxopt.validation.estimates import HeldOut
+from boxopt.validation.figures import Tally
 from boxopt.validation.folds import Folds
 
 _MAX_TIERS = 20

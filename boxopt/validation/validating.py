@@ -13,9 +13,9 @@ from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.solving.cautions import data_warnings
 from boxopt.tables.table import FileStyle
-from boxopt.validation.estimates import HeldOut, Tally
+from boxopt.validation.estimates import HeldOut
 from boxopt.validation.evaluating import evaluate, evaluate_file
-from boxopt.validation.figures import Evaluation
+from boxopt.validation.figures import Evaluation, Tally
 from boxopt.validation.fitting import with_cautions
 from boxopt.validation.folds import Folds
 from boxopt.validation.splits import checked_scheme
@@ -44,10 +44,9 @@ def validate(
 
     Parameters
     ----------
-    problem : Problem
     result : Result or list of TradeoffPoint
-        What `solve` or `sweep` gave for it.
-    folds : int
+        What `solve` or `sweep` gave for the problem. For a sweep, a list of `HeldOut` is returned, with one
+        for each model, and otherwise one `HeldOut`.
     boxes : int or "auto", optional
         The most boxes in a fold's model. By default what `solve` was allowed, or the default of `sweep`.
     by : "weight" or "size", optional
@@ -66,17 +65,6 @@ def validate(
         As in `solve`. A result that was rounded needs its `digits` again.
     **solve_arguments
         With any, such as a custom `formulation`, each fold goes through `solve` with them.
-
-    Returns
-    -------
-    HeldOut, or for a sweep a list with one for each model
-        With `estimate(measure)`, `interval(measure)`, `folds`, `rules`, `stability`, `warnings` and
-        `to_dict()`.
-
-    Raises
-    ------
-    InputError
-        An argument is not usable, or the result has no model.
 
     Examples
     --------
@@ -185,9 +173,9 @@ def on_test_file(boxes: Boxes, source: str, style: FileStyle, **columns: Any) ->
 
 
 def _on_test_set(found: Evaluation) -> HeldOut:
-    if not found._cells:
+    if not found._tallies:
         raise InputError("the test rows have no labels")
-    tally, *money = map(Tally.of_cells, found._cells)
+    tally, *money = found._tallies
     return HeldOut(
         (tally.counts,),
         n_folds=1,

@@ -3,7 +3,7 @@
 import itertools
 
 from boxopt.experiments.records import new_record
-from boxopt.result import counts_to_dict, relative_gap
+from boxopt.result import relative_gap
 from boxopt.score import Counts
 
 _KEYS = itertools.count()
@@ -18,7 +18,7 @@ ENVIRONMENT = {
 
 def counts(recall, alarms):
     """Of 100 positives and 1,000 negatives."""
-    return counts_to_dict(Counts(100 * recall, 1000 * alarms, 100 * (1 - recall), 1000 * (1 - alarms)))
+    return Counts(100 * recall, 1000 * alarms, 100 * (1 - recall), 1000 * (1 - alarms)).to_dict()
 
 
 def record(data, method, settings, *, negatives=1000, reason=None, outcome="done", **figures):
