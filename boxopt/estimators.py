@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
@@ -36,7 +37,7 @@ from boxopt.errors import (
 from boxopt.expressions import raw_names, raw_positions
 from boxopt.features import Flags, Floats, Level, Name, doubt_warnings, find_name, plain
 from boxopt.labels import check_row_order, checked_counts, checked_weights, list_labels, named_labels
-from boxopt.problem import ConditionTypes, Problem, with_requirements
+from boxopt.problem import ConditionTypes, Problem, row_weights, unit_weights, with_requirements
 from boxopt.result import Result, Status
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
@@ -46,13 +47,16 @@ from boxopt.solving.cautions import for_new_rows
 from boxopt.tables.frames import as_frame, dense, has_named_rows, unmasked
 from boxopt.tables.screening import NOTES, as_levels, screen
 from boxopt.tables.table import listed
-from boxopt.validation.rates import ranked_rates
+from boxopt.validation.figures import Tally
 
 if TYPE_CHECKING:
     from boxopt.formulations import Formulation
     from boxopt.solvers import Solver
 
 
+# A box's rate is shrunk halfway to the base rate where its evidence is this much for each condition.
+_LUCK_PER_CONDITION = 8
+_MIN_RATE = 1e-9
 _MIN_LOG_ODDS = 1e-6
 # Where 0 and 1 are about as common, 1 stays the positive label, as users of those two expect.
 _MAX_SHARE_OF_ONES = 0.6
@@ -134,7 +138,7 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         if self._is_one_against_rest:
             labels = problem.labels.of(np.array([False, True]))
         self.classes_ = labels
-        self._ranking, rates = ranked_rates(problem, self.boxes_, smoothing)
+        self._ranking, rates = _ranked_rates(problem, self.boxes_, smoothing)
         *within, outside = logit(rates)
         self._log_odds = np.array([outside, *np.maximum(within, outside + _MIN_LOG_ODDS)])
         self._threshold = _threshold(self._log_odds, problem.negative_weight)
@@ -265,6 +269,43 @@ class BoxesClassifier(ClassifierMixin, BaseEstimator, Migrated, metaclass=ABCMet
         if isinstance(self.random_state, Integral):
             return checked_count("random_state", self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+
+def _ranked_rates(problem: Problem, boxes: Boxes, smoothing: float | None) -> tuple[list[int], Floats]:
+    """The boxes, surest first; and the rate in each but outside the surer ones, then outside them all.
+
+    The rates never rise down the list, so a row that enters one more box cannot become less likely.
+    `smoothing` is a weight of rows at the base rate. Without it, the evidence decides.
+    """
+    if tiers := boxes.tiers:
+        given = np.array(tiers.rates)[[*tiers.of_box, 0]]
+        return list(range(boxes.n_boxes)), given.clip(_MIN_RATE, 1 - _MIN_RATE)
+    weights, unit, inside = row_weights(problem), unit_weights(problem), problem.contains(boxes)
+    total, base = weights.sum(), float(np.average(problem.y, weights=weights))
+    is_left, ranking, rates, sizes = np.ones(problem.n_rows, dtype=bool), [], [], []
+
+    def rate_and_size(at: int) -> tuple[float, float]:
+        tally = Tally.of(inside[at] & is_left, problem.y, weights, unit)
+        size, evidence = sum(tally.totals[:2]), tally.evidence()
+        # A rate on the rows that chose the rule is too high, and the more so the more was chosen.
+        luck = _LUCK_PER_CONDITION * max(1, sum(part.n_conditions for part in boxes.boxes[at]))
+        trust = evidence / (evidence + luck) if smoothing is None else size / (size + smoothing)
+        return base + trust * ((tally.counts.precision or 0) - base), size
+
+    rest = list(range(boxes.n_boxes))
+    while rest:
+        (rate, size), surest = max((rate_and_size(at), at) for at in rest)
+        rest.remove(surest)
+        ranking.append(surest)
+        rates.append(rate)
+        sizes.append(size)
+        is_left &= ~inside[surest]
+    # The other rows get what the boxes leave, so that the mean is the base rate.
+    n_left = weights[is_left].sum()
+    rates.append((base * total - np.dot(rates, sizes)) / n_left if n_left else base)
+    shares = np.maximum(np.array([*sizes, n_left]) / total, _MIN_RATE)
+    falling = isotonic_regression(rates, weights=shares, increasing=False).x
+    return ranking, falling.clip(_MIN_RATE, 1 - _MIN_RATE)
 
 
 def _threshold(log_odds: Floats, negative_weight: float) -> float:

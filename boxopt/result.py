@@ -53,16 +53,9 @@ class Progress(Migrated):
 
 @dataclass(frozen=True)
 class Stage:
-    """A heuristic's model, evaluated by the same objective as the solver's.
+    """A heuristic's `boxes`, their `objective` and `loss` as the solver would count them, and its `seconds`.
 
-    Attributes
-    ----------
-    boxes, objective, loss
-        As in `Result`.
-    seconds : float
-        The time that the heuristic took.
-    meets_requirements : bool
-        Whether it meets the requirements and any custom constraints.
+    `meets_requirements` covers any custom constraints too.
     """
 
     boxes: Boxes
@@ -90,10 +83,8 @@ class SolverReport(Migrated):
     start : str
         What became of the warm start: "none", "accepted", "cutoff" (only its loss was used), "rejected",
         "sent" (the solver did not say) or "unused".
-    nodes : int or None
-        The number of branch-and-bound nodes.
-    variables, constraints, nonzeros : int or None
-        The size of the MILP.
+    nodes, variables, constraints, nonzeros : int or None
+        The number of branch-and-bound nodes, and the size of the MILP.
     message : str or None
         What happened, after a failure or a solver's limit.
     lp_bound : float or None
@@ -139,10 +130,8 @@ class Result(Migrated):
         The model's counts, recall and precision on the training rows.
     box_counts : tuple of Counts
         The counts of each box alone.
-    solver : str
-        The solver that was used.
-    formulation : str or None
-        The formulation that was used, or None if there was no MILP.
+    solver, formulation : str
+        What ran. The formulation is None if there was no MILP.
     solver_report : SolverReport
         Why the solver stopped, and what else it said of its run.
     seconds, solver_seconds : float

@@ -9,13 +9,7 @@ from boxopt.features import Flags, Floats
 
 @dataclass(frozen=True)
 class Counts:
-    """A confusion matrix.
-
-    Attributes
-    ----------
-    true_positives, false_positives, false_negatives, true_negatives : float
-        Sums of row weights.
-    """
+    """Sums of row weights: `true_positives`, `false_positives`, `false_negatives` and `true_negatives`."""
 
     true_positives: float
     false_positives: float
@@ -64,15 +58,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Score(Counts):
-    """A model's `Counts` on its training rows, with its size and its loss.
-
-    Attributes
-    ----------
-    n_boxes, n_conditions : int
-        The size of the model.
-    loss, objective : float
-        As `Problem` defines them.
-    """
+    """A model's `Counts` on its training rows, its `n_boxes` and `n_conditions`, `loss` and `objective`."""
 
     n_boxes: int
     n_conditions: int

@@ -17,7 +17,7 @@ from boxopt.cli.options import (
     column_option,
     output_option,
 )
-from boxopt.cli.parsing import option
+from boxopt.cli.parsing import Option
 from boxopt.cli.streams import (
     is_terminal,
     print_blocks,
@@ -35,7 +35,7 @@ from boxopt.runtime.text import printable
 _FORMAT_OF_SUFFIX = {".sql": "sql", ".py": "python"}
 _NOT_CSV = r"(?i)\.(xls[xmb]?|ods|parquet|arff|json|gz|bz2|xz|zip)"
 _CONTROL_CODE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
-_breakdown = partial(option, purpose="Comparisons")
+_breakdown = partial(Option, purpose="Comparisons")
 
 
 def evaluate(
@@ -43,22 +43,20 @@ def evaluate(
     data: RequiredData,
     *,
     by: Annotated[
-        str | None, _breakdown("--by", "COL", "Also measure each segment, range or period of this column.")
+        str | None, _breakdown("Also measure each segment, range or period of this column.", "COL")
     ] = None,
     against: Annotated[
-        str | None, _breakdown("--against", "MODEL", "Compare with another model on the same rows.")
+        str | None, _breakdown("Compare with another model on the same rows.", "MODEL")
     ] = None,
     target: Annotated[
-        str | None, column_option("--target", "COL", "The column of labels.  [default: the model's]")
+        str | None, column_option("The column of labels.  [default: the model's]", "COL")
     ] = None,
     positive: Annotated[
         list[str] | None,
-        column_option(
-            "--positive", "LABEL", "A label that the rules look for. Repeatable.  [default: the model's]"
-        ),
+        column_option("A label that the rules look for. Repeatable.  [default: the model's]", "LABEL"),
     ] = None,
     amount: Annotated[
-        str | None, column_option("--amount", "COL", "What each row is worth, to measure the money caught.")
+        str | None, column_option("What each row is worth, to measure the money caught.", "COL")
     ] = None,
     weight: Weight = None,
     counts: RowCounts = None,
@@ -99,9 +97,7 @@ def predict(
     model: Model,
     data: RequiredData,
     *,
-    out: Annotated[
-        str | None, output_option("--out", "FILE", "Write the CSV here, not to standard output.")
-    ] = None,
+    out: Annotated[str | None, output_option("Write the CSV here, not to standard output.", "FILE")] = None,
     weight: Weight = None,
     file: FileOptions,
 ) -> None:
@@ -139,28 +135,22 @@ def export(
     *,
     format: Annotated[
         str | None,
-        output_option(
-            "--format", "text|sql|python", "By default text, or what an --out in .sql or .py implies."
-        ),
+        output_option("By default text, or what an --out in .sql or .py implies.", "text|sql|python"),
     ] = None,
     dialect: Annotated[
         str | None,
         output_option(
-            "--dialect",
-            "NAME",
             "The database, which SQL needs: sqlite, duckdb, postgres, mysql, spark or another of sqlglot's.",
+            "NAME",
         ),
     ] = None,
     which_rule: Annotated[
-        bool,
-        output_option(
-            "--which-rule", None, "Write SQL that gives the number of the first rule that holds, or 0."
-        ),
+        bool, output_option("Write SQL that gives the number of the first rule that holds, or 0.")
     ] = False,
     select: Annotated[
-        str | None, output_option("--select", "box|tier|rate", "Write SQL that gives this column of predict.")
+        str | None, output_option("Write SQL that gives this column of predict.", "box|tier|rate")
     ] = None,
-    out: Annotated[str | None, output_option("--out", "FILE", "Write here, not to standard output.")] = None,
+    out: Annotated[str | None, output_option("Write here, not to standard output.", "FILE")] = None,
 ) -> None:
     """Write a saved model as text, SQL or Python.
 
@@ -192,7 +182,7 @@ def plot(
     model: Model,
     data: RequiredData,
     *,
-    out: Annotated[str, output_option("--out", "FILE", "The picture to write: a .png, .svg or .pdf file.")],
+    out: Annotated[str, output_option("The picture to write: a .png, .svg or .pdf file.", "FILE")],
     weight: Weight = None,
     file: FileOptions,
 ) -> None:

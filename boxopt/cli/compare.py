@@ -21,9 +21,9 @@ from boxopt.cli.streams import print_blocks, print_json, print_note, print_saved
 from boxopt.runtime.files import check_outputs, picture_format, write_text
 from boxopt.runtime.text import counted
 
-Csv = Annotated[str | None, output_option("--csv", "FILE", "Save the rows, with every column, in this file.")]
+Csv = Annotated[str | None, output_option("Save the rows, with every column, in this file.", "FILE")]
 Picture = Annotated[
-    str | None, output_option("--plot", "FILE", "Draw loss and bound over time in a .png, .svg or .pdf file.")
+    str | None, output_option("Draw loss and bound over time in a .png, .svg or .pdf file.", "FILE")
 ]
 
 

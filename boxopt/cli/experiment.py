@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from click.exceptions import Exit
 
 from boxopt.cli.options import Json, output_option
-from boxopt.cli.parsing import number, option
+from boxopt.cli.parsing import Option, one_or_more
 from boxopt.cli.streams import print_err, print_note, print_out
 from boxopt.runtime.text import counted, printable
 
@@ -20,39 +20,31 @@ if TYPE_CHECKING:
 _MAX_REASONS = 5
 # Each update is a line of a log.
 _MAX_UPDATES = 200
-_runs_option = partial(option, purpose="What to run")
-_workers_option = partial(option, purpose="Where to run it")
+_runs_option = partial(Option, purpose="What to run")
+_workers_option = partial(Option, purpose="Where to run it")
 
 
 def experiment(
     spec: Annotated[str, "SPEC.toml"],
     *,
-    small: Annotated[bool, _runs_option("--small", None, "Run the spec's [small] version.")] = False,
-    retry_failed: Annotated[bool, _runs_option("--retry-failed", None, "Do the failed runs again.")] = False,
-    dry_run: Annotated[
-        bool, _runs_option("--dry-run", None, "Check the spec and count its runs; do none.")
-    ] = False,
+    small: Annotated[bool, _runs_option("Run the spec's [small] version.")] = False,
+    retry_failed: Annotated[bool, _runs_option("Do the failed runs again.")] = False,
+    dry_run: Annotated[bool, _runs_option("Check the spec and count its runs; do none.")] = False,
     data_dir: Annotated[
-        str | None, _runs_option("--data-dir", "DIR", "Where to look for files that are not beside the spec.")
+        str | None, _runs_option("Where to look for files that are not beside the spec.", "DIR")
     ] = None,
     jobs: Annotated[
         int | None,
         _workers_option(
-            "--jobs",
-            "N",
-            "Runs at a time on this machine.  [default: cores / threads of a run]",
-            number(whole=True, above_zero=True),
+            "Runs at a time on this machine.  [default: cores / threads of a run]", "N", one_or_more
         ),
     ] = None,
     scheduler: Annotated[
-        str | None,
-        _workers_option("--scheduler", "ADDRESS", "Run on the Dask cluster that has this scheduler."),
+        str | None, _workers_option("Run on the Dask cluster that has this scheduler.", "ADDRESS")
     ] = None,
     out: Annotated[
         str | None,
-        output_option(
-            "--out", "DIR", "The folder for records and reports.  [default: results/SPEC, beside it]"
-        ),
+        output_option("The folder for records and reports.  [default: results/SPEC, beside it]", "DIR"),
     ] = None,
     as_json: Json = False,
 ) -> None:

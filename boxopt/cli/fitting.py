@@ -33,11 +33,8 @@ from boxopt.cli.options import (
     output_option,
     search_option,
 )
-from boxopt.cli.parsing import choice, number, share
-from boxopt.cli.streams import (
-    print_note,
-    print_saved,
-)
+from boxopt.cli.parsing import choice, flag_of, one_or_more, share
+from boxopt.cli.streams import print_note, print_saved
 from boxopt.errors import InputError
 from boxopt.runtime import defaults
 from boxopt.runtime.files import check_outputs, picture_format
@@ -49,37 +46,29 @@ if TYPE_CHECKING:
 
 _ANALYST_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit="auto")
 _THREE_FOLDS = ValidationOptions(folds=3)
-_count = number(whole=True, above_zero=True)
 
-Folder = Annotated[
-    str | None, output_option("--out-dir", "DIR", "Save each model in this folder, as model-N.json.")
-]
-Picture = Annotated[
-    str | None, output_option("--plot", "FILE", "Draw the trade-off in a .png, .svg or .pdf file.")
-]
+Folder = Annotated[str | None, output_option("Save each model in this folder, as model-N.json.", "DIR")]
+Picture = Annotated[str | None, output_option("Draw the trade-off in a .png, .svg or .pdf file.", "FILE")]
 By = Annotated[
     Any,
     search_option(
-        "--by",
-        "WHAT",
         "weight, to vary the cost of a false alarm; or size, for the best model of each size.",
+        "WHAT",
         choice("weight", "size"),
     ),
 ]
 Within = Annotated[
     float,
-    search_option(
-        "--within", "SHARE", "How far above the best a loss may be, as 0.05 or 5%.", share(maximum=math.inf)
-    ),
+    search_option("How far above the best a loss may be, as 0.05 or 5%.", "SHARE", share(maximum=math.inf)),
 ]
-MaxModels = Annotated[int, search_option("--max-models", "N", "List at most N models.", _count)]
+MaxModels = Annotated[int, search_option("List at most N models.", "N", one_or_more)]
 TierCount = Annotated[
     int | None,
     search_option(
-        "--tiers", "N", "Rank the rules in at most N tiers, the surest first, each with its rate.", _count
+        "Rank the rules in at most N tiers, the surest first, each with its rate.", "N", one_or_more
     ),
 ]
-MaxBoxes = Annotated[int, search_option("--boxes", "K", "The most boxes (rules) in a model.", _count)]
+MaxBoxes = Annotated[int, search_option("The most boxes (rules) in a model.", "K", one_or_more)]
 
 
 def fit(
@@ -111,7 +100,6 @@ def fit(
     from boxopt.solving.pipeline import load
     from boxopt.validation.fitting import asked_of_new_rows, fit_for_new_rows, try_requirements
     from boxopt.validation.folds import Folds
-    from boxopt.validation.splits import checked_scheme
     from boxopt.validation.tiers import checked_tiers
 
     unused = {
@@ -120,25 +108,11 @@ def fit(
     }
     tiers = checked_tiers(tiers, unused)
     loaded = load_input(
-        data,
-        file,
-        columns,
-        conditions,
-        costs,
-        requirements,
-        validation,
-        default_types=defaults.CONDITION_TYPES,
-        warm_start=solver.warm_start,
+        data, file, columns, conditions, costs, requirements, validation, solver.warm_start, for_analyst=True
     )
-    print_problem(loaded, output.json, formulation=solver.formulation, for_analyst=True)
-    folds = Folds(
-        loaded.problem,
-        validation.folds or defaults.FOLDS,
-        checked_scheme(loaded.problem, **loaded.split),
-        solver_arguments=_arguments_for_folds(arguments),
-        n_tiers=tiers,
-        **vars(search),
-    )
+    print_problem(loaded, output.json)
+    folds = Folds(loaded.problem, validation.folds or defaults.FOLDS, loaded.scheme, **vars(search))
+    folds = replace(folds, solver_arguments=_arguments_for_folds(arguments), n_tiers=tiers)
 
     def find_rules(problem: "Problem") -> "Result":
         with monitoring("searching for rules", for_analyst=True) as monitor:
@@ -151,20 +125,13 @@ def fit(
             return loaded.on_test_file(result.boxes)
         if output.out is not None:
             _save_early(result, output.out)
-        stop = {"was_interrupted": result.was_interrupted, "seconds": result.seconds}
-        return estimated(lambda: [wait()], 1, folds.n_folds, **stop)[0]  # type: ignore[arg-type]
+        return estimated(lambda: [wait()], 1, folds.n_folds, result.was_interrupted, result.seconds)[0]
 
     is_tried, is_tested = tiers or asked_of_new_rows(loaded.problem), validation.test is not None
-    with monitoring(
-        "ranking rules" if tiers else "testing the requirements on held-out rows", for_analyst=True
-    ) as monitor:
-        load(
-            monitor.note,
-            native=folds.solver_arguments is None,
-            kmeans=False,
-            limits_work=True,
-            tiers=bool(tiers),
-        )
+    stage = "ranking rules" if tiers else "testing the requirements on held-out rows"
+    with monitoring(stage, for_analyst=True) as monitor:
+        is_native = folds.solver_arguments is None
+        load(monitor.note, native=is_native, kmeans=False, limits_work=True, tiers=bool(tiers))
         if is_tried:
             monitor.begin()
         trials = try_requirements(folds)
@@ -174,7 +141,7 @@ def fit(
         result, held_out = fit_for_new_rows(
             folds, trials, find_rules, estimate if is_shown else None, print_note, is_tested=is_tested
         )
-    write_result(loaded, result, output, report, held_out if is_shown else None, for_analyst=True)
+    write_result(loaded, result, output, report, held_out if is_shown else None)
 
 
 def _check_outputs(
@@ -186,23 +153,12 @@ def _check_outputs(
 ) -> None:
     from boxopt.runtime.plugins import plugin_files
 
-    check_outputs(
-        {
-            "--report": report,
-            "--out": output.out,
-            "--write-model": solver.write_model,
-            "--write-start": solver.write_start,
-            "--write-log": solver.write_log,
-        },
-        [
-            *tables,
-            solver.profile,
-            solver.warm_start if isinstance(solver.warm_start, Path) else None,
-            *plugin_files(solver.solver, solver.formulation, solver.extend),
-        ],
-        # The new model holds the kept rules, so nothing is lost.
-        may_replace={"--out": [requirements.keep]},
-    )
+    written = {flag_of(name): getattr(solver, name) for name in ("write_model", "write_start", "write_log")}
+    start = solver.warm_start if isinstance(solver.warm_start, Path) else None
+    read = [*tables, solver.profile, start, *plugin_files(solver.solver, solver.formulation, solver.extend)]
+    # The new model holds the kept rules, so nothing is lost.
+    may_replace = {"--out": [requirements.keep]}
+    check_outputs({"--report": report, "--out": output.out, **written}, read, may_replace=may_replace)
 
 
 def _check_folder(name: str | None, plot: str | None = None) -> None:
@@ -326,31 +282,18 @@ def tradeoff(
     """
     validation.check()
     check_outputs({"--plot": plot}, [data, validation.test, requirements.keep])
-    file_format = None if plot is None else picture_format(plot)
+    if plot is not None:
+        picture_format(plot)
     _check_folder(out_dir, plot)
 
     from boxopt.cli.learning import estimated, held_out_json, load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
-    from boxopt.output.document import Text
     from boxopt.output.results import describe_sweep
     from boxopt.output.wording import training_counts
     from boxopt.result import InterruptionNote
-    from boxopt.solving.cautions import data_warnings
-    from boxopt.validation.fitting import with_cautions
-    from boxopt.validation.folds import Folds
-    from boxopt.validation.splits import checked_scheme
 
-    loaded = load_input(
-        data,
-        file,
-        columns,
-        conditions,
-        costs,
-        requirements,
-        validation,
-        default_types=defaults.CONDITION_TYPES,
-    )
-    print_problem(loaded, as_json, for_analyst=True)
+    loaded = load_input(data, file, columns, conditions, costs, requirements, validation, for_analyst=True)
+    print_problem(loaded, as_json)
     search = {"by": by, "boxes": boxes, "time_limit": time_limit, "threads": threads, "seed": seed}
     stage = "sweeping the negative weight" if by == "weight" else "searching each size"
     with monitoring(stage, for_analyst=True) as monitor:
@@ -364,42 +307,20 @@ def tradeoff(
         validate = partial(
             boxopt.validate, loaded.problem, points, validation.folds, **loaded.split, **search
         )
-        estimates = estimated(validate, len(points), validation.folds, was_interrupted=was_interrupted)
-    folds = Folds(loaded.problem, scheme=checked_scheme(loaded.problem, **loaded.split))
-    points = [
-        replace(point, boxes=with_cautions(folds, point.boxes, held_out))
-        for point, held_out in zip_longest(points, estimates)
-    ]
-    models = [point.boxes for point in points]
-    warnings = data_warnings(loaded.problem, models)
-    warnings += [
-        f"Model {number}: {warning}"
-        for number, held_out in enumerate(estimates, start=1)
-        for warning in held_out.warnings
-        if warning not in warnings
-    ]
-    listed = [
-        point.to_dict()
-        | {
-            "share_flagged": training_counts(loaded.problem, point.boxes).share_flagged,
-            "held_out": held_out_json(held_out),
-        }
-        for point, held_out in zip_longest(points, estimates)
-    ]
-    answer = {
-        "models": listed,
-        "warnings": warnings,
-        "notes": [*warnings, *loaded.shared_notes, *monitor.notes],
-    }
-    blocks = describe_sweep(loaded.problem, points, estimates, warnings, by)
-    if points and out_dir is None:
-        blocks.append(Text("To save the models, add --out-dir DIR."))
-    write_models(models, out_dir, answer if as_json else blocks)
-    if plot is not None and file_format is not None:
+        estimates = estimated(validate, len(points), validation.folds, was_interrupted)
+    listed = []
+    for at, (point, held_out) in enumerate(zip_longest(points, estimates)):
+        points[at] = replace(point, boxes=loaded.with_cautions(point.boxes, held_out))
+        flagged = training_counts(loaded.problem, point.boxes).share_flagged
+        listed.append(points[at].to_dict() | {"share_flagged": flagged, "held_out": held_out_json(held_out)})
+
+    shown = {"models": listed} if as_json else partial(describe_sweep, loaded.problem, points, estimates, by)
+    write_models(loaded, [point.boxes for point in points], out_dir, shown, monitor.notes, estimates)
+    if plot is not None:
         from boxopt.output.figure import save_picture
         from boxopt.output.plots import size_figure, tradeoff_figure
 
-        save_picture((tradeoff_figure if by == "weight" else size_figure)(points), plot, file_format)
+        save_picture((tradeoff_figure if by == "weight" else size_figure)(points), plot, picture_format(plot))
         print_saved("the picture", plot)
 
 
@@ -430,33 +351,16 @@ def alternatives(
     from boxopt.cli.learning import load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
     from boxopt.output.results import describe_alternatives
-    from boxopt.solving.cautions import data_warnings
-    from boxopt.solving.near_best import Alternative
-    from boxopt.validation.fitting import with_cautions
-    from boxopt.validation.folds import Folds
 
-    loaded = load_input(
-        data, file, columns, conditions, costs, requirements, default_types=defaults.CONDITION_TYPES
-    )
-    print_problem(loaded, as_json, for_analyst=True)
+    loaded = load_input(data, file, columns, conditions, costs, requirements, for_analyst=True)
+    print_problem(loaded, as_json)
+    search: dict[str, Any] = {"boxes": boxes, "time_limit": time_limit, "threads": threads, "seed": seed}
     with monitoring("searching for alternatives", for_analyst=True) as monitor:
         monitor.begin()
         found = boxopt.alternatives(
-            loaded.problem,
-            within,
-            boxes=boxes,
-            max_models=max_models,
-            time_limit=time_limit,
-            threads=threads,
-            seed=seed,
-            on_note=monitor.note,
+            loaded.problem, within, max_models=max_models, **search, on_note=monitor.note
         )
-    folds = Folds(loaded.problem)
-    models = [with_cautions(folds, model.boxes, None) for model in found]
-    found = replace(found, models=tuple(map(Alternative, models, (model.score for model in found))))
-    warnings = data_warnings(loaded.problem, models)
-    answer = found.to_dict() | {
-        "warnings": warnings,
-        "notes": [*warnings, *loaded.shared_notes, *monitor.notes],
-    }
-    write_models(models, out_dir, answer if as_json else describe_alternatives(found, warnings))
+    models = tuple(model._replace(boxes=loaded.with_cautions(model.boxes)) for model in found)
+    found = replace(found, models=models)
+    shown = found.to_dict() if as_json else partial(describe_alternatives, found)
+    write_models(loaded, [model.boxes for model in found], out_dir, shown, monitor.notes)

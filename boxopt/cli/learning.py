@@ -6,8 +6,8 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -31,22 +31,25 @@ from boxopt.conditions import LevelSet
 from boxopt.errors import InputError
 from boxopt.expressions import definitions_from_flags
 from boxopt.features import Kind, doubt_warnings, find_name, normalise_name
-from boxopt.output.document import Block, Facts, to_terminal
+from boxopt.output.document import Block, Facts, Text, to_terminal
 from boxopt.output.evaluation import held_out_sentence
 from boxopt.output.problems import problem_facts
 from boxopt.output.results import describe_result
-from boxopt.problem import ConditionTypes, Problem
+from boxopt.problem import Problem
 from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.runtime.files import write_text
 from boxopt.runtime.text import printable, without_cells
+from boxopt.solving.cautions import data_warnings
 from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.store import Wanted
 from boxopt.tables.table import listed
 from boxopt.tables.training import load_training
 from boxopt.validation.estimates import HeldOut
+from boxopt.validation.fitting import with_cautions
+from boxopt.validation.folds import Folds
 from boxopt.validation.matching import open_for_model
-from boxopt.validation.splits import check_oldest_first, checked_scheme
+from boxopt.validation.splits import Scheme, check_oldest_first, checked_scheme
 from boxopt.validation.validating import all_warnings, on_test_file
 
 _EXIT_NO_MODEL = 1
@@ -62,9 +65,18 @@ class LoadedProblem:
     notes: tuple[str, ...]
     shared_notes: tuple[str, ...]
     """The notes for JSON and reports, which quote no cells."""
-    split: Mapping[str, Any] = field(default_factory=dict)
+    for_analyst: bool
+    split: Mapping[str, Any]
     """The `time` and the `group`, as `validate` takes them."""
+    scheme: Scheme
     on_test_file: Callable[[Boxes], HeldOut] | None = None
+
+    def with_cautions(self, boxes: Boxes, held_out: HeldOut | None = None) -> Boxes:
+        return with_cautions(self._folds, boxes, held_out)
+
+    @cached_property
+    def _folds(self) -> Folds:
+        return Folds(self.problem, scheme=self.scheme)
 
 
 def load_input(
@@ -75,12 +87,12 @@ def load_input(
     costs: CostOptions,
     requirements: RequirementOptions | None = None,
     validation: ValidationOptions | None = None,
-    *,
-    default_types: ConditionTypes = "basic",
     warm_start: object = None,
+    *,
+    for_analyst: bool = False,
 ) -> LoadedProblem:
     requirements, validation = requirements or RequirementOptions(), validation or ValidationOptions()
-    condition_types = conditions.types(default_types)
+    condition_types = conditions.types(defaults.CONDITION_TYPES if for_analyst else "basic")
     kept = None if requirements.keep is None else Boxes.load(requirements.keep)
     start = Boxes.load(warm_start) if isinstance(warm_start, Path) else None
     derive = all_definitions(definitions_from_flags(columns.derive), kept, start)
@@ -118,10 +130,8 @@ def load_input(
         # Periods such as months are text, so the column of times may need an order too.
         X = _with_ordered_levels(table.X.assign(**{times.name: times.array}), conditions.order or ())
         times = X[times.name] if times.name in table.X else X.pop(times.name)
-    given: dict[str, Any] = (
-        vars(costs) | vars(requirements) | {"amount": table.aside.get("--amount"), "keep": kept}
-    )
-    given |= {"derive": derive, "ignore": [*(requirements.ignore or ()), *table.ignore]}
+    given: dict[str, Any] = vars(costs) | vars(requirements) | {"keep": kept, "derive": derive}
+    given |= {"amount": table.aside.get("--amount"), "ignore": [*(requirements.ignore or ()), *table.ignore]}
     problem = Problem(
         X,
         table.y,
@@ -142,16 +152,16 @@ def load_input(
         check_oldest_first(
             {name: each.to_numpy() for name, each in columns_read.items() if each.dtype.kind == "M"}
         )
-    else:
-        checked_scheme(problem, **split)
+    scheme = checked_scheme(problem, **split)
+    loaded = LoadedProblem(problem, table.source, notes, shared, for_analyst, split, scheme)
     if validation.test is None:
-        return LoadedProblem(problem, table.source, notes, shared, split)
+        return loaded
     with open_for_model(validation.test, problem.make_boxes(), file.style()) as reader:
         if reader.target_at is None:
             reader.table.position(str(problem.labels.target), "--test")
     measures: dict[str, Any] = {"weight": columns.weight, "counts": columns.counts, "amount": costs.amount}
     test = partial(on_test_file, source=validation.test, style=file.style(), **measures)
-    return LoadedProblem(problem, table.source, notes, shared, split, test)
+    return replace(loaded, on_test_file=test)
 
 
 def _kept_rule_notes(problem: Problem, kept: Boxes) -> list[str]:
@@ -222,16 +232,14 @@ def _ordered(name: str, column: pd.Series, given: list[str]) -> pd.Series:
 def print_problem(
     loaded: LoadedProblem,
     as_json: bool,
-    *,
     formulation: str | None = None,
-    for_analyst: bool = False,
     more: Mapping[str, str] | None = None,
 ) -> None:
     """Describe the problem before the search, so that a user sees a wrong target at once.
 
     For an analyst, the notes from reading, such as the columns left out as IDs, are part of the report.
     """
-    facts = problem_facts(loaded.problem, loaded.source)
+    facts, for_analyst = problem_facts(loaded.problem, loaded.source), loaded.for_analyst
     if for_analyst:
         del facts["Loss"]
     elif defaults.is_custom(formulation):
@@ -249,7 +257,6 @@ def estimated(
     estimate: Callable[[], list[HeldOut]],
     n_models: int,
     folds: int,
-    *,
     was_interrupted: bool,
     seconds: float = 0,
 ) -> list[HeldOut]:
@@ -277,12 +284,10 @@ def write_result(
     output: OutputOptions,
     report_file: str | None = None,
     held_out: HeldOut | None = None,
-    *,
-    for_analyst: bool = False,
 ) -> None:
     """Save the model, and print it even if saving fails."""
     problem, answer, notes = loaded.problem, dict[str, Any](), loaded.shared_notes
-    if for_analyst:
+    if for_analyst := loaded.for_analyst:
         warnings = list(all_warnings(problem, result.boxes, held_out))
         answer, notes = {"held_out": held_out_json(held_out), "warnings": warnings}, (*warnings, *notes)
     else:
@@ -303,23 +308,30 @@ def write_result(
     if report_file is not None:
         from boxopt.output.report import report_page
 
-        page = report_page(
-            problem,
-            result,
-            held_out,
-            warnings,
-            source=loaded.source,
-            for_analyst=for_analyst,
-            command=_shareable_command(),
-        )
+        origin = {"source": loaded.source, "command": _shareable_command()}
+        page = report_page(problem, result, held_out, warnings, for_analyst=for_analyst, **origin)
         write_text(report_file, page)
         print_saved("the report", report_file)
     if result.boxes is None:
         raise Exit(_EXIT_NO_MODEL)
 
 
-def write_models(models: Sequence[Boxes], folder: str | None, shown: dict[str, Any] | list[Block]) -> None:
-    """Save the models, and print them, as JSON or as a description, even if saving fails."""
+def write_models(
+    loaded: LoadedProblem,
+    models: Sequence[Boxes],
+    folder: str | None,
+    shown: dict[str, Any] | Callable[[Sequence[str]], list[Block]],
+    notes: Sequence[str],
+    estimates: Sequence[HeldOut] = (),
+) -> None:
+    """Save the models, and print them even if saving fails. `shown` is JSON, or describes them."""
+    shared = data_warnings(loaded.problem, models)
+    warnings = shared + [
+        f"Model {number}: {warning}"
+        for number, held_out in enumerate(estimates, start=1)
+        for warning in held_out.warnings
+        if warning not in shared
+    ]
     try:
         if folder is not None and models:
             Path(folder).mkdir(exist_ok=True)
@@ -328,9 +340,10 @@ def write_models(models: Sequence[Boxes], folder: str | None, shown: dict[str, A
             print_saved("each model N", Path(folder, "model-N.json"))
     finally:
         if isinstance(shown, dict):
-            print_json(shown)
+            print_json(shown | {"warnings": warnings, "notes": [*warnings, *loaded.shared_notes, *notes]})
         else:
-            print_blocks(shown, after_gap=True)
+            hint = [Text("To save the models, add --out-dir DIR.")] if models and folder is None else []
+            print_blocks([*shown(warnings), *hint], after_gap=True)
     if not models:
         raise Exit(_EXIT_NO_MODEL)
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from boxopt.cli.parsing import choice, choice_or_file, number, option, share, share_or_count
+from boxopt.cli.parsing import Option, choice, flag_of, number, one_or_more, share, share_or_count
 from boxopt.errors import InputError
 from boxopt.runtime import defaults
 
@@ -17,86 +17,64 @@ if TYPE_CHECKING:
 _MAX_FOLDS = 100
 
 # The sections of the help.
-column_option = partial(option, purpose="Columns")
-output_option = partial(option, purpose="Output")
-search_option = partial(option, purpose="Search")
-_requirement = partial(option, purpose="Requirements")
-_validation_option = partial(option, purpose="Estimate for new data")
-_cost = partial(option, purpose="Costs")
-_condition_option = partial(option, purpose="Conditions")
-_solver_option = partial(option, purpose="Solver")
-_file_option = partial(option, purpose="Reading the table")
+column_option = partial(Option, purpose="Columns")
+output_option = partial(Option, purpose="Output")
+search_option = partial(Option, purpose="Search")
+_requirement = partial(Option, purpose="Requirements")
+_validation_option = partial(Option, purpose="Estimate for new data")
+_cost = partial(Option, purpose="Costs")
+_condition_option = partial(Option, purpose="Conditions")
+_solver_option = partial(Option, purpose="Solver")
+_file_option = partial(Option, purpose="Reading the table")
 
 # Each command describes its arguments in its own help.
 Data = Annotated[str | None, "DATA"]
 RequiredData = Annotated[str, "DATA"]
 Model = Annotated[str, "MODEL"]
-Json = Annotated[bool, output_option("--json", None, "Print one JSON object in place of the report.")]
+Json = Annotated[bool, output_option("Print one JSON object in place of the report.", flag="--json")]
 Report = Annotated[
-    str | None, output_option("--report", "FILE.html", "Write one page with the rules, figures and plots.")
+    str | None, output_option("Write one page with the rules, figures and plots.", "FILE.html")
 ]
 Weight = Annotated[
-    str | None,
-    column_option("--weight", "COL", "A column of weights: how much rows matter beside each other."),
+    str | None, column_option("A column of weights: how much rows matter beside each other.", "COL")
 ]
 RowCounts = Annotated[
-    str | None,
-    column_option("--counts", "COL", "A column that says how many equal rows each row stands for."),
+    str | None, column_option("A column that says how many equal rows each row stands for.", "COL")
 ]
 BoxCount = Annotated[
     Any,
     search_option(
-        "--boxes",
-        "K|auto",
         "The most boxes (rules) allowed. auto lets Fast Boxes choose by cross-validation.",
+        "K|auto",
         number(whole=True, above_zero=True, word="auto"),
     ),
 ]
 Seed = Annotated[
-    int,
-    search_option(
-        "--seed", "N", "Seeds every random choice.", number(whole=True, maximum=defaults.LARGEST_SEED)
-    ),
+    int, search_option("Seeds every random choice.", "N", number(whole=True, maximum=defaults.LARGEST_SEED))
 ]
 Threads = Annotated[
-    int | None,
-    search_option(
-        "--threads",
-        "N",
-        "The most threads to use.  [default: all cores]",
-        number(whole=True, above_zero=True),
-    ),
+    int | None, search_option("The most threads to use.  [default: all cores]", "N", one_or_more)
 ]
 TimeLimit = Annotated[
-    float | None,
-    search_option("--time-limit", "S", "Seconds allowed, once the table is read.", number(above_zero=True)),
+    float | None, search_option("Seconds allowed, once the table is read.", "S", number(above_zero=True))
 ]
-Gap = Annotated[
-    float, _solver_option("--gap", "SHARE", "Stop once the gap is this small, as 0.05 or 5%.", share())
-]
+Gap = Annotated[float, _solver_option("Stop once the gap is this small, as 0.05 or 5%.", "SHARE", share())]
 
 
 @dataclass(frozen=True)
 class ColumnOptions:
     """What the columns of a training table are for, under the names that `load_training` takes."""
 
-    target: Annotated[
-        str | None, column_option("--target", "COL", "The column of labels.  [default: the last]")
-    ] = None
+    target: Annotated[str | None, column_option("The column of labels.  [default: the last]", "COL")] = None
     positive: Annotated[
         list[str] | None,
-        column_option(
-            "--positive", "LABEL", "A label that rules look for. Repeatable.  [default: the rarer]"
-        ),
+        column_option("A label that rules look for. Repeatable.  [default: the rarer]", "LABEL"),
     ] = None
-    drop: Annotated[
-        list[str] | None, column_option("--drop", "COL", "Leave this column out. Repeatable.")
-    ] = None
+    drop: Annotated[list[str] | None, column_option("Leave this column out. Repeatable.", "COL")] = None
     weight: Weight = None
     counts: RowCounts = None
     derive: Annotated[
-        list[str] | None,
-        column_option("--derive", "NAME=EXPR", "Add a column, as 'power=torque * speed'. Repeatable."),
+        list[str] | None, column_option("Add a column, as 'power=torque * speed'. Repeatable.", "NAME=EXPR")
     ] = None
 
 
@@ -104,16 +82,15 @@ class ColumnOptions:
 class OutputOptions:
     """Where the result is written."""
 
-    out: Annotated[str | None, output_option("--out", "MODEL.json", "Save the model to this file.")] = None
+    out: Annotated[str | None, output_option("Save the model to this file.", "MODEL.json")] = None
     json: Json = False
 
 
 AutoTimeLimit = Annotated[
     Any,
     search_option(
-        "--time-limit",
-        "S",
         "Seconds allowed, once the table is read; or auto, to stop when more time would buy little.",
+        "S",
         number(above_zero=True, word="auto"),
     ),
 ]
@@ -128,10 +105,7 @@ class SearchOptions:
     digits: Annotated[
         int | None,
         search_option(
-            "--digits",
-            "N",
-            "Round the thresholds to N significant digits, and say what that cost.",
-            number(whole=True, above_zero=True),
+            "Round the thresholds to N significant digits, and say what that cost.", "N", one_or_more
         ),
     ] = None
     threads: Threads = None
@@ -145,49 +119,37 @@ class RequirementOptions:
     max_flagged: Annotated[
         float | None,
         _requirement(
-            "--max-flagged",
-            "N|SHARE",
             "An alert budget: flag at most this many rows, or a share of them, as 0.05 or 5%.",
+            "N|SHARE",
             share_or_count,
         ),
     ] = None
     min_precision: Annotated[
         float | None,
-        _requirement(
-            "--min-precision",
-            "SHARE",
-            "At least this share of the flagged rows is positive, as 0.3 or 30%.",
-            share(),
-        ),
+        _requirement("At least this share of the flagged rows is positive, as 0.3 or 30%.", "SHARE", share()),
     ] = None
     min_recall: Annotated[
-        float | None,
-        _requirement("--min-recall", "SHARE", "Catch at least this share of the positives.", share()),
+        float | None, _requirement("Catch at least this share of the positives.", "SHARE", share())
     ] = None
     max_conditions: Annotated[
-        int | None,
-        _requirement("--max-conditions", "N", "Use at most this many conditions in all.", number(whole=True)),
+        int | None, _requirement("Use at most this many conditions in all.", "N", number(whole=True))
     ] = None
     keep: Annotated[
         str | None,
-        _requirement(
-            "--keep", "MODEL", "Keep these rules as they are, and find what to add. They count in --boxes."
-        ),
+        _requirement("Keep these rules as they are, and find what to add. They count in --boxes.", "MODEL"),
     ] = None
     max_false_alarms: Annotated[
-        float | None, _requirement("--max-false-alarms", "N", "Flag at most this many negatives.", number())
+        float | None, _requirement("Flag at most this many negatives.", "N", number())
     ] = None
     ignore: Annotated[
         list[str] | None,
-        _requirement(
-            "--ignore", "COL", "Keep this column for constraints, but use it in no rule. Repeatable."
-        ),
+        _requirement("Keep this column for constraints, but use it in no rule. Repeatable.", "COL"),
     ] = None
     only_above: Annotated[
-        list[str] | None, _requirement("--only-above", "COL", "Use this column only as COL >= t. Repeatable.")
+        list[str] | None, _requirement("Use this column only as COL >= t. Repeatable.", "COL")
     ] = None
     only_below: Annotated[
-        list[str] | None, _requirement("--only-below", "COL", "Use this column only as COL <= t. Repeatable.")
+        list[str] | None, _requirement("Use this column only as COL <= t. Repeatable.", "COL")
     ] = None
 
 
@@ -198,41 +160,31 @@ class ValidationOptions:
     folds: Annotated[
         int,
         _validation_option(
-            "--folds",
-            "N",
             "Cross-validate with N folds, which in all take at most about the time limit again. 0 skips it.",
+            "N",
             number(whole=True, maximum=_MAX_FOLDS),
         ),
     ] = defaults.FOLDS
     split_time: Annotated[
         str | None,
-        _validation_option(
-            "--split-time", "COL", "Learn on earlier rows and test on later ones. No rule uses COL."
-        ),
+        _validation_option("Learn on earlier rows and test on later ones. No rule uses COL.", "COL"),
     ] = None
     split_order: Annotated[
-        bool,
-        _validation_option("--split-order", None, "The same, for a file whose rows are in order of time."),
+        bool, _validation_option("The same, for a file whose rows are in order of time.")
     ] = False
     split_group: Annotated[
         str | None,
-        _validation_option(
-            "--split-group", "COL", "Keep each customer, say, on one side of a split. No rule uses COL."
-        ),
+        _validation_option("Keep each customer, say, on one side of a split. No rule uses COL.", "COL"),
     ] = None
     test: Annotated[
-        str | None,
-        _validation_option("--test", "FILE", "Score the rules on this table, in place of the folds."),
+        str | None, _validation_option("Score the rules on this table, in place of the folds.", "FILE")
     ] = None
 
     def check(self) -> None:
         if self.folds == 1:
             raise InputError("--folds needs 2 or more, or 0 to skip the estimate")
-        flags = [
-            f"--{name.replace('_', '-')}"
-            for name, value in vars(self).items()
-            if name != "folds" and value not in (None, False)
-        ]
+        ways = ("split_time", "split_order", "split_group", "test")
+        flags = [flag_of(name) for name in ways if getattr(self, name) not in (None, False)]
         if len(flags) > 1:
             raise InputError(f"{' and '.join(flags)} are different ways to hold rows out; choose one")
         if flags and self.test is None and not self.folds:
@@ -248,25 +200,22 @@ class CostOptions:
     negative_weight: Annotated[
         Any,
         _cost(
-            "--negative-weight",
-            "C|balanced",
             "The cost of a false alarm, where a miss costs 1. balanced is positives / negatives.",
+            "C|balanced",
             number(above_zero=True, word="balanced"),
         ),
     ] = "balanced"
-    box_cost: Annotated[float, _cost("--box-cost", "X", "The cost of each box.", number())] = 0
+    box_cost: Annotated[float, _cost("The cost of each box.", "X", number())] = 0
     condition_cost: Annotated[
         Any,
         _cost(
-            "--condition-cost",
-            "X|auto",
             "The cost of each condition. auto gives short rules: it is sqrt(positives) / 4.",
+            "X|auto",
             number(word="auto"),
         ),
     ] = 0
     amount: Annotated[
-        str | None,
-        _cost("--amount", "COL", "Weigh each positive by this column, to catch money and not just cases."),
+        str | None, _cost("Weigh each positive by this column, to catch money and not just cases.", "COL")
     ] = None
 
 
@@ -280,19 +229,17 @@ class ConditionOptions:
     condition_types: Annotated[
         Any,
         _condition_option(
-            "--condition-types",
-            "basic|all",
             'all adds "is missing", "or missing" and "is not" to thresholds and sets of levels.  '
             "[default: all for fit, tradeoff and alternatives, else basic]",
+            "basic|all",
             choice("basic", "all"),
         ),
     ] = None
     order: Annotated[
         list[str] | None,
         _condition_option(
-            "--order",
-            "COL=a,b,c",
             "A text column's levels, lowest first, for rules such as COL >= b. Implies all. Repeatable.",
+            "COL=a,b,c",
         ),
     ] = None
 
@@ -309,60 +256,47 @@ class SolverOptions:
     solver: Annotated[
         str,
         _solver_option(
-            "--solver",
-            "NAME",
             "native, highs, cbc, glpk, gurobi, any that Pyomo knows, or FILE.py:Name. "
             "auto takes native where it applies, and highs otherwise.",
+            "NAME",
         ),
     ] = "auto"
     formulation: Annotated[
         str,
         _solver_option(
-            "--formulation",
-            "NAME",
-            "The MILP: ladder, tight, paper, goh_rudin or FILE.py:Name. auto chooses ladder or tight.",
+            "The MILP: ladder, tight, paper, goh_rudin or FILE.py:Name. auto chooses ladder or tight.", "NAME"
         ),
     ] = "auto"
     extend: Annotated[
         list[str] | None,
-        _solver_option(
-            "--extend", "FILE.py:f", "A function f(model, problem) that adds to the model. Repeatable."
-        ),
+        _solver_option("A function f(model, problem) that adds to the model. Repeatable.", "FILE.py:f"),
     ] = None
     warm_start: Annotated[
         Any,
         _solver_option(
-            "--warm-start",
-            "NAME|FILE",
             "The solver's first model: polished (Fast Boxes, then polishing), fast, none, or your own.",
-            choice_or_file("polished", "fast", "none"),
+            "NAME|FILE",
+            choice("polished", "fast", "none", or_file=True),
         ),
     ] = "polished"
     gap: Gap = 0
     pairs: Annotated[
         list[str] | None,
         _solver_option(
-            "--option", "KEY=VALUE", "One of the solver's own options. Repeatable; overrides --profile."
+            "One of the solver's own options. Repeatable; overrides --profile.", "KEY=VALUE", flag="--option"
         ),
     ] = None
     profile: Annotated[
-        str | None, _solver_option("--profile", "FILE.toml", "Solver options, in a table for each solver.")
+        str | None, _solver_option("Solver options, in a table for each solver.", "FILE.toml")
     ] = None
     write_model: Annotated[
-        str | None,
-        _solver_option(
-            "--write-model", "FILE.lp|.mps", "Write the MILP to this file. --solver none stops there."
-        ),
+        str | None, _solver_option("Write the MILP to this file. --solver none stops there.", "FILE.lp|.mps")
     ] = None
     write_start: Annotated[
-        str | None, _solver_option("--write-start", "FILE.mst", "Write the start of that MILP to this file.")
+        str | None, _solver_option("Write the start of that MILP to this file.", "FILE.mst")
     ] = None
-    write_log: Annotated[
-        str | None, _solver_option("--write-log", "FILE", "Save the MILP solver's own log.")
-    ] = None
-    lp_bound: Annotated[
-        bool, _solver_option("--lp-bound", None, "Also solve the LP relaxation, for its bound.")
-    ] = False
+    write_log: Annotated[str | None, _solver_option("Save the MILP solver's own log.", "FILE")] = None
+    lp_bound: Annotated[bool, _solver_option("Also solve the LP relaxation, for its bound.")] = False
 
     def arguments(self) -> dict[str, Any]:
         """The options under the names that `boxopt.solve` takes, checked before a large table is read."""
@@ -384,9 +318,8 @@ class SolverOptions:
             find_solver(self.solver)
         options = parse_options(self.pairs or ())
         if self.profile is not None:
-            name = (
-                "highs" if self.solver == "auto" or is_native(self.solver) else find_solver(self.solver).name
-            )
+            is_default = self.solver == "auto" or is_native(self.solver)
+            name = "highs" if is_default else find_solver(self.solver).name
             options = read_profile(self.profile, name) | options
         MilpRequests.checked(options, self.write_model, self.write_start, self.write_log, self.lp_bound)
         given = {name: value for name, value in vars(self).items() if name not in ("pairs", "profile")}
@@ -401,28 +334,23 @@ class ComparisonOptions:
     solver: Annotated[
         list[str] | None,
         _solver_option(
-            "--solver",
-            "NAME,...",
             "highs, cbc, glpk, gurobi, any that Pyomo knows, or FILE.py:Name. native always runs; name it to "
             "try it from each start. Repeatable.  [default: highs]",
+            "NAME,...",
         ),
     ] = None
     formulation: Annotated[
         list[str] | None,
         _solver_option(
-            "--formulation",
-            "NAME,...",
-            "auto, ladder, tight, paper, goh_rudin or FILE.py:Name. Repeatable.  [default: auto]",
+            "auto, ladder, tight, paper, goh_rudin or FILE.py:Name. Repeatable.  [default: auto]", "NAME,..."
         ),
     ] = None
     warm_start: Annotated[
         list[str] | None,
-        _solver_option(
-            "--warm-start", "NAME,...", "none, fast or polished. Repeatable.  [default: all three]"
-        ),
+        _solver_option("none, fast or polished. Repeatable.  [default: all three]", "NAME,..."),
     ] = None
     time_limit: Annotated[
-        float, search_option("--time-limit", "S", "Seconds allowed for each run.", number(above_zero=True))
+        float, search_option("Seconds allowed for each run.", "S", number(above_zero=True))
     ] = 60
     gap: Gap = 0
     threads: Threads = None
@@ -451,65 +379,54 @@ class FileOptions:
     """How the file was saved, for when detecting it fails."""
 
     separator: Annotated[
-        str | None, _file_option("--separator", "CHAR", "One character, tab or space. Detected if not given.")
+        str | None, _file_option("One character, tab or space. Detected if not given.", "CHAR")
     ] = None
     encoding: Annotated[
-        str | None,
-        _file_option("--encoding", "NAME", "The text encoding, such as cp1252. Detected if not given."),
+        str | None, _file_option("The text encoding, such as cp1252. Detected if not given.", "NAME")
     ] = None
     decimal: Annotated[
-        str | None, _file_option("--decimal", "point|comma", "The decimal mark. Detected if not given.")
+        str | None, _file_option("The decimal mark. Detected if not given.", "point|comma")
     ] = None
     header: Annotated[
         bool | None,
-        _file_option("--header/--no-header", None, "Whether a row names the columns. Detected if not given."),
+        _file_option("Whether a row names the columns. Detected if not given.", flag="--header/--no-header"),
     ] = None
     date_order: Annotated[
         str | None,
-        _file_option(
-            "--date-order",
-            "dmy|mdy",
-            "Whether 03/04/2025 has its day or its month first.",
-            choice("dmy", "mdy"),
-        ),
+        _file_option("Whether 03/04/2025 has its day or its month first.", "dmy|mdy", choice("dmy", "mdy")),
     ] = None
-    sheet: Annotated[str | None, _file_option("--sheet", "NAME", "The sheet of a workbook to read.")] = None
+    sheet: Annotated[str | None, _file_option("The sheet of a workbook to read.", "NAME")] = None
     category: Annotated[
         list[str] | None,
-        _file_option("--category", "COL", "Read this column as text, even if it holds numbers. Repeatable."),
+        _file_option("Read this column as text, even if it holds numbers. Repeatable.", "COL"),
     ] = None
     types: Annotated[
         list[str] | None,
         _file_option(
-            "--type", "COL=number|date|text", "A column's type. number also reads 1.2k and <0.5. Repeatable."
+            "A column's type. number also reads 1.2k and <0.5. Repeatable.",
+            "COL=number|date|text",
+            flag="--type",
         ),
     ] = None
     date_formats: Annotated[
         list[str] | None,
         _file_option(
-            "--date-format",
-            "COL=FORMAT",
             "A pattern such as %d/%m/%Y, or excel, unix or unix-ms. Repeatable.",
+            "COL=FORMAT",
+            flag="--date-format",
         ),
     ] = None
     missing: Annotated[
         list[str] | None,
-        _file_option(
-            "--missing",
-            "TEXT",
-            'A missing value, in place of NA, NULL, ? and so on; "" for none. Repeatable.',
-        ),
+        _file_option('A missing value, in place of NA, NULL, ? and so on; "" for none. Repeatable.', "TEXT"),
     ] = None
     header_rows: Annotated[
-        str | None, _file_option("--header-rows", "N|N-M", "The line or lines that hold the header, from 1.")
+        str | None, _file_option("The line or lines that hold the header, from 1.", "N|N-M")
     ] = None
     latest_year: Annotated[
         int | None,
         _file_option(
-            "--latest-year",
-            "YEAR",
-            "The latest year that two digits can mean.  [default: 2068]",
-            number(whole=True),
+            "The latest year that two digits can mean.  [default: 2068]", "YEAR", number(whole=True)
         ),
     ] = None
 

@@ -23,17 +23,21 @@ import click
 ARGUMENTS: ContextVar[tuple[str, ...]] = ContextVar("arguments", default=())
 
 
-class _Option(NamedTuple):
-    names: str
-    metavar: str | None
+class Option(NamedTuple):
+    """The help lists it under its `purpose`. With no `metavar` it takes no value. A list may be repeated.
+
+    A parameter ``time_limit`` is ``--time-limit``, unless it has another `flag`.
+    """
+
     text: str
-    parser: Callable[[Any], Any] | None
-    purpose: str
+    metavar: str | None = None
+    parser: Callable[[Any], Any] | None = None
+    flag: str | None = None
+    purpose: str = ""
 
 
-def option(names: str, metavar: str | None, text: str, parser: Any = None, *, purpose: str) -> Any:
-    """The help lists it under its `purpose`. With no `metavar` it is a flag. A list may be repeated."""
-    return _Option(names, metavar, text, parser, purpose)
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 class Command(click.Command):
@@ -51,30 +55,22 @@ class Command(click.Command):
 
     def _declared(self, parameter: inspect.Parameter) -> click.Parameter:
         name, (kind, given) = parameter.name, get_args(parameter.annotation)
-        settings: dict[str, Any] = {"default": parameter.default}
-        if parameter.default is parameter.empty:
-            settings = {"required": True}
+        is_required = parameter.default is parameter.empty
+        settings: dict[str, Any] = {"required": True} if is_required else {"default": parameter.default}
         if isinstance(given, str):
-            return click.Argument(
-                [name], metavar=given if "required" in settings else f"[{given}]", **settings
-            )
+            return click.Argument([name], metavar=given if is_required else f"[{given}]", **settings)
         self._purposes[name] = given.purpose
-        settings |= (
-            {"is_flag": True} if given.metavar is None else {"type": given.parser, "show_default": True}
-        )
-        is_list = list[str] in get_args(kind)
-        return click.Option(
-            [given.names, name], metavar=given.metavar, help=given.text, multiple=is_list, **settings
-        )
+        settings |= {"type": given.parser, "show_default": True} if given.metavar else {"is_flag": True}
+        names, is_list = [given.flag or flag_of(name), name], list[str] in get_args(kind)
+        return click.Option(names, metavar=given.metavar, help=given.text, multiple=is_list, **settings)
 
     def _run(self, **given: Any) -> None:
         values = {
             name: list(each) or None if isinstance(each, tuple) else each for name, each in given.items()
         }
         for name, group in self._groups.items():
-            values[name] = group(
-                **{field.name: values.pop(field.name) for field in dataclasses.fields(group)}
-            )
+            own = {field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            values[name] = group(**own)
         self._function(**values)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -91,54 +87,46 @@ class Command(click.Command):
 def _fields(group: inspect.Parameter) -> Iterator[inspect.Parameter]:
     defaults = group.annotation() if group.default is group.empty else group.default
     for name, annotation in get_type_hints(group.annotation, include_extras=True).items():
-        yield inspect.Parameter(
-            name, group.KEYWORD_ONLY, default=getattr(defaults, name), annotation=annotation
-        )
+        yield group.replace(name=name, default=getattr(defaults, name), annotation=annotation)
 
 
 def number(
     *, whole: bool = False, above_zero: bool = False, maximum: float = math.inf, word: str | None = None
 ) -> Callable[[Any], Any]:
     """A parser for a finite number that is not negative, or else for `word`."""
-    if math.isfinite(maximum):
-        span = f"from 0 to {maximum}"
-    elif above_zero:
-        span = "of 1 or more" if whole else "above 0"
-    else:
-        span = "of 0 or more"
+    span = ("of 1 or more" if whole else "above 0") if above_zero else _span(maximum)
     wanted = f"a {'whole ' if whole else ''}number {span}" + (f", or {word}" if word else "")
+    return _parser(wanted, int if whole else float, maximum, above_zero, word)
 
+
+def share(*, maximum: float = 1) -> Callable[[Any], float]:
+    def read(text: str) -> float:
+        # In decimal, so that 33.3% is the very float that 0.333 is.
+        return float(Decimal(text.removesuffix("%")) / (100 if text.endswith("%") else 1))
+
+    return _parser(f"a share {_span(maximum)}, such as 0.3 or 30%", read, maximum)
+
+
+def _span(maximum: float) -> str:
+    return f"from 0 to {maximum}" if math.isfinite(maximum) else "of 0 or more"
+
+
+def _parser(
+    wanted: str, read: Callable[[str], float], most: float, above_zero: bool = False, word: str | None = None
+) -> Callable[[Any], Any]:
     def parse(given: Any) -> Any:
         text = str(given).strip()
         if text.lower() == word:
             return word
-        try:
-            value = int(text) if whole else float(text)
-            if 0 <= value <= maximum and math.isfinite(value) and (value > 0 or not above_zero):
+        with contextlib.suppress(ValueError, ArithmeticError):
+            if 0 <= (value := read(text)) <= most and math.isfinite(value) and (value or not above_zero):
                 return value
-        except (ValueError, OverflowError):
-            pass
         raise click.BadParameter(f"give {wanted}, not {text!r}")
 
     return parse
 
 
-def share(*, maximum: float = 1) -> Callable[[Any], float]:
-    """A parser for a share, written as 0.3 or as 30%."""
-    span = f"from 0 to {maximum}" if math.isfinite(maximum) else "of 0 or more"
-
-    def parse(given: Any) -> float:
-        text = str(given).strip()
-        try:
-            # In decimal, so that 33.3% is the very float that 0.333 is.
-            value = float(Decimal(text.removesuffix("%")) / (100 if text.endswith("%") else 1))
-            if 0 <= value <= maximum and math.isfinite(value):
-                return value
-        except ArithmeticError:
-            pass
-        raise click.BadParameter(f"give a share {span}, such as 0.3 or 30%, not {text!r}")
-
-    return parse
+one_or_more = number(whole=True, above_zero=True)
 
 
 def share_or_count(text: str) -> float | None:
@@ -151,24 +139,15 @@ def share_or_count(text: str) -> float | None:
     raise click.BadParameter(f"give a share, such as 0.05 or 5%, or a whole number of rows, not {text!r}")
 
 
-def choice(*words: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text.lower() not in words:
-            raise click.BadParameter(f"give {', '.join(words[:-1])} or {words[-1]}, not {text!r}")
-        return text.lower()
+def choice(*words: str, or_file: bool = False) -> Callable[[str], str | Path]:
+    wanted = f"{', '.join(words[:-1])} or {words[-1]}" + ", or a model file" * or_file
 
-    return parse
-
-
-def choice_or_file(*words: str) -> Callable[[str], str | Path]:
     def parse(text: str) -> str | Path:
         if text.lower() in words:
             return text.lower()
         # Unlike pathlib's, this takes any text without raising.
-        if not os.path.exists(text):  # noqa: PTH110
-            raise click.BadParameter(
-                f"give {', '.join(words[:-1])} or {words[-1]}, or a model file, not {text!r}"
-            )
-        return Path(text)
+        if or_file and os.path.exists(text):  # noqa: PTH110
+            return Path(text)
+        raise click.BadParameter(f"give {wanted}, not {text!r}")
 
     return parse

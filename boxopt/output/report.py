@@ -110,9 +110,8 @@ def report_page(
             scene = _without_rare_levels(Scene.from_problem(problem, boxes))
             blocks += [*_rates(problem, scene), *_pictures(scene)]
         blocks += _sql(trimmed(boxes))
-    if notes := [
-        note.replace(source, file_name) for note in dict.fromkeys(result.notes) if note not in warnings
-    ]:
+    notes = [note.replace(source, file_name) for note in dict.fromkeys(result.notes) if note not in warnings]
+    if notes:
         blocks += [Heading("Notes"), Items("", tuple(notes))]
     blocks += [
         Heading("The search"),
@@ -265,9 +264,5 @@ def _provenance(problem: Problem, result: Result, source: str, command: str | No
         f"at most {numbers.counted(result.max_boxes, 'rule')}, {problem.condition_types} conditions, "
         f"{wording.solver_name(result.solver)}"
     )
-    return {
-        "SHA-256": digest,
-        **({"Options": command} if command else {}),
-        "Search": search,
-        "Version": f"boxopt {__version__}",
-    }
+    facts = {"SHA-256": digest, "Options": command, "Search": search, "Version": f"boxopt {__version__}"}
+    return {heading: fact for heading, fact in facts.items() if fact}

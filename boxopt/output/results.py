@@ -205,8 +205,8 @@ def describe_sweep(
     problem: Problem,
     points: Sequence[TradeoffPoint],
     estimates: Sequence[HeldOut],
-    warnings: Sequence[str],
     by: str,
+    warnings: Sequence[str],
 ) -> list[Block]:
     blocks = _numbered_rules([point.boxes for point in points], warnings)
     if not points:

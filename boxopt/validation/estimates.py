@@ -51,14 +51,12 @@ class _Test(NamedTuple):
 
 
 def stability_of(final: Boxes, models: Sequence[Boxes]) -> Stability:
-    counts = {at: sum(at in model.used_features for model in models) for at in range(len(final.features))}
-    columns = tuple(
-        Recurrence(final.features[at].name, str(final.features[at].name), at in final.used_features, count)
-        for at, count in sorted(
-            counts.items(), key=lambda item: (item[0] not in final.used_features, -item[1])
-        )
-        if count or at in final.used_features
-    )
+    columns = []
+    for at, feature in enumerate(final.features):
+        n_folds, is_used = sum(at in model.used_features for model in models), at in final.used_features
+        if n_folds or is_used:
+            columns.append(Recurrence(feature.name, str(feature.name), is_used, n_folds))
+    columns.sort(key=lambda each: (not each.is_in_model, -each.n_folds))
     conditions = []
     for test in dict.fromkeys(_tests(final)):
         feature = final.features[test.condition.feature]
@@ -67,7 +65,7 @@ def stability_of(final: Boxes, models: Sequence[Boxes]) -> Stability:
         span = [threshold_text(feature, end) for end in (ends[:1] + ends[-1:])]
         text = test.condition.describe(feature)
         conditions.append(Recurrence(feature.name, text, True, sum(map(bool, matches)), *span))
-    return Stability(len(models), columns, tuple(conditions))
+    return Stability(len(models), tuple(columns), tuple(conditions))
 
 
 def _agrees(test: _Test, other: _Test) -> bool:

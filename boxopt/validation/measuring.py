@@ -378,14 +378,9 @@ def differences(rows: Rows, this: Flags, other: Flags) -> tuple[Figure, Figure]:
 
 def _compared(rows: Rows, this: Flags, other: Flags) -> ModelComparison:
     recall, precision = differences(rows, this, other) if rows.has_labels else (None, None)
-    return ModelComparison(
-        other=rows.performance(other),
-        both=rows.performance(this & other),
-        only_this=rows.performance(this & ~other),
-        only_other=rows.performance(other & ~this),
-        recall_difference=recall,
-        precision_difference=precision,
-    )
+    rows_of = {"other": other, "both": this & other, "only_this": this & ~other, "only_other": other & ~this}
+    parts = {name: rows.performance(flagged) for name, flagged in rows_of.items()}
+    return ModelComparison(**parts, recall_difference=recall, precision_difference=precision)
 
 
 def _bits(flags: Flags) -> NDArray[np.uint64]:
