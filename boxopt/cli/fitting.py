@@ -313,7 +313,6 @@ def tradeoff(
         points[at] = replace(point, boxes=loaded.with_cautions(point.boxes, held_out))
         flagged = training_counts(loaded.problem, point.boxes).share_flagged
         listed.append(points[at].to_dict() | {"share_flagged": flagged, "held_out": held_out_json(held_out)})
-
     shown = {"models": listed} if as_json else partial(describe_sweep, loaded.problem, points, estimates, by)
     write_models(loaded, [point.boxes for point in points], out_dir, shown, monitor.notes, estimates)
     if plot is not None:

@@ -108,7 +108,7 @@ class Tally(NamedTuple):
 
         `by_chance` is the share of the negatives that are flagged, if it is not that of this tally.
         """
-        if not (self.total(_POSITIVES) and self.total(_NEGATIVES)):
+        if not all(any(self.part(cells).variances) for cells in (_POSITIVES, _NEGATIVES)):
             return 0.0
         n_positives, n_negatives = 1 / self._per_row(_POSITIVES), 1 / self._per_row(_NEGATIVES)
         recall = self.totals[0] / self.total(_POSITIVES) - 1 / n_positives
