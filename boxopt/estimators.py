@@ -553,7 +553,16 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
 
         is_custom = not isinstance(self.formulation, str) or defaults.is_custom(self.formulation)
         usual = SparseBoxesClassifier()
-        unused = ("negative_weight", "smoothing", "formulation", "solver", "start", "gap", "options")
+        unused = (
+            "negative_weight",
+            "amount",
+            "smoothing",
+            "formulation",
+            "solver",
+            "start",
+            "gap",
+            "options",
+        )
         folds = Folds(
             problem,
             boxes=n_boxes,

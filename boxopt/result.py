@@ -164,6 +164,8 @@ class Result(Migrated):
     stricter : dict
         The `min_precision`, `min_recall` or `max_flagged`, as shares, that an analyst's fit asked of the
         training rows so that the user's own hold on new rows. The status and the bound refer to these.
+    max_tiers : int or None
+        How many tiers were asked for.
     proved_by_tier : tuple of int
         For each of any tiers: with those above it kept, no rules with this many conditions or fewer catch
         more positives without more false alarms.
@@ -210,6 +212,7 @@ class Result(Migrated):
     constrained: bool = False
     stricter: dict[str, float] = field(default_factory=dict, hash=False)
     proved_by_tier: tuple[int, ...] = ()
+    max_tiers: int | None = None
 
     @property
     def gap(self) -> float | None:

@@ -65,7 +65,7 @@ MaxModels = Annotated[int, search_option("List at most N models.", "N", one_or_m
 TierCount = Annotated[
     int | None,
     search_option(
-        "Rank the rules in at most N tiers, the surest first, each with its rate.", "N", one_or_more
+        "Rank the rules in at most N tiers, the surest first. --boxes is multiplied by N.", "N", one_or_more
     ),
 ]
 MaxBoxes = Annotated[int, search_option("The most boxes (rules) in a model.", "K", one_or_more)]
@@ -104,6 +104,8 @@ def fit(
 
     unused = {
         "--negative-weight": costs.negative_weight != "balanced",
+        "--amount": costs.amount,
+        "--folds 0": not validation.folds,
         "the solver's options": solver != SolverOptions(),
     }
     tiers = checked_tiers(tiers, unused)
@@ -135,7 +137,7 @@ def fit(
         if is_tried:
             monitor.begin()
         trials = try_requirements(folds)
-    is_shown = validation.folds or is_tested or tiers
+    is_shown = validation.folds or is_tested
     is_due = validation.folds and not (is_tested or is_tried)
     with folds.estimating() if is_due else nullcontext(folds.estimate) as wait:
         result, held_out = fit_for_new_rows(
@@ -156,8 +158,9 @@ def _check_outputs(
     written = {flag_of(name): getattr(solver, name) for name in ("write_model", "write_start", "write_log")}
     start = solver.warm_start if isinstance(solver.warm_start, Path) else None
     read = [*tables, solver.profile, start, *plugin_files(solver.solver, solver.formulation, solver.extend)]
-    # The new model holds the kept rules, so nothing is lost.
-    may_replace = {"--out": [requirements.keep]}
+    # The new model holds the kept rules, so nothing is lost but any tiers.
+    has_tiers = output.out and requirements.keep and boxopt.Boxes.load(requirements.keep).tiers
+    may_replace = {"--out": [None if has_tiers else requirements.keep]}
     check_outputs({"--report": report, "--out": output.out, **written}, read, may_replace=may_replace)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -77,8 +77,8 @@ def describe_figures(
 
 def describe_proof(result: Result, problem: Problem | None, *, for_analyst: bool = False) -> list[Block]:
     stricter: list[Block] = [Text(wording.stricter_sentence(result))] if result.stricter else []
-    if result.boxes and result.boxes.tiers:
-        return [*stricter, *_tier_proofs(result)]
+    if result.proved_by_tier:
+        return [*stricter, _tier_proofs(result)]
     sentence = wording.analysts_verdict(result) if for_analyst else wording.proof_sentence(result)
     tone = "plain" if result.boxes and result.boxes.cautions else _VERDICT_TONES.get(result.status, "bad")
     verdict, methods = Text(sentence, tone=tone), _methods_table(result)
@@ -90,7 +90,7 @@ def describe_proof(result: Result, problem: Problem | None, *, for_analyst: bool
     return [*blocks, *stricter, verdict, Details("How the rules were found", [methods])]
 
 
-def _tier_proofs(result: Result) -> Iterator[Block]:
+def _tier_proofs(result: Result) -> Table:
     assert result.boxes and result.boxes.tiers
     n_conditions = [sum(part.n_conditions for part in box) for box in result.boxes]
     sizes, proved = np.bincount(result.boxes.tiers.of_box, n_conditions)[1:], result.proved_by_tier
@@ -103,10 +103,8 @@ def _tier_proofs(result: Result) -> Iterator[Block]:
         "With the tiers above it kept, no rules with up to so many conditions catch more positives on this "
         "table without more false alarms. The ranking as a whole is not proved the best."
     )
-    if proved:
-        yield Table.of(
-            "What is proved", columns, meaning + " A --time-limit may prove more." * any(sizes > proved)
-        )
+    advice = " A --time-limit may prove more." * (any(sizes > proved) and not result.was_interrupted)
+    return Table.of("What is proved", columns, meaning + advice)
 
 
 def last_word(result: Result) -> list[Block]:

@@ -95,6 +95,7 @@ _ATTRIBUTES: dict[str, State] = {
         "constrained": False,
         "stricter": lambda _: {},
         "proved_by_tier": (),
+        "max_tiers": None,
     },
     "SolverReport": {"message": None, "lp_bound": None, "root_bound": None},
     "SparseBoxesClassifier": {"screen": True, "tiers": None},

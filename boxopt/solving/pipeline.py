@@ -31,6 +31,7 @@ from boxopt.solving.tracking import Tracker
 
 T = TypeVar("T")
 
+INTERRUPTED = "Interrupted; this is the best found so far."
 _MAX_FINISHING_SHARE = 0.2
 _FACES_PER_START_CONDITION = 4
 # How long finishing may go on evaluating a custom formulation after the deadline.
@@ -84,7 +85,7 @@ def run(problem: Problem, settings: Settings, tracker: Tracker, backends: Backen
                     tracker.note("The time ran out before the solver could start.")
                 outcome = _without_search(start, tracker.deadline.stop_reason)
             if tracker.deadline.interrupted:
-                tracker.note("Interrupted; this is the best found so far.")
+                tracker.note(INTERRUPTED)
             best = (
                 start.best
                 if settings.stop_after == WarmStart.FAST

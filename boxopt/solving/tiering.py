@@ -7,13 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from boxopt.boxes import Boxes
+import numpy as np
+
+from boxopt.boxes import Boxes, first_box
 from boxopt.conditions import Box
 from boxopt.problem import Problem, with_costs
 from boxopt.result import Result, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.states import StopReason, WarmStart
-from boxopt.search.evaluator import Evaluator
+from boxopt.search.evaluator import Evaluation, Evaluator
 from boxopt.search.grid import Grid
 from boxopt.search.task import Outcome
 from boxopt.solving import pipeline
@@ -39,7 +41,7 @@ def all_boxes(problem: Problem, tiers: Sequence[Tier]) -> Boxes:
 def find_tiers(
     problem: Problem, n_tiers: int, settings: Settings, deadline: Deadline, n_chains: int = 1
 ) -> list[Tier]:
-    """The surest first. Any kept rules are one tier. They break a requirement if no model was found."""
+    """The surest first, and perhaps infeasible. Beside kept rules each rule is a tier, to be merged."""
     from boxopt.search.face_table import make_table
     from boxopt.search.ranking import rank
 
@@ -54,19 +56,22 @@ def find_tiers(
             if table := make_table(
                 Grid.of(part.with_condition_cost(0), deadline), 1, deadline, n_chains == 1
             ):
-                room = max(1, n_tiers - bool(kept.n_boxes)), (settings.n_boxes or 1) - kept.n_boxes
-                found = rank(table, found[0], *room, problem, settings.seed, deadline, n_chains) or found
-    precision = problem.score(kept).precision or 0
-    n_surer = sum((problem.score(each).precision or 0) > precision for each in found)
-    tiers = [Tier(each.boxes) for each in (*found[:n_surer], kept, *found[n_surer:]) if each.n_boxes]
-    return [Tier(all_boxes(problem, tiers).boxes)] if len(tiers) > n_tiers else tiers
+                n_boxes = (settings.n_boxes or 1) - kept.n_boxes
+                found = (
+                    rank(table, found[0], n_tiers, n_boxes, problem, settings.seed, deadline, n_chains)
+                    or found
+                )
+    if kept.n_boxes:
+        found = [kept.with_boxes([box]) for each in (kept, *found) for box in each]
+        found.sort(key=lambda each: -(problem.score(each).precision or 0))
+    return [Tier(each.boxes) for each in found if each.n_boxes]
 
 
 def prove_tiers(
     problem: Problem, tiers: Sequence[Tier], settings: Settings, deadline: Deadline
 ) -> list[Tier]:
     """Each tier is finished, or gives way to rules that catch more with no more conditions or alarms."""
-    tiers = list(tiers)
+    tiers = [Tier(tier.boxes) for tier in tiers]
     with suppress(OutOfTimeError):
         settings = replace(settings, grid=Grid.of(problem, deadline))
     for at, tier in enumerate(tiers):
@@ -97,10 +102,25 @@ def prove_tiers(
     return tiers
 
 
+class _ByRanking(Evaluator):
+    """Its loss is the positives' weight times what the average precision of some tiers lacks of 1."""
+
+    def __init__(self, problem: Problem, tiers: Sequence[Tier]) -> None:
+        super().__init__(problem)
+        self._places = np.array([len(tiers), *(at for at, tier in enumerate(tiers) for _ in tier.boxes)])
+
+    def evaluate(self, boxes: Boxes) -> Evaluation:
+        problem, place = self.problem, self._places[first_box(self.problem.contains(boxes))]
+        caught, flagged = (np.bincount(place, problem.weights * each) for each in (problem.y, 1))
+        value = caught @ (caught.cumsum() / np.maximum(flagged.cumsum(), self.tolerance))
+        return super().evaluate(boxes)._replace(loss=problem.total_positive - value)
+
+
 def rounded(problem: Problem, tiers: Sequence[Tier], digits: int | None, tracker: Tracker) -> list[Tier]:
     """Nothing is proved of rounded rules."""
-    evaluator = Evaluator(problem)
-    if not (digits and (model := evaluator.candidate(all_boxes(problem, tiers)))):
+    if not (
+        digits and (model := (evaluator := _ByRanking(problem, tiers)).candidate(all_boxes(problem, tiers)))
+    ):
         return list(tiers)
     boxes = iter(round_thresholds(evaluator, model, digits, tracker).boxes)
     return [Tier(tuple(next(boxes) for _ in tier.boxes)) for tier in tiers]
@@ -110,6 +130,8 @@ def result_of(problem: Problem, tiers: Sequence[Tier], settings: Settings, track
     """The figures of all the tiers' boxes together."""
     start, evaluator = Start(problem, settings, tracker), Evaluator(problem)
     start.evaluate_by(evaluator)
+    if tracker.deadline.interrupted:
+        tracker.note(pipeline.INTERRUPTED)
     stopped_by = tracker.deadline.stop_reason if tracker.deadline.expired else StopReason.FINISHED
     outcome = Outcome(None, None, False, SolverReport(stopped_by=stopped_by), 0.0)
     best = evaluator.candidate(all_boxes(problem, tiers))

@@ -75,7 +75,7 @@ def fit_for_new_rows(
     for trial in trials:
         asked, held_out = with_requirements(problem, **trial.stricter), trial.held_out
         result, held_out = (
-            fit_tiers(folds, asked, held_out, on_note) if folds.n_tiers else (search(asked), held_out)
+            fit_tiers(folds, asked, held_out, search, on_note) if folds.n_tiers else (search(asked), held_out)
         )
         has_rules = result.boxes is not None and result.boxes.n_boxes > problem.keep.n_boxes
         if has_rules or result.was_interrupted or (result.boxes and trial.may_add_nothing):

@@ -40,6 +40,8 @@ _LARGE_CHANGE = 1.5
 _MIN_FLAGGED = 30
 # Two rules are alike if this share of the rows that either flags is flagged by both.
 _MIN_OVERLAP = 1 / 3
+# A tier's training rate is half trusted if its rarer class has about this many rows.
+_TRUSTED_ROWS = 100
 _OVERSAMPLED = (
     "the positives repeat far more than the negatives, as after oversampling, so a held-out row would be a "
     "copy; use the table as it was before that"
@@ -198,7 +200,8 @@ class Folds:
         """The held-out rows, or else the training rows, and the final tier that each stands for.
 
         A fold's rule stands for the tier whose rate on its training rows is the nearest to the rule's own.
-        Those rules are seldom just the tier's size, so their rows of each class are weighted to make them so.
+        Those rules are seldom just the tier's size or rate, so their rows are weighted to make them so. But
+        a small tier's rate is largely luck, and counts for little in that.
         """
         problem, y, weights = self.problem, self.problem.y.astype(np.intp), row_weights(self.problem)
         half_row = float(np.average(self._unit, weights=weights)) / 2
@@ -219,9 +222,11 @@ class Folds:
             tiers, tests, theirs = [ours], [weights], own
         fold, row = np.nonzero(tests)
         tier, held = np.array(tiers)[fold, row], np.array(tests)[fold, row]
-        factors = (own / own.sum(axis=0) / (theirs / theirs.sum(axis=0)))[tier, y[row]]
-        amounts = None if problem.amounts is None else problem.amounts[row]
-        return Rows(y[row].astype(np.int8), held * factors, amounts, held / self._unit[row]), tier
+        factors = own / own.sum(axis=0) / (theirs / theirs.sum(axis=0))
+        by_size = (own.sum(axis=1) / own.sum() / (theirs.sum(axis=1) / theirs.sum()))[:, None]
+        trust = 1 / (1 + (_TRUSTED_ROWS * 2 * half_row / own).sum(axis=1, keepdims=True))
+        weighted = held * (by_size * (factors / by_size) ** trust)[tier, y[row]]
+        return Rows(y[row].astype(np.int8), weighted, None, held / self._unit[row]), tier
 
     def parts(self, held_out: HeldOut) -> list[tuple[Boxes, Split]]:
         """The model of each fold that gave one, and its rows."""

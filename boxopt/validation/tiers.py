@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
@@ -17,7 +18,7 @@ from boxopt.solving.tiering import Tier, all_boxes, find_tiers, prove_tiers, res
 from boxopt.solving.tracking import Tracker
 from boxopt.tiers import Tiers
 from boxopt.validation.estimates import HeldOut
-from boxopt.validation.figures import Tally
+from boxopt.validation.figures import FINDING, Tally
 from boxopt.validation.folds import Folds
 
 _MAX_TIERS = 20
@@ -34,15 +35,22 @@ def checked_tiers(tiers: object, given: dict[str, object]) -> int | None:
         raise InputError(f"there can be at most {_MAX_TIERS} tiers, not {n_tiers}")
     for name in filter(given.get, given):
         raise InputError(
-            f"tiers are found and proved by the native search, at costs of their own; leave out {name}"
+            f"tiers cannot go with {name}: they rank rows by held-out rates, with the native search"
         )
     return n_tiers
 
 
 def fit_tiers(
-    folds: Folds, problem: Problem, known: HeldOut | None, on_note: Callable[[str], None] | None
+    folds: Folds,
+    problem: Problem,
+    known: HeldOut | None,
+    search: Callable[[Problem], Result],
+    on_note: Callable[[str], None] | None,
 ) -> tuple[Result, HeldOut]:
-    """`problem` is that of the folds, under any stricter requirements, for which the estimate is `known`."""
+    """`problem` is that of the folds, under any stricter requirements, for which the estimate is `known`.
+
+    If no ranking is found, the plain `search` gives one tier, or says why there is no model.
+    """
     tracker, settings, is_quick = Tracker(None, on_note), folds.tier_settings, is_auto(folds.time_limit)
     pipeline.load(tracker.note, native=True, kmeans=False, limits_work=is_quick, tiers=True)
     proving = replace(settings, stop_after=None, limits_work=is_quick, threads=checked_threads(folds.threads))
@@ -52,17 +60,25 @@ def fit_tiers(
     with folds.estimating(known) as wait, deadline.catching_ctrl_c():
         tracker.enter(Phase.POLISHING)
         tiers = find_tiers(problem, folds.n_tiers or 1, settings, deadline, n_chains=2)
+        plain = None
+        if not deadline.expired and (not tiers or problem.broken_requirements(all_boxes(problem, tiers))):
+            plain = search(problem)
+            tiers = [Tier(plain.boxes.boxes)] if plain.boxes and plain.boxes.n_boxes else []
         tiers = _merged(folds, problem, known, tiers)[0] if known else tiers
         tiers, held_out = prove_tiers(problem, tiers, proving, deadline), wait()
         if (merged := _merged(folds, problem, held_out, tiers))[0] != tiers or folds.digits:
             tiers = merged[0] if merged[0] == tiers else prove_tiers(problem, merged[0], proving, deadline)
             merged = _merged(folds, problem, held_out, rounded(problem, tiers, folds.digits, tracker))
         tiers, rates = merged
-        result = result_of(problem, tiers, replace(settings, is_draft=False), tracker)
+        result = (
+            plain
+            if plain and not tiers
+            else result_of(problem, tiers, replace(settings, is_draft=False), tracker)
+        )
     if (boxes := result.boxes) is not None:
         cautions = (*boxes.cautions, *[TRAINING_RATES] * bool(tiers and not held_out.folds))
         boxes = replace(boxes, tiers=Tiers(_numbers(tiers), rates), cautions=cautions)
-    return replace(result, boxes=boxes), held_out
+    return replace(result, boxes=boxes, max_tiers=folds.n_tiers), held_out
 
 
 def _numbers(tiers: list[Tier]) -> tuple[int, ...]:
@@ -74,7 +90,8 @@ def _merged(
 ) -> tuple[list[Tier], tuple[float, ...]]:
     """Merge neighbours until each tier clearly beats the next, and the last the other rows. Gives the rates.
 
-    The last tier is dropped if it does not, unless a requirement needs it.
+    The last tier is dropped if it does not, unless a requirement needs it. Rules that may be no better than
+    chance are all kept as one tier, since the luckiest of them would have too high a rate.
     """
     while True:
         rows, tier = folds.held_out_tiers(held_out, all_boxes(problem, tiers), _numbers(tiers))
@@ -86,9 +103,12 @@ def _merged(
             for own, below in pairwise(numbers)
         ]
         evidence = [pair.evidence() for pair in pairs]
-        if tiers and problem.broken_requirements(all_boxes(problem, tiers[:-1])):
-            evidence[-1] = _MIN_EVIDENCE
-        if min(evidence, default=_MIN_EVIDENCE) >= _MIN_EVIDENCE:
+        if len(tiers) == 1 or (tiers and problem.broken_requirements(all_boxes(problem, tiers[:-1]))):
+            evidence[-1] = math.inf
+        is_chance = held_out.folds and held_out.tally.evidence() <= FINDING
+        if len(tiers) > (1 if is_chance else folds.n_tiers or 1):
+            evidence[-1] = math.inf
+        elif min(evidence, default=math.inf) >= _MIN_EVIDENCE:
             break
         at = int(np.argmin(evidence))
         both = [Tier(tiers[at].boxes + below.boxes) for below in tiers[at + 1 : at + 2]]

@@ -124,7 +124,8 @@ def validate(
         raise InputError(f"the result has the formulation {result.formulation}; pass it as formulation= too")
     else:
         split = replace(split, digits=checked_digits(digits), solver_arguments=solve_arguments or None)
-        split = replace(split, n_tiers=max(1, tiers.n_tiers) if (tiers := models[0].tiers) else None)
+        if n_tiers := result.max_tiers:
+            split = replace(split, n_tiers=n_tiers, boxes=boxes or max(1, result.max_boxes // n_tiers))
         estimates = [split.beside(split.estimate(with_requirements(problem, **result.stricter)), result)]
     estimates = [
         replace(estimate, warnings=all_warnings(problem, with_cautions(split, model, estimate), estimate))

@@ -99,11 +99,41 @@ def test_tiers_that_only_chance_tells_apart_are_merged():
     assert boxes.tiers.n_tiers < 4 and max(boxes.tiers.rates) < 0.65
 
 
-def test_chance_gives_no_rules_or_a_caution():
-    for seed in range(8):
-        X, y, _ = graded(1500, seed)
-        boxes = fitted(X, np.random.default_rng(seed).permutation(y)).boxes_
-        assert not boxes.n_boxes or any("chance" in caution for caution in boxes.cautions), seed
+@pytest.mark.slow
+@pytest.mark.parametrize("lift", [1, 3])
+def test_a_lucky_tier_gets_no_flattering_rate(lift):
+    new, n_too_high = graded(50_000, seed=99)[0], 0
+    for seed in range(40):
+        X = graded(1500, seed)[0]
+        model = fitted(X, np.random.default_rng(seed).random(1500) < np.where(X.a > 15, 0.08 * lift, 0.08))
+        if model.boxes_.n_boxes:
+            truth = np.where(new.a > 15, 0.08 * lift, 0.08)[model.boxes_.tier(new) == 1].mean()
+            n_too_high += (model.held_out_.tiers[0].precision.low or 0) > truth
+            assert lift > 1 or any("chance" in caution for caution in model.boxes_.cautions), seed
+    assert n_too_high <= 3
+
+
+def test_kept_tiers_stay_ranked(model):
+    X, y, _ = graded(6000)
+    again = fitted(X, y, keep=model.boxes_).boxes_
+    assert again.tiers.rates[1:4] == pytest.approx(model.boxes_.tiers.rates[1:4], abs=0.05)
+
+
+def test_validate_learns_tiers_as_the_fit_did():
+    X, y, _ = graded(3000)
+    model = fitted(X, y, tiers=2, n_boxes=1)
+    again = boxopt.validate(Problem(X, y, condition_cost="auto", condition_types="all"), model.result_)
+    assert again.tiers == model.held_out_.tiers
+
+
+def test_with_no_rule_every_row_has_the_base_rate_and_the_plain_reason():
+    model = fitted(np.zeros((40, 1)), np.arange(40) < 10)
+    assert model.boxes_.rate([[0]]) == pytest.approx(0.25) and model.result_.status == "optimal"
+    assert Boxes.parse(boxopt.export(model.boxes_)).tiers == model.boxes_.tiers
+
+
+def test_a_few_positives_that_one_rule_separates_give_that_rule():
+    assert fitted(np.arange(30)[:, None], np.arange(30) >= 27).boxes_.rules() == ["x0 ≥ 27"]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +146,6 @@ def test_chance_gives_no_rules_or_a_caution():
         {"max_false_alarms": 100},
         {"only_above": ["a", "b"], "ignore": "kind"},
         {"keep": Boxes.parse("kind is p and c >= 10")},
-        {"amount": "c"},
     ],
     ids=lambda required: next(iter(required)),
 )
@@ -132,6 +161,7 @@ def test_rounded_tiers_claim_no_proof():
     model = fitted(X.assign(a=X.a * 1.2345), y, digits=2)
     ends = np.concatenate(model.boxes_.bounds()).ravel()
     assert all(float(f"{end:.2g}") == end for end in ends) and not any(model.result_.proved_by_tier)
+    assert model.boxes_.tiers.rates[1] > 0.7
 
 
 def test_without_folds_the_rates_come_with_a_caution():
@@ -142,7 +172,15 @@ def test_without_folds_the_rates_come_with_a_caution():
 
 
 @pytest.mark.parametrize(
-    "settings", [{"tiers": 0}, {"tiers": 2.5}, {"tiers": 99}, {"solver": "highs"}, {"negative_weight": 1}]
+    "settings",
+    [
+        {"tiers": 0},
+        {"tiers": 2.5},
+        {"tiers": 99},
+        {"solver": "highs"},
+        {"negative_weight": 1},
+        {"amount": "c"},
+    ],
 )
 def test_what_tiers_cannot_honour_is_refused(settings):
     with pytest.raises(InputError, match="tiers"):
@@ -150,7 +188,7 @@ def test_what_tiers_cannot_honour_is_refused(settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [[], ["--split-order"], ["--test", "t.csv"], ["--folds", "0"]], ids=str)
+@pytest.mark.parametrize("options", [[], ["--split-order"], ["--test", "t.csv"]], ids=str)
 def test_the_commands_show_the_tiers(options, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name, seed in (("d.csv", 0), ("t.csv", 1)):
