@@ -510,6 +510,8 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
     screen: bool = True
     tiers: int | None = None
 
+    held_out_ = property(lambda self: self._held_out, doc="The figures on held-out rows, if folds ran.")
+
     def _problem(self, X: Any, y: Any, **settings: Any) -> Problem:
         if not (self.screen and hasattr(X, "columns")):
             return Problem(X, y, **settings)
@@ -576,5 +578,5 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
             ),
         )
         search = partial(super()._result, n_boxes=n_boxes, seed=seed)
-        result, self.held_out_ = fit_for_new_rows(folds, try_requirements(folds), search)
+        result, self._held_out = fit_for_new_rows(folds, try_requirements(folds), search)
         return result

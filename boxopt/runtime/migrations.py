@@ -98,7 +98,7 @@ _ATTRIBUTES: dict[str, State] = {
         "max_tiers": None,
     },
     "SolverReport": {"message": None, "lp_bound": None, "root_bound": None},
-    "SparseBoxesClassifier": {"screen": True, "tiers": None},
+    "SparseBoxesClassifier": {"screen": True, "tiers": None, "_held_out": None},
     "TradeoffPoint": {"proved": False},
     "TrainingData": {"counts": None, "ignore": ()},
 }
