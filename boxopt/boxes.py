@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from boxopt import model_file
-from boxopt.conditions import Box, Condition, Interval, LevelSet, describe_box, has_threshold, unit_of
+from boxopt.conditions import (
+    Box,
+    Condition,
+    Equals,
+    Interval,
+    LevelSet,
+    Missing,
+    describe_box,
+    has_threshold,
+    unit_of,
+)
 from boxopt.errors import InputError
 from boxopt.expressions import checked_definitions, definitions_of, raw_names, raw_positions
-from boxopt.features import Feature, Flags, Floats, find_name, position_of
+from boxopt.features import UNSEEN, Feature, Flags, Floats, Level, find_name, position_of
 from boxopt.labels import Labels
-from boxopt.rule_text import RuleText, bare_rules, check_meaning, needed_features, restated, with_levels_of
-from boxopt.runtime.files import PathLike
+from boxopt.rule_text import RuleText, bare_rules, check_meaning
+from boxopt.runtime.files import PathLike, write_text
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import nearest
-from boxopt.tables.encoding import encode_columns, learn_features
+from boxopt.tables.encoding import learn_features, read_frame
 from boxopt.tiers import Tiers
 
 
@@ -75,7 +87,7 @@ class Boxes(Migrated):
     def __post_init__(self) -> None:
         if self.tiers is not None and len(self.tiers.of_box) != len(self.boxes):
             raise InputError("each box needs a tier")
-        object.__setattr__(self, "boxes", tuple(self._checked(box) for box in self.boxes))
+        object.__setattr__(self, "boxes", tuple(_checked_box(self.features, box) for box in self.boxes))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Boxes):
@@ -169,7 +181,7 @@ class Boxes(Migrated):
 
         Of the training cells, the file holds only the levels that the rules name or order.
         """
-        model_file.write(path, self.to_dict())
+        write_text(path, json.dumps(self.to_dict(), indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
     @classmethod
     def load(cls, path: PathLike) -> Boxes:
@@ -218,26 +230,20 @@ class Boxes(Migrated):
 
         return to_notebook([*cautions_of(self), Rules(self)])
 
-    def _by_position(self, condition: Condition) -> Condition:
-        if not isinstance(condition.feature, str):
-            return condition
-        return replace(
-            condition, feature=position_of(condition.feature, [each.name for each in self.features])
-        )
 
-    def _checked(self, box: Iterable[Condition]) -> Box:
-        conditions = tuple(sorted(map(self._by_position, box), key=lambda condition: condition.feature))
-        if len({condition.feature for condition in conditions}) < len(conditions):
-            raise InputError("a box has two conditions on one feature; join them into one")
-        for condition in conditions:
-            if not 0 <= condition.feature < len(self.features):
-                raise InputError(
-                    f"a box names feature {condition.feature}, but there are {len(self.features)}"
-                )
-        return tuple(_checked_condition(self.features[each.feature], each) for each in conditions)
+def _checked_box(features: Sequence[Feature], box: Iterable[Condition]) -> Box:
+    conditions = sorted((_checked_condition(features, each) for each in box), key=lambda each: each.feature)
+    if len({condition.feature for condition in conditions}) < len(conditions):
+        raise InputError("a box has two conditions on one feature; join them into one")
+    return tuple(conditions)
 
 
-def _checked_condition(feature: Feature, condition: Condition) -> Condition:
+def _checked_condition(features: Sequence[Feature], condition: Condition) -> Condition:
+    if isinstance(name := condition.feature, str):
+        condition = replace(condition, feature=position_of(name, [each.name for each in features]))
+    if not 0 <= condition.feature < len(features):
+        raise InputError(f"a box names feature {condition.feature}, but there are {len(features)}")
+    feature = features[condition.feature]
     if isinstance(condition, LevelSet):
         if feature.kind != "category":
             raise InputError(f"{feature.name!r} is a {feature.kind}: it takes no LevelSet")
@@ -263,7 +269,39 @@ def tiers_of(boxes: Boxes) -> Tiers:
 
 def trimmed(boxes: Boxes) -> Boxes:
     """The same model with no more of the users' data than it needs. Whatever is written out starts here."""
-    return replace(boxes, features=needed_features(boxes.features, boxes))
+    features = [
+        replace(
+            each, levels=(), ordered=False, doubt="", read_as=None, has_other_levels=each.kind == "category"
+        )
+        for each in boxes.features
+    ]
+    for at in raw_positions(boxes.features, boxes.used_features):
+        conditions = [each for box in boxes for each in box if each.feature == at]
+        features[at] = _with_needed_levels(boxes.features[at], conditions)
+    return replace(boxes, features=tuple(features))
+
+
+def _with_needed_levels(feature: Feature, conditions: Sequence[Condition]) -> Feature:
+    if feature.kind != "category" or any(map(has_threshold, conditions)):
+        return feature
+    named = {level for each in conditions if isinstance(each, LevelSet) for level in each.levels}
+    bare = replace(feature, levels=tuple(filter(named.__contains__, feature.levels)), ordered=False)
+    # A level also stays if it would otherwise be taken for a named one, or for a missing value.
+    # Spellings are merged for this, since a typed number matches all of its spellings under any reading.
+    merging = feature.read_as and replace(feature.read_as, merges_spellings=True)
+    codes = _codes(replace(bare, read_as=merging), list(map(str, feature.levels)))
+    levels = tuple(
+        level for level, code in zip(feature.levels, codes, strict=True) if level in named or code != UNSEEN
+    )
+    has_others = feature.has_other_levels or len(levels) < len(feature.levels)
+    return replace(bare, levels=levels, has_other_levels=has_others)
+
+
+def _codes(feature: Feature, cells: Sequence[Level]) -> Floats:
+    """What `predict` takes each cell for."""
+    if not cells:
+        return np.empty(0)
+    return read_frame([feature], pd.Series(cells, dtype=object).to_frame(feature.name), [0])[2][0]
 
 
 def all_definitions(derive: object, *models: object) -> dict[str, str]:
@@ -304,8 +342,70 @@ def over_features(boxes: Boxes, features: tuple[Feature, ...]) -> Boxes:
         for at in boxes.used_features:
             check_meaning(boxes.features, at, features, at, "the model")
         return boxes
-    features = with_levels_of(boxes, boxes.features, features)
-    return replace(boxes, features=features, boxes=restated(boxes, boxes.features, features, "the model"))
+    return restated(boxes, with_levels_of(boxes, features), "the model")
+
+
+def restated(boxes: Boxes, features: tuple[Feature, ...], role: str) -> Boxes:
+    """Match the features by name. `role`, such as "the warm start", is for error messages.
+
+    A level that the table lacks is left out, and so is a box that could then hold none of its rows.
+    """
+    parts = ([_restate(each, boxes.features, features, role) for each in box] for box in boxes)
+    kept = tuple(tuple(each for part in box for each in part or ()) for box in parts if None not in box)
+    return Boxes(features, kept, boxes.labels)
+
+
+def _restate(
+    condition: Condition, theirs: Sequence[Feature], features: Sequence[Feature], role: str
+) -> list[Condition] | None:
+    old, names = theirs[condition.feature], [feature.name for feature in features]
+    if (position := find_name(old.name, names)) is None:
+        hint = "; give the problem its definition in derive" if old.definition else nearest(old.name, names)
+        raise InputError(f"{role} uses the column {old.name!r}, which this table lacks{hint}")
+    if has_threshold(condition) or old.definition:
+        check_meaning(theirs, condition.feature, features, position, role)
+    new, condition = features[position], replace(condition, feature=position)
+    if isinstance(condition, LevelSet) and new.kind == "number" and not condition.negated:
+        # Text alone does not tell whether ``x is 1`` is about a number or a level.
+        value, *others = condition.levels
+        if not others and not isinstance(value, str):
+            return [Equals(position, float(value), float(value), or_missing=condition.or_missing)]
+    if (has_threshold(condition) or isinstance(condition, LevelSet)) and old.kind != new.kind:
+        advice = "; test it with >= and <=" if old.kind == "category" else ""
+        raise InputError(f"{role} takes {old.name!r} for a {old.kind}, but here it is a {new.kind}{advice}")
+    if has_threshold(condition) and old.ordered and (old.levels != new.levels or not new.ordered):
+        raise InputError(f"{role} needs the levels of {old.name!r} in the order that it was made with")
+    if not isinstance(condition, LevelSet):
+        return [condition]
+    spellings = _spellings(old, new)
+    if levels := tuple(each for level in condition.levels for each in spellings.get(level, ())):
+        return [replace(condition, levels=levels)]
+    if condition.negated:
+        return [] if condition.or_missing else [Interval(position)]
+    return [Missing(position)] if condition.or_missing else None
+
+
+def with_levels_of(boxes: Boxes, new: Sequence[Feature]) -> tuple[Feature, ...]:
+    """Add the levels that the boxes name and the table lacks, so that restating changes no rule."""
+    old, features, names = boxes.features, list(new), [feature.name for feature in new]
+    for condition in (each for box in boxes for each in box if isinstance(each, LevelSet)):
+        position = find_name(old[condition.feature].name, names)
+        if position is not None and (feature := features[position]).kind == "category":
+            spellings = _spellings(old[condition.feature], feature)
+            absent = [level for level in condition.levels if level not in spellings]
+            if absent and feature.ordered:
+                raise InputError(f"{feature.name!r} has no level {absent[0]!r} in its order")
+            features[position] = replace(feature, levels=(*feature.levels, *absent))
+    return tuple(features)
+
+
+def _spellings(old: Feature, new: Feature) -> dict[Level, list[Level]]:
+    """For each old level that the table has, the table's levels that `predict` would take for it."""
+    found: dict[Level, list[Level]] = {}
+    for level, code in zip(new.levels, _codes(old, new.levels), strict=True):
+        if code >= 0:
+            found.setdefault(old.levels[int(code)], []).append(level)
+    return found
 
 
 def first_box(inside: Flags) -> NDArray[np.intp]:
@@ -321,7 +421,7 @@ def encoded_for(boxes: Boxes, X: Any) -> tuple[int, dict[int, Floats]]:
         # Rules from text that have no condition.
         return len(X), {}
     check_mentions(boxes, getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", None))
-    return encode_columns(boxes.features, X, boxes.used_features)
+    return read_frame(boxes.features, X, boxes.used_features)[1:]
 
 
 def check_mentions(boxes: Boxes, names: Sequence[Any] | None) -> None:

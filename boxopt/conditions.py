@@ -240,6 +240,16 @@ def has_threshold(condition: Condition) -> TypeGuard[Interval]:
     return isinstance(condition, Interval) and (condition.has_lower or condition.has_upper)
 
 
+def named_levels(feature: Feature, condition: Condition) -> tuple[tuple[Level, ...], bool]:
+    """A condition on a category as a list of levels, and whether they are those that fail."""
+    if isinstance(condition, LevelSet):
+        return condition.levels, condition.negated
+    if has_threshold(condition):
+        ranks = enumerate(feature.levels)
+        return tuple(level for at, level in ranks if condition.lower <= at <= condition.upper), False
+    return (), not isinstance(condition, Missing)
+
+
 def describe_box(features: Sequence[Feature], box: Box) -> list[str]:
     """The texts to join with "and". One that has an "or" is in brackets, unless it stands alone."""
     texts = []
@@ -273,6 +283,10 @@ def threshold_text(feature: Feature, threshold: float) -> str:
 def unit_of(feature: Feature) -> str | None:
     """The unit of a number: "" if it has none, and None if that is not known."""
     return feature.read_as.unit if feature.read_as and feature.kind == "number" else None
+
+
+def in_unit(unit: str) -> str:
+    return f"in {unit!r}" if unit else "without a unit"
 
 
 def with_unit(feature: Feature, digits: str) -> str:

@@ -44,7 +44,7 @@ from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.migrations import Migrated
 from boxopt.search.fast_boxes import fit_fast_boxes
 from boxopt.solving.cautions import for_new_rows
-from boxopt.tables.frames import as_frame, dense, has_named_rows, unmasked
+from boxopt.tables.encoding import as_frame, dense, has_named_rows, unmasked
 from boxopt.tables.screening import NOTES, as_levels, screen
 from boxopt.tables.table import listed
 from boxopt.validation.figures import Tally

@@ -9,7 +9,7 @@ from __future__ import annotations
 import datetime as dt
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -83,23 +83,6 @@ class Reading:
                 raise InputError(f"--date-order must be dmy or mdy, not {self.date_order!r}")
             self._set("date_order", self.date_order.lower())
 
-    def to_dict(self) -> dict[str, Any]:
-        """The overrides that are set, as JSON holds them."""
-        values = {name: getattr(self, name) for name in Reading.__dataclass_fields__}
-        return {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in values.items()
-            if value not in (None, {})
-        }
-
-    def renamed(self, new_names: Mapping[str, str]) -> Reading:
-        """The same for columns with other names. Overrides of any other column are dropped."""
-        types, date_formats = (
-            {new_names[name]: text for name, text in given.items() if name in new_names}
-            for given in (self.types, self.date_formats)
-        )
-        return replace(self, types=types, date_formats=date_formats)
-
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
@@ -143,6 +126,16 @@ class Feature(Migrated):
     """Whether training may have seen levels that are not listed, as for a model that was saved."""
     definition: str | None = field(default=None, repr=False)
     """For a derived column, its expression in the features before it."""
+
+
+def settings_of(reading: Reading | ColumnReading) -> dict[str, Any]:
+    """What differs from the default, as JSON holds it. Of a file's style, only the overrides count."""
+    usual = Reading() if isinstance(reading, Reading) else ColumnReading()
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, default in vars(usual).items()
+        if (value := getattr(reading, name)) != default
+    }
 
 
 def to_datetime(microseconds: float) -> dt.datetime:

@@ -61,7 +61,10 @@ def learn_labels(
 
     Unless `positive` says otherwise, it is 1 among 0/1 or −1/1 (True among booleans), else the rarer label.
     """
-    codes, values = _distinct_labels(y, len(weights))
+    codes, distinct = pd.factorize(label_column(y, len(weights)))
+    if len(missing := np.flatnonzero(codes < 0)):
+        raise InputError(f"{len(missing)} of the rows have no label; the first is row {missing[0] + 1}")
+    values = [plain(value) for value in distinct]
     totals = np.bincount(codes, weights=weights, minlength=len(values)).astype(np.float64)
     if len(values) < 2:
         raise InputError(f"there is only one class ({values[0]!r}); rules need both positives and negatives")
@@ -90,14 +93,9 @@ def learn_labels(
 
 def check_row_order(X: Any, **others: Any) -> None:
     """Refuse pandas objects with one index in two orders, since rows are paired by position."""
-    for name, other in others.items():
-        if not (isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame)):
-            continue
-        if (
-            not X.index.equals(other.index)
-            and X.index.isin(other.index).all()
-            and other.index.isin(X.index).all()
-        ):
+    for name, other in others.items() if isinstance(X, pd.DataFrame) else ():
+        is_unlike = isinstance(other, pd.Series | pd.DataFrame) and not X.index.equals(other.index)
+        if is_unlike and X.index.isin(other.index).all() and other.index.isin(X.index).all():
             raise InputError(
                 f"X and {name} have the same index in different orders; to pair their rows by index, pass "
                 f"{name}.loc[X.index], or by position, {name}.to_numpy()"
@@ -115,17 +113,13 @@ def list_labels(values: list[Level]) -> str:
     return listed if len(values) <= _MAX_LISTED else f"{listed}, ..."
 
 
-def _distinct_labels(y: Any, n_rows: int) -> tuple[NDArray[np.intp], list[Level]]:
+def label_column(y: Any, n_rows: int) -> Any:
     if not isinstance(y, pd.Series):
         y = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
         y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
     if y.shape != (n_rows,):
         raise InputError(f"y must hold one label for each of the {n_rows} rows, but has shape {y.shape}")
-    codes, values = pd.factorize(y)
-    missing = np.flatnonzero(codes < 0)
-    if len(missing):
-        raise InputError(f"{len(missing)} of the rows have no label; the first is row {missing[0] + 1}")
-    return codes, [plain(value) for value in values]
+    return y
 
 
 def checked_weights(sample_weight: Any, n_rows: int, noun: str = "weight") -> Floats:

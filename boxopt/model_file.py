@@ -7,16 +7,25 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
+from typing import Any, NamedTuple, TypeVar
 
 from boxopt.conditions import Box, Condition, Equals, Interval, LevelSet, Missing, threshold_text
-from boxopt.errors import InputError, checked_count, checked_number
+from boxopt.errors import InputError
 from boxopt.expressions import checked_definitions, with_derived
-from boxopt.features import ColumnReading, Feature, Level, Name, Reading, from_datetime, kept_overrides
+from boxopt.features import (
+    ColumnReading,
+    Feature,
+    Level,
+    Name,
+    Reading,
+    from_datetime,
+    kept_overrides,
+    settings_of,
+)
 from boxopt.labels import Labels
-from boxopt.runtime.files import PathLike, write_text
+from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import upgraded_model
 from boxopt.runtime.text import nearest
 from boxopt.tiers import Tiers
@@ -47,7 +56,6 @@ class TrainingFigures(NamedTuple):
 
 
 Model = TypeVar("Model")
-_SCALAR = (str, bool, int, float)
 _TEXT_STARTS = ("Predict ", "The model is empty", "Box ", "Tier ", "Derived ", "# Caution: ")
 _LEVEL_FLAGS = ("ordered", "has_other_levels")
 _SECTIONS = ("format", "version", "cautions", "labels", "boxes", "tiers", "features", "reading", "training")
@@ -61,7 +69,7 @@ def to_document(
     cautions: tuple[str, ...],
     tiers: Tiers | None,
 ) -> dict[str, Any]:
-    reading = kept_overrides(features).to_dict()
+    reading = settings_of(kept_overrides(features))
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -88,14 +96,14 @@ def from_document(document: Any, make: Callable[..., Model], source: str = "the 
         if type(version) is not int or version < 1:
             raise ValueError(f"its version is {version!r}")
         document = upgraded_model(document)
-        entries = _checked_list(document["features"], dict)
+        entries = _typed(document["features"], list[dict[str, Any]])
         # Other keys are left for notes that change no prediction.
         for key in document.keys() - _SECTIONS:
             if hint := nearest(key, _SECTIONS, cutoff=0.8):
                 raise ValueError(f"it has the key {key!r}{hint}")
         overrides = _checked_keys(document.get("reading", {}), *Reading.__dataclass_fields__)
         reading = Reading(**overrides) if overrides else None
-        features = tuple(replace(_read_feature(entry), reading=reading) for entry in entries)
+        features = tuple(_read_feature(entry, reading) for entry in entries)
         position_of = {feature.name: position for position, feature in enumerate(features)}
         if len(set(map(str, position_of))) < len(features):
             raise ValueError("two features have one name")
@@ -103,21 +111,17 @@ def from_document(document: Any, make: Callable[..., Model], source: str = "the 
         if features != with_derived([each for each in features if each.definition is None], derive):
             raise ValueError("its derived columns must be numbers, and come last")
         boxes = tuple(
-            tuple(_read_condition(entry, features, position_of) for entry in _checked_type(box, list))
-            for box in _checked_type(document["boxes"], list)
+            tuple(_read_condition(entry, features, position_of) for entry in box)
+            for box in _typed(document["boxes"], list[list[dict[str, Any]]])
         )
-        cautions = _checked_list(document.get("cautions", []), str)
-        tiers = _read_tiers(document["tiers"]) if "tiers" in document else None
+        cautions = _typed(document.get("cautions", []), tuple[str, ...])
+        tiers = _read_fields(document["tiers"], Tiers) if "tiers" in document else None
         labels, training = _read_labels(document["labels"]), _read_training(document.get("training"))
         return make(features, boxes, labels, training, cautions=cautions, tiers=tiers)
     except KeyError as error:
         raise InputError(f"{source} is damaged: it lacks {error}") from error
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{source} is damaged: {error}") from error
-
-
-def write(path: PathLike, document: dict[str, Any]) -> None:
-    write_text(path, json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read(path: PathLike) -> dict[str, Any] | str:
@@ -154,29 +158,13 @@ def _write_feature(feature: Feature) -> dict[str, Any]:
     if feature.definition is not None:
         entry["definition"] = feature.definition
     if feature.read_as is not None:
-        entry["read_as"] = write_reading(feature.read_as)
+        entry["read_as"] = settings_of(feature.read_as)
     return entry
 
 
-def write_reading(reading: ColumnReading) -> dict[str, Any]:
-    """What differs from the default, as JSON holds it."""
-    usual = asdict(ColumnReading())
-    return {
-        key: list(value) if isinstance(value, tuple) else value
-        for key, value in asdict(reading).items()
-        if value != usual[key]
-    }
-
-
 def read_reading(name: Name, entry: Any) -> ColumnReading:
-    """The inverse of `write_reading`. It raises ValueError or TypeError for a damaged entry."""
-    hints, values = get_type_hints(ColumnReading), dict[str, Any]()
-    for key, value in _checked_keys(entry, *hints).items():
-        if key == "missing" and value is not None:
-            values[key] = _checked_list(value, str)
-        else:
-            values[key] = _checked_type(value, *reversed(get_args(hints[key]) or [hints[key]]))
-    reading = ColumnReading(**values)
+    """The inverse of `settings_of`. It raises ValueError for a damaged entry."""
+    reading = _read_fields(entry, ColumnReading)
     if reading.decimal not in (".", ",") or reading.date_order not in (None, "dmy", "mdy"):
         raise ValueError(f"{name!r} has an unknown decimal mark or order of dates")
     # An override has the same limits.
@@ -205,43 +193,32 @@ def _write_condition(feature: Feature, condition: Condition) -> dict[str, Any]:
     return entry | ({"or_missing": True} if condition.or_missing else {})
 
 
-def _read_feature(entry: Any) -> Feature:
-    name, kind = _checked_type(_checked_type(entry, dict)["name"], str, int), entry["kind"]
-    if kind not in ("number", "date", "category"):
-        raise ValueError(f"{kind!r} is no kind of feature")
-    if "definition" in entry:
-        _checked_keys(entry, "name", "kind", "definition")
-        return Feature(name, kind, definition=_checked_type(entry["definition"], str))
-    _checked_keys(entry, "name", "kind", "read_as", *("levels", *_LEVEL_FLAGS) * (kind == "category"))
-    return Feature(
-        name,
-        kind,
-        _read_levels(entry["levels"]) if kind == "category" else (),
-        _read_flag(entry, "ordered"),
-        read_as=read_reading(name, entry["read_as"]) if "read_as" in entry else None,
-        has_other_levels=_read_flag(entry, "has_other_levels"),
-    )
+def _read_feature(entry: dict[str, Any], reading: Reading | None) -> Feature:
+    of_levels = ("levels", *_LEVEL_FLAGS) if entry["kind"] == "category" else ()
+    others = ("definition",) if "definition" in entry else ("read_as", *of_levels)
+    _checked_keys(entry, "name", "kind", *others)
+    feature = _typed(entry, Feature)
+    read_as = read_reading(feature.name, entry["read_as"]) if "read_as" in entry else None
+    levels = _read_levels(entry["levels"]) if of_levels else ()
+    return replace(feature, levels=levels, reading=reading, read_as=read_as)
 
 
-def _read_flag(entry: dict[str, Any], key: str) -> bool:
-    return _checked_type(entry.get(key, False), bool)
-
-
-def _read_levels(levels: Any) -> tuple[Level, ...]:
-    for level, count in Counter(_checked_list(levels, *_SCALAR)).items():
+def _read_levels(entry: Any) -> tuple[Level, ...]:
+    levels = _typed(entry, tuple[Level, ...])
+    for level, count in Counter(levels).items():
         if isinstance(level, float) and not math.isfinite(level):
             raise ValueError(f"it has {json.dumps(level)} as a level or a label")
         if count > 1:
             raise ValueError(f"it lists the level {level!r} twice")
-    return tuple(levels)
+    return levels
 
 
 def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict[Any, int]) -> Condition:
-    name = _checked_type(_checked_type(entry, dict)["feature"], str, int)
+    name = _typed(entry["feature"], Name)
     if name not in position_of:
         raise ValueError(f"a box names {name!r}, which is not among its features")
     position = position_of[name]
-    feature, or_missing = features[position], _read_flag(entry, "or_missing")
+    feature, or_missing = features[position], _typed(entry.get("or_missing", False), bool)
 
     def end(key: str, when_open: float) -> float:
         if entry[key] is None:
@@ -251,20 +228,18 @@ def _read_condition(entry: Any, features: tuple[Feature, ...], position_of: dict
                 raise ValueError(f"a box names a level that {name!r} does not have")
             return feature.levels.index(entry[key])
         if feature.kind == "date":
-            return from_datetime(dt.datetime.fromisoformat(_checked_type(entry[key], str)))
-        return float(_checked_type(entry[key], int, float))
+            return from_datetime(dt.datetime.fromisoformat(_typed(entry[key], str)))
+        return _typed(entry[key], float)
 
     form = next((key for key in ("is_missing", "equals", "not_levels", "levels") if key in entry), None)
     _checked_keys(entry, "feature", "or_missing", *([form] if form else ["lower", "upper"]))
-    if _read_flag(entry, "is_missing"):
+    if _typed(entry.get("is_missing", False), bool):
         return Missing(position)
     if "equals" in entry:
         value = end("equals", math.nan)
         return Equals(position, value, value, or_missing=or_missing)
-    if "not_levels" in entry:
-        return LevelSet(position, _read_levels(entry["not_levels"]), negated=True, or_missing=or_missing)
-    if feature.kind == "category" and "lower" not in entry:
-        return LevelSet(position, _read_levels(entry["levels"]), or_missing=or_missing)
+    if form in ("levels", "not_levels"):
+        return LevelSet(position, _read_levels(entry[form]), negated=form != "levels", or_missing=or_missing)
     lower, upper = end("lower", -math.inf), end("upper", math.inf)
     if lower > upper:
         raise ValueError(f"a condition on {name!r} has its lower end above its upper end")
@@ -277,12 +252,7 @@ def _read_labels(entry: Any) -> Labels:
     together = _read_levels(entry.get("together", []))
     if negative in (positive, *together):
         raise ValueError(f"both of its labels are {negative!r}")
-    return Labels(negative, positive, _checked_type(entry["target"], str, int, type(None)), together)
-
-
-def _read_tiers(entry: Any) -> Tiers:
-    _checked_keys(entry, "of_box", "rates")
-    return Tiers(_checked_list(entry["of_box"], int), _checked_list(entry["rates"], int, float))
+    return Labels(negative, positive, _typed(entry["target"], Name | None), together)
 
 
 def _write_training(training: TrainingFigures) -> dict[str, Any]:
@@ -294,38 +264,35 @@ def _write_training(training: TrainingFigures) -> dict[str, Any]:
 
 
 def _read_training(entry: Any) -> TrainingFigures | None:
-    def share(value: Any) -> float:
-        return checked_number("a share of the training rows", value, maximum=1)
-
     if entry is None:
         return None
-    rows = checked_count("its number of training rows", _checked_type(entry, dict)["rows"], minimum=1)
-    flagged = checked_count("its number of flagged rows", entry["flagged"])
-    share(flagged / float(rows))
-    columns = tuple(
-        ColumnFigures(
-            _checked_type(each["name"], str, int),
-            share(each["missing"]),
-            share(each["commonest"]),
-            share(each["named"]) if "named" in each else None,
-        )
-        for each in _checked_type(entry["columns"], list)
-    )
-    return TrainingFigures(rows, flagged, share(entry["weighted_share"]), columns)
+    entries = _typed(entry["columns"], list[dict[str, Any]])
+    columns = [[each.get(key) for key in ColumnFigures._fields] for each in entries]
+    training = _typed([entry["rows"], entry["flagged"], entry["weighted_share"], columns], TrainingFigures)
+    shares = [training.weighted_share, *(share or 0 for column in training.columns for share in column[1:])]
+    shares.append(training.flagged / float(training.rows) if training.rows > 0 else math.nan)
+    if not all(0 <= share <= 1 for share in shares):
+        raise ValueError("its training figures need some rows, and shares from 0 to 1")
+    return training
+
+
+def _read_fields(entry: Any, kind: Any) -> Any:
+    """A dataclass. Left to itself, msgspec passes over a misspelt key, and leaves defaults out of `vars`."""
+    return replace(_typed(_checked_keys(entry, *kind.__dataclass_fields__), kind))
 
 
 def _checked_keys(entry: Any, *keys: str) -> dict[str, Any]:
-    for key in _checked_type(entry, dict):
+    for key in _typed(entry, dict[str, Any]):
         if key not in keys:
-            raise ValueError(f"it has the key {str(key)[:40]!r} where only {', '.join(keys)} belong")
+            raise ValueError(f"it has the key {key[:40]!r} where only {', '.join(keys)} belong")
     return entry
 
 
-def _checked_list(values: Any, *types: type) -> tuple[Any, ...]:
-    return tuple(_checked_type(value, *types) for value in _checked_type(values, list))
+def _typed(value: Any, kind: Any) -> Any:
+    # The build imports this module to compile the kernels, and has no msgspec.
+    import msgspec
 
-
-def _checked_type(value: Any, *types: type) -> Any:
-    if type(value) not in types:
-        raise TypeError(f"it has {str(value)[:40]!r} where a {types[-1].__name__} belongs")
-    return value
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{error}, in {value!r:.60}") from None

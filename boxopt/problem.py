@@ -19,9 +19,9 @@ from boxopt.labels import check_row_order, checked_counts, checked_weights, lear
 from boxopt.requirements import (
     LinearTerms,
     Requirements,
+    boxes_to_keep,
     check_false_alarms,
     feature_positions,
-    features_and_boxes_to_keep,
 )
 from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts, Score
@@ -148,8 +148,8 @@ class Problem(Migrated):
         self.counts = checked_counts(counts, len(matrix))
         weights = checked_weights(sample_weight, len(matrix)) * self.counts
         self.labels, is_positive = learn_labels(y, weights, positive)
-        self.features, kept = features_and_boxes_to_keep(keep, self.features, self.labels)
-        self._kept_cautions = () if keep is None else keep.cautions
+        kept = self.make_boxes() if keep is None else boxes_to_keep(keep, self.features, self.labels)
+        self.features, self._kept_cautions = kept.features, () if keep is None else keep.cautions
         self.requirements = Requirements(
             min_recall,
             min_precision,
@@ -159,7 +159,7 @@ class Problem(Migrated):
             feature_positions("only_below", only_below, self.features),
             max_flagged,  # type: ignore[arg-type]
             feature_positions("ignore", ignore, self.features),
-            kept,
+            kept.boxes,
         )
         self.amounts: Floats | None = None
         if amount is not None:
@@ -413,10 +413,8 @@ def unit_weights(problem: Problem) -> Floats:
     return per_copy(row_weights(problem), problem.counts)
 
 
-def row_counts(problem: Problem, boxes: Boxes) -> Counts | None:
-    """The counts without the amounts, or None if the problem has none."""
-    if problem.amounts is None:
-        return None
+def row_counts(problem: Problem, boxes: Boxes) -> Counts:
+    """The counts without any amounts."""
     return Counts.tally(flagged_rows(problem, boxes), problem.y, row_weights(problem))
 
 

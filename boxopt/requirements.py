@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxopt.boxes import Boxes, has_no_heading
+from boxopt.boxes import Boxes, has_no_heading, restated, with_levels_of
 from boxopt.conditions import Box
 from boxopt.errors import InputError, checked_count, checked_number
-from boxopt.features import Feature, Flags, Floats, Name, find_name
+from boxopt.features import Feature, Flags, Floats, Name, find_name, position_of
 from boxopt.labels import Labels
-from boxopt.rule_text import restated, with_levels_of
 from boxopt.runtime.migrations import Migrated
 from boxopt.tables.levels import LevelMatcher
 
@@ -139,11 +138,10 @@ def feature_positions(
     names = [feature.name for feature in features]
     positions = set()
     for name in named if isinstance(named, Iterable) and not isinstance(named, str) else [named]:
-        position = find_name(name, names)
-        if position is None and not isinstance(name, str) and name in range(len(names)):
+        if not isinstance(name, str) and name in range(len(names)) and find_name(name, names) is None:
             position = int(name)
-        if position is None:
-            raise InputError(f"{option}: there is no feature {name!r}")
+        else:
+            position = position_of(name, names, purpose=option)
         if option != "ignore" and features[position].kind == "category" and not features[position].ordered:
             raise InputError(f"{option}: {names[position]!r} is a category, which has no above or below")
         positions.add(position)
@@ -159,27 +157,17 @@ def check_false_alarms(limit: float | None, negative_weights: Floats) -> None:
         )
 
 
-def features_and_boxes_to_keep(
-    keep: Boxes | None, features: tuple[Feature, ...], labels: Labels
-) -> tuple[tuple[Feature, ...], tuple[Box, ...]]:
-    """The features, with any level that only the kept rules name, and those rules over them."""
-    if keep is None:
-        return features, ()
+def boxes_to_keep(keep: Boxes, features: tuple[Feature, ...], labels: Labels) -> Boxes:
+    """The kept rules over these features, which gain any level that only those rules name."""
     if not isinstance(keep, Boxes):
         raise InputError(f"keep takes Boxes, as from Boxes.load or Boxes.parse, not {type(keep).__name__}")
-    if not has_no_heading(keep):
-        _check_kept_labels(keep.labels, labels)
-    features = with_levels_of(keep, keep.features, features)
-    return features, Boxes(features, restated(keep, keep.features, features, "a rule to keep")).boxes
-
-
-def _check_kept_labels(theirs: Labels, labels: Labels) -> None:
-    """Refuse rules that look for what is a negative here, since keeping them would change their meaning."""
-    matcher = LevelMatcher(labels.known)
+    theirs, matcher = keep.labels, LevelMatcher(labels.known)
     sought = [matcher.find(label) for label in theirs.together or [theirs.positive]]
     is_among_the_rest = None in sought and labels.is_against_rest and theirs != Labels()
-    if 0 in sought or is_among_the_rest or matcher.find(theirs.negative) == 1:
+    # Keeping rules that look for what is a negative here would change their meaning.
+    if not has_no_heading(keep) and (0 in sought or is_among_the_rest or matcher.find(theirs.negative) == 1):
         raise InputError(
             f"the rules to keep look for {theirs.positive!r} against {theirs.negative!r}, but here the "
             f"positive label is {labels.positive!r}; name theirs as positive, or edit their heading"
         )
+    return restated(keep, with_levels_of(keep, features), "a rule to keep")

@@ -12,9 +12,6 @@ from decimal import Decimal
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-import numpy as np
-import pandas as pd
-
 from boxopt.conditions import (
     Box,
     Condition,
@@ -24,6 +21,8 @@ from boxopt.conditions import (
     Missing,
     describe_box,
     has_threshold,
+    in_unit,
+    named_levels,
     percentage,
     unit_of,
 )
@@ -39,19 +38,18 @@ from boxopt.expressions import (
     with_derived,
 )
 from boxopt.features import (
-    UNSEEN,
     ColumnReading,
     Feature,
-    Floats,
     Level,
     Name,
     find_name,
     from_datetime,
     normalise_name,
     position_of,
+    settings_of,
 )
 from boxopt.labels import Labels
-from boxopt.model_file import read_reading, write_reading
+from boxopt.model_file import read_reading
 from boxopt.runtime.text import (
     ESCAPE,
     OPENING_QUOTE,
@@ -63,7 +61,6 @@ from boxopt.runtime.text import (
     printable,
     typed_text,
 )
-from boxopt.tables.encoding import encode_columns
 from boxopt.tiers import Tiers
 
 CAUTION = "Caution: "
@@ -131,7 +128,7 @@ def write_rules(
         lines.append(_SOME_MISSING_PASS if any(each.or_missing for each in conditions) else _MISSING_FAILS)
     if any(isinstance(condition, LevelSet) and condition.negated for condition in conditions):
         lines.append(_UNSEEN_PASSES)
-    return "\n".join([*lines, *_column_lines(needed_features(features, boxes), boxes)])
+    return "\n".join([*lines, *_column_lines(features, boxes)])
 
 
 def _column_lines(features: Sequence[Feature], boxes: Sequence[Box]) -> Iterator[str]:
@@ -160,7 +157,7 @@ def _reading_text(reading: ColumnReading | None) -> str:
         f"{key} = {{{', '.join(map(typed_text, value))}}}"
         if isinstance(value, list)
         else f"{key} = {typed_text(value)}"
-        for key, value in write_reading(reading).items()
+        for key, value in settings_of(reading).items()
     ]
     return f", read with {' and '.join(settings)}" if settings else ", read as usual"
 
@@ -325,26 +322,8 @@ def value_of(word: Word) -> Level:
     return word.text if word.is_quoted else bare_value(word.text)
 
 
-def inferred_feature(name: Name, clauses: Sequence[Clause]) -> Feature:
-    """The column that these clauses imply. Its levels are only those that they name."""
-    tests = [test for clause in clauses for test in clause.tests]
-    thresholds = [words[0] for sign, words in tests if sign[0] in "<>"]
-    if thresholds:
-        if _date(thresholds[0]) is not None:
-            return Feature(name, "date")
-        return Feature(name, read_as=_typed_reading(clauses))
-    levels = dict.fromkeys(value_of(word) for _, words in tests for word in words)
-    return Feature(name, "category", tuple(levels), has_other_levels=True)
-
-
 def _quantities(clauses: Iterable[Clause]) -> list[_Quantity]:
     return [quantity for clause in clauses for word in clause.words if (quantity := _quantity(word))]
-
-
-def _typed_reading(clauses: Sequence[Clause]) -> ColumnReading | None:
-    """The reading that a unit on a threshold implies."""
-    units = [each.unit for each in _quantities(clauses) if each.unit and not each.may_be_magnitude]
-    return ColumnReading(unit=units[0]) if units else None
 
 
 def condition_of(position: int, feature: Feature, clause: Clause) -> Condition:
@@ -379,7 +358,7 @@ def joined(feature: Feature, first: Condition, second: Condition) -> Condition:
         if lower <= upper:
             return Interval(first.feature, lower, upper, or_missing=or_missing)
     elif not isinstance(first, Missing) and not isinstance(second, Missing):
-        (levels, negated), (others, also_negated) = (_as_levels(feature, each) for each in (first, second))
+        (levels, negated), (others, also_negated) = (named_levels(feature, each) for each in (first, second))
         if negated and also_negated:
             return LevelSet(first.feature, (*levels, *others), negated=True, or_missing=or_missing)
         both = [x for x in feature.levels if (x in levels) != negated and (x in others) != also_negated]
@@ -390,16 +369,6 @@ def joined(feature: Feature, first: Condition, second: Condition) -> Condition:
     raise InputError(
         f"no row can meet all the conditions on {feature.name!r}; give each alternative a line of its own"
     )
-
-
-def _as_levels(feature: Feature, condition: Interval | LevelSet) -> tuple[tuple[Level, ...], bool]:
-    """The levels named, and whether they are those that fail."""
-    if isinstance(condition, LevelSet):
-        return condition.levels, condition.negated
-    if not (condition.has_lower or condition.has_upper):
-        return (), True
-    inside = (level for at, level in enumerate(feature.levels) if condition.lower <= at <= condition.upper)
-    return tuple(inside), False
 
 
 def _inclusive_end(feature: Feature, sign: str, word: Word) -> float:
@@ -449,12 +418,8 @@ def _number(feature: Feature, word: Word) -> float | None:
         if quantity.may_be_magnitude:
             return None
         if unit is not None:
-            raise InputError(f"{feature.name!r} is {_in_unit(unit)}, but {word.text!r} is not")
+            raise InputError(f"{feature.name!r} is {in_unit(unit)}, but {word.text!r} is not")
     return quantity.value if quantity else None
-
-
-def _in_unit(unit: str) -> str:
-    return f"in {unit!r}" if unit else "without a unit"
 
 
 def _date(word: Word) -> float | None:
@@ -612,11 +577,18 @@ class RuleText:
         )
 
     def _feature(self, name: Name, clauses: Sequence[Clause], is_operand: bool) -> Feature:
-        if (feature := self._declared.get(name)) is None:
-            feature = inferred_feature(name, clauses)
-            return Feature(name) if feature.kind == "category" and (is_operand or not clauses) else feature
-        if feature.kind == "number" and feature.read_as is None:
-            return replace(feature, read_as=_typed_reading(clauses))
+        thresholds = [words[0] for clause in clauses for sign, words in clause.tests if sign[0] in "<>"]
+        if name in self._declared:
+            feature = self._declared[name]
+        elif thresholds and _date(thresholds[0]) is not None:
+            feature = Feature(name, "date")
+        elif thresholds or is_operand or not clauses:
+            feature = Feature(name)
+        else:
+            feature = Feature(name, "category", has_other_levels=True)
+        units = [each.unit for each in _quantities(clauses) if each.unit and not each.may_be_magnitude]
+        if units and feature.kind == "number" and feature.read_as is None:
+            return replace(feature, read_as=ColumnReading(unit=units[0]))
         if feature.has_other_levels and not feature.ordered:
             # The list is not whole, so a rule may name any level.
             spelling = normalise_name if (feature.read_as or ColumnReading()).merges_spellings else str
@@ -736,118 +708,12 @@ def _reading(name: Name, span: Span) -> ColumnReading | None:
             settings[key] = value_of(value.word(f"the value of {key}"))
     try:
         return read_reading(name, settings)
-    except (ValueError, TypeError) as error:
+    except ValueError as error:
         raise InputError(f"the reading of {name!r} is wrong: {error}") from None
 
 
 def _name(span: Span) -> str:
     return span.word("the column's name").text
-
-
-def restated(
-    boxes: Iterable[Box], old: Sequence[Feature], new: Sequence[Feature], role: str
-) -> tuple[Box, ...]:
-    """Match the features by name. `role`, such as "the warm start", is for error messages.
-
-    A level that the table lacks is left out, and so is a box that could then hold none of its rows.
-    """
-    parts = ([_restate(each, old, new, role) for each in box] for box in boxes)
-    return tuple(tuple(each for part in box for each in part or ()) for box in parts if None not in box)
-
-
-def with_levels_of(
-    boxes: Iterable[Box], old: Sequence[Feature], new: Sequence[Feature]
-) -> tuple[Feature, ...]:
-    """Add the levels that the boxes name and the table lacks, so that restating changes no rule."""
-    features, names = list(new), [feature.name for feature in new]
-    for condition in (each for box in boxes for each in box if isinstance(each, LevelSet)):
-        position = find_name(old[condition.feature].name, names)
-        if position is not None and (feature := features[position]).kind == "category":
-            spellings = _spellings(old[condition.feature], feature)
-            absent = [level for level in condition.levels if level not in spellings]
-            if absent and feature.ordered:
-                raise InputError(f"{feature.name!r} has no level {absent[0]!r} in its order")
-            features[position] = replace(feature, levels=(*feature.levels, *absent))
-    return tuple(features)
-
-
-def _spellings(old: Feature, new: Feature) -> dict[Level, list[Level]]:
-    """For each old level that the table has, the table's levels that `predict` would take for it."""
-    found: dict[Level, list[Level]] = {}
-    for level, code in zip(new.levels, _codes(old, new.levels), strict=True):
-        if code >= 0:
-            found.setdefault(old.levels[int(code)], []).append(level)
-    return found
-
-
-def _codes(feature: Feature, cells: Sequence[Level]) -> Floats:
-    """What `predict` takes each cell for."""
-    if not cells:
-        return np.empty(0)
-    return encode_columns([feature], pd.Series(cells, dtype=object).to_frame(feature.name), [0])[1][0]
-
-
-def needed_features(features: Sequence[Feature], boxes: Iterable[Box]) -> tuple[Feature, ...]:
-    """The features with no more of the users' data than these rules need to predict the same."""
-    conditions, read = (
-        [condition for box in boxes for condition in box],
-        raw_positions(features, _used(boxes)),
-    )
-    return tuple(
-        _needed(feature, [each for each in conditions if each.feature == position], position in read)
-        for position, feature in enumerate(features)
-    )
-
-
-def _needed(feature: Feature, conditions: Sequence[Condition], is_read: bool) -> Feature:
-    if not is_read:
-        is_category = feature.kind == "category"
-        return replace(
-            feature, levels=(), ordered=False, doubt="", read_as=None, has_other_levels=is_category
-        )
-    if feature.kind != "category" or any(map(has_threshold, conditions)):
-        return feature
-    named = {level for each in conditions if isinstance(each, LevelSet) for level in each.levels}
-    bare = replace(feature, levels=tuple(filter(named.__contains__, feature.levels)), ordered=False)
-    # A level also stays if it would otherwise be taken for a named one, or for a missing value.
-    # Spellings are merged for this, since a typed number matches all of its spellings under any reading.
-    merging = feature.read_as and replace(feature.read_as, merges_spellings=True)
-    codes = _codes(replace(bare, read_as=merging), list(map(str, feature.levels)))
-    levels = tuple(
-        level for level, code in zip(feature.levels, codes, strict=True) if level in named or code != UNSEEN
-    )
-    has_others = feature.has_other_levels or len(levels) < len(feature.levels)
-    return replace(bare, levels=levels, has_other_levels=has_others)
-
-
-def _restate(
-    condition: Condition, theirs: Sequence[Feature], features: Sequence[Feature], role: str
-) -> list[Condition] | None:
-    old, names = theirs[condition.feature], [feature.name for feature in features]
-    if (position := find_name(old.name, names)) is None:
-        hint = "; give the problem its definition in derive" if old.definition else nearest(old.name, names)
-        raise InputError(f"{role} uses the column {old.name!r}, which this table lacks{hint}")
-    if has_threshold(condition) or old.definition:
-        check_meaning(theirs, condition.feature, features, position, role)
-    new, condition = features[position], replace(condition, feature=position)
-    if isinstance(condition, LevelSet) and new.kind == "number" and not condition.negated:
-        # Text alone does not tell whether ``x is 1`` is about a number or a level.
-        value, *others = condition.levels
-        if not others and not isinstance(value, str):
-            return [Equals(position, float(value), float(value), or_missing=condition.or_missing)]
-    if (has_threshold(condition) or isinstance(condition, LevelSet)) and old.kind != new.kind:
-        advice = "; test it with >= and <=" if old.kind == "category" else ""
-        raise InputError(f"{role} takes {old.name!r} for a {old.kind}, but here it is a {new.kind}{advice}")
-    if has_threshold(condition) and old.ordered and (old.levels != new.levels or not new.ordered):
-        raise InputError(f"{role} needs the levels of {old.name!r} in the order that it was made with")
-    if not isinstance(condition, LevelSet):
-        return [condition]
-    spellings = _spellings(old, new)
-    if levels := tuple(each for level in condition.levels for each in spellings.get(level, ())):
-        return [replace(condition, levels=levels)]
-    if condition.negated:
-        return [] if condition.or_missing else [Interval(position)]
-    return [Missing(position)] if condition.or_missing else None
 
 
 def check_meaning(old: Sequence[Feature], at: int, new: Sequence[Feature], position: int, role: str) -> None:
@@ -870,12 +736,6 @@ def check_meaning(old: Sequence[Feature], at: int, new: Sequence[Feature], posit
         theirs, ours = unit_of(feature), unit_of(other)
         if theirs is not None and ours is not None and theirs != ours:
             raise InputError(
-                f"{role} takes {feature.name!r} {_in_unit(theirs)}, but here it is {_in_unit(ours)}; "
+                f"{role} takes {feature.name!r} {in_unit(theirs)}, but here it is {in_unit(ours)}; "
                 "convert the column, or export the rules as text and edit them"
             )
-
-
-def passing_levels(feature: Feature, condition: Condition) -> list[Level]:
-    """The levels seen in training that pass, in the feature's order."""
-    passes = condition.holds(feature, np.arange(len(feature.levels), dtype=np.float64))
-    return [feature.levels[position] for position in np.flatnonzero(passes)]

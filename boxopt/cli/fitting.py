@@ -292,7 +292,7 @@ def tradeoff(
     from boxopt.cli.learning import estimated, held_out_json, load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
     from boxopt.output.results import describe_sweep
-    from boxopt.output.wording import training_counts
+    from boxopt.problem import row_counts
     from boxopt.result import InterruptionNote
 
     loaded = load_input(data, file, columns, conditions, costs, requirements, validation, for_analyst=True)
@@ -314,7 +314,7 @@ def tradeoff(
     listed = []
     for at, (point, held_out) in enumerate(zip_longest(points, estimates)):
         points[at] = replace(point, boxes=loaded.with_cautions(point.boxes, held_out))
-        flagged = training_counts(loaded.problem, point.boxes).share_flagged
+        flagged = row_counts(loaded.problem, point.boxes).share_flagged
         listed.append(points[at].to_dict() | {"share_flagged": flagged, "held_out": held_out_json(held_out)})
     shown = {"models": listed} if as_json else partial(describe_sweep, loaded.problem, points, estimates, by)
     write_models(loaded, [point.boxes for point in points], out_dir, shown, monitor.notes, estimates)

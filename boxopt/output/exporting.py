@@ -28,15 +28,11 @@ def export(
         needs only the standard library. `Boxes.parse` reads the text back.
     dialect : str, optional
         The database that the SQL is for, which SQL needs: "sqlite", "duckdb", "postgres", "mysql" or "spark",
-        or another of sqlglot's dialects, which is untested.
+        or another of sqlglot's dialects, which is untested. If it cannot express something that the rules
+        use, `InputError` is raised.
     select : {"box", "tier", "rate"}, optional
         The column of ``boxopt predict`` that the SQL gives in place of true or false. `which_rule` is the
         same as "box": the number of the first rule that holds, or 0.
-
-    Raises
-    ------
-    InputError
-        If SQL has no known dialect, or the dialect cannot express something that the rules use.
 
     Examples
     --------
@@ -62,18 +58,16 @@ def export(
         raise InputError(
             f"select must be box, tier or rate, and only box goes with which_rule, not {select!r}"
         )
+    boxes = trimmed(boxes)
     used = [boxes.features[at] for at in raw_positions(boxes.features, boxes.used_features)]
     if format == "text":
         if any(each.reading and (each.read_as is None or each.reading.header_rows) for each in used):
             advice = "Rules as text do not keep the model's overrides; pass those again to predict."
             warnings.warn(advice, InputWarning, stacklevel=2)
-        return (
-            _comments(boxes, "# {}")
-            + write_rules(boxes.features, boxes.boxes, boxes.labels, boxes.tiers)
-            + "\n"
-        )
+        text = write_rules(boxes.features, boxes.boxes, boxes.labels, boxes.tiers)
+        return _comments(boxes, "# {}") + text + "\n"
     if format == "python":
-        return _comments(boxes, "# {}") + to_python(trimmed(boxes)) + "\n"
+        return _comments(boxes, "# {}") + to_python(boxes) + "\n"
 
     # Only SQL needs sqlglot, which is slow to load.
     from boxopt.output.dialects import find_dialect
@@ -88,7 +82,7 @@ def export(
         warnings.warn(advice, InputWarning, stacklevel=2)
     # Several drivers take a percent sign for a parameter, even in a comment.
     comments = re.sub(r"(?<=\d)%", " percent", _comments(boxes, "/* {} */"))
-    return comments + to_sql(trimmed(boxes), found, "box" if which_rule else select) + "\n"
+    return comments + to_sql(boxes, found, "box" if which_rule else select) + "\n"
 
 
 def _comments(boxes: Boxes, comment: str) -> str:

@@ -5,11 +5,11 @@ import pprint
 import textwrap
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import Condition, LevelSet, Missing, threshold_text
+from boxopt.conditions import Condition, Missing, has_threshold, named_levels, threshold_text
 from boxopt.expressions import as_code, formula_of, raw_positions
 from boxopt.features import COUNTED_DATES, Feature, to_datetime
 from boxopt.output.readings import marker_texts, passing_range, reading_of
-from boxopt.rule_text import passing_levels, shown_definitions
+from boxopt.rule_text import shown_definitions
 from boxopt.tables.cells import LATEST_YEAR, MISSING_TEXT, MISSING_VALUE, Markers
 from boxopt.tables.levels import LevelMatcher
 
@@ -266,18 +266,15 @@ def _reader_call(feature: Feature) -> str:
 def _condition_code(variable: str, feature: Feature, condition: Condition) -> str:
     if isinstance(condition, Missing):
         return f"{variable} is None"
-    if isinstance(condition, LevelSet) and condition.negated:
-        named = [str(level) for level in feature.levels if level in condition.levels]
-        test = f"{variable} not in {named!r}"
-    elif not (isinstance(condition, LevelSet) or condition.has_lower or condition.has_upper):
-        return f"{variable} is not None"
-    elif isinstance(condition, LevelSet) or feature.ordered:
-        passing = [*map(str, passing_levels(feature, condition)), *[None] * condition.or_missing]
-        return f"{variable} in {passing!r}"
-    else:
+    if feature.kind != "category" and has_threshold(condition):
         bounds = passing_range(reading_of(feature), condition.lower, condition.upper)
         ends = [_threshold_code(feature, end) for end in bounds]
         test = " <= ".join(filter(None, [ends[0], variable, ends[1]]))
+    else:
+        levels, negated = named_levels(feature, condition)
+        if negated and not levels:
+            return f"{variable} is not None"
+        test = f"{variable} {'not in' if negated else 'in'} {list(map(str, levels))!r}"
     return f"({variable} is None or {test})" if condition.or_missing else f"{variable} is not None and {test}"
 
 

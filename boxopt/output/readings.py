@@ -4,23 +4,13 @@ import math
 
 import numpy as np
 
-from boxopt.features import ColumnReading, Feature, Reading
+from boxopt.features import ColumnReading, Feature
 from boxopt.tables.cells import Markers
+from boxopt.tables.inference import kept_reading
 
 
 def reading_of(feature: Feature) -> ColumnReading:
-    if feature.read_as is not None:
-        return feature.read_as
-    given = feature.reading or Reading()
-    return ColumnReading(
-        decimal=given.decimal or ".",
-        has_magnitudes=given.types.get(str(feature.name)) == "number",
-        date_format=given.date_formats.get(str(feature.name)),
-        date_order=given.date_order,
-        latest_year=given.latest_year,
-        missing=None if given.missing is None else tuple(given.missing),
-        merges_spellings=given.types.get(str(feature.name)) != "text",
-    )
+    return feature.read_as or ColumnReading(**kept_reading(feature))
 
 
 def marker_texts(reading: ColumnReading) -> list[str]:

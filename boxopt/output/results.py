@@ -20,7 +20,7 @@ from boxopt.output.evaluation import (
     totals_sentence,
 )
 from boxopt.output.problems import describe_notes, loss_formula
-from boxopt.problem import Problem, row_weights
+from boxopt.problem import Problem, row_counts, row_weights
 from boxopt.result import Result, Stage
 from boxopt.runtime import text as numbers
 from boxopt.runtime.states import Status
@@ -69,7 +69,7 @@ def describe_figures(
         return _warnings(warnings, [])
     blocks = cautions_of(boxes)
     if for_analyst and problem is not None:
-        blocks.append(Text(outlook(boxes, wording.training_counts(problem, boxes), held_out)))
+        blocks.append(Text(outlook(boxes, row_counts(problem, boxes), held_out)))
     blocks += [Rules(boxes), *_warnings(warnings, [boxes])]
     blocks += describe_held_out(held_out) if held_out else []
     return [*blocks, _training_table(result, problem)]
@@ -246,7 +246,7 @@ def _sweep_table(problem: Problem, points: Sequence[TradeoffPoint], by: str) -> 
     else:
         columns["Proved"] = ["yes" if point.proved else "no" for point in points]
         footnote = "Proved: no model with as many conditions or fewer does better on this table."
-    counts = [wording.training_counts(problem, point.boxes) for point in points]
+    counts = [row_counts(problem, point.boxes) for point in points]
     columns |= columns_of(counts, "recall", "precision", "false_positives")
     columns |= columns_of(points, "n_boxes", "n_conditions") | {"Flagged": cells_of(counts, "share_flagged")}
     if problem.amounts is not None:

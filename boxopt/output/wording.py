@@ -10,7 +10,6 @@ from boxopt.runtime import text as numbers
 from boxopt.runtime.defaults import is_custom
 from boxopt.runtime.states import Status, StopReason
 from boxopt.runtime.text import printable
-from boxopt.score import Counts
 
 FAST_BOXES = "fast_boxes"
 """`Result.solver` when Fast Boxes ran alone."""
@@ -178,16 +177,11 @@ def progress_figures(progress: Progress) -> list[str]:
     ]
 
 
-def training_counts(problem: Problem, boxes: Boxes) -> Counts:
-    """Counts of rows, whatever their amounts."""
-    return row_counts(problem, boxes) or problem.score(boxes)
-
-
 def analysts_advice(result: Result, problem: Problem) -> list[str]:
     """As `advice`, but about the rules and not their proof."""
     if result.boxes is None or result.boxes.n_boxes == 0:
         return advice(result, problem)
-    counts = training_counts(problem, result.boxes)
+    counts = row_counts(problem, result.boxes)
     if counts.false_positives <= counts.true_positives or result.boxes.tiers:
         return []
     budget = "set" if problem.requirements.max_flagged is None else "lower"

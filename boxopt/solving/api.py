@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from boxopt.boxes import Boxes
+from boxopt.boxes import Boxes, restated
 from boxopt.errors import (
     InputError,
     checked_boxes,
@@ -21,7 +21,6 @@ from boxopt.errors import (
 )
 from boxopt.problem import Problem, has_requirements, with_basic_conditions
 from boxopt.result import Progress, Result
-from boxopt.rule_text import restated
 from boxopt.runtime import defaults
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.plugins import plugin_files
@@ -221,7 +220,7 @@ def _may_polish(problem: Problem, settings: Settings, backend_may: bool) -> bool
 
 def _checked_start(problem: Problem, boxes: Boxes, n_boxes: int | None) -> Boxes:
     """The user's start over the problem's features, less any kept rules, if the search covers it."""
-    boxes = problem.make_boxes(restated(boxes, boxes.features, problem.features, "the warm start"))
+    boxes = problem.make_boxes(restated(boxes, problem.features, "the warm start"))
     boxes = boxes.with_boxes(box for box in boxes if box not in problem.requirements.keep)
     if n_boxes is not None and (size := boxes.n_boxes + problem.keep.n_boxes) > n_boxes:
         raise InputError(f"the warm start has {size} boxes, but at most {n_boxes} are allowed")

@@ -1,13 +1,15 @@
-"""Encoding a table in memory as float64 columns, for training or for a model's features."""
+"""Tables in memory, which are frames or arrays, as float64 columns for training or for a model's features."""
 
 from __future__ import annotations
 
 import base64
 import json
+import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,7 @@ from numpy.typing import NDArray
 from boxopt.errors import InputError
 from boxopt.expressions import column_of, raw_names, raw_positions
 from boxopt.features import (
+    NUMERIC_SHARE,
     UNSEEN,
     ColumnReading,
     Feature,
@@ -26,15 +29,32 @@ from boxopt.features import (
     Reading,
     find_name,
     kept_overrides,
+    plain,
+    settings_of,
 )
-from boxopt.tables.cells import widened
-from boxopt.tables.frames import as_frame, column_names, frame_table
+from boxopt.tables.cells import (
+    MISSING_VALUE,
+    as_strings,
+    is_missing_value,
+    is_padded_code,
+    is_typed,
+    plain_number,
+    plain_numbers,
+    spread,
+    widened,
+    without,
+)
 from boxopt.tables.inference import column_types
 from boxopt.tables.levels import MISSING_CODE, UNSEEN_CODE, LevelEncoder
 from boxopt.tables.store import ColumnStore, all_causes
-from boxopt.tables.table import Batch, Table
+from boxopt.tables.table import Batch, Cells, ColumnType, Table, override
 from boxopt.tables.values import value_readers
 
+Frame: TypeAlias = pd.DataFrame | NDArray[Any]
+
+_NUMBER, _DATE, _TEXT = (ColumnType(kind, is_declared=True) for kind in ("number", "date", "category"))
+_SAMPLE_CELLS = 1000
+_PYTHON_NUMBERS = ("empty", "integer", "floating", "mixed-integer-float", "decimal", "timedelta")
 # The key in `DataFrame.attrs` under which a table that boxopt read keeps how it was read.
 _ATTRS_KEY = "boxopt"
 _IN_PYTHON = " (in Python, such options are arguments of boxopt.read_table, which also takes a DataFrame)"
@@ -42,6 +62,163 @@ _USUAL = ColumnReading()
 _MIN_FILTER_BYTES = 256
 # Filling gaps or clipping brings in a few new values, and a change of scale nearly all.
 _KNOWN_SHARE = 0.8
+
+
+def as_frame(X: Any) -> Frame:
+    if isinstance(X, pd.DataFrame):
+        return X
+    if hasattr(X, "tocsr"):
+        return dense(X)
+    if hasattr(X, "get_columns"):
+        return pd.DataFrame({column.name: _from_polars(column) for column in X.get_columns()}, copy=False)
+    if hasattr(X, "collect_schema"):
+        raise InputError("X is a lazy frame; pass X.collect()")
+    if hasattr(X, "columns") and hasattr(X, "to_pandas"):
+        return X.to_pandas()
+    if has_named_rows(X):
+        return pd.DataFrame(list(X))
+    try:
+        array = np.asarray(unmasked(X))
+    except ValueError as error:
+        raise InputError("X must be a table whose rows all have the same length") from error
+    if array.ndim != 2:
+        raise InputError(f"X must be a table with rows and columns, not an array of shape {array.shape}")
+    # NumPy turns a list that mixes text and numbers into text, NaN included.
+    return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
+
+
+def dense(matrix: Any) -> NDArray[Any]:
+    """A sparse matrix with its zeros written out."""
+    import psutil
+
+    needed, free = 8 * math.prod(matrix.shape), psutil.virtual_memory().available
+    # A search needs about as much again.
+    if 2 * needed > free:
+        raise InputError(
+            f"the sparse matrix would take {needed / 1e9:,.1f} GB with its zeros, over half of the "
+            f"{free / 1e9:,.1f} GB that is free; pass fewer rows or columns"
+        )
+    return as_frame(matrix.toarray())
+
+
+def has_named_rows(X: Any) -> bool:
+    """Whether this is a list of pandas rows or of dictionaries, whose cells are known by name."""
+    return (
+        isinstance(X, list | tuple)
+        and len(X) > 0
+        and all(isinstance(row, pd.Series | dict) for row in X)
+        and all(isinstance(name, str) for name in X[0].keys())  # noqa: SIM118
+    )
+
+
+def unmasked(X: Any) -> Any:
+    """A masked array with its masked cells missing. `np.asarray` would bring their values back."""
+    return pd.DataFrame(X).to_numpy() if np.ma.is_masked(X) and X.ndim == 2 else X
+
+
+def column_names(frame: Frame) -> list[Name]:
+    if isinstance(frame, np.ndarray):
+        return [f"x{position}" for position in range(frame.shape[1])]
+    names = [name if type(name) is int else str(name) for name in map(plain, frame.columns)]
+    repeated = [name for name, count in Counter(map(str, names)).items() if count > 1]
+    if repeated:
+        raise InputError(f"more than one column is named {repeated[0]!r}; rename all but one")
+    return names
+
+
+def frame_table(frame: Frame, names: Sequence[Name], positions: Sequence[int], *, typed: bool) -> Table:
+    """The columns at `positions`, under `names`. A model has its own types, so it needs no `typed` table."""
+    if isinstance(frame, pd.DataFrame):
+        # pandas copies these for each column that is taken.
+        frame = frame.copy(deep=False)
+        frame.attrs = {}
+        columns = [_unpacked(frame.iloc[:, position]) for position in positions]
+    else:
+        dtype = object if frame.dtype.kind == "O" else None
+        columns = [pd.Series(frame[:, position], dtype=dtype, copy=False) for position in positions]
+    titles = list(map(str, names))
+    batch = Batch(range(1, len(frame) + 1), list(map(_cells, titles, columns)))
+    table = Table("", titles, lambda: iter([batch]), line_word="row")
+    for at, column in enumerate(columns if typed else ()):
+        table.declared[at] = _column_type(
+            titles[at], column, batch.columns[at], in_array=isinstance(frame, np.ndarray)
+        )
+    return table
+
+
+def _from_polars(column: Any) -> Any:
+    kind = type(column.dtype).__name__
+    if kind in ("Enum", "Categorical"):
+        levels = column.dtype.categories.to_list() if kind == "Enum" else None
+        return pd.Categorical(column.to_list(), levels, ordered=kind == "Enum")
+    if kind == "String":
+        return pd.arrays.ArrowStringArray(column.to_arrow().cast(pa.large_string()))
+    if kind in ("Date", "Datetime", "Duration") or column.dtype.is_float():
+        return column.to_numpy()
+    if (column.dtype.is_integer() or kind == "Boolean") and kind != "Int128" and not column.null_count():
+        return column.to_numpy()
+    return pd.Series(column.to_list(), dtype=object)
+
+
+def _unpacked(column: pd.Series) -> pd.Series:
+    """A sparse column as a dense one, and Arrow's dictionary as a `Categorical`."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.SparseDtype):
+        return column.sparse.to_dense()
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+        return column.array.__arrow_array__().to_pandas()
+    return column
+
+
+def _cells(name: str, column: pd.Series) -> Cells:
+    dtype = column.dtype
+    if dtype.kind == "c":
+        raise InputError(f"column {name!r} holds {dtype} values; convert them to real numbers")
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return column.dt.tz_convert(None).to_numpy()
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiubmM":
+        return column.to_numpy()
+    if dtype.kind == "f":
+        return column.to_numpy(dtype=getattr(dtype, "numpy_dtype", float), na_value=np.nan)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return np.array([*dtype.categories, None], dtype=object)[column.cat.codes]
+    if getattr(dtype, "storage", None) == "pyarrow" and dtype.kind in "OU" and dtype.type is str:
+        return as_strings(column.array.__arrow_array__().cast(pa.large_string()))
+    cells = column.astype(object).to_numpy(copy=True)
+    cells[column.isna().to_numpy()] = None
+    if dtype.kind == "O" and not all(kind.__hash__ for kind in set(map(type, cells))):
+        raise InputError(f"column {name!r} holds values that are neither text nor numbers")
+    return cells
+
+
+def _column_type(name: str, column: pd.Series, cells: Cells, in_array: bool) -> ColumnType:
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _TEXT._replace(order=tuple(map(plain, dtype.categories)) if dtype.ordered else ())
+    if dtype.kind in "fiumMb":
+        is_float32 = is_typed(cells) and cells.dtype == np.float32
+        return {"M": _DATE, "b": _TEXT}.get(dtype.kind, _NUMBER._replace(is_float32=is_float32))
+    held = pd.api.types.infer_dtype(cells) if isinstance(cells, np.ndarray) else "string"
+    if held in _PYTHON_NUMBERS or column.isna().all():
+        return _NUMBER
+    if held in ("date", "datetime", "datetime64"):
+        return _DATE
+    if held not in ("string", "bytes", "mixed", "mixed-integer"):
+        return _TEXT
+    text = without(as_strings(cells), MISSING_VALUE).drop_null()
+    filled = [cell for cell in spread(text, _SAMPLE_CELLS).to_pylist() if not is_missing_value(cell)]
+    if sum(plain_number(cell) is not None for cell in filled) < NUMERIC_SHARE * len(filled):
+        return _TEXT._replace(may_hold_values=True)
+    if not filled or any(map(is_padded_code, filled)):
+        return _TEXT
+    # pandas would have parsed a column of nothing but numbers, so this one was made text on purpose.
+    is_all_numbers = held == "string" and not in_array and plain_numbers(as_strings(cells)) is not None
+    if is_all_numbers or getattr(dtype, "na_value", None) is pd.NA:
+        return _TEXT._replace(
+            doubt="holds numbers as text, so they were read as levels; "
+            f"if they are amounts, pass {override('--type', name, 'number')}"
+        )
+    return _TEXT._replace(may_hold_values=True)
 
 
 class FeatureReader:
@@ -96,7 +273,7 @@ def remember(X: pd.DataFrame, overrides: Reading, features: Iterable[Feature]) -
         if feature.doubt or feature.read_as != _USUAL
     }
     # pandas copies the attributes in every operation, which for text costs nothing.
-    X.attrs[_ATTRS_KEY] = {"reading": overrides.to_dict(), "columns": json.dumps(columns)}
+    X.attrs[_ATTRS_KEY] = {"reading": settings_of(overrides), "columns": json.dumps(columns)}
 
 
 def _fingerprint(X: pd.DataFrame, feature: Feature) -> str:
@@ -176,7 +353,7 @@ def _read_columns(
         feature = replace(store.feature(at, column), name=names[at])
         features.append(replace(feature, doubt=feature.doubt and f"{feature.doubt[:-1]}{_IN_PYTHON}."))
         matrix[:, at] = _encoded(getattr(column, "codes", column))
-    with python_advice():
+    with _python_advice():
         if store.causes:
             raise all_causes(list(store.causes.values()))
     return features, matrix
@@ -208,17 +385,10 @@ def _as_remembered(frame: Any, features: list[Feature]) -> tuple[Feature, ...]:
     return tuple(features)
 
 
-def encode_columns(
-    features: Sequence[Feature], X: Any, wanted: Iterable[int]
-) -> tuple[int, dict[int, Floats]]:
-    """Return a new table's row count and wanted features: by name from a DataFrame, else by position."""
-    return read_frame(features, X, wanted)[1:]
-
-
 def read_frame(
     features: Sequence[Feature], X: Any, wanted: Iterable[int], *, learns_levels: bool = False
 ) -> tuple[tuple[Feature, ...], int, dict[int, Floats]]:
-    """`encode_columns`, after the features with any levels that were learnt."""
+    """The features with any levels that were learnt, the number of rows, and the wanted features' values."""
     frame, asked = as_frame(X), list(wanted)
     names, wanted = raw_names(features), raw_positions(features, asked)
     columns = list(getattr(frame, "columns", ()))
@@ -242,7 +412,7 @@ def read_frame(
             # A column that was given the type number is taken as it is.
             own = features[wanted[at]].read_as or _USUAL
             table.units[at] = reading.unit or own.unit * reading.has_magnitudes
-    with python_advice():
+    with _python_advice():
         in_table = {index: at for at, index in enumerate(wanted)}
         reader = FeatureReader(table, features, in_table, Reading(), learns_levels)
         encoded = reader.read(next(table.batches()), asked)
@@ -265,7 +435,7 @@ def array_positions(features: Sequence[Name], columns: Sequence[object]) -> list
 
 
 @contextmanager
-def python_advice() -> Iterator[None]:
+def _python_advice() -> Iterator[None]:
     """Messages name the command line's options, so tell a Python caller where to find those."""
     try:
         yield

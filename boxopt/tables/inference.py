@@ -65,7 +65,7 @@ def column_types(
             found = declared._replace(doubt="", may_hold_values=False, order=order) if kind else declared
         else:
             found = ColumnType(kind or "number")
-        kept = _kept_reading(each) if isinstance(each, Feature) else {}
+        kept = kept_reading(each) if isinstance(each, Feature) else {}
         changes = _overrides(given, stated.get(at), formats.get(at) or found.date_format)
         if found.is_declared and found.kind == "number":
             changes["decimal"] = "."
@@ -99,7 +99,7 @@ def _overrides(given: Reading, kind: Kind | None, date_format: str | None) -> di
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _kept_reading(feature: Feature) -> dict[str, Any]:
+def kept_reading(feature: Feature) -> dict[str, Any]:
     """The fields of a column's reading that a model knows."""
     if feature.read_as:
         return {name: value for name, value in vars(feature.read_as).items() if value is not None}

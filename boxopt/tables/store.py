@@ -57,7 +57,7 @@ class ColumnStore:
     def __init__(
         self, table: Table, wanted: Mapping[int, Kind | None], given: Reading, max_levels: int | None = None
     ) -> None:
-        self._table, self._max_levels = table, max_levels
+        self.table, self._max_levels = table, max_levels
         self.types = column_types(table, wanted, given)
         self.stated = {at for at, column_type in self.types.items() if column_type.is_given}
         self.causes: dict[int, str] = {}
@@ -74,7 +74,7 @@ class ColumnStore:
 
     def batches(self, as_written: set[int]) -> Iterator[Batch]:
         """The table's batches, in which plain numbers may be typed, but for the columns `as_written`."""
-        table, plain = self._table, dict[int, str]()
+        table, plain = self.table, dict[int, str]()
         for batch in table.quick_batches(plain) if table.quick_batches else table.batches():
             yield batch
             plain.clear()
@@ -105,12 +105,12 @@ class ColumnStore:
         has_no_label = target_at in columns and columns[target_at].codes[-1] < 0
         if has_no_label or not set(sums) - self.stated:
             return False
-        place, name = f"{self._table.line_word} {line}", self._table.names[sums[0]]
+        place, name = f"{self.table.line_word} {line}", self.table.names[sums[0]]
         if len(sums) > 1 or any(ends_in_its_own_level(columns[at]) for at in self._texts if at in columns):
-            self._table.note(f"Left out {place} as a total, since its {name!r} is the sum of the others.")
+            self.table.note(f"Left out {place} as a total, since its {name!r} is the sum of the others.")
             return True
         self.causes[sums[0]] = (
-            f"{self._table.location(sums[0], line)}: this is the sum of the cells above it; delete the row "
+            f"{self.table.location(sums[0], line)}: this is the sum of the cells above it; delete the row "
             f"if it is a total, or else pass {override('--type', name, 'number')}"
         )
         return False
@@ -119,7 +119,7 @@ class ColumnStore:
         """Take the column of labels out of the store."""
         if position not in self._columns:
             self.causes.pop(position)
-            name = self._table.names[position]
+            name = self.table.names[position]
             raise InputError(
                 f"column {name!r} has over {self._max_levels:,} labels; choose another with --target"
             )
@@ -132,7 +132,7 @@ class ColumnStore:
             labels = np.where(codes < 0, -1, codes != np.bincount(codes[codes >= 0]).argmax()).astype(np.int8)
         for at, column in columns.items():
             if self.types[at].doubt:
-                self._table.doubt(at, self.types[at].doubt)
+                self.table.doubt(at, self.types[at].doubt)
             if at in self._texts:
                 self._check_for_values(at, column)
                 columns[at] = self._levels(at, column, labels)
@@ -146,8 +146,8 @@ class ColumnStore:
         return {at: column for at, column in columns.items() if at not in self.causes}
 
     def feature(self, position: int, column: Any) -> Feature:
-        name, column_type = self._table.names[position], self.types[position]
-        doubt = self._table.doubts.get(position, "")
+        name, column_type = self.table.names[position], self.types[position]
+        doubt = self.table.doubts.get(position, "")
         if position in self._readers:
             return Feature(name, column_type.kind, doubt=doubt, read_as=self._readers[position].reading)
         levels, reading = tuple(column.categories), column_type.reading
@@ -163,7 +163,7 @@ class ColumnStore:
         return {at: columns[at] for at in self.types if at in columns}
 
     def _leave_out(self, position: int) -> None:
-        column, name = self._texts.pop(position).spellings(), self._table.names[position]
+        column, name = self._texts.pop(position).spellings(), self.table.names[position]
         self._check_for_values(position, column)
         if position in self.stated | self._fixed:
             self.causes[position] = (
@@ -178,8 +178,8 @@ class ColumnStore:
         self, position: int, column: pd.Categorical, labels: NDArray[np.int8] | None
     ) -> pd.Categorical:
         """The column with the spellings of each level merged, unless the label tells them apart."""
-        name, column_type = self._table.names[position], self.types[position]
-        doubt = partial(self._table.doubt, position)
+        name, column_type = self.table.names[position], self.types[position]
+        doubt = partial(self.table.doubt, position)
         if labels is not None and (markers := self._texts[position].keep_markers(labels)):
             column = self._texts[position].spellings()
             doubt(f"keeps its markers as levels, since the label differs between {listed(markers, ' and ')}")
@@ -205,7 +205,7 @@ class ColumnStore:
 
     def _check_for_values(self, position: int, column: pd.Categorical) -> None:
         """Levels that are nearly all dates or numbers are such a column, with placeholders in many rows."""
-        column_type, name = self.types[position], self._table.names[position]
+        column_type, name = self.types[position], self.table.names[position]
         is_text = column_type.is_declared and not column_type.may_hold_values
         if is_text or position in self.stated | self._fixed:
             return
@@ -235,7 +235,7 @@ class ColumnStore:
         texts = self._cells(position, [int(np.argmax(values == known[is_early][0])), *rows])
         found = next(filter(None, map(_YEAR_AND_MONTH.fullmatch, texts[1:])), None)
         if found and len(texts[0]) < len(found[0]):
-            name = self._table.names[position]
+            name = self.table.names[position]
             self.causes[position] = (
                 f"column {name!r} holds {listed([texts[0], found[0]], ' and ')}, which as numbers are not "
                 f"in the order of months; pass {override('--date-format', name, f'%Y{found[2]}%m')}, "
@@ -247,14 +247,14 @@ class ColumnStore:
         # Few columns spell a number in two ways, and a sample of each class shows which to read again.
         rows = np.union1d(*(spread(np.flatnonzero(labels == each), _SAMPLE_ROWS) for each in (0, 1)))
         sample = {at: column[rows] for at, column in columns.items() if _has_repeats(column[rows])}
-        if sample and self._table.batch_on and len(labels) > 10 * len(rows):
-            found = _spellings([self._table.batch_on(lines[rows])], sample)
+        if sample and self.table.batch_on and len(labels) > 10 * len(rows):
+            found = _spellings([self.table.batch_on(lines[rows])], sample)
             sample = {at: sample[at] for at in sample if _has_repeats(sample[at], found[at])}
         columns = {at: columns[at] for at in sample if at not in self.causes}
-        for at, spellings in _spellings(self._table.batches() if columns else (), columns).items():
+        for at, spellings in _spellings(self.table.batches() if columns else (), columns).items():
             if not _has_repeats(columns[at][rows], spellings[rows]):
                 continue
-            bits, name = columns[at].view(np.int64), self._table.names[at]
+            bits, name = columns[at].view(np.int64), self.table.names[at]
             texts = self._cells(at, told_apart(bits, spellings * ~np.isnan(columns[at]), labels))
             if len(set(texts)) > 1:
                 self.causes[at] = (
@@ -266,7 +266,7 @@ class ColumnStore:
     def _cells(self, position: int, rows: Sequence[int]) -> list[str]:
         """These rows' cells as they are written, read again."""
         found, start = dict[int, str](), 0
-        for batch in self._table.batches() if rows else ():
+        for batch in self.table.batches() if rows else ():
             for row in (row for row in rows if 0 <= row - start < len(batch.lines)):
                 found[row] = text_at(batch.columns[position], row - start)
             if (start := start + len(batch.lines)) > max(rows):
@@ -300,18 +300,20 @@ class Wanted(NamedTuple):
 
     name: str
     kind: Kind | None = None
+    is_optional: bool = False
+    """Whether a column that cannot be read is just left out."""
 
 
 class AsideReader:
     """Collects a column for each flag in `wanted`, batch by batch."""
 
     def __init__(self, table: Table, style: Reading, wanted: Mapping[str, Wanted]) -> None:
-        self._names = table.names
-        self.positions = {table.position(name, flag) for flag, (name, _) in wanted.items()}
+        self._wanted = wanted
         self._stores = {
-            flag: ColumnStore(table, {table.position(name, flag): kind}, style)
-            for flag, (name, kind) in wanted.items()
+            flag: ColumnStore(table, {table.position(each.name, flag): each.kind}, style)
+            for flag, each in wanted.items()
         }
+        self.positions = {at for store in self._stores.values() for at in store.types}
 
     def add(self, batch: Batch) -> None:
         for store in self._stores.values():
@@ -320,11 +322,12 @@ class AsideReader:
     def finish(self, causes: list[str] | None = None) -> dict[str, pd.Series]:
         """The columns. What stops one from being read is added to `causes`, or raised if there is no list."""
         columns = {
-            flag: pd.Series(column, name=self._names[at])
+            flag: pd.Series(column, name=store.table.names[at])
             for flag, store in self._stores.items()
             for at, column in store.finish().items()
         }
-        found = [cause for store in self._stores.values() for cause in store.causes.values()]
+        needed = (store for flag, store in self._stores.items() if not self._wanted[flag].is_optional)
+        found = [cause for store in needed for cause in store.causes.values()]
         if causes is not None:
             causes += found
         elif found:

@@ -14,20 +14,36 @@ from numpy.typing import NDArray
 
 from boxopt.errors import InputError
 from boxopt.expressions import operand_names, with_derived
-from boxopt.features import TYPE_KINDS, ColumnReading, Feature, Floats, Kind, Level, Reading, find_name
+from boxopt.features import (
+    TYPE_KINDS,
+    ColumnReading,
+    Feature,
+    Floats,
+    Kind,
+    Level,
+    Reading,
+    find_name,
+    settings_of,
+)
 from boxopt.labels import checked_counts, named_labels, rarer
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.migrations import Migrated
 from boxopt.runtime.text import counted
 from boxopt.tables.cells import any_number, as_text
-from boxopt.tables.encoding import derived_matrix, learn_features, remember
-from boxopt.tables.frames import as_frame, column_names, frame_table
+from boxopt.tables.encoding import (
+    as_frame,
+    column_names,
+    derived_matrix,
+    frame_table,
+    learn_features,
+    remember,
+)
 from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.opening import open_table
 from boxopt.tables.screening import MAX_LEVELS, NOTES, as_levels, likely_date_format, screen, subtotal_warning
 from boxopt.tables.store import AsideReader, ColumnStore, Wanted, all_causes
 from boxopt.tables.table import Batch, FileStyle, Table, listed, override, quoted
-from boxopt.tables.values import weight_reader
+from boxopt.tables.values import NumberReader, weight_reader
 
 MAX_ROWS = 50_000_000
 MAX_CELLS = 1_000_000_000
@@ -99,9 +115,9 @@ def load_table(
     With `any_labels`, labels that settle no positive class give a note rather than an error, and with
     `any_causes` no cell gives an error.
     """
-    aside = {**(aside or {}), **({} if counts is None else {"--counts": Wanted(counts, "number")})}
-    extra, spare = (
-        AsideReader(table, style, each) for each in (aside, {name: Wanted(name) for name in if_readable})
+    aside = {name: Wanted(name, is_optional=True) for name in if_readable} | dict(aside or {})
+    extra = AsideReader(
+        table, style, aside | ({} if counts is None else {"--counts": Wanted(counts, "number")})
     )
     weight_at = None if weight is None else table.position(weight, "--weight")
     derive = derive or {}
@@ -122,23 +138,25 @@ def load_table(
     store = ColumnStore(table, wanted | {target_at: "category"}, style, MAX_LEVELS)
     store.stated |= as_text_at
     causes: list[str] = []
-    lines, weights = _read_rows(table, store, (extra, spare), weight_at, style, causes)
+    reader = None if weight_at is None else weight_reader(table, weight_at, style)
+    lines, weights = _read_rows(store, extra, reader, causes)
+    if weights is not None and reader is None:
+        table.note("Rows count with the weights that the file gives them.")
     is_data = np.ones(len(lines), dtype=bool)
     if store.ends_in_a_total(lines[-1], target_at):
         is_data[-1] = False
 
-    name = table.names[target_at]
     try:
         labels = store.labels(target_at)
         rows, chosen = is_data & (labels.codes >= 0), None
-        y = _labels(table, labels[is_data], lines, store.types[target_at].is_declared, name, target is None)
+        y = _labels(store, target_at, labels[is_data], lines, target is None)
     except InputError as error:
         causes.append(str(error))
         labels, rows, chosen = None, is_data, None
-        y = pd.Series(index=range(is_data.sum()), name=name, dtype=object)
+        y = pd.Series(index=range(is_data.sum()), name=table.names[target_at], dtype=object)
     kept_rows = slice(None) if rows.all() else rows
     weights = None if weights is None else weights[kept_rows]
-    beside = {flag: column[kept_rows] for flag, column in (spare.finish([]) | extra.finish(causes)).items()}
+    beside = {flag: column[kept_rows] for flag, column in extra.finish(causes).items()}
     copies = checked_counts(beside.pop("--counts"), len(y)) if "--counts" in beside else None
     totals = np.ones(len(y)) * (1 if weights is None else weights) * (1 if copies is None else copies)
     try:
@@ -154,7 +172,7 @@ def load_table(
     codes[kept_rows] = pd.factorize(y)[0] if chosen is None else y.isin(named_labels(chosen))
 
     columns = store.finish(codes, lines)
-    X, used, summaries = _features(table, store, columns, kept_rows, unscreened, roles, operands)
+    X, used, summaries = _features(store, columns, kept_rows, unscreened, roles, operands)
     ignore += [table.names[at] for at in sorted(operands) if summaries[at].role != "feature"]
     causes = list(dict.fromkeys([*store.causes.values(), *causes]))
     if not causes and not len(X.columns):
@@ -166,7 +184,7 @@ def load_table(
     summaries |= {at: ColumnSummary(table.names[at], role) for at, role in roles.items()}
     if labels is not None:
         summaries[target_at] = _summary(
-            table, store, target_at, "target", labels[is_data].remove_unused_categories()
+            store, target_at, "target", labels[is_data].remove_unused_categories()
         )
     if weight_at is not None and weights is not None:
         summaries[weight_at] = ColumnSummary(
@@ -203,26 +221,18 @@ def _operand_positions(table: Table, derive: Mapping[str, str], roles: Mapping[i
 
 
 def _read_rows(
-    table: Table,
-    store: ColumnStore,
-    asides: Sequence[AsideReader],
-    weight_at: int | None,
-    style: FileStyle,
-    causes: list[str],
+    store: ColumnStore, aside: AsideReader, reader: NumberReader | None, causes: list[str]
 ) -> tuple[NDArray[np.intp], Floats | None]:
     """Pass once over the table, and return each row's line and weight."""
-    reader = None if weight_at is None else weight_reader(table, weight_at, style)
+    table = store.table
     lines, weights, n_rows, has_weights = [], [], 0, False
-    for batch in store.batches({at for aside in asides for at in aside.positions}):
+    for batch in store.batches(aside.positions):
         n_rows += len(batch.lines)
         _check_size(table, n_rows, len(store.types) - 1)
         rows = batch.lines
-        lines.append(
-            np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else np.asarray(rows)
-        )
+        lines.append(np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows)
         store.add(batch)
-        for aside in asides:
-            aside.add(batch)
+        aside.add(batch)
         try:
             part = batch.weights if reader is None else reader.weights(batch)
         except InputError as error:
@@ -232,8 +242,6 @@ def _read_rows(
         weights.append(np.broadcast_to(1.0, len(rows)) if part is None else part)
     if not n_rows:
         raise InputError(f"{table.source} has a header but no rows")
-    if has_weights and weight_at is None:
-        table.note("Rows count with the weights that the file gives them.")
     return np.concatenate(lines), np.concatenate(weights) if has_weights else None
 
 
@@ -245,19 +253,12 @@ def _check_size(table: Table, n_rows: int, n_features: int) -> None:
         )
 
 
-def _labels(
-    table: Table,
-    labels: pd.Categorical,
-    lines: NDArray[np.intp],
-    is_declared: bool,
-    name: str,
-    is_default: bool,
-) -> pd.Series:
+def _labels(store: ColumnStore, at: int, labels: pd.Categorical, lines: Any, is_default: bool) -> pd.Series:
     """The labels of the rows that have one."""
-    is_labelled = labels.codes >= 0
+    table, name, is_labelled = store.table, store.table.names[at], labels.codes >= 0
     if not is_labelled.any():
         raise InputError(f"column {name!r} holds no labels; choose another with --target")
-    y = _typed_labels(labels[is_labelled].remove_unused_categories(), name, is_declared)
+    y = _typed_labels(labels[is_labelled].remove_unused_categories(), name, store.types[at].is_declared)
     if not is_labelled.all():
         n_rows = counted(int(np.sum(~is_labelled)), "row")
         if y.nunique() == 1:
@@ -274,13 +275,17 @@ def _labels(
 
 def _kept_reading(table: Table, style: FileStyle, X: pd.DataFrame) -> Reading:
     """The overrides that matter for new rows, under the table's own spelling of the names."""
-    names = {
-        name: table.names[table.position(name, "--type")] for name in [*style.types, *style.date_formats]
-    }
+    types, formats = (
+        {
+            own: text
+            for name, text in given.items()
+            if (own := table.names[table.position(name, "--type")]) in X
+        }
+        for given in (style.types, style.date_formats)
+    )
     # A feature's kind already says that it is text or a date.
-    numbers = {name: kind for name, kind in style.types.items() if kind == "number"}
-    reading = replace(Reading(**style.to_dict()), types=numbers)
-    return reading.renamed({name: own for name, own in names.items() if own in X})
+    numbers = {name: kind for name, kind in types.items() if kind == "number"}
+    return replace(Reading(**settings_of(style)), types=numbers, date_formats=formats)
 
 
 def _target_position(table: Table, target: str | None, taken: set[int]) -> int:
@@ -304,7 +309,6 @@ def _target_position(table: Table, target: str | None, taken: set[int]) -> int:
 
 
 def _features(
-    table: Table,
     store: ColumnStore,
     columns: dict[int, Any],
     rows: Any,
@@ -312,8 +316,8 @@ def _features(
     given: Mapping[int, str],
     operands: set[int],
 ) -> tuple[pd.DataFrame, list[Feature], dict[int, ColumnSummary]]:
-    kept, features, roles = dict[str, Any](), [], dict(store.left_out)
-    summaries = {at: _summary(table, store, at, role, None) for at, role in roles.items()}
+    table, kept, features, roles = store.table, dict[str, Any](), [], dict(store.left_out)
+    summaries = {at: _summary(store, at, role) for at, role in roles.items()}
     wanted = store.stated | {find_name(name, table.names) for name in unscreened}
     for at, column in columns.items():
         feature, column = store.feature(at, column), column[rows]
@@ -329,19 +333,20 @@ def _features(
             feature = Feature(feature.name, "category", read_as=ColumnReading(missing=missing))
         elif feature.kind == "category" and not (column.ordered or isinstance(rows, slice)):
             column = column.remove_unused_categories()
-        summaries[at] = _summary(table, store, at, role, column)
+        summaries[at] = _summary(store, at, role, column)
         if role == "feature" or at in operands:
-            if feature.kind == "number" and at not in store.stated:
-                _check_for_dates(table, at, column)
-            kept[table.names[at]] = column
+            name, is_guess = table.names[at], feature.kind == "number" and at not in store.stated
+            if is_guess and (pattern := likely_date_format(name, column)):
+                look = "a spreadsheet's dates" if pattern == "excel" else "dates"
+                advice = f"for rules with dates, pass {override('--date-format', name, pattern)}"
+                table.doubt(at, f"was read as numbers, but looks like {look}; {advice}")
+            kept[name] = column
             features.append(
                 replace(feature, doubt=table.doubts.get(at, "")) if roles[at] == role else feature
             )
-    summaries |= {at: _summary(table, store, at, "unclear", None) for at in store.causes}
-    notes: dict[str, str] = {
-        role: f"{note} To use one as it is, give its --type." for role, note in NOTES.items()
-    }
-    for role, note in {**notes, "empty": "Left out as empty: {names}."}.items():
+    summaries |= {at: _summary(store, at, "unclear") for at in store.causes}
+    notes = [(role, f"{note} To use one as it is, give its --type.") for role, note in NOTES.items()]
+    for role, note in [*notes, ("empty", "Left out as empty: {names}.")]:
         if names := [table.names[at] for at in sorted(roles) if roles[at] == role]:
             table.note(note.format(names=listed(names)))
     if incomplete := [each.name for each in summaries.values() if each.role == "feature" and each.missing]:
@@ -354,27 +359,17 @@ def _features(
     return pd.DataFrame(kept, copy=False), features, summaries
 
 
-def _check_for_dates(table: Table, position: int, values: Floats) -> None:
-    name = table.names[position]
-    if pattern := likely_date_format(name, values):
-        look = "a spreadsheet's dates" if pattern == "excel" else "dates"
-        option = override("--date-format", name, pattern)
-        table.doubt(
-            position, f"was read as numbers, but looks like {look}; for rules with dates, pass {option}"
-        )
-
-
-def _summary(table: Table, columns: ColumnStore, position: int, role: str, column: Any) -> ColumnSummary:
-    column_type = columns.types[position]
+def _summary(store: ColumnStore, position: int, role: str, column: Any = None) -> ColumnSummary:
+    name, column_type = store.table.names[position], store.types[position]
     kind = "category" if isinstance(column, pd.Categorical) else column_type.kind
     word = next(word for word, other in TYPE_KINDS.items() if other == kind)
-    decided_by = "option" if position in columns.stated else "file" if column_type.is_declared else "guess"
+    decided_by = "option" if position in store.stated else "file" if column_type.is_declared else "guess"
     if column is None:
-        return ColumnSummary(table.names[position], role, word, decided_by)
+        return ColumnSummary(name, role, word, decided_by)
     is_missing = pd.isna(column)
     known = column[~is_missing] if is_missing.any() else column
     values = listed(list(column.categories), limit=4) if word == "text" else _range(known)
-    return ColumnSummary(table.names[position], role, word, decided_by, int(is_missing.sum()), values)
+    return ColumnSummary(name, role, word, decided_by, int(is_missing.sum()), values)
 
 
 def derived_summaries(X: pd.DataFrame, derive: Mapping[str, str]) -> Iterator[ColumnSummary]:

@@ -17,19 +17,19 @@ from boxopt.labels import (
     check_row_order,
     checked_counts,
     checked_weights,
+    label_column,
     learn_labels,
     list_labels,
     named_labels,
 )
 from boxopt.runtime.text import without_cells
-from boxopt.tables.encoding import learn_features, usable_amounts
-from boxopt.tables.frames import as_frame
+from boxopt.tables.encoding import as_frame, learn_features, usable_amounts
 from boxopt.tables.levels import LevelMatcher
 from boxopt.tables.store import AsideReader, Wanted
 from boxopt.tables.table import FileStyle, listed
 from boxopt.validation.figures import Evaluation
 from boxopt.validation.matching import ModelReader, open_for_model
-from boxopt.validation.measuring import NEGATIVE, POSITIVE, UNLABELLED, Bands, Rows, bands_of, measure
+from boxopt.validation.measuring import NEGATIVE, POSITIVE, UNLABELLED, Rows, bands_of, measure
 
 _MAX_SEGMENTS = 25
 
@@ -46,7 +46,7 @@ def evaluate(
     amount: Any = None,
     against: Boxes | None = None,
 ) -> Evaluation:
-    """Measure a model on a table, with 95% confidence intervals.
+    """Measure a model on a table, for an `Evaluation` with 95% confidence intervals.
 
     Parameters
     ----------
@@ -63,12 +63,6 @@ def evaluate(
         What each row is worth.
     against : Boxes, optional
         Another model, to compare on the same rows.
-
-    Returns
-    -------
-    Evaluation
-        With `flagged`; `share_flagged`, `recall`, `precision` and `lift`, each with a `value`, `low` and
-        `high`; `rules`, `segments`, `against` and `warnings`; and `to_dict()`.
 
     Examples
     --------
@@ -106,7 +100,14 @@ def _measured(
 ) -> Evaluation:
     """The `other` model, with the rows that it flags, is scored on this one's positives."""
     against, flagged = other or (None, None)
-    segments = None if by is None else _segments(by, len(rows.outcomes))
+    segments = None
+    if by is not None:
+        if np.shape(by) != rows.outcomes.shape:
+            raise InputError(
+                f"by needs a column's name, or a value for each of the {len(rows.outcomes)} rows"
+            )
+        (feature,), matrix = learn_features(pd.Series(by).to_frame("by"), keep_order=True)
+        segments = bands_of(feature, matrix[:, 0], _MAX_SEGMENTS)
     found = measure(boxes, columns, rows, segments, flagged)
     # Rules typed with no heading do not say what they look for.
     if against is None or found.positives is None or any(map(has_no_heading, (boxes, against))):
@@ -123,11 +124,7 @@ def outcomes_of(
 ) -> NDArray[np.int8]:
     if y is None:
         return np.full(n_rows, UNLABELLED, dtype=np.int8)
-    if np.shape(y) == (n_rows, 1):
-        y = np.asarray(y)[:, 0]
-    if np.shape(y) != (n_rows,):
-        raise InputError(f"y must hold one label for each of the {n_rows} rows, but has shape {np.shape(y)}")
-    y, labels = pd.Series(y, copy=False), boxes.labels
+    y, labels = pd.Series(label_column(y, n_rows), copy=False), boxes.labels
     is_typed = y.dtype.kind in "biuf" or isinstance(y.dtype, pd.StringDtype | pd.CategoricalDtype)
     if positive is None and is_typed:
         # Comparing typed values is quicker than finding the distinct ones.
@@ -160,13 +157,6 @@ def _unknown_label(label: Level, boxes: Boxes) -> InputError:
         f"the label {label!r} is neither of the model's, {boxes.labels.negative!r} and "
         f"{boxes.labels.positive!r}; correct it, or name the positive label to evaluate"
     )
-
-
-def _segments(values: Any, n_rows: int) -> Bands:
-    if np.shape(values) != (n_rows,):
-        raise InputError(f"by needs a column's name, or a value for each of the {n_rows} rows")
-    (feature,), matrix = learn_features(pd.Series(values).to_frame("by"), keep_order=True)
-    return bands_of(feature, matrix[:, 0], _MAX_SEGMENTS)
 
 
 def _values(given: Any, X: Any, argument: str) -> Any:
@@ -248,14 +238,16 @@ def evaluate_file(
 def _with_kept_overrides(style: FileStyle, boxes: Boxes, names: Sequence[str]) -> FileStyle:
     """The model's overrides also hold for a column of segments, amounts or labels, unless given anew."""
     kept = kept_overrides(boxes.features)
-    given = {normalise_name(name) for name in (*style.types, *style.date_formats, *style.categories)}
-    open_names = {normalise_name(name): name for name in names if normalise_name(name) not in given}
-    spellings = {name: open_names.get(normalise_name(name)) for name in (*kept.types, *kept.date_formats)}
-    kept = kept.renamed({old: new for old, new in spellings.items() if new is not None})
+    given = [*style.types, *style.date_formats, *style.categories]
+    open_names = set(map(normalise_name, names)) - set(map(normalise_name, given))
+    types, formats = (
+        {name: text for name, text in each.items() if normalise_name(name) in open_names}
+        for each in (kept.types, kept.date_formats)
+    )
     return replace(
         style,
-        types={**kept.types, **style.types},
-        date_formats={**kept.date_formats, **style.date_formats},
+        types={**types, **style.types},
+        date_formats={**formats, **style.date_formats},
         missing=kept.missing if style.missing is None else style.missing,
         latest_year=style.latest_year or kept.latest_year,
     )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from boxopt.boxes import Boxes, box_membership, check_mentions
 from boxopt.errors import InputError
 from boxopt.expressions import raw_names, raw_positions
-from boxopt.features import UNSEEN, ColumnReading, Flags, Floats, find_name, kept_overrides
+from boxopt.features import ColumnReading, Flags, Floats, find_name, kept_overrides
 from boxopt.runtime.files import PathLike
 from boxopt.runtime.text import counted
 from boxopt.tables.cells import factorize
@@ -119,13 +119,10 @@ class ModelReader:
             feature = boxes.features[index]
             # Rules that were typed or saved may not list every level that training saw.
             if known.n_unseen and not boxes._mentions and not feature.has_other_levels:
-                parts = (part for box in boxes for part in box if part.feature == index)
-                may_pass = any(part.holds(feature, np.array([UNSEEN]))[0] for part in parts)
-                fate = 'pass "is not", and fail any other' if may_pass else "fail any"
                 notes.append(
                     f"Column {self._names[index]!r} has levels that the model never saw in "
                     f"{counted(known.n_unseen, 'row')}, such as {listed(known.examples)}; "
-                    f"they {fate} condition on it."
+                    'they pass only "is not".'
                 )
         if self.unknown_labels:
             notes.append(
