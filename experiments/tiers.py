@@ -24,6 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True, help="holds the tables of real.toml")
     parser.add_argument("--seed", type=int, default=0, help="of the folds")
+    parser.add_argument("--sets", nargs="+")
     parser.add_argument("--no-boosting", action="store_true")
     asked = parser.parse_args()
 
@@ -32,6 +33,8 @@ def main() -> None:
     boosting = HistGradientBoostingClassifier(max_depth=4, learning_rate=0.05, max_iter=200, random_state=0)
     rows = []
     for data in tomllib.loads(Path(__file__).with_name("real.toml").read_text())["data"]:
+        if asked.sets and data["name"] not in asked.sets:
+            continue
         table = boxopt.read_table(
             asked.data_dir / data["source"], target=data["target"], drop=data.get("drop", ())
         )

@@ -5,7 +5,6 @@ Samples of corner and diamond3D survive, and those two follow them. The other ei
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import json
 import math
@@ -77,8 +76,7 @@ def _find(location: str, folders: Sequence[Path]) -> Path:
     where = "not beside the spec" + (", nor in --data-dir" if len(folders) > 1 else "; pass --data-dir")
     # Only a near miss is named, since a report gives this reason and is shared.
     others = [other.name for path in paths for other in path.parent.glob("*")]
-    close = difflib.get_close_matches(paths[0].name, others, n=1, cutoff=0.85)
-    raise UnavailableError(f"{location} is {where}" + "".join(f" (or is it {name}?)" for name in close))
+    raise UnavailableError(f"{location} is {where}{nearest(paths[0].name, others, cutoff=0.85)}")
 
 
 def _read_file(path: Path, category: Sequence[str] = (), **options: Any) -> TrainingData:

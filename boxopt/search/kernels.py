@@ -10,7 +10,8 @@ from boxopt.search.swaps import run_rounds
 
 FINDING = (anneal, run_rounds, *face_table.KERNELS)
 QUICK_PROOFS = (anneal, run_rounds, search_units, *face_table.KERNELS)
-ALL = (depth_first_search, *QUICK_PROOFS)
+PROOFS = (depth_first_search, *QUICK_PROOFS)
+ALL = (rank_boxes, *PROOFS)
 
 if __name__ == "__main__":
-    install((rank_boxes, *ALL))
+    install(ALL)

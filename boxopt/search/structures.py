@@ -153,7 +153,7 @@ def certain_errors(sets: Sets, worker: Worker, function: int, first_box: int, en
                 surely = surely & load_block(words, inner[slot] + word)
                 possibly = possibly & load_block(words, outer[slot] + word)
             store_block(words, box_outer + box * n_words + word, possibly)
-            in_two = in_two | in_outer & possibly
+            in_two = in_two | (in_outer & possibly)
             in_inner, in_outer = in_inner | surely, in_outer | possibly
         store_block(words, surely_flagged + word, in_inner)
         store_block(words, charged + word, in_inner | in_two)

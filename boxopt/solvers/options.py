@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import os
 import tomllib
@@ -13,6 +12,7 @@ from typing import Any
 
 from boxopt.errors import InputError
 from boxopt.runtime.files import PathLike, check_outputs
+from boxopt.runtime.text import nearest
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,7 @@ def read_profile(path: str, solver: str) -> dict[str, Any]:
 
 
 def unknown_option(solver: str, name: str, known: Iterable[str]) -> InputError:
-    spellings = {each.lower(): each for each in known}
-    nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
-    hint = f"; did you mean {spellings[nearest[0]]!r}?" if nearest else ""
-    return InputError(f"{solver} has no option {name!r}{hint}")
+    return InputError(f"{solver} has no option {name!r}{nearest(name, known, cutoff=0.6)}")
 
 
 def bad_value(solver: str, name: str, value: object) -> InputError:

@@ -59,7 +59,7 @@ def load(
         from boxopt.search import kernels
 
         # With no clock, the search by positives can wait until a table turns out to suit it.
-        proving = kernels.QUICK_PROOFS if limits_work else kernels.ALL
+        proving = kernels.QUICK_PROOFS if limits_work else kernels.PROOFS
         machine_code.load([*[kernels.rank_boxes] * tiers, *(proving if native else kernels.FINDING)], note)
     if kmeans:
         load_kmeans()

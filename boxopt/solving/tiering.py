@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from boxopt.conditions import Box
 from boxopt.problem import Problem, with_costs
 from boxopt.result import Result, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
-from boxopt.runtime.states import StopReason, WarmStart
+from boxopt.runtime.states import StopReason
 from boxopt.search.evaluator import Evaluation, Evaluator
 from boxopt.search.grid import Grid
 from boxopt.search.task import Outcome
@@ -51,16 +51,11 @@ def find_tiers(
     found = [start.with_boxes(start.boxes[kept.n_boxes :])]
     if not (why_settled(problem, settings.n_boxes) or problem.broken_requirements(start)):
         with suppress(OutOfTimeError):
-            part = searched_part(problem, settings.n_boxes)
             # A threshold that cannot pay for itself at one cost of a false alarm may at another.
-            if table := make_table(
-                Grid.of(part.with_condition_cost(0), deadline), 1, deadline, n_chains == 1
-            ):
-                n_boxes = (settings.n_boxes or 1) - kept.n_boxes
-                found = (
-                    rank(table, found[0], n_tiers, n_boxes, problem, settings.seed, deadline, n_chains)
-                    or found
-                )
+            grid = Grid.of(searched_part(problem, settings.n_boxes).with_condition_cost(0), deadline)
+            if table := make_table(grid, 1, deadline, is_brief=n_chains == 1):
+                n_boxes, seed = (settings.n_boxes or 1) - kept.n_boxes, settings.seed
+                found = rank(table, found[0], n_tiers, n_boxes, problem, seed, deadline, n_chains) or found
     if kept.n_boxes:
         found = [kept.with_boxes([box]) for each in (kept, *found) for box in each]
         found.sort(key=lambda each: -(problem.score(each).precision or 0))
@@ -76,24 +71,15 @@ def prove_tiers(
         settings = replace(settings, grid=Grid.of(problem, deadline))
     for at, tier in enumerate(tiers):
         above, own = all_boxes(problem, tiers[:at]), problem.make_boxes(tier.boxes)
-        so_far = problem.score(all_boxes(problem, tiers[: at + 1]))
-        limits = dict.fromkeys(["min_recall", "min_precision", "max_flagged"]) | {
-            "keep": above.boxes,
-            "max_false_alarms": so_far.false_positives,
-            "max_conditions": so_far.n_conditions,
-        }
-        left = problem.score(above)
-        if set(tier.boxes) & set(problem.requirements.keep) or not min(
-            left.true_negatives, left.false_negatives
-        ):
+        left, so_far = problem.score(above), problem.score(all_boxes(problem, tiers[: at + 1]))
+        is_kept = set(tier.boxes) & set(problem.requirements.keep)
+        if is_kept or not (left.true_negatives and left.false_negatives):
             continue
-        result = pipeline.run_by(
-            deadline.share(1 / (len(tiers) - at)),
-            with_costs(problem, _TIE_BREAK * problem.negative_weight, 0, 0, **limits),
-            replace(
-                settings, n_boxes=above.n_boxes + own.n_conditions, warm_start=WarmStart.GIVEN, given=own
-            ),
-        )
+        limits: dict[str, Any] = dict.fromkeys(["min_recall", "min_precision", "max_flagged"])
+        limits |= {"max_false_alarms": so_far.false_positives, "max_conditions": so_far.n_conditions}
+        asked = with_costs(problem, _TIE_BREAK * problem.negative_weight, 0, 0, keep=above.boxes, **limits)
+        given = replace(settings, n_boxes=above.n_boxes + own.n_conditions, given=own)
+        result = pipeline.run_by(deadline.share(1 / (len(tiers) - at)), asked, given)
         if result.boxes is not None and (boxes := result.boxes.boxes[above.n_boxes :]):
             tiers[at] = Tier(boxes, max(0, (result.proved_conditions or 0) - above.n_conditions))
             whole = all_boxes(problem, tiers)
@@ -118,9 +104,8 @@ class _ByRanking(Evaluator):
 
 def rounded(problem: Problem, tiers: Sequence[Tier], digits: int | None, tracker: Tracker) -> list[Tier]:
     """Nothing is proved of rounded rules."""
-    if not (
-        digits and (model := (evaluator := _ByRanking(problem, tiers)).candidate(all_boxes(problem, tiers)))
-    ):
+    evaluator = _ByRanking(problem, tiers)
+    if not (digits and (model := evaluator.candidate(all_boxes(problem, tiers)))):
         return list(tiers)
     boxes = iter(round_thresholds(evaluator, model, digits, tracker).boxes)
     return [Tier(tuple(next(boxes) for _ in tier.boxes)) for tier in tiers]
@@ -128,6 +113,7 @@ def rounded(problem: Problem, tiers: Sequence[Tier], digits: int | None, tracker
 
 def result_of(problem: Problem, tiers: Sequence[Tier], settings: Settings, tracker: Tracker) -> Result:
     """The figures of all the tiers' boxes together."""
+    settings = replace(settings, is_draft=False)
     start, evaluator = Start(problem, settings, tracker), Evaluator(problem)
     start.evaluate_by(evaluator)
     if tracker.deadline.interrupted:

@@ -83,7 +83,8 @@ class Folds:
     @property
     def tier_settings(self) -> Settings:
         n_boxes = (checked_boxes(self.boxes) or defaults.MAX_BOXES) * (self.n_tiers or 1)
-        return replace(pipeline.without_proof(n_boxes, self.seed, is_quick=True), is_draft=True)
+        settings = pipeline.without_proof(n_boxes, self.seed, is_quick=True)
+        return replace(settings, is_draft=True, threads=checked_threads(self.threads))
 
     @cached_property
     def copies(self) -> Copies:

@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from boxopt.errors import InputError, checked_count, checked_threads, is_auto
+from boxopt.errors import InputError, checked_count, is_auto
 from boxopt.problem import Problem
 from boxopt.result import Result
-from boxopt.runtime.states import Phase
+from boxopt.runtime.states import Phase, WarmStart
 from boxopt.solving import pipeline
 from boxopt.solving.tiering import Tier, all_boxes, find_tiers, prove_tiers, result_of, rounded
 from boxopt.solving.tracking import Tracker
@@ -34,9 +34,7 @@ def checked_tiers(tiers: object, given: dict[str, object]) -> int | None:
     if (n_tiers := checked_count("the number of tiers", tiers, minimum=1)) > _MAX_TIERS:
         raise InputError(f"there can be at most {_MAX_TIERS} tiers, not {n_tiers}")
     for name in filter(given.get, given):
-        raise InputError(
-            f"tiers cannot go with {name}: they rank rows by held-out rates, with the native search"
-        )
+        raise InputError(f"tiers cannot go with {name}: the native search ranks rows by held-out rates")
     return n_tiers
 
 
@@ -53,7 +51,7 @@ def fit_tiers(
     """
     tracker, settings, is_quick = Tracker(None, on_note), folds.tier_settings, is_auto(folds.time_limit)
     pipeline.load(tracker.note, native=True, kmeans=False, limits_work=is_quick, tiers=True)
-    proving = replace(settings, stop_after=None, limits_work=is_quick, threads=checked_threads(folds.threads))
+    proving = replace(settings, warm_start=WarmStart.GIVEN, stop_after=None, limits_work=is_quick)
     # Under a time limit the tiers are merged first, as the proofs take all of it.
     known = known if is_quick else known or folds.estimate()
     deadline = tracker.start_clock(None if folds.time_limit == "auto" else folds.time_limit)
@@ -70,11 +68,7 @@ def fit_tiers(
             tiers = merged[0] if merged[0] == tiers else prove_tiers(problem, merged[0], proving, deadline)
             merged = _merged(folds, problem, held_out, rounded(problem, tiers, folds.digits, tracker))
         tiers, rates = merged
-        result = (
-            plain
-            if plain and not tiers
-            else result_of(problem, tiers, replace(settings, is_draft=False), tracker)
-        )
+        result = plain if plain and not tiers else result_of(problem, tiers, settings, tracker)
     if (boxes := result.boxes) is not None:
         cautions = (*boxes.cautions, *[TRAINING_RATES] * bool(tiers and not held_out.folds))
         boxes = replace(boxes, tiers=Tiers(_numbers(tiers), rates), cautions=cautions)
@@ -95,14 +89,11 @@ def _merged(
     """
     while True:
         rows, tier = folds.held_out_tiers(held_out, all_boxes(problem, tiers), _numbers(tiers))
-        numbers = [*range(1, len(tiers) + 1), 0]
-        pairs = [
-            Tally.of(
-                tier == own, rows.outcomes > 0, rows.row_weights * np.isin(tier, (own, below)), rows.unit
-            )
+        numbers, weights, is_positive = [*range(1, len(tiers) + 1), 0], rows.row_weights, rows.outcomes > 0
+        evidence = [
+            Tally.of(tier == own, is_positive, weights * np.isin(tier, (own, below)), rows.unit).evidence()
             for own, below in pairwise(numbers)
         ]
-        evidence = [pair.evidence() for pair in pairs]
         if len(tiers) == 1 or (tiers and problem.broken_requirements(all_boxes(problem, tiers[:-1]))):
             evidence[-1] = math.inf
         is_chance = held_out.folds and held_out.tally.evidence() <= FINDING
@@ -113,12 +104,7 @@ def _merged(
         at = int(np.argmin(evidence))
         both = [Tier(tiers[at].boxes + below.boxes) for below in tiers[at + 1 : at + 2]]
         tiers = [*tiers[:at], *both, *tiers[at + 2 :]]
-    positives, totals = (
-        np.bincount(tier, rows.row_weights * each, len(numbers)) for each in (rows.outcomes, 1)
-    )
-    base = positives.sum() / totals.sum()
-    rates = [
-        float(f"{hits / total if total else base:.4g}") for hits, total in zip(positives, totals, strict=True)
-    ]
-    rates = np.minimum.accumulate(np.roll(rates, -1)).tolist()
-    return tiers, (rates[-1], *rates[:-1])
+    hits, totals = (np.bincount(tier, weights * each, len(numbers))[numbers] for each in (is_positive, 1))
+    # A tier that had to stay may have no held-out rows, or a lower rate than the other rows.
+    rates = np.maximum.accumulate((hits / np.where(totals > 0, totals, 1))[::-1])[::-1]
+    return tiers, tuple(float(f"{rate:.4g}") for rate in np.roll(rates, 1))

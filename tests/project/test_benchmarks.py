@@ -118,7 +118,15 @@ def test_short_rules(data_dir):
 @pytest.mark.slow
 def test_our_side_of_the_comparison_with_peers(data_dir):
     run("short_rule_peers.py", "boxopt", "--data-dir", data_dir, "--sets", "line", "--log", data_dir / "log")
-    assert pd.read_json(data_dir / "log", lines=True).loss.tolist() == pytest.approx([9 / 21, 0, 0.18])
+    assert pd.read_json(data_dir / "log", lines=True).loss.tolist() == pytest.approx([9 / 21, 0, 0, 0.18])
+
+
+@pytest.mark.slow
+def test_tiers(data_dir):
+    (data_dir / "real").mkdir()
+    x = np.arange(600) % 100
+    pd.DataFrame({"x": x, "BAD": (x >= 90) * 1}).to_csv(data_dir / "real" / "hmeq.csv", index=False)
+    assert "3 of 3 intervals agree" in run("tiers.py", "--data-dir", data_dir, "--sets", "hmeq")
 
 
 @pytest.mark.slow

@@ -94,6 +94,7 @@ def test_rounding_withdraws_what_it_breaks():
 @pytest.mark.slow
 def test_fit_says_what_is_proved_and_what_more_time_would_prove(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(work_limit, "_QUICK_WORK", 1)
+    monkeypatch.setattr(work_limit, "_WORK_PER_TEST", 0)
     X, y = noisy_table(6000, 12)
     pd.DataFrame(X).add_prefix("x").assign(label=y.astype(int)).to_csv(tmp_path / "t.csv", index=False)
     assert main(["fit", str(tmp_path / "t.csv"), "--folds", "0"]) == 0

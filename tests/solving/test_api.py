@@ -98,7 +98,7 @@ def test_a_start_that_breaks_a_requirement_is_replaced():
         ({"seed": -1}, "seed"),
         ({"on_note": "print"}, "on_note"),
         ({"options": ["presolve"]}, "options"),
-        ({"options": {"presolv": "off"}}, "no option 'presolv'; did you mean 'presolve'"),
+        ({"options": {"presolv": "off"}}, "no option 'presolv'; the nearest is 'presolve'"),
         ({"options": {"presolve": "maybe"}}, "cannot be 'maybe'"),
         ({"options": {"objective_bound": 1}}, "untrue"),
     ],
