@@ -55,7 +55,7 @@ class SizeSearch:
         known: Substructures = NO_SUBSTRUCTURES,
         floor: float | None = None,
     ) -> None:
-        self.size, self._table = size, table
+        self.size, self._table, self.has_substructures = size, table, known is not NO_SUBSTRUCTURES
         # A substructure need not meet the limits, so it is bounded by its errors alone.
         self._sets = sets = table.sets
         if floor is not None:
@@ -243,9 +243,12 @@ class SizeProofs:
     @property
     def work_left(self) -> float:
         """A prediction for this size, which is 0 before any work on it."""
-        is_guessed = self._guessed_work is not None and not self._searches[-1].work
-        guess = (self._guessed_work or 0) - self.work if is_guessed else 0.0
-        return max(guess, self._searches[0].work_left) if self._searches else 0.0
+        if not self._searches:
+            return 0.0
+        first, last = self._searches[0], self._searches[-1]
+        if self._guessed_work is None or (last.has_substructures and last.work):
+            return last.work_left
+        return max(self._guessed_work - self.work, first.work_left * first.has_substructures)
 
     @property
     def seconds_left(self) -> float:
@@ -271,6 +274,8 @@ class SizeProofs:
             SizeSearch(self._table, self.size, task.n_boxes, math.inf, n_threads, gap=task.gap)
         ]
         while True:
+            if self._guessed_work is not None and not self._searches[0].has_substructures:
+                self._searches = self._with_substructures(n_threads)
             search, turn = self._searches[0], (until - self.work) / n_threads
             may_bound = self._guessed_work is None and self._bounding_work < math.inf
             self._run(search, deadline, min(turn, max(_PROBE_WORK, self.work)) if may_bound else turn)
@@ -278,7 +283,6 @@ class SizeProofs:
                 self._searches.pop(0)
             elif may_bound and search.work_left > 2 * self._bounding_work:
                 self._guessed_work = self.work + self._bounding_work + search.work_left / _USUAL_GAIN
-                self._searches = self._with_substructures(n_threads)
             if not self._searches or deadline.expired or self.work >= until:
                 break
         self._seconds += deadline.elapsed - began

@@ -212,7 +212,7 @@ def refine(problem: Problem, boxes: Boxes, deadline: Deadline) -> Boxes:
         is_ordered = problem.features[column.feature].ordered and has_faces
         if column.role is not Role.LEVELS and (column.role is not Role.VALUES or is_ordered):
             derived.setdefault(column.feature, []).append(j)
-    gains = problem.weights * np.where(problem.y, 1, -problem.negative_weight)
+    gains, tolerance = problem.weights * np.where(problem.y, 1, -problem.negative_weight), problem.tolerance
 
     def holds(part: Condition | None, rows: Positions) -> Flags:
         if part is None:
@@ -221,7 +221,7 @@ def refine(problem: Problem, boxes: Boxes, deadline: Deadline) -> Boxes:
 
     def net_gain(rows: Positions, part: Condition | None) -> int:
         cost = problem.condition_cost * part.n_conditions if part else 0
-        return round((gains[rows[holds(part, rows)]].sum() - cost) / problem.tolerance)
+        return round((gains[rows[holds(part, rows)]].sum() - cost) / tolerance)
 
     refined, inside = [{part.feature: part for part in box} for box in boxes], problem.contains(boxes)
     for k, box in enumerate(refined):

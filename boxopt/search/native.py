@@ -146,7 +146,7 @@ def _shares(searches: Searches, is_sampled: bool) -> dict[_Step, float]:
 
 
 # Work is counted in words of a bitset that are read, each of which takes about a nanosecond.
-_PROBE_WORK = 1e7
+_PROBE_WORK = 3e6
 _QUICK_WORK = 1e8
 # A larger table may take this much for each example and face, which is less than boosting takes on it.
 _WORK_PER_TEST = 200

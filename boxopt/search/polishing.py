@@ -65,6 +65,7 @@ class Polisher:
         threads: int = 1,
         report: Report = lambda loss, loss_bound: None,
         max_conditions: int | None = None,
+        min_chains: int = N_CHAINS,
     ) -> None:
         """With more `threads` it runs more chains. `max_conditions` is a cap of its own, for swaps alone."""
         self.best: Boxes | None = None
@@ -77,6 +78,7 @@ class Polisher:
         self._table = table if max_conditions is not None or suits_swaps(grid) else None
         self._cap = grid.evaluator.max_conditions if max_conditions is None else max_conditions
         self._swapped: Boxes | None = None
+        self._min_chains = min_chains
         self._annealers: list[Annealer | None] = []
         is_tight = max_conditions is not None or (self._cap is not None and self._cap <= _MAX_TIGHT_CAP)
         # Annealing knows nothing of a structure's cost, or of a limit on each box.
@@ -122,7 +124,7 @@ class Polisher:
     @cached_property
     def _swaps(self) -> SwapSearch:
         assert self._table is not None
-        n_chains = max(N_CHAINS, min(self._threads, self._table.n_threads))
+        n_chains = max(self._min_chains, min(self._threads, self._table.n_threads))
         return SwapSearch(self._table, self._n_boxes, self._cap, self._seed, n_chains)
 
     @cached_property

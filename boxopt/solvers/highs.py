@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import importlib.util
 import re
 from collections.abc import Mapping
@@ -68,9 +67,11 @@ class Highs:
     def availability(self) -> Availability:
         if importlib.util.find_spec("highspy") is None:
             return Availability(installed=False, remedy="run `pip install highspy`")
+        from importlib import metadata  # It is slow to load, and most runs need no MILP solver.
+
         try:
-            version = importlib.metadata.version("highspy")
-        except importlib.metadata.PackageNotFoundError:
+            version = metadata.version("highspy")
+        except metadata.PackageNotFoundError:
             version = None
         return Availability(installed=True, licensed=True, version=version)
 

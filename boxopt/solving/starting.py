@@ -242,13 +242,16 @@ class Start:
         return grid
 
     def _polish(self, grid: Grid) -> None:
-        from boxopt.search.face_table import make_table
+        from boxopt.search.face_table import N_CHAINS, make_table
         from boxopt.search.polishing import QUICK, THOROUGH, Polisher, suits_swaps
 
         settings, deadline, began = self._settings, self._tracker.deadline, time.monotonic()
         deadline.check()
-        self.faces = make_table(grid, settings.threads, deadline) if suits_swaps(grid) else None
-        polisher = Polisher(grid, self.faces, self.n_boxes, settings.seed)
+        is_brief = settings.is_draft and settings.is_quick
+        self.faces = make_table(grid, settings.threads, deadline, is_brief) if suits_swaps(grid) else None
+        polisher = Polisher(
+            grid, self.faces, self.n_boxes, settings.seed, min_chains=1 if is_brief else N_CHAINS
+        )
         polisher.offer(self._narrow_fast)
         polisher.offer(None if self._screen.is_needed else settings.given)
         earlier = self.found.get(WarmStart.POLISHED)

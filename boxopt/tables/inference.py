@@ -251,6 +251,8 @@ class Convention(NamedTuple):
         return found.pop() if len(found) == 1 else None
 
     def _counts(self, lines: str) -> Counter[str]:
+        if not any(symbol in lines for symbol in self.symbols):
+            return Counter()
         counts = {way: _count(f"(?!{self.two_way}){proof}", lines) for way, proof in self.proofs.items()}
         return +Counter(counts)
 
