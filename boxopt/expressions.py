@@ -27,6 +27,8 @@ _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _QUOTED = r'"(?:[^"]|"")+"'
 _BARE = r"[^\W\d]\w*"
 _MAX_PARTS, _MAX_DEPTH = 200, 20
+# Operations that wait for their right side. Many more would overflow SQLite's parser.
+_MAX_WAITING = 8
 _DAY = 86_400e6
 _OPERATIONS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 
@@ -137,34 +139,39 @@ def formula_of(features: Sequence[Feature], position: int) -> Formula:
     def is_date(formula: Formula) -> bool:
         return isinstance(formula, int) and features[formula].kind == "date"
 
-    def of_feature(at: int) -> Formula:
+    def of_feature(at: int, n_waiting: int) -> Formula:
         if (text := features[at].definition) is None:
             return at
         names = [feature.name for feature in features[:at]]
-        return no_date(resolved(_parse(str(features[at].name), text), names))
+        return no_date(resolved(_parse(str(features[at].name), text), names, n_waiting))
 
     def no_date(formula: Formula) -> Formula:
-        if is_date(formula):
-            raise _mistake(name, "can use a date only in the difference of two dates")
+        if isinstance(formula, int) and is_date(formula):
+            raise _mistake(
+                name, f"uses the date {features[formula].name!r} outside a difference of two dates"
+            )
         return formula
 
-    def resolved(part: Expression, names: list[Name]) -> Formula:
-        if next(n_parts) > _MAX_PARTS:
-            raise _mistake(name, "is too long, with the derived columns that it uses")
+    def resolved(part: Expression, names: list[Name], n_waiting: int) -> Formula:
+        if next(n_parts) > _MAX_PARTS or n_waiting > _MAX_WAITING:
+            raise _mistake(name, "is too long or nested too deeply, with the derived columns that it uses")
         if isinstance(part, tuple):
-            sign, left, right = part[0], resolved(part[1], names), resolved(part[2], names)
+            sign = part[0]
+            left, right = resolved(part[1], names, n_waiting), resolved(part[2], names, n_waiting + 1)
             if sign == "-" and is_date(left) and is_date(right):
                 return "/", (sign, left, right), _DAY
             return sign, no_date(left), no_date(right)
         if not isinstance(part, str):
             return part
         if (at := find_name(part, names)) is None:
-            raise _mistake(name, f"uses {part!r}, which is no feature before it{nearest(part, names)}")
+            raise _mistake(
+                name, f"uses {part!r}, which is no column, and is not derived before it{nearest(part, names)}"
+            )
         if features[at].kind == "category":
-            raise _mistake(name, f"uses {part!r}, which holds text, not numbers or dates")
-        return of_feature(at)
+            raise _mistake(name, f"uses {part!r}, which holds text or yes and no, not numbers or dates")
+        return of_feature(at, n_waiting)
 
-    return of_feature(position)
+    return of_feature(position, 0)
 
 
 def raw_positions(features: Sequence[Feature], positions: Iterable[int]) -> list[int]:

@@ -75,8 +75,7 @@ _ENDS_NAME = ":=<>!≥≤≠"
 
 def bare_rules(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> str:
     """The rules without their labels and readings."""
-    lines = _box_lines(features, boxes, tiers) or [_NO_BOX]
-    lines += [f"Otherwise{_rate_text(tiers, 0)}"] * bool(tiers)
+    lines = (_box_lines(features, boxes, tiers) or [_NO_BOX]) + other_rows_line(tiers)
     derived = [at for at in _used(boxes) if features[at].definition]
     dates = [features[at].name for at in raw_positions(features, derived) if features[at].kind == "date"]
     lines += [f"Derived {name} = {text}" for name, text in shown_definitions(features, boxes)]
@@ -94,13 +93,25 @@ def shown_definitions(features: Sequence[Feature], boxes: Sequence[Box]) -> Iter
         yield spelling(name), printable(text.replace("\\", "\\\\"))
 
 
-def _box_lines(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> list[str]:
-    lines = []
+def shown_lines(
+    features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None
+) -> dict[str, list[str]]:
+    """Each box's conditions under its name, and the heading of each tier, which has none."""
+    lines: dict[str, list[str]] = {}
     for at, box in enumerate(boxes):
-        if tiers and (tier := tiers.of_box[at]) not in tiers.of_box[:at]:
-            lines.append(f"Tier {tier}{_rate_text(tiers, tier)}")
-        lines.append(f"{'  ' * bool(tiers)}Box {at + 1}: {' and '.join(describe_box(features, box))}")
+        if tiers:
+            lines.setdefault(f"Tier {tiers.of_box[at]}{_rate_text(tiers, tiers.of_box[at])}", [])
+        lines[f"{'  ' * bool(tiers)}Box {at + 1}"] = describe_box(features, box)
     return lines
+
+
+def other_rows_line(tiers: Tiers | None) -> list[str]:
+    return [f"Otherwise{_rate_text(tiers, 0)}"] * bool(tiers)
+
+
+def _box_lines(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> list[str]:
+    lines = shown_lines(features, boxes, tiers).items()
+    return [f"{name}: {' and '.join(conditions)}" if conditions else name for name, conditions in lines]
 
 
 def _rate_text(tiers: Tiers | None, tier: int) -> str:

@@ -3,6 +3,7 @@
 floors: the precision and recall over all held-out rows, under a floor on precision.
 rates: the mean probability and the Brier score on those rows, beside the base rate's.
 chance: the fits on 5,000 rows that are empty or say "no better than chance", with shuffled and true labels.
+intervals: the share of 95% intervals, from fits on a part of a table, that hold the figure on the other rows.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import argparse
 import time
 import tomllib
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,8 @@ FLOORS = {
     "credit": (0.55, 0.231),
 }
 CUT_ROWS = 5000
+PARTS = (5, 10, 20)
+MEASURES = ("recall", "precision", "share_flagged", "lift")
 
 
 def fitted(X: pd.DataFrame, y: Any, **settings: Any) -> boxopt.SparseBoxesClassifier:
@@ -81,8 +85,25 @@ def chance(X: pd.DataFrame, y: Any, _: str, asked: argparse.Namespace) -> dict[s
     return found
 
 
+def intervals(X: pd.DataFrame, y: Any, _: str, asked: argparse.Namespace) -> dict[str, Any]:
+    covers = defaultdict(list)
+    for seed in range(asked.seed, asked.seed + asked.shuffles):
+        rows, n_rows = np.random.default_rng(seed).permutation(len(y)), len(y) // PARTS[seed % len(PARTS)]
+        training, rest = (X.iloc[rows[:n_rows]], y[rows[:n_rows]]), (X.iloc[rows[n_rows:]], y[rows[n_rows:]])
+        problem = boxopt.Problem(*training, condition_cost="auto", condition_types="all")
+        result = boxopt.solve(problem, boxes=5, time_limit="auto")
+        plain, later = boxopt.validate(problem, result), boxopt.evaluate(result.boxes, *rest)
+        pairs = [(name, plain.interval(name), getattr(later, name)) for name in MEASURES]
+        ranked = fitted(*training, tiers=6)
+        tiers = zip(ranked.held_out_.tiers, boxopt.evaluate(ranked.boxes_, *rest).tiers, strict=True)
+        for name, ours, theirs in pairs + [("tier's rate", a.precision, b.precision) for a, b in tiers]:
+            if ours.value is not None and theirs.value is not None:
+                covers[name].append(ours.low <= theirs.value <= ours.high)
+    return {name: np.mean(each) for name, each in covers.items()}
+
+
 def main() -> None:
-    measures = {"floors": floors, "rates": rates, "chance": chance}
+    measures = {"floors": floors, "rates": rates, "chance": chance, "intervals": intervals}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--data-dir", type=Path, required=True)

@@ -61,9 +61,10 @@ def test_arithmetic(text, expected):
         ({"d": "torque + " * 5000 + "1"}, "too long"),
         ({"d": "(" * 50 + "torque" + ")" * 50}, "deeply"),
         ({"d0": "torque"} | {f"d{at + 1}": f"d{at} * d{at}" for at in range(50)}, "too long"),
+        ({"d0": "torque"} | {f"d{at + 1}": f"1 / d{at}" for at in range(9)}, "deeply"),
         ({"d": "torqe * 2"}, "nearest is 'torque'"),
-        ({"d": "d + 1"}, "no feature"),
-        ({"d": "fault + 1"}, "no feature"),
+        ({"d": "d + 1"}, "not derived before"),
+        ({"d": "fault + 1"}, "no column"),
         ({"d": "site + 1"}, "text"),
         ({"d": "day + 1"}, "date"),
         ({"d": "day"}, "date"),
@@ -222,3 +223,9 @@ def test_inspect_shows_a_derived_column(data, capsys):
 def test_a_bad_flag_is_refused(data, capsys, file, flag, cause):
     assert main(["fast", file, "--derive", flag]) == 2
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["--amount", "--weight", "--counts", "--split-time", "--target"])
+def test_only_rules_can_use_a_derived_column(data, capsys, option):
+    assert main(["fit", "data.csv", "--derive", "power=torque * speed", option, "power"]) == 2
+    assert "'power' is derived" in capsys.readouterr().err

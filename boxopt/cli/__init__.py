@@ -15,7 +15,7 @@ import click
 from boxopt import __version__
 from boxopt.cli import applying, compare, experiment, fitting, inspecting
 from boxopt.cli.parsing import ARGUMENTS, Command
-from boxopt.cli.streams import prepare_streams, print_err, print_note
+from boxopt.cli.streams import prepare_streams, print_bytes, print_err, print_note
 from boxopt.errors import BoxoptError, InputWarning
 from boxopt.runtime.processes import cleaning_up_on_signals
 from boxopt.runtime.text import printable
@@ -59,6 +59,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BoxoptError as error:
         return _fail(str(error))
     except OSError as error:
+        # Click prints the help itself, and its reader may have seen enough.
+        if isinstance(error, BrokenPipeError) and not print_bytes(b"\n"):
+            return 0
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
         return _fail("out of memory; use fewer rows, columns or boxes")

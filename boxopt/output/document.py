@@ -22,9 +22,8 @@ from rich.console import Console
 from rich.style import Style
 
 from boxopt.boxes import Boxes
-from boxopt.conditions import describe_box
 from boxopt.output.wording import rules_heading
-from boxopt.rule_text import shown_definitions
+from boxopt.rule_text import other_rows_line, shown_definitions, shown_lines
 from boxopt.runtime.text import printable
 
 Row = tuple[str, ...]
@@ -121,11 +120,10 @@ class Rules:
 
     @property
     def conditions(self) -> dict[str, list[str]]:
-        """The conditions of each box, under its name."""
-        model, boxes = self.boxes, {}
-        for at, box in enumerate(model):
-            name = f"Tier {model.tiers.of_box[at]}, box" if model.tiers else "Box"
-            boxes[f"{name} {at + 1}"] = describe_box(model.features, box)
+        """The lines of the rules as text, so that what is shown can be read back."""
+        model = self.boxes
+        boxes = shown_lines(model.features, model.boxes, model.tiers)
+        boxes |= {line: [] for line in other_rows_line(model.tiers)}
         derived = shown_definitions(model.features, model.boxes)
         return boxes | {f"Derived {name}": [text] for name, text in derived}
 
@@ -239,7 +237,7 @@ class _Terminal:
         """A rule is on one line if it fits, or else each condition is, so that none is split."""
         yield from self._paragraph(rules.title, "bold")
         for name, conditions in rules.conditions.items():
-            label = f"{_INDENT}{name}: "
+            label = f"{_INDENT}{name}{': ' * bool(conditions)}"
             is_long = self._overflow(label + " and ".join(conditions)) > 0
             separator = "\n" + "and ".rjust(len(label)) if is_long else " and "
             yield label + separator.join(self._styled(condition, "cyan") for condition in conditions)

@@ -148,12 +148,15 @@ def _tiers_table(title: str, found: Evaluation | HeldOut) -> Table:
     if isinstance(found, Evaluation):
         columns["Rows"] = cells_of(found.tiers, "flagged")
     if rates := [each.precision for each in found.tiers if each.precision]:
-        columns |= {"Rate": cells_of(found.tiers, "precision"), "95% interval": list(map(_interval, rates))}
+        columns |= {
+            "Rate seen": cells_of(found.tiers, "precision"),
+            "95% interval": list(map(_interval, rates)),
+        }
     down_to, average = [each.down_to for each in found.tiers], found.average_precision
     return Table.of(
         title,
         columns | columns_of(down_to, "share_flagged", "recall", "precision", "amount_recall"),
-        "Rate: the share of a tier's own rows that are positive. Later columns count all rows down to it.",
+        "Rate seen: the share of positives among a tier's own rows. Later columns count all rows down to it.",
         "" if average is None else f"The average precision of this ranking is {average:.3f}.",
     )
 
@@ -202,8 +205,8 @@ def outlook(boxes: Boxes, training: Counts, held_out: HeldOut | None) -> str:
     if held_out and held_out.tiers:
         flagged, recall, precision, lift = (cells_of(held_out.tiers, name)[0] for name in names)
         return (
-            f"Expect the first tier to flag {flagged} of new rows, and to catch {recall} of the positives. "
-            f"Its rate is {precision}, which is {lift} times what chance gives."
+            f"{_TESTED_ON[held_out.scheme]} flagged {flagged} of the rows in the first tier, which caught "
+            f"{recall} of the positives. Its rate was {precision}, which is {lift} times what chance gives."
         )
     where, rest = "On the training rows, the rules", " They are likely to do worse on others."
     values = {name: getattr(training, name) for name in names}
@@ -306,7 +309,8 @@ def _method(held_out: HeldOut) -> str:
     if held_out.sample_rows is not None:
         rest = f"a sample of about {numbers.count(round(held_out.sample_rows, -3))} of {rest}"
     how = "with the same formulation and solver" if held_out.used_solver else "without the proof"
-    by_tier = " A tier's figures are those of the folds' rules like it, weighted to its size."
+    weighted = "" if held_out.scheme == "time" else ", weighted to its size and training rate"
+    by_tier = f" A tier's figures are those of the folds' rules like it{weighted}."
     return (
         f"{_split_sentence(held_out)} Each was predicted by rules learnt afresh from {rest}, {how}. "
         f"This took {numbers.seconds(held_out.seconds)}.{by_tier * bool(held_out.tiers)}"

@@ -214,7 +214,8 @@ def _add_heading(figure: PlotFigure, axes: Axes, scene: Scene, panel: Panel, wid
     paragraphs = []
     for position in panel.boxes[:_MAX_PANELS]:
         rule = [figure.wrap(line, width, max_lines=3) for line in _rule_lines(scene.boxes, position, width)]
-        summary = figure.wrap(f"Box {position + 1}: {box_summary(scene, position)}", width, BOLD)
+        tier = f" (tier {tiers.of_box[position]})" if (tiers := scene.boxes.tiers) else ""
+        summary = figure.wrap(f"Box {position + 1}{tier}: {box_summary(scene, position)}", width, BOLD)
         paragraphs += [(summary, BOLD), ("\n".join(rule), BODY)]
     if len(panel.boxes) > _MAX_PANELS:
         paragraphs.append((f"… and {len(panel.boxes) - _MAX_PANELS} more", NOTE))

@@ -404,7 +404,8 @@ def _value_of(dialect: Dialect, features: Sequence[Feature], position: int) -> s
 
     def divisor(sql: str) -> str:
         divisors.append(sql)
-        return f"NULLIF({sql}, 0)"
+        # DuckDB divides by zero without an error, and would compute what NULLIF holds twice.
+        return f"({sql})" if dialect.name == "duckdb" else f"NULLIF({sql}, 0)"
 
     def number(value: float) -> str:
         return dialect.cast(dialect.number(value), "DOUBLE")

@@ -56,6 +56,8 @@ def check_outputs(
         sources = [*inputs, *others] if Path(path).is_file() else []
         if any(_file_identity(source) == identity for source in sources if source is not None):
             raise InputError(f"{option} {path} would overwrite this command's own input; choose another")
+        if identity == _file_identity("/dev/stdout") and Path(path).is_file() and Path(path).stat().st_size:
+            raise InputError(f"{option} {path} would replace the file that the output is being added to")
         if taken.setdefault(identity, option) != option:
             raise InputError(f"{taken[identity]} and {option} both name {path}; choose two files")
 

@@ -116,12 +116,14 @@ def load_table(
     `any_causes` no cell gives an error.
     """
     aside = {name: Wanted(name, is_optional=True) for name in if_readable} | dict(aside or {})
-    extra = AsideReader(
-        table, style, aside | ({} if counts is None else {"--counts": Wanted(counts, "number")})
-    )
-    weight_at = None if weight is None else table.position(weight, "--weight")
+    aside |= {} if counts is None else {"--counts": Wanted(counts, "number")}
     derive = derive or {}
     new_names = [name for name in derive if find_name(name, table.names) is None]
+    for name in (target, weight, *(each.name for each in aside.values() if not each.is_optional)):
+        if name is not None and find_name(name, new_names) is not None:
+            raise InputError(f"{name!r} is derived, so only rules can use it; add it to the table itself")
+    extra = AsideReader(table, style, aside)
+    weight_at = None if weight is None else table.position(weight, "--weight")
     ignore = [name for name in drop or () if find_name(name, new_names) is not None]
     roles = {table.position(name, "--drop"): "dropped" for name in drop or () if name not in ignore}
     roles |= {} if weight_at is None else {weight_at: "weight"}
@@ -211,8 +213,9 @@ def _operand_positions(table: Table, derive: Mapping[str, str], roles: Mapping[i
     """The columns that the derived ones need, which are read whatever their role."""
     for name in derive:
         if (at := find_name(name, table.names)) is not None and roles.get(at) != "dropped":
+            or_drop = ", or --drop that one" * (at not in roles)
             raise InputError(
-                f"the derived column {name!r} has the name of another column; rename it, or --drop that one"
+                f"the derived column {name!r} has the name of another column; rename it{or_drop}"
             )
     positions = {table.position(name, "--derive") for name in operand_names(derive)}
     if target := [table.names[at] for at in positions if roles.get(at) == "target"]:

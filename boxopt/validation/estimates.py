@@ -17,7 +17,7 @@ from boxopt.features import Level, Name
 from boxopt.result import as_plain
 from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts
-from boxopt.validation.figures import Evaluation, Figure, Tally, TierPerformance
+from boxopt.validation.figures import Z_95, Evaluation, Figure, Tally, TierPerformance
 
 
 @dataclass(frozen=True)
@@ -208,27 +208,34 @@ class HeldOut(Migrated):
         counts = self.counts
         if measure == "amount_recall":
             counts, measure = self.by_amount, "recall"
-        values = [value for fold in counts if (value := getattr(fold, measure)) is not None]
-        std = statistics.stdev(values) if len(values) > 1 else None
+        values, std = _spread(counts, measure)
         value = _pooled_lift(counts) if measure == "lift" else getattr(_summed(counts), measure)
         return Estimate(value, std, min(values, default=None), max(values, default=None))
 
     def interval(self, measure: str) -> Figure:
-        """Give a measure's `value`, and the `low` and `high` ends of its 95% interval. None is undefined."""
+        """Give a measure's `value`, and the `low` and `high` ends of its 95% interval. None is undefined.
+
+        The final rules differ from the folds' as those do from each other, so that spread is included.
+        """
         value, tally = self.estimate(measure).value, self.tally
         if value is None or self.test or not any(tally.totals):
             return getattr(self.test, measure, None) or Figure(value)
-        if measure == "lift":
+        if measure == "amount_recall":
+            measure, tally = "recall", self.amount_tally
+        if measure == "balanced_accuracy":
+            parts = np.array([tally.share("recall"), tally.share("specificity")]) / 2
+        elif measure == "lift":
             # The value compares rows within each fold, so the pooled interval is moved to it.
             pooled, *ends = (each or 0.0 for each in tally.lift())
-            return Figure(value, *(end * (value / pooled if pooled else 1) for end in ends))
-        if measure == "balanced_accuracy":
-            # Zou's method of variance estimates recovery.
-            shares = np.array([tally.share("recall"), tally.share("specificity")])
-            below, above = (math.hypot(*(shares[:, at] - shares[:, 0])) / 2 for at in (1, 2))
-            return Figure(value, value - below, value + above)
-        found = self.amount_tally.share("recall") if measure == "amount_recall" else tally.share(measure)
-        return found._replace(value=value)
+            parts = np.array([[pooled, *ends]]) * (value / pooled if pooled else 1)
+        else:
+            parts = np.array([tally.share(measure)])
+        spread = Z_95 * (_spread([fold.training for fold in self.folds], measure)[1] or 0.0)
+        # Zou's method of variance estimates recovery.
+        below, above = (math.hypot(*(parts[:, at] - parts[:, 0]), spread) for at in (1, 2))
+        return Figure(
+            value, max(value - below, 0.0), min(value + above, math.inf if measure == "lift" else 1.0)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Convert to plain values, as ``boxopt fit --json`` prints them under "held_out"."""
@@ -240,6 +247,11 @@ class HeldOut(Migrated):
             **{name: as_plain(getattr(self, name)) for name in _LISTED},
             "folds": folds,
         }
+
+
+def _spread(counts: Sequence[Counts], measure: str) -> tuple[list[float], float | None]:
+    values = [value for fold in counts if (value := getattr(fold, measure)) is not None]
+    return values, statistics.stdev(values) if len(values) > 1 else None
 
 
 def _figures(counts: Counts) -> dict[str, Any]:

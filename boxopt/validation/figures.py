@@ -16,7 +16,7 @@ from boxopt.result import plain_fields
 from boxopt.runtime.migrations import Migrated
 from boxopt.score import Counts
 
-_Z = NormalDist().inv_cdf(0.975)
+Z_95 = NormalDist().inv_cdf(0.975)
 _MAX_WEIGHT = 1e100
 FINDING = 6.63
 """The `Tally.evidence` that chance gives once in 200 times."""
@@ -74,7 +74,7 @@ class Tally(NamedTuple):
     def counts(self) -> Counts:
         return Counts(*self.totals)
 
-    def share(self, measure: str | Share, z: float = _Z) -> Figure:
+    def share(self, measure: str | Share, z: float = Z_95) -> Figure:
         """Wilson's interval. scipy's takes only whole counts, and is slow to import."""
         part, whole = _SHARES[measure] if isinstance(measure, str) else measure
         if self.total(whole) <= 0:
@@ -130,7 +130,7 @@ class Tally(NamedTuple):
             of_log = part / (part @ totals) - whole / (whole @ totals)
             return of_log if of_logs else of_log * (part @ totals) / (whole @ totals)
 
-        return _Z * math.sqrt((gradient(first) - gradient(second)) ** 2 @ variances)
+        return Z_95 * math.sqrt((gradient(first) - gradient(second)) ** 2 @ variances)
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ _MIN_FLAGGED = 30
 _MIN_OVERLAP = 1 / 3
 # A tier's training rate is half trusted if its rarer class has about this many rows.
 _TRUSTED_ROWS = 100
+# The folds' rules only stand in for a tier, so its rate strays from theirs by this many sampling variances.
+_DESIGN_EFFECT = 2.5
 _OVERSAMPLED = (
     "the positives repeat far more than the negatives, as after oversampling, so a held-out row would be a "
     "copy; use the table as it was before that"
@@ -189,6 +191,7 @@ class Folds:
         caveats = (*held_out.caveats, *_model_caveats(self.problem, final, models, self.scheme))
         if tiers := final.boxes.tiers:
             rows, tier = self.held_out_tiers(held_out, final.boxes, tiers.of_box)
+            rows = replace(rows, counts=rows.counts / _DESIGN_EFFECT)
             return replace(held_out, caveats=caveats, **rows.ranking(tier, tiers.n_tiers))
         stability = stability_of(final.boxes, models) if len(models) > 1 else None
         return replace(
@@ -200,9 +203,10 @@ class Folds:
     ) -> tuple[Rows, np.ndarray]:
         """The held-out rows, or else the training rows, and the final tier that each stands for.
 
-        A fold's rule stands for the tier whose rate on its training rows is the nearest to the rule's own.
+        A fold's rule stands for the tier whose lift on its training rows is the nearest to the rule's own.
         Those rules are seldom just the tier's size or rate, so their rows are weighted to make them so. But
-        a small tier's rate is largely luck, and counts for little in that.
+        a small tier's rate is largely luck, and counts for little in that. Later rows count as they are, as
+        the final rules have seen them and the folds' have not.
         """
         problem, y, weights = self.problem, self.problem.y.astype(np.intp), row_weights(self.problem)
         half_row = float(np.average(self._unit, weights=weights)) / 2
@@ -215,7 +219,8 @@ class Folds:
         tiers, tests, theirs = [], [], np.zeros_like(own)
         for model, split in self.parts(held_out):
             box, training = first_box(problem.contains(model)), row_weights(problem, split.training)
-            odds, wanted = (np.diff(np.log(each)) for each in (totals(box, model.n_boxes + 1, training), own))
+            by_box = totals(box, model.n_boxes + 1, training)
+            odds, wanted = (np.diff(np.log(each / each.sum(axis=0))) for each in (by_box, own))
             tiers.append(np.abs(odds - wanted.T).argmin(axis=1)[box] * (box > 0))
             tests.append(row_weights(problem, split.test))
             theirs += totals(tiers[-1], len(own), training)
@@ -226,7 +231,10 @@ class Folds:
         factors = own / own.sum(axis=0) / (theirs / theirs.sum(axis=0))
         by_size = (own.sum(axis=1) / own.sum() / (theirs.sum(axis=1) / theirs.sum()))[:, None]
         trust = 1 / (1 + (_TRUSTED_ROWS * 2 * half_row / own).sum(axis=1, keepdims=True))
-        weighted = held * (by_size * (factors / by_size) ** trust)[tier, y[row]]
+        weighted = held * (by_size * (factors / by_size) ** trust)[tier, y[row]] ** (
+            held_out.scheme != "time"
+        )
+        weighted *= np.bincount(y[row], held)[y[row]] / np.bincount(y[row], weighted)[y[row]]
         return Rows(y[row].astype(np.int8), weighted, None, held / self._unit[row]), tier
 
     def parts(self, held_out: HeldOut) -> list[tuple[Boxes, Split]]:

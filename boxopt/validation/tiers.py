@@ -105,6 +105,8 @@ def _merged(
         both = [Tier(tiers[at].boxes + below.boxes) for below in tiers[at + 1 : at + 2]]
         tiers = [*tiers[:at], *both, *tiers[at + 2 :]]
     hits, totals = (np.bincount(tier, weights * each, len(numbers))[numbers] for each in (is_positive, 1))
-    # A tier that had to stay may have no held-out rows, or a lower rate than the other rows.
-    rates = np.maximum.accumulate((hits / np.where(totals > 0, totals, 1))[::-1])[::-1]
+    # A tier that had to stay may be no better than the other rows, and then shares their rate.
+    rates = hits / np.where(totals > 0, totals, 1)
+    pooled = hits[::-1].cumsum()[::-1] / np.maximum(totals[::-1].cumsum()[::-1], np.finfo(float).tiny)
+    rates[pooled.argmin() :] = pooled.min()
     return tiers, tuple(float(f"{rate:.4g}") for rate in np.roll(rates, 1))

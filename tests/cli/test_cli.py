@@ -252,6 +252,24 @@ def test_closed_pipes_lose_no_model():
     assert boxopt.Boxes.load("model.json").labels.positive == "fault"
 
 
+@pytest.mark.parametrize("arguments", [["--version"], ["fit", "--help"]])
+def test_help_into_a_closed_pipe_is_no_error(arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*BOXOPT, *arguments], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="names standard output as a file")
+def test_no_output_replaces_the_log_that_is_being_added_to():
+    Path("rules.txt").write_text("x >= 1")
+    Path("log").write_text("earlier\n")
+    with Path("log").open("a") as log:
+        done = subprocess.run([*BOXOPT, "export", "rules.txt", "--out", "/dev/stdout"], stdout=log)
+    assert (done.returncode, Path("log").read_text()) == (2, "earlier\n")
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal to a process group")
 @pytest.mark.slow
 def test_ctrl_c_prints_and_saves_the_best_model():

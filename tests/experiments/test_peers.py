@@ -18,7 +18,7 @@ from boxopt.runtime.defaults import LARGEST_SEED
 from tests.support.optional import skip_if_absent
 
 # The peers' libraries take seconds to load, and one takes a minute to compile.
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 PEERS = {name: BASELINES[name] for name in ("cart8", "figs", "fast_small_tree", "streed", "ripper")}
 
 

@@ -356,6 +356,15 @@ DERIVED = {
         "-(each + mass) / days",
         lambda row: -(derived("each", row) + row["mass"]) / derived("days", row),
     ),
+    # As deep as is allowed.
+    "deep": (
+        "1 / (1 / (1 / (1 / (1 / (1 / (n / (total / mass)))))))",
+        lambda row: 1 / (1 / (1 / (1 / (1 / (1 / (row["n"] / (row["total"] / row["mass"]))))))),
+    ),
+    "deep days": (
+        "1 / (n + 1 / (n + 1 / (n + 1 / days)))",
+        lambda row: 1 / (row["n"] + 1 / (row["n"] + 1 / (row["n"] + 1 / derived("days", row)))),
+    ),
 }
 OPERAND_TYPES = {"total": "INTEGER", "n": "INTEGER", 'a "b"': "DOUBLE", "mass": "VARCHAR"}
 OPERAND_TYPES |= {"opened": "TIMESTAMP", "closed": "VARCHAR"}

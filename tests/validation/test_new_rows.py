@@ -176,9 +176,9 @@ def test_a_requirement_holds_on_new_rows_and_on_the_training_rows(name, share, m
     for seed in range(4):
         X, y = noisy(2000, seed)
         model = SparseBoxesClassifier(**{name: share}).fit(X, y)
-        assert (
-            side * getattr(model.result_.score, measure) >= side * model.result_.stricter[name] > side * share
-        )
+        # Where the folds meet the requirement as it is, no more is asked.
+        asked = model.result_.stricter.get(name, share)
+        assert side * getattr(model.result_.score, measure) >= side * asked >= side * share
         reached.append(getattr(boxopt.evaluate(model.boxes_, *new), measure).value)
     assert side * np.mean(reached) >= side * share
     folds = boxopt.validate(Problem(X, y, condition_cost="auto", **{name: share}), model.result_).folds
@@ -276,3 +276,21 @@ def test_the_default_sweep_does_not_read_the_clock(monkeypatch):
     hours = iter(range(0, 10**12, 3600))
     monkeypatch.setattr("boxopt.runtime.deadline.time", type("Busy", (), {"monotonic": lambda: next(hours)}))
     assert [[point.boxes for point in boxopt.sweep(problem, by=by)] for by in ("weight", "size")] == idle
+
+
+@pytest.mark.slow
+def test_the_intervals_hold_what_the_final_rules_do_on_new_rows():
+    """Intervals for the sampling error alone hold about seven in ten of these."""
+    new, plain, rates = noisy(100_000, 999), [], []
+    for seed in range(25):
+        X, y = noisy(1500, seed)
+        problem = Problem(X, y, condition_cost="auto")
+        result = boxopt.solve(problem, boxes=5, time_limit="auto")
+        held_out, later = boxopt.validate(problem, result), boxopt.evaluate(result.boxes, *new)
+        names = ("recall", "precision", "share_flagged", "lift")
+        plain += [(held_out.interval(name), getattr(later, name)) for name in names]
+        ranked = SparseBoxesClassifier(tiers=4).fit(X, y)
+        tiers = zip(ranked.held_out_.tiers, boxopt.evaluate(ranked.boxes_, *new).tiers, strict=True)
+        rates += [(ours.precision, theirs.precision) for ours, theirs in tiers]
+    for pairs in (plain, rates):
+        assert np.mean([ours.low <= theirs.value <= ours.high for ours, theirs in pairs]) >= 0.88

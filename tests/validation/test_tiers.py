@@ -113,6 +113,30 @@ def test_a_lucky_tier_gets_no_flattering_rate(lift):
     assert n_too_high <= 3
 
 
+def test_a_tier_that_is_no_better_than_the_other_rows_shares_their_rate():
+    n_pooled = 0
+    for seed in range(12):
+        X, y = graded(300, seed)[0], np.random.default_rng(seed).random(300) < 0.25
+        model = fitted(X, y)
+        if model.boxes_.n_boxes and model.held_out_.tiers[0].lift.value < 1:
+            n_pooled += 1
+            assert model.boxes_.tiers.rates == pytest.approx([y.mean()] * 2, rel=1e-3)
+    assert n_pooled
+
+
+def test_over_time_the_tiers_together_are_the_later_rows_as_they_were(tmp_path, capsys):
+    X, _, risk = graded(4000)
+    fading = np.linspace(1, 0.2, 4000)
+    X.assign(y=np.random.default_rng(0).random(4000) < risk * fading).to_csv(tmp_path / "d.csv", index=False)
+    assert main(["fit", str(tmp_path / "d.csv"), "--tiers", "3", "--split-order", "--json"]) == 0
+    held_out = json.loads(capsys.readouterr().out)["held_out"]
+    assert len(held_out["tiers"]) > 1
+    for name in ("precision", "recall", "share_flagged"):
+        assert held_out["tiers"][-1]["down_to"][name]["value"] == pytest.approx(
+            held_out[name]["value"], rel=0.1
+        )
+
+
 def test_kept_tiers_stay_ranked(model):
     X, y, _ = graded(6000)
     again = fitted(X, y, keep=model.boxes_).boxes_
@@ -196,7 +220,12 @@ def test_the_commands_show_the_tiers(options, tmp_path, monkeypatch, capsys):
         X.assign(y=y).to_csv(name, index=False)
     command = ["fit", "d.csv", "--tiers", "3", "--out", "m.json", *options]
     assert main([*command, "--report", "r.html"]) == 0
-    assert "What is proved" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "What is proved" in printed
+    assert (
+        Boxes.parse(printed[printed.index("Predict y") :].split("\n\n")[0]).tiers
+        == Boxes.load("m.json").tiers
+    )
     assert "a mark at the end of each tier" in (tmp_path / "r.html").read_text()
     assert main([*command, "--json"]) == 0
     answer, boxes = json.loads(capsys.readouterr().out), Boxes.load("m.json")
