@@ -387,7 +387,7 @@ def on_rows(problem: Problem, rows: Any, weights: Floats, counts: Floats) -> Pro
     """The problem on some rows, whose new weights include their new counts."""
     part = copy.copy(problem)
     part.counts, part.amounts = counts, None if problem.amounts is None else problem.amounts[rows]
-    part._set_rows(problem.X[rows], problem.y[rows], weights)
+    part._set_rows(np.asfortranarray(problem.X[rows]), problem.y[rows], weights)
     part._set_costs(*problem._prices_as_given)
     return part
 

@@ -73,13 +73,27 @@ _NO_BOX = "No box: every row is predicted negative"
 _ENDS_NAME = ":=<>!≥≤≠"
 
 
+Lines = dict[str, list[str]]
+"""How each line starts, and any conditions that follow."""
+
+
+def shown_lines(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> Lines:
+    """The rules without their labels and readings, which is enough to read them back."""
+    lines = _box_lines(features, boxes, tiers)
+    if tiers:
+        lines[f"Otherwise{_rate_text(tiers, 0)}"] = []
+    lines |= {f"Derived {name}": [text] for name, text in shown_definitions(features, boxes)}
+    operands = raw_positions(features, [at for at in _used(boxes) if features[at].definition])
+    dates = [features[at].name for at in operands if features[at].kind == "date"]
+    return lines | {f"Column {name_text(name)} holds dates.": [] for name in dates}
+
+
 def bare_rules(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> str:
-    """The rules without their labels and readings."""
-    lines = (_box_lines(features, boxes, tiers) or [_NO_BOX]) + other_rows_line(tiers)
-    derived = [at for at in _used(boxes) if features[at].definition]
-    dates = [features[at].name for at in raw_positions(features, derived) if features[at].kind == "date"]
-    lines += [f"Derived {name} = {text}" for name, text in shown_definitions(features, boxes)]
-    return "\n".join(lines + [f"Column {name_text(name)} holds dates." for name in dates])
+    return "\n".join([_NO_BOX] * (not boxes) + _joined(shown_lines(features, boxes, tiers)))
+
+
+def _joined(lines: Lines) -> list[str]:
+    return [f"{start}: {' and '.join(parts)}" if parts else start for start, parts in lines.items()]
 
 
 def _used(boxes: Iterable[Box]) -> set[int]:
@@ -93,25 +107,13 @@ def shown_definitions(features: Sequence[Feature], boxes: Sequence[Box]) -> Iter
         yield spelling(name), printable(text.replace("\\", "\\\\"))
 
 
-def shown_lines(
-    features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None
-) -> dict[str, list[str]]:
-    """Each box's conditions under its name, and the heading of each tier, which has none."""
-    lines: dict[str, list[str]] = {}
+def _box_lines(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> Lines:
+    lines: Lines = {}
     for at, box in enumerate(boxes):
         if tiers:
             lines.setdefault(f"Tier {tiers.of_box[at]}{_rate_text(tiers, tiers.of_box[at])}", [])
         lines[f"{'  ' * bool(tiers)}Box {at + 1}"] = describe_box(features, box)
     return lines
-
-
-def other_rows_line(tiers: Tiers | None) -> list[str]:
-    return [f"Otherwise{_rate_text(tiers, 0)}"] * bool(tiers)
-
-
-def _box_lines(features: Sequence[Feature], boxes: Sequence[Box], tiers: Tiers | None) -> list[str]:
-    lines = shown_lines(features, boxes, tiers).items()
-    return [f"{name}: {' and '.join(conditions)}" if conditions else name for name, conditions in lines]
 
 
 def _rate_text(tiers: Tiers | None, tier: int) -> str:
@@ -127,7 +129,7 @@ def write_rules(
     if boxes:
         which = "this rule holds" if len(boxes) == 1 else "any of these rules holds"
         lines = [f"Predict {target} = {positive} when {which}"]
-        lines += [*(f"  {line}" for line in _box_lines(features, boxes, tiers)), otherwise]
+        lines += [*(f"  {line}" for line in _joined(_box_lines(features, boxes, tiers))), otherwise]
     else:
         lines = [f"The model is empty: predict {target} = {negative} for every row"]
         lines += [*[otherwise] * bool(tiers), f"The positive label is {positive}."]

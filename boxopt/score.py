@@ -18,12 +18,9 @@ class Counts:
 
     @staticmethod
     def tally(flagged: Flags, is_positive: Flags, weights: Floats) -> Counts:
-        return Counts(
-            float(weights[flagged & is_positive].sum()),
-            float(weights[flagged & ~is_positive].sum()),
-            float(weights[~flagged & is_positive].sum()),
-            float(weights[~flagged & ~is_positive].sum()),
-        )
+        cells = (rows & of_class for rows in (flagged, ~flagged) for of_class in (is_positive, ~is_positive))
+        # On mixed flags, `compress` is several times as fast as indexing.
+        return Counts(*(float(weights.compress(cell).sum()) for cell in cells))
 
     @property
     def recall(self) -> float | None:

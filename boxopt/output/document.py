@@ -23,7 +23,7 @@ from rich.style import Style
 
 from boxopt.boxes import Boxes
 from boxopt.output.wording import rules_heading
-from boxopt.rule_text import other_rows_line, shown_definitions, shown_lines
+from boxopt.rule_text import shown_lines
 from boxopt.runtime.text import printable
 
 Row = tuple[str, ...]
@@ -120,12 +120,7 @@ class Rules:
 
     @property
     def conditions(self) -> dict[str, list[str]]:
-        """The lines of the rules as text, so that what is shown can be read back."""
-        model = self.boxes
-        boxes = shown_lines(model.features, model.boxes, model.tiers)
-        boxes |= {line: [] for line in other_rows_line(model.tiers)}
-        derived = shown_definitions(model.features, model.boxes)
-        return boxes | {f"Derived {name}": [text] for name, text in derived}
+        return shown_lines(self.boxes.features, self.boxes.boxes, self.boxes.tiers)
 
 
 @dataclass(frozen=True)

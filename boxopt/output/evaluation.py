@@ -202,7 +202,8 @@ def outlook(boxes: Boxes, training: Counts, held_out: HeldOut | None) -> str:
     if any(CHANCE in caution for caution in boxes.cautions):
         return "Do not rely on these rules: nothing shows that they will find positives in new rows."
     names = ("share_flagged", "recall", "precision", "lift")
-    if held_out and held_out.tiers:
+    # A tier's lift would mix the periods, whose own rates of positives differ.
+    if held_out and held_out.tiers and held_out.scheme != "time":
         flagged, recall, precision, lift = (cells_of(held_out.tiers, name)[0] for name in names)
         return (
             f"{_TESTED_ON[held_out.scheme]} flagged {flagged} of the rows in the first tier, which caught "

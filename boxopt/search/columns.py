@@ -213,7 +213,7 @@ def _columns_on(problem: Problem, position: int) -> Iterator[Column]:
     """Columns for the allowed forms, less those that say nothing new about these rows."""
     forms, n_levels = allowed_forms(problem, position), len(problem.features[position].levels)
     is_tested = forms.missing or forms.levels
-    has_blanks = is_tested and bool(np.isnan(problem.X[problem.weights > 0, position]).any())
+    has_blanks = is_tested and bool((np.isnan(problem.X[:, position]) & (problem.weights > 0)).any())
     names_blanks = has_blanks and forms.missing
     if forms.levels:
         role = Role.LEVELS_AND_BLANK if names_blanks else Role.LEVELS

@@ -159,7 +159,7 @@ SCRATCH_SETS = 130
 _TARGET_BYTES, _MAX_BYTES = 32_000_000, 600_000_000
 _MIN_BINS, MAX_BINS = 12, 256
 # A search that is soon over gains less from many stored sets than it takes to fill them.
-_BRIEF_BINS = 48
+_BRIEF_BINS = 24
 # Beyond this, sets would take more memory than the column's sorted bits, and no less time to weigh.
 _MAX_STORED_LEVELS = 32
 

@@ -357,8 +357,8 @@ def _number_cells(values: Floats, signs: NDArray[np.int8]) -> tuple[Codes, Float
         return codes, np.empty(0), np.empty(0)
     distinct, ranks = np.unique(values[known], return_inverse=True)
     helps, hurts = np.zeros((2, len(distinct)), dtype=bool)
-    helps[ranks[signs[known] & _HELPS > 0]] = True
-    hurts[ranks[signs[known] & _HURTS > 0]] = True
+    helps[ranks.compress(signs[known] & _HELPS > 0)] = True
+    hurts[ranks.compress(signs[known] & _HURTS > 0)] = True
     is_mixed = helps & hurts
     begins_cell = np.append(True, is_mixed[1:] | is_mixed[:-1] | (helps[1:] != helps[:-1]))
     codes[known] = (np.cumsum(begins_cell, dtype=np.int32) - 1)[ranks]

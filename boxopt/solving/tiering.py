@@ -38,6 +38,13 @@ def all_boxes(problem: Problem, tiers: Sequence[Tier]) -> Boxes:
     return problem.make_boxes(box for tier in tiers for box in tier.boxes)
 
 
+def with_grid(problem: Problem, settings: Settings, deadline: Deadline) -> Settings:
+    """One grid serves the ranking and every tier's proof."""
+    with suppress(OutOfTimeError):
+        return replace(settings, grid=Grid.of(problem, deadline))
+    return settings
+
+
 def find_tiers(
     problem: Problem, n_tiers: int, settings: Settings, deadline: Deadline, n_chains: int = 1
 ) -> list[Tier]:
@@ -52,7 +59,12 @@ def find_tiers(
     if not (why_settled(problem, settings.n_boxes) or problem.broken_requirements(start)):
         with suppress(OutOfTimeError):
             # A threshold that cannot pay for itself at one cost of a false alarm may at another.
-            grid = Grid.of(searched_part(problem, settings.n_boxes).with_condition_cost(0), deadline)
+            part = searched_part(problem, settings.n_boxes).with_condition_cost(0)
+            grid = (
+                settings.grid.reused_for(part)
+                if settings.grid and not kept.n_boxes
+                else Grid.of(part, deadline)
+            )
             if table := make_table(grid, 1, deadline, is_brief=n_chains == 1):
                 n_boxes, seed = (settings.n_boxes or 1) - kept.n_boxes, settings.seed
                 found = rank(table, found[0], n_tiers, n_boxes, problem, seed, deadline, n_chains) or found
@@ -67,8 +79,6 @@ def prove_tiers(
 ) -> list[Tier]:
     """Each tier is finished, or gives way to rules that catch more with no more conditions or alarms."""
     tiers = [Tier(tier.boxes) for tier in tiers]
-    with suppress(OutOfTimeError):
-        settings = replace(settings, grid=Grid.of(problem, deadline))
     for at, tier in enumerate(tiers):
         above, own = all_boxes(problem, tiers[:at]), problem.make_boxes(tier.boxes)
         left, so_far = problem.score(above), problem.score(all_boxes(problem, tiers[: at + 1]))

@@ -13,7 +13,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,9 +89,11 @@ _TIME = (
     r"(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)? *(?P<p>[ap]m)? *(?:utc|gmt)?(?P<z>z|[+-]\d\d:?(?:\d\d)?)?"
 )
 _VERSION = r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d(?!\d)"
+# Compiling these takes longer than reading a small table, and many tables need none.
+_compiled, _DIGIT = cache(re.compile), re.compile(r"\d")
 _DATE_FORMS = {
     order: [
-        re.compile(f"{day}(?:{_TIME})?", re.I)
+        f"(?i){day}(?:{_TIME})?"
         for day in (
             rf"(?!{_VERSION})(?P<{order[0]}>\d\d?)(?P<gap>[-/.])(?P<{order[1]}>\d\d?)(?P=gap){_YEAR}",
             r"(?P<y>\d{4})(?P<gap>[-/.])(?P<m>\d\d?)(?P=gap)(?P<d>\d\d?)",
@@ -271,8 +273,10 @@ def parse_date(text: str, order: str, latest_year: int = LATEST_YEAR) -> int | N
 
 def _match_date(text: str, order: str) -> re.Match[str] | None:
     text = text if text.isprintable() else re.sub(r"\s", " ", text)
-    for form in _DATE_FORMS[order] if len(text) <= _MAX_VALUE_LENGTH else ():
-        if (found := form.fullmatch(text)) and ("m" in form.groupindex or found["b"].lower() in _MONTHS):
+    for form in _DATE_FORMS[order] if len(text) <= _MAX_VALUE_LENGTH and _DIGIT.search(text) else ():
+        if (found := _compiled(form).fullmatch(text)) and (
+            "m" in found.re.groupindex or found["b"].lower() in _MONTHS
+        ):
             return found
     return None
 

@@ -110,7 +110,9 @@ class Folds:
         """The weight of one independent observation. The copies of an oversampled positive are one."""
         return unit_weights(self.problem) * np.where(self.problem.y, self.copies.oversampling, 1)
 
-    def estimate(self, required: Problem | None = None, within: Deadline | None = None) -> HeldOut:
+    def estimate(
+        self, required: Problem | None = None, within: Deadline | None = None, n_busy: int = 0
+    ) -> HeldOut:
         """The estimate for one result, of the problem or of the same with other requirements."""
         is_quick = self.time_limit == "auto" or within is not None
         settings = pipeline.without_proof(
@@ -138,12 +140,9 @@ class Folds:
             return _FoldFit([result.boxes], result.solver_report.stopped_by == StopReason.TIME_LIMIT)
 
         if self.solver_arguments is None:
-            (held_out,) = self._estimates(
-                rank if self.n_tiers else polish, 1, self.threads, 0 if is_quick else 1, required, within
-            )
-            return held_out
-        (held_out,) = self._estimates(solve_fold, 1, 1, 0, required, within)
-        return replace(held_out, used_solver=True)
+            learn, threads = rank if self.n_tiers else polish, checked_threads(self.threads) - n_busy
+            return self._estimates(learn, 1, threads, 0 if is_quick else 1, required, within)[0]
+        return replace(self._estimates(solve_fold, 1, 1, 0, required, within)[0], used_solver=True)
 
     @contextmanager
     def estimating(self, known: HeldOut | None = None) -> Iterator[Callable[[], HeldOut]]:
@@ -154,7 +153,7 @@ class Folds:
         deadline = self.start_clock()
         with ThreadPoolExecutor(1) as pool:
             try:
-                yield pool.submit(self.estimate, within=deadline).result
+                yield pool.submit(self.estimate, within=deadline, n_busy=1).result
             finally:
                 deadline.interrupt()
 

@@ -14,7 +14,7 @@ from boxopt.problem import Problem
 from boxopt.result import Result
 from boxopt.runtime.states import Phase, WarmStart
 from boxopt.solving import pipeline
-from boxopt.solving.tiering import Tier, all_boxes, find_tiers, prove_tiers, result_of, rounded
+from boxopt.solving.tiering import Tier, all_boxes, find_tiers, prove_tiers, result_of, rounded, with_grid
 from boxopt.solving.tracking import Tracker
 from boxopt.tiers import Tiers
 from boxopt.validation.estimates import HeldOut
@@ -51,12 +51,13 @@ def fit_tiers(
     """
     tracker, settings, is_quick = Tracker(None, on_note), folds.tier_settings, is_auto(folds.time_limit)
     pipeline.load(tracker.note, native=True, kmeans=False, limits_work=is_quick, tiers=True)
-    proving = replace(settings, warm_start=WarmStart.GIVEN, stop_after=None, limits_work=is_quick)
     # Under a time limit the tiers are merged first, as the proofs take all of it.
     known = known if is_quick else known or folds.estimate()
     deadline = tracker.start_clock(None if folds.time_limit == "auto" else folds.time_limit)
     with folds.estimating(known) as wait, deadline.catching_ctrl_c():
         tracker.enter(Phase.POLISHING)
+        settings = with_grid(problem, settings, deadline)
+        proving = replace(settings, warm_start=WarmStart.GIVEN, stop_after=None, limits_work=is_quick)
         tiers = find_tiers(problem, folds.n_tiers or 1, settings, deadline, n_chains=2)
         plain = None
         if not deadline.expired and (not tiers or problem.broken_requirements(all_boxes(problem, tiers))):
