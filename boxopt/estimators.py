@@ -555,16 +555,8 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
 
         is_custom = not isinstance(self.formulation, str) or defaults.is_custom(self.formulation)
         usual = SparseBoxesClassifier()
-        unused = (
-            "negative_weight",
-            "amount",
-            "smoothing",
-            "formulation",
-            "solver",
-            "start",
-            "gap",
-            "options",
-        )
+        unused = ["negative_weight", "amount", "smoothing", "formulation", "solver", "start", "gap"]
+        given = {name: getattr(self, name) != getattr(usual, name) for name in [*unused, "options"]}
         folds = Folds(
             problem,
             boxes=n_boxes,
@@ -573,9 +565,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
             seed=seed,
             digits=checked_digits(self.digits),
             solver_arguments=self._solver_arguments() if is_custom else None,
-            n_tiers=checked_tiers(
-                self.tiers, {name: getattr(self, name) != getattr(usual, name) for name in unused}
-            ),
+            n_tiers=checked_tiers(self.tiers, given),
         )
         search = partial(super()._result, n_boxes=n_boxes, seed=seed)
         result, self._held_out = fit_for_new_rows(folds, try_requirements(folds), search)

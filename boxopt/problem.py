@@ -364,6 +364,14 @@ def broken_by(problem: Problem, boxes: Boxes, limits: Mapping[str, LinearTerms])
     return list(dict.fromkeys(broken))
 
 
+def check_call(function: str, problem: object, **callbacks: object) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(f"{function} takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    for name, callback in callbacks.items():
+        if callback is not None and not callable(callback):
+            raise InputError(f"{name} must be a function, not {callback!r}")
+
+
 def flagged_rows(problem: Problem, boxes: Boxes) -> Flags:
     return np.logical_or.reduce(problem.contains(boxes))
 

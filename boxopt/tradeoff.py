@@ -19,8 +19,8 @@ from boxopt.errors import (
     checked_time_limit,
     is_auto,
 )
-from boxopt.problem import Problem, has_requirements, with_costs
-from boxopt.result import InterruptionNote, Result
+from boxopt.problem import Problem, check_call, has_requirements, with_costs
+from boxopt.result import Result
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.migrations import Migrated
@@ -32,7 +32,6 @@ from boxopt.solving.cautions import for_new_rows
 from boxopt.solving.keeping import why_settled
 from boxopt.solving.starting import Settings
 
-_INTERRUPTED = InterruptionNote("Interrupted; these are the models found so far.")
 _FACTORS_BELOW = (1 / 8, 1 / 4, 1 / 2)
 _STEPS_ABOVE = 9
 _MIN_TOP_FACTOR = 16
@@ -148,8 +147,7 @@ def sweep(
     ['x0 ≥ 4'] recall 100%, precision 60%
     ['x0 ≥ 7'] recall 67%, precision 100%
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"sweep takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    check_call("sweep", problem, on_note=on_note)
     if not (isinstance(by, str) and by in ("weight", "size")):
         raise InputError(f'by must be "weight" or "size", not {by!r}')
     if by == "size" and negative_weights is not None:
@@ -179,7 +177,7 @@ def sweep(
                 where = f"at {n_cut} of the {len(weights)} weights"
                 note(f"The time ran out early {where}; more may give better models.")
     if deadline.interrupted:
-        note(_INTERRUPTED)
+        note(pipeline.MODELS_SO_FAR)
     return points
 
 

@@ -34,7 +34,7 @@ class Effort(NamedTuple):
     """A share of the most rounds and visits of annealing."""
 
 
-THOROUGH, QUICK = Effort(150, 3e8, 4000, 1.0), Effort(60, 5e7, 2000, 0.05)
+THOROUGH, QUICK = Effort(150, 3e8, 4000, 1.0), Effort(120, 5e7, 2000, 0.05)
 _STALL_ROUNDS_PER_CONDITION = 15
 _STALL_ROUNDS_PER_POSITIVE, _MAX_STALL_ROUNDS = 100, 4000
 _MAX_CELL_VISITS = 4e8

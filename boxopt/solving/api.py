@@ -19,7 +19,7 @@ from boxopt.errors import (
     checked_time_limit,
     is_auto,
 )
-from boxopt.problem import Problem, has_requirements, with_basic_conditions
+from boxopt.problem import Problem, check_call, has_requirements, with_basic_conditions
 from boxopt.result import Progress, Result
 from boxopt.runtime import defaults
 from boxopt.runtime.files import PathLike
@@ -139,8 +139,7 @@ def solve(
     >>> print(result.boxes)
     Box 1: heat ≥ 80
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"solve takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    check_call("solve", problem, on_progress=on_progress, on_note=on_note)
     inputs: list[PathLike] = [*plugin_files(formulation, solver, extend)]
     if isinstance(warm_start, os.PathLike):
         inputs.append(warm_start)
@@ -148,9 +147,6 @@ def solve(
     given = warm_start if isinstance(warm_start, Boxes) else None
     if given is None and not is_named(warm_start, *WARM_STARTS):
         raise InputError(f"the warm start must be polished, fast or none, or a Boxes, not {warm_start!r}")
-    for name, callback in (("on_progress", on_progress), ("on_note", on_note)):
-        if callback is not None and not callable(callback):
-            raise InputError(f"{name} must be a function, not {callback!r}")
     if not (stop_after is None or is_named(stop_after, WarmStart.FAST, WarmStart.POLISHED)):
         raise InputError(f'stop_after must be "fast" or "polished", not {stop_after!r}')
     start = WarmStart(warm_start.strip().casefold()) if isinstance(warm_start, str) else WarmStart.GIVEN

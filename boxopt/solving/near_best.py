@@ -19,7 +19,7 @@ from boxopt.errors import (
     checked_time_limit,
 )
 from boxopt.features import Name
-from boxopt.problem import Problem
+from boxopt.problem import Problem, check_call
 from boxopt.runtime import defaults
 from boxopt.runtime.deadline import Deadline
 from boxopt.score import Score
@@ -156,8 +156,7 @@ def alternatives(
     >>> [model.boxes.rules() for model in found], found.complete
     ([['heat ≥ 80'], ['wear ≥ 6']], True)
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"alternatives takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
+    check_call("alternatives", problem, on_note=on_note)
     within, n_boxes = checked_number("within", within), checked_count("the number of boxes", boxes, minimum=1)
     max_models, seed = checked_count("max_models", max_models, minimum=1), checked_count("the seed", seed)
     time_limit, n_threads = checked_time_limit(time_limit), checked_threads(threads)
@@ -170,7 +169,7 @@ def alternatives(
         pool = _Pool(problem, n_boxes, within, n_threads, seed)
         max_size, n_proved = pool.fill(deadline, _MAX_SEARCHES_PER_MODEL * max_models)
     if deadline.interrupted:
-        note("Interrupted; these are the models found so far.")
+        note(pipeline.MODELS_SO_FAR)
     found = pool.undominated()
     if len(found) > max_models:
         note(f"Only the best {max_models} of the {len(found)} models that were found are listed.")

@@ -14,7 +14,7 @@ from typing import TypeVar
 from boxopt.boxes import Boxes
 from boxopt.errors import BoxoptError, InputError, checked_threads
 from boxopt.problem import Problem
-from boxopt.result import Result, RoutineNote, SolverReport
+from boxopt.result import InterruptionNote, Result, RoutineNote, SolverReport
 from boxopt.runtime.deadline import Deadline, OutOfTimeError
 from boxopt.runtime.states import Phase, StopReason, WarmStart
 from boxopt.runtime.text import counted
@@ -37,6 +37,7 @@ _FACES_PER_START_CONDITION = 4
 # How long finishing may go on evaluating a custom formulation after the deadline.
 _FINISHING_GRACE_SECONDS = 1.0
 _POLISHING_SHARE_WITHOUT_SEARCH = 0.85
+MODELS_SO_FAR = InterruptionNote("Interrupted; these are the models found so far.")
 _POLL_SECONDS = 0.1
 # A search that is given this many cells for each second spends most of its time polishing.
 _CELLS_PER_SECOND = 300_000

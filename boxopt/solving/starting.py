@@ -101,11 +101,8 @@ def choose_n_boxes(
         return problem.keep.n_boxes
     tracker, stop_after = Tracker(None, None), WarmStart.FAST if by_fast_boxes_alone else None
     tracker.deadline = deadline
-    start = Start(
-        searched_part(problem, None),
-        Settings(None, seed, stop_after=stop_after, inner_folds=n_folds),
-        tracker,
-    )
+    settings = Settings(None, seed, stop_after=stop_after, inner_folds=n_folds)
+    start = Start(searched_part(problem, None), settings, tracker)
     start.run_fast_boxes(time_share=1)
     n_clusters = start.n_boxes
     with suppress(OutOfTimeError):
@@ -265,11 +262,8 @@ class Start:
 
     def _feasible(self, grid: Grid) -> Candidate | None:
         """Polishing knows only linear limits. For any other, it is run under other negative weights."""
-        problem, evaluator, deadline = (
-            grid.problem,
-            self.evaluator,
-            self._tracker.deadline.share(_REPAIR_SHARE),
-        )
+        problem, evaluator = grid.problem, self.evaluator
+        deadline = self._tracker.deadline.share(_REPAIR_SHARE)
         assert evaluator is not None
 
         def attempt(factor: float) -> Candidate | None:
@@ -293,13 +287,9 @@ class Start:
         stage = self.stages[heuristic] = found.evaluated(self.evaluator)
         self.evaluation_seconds = time.monotonic() - began
         # Fast Boxes is still run beside a user's start, or beside none, but only for comparison.
-        is_used = heuristic != WarmStart.FAST or self._settings.warm_start in (
-            WarmStart.FAST,
-            WarmStart.POLISHED,
-        )
-        self._update_best(
-            Candidate(stage.boxes, stage.loss) if is_used and stage.meets_requirements else None
-        )
+        is_ignored = self._settings.warm_start in (WarmStart.GIVEN, WarmStart.NONE)
+        is_used = stage.meets_requirements and not (heuristic == WarmStart.FAST and is_ignored)
+        self._update_best(Candidate(stage.boxes, stage.loss) if is_used else None)
 
     def _update_best(self, candidate: Candidate | None) -> None:
         assert self.evaluator is not None
