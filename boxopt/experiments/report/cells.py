@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pandas as pd
 
 from boxopt.experiments.statistics import TIE_DECIMALS, holm, min_pairs, signed_rank_p
-from boxopt.output.document import Block, Row, Table
+from boxopt.output.document import Block, Table
 from boxopt.runtime import text as numbers
 from boxopt.runtime.text import printable
 
 Formatter = Callable[[float], str]
-Columns = Mapping[Any, Iterable[str]]
+Columns = Mapping[Any, Collection[str]]
 Cells = TypeVar("Cells", pd.Series, pd.DataFrame)
 
 _MARKS = FEWER, FAILURES, PARTLY_KNOWN, PROVED, UNPROVED = "†", "‡", "§", "✓", "?"
@@ -73,42 +73,35 @@ def marked(texts: Cells, mark: str, is_marked: Cells) -> Cells:
 
 def make_table(title: str, columns: Columns, *footnotes: str) -> Table:
     """Columns in which nothing is known are left out."""
-    listed = [(name, *cells) for name, cells in columns.items()]
-    known = [column for column in listed if set(column[1:]) != {numbers.UNKNOWN}]
-    return _table(title, known, _needed(footnotes, known))
+    known = {name: cells for name, cells in columns.items() if set(cells) != {numbers.UNKNOWN}}
+    return Table.of(title, known, *_needed(footnotes, known))
 
 
 def split_wide_table(
     title: str, leading: Columns, others: Columns, *footnotes: str, page: int = _PAGE_CHARACTERS
 ) -> list[Table]:
     """Split the other columns over as many tables as fit the page. Each repeats the leading columns."""
-    first, rest = ([(name, *cells) for name, cells in part.items()] for part in (leading, others))
-    room = max(page / 2, page - sum(map(_width, first)))
-    n_parts = min(len(rest), math.ceil(sum(map(_width, rest)) / room))
+    room = max(page / 2, page - _width(leading))
+    n_parts, rest = min(len(others), math.ceil(_width(others) / room)), list(others.items())
     return [
-        _table(
+        Table.of(
             title if n_parts == 1 else f"{title} ({part} of {n_parts})",
-            first + rest[(part - 1) * len(rest) // n_parts : part * len(rest) // n_parts],
-            _needed(footnotes, rest) if part == n_parts else (),
+            {**leading, **dict(rest[(part - 1) * len(rest) // n_parts : part * len(rest) // n_parts])},
+            *(_needed(footnotes, others) if part == n_parts else ()),
         )
         for part in range(1, n_parts + 1)
     ]
 
 
-def _table(title: str, columns: list[Row], footnotes: tuple[str, ...]) -> Table:
-    header, *rows = zip(*columns, strict=True)
-    return Table(title, header, tuple(rows), footnotes)
+def _needed(footnotes: Iterable[str], columns: Columns) -> list[str]:
+    """Those that do not explain a mark that no cell has."""
+    unused = set(_MARKS) - {cell[-1:] for cells in columns.values() for cell in cells}
+    return [footnote for footnote in footnotes if footnote[:1] not in unused]
 
 
-def _needed(footnotes: Iterable[str], columns: list[Row]) -> tuple[str, ...]:
-    """Those that are not empty, and do not explain a mark that no cell has."""
-    unused = set(_MARKS) - {cell[-1:] for column in columns for cell in column}
-    return tuple(footnote for footnote in footnotes if footnote and footnote[0] not in unused)
-
-
-def _width(column: Sequence[str]) -> int:
+def _width(columns: Columns) -> int:
     """A header wraps between its words, and a cell does not."""
-    return _PADDING + max(map(len, [*column[0].split(), *column[1:]]))
+    return sum(_PADDING + max(map(len, [*name.split(), *cells])) for name, cells in columns.items())
 
 
 @dataclass(frozen=True)
@@ -151,8 +144,8 @@ def tests_table(
         headers[1]: [measure.format(means["one"].mean()) for means in pairs.values()],
         headers[2]: [measure.format(means["other"].mean()) for means in pairs.values()],
         "Wins/ties/losses": [f"{sum(lead > 0)}/{sum(lead == 0)}/{sum(lead < 0)}" for lead in leads],
-        "p": map(p_value, p_values),
-        "Holm p": map(p_value, holm(p_values)),
+        "p": list(map(p_value, p_values)),
+        "Holm p": list(map(p_value, holm(p_values))),
     }
     method = "Two-sided Wilcoxon signed-rank tests over data sets, on what both ran."
     return [make_table(title, columns, f"{method} Wins are the {headers[1].lower()}'s.")]

@@ -69,10 +69,8 @@ def tabulate(records: Sequence[Record]) -> pd.DataFrame:
     for name in (*SPLIT, *PROBLEM, *SEARCH, "boxes", "seed"):
         runs[name] = _texts(runs[name])
     # Arguments or an extension make another formulation of it.
-    base, extension = (
-        runs["formulation"] + _texts(runs["arguments"], " ({})"),
-        _texts(runs["extend"], " + {}"),
-    )
+    base = runs["formulation"] + _texts(runs["arguments"], " ({})")
+    extension = _texts(runs["extend"], " + {}")
     runs["formulation"] = (base + extension).str.strip()
     runs["custom_part"] = extension.str.strip().where(base.isin(_PLAIN_FORMULATIONS), runs["formulation"])
     runs["is_failed"], runs["is_solve"] = runs["outcome"] == "failed", runs["solver"] != ""
