@@ -169,12 +169,7 @@ def tree_size(left: Any, right: Any, feature: Any, is_positive: Any) -> tuple[in
             paths[node] = everything if is_positive[node] else []
             continue
         below, above = paths.pop(left[node]), paths.pop(right[node])
-        if below == above == everything:
-            paths[node] = everything
-        else:
-            paths[node] = [
-                faces | {(feature[node], side)}
-                for side, branch in (("<=", below), (">", above))
-                for faces in branch
-            ]
+        sides = {"<=": below, ">": above}
+        longer = [faces | {(feature[node], side)} for side, branch in sides.items() for faces in branch]
+        paths[node] = everything if below == above == everything else longer
     return size_of_paths(paths[0])

@@ -58,11 +58,8 @@ def forest(task: Task) -> Model:
             del _FORESTS[next(iter(_FORESTS))]
         model, began = RandomForestClassifier(random_state=task.seed), time.perf_counter()
         notes, seconds = _fit(model, task.X, task.y, task.weights), time.perf_counter() - began
-        _FORESTS[key] = (
-            model.predict_proba(task.rows)[:, 1] if len(task.rows) else np.zeros(0),
-            seconds,
-            notes,
-        )
+        votes = model.predict_proba(task.rows)[:, 1] if len(task.rows) else np.zeros(0)
+        _FORESTS[key] = votes, seconds, notes
     votes, seconds, notes = _FORESTS[key]
     return Model(lambda _: votes > _needed_probability(task), notes=notes, seconds=seconds)
 

@@ -49,9 +49,24 @@ class PersistentProcess:
 
     def load(self) -> dict[str, str]:
         """Start the program unless it is running, and give its versions."""
-        if self._process is None or self._process.poll() is not None:
-            self.close()
-            self._start()
+        if self._process is not None and self._process.poll() is None:
+            return self._versions
+        self.close()
+        if (command := self._find_command()) is None:
+            raise UnavailableError(f"{self._name} is not installed: {self._remedy}")
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            )
+            self._versions: dict[str, str] = dict(line.split(" ", 1) for line in self._exchange(""))
+        except (OSError, BoxoptError) as error:
+            raise UnavailableError(f"{error}; {self._remedy}") from error
         return self._versions
 
     def request(self, lines: Sequence[str]) -> list[str]:
@@ -65,24 +80,6 @@ class PersistentProcess:
             # Leaving the block closes the pipes and reaps the process.
             with suppress(OSError), process:
                 pass
-
-    def _start(self) -> None:
-        command = self._find_command()
-        if command is None:
-            raise UnavailableError(f"{self._name} is not installed: {self._remedy}")
-        try:
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            )
-            self._versions = dict(line.split(" ", 1) for line in self._exchange(""))
-        except (OSError, BoxoptError) as error:
-            raise UnavailableError(f"{error}; {self._remedy}") from error
 
     def _exchange(self, text: str) -> list[str]:
         assert self._process and self._process.stdin and self._process.stdout
@@ -135,10 +132,8 @@ def _weka_command() -> list[str] | None:
     if named and not Path(named).is_file():
         raise UnavailableError(f"WEKA_JAR is {named!r}, which is no file; set it to the path of weka.jar")
     jar = named or next((str(jar) for usual in _USUAL_JARS for jar in sorted(Path("/").glob(usual))), None)
-    java = shutil.which("java")
-    if not (java and jar):
-        return None
-    return [java, *_JAVA_FLAGS, "-cp", jar, str(Path(__file__).with_name("C45.java"))]
+    java, source = shutil.which("java"), Path(__file__).with_name("C45.java")
+    return [java, *_JAVA_FLAGS, "-cp", jar, str(source)] if java and jar else None
 
 
 WEKA = PersistentProcess(
