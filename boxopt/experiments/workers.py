@@ -6,6 +6,7 @@ The processes are on this machine or on a Dask cluster, which repeats the runs o
 from __future__ import annotations
 
 import hashlib
+import itertools
 import logging
 import math
 import os
@@ -268,20 +269,17 @@ def _fetch(future: Any) -> Record | str:
 
 def _wait_for_threads(client: Any, address: str) -> int:
     """The number of worker threads, once there are any. Workers may be in a batch system's queue."""
-
-    def count() -> int:
+    for attempt in itertools.count():
         # `client.nthreads` also counts the workers that are paused or retiring.
         state = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=_ANSWER_SECONDS)
-        return sum(each["nthreads"] for each in state["workers"].values() if each["status"] == "running")
-
-    if not (n_threads := count()):
-        logging.getLogger("boxopt").warning(
-            "The Dask scheduler has no workers. Waiting for one; start it with: dask worker %s", address
-        )
-    while not n_threads:
+        if threads := [each["nthreads"] for each in state["workers"].values() if each["status"] == "running"]:
+            break
+        if attempt == 0:
+            logging.getLogger("boxopt").warning(
+                "The Dask scheduler has no workers. Waiting for one; start it with: dask worker %s", address
+            )
         time.sleep(_POLL_SECONDS)
-        n_threads = count()
-    return n_threads
+    return sum(threads)
 
 
 @contextmanager

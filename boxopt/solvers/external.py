@@ -28,13 +28,10 @@ def find_program(command: list[str], version_pattern: str, remedy: str) -> Avail
     """Whether a program is installed, and its version, which `command` prints."""
     if shutil.which(command[0]) is None:
         return Availability(installed=False, remedy=remedy)
-    try:
-        version = re.search(version_pattern, output_of(command))
-    except (OSError, subprocess.TimeoutExpired):
-        version = None
-    if version is None:
-        return Availability(installed=False, remedy=f"{shutil.which(command[0])} does not run; {remedy}")
-    return Availability(installed=True, licensed=True, version=version[1])
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if version := re.search(version_pattern, output_of(command)):
+            return Availability(installed=True, licensed=True, version=version[1])
+    return Availability(installed=False, remedy=f"{shutil.which(command[0])} does not run; {remedy}")
 
 
 def output_of(command: list[str]) -> str:

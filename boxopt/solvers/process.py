@@ -181,12 +181,9 @@ def main(parent: Channel) -> None:
         monitor.report(started_at=time.monotonic())
         threading.Thread(target=monitor.listen, args=(parent,), daemon=True).start()
         ending = solver.run(replace(task, seconds=max(0.0, ends - time.monotonic())), monitor)
-        is_valid = ending in get_args(Ending)
-        last = (
-            {"ending": ending}
-            if is_valid
-            else {"failure": f"its run returned {ending!r}, which is no Ending"}
-        )
+        last = {"ending": ending}
+        if ending not in get_args(Ending):
+            last = {"failure": f"its run returned {ending!r}, which is no Ending"}
     except BoxoptError as error:
         # The parent may not be able to unpickle a class of the adapter's own.
         return parent.send((InputError if isinstance(error, InputError) else BoxoptError)(str(error)))
