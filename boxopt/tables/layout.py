@@ -440,7 +440,7 @@ class Body:
         no_cells = [""] * self.right
         for line, cells in rows:
             first = cells[self.left] if len(cells) > self.left else ""
-            first = str(first).strip().lstrip("\ufeff")
+            first = str(first).strip().lstrip("\0\ufeff")
             if is_single:
                 (filled if cells else blank).append((line, cells or no_cells))
             elif not first and (cells == no_cells or not any(map(clean, cells))):

@@ -128,6 +128,9 @@ def _read(
 
 
 def detect_encoding(name: str, content: bytes) -> str:
+    # Zeros at the very end, and nowhere else, pad the file rather than its characters.
+    if b"\0" not in (unpadded := content.rstrip(b"\0")):
+        content = unpadded
     # Numbers and repeats mislead chardet, so it gets each cell that is not plain ASCII once, after the first.
     cells = list(dict.fromkeys(re.findall(rb"[^,;\t\r\n]*.?", content, re.S)))
     telling = list(filter(_NOT_PLAIN.search, cells))

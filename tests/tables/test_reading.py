@@ -158,6 +158,14 @@ def test_a_table_of_many_batches_keeps_every_row(load):
     assert_is_the_table(data, rows=rows)
 
 
+@pytest.mark.parametrize("n_zeros", [1, 2, 3, 4])
+def test_zero_bytes_after_plain_text_are_padding(load, n_zeros):
+    content = b"a,y\n" + b"1.5,yes\n2.5,no\n3.5,no\n" * 10
+    padded, plain = load(content + bytes(n_zeros)), load(content)
+    assert padded.X.equals(plain.X)
+    assert padded.notes == plain.notes
+
+
 def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CSV.encode("utf-16"))))
     assert_is_the_table(load_training("-"))
