@@ -13,7 +13,7 @@ from itertools import islice
 import numpy as np
 
 from boxopt.errors import InputError
-from boxopt.features import Reading
+from boxopt.features import ColumnReading, Reading
 from boxopt.tables.cells import plain_number
 from boxopt.tables.table import (
     Batch,
@@ -116,7 +116,7 @@ def _column_type(location: str, name: str, declaration: str) -> ColumnType:
         raise InputError(
             f"{location}: boxopt cannot read the date format {quoted(written)}; use yyyy-MM-dd"
         ) from None
-    return ColumnType("date", date_format=pattern or None, is_declared=True)
+    return ColumnType("date", is_declared=True, reading=ColumnReading(date_format=pattern or None))
 
 
 def _date_part(part: re.Match[str]) -> str:

@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from boxopt.features import COUNTED_DATES, Flags, Floats, normalise_name, plain
+from boxopt.features import COUNTED_DATES, Flags, Floats, normalise_name, plain, to_datetime
 from boxopt.tables.table import Cells
 
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
@@ -131,7 +131,7 @@ class Markers:
             if (number := _only_number(text)) is not None and math.isfinite(number)
         }
         self.moments = {moment for text in given or () if (moment := _only_moment(text)) is not None}
-        iso_forms = (_EPOCH + moment * _MICROSECOND for moment in self.moments)
+        iso_forms = map(to_datetime, self.moments)
         spellings = (form for each in iso_forms for form in (as_text(each), str(each), each.isoformat()))
         self.texts = MISSING_TEXT if given is None else frozenset({"", *given, *spellings})
 

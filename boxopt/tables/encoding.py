@@ -196,8 +196,8 @@ def _column_type(name: str, column: pd.Series, cells: Cells, in_array: bool) -> 
     if isinstance(dtype, pd.CategoricalDtype):
         return _TEXT._replace(order=tuple(map(plain, dtype.categories)) if dtype.ordered else ())
     if dtype.kind in "fiumMb":
-        is_float32 = is_typed(cells) and cells.dtype == np.float32
-        return {"M": _DATE, "b": _TEXT}.get(dtype.kind, _NUMBER._replace(is_float32=is_float32))
+        reading = ColumnReading(is_float32=is_typed(cells) and cells.dtype == np.float32)
+        return {"M": _DATE, "b": _TEXT}.get(dtype.kind, _NUMBER._replace(reading=reading))
     held = pd.api.types.infer_dtype(cells) if isinstance(cells, np.ndarray) else "string"
     if held in _PYTHON_NUMBERS or column.isna().all():
         return _NUMBER
@@ -267,20 +267,18 @@ class FeatureReader:
 
 def remember(X: pd.DataFrame, overrides: Reading, features: Iterable[Feature]) -> None:
     """Attach how a frame's columns were read, so that this reaches a model through whatever is given `X`."""
-    columns = {
-        feature.name: [feature.kind, feature.doubt, vars(feature.read_as), _fingerprint(X, feature)]
-        for feature in features
-        if feature.doubt or feature.read_as != _USUAL
-    }
+    columns = {}
+    for feature in features:
+        if (reading := feature.read_as or _USUAL) != _USUAL or feature.doubt:
+            fingerprint = reading.unit and _fingerprint(X[feature.name])
+            columns[feature.name] = [feature.kind, feature.doubt, vars(reading), fingerprint]
     # pandas copies the attributes in every operation, which for text costs nothing.
     X.attrs[_ATTRS_KEY] = {"reading": settings_of(overrides), "columns": json.dumps(columns)}
 
 
-def _fingerprint(X: pd.DataFrame, feature: Feature) -> str:
-    """A Bloom filter of the values that have a unit. pandas keeps the attributes when a column changes."""
-    if not (feature.read_as and feature.read_as.unit):
-        return ""
-    hashes = _hashes(X[feature.name])
+def _fingerprint(column: pd.Series) -> str:
+    """A Bloom filter of values that have a unit. pandas keeps the attributes when a column changes."""
+    hashes = _hashes(column)
     bits = np.zeros(8 * max(len(hashes), _MIN_FILTER_BYTES), dtype=bool)
     bits[hashes % len(bits)] = True
     return base64.b64encode(np.packbits(bits).tobytes()).decode()
@@ -362,8 +360,7 @@ def _read_columns(
 def _label_codes(labels: Any, n_rows: int) -> NDArray[np.intp] | None:
     """None for labels that are not usable, which the caller reports."""
     try:
-        column = np.asarray(labels).reshape(n_rows)
-        return pd.factorize(column)[0]
+        return pd.factorize(np.asarray(labels).reshape(n_rows))[0]
     except (TypeError, ValueError):
         return None
 

@@ -66,12 +66,12 @@ def column_types(
         else:
             found = ColumnType(kind or "number")
         kept = kept_reading(each) if isinstance(each, Feature) else {}
-        changes = _overrides(given, stated.get(at), formats.get(at) or found.date_format)
+        changes = _overrides(given, stated.get(at), formats.get(at) or found.reading.date_format)
         if found.is_declared and found.kind == "number":
             changes["decimal"] = "."
         if at in table.units and found.kind == "number" and "unit" not in kept:
             changes["unit"] = table.units[at]
-        if found.is_float32 and "unit" not in kept:
+        if found.reading.is_float32 and "unit" not in kept:
             changes["is_float32"] = True
         if given.date_order and order_of(kept.get("date_format")) not in (None, given.date_order):
             changes.setdefault("date_format", None)

@@ -36,6 +36,8 @@ from boxopt.tables.table import (
 # A row's line in the file, and its cells.
 Row = tuple[int, list[Any]]
 ReadRows = Callable[[], Iterator[Row]]
+# The header's rows, of which there may be none, the names that they give, and the rows below.
+_Head = tuple[list[Row], list[str], "_Sample"]
 
 _SAMPLE_CELLS = 20_000
 _SAMPLE_ROWS = 300
@@ -60,14 +62,6 @@ class Chunk(NamedTuple):
     rows: Iterable[Row]
     lines: Sequence[int] = ()
     columns: Sequence[pa.Array] = ()
-
-
-class _Head(NamedTuple):
-    """The header's rows, of which there may be none, the names that they give, and the rows below."""
-
-    rows: list[Row]
-    names: list[str]
-    sample: _Sample
 
 
 def find_body(table: Table, read_rows: ReadRows, style: FileStyle, expected: Sequence[Name]) -> Body:
@@ -120,7 +114,7 @@ def _stated_head(
         if has_data or not _has_names(names, expected):
             return None
         table.note(f"The header was taken from {table.line_word} {span}, as in training.")
-    return _Head([*header, (last, [])], names, sample)  # Its last line may be blank.
+    return [*header, (last, [])], names, sample  # Its last line may be blank.
 
 
 def _detected_head(
@@ -154,7 +148,7 @@ def _detected_head(
             "if there is one, pass --header."
         )
     del sample.lines[:body_at], sample.rows[:body_at]
-    return _Head(rows[top:body_at], names, sample)
+    return rows[top:body_at], names, sample
 
 
 def _first_rows(table: Table, rows: Iterator[Row]) -> list[Row]:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from boxopt.errors import InputError
-from boxopt.features import Kind, plain
+from boxopt.features import ColumnReading, Kind, plain
 from boxopt.tables.cells import is_iso_date, widened
 from boxopt.tables.table import (
     BATCH_BYTES,
@@ -106,8 +106,9 @@ def read_parquet(table: Table, open_bytes: OpenBytes) -> None:
             )
         elif kind == "category" and first and _are_dates(first.columns[at]):
             doubt = f"is stored as text; for rules with dates, pass {override('--type', name, 'date')}"
+        reading = ColumnReading(is_float32=stored == pa.float32())
         table.declared[at] = ColumnType(
-            kind, is_declared=True, is_float32=stored == pa.float32(), order=tuple(levels), doubt=doubt
+            kind, is_declared=True, order=tuple(levels), doubt=doubt, reading=reading
         )
         if getattr(stored, "tz", None) not in (None, "UTC", "+00:00"):
             table.note(utc_note(name))

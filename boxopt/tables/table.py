@@ -28,19 +28,17 @@ class ColumnType(NamedTuple):
     """How a column's cells are read."""
 
     kind: Kind
-    date_format: str | None = None
-    """The format that the input declares."""
     is_declared: bool = False
     """The input states the type: its levels are taken as they are, and its numbers have a decimal point."""
     is_given: bool = False
     """The user states the type."""
-    is_float32: bool = False
     may_hold_values: bool = False
     """The text is a frame's, which holds as text the numbers and dates that it did not parse."""
     order: tuple[Level, ...] = ()
     doubt: str = ""
     """Why the type may be wrong, and how to override it. The note puts the column's name before it."""
     reading: ColumnReading = ColumnReading()
+    """An input declares only its `date_format` and `is_float32`."""
     kept: Collection[str] = ()
     """The fields of the reading that a model has settled."""
 
@@ -158,12 +156,12 @@ class FileStyle(Reading):
         super().__post_init__()
         if self.header is False and self.header_rows:
             raise InputError("pass either --no-header or --header-rows")
-        object.__setattr__(self, "categories", tuple(self.categories or ()))
+        self._set("categories", tuple(self.categories or ()))
         if self.separator is not None:
             separator = _SEPARATOR_NAMES.get(self.separator.lower(), self.separator)
             if len(separator) != 1 or separator in '"\r\n':
                 raise InputError(f"--separator must be one character, tab or space, not {self.separator!r}")
-            object.__setattr__(self, "separator", separator)
+            self._set("separator", separator)
         if self.encoding is not None and not _is_text_encoding(self.encoding):
             raise InputError(f"--encoding {self.encoding!r} is unknown; try utf-8, utf-16 or cp1252")
 

@@ -150,11 +150,11 @@ def load_table(
 
     try:
         labels = store.labels(target_at)
-        rows, chosen = is_data & (labels.codes >= 0), None
+        rows = is_data & (labels.codes >= 0)
         y = _labels(store, target_at, labels[is_data], lines, target is None)
     except InputError as error:
         causes.append(str(error))
-        labels, rows, chosen = None, is_data, None
+        labels, rows = None, is_data
         y = pd.Series(index=range(is_data.sum()), name=table.names[target_at], dtype=object)
     kept_rows = slice(None) if rows.all() else rows
     weights = None if weights is None else weights[kept_rows]
@@ -164,6 +164,7 @@ def load_table(
     try:
         chosen = None if labels is None else _choose_positive(y, totals, positive, is_default=target is None)
     except InputError as error:
+        chosen = None
         # A label that only the first row has may be a heading.
         cause = str(error) + table.header_advice.get(lines[0], "") * int(np.sum(y == y.iloc[0]) == 1)
         if positive is None and any_labels:
@@ -278,17 +279,14 @@ def _labels(store: ColumnStore, at: int, labels: pd.Categorical, lines: Any, is_
 
 def _kept_reading(table: Table, style: FileStyle, X: pd.DataFrame) -> Reading:
     """The overrides that matter for new rows, under the table's own spelling of the names."""
-    types, formats = (
-        {
-            own: text
-            for name, text in given.items()
-            if (own := table.names[table.position(name, "--type")]) in X
-        }
-        for given in (style.types, style.date_formats)
-    )
+
+    def of_features(given: Mapping[str, str]) -> dict[str, str]:
+        spelt = {table.names[table.position(name, "--type")]: text for name, text in given.items()}
+        return {name: text for name, text in spelt.items() if name in X}
+
     # A feature's kind already says that it is text or a date.
-    numbers = {name: kind for name, kind in types.items() if kind == "number"}
-    return replace(Reading(**settings_of(style)), types=numbers, date_formats=formats)
+    numbers = {name: kind for name, kind in of_features(style.types).items() if kind == "number"}
+    return replace(Reading(**settings_of(style)), types=numbers, date_formats=of_features(style.date_formats))
 
 
 def _target_position(table: Table, target: str | None, taken: set[int]) -> int:
@@ -298,17 +296,15 @@ def _target_position(table: Table, target: str | None, taken: set[int]) -> int:
             "and a label; if it has more, pass --separator"
         )
     target = table.declared_target if target is None else target
-    if target is not None:
-        position = table.position(target, "--target")
-        if position in taken:
-            raise InputError(
-                f"{target!r} is the target, so it cannot also be dropped, or weigh or split the rows"
-            )
-        return position
-    left = set(range(len(table.names))) - taken
-    if not left:
-        raise InputError("--drop leaves no columns")
-    return max(left)
+    if target is None:
+        if not (left := set(range(len(table.names))) - taken):
+            raise InputError("--drop leaves no columns")
+        return max(left)
+    if (position := table.position(target, "--target")) in taken:
+        raise InputError(
+            f"{target!r} is the target, so it cannot also be dropped, or weigh or split the rows"
+        )
+    return position
 
 
 def _features(

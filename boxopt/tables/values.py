@@ -98,11 +98,13 @@ class _ValueReader:
         self._table, self._position, self._name = table, position, table.names[position]
         self._type, self._reading, self._table_shows = column_type, column_type.reading, shown
         self._markers = Markers.cached(self._reading.missing)
-        as_text, self._as_number = (override("--type", self._name, kind) for kind in ("text", "number"))
-        self._advice = "correct it, or " + (f"pass {as_text}" if in_training else "leave the cell empty")
+        self._as_text, self._as_number = (override("--type", self._name, kind) for kind in ("text", "number"))
+        self._advice = "correct it, or " + (
+            f"pass {self._as_text}" if in_training else "leave the cell empty"
+        )
         self._is_kept = self._convention.field in column_type.kept
         self._is_settled = bool(self._way) and not self._is_kept
-        self._has_other_way = self._has_doubt = False
+        self._has_other_way = False
         self._is_all_plain = column_type.kind == "number"
 
     @property
@@ -192,10 +194,6 @@ class _ValueReader:
     def _change(self, **fields: Any) -> None:
         self._reading = replace(self._reading, **fields)
 
-    def _doubt(self, text: str) -> None:
-        self._has_doubt = True
-        self._table.doubt(self._position, text)
-
 
 class NumberReader(_ValueReader):
     _convention = DECIMAL_MARK
@@ -208,7 +206,7 @@ class NumberReader(_ValueReader):
         values: Any = typed if text is None else self._parse(batch, text)
         if text is not None and typed is not None:
             values = np.where(np.isnan(typed), values, typed)
-        if not (self._type.is_given or self._has_doubt or is_typed(cells, "fm")):
+        if not (self._type.is_given or self._position in self._table.doubts or is_typed(cells, "fm")):
             self._check_digits(cells, values)
         if self._reading.is_float32 and getattr(cells, "dtype", None) != np.float32:
             with np.errstate(over="ignore"):
@@ -312,10 +310,8 @@ class NumberReader(_ValueReader):
         for row in (np.abs(values) >= MAX_EXACT_INTEGER).nonzero()[0][:_MAX_CHECKED_CELLS].tolist():
             text, value = text_at(cells, row).lstrip("+-"), abs(float(values[row]))
             if text.isdecimal() and Decimal(text) not in (Decimal(value), Decimal(repr(value))):
-                self._doubt(
-                    f"was read as numbers, which drops the last digits of {quoted(text)}; "
-                    f"if they are codes, pass {override('--type', self._name, 'text')}"
-                )
+                doubt = f"was read as numbers, which drops the last digits of {quoted(text)}"
+                self._table.doubt(self._position, f"{doubt}; if they are codes, pass {self._as_text}")
                 return
 
 
@@ -351,7 +347,7 @@ class DateReader(_ValueReader):
             self._change(date_format=next(filter(None, patterns), None))
         moments = self._usual_moments(distinct)[coded.indices.to_numpy()]
         self._parse_rest(batch, text, moments, np.isnat(moments) & is_filled(text), self._moment)
-        if not (self._reading.latest_year or self._has_doubt or np.isnat(moments).all()):
+        if not (self._reading.latest_year or self._position in self._table.doubts or np.isnat(moments).all()):
             self._check_century(text, moments)
         return moments
 
@@ -408,10 +404,9 @@ class DateReader(_ValueReader):
         cell, year = text_at(text, row), int(moments[row].astype("datetime64[Y]").astype(int)) + 1970
         has_two_digits = str(year) not in cell and f"{year % 100}" in cell and not any_number(cell)
         if has_two_digits and this_year < year <= LATEST_YEAR:
-            self._doubt(
-                f"has years of two digits, and {quoted(cell)} was read as in {year}; "
-                f"if none lies in the future, pass --latest-year {this_year}"
-            )
+            doubt = f"has years of two digits, and {quoted(cell)} was read as in {year}"
+            advice = f"if none lies in the future, pass --latest-year {this_year}"
+            self._table.doubt(self._position, f"{doubt}; {advice}")
 
 
 def needs_shares(reading: ColumnReading) -> bool:
