@@ -7,7 +7,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from pathlib import Path, PurePath
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -101,7 +102,7 @@ def report_page(
     """`command` is the command line that gave the result."""
     boxes = result.boxes
     # The page is shared, so it should not reveal the author's folders.
-    file_name = PurePath(source).name
+    file_name = Path(source).name
     blocks = describe_figures(result, problem, held_out, warnings, for_analyst=True)
     blocks.insert(bool(boxes and boxes.cautions), _introduction(problem))
     if boxes is not None:
@@ -216,27 +217,19 @@ def _bands(scene: Scene, at: int) -> Bands:
 
 def _pictures(scene: Scene) -> list[Block]:
     """A picture for each panel, so that they stack on a narrow screen."""
-    panels = plots.plan_panels(scene)
-    markers = plots.legend_entries(scene)
+    panels, rules, pictures = plots.plan_panels(scene), scene.boxes.rules(), []
     legend = tuple(
         ("•" if marker.is_dot else _GLYPHS[marker.symbol], marker.colour, meaning)
-        for meaning, marker in markers.items()
+        for meaning, marker in plots.legend_entries(scene).items()
     )
-    return [
-        Heading("The boxes over the training rows"),
-        Legend(legend),
-        Columns([_picture(scene, panel) for panel in panels]),
-        *(Text(note, tone="aside") for note in plots.scene_notes(scene, panels)),
-    ]
-
-
-def _picture(scene: Scene, panel: plots.Panel) -> Picture:
-    rules = scene.boxes.rules()
-    described = [f"Box {at + 1}, {rules[at]}: {plots.box_summary(scene, at)}." for at in panel.boxes]
-    description = " ".join(["A plot of the training rows.", *(described or ["There is no box."])])
-    return Picture(
-        f"boxes {panel.boxes}", description, picture_bytes(plots.panel_figure(scene, panel), "png")
-    )
+    for panel in panels:
+        described = [f"Box {at + 1}, {rules[at]}: {plots.box_summary(scene, at)}." for at in panel.boxes]
+        png = picture_bytes(plots.panel_figure(scene, panel), "png")
+        pictures.append(
+            Picture(f"boxes {panel.boxes}", " ".join(["A plot of the training rows.", *described]), png)
+        )
+    notes = [Text(note, tone="aside") for note in plots.scene_notes(scene, panels)]
+    return [Heading("The boxes over the training rows"), Legend(legend), Columns(pictures), *notes]
 
 
 def _sql(boxes: Boxes) -> list[Block]:
@@ -251,7 +244,7 @@ def _sql(boxes: Boxes) -> list[Block]:
     ]
 
 
-def _provenance(problem: Problem, result: Result, source: str, command: str | None) -> dict[str, str]:
+def _provenance(problem: Problem, result: Result, source: str, command: str | None) -> dict[str, Any]:
     if Path(source).is_file():
         with Path(source).open("rb") as file:
             digest = f"{hashlib.file_digest(file, 'sha256').hexdigest()} (of the file)"
@@ -264,5 +257,4 @@ def _provenance(problem: Problem, result: Result, source: str, command: str | No
         f"at most {numbers.counted(result.max_boxes, 'rule')}, {problem.condition_types} conditions, "
         f"{wording.solver_name(result.solver)}"
     )
-    facts = {"SHA-256": digest, "Options": command, "Search": search, "Version": f"boxopt {__version__}"}
-    return {heading: fact for heading, fact in facts.items() if fact}
+    return {"SHA-256": digest, "Options": command or (), "Search": search, "Version": f"boxopt {__version__}"}
