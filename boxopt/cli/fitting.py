@@ -91,7 +91,6 @@ def fit(
     DATA is a table with one row for each example, or - for standard input. Ctrl-C stops the search or the
     estimate, and keeps the best model so far.
     """
-    validation.check()
     _check_outputs(output, report, solver, requirements, data, validation.test)
     arguments = solver.arguments()
 
@@ -99,7 +98,6 @@ def fit(
     from boxopt.cli.progress import monitoring
     from boxopt.solving.pipeline import load
     from boxopt.validation.fitting import asked_of_new_rows, fit_for_new_rows, try_requirements
-    from boxopt.validation.folds import Folds
     from boxopt.validation.tiers import checked_tiers
 
     unused = {
@@ -113,7 +111,7 @@ def fit(
         data, file, columns, conditions, costs, requirements, validation, solver.warm_start, for_analyst=True
     )
     print_problem(loaded, output.json)
-    folds = Folds(loaded.problem, validation.folds or defaults.FOLDS, loaded.scheme, **vars(search))
+    folds = replace(loaded.folds, n_folds=validation.folds or defaults.FOLDS, **vars(search))
     folds = replace(folds, solver_arguments=_arguments_for_folds(arguments), n_tiers=tiers)
 
     def find_rules(problem: "Problem") -> "Result":
@@ -283,7 +281,6 @@ def tradeoff(
     varied around --negative-weight. With --by size, the models have up to --max-conditions conditions, or 8.
     A time limit covers the whole sweep, and the folds take at most about as long again.
     """
-    validation.check()
     check_outputs({"--plot": plot}, [data, validation.test, requirements.keep])
     if plot is not None:
         picture_format(plot)
@@ -294,6 +291,7 @@ def tradeoff(
     from boxopt.output.results import describe_sweep
     from boxopt.problem import row_counts
     from boxopt.result import InterruptionNote
+    from boxopt.validation.fitting import with_cautions
 
     loaded = load_input(data, file, columns, conditions, costs, requirements, validation, for_analyst=True)
     print_problem(loaded, as_json)
@@ -313,7 +311,7 @@ def tradeoff(
         estimates = estimated(validate, len(points), validation.folds, was_interrupted)
     listed = []
     for at, (point, held_out) in enumerate(zip_longest(points, estimates)):
-        points[at] = replace(point, boxes=loaded.with_cautions(point.boxes, held_out))
+        points[at] = replace(point, boxes=with_cautions(loaded.folds, point.boxes, held_out))
         flagged = row_counts(loaded.problem, point.boxes).share_flagged
         listed.append(points[at].to_dict() | {"share_flagged": flagged, "held_out": held_out_json(held_out)})
     shown = {"models": listed} if as_json else partial(describe_sweep, loaded.problem, points, estimates, by)
@@ -353,6 +351,7 @@ def alternatives(
     from boxopt.cli.learning import load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
     from boxopt.output.results import describe_alternatives
+    from boxopt.validation.fitting import with_cautions
 
     loaded = load_input(data, file, columns, conditions, costs, requirements, for_analyst=True)
     print_problem(loaded, as_json)
@@ -362,7 +361,7 @@ def alternatives(
         found = boxopt.alternatives(
             loaded.problem, within, max_models=max_models, **search, on_note=monitor.note
         )
-    models = tuple(model._replace(boxes=loaded.with_cautions(model.boxes)) for model in found)
+    models = tuple(model._replace(boxes=with_cautions(loaded.folds, model.boxes, None)) for model in found)
     found = replace(found, models=models)
     shown = found.to_dict() if as_json else partial(describe_alternatives, found)
     write_models(loaded, [model.boxes for model in found], out_dir, shown, monitor.notes)

@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +46,9 @@ from boxopt.tables.store import Wanted
 from boxopt.tables.table import listed
 from boxopt.tables.training import load_training
 from boxopt.validation.estimates import HeldOut
-from boxopt.validation.fitting import with_cautions
 from boxopt.validation.folds import Folds
 from boxopt.validation.matching import open_for_model
-from boxopt.validation.splits import Scheme, check_oldest_first, checked_scheme
+from boxopt.validation.splits import check_oldest_first, checked_scheme
 from boxopt.validation.validating import all_warnings, on_test_file
 
 _EXIT_NO_MODEL = 1
@@ -68,15 +67,8 @@ class LoadedProblem:
     for_analyst: bool
     split: Mapping[str, Any]
     """The `time` and the `group`, as `validate` takes them."""
-    scheme: Scheme
+    folds: Folds
     on_test_file: Callable[[Boxes], HeldOut] | None = None
-
-    def with_cautions(self, boxes: Boxes, held_out: HeldOut | None = None) -> Boxes:
-        return with_cautions(self._folds, boxes, held_out)
-
-    @cached_property
-    def _folds(self) -> Folds:
-        return Folds(self.problem, scheme=self.scheme)
 
 
 def load_input(
@@ -152,8 +144,8 @@ def load_input(
         check_oldest_first(
             {name: each.to_numpy() for name, each in columns_read.items() if each.dtype.kind == "M"}
         )
-    scheme = checked_scheme(problem, **split)
-    loaded = LoadedProblem(problem, table.source, notes, shared, for_analyst, split, scheme)
+    folds = Folds(problem, scheme=checked_scheme(problem, **split))
+    loaded = LoadedProblem(problem, table.source, notes, shared, for_analyst, split, folds)
     if validation.test is None:
         return loaded
     with open_for_model(validation.test, problem.make_boxes(), file.style()) as reader:

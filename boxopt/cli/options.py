@@ -180,7 +180,7 @@ class ValidationOptions:
         str | None, _validation_option("Score the rules on this table, in place of the folds.", "FILE")
     ] = None
 
-    def check(self) -> None:
+    def __post_init__(self) -> None:
         if self.folds == 1:
             raise InputError("--folds needs 2 or more, or 0 to skip the estimate")
         ways = ("split_time", "split_order", "split_group", "test")
@@ -396,9 +396,11 @@ class FileOptions:
         _file_option("Whether 03/04/2025 has its day or its month first.", "dmy|mdy", choice("dmy", "mdy")),
     ] = None
     sheet: Annotated[str | None, _file_option("The sheet of a workbook to read.", "NAME")] = None
-    category: Annotated[
+    categories: Annotated[
         list[str] | None,
-        _file_option("Read this column as text, even if it holds numbers. Repeatable.", "COL"),
+        _file_option(
+            "Read this column as text, even if it holds numbers. Repeatable.", "COL", flag="--category"
+        ),
     ] = None
     types: Annotated[
         list[str] | None,
@@ -433,11 +435,10 @@ class FileOptions:
     def style(self) -> "FileStyle":
         from boxopt.tables.table import FileStyle
 
-        given = {name: value for name, value in vars(self).items() if name != "category"}
+        given = vars(self).copy()
         given["types"] = _by_column("--type", self.types)
         given["date_formats"] = _by_column("--date-format", self.date_formats)
-        given["missing"] = self.missing or None
-        return FileStyle(**given, categories=tuple(self.category or ()))
+        return FileStyle(**given)
 
 
 def _by_column(flag: str, pairs: list[str] | None) -> dict[str, str]:
