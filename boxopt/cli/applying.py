@@ -2,22 +2,23 @@
 
 import re
 import sys
+from collections.abc import Sequence
+from dataclasses import MISSING
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
 import boxopt
 from boxopt.cli.options import (
     FileOptions,
-    Json,
     Model,
     RequiredData,
-    RowCounts,
-    Weight,
     column_option,
+    counts_option,
+    json_option,
     output_option,
+    weight_option,
 )
-from boxopt.cli.parsing import Option
+from boxopt.cli.parsing import option
 from boxopt.cli.streams import (
     is_terminal,
     print_blocks,
@@ -35,32 +36,23 @@ from boxopt.runtime.text import printable
 _FORMAT_OF_SUFFIX = {".sql": "sql", ".py": "python"}
 _NOT_CSV = r"(?i)\.(xls[xmb]?|ods|parquet|arff|json|gz|bz2|xz|zip)"
 _CONTROL_CODE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
-_breakdown = partial(Option, purpose="Comparisons")
+_breakdown = partial(option, purpose="Comparisons")
 
 
 def evaluate(
     model: Model,
     data: RequiredData,
     *,
-    by: Annotated[
-        str | None, _breakdown("Also measure each segment, range or period of this column.", "COL")
-    ] = None,
-    against: Annotated[
-        str | None, _breakdown("Compare with another model on the same rows.", "MODEL")
-    ] = None,
-    target: Annotated[
-        str | None, column_option("The column of labels.  [default: the model's]", "COL")
-    ] = None,
-    positive: Annotated[
-        list[str] | None,
-        column_option("A label that the rules look for. Repeatable.  [default: the model's]", "LABEL"),
-    ] = None,
-    amount: Annotated[
-        str | None, column_option("What each row is worth, to measure the money caught.", "COL")
-    ] = None,
-    weight: Weight = None,
-    counts: RowCounts = None,
-    as_json: Json = False,
+    by: str | None = _breakdown("Also measure each segment, range or period of this column.", "COL"),
+    against: str | None = _breakdown("Compare with another model on the same rows.", "MODEL"),
+    target: str | None = column_option("The column of labels.  [default: the model's]", "COL"),
+    positive: Sequence[str] | None = column_option(
+        "A label that the rules look for. Repeatable.  [default: the model's]", "LABEL"
+    ),
+    amount: str | None = column_option("What each row is worth, to measure the money caught.", "COL"),
+    weight: str | None = weight_option(),
+    counts: str | None = counts_option(),
+    as_json: bool = json_option(),
     file: FileOptions,
 ) -> None:
     """Measure a model on a table, with confidence intervals.
@@ -97,8 +89,8 @@ def predict(
     model: Model,
     data: RequiredData,
     *,
-    out: Annotated[str | None, output_option("Write the CSV here, not to standard output.", "FILE")] = None,
-    weight: Weight = None,
+    out: str | None = output_option("Write the CSV here, not to standard output.", "FILE"),
+    weight: str | None = weight_option(),
     file: FileOptions,
 ) -> None:
     """Apply a saved model to a table.
@@ -133,24 +125,18 @@ def predict(
 def export(
     model: Model,
     *,
-    format: Annotated[
-        str | None,
-        output_option("By default text, or what an --out in .sql or .py implies.", "text|sql|python"),
-    ] = None,
-    dialect: Annotated[
-        str | None,
-        output_option(
-            "The database, which SQL needs: sqlite, duckdb, postgres, mysql, spark or another of sqlglot's.",
-            "NAME",
-        ),
-    ] = None,
-    which_rule: Annotated[
-        bool, output_option("Write SQL that gives the number of the first rule that holds, or 0.")
-    ] = False,
-    select: Annotated[
-        str | None, output_option("Write SQL that gives this column of predict.", "box|tier|rate")
-    ] = None,
-    out: Annotated[str | None, output_option("Write here, not to standard output.", "FILE")] = None,
+    format: str | None = output_option(
+        "By default text, or what an --out in .sql or .py implies.", "text|sql|python"
+    ),
+    dialect: str | None = output_option(
+        "The database, which SQL needs: sqlite, duckdb, postgres, mysql, spark or another of sqlglot's.",
+        "NAME",
+    ),
+    which_rule: bool = output_option(
+        "Write SQL that gives the number of the first rule that holds, or 0.", default=False
+    ),
+    select: str | None = output_option("Write SQL that gives this column of predict.", "box|tier|rate"),
+    out: str | None = output_option("Write here, not to standard output.", "FILE"),
 ) -> None:
     """Write a saved model as text, SQL or Python.
 
@@ -182,8 +168,8 @@ def plot(
     model: Model,
     data: RequiredData,
     *,
-    out: Annotated[str, output_option("The picture to write: a .png, .svg or .pdf file.", "FILE")],
-    weight: Weight = None,
+    out: str = output_option("The picture to write: a .png, .svg or .pdf file.", "FILE", default=MISSING),
+    weight: str | None = weight_option(),
     file: FileOptions,
 ) -> None:
     """Draw a saved model's boxes over a table.

@@ -1,7 +1,6 @@
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
-from typing import Annotated
 
 from click.exceptions import Exit
 
@@ -13,18 +12,13 @@ from boxopt.cli.options import (
     CostOptions,
     Data,
     FileOptions,
-    Json,
     RequirementOptions,
+    json_option,
     output_option,
 )
 from boxopt.cli.streams import print_blocks, print_json, print_note, print_saved
 from boxopt.runtime.files import check_outputs, picture_format, write_text
 from boxopt.runtime.text import counted
-
-Csv = Annotated[str | None, output_option("Save the rows, with every column, in this file.", "FILE")]
-Picture = Annotated[
-    str | None, output_option("Draw loss and bound over time in a .png, .svg or .pdf file.", "FILE")
-]
 
 
 def compare(
@@ -32,9 +26,9 @@ def compare(
     *,
     columns: ColumnOptions,
     search: ComparisonOptions,
-    csv: Csv = None,
-    plot: Picture = None,
-    as_json: Json = False,
+    csv: str | None = output_option("Save the rows, with every column, in this file.", "FILE"),
+    plot: str | None = output_option("Draw loss and bound over time in a .png, .svg or .pdf file.", "FILE"),
+    as_json: bool = json_option(),
     conditions: ConditionOptions,
     costs: CostOptions,
     requirements: RequirementOptions,

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from click.exceptions import Exit
 
-from boxopt.cli.options import Json, output_option
-from boxopt.cli.parsing import Option, one_or_more
+from boxopt.cli.options import json_option, output_option
+from boxopt.cli.parsing import one_or_more, option
 from boxopt.cli.streams import print_err, print_note, print_out
 from boxopt.runtime.text import counted, printable
 
@@ -20,33 +20,25 @@ if TYPE_CHECKING:
 _MAX_REASONS = 5
 # Each update is a line of a log.
 _MAX_UPDATES = 200
-_runs_option = partial(Option, purpose="What to run")
-_workers_option = partial(Option, purpose="Where to run it")
+_runs_option = partial(option, purpose="What to run")
+_workers_option = partial(option, purpose="Where to run it")
 
 
 def experiment(
     spec: Annotated[str, "SPEC.toml"],
     *,
-    small: Annotated[bool, _runs_option("Run the spec's [small] version.")] = False,
-    retry_failed: Annotated[bool, _runs_option("Do the failed runs again.")] = False,
-    dry_run: Annotated[bool, _runs_option("Check the spec and count its runs; do none.")] = False,
-    data_dir: Annotated[
-        str | None, _runs_option("Where to look for files that are not beside the spec.", "DIR")
-    ] = None,
-    jobs: Annotated[
-        int | None,
-        _workers_option(
-            "Runs at a time on this machine.  [default: cores / threads of a run]", "N", one_or_more
-        ),
-    ] = None,
-    scheduler: Annotated[
-        str | None, _workers_option("Run on the Dask cluster that has this scheduler.", "ADDRESS")
-    ] = None,
-    out: Annotated[
-        str | None,
-        output_option("The folder for records and reports.  [default: results/SPEC, beside it]", "DIR"),
-    ] = None,
-    as_json: Json = False,
+    small: bool = _runs_option("Run the spec's [small] version.", default=False),
+    retry_failed: bool = _runs_option("Do the failed runs again.", default=False),
+    dry_run: bool = _runs_option("Check the spec and count its runs; do none.", default=False),
+    data_dir: str | None = _runs_option("Where to look for files that are not beside the spec.", "DIR"),
+    jobs: int | None = _workers_option(
+        "Runs at a time on this machine.  [default: cores / threads of a run]", "N", one_or_more
+    ),
+    scheduler: str | None = _workers_option("Run on the Dask cluster that has this scheduler.", "ADDRESS"),
+    out: str | None = output_option(
+        "The folder for records and reports.  [default: results/SPEC, beside it]", "DIR"
+    ),
+    as_json: bool = json_option(),
 ) -> None:
     """Run a grid of fits from one file, and report on it.
 

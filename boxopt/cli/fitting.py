@@ -7,31 +7,31 @@ from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import boxopt
 from boxopt.cli.options import (
     ANALYST_COSTS,
-    AutoTimeLimit,
-    BoxCount,
     ColumnOptions,
     ConditionOptions,
     CostOptions,
     Data,
     FileOptions,
-    Json,
     OutputOptions,
-    Report,
     RequiredData,
     RequirementOptions,
     SearchOptions,
-    Seed,
     SolverOptions,
-    Threads,
-    TimeLimit,
     ValidationOptions,
+    auto_time_limit_option,
+    boxes_option,
+    json_option,
     output_option,
+    report_option,
     search_option,
+    seed_option,
+    threads_option,
+    time_limit_option,
 )
 from boxopt.cli.parsing import choice, flag_of, one_or_more, share
 from boxopt.cli.streams import print_note, print_saved
@@ -47,28 +47,7 @@ if TYPE_CHECKING:
 _ANALYST_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit="auto")
 _THREE_FOLDS = ValidationOptions(folds=3)
 
-Folder = Annotated[str | None, output_option("Save each model in this folder, as model-N.json.", "DIR")]
-Picture = Annotated[str | None, output_option("Draw the trade-off in a .png, .svg or .pdf file.", "FILE")]
-By = Annotated[
-    Any,
-    search_option(
-        "weight, to vary the cost of a false alarm; or size, for the best model of each size.",
-        "WHAT",
-        choice("weight", "size"),
-    ),
-]
-Within = Annotated[
-    float,
-    search_option("How far above the best a loss may be, as 0.05 or 5%.", "SHARE", share(maximum=math.inf)),
-]
-MaxModels = Annotated[int, search_option("List at most N models.", "N", one_or_more)]
-TierCount = Annotated[
-    int | None,
-    search_option(
-        "Rank the rules in at most N tiers, the surest first. --boxes is multiplied by N.", "N", one_or_more
-    ),
-]
-MaxBoxes = Annotated[int, search_option("The most boxes (rules) in a model.", "K", one_or_more)]
+_folder_option = partial(output_option, "Save each model in this folder, as model-N.json.", "DIR")
 
 
 def fit(
@@ -76,10 +55,12 @@ def fit(
     *,
     columns: ColumnOptions,
     output: OutputOptions,
-    report: Report = None,
+    report: str | None = report_option(),
     requirements: RequirementOptions,
     search: SearchOptions = _ANALYST_SEARCH,
-    tiers: TierCount = None,
+    tiers: int | None = search_option(
+        "Rank the rules in at most N tiers, the surest first. --boxes is multiplied by N.", "N", one_or_more
+    ),
     validation: ValidationOptions,
     costs: CostOptions = ANALYST_COSTS,
     conditions: ConditionOptions,
@@ -100,7 +81,7 @@ def fit(
     from boxopt.validation.fitting import asked_of_new_rows, fit_for_new_rows, try_requirements
     from boxopt.validation.tiers import checked_tiers
 
-    unused = {
+    unused: dict[str, object] = {
         "--negative-weight": costs.negative_weight != "balanced",
         "--amount": costs.amount,
         "--folds 0": not validation.folds,
@@ -202,7 +183,7 @@ def solve(
     search: SearchOptions,
     solver: SolverOptions,
     output: OutputOptions,
-    report: Report = None,
+    report: str | None = report_option(),
     costs: CostOptions,
     requirements: RequirementOptions,
     conditions: ConditionOptions,
@@ -230,9 +211,9 @@ def fast(
     data: Data = None,
     *,
     columns: ColumnOptions,
-    boxes: BoxCount = "auto",
-    time_limit: TimeLimit = 60,
-    seed: Seed = 0,
+    boxes: int | Literal["auto"] = boxes_option(default="auto"),
+    time_limit: float | None = time_limit_option(default=60),
+    seed: int = seed_option(),
     output: OutputOptions,
     conditions: ConditionOptions,
     costs: CostOptions,
@@ -261,14 +242,19 @@ def tradeoff(
     data: RequiredData,
     *,
     columns: ColumnOptions,
-    by: By = "weight",
-    boxes: BoxCount = defaults.MAX_BOXES,
-    time_limit: AutoTimeLimit = "auto",
-    threads: Threads = None,
-    seed: Seed = 0,
-    out_dir: Folder = None,
-    plot: Picture = None,
-    as_json: Json = False,
+    by: str = search_option(
+        "weight, to vary the cost of a false alarm; or size, for the best model of each size.",
+        "WHAT",
+        choice("weight", "size"),
+        default="weight",
+    ),
+    boxes: int | Literal["auto"] = boxes_option(default=defaults.MAX_BOXES),
+    time_limit: float | Literal["auto"] = auto_time_limit_option(default="auto"),
+    threads: int | None = threads_option(),
+    seed: int = seed_option(),
+    out_dir: str | None = _folder_option(),
+    plot: str | None = output_option("Draw the trade-off in a .png, .svg or .pdf file.", "FILE"),
+    as_json: bool = json_option(),
     requirements: RequirementOptions,
     validation: ValidationOptions = _THREE_FOLDS,
     costs: CostOptions = ANALYST_COSTS,
@@ -295,7 +281,7 @@ def tradeoff(
 
     loaded = load_input(data, file, columns, conditions, costs, requirements, validation, for_analyst=True)
     print_problem(loaded, as_json)
-    search = {"by": by, "boxes": boxes, "time_limit": time_limit, "threads": threads, "seed": seed}
+    search = dict[str, Any](by=by, boxes=boxes, time_limit=time_limit, threads=threads, seed=seed)
     stage = "sweeping the negative weight" if by == "weight" else "searching each size"
     with monitoring(stage, for_analyst=True) as monitor:
         monitor.begin()
@@ -328,14 +314,20 @@ def alternatives(
     data: RequiredData,
     *,
     columns: ColumnOptions,
-    within: Within = 0.05,
-    max_models: MaxModels = defaults.MAX_ALTERNATIVES,
-    boxes: MaxBoxes = defaults.MAX_BOXES,
-    time_limit: TimeLimit = defaults.TIME_LIMIT,
-    threads: Threads = None,
-    seed: Seed = 0,
-    out_dir: Folder = None,
-    as_json: Json = False,
+    within: float = search_option(
+        "How far above the best a loss may be, as 0.05 or 5%.", "SHARE", share(maximum=math.inf), default=0.05
+    ),
+    max_models: int = search_option(
+        "List at most N models.", "N", one_or_more, default=defaults.MAX_ALTERNATIVES
+    ),
+    boxes: int = search_option(
+        "The most boxes (rules) in a model.", "K", one_or_more, default=defaults.MAX_BOXES
+    ),
+    time_limit: float | None = time_limit_option(default=defaults.TIME_LIMIT),
+    threads: int | None = threads_option(),
+    seed: int = seed_option(),
+    out_dir: str | None = _folder_option(),
+    as_json: bool = json_option(),
     requirements: RequirementOptions,
     costs: CostOptions = ANALYST_COSTS,
     conditions: ConditionOptions,

@@ -3,11 +3,13 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from boxopt.cli.options import ColumnOptions, Data, FileOptions, Json
+from boxopt.cli.options import ColumnOptions, Data, FileOptions, json_option
 from boxopt.cli.streams import print_blocks, print_json
 
 
-def inspect(data: Data = None, *, columns: ColumnOptions, as_json: Json = False, file: FileOptions) -> None:
+def inspect(
+    data: Data = None, *, columns: ColumnOptions, as_json: bool = json_option(), file: FileOptions
+) -> None:
     """Show how a table is read, without fitting.
 
     DATA is a table, or - for standard input; without it, a bundled example is used. Each column gets a line
@@ -36,7 +38,7 @@ def inspect(data: Data = None, *, columns: ColumnOptions, as_json: Json = False,
         print_blocks(describe_table(table))
 
 
-def solvers(as_json: Json = False) -> None:
+def solvers(as_json: bool = json_option()) -> None:
     """List the solvers that work here, and how to get the others."""
     from boxopt import __version__
     from boxopt.output.problems import describe_solvers

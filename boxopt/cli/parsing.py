@@ -11,11 +11,11 @@ import dataclasses
 import inspect
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple, get_args, get_type_hints
+from typing import Any, get_args
 
 import click
 
@@ -23,17 +23,24 @@ import click
 ARGUMENTS: ContextVar[tuple[str, ...]] = ContextVar("arguments", default=())
 
 
-class Option(NamedTuple):
-    """The help lists it under its `purpose`. With no `metavar` it takes no value. A list may be repeated.
+def option(
+    text: str,
+    metavar: str | None = None,
+    parser: Any = None,
+    *,
+    purpose: str,
+    default: Any = None,
+    flag: str = "",
+) -> Any:
+    """Declare an option, as the default of a command's parameter or of a group's field.
 
-    A parameter ``time_limit`` is ``--time-limit``, unless it has another `flag`.
+    The help lists it under its `purpose`. With no `metavar` it takes no value. A `Sequence` may be repeated,
+    and a default of `MISSING` makes it required. ``time_limit`` is ``--time-limit``, unless it has a `flag`.
     """
-
-    text: str
-    metavar: str | None = None
-    parser: Callable[[Any], Any] | None = None
-    flag: str | None = None
-    purpose: str = ""
+    settings = {"metavar": metavar, "type": parser, "show_default": True} if metavar else {"is_flag": True}
+    return dataclasses.field(
+        default=default, metadata={"purpose": purpose, "flag": flag, "help": text, **settings}
+    )
 
 
 def flag_of(name: str) -> str:
@@ -44,25 +51,29 @@ class Command(click.Command):
     """A function as a command. An argument is annotated with its name in the help."""
 
     def __init__(self, function: Callable[..., None]) -> None:
-        own = inspect.signature(function, eval_str=True).parameters.values()
-        self._groups: dict[str, Any] = {
-            each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
-        }
-        self._function, self._purposes = function, dict[str | None, str]()
-        flat = [part for each in own for part in (_fields(each) if each.name in self._groups else [each])]
-        parameters = list(map(self._declared, flat))
-        super().__init__(function.__name__, callback=self._run, params=parameters, help=function.__doc__)
+        self._function, self._purposes, self._groups = function, dict[str | None, str](), dict[str, Any]()
+        super().__init__(function.__name__, callback=self._run, help=function.__doc__)
+        for name, each in inspect.signature(function).parameters.items():
+            if dataclasses.is_dataclass(each.annotation):
+                self._groups[name] = each.annotation
+                defaults = self._groups[name]() if each.default is each.empty else each.default
+                for field in dataclasses.fields(defaults):
+                    self._add_option(field.name, field.type, getattr(defaults, field.name), **field.metadata)
+            elif isinstance(each.default, dataclasses.Field):
+                self._add_option(name, each.annotation, each.default.default, **each.default.metadata)
+            else:
+                is_required, shown = each.default is each.empty, get_args(each.annotation)[1]
+                self.params.append(
+                    click.Argument([name], is_required, metavar=shown if is_required else f"[{shown}]")
+                )
 
-    def _declared(self, parameter: inspect.Parameter) -> click.Parameter:
-        name, (kind, given) = parameter.name, get_args(parameter.annotation)
-        is_required = parameter.default is parameter.empty
-        settings: dict[str, Any] = {"required": True} if is_required else {"default": parameter.default}
-        if isinstance(given, str):
-            return click.Argument([name], metavar=given if is_required else f"[{given}]", **settings)
-        self._purposes[name] = given.purpose
-        settings |= {"type": given.parser, "show_default": True} if given.metavar else {"is_flag": True}
-        names, is_list = [given.flag or flag_of(name), name], list[str] in get_args(kind)
-        return click.Option(names, metavar=given.metavar, help=given.text, multiple=is_list, **settings)
+    def _add_option(
+        self, name: str, kind: Any, default: Any, purpose: str, flag: str, **settings: Any
+    ) -> None:
+        self._purposes[name] = purpose
+        settings |= {"required": True} if default is dataclasses.MISSING else {"default": default}
+        is_list = Sequence[str] in get_args(kind)
+        self.params.append(click.Option([flag or flag_of(name), name], multiple=is_list, **settings))
 
     def _run(self, **given: Any) -> None:
         values = {
@@ -82,12 +93,6 @@ class Command(click.Command):
         for purpose, records in sections.items():
             with formatter.section(purpose):
                 formatter.write_dl(records)
-
-
-def _fields(group: inspect.Parameter) -> Iterator[inspect.Parameter]:
-    defaults = group.annotation() if group.default is group.empty else group.default
-    for name, annotation in get_type_hints(group.annotation, include_extras=True).items():
-        yield group.replace(name=name, default=getattr(defaults, name), annotation=annotation)
 
 
 def number(
