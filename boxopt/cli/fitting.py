@@ -7,31 +7,31 @@ from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import boxopt
 from boxopt.cli.options import (
     ANALYST_COSTS,
-    AutoTimeLimit,
-    BoxCount,
     ColumnOptions,
     ConditionOptions,
     CostOptions,
     Data,
     FileOptions,
-    Json,
     OutputOptions,
-    Report,
     RequiredData,
     RequirementOptions,
     SearchOptions,
-    Seed,
     SolverOptions,
-    Threads,
-    TimeLimit,
     ValidationOptions,
+    auto_time_limit_option,
+    boxes_option,
+    json_option,
     output_option,
+    report_option,
     search_option,
+    seed_option,
+    threads_option,
+    time_limit_option,
 )
 from boxopt.cli.parsing import choice, flag_of, one_or_more, share
 from boxopt.cli.streams import print_note, print_saved
@@ -47,28 +47,7 @@ if TYPE_CHECKING:
 _ANALYST_SEARCH = SearchOptions(boxes=defaults.MAX_BOXES, time_limit="auto")
 _THREE_FOLDS = ValidationOptions(folds=3)
 
-Folder = Annotated[str | None, output_option("Save each model in this folder, as model-N.json.", "DIR")]
-Picture = Annotated[str | None, output_option("Draw the trade-off in a .png, .svg or .pdf file.", "FILE")]
-By = Annotated[
-    Any,
-    search_option(
-        "weight, to vary the cost of a false alarm; or size, for the best model of each size.",
-        "WHAT",
-        choice("weight", "size"),
-    ),
-]
-Within = Annotated[
-    float,
-    search_option("How far above the best a loss may be, as 0.05 or 5%.", "SHARE", share(maximum=math.inf)),
-]
-MaxModels = Annotated[int, search_option("List at most N models.", "N", one_or_more)]
-TierCount = Annotated[
-    int | None,
-    search_option(
-        "Rank the rules in at most N tiers, the surest first. --boxes is multiplied by N.", "N", one_or_more
-    ),
-]
-MaxBoxes = Annotated[int, search_option("The most boxes (rules) in a model.", "K", one_or_more)]
+_folder_option = partial(output_option, "Save each model in this folder, as model-N.json.", "DIR")
 
 
 def fit(
@@ -76,10 +55,12 @@ def fit(
     *,
     columns: ColumnOptions,
     output: OutputOptions,
-    report: Report = None,
+    report: str | None = report_option(),
     requirements: RequirementOptions,
     search: SearchOptions = _ANALYST_SEARCH,
-    tiers: TierCount = None,
+    tiers: int | None = search_option(
+        "Rank the rules in at most N tiers, the surest first. --boxes is multiplied by N.", "N", one_or_more
+    ),
     validation: ValidationOptions,
     costs: CostOptions = ANALYST_COSTS,
     conditions: ConditionOptions,
@@ -91,7 +72,6 @@ def fit(
     DATA is a table with one row for each example, or - for standard input. Ctrl-C stops the search or the
     estimate, and keeps the best model so far.
     """
-    validation.check()
     _check_outputs(output, report, solver, requirements, data, validation.test)
     arguments = solver.arguments()
 
@@ -99,10 +79,9 @@ def fit(
     from boxopt.cli.progress import monitoring
     from boxopt.solving.pipeline import load
     from boxopt.validation.fitting import asked_of_new_rows, fit_for_new_rows, try_requirements
-    from boxopt.validation.folds import Folds
     from boxopt.validation.tiers import checked_tiers
 
-    unused = {
+    unused: dict[str, object] = {
         "--negative-weight": costs.negative_weight != "balanced",
         "--amount": costs.amount,
         "--folds 0": not validation.folds,
@@ -113,7 +92,7 @@ def fit(
         data, file, columns, conditions, costs, requirements, validation, solver.warm_start, for_analyst=True
     )
     print_problem(loaded, output.json)
-    folds = Folds(loaded.problem, validation.folds or defaults.FOLDS, loaded.scheme, **vars(search))
+    folds = replace(loaded.folds, n_folds=validation.folds or defaults.FOLDS, **vars(search))
     folds = replace(folds, solver_arguments=_arguments_for_folds(arguments), n_tiers=tiers)
 
     def find_rules(problem: "Problem") -> "Result":
@@ -204,7 +183,7 @@ def solve(
     search: SearchOptions,
     solver: SolverOptions,
     output: OutputOptions,
-    report: Report = None,
+    report: str | None = report_option(),
     costs: CostOptions,
     requirements: RequirementOptions,
     conditions: ConditionOptions,
@@ -232,9 +211,9 @@ def fast(
     data: Data = None,
     *,
     columns: ColumnOptions,
-    boxes: BoxCount = "auto",
-    time_limit: TimeLimit = 60,
-    seed: Seed = 0,
+    boxes: int | Literal["auto"] = boxes_option(default="auto"),
+    time_limit: float | None = time_limit_option(default=60),
+    seed: int = seed_option(),
     output: OutputOptions,
     conditions: ConditionOptions,
     costs: CostOptions,
@@ -263,14 +242,19 @@ def tradeoff(
     data: RequiredData,
     *,
     columns: ColumnOptions,
-    by: By = "weight",
-    boxes: BoxCount = defaults.MAX_BOXES,
-    time_limit: AutoTimeLimit = "auto",
-    threads: Threads = None,
-    seed: Seed = 0,
-    out_dir: Folder = None,
-    plot: Picture = None,
-    as_json: Json = False,
+    by: str = search_option(
+        "weight, to vary the cost of a false alarm; or size, for the best model of each size.",
+        "WHAT",
+        choice("weight", "size"),
+        default="weight",
+    ),
+    boxes: int | Literal["auto"] = boxes_option(default=defaults.MAX_BOXES),
+    time_limit: float | Literal["auto"] = auto_time_limit_option(default="auto"),
+    threads: int | None = threads_option(),
+    seed: int = seed_option(),
+    out_dir: str | None = _folder_option(),
+    plot: str | None = output_option("Draw the trade-off in a .png, .svg or .pdf file.", "FILE"),
+    as_json: bool = json_option(),
     requirements: RequirementOptions,
     validation: ValidationOptions = _THREE_FOLDS,
     costs: CostOptions = ANALYST_COSTS,
@@ -283,7 +267,6 @@ def tradeoff(
     varied around --negative-weight. With --by size, the models have up to --max-conditions conditions, or 8.
     A time limit covers the whole sweep, and the folds take at most about as long again.
     """
-    validation.check()
     check_outputs({"--plot": plot}, [data, validation.test, requirements.keep])
     if plot is not None:
         picture_format(plot)
@@ -294,10 +277,11 @@ def tradeoff(
     from boxopt.output.results import describe_sweep
     from boxopt.problem import row_counts
     from boxopt.result import InterruptionNote
+    from boxopt.validation.fitting import with_cautions
 
     loaded = load_input(data, file, columns, conditions, costs, requirements, validation, for_analyst=True)
     print_problem(loaded, as_json)
-    search = {"by": by, "boxes": boxes, "time_limit": time_limit, "threads": threads, "seed": seed}
+    search = dict[str, Any](by=by, boxes=boxes, time_limit=time_limit, threads=threads, seed=seed)
     stage = "sweeping the negative weight" if by == "weight" else "searching each size"
     with monitoring(stage, for_analyst=True) as monitor:
         monitor.begin()
@@ -313,7 +297,7 @@ def tradeoff(
         estimates = estimated(validate, len(points), validation.folds, was_interrupted)
     listed = []
     for at, (point, held_out) in enumerate(zip_longest(points, estimates)):
-        points[at] = replace(point, boxes=loaded.with_cautions(point.boxes, held_out))
+        points[at] = replace(point, boxes=with_cautions(loaded.folds, point.boxes, held_out))
         flagged = row_counts(loaded.problem, point.boxes).share_flagged
         listed.append(points[at].to_dict() | {"share_flagged": flagged, "held_out": held_out_json(held_out)})
     shown = {"models": listed} if as_json else partial(describe_sweep, loaded.problem, points, estimates, by)
@@ -330,14 +314,20 @@ def alternatives(
     data: RequiredData,
     *,
     columns: ColumnOptions,
-    within: Within = 0.05,
-    max_models: MaxModels = defaults.MAX_ALTERNATIVES,
-    boxes: MaxBoxes = defaults.MAX_BOXES,
-    time_limit: TimeLimit = defaults.TIME_LIMIT,
-    threads: Threads = None,
-    seed: Seed = 0,
-    out_dir: Folder = None,
-    as_json: Json = False,
+    within: float = search_option(
+        "How far above the best a loss may be, as 0.05 or 5%.", "SHARE", share(maximum=math.inf), default=0.05
+    ),
+    max_models: int = search_option(
+        "List at most N models.", "N", one_or_more, default=defaults.MAX_ALTERNATIVES
+    ),
+    boxes: int = search_option(
+        "The most boxes (rules) in a model.", "K", one_or_more, default=defaults.MAX_BOXES
+    ),
+    time_limit: float | None = time_limit_option(default=defaults.TIME_LIMIT),
+    threads: int | None = threads_option(),
+    seed: int = seed_option(),
+    out_dir: str | None = _folder_option(),
+    as_json: bool = json_option(),
     requirements: RequirementOptions,
     costs: CostOptions = ANALYST_COSTS,
     conditions: ConditionOptions,
@@ -353,6 +343,7 @@ def alternatives(
     from boxopt.cli.learning import load_input, print_problem, write_models
     from boxopt.cli.progress import monitoring
     from boxopt.output.results import describe_alternatives
+    from boxopt.validation.fitting import with_cautions
 
     loaded = load_input(data, file, columns, conditions, costs, requirements, for_analyst=True)
     print_problem(loaded, as_json)
@@ -362,7 +353,7 @@ def alternatives(
         found = boxopt.alternatives(
             loaded.problem, within, max_models=max_models, **search, on_note=monitor.note
         )
-    models = tuple(model._replace(boxes=loaded.with_cautions(model.boxes)) for model in found)
+    models = tuple(model._replace(boxes=with_cautions(loaded.folds, model.boxes, None)) for model in found)
     found = replace(found, models=models)
     shown = found.to_dict() if as_json else partial(describe_alternatives, found)
     write_models(loaded, [model.boxes for model in found], out_dir, shown, monitor.notes)
