@@ -76,7 +76,7 @@ class CutoffSchedule:
 _FIRST_PROOF_NODES = 300
 # While a proof is predicted to end in time, it gets this many nodes for each one spent on the bound.
 _PROOF_NODES_PER_BOUND_NODE = 12
-# A pass that does not end proves nothing, and the other steps need some of the time too.
+# A pass that does not end proves nothing, and its time is only predicted.
 _MIN_GROWTH, _LAST_PASS_SHARE = 1.2, 0.6
 
 
@@ -98,7 +98,7 @@ class BranchAndBound:
         self._proof = self._search.new_pass(min(above_any_loss, self._search.cutoff_to_beat(incumbent.loss)))
         self._passes = self._run_passes()
         self.loss_bound = 0.0
-        self.has_ended = False
+        self.has_ended = self.is_on_last_pass = False
         self._schedule, self._pass_seconds = CutoffSchedule(), 0.0
 
     @property
@@ -149,6 +149,9 @@ class BranchAndBound:
             if seconds * schedule.growth_to(proof.cutoff) <= deadline.remaining:
                 yield from self._advance(proof, _PROOF_NODES_PER_BOUND_NODE * bounding.n_nodes)
             growth = min(GROWTH, _LAST_PASS_SHARE * deadline.remaining / max(seconds, 1e-6))
+            self.is_on_last_pass = (
+                growth * seconds * (1 + _MIN_GROWTH / _LAST_PASS_SHARE) > deadline.remaining
+            )
             if growth < _MIN_GROWTH:
                 # No further pass can end in time.
                 if self._may_polish:
