@@ -62,6 +62,16 @@ _MIN_LOG_ODDS = 1e-6
 _MAX_SHARE_OF_ONES = 0.6
 # On a table this small, choosing the number of boxes takes a fraction of a second.
 _SMALL_TABLE_CELLS = 1000
+_NOT_WITH_TIERS = (
+    "negative_weight",
+    "amount",
+    "smoothing",
+    "formulation",
+    "solver",
+    "start",
+    "gap",
+    "options",
+)
 
 
 class _CellTypeError(InputError, TypeError):
@@ -555,8 +565,7 @@ class SparseBoxesClassifier(ExactBoxesClassifier):
 
         is_custom = not isinstance(self.formulation, str) or defaults.is_custom(self.formulation)
         usual = SparseBoxesClassifier()
-        unused = ["negative_weight", "amount", "smoothing", "formulation", "solver", "start", "gap"]
-        given = {name: getattr(self, name) != getattr(usual, name) for name in [*unused, "options"]}
+        given = {name: getattr(self, name) != getattr(usual, name) for name in _NOT_WITH_TIERS}
         folds = Folds(
             problem,
             boxes=n_boxes,

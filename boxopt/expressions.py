@@ -11,6 +11,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
+from typing import TypeGuard
 
 import numpy as np
 
@@ -136,7 +137,7 @@ def formula_of(features: Sequence[Feature], position: int) -> Formula:
     """A feature in terms of the raw ones, where a date is its microseconds."""
     name, n_parts = features[position].name, count(1)
 
-    def is_date(formula: Formula) -> bool:
+    def is_date(formula: Formula) -> TypeGuard[int]:
         return isinstance(formula, int) and features[formula].kind == "date"
 
     def of_feature(at: int, n_waiting: int) -> Formula:
@@ -146,7 +147,7 @@ def formula_of(features: Sequence[Feature], position: int) -> Formula:
         return no_date(resolved(_parse(str(features[at].name), text), names, n_waiting))
 
     def no_date(formula: Formula) -> Formula:
-        if isinstance(formula, int) and is_date(formula):
+        if is_date(formula):
             raise _mistake(
                 name, f"uses the date {features[formula].name!r} outside a difference of two dates"
             )

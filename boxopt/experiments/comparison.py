@@ -29,7 +29,7 @@ from boxopt.experiments.runs import CHOOSING_SHARE, Job, load_search, solver_rep
 from boxopt.experiments.spec import HEURISTICS, Settings
 from boxopt.formulations.contract import traits_of
 from boxopt.formulations.lookup import find_formulation
-from boxopt.problem import Problem
+from boxopt.problem import Problem, check_call
 from boxopt.result import Progress
 from boxopt.runtime.deadline import Deadline
 from boxopt.runtime.files import PathLike, check_outputs, picture_format
@@ -99,11 +99,7 @@ def compare(
     >>> print(*rows[["status", "loss"]].iloc[-1])
     optimal 0.5
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"compare takes a boxopt.Problem(X, y) first, not {type(problem).__name__}")
-    for name, callback in (("on_progress", on_progress), ("on_note", on_note)):
-        if callback is not None and not callable(callback):
-            raise InputError(f"{name} must be a function, not {callback!r}")
+    check_call("compare", problem, on_progress=on_progress, on_note=on_note)
     if plot is not None:
         picture_format(plot)
         check_outputs({"plot": plot}, plugin_files(formulation, solver))

@@ -67,6 +67,7 @@ class Dialect:
     """Of a moment, since 1970."""
     as_float32: str | None = None
     """The decimal that a number's nearest float32 prints as."""
+    divisor: str = "NULLIF({}, 0)"
 
     def column(self, name: str) -> str:
         if self.name == "sqlite":
@@ -222,7 +223,13 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "as_float32": "({})::FLOAT4::TEXT",
     },
     "duckdb": _LIKE_POSTGRES
-    | {"parser": _DUCKDB, "microseconds": "EPOCH_US({})", "as_float32": _SHORTEST_FLOAT32},
+    | {
+        "parser": _DUCKDB,
+        "microseconds": "EPOCH_US({})",
+        "as_float32": _SHORTEST_FLOAT32,
+        # It divides by zero without an error, and would compute what NULLIF holds twice.
+        "divisor": "({})",
+    },
     "sqlite": {
         "as_text": "{}",
         "trim": "TRIM({}, CHAR(9, 10, 13, 32, 160))",

@@ -404,8 +404,7 @@ def _value_of(dialect: Dialect, features: Sequence[Feature], position: int) -> s
 
     def divisor(sql: str) -> str:
         divisors.append(sql)
-        # DuckDB divides by zero without an error, and would compute what NULLIF holds twice.
-        return f"({sql})" if dialect.name == "duckdb" else f"NULLIF({sql}, 0)"
+        return dialect.divisor.format(sql)
 
     def number(value: float) -> str:
         return dialect.cast(dialect.number(value), "DOUBLE")

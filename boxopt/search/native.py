@@ -135,15 +135,15 @@ def _shares(searches: Searches, is_sampled: bool) -> dict[_Step, float]:
         return {}
     leader = max(forecasts, key=lambda step: (min(forecasts[step].bound, proof), -forecasts[step].seconds))
     shares = dict.fromkeys(forecasts, _TRAILING_SHARE) | {leader: 1.0}
-    is_proof_due = forecasts[leader].bound >= proof and forecasts[leader].seconds < horizon
+    is_bound_due = forecasts[leader].bound >= proof and forecasts[leader].seconds < horizon
     # A last pass proves nothing unless it ends, and the other steps get the time that it leaves.
-    is_proof_due |= leader is _Step.TREE and tree is not None and tree.is_on_last_pass
-    if sizes and _Step.SIZES in shares and suits_swaps(task.grid) and not is_proof_due:
+    is_bound_due |= leader is _Step.TREE and tree is not None and tree.is_on_last_pass
+    if sizes and _Step.SIZES in shares and suits_swaps(task.grid) and not is_bound_due:
         # Each size is a proof of its own, about the shorter models.
         shares[_Step.SIZES] = 1.0 if sizes.seconds_left < _SIZE_SHARE * remaining else shares[_Step.SIZES]
     if task.start is not None:
         # A sample is best drawn around a good model.
-        shares[_Step.POLISHING] = _TRAILING_SHARE if is_proof_due else 1.0 if is_sampled else _POLISHING_SHARE
+        shares[_Step.POLISHING] = _TRAILING_SHARE if is_bound_due else 1.0 if is_sampled else _POLISHING_SHARE
     return shares
 
 

@@ -32,12 +32,12 @@ from boxopt.solving.tracking import Tracker
 T = TypeVar("T")
 
 INTERRUPTED = "Interrupted; this is the best found so far."
+MODELS_SO_FAR = InterruptionNote("Interrupted; these are the models found so far.")
 _MAX_FINISHING_SHARE = 0.2
 _FACES_PER_START_CONDITION = 4
 # How long finishing may go on evaluating a custom formulation after the deadline.
 _FINISHING_GRACE_SECONDS = 1.0
 _POLISHING_SHARE_WITHOUT_SEARCH = 0.85
-MODELS_SO_FAR = InterruptionNote("Interrupted; these are the models found so far.")
 _POLL_SECONDS = 0.1
 # A search that is given this many cells for each second spends most of its time polishing.
 _CELLS_PER_SECOND = 300_000

@@ -13,7 +13,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,8 +89,8 @@ _TIME = (
     r"(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)? *(?P<p>[ap]m)? *(?:utc|gmt)?(?P<z>z|[+-]\d\d:?(?:\d\d)?)?"
 )
 _VERSION = r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d(?!\d)"
-# Compiling these takes longer than reading a small table, and many tables need none.
-_compiled, _DIGIT = cache(re.compile), re.compile(r"\d")
+_DIGIT = re.compile(r"\d")
+# Left for `re` to compile on first use, since that is slow and many tables need none.
 _DATE_FORMS = {
     order: [
         f"(?i){day}(?:{_TIME})?"
@@ -274,7 +274,7 @@ def parse_date(text: str, order: str, latest_year: int = LATEST_YEAR) -> int | N
 def _match_date(text: str, order: str) -> re.Match[str] | None:
     text = text if text.isprintable() else re.sub(r"\s", " ", text)
     for form in _DATE_FORMS[order] if len(text) <= _MAX_VALUE_LENGTH and _DIGIT.search(text) else ():
-        if (found := _compiled(form).fullmatch(text)) and (
+        if (found := re.fullmatch(form, text)) and (
             "m" in found.re.groupindex or found["b"].lower() in _MONTHS
         ):
             return found

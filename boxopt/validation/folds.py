@@ -227,13 +227,14 @@ class Folds:
             tiers, tests, theirs = [ours], [weights], own
         fold, row = np.nonzero(tests)
         tier, held = np.array(tiers)[fold, row], np.array(tests)[fold, row]
-        factors = own / own.sum(axis=0) / (theirs / theirs.sum(axis=0))
-        by_size = (own.sum(axis=1) / own.sum() / (theirs.sum(axis=1) / theirs.sum()))[:, None]
-        trust = 1 / (1 + (_TRUSTED_ROWS * 2 * half_row / own).sum(axis=1, keepdims=True))
-        weighted = held * (by_size * (factors / by_size) ** trust)[tier, y[row]] ** (
-            held_out.scheme != "time"
-        )
-        weighted *= np.bincount(y[row], held)[y[row]] / np.bincount(y[row], weighted)[y[row]]
+        weighted = held
+        if held_out.scheme != "time":
+            factors = own / own.sum(axis=0) / (theirs / theirs.sum(axis=0))
+            by_size = (own.sum(axis=1) / own.sum() / (theirs.sum(axis=1) / theirs.sum()))[:, None]
+            trust = 1 / (1 + (_TRUSTED_ROWS * 2 * half_row / own).sum(axis=1, keepdims=True))
+            weighted = held * (by_size * (factors / by_size) ** trust)[tier, y[row]]
+            # Each class keeps its total.
+            weighted *= np.bincount(y[row], held)[y[row]] / np.bincount(y[row], weighted)[y[row]]
         return Rows(y[row].astype(np.int8), weighted, None, held / self._unit[row]), tier
 
     def parts(self, held_out: HeldOut) -> list[tuple[Boxes, Split]]:
