@@ -57,13 +57,17 @@ def test_a_time_limit_is_used_in_full_and_leaves_a_true_partial_proof(warm_start
     assert result.loss <= solve(shorter, 5, time_limit=None, threads=1).loss + 1e-9
 
 
-def test_ctrl_c_keeps_the_sizes_that_are_proved():
+def test_ctrl_c_keeps_the_sizes_that_are_proved(monkeypatch):
     def interrupt_after_two_sizes(point):
         if point.loss_bound == 3 and not sent:
             sent.append(os.kill(os.getpid(), signal.SIGINT))
 
     sent, problem = [], Problem(*noisy_table(), condition_cost=1)
-    result = solve(problem, 5, time_limit=None, warm_start="none", on_progress=interrupt_after_two_sizes)
+    # On a real clock, a stall can let the other search pass that bound first.
+    WorkClock(monkeypatch)
+    result = solve(
+        problem, 5, time_limit=None, threads=1, warm_start="none", on_progress=interrupt_after_two_sizes
+    )
     assert (result.solver_report.stopped_by, result.proved_conditions) == ("interrupt", 2)
     assert result.loss == pytest.approx(least_with_two_conditions(problem))
 

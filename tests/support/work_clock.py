@@ -1,5 +1,7 @@
 """A clock that moves only with the work that the compiled searches do, whatever the machine's speed."""
 
+from importlib import import_module
+
 from boxopt.runtime import deadline
 from boxopt.search import annealing, by_conditions, polishing, structures, swaps
 from boxopt.search.by_positives import parallel
@@ -16,6 +18,8 @@ class WorkClock:
     """Stands in for `time` and `run_until`. The real kernels run, a few steps a call. Use one thread."""
 
     def __init__(self, monkeypatch):
+        # It lists the kernels to load, so it must see them before they are wrapped.
+        import_module("boxopt.search.kernels")
         self._now, self._deadline, self._stop = 0.0, None, None
         self._search, self._anneal = parallel.depth_first_search, annealing.anneal
         monkeypatch.setattr(parallel, "depth_first_search", self._counted_search)

@@ -172,14 +172,19 @@ def test_the_bars_of_a_very_rare_event_are_visible():
     ],
 )
 def test_a_requirement_holds_on_new_rows_and_on_the_training_rows(name, share, measure, side):
-    new, reached = noisy(100_000, 99), []
+    new, reached, n_as_given = noisy(100_000, 99), [], 0
     for seed in range(4):
         X, y = noisy(2000, seed)
         model = SparseBoxesClassifier(**{name: share}).fit(X, y)
-        # Where the folds meet the requirement as it is, no more is asked.
-        asked = model.result_.stricter.get(name, share)
-        assert side * getattr(model.result_.score, measure) >= side * asked >= side * share
+        trained, stricter = getattr(model.result_.score, measure), model.result_.stricter
+        if name in stricter:
+            assert side * trained >= side * stricter[name] > side * share
+        else:
+            # No more is asked only if the held-out rows already clear the requirement.
+            assert min(side * trained, side * model.held_out_.estimate(measure).value) > side * share
+            n_as_given += 1
         reached.append(getattr(boxopt.evaluate(model.boxes_, *new), measure).value)
+    assert n_as_given <= (name == "max_flagged")
     assert side * np.mean(reached) >= side * share
     folds = boxopt.validate(Problem(X, y, condition_cost="auto", **{name: share}), model.result_).folds
     assert (
@@ -280,7 +285,6 @@ def test_the_default_sweep_does_not_read_the_clock(monkeypatch):
 
 @pytest.mark.slow
 def test_the_intervals_hold_what_the_final_rules_do_on_new_rows():
-    """Intervals for the sampling error alone hold about seven in ten of these."""
     new, plain, rates = noisy(100_000, 999), [], []
     for seed in range(25):
         X, y = noisy(1500, seed)
